@@ -1,0 +1,242 @@
+//! [`StorageAdapter`], the one door to storage.
+
+mod plain;
+mod search;
+mod seek;
+mod types;
+
+use std::ops::Range;
+use std::sync::Arc;
+
+use async_trait::async_trait;
+
+pub use plain::{GroupOffset, ReadLimit, ShardInfo, Subscription};
+pub use search::{Cursor, Page, Query};
+pub use seek::Moment;
+pub use types::*;
+
+use crate::batch::{Term, TimeRange};
+use crate::*;
+
+/// A store of topics.
+///
+/// It has two faces. **Protocols** use ids and batches as shared bytes: those are the required methods, and
+/// all that a back end implements. **Programs** use names and plain records: those are the provided methods,
+/// written once on top of the others. To them a topic is a *namespace*, and its partitions are named *shards*.
+///
+/// Every call may be dropped before it ends. A change then happens wholly or not at all.
+#[async_trait]
+pub trait StorageAdapter: Send + Sync + 'static {
+    /// What stays the same while the adapter is open.
+    fn info(&self) -> &Info;
+
+    /// Its present state. This does not wait on anything that may be down.
+    async fn status(&self) -> Status;
+
+    /// Every topic, in order of name.
+    async fn topics(&self) -> Result<Vec<Arc<Topic>>>;
+
+    /// The topic with this name.
+    async fn topic(&self, name: &str) -> Result<Arc<Topic>>;
+
+    /// The topic with this id.
+    async fn topic_by_id(&self, id: TopicId) -> Result<Arc<Topic>>;
+
+    /// Makes a change durably, and gives the topic as it then is (or was, if deleted).
+    async fn change_topic(&self, change: TopicChange) -> Result<Arc<Topic>>;
+
+    /// Gives the error that [`change_topic`](Self::change_topic) would, and changes nothing.
+    async fn check_change(&self, change: &TopicChange) -> Result<()>;
+
+    /// An id that no idempotent producer has had.
+    async fn new_producer_id(&self) -> Result<ProducerId>;
+
+    /// Puts batches in their shards, and returns once their order is fixed. It does not wait for durability,
+    /// so that a caller can go on appending and its waiting writes share one sync or one upload.
+    async fn append(&self, batches: &[Append]) -> Appended;
+
+    /// Reads from several shards, giving one result for each want. It does not wait for new records.
+    ///
+    /// At most `max_bytes` come back in all, and at most its own limit for each want, except that the first
+    /// batch of the whole answer is given whole whatever its size. If there is anything to read, at least one
+    /// want gets a batch or an error. Others may get nothing for now, so that slow shards hold up no quick one.
+    async fn fetch(&self, wants: &[Want], max_bytes: usize) -> Vec<Result<Fetched>>;
+
+    /// Resolves when any of these shards' ends is past its offset, or when reading one would fail.
+    async fn wait_for_records(&self, wants: &[Want]);
+
+    /// The offsets that a reader can see.
+    async fn bounds(&self, shard: ShardId) -> Result<Bounds>;
+
+    /// A shard's epochs, size and producers.
+    async fn describe_shard(&self, shard: ShardId) -> Result<ShardDetails>;
+
+    /// Durably moves a shard's first offset up to `before`, which is at most its end. Gives the first offset.
+    async fn trim(&self, shard: ShardId, before: Offset) -> Result<Offset>;
+
+    /// The names of the groups that have a commit, in order.
+    async fn groups(&self) -> Result<Vec<String>>;
+
+    /// A group's commits, in order of shard. One that points into records since lost is moved back to the loss.
+    async fn group_commits(&self, group: &str) -> Result<Vec<(ShardId, Commit)>>;
+
+    /// Sets a group's commits, or with `None` removes them: all or none. It returns once the order is fixed,
+    /// and the [`Ack`] resolves when the change has met its topics' durability.
+    async fn commit_group(&self, group: &str, commits: Vec<(ShardId, Option<Commit>)>) -> Result<Ack>;
+
+    /// Makes everything durable and lets go of the storage. Later calls fail with [`ErrorKind::Closed`].
+    async fn close(&self) -> Result<()>;
+
+    /// Resolves, with the reason, when the adapter is closed or fenced and will serve nothing more.
+    async fn stopped(&self) -> Error {
+        std::future::pending().await
+    }
+
+    /// Where records with `term` and a time in `times` may be, from `from` up to the end of shard `last`.
+    /// With no index, that is everywhere.
+    async fn find_term(
+        &self,
+        topic: &Topic,
+        term: Term,
+        times: TimeRange,
+        from: (ShardId, Offset),
+        last: ShardId,
+    ) -> Result<Candidates> {
+        let _ = (term, times);
+        let start = |shard| if shard == from.0 { from.1 } else { Offset(0) };
+        let shards = topic.shards().map(|shard| shard.id).filter(|shard| (from.0..=last).contains(shard));
+        let spans = shards.map(|shard| Span { shard, offsets: start(shard)..Offset::MAX }).collect();
+        Ok(Candidates { spans, resume: None })
+    }
+
+    /// The first run of offsets, not before `from`, that may hold a record with a time in `times`. With no
+    /// index, that is all of them.
+    async fn find_time(
+        &self,
+        shard: ShardId,
+        from: Offset,
+        times: TimeRange,
+    ) -> Result<Option<Range<Offset>>> {
+        let _ = (shard, times);
+        Ok(Some(from..Offset::MAX))
+    }
+
+    /// Archives everything written so far, and waits for that. `evict` then drops local copies and the cache.
+    async fn offload(&self, evict: bool) -> Result<()> {
+        let _ = evict;
+        Err(err!(Unsupported, "the {} back end has no bucket to offload to", self.info().storage_type))
+    }
+
+    /// The first record whose time is `timestamp_ms` or later.
+    async fn first_at_time(&self, shard: ShardId, timestamp_ms: i64) -> Result<Option<Moment>> {
+        seek::first_at_time(self, shard, timestamp_ms).await
+    }
+
+    /// The first of the records with the latest time.
+    async fn latest_in_time(&self, shard: ShardId) -> Result<Option<Moment>> {
+        seek::latest_in_time(self, shard).await
+    }
+
+    /// A page of the records that match, in order of partition and offset. The work for one page is bounded,
+    /// so a page may be short, or empty, and still have a next.
+    async fn search(&self, topic: &Topic, query: &Query, from: Cursor, limit: ReadLimit) -> Result<Page> {
+        search::search(self, topic, query, from, limit).await
+    }
+
+    /// Adds a shard to a namespace, and creates the namespace if it is new.
+    async fn create_shard(&self, namespace: &str, shard: &str) -> Result<()> {
+        plain::create_shard(self, namespace, shard).await
+    }
+
+    /// The shards of one namespace, or of all, in order of namespace and then of creation.
+    async fn list_shard(&self, namespace: Option<&str>) -> Result<Vec<ShardInfo>> {
+        plain::list_shard(self, namespace).await
+    }
+
+    /// Deletes a shard and its records.
+    async fn delete_shard(&self, namespace: &str, shard: &str) -> Result<()> {
+        let change = TopicChange::DeleteShard { topic: namespace.to_owned(), shard: shard.to_owned() };
+        self.change_topic(change).await.map(drop)
+    }
+
+    /// Writes one record durably, and gives its offset.
+    async fn write(&self, namespace: &str, shard: &str, record: Record) -> Result<Offset> {
+        Ok(plain::batch_write(self, namespace, shard, &[record]).await?[0])
+    }
+
+    /// Writes records durably and in order, and gives their offsets. If one is too large, none is written.
+    async fn batch_write(&self, namespace: &str, shard: &str, records: &[Record]) -> Result<Vec<Offset>> {
+        plain::batch_write(self, namespace, shard, records).await
+    }
+
+    /// The records from `offset` on. At the shard's end there are none.
+    async fn read_by_offset(
+        &self,
+        namespace: &str,
+        shard: &str,
+        offset: Offset,
+        limit: ReadLimit,
+    ) -> Result<Vec<StoredRecord>> {
+        plain::read_by_offset(self, self.topic(namespace).await?.shard_named(shard)?, offset, limit).await
+    }
+
+    /// The records with this key, from `offset` on.
+    async fn read_by_key(
+        &self,
+        namespace: &str,
+        shard: &str,
+        key: &[u8],
+        offset: Offset,
+        limit: ReadLimit,
+    ) -> Result<Vec<StoredRecord>> {
+        let query = Query { key: Some(Bytes::copy_from_slice(key)), from_offset: offset, ..Query::default() };
+        plain::read_matching(self, namespace, shard, query, limit).await
+    }
+
+    /// The records with this tag, from `offset` on.
+    async fn read_by_tag(
+        &self,
+        namespace: &str,
+        shard: &str,
+        tag: &[u8],
+        offset: Offset,
+        limit: ReadLimit,
+    ) -> Result<Vec<StoredRecord>> {
+        let query = Query { tag: Some(Bytes::copy_from_slice(tag)), from_offset: offset, ..Query::default() };
+        plain::read_matching(self, namespace, shard, query, limit).await
+    }
+
+    /// The offset of the first record whose time is `timestamp_ms` or later.
+    async fn get_offset_by_timestamp(
+        &self,
+        namespace: &str,
+        shard: &str,
+        timestamp_ms: i64,
+    ) -> Result<Option<Offset>> {
+        let shard = self.topic(namespace).await?.shard_named(shard)?.id;
+        Ok(self.first_at_time(shard, timestamp_ms).await?.map(|moment| moment.offset))
+    }
+
+    /// Every offset that a group has committed.
+    async fn get_offset_by_group(&self, group: &str) -> Result<Vec<GroupOffset>> {
+        plain::get_offset_by_group(self, group).await
+    }
+
+    /// Durably notes the next offset that a group will read in a shard.
+    async fn commit_offset(&self, group: &str, namespace: &str, shard: &str, offset: Offset) -> Result<()> {
+        let shard = self.topic(namespace).await?.shard_named(shard)?.id;
+        self.commit_group(group, vec![(shard, Some(Commit::at(offset)))]).await?.await
+    }
+
+    /// Every record from `offset` on, as it arrives. The stream goes on after an error that can be retried,
+    /// and ends after any other.
+    async fn subscribe(
+        self: Arc<Self>,
+        namespace: &str,
+        shard: &str,
+        offset: Offset,
+    ) -> Result<Subscription> {
+        let shard = self.topic(namespace).await?.shard_named(shard)?.clone();
+        Ok(plain::subscribe(self, shard, offset))
+    }
+}

@@ -1,0 +1,227 @@
+//! Names and plain records, on top of ids and batches.
+
+use std::collections::BTreeMap;
+use std::pin::Pin;
+use std::sync::Arc;
+use std::time::Duration;
+
+use futures_util::{StreamExt, stream};
+use tokio_stream::Stream;
+
+use super::search::Collector;
+use crate::batch::BatchBuilder;
+use crate::*;
+
+/// How much one read may return. The first record is returned whatever its size.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct ReadLimit {
+    /// The most records.
+    pub max_records: usize,
+    /// The most bytes of keys, values and headers.
+    pub max_bytes: usize,
+}
+
+impl ReadLimit {
+    /// This many records, in the default number of bytes.
+    pub fn records(max_records: usize) -> Self {
+        Self { max_records, ..Self::default() }
+    }
+}
+
+/// 1,000 records in 8 MiB.
+impl Default for ReadLimit {
+    fn default() -> Self {
+        Self { max_records: 1000, max_bytes: 8 << 20 }
+    }
+}
+
+/// A shard, by name.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct ShardInfo {
+    /// Its namespace.
+    pub namespace: String,
+    /// Its name.
+    pub shard: String,
+    /// Its partition number.
+    pub partition: u32,
+    /// Its first offset.
+    pub first_offset: Offset,
+    /// The offset after its last record.
+    pub end_offset: Offset,
+}
+
+/// A group's place in a shard, by name.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct GroupOffset {
+    /// The shard's namespace.
+    pub namespace: String,
+    /// The shard's name.
+    pub shard: String,
+    /// The next offset that the group will read.
+    pub offset: Offset,
+}
+
+/// A shard's records as they arrive.
+pub type Subscription = Pin<Box<dyn Stream<Item = Result<StoredRecord>> + Send>>;
+
+pub(super) async fn create_shard<S: StorageAdapter + ?Sized>(
+    store: &S,
+    namespace: &str,
+    shard: &str,
+) -> Result<()> {
+    let (topic, shards) = (namespace.to_owned(), NewShards::Named(shard.to_owned()));
+    let create =
+        TopicChange::Create { topic: topic.clone(), shards: shards.clone(), settings: Default::default() };
+    match store.change_topic(create).await {
+        Err(error) if error.kind() == ErrorKind::AlreadyExists => {
+            store.change_topic(TopicChange::Grow { topic, shards }).await.map(drop)
+        }
+        created => created.map(drop),
+    }
+}
+
+pub(super) async fn list_shard<S: StorageAdapter + ?Sized>(
+    store: &S,
+    only: Option<&str>,
+) -> Result<Vec<ShardInfo>> {
+    let mut list = Vec::new();
+    for topic in store.topics().await?.iter().filter(|topic| only.is_none_or(|name| name == topic.name)) {
+        for shard in topic.shards() {
+            let bounds = match store.bounds(shard.id).await {
+                Err(deleted) if deleted.kind() == ErrorKind::UnknownShard => continue,
+                bounds => bounds?,
+            };
+            list.push(ShardInfo {
+                namespace: topic.name.clone(),
+                shard: shard.name.to_string(),
+                partition: shard.partition,
+                first_offset: bounds.first,
+                end_offset: bounds.end,
+            });
+        }
+    }
+    Ok(list)
+}
+
+pub(super) async fn batch_write<S: StorageAdapter + ?Sized>(
+    store: &S,
+    namespace: &str,
+    shard: &str,
+    records: &[Record],
+) -> Result<Vec<Offset>> {
+    /// Smaller batches make for finer reads; larger ones gain nothing.
+    const TARGET_BYTES: usize = 256 << 10;
+    let topic = store.topic(namespace).await?;
+    let (shard, max_bytes, now_ms) =
+        (topic.shard_named(shard)?.id, topic.settings.max_batch_bytes(), now_ms());
+    let (mut appends, mut rest) = (Vec::new(), records);
+    while let [first, ..] = rest {
+        let guess = (first.size() + 16).saturating_mul(rest.len()).min(TARGET_BYTES);
+        let mut builder = BatchBuilder::with_capacity(now_ms, guess);
+        if !builder.push(first, max_bytes) {
+            let (size, topic) = (first.size(), &topic.name);
+            return Err(err!(
+                TooLarge,
+                "a record of {size} bytes does not fit {topic:?}'s limit of {max_bytes}"
+            ));
+        }
+        let more =
+            rest[1..].iter().take_while(|record| builder.push(record, max_bytes.min(TARGET_BYTES))).count();
+        rest = &rest[1 + more..];
+        appends.push(Append { shard, batch: builder.finish()? });
+    }
+
+    let Appended { places, durable } = store.append(&appends).await;
+    let mut offsets = Vec::with_capacity(records.len());
+    for (place, append) in places.into_iter().zip(&appends) {
+        let base = place?.base_offset;
+        offsets.extend((0..append.batch.batch().span()).map(|index| base + u64::from(index)));
+    }
+    durable.await?;
+    Ok(offsets)
+}
+
+pub(super) async fn read_by_offset<S: StorageAdapter + ?Sized>(
+    store: &S,
+    shard: &Shard,
+    offset: Offset,
+    limit: ReadLimit,
+) -> Result<Vec<StoredRecord>> {
+    let query = Query::default();
+    let mut collector = Collector::new(&query, limit);
+    let _full_or_at_the_end = collector.scan(store, shard, offset..Offset::MAX).await?;
+    Ok(collector.records)
+}
+
+pub(super) async fn read_matching<S: StorageAdapter + ?Sized>(
+    store: &S,
+    namespace: &str,
+    shard: &str,
+    mut query: Query,
+    mut limit: ReadLimit,
+) -> Result<Vec<StoredRecord>> {
+    let topic = store.topic(namespace).await?;
+    query.partition = Some(topic.shard_named(shard)?.partition);
+    let (mut records, mut next) = (Vec::new(), Some(Cursor::default()));
+    while let Some(cursor) = next.filter(|_| limit.max_records > 0) {
+        let page = store.search(&topic, &query, cursor, limit).await?;
+        for found in page.records {
+            if found.record.size() > limit.max_bytes && !records.is_empty() {
+                return Ok(records);
+            }
+            limit.max_bytes = limit.max_bytes.saturating_sub(found.record.size());
+            limit.max_records -= 1;
+            records.push(found);
+        }
+        next = page.next;
+    }
+    Ok(records)
+}
+
+pub(super) async fn get_offset_by_group<S: StorageAdapter + ?Sized>(
+    store: &S,
+    group: &str,
+) -> Result<Vec<GroupOffset>> {
+    let commits: BTreeMap<_, _> = store.group_commits(group).await?.into_iter().collect();
+    let mut offsets = Vec::new();
+    for topic in store.topics().await? {
+        offsets.extend(topic.shards().filter_map(|shard| {
+            let offset = commits.get(&shard.id)?.offset;
+            Some(GroupOffset { namespace: topic.name.clone(), shard: shard.name.to_string(), offset })
+        }));
+    }
+    Ok(offsets)
+}
+
+pub(super) fn subscribe<S: StorageAdapter + ?Sized>(
+    store: Arc<S>,
+    shard: Shard,
+    offset: Offset,
+) -> Subscription {
+    const RETRY_PAUSE: Duration = Duration::from_millis(200);
+    const LIMIT: ReadLimit = ReadLimit { max_records: 16_384, max_bytes: 1 << 20 };
+    let pages = stream::unfold(Some((offset, false)), move |state| {
+        let (store, shard) = (store.clone(), shard.clone());
+        async move {
+            let (offset, failed) = state?;
+            if failed {
+                tokio::time::sleep(RETRY_PAUSE).await;
+            }
+            store.wait_for_records(&[Want::new(shard.id, offset, 0)]).await;
+            Some(match read_by_offset(&*store, &shard, offset, LIMIT).await {
+                Ok(records) => {
+                    let next = records.last().map_or(offset, |last| last.offset + 1);
+                    let failed = records.is_empty();
+                    (records.into_iter().map(Ok).collect(), Some((next, failed)))
+                }
+                Err(error) => {
+                    let next = (error.remedy() == Remedy::Retry).then_some((offset, true));
+                    (vec![Err(error)], next)
+                }
+            })
+        }
+    });
+    Box::pin(pages.flat_map(stream::iter))
+}

@@ -1,0 +1,81 @@
+//! Finding one record by its time.
+
+use super::search::fetch_one;
+use crate::batch::{Batch, TimeRange};
+use crate::*;
+
+/// A record's place and time.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Moment {
+    /// Its offset.
+    pub offset: Offset,
+    /// Its time.
+    pub timestamp_ms: i64,
+    /// The leader epoch in which it was written.
+    pub epoch: Epoch,
+}
+
+pub(super) async fn first_at_time<S: StorageAdapter + ?Sized>(
+    store: &S,
+    shard: ShardId,
+    timestamp_ms: i64,
+) -> Result<Option<Moment>> {
+    let mut at = Offset(0);
+    loop {
+        let bounds = store.bounds(shard).await?;
+        let run = store.find_time(shard, at.max(bounds.first), TimeRange::since(timestamp_ms)).await?;
+        let Some(run) = run.filter(|run| run.start < bounds.end) else { return Ok(None) };
+        let want = Want { shard, offset: run.start, max_bytes: 1 << 20, until: run.start + 1 };
+        let fetched = match fetch_one(store, want).await {
+            Err(trimmed) if trimmed.kind() == ErrorKind::OffsetOutOfRange => continue,
+            fetched => fetched?,
+        };
+        at = run.end;
+        for slice in &fetched.batches {
+            for batch in Batch::each(slice) {
+                let batch = batch?;
+                for record in batch.records(slice)?.iter() {
+                    let record = record?;
+                    if record.offset >= run.start && record.timestamp_ms >= timestamp_ms {
+                        let (offset, timestamp_ms) = (record.offset, record.timestamp_ms);
+                        return Ok(Some(Moment { offset, timestamp_ms, epoch: batch.leader_epoch() }));
+                    }
+                }
+                at = batch.end_offset();
+            }
+        }
+    }
+}
+
+/// Bisects twice. The index alone gives an upper bound, which is the answer unless that record is trimmed or
+/// not yet visible, or there is no index. Only then are records read at every step.
+pub(super) async fn latest_in_time<S: StorageAdapter + ?Sized>(
+    store: &S,
+    shard: ShardId,
+) -> Result<Option<Moment>> {
+    let first = store.bounds(shard).await?.first;
+    let (mut low, mut high) = (i64::MIN, i64::MAX);
+    while low < high {
+        let middle = upper_middle(low, high);
+        match store.find_time(shard, first, TimeRange::since(middle)).await? {
+            Some(_) => low = middle,
+            None => high = middle - 1,
+        }
+    }
+    if let Some(latest) = first_at_time(store, shard, high).await? {
+        return Ok(Some(latest));
+    }
+    let Some(mut latest) = first_at_time(store, shard, i64::MIN).await? else { return Ok(None) };
+    while latest.timestamp_ms < high {
+        let middle = upper_middle(latest.timestamp_ms, high);
+        match first_at_time(store, shard, middle).await? {
+            Some(later) => latest = later,
+            None => high = middle - 1,
+        }
+    }
+    Ok(Some(latest))
+}
+
+fn upper_middle(low: i64, high: i64) -> i64 {
+    high - (high.abs_diff(low) / 2) as i64
+}

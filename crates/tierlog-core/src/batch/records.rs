@@ -1,0 +1,163 @@
+//! Walking the records inside a batch.
+//!
+//! ```text
+//! length, attributes u8, timestamp delta, offset delta, key, value, header count, (key, value)...
+//! ```
+//!
+//! Numbers are zigzag varints. A key or value is its length and its bytes; a length of -1 is null.
+
+use bytes::Bytes;
+
+use super::{Batch, Codec, HEADER_BYTES};
+use crate::record::TAG_HEADER;
+use crate::{Header, Offset, Record, Result, err};
+
+/// A batch's records, decompressed.
+#[derive(Clone, Debug)]
+pub struct Records {
+    body: Bytes,
+    base_offset: Offset,
+    base_timestamp_ms: i64,
+    append_time_ms: Option<i64>,
+}
+
+/// One record, borrowed from its batch.
+#[derive(Clone, Copy, Debug)]
+pub struct RecordView<'a> {
+    /// Its offset.
+    pub offset: Offset,
+    /// Its time.
+    pub timestamp_ms: i64,
+    /// Its key.
+    pub key: Option<&'a [u8]>,
+    /// Its value.
+    pub value: Option<&'a [u8]>,
+    /// The value of its first header named `tag`.
+    pub tag: Option<&'a [u8]>,
+    headers: &'a [u8],
+}
+
+impl Records {
+    pub(super) fn new(batch: Batch<'_>, owner: &Bytes) -> Result<Self> {
+        let stored = &batch.bytes()[HEADER_BYTES..];
+        let body = match batch.codec()? {
+            Codec::None => owner.slice_ref(stored),
+            codec => codec.decompress(stored)?.into(),
+        };
+        Ok(Self {
+            body,
+            base_offset: batch.base_offset(),
+            base_timestamp_ms: batch.base_timestamp_ms(),
+            append_time_ms: batch.append_time_ms(),
+        })
+    }
+
+    /// Their size, decompressed.
+    pub fn size(&self) -> usize {
+        self.body.len()
+    }
+
+    /// Each record in turn. An error ends them.
+    #[inline]
+    pub fn iter(&self) -> impl Iterator<Item = Result<RecordView<'_>>> {
+        let mut input = Input(&self.body);
+        std::iter::from_fn(move || {
+            if input.0.is_empty() {
+                return None;
+            }
+            Some(self.read(&mut input).ok_or_else(|| {
+                input.0 = &[];
+                err!(CorruptBatch, "a record in the batch is malformed")
+            }))
+        })
+    }
+
+    /// One of these records as a value of its own, which shares the batch's bytes.
+    pub fn to_record(&self, view: &RecordView<'_>) -> Record {
+        let share = |bytes| self.body.slice_ref(bytes);
+        Record {
+            key: view.key.map(share),
+            value: view.value.map(share),
+            headers: view
+                .headers()
+                .map(|(key, value)| Header { key: share(key), value: value.map(share) })
+                .collect(),
+            timestamp_ms: Some(view.timestamp_ms),
+        }
+    }
+
+    #[inline(always)]
+    fn read<'a>(&self, input: &mut Input<'a>) -> Option<RecordView<'a>> {
+        let mut record = Input(input.nullable()??);
+        record.take(1)?;
+        let timestamp_ms = self.base_timestamp_ms.wrapping_add(record.varint(10)?);
+        let offset = self.base_offset.0.wrapping_add(u64::try_from(record.int()?).ok()?);
+        let (key, value) = (record.nullable()?, record.nullable()?);
+        let header_count = u32::try_from(record.int()?).ok()?;
+        let (headers, mut tag) = (record.0, None);
+        for _ in 0..header_count {
+            let (name, value) = record.header()?;
+            if tag.is_none() && name == TAG_HEADER {
+                tag = Some(value);
+            }
+        }
+        record.0.is_empty().then_some(RecordView {
+            offset: Offset(offset),
+            timestamp_ms: self.append_time_ms.unwrap_or(timestamp_ms),
+            key,
+            value,
+            tag: tag.flatten(),
+            headers,
+        })
+    }
+}
+
+impl<'a> RecordView<'a> {
+    /// Its headers' names and values, in order.
+    pub fn headers(&self) -> impl Iterator<Item = (&'a [u8], Option<&'a [u8]>)> + use<'a> {
+        let mut input = Input(self.headers);
+        std::iter::from_fn(move || input.header())
+    }
+}
+
+/// Every reader gives `None` for malformed input.
+struct Input<'a>(&'a [u8]);
+
+impl<'a> Input<'a> {
+    #[inline(always)]
+    fn take(&mut self, count: usize) -> Option<&'a [u8]> {
+        self.0.split_off(..count)
+    }
+
+    #[inline(always)]
+    fn varint(&mut self, max_bytes: u32) -> Option<i64> {
+        let mut zigzag = 0;
+        for index in 0..max_bytes {
+            let byte = *self.0.split_off_first()?;
+            zigzag |= u64::from(byte & 0x7f) << (7 * index);
+            if byte < 0x80 {
+                return Some((zigzag >> 1) as i64 ^ -((zigzag & 1) as i64));
+            }
+        }
+        None
+    }
+
+    /// Java's consumer refuses a 32-bit number in over five bytes, whatever its value.
+    #[inline(always)]
+    fn int(&mut self) -> Option<i32> {
+        i32::try_from(self.varint(5)?).ok()
+    }
+
+    #[inline(always)]
+    fn nullable(&mut self) -> Option<Option<&'a [u8]>> {
+        match self.int()? {
+            -1 => Some(None),
+            length => self.take(usize::try_from(length).ok()?).map(Some),
+        }
+    }
+
+    #[inline(always)]
+    fn header(&mut self) -> Option<(&'a [u8], Option<&'a [u8]>)> {
+        Some((self.nullable()??, self.nullable()?))
+    }
+}

@@ -1,0 +1,100 @@
+//! Numbers that must not be mixed up, each as a type of its own.
+
+use std::fmt;
+use std::ops::{Add, Sub};
+
+use serde::{Deserialize, Serialize};
+
+macro_rules! number {
+    ($(#[$doc:meta])* $name:ident($inner:ty)) => {
+        $(#[$doc])*
+        #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+        pub struct $name(pub $inner);
+
+        impl fmt::Display for $name {
+            fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+                self.0.fmt(f)
+            }
+        }
+    };
+}
+
+/// Distances saturate, so that numbers read from a damaged file cannot panic.
+macro_rules! measurable {
+    ($name:ident) => {
+        impl $name {
+            /// Past every real one.
+            pub const MAX: Self = Self(u64::MAX);
+        }
+
+        impl Add<u64> for $name {
+            type Output = Self;
+            fn add(self, distance: u64) -> Self {
+                Self(self.0.saturating_add(distance))
+            }
+        }
+
+        impl Sub for $name {
+            type Output = u64;
+            fn sub(self, earlier: Self) -> u64 {
+                self.0.saturating_sub(earlier.0)
+            }
+        }
+    };
+}
+
+number! {
+    /// A record's place in its shard. Offsets start at 0 and are dense.
+    Offset(u64)
+}
+number! {
+    /// A byte address in a log.
+    Position(u64)
+}
+number! {
+    /// The number of a log's owner, which rises at every start and takeover. Kafka calls it the leader epoch.
+    Epoch(u32)
+}
+number! {
+    /// One partition of one topic. Ids are never used twice, and rise with a topic's partition numbers.
+    ShardId(u64)
+}
+number! {
+    /// One CommitLog. A broker alone runs log 0.
+    LogId(u16)
+}
+number! {
+    /// An idempotent producer.
+    ProducerId(i64)
+}
+measurable!(Offset);
+measurable!(Position);
+
+/// 128 random bits: a name that nobody else will choose.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+pub struct Token(pub u128);
+
+impl Token {
+    /// A new token from the operating system's randomness.
+    pub fn random() -> Self {
+        let mut bytes = [0; 16];
+        getrandom::fill(&mut bytes).expect("the operating system provides randomness");
+        Self(u128::from_le_bytes(bytes))
+    }
+}
+
+impl fmt::Display for Token {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{:032x}", self.0)
+    }
+}
+
+/// A topic's identity, and its Kafka topic id. A topic that is deleted and created again gets a new one.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+pub struct TopicId(pub u128);
+
+impl fmt::Display for TopicId {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        Token(self.0).fmt(f)
+    }
+}

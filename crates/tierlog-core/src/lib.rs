@@ -1,0 +1,35 @@
+//! The words that all of tierlog shares: ids, record batches, errors, topics, and [`StorageAdapter`], the one
+//! door to storage.
+//!
+//! This crate does no I/O. Its invariants:
+//!
+//! - A [`batch::CheckedBatch`] can be read to its end by any Kafka consumer. Adapters store nothing else.
+//! - No input, however malformed, panics or allocates past [`limits`].
+
+mod adapter;
+pub mod batch;
+mod error;
+mod ids;
+pub mod limits;
+pub mod parts;
+mod record;
+pub mod settings;
+mod status;
+pub mod text;
+mod topic;
+
+pub use adapter::*;
+pub use async_trait::async_trait;
+pub use bytes::Bytes;
+pub use error::{Error, ErrorKind, Remedy, Result};
+pub use ids::{Epoch, LogId, Offset, Position, ProducerId, ShardId, Token, TopicId};
+pub use record::{Header, Record, StoredRecord};
+pub use settings::{Durability, TopicSettings};
+pub use status::{BucketStatus, CacheStatus, DiskStatus, Info, Problems, Requests, Status, Tiers};
+pub use topic::{NewShards, Shard, Topic, TopicChange, check_kafka_topic_name};
+
+/// Milliseconds since 1970, by the system's clock.
+pub fn now_ms() -> i64 {
+    let elapsed = std::time::UNIX_EPOCH.elapsed().unwrap_or_default();
+    i64::try_from(elapsed.as_millis()).unwrap_or(i64::MAX)
+}

@@ -1,0 +1,24 @@
+//! The bounds that every adapter enforces.
+
+/// The largest batch, whatever a topic's `max.message.bytes` says.
+pub const BATCH_BYTES: usize = 32 << 20;
+/// The most that one batch's records may decompress to.
+pub const DECOMPRESSED_BYTES: usize = 64 << 20;
+/// The longest name of a topic or a shard.
+pub const NAME_BYTES: usize = 249;
+/// The longest value of a topic setting.
+pub const SETTING_BYTES: usize = 1024;
+/// The most partitions in one topic.
+pub const TOPIC_PARTITIONS: usize = 20_000;
+/// The most partitions in all topics together, deleted ones that can still be restored included.
+pub const SHARDS: usize = 200_000;
+/// The longest name of a group.
+pub const GROUP_NAME_BYTES: usize = 1024;
+/// The longest note on a committed offset.
+pub const COMMIT_METADATA_BYTES: usize = 4096;
+/// The most memory for committed offsets, counting 64 bytes for each besides its text.
+pub const GROUP_OFFSETS_BYTES: usize = 64 << 20;
+/// The most pairs of shard and idempotent producer that are remembered. The longest idle go first.
+pub const PRODUCERS: usize = 250_000;
+/// How long an idle idempotent producer is remembered.
+pub const PRODUCER_IDLE_MS: i64 = 24 * 60 * 60 * 1000;

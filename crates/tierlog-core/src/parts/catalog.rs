@@ -1,0 +1,225 @@
+//! The topics, as a state machine. A change is first planned, which can fail, and then installed, which cannot.
+//!
+//! Planning is a pure function of the catalog, the change and its [`Stamp`], so whoever replays stored changes
+//! reaches the same catalog.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use serde::{Deserialize, Serialize};
+
+use crate::topic::check_name;
+use crate::{NewShards, Result, ShardId, Token, Topic, TopicChange, TopicId, TopicSettings, err, limits};
+
+/// The chance and the clock that a change needs.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Stamp {
+    /// Becomes the id of a new topic.
+    pub token: Token,
+    /// When the change was made.
+    pub at_ms: i64,
+}
+
+/// A topic that is deleted but can still be restored.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct DeletedTopic {
+    /// The topic as it was.
+    pub topic: Arc<Topic>,
+    /// When it was deleted.
+    pub at_ms: i64,
+}
+
+/// Every topic.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Catalog {
+    by_name: BTreeMap<String, TopicId>,
+    live: BTreeMap<TopicId, Arc<Topic>>,
+    /// Oldest first.
+    deleted: Vec<DeletedTopic>,
+    /// The topic of each shard that is live or can be restored.
+    owners: BTreeMap<ShardId, TopicId>,
+    next_shard: ShardId,
+}
+
+/// The outcome of a change, ready to be installed.
+#[derive(Clone, Debug)]
+pub struct Plan {
+    /// The topic afterwards or, if it is deleted, before.
+    pub topic: Arc<Topic>,
+    deleted_at_ms: Option<i64>,
+}
+
+impl Catalog {
+    /// The live topics, in order of name.
+    pub fn topics(&self) -> impl ExactSizeIterator<Item = &Arc<Topic>> {
+        self.by_name.values().map(|id| &self.live[id])
+    }
+
+    /// The live topic with this name.
+    pub fn topic(&self, name: &str) -> Result<&Arc<Topic>> {
+        let topic = self.by_name.get(name).and_then(|id| self.live.get(id));
+        topic.ok_or_else(|| {
+            err!(UnknownTopic, "there is no topic {:?}", &name[..name.floor_char_boundary(300)])
+        })
+    }
+
+    /// The live topic with this id.
+    pub fn topic_by_id(&self, id: TopicId) -> Result<&Arc<Topic>> {
+        self.live.get(&id).ok_or_else(|| err!(UnknownTopic, "there is no topic with id {id}"))
+    }
+
+    /// The live topic that has this shard.
+    pub fn topic_of(&self, shard: ShardId) -> Result<&Arc<Topic>> {
+        let topic = self.owner(shard).and_then(|id| self.live.get(&id));
+        topic.ok_or_else(|| err!(UnknownShard, "there is no shard {shard}; its topic may have been deleted"))
+    }
+
+    /// The id of the topic, live or restorable, that has this shard.
+    pub fn owner(&self, shard: ShardId) -> Option<TopicId> {
+        self.owners.get(&shard).copied()
+    }
+
+    /// The topics that can be restored, oldest first.
+    pub fn deleted(&self) -> &[DeletedTopic] {
+        &self.deleted
+    }
+
+    /// Whether a shard is gone for good. One that this catalog has not heard of yet is not.
+    pub fn is_dead(&self, shard: ShardId) -> bool {
+        shard < self.next_shard && !self.owners.contains_key(&shard)
+    }
+
+    /// Works out what a change would do.
+    pub fn plan(&self, change: &TopicChange, stamp: Stamp) -> Result<Plan> {
+        let edit = |name| self.topic(name).map(|topic| Topic::clone(topic));
+        let topic = match change {
+            TopicChange::Create { topic, shards, settings } => {
+                check_name("topic", topic, limits::NAME_BYTES)?;
+                self.check_free(topic)?;
+                self.grow(Topic::new(TopicId(stamp.token.0), topic.clone(), settings.clone()), shards)?
+            }
+            TopicChange::Grow { topic, shards } => self.grow(edit(topic)?, shards)?,
+            TopicChange::Configure { topic, values, reset_others } => {
+                let mut topic = edit(topic)?;
+                if *reset_others {
+                    topic.settings = TopicSettings::default();
+                }
+                values.iter().try_for_each(|(name, value)| topic.settings.set(name, value.as_deref()))?;
+                topic
+            }
+            TopicChange::Delete { topic } => {
+                return Ok(Plan { topic: self.topic(topic)?.clone(), deleted_at_ms: Some(stamp.at_ms) });
+            }
+            TopicChange::Restore { topic } => {
+                self.check_free(topic)?;
+                let deleted = self.deleted.iter().rfind(|deleted| deleted.topic.name == *topic);
+                let gone = || err!(UnknownTopic, "no deleted topic {topic:?} is left to restore");
+                Topic::clone(&deleted.ok_or_else(gone)?.topic)
+            }
+            TopicChange::DeleteShard { topic, shard } => {
+                let mut topic = edit(topic)?;
+                topic.remove_shard(shard)?;
+                topic
+            }
+        };
+        Ok(Plan { topic: Arc::new(topic), deleted_at_ms: None })
+    }
+
+    /// Carries out a plan that was made from this catalog as it is now.
+    pub fn install(&mut self, Plan { topic, deleted_at_ms }: Plan) {
+        self.deleted.retain(|deleted| deleted.topic.id != topic.id);
+        self.by_name.remove(&topic.name);
+        if let Some(old) = self.live.remove(&topic.id) {
+            self.disown(&old);
+        }
+        for shard in topic.shards() {
+            self.owners.insert(shard.id, topic.id);
+            self.next_shard = self.next_shard.max(ShardId(shard.id.0 + 1));
+        }
+        if let Some(at_ms) = deleted_at_ms {
+            self.deleted.push(DeletedTopic { topic, at_ms });
+        } else if topic.partition_count() > 0 {
+            self.by_name.insert(topic.name.clone(), topic.id);
+            self.live.insert(topic.id, topic);
+        }
+    }
+
+    /// Gives up the topics that were deleted at or before this time. Their shards are then dead.
+    pub fn purge(&mut self, until_ms: i64) {
+        let purged: Vec<_> = self.deleted.extract_if(.., |deleted| deleted.at_ms <= until_ms).collect();
+        purged.iter().for_each(|deleted| self.disown(&deleted.topic));
+    }
+
+    fn disown(&mut self, topic: &Topic) {
+        for shard in topic.shards() {
+            self.owners.remove(&shard.id);
+        }
+    }
+
+    fn check_free(&self, name: &str) -> Result<()> {
+        if self.by_name.contains_key(name) {
+            Err(err!(AlreadyExists, "topic {name:?} already exists"))
+        } else {
+            Ok(())
+        }
+    }
+
+    fn grow(&self, mut topic: Topic, shards: &NewShards) -> Result<Topic> {
+        let had = topic.partition_count() as usize;
+        let (total, name) = match shards {
+            NewShards::UpTo(total) => (*total as usize, None),
+            NewShards::Named(name) => {
+                check_name("shard", name, limits::NAME_BYTES).map(|()| (had + 1, Some(name)))?
+            }
+        };
+        if total <= had || total > limits::TOPIC_PARTITIONS {
+            let (name, least, most) = (&topic.name, had + 1, limits::TOPIC_PARTITIONS);
+            return Err(err!(
+                InvalidPartitions,
+                "topic {name:?} can go to {least} to {most} partitions, not {total}"
+            ));
+        }
+        if self.owners.len() + total - had > limits::SHARDS {
+            return Err(err!(LimitReached, "all topics together may have {} partitions", limits::SHARDS));
+        }
+        for index in 0..(total - had) as u64 {
+            topic.push_shard(ShardId(self.next_shard.0 + index), name.map(String::as_str))?;
+        }
+        Ok(topic)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn apply(catalog: &mut Catalog, at_ms: i64, change: TopicChange) -> Result<Arc<Topic>> {
+        let plan = catalog.plan(&change, Stamp { token: Token(at_ms as u128), at_ms })?;
+        catalog.install(plan.clone());
+        Ok(plan.topic)
+    }
+
+    fn create() -> TopicChange {
+        TopicChange::Create {
+            topic: "t".into(),
+            shards: NewShards::UpTo(2),
+            settings: TopicSettings::default(),
+        }
+    }
+
+    #[test]
+    fn a_deleted_topic_is_dead_only_once_it_is_purged() {
+        let mut catalog = Catalog::default();
+        let created = apply(&mut catalog, 1, create()).unwrap();
+        apply(&mut catalog, 2, TopicChange::Delete { topic: "t".into() }).unwrap();
+        catalog.purge(1);
+        assert!(catalog.topic_of(ShardId(0)).is_err() && !catalog.is_dead(ShardId(0)));
+        assert_eq!(apply(&mut catalog, 3, TopicChange::Restore { topic: "t".into() }), Ok(created));
+
+        apply(&mut catalog, 4, TopicChange::Delete { topic: "t".into() }).unwrap();
+        catalog.purge(4);
+        assert_eq!([0, 1, 2].map(|shard| catalog.is_dead(ShardId(shard))), [true, true, false]);
+        assert!(apply(&mut catalog, 5, TopicChange::Restore { topic: "t".into() }).is_err());
+        assert_eq!(apply(&mut catalog, 6, create()).unwrap().shard(0).unwrap().id, ShardId(2));
+    }
+}

@@ -1,0 +1,20 @@
+//! The pieces that back ends share: state machines with no I/O, and the envelope around stored bytes.
+//!
+//! Their serde forms are stored, so a change to a field is a change of format.
+
+mod catalog;
+pub mod envelope;
+mod epochs;
+mod fetch_budget;
+mod groups;
+mod producers;
+mod waiters;
+mod write_rules;
+
+pub use catalog::{Catalog, DeletedTopic, Plan, Stamp};
+pub use epochs::EpochHistory;
+pub use fetch_budget::{Allowance, FetchBudget};
+pub use groups::GroupOffsets;
+pub use producers::{Producers, Verdict};
+pub use waiters::Waiters;
+pub use write_rules::WriteRules;

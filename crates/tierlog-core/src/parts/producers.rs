@@ -1,0 +1,212 @@
+//! What each shard remembers of idempotent producers, so that a batch sent twice is stored once.
+
+use std::collections::BTreeMap;
+
+use serde::{Deserialize, Serialize};
+
+use crate::batch::Batch;
+use crate::{Epoch, Offset, ProducerDetails, ProducerId, Result, ShardId, err, limits};
+
+/// Kafka's clients have at most this many batches in flight for a partition.
+const WINDOW: usize = 5;
+const SWEEP_INTERVAL_MS: i64 = 10 * 60 * 1000;
+
+/// The last batches of every producer in every shard, within [`limits::PRODUCERS`].
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Producers {
+    states: BTreeMap<(ShardId, ProducerId), State>,
+    last_sweep_ms: i64,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+struct State {
+    epoch: i16,
+    leader_epoch: Epoch,
+    last_write_ms: i64,
+    /// Oldest first, and never empty.
+    recent: Vec<Sent>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+struct Sent {
+    first: i32,
+    span: u32,
+    base_offset: Offset,
+}
+
+/// What to do with a batch.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Verdict {
+    /// Store it.
+    New,
+    /// Acknowledge it with this offset, once the original is durable.
+    Duplicate(Offset),
+}
+
+impl State {
+    fn next_sequence(&self) -> i32 {
+        self.recent.last().map_or(0, |last| last.first.wrapping_add_unsigned(last.span) & i32::MAX)
+    }
+}
+
+impl Producers {
+    /// Judges a batch that is offered in `leader_epoch`.
+    ///
+    /// A producer that is not known may start at any sequence. One whose last batch is from an earlier leader
+    /// epoch may skip ahead, because the batches in between may have gone with a lost tail, and clients treat
+    /// the refusal as fatal.
+    pub fn judge(&self, shard: ShardId, batch: Batch<'_>, leader_epoch: Epoch) -> Result<Verdict> {
+        let Some(sequence) = batch.sequence() else { return Ok(Verdict::New) };
+        let Some(state) = self.states.get(&(shard, sequence.producer)) else { return Ok(Verdict::New) };
+        let (producer, first) = (sequence.producer, sequence.first);
+        if sequence.epoch < state.epoch {
+            let (old, present) = (sequence.epoch, state.epoch);
+            return Err(err!(StaleProducerEpoch, "producer {producer} has left epoch {old} for {present}"));
+        }
+        let same_epoch = sequence.epoch == state.epoch;
+        let original = state.recent.iter().find(|sent| (sent.first, sent.span) == (first, batch.span()));
+        if let Some(original) = original.filter(|_| same_epoch) {
+            return Ok(Verdict::Duplicate(original.base_offset));
+        }
+        let expected = if same_epoch { state.next_sequence() } else { 0 };
+        let skipped = first.wrapping_sub(expected) & i32::MAX;
+        if skipped == 0 || (state.leader_epoch < leader_epoch && skipped < i32::MAX / 2) {
+            return Ok(Verdict::New);
+        }
+        Err(err!(OutOfOrderSequence, "producer {producer} sent sequence {first} where {expected} is next"))
+    }
+
+    /// Notes a batch that was stored at `base_offset` in `leader_epoch`.
+    pub fn record(
+        &mut self,
+        shard: ShardId,
+        batch: Batch<'_>,
+        base_offset: Offset,
+        leader_epoch: Epoch,
+        now_ms: i64,
+    ) {
+        let Some(sequence) = batch.sequence() else { return };
+        let fresh =
+            || State { epoch: sequence.epoch, leader_epoch, last_write_ms: now_ms, recent: Vec::new() };
+        let state = self.states.entry((shard, sequence.producer)).or_insert_with(fresh);
+        if state.epoch != sequence.epoch {
+            *state = fresh();
+        }
+        if state.recent.len() >= WINDOW {
+            state.recent.remove(0);
+        }
+        state.recent.push(Sent { first: sequence.first, span: batch.span(), base_offset });
+        (state.leader_epoch, state.last_write_ms) = (leader_epoch, now_ms);
+        if self.states.len() > limits::PRODUCERS
+            || now_ms.saturating_sub(self.last_sweep_ms) > SWEEP_INTERVAL_MS
+        {
+            self.sweep(now_ms);
+        }
+    }
+
+    /// The producers that a shard remembers.
+    pub fn describe(&self, shard: ShardId) -> Vec<ProducerDetails> {
+        let of_shard = self.states.range((shard, ProducerId(0))..=(shard, ProducerId(i64::MAX)));
+        of_shard
+            .map(|(&(_, id), state)| ProducerDetails {
+                id,
+                epoch: state.epoch,
+                last_sequence: state.next_sequence().wrapping_sub(1) & i32::MAX,
+                last_write_ms: state.last_write_ms,
+            })
+            .collect()
+    }
+
+    /// Forgets the shards that `keep` refuses.
+    pub fn retain_shards(&mut self, keep: impl Fn(ShardId) -> bool) {
+        self.states.retain(|(shard, _), _| keep(*shard));
+    }
+
+    /// Forgets the idle and, if there are still too many, the quarter that has been quiet for longest.
+    fn sweep(&mut self, now_ms: i64) {
+        self.last_sweep_ms = now_ms;
+        self.states.retain(|_, state| now_ms.saturating_sub(state.last_write_ms) <= limits::PRODUCER_IDLE_MS);
+        if self.states.len() > limits::PRODUCERS {
+            let mut ages: Vec<_> =
+                self.states.iter().map(|(key, state)| (state.last_write_ms, *key)).collect();
+            let cutoff = *ages.select_nth_unstable(limits::PRODUCERS / 4).1;
+            self.states.retain(|key, state| (state.last_write_ms, *key) >= cutoff);
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::batch::{BatchBuilder, CheckedBatch, Codec, Sequence};
+    use crate::{ErrorKind, Record};
+
+    const SHARD: ShardId = ShardId(1);
+
+    /// A batch of two records.
+    fn batch(epoch: i16, first: i32) -> CheckedBatch {
+        let mut builder = BatchBuilder::new(0);
+        assert!(builder.push(&Record::new("a"), usize::MAX) && builder.push(&Record::new("b"), usize::MAX));
+        builder.finish_with(Codec::None, Some(Sequence { producer: ProducerId(7), epoch, first })).unwrap()
+    }
+
+    fn after(firsts: impl IntoIterator<Item = i32>) -> Producers {
+        let mut producers = Producers::default();
+        for (index, first) in firsts.into_iter().enumerate() {
+            producers.record(SHARD, batch(1, first).batch(), Offset(index as u64 * 2), Epoch(1), 0);
+        }
+        producers
+    }
+
+    fn judge(producers: &Producers, epoch: i16, first: i32, leader_epoch: u32) -> Result<Verdict, ErrorKind> {
+        producers.judge(SHARD, batch(epoch, first).batch(), Epoch(leader_epoch)).map_err(|error| error.kind())
+    }
+
+    #[test]
+    fn the_last_five_batches_are_duplicates() {
+        let producers = after([0, 2, 4, 6, 8, 10]);
+        assert_eq!(judge(&producers, 1, 0, 1), Err(ErrorKind::OutOfOrderSequence));
+        assert_eq!(judge(&producers, 1, 2, 1), Ok(Verdict::Duplicate(Offset(2))));
+        assert_eq!(judge(&producers, 1, 10, 2), Ok(Verdict::Duplicate(Offset(10))));
+        assert_eq!(judge(&producers, 1, 12, 1), Ok(Verdict::New));
+    }
+
+    #[test]
+    fn a_gap_is_allowed_only_forwards_and_across_leader_epochs() {
+        let producers = after([100]);
+        assert_eq!(judge(&producers, 1, 200, 1), Err(ErrorKind::OutOfOrderSequence));
+        assert_eq!(judge(&producers, 1, 200, 2), Ok(Verdict::New));
+        assert_eq!(judge(&producers, 1, 50, 2), Err(ErrorKind::OutOfOrderSequence));
+    }
+
+    #[test]
+    fn a_new_producer_epoch_starts_at_zero_and_fences_the_old() {
+        let producers = after([0]);
+        assert_eq!(judge(&producers, 2, 0, 1), Ok(Verdict::New));
+        assert_eq!(judge(&producers, 2, 2, 1), Err(ErrorKind::OutOfOrderSequence));
+        assert_eq!(judge(&producers, 0, 2, 1), Err(ErrorKind::StaleProducerEpoch));
+    }
+
+    #[test]
+    fn sequences_wrap_to_zero() {
+        assert_eq!(judge(&after([i32::MAX]), 1, 1, 1), Ok(Verdict::New));
+    }
+
+    #[test]
+    fn an_idle_producer_is_forgotten_and_may_then_send_anything() {
+        let mut producers = after([0]);
+        producers.record(ShardId(2), batch(1, 0).batch(), Offset(0), Epoch(1), limits::PRODUCER_IDLE_MS + 1);
+        assert_eq!(producers.describe(SHARD), []);
+        assert_eq!(judge(&producers, 1, 999, 1), Ok(Verdict::New));
+    }
+
+    #[test]
+    fn a_million_producers_stay_within_the_bound() {
+        let (mut producers, batch) = (Producers::default(), batch(1, 0));
+        for shard in 0..1_000_000 {
+            producers.record(ShardId(shard), batch.batch(), Offset(0), Epoch(1), shard as i64 / 1000);
+            assert!(producers.states.len() <= limits::PRODUCERS);
+        }
+        assert_eq!(producers.describe(ShardId(999_999)).len(), 1);
+    }
+}

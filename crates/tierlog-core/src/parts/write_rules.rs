@@ -1,0 +1,47 @@
+//! What a topic's settings mean for a batch on its way in.
+
+use std::borrow::Cow;
+
+use crate::batch::CheckedBatch;
+use crate::{Durability, Result, TopicSettings, err};
+
+/// The settings that every write consults, parsed once.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct WriteRules {
+    /// When a write is acknowledged.
+    pub durability: Durability,
+    /// Whether keys and tags are indexed.
+    pub indexes_keys: bool,
+    /// Whether the broker's clock replaces the producer's.
+    pub stamps_append_time: bool,
+    /// The largest batch.
+    pub max_batch_bytes: usize,
+}
+
+impl WriteRules {
+    /// The rules of a topic on a broker with this default durability.
+    pub fn new(settings: &TopicSettings, default: Durability) -> Self {
+        Self {
+            durability: settings.durability().unwrap_or(default),
+            indexes_keys: settings.indexes_keys(),
+            stamps_append_time: settings.stamps_append_time(),
+            max_batch_bytes: settings.max_batch_bytes(),
+        }
+    }
+
+    /// The batch as the topic stores it, or the reason that it doesn't.
+    pub fn admit<'a>(&self, batch: &'a CheckedBatch, now_ms: i64) -> Result<Cow<'a, CheckedBatch>> {
+        let (size, limit) = (batch.batch().bytes().len(), self.max_batch_bytes);
+        if size > limit {
+            return Err(err!(
+                TooLarge,
+                "a batch of {size} bytes is over the limit of {limit} (max.message.bytes)"
+            ));
+        }
+        Ok(if self.stamps_append_time {
+            Cow::Owned(batch.with_append_time(now_ms))
+        } else {
+            Cow::Borrowed(batch)
+        })
+    }
+}

@@ -1,0 +1,179 @@
+//! What an adapter says about itself.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+use std::time::Duration;
+
+use parking_lot::Mutex;
+use serde::{Deserialize, Serialize};
+
+use crate::{Durability, Epoch, Token};
+
+/// What stays the same for as long as an adapter is open.
+#[derive(Clone, Debug, Default)]
+#[non_exhaustive]
+pub struct Info {
+    /// The back end's name, such as `tiered`.
+    pub storage_type: &'static str,
+    /// The identity of the stored data, the same after a restart or a restore.
+    pub cluster_id: Token,
+    /// The present leader epoch.
+    pub epoch: Epoch,
+    /// The token in this process's claim on the log, by which a rival tells that it is still alive.
+    pub claim: Option<Token>,
+    /// The level of topics that set none.
+    pub durability: Durability,
+    /// The retention of topics that set none. `None` is for ever.
+    pub retention: Option<Duration>,
+    /// Whether every change is refused.
+    pub read_only: bool,
+}
+
+/// An adapter's state at one moment.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+#[non_exhaustive]
+pub struct Status {
+    /// The back end's name.
+    pub storage_type: String,
+    /// Whether it serves reads and writes.
+    pub ready: bool,
+    /// What is wrong at present, a line each.
+    pub problems: Vec<String>,
+    /// How many topics there are.
+    pub topics: u64,
+    /// How many partitions they have together.
+    pub partitions: u64,
+    /// The two tiers, for a back end that has them.
+    pub tiers: Option<Tiers>,
+}
+
+/// The state of the tiered engine.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+#[non_exhaustive]
+pub struct Tiers {
+    /// The log's epoch.
+    pub epoch: u32,
+    /// Bytes ever written to the log.
+    pub written_bytes: u64,
+    /// Bytes that a power cut would lose.
+    pub unsynced_bytes: u64,
+    /// Bytes that are not in the bucket yet, and that the loss of the disk would lose.
+    pub unshipped_bytes: u64,
+    /// The age of the oldest of those, or 0.
+    pub unshipped_age_ms: u64,
+    /// Bytes that are in no archive yet. Most are in the bucket all the same, as tail chunks.
+    pub unarchived_bytes: u64,
+    /// The local tier.
+    pub disk: DiskStatus,
+    /// The bucket tier.
+    pub bucket: BucketStatus,
+    /// The segment cache.
+    pub cache: CacheStatus,
+}
+
+/// The state of the local tier.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+#[non_exhaustive]
+pub struct DiskStatus {
+    /// The data directory.
+    pub path: String,
+    /// Segments on disk, the active one included.
+    pub segments: u64,
+    /// The bytes of log in them.
+    pub bytes: u64,
+    /// Room left on the file system.
+    pub free_bytes: u64,
+    /// Directories of records that another owner's history replaced.
+    pub set_aside: Vec<String>,
+}
+
+/// The state of the bucket tier.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+#[non_exhaustive]
+pub struct BucketStatus {
+    /// The bucket's URL.
+    pub url: String,
+    /// Whether records go to the bucket at all.
+    pub offload: bool,
+    /// How many archives there are.
+    pub archives: u64,
+    /// Their size in the bucket.
+    pub stored_bytes: u64,
+    /// The size of the batches in them, before the archives' compression.
+    pub record_bytes: u64,
+    /// How many index runs there are.
+    pub index_runs: u64,
+    /// Their size.
+    pub index_bytes: u64,
+    /// The size of the objects that wait out `delete_grace`.
+    pub condemned_bytes: u64,
+    /// Requests since the start.
+    pub requests: Requests,
+}
+
+/// Requests to the bucket, by what they are billed as.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+#[non_exhaustive]
+pub struct Requests {
+    /// PUTs, and each step of a multipart upload.
+    pub put: u64,
+    /// GETs and HEADs.
+    pub get: u64,
+    /// Pages of listings.
+    pub list: u64,
+    /// DELETEs.
+    pub delete: u64,
+    /// How many of all those failed.
+    pub failed: u64,
+    /// Bytes sent.
+    pub uploaded_bytes: u64,
+    /// Bytes received.
+    pub downloaded_bytes: u64,
+}
+
+/// The state of the segment cache.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+#[non_exhaustive]
+pub struct CacheStatus {
+    /// Bytes held in memory.
+    pub memory_bytes: u64,
+    /// Bytes held on disk.
+    pub disk_bytes: u64,
+    /// Pieces found in either.
+    pub hits: u64,
+    /// Pieces downloaded.
+    pub misses: u64,
+}
+
+/// What is wrong at present, one line for each job. Clones share the list, so a server can show it while the
+/// storage that it was given to is still opening.
+#[derive(Clone, Debug, Default)]
+pub struct Problems(Arc<Mutex<BTreeMap<&'static str, String>>>);
+
+impl Problems {
+    /// Notes that `job` is in trouble, and logs it unless it already was.
+    pub fn report(&self, job: &'static str, problem: impl ToString) {
+        let problem = problem.to_string();
+        if self.0.lock().insert(job, problem.clone()).is_none() {
+            tracing::warn!("{job}: {problem}");
+        }
+    }
+
+    /// Notes that `job` works.
+    pub fn clear(&self, job: &'static str) {
+        if self.0.lock().remove(job).is_some() {
+            tracing::info!("{job}: working again");
+        }
+    }
+
+    /// Every present problem.
+    pub fn list(&self) -> Vec<String> {
+        self.0.lock().iter().map(|(job, problem)| format!("{job}: {problem}")).collect()
+    }
+}

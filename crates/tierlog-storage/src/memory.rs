@@ -1,0 +1,237 @@
+//! The `memory` back end, for tests: everything is lost when it is dropped.
+
+use std::collections::{BTreeMap, VecDeque};
+use std::sync::Arc;
+
+use parking_lot::{Mutex, MutexGuard};
+use tierlog_core::parts::*;
+use tierlog_core::*;
+
+const EPOCH: Epoch = Epoch(1);
+
+/// A [`StorageAdapter`] that keeps batches on the heap, up to a limit. It has no indexes, so lookups scan.
+#[derive(Debug)]
+pub struct MemoryAdapter {
+    info: Info,
+    max_bytes: u64,
+    state: Mutex<State>,
+    waiters: Waiters,
+}
+
+#[derive(Debug, Default)]
+struct State {
+    closed: bool,
+    catalog: Catalog,
+    shards: BTreeMap<ShardId, ShardLog>,
+    producers: Producers,
+    groups: GroupOffsets,
+    used_bytes: u64,
+    next_producer: i64,
+}
+
+#[derive(Debug, Default)]
+struct ShardLog {
+    first: Offset,
+    end: Offset,
+    /// Each batch, with the offset after it.
+    batches: VecDeque<(Offset, Bytes)>,
+}
+
+impl ShardLog {
+    fn size(&self) -> u64 {
+        self.batches.iter().map(|(_, batch)| batch.len() as u64).sum()
+    }
+}
+
+impl MemoryAdapter {
+    /// An empty store that refuses writes with [`ErrorKind::Full`] once its batches fill `max_bytes`.
+    pub fn new(max_bytes: u64) -> Self {
+        let mut info = Info::default();
+        (info.storage_type, info.cluster_id, info.epoch) = ("memory", Token::random(), EPOCH);
+        Self { info, max_bytes, state: Mutex::default(), waiters: Waiters::default() }
+    }
+
+    fn state(&self) -> Result<MutexGuard<'_, State>> {
+        Some(self.state.lock())
+            .filter(|state| !state.closed)
+            .ok_or_else(|| err!(Closed, "the storage is closed"))
+    }
+
+    fn append_one(&self, Append { shard, batch }: &Append, now_ms: i64) -> Result<Placed> {
+        let state = &mut *self.state()?;
+        let rules = WriteRules::new(&state.catalog.topic_of(*shard)?.settings, Durability::Async);
+        let batch = rules.admit(batch, now_ms)?;
+        let log = state.shards.entry(*shard).or_default();
+        let append_time_ms = rules.stamps_append_time.then_some(now_ms);
+        let placed = Placed { base_offset: log.end, first_offset: log.first, append_time_ms };
+        if let Verdict::Duplicate(base_offset) = state.producers.judge(*shard, batch.batch(), EPOCH)? {
+            return Ok(Placed { base_offset, ..placed });
+        }
+        let size = batch.batch().bytes().len() as u64;
+        if state.used_bytes + size > self.max_bytes {
+            return Err(err!(Full, "the memory back end's {} are full", text::size(self.max_bytes)));
+        }
+        let (front, rest) = batch.placed(log.end, EPOCH);
+        state.used_bytes += size;
+        state.producers.record(*shard, batch.batch(), log.end, EPOCH, now_ms);
+        log.end = log.end + u64::from(batch.batch().span());
+        log.batches.push_back((log.end, [&front, rest].concat().into()));
+        self.waiters.wake(*shard);
+        Ok(placed)
+    }
+
+    fn fetch_one(&self, want: &Want, mut allowance: Allowance<'_>) -> Result<Fetched> {
+        let state = self.state()?;
+        let bounds = state.bounds(want.shard)?;
+        bounds.check(want.offset)?;
+        let wanted = state.shards.get(&want.shard).into_iter().flat_map(|log| {
+            log.batches
+                .range(log.batches.partition_point(|(end, _)| *end <= want.offset)..)
+                .map(|(_, batch)| batch)
+        });
+        Ok(Fetched {
+            batches: wanted.take_while(|batch| allowance.take(batch.len())).cloned().collect(),
+            bounds,
+        })
+    }
+}
+
+impl State {
+    fn bounds(&self, shard: ShardId) -> Result<Bounds> {
+        self.catalog.topic_of(shard)?;
+        let (first, end) = self.shards.get(&shard).map(|log| (log.first, log.end)).unwrap_or_default();
+        Ok(Bounds { first, end, epoch: EPOCH })
+    }
+
+    fn plan(&self, change: &TopicChange) -> Result<Plan> {
+        let plan = self.catalog.plan(change, Stamp { token: Token::random(), at_ms: now_ms() })?;
+        match plan.topic.settings.durability() {
+            None | Some(Durability::Async) => Ok(plan),
+            Some(level) => Err(err!(InvalidSetting, "the memory back end cannot give {level} durability")),
+        }
+    }
+
+    /// Deleted topics cannot be restored here, so their memory returns at once.
+    fn drop_dead_shards(&mut self) {
+        self.catalog.purge(i64::MAX);
+        let live = |shard| !self.catalog.is_dead(shard);
+        self.used_bytes -=
+            self.shards.extract_if(.., |shard, _| !live(*shard)).map(|(_, log)| log.size()).sum::<u64>();
+        self.producers.retain_shards(live);
+        self.groups.retain_shards(live);
+    }
+}
+
+#[async_trait]
+impl StorageAdapter for MemoryAdapter {
+    fn info(&self) -> &Info {
+        &self.info
+    }
+
+    async fn status(&self) -> Status {
+        let (state, mut status) = (self.state.lock(), Status::default());
+        status.storage_type = self.info.storage_type.to_owned();
+        status.ready = !state.closed;
+        status.topics = state.catalog.topics().len() as u64;
+        status.partitions = state.catalog.topics().map(|topic| topic.shards().count() as u64).sum();
+        status
+    }
+
+    async fn topics(&self) -> Result<Vec<Arc<Topic>>> {
+        Ok(self.state()?.catalog.topics().cloned().collect())
+    }
+
+    async fn topic(&self, name: &str) -> Result<Arc<Topic>> {
+        self.state()?.catalog.topic(name).cloned()
+    }
+
+    async fn topic_by_id(&self, id: TopicId) -> Result<Arc<Topic>> {
+        self.state()?.catalog.topic_by_id(id).cloned()
+    }
+
+    async fn change_topic(&self, change: TopicChange) -> Result<Arc<Topic>> {
+        let mut state = self.state()?;
+        let plan = state.plan(&change)?;
+        state.catalog.install(plan.clone());
+        if matches!(change, TopicChange::Delete { .. } | TopicChange::DeleteShard { .. }) {
+            state.drop_dead_shards();
+            self.waiters.wake_all();
+        }
+        Ok(plan.topic)
+    }
+
+    async fn check_change(&self, change: &TopicChange) -> Result<()> {
+        self.state()?.plan(change).map(drop)
+    }
+
+    async fn new_producer_id(&self) -> Result<ProducerId> {
+        let mut state = self.state()?;
+        state.next_producer += 1;
+        Ok(ProducerId(state.next_producer))
+    }
+
+    async fn append(&self, batches: &[Append]) -> Appended {
+        let now_ms = now_ms();
+        Appended {
+            places: batches.iter().map(|append| self.append_one(append, now_ms)).collect(),
+            durable: Ack::done(),
+        }
+    }
+
+    async fn fetch(&self, wants: &[Want], max_bytes: usize) -> Vec<Result<Fetched>> {
+        let mut budget = FetchBudget::new(max_bytes);
+        wants.iter().map(|want| self.fetch_one(want, budget.allow(want))).collect()
+    }
+
+    async fn wait_for_records(&self, wants: &[Want]) {
+        let at_end = |want: &Want| {
+            self.state().and_then(|state| state.bounds(want.shard)).is_ok_and(|b| b.end == want.offset)
+        };
+        self.waiters.wait_while(wants, || wants.iter().all(at_end)).await;
+    }
+
+    async fn bounds(&self, shard: ShardId) -> Result<Bounds> {
+        self.state()?.bounds(shard)
+    }
+
+    async fn describe_shard(&self, shard: ShardId) -> Result<ShardDetails> {
+        let (state, mut details) = (self.state()?, ShardDetails::default());
+        details.bounds = state.bounds(shard)?;
+        details.epochs.record(EPOCH, Offset(0));
+        details.bytes = state.shards.get(&shard).map_or(0, ShardLog::size);
+        details.producers = state.producers.describe(shard);
+        Ok(details)
+    }
+
+    async fn trim(&self, shard: ShardId, before: Offset) -> Result<Offset> {
+        let state = &mut *self.state()?;
+        Bounds { first: Offset(0), ..state.bounds(shard)? }.check(before)?;
+        let log = state.shards.entry(shard).or_default();
+        log.first = log.first.max(before);
+        let dead = log.batches.partition_point(|(end, _)| *end <= before);
+        state.used_bytes -= log.batches.drain(..dead).map(|(_, batch)| batch.len() as u64).sum::<u64>();
+        Ok(log.first)
+    }
+
+    async fn groups(&self) -> Result<Vec<String>> {
+        Ok(self.state()?.groups.names(|_| true))
+    }
+
+    async fn group_commits(&self, group: &str) -> Result<Vec<(ShardId, Commit)>> {
+        Ok(self.state()?.groups.of(group).map(|(shard, commit)| (shard, commit.clone())).collect())
+    }
+
+    async fn commit_group(&self, group: &str, commits: Vec<(ShardId, Option<Commit>)>) -> Result<Ack> {
+        let mut state = self.state()?;
+        commits.iter().try_for_each(|(shard, _)| state.catalog.topic_of(*shard).map(drop))?;
+        state.groups.check(group, &commits)?;
+        state.groups.apply(group, commits);
+        Ok(Ack::done())
+    }
+
+    async fn close(&self) -> Result<()> {
+        *self.state.lock() = State { closed: true, ..State::default() };
+        self.waiters.wake_all();
+        Ok(())
+    }
+}
