@@ -1,5 +1,7 @@
 //! The front door to tierlog's storage.
 
+#[cfg(feature = "conformance")]
+pub mod conformance;
 mod memory;
 
 pub use memory::MemoryAdapter;

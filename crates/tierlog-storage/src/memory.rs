@@ -6,6 +6,7 @@ use std::sync::Arc;
 use parking_lot::{Mutex, MutexGuard};
 use tierlog_core::parts::*;
 use tierlog_core::*;
+use tokio_util::sync::CancellationToken;
 
 const EPOCH: Epoch = Epoch(1);
 
@@ -16,11 +17,11 @@ pub struct MemoryAdapter {
     max_bytes: u64,
     state: Mutex<State>,
     waiters: Waiters,
+    closed: CancellationToken,
 }
 
 #[derive(Debug, Default)]
 struct State {
-    closed: bool,
     catalog: Catalog,
     shards: BTreeMap<ShardId, ShardLog>,
     producers: Producers,
@@ -48,13 +49,17 @@ impl MemoryAdapter {
     pub fn new(max_bytes: u64) -> Self {
         let mut info = Info::default();
         (info.storage_type, info.cluster_id, info.epoch) = ("memory", Token::random(), EPOCH);
-        Self { info, max_bytes, state: Mutex::default(), waiters: Waiters::default() }
+        Self {
+            info,
+            max_bytes,
+            state: Mutex::default(),
+            waiters: Waiters::default(),
+            closed: CancellationToken::new(),
+        }
     }
 
     fn state(&self) -> Result<MutexGuard<'_, State>> {
-        Some(self.state.lock())
-            .filter(|state| !state.closed)
-            .ok_or_else(|| err!(Closed, "the storage is closed"))
+        Some(self.state.lock()).filter(|_| !self.closed.is_cancelled()).ok_or_else(closed)
     }
 
     fn append_one(&self, Append { shard, batch }: &Append, now_ms: i64) -> Result<Placed> {
@@ -96,6 +101,10 @@ impl MemoryAdapter {
     }
 }
 
+fn closed() -> Error {
+    err!(Closed, "the storage is closed")
+}
+
 impl State {
     fn bounds(&self, shard: ShardId) -> Result<Bounds> {
         self.catalog.topic_of(shard)?;
@@ -131,7 +140,7 @@ impl StorageAdapter for MemoryAdapter {
     async fn status(&self) -> Status {
         let (state, mut status) = (self.state.lock(), Status::default());
         status.storage_type = self.info.storage_type.to_owned();
-        status.ready = !state.closed;
+        status.ready = !self.closed.is_cancelled();
         status.topics = state.catalog.topics().len() as u64;
         status.partitions = state.catalog.topics().map(|topic| topic.shards().count() as u64).sum();
         status
@@ -230,8 +239,14 @@ impl StorageAdapter for MemoryAdapter {
     }
 
     async fn close(&self) -> Result<()> {
-        *self.state.lock() = State { closed: true, ..State::default() };
+        self.closed.cancel();
+        *self.state.lock() = State::default();
         self.waiters.wake_all();
         Ok(())
+    }
+
+    async fn stopped(&self) -> Error {
+        self.closed.cancelled().await;
+        closed()
     }
 }

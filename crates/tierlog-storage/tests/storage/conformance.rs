@@ -1,0 +1,42 @@
+use std::sync::Arc;
+
+use tierlog_storage::conformance::{self, Fixture};
+use tierlog_storage::*;
+
+struct Memory {
+    claims_to_persist: bool,
+}
+
+#[async_trait]
+impl Fixture for Memory {
+    async fn open(&mut self) -> Result<Arc<dyn StorageAdapter>> {
+        Ok(Arc::new(MemoryAdapter::new(64 << 20)))
+    }
+
+    fn persists(&self) -> bool {
+        self.claims_to_persist
+    }
+}
+
+#[tokio::test]
+async fn memory_conforms() {
+    assert_eq!(conformance::run(|| Memory { claims_to_persist: false }).await, []);
+}
+
+#[tokio::test]
+async fn a_store_that_forgets_is_caught() {
+    let failures = conformance::run(|| Memory { claims_to_persist: true }).await;
+    assert!(failures.iter().any(|failure| failure.case == "records_come_back_as_written"), "{failures:?}");
+}
+
+#[tokio::test]
+async fn full_memory_takes_writes_again_after_a_trim() {
+    let store = MemoryAdapter::new(1000);
+    store.create_shard("n", "s").await.unwrap();
+    let write = || store.write("n", "s", Record::new(vec![0; 600]));
+    write().await.unwrap();
+    let full = write().await.unwrap_err();
+    assert_eq!((full.kind(), full.remedy()), (ErrorKind::Full, Remedy::Retry));
+    store.trim(store.topic("n").await.unwrap().shard(0).unwrap().id, Offset(1)).await.unwrap();
+    assert_eq!(write().await, Ok(Offset(1)));
+}
