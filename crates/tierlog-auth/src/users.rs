@@ -1,0 +1,110 @@
+//! The users as last loaded, and the checking of their passwords.
+//!
+//! An account lives for as long as its entry in the file stays the same. Its session is revoked when it goes.
+
+use std::collections::HashMap;
+use std::net::IpAddr;
+use std::path::PathBuf;
+use std::sync::{Arc, OnceLock};
+
+use parking_lot::RwLock;
+use subtle::ConstantTimeEq;
+use tierlog_core::{Result, Token};
+use tokio::sync::Semaphore;
+
+use crate::throttle::Throttle;
+use crate::users_file::{Entry, UsersFile};
+use crate::verifier::{Hash, Verifier};
+use crate::watched::Watched;
+use crate::{Refusal, Session};
+
+pub(crate) struct Account {
+    entry: Entry,
+    pub session: Session,
+    /// A keyed hash of the password, once one has been found right. It makes the next check cheap.
+    known_password: OnceLock<Vec<u8>>,
+}
+
+#[derive(Default)]
+struct Loaded {
+    accounts: HashMap<String, Arc<Account>>,
+    decoy_secret: String,
+}
+
+pub(crate) struct Users {
+    pub file: Watched<1>,
+    pub throttle: Throttle,
+    loaded: RwLock<Loaded>,
+    /// The key of each `known_password`. It never leaves this process.
+    pepper: Token,
+    /// Hashing gets at most a quarter of the cores, or one.
+    hashers: Arc<Semaphore>,
+}
+
+impl Users {
+    pub(crate) fn open(path: PathBuf) -> Result<Self> {
+        let cores = std::thread::available_parallelism().map_or(1, usize::from);
+        let users = Self {
+            file: Watched::new([path]),
+            throttle: Throttle::new(),
+            loaded: RwLock::default(),
+            pepper: Token::random(),
+            hashers: Arc::new(Semaphore::new((cores / 4).max(1))),
+        };
+        users.reload().map(|()| users)
+    }
+
+    pub(crate) fn reload(&self) -> Result<()> {
+        self.file.refresh(|contents| {
+            let file = UsersFile::parse(&self.file.paths[0], &contents[0])?;
+            tracing::info!(users = file.users.len(), "loaded the users file");
+            let mut loaded = self.loaded.write();
+            for (_, gone) in loaded.accounts.extract_if(|name, old| file.users.get(name) != Some(&old.entry))
+            {
+                gone.session.revoke();
+            }
+            for (name, entry) in file.users {
+                let session = Session::new(entry.user(&name));
+                let account = Account { entry, session, known_password: OnceLock::new() };
+                loaded.accounts.entry(name).or_insert(Arc::new(account));
+            }
+            loaded.decoy_secret = file.decoy_secret;
+            Ok(())
+        })
+    }
+
+    pub(crate) fn is_empty(&self) -> bool {
+        self.loaded.read().accounts.is_empty()
+    }
+
+    /// The verifier to check against, which is a decoy if there is no such account.
+    pub(crate) fn find(&self, name: &str, hash: Hash) -> (Verifier, Option<Arc<Account>>) {
+        let loaded = self.loaded.read();
+        let decoy = Verifier::decoy(hash, &loaded.decoy_secret, name);
+        let account = loaded.accounts.get(name).cloned();
+        (account.as_ref().map_or(decoy, |account| account.entry.verifier(hash).clone()), account)
+    }
+
+    pub(crate) async fn login(&self, name: &str, password: &[u8], peer: IpAddr) -> Result<Session, Refusal> {
+        self.throttle.attempt(peer, name, self.check_password(name, password)).await
+    }
+
+    async fn check_password(&self, name: &str, password: &[u8]) -> Option<Session> {
+        let (verifier, account) = self.find(name, Hash::Sha256);
+        let offered = Hash::Sha256.hmac(&self.pepper.0.to_le_bytes(), password);
+        let known = account.as_ref().and_then(|account| account.known_password.get());
+        if !known.is_some_and(|known| known.ct_eq(&offered).into()) {
+            // The permit goes with the work, so that hanging up does not free it early.
+            let permit = self.hashers.clone().acquire_owned().await.ok()?;
+            let password = password.to_vec();
+            let hashing = tokio::task::spawn_blocking(move || {
+                let _permit = permit;
+                verifier.accepts_password(Hash::Sha256, &password)
+            });
+            hashing.await.ok().filter(|accepted| *accepted)?;
+        }
+        let account = account.filter(|account| !account.session.is_revoked())?;
+        account.known_password.get_or_init(|| offered);
+        Some(account.session.clone())
+    }
+}

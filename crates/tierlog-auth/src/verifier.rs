@@ -1,0 +1,120 @@
+//! The salted hash of a password, as SCRAM (RFC 5802) defines it. It checks a plain password too.
+//!
+//! As text it is `<iterations>:<salt>$<stored key>:<server key>`, in Base64 (RFC 5803).
+
+use std::num::NonZeroU32;
+use std::ops::RangeInclusive;
+
+use base64::prelude::{BASE64_STANDARD, Engine};
+use ring::{digest, hmac, pbkdf2};
+use serde::{Deserialize, Serialize};
+use subtle::ConstantTimeEq;
+use tierlog_core::Token;
+
+/// Clients pay for these at each connection. Kafka itself allows 4,096 to 16,384.
+const ITERATIONS: NonZeroU32 = NonZeroU32::new(8192).expect("it is not zero");
+const ACCEPTED_ITERATIONS: RangeInclusive<u32> = 4096..=1_000_000;
+const SALT_BYTES: usize = 16;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Hash {
+    Sha256,
+    Sha512,
+}
+
+impl Hash {
+    fn algorithms(self) -> (hmac::Algorithm, pbkdf2::Algorithm) {
+        match self {
+            Self::Sha256 => (hmac::HMAC_SHA256, pbkdf2::PBKDF2_HMAC_SHA256),
+            Self::Sha512 => (hmac::HMAC_SHA512, pbkdf2::PBKDF2_HMAC_SHA512),
+        }
+    }
+
+    fn function(self) -> &'static digest::Algorithm {
+        self.algorithms().0.digest_algorithm()
+    }
+
+    pub(crate) fn hmac(self, key: &[u8], message: &[u8]) -> Vec<u8> {
+        hmac::sign(&hmac::Key::new(self.algorithms().0, key), message).as_ref().to_vec()
+    }
+
+    fn digest(self, message: &[u8]) -> Vec<u8> {
+        digest::digest(self.function(), message).as_ref().to_vec()
+    }
+}
+
+#[derive(Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(try_from = "String", into = "String")]
+pub(crate) struct Verifier {
+    pub iterations: NonZeroU32,
+    pub salt: Vec<u8>,
+    stored_key: Vec<u8>,
+    server_key: Vec<u8>,
+}
+
+impl Verifier {
+    pub(crate) fn new(hash: Hash, password: &[u8]) -> Self {
+        Self::derive(hash, password, &Token::random().0.to_le_bytes(), ITERATIONS)
+    }
+
+    pub(crate) fn derive(hash: Hash, password: &[u8], salt: &[u8], iterations: NonZeroU32) -> Self {
+        let mut salted = vec![0; hash.function().output_len()];
+        pbkdf2::derive(hash.algorithms().1, iterations, salt, password, &mut salted);
+        let stored_key = hash.digest(&hash.hmac(&salted, b"Client Key"));
+        Self { iterations, salt: salt.to_vec(), stored_key, server_key: hash.hmac(&salted, b"Server Key") }
+    }
+
+    /// What stands in for an unknown user's verifier. Its salt is as steady as a real one, and nothing matches.
+    pub(crate) fn decoy(hash: Hash, secret: &str, name: &str) -> Self {
+        let salt = hash.hmac(secret.as_bytes(), name.as_bytes())[..SALT_BYTES].to_vec();
+        let key = vec![0; hash.function().output_len()];
+        Self { iterations: ITERATIONS, salt, stored_key: key.clone(), server_key: key }
+    }
+
+    pub(crate) fn fits(&self, hash: Hash) -> bool {
+        [&self.stored_key, &self.server_key].iter().all(|key| key.len() == hash.function().output_len())
+    }
+
+    /// This takes milliseconds of CPU.
+    pub(crate) fn accepts_password(&self, hash: Hash, password: &[u8]) -> bool {
+        Self::derive(hash, password, &self.salt, self.iterations).stored_key.ct_eq(&self.stored_key).into()
+    }
+
+    /// The server's signature of `transcript`, if the client's proof of it holds.
+    pub(crate) fn countersign(&self, hash: Hash, transcript: &[u8], proof: &[u8]) -> Option<Vec<u8>> {
+        let signature = hash.hmac(&self.stored_key, transcript);
+        let client_key: Vec<u8> = proof.iter().zip(&signature).map(|(a, b)| a ^ b).collect();
+        let holds = bool::from(hash.digest(&client_key).ct_eq(&self.stored_key));
+        (holds && proof.len() == signature.len()).then(|| hash.hmac(&self.server_key, transcript))
+    }
+
+    fn parse(text: &str) -> Option<Self> {
+        let (recipe, keys) = text.split_once('$')?;
+        let ((iterations, salt), (stored_key, server_key)) = (recipe.split_once(':')?, keys.split_once(':')?);
+        let bytes = |text| BASE64_STANDARD.decode(text).ok();
+        Some(Self {
+            iterations: NonZeroU32::new(
+                iterations.parse().ok().filter(|n| ACCEPTED_ITERATIONS.contains(n))?,
+            )?,
+            salt: bytes(salt)?,
+            stored_key: bytes(stored_key)?,
+            server_key: bytes(server_key)?,
+        })
+    }
+}
+
+impl TryFrom<String> for Verifier {
+    type Error = &'static str;
+
+    fn try_from(text: String) -> Result<Self, Self::Error> {
+        Self::parse(&text).ok_or("this is not a salted hash as `tierlog user add` writes it")
+    }
+}
+
+impl From<Verifier> for String {
+    fn from(verifier: Verifier) -> Self {
+        let [salt, stored_key, server_key] = [verifier.salt, verifier.stored_key, verifier.server_key]
+            .map(|bytes| BASE64_STANDARD.encode(bytes));
+        format!("{}:{salt}${stored_key}:{server_key}", verifier.iterations)
+    }
+}
