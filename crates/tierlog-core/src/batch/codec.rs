@@ -7,6 +7,8 @@ use crate::{Result, err, limits::DECOMPRESSED_BYTES};
 /// Java frames snappy with this magic and two version numbers. Other clients send it raw.
 const XERIAL_MAGIC: &[u8] = b"\x82SNAPPY\0";
 const XERIAL_HEADER_BYTES: usize = 16;
+const LZ4_MAGIC: &[u8] = b"\x04\x22\x4d\x18";
+const LZ4_INDEPENDENT_BLOCKS: u8 = 0x20;
 
 /// How a batch's records are compressed.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -83,6 +85,11 @@ fn unlz4(mut input: &[u8], output: &mut Vec<u8>) -> io::Result<()> {
         fn read(&mut self, _: &mut [u8]) -> io::Result<usize> {
             Err(io::Error::other("the frame is cut short"))
         }
+    }
+    // Java's decoder reads nothing else, so any other frame would stop every Java consumer.
+    let flags = input.strip_prefix(LZ4_MAGIC).and_then(<[u8]>::first);
+    if flags.is_none_or(|flags| flags & LZ4_INDEPENDENT_BLOCKS == 0) {
+        return Err(io::Error::other("it is not a frame of independent blocks"));
     }
     read_bounded(lz4_flex::frame::FrameDecoder::new((&mut input).chain(CutShort)), output)?;
     if input.is_empty() { Ok(()) } else { Err(io::Error::other("bytes follow the frame")) }

@@ -70,6 +70,18 @@ fn times_come_from_the_records_not_the_header() {
 }
 
 #[test]
+fn lz4_with_linked_blocks_is_refused_since_java_cannot_read_it() {
+    use lz4_flex::frame::{BlockMode, FrameEncoder, FrameInfo};
+    let check = |mode| {
+        let mut frame = FrameEncoder::with_frame_info(FrameInfo::new().block_mode(mode), Vec::new());
+        std::io::Write::write_all(&mut frame, &build(&sample(), Codec::None)[HEADER_BYTES..]).unwrap();
+        check_mended(with_body(Codec::Lz4, &frame.finish().unwrap()))
+    };
+    assert_eq!(read(&check(BlockMode::Independent).unwrap()), sample());
+    assert_eq!(check(BlockMode::Linked).unwrap_err().kind(), ErrorKind::CorruptBatch);
+}
+
+#[test]
 fn append_time_replaces_every_timestamp() {
     let stamped = CheckedBatch::check(build(&sample(), Codec::Lz4).into()).unwrap().with_append_time(42);
     let checked = CheckedBatch::check(stamped.bytes).unwrap();
