@@ -1,0 +1,72 @@
+package main
+
+import (
+	"fmt"
+	"log"
+
+	"github.com/IBM/sarama"
+)
+
+func saramaProduce(j job) {
+	sarama.Logger = log.Default()
+	config := sarama.NewConfig()
+	config.Producer.Return.Successes = true
+	if codec, ok := j.settings["compression.type"]; ok {
+		check(config.Producer.Compression.UnmarshalText([]byte(codec)))
+	}
+	producer, err := sarama.NewAsyncProducer([]string{j.broker}, config)
+	check(err)
+	go func() {
+		defer producer.AsyncClose()
+		for key, value := range input() {
+			producer.Input() <- &sarama.ProducerMessage{
+				Topic:   j.topic,
+				Key:     sarama.ByteEncoder(key),
+				Value:   sarama.ByteEncoder(value),
+				Headers: []sarama.RecordHeader{{Key: []byte("tag"), Value: []byte("sample")}},
+			}
+		}
+	}()
+	go func() {
+		for err := range producer.Errors() {
+			log.Fatal(err)
+		}
+	}()
+	for message := range producer.Successes() {
+		fmt.Println("acked", message.Partition, message.Offset)
+	}
+}
+
+func saramaConsume(j job) {
+	sarama.Logger = log.Default()
+	config := sarama.NewConfig()
+	config.Consumer.Offsets.Initial = sarama.OffsetOldest
+	group, err := sarama.NewConsumerGroup([]string{j.broker}, j.settings["group.id"], config)
+	check(err)
+	for ctx := untilInputEnds(); ctx.Err() == nil; {
+		if err := group.Consume(ctx, []string{j.topic}, saramaHandler(j)); err != nil {
+			log.Print(err)
+		}
+	}
+	check(group.Close())
+}
+
+type saramaHandler job
+
+func (h saramaHandler) Setup(session sarama.ConsumerGroupSession) error {
+	report("assigned", session.Claims()[h.topic])
+	return nil
+}
+
+func (h saramaHandler) Cleanup(session sarama.ConsumerGroupSession) error {
+	report("revoked", session.Claims()[h.topic])
+	return nil
+}
+
+func (saramaHandler) ConsumeClaim(session sarama.ConsumerGroupSession, claim sarama.ConsumerGroupClaim) error {
+	for m := range claim.Messages() {
+		fmt.Println("record", m.Partition, m.Offset, string(m.Key), string(m.Value))
+		session.MarkMessage(m, "")
+	}
+	return nil
+}

@@ -1,0 +1,100 @@
+import static java.nio.charset.StandardCharsets.UTF_8;
+
+import java.io.BufferedReader;
+import java.io.IOException;
+import java.io.InputStreamReader;
+import java.time.Duration;
+import java.util.Collection;
+import java.util.List;
+import java.util.Properties;
+import java.util.concurrent.CompletableFuture;
+import org.apache.kafka.clients.consumer.ConsumerRebalanceListener;
+import org.apache.kafka.clients.consumer.KafkaConsumer;
+import org.apache.kafka.clients.producer.KafkaProducer;
+import org.apache.kafka.clients.producer.ProducerRecord;
+import org.apache.kafka.clients.producer.RecordMetadata;
+import org.apache.kafka.common.TopicPartition;
+import org.apache.kafka.common.serialization.StringDeserializer;
+import org.apache.kafka.common.serialization.StringSerializer;
+
+/** Drives Apache Kafka's Java client, 2.8 or 4.x. harness/clients.py has the contract. */
+final class Driver implements ConsumerRebalanceListener {
+  private static final BufferedReader INPUT =
+      new BufferedReader(new InputStreamReader(System.in, UTF_8));
+
+  public static void main(String[] args) throws IOException {
+    var settings = new Properties();
+    settings.put("bootstrap.servers", args[1]);
+    for (var setting : List.of(args).subList(3, args.length)) {
+      var pair = setting.split("=", 2);
+      settings.put(pair[0], pair[1]);
+    }
+    translateLogin(settings);
+    if (args[0].equals("produce")) {
+      produce(settings, args[2]);
+    } else {
+      consume(settings, args[2]);
+    }
+  }
+
+  private static void translateLogin(Properties settings) {
+    if (!settings.containsKey("sasl.mechanism")) {
+      return;
+    }
+    var module = settings.get("sasl.mechanism").equals("PLAIN") ? "plain.Plain" : "scram.Scram";
+    settings.put("ssl.truststore.type", "PEM");
+    settings.put("ssl.truststore.location", settings.remove("ssl.ca.location"));
+    settings.put(
+        "sasl.jaas.config",
+        "org.apache.kafka.common.security.%sLoginModule required username='%s' password='%s';"
+            .formatted(module, settings.remove("sasl.username"), settings.remove("sasl.password")));
+  }
+
+  private static void produce(Properties settings, String topic) throws IOException {
+    var text = new StringSerializer();
+    try (var producer = new KafkaProducer<>(settings, text, text)) {
+      if (settings.containsKey("transactional.id")) {
+        producer.initTransactions();
+      }
+      for (String line; (line = INPUT.readLine()) != null; ) {
+        var pair = line.split(" ", 2);
+        var record = new ProducerRecord<>(topic, pair[0], pair[1]);
+        record.headers().add("tag", "sample".getBytes(UTF_8));
+        producer.send(record, Driver::acknowledged);
+      }
+    }
+  }
+
+  private static void acknowledged(RecordMetadata place, Exception error) {
+    if (error != null) {
+      error.printStackTrace();
+      Runtime.getRuntime().halt(1);
+    }
+    System.out.println("acked " + place.partition() + " " + place.offset());
+  }
+
+  private static void consume(Properties settings, String topic) {
+    settings.put("auto.offset.reset", "earliest");
+    var inputEnded = CompletableFuture.supplyAsync(() -> INPUT.lines().count());
+    var text = new StringDeserializer();
+    try (var consumer = new KafkaConsumer<>(settings, text, text)) {
+      consumer.subscribe(List.of(topic), new Driver());
+      while (!inputEnded.isDone()) {
+        for (var r : consumer.poll(Duration.ofMillis(100))) {
+          System.out.println(
+              "record " + r.partition() + " " + r.offset() + " " + r.key() + " " + r.value());
+        }
+      }
+    }
+  }
+
+  @Override
+  public void onPartitionsAssigned(Collection<TopicPartition> partitions) {
+    partitions.forEach(p -> System.out.println("assigned " + p.partition()));
+  }
+
+  @Override
+  public void onPartitionsRevoked(Collection<TopicPartition> partitions) {
+    partitions.forEach(p -> System.out.println("revoked " + p.partition()));
+  }
+}

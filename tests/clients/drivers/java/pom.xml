@@ -1,0 +1,45 @@
+<?xml version="1.0" encoding="UTF-8"?>
+<!-- Only pins versions: `run` asks for each profile's class path and calls javac itself. -->
+<project xmlns="http://maven.apache.org/POM/4.0.0">
+  <modelVersion>4.0.0</modelVersion>
+  <groupId>tierlog</groupId>
+  <artifactId>client-suite</artifactId>
+  <version>1</version>
+  <properties>
+    <kafka.version>4.4.0</kafka.version>
+    <mirror.version>4.3.2</mirror.version>
+  </properties>
+  <dependencies>
+    <dependency><groupId>org.slf4j</groupId><artifactId>slf4j-simple</artifactId><version>1.7.36</version></dependency>
+  </dependencies>
+  <profiles>
+    <profile>
+      <id>kafka</id>
+      <dependencies>
+        <dependency><groupId>org.apache.kafka</groupId><artifactId>kafka-clients</artifactId><version>${kafka.version}</version></dependency>
+        <dependency><groupId>org.apache.kafka</groupId><artifactId>kafka-tools</artifactId><version>${kafka.version}</version></dependency>
+        <dependency><groupId>org.apache.kafka</groupId><artifactId>kafka-streams</artifactId><version>${kafka.version}</version></dependency>
+        <dependency><groupId>org.apache.kafka</groupId><artifactId>kafka_2.13</artifactId><version>${kafka.version}</version></dependency>
+      </dependencies>
+    </profile>
+    <profile>
+      <id>kafka-2.8</id>
+      <dependencies>
+        <dependency><groupId>org.apache.kafka</groupId><artifactId>kafka-clients</artifactId><version>2.8.2</version></dependency>
+      </dependencies>
+    </profile>
+    <profile>
+      <id>mirror</id>
+      <dependencies>
+        <dependency><groupId>org.apache.kafka</groupId><artifactId>connect-mirror</artifactId><version>${mirror.version}</version></dependency>
+        <dependency><groupId>org.apache.kafka</groupId><artifactId>connect-runtime</artifactId><version>${mirror.version}</version></dependency>
+      </dependencies>
+    </profile>
+    <profile>
+      <id>checkstyle</id>
+      <dependencies>
+        <dependency><groupId>com.puppycrawl.tools</groupId><artifactId>checkstyle</artifactId><version>10.26.1</version></dependency>
+      </dependencies>
+    </profile>
+  </profiles>
+</project>

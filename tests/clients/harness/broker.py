@@ -1,0 +1,124 @@
+"""Any Kafka-protocol broker, seen from outside: tests set up and check through this."""
+
+import time
+import uuid
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import confluent_kafka as kafka
+from confluent_kafka.admin import AdminClient, ConfigResource, ResourceType
+from confluent_kafka.cimpl import NewTopic
+
+from .process import DEADLINE_SECONDS, until
+
+
+class Record(NamedTuple):
+    partition: int
+    offset: int
+    key: str
+    value: str
+
+
+def unique(prefix: str) -> str:
+    """A name for a topic or a group that an outside broker hasn't seen."""
+    return f"{prefix}-{uuid.uuid4().hex[:12]}"
+
+
+class Broker:
+    def __init__(self, address: str, directory: Path) -> None:
+        self.address = address
+        self.directory = directory
+        self.login: dict[str, str] = {}
+
+    def _settings(self) -> dict[str, Any]:
+        return {"bootstrap.servers": self.address, **self.login}
+
+    def _consumer(self, group: str = "unused") -> kafka.Consumer:
+        settings = {"group.id": group, "enable.auto.commit": False, "enable.partition.eof": True}
+        return kafka.Consumer(self._settings() | settings | {"fetch.wait.max.ms": 10})
+
+    def admin(self) -> AdminClient:
+        return AdminClient(self._settings())
+
+    def create_topic(self, partitions: int = 1, name: str = "", config: dict[str, str] | None = None) -> str:
+        name = name or unique("topic")
+        admin = self.admin()
+        admin.create_topics([NewTopic(name, partitions, config=config or {})])[name].result()
+        until(lambda: len(self.partitions(name)) == partitions, f"{name} is listed")
+        self.end_offsets(name)  # Apache Kafka lists a partition a moment before it serves it.
+        return name
+
+    def partitions(self, topic: str) -> list[int]:
+        listed = self.admin().list_topics(timeout=DEADLINE_SECONDS).topics
+        return sorted(listed[topic].partitions) if topic in listed else []
+
+    def topic_config(self, topic: str) -> dict[str, str]:
+        admin = self.admin()
+        (described,) = admin.describe_configs([ConfigResource(ResourceType.TOPIC, topic)]).values()
+        return {name: entry.value for name, entry in described.result().items()}
+
+    def write(self, topic: str, lines: list[str], timestamp: int = 0) -> None:
+        """Writes a record for each "KEY VALUE", to the partitions in turn."""
+        partitions = self.partitions(topic)
+        producer = kafka.Producer(self._settings() | {"enable.idempotence": True})
+        errors: list[kafka.KafkaError | None] = []
+        for number, line in enumerate(lines):
+            key, value = line.split(" ", 1)
+            producer.produce(
+                topic,
+                value,
+                key,
+                partitions[number % len(partitions)],
+                on_delivery=lambda error, _: errors.append(error),
+                timestamp=timestamp,
+            )
+        producer.flush(DEADLINE_SECONDS)
+        assert errors == [None] * len(lines)
+
+    def messages(self, topic: str) -> list[kafka.Message]:
+        """All that the topic holds, in order within each partition."""
+        unread = self.partitions(topic)
+        found = []
+        deadline = time.monotonic() + DEADLINE_SECONDS
+        with self._consumer() as consumer:
+            consumer.assign([kafka.TopicPartition(topic, p, kafka.OFFSET_BEGINNING) for p in unread])
+            while unread:
+                assert time.monotonic() < deadline, f"gave up reading {topic}"
+                if (message := consumer.poll(1)) is None:
+                    continue
+                if error := message.error():
+                    assert error.code() == kafka.KafkaError._PARTITION_EOF, error
+                    unread = [p for p in unread if p != message.partition()]
+                else:
+                    found.append(message)
+        return found
+
+    def records(self, topic: str) -> list[Record]:
+        """All that the topic holds, by partition and offset."""
+        return sorted(
+            Record(m.partition() or 0, m.offset() or 0, _text(m.key()), _text(m.value()))
+            for m in self.messages(topic)
+        )
+
+    def offsets_at(self, topic: str, timestamp: int) -> dict[int, int]:
+        """Each partition's first offset at or after the time, or -1."""
+        wanted = [kafka.TopicPartition(topic, p, timestamp) for p in self.partitions(topic)]
+        with self._consumer() as consumer:
+            return {p.partition: p.offset for p in consumer.offsets_for_times(wanted, DEADLINE_SECONDS)}
+
+    def end_offsets(self, topic: str) -> dict[int, int]:
+        return self.offsets_at(topic, kafka.OFFSET_END)
+
+    def committed(self, group: str, topic: str) -> dict[int, int]:
+        """The group's offset in each partition, or 0."""
+        wanted = [kafka.TopicPartition(topic, p) for p in self.partitions(topic)]
+        with self._consumer(group) as consumer:
+            return {p.partition: max(p.offset, 0) for p in consumer.committed(wanted, DEADLINE_SECONDS)}
+
+    def caught_up(self, group: str, topic: str) -> bool:
+        time.sleep(0.3)  # Asking costs three connections, and commits come seconds apart.
+        return self.committed(group, topic) == self.end_offsets(topic)
+
+
+def _text(data: bytes | None) -> str:
+    return (data or b"").decode()

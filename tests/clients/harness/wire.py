@@ -1,0 +1,46 @@
+"""The few raw requests that show what no client does: how a batch is stored."""
+
+import socket
+import struct
+from collections.abc import Iterator
+from typing import NamedTuple
+
+CODECS = ("none", "gzip", "snappy", "lz4", "zstd")
+FETCH, METADATA, API_VERSIONS = 1, 3, 18
+
+
+class Batch(NamedTuple):
+    offsets: range
+    codec: str
+
+
+def connect(address: str) -> socket.socket:
+    host, port = address.rsplit(":", 1)
+    return socket.create_connection((host, int(port)), timeout=60)
+
+
+def call(connection: socket.socket, api: int, version: int, body: bytes = b"") -> bytes:
+    """Sends a request of a version without tagged fields, and returns the response's body."""
+    request = struct.pack(">hhih", api, version, 0, -1) + body
+    connection.sendall(struct.pack(">i", len(request)) + request)
+    with connection.makefile("rb") as response:
+        (size,) = struct.unpack(">i", response.read(4))
+        return response.read(size)[4:]
+
+
+def batches(address: str, topic: str, partition: int, offset: int) -> Iterator[Batch]:
+    """The batches that one Fetch (version 10, the first with zstd) finds from an offset on."""
+    name = struct.pack(">h", len(topic)) + topic.encode()
+    limit = 1 << 24
+    request = struct.pack(">iiiibiii", -1, 0, 0, limit, 0, 0, -1, 1) + name
+    request += struct.pack(">iiiqqii", 1, partition, -1, offset, -1, limit, 0)
+    with connect(address) as connection:
+        response = call(connection, FETCH, 10, request)
+    after_name = response[14 + len(name) :]
+    error, aborted = struct.unpack_from(">8xh24xi", after_name)
+    assert error == 0, f"Fetch failed with error {error}"
+    rest = after_name[42 + 16 * max(aborted, 0) :]
+    while rest:
+        base, size, attributes, last_delta = struct.unpack_from(">qi9xhi", rest)
+        yield Batch(range(base, base + last_delta + 1), CODECS[attributes & 7])
+        rest = rest[12 + size :]
