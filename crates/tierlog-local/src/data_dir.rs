@@ -1,0 +1,206 @@
+//! The data directory: its lock, its layout, and the small files in it.
+//!
+//! ```text
+//! identity               whose log this is           commitlog/<position>      the segments
+//! checkpoint             the state at a seal         consumequeue/<position>   their queues
+//! synced                 how far the log is synced   index/<position>          their indexes
+//! lock                   held while it is open       spare/                    files not named yet
+//! set-aside/<time>/      segments out of use         cache/                    the segment cache
+//! ```
+
+use std::fs::{File, TryLockError};
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use bytes::Buf;
+use parking_lot::Mutex;
+use serde::de::DeserializeOwned;
+use serde::{Deserialize, Serialize};
+use tierlog_core::parts::envelope::Kind;
+use tierlog_core::{Epoch, Position, Result, Token, err};
+
+use crate::disk::{self, Disk, DiskHook, failure};
+
+pub(crate) const COMMITLOG: &str = "commitlog";
+pub(crate) const QUEUE: &str = "consumequeue";
+pub(crate) const INDEX: &str = "index";
+pub(crate) const SPARE: &str = "spare";
+const SET_ASIDE: &str = "set-aside";
+const CACHE: &str = "cache";
+
+const IDENTITY: (&str, Kind) = ("identity", Kind(*b"DISK"));
+const CHECKPOINT: (&str, Kind) = ("checkpoint", Kind(*b"CKPT"));
+const SYNCED: (&str, Kind) = ("synced", Kind(*b"SYNC"));
+
+/// Whose log a disk holds.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Identity {
+    /// The cluster.
+    pub cluster: Token,
+    /// The last epoch that was claimed from this disk.
+    pub epoch: Epoch,
+    /// The tokens of the claims under which this disk's log is the log. A manifest names the disk by one.
+    pub claims: Vec<Token>,
+}
+
+/// A data directory, locked against other processes until [`unlock`](Self::unlock) or the last drop.
+#[derive(Debug)]
+pub struct DataDir {
+    root: PathBuf,
+    pub(crate) disk: Disk,
+    lock: File,
+    synced: Mutex<Option<File>>,
+}
+
+impl DataDir {
+    /// Opens a directory, creating it if need be.
+    pub fn open(root: &Path, hook: Option<Arc<dyn DiskHook>>) -> Result<Arc<Self>> {
+        let disk = Disk(hook);
+        let unusable =
+            |error| err!(Config, "{error}; set storage.data_dir to a directory that can be written");
+        disk.create_dir(root).map_err(unusable)?;
+        let path = root.join("lock");
+        let opened = File::options().create(true).append(true).open(&path);
+        let lock = opened.map_err(|error| unusable(failure("open", &path, error)))?;
+        lock.try_lock().map_err(|error| match error {
+            TryLockError::WouldBlock => {
+                err!(
+                    Config,
+                    "{root:?} is locked by another tierlog; stop that one, or set another storage.data_dir"
+                )
+            }
+            TryLockError::Error(error) => unusable(failure("lock", &path, error)),
+        })?;
+
+        let dir = Self { root: root.to_owned(), disk, lock, synced: Mutex::new(None) };
+        if dir.identity()?.is_none() {
+            for used in [COMMITLOG, QUEUE, INDEX, SPARE, CACHE].map(|name| root.join(name)) {
+                if !disk::list(&used)?.is_empty() {
+                    return Err(err!(
+                        Config,
+                        "{used:?} has files, but {root:?} has no tierlog identity file; set storage.data_dir to an \
+                         empty directory, and the bucket will restore the log"
+                    ));
+                }
+            }
+        }
+        [COMMITLOG, QUEUE, INDEX, SPARE]
+            .into_iter()
+            .try_for_each(|name| dir.disk.create_dir(&root.join(name)))?;
+        Ok(Arc::new(dir))
+    }
+
+    /// Lets another process open it, although readers may still hold slices of its segments.
+    pub fn unlock(&self) {
+        let _released_at_the_last_drop_otherwise = self.lock.unlock();
+    }
+
+    /// The directory.
+    pub fn path(&self) -> &Path {
+        &self.root
+    }
+
+    /// The directory that the segment cache may use.
+    pub fn cache_path(&self) -> PathBuf {
+        self.root.join(CACHE)
+    }
+
+    /// The room left on its file system.
+    pub fn free_bytes(&self) -> u64 {
+        rustix::fs::statvfs(&self.root).map_or(0, |stats| stats.f_bavail.saturating_mul(stats.f_frsize))
+    }
+
+    /// Whose log this is, unless the directory is new.
+    pub fn identity(&self) -> Result<Option<Identity>> {
+        let advice = "move the data directory away, and the bucket will restore the log";
+        self.load(IDENTITY)
+            .map_err(|error| tierlog_core::Error::new(error.kind(), format_args!("{error}; {advice}")))
+    }
+
+    /// Durably notes whose log this is.
+    pub fn save_identity(&self, identity: &Identity) -> Result<()> {
+        self.save(IDENTITY, identity)
+    }
+
+    /// The last checkpoint.
+    pub fn checkpoint<T: DeserializeOwned>(&self) -> Result<Option<T>> {
+        self.load(CHECKPOINT)
+    }
+
+    /// Durably replaces the checkpoint. Every segment before it must have been [closed](crate::Segment::close).
+    pub fn save_checkpoint(&self, state: &impl Serialize) -> Result<()> {
+        self.save(CHECKPOINT, state)
+    }
+
+    /// A position up to which the log is known to have been synced, unless that record is missing or damaged.
+    pub(crate) fn synced(&self) -> Result<Option<Position>> {
+        let bytes = self.disk.read(&self.root.join(SYNCED.0))?.unwrap_or_default();
+        Ok(SYNCED.1.unwrap(&bytes).ok().and_then(|(mut body, _)| body.try_get_u64_le().ok()).map(Position))
+    }
+
+    /// Durably sets the synced position, which may then fall.
+    pub fn reset_synced(&self, position: Position) -> Result<()> {
+        let file = self.disk.replace(&self.root.join(SYNCED.0), &SYNCED.1.wrap(&position.0.to_le_bytes()))?;
+        *self.synced.lock() = Some(file);
+        Ok(())
+    }
+
+    /// Raises the synced position after a sync. This is not itself synced: after a power cut it may be too
+    /// low, but never too high.
+    pub fn raise_synced(&self, position: Position) -> Result<()> {
+        let file = self.synced.lock();
+        let file = file.as_ref().expect("the synced position is reset at the start");
+        self.disk.write(&self.root.join(SYNCED.0), file, 0, &SYNCED.1.wrap(&position.0.to_le_bytes()))
+    }
+
+    /// The directories of segments that were set aside.
+    pub fn set_aside_dirs(&self) -> Vec<PathBuf> {
+        disk::list(&self.root.join(SET_ASIDE)).unwrap_or_default()
+    }
+
+    /// Durably moves a segment out of use, into a directory named by the time, and gives that directory.
+    pub fn set_aside(&self, base: Position, now_ms: i64) -> Result<PathBuf> {
+        let name = format!("{:020}", base.0);
+        let free = (now_ms..)
+            .map(|ms| self.root.join(SET_ASIDE).join(ms.to_string()))
+            .find(|dir| !dir.join(&name).exists());
+        let dir = free.expect("some time is free");
+        self.disk.create_dir(&dir)?;
+        self.disk.rename(&self.file(COMMITLOG, base), &dir.join(name))?;
+        self.disk.sync_dir(&dir)?;
+        self.remove_segment(base).map(|()| dir)
+    }
+
+    /// Durably removes a segment, with its queue and index.
+    pub fn remove_segment(&self, base: Position) -> Result<()> {
+        for kind in [QUEUE, INDEX, COMMITLOG] {
+            self.disk.remove(&self.file(kind, base))?;
+            self.disk.sync_dir(&self.root.join(kind))?;
+        }
+        Ok(())
+    }
+
+    pub(crate) fn file(&self, kind: &str, base: Position) -> PathBuf {
+        self.root.join(kind).join(format!("{:020}", base.0))
+    }
+
+    pub(crate) fn spare(&self, name: &str) -> PathBuf {
+        self.root.join(SPARE).join(name)
+    }
+
+    fn load<T: DeserializeOwned>(&self, (name, kind): (&str, Kind)) -> Result<Option<T>> {
+        let path = self.root.join(name);
+        let decoded = self.disk.read(&path)?.map(|bytes| kind.decode(&bytes)).transpose();
+        decoded.map_err(|error| error.context(format_args!("{path:?}")))
+    }
+
+    fn save(&self, (name, kind): (&str, Kind), value: &impl Serialize) -> Result<()> {
+        self.disk.replace(&self.root.join(name), &kind.encode(value)).map(drop)
+    }
+}
+
+/// The first position of the segment that a file belongs to.
+pub(crate) fn position_in_name(path: &Path) -> Option<Position> {
+    let name = path.file_name()?.to_str().filter(|name| name.len() == 20)?;
+    name.parse().ok().map(Position)
+}

@@ -1,0 +1,275 @@
+//! The frame, which is the unit of the CommitLog and of tail chunks.
+//!
+//! ```text
+//! 0 CRC-32 u32     4 length u32 (of the whole frame)     8 kind u8     9 flags u8     10 zero u16
+//! 12 epoch u32     16 shard u64     24 broker time i64     32 payload
+//!
+//! 1 batch        min record time i64, max record time i64, a Kafka batch.  Flag 1: its terms are indexed
+//! 2 epoch start  nothing
+//! 3 trim         the shard's new first offset u64
+//! 4 commits      a group's name, and its changed commits, in postcard's encoding
+//! ```
+//!
+//! Numbers are little-endian. The checksum covers the frame's position, as a u64, and then bytes 4 onwards,
+//! so a frame is valid in one place only.
+
+use bytes::{Buf, BufMut};
+use tierlog_core::batch::{Batch, CheckedBatch, PLACE_BYTES, TimeRange};
+use tierlog_core::{Commit, Epoch, Offset, Position, Result, ShardId, err};
+
+/// The size of a frame with no payload.
+pub const HEADER_BYTES: usize = 32;
+/// What a frame adds to a batch.
+pub const BATCH_OVERHEAD_BYTES: usize = HEADER_BYTES + 16;
+
+const BATCH: u8 = 1;
+const EPOCH_START: u8 = 2;
+const TRIM: u8 = 3;
+const COMMITS: u8 = 4;
+const INDEXED_FLAG: u8 = 1;
+
+/// Who wrote a frame, and when.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Origin {
+    /// The writer's epoch.
+    pub epoch: Epoch,
+    /// The writer's clock.
+    pub broker_ms: i64,
+}
+
+/// A change that is not a batch.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Event {
+    /// The first frame of an epoch.
+    EpochStart,
+    /// A shard's first offset moves up.
+    Trim(ShardId, Offset),
+    /// A group's commits are set or removed.
+    Commits(String, Vec<(ShardId, Option<Commit>)>),
+}
+
+/// A batch as a frame holds it.
+#[derive(Clone, Copy, Debug)]
+pub struct StoredBatch<'a> {
+    /// Its shard.
+    pub shard: ShardId,
+    /// The batch, with its offset and epoch filled in.
+    pub batch: Batch<'a>,
+    /// The true range of its records' times.
+    pub times: TimeRange,
+    /// Whether its keys and tags belong in the indexes.
+    pub indexed: bool,
+}
+
+/// What a frame says.
+#[derive(Clone, Debug)]
+pub enum Content<'a> {
+    /// A batch.
+    Batch(StoredBatch<'a>),
+    /// Anything else.
+    Event(Event),
+}
+
+/// One frame.
+#[derive(Clone, Copy, Debug)]
+pub struct Frame<'a> {
+    /// Where it starts.
+    pub position: Position,
+    bytes: &'a [u8],
+}
+
+impl<'a> Frame<'a> {
+    /// The frame at the front of `bytes`, if its length and checksum are right for this position.
+    pub fn checked(bytes: &'a [u8], position: Position) -> Option<Self> {
+        Self::trusted(bytes, position)
+            .filter(|frame| (&frame.bytes[..4]).get_u32_le() == checksum(position, &[frame.bytes]))
+    }
+
+    /// The same without the checksum, for bytes that were just written or checked.
+    pub fn trusted(bytes: &'a [u8], position: Position) -> Option<Self> {
+        let length = bytes.get(4..8)?.get_u32_le() as usize;
+        bytes.get(..length).filter(|_| length >= HEADER_BYTES).map(|bytes| Self { position, bytes })
+    }
+
+    /// Where the next frame starts.
+    pub fn end(self) -> Position {
+        self.position + self.bytes.len() as u64
+    }
+
+    /// Who wrote it, and when.
+    pub fn origin(self) -> Origin {
+        Origin { epoch: Epoch((&self.bytes[12..]).get_u32_le()), broker_ms: (&self.bytes[24..]).get_i64_le() }
+    }
+
+    /// What it says.
+    pub fn content(self) -> Result<Content<'a>> {
+        let (shard, mut payload) = (ShardId((&self.bytes[16..]).get_u64_le()), &self.bytes[HEADER_BYTES..]);
+        let content = match self.bytes[8] {
+            BATCH => payload.get(16..).and_then(|batch| Batch::first_of(batch).ok()).map(|batch| {
+                let times = TimeRange { min_ms: payload.get_i64_le(), max_ms: payload.get_i64_le() };
+                Content::Batch(StoredBatch {
+                    shard,
+                    batch,
+                    times,
+                    indexed: self.bytes[9] & INDEXED_FLAG != 0,
+                })
+            }),
+            EPOCH_START => Some(Content::Event(Event::EpochStart)),
+            TRIM => {
+                payload.try_get_u64_le().ok().map(|first| Content::Event(Event::Trim(shard, Offset(first))))
+            }
+            COMMITS => postcard::from_bytes(payload)
+                .ok()
+                .map(|(group, commits)| Content::Event(Event::Commits(group, commits))),
+            kind => {
+                return Err(err!(
+                    Unsupported,
+                    "the frame at position {} is of unknown kind {kind}: upgrade",
+                    self.position
+                ));
+            }
+        };
+        content.ok_or_else(|| err!(Damaged, "the frame at position {} is malformed", self.position))
+    }
+
+    /// Its batch, if it holds one.
+    pub fn batch(self) -> Result<Option<StoredBatch<'a>>> {
+        Ok(match self.content()? {
+            Content::Batch(stored) => Some(stored),
+            Content::Event(_) => None,
+        })
+    }
+}
+
+/// The frames in a run of bytes, up to the first that is not valid.
+#[derive(Clone, Debug)]
+pub struct Frames<'a> {
+    rest: &'a [u8],
+    position: Position,
+    read: fn(&'a [u8], Position) -> Option<Frame<'a>>,
+}
+
+impl<'a> Frames<'a> {
+    /// Checks each frame.
+    pub fn checked(bytes: &'a [u8], position: Position) -> Self {
+        Self { rest: bytes, position, read: Frame::checked }
+    }
+
+    /// For bytes that were just written or checked.
+    pub fn trusted(bytes: &'a [u8], position: Position) -> Self {
+        Self { rest: bytes, position, read: Frame::trusted }
+    }
+
+    /// The end of the frames given so far.
+    pub fn position(&self) -> Position {
+        self.position
+    }
+
+    /// Checks that the frames went on to the end of the bytes.
+    pub fn finish(mut self) -> Result<()> {
+        self.by_ref().for_each(drop);
+        if self.rest.is_empty() {
+            Ok(())
+        } else {
+            Err(err!(Damaged, "the frame at position {} fails its checksum", self.position))
+        }
+    }
+}
+
+impl<'a> Iterator for Frames<'a> {
+    type Item = Frame<'a>;
+
+    fn next(&mut self) -> Option<Frame<'a>> {
+        let frame = (self.read)(self.rest, self.position)?;
+        (self.rest, self.position) = (&self.rest[frame.bytes.len()..], frame.end());
+        Some(frame)
+    }
+}
+
+/// A frame that is ready to be written, but for its checksum. A batch's bulk is borrowed, not copied.
+#[derive(Debug)]
+pub struct Draft<'a> {
+    front: [u8; BATCH_OVERHEAD_BYTES + PLACE_BYTES],
+    front_bytes: usize,
+    rest: std::borrow::Cow<'a, [u8]>,
+    pub(crate) origin: Origin,
+    pub(crate) batch: Option<DraftBatch<'a>>,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct DraftBatch<'a> {
+    pub(crate) shard: ShardId,
+    pub(crate) batch: &'a CheckedBatch,
+    pub(crate) base_offset: Offset,
+    pub(crate) indexed: bool,
+}
+
+impl<'a> Draft<'a> {
+    /// A frame that puts a batch at `base_offset`.
+    pub fn batch(
+        origin: Origin,
+        shard: ShardId,
+        batch: &'a CheckedBatch,
+        base_offset: Offset,
+        indexed: bool,
+    ) -> Self {
+        let (place, rest) = batch.placed(base_offset, origin.epoch);
+        let (min, max) = (batch.times().min_ms.to_le_bytes(), batch.times().max_ms.to_le_bytes());
+        let flags = if indexed { INDEXED_FLAG } else { 0 };
+        let draft = Self::new(origin, [BATCH, flags], shard, &[&min, &max, &place], rest.into());
+        Self { batch: Some(DraftBatch { shard, batch, base_offset, indexed }), ..draft }
+    }
+
+    /// A frame of an event.
+    pub fn event(origin: Origin, event: &Event) -> Self {
+        let (kind, shard, payload) = match event {
+            Event::EpochStart => (EPOCH_START, ShardId(0), Vec::new()),
+            Event::Trim(shard, first) => (TRIM, *shard, first.0.to_le_bytes().to_vec()),
+            Event::Commits(group, commits) => {
+                (COMMITS, ShardId(0), postcard::to_stdvec(&(group, commits)).expect("commits can be encoded"))
+            }
+        };
+        Self::new(origin, [kind, 0], shard, &[], payload.into())
+    }
+
+    /// The frame's size.
+    pub fn size(&self) -> usize {
+        self.front_bytes + self.rest.len()
+    }
+
+    /// The frame as it is written at `position`.
+    pub(crate) fn at(&mut self, position: Position) -> [&[u8]; 2] {
+        let crc = checksum(position, &[&self.front[..self.front_bytes], &self.rest]);
+        self.front[..4].copy_from_slice(&crc.to_le_bytes());
+        [&self.front[..self.front_bytes], &self.rest]
+    }
+
+    fn new(
+        origin: Origin,
+        kind_and_flags: [u8; 2],
+        shard: ShardId,
+        lead: &[&[u8]],
+        rest: std::borrow::Cow<'a, [u8]>,
+    ) -> Self {
+        let front_bytes = HEADER_BYTES + lead.iter().map(|part| part.len()).sum::<usize>();
+        let mut front = [0; BATCH_OVERHEAD_BYTES + PLACE_BYTES];
+        let mut out = &mut front[4..];
+        out.put_u32_le((front_bytes + rest.len()) as u32);
+        out.put_slice(&kind_and_flags);
+        out.put_u16_le(0);
+        out.put_u32_le(origin.epoch.0);
+        out.put_u64_le(shard.0);
+        out.put_i64_le(origin.broker_ms);
+        lead.iter().for_each(|part| out.put_slice(part));
+        Self { front, front_bytes, rest, origin, batch: None }
+    }
+}
+
+/// The first part starts with the checksum's own four bytes, which are left out.
+fn checksum(position: Position, parts: &[&[u8]]) -> u32 {
+    let mut hasher = crc32fast::Hasher::new();
+    hasher.update(&position.0.to_le_bytes());
+    hasher.update(&parts[0][4..]);
+    parts[1..].iter().for_each(|part| hasher.update(part));
+    hasher.finalize()
+}

@@ -1,0 +1,223 @@
+//! The ConsumeQueue: for each shard, one fixed-width entry per batch. One file serves a whole segment, so
+//! files, mappings and syncs do not grow with shards.
+//!
+//! ```text
+//! body     pages of entries, then the directory of every shard's pages in postcard's encoding
+//! entry    0 base offset u64     8 offsets spanned u32     12 frame's place in the segment u32
+//!          16 batch's size u32   20 min record time i64    28 max record time i64    36 broker time i64
+//! ```
+//!
+//! A shard's pages hold 2, 4, ... 256, 256, ... entries, so a quiet shard wastes little. The table's own number
+//! is how many entries the pages have room for.
+
+use std::collections::BTreeMap;
+use std::ops::Range;
+use std::path::Path;
+
+use bytes::{Buf, BufMut};
+use serde::{Deserialize, Serialize};
+use tierlog_core::batch::TimeRange;
+use tierlog_core::parts::envelope::Kind;
+use tierlog_core::{Offset, Position, Result, ShardId, err};
+
+use crate::disk::Disk;
+use crate::table::{Ending, Table};
+
+const KIND: Kind = Kind(*b"QUEU");
+const ENTRY_BYTES: usize = 44;
+const FULL_PAGE: u32 = 256;
+
+/// Where one batch is, and what it spans.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Entry {
+    /// The offset of its first record.
+    pub base_offset: Offset,
+    /// How many offsets it spans.
+    pub span: u32,
+    /// Its frame's distance from the segment's first position.
+    pub place: u32,
+    /// Its size, without the frame.
+    pub size: u32,
+    /// Its records' times.
+    pub times: TimeRange,
+    /// When the broker stored it.
+    pub broker_ms: i64,
+}
+
+impl Entry {
+    /// Its offsets.
+    pub fn offsets(&self) -> Range<Offset> {
+        self.base_offset..self.base_offset + u64::from(self.span)
+    }
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+struct Pages {
+    /// The number of each page's first entry within the file.
+    starts: Vec<u32>,
+    count: u32,
+    offsets: Range<Offset>,
+    times: TimeRange,
+    bytes: u64,
+}
+
+/// The page that a shard's entry is in, its place there, and that page's size.
+fn locate(index: u32) -> (usize, u32, u32) {
+    let shifted = index + 2;
+    if shifted < 2 * FULL_PAGE {
+        let size = 1 << shifted.ilog2();
+        return (shifted.ilog2() as usize - 1, shifted - size, size);
+    }
+    ((FULL_PAGE.ilog2() + shifted / FULL_PAGE - 2) as usize, shifted % FULL_PAGE, FULL_PAGE)
+}
+
+/// One segment's ConsumeQueue.
+#[derive(Debug)]
+pub struct Queue {
+    pub(crate) table: Table,
+    shards: BTreeMap<ShardId, Pages>,
+    allotted: u32,
+}
+
+/// One shard's entries in one segment. There is at least one.
+#[derive(Clone, Copy, Debug)]
+pub struct ShardQueue<'a> {
+    pages: &'a Pages,
+    body: &'a [u8],
+}
+
+impl Queue {
+    /// The entries to make room for in a segment of this size.
+    pub(crate) fn capacity_for(segment_bytes: u64) -> u32 {
+        (segment_bytes / 8 / ENTRY_BYTES as u64).max(u64::from(FULL_PAGE)) as u32
+    }
+
+    pub(crate) fn create(disk: &Disk, path: &Path, capacity: u32) -> Result<Self> {
+        let table = Table::create(disk, path, capacity as usize * ENTRY_BYTES)?;
+        Ok(Self { table, shards: BTreeMap::new(), allotted: 0 })
+    }
+
+    pub(crate) fn open(disk: &Disk, path: &Path, span: &Range<Position>) -> Result<Self> {
+        let (table, allotted) = Table::open(disk, path, KIND, span)?;
+        let directory = table.body().get(allotted as usize * ENTRY_BYTES..);
+        let within = |pages: &Pages| {
+            let mut index = 0;
+            let fit = pages.starts.iter().all(|start| {
+                let size = locate(index).2;
+                index = index.saturating_add(size).min(allotted);
+                start.saturating_add(size) <= allotted
+            });
+            fit && (1..=index).contains(&pages.count)
+        };
+        match directory.and_then(|bytes| postcard::from_bytes::<BTreeMap<ShardId, Pages>>(bytes).ok()) {
+            Some(shards) if shards.values().all(within) => Ok(Self { table, shards, allotted }),
+            _ => Err(err!(Damaged, "its directory is malformed")),
+        }
+    }
+
+    /// Whether any shard's next entry would fit.
+    pub(crate) fn has_room(&self) -> bool {
+        (self.allotted + FULL_PAGE) as usize * ENTRY_BYTES <= self.table.body().len()
+    }
+
+    pub(crate) fn push(&mut self, shard: ShardId, entry: Entry) {
+        let pages = self.shards.entry(shard).or_insert_with(|| Pages {
+            starts: Vec::new(),
+            count: 0,
+            offsets: entry.offsets(),
+            times: TimeRange::EMPTY,
+            bytes: 0,
+        });
+        let (page, place, size) = locate(pages.count);
+        if place == 0 {
+            pages.starts.push(self.allotted);
+            self.allotted += size;
+        }
+        let mut out = &mut self.table.body_mut()[(pages.starts[page] + place) as usize * ENTRY_BYTES..];
+        out.put_u64_le(entry.base_offset.0);
+        [entry.span, entry.place, entry.size].into_iter().for_each(|field| out.put_u32_le(field));
+        [entry.times.min_ms, entry.times.max_ms, entry.broker_ms]
+            .into_iter()
+            .for_each(|ms| out.put_i64_le(ms));
+        pages.count += 1;
+        pages.offsets.end = entry.offsets().end;
+        pages.times = pages.times.join(entry.times);
+        pages.bytes += u64::from(entry.size);
+    }
+
+    pub(crate) fn finish(&self, disk: &Disk, path: &Path, span: Range<Position>) -> Result<Self> {
+        let trailer = &postcard::to_stdvec(&self.shards).expect("a directory can be encoded");
+        let used_bytes = self.allotted as usize * ENTRY_BYTES;
+        let table = self.table.finish(
+            disk,
+            path,
+            Ending { kind: KIND, span, used_bytes, trailer, own: self.allotted },
+        )?;
+        Ok(Self { table, shards: self.shards.clone(), allotted: self.allotted })
+    }
+
+    /// A shard's entries, if it has any here.
+    pub fn shard(&self, shard: ShardId) -> Option<ShardQueue<'_>> {
+        self.shards.get(&shard).map(|pages| ShardQueue { pages, body: self.table.body() })
+    }
+
+    /// Every shard that has entries here, in order.
+    pub fn shards(&self) -> impl Iterator<Item = (ShardId, ShardQueue<'_>)> {
+        self.shards.iter().map(|(shard, pages)| (*shard, ShardQueue { pages, body: self.table.body() }))
+    }
+}
+
+impl<'a> ShardQueue<'a> {
+    /// The offsets of all the entries.
+    pub fn offsets(self) -> Range<Offset> {
+        self.pages.offsets.clone()
+    }
+
+    /// The record times of all the entries.
+    pub fn times(self) -> TimeRange {
+        self.pages.times
+    }
+
+    /// The size of all the batches.
+    pub fn bytes(self) -> u64 {
+        self.pages.bytes
+    }
+
+    /// The entries that end after `offset`, in order.
+    pub fn from(self, offset: Offset) -> impl DoubleEndedIterator<Item = Entry> + use<'a> {
+        let (mut low, mut high) = (0, self.pages.count);
+        while low < high {
+            let middle = low.midpoint(high);
+            if self.entry(middle).offsets().end <= offset { low = middle + 1 } else { high = middle }
+        }
+        (low..self.pages.count).map(move |index| self.entry(index))
+    }
+
+    fn entry(self, index: u32) -> Entry {
+        let (page, place, _) = locate(index);
+        let mut bytes = &self.body[(self.pages.starts[page] + place) as usize * ENTRY_BYTES..][..ENTRY_BYTES];
+        Entry {
+            base_offset: Offset(bytes.get_u64_le()),
+            span: bytes.get_u32_le(),
+            place: bytes.get_u32_le(),
+            size: bytes.get_u32_le(),
+            times: TimeRange { min_ms: bytes.get_i64_le(), max_ms: bytes.get_i64_le() },
+            broker_ms: bytes.get_i64_le(),
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn pages_double_and_leave_no_holes() {
+        let (mut page, mut place, mut size) = (0, 0, 2);
+        for index in 0..5000 {
+            assert_eq!(super::locate(index), (page, place, size));
+            place += 1;
+            if place == size {
+                (page, place, size) = (page + 1, 0, (size * 2).min(256));
+            }
+        }
+    }
+}

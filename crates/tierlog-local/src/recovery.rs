@@ -1,0 +1,163 @@
+//! Finding the log's end after a stop of any kind.
+//!
+//! Segments before the checkpoint were closed, and are taken as they are: their frames are checked when they
+//! are read. The others are scanned. An invalid frame at or beyond the synced position is a torn tail, and the
+//! file is cut there. One before it is damage, which is reported and never skipped.
+
+use std::fs::File;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use bytes::Bytes;
+use tierlog_core::{ErrorKind, Position, Result, err};
+
+use crate::data_dir::{COMMITLOG, DataDir, INDEX, QUEUE, SPARE, position_in_name};
+use crate::disk::{self, failure};
+use crate::frame::{Frame, Frames};
+use crate::mapping::Published;
+use crate::segment::{HEADER_BYTES, Segment, base_in_header};
+
+/// The log as it was found.
+#[derive(Debug)]
+pub struct Recovered {
+    /// In order, all closed, none empty. There may be gaps between them.
+    pub segments: Vec<Arc<Segment>>,
+    /// The log is known to have been durable up to here, whether or not the segments reach that far.
+    pub synced: Position,
+}
+
+/// A place where bytes that were once durable are wrong.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Damage {
+    /// The file.
+    pub path: PathBuf,
+    /// Its first position.
+    pub base: Position,
+    /// The first position that is wrong.
+    pub position: Position,
+}
+
+impl DataDir {
+    /// Recovers the log, given the position of its checkpoint. After damage is mended it can be called again.
+    pub fn recover(self: &Arc<Self>, checkpoint: Position) -> Result<Result<Recovered, Damage>> {
+        self.adopt_spare()?;
+        let files = disk::list(&self.path().join(COMMITLOG))?;
+        let bases: Vec<_> = files.iter().filter_map(|path| position_in_name(path)).collect();
+        // With no record of what was synced, nothing may be taken for a torn tail.
+        let recorded = self.synced()?;
+        let synced = recorded.unwrap_or_default().max(checkpoint);
+
+        let (mut segments, mut end) = (Vec::new(), checkpoint);
+        for (index, &base) in bases.iter().enumerate() {
+            let path = self.file(COMMITLOG, base);
+            let damage = |position| Ok(Err(Damage { path: path.clone(), base, position }));
+            if recorded.is_some() && base > end.max(synced) {
+                tracing::warn!("removing {path:?}, which follows a torn tail");
+                self.remove_segment(base)?;
+                continue;
+            }
+            let mut segment = match Segment::closed(self, base) {
+                Err(error) if error.kind() == ErrorKind::Damaged => return damage(base),
+                opened => opened?,
+            };
+            if base >= checkpoint {
+                let bytes = segment.frames();
+                let valid_end = Frames::checked(&bytes, base).last().map_or(base, Frame::end);
+                let rest = &bytes[(valid_end - base) as usize..];
+                let complete = rest.is_empty() || bases.get(index + 1) == Some(&valid_end);
+                if !complete
+                    && (valid_end < synced || (recorded.is_none() && rest.iter().any(|byte| *byte != 0)))
+                {
+                    return damage(valid_end);
+                }
+                let unsynced = (synced.clamp(base, valid_end) - base) as usize..(valid_end - base) as usize;
+                self.settle(&path, &bytes, unsynced)?;
+                (segment, end) = (Segment::closed(self, base)?, valid_end);
+            }
+            if segment.end() > base { segments.push(segment) } else { self.remove_segment(base)? }
+        }
+        self.remove_strays(&segments)?;
+        Ok(Ok(Recovered { segments, synced }))
+    }
+
+    /// Durably cuts a scanned segment after `unsynced`, the valid frames that may not be on the disk yet. They
+    /// are written again first, because after a failed sync the kernel counts them as clean.
+    fn settle(&self, path: &Path, frames: &[u8], unsynced: std::ops::Range<usize>) -> Result<()> {
+        let file = self.disk.open(path)?;
+        for at in unsynced.clone().step_by(1 << 20) {
+            let piece = frames[at..unsynced.end.min(at + (1 << 20))].to_vec();
+            self.disk.write(path, &file, (HEADER_BYTES + at) as u64, &piece)?;
+        }
+        self.disk.truncate(path, &file, (HEADER_BYTES + unsynced.end) as u64)?;
+        self.disk.sync(path, &file)
+    }
+
+    /// Names a spare that became active but was never synced, and removes any other.
+    fn adopt_spare(&self) -> Result<()> {
+        let spare = self.spare(COMMITLOG);
+        if spare.exists()
+            && let Ok(base) = base_in_header(&map(&spare)?)
+            && !self.file(COMMITLOG, base).exists()
+        {
+            self.disk.publish(&spare, &self.disk.open(&spare)?, &self.file(COMMITLOG, base))?;
+        }
+        let dir = self.path().join(SPARE);
+        disk::list(&dir)?.iter().try_for_each(|path| self.disk.remove(path))?;
+        self.disk.sync_dir(&dir)?;
+        self.disk.sync_dir(&self.path().join(COMMITLOG))
+    }
+
+    /// Removes the queues and indexes that no segment owns.
+    fn remove_strays(&self, segments: &[Arc<Segment>]) -> Result<()> {
+        for kind in [QUEUE, INDEX] {
+            for path in disk::list(&self.path().join(kind))? {
+                let owned = |base| segments.binary_search_by_key(&base, |segment| segment.base()).is_ok();
+                if position_in_name(&path).is_some_and(|base| !owned(base)) {
+                    self.disk.remove(&path)?;
+                }
+            }
+        }
+        Ok(())
+    }
+}
+
+fn map(path: &Path) -> Result<Bytes> {
+    let mapped = File::open(path).and_then(|file| Published::whole(&file));
+    mapped.map(|file| file.bytes()).map_err(|error| failure("read", path, error))
+}
+
+/// Calls `found` with every valid frame in the segments under `dir`, and the buffer that it lies in. Damage is
+/// stepped over byte by byte, and its files and positions are returned. Nothing is changed.
+pub fn readable_frames(
+    dir: &Path,
+    mut found: impl FnMut(Frame<'_>, &Bytes) -> Result<()>,
+) -> Result<Vec<Damage>> {
+    let log_dir = Some(dir.join(COMMITLOG)).filter(|inner| inner.is_dir()).unwrap_or_else(|| dir.to_owned());
+    let files: Vec<_> =
+        disk::list(&log_dir)?.into_iter().filter_map(|path| Some((position_in_name(&path)?, path))).collect();
+    if files.is_empty() {
+        return Err(err!(
+            Config,
+            "{dir:?} has no segments; name a data directory, or one under its set-aside/"
+        ));
+    }
+    let mut damage = Vec::new();
+    for (base, path) in files {
+        let bytes = map(&path)?;
+        let used = bytes.iter().rposition(|byte| *byte != 0).map_or(0, |last| last + 1);
+        let (mut at, mut in_damage) = (HEADER_BYTES, false);
+        while at < used {
+            let position = base + (at - HEADER_BYTES) as u64;
+            let plausible = Frame::trusted(&bytes[at..], position).filter(|frame| frame.content().is_ok());
+            let frame = plausible.and_then(|_| Frame::checked(&bytes[at..], position));
+            match frame {
+                Some(frame) => found(frame, &bytes)?,
+                None if !in_damage => damage.push(Damage { path: path.clone(), base, position }),
+                None => {}
+            }
+            (at, in_damage) =
+                (at + frame.map_or(1, |frame| (frame.end() - position) as usize), frame.is_none());
+        }
+    }
+    Ok(damage)
+}

@@ -1,0 +1,67 @@
+//! Putting frames that came from elsewhere onto the disk.
+
+use std::fs::File;
+use std::path::PathBuf;
+use std::sync::Arc;
+
+use tierlog_core::{Position, Result};
+
+use crate::data_dir::{COMMITLOG, DataDir};
+use crate::segment::{self, HEADER_BYTES, Segment};
+
+/// A segment that is being written from copies of its frames. Only one can exist at a time.
+#[derive(Debug)]
+pub struct Restoring {
+    dir: Arc<DataDir>,
+    draft: PathBuf,
+    file: File,
+    base: Position,
+    end: Position,
+}
+
+impl Restoring {
+    /// Starts a segment at `base`.
+    pub fn begin(dir: &Arc<DataDir>, base: Position) -> Result<Self> {
+        let draft = dir.spare("restoring");
+        let file = dir.disk.create(&draft, 0)?;
+        dir.disk.write(&draft, &file, 0, &segment::header(base))?;
+        Ok(Self { dir: dir.clone(), draft, file, base, end: base })
+    }
+
+    /// The position after its last frame.
+    pub fn end(&self) -> Position {
+        self.end
+    }
+
+    /// Adds whole frames, which the caller has checked.
+    pub fn append(&mut self, frames: &[u8]) -> Result<()> {
+        self.dir.disk.write(&self.draft, &self.file, HEADER_BYTES as u64 + (self.end - self.base), frames)?;
+        self.end = self.end + frames.len() as u64;
+        Ok(())
+    }
+
+    /// Durably makes it one of the log's closed segments.
+    pub fn finish(self) -> Result<Arc<Segment>> {
+        // A queue or index that was left behind may describe other frames in the same positions.
+        self.dir.remove_segment(self.base)?;
+        self.dir.disk.publish(&self.draft, &self.file, &self.dir.file(COMMITLOG, self.base))?;
+        Segment::closed(&self.dir, self.base)
+    }
+}
+
+impl Drop for Restoring {
+    fn drop(&mut self) {
+        let _removed_at_the_next_start_otherwise = self.dir.disk.remove(&self.draft);
+    }
+}
+
+impl DataDir {
+    /// Before recovery, durably writes good frames over damaged ones, and the segment's header too.
+    pub fn patch(&self, base: Position, position: Position, frames: &[u8]) -> Result<()> {
+        let path = self.file(COMMITLOG, base);
+        let file = self.disk.open(&path)?;
+        self.disk.write(&path, &file, 0, &segment::header(base))?;
+        self.disk.write(&path, &file, HEADER_BYTES as u64 + (position - base), frames)?;
+        self.disk.sync(&path, &file)
+    }
+}

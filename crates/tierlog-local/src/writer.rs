@@ -1,0 +1,148 @@
+//! Appending to the active segment, and making the next one ahead of time so that a roll never waits.
+
+use std::fs::File;
+use std::sync::Arc;
+
+use tierlog_core::{Position, Result};
+
+use crate::data_dir::{COMMITLOG, DataDir, INDEX, QUEUE, SPARE};
+use crate::disk::failure;
+use crate::frame::Draft;
+use crate::mapping::Appender;
+use crate::segment::{self, Segment};
+use crate::{Entry, Index, Queue};
+
+/// From this size a system call is cheaper than the page faults of storing through the mapping.
+const LARGE_FRAME_BYTES: usize = 64 << 10;
+/// A store through the mapping dirties a whole large folio, up to 2 MiB for the next sync to write, where a
+/// system call dirties only its own blocks. So this many frames after each sync go by system call: that is all
+/// of them for a trickle or a group commit, and next to none in a flood.
+const DIRECT_FRAMES_PER_SYNC: u32 = 256;
+
+/// The files of a segment to come. Only one can exist at a time.
+#[derive(Debug)]
+pub struct Spare {
+    dir: Arc<DataDir>,
+    file: Arc<File>,
+    log: Appender,
+    queue: Queue,
+    index: Index,
+}
+
+impl Spare {
+    /// Allocates the files. The active segment must not be [unnamed](Segment::is_unnamed).
+    pub fn prepare(dir: &Arc<DataDir>, segment_bytes: u64) -> Result<Self> {
+        let (disk, path) = (&dir.disk, dir.spare(COMMITLOG));
+        let prepare = || {
+            let file = Arc::new(disk.create(&path, segment_bytes)?);
+            let log = Appender::new(file.clone()).map_err(|error| failure("map", &path, error))?;
+            let queue = Queue::create(disk, &dir.spare(QUEUE), Queue::capacity_for(segment_bytes))?;
+            let index = Index::create(disk, &dir.spare(INDEX), Index::capacity_for(segment_bytes))?;
+            disk.sync_dir(&dir.path().join(SPARE))?;
+            Ok(Self { dir: dir.clone(), file, log, queue, index })
+        };
+        prepare().inspect_err(|_| {
+            [COMMITLOG, QUEUE, INDEX].into_iter().for_each(|kind| drop(disk.remove(&dir.spare(kind))))
+        })
+    }
+
+    /// The disk that a spare takes.
+    pub fn footprint(segment_bytes: u64) -> u64 {
+        segment_bytes + segment_bytes / 2
+    }
+
+    /// Makes it the active segment, starting at `base`. Its files get their names at its first sync.
+    pub fn activate(mut self, base: Position) -> Writer {
+        self.log.store(&[&segment::header(base)]);
+        let (frame_limit, term_limit) = (self.log.room(), self.index.room());
+        let segment = Segment::active(
+            self.dir.clone(),
+            base,
+            self.log.published().clone(),
+            self.file,
+            (self.queue, self.index),
+        );
+        let direct_frames = DIRECT_FRAMES_PER_SYNC;
+        Writer {
+            dir: self.dir,
+            segment: Arc::new(segment),
+            log: self.log,
+            frame_limit,
+            term_limit,
+            direct_frames,
+        }
+    }
+}
+
+/// The one writer of the active segment. Dropping it seals the segment.
+#[derive(Debug)]
+pub struct Writer {
+    dir: Arc<DataDir>,
+    segment: Arc<Segment>,
+    log: Appender,
+    frame_limit: usize,
+    term_limit: usize,
+    direct_frames: u32,
+}
+
+impl Writer {
+    /// The active segment.
+    pub fn segment(&self) -> &Arc<Segment> {
+        &self.segment
+    }
+
+    /// The bytes of frames that an empty segment has room for.
+    pub fn frame_limit(&self) -> usize {
+        self.frame_limit
+    }
+
+    /// The terms that an empty index has room for.
+    pub fn term_limit(&self) -> usize {
+        self.term_limit
+    }
+
+    /// Notes that a sync has begun.
+    pub fn sync_began(&mut self) {
+        self.direct_frames = DIRECT_FRAMES_PER_SYNC;
+    }
+
+    /// Appends a frame, with its queue entry and its postings. Gives false if one of the three has no room.
+    pub fn append(&mut self, draft: &mut Draft<'_>) -> Result<bool> {
+        let segment = self.segment.clone();
+        let terms = draft.batch.filter(|batch| batch.indexed).map_or(&[][..], |batch| batch.batch.terms());
+        let index_is_full = || {
+            !terms.is_empty() && segment.index.read().as_ref().is_none_or(|index| index.room() < terms.len())
+        };
+        if draft.size() > self.log.room() || index_is_full() || !segment.queue()?.has_room() {
+            return Ok(false);
+        }
+
+        let position = segment.end();
+        if draft.size() >= LARGE_FRAME_BYTES || self.direct_frames > 0 {
+            self.direct_frames = self.direct_frames.saturating_sub(1);
+            self.dir.disk.writing(segment.path(), || self.log.write(draft.at(position)))?;
+        } else {
+            self.log.store(&draft.at(position));
+        }
+
+        let Some(batch) = draft.batch else { return Ok(true) };
+        let entry = Entry {
+            base_offset: batch.base_offset,
+            span: batch.batch.batch().span(),
+            place: (position - segment.base()) as u32,
+            size: batch.batch.batch().bytes().len() as u32,
+            times: batch.batch.times(),
+            broker_ms: draft.origin.broker_ms,
+        };
+        segment.queue.write().as_mut().expect("the active segment has a queue").push(batch.shard, entry);
+        if !terms.is_empty() {
+            segment
+                .index
+                .write()
+                .as_mut()
+                .expect("the active segment has an index")
+                .insert(entry.place, terms);
+        }
+        Ok(true)
+    }
+}
