@@ -1,0 +1,90 @@
+//! A request whose shape has been checked, and the framing of its reply.
+
+use bytes::Bytes;
+use kafka_protocol::messages::ApiKey;
+use kafka_protocol::protocol::{Decodable, Encodable};
+
+use super::Outcome;
+use crate::net::Reply;
+use crate::refusal::Hangup;
+use crate::wire::shape::{self, Field};
+use crate::wire::{Frame, Reader, Writer};
+
+/// All that a reply needs of its request.
+#[derive(Clone, Copy, Debug)]
+pub struct Head {
+    key: ApiKey,
+    pub version: i16,
+    flexible: bool,
+    correlation_id: i32,
+}
+
+impl Head {
+    pub fn new(key: ApiKey, version: i16, correlation_id: i32) -> Self {
+        Self { key, version, flexible: key.request_header_version(version) >= 2, correlation_id }
+    }
+
+    /// A reply with its header written.
+    pub fn writer(self, expected_bytes: usize) -> Writer {
+        let mut writer = Writer::new(self.flexible, expected_bytes);
+        writer.i32(self.correlation_id);
+        // Its client doesn't know our versions yet, so this reply's header never changes.
+        if self.key != ApiKey::ApiVersions {
+            writer.tags();
+        }
+        writer
+    }
+
+    pub fn frame(self, response: &impl Encodable) -> Result<Frame, Hangup> {
+        let mut writer = self.writer(response.compute_size(self.version).unwrap_or_default());
+        writer.message(response, self.version)?;
+        Ok(writer.finish())
+    }
+
+    pub fn reply(self, response: &impl Encodable) -> Outcome {
+        self.frame(response).map(Reply::Now)
+    }
+}
+
+/// Its bytes, and all that is decoded from them, lie in the connection's buffer: copy what outlives the handler.
+pub struct Call {
+    pub head: Head,
+    pub client_id: Bytes,
+    pub body: Bytes,
+}
+
+impl Call {
+    /// `reader` is in `request`, past the correlation id. Like Kafka, this ignores bytes after the body.
+    pub fn check(
+        head: Head,
+        request: &Bytes,
+        mut reader: Reader<'_>,
+        shape: &[Field],
+    ) -> Result<Self, Hangup> {
+        let client_id = request.slice_ref(reader.raw_string()?.unwrap_or_default());
+        let mut reader = Reader::new(reader.rest(), head.flexible);
+        reader.tags()?;
+        let rest = reader.rest();
+        shape::check(&mut reader, shape, head.version)?;
+        Ok(Self { head, client_id, body: request.slice_ref(&rest[..rest.len() - reader.rest().len()]) })
+    }
+
+    pub fn version(&self) -> i16 {
+        self.head.version
+    }
+
+    pub fn reader(&self) -> Reader<'_> {
+        Reader::new(&self.body, self.head.flexible)
+    }
+
+    pub fn decode<T: Decodable>(&self) -> Result<T, Hangup> {
+        let mut body = self.body.clone();
+        let request = T::decode(&mut body, self.version());
+        debug_assert!(request.is_ok() && body.is_empty(), "the shape of {:?} is wrong", self.head);
+        request.map_err(Hangup::new)
+    }
+
+    pub fn reply(&self, response: &impl Encodable) -> Outcome {
+        self.head.reply(response)
+    }
+}

@@ -1,0 +1,97 @@
+//! The settings of a topic and of the broker, as Kafka's tools expect to see them.
+
+use tierlog_core::settings::{EFFECTIVE, IGNORED};
+use tierlog_core::{Info, TopicChange, TopicSettings, limits};
+
+use super::prelude::*;
+use crate::broker::Broker;
+
+/// Kafka's numbers for what has settings.
+pub mod resource {
+    pub const TOPIC: i8 = 2;
+    pub const BROKER: i8 = 4;
+    pub const BROKER_LOGGER: i8 = 8;
+    pub const CLIENT_METRICS: i8 = 16;
+    pub const GROUP: i8 = 32;
+}
+
+/// Where a value was set.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Source {
+    Topic = 1,
+    Broker = 4,
+    Default = 5,
+}
+
+pub struct Config {
+    pub name: &'static str,
+    pub value: StrBytes,
+    pub source: Source,
+}
+
+pub fn of_topic(settings: &TopicSettings, info: &Info) -> impl Iterator<Item = Config> {
+    EFFECTIVE.iter().chain(IGNORED).map(move |&(name, default)| {
+        let of_broker = match name {
+            "durability" => Some(info.durability.to_string()),
+            "retention.ms" => Some(retention_ms(info)),
+            _ => None,
+        };
+        let (value, source) = match (settings.get(name), of_broker.filter(|value| value != default)) {
+            (Some(own), _) => (own.to_owned().into(), Source::Topic),
+            (None, Some(value)) => (value.into(), Source::Broker),
+            (None, None) => (default.into(), Source::Default),
+        };
+        Config { name, value, source }
+    })
+}
+
+pub fn of_broker(broker: &Broker) -> impl Iterator<Item = Config> {
+    let (options, info, sessions) = (&broker.options, broker.storage.info(), crate::limits::SESSION_TIMEOUTS);
+    let values = [
+        ("auto.create.topics.enable", options.auto_create.to_string()),
+        ("broker.id", options.node_id.to_string()),
+        ("connections.max.idle.ms", options.idle_timeout.as_millis().to_string()),
+        ("default.replication.factor", "1".to_owned()),
+        ("delete.topic.enable", "true".to_owned()),
+        ("durability", info.durability.to_string()),
+        ("fetch.max.bytes", crate::limits::FETCH_BYTES.to_string()),
+        ("group.coordinator.rebalance.protocols", "classic".to_owned()),
+        ("group.max.session.timeout.ms", sessions.end().as_millis().to_string()),
+        ("group.max.size", crate::limits::GROUP_MEMBERS.to_string()),
+        ("group.min.session.timeout.ms", sessions.start().as_millis().to_string()),
+        ("log.cleanup.policy", "delete".to_owned()),
+        ("log.message.timestamp.type", "CreateTime".to_owned()),
+        ("log.retention.bytes", "-1".to_owned()),
+        ("log.retention.ms", retention_ms(info)),
+        ("max.connections", options.max_connections.to_string()),
+        ("message.max.bytes", TopicSettings::default().max_batch_bytes().to_string()),
+        ("min.insync.replicas", "1".to_owned()),
+        ("node.id", options.node_id.to_string()),
+        ("num.partitions", options.partitions.to_string()),
+        ("offset.metadata.max.bytes", limits::COMMIT_METADATA_BYTES.to_string()),
+        ("socket.request.max.bytes", crate::limits::REQUEST_BYTES.to_string()),
+    ];
+    values.into_iter().map(|(name, value)| Config { name, value: value.into(), source: Source::Broker })
+}
+
+/// Whether a setting's value is a list with commas.
+pub fn is_list(name: &str) -> bool {
+    name == "cleanup.policy" || name.ends_with(".throttled.replicas")
+}
+
+/// Checks that a resource's settings can be changed, and by this user.
+pub fn check_alterable(session: &Session, resource_type: i8, name: &str) -> Answer {
+    if resource_type != resource::TOPIC {
+        let message = "only topics can be altered; the broker's settings are in its configuration";
+        return Err(Refusal::new(Code::InvalidRequest, message));
+    }
+    session.access.check(Role::Admin, name)
+}
+
+pub fn configure(topic: &str, values: Vec<(String, Option<String>)>, reset_others: bool) -> TopicChange {
+    TopicChange::Configure { topic: topic.to_owned(), values, reset_others }
+}
+
+fn retention_ms(info: &Info) -> String {
+    info.retention.map_or_else(|| "-1".to_owned(), |time| time.as_millis().to_string())
+}

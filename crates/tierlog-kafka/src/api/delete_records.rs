@@ -1,0 +1,42 @@
+//! DeleteRecords. The first offset moves at once, and space returns later.
+
+use futures_util::{StreamExt, stream};
+use kafka_protocol::messages::DeleteRecordsRequest;
+use kafka_protocol::messages::delete_records_response::*;
+use tierlog_core::Offset;
+
+use super::prelude::*;
+use crate::broker::{Broker, Slot, slot};
+
+api!(DeleteRecords, 0..=2, &[Structs(&[Str, Structs(&[I32, I64])]), I32]);
+
+const UP_TO_THE_END: i64 = -1;
+/// Trims that wait together share a sync or an upload.
+const CONCURRENCY: usize = 256;
+
+async fn handle(session: &mut Session, call: Call) -> Outcome {
+    let request: DeleteRecordsRequest = call.decode()?;
+    let (broker, mut topics) = (&*session.broker, Vec::new());
+    for asked in request.topics {
+        let topic = &session.topic(&asked.name, Role::Admin).await;
+        let trims = stream::iter(asked.partitions).map(|asked| async move {
+            let answer = trim(broker, slot(topic, asked.partition_index), asked.offset).await;
+            DeleteRecordsPartitionResult::default()
+                .with_partition_index(asked.partition_index)
+                .with_error_code(answer.code())
+                .with_low_watermark(answer.map_or(-1, |first| first.0 as i64))
+        });
+        let partitions = trims.buffered(CONCURRENCY).collect().await;
+        topics.push(DeleteRecordsTopicResult::default().with_name(asked.name).with_partitions(partitions));
+    }
+    call.reply(&DeleteRecordsResponse::default().with_topics(topics))
+}
+
+async fn trim(broker: &Broker, slot: Answer<Slot>, before: i64) -> Answer<Offset> {
+    let Some(shard) = slot? else { return Ok(Offset(0)) };
+    let before = match before {
+        UP_TO_THE_END => broker.storage.bounds(shard).await?.end,
+        offset => Offset(offset.try_into().map_err(|_| Code::OffsetOutOfRange)?),
+    };
+    Ok(broker.storage.trim(shard, before).await?)
+}

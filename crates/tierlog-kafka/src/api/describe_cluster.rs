@@ -1,0 +1,27 @@
+//! DescribeCluster. There are no controllers of their own to describe.
+
+use kafka_protocol::messages::DescribeClusterRequest;
+use kafka_protocol::messages::describe_cluster_response::*;
+
+use super::prelude::*;
+
+api!(DescribeCluster, 0..=2, &[Bool, Since(1, &I8), Since(2, &Bool)]);
+
+const BROKERS: i8 = 1;
+
+async fn handle(session: &mut Session, call: Call) -> Outcome {
+    let response = DescribeClusterResponse::default();
+    if call.decode::<DescribeClusterRequest>()?.endpoint_type != BROKERS {
+        let response =
+            response.with_error_message(Some("this is a broker, and there are no controllers".into()));
+        return call.reply(&response.with_error_code(Code::MismatchedEndpointType.code()));
+    }
+    let brokers = session.routing.nodes().map(|node| {
+        DescribeClusterBroker::default()
+            .with_broker_id(node.id)
+            .with_host(node.host.clone())
+            .with_port(node.port)
+    });
+    let response = response.with_cluster_id(session.broker.cluster_id()).with_brokers(brokers.collect());
+    call.reply(&response.with_controller_id(session.routing.local().id))
+}

@@ -1,0 +1,50 @@
+//! DescribeLogDirs. There is one directory, named after the back end, and sizes count both tiers.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use kafka_protocol::messages::describe_log_dirs_response::*;
+use kafka_protocol::messages::{DescribeLogDirsRequest, TopicName};
+
+use super::prelude::*;
+
+api!(DescribeLogDirs, 1..=4, &[Nullable(&Structs(&[Str, Array(&I32)]))]);
+
+/// Partition numbers by topic.
+type Wanted = BTreeMap<String, BTreeSet<i32>>;
+
+async fn handle(session: &mut Session, call: Call) -> Outcome {
+    let wanted = call.decode::<DescribeLogDirsRequest>()?.topics.map(|topics| {
+        let mut wanted = Wanted::new();
+        topics
+            .into_iter()
+            .for_each(|one| wanted.entry(one.topic.to_string()).or_default().extend(one.partitions));
+        wanted
+    });
+    let answer = sizes(session, wanted.as_ref()).await;
+    let directory = DescribeLogDirsResult::default()
+        .with_error_code(answer.code())
+        .with_log_dir(format!("/{}", session.broker.storage.info().storage_type).into())
+        .with_topics(answer.unwrap_or_default());
+    call.reply(&DescribeLogDirsResponse::default().with_results(vec![directory]))
+}
+
+async fn sizes(session: &Session, wanted: Option<&Wanted>) -> Answer<Vec<DescribeLogDirsTopic>> {
+    let mut topics = Vec::new();
+    for topic in session.readable_topics().await? {
+        let is_wanted =
+            |number| wanted.is_none_or(|all| all.get(&topic.name).is_some_and(|own| own.contains(&number)));
+        let mut partitions = Vec::new();
+        for shard in topic.shards().filter(|shard| is_wanted(shard.partition as i32)) {
+            let partition = DescribeLogDirsPartition::default().with_partition_index(shard.partition as i32);
+            match session.broker.details(Some(shard.id)).await {
+                Err(deleted) if deleted.code == Code::UnknownTopicOrPartition => {}
+                details => partitions.push(partition.with_partition_size(details?.bytes as i64)),
+            }
+        }
+        if !partitions.is_empty() {
+            let name = TopicName(topic.name.clone().into());
+            topics.push(DescribeLogDirsTopic::default().with_name(name).with_partitions(partitions));
+        }
+    }
+    Ok(topics)
+}

@@ -1,0 +1,36 @@
+//! FindCoordinator. This is a transactional producer's first request, and where it is turned away.
+
+use kafka_protocol::messages::FindCoordinatorRequest;
+use kafka_protocol::messages::find_coordinator_response::*;
+
+use super::init_producer_id::no_transactions;
+use super::prelude::*;
+use crate::routing::Node;
+
+api!(FindCoordinator, 0..=6, &[Until(3, &Str), Since(1, &I8), Since(4, &Array(&Str))]);
+
+const GROUP: i8 = 0;
+const TRANSACTION: i8 = 1;
+
+async fn handle(session: &mut Session, call: Call) -> Outcome {
+    let request: FindCoordinatorRequest = call.decode()?;
+    let find = |key: StrBytes| {
+        let answer = match request.key_type {
+            GROUP => Ok(session.routing.coordinator(&key).clone()),
+            TRANSACTION => Err(no_transactions(session.is_java)),
+            _ => Err(Refusal::new(Code::InvalidRequest, "only consumer groups have coordinators")),
+        };
+        let found =
+            Coordinator::default().with_error_code(answer.code()).with_error_message(answer.message());
+        let node = answer.unwrap_or(Node { id: (-1).into(), host: StrBytes::new(), port: -1 });
+        found.with_key(key).with_node_id(node.id).with_host(node.host).with_port(node.port)
+    };
+    let response = FindCoordinatorResponse::default();
+    if call.version() >= 4 {
+        return call
+            .reply(&response.with_coordinators(request.coordinator_keys.into_iter().map(find).collect()));
+    }
+    let one = find(request.key);
+    let response = response.with_error_code(one.error_code).with_error_message(one.error_message);
+    call.reply(&response.with_node_id(one.node_id).with_host(one.host).with_port(one.port))
+}

@@ -1,0 +1,76 @@
+//! IncrementalAlterConfigs, of topics.
+
+use kafka_protocol::messages::IncrementalAlterConfigsRequest;
+use kafka_protocol::messages::incremental_alter_configs_request::{AlterConfigsResource, AlterableConfig};
+use kafka_protocol::messages::incremental_alter_configs_response::*;
+use tierlog_core::limits::SETTING_BYTES;
+
+use super::config_values::{self, Config, check_alterable, configure, is_list};
+use super::distinct;
+use super::prelude::*;
+
+api!(IncrementalAlterConfigs, 0..=1, &[Structs(&[I8, Str, Structs(&[Str, I8, Nullable(&Str)])]), Bool]);
+
+const SET: i8 = 0;
+const DELETE: i8 = 1;
+const APPEND: i8 = 2;
+const SUBTRACT: i8 = 3;
+
+async fn handle(session: &mut Session, call: Call) -> Outcome {
+    let request: IncrementalAlterConfigsRequest = call.decode()?;
+    let mut responses = Vec::new();
+    for asked in request.resources {
+        let answer = alter(session, &asked, request.validate_only).await;
+        responses.push(
+            AlterConfigsResourceResponse::default()
+                .with_error_code(answer.code())
+                .with_error_message(answer.message())
+                .with_resource_type(asked.resource_type)
+                .with_resource_name(asked.resource_name),
+        );
+    }
+    call.reply(&IncrementalAlterConfigsResponse::default().with_responses(responses))
+}
+
+async fn alter(session: &Session, asked: &AlterConfigsResource, validate_only: bool) -> Answer {
+    check_alterable(session, asked.resource_type, &asked.resource_name)?;
+    if distinct(&asked.configs, |edit| edit.name.clone()).len() < asked.configs.len() {
+        return Err(Refusal::new(Code::InvalidRequest, "a setting is named twice"));
+    }
+    let topic = session.topic(&asked.resource_name, Role::Admin).await?;
+    let present: Vec<_> = config_values::of_topic(&topic.settings, session.broker.storage.info()).collect();
+    let values = asked.configs.iter().map(|edit| Ok((edit.name.to_string(), edited(edit, &present)?)));
+    session
+        .change(configure(&topic.name, values.collect::<Answer<_>>()?, false), validate_only)
+        .await
+        .map(drop)
+}
+
+fn edited(edit: &AlterableConfig, present: &[Config]) -> Answer<Option<String>> {
+    let name = edit.name.as_str();
+    match (edit.config_operation, edit.value.as_deref()) {
+        (DELETE, _) => Ok(None),
+        (SET, Some(value)) => Ok(Some(value.to_owned())),
+        (operation @ (APPEND | SUBTRACT), Some(given)) if is_list(name) && given.len() <= SETTING_BYTES => {
+            let present = present.iter().find(|config| config.name == name);
+            let present = items(present.map_or("", |config| config.value.as_str()));
+            let list = match operation {
+                APPEND => distinct(present.chain(items(given)), |item| *item),
+                _ => present.filter(|item| items(given).all(|gone| gone != *item)).collect(),
+            };
+            Ok(Some(list.join(",")))
+        }
+        (APPEND | SUBTRACT, Some(_)) => Err(Refusal::new(
+            Code::InvalidConfig,
+            format_args!("{name:?} is not a list, or the value is too long"),
+        )),
+        _ => Err(Refusal::new(
+            Code::InvalidRequest,
+            format_args!("{name:?} lacks a value or a known operation"),
+        )),
+    }
+}
+
+fn items(list: &str) -> impl Iterator<Item = &str> {
+    list.split(',').map(str::trim).filter(|item| !item.is_empty())
+}

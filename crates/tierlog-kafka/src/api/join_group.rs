@@ -1,0 +1,108 @@
+//! JoinGroup. A new group's first rebalance does not wait for more members to turn up.
+
+use std::time::Duration;
+
+use bytes::Bytes;
+use kafka_protocol::messages::JoinGroupRequest;
+use kafka_protocol::messages::join_group_response::*;
+
+use super::group_access::Gate;
+use super::prelude::*;
+use crate::group::{Candidate, Joined, Profile};
+use crate::limits;
+use crate::net::Reply;
+
+api!(
+    JoinGroup,
+    0..=9,
+    &[
+        Str,
+        I32,
+        Since(1, &I32),
+        Str,
+        Since(5, &Nullable(&Str)),
+        Str,
+        Structs(&[Str, Blob]),
+        Since(8, &Nullable(&Str)),
+    ]
+);
+
+/// What a member's id and description keep of its `client.id`.
+const CLIENT_ID_BYTES: usize = 255;
+
+async fn handle(session: &mut Session, call: Call) -> Outcome {
+    let (request, head): (JoinGroupRequest, _) = (call.decode()?, call.head);
+    let admitted = Gate::new(session).check(&request.group_id).await;
+    let candidate = admitted.and_then(|()| candidate(session, &call, &request));
+    let joining = candidate.map(|candidate| session.broker.groups.join(&request.group_id, candidate));
+    let mut member_id = request.member_id.to_string();
+    Ok(Reply::poll(member_id.len(), async move {
+        let outcome = match joining {
+            Ok((given_id, joined)) => {
+                member_id = given_id;
+                joined.await
+            }
+            Err(refusal) => Err(refusal.code),
+        };
+        let response =
+            outcome.map_or_else(|code| refused(code, head.version), |joined| welcome(joined, head.version));
+        head.frame(&response.with_member_id(member_id.into()))
+    }))
+}
+
+fn candidate(session: &Session, call: &Call, request: &JoinGroupRequest) -> Answer<Candidate> {
+    let millis = |ms: i32| u64::try_from(ms).ok().map(Duration::from_millis);
+    let session_timeout =
+        millis(request.session_timeout_ms).filter(|time| limits::SESSION_TIMEOUTS.contains(time));
+    let session_timeout = session_timeout.ok_or(Code::InvalidSessionTimeout)?;
+    if request.protocol_type.is_empty() || !(1..=limits::MEMBER_PROTOCOLS).contains(&request.protocols.len())
+    {
+        return Err(Code::InconsistentGroupProtocol.into());
+    }
+    let protocols =
+        request.protocols.iter().map(|one| (one.name.to_string(), Bytes::copy_from_slice(&one.metadata)));
+    let profile = Profile {
+        instance_id: request.group_instance_id.as_deref().map(str::to_owned),
+        client_id: String::from_utf8_lossy(&call.client_id[..call.client_id.len().min(CLIENT_ID_BYTES)])
+            .into(),
+        host: session.peer,
+        user: session.access.user().map(|user| user.name.clone()),
+        session_timeout,
+        rebalance_timeout: millis(request.rebalance_timeout_ms).unwrap_or(session_timeout),
+        protocol_type: request.protocol_type.to_string(),
+        protocols: protocols.collect(),
+    };
+    Ok(Candidate {
+        member_id: request.member_id.to_string(),
+        asks_for_id_first: call.version() >= 4,
+        profile,
+    })
+}
+
+fn refused(code: Code, version: i16) -> JoinGroupResponse {
+    JoinGroupResponse::default()
+        .with_error_code(code.code())
+        .with_protocol_name((version < 7).then(StrBytes::new))
+}
+
+fn welcome(mut joined: Joined, version: i16) -> JoinGroupResponse {
+    // An older leader cannot be told to keep the assignment, so it is told that its former self still leads.
+    let former_self = joined.replaced_leader.take();
+    let skip_assignment = former_self.is_some() && version >= 9;
+    if let Some(former_self) = former_self.filter(|_| !skip_assignment) {
+        (joined.leader, joined.members) = (former_self, Vec::new());
+    }
+    let members = joined.members.into_iter().map(|(member_id, instance_id, metadata)| {
+        JoinGroupResponseMember::default()
+            .with_member_id(member_id.into())
+            .with_group_instance_id(instance_id.map(StrBytes::from))
+            .with_metadata(metadata)
+    });
+    JoinGroupResponse::default()
+        .with_generation_id(joined.generation)
+        .with_protocol_type(Some(joined.protocol_type.into()))
+        .with_protocol_name(Some(joined.protocol.into()))
+        .with_leader(joined.leader.into())
+        .with_skip_assignment(skip_assignment)
+        .with_members(members.collect())
+}

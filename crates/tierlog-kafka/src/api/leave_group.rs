@@ -1,0 +1,40 @@
+//! LeaveGroup, by which a member leaves or an operator removes static members.
+
+use kafka_protocol::messages::LeaveGroupRequest;
+use kafka_protocol::messages::leave_group_response::*;
+
+use super::group_access::Gate;
+use super::prelude::*;
+
+api!(
+    LeaveGroup,
+    0..=5,
+    &[Str, Until(2, &Str), Since(3, &Structs(&[Str, Nullable(&Str), Since(5, &Nullable(&Str))]))]
+);
+
+async fn handle(session: &mut Session, call: Call) -> Outcome {
+    let request: LeaveGroupRequest = call.decode()?;
+    let (group, groups, response) =
+        (&request.group_id, &session.broker.groups, LeaveGroupResponse::default());
+    let code = |outcome: &Result<(), Code>| outcome.err().map_or(0, |code| code.code());
+    if call.version() < 3 {
+        return call
+            .reply(&response.with_error_code(code(&groups.leave(group, &[(&request.member_id, None)])[0])));
+    }
+    // A member may always leave, but an instance's name can be guessed.
+    if request.members.iter().any(|member| member.member_id.is_empty())
+        && let Err(refusal) = Gate::new(session).check(group).await
+    {
+        return call.reply(&response.with_error_code(refusal.code.code()));
+    }
+    let leavers =
+        request.members.iter().map(|one| (one.member_id.as_str(), one.group_instance_id.as_deref()));
+    let outcomes = groups.leave(group, &leavers.collect::<Vec<_>>());
+    let members = request.members.into_iter().zip(&outcomes).map(|(member, outcome)| {
+        MemberResponse::default()
+            .with_member_id(member.member_id)
+            .with_group_instance_id(member.group_instance_id)
+            .with_error_code(code(outcome))
+    });
+    call.reply(&response.with_members(members.collect()))
+}

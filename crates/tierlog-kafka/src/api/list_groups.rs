@@ -1,0 +1,50 @@
+//! ListGroups: those with commits, those with members, and those that had members in the last ten minutes.
+
+use std::collections::BTreeMap;
+
+use kafka_protocol::messages::list_groups_response::*;
+use kafka_protocol::messages::{GroupId, ListGroupsRequest};
+use tierlog_core::GroupState;
+
+use super::group_access::Gate;
+use super::prelude::*;
+use crate::group::CONSUMER;
+
+api!(ListGroups, 0..=5, &[Since(4, &Array(&Str)), Since(5, &Array(&Str))]);
+
+const GROUP_TYPE: &str = "classic";
+
+async fn handle(session: &mut Session, call: Call) -> Outcome {
+    let answer = list(session, &call.decode()?).await;
+    let response = ListGroupsResponse::default().with_error_code(answer.code());
+    call.reply(&response.with_groups(answer.unwrap_or_default()))
+}
+
+async fn list(session: &Session, request: &ListGroupsRequest) -> Answer<Vec<ListedGroup>> {
+    let passes = |filter: &[StrBytes], value| {
+        filter.is_empty() || filter.iter().any(|one| one.eq_ignore_ascii_case(value))
+    };
+    if !passes(&request.types_filter, GROUP_TYPE) {
+        return Ok(Vec::new());
+    }
+    let stored =
+        session.broker.storage.groups().await.map_err(|error| Refusal::from(error).of_coordinator())?;
+    let mut all: BTreeMap<_, _> =
+        stored.into_iter().map(|name| (name, (GroupState::Empty, CONSUMER.to_owned()))).collect();
+    all.extend(session.broker.groups.list());
+
+    let (mut gate, mut wanted_states, mut listed) = (Gate::new(session), BTreeMap::new(), Vec::new());
+    for (name, (state, protocol_type)) in all {
+        let state = state.name();
+        if !*wanted_states.entry(state).or_insert_with(|| passes(&request.states_filter, state)) {
+            continue;
+        }
+        match gate.check(&name).await {
+            Err(hidden) if hidden.code == Code::GroupAuthorizationFailed => continue,
+            checked => checked?,
+        }
+        let group = ListedGroup::default().with_group_id(GroupId(name.into())).with_group_state(state.into());
+        listed.push(group.with_protocol_type(protocol_type.into()).with_group_type(GROUP_TYPE.into()));
+    }
+    Ok(listed)
+}

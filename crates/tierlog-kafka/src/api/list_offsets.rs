@@ -1,0 +1,64 @@
+//! ListOffsets: a partition's ends, the first record at a time, or the record with the latest time.
+//!
+//! Readers never see the tiers, so the earliest local offset is the earliest, and no offset counts as tiered.
+
+use futures_util::{StreamExt, stream};
+use kafka_protocol::messages::ListOffsetsRequest;
+use kafka_protocol::messages::list_offsets_request::ListOffsetsPartition;
+use kafka_protocol::messages::list_offsets_response::*;
+use tierlog_core::Moment;
+
+use super::prelude::*;
+use crate::broker::{Broker, Slot, slot};
+use crate::routing::{check_epoch, wire_epoch};
+
+api!(
+    ListOffsets,
+    1..=10,
+    &[I32, Since(2, &I8), Structs(&[Str, Structs(&[I32, Since(4, &I32), I64])]), Since(10, &I32)]
+);
+
+const LATEST: i64 = -1;
+const EARLIEST: i64 = -2;
+const MAX_TIMESTAMP: i64 = -3;
+const EARLIEST_LOCAL: i64 = -4;
+const LATEST_TIERED: i64 = -5;
+/// A lookup by time may go to the bucket, so several are made at once.
+const CONCURRENCY: usize = 16;
+
+async fn handle(session: &mut Session, call: Call) -> Outcome {
+    let request: ListOffsetsRequest = call.decode()?;
+    let (broker, version, mut topics) = (&*session.broker, call.version(), Vec::new());
+    for asked in request.topics {
+        let topic = &session.topic(&asked.name, Role::Read).await;
+        let lookups = stream::iter(asked.partitions).map(|asked| async move {
+            let answer = find(broker, slot(topic, asked.partition_index), &asked).await;
+            let partition = ListOffsetsPartitionResponse::default()
+                .with_partition_index(asked.partition_index)
+                .with_error_code(answer.as_ref().err().map_or(0, |refusal| refusal.code_for(version >= 3)));
+            let Ok(Some(found)) = answer else { return partition };
+            partition
+                .with_offset(found.offset.0 as i64)
+                .with_timestamp(found.timestamp_ms)
+                .with_leader_epoch(if version >= 4 { wire_epoch(found.epoch) } else { -1 })
+        });
+        let partitions = lookups.buffered(CONCURRENCY).collect().await;
+        topics.push(ListOffsetsTopicResponse::default().with_name(asked.name).with_partitions(partitions));
+    }
+    call.reply(&ListOffsetsResponse::default().with_topics(topics))
+}
+
+async fn find(broker: &Broker, slot: Answer<Slot>, asked: &ListOffsetsPartition) -> Answer<Option<Moment>> {
+    let slot = slot?;
+    let bounds = broker.bounds(slot).await?;
+    check_epoch(asked.current_leader_epoch, bounds.epoch)?;
+    let timeless = |offset| Some(Moment { offset, timestamp_ms: -1, epoch: bounds.epoch });
+    Ok(match (asked.timestamp, slot) {
+        (LATEST, _) => timeless(bounds.end),
+        (EARLIEST | EARLIEST_LOCAL, _) => timeless(bounds.first),
+        (LATEST_TIERED, _) | (_, None) => None,
+        (MAX_TIMESTAMP, Some(shard)) => broker.storage.latest_in_time(shard).await?,
+        (..0, _) => return Err(Code::UnsupportedVersion.into()),
+        (timestamp_ms, Some(shard)) => broker.storage.first_at_time(shard, timestamp_ms).await?,
+    })
+}

@@ -1,0 +1,72 @@
+//! OffsetCommit. Commits meet their topics' durability and never expire. A negative offset removes the commit.
+
+use kafka_protocol::messages::offset_commit_request::OffsetCommitRequestPartition;
+use kafka_protocol::messages::offset_commit_response::*;
+use kafka_protocol::messages::{OffsetCommitRequest, TopicName};
+use tierlog_core::{Ack, Commit, Epoch, Error, Offset, limits};
+
+use super::group_access::check_name;
+use super::prelude::*;
+use crate::broker::slot;
+use crate::group::Caller;
+use crate::net::Reply;
+
+api!(
+    OffsetCommit,
+    2..=9,
+    &[
+        Str,
+        I32,
+        Str,
+        Since(7, &Nullable(&Str)),
+        Until(4, &I64),
+        Structs(&[Str, Structs(&[I32, I64, Since(6, &I32), Nullable(&Str)])]),
+    ]
+);
+
+async fn handle(session: &mut Session, call: Call) -> Outcome {
+    let (request, head): (OffsetCommitRequest, _) = (call.decode()?, call.head);
+    let (mut response, mut commits) = (OffsetCommitResponse::default(), Vec::new());
+    for asked in &request.topics {
+        let topic = session.topic(&asked.name, Role::Read).await.map_err(Refusal::of_coordinator);
+        let partitions = asked.partitions.iter().map(|asked| {
+            let answer = slot(&topic, asked.partition_index).and_then(|slot| Ok((slot, commit(asked)?)));
+            let partition = OffsetCommitResponsePartition::default().with_error_code(answer.code());
+            if let Ok((Some(shard), commit)) = answer {
+                commits.push((shard, commit));
+            }
+            partition.with_partition_index(asked.partition_index)
+        });
+        let topic = OffsetCommitResponseTopic::default().with_partitions(partitions.collect());
+        response.topics.push(topic.with_name(TopicName(asked.name.to_string().into())));
+    }
+
+    let (broker, group, generation) =
+        (&session.broker, &request.group_id, request.generation_id_or_member_epoch);
+    let caller = Caller::new(&request.member_id, request.group_instance_id.as_deref(), generation);
+    let stored = match check_name(group).and_then(|()| Ok(broker.groups.check_commit(group, caller)?)) {
+        Ok(()) if commits.is_empty() => Ok(Ack::done()),
+        Ok(()) => broker.storage.commit_group(group, commits).await.map_err(refusal),
+        Err(refusal) => Err(refusal),
+    };
+    Ok(Reply::after(call.body.len() * 4, async move {
+        let durable = async { stored?.await.map_err(refusal) }.await;
+        let partitions = response.topics.iter_mut().flat_map(|topic| &mut topic.partitions);
+        partitions.filter(|one| one.error_code == 0).for_each(|one| one.error_code = durable.code());
+        head.frame(&response)
+    }))
+}
+
+fn commit(asked: &OffsetCommitRequestPartition) -> Answer<Option<Commit>> {
+    let metadata = asked.committed_metadata.as_deref().unwrap_or_default();
+    if metadata.len() > limits::COMMIT_METADATA_BYTES {
+        return Err(Code::OffsetMetadataTooLarge.into());
+    }
+    let epoch = u32::try_from(asked.committed_leader_epoch).ok().map(Epoch);
+    let offset = u64::try_from(asked.committed_offset).ok().map(Offset);
+    Ok(offset.map(|offset| Commit { offset, epoch, metadata: metadata.to_owned() }))
+}
+
+fn refusal(error: Error) -> Refusal {
+    Refusal::from(error).of_coordinator()
+}

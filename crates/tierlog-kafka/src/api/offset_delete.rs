@@ -1,0 +1,44 @@
+//! OffsetDelete: removes a group's commits in topics that none of its members reads.
+
+use std::collections::BTreeSet;
+
+use kafka_protocol::messages::OffsetDeleteRequest;
+use kafka_protocol::messages::offset_delete_response::*;
+
+use super::group_access::{Gate, commits, remove};
+use super::prelude::*;
+use crate::broker::slot;
+
+api!(OffsetDelete, 0..=0, &[Str, Structs(&[Str, Structs(&[I32])])]);
+
+async fn handle(session: &mut Session, call: Call) -> Outcome {
+    let answer = delete(session, call.decode()?).await;
+    let response = OffsetDeleteResponse::default().with_error_code(answer.code());
+    call.reply(&response.with_topics(answer.unwrap_or_default()))
+}
+
+async fn delete(session: &Session, request: OffsetDeleteRequest) -> Answer<Vec<OffsetDeleteResponseTopic>> {
+    let group = request.group_id.as_str();
+    Gate::new(session).check(group).await?;
+    let subscribed = match session.broker.groups.look(group, |live| live.subscribed_topics()) {
+        Some(topics) => topics.ok_or(Code::NonEmptyGroup)?,
+        None if commits(session, group).await?.is_empty() => return Err(Code::GroupIdNotFound.into()),
+        None => BTreeSet::new(),
+    };
+    let (mut topics, mut shards) = (Vec::new(), Vec::new());
+    for asked in request.topics {
+        let topic = match session.topic(&asked.name, Role::Admin).await {
+            Ok(topic) if subscribed.contains(&topic.name) => Err(Code::GroupSubscribedToTopic.into()),
+            topic => topic.map_err(Refusal::of_coordinator),
+        };
+        let partitions = asked.partitions.iter().map(|asked| {
+            let answer = slot(&topic, asked.partition_index).map(|slot| shards.extend(slot));
+            let partition = OffsetDeleteResponsePartition::default().with_error_code(answer.code());
+            partition.with_partition_index(asked.partition_index)
+        });
+        topics.push(
+            OffsetDeleteResponseTopic::default().with_partitions(partitions.collect()).with_name(asked.name),
+        );
+    }
+    remove(session, group, shards).await.map(|()| topics)
+}

@@ -1,0 +1,112 @@
+//! OffsetFetch. From version 8 one request asks about many groups, in the same layout under other names.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use kafka_protocol::messages::offset_fetch_response::*;
+use kafka_protocol::messages::{OffsetFetchRequest, TopicName};
+use tierlog_core::Commit;
+
+use super::distinct;
+use super::group_access::{Gate, check_name, commits};
+use super::prelude::*;
+use crate::broker::slot;
+use crate::routing::wire_epoch;
+use crate::wire::shape::Field;
+
+const TOPICS: Field = Nullable(&Structs(&[Str, Array(&I32)]));
+
+api!(
+    OffsetFetch,
+    1..=9,
+    &[
+        Until(7, &Str),
+        Until(7, &TOPICS),
+        Since(8, &Structs(&[Str, Since(9, &Nullable(&Str)), Since(9, &I32), TOPICS])),
+        Since(7, &Bool),
+    ]
+);
+
+type Asked = Vec<(TopicName, Vec<i32>)>;
+type Found = Vec<(TopicName, Vec<OffsetFetchResponsePartitions>)>;
+
+async fn handle(session: &mut Session, call: Call) -> Outcome {
+    let (request, mut gate): (OffsetFetchRequest, _) = (call.decode()?, Gate::new(session));
+    let mut response = OffsetFetchResponse::default();
+    if call.version() < 8 {
+        let asked =
+            request.topics.map(|all| all.into_iter().map(|one| (one.name, one.partition_indexes)).collect());
+        let (code, found) = find(session, &mut gate, &request.group_id, asked).await;
+        let topics = found.into_iter().map(|(name, partitions)| {
+            let partitions = partitions.into_iter().map(in_old_layout).collect();
+            OffsetFetchResponseTopic::default().with_name(name).with_partitions(partitions)
+        });
+        return call.reply(&response.with_error_code(code).with_topics(topics.collect()));
+    }
+    for group in distinct(request.groups, |group| group.group_id.clone()) {
+        let asked =
+            group.topics.map(|all| all.into_iter().map(|one| (one.name, one.partition_indexes)).collect());
+        let (code, found) = find(session, &mut gate, &group.group_id, asked).await;
+        let topics = found
+            .into_iter()
+            .map(|(name, all)| OffsetFetchResponseTopics::default().with_name(name).with_partitions(all));
+        let group = OffsetFetchResponseGroup::default().with_group_id(group.group_id);
+        response.groups.push(group.with_error_code(code).with_topics(topics.collect()));
+    }
+    call.reply(&response)
+}
+
+/// The group's error code, and its commits in the partitions that were asked for, or else in all.
+async fn find(session: &Session, gate: &mut Gate<'_>, group: &str, asked: Option<Asked>) -> (i16, Found) {
+    let commits = async { check_name(group).and(commits(session, group).await) }.await;
+    let Some(asked) = asked else {
+        let found = async {
+            let (places, mut by_topic) = (gate.places().await?, BTreeMap::<_, Vec<_>>::new());
+            for (shard, commit) in &commits? {
+                if let Some((topic, number)) = places.of(*shard) {
+                    by_topic.entry(&topic.name).or_default().push(partition(number, Ok(Some(commit))));
+                }
+            }
+            Ok(by_topic.into_iter().map(|(name, all)| (TopicName(name.clone().into()), all)).collect())
+        };
+        let found: Answer<Found> = found.await;
+        return (found.code(), found.unwrap_or_default());
+    };
+
+    let (mut found, mut seen) = (Found::new(), BTreeSet::new());
+    for (name, numbers) in asked {
+        let topic = session.topic(&name, Role::Read).await.map_err(Refusal::of_coordinator);
+        let commit_in = |number| {
+            let commits = commits.as_ref().map_err(|refusal| refusal.code)?;
+            let slot = match slot(&topic, number) {
+                Err(unknown) if unknown.code == Code::UnknownTopicOrPartition => None,
+                slot => slot?,
+            };
+            let at = slot.and_then(|shard| commits.binary_search_by_key(&shard, |(shard, _)| *shard).ok());
+            Ok(at.map(|at| &commits[at].1))
+        };
+        let numbers = numbers.into_iter().filter(|number| seen.insert((name.clone(), *number)));
+        let partitions = numbers.map(|number| partition(number, commit_in(number))).collect();
+        found.push((name, partitions));
+    }
+    (commits.code(), found)
+}
+
+fn partition(number: i32, answer: Answer<Option<&Commit>>) -> OffsetFetchResponsePartitions {
+    let partition = OffsetFetchResponsePartitions::default().with_partition_index(number);
+    let Ok(Some(commit)) = answer else {
+        return partition.with_error_code(answer.code()).with_committed_offset(-1);
+    };
+    partition
+        .with_committed_offset(commit.offset.0 as i64)
+        .with_committed_leader_epoch(commit.epoch.map_or(-1, wire_epoch))
+        .with_metadata(Some(commit.metadata.clone().into()))
+}
+
+fn in_old_layout(new: OffsetFetchResponsePartitions) -> OffsetFetchResponsePartition {
+    OffsetFetchResponsePartition::default()
+        .with_partition_index(new.partition_index)
+        .with_committed_offset(new.committed_offset)
+        .with_committed_leader_epoch(new.committed_leader_epoch)
+        .with_metadata(new.metadata)
+        .with_error_code(new.error_code)
+}

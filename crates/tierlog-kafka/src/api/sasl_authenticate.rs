@@ -1,0 +1,33 @@
+//! SaslAuthenticate. A session has no lifetime: it ends when its user is removed or changed.
+
+use bytes::Bytes;
+use kafka_protocol::messages::{SaslAuthenticateRequest, SaslAuthenticateResponse};
+
+use super::prelude::*;
+use crate::net::Reply;
+use crate::refusal::Hangup;
+use crate::wire::Writer;
+
+api!(SaslAuthenticate, 0..=2, &[Blob]);
+
+async fn handle(session: &mut Session, call: Call) -> Outcome {
+    let request: SaslAuthenticateRequest = call.decode()?;
+    let answer = session.access.continue_login(&request.auth_bytes).await;
+    session.last_word = answer.as_ref().err().map(failed);
+    let response = SaslAuthenticateResponse::default().with_error_code(answer.code());
+    call.reply(
+        &response.with_error_message(answer.message()).with_auth_bytes(answer.unwrap_or_default().into()),
+    )
+}
+
+/// A bare message has no place for an error.
+pub(super) async fn handle_bare(session: &mut Session, message: Bytes) -> Outcome {
+    let answer = session.access.continue_login(&message).await.map_err(|refusal| failed(&refusal))?;
+    let mut out = Writer::new(false, answer.len());
+    out.raw(&answer);
+    Ok(Reply::Now(out.finish()))
+}
+
+fn failed(refusal: &Refusal) -> Hangup {
+    Hangup::new(format_args!("its login failed: {refusal}"))
+}

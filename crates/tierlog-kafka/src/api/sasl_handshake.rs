@@ -1,0 +1,18 @@
+//! SaslHandshake. After version 0 the SASL messages follow bare; after version 1, in SaslAuthenticate.
+
+use kafka_protocol::messages::{SaslHandshakeRequest, SaslHandshakeResponse};
+use tierlog_auth::Mechanism;
+
+use super::prelude::*;
+use crate::refusal::Hangup;
+
+api!(SaslHandshake, 0..=1, &[Str]);
+
+async fn handle(session: &mut Session, call: Call) -> Outcome {
+    let request: SaslHandshakeRequest = call.decode()?;
+    let (auth, bare) = (&session.broker.auth, call.version() == 0);
+    let answer = session.access.start_login(auth, &request.mechanism, session.peer, bare);
+    session.last_word = answer.as_ref().err().map(Hangup::new);
+    let mechanisms = Mechanism::ALL.iter().map(|mechanism| mechanism.name().into()).collect();
+    call.reply(&SaslHandshakeResponse::default().with_error_code(answer.code()).with_mechanisms(mechanisms))
+}

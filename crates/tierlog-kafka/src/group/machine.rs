@@ -1,0 +1,377 @@
+//! One group's state machine.
+//!
+//! ```text
+//! Empty ──join──▶ PreparingRebalance ──all have joined──▶ CompletingRebalance ──the leader syncs──▶ Stable
+//!                        ▲───────── a member joins, changes, leaves or falls silent ─────┴──────────────┘
+//! ```
+//!
+//! - Only members of the present generation commit or get an assignment, so a partition has one owner.
+//! - A group that is not stable or empty has a deadline, and so always settles.
+//! - A member that was only given its id holds up no rebalance.
+
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+use bytes::Bytes;
+use tierlog_core::GroupState::{self, *};
+use tokio::time::Instant;
+
+use super::member::{MEMBER_BYTES, Member, Profile};
+use super::messages::*;
+use crate::limits;
+use crate::refusal::Code;
+
+/// How long a group with no members is remembered. Its commits are not affected.
+pub const EMPTY_TIME: Duration = Duration::from_secs(600);
+/// How long members from before a restart get to commit and join again: over one default heartbeat.
+pub const REGROUP_TIME: Duration = Duration::from_secs(4);
+
+#[derive(Debug)]
+pub struct Group {
+    pub(super) state: GroupState,
+    generation: i32,
+    pub(super) protocol_type: String,
+    pub(super) protocol: String,
+    leader: String,
+    pub(super) members: BTreeMap<String, Member>,
+    /// The member id of each static member.
+    instances: BTreeMap<String, String>,
+    /// Ids that were given out and not used yet, with their expiry.
+    invited: BTreeMap<String, Instant>,
+    /// When the present state ends, unless it is stable.
+    deadline: Instant,
+    /// The first rebalance doesn't end before this.
+    regroup_until: Option<Instant>,
+    /// Whether no generation has been formed since the broker started.
+    is_fresh: bool,
+}
+
+impl Group {
+    pub(super) fn new(now: Instant) -> Self {
+        Self {
+            state: Empty,
+            generation: 0,
+            protocol_type: super::CONSUMER.to_owned(),
+            protocol: String::new(),
+            leader: String::new(),
+            members: BTreeMap::new(),
+            instances: BTreeMap::new(),
+            invited: BTreeMap::new(),
+            deadline: now + EMPTY_TIME,
+            regroup_until: None,
+            is_fresh: true,
+        }
+    }
+
+    /// `new_id` is for a candidate that has none. The group may grow by `room_bytes`.
+    pub(super) fn join(
+        &mut self,
+        candidate: Candidate,
+        new_id: &str,
+        room_bytes: usize,
+        now: Instant,
+    ) -> Result<Awaited<Joined>, Code> {
+        let Candidate { member_id, asks_for_id_first, profile } = candidate;
+        let instance_id = profile.instance_id.as_deref();
+        let former_id = match instance_id.and_then(|instance| self.instances.get(instance)) {
+            Some(holder) if member_id.is_empty() => Some(holder.clone()),
+            None if member_id.is_empty() || self.invited.contains_key(&member_id) => None,
+            _ => self.identify(&member_id, instance_id).map(|_| Some(member_id.clone()))?,
+        };
+        let former = former_id.as_ref().map(|id| &self.members[id].profile);
+        let is_full = self.members.len() + self.invited.len() >= limits::GROUP_MEMBERS;
+        if (member_id.is_empty() && former.is_none() && is_full)
+            || profile.weight() > room_bytes + former.map_or(0, Profile::weight)
+        {
+            return Err(Code::GroupMaxSizeReached);
+        }
+        self.check_protocols(&profile, former_id.as_deref())?;
+        if member_id.is_empty() && instance_id.is_none() && asks_for_id_first {
+            self.invited.insert(new_id.to_owned(), now + profile.session_timeout);
+            return Err(Code::MemberIdRequired);
+        }
+        self.invited.remove(&member_id);
+        let id = if member_id.is_empty() { new_id } else { &member_id };
+        Ok(self.admit(id, former_id, profile, now))
+    }
+
+    fn admit(
+        &mut self,
+        id: &str,
+        former_id: Option<String>,
+        profile: Profile,
+        now: Instant,
+    ) -> Awaited<Joined> {
+        let former = former_id.as_deref().and_then(|former_id| self.take_member(former_id));
+        let (is_replacement, led) =
+            (former_id.as_deref() != Some(id), former_id.as_ref() == Some(&self.leader));
+        let keeps_generation = former.as_ref().is_some_and(|former| match (self.state, is_replacement) {
+            // A static member restarted. Its subscription's own data may differ, but not its topics.
+            (Stable, true) => {
+                profile.metadata(&self.protocol).is_some() && profile.topics() == former.profile.topics()
+            }
+            // A stable group's leader joins to have partitions shared out again. Others missed our answer.
+            (Stable, false) => !led && profile.protocols == former.profile.protocols,
+            (CompletingRebalance, false) => profile.protocols == former.profile.protocols,
+            _ => false,
+        });
+
+        let mut member = Member::new(profile, now);
+        if let Some(mut former) = former {
+            former.turn_away(if is_replacement { Code::FencedInstanceId } else { Code::RebalanceInProgress });
+            (member.assignment, member.is_new) = (former.assignment, former.is_new);
+        }
+        let (promise, awaited) = promise();
+        let answer_now = if keeps_generation { Some(promise) } else { member.joining.replace(promise) };
+        self.protocol_type.clone_from(&member.profile.protocol_type);
+        self.instances.extend(member.profile.instance_id.clone().map(|instance| (instance, id.to_owned())));
+        self.members.insert(id.to_owned(), member);
+        if led {
+            id.clone_into(&mut self.leader);
+        }
+        match answer_now {
+            Some(promise) => {
+                let replaced_leader = former_id.filter(|_| led && is_replacement);
+                promise.keep(Ok(Joined { replaced_leader, ..self.joined(id) }));
+            }
+            None => self.rebalance(now),
+        }
+        awaited
+    }
+
+    pub(super) fn sync(
+        &mut self,
+        caller: Caller<'_>,
+        proposal: &Proposal<'_>,
+        room_bytes: usize,
+        now: Instant,
+    ) -> Result<Awaited<Share>, Code> {
+        self.hear(caller, now)?;
+        if proposal.protocol_type.is_some_and(|named| named != self.protocol_type)
+            || proposal.protocol.is_some_and(|named| named != self.protocol)
+        {
+            return Err(Code::InconsistentGroupProtocol);
+        }
+        if self.state == CompletingRebalance && caller.member_id == self.leader {
+            self.assign(&proposal.assignments, room_bytes, now)?;
+        }
+        let (promise, awaited) = promise();
+        match (self.state, self.members.get_mut(caller.member_id)) {
+            (CompletingRebalance, Some(member)) => member.syncing = Some(promise),
+            (Stable, Some(member)) => promise.keep(Ok(share(&self.protocol_type, &self.protocol, member))),
+            _ => return Err(Code::RebalanceInProgress),
+        }
+        Ok(awaited)
+    }
+
+    fn assign(&mut self, assignments: &[(&str, &[u8])], room_bytes: usize, now: Instant) -> Result<(), Code> {
+        let held: usize = self.members.values().map(|member| member.assignment.len()).sum();
+        if assignments.iter().map(|(_, bytes)| bytes.len()).sum::<usize>() > room_bytes + held {
+            return Err(Code::GroupMaxSizeReached);
+        }
+        let assignments: BTreeMap<_, _> = assignments.iter().copied().collect();
+        for (id, member) in &mut self.members {
+            member.assignment =
+                Bytes::copy_from_slice(assignments.get(id.as_str()).copied().unwrap_or_default());
+            if let Some(promise) = member.syncing.take() {
+                member.hear(now);
+                promise.keep(Ok(share(&self.protocol_type, &self.protocol, member)));
+            }
+        }
+        self.state = Stable;
+        Ok(())
+    }
+
+    pub(super) fn heartbeat(&mut self, caller: Caller<'_>, now: Instant) -> Result<(), Code> {
+        self.hear(caller, now)?;
+        if self.state == PreparingRebalance { Err(Code::RebalanceInProgress) } else { Ok(()) }
+    }
+
+    /// A client that assigns its own partitions, or a tool, may commit while the group has no members.
+    pub(super) fn check_commit(&mut self, caller: Caller<'_>, now: Instant) -> Result<(), Code> {
+        if caller.generation < 0 && self.members.is_empty() {
+            return Ok(());
+        }
+        self.hear(caller, now)?;
+        if self.state == CompletingRebalance { Err(Code::RebalanceInProgress) } else { Ok(()) }
+    }
+
+    /// A static member may be named by its instance id alone.
+    pub(super) fn leave(
+        &mut self,
+        member_id: &str,
+        instance_id: Option<&str>,
+        now: Instant,
+    ) -> Result<(), Code> {
+        if self.invited.remove(member_id).is_some() {
+            return Ok(());
+        }
+        let named =
+            instance_id.and_then(|instance| self.instances.get(instance)).filter(|_| member_id.is_empty());
+        let id = named.map_or(member_id, String::as_str).to_owned();
+        self.identify(&id, instance_id)?;
+        self.expel(&id);
+        self.rebalance(now);
+        Ok(())
+    }
+
+    /// Takes note of a member from before the broker started, and says whether it is still in time. The first
+    /// rebalance then waits a little for the others, so that each hands its partitions over with a commit.
+    pub(super) fn expect_survivor(&mut self, caller: Caller<'_>, now: Instant) -> bool {
+        let is_known =
+            self.members.contains_key(caller.member_id) || self.invited.contains_key(caller.member_id);
+        let has_room = self.members.len() + self.invited.len() < limits::GROUP_MEMBERS;
+        if !self.is_fresh || !(is_known || has_room) {
+            return false;
+        }
+        if !is_known {
+            self.invited.insert(caller.member_id.to_owned(), now + EMPTY_TIME);
+        }
+        self.generation = self.generation.max(caller.generation);
+        self.regroup_until.get_or_insert(now + REGROUP_TIME);
+        true
+    }
+
+    /// Does whatever is due, and says whether the group is still worth remembering.
+    pub(super) fn tick(&mut self, now: Instant) -> bool {
+        self.invited.retain(|_, expiry| *expiry > now);
+        let never_synced = self.state == CompletingRebalance && now >= self.deadline;
+        let is_gone = |member: &Member| member.expiry().is_some_and(|expiry| never_synced || expiry <= now);
+        if self.expel_all(is_gone) {
+            self.rebalance(now);
+        } else if self.state == PreparingRebalance {
+            self.try_to_complete(now);
+        }
+        self.state != Empty || now < self.deadline
+    }
+
+    /// When [`tick`](Self::tick) next has something to do. Heartbeats only make that later.
+    pub(super) fn next_deadline(&self) -> Option<Instant> {
+        let of_state = match (self.state, self.regroup_until) {
+            (Stable, _) => None,
+            (PreparingRebalance, Some(regrouped)) => Some(regrouped),
+            _ => Some(self.deadline),
+        };
+        self.members
+            .values()
+            .filter_map(Member::expiry)
+            .chain(self.invited.values().copied())
+            .chain(of_state)
+            .min()
+    }
+
+    pub(super) fn weight(&self) -> usize {
+        let members = self.members.values().map(|member| member.profile.weight() + member.assignment.len());
+        members.sum::<usize>() + self.invited.len() * MEMBER_BYTES + self.protocol_type.len()
+    }
+
+    fn rebalance(&mut self, now: Instant) {
+        if self.state != PreparingRebalance {
+            for member in self.members.values_mut() {
+                if member.syncing.take().is_some() {
+                    member.hear(now);
+                }
+            }
+            (self.state, self.deadline) = (PreparingRebalance, now + self.rebalance_timeout());
+        }
+        self.try_to_complete(now);
+    }
+
+    fn try_to_complete(&mut self, now: Instant) {
+        self.regroup_until.take_if(|until| *until <= now);
+        let all_joined = self.members.values().all(|member| member.joining.is_some());
+        if self.regroup_until.is_some() || (!all_joined && now < self.deadline) {
+            return;
+        }
+        // A static member that is late keeps its place. A new one that hung up owns nothing, and would stall all.
+        self.expel_all(|member| match &member.joining {
+            Some(promise) => member.is_new && promise.is_abandoned(),
+            None => member.profile.instance_id.is_none(),
+        });
+        if self.members.is_empty() {
+            (self.state, self.deadline, self.protocol) = (Empty, now + EMPTY_TIME, String::new());
+            return;
+        }
+        self.deadline = now + self.rebalance_timeout().max(*limits::SESSION_TIMEOUTS.start());
+        let present = || self.members.iter().filter(|(_, member)| member.joining.is_some()).map(|(id, _)| id);
+        let Some(leader) = present().find(|id| **id == self.leader).or_else(|| present().next()) else {
+            return;
+        };
+        (self.leader, self.protocol) = (leader.clone(), self.elect_protocol());
+        (self.state, self.is_fresh) = (CompletingRebalance, false);
+        self.generation = self.generation.checked_add(1).unwrap_or(1);
+
+        let mut promises = Vec::new();
+        for (id, member) in &mut self.members {
+            member.is_new = false;
+            if let Some(promise) = member.joining.take() {
+                member.hear(now);
+                promises.push((id.clone(), promise));
+            }
+        }
+        promises.into_iter().for_each(|(id, promise)| promise.keep(Ok(self.joined(&id))));
+    }
+
+    fn joined(&self, id: &str) -> Joined {
+        let members =
+            self.members.iter().take_while(|_| id == self.leader).map(|(id, Member { profile, .. })| {
+                (
+                    id.clone(),
+                    profile.instance_id.clone(),
+                    profile.metadata(&self.protocol).cloned().unwrap_or_default(),
+                )
+            });
+        Joined {
+            generation: self.generation,
+            protocol_type: self.protocol_type.clone(),
+            protocol: self.protocol.clone(),
+            leader: self.leader.clone(),
+            members: members.collect(),
+            replaced_leader: None,
+        }
+    }
+
+    fn rebalance_timeout(&self) -> Duration {
+        self.members.values().map(|member| member.profile.rebalance_timeout).max().unwrap_or_default()
+    }
+
+    fn identify(&mut self, member_id: &str, instance_id: Option<&str>) -> Result<&mut Member, Code> {
+        match instance_id.map(|instance| self.instances.get(instance)) {
+            Some(None) => Err(Code::UnknownMemberId),
+            Some(Some(holder)) if holder != member_id => Err(Code::FencedInstanceId),
+            _ => self.members.get_mut(member_id).ok_or(Code::UnknownMemberId),
+        }
+    }
+
+    /// Checks that the caller is a member of this generation, and renews its session.
+    fn hear(&mut self, caller: Caller<'_>, now: Instant) -> Result<(), Code> {
+        let is_current = caller.generation == self.generation;
+        let member = self.identify(caller.member_id, caller.instance_id)?;
+        is_current.then(|| member.hear(now)).ok_or(Code::IllegalGeneration)
+    }
+
+    fn take_member(&mut self, id: &str) -> Option<Member> {
+        let member = self.members.remove(id)?;
+        if let Some(instance) = &member.profile.instance_id {
+            self.instances.remove(instance);
+        }
+        Some(member)
+    }
+
+    fn expel(&mut self, id: &str) {
+        self.take_member(id).iter_mut().for_each(|member| member.turn_away(Code::UnknownMemberId));
+    }
+
+    /// Says whether there were any.
+    fn expel_all(&mut self, is_gone: impl Fn(&Member) -> bool) -> bool {
+        let gone: Vec<_> =
+            self.members.iter().filter(|(_, member)| is_gone(member)).map(|(id, _)| id.clone()).collect();
+        gone.iter().for_each(|id| self.expel(id));
+        !gone.is_empty()
+    }
+}
+
+fn share(protocol_type: &str, protocol: &str, member: &Member) -> Share {
+    let (protocol_type, protocol) = (protocol_type.to_owned(), protocol.to_owned());
+    Share { protocol_type, protocol, assignment: member.assignment.clone() }
+}

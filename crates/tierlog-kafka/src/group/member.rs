@@ -1,0 +1,86 @@
+//! One member of a group.
+
+use std::collections::BTreeSet;
+use std::net::IpAddr;
+use std::time::Duration;
+
+use bytes::Bytes;
+use tokio::time::Instant;
+
+use super::consumer::{self, CONSUMER};
+use super::messages::{Joined, Promise, Share};
+use crate::refusal::Code;
+
+/// What a member costs besides its text and bytes, counting its id.
+pub const MEMBER_BYTES: usize = 1024;
+
+/// What a member said of itself when it last joined.
+#[derive(Clone, Debug)]
+pub struct Profile {
+    pub instance_id: Option<String>,
+    pub client_id: String,
+    pub host: IpAddr,
+    pub user: Option<String>,
+    pub session_timeout: Duration,
+    pub rebalance_timeout: Duration,
+    pub protocol_type: String,
+    /// Assignors with their subscriptions, the favourite first. Never empty.
+    pub protocols: Vec<(String, Bytes)>,
+}
+
+impl Profile {
+    pub fn metadata(&self, protocol: &str) -> Option<&Bytes> {
+        self.protocols.iter().find(|(name, _)| name == protocol).map(|(_, metadata)| metadata)
+    }
+
+    /// The topics that it subscribes to, if it is a consumer.
+    pub fn topics(&self) -> Option<BTreeSet<&str>> {
+        consumer::subscription(&self.protocols.first().filter(|_| self.protocol_type == CONSUMER)?.1)
+    }
+
+    pub fn weight(&self) -> usize {
+        let protocols = self.protocols.iter().map(|(name, metadata)| 64 + name.len() + metadata.len());
+        let instance_id = self.instance_id.as_ref().map_or(0, String::len);
+        MEMBER_BYTES + 2 * instance_id + self.protocol_type.len() + protocols.sum::<usize>()
+    }
+}
+
+#[derive(Debug)]
+pub struct Member {
+    pub profile: Profile,
+    pub assignment: Bytes,
+    /// Whether it has yet to be part of a generation.
+    pub(super) is_new: bool,
+    pub(super) joining: Option<Promise<Joined>>,
+    pub(super) syncing: Option<Promise<Share>>,
+    last_heard: Instant,
+}
+
+impl Member {
+    pub(super) fn new(profile: Profile, now: Instant) -> Self {
+        Self {
+            profile,
+            assignment: Bytes::new(),
+            is_new: true,
+            joining: None,
+            syncing: None,
+            last_heard: now,
+        }
+    }
+
+    pub(super) fn hear(&mut self, now: Instant) {
+        self.last_heard = now;
+    }
+
+    /// When its session ends. A member that waits for the group cannot heartbeat, and needn't.
+    pub(super) fn expiry(&self) -> Option<Instant> {
+        (self.joining.is_none() && self.syncing.is_none())
+            .then(|| self.last_heard + self.profile.session_timeout)
+    }
+
+    /// Ends its waits.
+    pub(super) fn turn_away(&mut self, code: Code) {
+        self.joining.take().into_iter().for_each(|promise| promise.keep(Err(code)));
+        self.syncing.take().into_iter().for_each(|promise| promise.keep(Err(code)));
+    }
+}

@@ -1,0 +1,102 @@
+//! What members say to a group, and what it answers.
+
+use std::pin::Pin;
+use std::task::{Context, Poll};
+
+use bytes::Bytes;
+use tokio::sync::oneshot;
+
+use super::Profile;
+use crate::refusal::Code;
+
+/// Who a request says that it is from.
+#[derive(Clone, Copy, Debug)]
+pub struct Caller<'a> {
+    pub member_id: &'a str,
+    pub instance_id: Option<&'a str>,
+    pub generation: i32,
+}
+
+impl<'a> Caller<'a> {
+    pub fn new(member_id: &'a str, instance_id: Option<&'a str>, generation: i32) -> Self {
+        Self { member_id, instance_id, generation }
+    }
+}
+
+/// A request to join.
+#[derive(Clone, Debug)]
+pub struct Candidate {
+    /// Empty if it has none yet.
+    pub member_id: String,
+    /// Whether a new dynamic member is first only given its id, so that its retries leave no ghosts.
+    pub asks_for_id_first: bool,
+    pub profile: Profile,
+}
+
+/// The answer to a join.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Joined {
+    pub generation: i32,
+    pub protocol_type: String,
+    pub protocol: String,
+    pub leader: String,
+    /// For the leader alone: each member's id, instance id and subscription.
+    pub members: Vec<(String, Option<String>, Bytes)>,
+    /// For a static leader that came back to a stable group: the id that it had. The assignment stands.
+    pub replaced_leader: Option<String>,
+}
+
+/// A request to sync. Only the leader's has assignments.
+#[derive(Debug, Default)]
+pub struct Proposal<'a> {
+    pub protocol_type: Option<&'a str>,
+    pub protocol: Option<&'a str>,
+    pub assignments: Vec<(&'a str, &'a [u8])>,
+}
+
+/// The answer to a sync.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Share {
+    pub protocol_type: String,
+    pub protocol: String,
+    pub assignment: Bytes,
+}
+
+/// An answer that may come later. If its [`Promise`] is dropped, the member is told to join again.
+#[derive(Debug)]
+pub struct Awaited<T>(oneshot::Receiver<Result<T, Code>>);
+
+#[derive(Debug)]
+pub struct Promise<T>(oneshot::Sender<Result<T, Code>>);
+
+pub fn promise<T>() -> (Promise<T>, Awaited<T>) {
+    let (sender, receiver) = oneshot::channel();
+    (Promise(sender), Awaited(receiver))
+}
+
+impl<T> Promise<T> {
+    pub fn keep(self, answer: Result<T, Code>) {
+        // The member may have hung up.
+        let _ = self.0.send(answer);
+    }
+
+    pub fn is_abandoned(&self) -> bool {
+        self.0.is_closed()
+    }
+}
+
+impl<T> Awaited<T> {
+    pub fn now(answer: Result<T, Code>) -> Self {
+        let (promise, awaited) = promise();
+        promise.keep(answer);
+        awaited
+    }
+}
+
+impl<T> Future for Awaited<T> {
+    type Output = Result<T, Code>;
+
+    fn poll(mut self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<Self::Output> {
+        Pin::new(&mut self.0).poll(context).map(|answer| answer.unwrap_or(Err(Code::RebalanceInProgress)))
+    }
+}

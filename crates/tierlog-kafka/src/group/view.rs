@@ -1,0 +1,98 @@
+//! What can be read from a group without changing it.
+
+use std::collections::BTreeSet;
+
+use tierlog_core::{GroupMember, GroupState, LiveGroup};
+
+use super::consumer::{self, CONSUMER};
+use super::member::Member;
+use super::{Group, Profile};
+use crate::refusal::Code;
+
+impl Group {
+    pub fn state(&self) -> GroupState {
+        self.state
+    }
+
+    pub fn protocol_type(&self) -> &str {
+        &self.protocol_type
+    }
+
+    /// The assignor, while its assignments hold.
+    pub fn settled_protocol(&self) -> Option<&str> {
+        (self.state == GroupState::Stable).then_some(&self.protocol)
+    }
+
+    pub fn members(&self) -> impl Iterator<Item = (&String, &Member)> {
+        self.members.iter()
+    }
+
+    /// The topics that its members read, unless there is no telling.
+    pub fn subscribed_topics(&self) -> Option<BTreeSet<String>> {
+        let mut all = BTreeSet::new();
+        for profile in self.profiles() {
+            all.extend(profile.topics()?);
+        }
+        Some(all.into_iter().map(str::to_owned).collect())
+    }
+
+    /// Whether each member is this user, or reads only topics that it may. `None` if there are no members.
+    pub fn is_open_to(&self, user: &str, readable: impl Fn(&str) -> bool) -> Option<bool> {
+        let is_akin = |profile: &Profile| {
+            profile.user.as_deref() == Some(user)
+                || profile
+                    .topics()
+                    .is_some_and(|topics| !topics.is_empty() && topics.into_iter().all(&readable))
+        };
+        (!self.members.is_empty()).then(|| self.profiles().all(is_akin))
+    }
+
+    pub(super) fn snapshot(&self) -> LiveGroup {
+        let has_assignments = self.state == GroupState::Stable && self.protocol_type == CONSUMER;
+        let members = self.members().map(|(id, Member { profile, assignment, .. })| {
+            let mut member = GroupMember::default();
+            (member.member_id, member.instance_id) = (id.clone(), profile.instance_id.clone());
+            (member.client_id, member.host) = (profile.client_id.clone(), profile.host.to_string());
+            if has_assignments {
+                member.assignment = consumer::assignment(assignment).unwrap_or_default();
+            }
+            member
+        });
+        let mut group = LiveGroup::default();
+        (group.state, group.members) = (self.state, members.collect());
+        (group.protocol_type, group.protocol) = (self.protocol_type.clone(), self.protocol.clone());
+        group
+    }
+
+    /// Checks that a candidate has an assignor in common with all members but the one that it stands in for.
+    pub(super) fn check_protocols(&self, candidate: &Profile, except: Option<&str>) -> Result<(), Code> {
+        let others =
+            || self.members().filter(|(id, _)| Some(id.as_str()) != except).map(|(_, one)| &one.profile);
+        let is_common = |name: &str| others().all(|other| other.metadata(name).is_some());
+        let fits = others().all(|other| other.protocol_type == candidate.protocol_type)
+            && candidate.protocols.iter().any(|(name, _)| is_common(name));
+        fits.then_some(()).ok_or(Code::InconsistentGroupProtocol)
+    }
+
+    /// Of the assignors that all members have, the one that most of them like best.
+    pub(super) fn elect_protocol(&self) -> String {
+        let offered = self.profiles().take(1).flat_map(|first| &first.protocols).map(|(name, _)| name);
+        let common = offered.filter(|name| self.profiles().all(|profile| profile.metadata(name).is_some()));
+        let mut votes: Vec<_> = common.map(|name| (name, 0)).collect();
+        for profile in self.profiles() {
+            let favourite =
+                profile.protocols.iter().find_map(|(own, _)| votes.iter().position(|(name, _)| *name == own));
+            favourite.into_iter().for_each(|at| votes[at].1 += 1);
+        }
+        votes
+            .into_iter()
+            .rev()
+            .max_by_key(|(_, count)| *count)
+            .map(|(name, _)| name.clone())
+            .unwrap_or_default()
+    }
+
+    fn profiles(&self) -> impl Iterator<Item = &Profile> {
+        self.members.values().map(|member| &member.profile)
+    }
+}

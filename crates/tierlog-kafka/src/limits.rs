@@ -1,0 +1,35 @@
+//! The bounds on what a client may ask for. `docs/kafka.md` states them; storage has its own.
+
+use std::ops::RangeInclusive;
+use std::time::Duration;
+
+/// The largest request: the largest batch, with room for what surrounds it.
+pub const REQUEST_BYTES: usize = tierlog_core::limits::BATCH_BYTES + (1 << 20);
+/// The largest request from a client that has yet to log in.
+pub const LOGIN_REQUEST_BYTES: usize = 4 << 10;
+/// The most array entries and tagged fields in one request, all together.
+pub const REQUEST_ENTRIES: usize = 100_000;
+/// How long a client has for its TLS handshake, and again for its login.
+pub const LOGIN_TIME: Duration = Duration::from_secs(10);
+/// How long replies may take to leave once the server is stopping.
+pub const DRAIN_TIME: Duration = Duration::from_secs(5);
+
+/// The most records in one Fetch reply, unless its first batch is larger.
+pub const FETCH_BYTES: usize = 32 << 20;
+/// The longest wait of a Fetch.
+pub const FETCH_WAIT: Duration = Duration::from_secs(300);
+/// The most topics that one Metadata request creates. Its client asks again for the rest.
+pub const AUTO_CREATIONS: usize = 100;
+/// The most topics in one CreateTopics request.
+pub const CREATIONS: usize = 10_000;
+
+/// The most groups that have members, or lately had.
+pub const GROUPS: usize = 100_000;
+/// The most members in one group, those that are about to join included.
+pub const GROUP_MEMBERS: usize = 5_000;
+/// The most assignors that one member offers.
+pub const MEMBER_PROTOCOLS: usize = 32;
+/// The most memory for all groups' members, with their subscriptions and assignments.
+pub const GROUPS_BYTES: usize = 128 << 20;
+/// The session timeouts that a member may ask for.
+pub const SESSION_TIMEOUTS: RangeInclusive<Duration> = Duration::from_secs(1)..=Duration::from_secs(30 * 60);

@@ -1,0 +1,75 @@
+//! What a connection's requests share, and the lookups that check its rights on the way.
+
+use std::net::IpAddr;
+use std::sync::Arc;
+
+use tierlog_auth::Role;
+use tierlog_core::{ErrorKind, Topic, TopicChange, TopicId};
+
+use crate::access::Access;
+use crate::broker::Broker;
+use crate::holdback::Holdback;
+use crate::refusal::{Answer, Code, Hangup, Refusal};
+use crate::routing::Routing;
+use crate::{Address, limits};
+
+pub struct Session {
+    pub broker: Arc<Broker>,
+    pub peer: IpAddr,
+    pub routing: Routing,
+    pub access: Access,
+    pub holdback: Holdback,
+    /// Whether the client says that it is Apache Kafka's own.
+    pub is_java: bool,
+    /// Set by a request after whose reply the connection closes.
+    pub last_word: Option<Hangup>,
+}
+
+impl Session {
+    pub fn new(broker: Arc<Broker>, peer: IpAddr, advertise: Address) -> Self {
+        Self {
+            peer,
+            routing: Routing::alone(broker.options.node_id, advertise),
+            access: Access::new(&broker.auth),
+            holdback: Holdback::default(),
+            is_java: false,
+            last_word: None,
+            broker,
+        }
+    }
+
+    pub fn max_request_bytes(&self) -> usize {
+        if self.access.is_logged_in() { limits::REQUEST_BYTES } else { limits::LOGIN_REQUEST_BYTES }
+    }
+
+    /// Rights come first, so that a refusal doesn't tell whether the topic exists.
+    pub async fn topic(&self, name: &str, role: Role) -> Answer<Arc<Topic>> {
+        self.access.check(role, name)?;
+        Ok(self.broker.storage.topic(name).await?)
+    }
+
+    pub async fn topic_by_id(&self, id: u128, role: Role) -> Answer<Arc<Topic>> {
+        match self.broker.storage.topic_by_id(TopicId(id)).await {
+            Ok(topic) => self.access.check(role, &topic.name).map(|()| topic),
+            Err(error) if error.kind() == ErrorKind::UnknownTopic => {
+                Err(Refusal::new(Code::UnknownTopicId, error))
+            }
+            Err(error) => Err(error.into()),
+        }
+    }
+
+    pub async fn readable_topics(&self) -> Answer<Vec<Arc<Topic>>> {
+        let mut topics = self.broker.storage.topics().await?;
+        topics.retain(|topic| self.access.may(Role::Read, &topic.name));
+        Ok(topics)
+    }
+
+    /// Makes a change and gives the topic, or only checks that it could.
+    pub async fn change(&self, change: TopicChange, validate_only: bool) -> Answer<Option<Arc<Topic>>> {
+        let storage = &self.broker.storage;
+        if validate_only {
+            return Ok(storage.check_change(&change).await.map(|()| None)?);
+        }
+        Ok(Some(storage.change_topic(change).await?))
+    }
+}

@@ -1,0 +1,123 @@
+//! Frames a reply. Large slices of records are spliced in by reference.
+
+use bytes::{BufMut, Bytes};
+use kafka_protocol::protocol::Encodable;
+
+use crate::refusal::Hangup;
+
+/// A slice under this size costs less to copy than to hand to the kernel by itself.
+const SPLICE_BYTES: usize = 1024;
+
+/// A whole reply, with its length in front.
+#[derive(Debug)]
+pub struct Frame {
+    own: Vec<u8>,
+    /// Slices, each with the place in `own` where it goes.
+    splices: Vec<(usize, Bytes)>,
+    size: usize,
+}
+
+impl Frame {
+    pub fn size(&self) -> usize {
+        self.size
+    }
+
+    /// Adds its pieces, none of them empty, to `out`.
+    pub fn pour(self, out: &mut impl Extend<Bytes>) {
+        let (mut own, mut done) = (Bytes::from(self.own), 0);
+        for (at, slice) in self.splices {
+            out.extend((at > done).then(|| own.split_to(at - done)).into_iter().chain([slice]));
+            done = at;
+        }
+        out.extend(Some(own).filter(|rest| !rest.is_empty()));
+    }
+}
+
+/// A reply in the making.
+#[derive(Debug)]
+pub struct Writer {
+    own: Vec<u8>,
+    splices: Vec<(usize, Bytes)>,
+    flexible: bool,
+}
+
+impl Writer {
+    pub fn new(flexible: bool, expected_bytes: usize) -> Self {
+        let mut own = Vec::with_capacity(expected_bytes + 16);
+        own.put_i32(0);
+        Self { own, splices: Vec::new(), flexible }
+    }
+
+    pub fn i16(&mut self, value: i16) {
+        self.own.put_i16(value);
+    }
+
+    pub fn i32(&mut self, value: i32) {
+        self.own.put_i32(value);
+    }
+
+    pub fn i64(&mut self, value: i64) {
+        self.own.put_i64(value);
+    }
+
+    pub fn uuid(&mut self, value: u128) {
+        self.own.put_u128(value);
+    }
+
+    /// The length of an array or of bytes.
+    pub fn length(&mut self, length: usize) {
+        if self.flexible { self.varint(length + 1) } else { self.i32(length as i32) }
+    }
+
+    pub fn string(&mut self, text: Option<&str>) {
+        if self.flexible {
+            self.varint(text.map_or(0, |text| text.len() + 1));
+        } else {
+            self.i16(text.map_or(-1, |text| text.len() as i16));
+        }
+        self.raw(text.unwrap_or_default().as_bytes());
+    }
+
+    /// Bytes with no length in front.
+    pub fn raw(&mut self, bytes: &[u8]) {
+        self.own.put_slice(bytes);
+    }
+
+    /// Slices as one field of bytes.
+    pub fn records(&mut self, slices: Vec<Bytes>) {
+        self.length(slices.iter().map(Bytes::len).sum());
+        for slice in slices {
+            if slice.len() < SPLICE_BYTES {
+                self.raw(&slice)
+            } else {
+                self.splices.push((self.own.len(), slice))
+            }
+        }
+    }
+
+    /// Ends a struct.
+    pub fn tags(&mut self) {
+        if self.flexible {
+            self.own.push(0);
+        }
+    }
+
+    pub fn message(&mut self, message: &impl Encodable, version: i16) -> Result<(), Hangup> {
+        let outcome = message.encode(&mut self.own, version);
+        outcome.map_err(|error| Hangup::new(format_args!("the reply cannot be encoded: {error}")))
+    }
+
+    pub fn finish(mut self) -> Frame {
+        let size = self.own.len() + self.splices.iter().map(|(_, slice)| slice.len()).sum::<usize>();
+        self.own[..4].copy_from_slice(&(size as u32 - 4).to_be_bytes());
+        Frame { own: self.own, splices: self.splices, size }
+    }
+
+    fn varint(&mut self, mut value: usize) {
+        while value >= 0x80 {
+            self.own.push(value as u8 | 0x80);
+            value >>= 7;
+        }
+        self.own.push(value as u8);
+    }
+}
