@@ -1,3 +1,4 @@
 //! The front door, from outside.
 
+mod config;
 mod conformance;

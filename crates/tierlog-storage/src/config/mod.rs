@@ -1,0 +1,184 @@
+//! The settings of storage, and the means to read them and others like them from files and variables.
+
+mod layers;
+pub mod parse;
+
+use std::path::Path;
+
+use crate::engine::{BucketOptions, Options, SEGMENT_SIZES};
+pub use layers::Layers;
+use parse::*;
+use tierlog_core::{Durability, Result, err};
+
+/// A broker's file has these sections too, so that one file serves a broker and a program.
+const BROKER_SECTIONS: &[&str] = &["auth", "http", "kafka", "log", "tls", "topics"];
+
+/// A back end.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum StorageType {
+    /// A local log, archived to any bucket.
+    #[default]
+    Tiered,
+    /// The same, on an `s3://` bucket, at `bucket` durability by default.
+    S3,
+    /// The same as `S3`, with an endpoint.
+    Minio,
+    /// The heap, for tests.
+    Memory,
+}
+
+const STORAGE_TYPES: &[(&str, StorageType)] = &[
+    ("tiered", StorageType::Tiered),
+    ("s3", StorageType::S3),
+    ("minio", StorageType::Minio),
+    ("memory", StorageType::Memory),
+];
+
+const DURABILITIES: &[(&str, Durability)] = &[
+    ("async", Durability::Async),
+    ("sync", Durability::Sync),
+    ("replica", Durability::Replica),
+    ("bucket", Durability::Bucket),
+];
+
+/// What [`open`](crate::open) opens: the `storage`, `bucket` and `cache` sections, and `topics.retention`.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct Config {
+    /// The back end.
+    pub storage_type: StorageType,
+    /// The most bytes that `memory` holds.
+    pub memory_size: u64,
+    /// The settings of `tiered`, `s3` and `minio`.
+    pub tiered: Options,
+}
+
+impl Default for Config {
+    fn default() -> Self {
+        Self::new(StorageType::default())
+    }
+}
+
+impl Config {
+    /// The defaults of a back end.
+    pub fn new(storage_type: StorageType) -> Self {
+        let mut tiered = Options::default();
+        if matches!(storage_type, StorageType::S3 | StorageType::Minio) {
+            tiered.durability = Durability::Bucket;
+        }
+        Self { storage_type, memory_size: 1 << 30, tiered }
+    }
+
+    /// Reads a TOML file. Sections that only a broker uses are passed over; any other unknown key is an error.
+    pub fn from_file(path: impl AsRef<Path>) -> Result<Self> {
+        Self::from_layer(|layers| layers.add_file(path.as_ref()))
+    }
+
+    /// Reads the text of such a file.
+    pub fn from_toml(text: &str) -> Result<Self> {
+        Self::from_layer(|layers| layers.add_toml(text, "the configuration's"))
+    }
+
+    fn from_layer(add: impl FnOnce(&mut Layers) -> Result<()>) -> Result<Self> {
+        let mut layers = Layers::default();
+        add(&mut layers)?;
+        let config = Self::read(&mut layers)?;
+        layers.ignore(BROKER_SECTIONS);
+        layers.finish().map(|()| config)
+    }
+
+    /// Reads its keys from layers that may hold others. Call [`Layers::finish`] once all have been read.
+    pub fn read(layers: &mut Layers) -> Result<Self> {
+        let mut storage_type = StorageType::default();
+        layers.read("storage.storage_type", &mut storage_type, word(STORAGE_TYPES))?;
+        let mut config = Self::new(storage_type);
+        layers.read("storage.memory_size", &mut config.memory_size, size)?;
+
+        let to = &mut config.tiered;
+        layers.read("storage.data_dir", &mut to.data_dir, path)?;
+        layers.read("storage.segment_size", &mut to.segment_size, size_in(SEGMENT_SIZES))?;
+        layers.read("storage.segment_age", &mut to.segment_age, interval)?;
+        layers.read("storage.durability", &mut to.durability, word(DURABILITIES))?;
+        layers.read("storage.flush_interval", &mut to.flush_interval, interval)?;
+        layers.read("storage.local_size", &mut to.local_size, size)?;
+        layers.read("storage.local_age", &mut to.local_age, duration)?;
+        layers.read("bucket.offload", &mut to.offload, flag)?;
+        layers.read("bucket.ship_interval", &mut to.ship_interval, unless("off", interval))?;
+        layers.read("bucket.commit_interval", &mut to.commit_interval, duration)?;
+        layers.read("bucket.compression", &mut to.compress, word(&[("zstd", true), ("none", false)]))?;
+        layers.read("bucket.delete_grace", &mut to.delete_grace, duration)?;
+        layers.read("cache.memory_size", &mut to.cache_memory_size, size)?;
+        layers.read("cache.disk_size", &mut to.cache_disk_size, size)?;
+        layers.read("topics.retention", &mut to.retention, unless("forever", interval))?;
+        read_bucket(layers, &mut to.bucket)?;
+        Ok(config)
+    }
+
+    /// Checks the settings against the back end.
+    pub(crate) fn check(&self) -> Result<()> {
+        let Options { bucket, durability, retention, .. } = &self.tiered;
+        let variable = |name: &&str| std::env::var_os(name).is_some();
+        let has_endpoint = bucket.endpoint.is_some() || ENDPOINT_VARIABLES.iter().any(variable);
+        let problem = match self.storage_type {
+            StorageType::Memory if *durability != Durability::Async => {
+                "the memory back end has no storage.durability but async"
+            }
+            StorageType::Memory if retention.is_some() => "the memory back end has no topics.retention",
+            StorageType::S3 | StorageType::Minio if !bucket.url.starts_with("s3://") => {
+                "the s3 and minio back ends need a bucket.url such as s3://bucket/prefix"
+            }
+            StorageType::Minio if !has_endpoint => {
+                "the minio back end needs a bucket.endpoint such as http://127.0.0.1:9000"
+            }
+            _ => return Ok(()),
+        };
+        Err(err!(Config, "{problem}; change that, or storage.storage_type"))
+    }
+}
+
+const ENDPOINT_VARIABLES: [&str; 3] = ["AWS_ENDPOINT_URL_S3", "AWS_ENDPOINT_URL", "AWS_ENDPOINT"];
+
+fn read_bucket(layers: &mut Layers, to: &mut BucketOptions) -> Result<()> {
+    layers.read("bucket.url", &mut to.url, url)?;
+    layers.read("bucket.endpoint", &mut to.endpoint, unless("", endpoint))?;
+    layers.read("bucket.region", &mut to.region, unless("", string))?;
+    layers.read("bucket.instance_credentials", &mut to.instance_credentials, flag)?;
+    layers.read("bucket.ca_file", &mut to.ca_file, unless("", path))?;
+    layers.read("bucket.kms_key", &mut to.kms_key, unless("", string))?;
+    layers.read("bucket.storage_class", &mut to.storage_class, unless("", string))?;
+    layers.read("bucket.create", &mut to.create, flag)?;
+
+    let (mut id, mut secret) = (None, None);
+    layers.read("bucket.access_key_id", &mut id, unless("", string))?;
+    layers.read("bucket.secret_access_key", &mut secret, unless("", string))?;
+    to.access_key = match (id, secret) {
+        (Some(_), None) => {
+            return Err(layers.refuse("bucket.access_key_id", "set bucket.secret_access_key too"));
+        }
+        (None, Some(_)) => {
+            return Err(layers.refuse("bucket.secret_access_key", "set bucket.access_key_id too"));
+        }
+        (id, secret) => id.zip(secret),
+    };
+    Ok(())
+}
+
+/// URLs are shown in logs and in the status, so one that could hold a secret is refused, unquoted.
+fn url(typed: &str) -> Result<String> {
+    let remote = typed.split_once("://").filter(|(scheme, _)| *scheme != "file");
+    let signed =
+        |rest: &str| rest.contains('?') || rest.split_once('@').is_some_and(|(who, _)| who.contains(':'));
+    if remote.is_some_and(|(_, rest)| signed(rest)) {
+        return Err(err!(
+            Config,
+            "a URL may hold no password or query; use bucket.access_key_id and bucket.secret_access_key"
+        ));
+    }
+    path(typed).and_then(|_| string(typed))
+}
+
+fn endpoint(typed: &str) -> Result<String> {
+    let is_web = ["http://", "https://"].iter().any(|scheme| typed.starts_with(scheme));
+    if is_web { url(typed) } else { Err(err!(Config, "an endpoint starts with http:// or https://")) }
+}
