@@ -79,19 +79,17 @@ pub trait Presence: std::fmt::Debug + Send + Sync + 'static {
 
 pub enum ReaderMode {
     Snapshot,
+    SnapshotWithTrimmed,
     Follow,
 }
 pub struct Engine;
-pub struct Reader;
 
 impl Engine {
     pub async fn open(_: Options) -> Result<MemoryAdapter> {
         Err(err!(Unsupported, "this build has only storage.storage_type=memory"))
     }
-}
 
-impl Reader {
-    pub async fn open(options: Options, _: ReaderMode) -> Result<MemoryAdapter> {
+    pub async fn open_read_only(options: Options, _: ReaderMode) -> Result<MemoryAdapter> {
         Engine::open(options).await
     }
 }

@@ -27,8 +27,8 @@ mod memory;
 
 use std::sync::Arc;
 
+use crate::engine::Engine;
 pub use crate::engine::{BucketOptions, Options as TieredOptions, Presence, ReaderMode};
-use crate::engine::{Engine, Reader};
 pub use config::{Config, StorageType};
 pub use memory::MemoryAdapter;
 pub use tierlog_core::*;
@@ -56,5 +56,5 @@ pub async fn open_read_only(config: Config, mode: ReaderMode) -> Result<Arc<dyn 
             "the memory back end has no bucket to read; change storage.storage_type"
         ));
     }
-    Ok(Arc::new(Reader::open(config.tiered, mode).await?))
+    Ok(Arc::new(Engine::open_read_only(config.tiered, mode).await?))
 }

@@ -1,4 +1,5 @@
 //! The front door, from outside.
+#![cfg(test)]
 
 mod config;
 mod conformance;
