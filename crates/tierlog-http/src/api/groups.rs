@@ -1,0 +1,111 @@
+//! Consumer groups.
+
+use serde::{Deserialize, Serialize};
+use tierlog_core::{Epoch, GroupMember, GroupState, Offset};
+use utoipa::ToSchema;
+
+/// A group, in a listing.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
+#[non_exhaustive]
+pub struct GroupSummary {
+    /// Its name.
+    pub name: String,
+    /// `Empty`, `PreparingRebalance`, `CompletingRebalance` or `Stable`.
+    #[schema(value_type = String)]
+    pub state: GroupState,
+    /// How many members it has.
+    pub members: usize,
+    /// The topics that it has commits or assignments in.
+    pub topics: Vec<String>,
+    /// How many records lie after its commits.
+    pub lag: u64,
+}
+
+/// A group in full, as far as the user may read its topics.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
+#[non_exhaustive]
+pub struct GroupDescription {
+    /// Its name.
+    pub name: String,
+    /// `Empty`, `PreparingRebalance`, `CompletingRebalance` or `Stable`.
+    #[schema(value_type = String)]
+    pub state: GroupState,
+    /// Its members, each with `member_id`, `instance_id`, `client_id`, `host` and `assignment`.
+    #[schema(value_type = Vec<Object>)]
+    pub members: Vec<GroupMember>,
+    /// Its commits, in order of topic and partition.
+    pub offsets: Vec<GroupPlace>,
+    /// How many records lie after its commits.
+    pub lag: u64,
+}
+
+/// A group's commit in one partition.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
+#[non_exhaustive]
+pub struct GroupPlace {
+    /// The topic.
+    pub topic: String,
+    /// The partition.
+    pub partition: u32,
+    /// The next offset that the group will read.
+    #[schema(value_type = u64)]
+    pub offset: Offset,
+    /// The leader epoch of the last record that it read, if it knows.
+    #[schema(value_type = Option<u32>)]
+    pub epoch: Option<Epoch>,
+    /// The group's own note.
+    pub metadata: String,
+    /// The offset after the partition's last record.
+    #[schema(value_type = u64)]
+    pub end: Offset,
+    /// How many records are left for it to read. Expired ones don't count.
+    pub lag: u64,
+}
+
+/// What a reset does in one partition.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
+#[non_exhaustive]
+pub struct Moved {
+    /// The topic.
+    pub topic: String,
+    /// The partition.
+    pub partition: u32,
+    /// The commit before, if there was one.
+    #[schema(value_type = Option<u64>)]
+    pub from: Option<Offset>,
+    /// The commit after.
+    #[schema(value_type = u64)]
+    pub to: Offset,
+}
+
+/// A commit to set or remove.
+#[derive(Serialize, Deserialize, ToSchema)]
+#[serde(deny_unknown_fields)]
+pub(crate) struct NewCommit {
+    pub topic: String,
+    pub partition: u32,
+    /// The next offset to read. Null removes the commit.
+    #[serde(deserialize_with = "Option::deserialize")]
+    #[schema(required)]
+    pub offset: Option<u64>,
+    /// The leader epoch of the last record read.
+    pub epoch: Option<u32>,
+    #[serde(default)]
+    pub metadata: String,
+}
+
+/// Where to move a group.
+#[derive(Serialize, Deserialize, ToSchema)]
+#[serde(deny_unknown_fields)]
+pub(crate) struct Reset {
+    /// `earliest`, `latest`, an offset, a date or time, or an age.
+    #[schema(value_type = String, example = "2026-03-04")]
+    pub to: serde_json::Value,
+    /// Every topic that the group has a commit in, if left out.
+    pub topic: Option<String>,
+    /// Every partition, if left out.
+    pub partition: Option<u32>,
+    /// Only say what would be done.
+    #[serde(default)]
+    pub dry_run: bool,
+}

@@ -1,0 +1,31 @@
+//! The bodies of the API's requests and answers.
+//!
+//! Requests refuse unknown fields, so that a slip is never ignored. Answers allow them, so that they can grow.
+
+mod batches;
+mod groups;
+mod topics;
+
+use tierlog_core::{Cursor, Offset};
+
+pub use batches::*;
+pub use groups::*;
+pub use topics::*;
+
+/// The header of `/healthz` that carries the token of the broker's claim on its log.
+pub(crate) const CLAIM_HEADER: &str = "tierlog-claim";
+
+/// Whether a name needs one more `~` in front in a path. URL libraries resolve `.` and `..`, even when they are
+/// percent-encoded, so those go as `~.` and `~..`.
+pub(crate) fn is_dots(name: &str) -> bool {
+    matches!(name.trim_start_matches('~'), "." | "..")
+}
+
+pub(crate) fn write_cursor(cursor: Cursor) -> String {
+    format!("{}-{}", cursor.partition, cursor.offset)
+}
+
+pub(crate) fn read_cursor(text: &str) -> Option<Cursor> {
+    let (partition, offset) = text.split_once('-')?;
+    Some(Cursor { partition: partition.parse().ok()?, offset: Offset(offset.parse().ok()?) })
+}

@@ -1,0 +1,146 @@
+//! The calls that write and read records.
+
+use std::time::Duration;
+
+use reqwest::Method;
+use reqwest::header::CONTENT_TYPE;
+use serde::Deserialize;
+use tierlog_core::batch::CheckedBatch;
+use tierlog_core::{
+    Bounds, Bytes, Cursor, Epoch, Error, Fetched, Offset, Page, Placed, ProducerDetails, ProducerId, Query,
+    ReadLimit, StoredRecord,
+};
+
+use super::{Client, Result, escaped, path};
+use crate::api::*;
+use crate::{Point, jsonl};
+
+#[derive(Deserialize)]
+struct JsonPage {
+    records: Vec<jsonl::Line>,
+    next: Option<String>,
+}
+
+impl Client {
+    /// An id that no idempotent producer has had.
+    pub async fn new_producer_id(&self) -> Result<ProducerId> {
+        let NewProducer { id } = self.json(self.request(Method::POST, "producers")).await?;
+        self.producer_id(&id)
+    }
+
+    /// The idempotent producers that a partition remembers.
+    pub async fn producers(&self, topic: &str, partition: u32) -> Result<Vec<ProducerDetails>> {
+        let path = path("topics", topic, format_args!("/partitions/{partition}/producers"))?;
+        let details = |Producer { id, epoch, last_sequence, last_write_ms }| {
+            Ok(ProducerDetails { id: self.producer_id(&id)?, epoch, last_sequence, last_write_ms })
+        };
+        self.get::<Vec<_>>(&path).await?.into_iter().map(details).collect()
+    }
+
+    fn producer_id(&self, text: &str) -> Result<ProducerId> {
+        text.parse().map(ProducerId).map_err(|_| self.foreign_answer())
+    }
+
+    /// Durably appends batches, each to its partition, in order and in at most [`APPEND_BYTES`]. Each gets its
+    /// place or its refusal. Calls that overlap have no order, so keep one in flight for each partition.
+    pub async fn append(
+        &self,
+        topic: &str,
+        batches: &[(u32, CheckedBatch)],
+    ) -> Result<Vec<Result<Placed, Error>>> {
+        let mut body =
+            Vec::with_capacity(batches.iter().map(|(_, batch)| 4 + batch.batch().bytes().len()).sum());
+        for (partition, batch) in batches {
+            body.extend_from_slice(&partition.to_be_bytes());
+            body.extend_from_slice(batch.batch().bytes());
+        }
+        let request = self.request(Method::POST, &path("topics", topic, "/batches")?);
+        let outcomes: Vec<Outcome<BatchPlace>> =
+            self.json(request.header(CONTENT_TYPE, "application/octet-stream").body(body)).await?;
+        if outcomes.len() != batches.len() {
+            return Err(self.foreign_answer());
+        }
+        let placed = |BatchPlace { offset, first, append_time_ms }| Placed {
+            base_offset: Offset(offset),
+            first_offset: Offset(first),
+            append_time_ms,
+        };
+        Ok(outcomes.into_iter().map(|outcome| outcome.into_result().map(placed)).collect())
+    }
+
+    /// Reads batches as [`StorageAdapter::fetch`](tierlog_core::StorageAdapter::fetch) does, in at most
+    /// [`FETCH_BYTES`]. If there are none it waits for some, for `wait` or 30 s.
+    pub async fn fetch(
+        &self,
+        topic: &str,
+        wants: &[PartitionWant],
+        max_bytes: usize,
+        wait: Duration,
+    ) -> Result<Vec<Result<Fetched, Error>>> {
+        let wait_ms = wait.as_millis().try_into().unwrap_or(u64::MAX);
+        let fetch = Fetch { partitions: wants.to_vec(), max_bytes, wait_ms };
+        let body =
+            self.send(self.request_with(Method::POST, &path("topics", topic, "/fetch")?, &fetch)).await?;
+        split_shares(&body).filter(|shares| shares.len() == wants.len()).ok_or_else(|| self.foreign_answer())
+    }
+
+    /// The offset of a point in one partition or in each. For a time it is that of the first record from then
+    /// on, or else the end. It is always within the partition's bounds.
+    pub async fn offsets(
+        &self,
+        topic: &str,
+        at: Point,
+        partition: Option<u32>,
+    ) -> Result<Vec<PartitionOffset>> {
+        let only = partition.map(|partition| format!("&partition={partition}")).unwrap_or_default();
+        self.get(&path("topics", topic, format_args!("/offsets?at={}{only}", escaped(at.to_string())))?).await
+    }
+
+    /// A page of the records that match. It may be short, or empty, and still have a next.
+    pub async fn search(&self, topic: &str, query: &Query, from: Cursor, limit: ReadLimit) -> Result<Page> {
+        let until_ms = query.times.max_ms.checked_add(1);
+        let parameters = [
+            ("key", query.key.as_ref().map(escaped)),
+            ("tag", query.tag.as_ref().map(escaped)),
+            ("empty_key", query.key.as_ref().map(|key| key.is_empty().to_string())),
+            ("empty_tag", query.tag.as_ref().map(|tag| tag.is_empty().to_string())),
+            ("partition", query.partition.map(|partition| partition.to_string())),
+            ("from", Some(query.from_offset.to_string())),
+            ("from", Some(format!("@{}", query.times.min_ms))),
+            ("until", Some(query.until_offset.to_string())),
+            ("until", until_ms.map(|ms| format!("@{ms}"))),
+            ("limit", Some(limit.max_records.max(1).to_string())),
+            ("max_bytes", Some(limit.max_bytes.to_string())),
+            ("cursor", Some(write_cursor(from))),
+        ];
+        let given = parameters.into_iter().filter_map(|(name, value)| Some(format!("{name}={}", value?)));
+        let path = path("topics", topic, format!("/records?{}", Vec::from_iter(given).join("&")))?;
+        read_page(self.get(&path).await?).ok_or_else(|| self.foreign_answer())
+    }
+}
+
+fn read_page(page: JsonPage) -> Option<Page> {
+    let stored = |line: jsonl::Line| {
+        Some(StoredRecord { partition: line.partition?, offset: line.offset?, record: line.record })
+    };
+    let next = match page.next {
+        Some(next) => Some(read_cursor(&next)?),
+        None => None,
+    };
+    Some(Page { records: page.records.into_iter().map(stored).collect::<Option<_>>()?, next })
+}
+
+fn split_shares(body: &Bytes) -> Option<Vec<Result<Fetched, Error>>> {
+    let (length, mut rest) = body.split_first_chunk()?;
+    let head = rest.split_off(..u32::from_be_bytes(*length) as usize)?;
+    let fetched = |outcome: Outcome<Share>| match outcome.into_result() {
+        Ok(Share { bytes, first, end, epoch }) => {
+            let batches =
+                Vec::from_iter(Some(body.slice_ref(rest.split_off(..bytes)?)).filter(|_| bytes > 0));
+            let bounds = Bounds { first: Offset(first), end: Offset(end), epoch: Epoch(epoch) };
+            Some(Ok(Fetched { batches, bounds }))
+        }
+        Err(error) => Some(Err(error)),
+    };
+    serde_json::from_slice::<Vec<_>>(head).ok()?.into_iter().map(fetched).collect()
+}

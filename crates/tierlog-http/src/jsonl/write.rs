@@ -1,0 +1,108 @@
+//! Writing a record. Control characters are all escaped, DEL and C1 too, so the text cannot drive a terminal.
+
+use std::io::Write;
+
+use base64::prelude::{BASE64_STANDARD, Engine};
+use tierlog_core::batch::RecordView;
+use tierlog_core::{Offset, StoredRecord};
+
+/// Appends a record to `out`, with no newline.
+pub fn write(out: &mut Vec<u8>, stored: &StoredRecord) {
+    let record = &stored.record;
+    place(out, stored.partition, stored.offset, record.timestamp_ms.unwrap_or(-1));
+    let headers = record.headers.iter().map(|header| (&*header.key, header.value.as_deref()));
+    content(out, [record.key.as_deref(), record.value.as_deref(), record.tag().map(|tag| &**tag)], headers);
+}
+
+/// The same as [`write()`], straight from a batch.
+pub fn write_view(out: &mut Vec<u8>, partition: u32, record: &RecordView<'_>) {
+    place(out, partition, record.offset, record.timestamp_ms);
+    content(out, [record.key, record.value, record.tag], record.headers());
+}
+
+fn place(out: &mut Vec<u8>, partition: u32, offset: Offset, timestamp_ms: i64) {
+    let mut number = itoa::Buffer::new();
+    out.extend_from_slice(b"{\"partition\":");
+    out.extend_from_slice(number.format(partition).as_bytes());
+    out.extend_from_slice(b",\"offset\":");
+    out.extend_from_slice(number.format(offset.0).as_bytes());
+    out.extend_from_slice(b",\"timestamp\":");
+    out.extend_from_slice(number.format(timestamp_ms).as_bytes());
+}
+
+fn content<'a>(
+    out: &mut Vec<u8>,
+    [key, value, tag]: [Option<&[u8]>; 3],
+    headers: impl Iterator<Item = (&'a [u8], Option<&'a [u8]>)>,
+) {
+    field(out, b",\"key", key);
+    field(out, b",\"value", value);
+    field(out, b",\"tag", tag);
+    out.extend_from_slice(b",\"headers\":[");
+    for (index, (key, value)) in headers.enumerate() {
+        field(out, if index == 0 { b"{\"key" } else { b",{\"key" }, Some(key));
+        field(out, b",\"value", value);
+        out.push(b'}');
+    }
+    out.extend_from_slice(b"]}");
+}
+
+/// `opening` ends inside the field's name, which may need a suffix.
+#[inline]
+fn field(out: &mut Vec<u8>, opening: &[u8], bytes: Option<&[u8]>) {
+    out.extend_from_slice(opening);
+    let Some(bytes) = bytes else { return out.extend_from_slice(b"\":null") };
+    if str::from_utf8(bytes).is_ok() {
+        out.extend_from_slice(b"\":\"");
+        escape(out, bytes);
+    } else {
+        out.extend_from_slice(b"_base64\":\"");
+        out.extend_from_slice(BASE64_STANDARD.encode(bytes).as_bytes());
+    }
+    out.push(b'"');
+}
+
+/// In UTF-8, each C1 control is this byte and then its own number.
+const C1_LEAD: u8 = 0xc2;
+
+fn escape(out: &mut Vec<u8>, mut text: &[u8]) {
+    loop {
+        let (plain, rest) = text.split_at(plain_bytes(text));
+        out.extend_from_slice(plain);
+        let (escaped, after): (&[u8], _) = match rest {
+            [] => return,
+            [b'"', after @ ..] => (b"\\\"", after),
+            [b'\\', after @ ..] => (b"\\\\", after),
+            [b'\n', after @ ..] => (b"\\n", after),
+            [b'\r', after @ ..] => (b"\\r", after),
+            [b'\t', after @ ..] => (b"\\t", after),
+            [C1_LEAD, 0xa0..=0xff, after @ ..] => (&rest[..2], after),
+            [C1_LEAD, control, after @ ..] | [control, after @ ..] => {
+                write!(out, "\\u{control:04x}").expect("a vector takes every write");
+                (b"", after)
+            }
+        };
+        out.extend_from_slice(escaped);
+        text = after;
+    }
+}
+
+/// How many bytes at the front need no second look. It tests eight at a time.
+#[inline]
+fn plain_bytes(text: &[u8]) -> usize {
+    const ONES: u64 = u64::MAX / 255;
+    const SPECIAL: [u8; 4] = [b'"', b'\\', 0x7f, C1_LEAD];
+    // Sets the top bit of the first byte under `limit`, and of none before it.
+    let under = |word: u64, limit: u64| word.wrapping_sub(ONES * limit) & !word & (ONES << 7);
+    let (words, rest) = text.as_chunks::<8>();
+    for (index, word) in words.iter().enumerate() {
+        let word = u64::from_le_bytes(*word);
+        let hits = SPECIAL
+            .iter()
+            .fold(under(word, 0x20), |hits, byte| hits | under(word ^ (ONES * u64::from(*byte)), 1));
+        if hits != 0 {
+            return index * 8 + hits.trailing_zeros() as usize / 8;
+        }
+    }
+    words.len() * 8 + rest.iter().take_while(|byte| **byte >= 0x20 && !SPECIAL.contains(byte)).count()
+}

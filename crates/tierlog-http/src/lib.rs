@@ -1,0 +1,25 @@
+//! The HTTP API: its server, a [`Client`] for it, and the forms that both share with the command line.
+//!
+//! Without the `server` feature only the client and the forms are built. Invariants:
+//!
+//! - A write is answered only once it has met its topic's durability.
+//! - Rights are checked before existence, so no answer tells of a topic that the user may not see.
+//! - A web page on another origin can neither read nor change anything.
+//! - Every wait on a client has a deadline, and what clients make the server hold has a bound.
+//! - What [`jsonl::write`] writes, [`jsonl::parse`] reads back as the same record.
+
+pub mod api;
+mod client;
+mod error;
+pub mod jsonl;
+mod partitioner;
+mod point;
+#[cfg(feature = "server")]
+mod server;
+
+pub use client::{Client, ClientOptions, claim_at};
+pub use error::ClientError;
+pub use partitioner::partition_for_key;
+pub use point::Point;
+#[cfg(feature = "server")]
+pub use server::{Options, serve};

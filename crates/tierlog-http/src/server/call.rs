@@ -1,0 +1,180 @@
+//! [`Call`]: what a route is handed, and the checks that routes share.
+
+use std::pin::pin;
+use std::sync::Arc;
+
+use axum::body::Body;
+use axum::extract::FromRequestParts;
+use axum::http::request::Parts;
+use futures_util::future::try_join_all;
+use serde::de::DeserializeOwned;
+use tierlog_auth::{Role, Session};
+use tierlog_core::*;
+use tokio::runtime::{Handle, RuntimeFlavor};
+
+use super::{App, Result, body};
+use crate::api::PartitionOffset;
+use crate::error::{hint, quoted};
+use crate::{ClientError, Point};
+
+/// A lookup by time may wait for the bucket.
+const LOOKUPS_AT_ONCE: usize = 16;
+
+/// A logged-in client's request to a broker whose storage is open.
+pub(super) struct Call {
+    pub app: Arc<App>,
+    pub storage: Arc<dyn StorageAdapter>,
+    pub session: Session,
+}
+
+impl FromRequestParts<Arc<App>> for Call {
+    type Rejection = ClientError;
+
+    async fn from_request_parts(parts: &mut Parts, app: &Arc<App>) -> Result<Self> {
+        let session =
+            parts.extensions.remove().ok_or_else(|| ClientError::new("internal", "a route has no login"))?;
+        let storage = app
+            .storage
+            .get()
+            .cloned()
+            .ok_or_else(|| not_ready("is starting", &app.options.problems.list()))?;
+        Ok(Self { app: app.clone(), storage, session })
+    }
+}
+
+pub(super) fn not_ready(state: &str, problems: &[String]) -> ClientError {
+    let causes = if problems.is_empty() { String::new() } else { format!(": {}", problems.join("; ")) };
+    ClientError::new("unavailable", format!("the broker {state}{causes}"))
+}
+
+impl Call {
+    pub(super) fn require(&self, role: Role, topic: &str) -> Result<()> {
+        self.insist(self.session.may(role, topic), || {
+            format!("the {role} role for the topic {}", quoted(topic))
+        })
+    }
+
+    /// Refuses the request unless `allowed`, saying what the user lacks.
+    pub(super) fn insist(&self, allowed: bool, lacks: impl FnOnce() -> String) -> Result<()> {
+        let name = self.session.user().map_or("", |user| &user.name);
+        allowed
+            .then_some(())
+            .ok_or_else(|| ClientError::new("forbidden", format!("the user {name:?} lacks {}", lacks())))
+    }
+
+    /// The topics that the user may read.
+    pub(super) async fn topics(&self) -> Result<Vec<Arc<Topic>>> {
+        let mut topics = self.storage.topics().await?;
+        topics.retain(|topic| self.session.may(Role::Read, &topic.name));
+        Ok(topics)
+    }
+
+    /// A topic for which the user has this role.
+    pub(super) async fn topic(&self, role: Role, name: &str) -> Result<Arc<Topic>> {
+        self.require(role, name)?;
+        match self.storage.topic(name).await {
+            Err(error) if error.kind() == ErrorKind::UnknownTopic => {
+                let (topics, name) = (self.topics().await?, name.to_owned());
+                let hint =
+                    self.work(move || hint(&name, topics.iter().map(|topic| topic.name.as_str()))).await?;
+                Err(ClientError::new("unknown_topic", format!("{error}{hint}")))
+            }
+            found => Ok(found?),
+        }
+    }
+
+    /// A topic to write to, which is created if it is missing and the broker allows that.
+    pub(super) async fn topic_for_writing(&self, name: &str) -> Result<Arc<Topic>> {
+        self.require(Role::Write, name)?;
+        let missing =
+            self.storage.topic(name).await.is_err_and(|error| error.kind() == ErrorKind::UnknownTopic);
+        if missing && self.app.options.auto_create {
+            match self.create_topic(name, None, TopicSettings::default()).await {
+                Err(error) if error.kind() == ErrorKind::AlreadyExists => {}
+                created => return created,
+            }
+        }
+        self.topic(Role::Write, name).await
+    }
+
+    pub(super) async fn create_topic(
+        &self,
+        name: &str,
+        partitions: Option<u32>,
+        settings: TopicSettings,
+    ) -> Result<Arc<Topic>> {
+        check_kafka_topic_name(name)?;
+        let shards = NewShards::UpTo(partitions.unwrap_or(self.app.options.partitions));
+        Ok(self
+            .storage
+            .change_topic(TopicChange::Create { topic: name.to_owned(), shards, settings })
+            .await?)
+    }
+
+    /// Where a point lies in each shard, within its bounds.
+    pub(super) async fn offsets_at(&self, shards: &[&Shard], point: Point) -> Result<Vec<PartitionOffset>> {
+        let mut offsets = Vec::with_capacity(shards.len());
+        for some in shards.chunks(LOOKUPS_AT_ONCE) {
+            let found = try_join_all(some.iter().map(|shard| self.offset_at(shard.id, point))).await?;
+            offsets.extend(
+                some.iter()
+                    .zip(found)
+                    .map(|(shard, offset)| PartitionOffset { partition: shard.partition, offset }),
+            );
+        }
+        Ok(offsets)
+    }
+
+    async fn offset_at(&self, shard: ShardId, point: Point) -> Result<Offset> {
+        // The end is read first, so that a record which arrives during the lookup is not skipped.
+        let Bounds { first, end, .. } = self.storage.bounds(shard).await?;
+        Ok(match point {
+            Point::Earliest => first,
+            Point::Latest => end,
+            Point::Offset(offset) => offset.max(first).min(end),
+            Point::Time(ms) => {
+                busy(self.storage.first_at_time(shard, ms)).await?.map_or(end, |found| found.offset)
+            }
+        })
+    }
+
+    pub(super) async fn json<T: DeserializeOwned>(&self, body: Body) -> Result<T> {
+        let bytes = body::read(&self.app, body, body::JSON_BYTES).await?;
+        serde_json::from_slice(body::without_bom(&bytes)).map_err(body::invalid_json)
+    }
+
+    /// Does work that takes the CPU for long, off the threads that serve the network.
+    pub(super) async fn work<T: Send + 'static>(
+        &self,
+        work: impl FnOnce() -> T + Send + 'static,
+    ) -> Result<T> {
+        let permit = self.app.workers.clone().acquire_owned().await;
+        let done = tokio::task::spawn_blocking(move || (work(), permit).0).await;
+        done.map_err(|error| ClientError::new("internal", error))
+    }
+}
+
+/// Drives a future that scans or decompresses between its waits, letting other connections move to another thread.
+pub(super) async fn busy<T>(future: impl Future<Output = T>) -> T {
+    if Handle::current().runtime_flavor() != RuntimeFlavor::MultiThread {
+        return future.await;
+    }
+    let mut future = pin!(future);
+    std::future::poll_fn(|context| tokio::task::block_in_place(|| future.as_mut().poll(context))).await
+}
+
+/// One partition of a topic, or with `None` all.
+pub(super) fn shards(topic: &Topic, partition: Option<u32>) -> Result<Vec<&Shard>> {
+    Ok(match partition {
+        Some(partition) => vec![topic.shard(partition)?],
+        None => topic.shards().collect(),
+    })
+}
+
+/// `None` for what was deleted while a listing was being made.
+pub(super) fn unless_deleted<T>(result: tierlog_core::Result<T>) -> Result<Option<T>> {
+    match result {
+        Err(error) if [ErrorKind::UnknownShard, ErrorKind::UnknownTopic].contains(&error.kind()) => Ok(None),
+        other => Ok(Some(other?)),
+    }
+}

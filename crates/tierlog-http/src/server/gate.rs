@@ -1,0 +1,112 @@
+//! What stands before the routes: the rule on origins for all of them, and a login for all but the probes.
+
+use std::sync::Arc;
+
+use axum::extract::{Request, State};
+use axum::http::header::{AUTHORIZATION, RETRY_AFTER, WWW_AUTHENTICATE};
+use axum::http::{HeaderValue, StatusCode};
+use axum::middleware::Next;
+use axum::response::{IntoResponse, Response};
+use axum::{Extension, Json};
+use base64::prelude::{BASE64_STANDARD, Engine};
+use tierlog_auth::{Refusal, Session};
+
+use super::connection::Peer;
+use super::{App, Result, origin};
+use crate::ClientError;
+use crate::error::Failure;
+
+/// What every answer carries, unless its route says otherwise.
+const PROTECTIONS: [(&str, &str); 4] = [
+    ("cache-control", "no-store"),
+    ("content-security-policy", "default-src 'none'; frame-ancestors 'none'"),
+    ("cross-origin-resource-policy", "same-origin"),
+    ("x-content-type-options", "nosniff"),
+];
+
+pub(super) async fn same_origin(request: Request, next: Next) -> Response {
+    let mut response = match origin::check_origin(&request) {
+        Ok(()) => next.run(request).await,
+        Err(error) => error.into_response(),
+    };
+    for (name, value) in PROTECTIONS {
+        response.headers_mut().entry(name).or_insert(HeaderValue::from_static(value));
+    }
+    response
+}
+
+/// Hands the route a [`Session`], and abandons the request if that is revoked.
+pub(super) async fn logged_in(
+    State(app): State<Arc<App>>,
+    Extension(peer): Extension<Peer>,
+    mut request: Request,
+    next: Next,
+) -> Result<Response> {
+    check_host(&app, &peer, &request)?;
+    let session = match app.auth.anonymous() {
+        Some(session) => session,
+        None => {
+            let session = log_in(&app, &peer, request.headers().get(AUTHORIZATION)).await?;
+            peer.session.send_replace(Some(session.clone()));
+            session
+        }
+    };
+    request.extensions_mut().insert(session.clone());
+    tokio::select! {
+        biased;
+        () = session.revoked() => Err(revoked()),
+        response = next.run(request) => Ok(response),
+    }
+}
+
+pub(super) fn check_host(app: &App, peer: &Peer, request: &Request) -> Result<()> {
+    if app.auth.anonymous().is_none() || app.auth.tls().is_some() {
+        return Ok(());
+    }
+    origin::check_host(request, peer.to_loopback, &app.options.allowed_hosts)
+}
+
+async fn log_in(app: &App, peer: &Peer, authorization: Option<&HeaderValue>) -> Result<Session> {
+    let needed =
+        || ClientError::new("unauthorized", "this broker needs a user name and a password (HTTP Basic)");
+    let (name, password) = authorization.and_then(basic).ok_or_else(needed)?;
+    app.auth.login(&name, password.as_bytes(), peer.address).await.map_err(|refusal| {
+        ClientError::new(if refusal == Refusal::Busy { "too_many_logins" } else { "unauthorized" }, refusal)
+    })
+}
+
+fn basic(authorization: &HeaderValue) -> Option<(String, String)> {
+    let (scheme, encoded) = authorization.to_str().ok()?.split_once(' ')?;
+    let bytes =
+        BASE64_STANDARD.decode(encoded.trim()).ok().filter(|_| scheme.eq_ignore_ascii_case("basic"))?;
+    // Some clients still send Latin-1.
+    let text = String::from_utf8(bytes)
+        .unwrap_or_else(|error| error.as_bytes().iter().copied().map(char::from).collect());
+    text.split_once(':').map(|(name, password)| (name.to_owned(), password.to_owned()))
+}
+
+pub(super) fn revoked() -> ClientError {
+    ClientError::new("unauthorized", "the user was removed or changed: log in again")
+}
+
+pub(super) fn status_of(error: &ClientError) -> StatusCode {
+    StatusCode::from_u16(error.status()).unwrap_or(StatusCode::INTERNAL_SERVER_ERROR)
+}
+
+impl IntoResponse for ClientError {
+    fn into_response(self) -> Response {
+        let status = status_of(&self);
+        let advice = match status {
+            StatusCode::UNAUTHORIZED => {
+                Some([(WWW_AUTHENTICATE, "Basic realm=\"tierlog\", charset=\"UTF-8\"")])
+            }
+            StatusCode::TOO_MANY_REQUESTS | StatusCode::SERVICE_UNAVAILABLE => Some([(RETRY_AFTER, "1")]),
+            StatusCode::INTERNAL_SERVER_ERROR => {
+                tracing::error!("an HTTP request failed: {self}");
+                None
+            }
+            _ => None,
+        };
+        (status, advice, Json(Failure { error: self })).into_response()
+    }
+}

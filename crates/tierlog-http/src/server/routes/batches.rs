@@ -1,0 +1,159 @@
+//! Kafka's record batches, written and read as they are. `api/batches.rs` draws the two binary bodies.
+
+use std::convert::Infallible;
+use std::time::Duration;
+
+use axum::Json;
+use axum::body::Body;
+use axum::http::header::{CONTENT_LENGTH, CONTENT_TYPE};
+use axum::response::IntoResponse;
+use tierlog_auth::Role;
+use tierlog_core::batch::{Batch, CheckedBatch};
+use tierlog_core::{Append, Bounds, Bytes, Error, Fetched, Placed, Topic, Want, err, limits};
+
+use super::openapi::Binary;
+use crate::api::*;
+use crate::server::call::Call;
+use crate::server::params::{Name, Route};
+use crate::server::{Result, body};
+
+const LONGEST_WAIT: Duration = Duration::from_secs(30);
+/// The most batches in an append, and the most wants in a fetch.
+const REQUEST_PARTS: usize = limits::TOPIC_PARTITIONS;
+
+/// Get an id for an idempotent producer
+#[utoipa::path(post, path = "/v1/producers", responses((status = 200, description = "The id", body = NewProducer)))]
+pub(super) async fn new_producer(call: Call) -> Result<Json<NewProducer>> {
+    call.insist(call.session.may_somewhere(Role::Write), || "the write role".into())?;
+    Ok(Json(NewProducer { id: call.storage.new_producer_id().await?.to_string() }))
+}
+
+/// The idempotent producers that a partition remembers
+#[utoipa::path(
+    get, path = "/v1/topics/{topic}/partitions/{partition}/producers",
+    responses((status = 200, description = "The producers", body = [Producer])),
+)]
+pub(super) async fn list_producers(
+    call: Call,
+    Route((Name(name), partition)): Route<(Name, u32)>,
+) -> Result<Json<Vec<Producer>>> {
+    let shard = call.topic(Role::Read, &name).await?.shard(partition)?.id;
+    let producers =
+        call.storage.describe_shard(shard).await?.producers.into_iter().map(|producer| Producer {
+            id: producer.id.to_string(),
+            epoch: producer.epoch,
+            last_sequence: producer.last_sequence,
+            last_write_ms: producer.last_write_ms,
+        });
+    Ok(Json(producers.collect()))
+}
+
+/// Append Kafka record batches
+///
+/// The body is any number of a big-endian 32-bit partition and one v2 batch. If any is unsound, none is written.
+/// A batch with a producer id and a sequence is stored once, however often it is sent.
+#[utoipa::path(
+    post, path = "/v1/topics/{topic}/batches", request_body(content = Binary, content_type = "application/octet-stream"),
+    responses((status = 200, description = "For each batch, its place or an `error`", body = [BatchPlace])),
+)]
+pub(super) async fn append(
+    call: Call,
+    Route(Name(name)): Route<Name>,
+    body: Body,
+) -> Result<Json<Vec<Outcome<BatchPlace>>>> {
+    let topic = call.topic(Role::Write, &name).await?;
+    let body = body::read(&call.app, body, APPEND_BYTES).await?;
+    let appends = call.work(move || check_batches(&topic, &body)).await??;
+    let appended = call.storage.append(&appends).await;
+    drop(appends);
+    appended.durable.await?;
+    let place = |Placed { base_offset, first_offset, append_time_ms }| BatchPlace {
+        offset: base_offset.0,
+        first: first_offset.0,
+        append_time_ms,
+    };
+    Ok(Json(appended.places.into_iter().map(|placed| placed.map(place).into()).collect()))
+}
+
+fn check_batches(topic: &Topic, body: &Bytes) -> Result<Vec<Append>, Error> {
+    let (mut appends, mut rest) = (Vec::new(), &body[..]);
+    while !rest.is_empty() {
+        check_parts(appends.len() + 1)?;
+        let mut next = || {
+            let (partition, after) =
+                rest.split_first_chunk().ok_or_else(|| err!(CorruptBatch, "it is cut short"))?;
+            let batch = Batch::first_of(after)?.bytes();
+            rest = &after[batch.len()..];
+            let shard = topic.shard(u32::from_be_bytes(*partition))?.id;
+            Ok(Append { shard, batch: CheckedBatch::check(body.slice_ref(batch))? })
+        };
+        let refused = |error: Error| {
+            error.context(format!("nothing was written, because of batch {}", appends.len() + 1))
+        };
+        appends.push(next().map_err(refused)?);
+    }
+    Ok(appends)
+}
+
+fn check_parts(count: usize) -> Result<(), Error> {
+    match count <= REQUEST_PARTS {
+        true => Ok(()),
+        false => Err(err!(TooLarge, "a request holds at most {REQUEST_PARTS} batches or partitions")),
+    }
+}
+
+/// Fetch Kafka record batches from several partitions, waiting if there are none
+///
+/// The answer is a big-endian 32-bit length, that much JSON, and then each partition's batches in turn. The JSON
+/// lists for each partition either `error`, or `bytes`, `first`, `end` and `epoch`.
+#[utoipa::path(
+    post, path = "/v1/topics/{topic}/fetch", request_body = Fetch,
+    responses((status = 200, description = "The batches", body = Binary, content_type = "application/octet-stream")),
+)]
+pub(super) async fn fetch(
+    call: Call,
+    Route(Name(name)): Route<Name>,
+    body: Body,
+) -> Result<impl IntoResponse> {
+    let topic = call.topic(Role::Read, &name).await?;
+    let Fetch { partitions, max_bytes, wait_ms } = call.json(body).await?;
+    check_parts(partitions.len())?;
+    let want = |PartitionWant { partition, offset, max_bytes, until }| {
+        Ok(Want { shard: topic.shard(partition)?.id, offset, max_bytes, until })
+    };
+    let wants = partitions.into_iter().map(want).collect::<Result<Vec<_>>>()?;
+    let max_bytes = max_bytes.min(FETCH_BYTES);
+    let mut results = call.storage.fetch(&wants, max_bytes).await;
+    if wait_ms > 0
+        && results.iter().all(|result| result.as_ref().is_ok_and(|fetched| fetched.batches.is_empty()))
+    {
+        let wait = Duration::from_millis(wait_ms).min(LONGEST_WAIT);
+        call.app
+            .stop
+            .run_until_cancelled(tokio::time::timeout(wait, call.storage.wait_for_records(&wants)))
+            .await;
+        results = call.storage.fetch(&wants, max_bytes).await;
+    }
+    let mut pieces = frame(results);
+    let size: usize = pieces.iter().map(Bytes::len).sum();
+    if let Some(last) = pieces.last_mut() {
+        *last = call.app.budget.charge(last.clone(), size)?;
+    }
+    let body = Body::from_stream(futures_util::stream::iter(pieces.into_iter().map(Ok::<_, Infallible>)));
+    Ok(([(CONTENT_TYPE, "application/octet-stream")], [(CONTENT_LENGTH, size)], body))
+}
+
+/// The answer in pieces, all but the first of them storage's own slices.
+fn frame(results: Vec<Result<Fetched, Error>>) -> Vec<Bytes> {
+    let mut pieces = vec![Bytes::new()];
+    let mut share = |fetched: Fetched| {
+        let (bytes, Bounds { first, end, epoch }) = (fetched.size(), fetched.bounds);
+        pieces.extend(fetched.batches);
+        Share { bytes, first: first.0, end: end.0, epoch: epoch.0 }
+    };
+    let shares: Vec<Outcome<Share>> =
+        results.into_iter().map(|result| result.map(&mut share).into()).collect();
+    let head = serde_json::to_vec(&shares).expect("shares have only strings as names");
+    pieces[0] = [&(head.len() as u32).to_be_bytes(), &head[..]].concat().into();
+    pieces
+}

@@ -1,0 +1,208 @@
+//! Consumer groups: their commits, from storage, and their members, from the group directory.
+//!
+//! A user sees a group as far as it may read the group's topics. While a group has members, only they commit.
+
+use std::collections::{BTreeSet, HashMap};
+use std::sync::Arc;
+
+use axum::Json;
+use axum::body::Body;
+use axum::http::StatusCode;
+use tierlog_auth::Role;
+use tierlog_core::{Bounds, Commit, Epoch, Offset, ShardId, Topic};
+
+use crate::api::*;
+use crate::error::{hint, quoted};
+use crate::server::Result;
+use crate::server::call::{Call, shards, unless_deleted};
+use crate::server::params::{Name, Route};
+use crate::{ClientError, Point};
+
+/// The topic and partition of each shard that the user may read.
+struct Readable(HashMap<ShardId, (Arc<Topic>, u32)>);
+
+impl Readable {
+    async fn new(call: &Call) -> Result<Self> {
+        let topics = call.topics().await?;
+        let shards = topics
+            .iter()
+            .flat_map(|topic| topic.shards().map(|shard| (shard.id, (topic.clone(), shard.partition))));
+        Ok(Self(shards.collect()))
+    }
+
+    async fn places(&self, call: &Call, group: &str) -> Result<Vec<GroupPlace>> {
+        let mut places = Vec::new();
+        for (shard, Commit { offset, epoch, metadata }) in call.storage.group_commits(group).await? {
+            let Some((topic, partition)) = self.0.get(&shard) else { continue };
+            let Some(Bounds { first, end, .. }) = unless_deleted(call.storage.bounds(shard).await)? else {
+                continue;
+            };
+            let (topic, lag) = (topic.name.clone(), end - offset.max(first));
+            places.push(GroupPlace { topic, partition: *partition, offset, epoch, metadata, end, lag });
+        }
+        places.sort_by(|a, b| (&a.topic, a.partition).cmp(&(&b.topic, b.partition)));
+        Ok(places)
+    }
+
+    /// A group, if the user may see any of it.
+    async fn group(&self, call: &Call, name: &str) -> Result<Option<GroupDescription>> {
+        let (offsets, live) =
+            (self.places(call, name).await?, call.app.groups.describe(name).unwrap_or_default());
+        let mut members = live.members;
+        for member in &mut members {
+            member.assignment.retain(|(topic, _)| call.session.may(Role::Read, topic));
+        }
+        let sees_all = call.session.may_everywhere(Role::Read);
+        let seen =
+            !offsets.is_empty() || members.iter().any(|member| sees_all || !member.assignment.is_empty());
+        let lag = offsets.iter().map(|place| place.lag).sum();
+        Ok(seen.then(|| GroupDescription { name: name.to_owned(), state: live.state, members, offsets, lag }))
+    }
+
+    async fn groups(&self, call: &Call) -> Result<Vec<GroupSummary>> {
+        let names = BTreeSet::from_iter(
+            call.storage.groups().await?.into_iter().chain(call.app.groups.active_groups()),
+        );
+        let mut list = Vec::new();
+        for name in names {
+            tokio::task::consume_budget().await;
+            let Some(GroupDescription { state, members, offsets, lag, .. }) = self.group(call, &name).await?
+            else {
+                continue;
+            };
+            let assigned = members.iter().flat_map(|member| &member.assignment).map(|(topic, _)| topic);
+            let topics = BTreeSet::from_iter(assigned.chain(offsets.iter().map(|place| &place.topic)));
+            list.push(GroupSummary {
+                name,
+                state,
+                members: members.len(),
+                topics: topics.into_iter().cloned().collect(),
+                lag,
+            });
+        }
+        Ok(list)
+    }
+
+    async fn known_group(&self, call: &Call, name: &str) -> Result<GroupDescription> {
+        if let Some(group) = self.group(call, name).await? {
+            return Ok(group);
+        }
+        let (groups, typed) = (self.groups(call).await?, name.to_owned());
+        let hint = call.work(move || hint(&typed, groups.iter().map(|group| group.name.as_str()))).await?;
+        Err(ClientError::new("unknown_group", format!("there is no group {}{hint}", quoted(name))))
+    }
+}
+
+async fn store(call: &Call, group: &str, commits: Vec<(ShardId, Option<Commit>)>) -> Result<StatusCode> {
+    if call.app.groups.is_active(group) {
+        return Err(ClientError::new(
+            "group_active",
+            format!("the group {} has members: stop them first", quoted(group)),
+        ));
+    }
+    call.storage.commit_group(group, commits).await?.await?;
+    Ok(StatusCode::NO_CONTENT)
+}
+
+/// The groups that the user may see, with their lag
+#[utoipa::path(get, path = "/v1/groups", responses((status = 200, description = "The groups", body = [GroupSummary])))]
+pub(super) async fn list_groups(call: Call) -> Result<Json<Vec<GroupSummary>>> {
+    Readable::new(&call).await?.groups(&call).await.map(Json)
+}
+
+/// A group's members, commits and lag
+#[utoipa::path(get, path = "/v1/groups/{group}", responses((status = 200, description = "The group", body = GroupDescription)))]
+pub(super) async fn describe_group(
+    call: Call,
+    Route(Name(group)): Route<Name>,
+) -> Result<Json<GroupDescription>> {
+    Readable::new(&call).await?.known_group(&call, &group).await.map(Json)
+}
+
+/// A group's commits, of which an unknown group has none
+#[utoipa::path(get, path = "/v1/groups/{group}/offsets", responses((status = 200, description = "The commits", body = [GroupPlace])))]
+pub(super) async fn list_commits(
+    call: Call,
+    Route(Name(group)): Route<Name>,
+) -> Result<Json<Vec<GroupPlace>>> {
+    Readable::new(&call).await?.places(&call, &group).await.map(Json)
+}
+
+/// Set or remove commits of a group that has no members, all or none
+#[utoipa::path(
+    post, path = "/v1/groups/{group}/offsets", request_body = [NewCommit],
+    responses((status = 204, description = "They are durable")),
+)]
+pub(super) async fn commit(call: Call, Route(Name(group)): Route<Name>, body: Body) -> Result<StatusCode> {
+    let mut commits = Vec::new();
+    for NewCommit { topic, partition, offset, epoch, metadata } in call.json::<Vec<_>>(body).await? {
+        let shard = call.topic(Role::Read, &topic).await?.shard(partition)?.id;
+        if offset.is_some_and(|offset| i64::try_from(offset).is_err())
+            || epoch.is_some_and(|epoch| i32::try_from(epoch).is_err())
+        {
+            return Err(ClientError::new(
+                "invalid_request",
+                "an offset or an epoch is too large for Kafka's clients",
+            ));
+        }
+        commits.push((
+            shard,
+            offset.map(|offset| Commit { offset: Offset(offset), epoch: epoch.map(Epoch), metadata }),
+        ));
+    }
+    store(&call, &group, commits).await
+}
+
+/// Move a group that has no members
+#[utoipa::path(
+    post, path = "/v1/groups/{group}/reset", request_body = Reset,
+    responses((status = 200, description = "The move in each partition", body = [Moved])),
+)]
+pub(super) async fn reset_group(
+    call: Call,
+    Route(Name(group)): Route<Name>,
+    body: Body,
+) -> Result<Json<Vec<Moved>>> {
+    let Reset { to, topic, partition, dry_run } = call.json(body).await?;
+    let to: Point = to.as_str().map_or_else(|| to.to_string().parse(), str::parse)?;
+    let names = match topic {
+        Some(topic) => BTreeSet::from([topic]),
+        None => {
+            let known = Readable::new(&call).await?.known_group(&call, &group).await?;
+            known.offsets.into_iter().map(|place| place.topic).collect()
+        }
+    };
+    let before = HashMap::<_, _>::from_iter(call.storage.group_commits(&group).await?);
+    let (mut moves, mut commits) = (Vec::new(), Vec::new());
+    for name in names {
+        let topic = call.topic(Role::Admin, &name).await?;
+        let shards = shards(&topic, partition)?;
+        for (shard, PartitionOffset { partition, offset }) in
+            shards.iter().zip(call.offsets_at(&shards, to).await?)
+        {
+            let from = before.get(&shard.id).map(|commit| commit.offset);
+            moves.push(Moved { topic: name.clone(), partition, from, to: offset });
+            // With its epoch, a commit moves back if the records before it are lost.
+            let epoch = Some(call.storage.bounds(shard.id).await?.epoch);
+            commits.push((shard.id, Some(Commit { epoch, ..Commit::at(offset) })));
+        }
+    }
+    if !dry_run {
+        store(&call, &group, commits).await?;
+    }
+    Ok(Json(moves))
+}
+
+/// Delete the commits of a group that has no members
+#[utoipa::path(delete, path = "/v1/groups/{group}", responses((status = 204, description = "It is deleted")))]
+pub(super) async fn delete_group(call: Call, Route(Name(group)): Route<Name>) -> Result<StatusCode> {
+    let readable = Readable::new(&call).await?;
+    readable.known_group(&call, &group).await?;
+    let commits = call.storage.group_commits(&group).await?;
+    let administers =
+        |shard| readable.0.get(shard).is_some_and(|(topic, _)| call.session.may(Role::Admin, &topic.name));
+    let allowed =
+        call.session.may_everywhere(Role::Admin) || commits.iter().all(|(shard, _)| administers(shard));
+    call.insist(allowed, || format!("the admin role for every topic of the group {}", quoted(&group)))?;
+    store(&call, &group, commits.into_iter().map(|(shard, _)| (shard, None)).collect()).await
+}

@@ -1,0 +1,69 @@
+//! The table of routes. A route is behind the login unless it is listed among the probes.
+
+mod batches;
+mod broker;
+mod groups;
+mod openapi;
+mod read;
+mod stream;
+mod topics;
+mod write;
+
+use std::sync::Arc;
+
+use axum::Router;
+use axum::http::{Method, Uri};
+use axum::middleware::{from_fn, from_fn_with_state};
+use axum::routing::{get, post};
+
+use super::{App, gate};
+use crate::ClientError;
+use crate::error::quoted;
+
+pub(super) fn router(app: &Arc<App>) -> Router {
+    let guarded = Router::new()
+        .route("/openapi.json", get(openapi::document))
+        .route("/v1/status", get(broker::status))
+        .route("/v1/offload", post(broker::offload))
+        .route("/v1/producers", post(batches::new_producer))
+        .route("/v1/topics", get(topics::list_topics).post(topics::create_topic))
+        .route(
+            "/v1/topics/{topic}",
+            get(topics::describe_topic).patch(topics::alter_topic).delete(topics::delete_topic),
+        )
+        .route("/v1/topics/{topic}/restore", post(topics::restore_topic))
+        .route("/v1/topics/{topic}/ensure", post(topics::ensure_topic))
+        .route("/v1/topics/{topic}/offsets", get(read::find_offsets))
+        .route("/v1/topics/{topic}/records", get(read::read_records).post(write::write_records))
+        .route("/v1/topics/{topic}/stream", get(stream::follow))
+        .route("/v1/topics/{topic}/batches", post(batches::append))
+        .route("/v1/topics/{topic}/fetch", post(batches::fetch))
+        .route("/v1/topics/{topic}/partitions/{partition}/trim", post(topics::trim))
+        .route("/v1/topics/{topic}/partitions/{partition}/producers", get(batches::list_producers))
+        .route("/v1/groups", get(groups::list_groups))
+        .route("/v1/groups/{group}", get(groups::describe_group).delete(groups::delete_group))
+        .route("/v1/groups/{group}/offsets", get(groups::list_commits).post(groups::commit))
+        .route("/v1/groups/{group}/reset", post(groups::reset_group))
+        .method_not_allowed_fallback(wrong_method)
+        .fallback(unknown_route)
+        .layer(from_fn_with_state(app.clone(), gate::logged_in));
+    let probes = Router::new()
+        .route("/healthz", get(broker::health))
+        .route("/readyz", get(broker::readiness))
+        .method_not_allowed_fallback(wrong_method);
+    guarded.merge(probes).layer(from_fn(gate::same_origin)).with_state(app.clone())
+}
+
+async fn unknown_route(uri: Uri) -> ClientError {
+    ClientError::new(
+        "unknown_route",
+        format!("there is no route {}: /openapi.json lists them", quoted(uri.path())),
+    )
+}
+
+async fn wrong_method(method: Method, uri: Uri) -> ClientError {
+    ClientError::new(
+        "method_not_allowed",
+        format!("{} does not take {}", quoted(uri.path()), quoted(method.as_str())),
+    )
+}

@@ -1,0 +1,126 @@
+//! `/openapi.json`: each route describes itself, and what they all share is added here.
+
+use axum::Json;
+use serde_json::{Value, json};
+use utoipa::{IntoParams, OpenApi, ToSchema};
+
+use super::{batches, broker, groups, read, stream, topics, write};
+use crate::error::Failure;
+
+#[derive(OpenApi)]
+#[openapi(
+    info(title = "tierlog", description = "Topics, records and consumer groups of a tierlog broker."),
+    components(schemas(Failure)),
+    paths(
+        broker::health,
+        broker::readiness,
+        broker::status,
+        broker::offload,
+        topics::list_topics,
+        topics::create_topic,
+        topics::describe_topic,
+        topics::alter_topic,
+        topics::delete_topic,
+        topics::restore_topic,
+        topics::ensure_topic,
+        topics::trim,
+        read::read_records,
+        read::find_offsets,
+        write::write_records,
+        stream::follow,
+        batches::append,
+        batches::fetch,
+        batches::new_producer,
+        batches::list_producers,
+        groups::list_groups,
+        groups::describe_group,
+        groups::delete_group,
+        groups::list_commits,
+        groups::commit,
+        groups::reset_group,
+    )
+)]
+struct Routes;
+
+pub(super) async fn document() -> Json<Value> {
+    let mut document = json!(Routes::openapi());
+    document["components"]["securitySchemes"] = json!({"basic": {"type": "http", "scheme": "basic"}});
+    document["security"] = json!([{"basic": []}, {}]);
+    let schema = json!({"$ref": "#/components/schemas/Failure"});
+    let failure = json!({"description": "An error", "content": {"application/json": {"schema": schema}}});
+    for (path, item) in document["paths"].as_object_mut().into_iter().flatten() {
+        for (_, operation) in item.as_object_mut().into_iter().flatten() {
+            operation["responses"]["default"] = failure.clone();
+        }
+        let variables = path.split('/').filter_map(|part| part.strip_prefix('{')?.strip_suffix('}'));
+        item["parameters"] = Value::from_iter(variables.map(|name| {
+            let kind = if name == "partition" { "integer" } else { "string" };
+            json!({"name": name, "in": "path", "required": true, "schema": {"type": kind}})
+        }));
+    }
+    Json(document)
+}
+
+pub(super) use forms::{Binary, Filters, JsonRecord, RecordPage};
+
+#[expect(dead_code, reason = "these only describe forms that are read and written by hand")]
+mod forms {
+    use super::*;
+
+    /// A record. Bytes that are not UTF-8 go in the `_base64` fields. Null and empty differ.
+    #[derive(ToSchema)]
+    #[schema(as = Record)]
+    pub struct JsonRecord {
+        partition: Option<u32>,
+        /// Ignored in a write.
+        offset: Option<u64>,
+        /// Milliseconds since 1970. A write may give a date instead, or nothing for the present.
+        timestamp: Option<i64>,
+        key: Option<String>,
+        key_base64: Option<String>,
+        /// A write may give any JSON, which stands for its own text.
+        value: Option<String>,
+        value_base64: Option<String>,
+        /// The value of the first header named `tag`.
+        tag: Option<String>,
+        tag_base64: Option<String>,
+        /// In order. A write may give an object instead.
+        headers: Option<Vec<Header>>,
+    }
+
+    #[derive(ToSchema)]
+    struct Header {
+        key: Option<String>,
+        key_base64: Option<String>,
+        value: Option<String>,
+        value_base64: Option<String>,
+    }
+
+    #[derive(ToSchema)]
+    pub struct RecordPage {
+        records: Vec<JsonRecord>,
+        /// The `cursor` of the next page, or null after the last.
+        next: Option<String>,
+    }
+
+    #[derive(ToSchema)]
+    #[schema(value_type = String, format = Binary)]
+    pub struct Binary(Vec<u8>);
+
+    #[derive(IntoParams)]
+    #[into_params(parameter_in = Query)]
+    pub struct Filters {
+        /// Only records with this key. Any bytes may be percent-encoded.
+        key: Option<String>,
+        /// Only records with this tag.
+        tag: Option<String>,
+        /// Only records whose key is empty, and not null. An empty `key` is no filter.
+        empty_key: Option<bool>,
+        /// Only records whose tag is empty.
+        empty_tag: Option<bool>,
+        /// Only this partition.
+        partition: Option<u32>,
+        /// `earliest` (the default), `latest`, an offset, a date or time, or an age. If repeated, all must hold.
+        from: Option<String>,
+    }
+}

@@ -1,0 +1,149 @@
+//! Following a topic: an endless answer with a record on each line.
+//!
+//! The next lines are read only when the client has taken the last, so a slow client costs one piece of memory.
+
+use std::collections::{BTreeMap, VecDeque};
+use std::convert::Infallible;
+use std::sync::Arc;
+use std::time::Duration;
+
+use axum::body::Body;
+use axum::http::Uri;
+use axum::http::header::CONTENT_TYPE;
+use axum::response::IntoResponse;
+use tierlog_auth::Role;
+use tierlog_core::{Bytes, Cursor, ErrorKind, Offset, Query, ReadLimit, Topic, Want};
+use tokio::time::{Instant, sleep, timeout};
+
+use super::openapi::{Filters, JsonRecord};
+use super::read;
+use crate::error::Failure;
+use crate::server::call::{Call, busy, not_ready, shards};
+use crate::server::params::{Name, Params, Route};
+use crate::server::{Result, gate};
+use crate::{Point, jsonl};
+
+const PIECE: ReadLimit = ReadLimit { max_records: 4096, max_bytes: 1 << 20 };
+/// How often a quiet stream gets a blank line, so that proxies keep it and a dead client is noticed.
+const HEARTBEAT: Duration = Duration::from_secs(10);
+/// How often a waiting stream looks for new partitions, and how long it rests after an error that may pass.
+const RECHECK: Duration = Duration::from_secs(1);
+
+/// Follow a topic, a record on each line
+///
+/// Blank lines keep a quiet stream alive. If it fails, its last line is an error.
+#[utoipa::path(
+    get, path = "/v1/topics/{topic}/stream",
+    params(Filters, ("limit" = Option<u64>, Query, description = "End after this many records")),
+    responses((status = 200, description = "The records", body = JsonRecord, content_type = "application/x-ndjson")),
+)]
+pub(super) async fn follow(
+    call: Call,
+    Route(Name(name)): Route<Name>,
+    uri: Uri,
+) -> Result<impl IntoResponse> {
+    let topic = call.topic(Role::Read, &name).await?;
+    let params =
+        Params::parse(&uri, &["key", "tag", "empty_key", "empty_tag", "partition", "from", "limit"])?;
+    let query = read::query(&params)?;
+    let start = if params.points("from")?.contains(&Point::Latest) { Point::Latest } else { Point::Earliest };
+    let starts = call.offsets_at(&shards(&topic, query.partition)?, start).await?;
+    let places = starts.iter().map(|start| (start.partition, start.offset)).collect();
+    let left = read::limit(&params)?.unwrap_or(usize::MAX);
+    let follower = Follower { call, topic, query, places, behind: VecDeque::new(), left };
+    let pieces = futures_util::stream::unfold(follower, |mut follower| async {
+        Some((Ok::<_, Infallible>(follower.next_piece().await?), follower))
+    });
+    Ok(([(CONTENT_TYPE, "application/x-ndjson")], [("x-accel-buffering", "no")], Body::from_stream(pieces)))
+}
+
+struct Follower {
+    call: Call,
+    topic: Arc<Topic>,
+    query: Query,
+    /// The next offset in each partition. One that is not here is new, and is read from its start.
+    places: BTreeMap<u32, Offset>,
+    /// The partitions that have records to look at, each with its end. They take turns.
+    behind: VecDeque<(u32, Offset)>,
+    /// How many more records to send.
+    left: usize,
+}
+
+impl Follower {
+    async fn next_piece(&mut self) -> Option<Bytes> {
+        if self.left == 0 {
+            return None;
+        }
+        let (session, stop) = (self.call.session.clone(), self.call.app.stop.clone());
+        let piece = tokio::select! {
+            biased;
+            () = session.revoked() => Err(gate::revoked()),
+            () = stop.cancelled() => Err(not_ready("is stopping", &[])),
+            piece = self.lines() => piece,
+        };
+        Some(piece.unwrap_or_else(|error| {
+            self.left = 0;
+            format!("{}\n", serde_json::json!(Failure { error })).into()
+        }))
+    }
+
+    async fn lines(&mut self) -> Result<Bytes> {
+        let started = Instant::now();
+        while started.elapsed() < HEARTBEAT {
+            match self.advance().await {
+                Ok(lines) if lines.is_empty() => tokio::task::yield_now().await,
+                Err(error) if error.kind() == ErrorKind::Unavailable => sleep(RECHECK).await,
+                lines => return lines,
+            }
+        }
+        Ok("\n".into())
+    }
+
+    /// Reads from the partition whose turn it is, or else looks for more. After an error nothing has moved.
+    async fn advance(&mut self) -> Result<Bytes> {
+        let Some((partition, end)) = self.behind.pop_front() else {
+            return self.find_behind().await.map(|()| Bytes::new());
+        };
+        let query = Query { partition: Some(partition), until_offset: end, ..self.query.clone() };
+        let from = Cursor { partition, offset: self.place(partition) };
+        let limit = ReadLimit { max_records: PIECE.max_records.min(self.left), ..PIECE };
+        let (page, lines) = busy(async {
+            let (page, mut lines) =
+                (self.call.storage.search(&self.topic, &query, from, limit).await?, Vec::new());
+            for record in &page.records {
+                jsonl::write(&mut lines, record);
+                lines.push(b'\n');
+            }
+            self.call.app.budget.hold(lines).map(|lines| (page, lines))
+        })
+        .await?;
+        self.left -= page.records.len();
+        self.places.insert(partition, page.next.map_or(end, |next| next.offset));
+        self.behind.extend(page.next.map(|_| (partition, end)));
+        Ok(lines)
+    }
+
+    async fn find_behind(&mut self) -> Result<()> {
+        let storage = &self.call.storage;
+        self.topic = storage
+            .topic_by_id(self.topic.id)
+            .await
+            .map_err(|error| error.context(format!("following {:?}", self.topic.name)))?;
+        let mut ends = Vec::new();
+        for shard in shards(&self.topic, self.query.partition)? {
+            let end = storage.bounds(shard.id).await?.end;
+            if self.place(shard.partition) < end {
+                self.behind.push_back((shard.partition, end));
+            }
+            ends.push(Want::new(shard.id, end, 0));
+        }
+        if self.behind.is_empty() {
+            let _ = timeout(RECHECK, storage.wait_for_records(&ends)).await;
+        }
+        Ok(())
+    }
+
+    fn place(&self, partition: u32) -> Offset {
+        self.places.get(&partition).copied().unwrap_or_default()
+    }
+}

@@ -1,0 +1,13 @@
+//! A real server on loopback, over the memory back end.
+
+#![allow(clippy::unwrap_used)]
+
+mod batches;
+mod broker;
+mod groups;
+mod harness;
+mod limits;
+mod records;
+mod scripted;
+mod security;
+mod topics;

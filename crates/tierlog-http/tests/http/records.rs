@@ -1,0 +1,177 @@
+use serde_json::json;
+use tierlog_core::batch::TimeRange;
+use tierlog_core::*;
+use tierlog_http::{Point, partition_for_key};
+
+use crate::harness::*;
+
+async fn values(server: &Server, query: &str) -> String {
+    let page = server.get(&format!("/v1/topics/t/records?{query}")).await.json();
+    page["records"].as_array().unwrap().iter().map(|record| record["value"].as_str().unwrap()).collect()
+}
+
+#[tokio::test]
+async fn records_are_written_in_any_framing() {
+    let server = Server::start().await;
+    for body in [
+        "{\n \"value\": \"a\"\n}",
+        r#"[{"value":"b"},{"value":"c"}]"#,
+        "\u{feff}{\"value\":\"d\"}\r\n\r\n{\"value\":\"e\"}",
+        r#"{"records":[{"value":6}],"next":null}"#,
+    ] {
+        assert_eq!(server.post("/v1/topics/t/records", body).await.status, 200, "{body}");
+    }
+    assert_eq!(values(&server, "").await, "abcde6");
+}
+
+#[tokio::test]
+async fn a_record_goes_to_its_partition_or_by_its_key() {
+    let server = Server::start().await.with_topic("t", 7).await;
+    let by_key = partition_for_key(b"foobar", 7);
+    let body = r#"[{"key":"foobar"},{"key":"foobar","partition":1},{"key":"foobar","partition":7}]"#;
+    let places = json!([{"partition": by_key, "offset": 0}, {"partition": 1, "offset": 0}, {"partition": by_key, "offset": 1}]);
+    assert_eq!(server.post("/v1/topics/t/records", body).await.json(), places);
+    let forced = server.post("/v1/topics/t/records?partition=1", r#"{"partition":2}"#).await;
+    assert_eq!(forced.json(), json!([{"partition": 1, "offset": 1}]));
+    server.post("/v1/topics/t/records?partition=7", "{}").await.is_error(404, "unknown_partition", "7");
+}
+
+#[tokio::test]
+async fn a_large_write_is_split_to_fit_and_one_bad_record_stops_all_of_it() {
+    let server = Server::start().await;
+    server.client.create_topic("t", None, &[("max.message.bytes".into(), "200".into())]).await.unwrap();
+    let path = "/v1/topics/t/records";
+    let bad_date = r#"[{"value":"a"},{"timestamp":"03/04/2026"}]"#;
+    server.post(path, bad_date).await.is_error(
+        400,
+        "invalid_request",
+        "nothing was written, because of record 2",
+    );
+    let oversized = json!([{"value": "a"}, {"value": "x".repeat(200)}]).to_string();
+    server.post(path, &oversized).await.is_error(413, "too_large", "record 2");
+    server.post(path, "{\"value\":\"a\"}\n{\"value\"").await.is_error(400, "invalid_json", "line 2");
+    server.post(path, &"{}".repeat(100_001)).await.is_error(413, "too_large", "100000 records");
+
+    let places = server.post(path, &"{\"value\":\"0123456789\"}\n".repeat(50)).await.json();
+    assert!((0..50).all(|n| places[n]["offset"] == n), "{places}");
+}
+
+#[tokio::test]
+async fn a_write_that_is_not_durable_is_not_acknowledged() {
+    let server = Server::start().await.with_topic("t", 1).await;
+    *server.storage.durable.lock().unwrap() = Err(err!(SyncFailed, "the disk failed"));
+    server.post("/v1/topics/t/records", "{}").await.is_error(503, "sync_failed", "the disk failed");
+    assert_eq!(server.client.append("t", &[(0, one("a"))]).await.unwrap_err().kind(), ErrorKind::SyncFailed);
+}
+
+#[tokio::test]
+async fn urls_as_people_type_them_find_the_right_records() {
+    let server = Server::start().await;
+    let records = json!([
+        {"value": "a", "key": "eu/1 50%", "timestamp": "2026-03-03"},
+        {"value": "b", "key": "a+b&c", "tag": "paid", "timestamp": "2026-03-05"},
+        {"value": "c", "key": "", "tag": "paid", "timestamp": "2026-03-04T10:00Z"},
+        {"value": "d", "key_base64": "/wA=", "timestamp": "2026-03-04"},
+    ]);
+    server.post("/v1/topics/t/records", &records.to_string()).await;
+    for (query, expected) in [
+        ("key=&tag=&from=&until=&partition=&limit=", "abcd"),
+        ("key=eu%2F1%2050%25", "a"),
+        ("key=eu/1+50%", "a"),
+        ("key=a%2Bb%26c", "b"),
+        ("key=%ff%00", "d"),
+        ("empty_key=true", "c"),
+        ("tag=paid&limit=1", "b"),
+        ("from=1&until=3", "bc"),
+        ("from=2026-03-04&until=2026-03-05", "cd"),
+        ("from=2026-03-04T12:00+02:00", "bc"),
+        ("from=latest", ""),
+        ("until=earliest", ""),
+        ("from=99", ""),
+    ] {
+        assert_eq!(values(&server, query).await, expected, "{query}");
+    }
+    for (query, words) in [
+        ("kye=a", "did you mean \"key\"?"),
+        ("key=a&key=b", "twice"),
+        ("from=03/04/2026", "ambiguous"),
+        ("limit=-1", "limit"),
+        ("cursor=x", "cursor"),
+    ] {
+        server.get(&format!("/v1/topics/t/records?{query}")).await.is_error(400, "invalid_request", words);
+    }
+    let at = async |point: &str| {
+        server.client.offsets("t", point.parse().unwrap(), None).await.unwrap()[0].offset.0
+    };
+    assert_eq!(
+        [at("earliest").await, at("2026-03-04").await, at("2027-01-01").await, at("9").await],
+        [0, 1, 4, 4]
+    );
+    assert_eq!(
+        server.client.offsets("t", Point::Latest, Some(1)).await.unwrap_err().kind(),
+        ErrorKind::UnknownShard
+    );
+}
+
+#[tokio::test(flavor = "multi_thread", worker_threads = 2)]
+async fn paged_searches_equal_the_storages_own() {
+    let server = Server::start().await.with_topic("t", 3).await;
+    let random = &mut fastrand::Rng::with_seed(5);
+    let term = |random: &mut fastrand::Rng| {
+        random.choice([None, None, Some(&b""[..]), Some(b"a +/%"), Some(b"\xff")]).unwrap().map(Bytes::from)
+    };
+    for _ in 0..200 {
+        let mut record =
+            Record { key: term(random), value: term(random), ..Record::default() }.at(random.i64(-5..50));
+        record.headers.push(Header { key: "tag".into(), value: term(random) });
+        server.storage.write("t", &random.u8(..3).to_string(), record).await.unwrap();
+    }
+    let topic = server.storage.topic("t").await.unwrap();
+    for _ in 0..60 {
+        let query = Query {
+            key: term(random),
+            tag: term(random),
+            partition: random.bool().then(|| random.u32(..3)),
+            from_offset: Offset(random.u64(..20)),
+            until_offset: if random.bool() { Offset::MAX } else { Offset(random.u64(..80)) },
+            times: if random.bool() {
+                TimeRange::ALL
+            } else {
+                TimeRange { min_ms: random.i64(-5..20), max_ms: 30 }
+            },
+        };
+        let (mut found, mut next) = (Vec::new(), Some(Cursor::default()));
+        while let Some(from) = next {
+            let page = server.client.search("t", &query, from, ReadLimit::records(7)).await.unwrap();
+            assert!(page.records.len() <= 7);
+            found.extend(page.records);
+            next = page.next;
+        }
+        let all =
+            server.storage.search(&topic, &query, Cursor::default(), ReadLimit::default()).await.unwrap();
+        assert_eq!(found, all.records, "{query:?}");
+    }
+}
+
+#[tokio::test(flavor = "multi_thread", worker_threads = 2)]
+async fn a_stream_catches_up_follows_new_partitions_and_ends_with_its_topic() {
+    let server = Server::start().await.with_topic("t", 1).await;
+    let write = async |shard, value: &'static str, tag: &'static str| {
+        server.storage.write("t", shard, Record::new(value).with_tag(tag)).await.unwrap();
+    };
+    write("0", "old", "x").await;
+    let mut tagged = server.open("GET /v1/topics/t/stream?tag=x", &[], "").await;
+    let mut next = server.open("GET /v1/topics/t/stream?from=latest&limit=1", &[], "").await;
+    tagged.expect("old").await;
+    next.expect("200 OK").await;
+
+    write("0", "other", "y").await;
+    assert_eq!(next.answer().await.json()["value"], "other");
+    server.client.alter_topic("t", Some(2), &[]).await.unwrap();
+    write("1", "new", "x").await;
+    tagged.expect("new").await;
+    server.client.delete_topic("t").await.unwrap();
+    let body = tagged.answer().await.body;
+    let lines: Vec<_> = body.lines().filter(|line| !line.is_empty()).collect();
+    assert!(lines.len() == 3 && lines[2].starts_with("{\"error\":{\"code\":\"unknown_"), "{body}");
+}
