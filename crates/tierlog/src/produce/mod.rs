@@ -1,0 +1,185 @@
+//! `tierlog produce`.
+//!
+//! One thread reads, one parses and packs, and the caller sends. Each takes all that the one before has ready, so
+//! a file goes in large requests and a typed line goes at once. Everything before a bad line is written, and
+//! nothing after it.
+
+mod input;
+
+use std::ffi::OsString;
+use std::fs::File;
+use std::io::{self, IsTerminal, Read};
+use std::os::unix::ffi::OsStringExt;
+use std::path::PathBuf;
+
+use anyhow::{Context, Result, anyhow, ensure};
+use tierlog_http::{jsonl, partition_for_key};
+use tierlog_storage::{Bytes, Record};
+use tokio::sync::mpsc;
+
+use crate::connect::Server;
+use crate::output::{self, count};
+use crate::progress::Progress;
+use crate::records::{self, Format, Packed, Packer};
+
+/// Write each line of a file, or of standard input, as a record
+#[derive(clap::Args)]
+#[command(after_help = "Examples:
+  echo paid | tierlog produce orders --key order-1042 --tag payment
+  tierlog produce logs app.log
+  tierlog produce orders orders.jsonl --format jsonl")]
+pub struct Args {
+    /// The topic, which is created if the broker allows that
+    topic: String,
+    /// What to read [default: standard input]
+    file: Option<PathBuf>,
+    /// What a line is
+    #[arg(long, value_enum, ignore_case = true, default_value_t)]
+    format: Format,
+    /// The key of every record that has none
+    #[arg(long, allow_hyphen_values = true)]
+    key: Option<OsString>,
+    /// The tag of every record that has none
+    #[arg(long, allow_hyphen_values = true)]
+    tag: Option<OsString>,
+    /// Write every record to this partition [default: the record's own, or else by its key]
+    #[arg(long, value_name = "N")]
+    partition: Option<u32>,
+    /// Write an empty line as an empty record, instead of skipping it (lines format)
+    #[arg(long)]
+    keep_empty: bool,
+    #[command(flatten)]
+    server: Server,
+}
+
+pub async fn run(args: Args) -> Result<()> {
+    let (source, size) = open(args.file.filter(|path| path.as_os_str() != "-"))?;
+    let (client, name) = (args.server.client()?, args.topic);
+    let topic = client.topic_for_writing(&name).await?;
+    let partitions: Vec<_> = topic.partitions.iter().map(|it| it.partition).collect();
+    if let Some(partition) = args.partition {
+        let has = count(partitions.len() as u64, "partition");
+        ensure!(
+            partitions.contains(&partition),
+            "there is no partition {partition}: {name:?} has {has}, numbered from 0"
+        );
+    }
+    let producer = client.new_producer_id().await?;
+    let bytes = |text: OsString| Bytes::from(text.into_vec());
+    let parser = Parser {
+        format: args.format,
+        key: args.key.map(bytes),
+        tag: args.tag.map(bytes),
+        partition: args.partition,
+        keep_empty: args.keep_empty,
+        packer: Packer::new(producer, partitions.last().map_or(1, |last| last + 1), topic.max_batch_bytes()),
+        turn: producer.0 as usize,
+        partitions,
+        line_number: 0,
+        skipped: 0,
+    };
+    // JSON spells a byte in up to six, and each header in about thirty.
+    let max_line_bytes = topic.max_batch_bytes() * if args.format == Format::Jsonl { 16 } else { 1 };
+    let lines = input::read_lines(source, max_line_bytes.clamp(1 << 16, 256 << 20));
+    let (sender, mut rounds) = mpsc::channel(1);
+    let parsing = tokio::task::spawn_blocking(move || parser.run(lines, &sender));
+
+    let progress = Progress::bytes(size).only_if(size.is_some() || !io::stdin().is_terminal());
+    let (mut read_bytes, mut written) = (0, 0);
+    let sending = async {
+        while let Some((batches, bytes)) = rounds.recv().await {
+            records::send(&client, &name, batches, |_, records, _| written += u64::from(records)).await?;
+            read_bytes += bytes as u64;
+            progress.set(read_bytes);
+        }
+        parsing.await?
+    };
+    let outcome = sending.await;
+    let were = if written == 1 { "was" } else { "were" };
+    let written = count(written, "record");
+    let skipped = match outcome.map_err(|error| anyhow!("{error:#}; {written} {were} written before it"))? {
+        0 => String::new(),
+        lines => format!(", and skipped {} (see --keep-empty)", count(lines, "empty line")),
+    };
+    output::say(format_args!("wrote {written} to {name:?}{skipped}"));
+    Ok(())
+}
+
+/// The input, and its size if it has one.
+fn open(path: Option<PathBuf>) -> Result<(Box<dyn Read + Send>, Option<u64>)> {
+    let Some(path) = path else { return Ok((Box::new(io::stdin()), None)) };
+    let file = File::open(&path).with_context(|| format!("cannot read {path:?}"))?;
+    let metadata = file.metadata()?;
+    ensure!(!metadata.is_dir(), "cannot read {path:?}: it is a directory");
+    Ok((Box::new(file), metadata.is_file().then_some(metadata.len())))
+}
+
+struct Parser {
+    format: Format,
+    key: Option<Bytes>,
+    tag: Option<Bytes>,
+    partition: Option<u32>,
+    keep_empty: bool,
+    packer: Packer,
+    /// The topic's partition numbers, in order.
+    partitions: Vec<u32>,
+    /// Records with no key go to one partition after another, a read's worth at a time.
+    turn: usize,
+    line_number: u64,
+    skipped: u64,
+}
+
+impl Parser {
+    /// Sends rounds of batches, each with the size of its input. Gives the number of empty lines that it skipped.
+    fn run(
+        mut self,
+        mut lines: mpsc::Receiver<io::Result<Bytes>>,
+        rounds: &mpsc::Sender<(Packed, usize)>,
+    ) -> Result<u64> {
+        let mut ready = Vec::new();
+        while lines.blocking_recv_many(&mut ready, input::WAITING_READS) > 0 {
+            let bytes = ready.iter().flatten().map(Bytes::len).sum();
+            let parsed = ready.drain(..).try_for_each(|lines| self.add_lines(lines));
+            if rounds.blocking_send((self.packer.take()?, bytes)).is_err() {
+                break;
+            }
+            parsed.with_context(|| format!("line {}", self.line_number + 1))?;
+        }
+        Ok(self.skipped)
+    }
+
+    fn add_lines(&mut self, lines: io::Result<Bytes>) -> Result<()> {
+        let lines = lines?;
+        for line in input::split(&lines) {
+            match self.format {
+                Format::Lines if line.is_empty() && !self.keep_empty => self.skipped += 1,
+                Format::Lines => self.add(None, Record::new(lines.slice_ref(line)))?,
+                // Files that were joined end to end have a byte-order mark at each seam.
+                Format::Jsonl => {
+                    match line.strip_prefix("\u{feff}".as_bytes()).unwrap_or(line).trim_ascii() {
+                        [] => {}
+                        line => {
+                            jsonl::parse(line).map(|parsed| self.add(parsed.partition, parsed.record))??
+                        }
+                    }
+                }
+            }
+            self.line_number += 1;
+        }
+        self.turn = self.turn.wrapping_add(1);
+        Ok(())
+    }
+
+    fn add(&mut self, own_partition: Option<u32>, mut record: Record) -> Result<()> {
+        record.key = record.key.or_else(|| self.key.clone());
+        if let Some(tag) = self.tag.as_ref().filter(|_| record.tag().is_none()) {
+            record = record.with_tag(tag.clone());
+        }
+        let own_partition = own_partition.filter(|own| self.partitions.binary_search(own).is_ok());
+        let partition = self.partition.or(own_partition).unwrap_or_else(|| match &record.key {
+            Some(key) => partition_for_key(key, self.packer.partitions()),
+            None => self.partitions[self.turn % self.partitions.len()],
+        });
+        self.packer.push(partition, &record)
+    }
+}

@@ -1,0 +1,21 @@
+//! Moving a topic's records in bulk: what `consume`, `produce` and `replay` share.
+//!
+//! Each partition's order is always kept, and memory does not grow with the topic's length.
+
+mod lane;
+mod pace;
+mod print;
+mod scan;
+mod selection;
+mod source;
+#[cfg(test)]
+mod tests;
+mod writer;
+
+pub use lane::Lane;
+pub use pace::Pace;
+pub use print::{Format, Printer};
+pub use scan::Scan;
+pub use selection::{Filter, Order, Selection};
+pub use source::{BrokerTopic, Source, StoredTopic};
+pub use writer::{Packed, Packer, send};

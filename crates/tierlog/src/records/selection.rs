@@ -1,0 +1,198 @@
+//! Which records a command is asked for, and what of them has expired.
+
+use std::ffi::OsString;
+use std::os::unix::ffi::OsStrExt;
+use std::str::FromStr;
+
+use anyhow::{Result, ensure};
+use memchr::memmem::Finder;
+use tierlog_http::Point;
+use tierlog_storage::batch::TimeRange;
+use tierlog_storage::{Bounds, Bytes, Offset, Query};
+
+use super::{Lane, Source};
+use crate::output::{self, count};
+
+const SECOND_CHANCE: &str = "`tierlog replay --include-trimmed` reads what bucket.delete_grace still keeps";
+
+#[derive(clap::Args, Default)]
+pub struct Selection {
+    /// Start at earliest, latest, an offset, a date or time (UTC unless it names a zone), or an age such as 2h
+    #[arg(long, value_name = "X")]
+    pub from: Option<TypedPoint>,
+    /// Stop before this
+    #[arg(long, value_name = "X")]
+    pub until: Option<TypedPoint>,
+    /// Only records with this key, found through the index
+    #[arg(long, allow_hyphen_values = true)]
+    pub key: Option<OsString>,
+    /// Only records with this tag, found through the index
+    #[arg(long, allow_hyphen_values = true)]
+    pub tag: Option<OsString>,
+    /// Only this partition
+    #[arg(long, value_name = "N")]
+    pub partition: Option<u32>,
+    /// At most this many records
+    #[arg(long, value_name = "N")]
+    pub limit: Option<u64>,
+    /// Only records whose value contains this text
+    #[arg(long, value_name = "TEXT", allow_hyphen_values = true)]
+    pub contains: Option<OsString>,
+    /// How partitions are mixed; each keeps its own order
+    #[arg(long, value_enum, ignore_case = true, default_value_t)]
+    pub order: Order,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, clap::ValueEnum)]
+pub enum Order {
+    /// In runs, as they are read
+    #[default]
+    Offset,
+    /// Merged by record time
+    Time,
+}
+
+/// A point with the words that it was typed as. Unlike the point, they are the same each time for an age.
+#[derive(Clone)]
+pub struct TypedPoint {
+    typed: String,
+    point: Point,
+}
+
+impl FromStr for TypedPoint {
+    type Err = tierlog_storage::Error;
+
+    fn from_str(typed: &str) -> Result<Self, Self::Err> {
+        Ok(Self { typed: typed.to_owned(), point: typed.parse()? })
+    }
+}
+
+/// What each record is judged by.
+#[derive(Clone)]
+pub struct Filter {
+    pub query: Query,
+    contains: Option<Finder<'static>>,
+}
+
+impl Filter {
+    /// Whether a value passes the one condition that storage knows nothing of.
+    pub fn accepts_value(&self, value: Option<&[u8]>) -> bool {
+        self.contains.as_ref().is_none_or(|text| value.is_some_and(|value| text.find(value).is_some()))
+    }
+
+    /// Whether every record within the offsets passes.
+    pub fn accepts_all(&self) -> bool {
+        self.contains.is_none() && self.query.term().is_none() && self.query.times == TimeRange::ALL
+    }
+}
+
+impl Selection {
+    fn points(&self) -> (Point, Point) {
+        let or = |typed: &Option<TypedPoint>, default| typed.as_ref().map_or(default, |typed| typed.point);
+        (or(&self.from, Point::Earliest), or(&self.until, Point::Latest))
+    }
+
+    /// The same bytes whenever the same options are typed. Resume points are named after them.
+    pub fn fingerprint(&self) -> Result<Vec<u8>> {
+        let points = [&self.from, &self.until].map(|point| point.as_ref().map(|point| &point.typed));
+        let texts =
+            [&self.key, &self.tag, &self.contains].map(|text| text.as_ref().map(|text| text.as_bytes()));
+        Ok(postcard::to_stdvec(&(points, texts, self.partition, self.limit, self.order == Order::Time))?)
+    }
+
+    pub fn filter(&self) -> Result<Filter> {
+        let bytes =
+            |text: &Option<OsString>| text.as_ref().map(|text| Bytes::copy_from_slice(text.as_bytes()));
+        let mut query = Query {
+            key: bytes(&self.key),
+            tag: bytes(&self.tag),
+            partition: self.partition,
+            ..Query::default()
+        };
+        let (from, until) = self.points();
+        match from {
+            Point::Offset(offset) => query.from_offset = offset,
+            Point::Time(ms) => query.times.min_ms = ms,
+            _ => {}
+        }
+        match until {
+            Point::Offset(offset) => query.until_offset = offset,
+            Point::Time(ms) => query.times.max_ms = ms.saturating_sub(1),
+            _ => {}
+        }
+        ensure!(
+            query.from_offset <= query.until_offset && query.times.min_ms <= query.times.max_ms,
+            "--until must be after --from, since it is where reading stops (for one day, give the day after)"
+        );
+        Ok(Filter {
+            query,
+            contains: self.contains.as_ref().map(|text| Finder::new(text.as_bytes()).into_owned()),
+        })
+    }
+
+    /// A lane for each selected partition. It warns of a range that has partly expired, and fails for one of
+    /// which nothing is left. `resume` gives the offset to start a partition at in place of `--from`.
+    pub async fn lanes(
+        &self,
+        source: &dyn Source,
+        resume: impl Fn(u32) -> Option<Offset>,
+    ) -> Result<Vec<Lane>> {
+        let mut partitions = source.partitions().await?;
+        if let Some(only) = self.partition {
+            let has = count(partitions.len() as u64, "partition");
+            partitions.retain(|(partition, _)| *partition == only);
+            ensure!(
+                !partitions.is_empty(),
+                "there is no partition {only}: the topic has {has}, numbered from 0"
+            );
+        }
+        let (mut lanes, mut expired, mut any_left) = (Vec::new(), Vec::new(), false);
+        for (partition, bounds) in partitions {
+            let (from, until) = self.points();
+            let from = resume(partition).map_or(from, Point::Offset);
+            let place = |point, for_time| match point {
+                Point::Earliest => bounds.first,
+                Point::Offset(offset) => offset.clamp(bounds.first, bounds.end),
+                Point::Time(_) => for_time,
+                _ => bounds.end,
+            };
+            let offsets = place(from, bounds.first)..place(until, bounds.end);
+            let is_expired = async |point| is_expired(source, partition, bounds, point).await;
+            let wholly = is_expired(just_before(until)).await?;
+            if wholly || is_expired(from).await? {
+                expired.push((partition, bounds.first));
+            }
+            any_left |= !wholly && bounds.first < bounds.end;
+            lanes.push(Lane::new(partition, offsets, bounds.epoch));
+        }
+        if let [(partition, first), others @ ..] = &expired[..] {
+            let others =
+                if others.is_empty() { String::new() } else { format!(" (and {} more)", others.len()) };
+            let detail =
+                format!("partition {partition}{others} now starts at offset {first}; {SECOND_CHANCE}");
+            ensure!(any_left || self.until.is_none(), "that range has expired: {detail}");
+            output::say(format_args!("warning: the start of that range has expired: {detail}"));
+        }
+        Ok(lanes)
+    }
+}
+
+/// Whether a point lies among a partition's trimmed records, as far as can be told from those that are left.
+async fn is_expired(source: &dyn Source, partition: u32, bounds: Bounds, point: Point) -> Result<bool> {
+    Ok(match point {
+        _ if bounds.first == Offset(0) => false,
+        Point::Offset(offset) => offset < bounds.first,
+        Point::Time(ms) => {
+            source.first_at_time(partition, ms.saturating_add(1)).await?.min(bounds.end) <= bounds.first
+        }
+        _ => false,
+    })
+}
+
+fn just_before(point: Point) -> Point {
+    match point {
+        Point::Offset(offset) => Point::Offset(Offset(offset.0.saturating_sub(1))),
+        Point::Time(ms) => Point::Time(ms.saturating_sub(1)),
+        other => other,
+    }
+}

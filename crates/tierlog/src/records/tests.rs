@@ -1,0 +1,174 @@
+//! Scans against a plain model.
+
+use std::cell::RefCell;
+use std::ops::Range;
+use std::sync::Arc;
+use std::time::Duration;
+
+use fastrand::Rng;
+use tierlog_http::api::PartitionWant;
+use tierlog_storage::batch::TimeRange;
+use tierlog_storage::*;
+
+use super::*;
+
+const PARTITIONS: u32 = 4;
+
+/// Gives as little as a source may: a batch for one want, a few records for a page, a few offsets for a run.
+struct Stingy {
+    whole: StoredTopic,
+    dice: RefCell<Rng>,
+    finds_ends: bool,
+}
+
+#[async_trait(?Send)]
+impl Source for Stingy {
+    async fn partitions(&self) -> Result<Vec<(u32, Bounds)>> {
+        self.whole.partitions().await
+    }
+
+    async fn fetch(&self, wants: &[PartitionWant], wait: Duration) -> Result<Vec<Result<Fetched>>> {
+        let mut results = self.whole.fetch(wants, wait).await?;
+        let lucky = self.dice.borrow_mut().usize(..wants.len());
+        for (index, fetched) in results.iter_mut().flatten().enumerate() {
+            fetched.batches.truncate(usize::from(index == lucky));
+        }
+        Ok(results)
+    }
+
+    async fn search(&self, query: &Query, from: Cursor, limit: ReadLimit) -> Result<Page> {
+        let records = self.dice.borrow_mut().usize(1..30).min(limit.max_records);
+        self.whole.search(query, from, ReadLimit::records(records)).await
+    }
+
+    async fn first_at_time(&self, partition: u32, timestamp_ms: i64) -> Result<Offset> {
+        self.whole.first_at_time(partition, timestamp_ms).await
+    }
+
+    fn finds_ends(&self) -> bool {
+        self.finds_ends
+    }
+
+    async fn next_run(&self, partition: u32, from: Offset, times: TimeRange) -> Result<Range<Offset>> {
+        let query = Query { partition: Some(partition), from_offset: from, times, ..Query::default() };
+        let page = self.whole.search(&query, Cursor::default(), ReadLimit::records(1)).await?;
+        let start = page.records.first().map_or(Offset::MAX, |found| found.offset);
+        Ok(start..start + 3)
+    }
+}
+
+/// A topic whose last partition is empty, and its records in order of partition and offset.
+async fn mixture(dice: &mut Rng, finds_ends: bool) -> (Stingy, Vec<StoredRecord>) {
+    let (storage, mut all) = (Arc::new(MemoryAdapter::new(1 << 20)), Vec::new());
+    for partition in 0..PARTITIONS {
+        storage.create_shard("t", &partition.to_string()).await.unwrap();
+    }
+    for round in 0..40 {
+        let (partition, count) = (dice.u32(..PARTITIONS - 1), dice.usize(1..9));
+        let mut record = || {
+            let record = Record::new(dice.u8(..).to_string()).with_key(dice.u8(..5).to_string());
+            record.with_tag(dice.u8(..2).to_string()).at(100 + round * 5 + dice.i64(-30..10))
+        };
+        let records: Vec<_> = (0..count).map(|_| record()).collect();
+        let offsets = storage.batch_write("t", &partition.to_string(), &records).await.unwrap();
+        all.extend(offsets.into_iter().zip(records).map(|(offset, record)| StoredRecord {
+            partition,
+            offset,
+            record,
+        }));
+    }
+    all.sort_by_key(|stored| stored.partition);
+    let whole = StoredTopic::find(storage, "t").await.unwrap();
+    (Stingy { whole, dice: RefCell::new(dice.fork()), finds_ends }, all)
+}
+
+async fn scan_of<'a>(source: &'a Stingy, selection: &Selection, starts: &[Lane]) -> anyhow::Result<Scan<'a>> {
+    let resume = |partition| starts.iter().find(|lane| lane.partition == partition).map(Lane::position);
+    let lanes = selection.lanes(source, resume).await?;
+    Ok(Scan::new(source, selection.filter()?, selection.order, lanes, selection.limit))
+}
+
+async fn drain(scan: &mut Scan<'_>) -> Vec<StoredRecord> {
+    let mut records = Vec::new();
+    while scan.read().await.unwrap() {
+        records.extend(std::iter::from_fn(|| scan.pop().unwrap()));
+    }
+    records
+}
+
+fn merged_by_time(mut rest: Vec<StoredRecord>) -> Vec<StoredRecord> {
+    std::iter::from_fn(|| {
+        let heads =
+            (0..PARTITIONS).filter_map(|partition| rest.iter().position(|it| it.partition == partition));
+        heads.min_by_key(|at| rest[*at].record.timestamp_ms).map(|at| rest.remove(at))
+    })
+    .collect()
+}
+
+#[tokio::test]
+async fn a_scan_that_stops_and_resumes_equals_the_model() {
+    for seed in 0..300 {
+        let mut dice = Rng::with_seed(seed);
+        let (source, mut expected) = mixture(&mut dice, seed % 2 == 0).await;
+        let mut selection =
+            Selection { order: [Order::Offset, Order::Time][dice.usize(..2)], ..Selection::default() };
+        let mut narrow = |choose: &dyn Fn(&mut Selection), keep: &dyn Fn(&StoredRecord) -> bool| {
+            if dice.u8(..4) == 0 {
+                choose(&mut selection);
+                expected.retain(keep);
+            }
+        };
+        let time = |it: &StoredRecord| it.record.timestamp_ms.unwrap();
+        narrow(&|to| to.key = Some("3".into()), &|it| it.record.key.as_deref() == Some(b"3"));
+        narrow(&|to| to.tag = Some("1".into()), &|it| it.record.tag().unwrap() == "1");
+        narrow(&|to| to.contains = Some("1".into()), &|it| it.record.value.as_ref().unwrap().contains(&b'1'));
+        narrow(&|to| to.partition = Some(1), &|it| it.partition == 1);
+        if seed % 3 == 0 {
+            narrow(&|to| to.from = "7".parse().ok(), &|it| it.offset.0 >= 7);
+            narrow(&|to| to.until = "41".parse().ok(), &|it| it.offset.0 < 41);
+        } else {
+            narrow(&|to| to.from = "@150".parse().ok(), &|it| time(it) >= 150);
+            narrow(&|to| to.until = "@230".parse().ok(), &|it| time(it) < 230);
+        }
+
+        selection.limit = Some(dice.u64(..60));
+        let mut first = scan_of(&source, &selection, &[]).await.unwrap();
+        let mut records = drain(&mut first).await;
+        assert_eq!(
+            records.len(),
+            expected.len().min(selection.limit.take().unwrap() as usize),
+            "seed {seed}"
+        );
+        records.extend(drain(&mut scan_of(&source, &selection, first.lanes()).await.unwrap()).await);
+        match selection.order {
+            Order::Offset => records.sort_by_key(|stored| stored.partition),
+            Order::Time => expected = merged_by_time(expected),
+        }
+        assert!(records == expected, "seed {seed}");
+    }
+}
+
+#[tokio::test]
+async fn expired_records_are_passed_over_and_a_range_of_only_them_is_refused() {
+    let (source, all) = mixture(&mut Rng::with_seed(1), true).await;
+    let selection = |until: Option<&str>| Selection {
+        partition: Some(0),
+        until: until.map(|until| until.parse().unwrap()),
+        ..Selection::default()
+    };
+    let mut overtaken = scan_of(&source, &selection(None), &[]).await.unwrap();
+    source.whole.storage.trim(source.whole.topic.shard(0).unwrap().id, Offset(20)).await.unwrap();
+    assert!(drain(&mut overtaken).await.iter().eq(all.iter().filter(|it| it.partition == 0).skip(20)));
+
+    let first_left_ms = all[20].record.timestamp_ms.unwrap();
+    for (until, is_gone) in [
+        ("20".to_owned(), true),
+        ("21".into(), false),
+        (format!("@{first_left_ms}"), true),
+        (format!("@{}", first_left_ms + 1), false),
+    ] {
+        let refusal =
+            scan_of(&source, &selection(Some(&until)), &[]).await.err().map(|error| error.to_string());
+        assert_eq!(refusal.is_some_and(|why| why.starts_with("that range has expired")), is_gone, "{until}");
+    }
+}

@@ -1,0 +1,118 @@
+//! Writing records to a broker as an idempotent producer, so that what is sent twice is stored once.
+
+use std::collections::BTreeMap;
+
+use anyhow::{Result, ensure};
+use serde::{Deserialize, Serialize};
+use tierlog_http::Client;
+use tierlog_storage::batch::{BatchBuilder, CheckedBatch, Codec, Sequence};
+use tierlog_storage::{Offset, ProducerId, Record, limits, now_ms};
+
+use crate::connect::persist;
+
+/// Smaller batches make for finer reads; larger ones, for fewer requests.
+const BATCH_BYTES: usize = 512 << 10;
+/// A broker knows a duplicate only among a partition's last five batches.
+const BATCHES_A_PARTITION: usize = 5;
+
+/// Batches with their partitions. Those of one partition are in order.
+pub type Packed = Vec<(u32, CheckedBatch)>;
+
+/// Puts records in batches. The same state and the same timed records always give the same batches.
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Packer {
+    pub producer: ProducerId,
+    max_batch_bytes: usize,
+    /// By partition, the sequence number of its next batch.
+    sequences: Vec<i32>,
+    #[serde(skip)]
+    open: BTreeMap<u32, BatchBuilder>,
+    #[serde(skip)]
+    packed: Packed,
+}
+
+impl Packer {
+    pub fn new(producer: ProducerId, partitions: u32, max_batch_bytes: usize) -> Self {
+        let (open, packed) = Default::default();
+        Self { producer, max_batch_bytes, sequences: vec![0; partitions as usize], open, packed }
+    }
+
+    pub fn partitions(&self) -> u32 {
+        self.sequences.len() as u32
+    }
+
+    pub fn push(&mut self, partition: u32, record: &Record) -> Result<()> {
+        let limit = self.max_batch_bytes;
+        if self.open.get_mut(&partition).is_some_and(|batch| batch.push(record, limit.min(BATCH_BYTES))) {
+            return Ok(());
+        }
+        let mut batch = BatchBuilder::new(now_ms());
+        ensure!(
+            batch.push(record, limit),
+            "a record of {} bytes does not fit the topic's max.message.bytes of {limit}",
+            record.size()
+        );
+        self.open.insert(partition, batch).map_or(Ok(()), |full| self.seal(partition, full))
+    }
+
+    /// Gives everything that was pushed since the last time.
+    pub fn take(&mut self) -> Result<Packed> {
+        std::mem::take(&mut self.open)
+            .into_iter()
+            .try_for_each(|(partition, batch)| self.seal(partition, batch))?;
+        Ok(std::mem::take(&mut self.packed))
+    }
+
+    fn seal(&mut self, partition: u32, batch: BatchBuilder) -> Result<()> {
+        let next = &mut self.sequences[partition as usize];
+        let sequence = Sequence { producer: self.producer, epoch: 0, first: *next };
+        *next = next.wrapping_add_unsigned(batch.count()) & i32::MAX;
+        self.packed.push((partition, batch.finish_with(Codec::None, Some(sequence))?));
+        Ok(())
+    }
+}
+
+/// Sends batches until all are durable. `stored` hears of each that is: its partition, count and end offset.
+pub async fn send(
+    client: &Client,
+    topic: &str,
+    mut unsent: Packed,
+    mut stored: impl FnMut(u32, u32, Offset),
+) -> Result<()> {
+    while !unsent.is_empty() {
+        let mut request = next_request(&mut unsent);
+        persist(async || {
+            let (mut places, mut failure) = (client.append(topic, &request).await?.into_iter(), None);
+            request.retain(|(partition, batch)| match places.next() {
+                Some(Ok(placed)) => {
+                    let count = batch.batch().span();
+                    stored(*partition, count, placed.base_offset + u64::from(count));
+                    false
+                }
+                refused => {
+                    failure = failure.take().or(refused.and_then(Result::err));
+                    true
+                }
+            });
+            failure.map_or(Ok(()), Err)
+        })
+        .await?;
+    }
+    Ok(())
+}
+
+/// Takes the batches that can go together. A partition's first goes without its followers: a broker lets an
+/// unknown producer start anywhere, so it would store the second even if it had refused the first.
+fn next_request(unsent: &mut Packed) -> Packed {
+    let (mut room_by_partition, mut bytes) = (BTreeMap::new(), 0);
+    let mut fits = |partition, batch: &CheckedBatch| {
+        let is_first = batch.batch().sequence().is_some_and(|sequence| sequence.first == 0);
+        let room =
+            room_by_partition.entry(partition).or_insert(if is_first { 1 } else { BATCHES_A_PARTITION });
+        let size = batch.batch().bytes().len();
+        let fits = *room > 0 && bytes + size <= limits::BATCH_BYTES;
+        (*room, bytes) = if fits { (*room - 1, bytes + size) } else { (0, bytes) };
+        fits
+    };
+    unsent.extract_if(.., |(partition, batch)| fits(*partition, batch)).collect()
+}

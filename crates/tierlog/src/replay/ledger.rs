@@ -1,0 +1,81 @@
+//! A few bytes that are kept on the broker, as the metadata of a group's commits in one topic. So they are as
+//! durable as the topic's records, need no file, and go when the topic or the group is deleted.
+//!
+//! ```text
+//! text = "<version> <side> <pieces> " base64(bytes), cut into pieces that fit a commit
+//! ```
+//!
+//! The group holds one piece for each partition. Pieces beyond those go first, into groups of the side that the
+//! last save did not use; so the commit of the group itself is always what makes a save count.
+
+use anyhow::{Context, Result, ensure};
+use base64::Engine;
+use base64::prelude::BASE64_STANDARD_NO_PAD as BASE64;
+use tierlog_http::Client;
+use tierlog_storage::{Commit, Offset, limits};
+
+use crate::connect::persist;
+
+const VERSION: &str = "1";
+/// What the heading leaves of a commit's metadata.
+const PIECE_BYTES: usize = limits::COMMIT_METADATA_BYTES - 32;
+
+pub struct Ledger<'a> {
+    client: &'a Client,
+    topic: &'a str,
+    pub group: String,
+    side: bool,
+}
+
+impl<'a> Ledger<'a> {
+    pub fn new(client: &'a Client, topic: &'a str, group: String) -> Self {
+        Self { client, topic, group, side: false }
+    }
+
+    pub async fn load(&mut self) -> Result<Option<Vec<u8>>> {
+        let mut pieces = self.pieces_in(0).await?;
+        let Some(first) = pieces.first().cloned() else { return Ok(None) };
+        let [VERSION, side, count, body] = first.splitn(4, ' ').collect::<Vec<_>>()[..] else {
+            anyhow::bail!("it is not in format {VERSION}");
+        };
+        let count: usize = count.parse()?;
+        (self.side, pieces[0]) = (side.parse()?, body.to_owned());
+        let mut page = 0;
+        while pieces.len() < count {
+            page += 1;
+            let more = self.pieces_in(page).await?;
+            ensure!(!more.is_empty(), "group {:?} is missing", self.group_of(page));
+            pieces.extend(more);
+        }
+        BASE64.decode(pieces[..count].concat()).map(Some).context("it is not base64")
+    }
+
+    /// `partitions` must be the same at every save.
+    pub async fn save(&mut self, bytes: &[u8], partitions: u32) -> Result<()> {
+        self.side = !self.side;
+        let text = BASE64.encode(bytes);
+        let mut pieces: Vec<_> = text.as_bytes().chunks(PIECE_BYTES).map(String::from_utf8_lossy).collect();
+        pieces[0] = format!("{VERSION} {} {} {}", self.side, pieces.len(), pieces[0]).into();
+        for (page, pieces) in pieces.chunks(partitions as usize).enumerate().rev() {
+            let commit = |piece: &str| Some(Commit { metadata: piece.to_owned(), ..Commit::at(Offset(0)) });
+            let commits: Vec<_> =
+                (0..).zip(pieces).map(|(at, piece)| (self.topic, at, commit(piece))).collect();
+            persist(async || Ok(self.client.commit(&self.group_of(page), &commits).await?)).await?;
+        }
+        Ok(())
+    }
+
+    async fn pieces_in(&self, page: usize) -> Result<Vec<String>> {
+        let mut places = self.client.commits(&self.group_of(page)).await?;
+        places.retain(|place| place.topic == self.topic);
+        places.sort_by_key(|place| place.partition);
+        Ok(places.into_iter().map(|place| place.metadata).collect())
+    }
+
+    fn group_of(&self, page: usize) -> String {
+        match page {
+            0 => self.group.clone(),
+            page => format!("{}-{}{page}", self.group, if self.side { 'a' } else { 'b' }),
+        }
+    }
+}

@@ -1,0 +1,92 @@
+//! `tierlog replay`, which reads the bucket alone and never writes to it.
+
+mod copy;
+mod ledger;
+#[cfg(test)]
+mod tests;
+
+use std::num::NonZeroU64;
+use std::sync::Arc;
+
+use anyhow::Result;
+use tierlog_storage::config::Layers;
+use tierlog_storage::{ReaderMode, StorageAdapter};
+use tracing::level_filters::LevelFilter;
+
+use crate::connect::Server;
+use crate::logging;
+use crate::records::{Filter, Format, Pace, Printer, Scan, Selection, StoredTopic};
+use crate::settings::{Settings, Sources};
+use crate::signals::Signals;
+
+/// Read a topic from the bucket, with no broker, and print it or write it into another topic
+#[derive(clap::Args)]
+#[command(after_help = "Examples:
+  tierlog replay orders --bucket s3://logs/main --key order-1042 --format jsonl
+  tierlog replay orders --bucket data/bucket --from 2026-03-17 --until 2026-03-18 --order time
+  tierlog replay orders --config conf/s3.toml --from 7d --into orders-again --rate 5000")]
+pub struct Args {
+    /// The topic
+    topic: String,
+    /// The bucket: a directory, s3://, gs:// or az:// [default: the bucket.url setting]
+    #[arg(long, value_name = "URL")]
+    bucket: Option<String>,
+    #[command(flatten)]
+    selection: Selection,
+    /// How records are printed
+    #[arg(long, value_enum, ignore_case = true, default_value_t)]
+    format: Format,
+    /// Write into this topic on the broker; the same command again resumes without duplicates
+    #[arg(long, value_name = "TOPIC")]
+    into: Option<String>,
+    /// At most this many records a second
+    #[arg(long, value_name = "RECORDS_A_SECOND")]
+    rate: Option<NonZeroU64>,
+    /// Also read records that retention has trimmed, while bucket.delete_grace keeps them in the bucket
+    #[arg(long)]
+    include_trimmed: bool,
+    #[command(flatten)]
+    sources: Sources,
+    #[command(flatten)]
+    server: Server,
+}
+
+pub async fn run(args: Args) -> Result<()> {
+    let (filter, mut layers) = (args.selection.filter()?, Layers::default());
+    args.sources.add_to(&mut layers)?;
+    if let Some(url) = &args.bucket {
+        layers.set("bucket.url", url, "--bucket");
+    }
+    let settings = Settings::read(&mut layers)?;
+    let chatty = settings.log_level > LevelFilter::INFO;
+    logging::start(settings.log_format, if chatty { settings.log_level } else { LevelFilter::WARN });
+    let mode = if args.include_trimmed { ReaderMode::SnapshotWithTrimmed } else { ReaderMode::Snapshot };
+    let storage = tierlog_storage::open_read_only(settings.storage, mode).await?;
+
+    // Closing removes the reader's scratch files. A task does it, since this thread may be stuck in a full pipe.
+    let (mut signals, interrupted) = (Signals::new()?, storage.clone());
+    tokio::spawn(async move {
+        let signal = signals.next().await;
+        let _best_effort = interrupted.close().await;
+        std::process::exit(128 + signal);
+    });
+    let outcome = replay(&args, filter, storage.clone()).await;
+    outcome.and(storage.close().await.map_err(Into::into))
+}
+
+async fn replay(args: &Args, filter: Filter, storage: Arc<dyn StorageAdapter>) -> Result<()> {
+    let (selection, source) = (&args.selection, StoredTopic::find(storage, &args.topic).await?);
+    if let Some(into) = &args.into {
+        return copy::run(&source, selection, filter, &args.server.client()?, into, args.rate).await;
+    }
+
+    let lanes = selection.lanes(&source, |_| None).await?;
+    let mut scan = Scan::new(&source, filter, selection.order, lanes, selection.limit);
+    let mut printer = Printer::new(args.format, Pace::new(args.rate));
+    let show_progress = scan.progress(!printer.to_terminal);
+    while scan.read().await? {
+        printer.drain(&mut scan).await?;
+        show_progress(&scan);
+    }
+    Ok(())
+}

@@ -1,0 +1,109 @@
+//! Copies that are cut off at arbitrary moments.
+
+use std::future::poll_fn;
+use std::num::NonZeroU64;
+use std::pin::pin;
+use std::sync::{Arc, OnceLock};
+use std::task::Poll;
+
+use fastrand::Rng;
+use tierlog_http::{Client, partition_for_key};
+use tierlog_storage::*;
+use tokio::net::TcpListener;
+
+use super::copy;
+use crate::records::{Order, Selection, StoredTopic};
+
+async fn store_with(topic: &str, partitions: u32) -> Arc<dyn StorageAdapter> {
+    let store = Arc::new(MemoryAdapter::new(64 << 20));
+    let settings = TopicSettings::parse([("max.message.bytes", "300")]).unwrap();
+    let create = TopicChange::Create { topic: topic.into(), shards: NewShards::UpTo(partitions), settings };
+    store.change_topic(create).await.unwrap();
+    store
+}
+
+async fn serve(store: Arc<dyn StorageAdapter>) -> Client {
+    let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
+    let url = format!("http://{}", listener.local_addr().unwrap());
+    let (storage, groups) =
+        (Arc::new(OnceLock::from(store)), Arc::new(tierlog_kafka::Coordinator::default()));
+    tokio::spawn(tierlog_http::serve(
+        listener,
+        storage,
+        Default::default(),
+        groups,
+        Default::default(),
+        Default::default(),
+    ));
+    Client::new(&url, Default::default()).unwrap()
+}
+
+async fn contents(store: &dyn StorageAdapter, topic: &str) -> Vec<StoredRecord> {
+    let everything = ReadLimit { max_records: usize::MAX, max_bytes: usize::MAX };
+    let (topic, mut all, mut next) = (store.topic(topic).await.unwrap(), Vec::new(), Some(Cursor::default()));
+    while let Some(from) = next {
+        let page = store.search(&topic, &Query::default(), from, everything).await.unwrap();
+        all.extend(page.records);
+        next = page.next;
+    }
+    all
+}
+
+/// Drops the work, as a kill would, once it has been woken this many times. Says whether it had finished.
+async fn cut_off(work: impl Future<Output = anyhow::Result<()>>, mut wakes: u32) -> bool {
+    let mut work = pin!(work);
+    poll_fn(|context| match work.as_mut().poll(context) {
+        Poll::Ready(outcome) => Poll::Ready(outcome.map(|()| true).unwrap()),
+        Poll::Pending if wakes == 0 => Poll::Ready(false),
+        Poll::Pending => {
+            wakes -= 1;
+            Poll::Pending
+        }
+    })
+    .await
+}
+
+#[tokio::test]
+async fn each_record_is_copied_once_and_in_order_however_often_the_copy_is_cut_off() {
+    // The last shape has a state too large for one group.
+    for (from, to, order) in
+        [(3, 3, Order::Offset), (5, 2, Order::Offset), (3, 1, Order::Time), (3000, 1, Order::Offset)]
+    {
+        let mut dice = Rng::with_seed(u64::from(from));
+        let (origin, target) = (store_with("a", from).await, store_with("b", to).await);
+        for number in 0..600 {
+            let record = Record::new(format!("{number:03}")).with_header("h", "v").at(number);
+            let key = dice.bool().then(|| dice.u8(..9).to_string().into());
+            origin.write("a", &dice.u32(..from).to_string(), Record { key, ..record }).await.unwrap();
+        }
+        let (source, client) =
+            (StoredTopic::find(origin.clone(), "a").await.unwrap(), serve(target.clone()).await);
+        let selection = Selection { order, ..Selection::default() };
+        let copy = || {
+            copy::run(&source, &selection, selection.filter().unwrap(), &client, "b", NonZeroU64::new(1500))
+        };
+        let mut cuts = 0;
+        while !cut_off(copy(), dice.u32(..10 + cuts)).await {
+            cuts += 1;
+            target.write("b", "0", Record::new("from another writer")).await.unwrap();
+        }
+        assert!(cuts > 3);
+        copy().await.unwrap();
+
+        let originals = contents(&*origin, "a").await;
+        let mut copies = contents(&*target, "b").await;
+        copies.retain(|copy| !copy.record.headers.is_empty());
+        assert_eq!(copies.len(), originals.len());
+        let mut last_offsets = std::collections::HashMap::new();
+        for original in &originals {
+            let copy = copies.iter().find(|copy| copy.record == original.record).unwrap();
+            let by_key =
+                original.record.key.as_ref().filter(|_| from != to).map(|key| partition_for_key(key, to));
+            assert_eq!(copy.partition, by_key.unwrap_or(original.partition % to));
+            assert!(
+                last_offsets.insert((original.partition, copy.partition), copy.offset) < Some(copy.offset)
+            );
+        }
+        assert!(order == Order::Offset || copies.is_sorted_by_key(|copy| copy.record.timestamp_ms));
+    }
+}

@@ -1,0 +1,70 @@
+//! The broker's ports.
+
+use std::convert::Infallible;
+use std::io::{self, ErrorKind};
+use std::net::{SocketAddr, ToSocketAddrs};
+use std::time::Duration;
+
+use anyhow::{Context, Result, anyhow};
+use futures_util::future::join_all;
+use tierlog_auth::Auth;
+use tierlog_kafka::Address;
+use tokio::net::{TcpListener, TcpSocket};
+
+use crate::settings::Settings;
+
+const BACKLOG: u32 = 4096;
+/// How long Kafka clients are left in the backlog, in the hope that storage opens.
+const HOLD: Duration = Duration::from_secs(5);
+
+pub struct Listeners {
+    pub kafka: Vec<(TcpListener, Option<Address>)>,
+    pub http: TcpListener,
+}
+
+impl Listeners {
+    /// Binds every port, and logs the addresses that they got.
+    pub fn bind(settings: &Settings, auth: &Auth) -> Result<Self> {
+        let (mut kafka, mut addresses) = (Vec::new(), Vec::new());
+        for (index, address) in settings.kafka_listen.iter().enumerate() {
+            let socket = bind("kafka.listen", address, auth)?;
+            addresses.push(socket.local_addr()?.to_string());
+            kafka.push((socket, settings.kafka_advertise.get(index).cloned()));
+        }
+        let http = bind("http.listen", &settings.http_listen, auth)?;
+        let version = env!("CARGO_PKG_VERSION");
+        tracing::info!(kafka = %addresses.join(","), http = %http.local_addr()?, %version, "listening");
+        Ok(Self { kafka, http })
+    }
+}
+
+fn bind(key: &str, address: &str, auth: &Auth) -> Result<TcpListener> {
+    let cannot = || format!("cannot listen on {address:?} ({key})");
+    // IPv4 first: that is where clients look for `localhost`.
+    let resolved = address.to_socket_addrs().with_context(cannot)?.min_by_key(SocketAddr::is_ipv6);
+    let resolved = resolved.context("the name has no address").with_context(cannot)?;
+    auth.check_listener(resolved)?;
+    let explain = |error: io::Error| match error.kind() {
+        ErrorKind::AddrInUse => anyhow!("the port is in use; stop what uses it, or choose another"),
+        ErrorKind::AddrNotAvailable => {
+            anyhow!("this machine has no such address; use one it has, or 0.0.0.0")
+        }
+        ErrorKind::PermissionDenied => anyhow!("permission is denied; choose a port above 1023"),
+        _ => error.into(),
+    };
+    listen(resolved).map_err(explain).with_context(cannot)
+}
+
+fn listen(address: SocketAddr) -> io::Result<TcpListener> {
+    let socket = if address.is_ipv4() { TcpSocket::new_v4() } else { TcpSocket::new_v6() }?;
+    socket.set_reuseaddr(true)?;
+    socket.bind(address)?;
+    socket.listen(BACKLOG)
+}
+
+/// Hangs up on Kafka clients once the start has proved slow, so that they report it and try again.
+pub async fn turn_away(listeners: &[(TcpListener, Option<Address>)]) -> Infallible {
+    tokio::time::sleep(HOLD).await;
+    join_all(listeners.iter().map(async |(socket, _)| while socket.accept().await.is_ok() {})).await;
+    std::future::pending().await
+}

@@ -1,0 +1,134 @@
+//! `tierlog serve`: the order in which a broker starts and stops.
+//!
+//! Ports are bound before storage is opened, because opening claims the log: a broker that cannot listen must
+//! not fence one that can. Storage is closed after the servers have drained, so the tail that it ships is whole.
+
+mod listeners;
+mod presence;
+
+use std::sync::{Arc, OnceLock};
+
+use anyhow::{Context, Result, anyhow, bail};
+use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
+use tempfile::TempDir;
+use tierlog_auth::Auth;
+use tierlog_kafka::Coordinator;
+use tierlog_storage::config::Layers;
+use tierlog_storage::{Config, ReaderMode, StorageAdapter};
+use tokio::task::JoinSet;
+use tokio_util::sync::CancellationToken;
+
+use self::listeners::Listeners;
+use crate::logging;
+use crate::settings::{Settings, Sources};
+use crate::signals::Signals;
+
+/// Run a broker
+#[derive(clap::Args)]
+#[command(after_help = "Examples:
+  tierlog serve
+  tierlog serve --config conf/minio.toml --set storage.durability=sync
+  tierlog serve --read-only --set bucket.url=s3://logs/main --set storage.data_dir=data/reader")]
+pub struct Args {
+    #[command(flatten)]
+    sources: Sources,
+    /// Serve reads from the bucket and follow it, beside the broker that writes it
+    #[arg(long)]
+    read_only: bool,
+    /// For tests: a temporary disk, small segments, the bucket created, anonymous clients
+    #[arg(long)]
+    dev: bool,
+}
+
+pub async fn run(args: Args) -> Result<()> {
+    let mut layers = Layers::default();
+    let _scratch = args.dev.then(|| add_dev_settings(&mut layers)).transpose()?;
+    args.sources.add_to(&mut layers)?;
+    let mut settings = Settings::read(&mut layers)?;
+    logging::start(settings.log_format, settings.log_level);
+    raise_open_files_limit();
+    let mut signals = Signals::new()?;
+
+    let auth = Auth::open(settings.auth.clone())?;
+    let listeners = Listeners::bind(&settings, &auth)?;
+    settings.storage.tiered.presence = Some(presence::of(&settings, listeners.http.local_addr()?, &auth));
+    settings.http.problems = settings.storage.tiered.problems.clone();
+    let Listeners { kafka, http } = listeners;
+
+    let (opened, groups) = (Arc::new(OnceLock::new()), Arc::new(Coordinator::default()));
+    let (mut servers, stop) = (JoinSet::new(), CancellationToken::new());
+    servers.spawn(tierlog_http::serve(
+        http,
+        opened.clone(),
+        auth.clone(),
+        groups.clone(),
+        settings.http,
+        stop.clone(),
+    ));
+    let storage = tokio::select! {
+        storage = open(settings.storage, args.read_only) => storage?,
+        never = listeners::turn_away(&kafka) => match never {},
+        _ = signals.next() => return Ok(()),
+    };
+    opened.get_or_init(|| storage.clone());
+    let kafka = kafka.into_iter().map(|(socket, advertise)| tierlog_kafka::Listener::new(socket, advertise));
+    servers.spawn(tierlog_kafka::serve(
+        kafka.collect(),
+        storage.clone(),
+        auth,
+        groups,
+        settings.kafka,
+        stop.clone(),
+    ));
+    let info = storage.info();
+    tracing::info!(storage = %info.storage_type, epoch = info.epoch.0, read_only = info.read_only, "ready");
+
+    let outcome = tokio::select! {
+        _ = signals.next() => Ok(()),
+        why = storage.stopped() => return Err(why).context("this broker has stopped serving"),
+        ended = servers.join_next() => Err(anyhow!("a server ended by itself: {ended:?}")),
+    };
+    tracing::info!("stopping");
+    stop.cancel();
+    let drain_and_close = async {
+        while servers.join_next().await.is_some() {}
+        storage.close().await
+    };
+    tokio::select! {
+        closed = drain_and_close => closed.context("closing the storage")?,
+        _ = signals.next() => bail!("stopped by a second signal; the newest records may be only on the disk"),
+    }
+    outcome.inspect(|()| tracing::info!("stopped"))
+}
+
+async fn open(config: Config, read_only: bool) -> tierlog_storage::Result<Arc<dyn StorageAdapter>> {
+    if read_only {
+        tierlog_storage::open_read_only(config, ReaderMode::Follow).await
+    } else {
+        tierlog_storage::open(config).await
+    }
+}
+
+/// They go below every other layer. The directory is removed when it is dropped.
+fn add_dev_settings(layers: &mut Layers) -> Result<TempDir> {
+    let scratch = TempDir::with_prefix("tierlog-").context("cannot make a temporary directory for --dev")?;
+    let inside = |name| scratch.path().join(name).display().to_string();
+    for (key, value) in [
+        ("storage.data_dir", &*inside("local")),
+        ("storage.segment_size", "16MiB"),
+        ("bucket.url", &*inside("bucket")),
+        ("bucket.create", "true"),
+        ("auth.allow_anonymous", "true"),
+    ] {
+        layers.set(key, value, "--dev");
+    }
+    Ok(scratch)
+}
+
+/// The usual soft limit of 1,024 is far below `kafka.max_connections`.
+fn raise_open_files_limit() {
+    let maximum = getrlimit(Resource::Nofile).maximum;
+    if let Err(error) = setrlimit(Resource::Nofile, Rlimit { current: maximum, maximum }) {
+        tracing::warn!("cannot raise the limit on open files: {error}");
+    }
+}

@@ -1,0 +1,38 @@
+//! How one broker tells that another still owns the log: by asking it over HTTP.
+
+use std::net::SocketAddr;
+use std::sync::Arc;
+
+use tierlog_auth::Auth;
+use tierlog_storage::{Presence, Token, async_trait};
+
+use crate::settings::Settings;
+
+#[derive(Debug)]
+struct OverHttp {
+    url: String,
+}
+
+/// The presence of a broker whose HTTP server is bound to `bound`.
+pub fn of(settings: &Settings, bound: SocketAddr, auth: &Auth) -> Arc<dyn Presence> {
+    let scheme = if auth.tls().is_some() { "https" } else { "http" };
+    let address = match &settings.http_advertise {
+        Some(advertised) => advertised.to_string(),
+        None if bound.ip().is_unspecified() => {
+            format!("{}:{}", rustix::system::uname().nodename().to_string_lossy(), bound.port())
+        }
+        None => bound.to_string(),
+    };
+    Arc::new(OverHttp { url: format!("{scheme}://{address}") })
+}
+
+#[async_trait]
+impl Presence for OverHttp {
+    fn address(&self) -> String {
+        self.url.clone()
+    }
+
+    async fn answers(&self, address: &str, claim: Token) -> bool {
+        tierlog_http::claim_at(address).await == Some(claim)
+    }
+}

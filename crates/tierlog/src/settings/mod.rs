@@ -1,0 +1,159 @@
+//! Every setting: the servers' sections here, and storage's through [`tierlog_storage::Config`].
+
+#[cfg(test)]
+mod tests;
+
+use std::path::PathBuf;
+
+use tierlog_kafka::Address;
+use tierlog_storage::config::Layers;
+use tierlog_storage::config::parse::*;
+use tierlog_storage::{Config, Result, err, limits};
+use tracing::level_filters::LevelFilter;
+
+use crate::logging::Format;
+
+const LEVELS: &[(&str, LevelFilter)] = &[
+    ("error", LevelFilter::ERROR),
+    ("warn", LevelFilter::WARN),
+    ("info", LevelFilter::INFO),
+    ("debug", LevelFilter::DEBUG),
+    ("trace", LevelFilter::TRACE),
+];
+
+/// Where settings come from, besides the environment.
+#[derive(clap::Args)]
+pub struct Sources {
+    /// A TOML file of settings, which TIERLOG_SECTION__KEY variables override
+    #[arg(long, value_name = "FILE", env = "TIERLOG_CONFIG")]
+    config: Option<PathBuf>,
+    /// One setting, over the file and the variables; repeatable
+    #[arg(long, value_name = "KEY=VALUE")]
+    set: Vec<String>,
+}
+
+impl Sources {
+    /// Adds the file, the variables and each `--set`, in that order.
+    pub fn add_to(&self, layers: &mut Layers) -> Result<()> {
+        if let Some(path) = &self.config {
+            layers.add_file(path)?;
+        }
+        layers.add_variables(std::env::vars_os())?;
+        self.set.iter().try_for_each(|assignment| add_assignment(layers, assignment))
+    }
+}
+
+fn add_assignment(layers: &mut Layers, assignment: &str) -> Result<()> {
+    let ends_key = |character: char| !character.is_alphanumeric() && !"._-".contains(character);
+    let (key, rest) = assignment.split_at(assignment.find(ends_key).unwrap_or(assignment.len()));
+    let no_value = || err!(Config, "--set takes KEY=VALUE, and there is no '=' after {key:?}");
+    layers.set(key, &unquote(rest.trim_start().strip_prefix('=').ok_or_else(no_value)?), "--set");
+    Ok(())
+}
+
+/// Strings need no quotes, but may have them.
+fn unquote(value: &str) -> String {
+    let value = value.trim();
+    let inside =
+        |quote: char| value.strip_prefix(quote)?.strip_suffix(quote).filter(|inside| !inside.contains(quote));
+    inside('"').or_else(|| inside('\'')).unwrap_or(value).to_owned()
+}
+
+#[derive(Debug)]
+pub struct Settings {
+    pub storage: Config,
+    pub kafka_listen: Vec<String>,
+    /// Empty, or one for each listener.
+    pub kafka_advertise: Vec<Address>,
+    pub kafka: tierlog_kafka::Options,
+    pub http_listen: String,
+    pub http_advertise: Option<Address>,
+    pub http: tierlog_http::Options,
+    pub auth: tierlog_auth::Options,
+    pub log_format: Format,
+    pub log_level: LevelFilter,
+}
+
+impl Settings {
+    /// Reads every key, and refuses any other.
+    pub fn read(layers: &mut Layers) -> Result<Self> {
+        let mut to = Self {
+            storage: Config::read(layers)?,
+            kafka_listen: vec!["127.0.0.1:9092".to_owned()],
+            kafka_advertise: Vec::new(),
+            kafka: Default::default(),
+            http_listen: "127.0.0.1:9640".to_owned(),
+            http_advertise: None,
+            http: Default::default(),
+            auth: Default::default(),
+            log_format: Format::Text,
+            log_level: LevelFilter::INFO,
+        };
+        let connections = || number(1..=1_000_000);
+        let buffer = |typed: &str| Ok(size_in(64 << 20..=1 << 40)(typed)?.try_into().unwrap_or(usize::MAX));
+        layers.read("kafka.listen", &mut to.kafka_listen, list(listen_address))?;
+        layers.read("kafka.advertise", &mut to.kafka_advertise, list(str::parse))?;
+        layers.read("kafka.max_connections", &mut to.kafka.max_connections, connections())?;
+        layers.read("kafka.buffer_size", &mut to.kafka.buffer_bytes, buffer)?;
+        layers.read("kafka.idle_timeout", &mut to.kafka.idle_timeout, interval)?;
+        layers.read("http.listen", &mut to.http_listen, listen_address)?;
+        layers.read("http.advertise", &mut to.http_advertise, unless("", str::parse))?;
+        layers.read("http.allowed_hosts", &mut to.http.allowed_hosts, list(string))?;
+        layers.read("http.max_connections", &mut to.http.max_connections, connections())?;
+        layers.read("http.buffer_size", &mut to.http.buffer_bytes, buffer)?;
+        layers.read("http.client_timeout", &mut to.http.client_timeout, interval)?;
+        layers.read("topics.auto_create", &mut to.kafka.auto_create, flag)?;
+        layers.read(
+            "topics.partitions",
+            &mut to.kafka.partitions,
+            number(1..=limits::TOPIC_PARTITIONS as u32),
+        )?;
+        layers.read("tls.cert", &mut to.auth.tls_cert, unless("", path))?;
+        layers.read("tls.key", &mut to.auth.tls_key, unless("", key_path))?;
+        layers.read("auth.users_file", &mut to.auth.users_file, unless("", path))?;
+        layers.read("auth.allow_anonymous", &mut to.auth.allow_anonymous, unless("", flag))?;
+        layers.read(
+            "log.format",
+            &mut to.log_format,
+            word(&[("text", Format::Text), ("json", Format::Json)]),
+        )?;
+        layers.read("log.level", &mut to.log_level, word(LEVELS))?;
+        layers.finish()?;
+
+        (to.http.auto_create, to.http.partitions) = (to.kafka.auto_create, to.kafka.partitions);
+        match (to.kafka_listen.len(), to.kafka_advertise.len()) {
+            (0, _) => Err(layers.refuse("kafka.listen", "it needs an address, such as 127.0.0.1:9092")),
+            (listeners, advertised) if advertised != 0 && advertised != listeners => Err(layers.refuse(
+                "kafka.advertise",
+                format_args!("it needs one address for each of kafka.listen's {listeners}, not {advertised}"),
+            )),
+            _ => Ok(to),
+        }
+    }
+}
+
+/// Values between commas. A variable or `--set` may also spell them as TOML does: `["a", "b"]`.
+fn list<T>(parse: impl Fn(&str) -> Result<T>) -> impl Fn(&str) -> Result<Vec<T>> {
+    move |typed| {
+        let items = typed.strip_prefix('[').and_then(|rest| rest.strip_suffix(']')).unwrap_or(typed);
+        items.split(',').map(unquote).filter(|item| !item.is_empty()).map(|item| parse(&item)).collect()
+    }
+}
+
+fn listen_address(typed: &str) -> Result<String> {
+    match typed.rsplit_once(':') {
+        Some((host, port)) if !host.is_empty() && !host.contains('/') && port.parse::<u16>().is_ok() => {
+            string(typed)
+        }
+        _ => Err(err!(Config, "{typed:?} is not a host and a port, such as 127.0.0.1:9092 or [::]:9092")),
+    }
+}
+
+/// Errors quote paths, so a key that is pasted in place of its path must stop here.
+fn key_path(typed: &str) -> Result<PathBuf> {
+    if typed.contains("-----BEGIN") {
+        Err(err!(Config, "give the key's path, not the key"))
+    } else {
+        path(typed)
+    }
+}

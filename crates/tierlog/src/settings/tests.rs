@@ -1,0 +1,89 @@
+use std::collections::BTreeMap;
+use std::fs;
+use std::path::Path;
+
+use tierlog_storage::StorageType;
+
+use super::*;
+
+fn in_repository(path: &str) -> PathBuf {
+    Path::new(env!("CARGO_MANIFEST_DIR")).join("../..").join(path)
+}
+
+fn read(toml: &str, set: &[&str]) -> Result<Settings> {
+    let mut layers = Layers::default();
+    layers.add_toml(toml, "the file's")?;
+    set.iter().try_for_each(|assignment| add_assignment(&mut layers, assignment))?;
+    Settings::read(&mut layers)
+}
+
+fn defaults() -> String {
+    format!("{:#?}", read("", &[]).unwrap())
+}
+
+#[test]
+fn the_manual_has_every_key_with_its_default() {
+    let manual = fs::read_to_string(in_repository("docs/configuration.md")).unwrap();
+    let tables = manual.split("\n\n").filter(|paragraph| paragraph.starts_with("| Key |"));
+    let documented: BTreeMap<_, _> = tables
+        .flat_map(|table| table.lines().skip(2))
+        .map(|row| row.split('|').map(|cell| cell.trim_matches([' ', '`'])).collect::<Vec<_>>())
+        .map(|cells| (cells[1], cells[2]))
+        .collect();
+    let mut layers = Layers::default();
+    Settings::read(&mut layers).unwrap();
+    assert_eq!(documented.keys().copied().collect::<Vec<_>>(), layers.keys().collect::<Vec<_>>());
+    for (key, default) in documented {
+        assert_eq!(format!("{:#?}", read("", &[&format!("{key}={default}")]).unwrap()), defaults(), "{key}");
+    }
+}
+
+#[test]
+fn the_example_files_load() {
+    for entry in fs::read_dir(in_repository("conf")).unwrap() {
+        let path = entry.unwrap().path();
+        let settings = read(&fs::read_to_string(&path).unwrap(), &[]).unwrap();
+        assert_eq!(format!("{:?}", Config::from_file(&path).unwrap()), format!("{:?}", settings.storage));
+        if path.ends_with("tierlog.toml") {
+            assert_eq!(format!("{settings:#?}"), defaults());
+        }
+    }
+    let back_ends = fs::read_to_string(in_repository("conf/storage.toml")).unwrap();
+    let blocks = back_ends.split("\n##").skip(1).map(|block| format!("#{}", block.replace("\n# ", "\n")));
+    let shown: Vec<_> = blocks.map(|block| read(&block, &[]).unwrap().storage.storage_type).collect();
+    assert_eq!(shown, [StorageType::Tiered, StorageType::S3, StorageType::Minio, StorageType::Memory]);
+}
+
+#[test]
+fn lists_read_the_same_in_every_spelling() {
+    for (toml, set) in [
+        ("kafka.listen = ['a:1', '[::1]:2']", &[][..]),
+        ("kafka.listen = 'z:9'", &["kafka.listen=a:1, [::1]:2"]),
+        ("", &["Kafka.Listen = [\"a:1\", \"[::1]:2\"]"]),
+        ("", &["kafka.listen='a:1,[::1]:2'"]),
+    ] {
+        assert_eq!(read(toml, set).unwrap().kafka_listen, ["a:1", "[::1]:2"], "{toml} {set:?}");
+    }
+}
+
+#[test]
+fn refusals_name_the_key_and_show_no_secret() {
+    for (set, expected) in [
+        (
+            "kafka.advertise=a:1,b:2",
+            "kafka.advertise (--set): it needs one address for each of kafka.listen's 1, not 2",
+        ),
+        (
+            "http.listen=9640",
+            "http.listen (--set): \"9640\" is not a host and a port, such as 127.0.0.1:9092 or [::]:9092",
+        ),
+        ("topics.partitions=0", "topics.partitions (--set): \"0\" is not a number from 1 to 20000"),
+        ("tls.key=-----BEGIN PRIVATE KEY-----", "tls.key (--set): give the key's path, not the key"),
+        (
+            "bucket.secret_access_key:hunter2=",
+            "--set takes KEY=VALUE, and there is no '=' after \"bucket.secret_access_key\"",
+        ),
+    ] {
+        assert_eq!(read("", &[set]).unwrap_err().to_string(), expected);
+    }
+}

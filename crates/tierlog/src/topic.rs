@@ -1,0 +1,132 @@
+//! `tierlog topic`.
+
+use anyhow::Result;
+use tierlog_http::api::{TopicDescription, TopicSummary};
+use tierlog_storage::text::size;
+
+use crate::connect::Server;
+use crate::output::{self, Listing, count, table};
+
+/// Create, list, describe, alter, delete and restore topics
+#[derive(clap::Args)]
+#[command(after_help = "Examples:
+  tierlog topic create orders --partitions 8 --set retention.ms=90d
+  tierlog topic list --json
+  tierlog topic alter orders --set durability=bucket --unset retention.ms")]
+pub struct Args {
+    #[command(subcommand)]
+    action: Action,
+    #[command(flatten)]
+    server: Server,
+}
+
+#[derive(clap::Subcommand)]
+enum Action {
+    /// Create a topic
+    Create {
+        /// The topic
+        name: String,
+        /// How many partitions it has [default: the broker's topics.partitions]
+        #[arg(long, value_name = "N")]
+        partitions: Option<u32>,
+        /// A topic setting, such as retention.ms=7d; repeatable
+        #[arg(long, value_name = "KEY=VALUE", value_parser = assignment)]
+        set: Vec<(String, String)>,
+    },
+    /// List the topics
+    List(Listing),
+    /// Show a topic's settings and partitions
+    Describe {
+        /// The topic
+        name: String,
+        #[command(flatten)]
+        listing: Listing,
+    },
+    /// Change a topic's settings, or add partitions
+    #[command(group = clap::ArgGroup::new("change").required(true).multiple(true))]
+    Alter {
+        /// The topic
+        name: String,
+        /// Raise its partition count to this
+        #[arg(long, value_name = "N", group = "change")]
+        partitions: Option<u32>,
+        /// A topic setting, such as retention.ms=7d; repeatable
+        #[arg(long, value_name = "KEY=VALUE", value_parser = assignment, group = "change")]
+        set: Vec<(String, String)>,
+        /// Return a setting to its default; repeatable
+        #[arg(long, value_name = "KEY", group = "change")]
+        unset: Vec<String>,
+    },
+    /// Delete a topic; it can be restored for the broker's bucket.delete_grace
+    Delete {
+        /// The topic
+        name: String,
+        /// Do not ask first
+        #[arg(long, short)]
+        yes: bool,
+    },
+    /// Bring back a deleted topic
+    Restore {
+        /// The topic
+        name: String,
+    },
+}
+
+fn assignment(typed: &str) -> Result<(String, String), &'static str> {
+    let (key, value) = typed.split_once('=').ok_or("it has no '='")?;
+    Ok((key.trim().to_owned(), value.to_owned()))
+}
+
+pub async fn run(args: Args) -> Result<()> {
+    let client = args.server.client()?;
+    let (done, topic) = match args.action {
+        Action::List(listing) => return listing.show(&client.topics().await?, |topics| list(topics)),
+        Action::Describe { name, listing } => return listing.show(&client.topic(&name).await?, describe),
+        Action::Create { name, partitions, set } => {
+            ("created", client.create_topic(&name, partitions, &set).await?)
+        }
+        Action::Alter { name, partitions, set, unset } => {
+            let unset = unset.into_iter().map(|key| (key, None));
+            let values: Vec<_> =
+                unset.chain(set.into_iter().map(|(key, value)| (key, Some(value)))).collect();
+            ("altered", client.alter_topic(&name, partitions, &values).await?)
+        }
+        Action::Delete { name, yes } => {
+            let topic = client.topic(&name).await?;
+            output::confirm(format_args!("Delete {}?", summary(&topic)), yes)?;
+            client.delete_topic(&name).await?;
+            ("deleted", topic)
+        }
+        Action::Restore { name } => ("restored", client.restore_topic(&name).await?),
+    };
+    output::say(format_args!("{done} {}", summary(&topic)));
+    Ok(())
+}
+
+fn summary(topic: &TopicDescription) -> String {
+    let records = topic.partitions.iter().map(|partition| partition.end - partition.first).sum();
+    let partitions = count(topic.partitions.len() as u64, "partition");
+    format!("topic {:?} ({partitions}, {})", topic.name, count(records, "record"))
+}
+
+fn list(topics: &[TopicSummary]) -> String {
+    let row = |it: &TopicSummary| {
+        [it.name.clone(), it.partitions.to_string(), it.records.to_string(), size(it.bytes)]
+    };
+    table(Some(["TOPIC", "PARTITIONS", "RECORDS", "SIZE"]), topics.iter().map(row))
+}
+
+fn describe(topic: &TopicDescription) -> String {
+    let own = topic.settings.iter().map(|(key, value)| [key, value, "topic"].map(str::to_owned));
+    let defaults = topic.defaults.iter().map(|(key, value)| [key, value, "default"].map(str::to_owned));
+    let partitions = topic
+        .partitions
+        .iter()
+        .map(|it| [it.partition.to_string(), it.first.to_string(), it.end.to_string(), size(it.bytes)]);
+    [
+        table(Some(["TOPIC", "ID"]), [[topic.name.clone(), topic.id.to_string()]]),
+        table(Some(["SETTING", "VALUE", "FROM"]), own.chain(defaults)),
+        table(Some(["PARTITION", "FIRST", "END", "SIZE"]), partitions),
+    ]
+    .join("\n")
+}
