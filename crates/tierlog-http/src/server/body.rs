@@ -8,6 +8,7 @@ use std::time::Duration;
 
 use axum::body::{Body, HttpBody};
 use futures_util::StreamExt;
+use serde::de::DeserializeOwned;
 use tierlog_core::{Bytes, text};
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 use tokio::time::{Instant, timeout_at};
@@ -108,6 +109,10 @@ pub(super) async fn read(app: &App, body: Body, limit: usize) -> Result<Bytes> {
         }
         bytes.extend_from_slice(&chunk);
     }
+}
+
+pub(super) fn json<T: DeserializeOwned>(body: &[u8]) -> Result<T> {
+    serde_json::from_slice(without_bom(body)).map_err(invalid_json)
 }
 
 /// A body's JSON text, without the byte-order mark that some editors put in front.

@@ -1,6 +1,5 @@
 //! [`Call`]: what a route is handed, and the checks that routes share.
 
-use std::pin::pin;
 use std::sync::Arc;
 
 use axum::body::Body;
@@ -10,7 +9,6 @@ use futures_util::future::try_join_all;
 use serde::de::DeserializeOwned;
 use tierlog_auth::{Role, Session};
 use tierlog_core::*;
-use tokio::runtime::{Handle, RuntimeFlavor};
 
 use super::{App, Result, body};
 use crate::api::PartitionOffset;
@@ -75,8 +73,11 @@ impl Call {
         match self.storage.topic(name).await {
             Err(error) if error.kind() == ErrorKind::UnknownTopic => {
                 let (topics, name) = (self.topics().await?, name.to_owned());
-                let hint =
-                    self.work(move || hint(&name, topics.iter().map(|topic| topic.name.as_str()))).await?;
+                let hint = self
+                    .app
+                    .cpu
+                    .work(move || hint(&name, topics.iter().map(|topic| topic.name.as_str())))
+                    .await?;
                 Err(ClientError::new("unknown_topic", format!("{error}{hint}")))
             }
             found => Ok(found?),
@@ -132,35 +133,18 @@ impl Call {
             Point::Earliest => first,
             Point::Latest => end,
             Point::Offset(offset) => offset.max(first).min(end),
-            Point::Time(ms) => {
-                busy(self.storage.first_at_time(shard, ms)).await?.map_or(end, |found| found.offset)
-            }
+            Point::Time(ms) => self
+                .app
+                .cpu
+                .scan(self.storage.first_at_time(shard, ms))
+                .await?
+                .map_or(end, |found| found.offset),
         })
     }
 
     pub(super) async fn json<T: DeserializeOwned>(&self, body: Body) -> Result<T> {
-        let bytes = body::read(&self.app, body, body::JSON_BYTES).await?;
-        serde_json::from_slice(body::without_bom(&bytes)).map_err(body::invalid_json)
+        body::json(&body::read(&self.app, body, body::JSON_BYTES).await?)
     }
-
-    /// Does work that takes the CPU for long, off the threads that serve the network.
-    pub(super) async fn work<T: Send + 'static>(
-        &self,
-        work: impl FnOnce() -> T + Send + 'static,
-    ) -> Result<T> {
-        let permit = self.app.workers.clone().acquire_owned().await;
-        let done = tokio::task::spawn_blocking(move || (work(), permit).0).await;
-        done.map_err(|error| ClientError::new("internal", error))
-    }
-}
-
-/// Drives a future that scans or decompresses between its waits, letting other connections move to another thread.
-pub(super) async fn busy<T>(future: impl Future<Output = T>) -> T {
-    if Handle::current().runtime_flavor() != RuntimeFlavor::MultiThread {
-        return future.await;
-    }
-    let mut future = pin!(future);
-    std::future::poll_fn(|context| tokio::task::block_in_place(|| future.as_mut().poll(context))).await
 }
 
 /// One partition of a topic, or with `None` all.

@@ -7,6 +7,7 @@
 mod body;
 mod call;
 mod connection;
+mod cpu;
 mod gate;
 mod origin;
 mod params;
@@ -19,7 +20,6 @@ use std::time::Duration;
 use tierlog_auth::Auth;
 use tierlog_core::{GroupDirectory, Problems, StorageAdapter};
 use tokio::net::TcpListener;
-use tokio::sync::Semaphore;
 use tokio::task::JoinSet;
 use tokio_util::sync::CancellationToken;
 
@@ -72,8 +72,7 @@ struct App {
     options: Options,
     stop: CancellationToken,
     budget: body::Budget,
-    /// One for each core, which also bounds what parsing and decompressing can allocate at once.
-    workers: Arc<Semaphore>,
+    cpu: cpu::Cpu,
 }
 
 /// Serves until `stop`, and then gives requests in flight 5 s to finish.
@@ -88,8 +87,7 @@ pub async fn serve(
     stop: CancellationToken,
 ) {
     let budget = body::Budget::new(options.buffer_bytes);
-    let workers = Arc::new(Semaphore::new(std::thread::available_parallelism().map_or(1, usize::from)));
-    let app = Arc::new(App { storage, auth, groups, options, stop, budget, workers });
+    let app = Arc::new(App { storage, auth, groups, options, stop, budget, cpu: cpu::Cpu::new() });
     let (router, mut connections) = (routes::router(&app), JoinSet::new());
     while let Some(accepted) = app.stop.run_until_cancelled(listener.accept()).await {
         while connections.try_join_next().is_some() {}

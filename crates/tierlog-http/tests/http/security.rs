@@ -58,6 +58,7 @@ async fn rights(client: &Client, topic: &str) -> usize {
         allowed(client.offsets(topic, Point::Latest, None).await),
         allowed(client.producers(topic, 0).await),
         allowed(client.commit("g", &[(topic, 0, Some(Commit::at(Offset(0))))]).await),
+        allowed(client.commit("g", &[(topic, 0, None)]).await),
         allowed(client.topic_for_writing(topic).await),
         allowed(client.append(topic, &[(0, one("a"))]).await),
         allowed(client.reset_group("g", Some(topic), None, Point::Latest, false).await),
@@ -74,7 +75,7 @@ async fn rights(client: &Client, topic: &str) -> usize {
 #[tokio::test]
 async fn each_role_does_just_its_part_within_its_prefix() {
     let (server, _directory) = server_with_users().await;
-    for (user, inside, outside) in [("read", 6, 0), ("write", 8, 0), ("admin", 14, 0), ("root", 14, 14)] {
+    for (user, inside, outside) in [("read", 6, 0), ("write", 9, 0), ("admin", 15, 0), ("root", 15, 15)] {
         let client = client(&server, &format!("{user}:pw"));
         assert_eq!(
             [rights(&client, "eu.orders").await, rights(&client, "us.orders").await],
@@ -111,6 +112,11 @@ async fn other_users_topics_show_in_no_listing_suggestion_or_group() {
         let body = server.ask(&format!("GET /v1/{path}"), &[AS_READER], "").await.body;
         assert!(body.contains("eu.") && !body.contains("us."), "{body}");
     }
+    let intrusion = [("eu.orders", 0, Some(Commit::at(Offset(0))))];
+    assert_eq!(
+        client(&server, "admin:pw").commit("us.group", &intrusion).await.unwrap_err().code(),
+        "forbidden"
+    );
     assert_eq!(client(&server, "admin:pw").delete_group("both").await.unwrap_err().code(), "forbidden");
     client(&server, "root:pw").delete_group("both").await.unwrap();
 }

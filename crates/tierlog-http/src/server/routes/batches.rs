@@ -63,7 +63,7 @@ pub(super) async fn append(
 ) -> Result<Json<Vec<Outcome<BatchPlace>>>> {
     let topic = call.topic(Role::Write, &name).await?;
     let body = body::read(&call.app, body, APPEND_BYTES).await?;
-    let appends = call.work(move || check_batches(&topic, &body)).await??;
+    let appends = call.app.cpu.work(move || check_batches(&topic, &body)).await??;
     let appended = call.storage.append(&appends).await;
     drop(appends);
     appended.durable.await?;
@@ -116,7 +116,9 @@ pub(super) async fn fetch(
     body: Body,
 ) -> Result<impl IntoResponse> {
     let topic = call.topic(Role::Read, &name).await?;
-    let Fetch { partitions, max_bytes, wait_ms } = call.json(body).await?;
+    // The body's charge stands for the wants, for as long as they wait.
+    let body = body::read(&call.app, body, body::JSON_BYTES).await?;
+    let Fetch { partitions, max_bytes, wait_ms } = body::json(&body)?;
     check_parts(partitions.len())?;
     let want = |PartitionWant { partition, offset, max_bytes, until }| {
         Ok(Want { shard: topic.shard(partition)?.id, offset, max_bytes, until })

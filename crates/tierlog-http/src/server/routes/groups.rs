@@ -1,6 +1,7 @@
 //! Consumer groups: their commits, from storage, and their members, from the group directory.
 //!
-//! A user sees a group as far as it may read the group's topics. While a group has members, only they commit.
+//! A user sees a group as far as it may read the group's topics. It cannot touch a group whose commits are all
+//! in other topics. While a group has members, only they commit.
 
 use std::collections::{BTreeSet, HashMap};
 use std::sync::Arc;
@@ -88,12 +89,18 @@ impl Readable {
             return Ok(group);
         }
         let (groups, typed) = (self.groups(call).await?, name.to_owned());
-        let hint = call.work(move || hint(&typed, groups.iter().map(|group| group.name.as_str()))).await?;
+        let hint =
+            call.app.cpu.work(move || hint(&typed, groups.iter().map(|group| group.name.as_str()))).await?;
         Err(ClientError::new("unknown_group", format!("there is no group {}{hint}", quoted(name))))
     }
 }
 
 async fn store(call: &Call, group: &str, commits: Vec<(ShardId, Option<Commit>)>) -> Result<StatusCode> {
+    if !call.session.may_everywhere(Role::Read) {
+        let (readable, present) = (Readable::new(call).await?, call.storage.group_commits(group).await?);
+        let open = present.is_empty() || present.iter().any(|(shard, _)| readable.0.contains_key(shard));
+        call.insist(open, || format!("the read role for any topic of the group {}", quoted(group)))?;
+    }
     if call.app.groups.is_active(group) {
         return Err(ClientError::new(
             "group_active",
@@ -136,7 +143,8 @@ pub(super) async fn list_commits(
 pub(super) async fn commit(call: Call, Route(Name(group)): Route<Name>, body: Body) -> Result<StatusCode> {
     let mut commits = Vec::new();
     for NewCommit { topic, partition, offset, epoch, metadata } in call.json::<Vec<_>>(body).await? {
-        let shard = call.topic(Role::Read, &topic).await?.shard(partition)?.id;
+        let role = if offset.is_some() { Role::Read } else { Role::Write };
+        let shard = call.topic(role, &topic).await?.shard(partition)?.id;
         if offset.is_some_and(|offset| i64::try_from(offset).is_err())
             || epoch.is_some_and(|epoch| i32::try_from(epoch).is_err())
         {

@@ -10,7 +10,7 @@ use tierlog_core::{Bytes, Offset, Page, Query, ReadLimit};
 use super::openapi::{Filters, RecordPage};
 use crate::api::{PartitionOffset, read_cursor, write_cursor};
 use crate::server::Result;
-use crate::server::call::{Call, busy, shards};
+use crate::server::call::{Call, shards};
 use crate::server::params::{Name, Params, Route};
 use crate::{ClientError, Point, jsonl};
 
@@ -89,7 +89,11 @@ pub(super) async fn read_records(
         max_bytes: params.number("max_bytes")?.unwrap_or(PAGE_BYTES).min(PAGE_BYTES),
     };
     let from = params.parsed("cursor", "the `next` of a page", read_cursor)?.unwrap_or_default();
-    let page = busy(async { call.storage.search(&topic, &query, from, limit).await.map(write_page) }).await?;
+    let page = call
+        .app
+        .cpu
+        .scan(async { call.storage.search(&topic, &query, from, limit).await.map(write_page) })
+        .await?;
     Ok(([(CONTENT_TYPE, "application/json")], call.app.budget.hold(page)?))
 }
 

@@ -18,7 +18,7 @@ use tokio::time::{Instant, sleep, timeout};
 use super::openapi::{Filters, JsonRecord};
 use super::read;
 use crate::error::Failure;
-use crate::server::call::{Call, busy, not_ready, shards};
+use crate::server::call::{Call, not_ready, shards};
 use crate::server::params::{Name, Params, Route};
 use crate::server::{Result, gate};
 use crate::{Point, jsonl};
@@ -107,16 +107,20 @@ impl Follower {
         let query = Query { partition: Some(partition), until_offset: end, ..self.query.clone() };
         let from = Cursor { partition, offset: self.place(partition) };
         let limit = ReadLimit { max_records: PIECE.max_records.min(self.left), ..PIECE };
-        let (page, lines) = busy(async {
-            let (page, mut lines) =
-                (self.call.storage.search(&self.topic, &query, from, limit).await?, Vec::new());
-            for record in &page.records {
-                jsonl::write(&mut lines, record);
-                lines.push(b'\n');
-            }
-            self.call.app.budget.hold(lines).map(|lines| (page, lines))
-        })
-        .await?;
+        let (page, lines) = self
+            .call
+            .app
+            .cpu
+            .scan(async {
+                let (page, mut lines) =
+                    (self.call.storage.search(&self.topic, &query, from, limit).await?, Vec::new());
+                for record in &page.records {
+                    jsonl::write(&mut lines, record);
+                    lines.push(b'\n');
+                }
+                self.call.app.budget.hold(lines).map(|lines| (page, lines))
+            })
+            .await?;
         self.left -= page.records.len();
         self.places.insert(partition, page.next.map_or(end, |next| next.offset));
         self.behind.extend(page.next.map(|_| (partition, end)));

@@ -46,9 +46,9 @@ pub(super) async fn write_records(
     let only = Params::parse(&uri, &["partition"])?.number("partition")?;
     let body = body::read(&call.app, body, body::JSON_BYTES).await?;
     let text = body.clone();
-    let lines = call.work(move || parse(body::without_bom(&text))).await??;
+    let lines = call.app.cpu.work(move || parse(body::without_bom(&text))).await??;
     let topic = call.topic_for_writing(&name).await?;
-    let (appends, mut places) = call.work(move || pack(&topic, lines, only)).await??;
+    let (appends, mut places) = call.app.cpu.work(move || pack(&topic, lines, only)).await??;
 
     let appended = call.storage.append(&appends).await;
     let durable = appended.durable.await;
