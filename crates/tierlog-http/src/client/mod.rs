@@ -12,6 +12,8 @@ use std::time::Duration;
 use percent_encoding::{NON_ALPHANUMERIC, percent_encode};
 use reqwest::header::CONTENT_TYPE;
 use reqwest::{Method, RequestBuilder, Url};
+use rustls::CertificateError;
+use rustls::Error::{InvalidCertificate, InvalidMessage};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 use tierlog_core::{Bytes, Token};
@@ -123,13 +125,12 @@ impl Client {
         let causes = std::iter::successors(Some(error as &dyn std::error::Error), |error| error.source());
         let (base, cause) = (&self.base, causes.last().unwrap_or(error));
         let (code, message) = match tls::failure(error) {
-            Some(rustls::Error::InvalidMessage(_)) => {
-                ("misconfigured", format!("{base} does not speak TLS: try http://"))
-            }
-            Some(failure) => (
+            Some(InvalidMessage(_)) => ("misconfigured", format!("{base} does not speak TLS: try http://")),
+            Some(InvalidCertificate(CertificateError::UnknownIssuer | CertificateError::Other(_))) => (
                 "misconfigured",
-                format!("TLS with {base} failed: {failure}; a private CA must be named in a CA file"),
+                format!("the certificate of {base} is not trusted: give its CA in a CA file"),
             ),
+            Some(failure) => ("misconfigured", format!("TLS with {base} failed: {failure}")),
             None if error.is_timeout() => {
                 ("unavailable", format!("the broker at {base} did not answer in time"))
             }
