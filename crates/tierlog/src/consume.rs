@@ -1,7 +1,6 @@
 //! `tierlog consume`.
 
 use std::collections::BTreeMap;
-use std::time::{Duration, Instant};
 
 use anyhow::{Result, ensure};
 use tierlog_http::Client;
@@ -9,8 +8,6 @@ use tierlog_storage::{Commit, Offset};
 
 use crate::connect::{Server, persist};
 use crate::records::{BrokerTopic, Format, Lane, Pace, Printer, Scan, Selection};
-
-const NEW_PARTITIONS_INTERVAL: Duration = Duration::from_secs(5);
 
 /// Print a topic's records, from the earliest to the end unless told otherwise
 #[derive(clap::Args)]
@@ -46,29 +43,17 @@ pub async fn run(Args { topic, selection, group, follow, format, server }: Args)
     };
     let lanes =
         selection.lanes(&source, |partition| group.as_ref()?.committed.get(&partition).copied()).await?;
-    let mut scan = Scan::new(&source, filter, selection.order, lanes, selection.limit);
     let mut printer = Printer::new(format, Pace::new(None));
-    let mut show_progress = Some(scan.progress(!printer.to_terminal));
-    let mut partitions_checked = Instant::now();
+    let mut scan = Scan::new(&source, filter, selection.order, lanes, selection.limit)
+        .with_progress(!printer.to_terminal);
     loop {
         // Only what has been flushed is committed, so a crash repeats records and never skips one.
         printer.drain(&mut scan).await?;
         if let Some(group) = &mut group {
             group.commit(&client, &topic, scan.lanes()).await?;
         }
-        match &show_progress {
-            Some(show) => show(&scan),
-            None if partitions_checked.elapsed() > NEW_PARTITIONS_INTERVAL => {
-                scan.add_new_partitions().await?;
-                partitions_checked = Instant::now();
-            }
-            None => {}
-        }
-        if !scan.read().await? {
-            if !(follow && scan.follow()) {
-                return Ok(());
-            }
-            show_progress = None;
+        if !(scan.read().await? || (follow && scan.follow())) {
+            return Ok(());
         }
     }
 }

@@ -47,6 +47,7 @@ impl Printer {
             buffered += 1;
             if self.buffer.len() >= BUFFER_BYTES || buffered >= self.pace.burst() {
                 self.flush(std::mem::take(&mut buffered)).await?;
+                scan.show_progress();
             }
         }
         self.flush(buffered).await

@@ -5,7 +5,7 @@
 
 use std::cmp::Reverse;
 use std::collections::BinaryHeap;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use anyhow::{Result, bail};
 use futures_util::{StreamExt, TryStreamExt, stream};
@@ -25,6 +25,7 @@ const MERGE_BYTES: usize = 256 << 20;
 const LANE_BYTES: usize = 2 << 20;
 const PAGE_RECORDS: u64 = 10_000;
 const CONCURRENT_LOOKUPS: usize = 32;
+const NEW_PARTITIONS_INTERVAL: Duration = Duration::from_secs(3);
 const FOLLOW_WAIT: Duration = Duration::from_secs(2);
 
 /// Call [`pop`](Self::pop) until it gives nothing, then [`read`](Self::read), and so on until that says no more.
@@ -41,7 +42,10 @@ pub struct Scan<'a> {
     ranked: BinaryHeap<Reverse<(i64, usize)>>,
     /// Where the next fetch's list of wants starts, so that every lane gets its turn at the byte limit.
     first_in_line: usize,
-    following: bool,
+    /// When a scan that follows last looked for new partitions.
+    following: Option<Instant>,
+    /// The bar, and how many offsets there were to go through.
+    progress: Option<(Progress, u64)>,
 }
 
 impl<'a> Scan<'a> {
@@ -54,23 +58,37 @@ impl<'a> Scan<'a> {
     ) -> Self {
         let (unranked, ranked) = ((0..lanes.len()).rev().collect(), BinaryHeap::new());
         let remaining = limit.unwrap_or(u64::MAX);
-        Self { source, filter, order, lanes, remaining, unranked, ranked, first_in_line: 0, following: false }
+        Self {
+            source,
+            filter,
+            order,
+            lanes,
+            remaining,
+            unranked,
+            ranked,
+            first_in_line: 0,
+            following: None,
+            progress: None,
+        }
     }
 
     pub fn lanes(&self) -> &[Lane] {
         &self.lanes
     }
 
-    /// How many offsets are left to go through.
-    pub fn offsets_left(&self) -> u64 {
-        self.lanes.iter().map(|lane| lane.end - lane.position()).sum()
+    pub fn with_progress(self, wanted: bool) -> Self {
+        let total = self.offsets_left();
+        Self { progress: wanted.then(|| (Progress::records(total), total)), ..self }
     }
 
-    /// A bar for what is left, and the call that moves it.
-    pub fn progress(&self, wanted: bool) -> impl Fn(&Scan<'_>) + use<> {
-        let total = self.offsets_left();
-        let bar = Progress::records(total).only_if(wanted);
-        move |scan| bar.set(total.saturating_sub(scan.offsets_left()))
+    pub fn show_progress(&self) {
+        if let Some((bar, total)) = &self.progress {
+            bar.set(total.saturating_sub(self.offsets_left()));
+        }
+    }
+
+    fn offsets_left(&self) -> u64 {
+        self.lanes.iter().map(|lane| lane.end - lane.position()).sum()
     }
 
     /// The next record, unless more must be read first.
@@ -108,7 +126,11 @@ impl<'a> Scan<'a> {
         let times = self.filter.query.times;
         let looks_up =
             self.filter.query.term().is_some() || (times.max_ms < i64::MAX && !self.source.finds_ends());
-        if self.following {
+        self.show_progress();
+        if let Some(looked) = self.following {
+            if looked.elapsed() > NEW_PARTITIONS_INTERVAL {
+                self.add_new_partitions().await?;
+            }
             self.fetch(FOLLOW_WAIT).await?;
         } else if looks_up {
             self.search(stuck).await?;
@@ -128,15 +150,14 @@ impl<'a> Scan<'a> {
 
     /// Lifts the ends of a scan that has reached them, unless it has also reached its limit. Says whether it did.
     pub fn follow(&mut self) -> bool {
-        (self.following, self.order) = (true, Order::Offset);
+        (self.following, self.order, self.progress) = (Some(Instant::now()), Order::Offset, None);
         for lane in &mut self.lanes {
             (lane.end, lane.run_end) = (Offset::MAX, Offset::MAX);
         }
         self.remaining > 0
     }
 
-    /// Follows the partitions that have been added to the topic too.
-    pub async fn add_new_partitions(&mut self) -> Result<()> {
+    async fn add_new_partitions(&mut self) -> Result<()> {
         let last = self.lanes.last().map(|lane| lane.partition);
         for (partition, bounds) in persist(async || self.source.partitions().await).await? {
             if Some(partition) > last && self.filter.query.partition.is_none() {
@@ -193,7 +214,7 @@ impl<'a> Scan<'a> {
                     lane.add_fetched(&fetched)?;
                     (bytes, self.first_in_line) = (bytes + fetched.size(), index + 1);
                 }
-                Ok(fetched) => bounds_moved |= !self.following && fetched.bounds.end < lane.end,
+                Ok(fetched) => bounds_moved |= self.following.is_none() && fetched.bounds.end < lane.end,
                 Err(_out_of_range) => bounds_moved = true,
             }
         }
@@ -221,7 +242,7 @@ impl<'a> Scan<'a> {
 
     /// Goes on past records that have expired, and fails if a broker has come back without its newest ones.
     async fn check_bounds(&mut self) -> Result<()> {
-        let following = self.following;
+        let following = self.following.is_some();
         for (partition, bounds) in persist(async || self.source.partitions().await).await? {
             let Some(lane) = self.lane(partition) else { continue };
             if bounds.end < if following { lane.next } else { lane.end } {

@@ -86,7 +86,9 @@ pub async fn run(
 
     let before = copy.state.copied;
     let limit = selection.limit.map(|limit| limit.saturating_sub(before));
-    let outcome = copy.all(Scan::new(source, filter, selection.order, lanes, limit), Pace::new(rate)).await;
+    let outcome = copy
+        .all(Scan::new(source, filter, selection.order, lanes, limit).with_progress(true), Pace::new(rate))
+        .await;
     let copied = count(copy.state.copied - before, "record");
     outcome.with_context(|| format!("stopped after {copied} (the same command resumes)"))?;
     output::say(format_args!("wrote {copied} to {into:?}"));
@@ -123,7 +125,6 @@ impl State {
 
 impl Copy<'_> {
     async fn all(&mut self, mut scan: Scan<'_>, mut pace: Pace) -> Result<()> {
-        let show_progress = scan.progress(true);
         loop {
             let starts: Vec<_> = scan.lanes().iter().map(Lane::position).collect();
             let round = next_round(&mut scan, pace.burst(), ROUND_BYTES).await?;
@@ -136,7 +137,7 @@ impl Copy<'_> {
             }
             let (records, batches) = (round.len(), self.pack(round)?);
             self.send(batches, records).await?;
-            show_progress(&scan);
+            scan.show_progress();
             pace.wait(records).await;
         }
     }

@@ -81,12 +81,11 @@ async fn replay(args: &Args, filter: Filter, storage: Arc<dyn StorageAdapter>) -
     }
 
     let lanes = selection.lanes(&source, |_| None).await?;
-    let mut scan = Scan::new(&source, filter, selection.order, lanes, selection.limit);
     let mut printer = Printer::new(args.format, Pace::new(args.rate));
-    let show_progress = scan.progress(!printer.to_terminal);
+    let mut scan = Scan::new(&source, filter, selection.order, lanes, selection.limit)
+        .with_progress(!printer.to_terminal);
     while scan.read().await? {
         printer.drain(&mut scan).await?;
-        show_progress(&scan);
     }
     Ok(())
 }

@@ -16,7 +16,7 @@ use crate::records::{Order, Selection, StoredTopic};
 
 async fn store_with(topic: &str, partitions: u32) -> Arc<dyn StorageAdapter> {
     let store = Arc::new(MemoryAdapter::new(64 << 20));
-    let settings = TopicSettings::parse([("max.message.bytes", "300")]).unwrap();
+    let settings = TopicSettings::parse([("max.message.bytes", "110")]).unwrap();
     let create = TopicChange::Create { topic: topic.into(), shards: NewShards::UpTo(partitions), settings };
     store.change_topic(create).await.unwrap();
     store

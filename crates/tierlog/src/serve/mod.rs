@@ -1,7 +1,8 @@
 //! `tierlog serve`: the order in which a broker starts and stops.
 //!
 //! Ports are bound before storage is opened, because opening claims the log: a broker that cannot listen must
-//! not fence one that can. Storage is closed after the servers have drained, so the tail that it ships is whole.
+//! not fence one that can. Storage is closed after Kafka's clients have been answered, and HTTP stops last, so
+//! that a successor sees this broker's claim and keeps off until the tail is shipped.
 
 mod listeners;
 mod presence;
@@ -12,7 +13,7 @@ use anyhow::{Context, Result, anyhow, bail};
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use tempfile::TempDir;
 use tierlog_auth::Auth;
-use tierlog_kafka::Coordinator;
+use tierlog_kafka::{Coordinator, Listener};
 use tierlog_storage::config::Layers;
 use tierlog_storage::{Config, ReaderMode, StorageAdapter};
 use tokio::task::JoinSet;
@@ -50,55 +51,63 @@ pub async fn run(args: Args) -> Result<()> {
     let mut signals = Signals::new()?;
 
     let auth = Auth::open(settings.auth.clone())?;
-    let listeners = Listeners::bind(&settings, &auth)?;
-    settings.storage.tiered.presence = Some(presence::of(&settings, listeners.http.local_addr()?, &auth));
+    let Listeners { kafka, http } = Listeners::bind(&settings, &auth)?;
+    settings.storage.tiered.presence = Some(presence::of(&settings, http.local_addr()?, &auth));
     settings.http.problems = settings.storage.tiered.problems.clone();
-    let Listeners { kafka, http } = listeners;
 
     let (opened, groups) = (Arc::new(OnceLock::new()), Arc::new(Coordinator::default()));
-    let (mut servers, stop) = (JoinSet::new(), CancellationToken::new());
-    servers.spawn(tierlog_http::serve(
-        http,
-        opened.clone(),
-        auth.clone(),
-        groups.clone(),
-        settings.http,
-        stop.clone(),
-    ));
+    let mut http = Server::start(|stop| {
+        tierlog_http::serve(http, opened.clone(), auth.clone(), groups.clone(), settings.http, stop)
+    });
     let storage = tokio::select! {
         storage = open(settings.storage, args.read_only) => storage?,
         never = listeners::turn_away(&kafka) => match never {},
         _ = signals.next() => return Ok(()),
     };
     opened.get_or_init(|| storage.clone());
-    let kafka = kafka.into_iter().map(|(socket, advertise)| tierlog_kafka::Listener::new(socket, advertise));
-    servers.spawn(tierlog_kafka::serve(
-        kafka.collect(),
-        storage.clone(),
-        auth,
-        groups,
-        settings.kafka,
-        stop.clone(),
-    ));
+    let kafka = kafka.into_iter().map(|(socket, advertise)| Listener::new(socket, advertise)).collect();
+    let mut kafka = Server::start(|stop| {
+        tierlog_kafka::serve(kafka, storage.clone(), auth, groups, settings.kafka, stop)
+    });
     let info = storage.info();
     tracing::info!(storage = %info.storage_type, epoch = info.epoch.0, read_only = info.read_only, "ready");
 
     let outcome = tokio::select! {
         _ = signals.next() => Ok(()),
         why = storage.stopped() => return Err(why).context("this broker has stopped serving"),
-        ended = servers.join_next() => Err(anyhow!("a server ended by itself: {ended:?}")),
+        _ = kafka.task.join_next() => Err(anyhow!("the Kafka server has crashed")),
+        _ = http.task.join_next() => Err(anyhow!("the HTTP server has crashed")),
     };
     tracing::info!("stopping");
-    stop.cancel();
-    let drain_and_close = async {
-        while servers.join_next().await.is_some() {}
-        storage.close().await
+    let stopping = async {
+        kafka.drain().await;
+        let closed = storage.close().await;
+        http.drain().await;
+        closed
     };
     tokio::select! {
-        closed = drain_and_close => closed.context("closing the storage")?,
+        closed = stopping => closed.context("closing the storage")?,
         _ = signals.next() => bail!("stopped by a second signal; the newest records may be only on the disk"),
     }
     outcome.inspect(|()| tracing::info!("stopped"))
+}
+
+struct Server {
+    /// A set of one, since a set may be joined again after it has ended.
+    task: JoinSet<()>,
+    stop: CancellationToken,
+}
+
+impl Server {
+    fn start<F: Future<Output = ()> + Send + 'static>(serve: impl FnOnce(CancellationToken) -> F) -> Self {
+        let stop = CancellationToken::new();
+        Self { task: JoinSet::from_iter([serve(stop.clone())]), stop }
+    }
+
+    async fn drain(mut self) {
+        self.stop.cancel();
+        self.task.join_next().await;
+    }
 }
 
 async fn open(config: Config, read_only: bool) -> tierlog_storage::Result<Arc<dyn StorageAdapter>> {
