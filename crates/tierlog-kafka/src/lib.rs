@@ -26,4 +26,6 @@ mod wire;
 
 pub use group::Coordinator;
 pub use options::{Address, Listener, Options};
+#[cfg(fuzzing)]
+pub use server::converse;
 pub use server::serve;

@@ -114,3 +114,12 @@ async fn attend(
     let session = Session::new(broker, peer.ip().to_canonical(), advertise.unwrap_or_else(|| local.into()));
     net::run(stream, session, stop).await
 }
+
+/// Serves one connection that is not a socket, for the targets under `fuzz/`.
+#[cfg(fuzzing)]
+pub async fn converse(stream: impl Stream + 'static, storage: Arc<dyn StorageAdapter>) {
+    let broker = Arc::new(Broker::new(storage, Auth::default(), Arc::default(), Options::default()));
+    let address = SocketAddr::from(([127, 0, 0, 1], 9092));
+    let session = Session::new(broker, address.ip(), address.into());
+    let _ = net::run(Box::pin(stream), session, CancellationToken::new()).await;
+}

@@ -1,7 +1,7 @@
 //! ApiVersions. A version that is too new is refused in version 0's framing, and the client may try again.
 
 use kafka_protocol::messages::api_versions_response::ApiVersion;
-use kafka_protocol::messages::{ApiKey, ApiVersionsRequest, ApiVersionsResponse};
+use kafka_protocol::messages::{ApiVersionsRequest, ApiVersionsResponse};
 
 use super::call::Head;
 use super::prelude::*;
@@ -18,9 +18,8 @@ pub(super) fn refuse(head: Head) -> Outcome {
     head.reply(&advertised().with_error_code(Code::UnsupportedVersion.code()))
 }
 
-/// Clients that can choose their group protocol go by this list, so the one that is only refused is left out.
 fn advertised() -> ApiVersionsResponse {
-    let served = super::ALL.iter().filter(|api| api.key != ApiKey::ConsumerGroupHeartbeat).map(|api| {
+    let served = super::ALL.iter().map(|api| {
         ApiVersion::default()
             .with_api_key(api.key as i16)
             .with_min_version(*api.versions.start())

@@ -1,5 +1,5 @@
-//! ConsumerGroupHeartbeat, the newer group protocol (KIP-848). It is not advertised, and a client that sends it
-//! all the same is told what to do.
+//! ConsumerGroupHeartbeat, the newer group protocol (KIP-848), which is refused. It is advertised all the same,
+//! because otherwise librdkafka looks for another coordinator for ever, and tells its program nothing.
 
 use kafka_protocol::messages::ConsumerGroupHeartbeatResponse;
 

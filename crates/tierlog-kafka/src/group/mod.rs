@@ -8,6 +8,8 @@ mod coordinator;
 mod machine;
 mod member;
 mod messages;
+#[cfg(test)]
+mod tests;
 mod view;
 
 pub use consumer::CONSUMER;

@@ -104,6 +104,7 @@ impl Writer {
 
     pub fn message(&mut self, message: &impl Encodable, version: i16) -> Result<(), Hangup> {
         let outcome = message.encode(&mut self.own, version);
+        debug_assert!(outcome.is_ok(), "a reply has a field that its version lacks: {outcome:?}");
         outcome.map_err(|error| Hangup::new(format_args!("the reply cannot be encoded: {error}")))
     }
 

@@ -1,0 +1,181 @@
+//! The memory back end, with faults to order and counts of its calls.
+
+use std::collections::VecDeque;
+use std::sync::Arc;
+
+use parking_lot::Mutex;
+use tierlog_core::parts::EpochHistory;
+use tierlog_core::*;
+use tierlog_storage::MemoryAdapter;
+use tokio::sync::watch;
+
+pub struct Faulty {
+    inner: Arc<MemoryAdapter>,
+    pub info: Info,
+    /// Stands in for every shard's history, unless it is empty.
+    pub epochs: EpochHistory,
+    pub faults: Mutex<Faults>,
+    /// The outcome of every write's wait, which `None` holds up.
+    pub durable: watch::Sender<Option<Result<()>>>,
+    /// Cloned by each wait for records.
+    waits: Arc<()>,
+}
+
+#[derive(Default)]
+pub struct Faults {
+    /// One for each of the next appends.
+    pub appends: VecDeque<ErrorKind>,
+    pub reads: Option<ErrorKind>,
+    /// A shard that gives no records.
+    pub cold: Option<ShardId>,
+    pub append_calls: usize,
+    pub fetch_calls: usize,
+}
+
+impl Default for Faulty {
+    fn default() -> Self {
+        Self::around(Arc::new(MemoryAdapter::new(1 << 30)))
+    }
+}
+
+impl Faulty {
+    fn around(inner: Arc<MemoryAdapter>) -> Self {
+        let (info, durable) = (inner.info().clone(), watch::Sender::new(Some(Ok(()))));
+        Self {
+            inner,
+            info,
+            epochs: EpochHistory::default(),
+            faults: Mutex::default(),
+            durable,
+            waits: Arc::default(),
+        }
+    }
+
+    /// The same records and commits, with no faults.
+    pub fn reopened(&self) -> Self {
+        Self::around(self.inner.clone())
+    }
+
+    pub fn waits(&self) -> usize {
+        Arc::strong_count(&self.waits) - 1
+    }
+
+    fn ack(&self) -> Ack {
+        let mut durable = self.durable.subscribe();
+        if *durable.borrow() == Some(Ok(())) {
+            return Ack::done();
+        }
+        Ack::after(async move { durable.wait_for(Option::is_some).await.unwrap().clone().unwrap() })
+    }
+
+    fn readable(&self) -> Result<()> {
+        self.faults.lock().reads.map_or(Ok(()), |kind| Err(Error::new(kind, "injected")))
+    }
+
+    fn writable(&self) -> Result<()> {
+        if self.info.read_only { Err(err!(Unsupported, "this broker is read-only")) } else { Ok(()) }
+    }
+
+    fn in_epoch(&self, bounds: Bounds) -> Bounds {
+        Bounds { epoch: self.info.epoch, ..bounds }
+    }
+}
+
+#[async_trait]
+impl StorageAdapter for Faulty {
+    fn info(&self) -> &Info {
+        &self.info
+    }
+
+    async fn status(&self) -> Status {
+        self.inner.status().await
+    }
+
+    async fn topics(&self) -> Result<Vec<Arc<Topic>>> {
+        self.inner.topics().await
+    }
+
+    async fn topic(&self, name: &str) -> Result<Arc<Topic>> {
+        self.inner.topic(name).await
+    }
+
+    async fn topic_by_id(&self, id: TopicId) -> Result<Arc<Topic>> {
+        self.inner.topic_by_id(id).await
+    }
+
+    async fn change_topic(&self, change: TopicChange) -> Result<Arc<Topic>> {
+        self.writable()?;
+        self.inner.change_topic(change).await
+    }
+
+    async fn check_change(&self, change: &TopicChange) -> Result<()> {
+        self.inner.check_change(change).await
+    }
+
+    async fn new_producer_id(&self) -> Result<ProducerId> {
+        self.inner.new_producer_id().await
+    }
+
+    async fn append(&self, batches: &[Append]) -> Appended {
+        let fault = {
+            let mut faults = self.faults.lock();
+            faults.append_calls += 1;
+            faults.appends.pop_front().map(|kind| Error::new(kind, "injected"))
+        };
+        match fault.or(self.writable().err()) {
+            Some(error) => Appended { places: vec![Err(error); batches.len()], durable: Ack::done() },
+            None => Appended { places: self.inner.append(batches).await.places, durable: self.ack() },
+        }
+    }
+
+    async fn fetch(&self, wants: &[Want], max_bytes: usize) -> Vec<Result<Fetched>> {
+        let results = self.inner.fetch(wants, max_bytes).await;
+        self.faults.lock().fetch_calls += 1;
+        let alter = |(want, result): (&Want, Result<Fetched>)| {
+            let Fetched { mut batches, bounds } = self.readable().and(result)?;
+            batches.retain(|_| self.faults.lock().cold != Some(want.shard));
+            Ok(Fetched { batches, bounds: self.in_epoch(bounds) })
+        };
+        wants.iter().zip(results).map(alter).collect()
+    }
+
+    async fn wait_for_records(&self, wants: &[Want]) {
+        let _counted = self.waits.clone();
+        self.inner.wait_for_records(wants).await;
+    }
+
+    async fn bounds(&self, shard: ShardId) -> Result<Bounds> {
+        self.readable()?;
+        Ok(self.in_epoch(self.inner.bounds(shard).await?))
+    }
+
+    async fn describe_shard(&self, shard: ShardId) -> Result<ShardDetails> {
+        let mut details = self.inner.describe_shard(shard).await?;
+        details.bounds = self.in_epoch(details.bounds);
+        if self.epochs != EpochHistory::default() {
+            details.epochs = self.epochs.clone();
+        }
+        Ok(details)
+    }
+
+    async fn trim(&self, shard: ShardId, before: Offset) -> Result<Offset> {
+        self.inner.trim(shard, before).await
+    }
+
+    async fn groups(&self) -> Result<Vec<String>> {
+        self.inner.groups().await
+    }
+
+    async fn group_commits(&self, group: &str) -> Result<Vec<(ShardId, Commit)>> {
+        self.readable()?;
+        self.inner.group_commits(group).await
+    }
+
+    async fn commit_group(&self, group: &str, commits: Vec<(ShardId, Option<Commit>)>) -> Result<Ack> {
+        self.inner.commit_group(group, commits).await.map(|_| self.ack())
+    }
+
+    async fn close(&self) -> Result<()> {
+        self.inner.close().await
+    }
+}

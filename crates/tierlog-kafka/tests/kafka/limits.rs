@@ -1,0 +1,139 @@
+//! Malformed, oversized, slow and silent clients.
+
+use kafka_protocol::protocol::Encodable;
+
+use crate::client::framed;
+use crate::prelude::*;
+
+#[tokio::test]
+async fn a_malformed_request_costs_its_connection_after_earlier_ones_are_answered() {
+    let server = Server::start().await;
+    let cases = [
+        framed(b""),
+        framed(b"\0\x03"),
+        framed(b"\x7f\x7f\0\0\0\0\0\0\xff\xff"),
+        framed(b"\0\x03\0\x63\0\0\0\0\xff\xff"),
+        framed(b"\0\x03\0\x01\0\0\0\0\xff\xff\x7f\xff\xff\xff"),
+        framed(b"\0\x03\0\x09\0\0\0\0\xff\xff\0\xff\xff\xff\xff\x0f"),
+        framed(b"\0\x03\0\x09\0\0\0\0\xff\xff\xff\xff\xff\xff\x0f"),
+        framed(b"\0\x03\0\x01\0\0\0\0\xff\xff\0\0\0\x01\0\x01\xff"),
+        framed(b"\0\x0c\0\0\0\0\0\0\xff\xff\xff\xff\0\0\0\0\0\0"),
+        b"\xff\xff\xff\xff".to_vec(),
+        b"GET / HTTP/1.1\r\n\r\n".to_vec(),
+    ];
+    for bad in cases {
+        let mut client = server.client().await;
+        let good = client.encode(12, metadata(&["t"]));
+        client.write(&[good, bad.clone()].concat()).await;
+        assert_eq!(client.receive::<MetadataResponse>().await.topics.len(), 1);
+        assert_eq!(client.frame().await, None, "{bad:?}");
+    }
+}
+
+#[tokio::test]
+async fn a_produce_cut_at_any_byte_stores_nothing() {
+    let (server, mut body) = (Server::start().await, Vec::new());
+    produce_many("t", [(0, batch(&["a"])), (1, batch(&["b"]))]).encode(&mut body, 9).unwrap();
+    for length in 0..body.len() {
+        let mut client = server.client().await;
+        let request = client.encode_body::<ProduceRequest>(9, &body[..length]);
+        client.write(&request).await;
+        assert_eq!(client.frame().await, None);
+    }
+    assert_eq!(server.storage.faults.lock().append_calls, 0);
+}
+
+#[tokio::test]
+async fn entries_are_limited_and_asking_twice_does_not_double_the_answer() {
+    let server = Server::start().await;
+    let mut client = server.client().await;
+    assert_eq!(client.call(12, metadata(&vec!["t"; 100_000])).await.topics.len(), 1);
+    client.send(12, metadata(&vec!["t"; 100_001])).await;
+    assert_eq!(client.frame().await, None);
+}
+
+#[tokio::test]
+async fn one_request_creates_only_so_many_topics() {
+    let mut client = Server::start().await.client().await;
+    let names: Vec<_> = (0..101).map(|number| format!("auto-{number}")).collect();
+    let request = metadata(&names.iter().map(String::as_str).collect::<Vec<_>>());
+    assert_eq!(
+        code(client.call(12, request.clone()).await.topics[100].error_code),
+        Err(Code::LeaderNotAvailable)
+    );
+    assert_eq!(client.call(12, request).await.topics[100].error_code, 0);
+
+    let mut request = create_topic("many", 1, &[]);
+    request.topics = vec![request.topics[0].clone(); 10_001];
+    assert_eq!(code(client.call(7, request).await.topics[0].error_code), Err(Code::PolicyViolation));
+}
+
+#[tokio::test]
+async fn the_largest_batch_fits_in_a_request_and_in_a_reply() {
+    let mut client = Server::start().await.client().await;
+    client.call(2, replace_configs("t", "max.message.bytes", "32MiB")).await;
+    let value = "x".repeat((32 << 20) - 100);
+    assert_eq!(client.produce(0, batch(&[&value])).await, Ok(0));
+    assert!(fetched(&client.call(12, fetch("t", &[(0, 0)])).await) == [values(&[&value])]);
+}
+
+#[tokio::test]
+async fn a_connection_over_the_limit_is_closed_until_there_is_room() {
+    let server = Server::with(|options| options.max_connections = 1).await;
+    let mut first = server.client().await;
+    assert!(first.is_served().await && !server.client().await.is_served().await);
+    drop(first);
+    until(async || server.client().await.is_served().await).await;
+}
+
+#[tokio::test]
+async fn an_idle_connection_is_closed_but_not_one_that_waits_for_us() {
+    let server = Server::with(|options| options.idle_timeout = Duration::from_secs(2)).await;
+    let mut polling = server.client().await;
+    polling.send(12, long_poll(&[(0, 0)])).await;
+    until(async || server.storage.waits() == 1).await;
+    assert_eq!(server.client().await.frame().await, None);
+    server.storage.write("t", "0", tierlog_core::Record::new("a")).await.unwrap();
+    assert_eq!(fetched(&polling.receive().await), [values(&["a"])]);
+}
+
+#[tokio::test]
+async fn clients_that_stall_in_a_large_request_are_closed_once_memory_is_short() {
+    let server = Server::with(|options| options.buffer_bytes = 2 << 20).await;
+    let large = batch(&[&"x".repeat(1_000_000)]);
+    let mut stalled = Vec::new();
+    for _ in 0..4 {
+        let mut client = server.client().await;
+        let request = client.encode(9, produce("t", 0, large.clone()));
+        client.write(&request[..70_000]).await;
+        stalled.push(Box::pin(async move { client.frame().await }));
+    }
+    let mut client = server.client().await;
+    assert_eq!(client.produce(0, batch(&["small"])).await, Ok(0));
+    assert_eq!(client.produce(0, large).await, Ok(1));
+    assert_eq!(futures_util::future::select_all(stalled).await.0, None);
+}
+
+#[tokio::test]
+async fn more_large_requests_than_the_budget_holds_all_get_through() {
+    let server = Server::with(|options| options.buffer_bytes = 1 << 20).await;
+    let large = batch(&[&"x".repeat(1_000_000)]);
+    let writers = (0..12).map(|_| async { server.client().await.produce(0, large.clone()).await.unwrap() });
+    let mut offsets = futures_util::future::join_all(writers).await;
+    offsets.sort();
+    assert_eq!(offsets, Vec::from_iter(0..12));
+}
+
+#[tokio::test]
+async fn a_client_that_does_not_read_is_not_fetched_for_and_holds_nobody_up() {
+    let server = Server::start().await;
+    let (mut deaf, mut other) = (server.client().await, server.client().await);
+    let value = "x".repeat(1_000_000);
+    other.produce(0, batch(&[&value])).await.unwrap();
+    for _ in 0..200 {
+        deaf.send(12, fetch("t", &[(0, 0)])).await;
+    }
+    until(async || server.storage.faults.lock().fetch_calls > 0).await;
+    assert_eq!(fetched(&other.call(12, fetch("t", &[(0, 0)])).await), [values(&[&value])]);
+    assert!(server.storage.faults.lock().fetch_calls < 100);
+}

@@ -1,0 +1,28 @@
+//! The server over real sockets. Requests are encoded, and replies decoded, by `kafka-protocol`'s client side.
+
+#![allow(clippy::unwrap_used)]
+
+mod admin;
+mod client;
+mod faulty;
+mod fetch;
+mod groups;
+mod limits;
+mod produce;
+mod requests;
+mod security;
+mod server;
+mod versions;
+
+mod prelude {
+    pub use std::time::Duration;
+
+    pub use bytes::Bytes;
+    pub use kafka_protocol::ResponseError as Code;
+    pub use kafka_protocol::messages::*;
+    pub use tierlog_core::StorageAdapter;
+
+    pub use crate::client::Client;
+    pub use crate::requests::*;
+    pub use crate::server::{Server, until};
+}

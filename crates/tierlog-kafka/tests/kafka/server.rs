@@ -1,0 +1,78 @@
+//! A server on a free port.
+
+use std::net::SocketAddr;
+use std::sync::Arc;
+
+use tierlog_auth::Auth;
+use tierlog_core::{NewShards, Topic, TopicChange};
+use tierlog_kafka::{Coordinator, Listener, Options, serve};
+use tokio::net::TcpListener;
+use tokio::task::JoinHandle;
+use tokio_util::sync::CancellationToken;
+
+use crate::faulty::Faulty;
+use crate::prelude::*;
+
+/// How long anything may take on a loaded machine.
+pub const PATIENCE: Duration = Duration::from_secs(60);
+
+pub struct Server<S = Faulty> {
+    pub address: SocketAddr,
+    pub storage: Arc<S>,
+    pub groups: Arc<Coordinator>,
+    pub stop: CancellationToken,
+    pub serving: JoinHandle<()>,
+}
+
+impl Server {
+    /// With the defaults, and a topic `t` of two partitions.
+    pub async fn start() -> Self {
+        Self::with(|_| ()).await
+    }
+
+    pub async fn with(configure: impl FnOnce(&mut Options)) -> Self {
+        let mut options = Options::default();
+        configure(&mut options);
+        let server = Self::over(Arc::new(Faulty::default()), Auth::default(), options).await;
+        server.create("t", 2).await;
+        server
+    }
+}
+
+impl<S: StorageAdapter> Server<S> {
+    pub async fn over(storage: Arc<S>, auth: Auth, options: Options) -> Self {
+        let socket = TcpListener::bind("127.0.0.1:0").await.unwrap();
+        let (address, groups, stop) =
+            (socket.local_addr().unwrap(), Arc::default(), CancellationToken::new());
+        let listeners = vec![Listener::new(socket, None)];
+        let serving =
+            tokio::spawn(serve(listeners, storage.clone(), auth, Arc::clone(&groups), options, stop.clone()));
+        Self { address, storage, groups, stop, serving }
+    }
+
+    pub async fn client(&self) -> Client {
+        Client::connect(self.address).await
+    }
+
+    pub async fn create(&self, topic: &str, partitions: u32) -> Arc<Topic> {
+        let shards = NewShards::UpTo(partitions);
+        let change = TopicChange::Create { topic: topic.to_owned(), shards, settings: Default::default() };
+        self.storage.change_topic(change).await.unwrap()
+    }
+
+    /// Stops it, and gives its storage.
+    pub async fn finish(self) -> Arc<S> {
+        self.stop.cancel();
+        self.serving.await.unwrap();
+        self.storage
+    }
+}
+
+pub async fn until(mut condition: impl AsyncFnMut() -> bool) {
+    let wait = async {
+        while !condition().await {
+            tokio::time::sleep(Duration::from_millis(5)).await;
+        }
+    };
+    tokio::time::timeout(PATIENCE, wait).await.expect("the condition comes true");
+}
