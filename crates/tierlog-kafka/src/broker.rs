@@ -1,14 +1,18 @@
 //! What all connections share, and how Kafka's names for partitions become storage's.
 
 use std::sync::Arc;
+use std::time::Duration;
 
+use futures_util::FutureExt;
 use kafka_protocol::protocol::StrBytes;
 use tierlog_auth::Auth;
-use tierlog_core::{Bounds, ShardDetails, ShardId, StorageAdapter, Topic};
+use tierlog_core::{Ack, Bounds, ShardDetails, ShardId, StorageAdapter, Topic};
+use tokio::task::coop::consume_budget;
+use tokio::time::timeout;
 
 use crate::checker::Checker;
 use crate::net::{Budget, Pool};
-use crate::refusal::{Answer, Code};
+use crate::refusal::{Answer, Code, Refusal};
 use crate::{Coordinator, Options};
 
 pub struct Broker {
@@ -48,6 +52,7 @@ impl Broker {
     }
 
     pub async fn details(&self, slot: Slot) -> Answer<ShardDetails> {
+        consume_budget().await;
         if let Some(shard) = slot {
             return Ok(self.storage.describe_shard(shard).await?);
         }
@@ -73,4 +78,12 @@ pub fn slot(topic: &Answer<Arc<Topic>>, partition: i32) -> Answer<Slot> {
 /// Every partition of a topic, by number.
 pub fn slots(topic: &Topic) -> impl Iterator<Item = (i32, Slot)> {
     (0..topic.partition_count()).map(|number| (number as i32, topic.shard(number).ok().map(|shard| shard.id)))
+}
+
+/// Waits for a write to be durable, counting from now. After a timeout it may yet become so.
+pub fn durable_within(time: Duration, ack: Ack) -> impl Future<Output = Answer> {
+    let late = |_| {
+        Refusal::new(Code::RequestTimedOut, "the write is stored, but not yet as durably as its topic asks")
+    };
+    timeout(time, ack).map(move |outcome| Ok(outcome.map_err(late)??))
 }

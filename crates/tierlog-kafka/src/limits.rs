@@ -11,13 +11,15 @@ pub const LOGIN_REQUEST_BYTES: usize = 4 << 10;
 pub const REQUEST_ENTRIES: usize = 100_000;
 /// How long a client has for its TLS handshake, and again for its login.
 pub const LOGIN_TIME: Duration = Duration::from_secs(10);
+/// The longest that a request waits for storage or for records, whatever its own timeout.
+pub const WAIT_TIME: Duration = Duration::from_secs(300);
+/// How long a commit waits to be durable. Clients give up on a request after 30 s.
+pub const COMMIT_TIME: Duration = Duration::from_secs(20);
 /// How long replies may take to leave once the server is stopping.
 pub const DRAIN_TIME: Duration = Duration::from_secs(5);
 
 /// The most records in one Fetch reply, unless its first batch is larger.
 pub const FETCH_BYTES: usize = 32 << 20;
-/// The longest wait of a Fetch.
-pub const FETCH_WAIT: Duration = Duration::from_secs(300);
 /// The most topics that one Metadata request creates. Its client asks again for the rest.
 pub const AUTO_CREATIONS: usize = 100;
 /// The most topics in one CreateTopics request.

@@ -28,7 +28,7 @@ impl Refusal {
     /// The same error as a group's coordinator gives it.
     pub fn of_coordinator(self) -> Self {
         let code = match self.code {
-            Code::KafkaStorageError => Code::CoordinatorNotAvailable,
+            Code::KafkaStorageError | Code::RequestTimedOut => Code::CoordinatorNotAvailable,
             Code::NotLeaderOrFollower => Code::NotCoordinator,
             Code::PolicyViolation => Code::InvalidCommitOffsetSize,
             code => code,

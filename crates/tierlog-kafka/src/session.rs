@@ -66,6 +66,8 @@ impl Session {
 
     /// Makes a change and gives the topic, or only checks that it could.
     pub async fn change(&self, change: TopicChange, validate_only: bool) -> Answer<Option<Arc<Topic>>> {
+        // A change to a large topic takes milliseconds, and one request may ask for thousands.
+        tokio::task::yield_now().await;
         let storage = &self.broker.storage;
         if validate_only {
             return Ok(storage.check_change(&change).await.map(|()| None)?);

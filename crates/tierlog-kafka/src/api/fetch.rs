@@ -69,7 +69,7 @@ async fn handle(session: &mut Session, call: Call) -> Outcome {
     if version <= 14 {
         let _replica = reader.i32()?;
     }
-    let wait = Duration::from_millis(size(reader.i32()?) as u64).min(limits::FETCH_WAIT);
+    let wait = Duration::from_millis(size(reader.i32()?) as u64).min(limits::WAIT_TIME);
     let (min_bytes, max_bytes, _isolation) = (size(reader.i32()?), size(reader.i32()?), reader.take(1)?);
     let (_session_id, session_epoch) = if version >= 7 { (reader.i32()?, reader.i32()?) } else { (0, -1) };
     let (head, deadline) = (call.head, Instant::now() + wait);

@@ -74,6 +74,7 @@ pub fn check_name(group: &str) -> Answer {
 
 /// A group's commits, in order of shard.
 pub async fn commits(session: &Session, group: &str) -> Answer<Vec<(ShardId, Commit)>> {
+    tokio::task::coop::consume_budget().await;
     session.broker.storage.group_commits(group).await.map_err(|error| Refusal::from(error).of_coordinator())
 }
 

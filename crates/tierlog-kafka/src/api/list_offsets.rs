@@ -52,6 +52,10 @@ async fn find(broker: &Broker, slot: Answer<Slot>, asked: &ListOffsetsPartition)
     let slot = slot?;
     let bounds = broker.bounds(slot).await?;
     check_epoch(asked.current_leader_epoch, bounds.epoch)?;
+    if !matches!(asked.timestamp, LATEST | EARLIEST) {
+        // Each of these reads records, and one request may ask for thousands.
+        tokio::task::yield_now().await;
+    }
     let timeless = |offset| Some(Moment { offset, timestamp_ms: -1, epoch: bounds.epoch });
     Ok(match (asked.timestamp, slot) {
         (LATEST, _) => timeless(bounds.end),

@@ -3,12 +3,13 @@
 use kafka_protocol::messages::offset_commit_request::OffsetCommitRequestPartition;
 use kafka_protocol::messages::offset_commit_response::*;
 use kafka_protocol::messages::{OffsetCommitRequest, TopicName};
-use tierlog_core::{Ack, Commit, Epoch, Error, Offset, limits};
+use tierlog_core::{Ack, Commit, Epoch, Offset, limits};
 
 use super::group_access::check_name;
 use super::prelude::*;
-use crate::broker::slot;
+use crate::broker::{durable_within, slot};
 use crate::group::Caller;
+use crate::limits::COMMIT_TIME;
 use crate::net::Reply;
 
 api!(
@@ -46,11 +47,12 @@ async fn handle(session: &mut Session, call: Call) -> Outcome {
     let caller = Caller::new(&request.member_id, request.group_instance_id.as_deref(), generation);
     let stored = match check_name(group).and_then(|()| Ok(broker.groups.check_commit(group, caller)?)) {
         Ok(()) if commits.is_empty() => Ok(Ack::done()),
-        Ok(()) => broker.storage.commit_group(group, commits).await.map_err(refusal),
+        Ok(()) => broker.storage.commit_group(group, commits).await.map_err(Refusal::from),
         Err(refusal) => Err(refusal),
     };
+    let stored = stored.map(|ack| durable_within(COMMIT_TIME, ack));
     Ok(Reply::after(call.body.len() * 4, async move {
-        let durable = async { stored?.await.map_err(refusal) }.await;
+        let durable = async { stored?.await }.await.map_err(Refusal::of_coordinator);
         let partitions = response.topics.iter_mut().flat_map(|topic| &mut topic.partitions);
         partitions.filter(|one| one.error_code == 0).for_each(|one| one.error_code = durable.code());
         head.frame(&response)
@@ -65,8 +67,4 @@ fn commit(asked: &OffsetCommitRequestPartition) -> Answer<Option<Commit>> {
     let epoch = u32::try_from(asked.committed_leader_epoch).ok().map(Epoch);
     let offset = u64::try_from(asked.committed_offset).ok().map(Offset);
     Ok(offset.map(|offset| Commit { offset, epoch, metadata: metadata.to_owned() }))
-}
-
-fn refusal(error: Error) -> Refusal {
-    Refusal::from(error).of_coordinator()
 }

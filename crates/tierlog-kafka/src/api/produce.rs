@@ -4,6 +4,7 @@
 //! advertised. `acks=1` and `acks=all` both wait for the topic's durability.
 
 use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
+use std::time::Duration;
 
 use tierlog_core::batch::{Batch, Sequence};
 use tierlog_core::{Append, Appended, Bytes, Placed, ShardId};
@@ -12,8 +13,9 @@ use tokio::time::Instant;
 use super::call::Head;
 use super::prelude::*;
 use super::topic_ref::TopicRef;
-use crate::broker::slot;
+use crate::broker::{durable_within, slot};
 use crate::holdback::Lane;
+use crate::limits::WAIT_TIME;
 use crate::net::Reply;
 use crate::refusal::Hangup;
 use crate::wire::Frame;
@@ -29,10 +31,14 @@ api!(
     ]
 );
 
+/// Kafka ignores the timeout when it has no follower to wait for, so some clients send none.
+const LEAST_TIMEOUT: Duration = Duration::from_secs(5);
+
 /// A request, without its batches.
 struct Request {
     head: Head,
     acks: i16,
+    timeout: Duration,
     /// Each with how many of the writes are its own.
     topics: Vec<(TopicRef, usize)>,
     writes: Vec<Write>,
@@ -72,9 +78,9 @@ async fn handle(session: &mut Session, call: Call) -> Outcome {
     if durable.is_done() {
         return Ok(Reply::Now(request.answer(&outcomes)));
     }
+    let durable = durable_within(request.timeout, durable);
     Ok(Reply::after(request.reply_bytes(), async move {
-        if let Err(error) = durable.await {
-            let refusal = Refusal::from(error);
+        if let Err(refusal) = durable.await {
             outcomes
                 .iter_mut()
                 .filter(|outcome| outcome.is_ok())
@@ -91,9 +97,10 @@ async fn route(
 ) -> Result<(Request, Vec<Answer<ShardId>>, Vec<Bytes>), Hangup> {
     let mut reader = call.reader();
     let transactional = call.version() >= 3 && reader.string()?.is_some_and(|id| !id.is_empty());
-    let (acks, _timeout_ms) = (reader.i16()?, reader.i32()?);
+    let (acks, timeout_ms) = (reader.i16()?, reader.i32()?);
+    let timeout = Duration::from_millis(timeout_ms.max(0) as u64).clamp(LEAST_TIMEOUT, WAIT_TIME);
     let allowed = check_request(call.version(), acks, transactional);
-    let mut request = Request { head: call.head, acks, topics: Vec::new(), writes: Vec::new() };
+    let mut request = Request { head: call.head, acks, timeout, topics: Vec::new(), writes: Vec::new() };
     let (mut targets, mut batches) = (Vec::new(), Vec::new());
 
     for index in 0..reader.count()? {

@@ -1,4 +1,4 @@
-//! One group's state machine.
+//! One group's state machine: what each request does to it. [`rebalance`](super::rebalance) has the rest.
 //!
 //! ```text
 //! Empty ──join──▶ PreparingRebalance ──all have joined──▶ CompletingRebalance ──the leader syncs──▶ Stable
@@ -29,21 +29,21 @@ pub const REGROUP_TIME: Duration = Duration::from_secs(4);
 #[derive(Debug)]
 pub struct Group {
     pub(super) state: GroupState,
-    generation: i32,
+    pub(super) generation: i32,
     pub(super) protocol_type: String,
     pub(super) protocol: String,
-    leader: String,
+    pub(super) leader: String,
     pub(super) members: BTreeMap<String, Member>,
     /// The member id of each static member.
     instances: BTreeMap<String, String>,
     /// Ids that were given out and not used yet, with their expiry.
-    invited: BTreeMap<String, Instant>,
+    pub(super) invited: BTreeMap<String, Instant>,
     /// When the present state ends, unless it is stable.
-    deadline: Instant,
+    pub(super) deadline: Instant,
     /// The first rebalance doesn't end before this.
-    regroup_until: Option<Instant>,
+    pub(super) regroup_until: Option<Instant>,
     /// Whether no generation has been formed since the broker started.
-    is_fresh: bool,
+    pub(super) is_fresh: bool,
 }
 
 impl Group {
@@ -232,107 +232,9 @@ impl Group {
         true
     }
 
-    /// Does whatever is due, and says whether the group is still worth remembering.
-    pub(super) fn tick(&mut self, now: Instant) -> bool {
-        self.invited.retain(|_, expiry| *expiry > now);
-        let never_synced = self.state == CompletingRebalance && now >= self.deadline;
-        let is_gone = |member: &Member| member.expiry().is_some_and(|expiry| never_synced || expiry <= now);
-        if self.expel_all(is_gone) {
-            self.rebalance(now);
-        } else if self.state == PreparingRebalance {
-            self.try_to_complete(now);
-        }
-        self.state != Empty || now < self.deadline
-    }
-
-    /// When [`tick`](Self::tick) next has something to do. Heartbeats only make that later.
-    pub(super) fn next_deadline(&self) -> Option<Instant> {
-        let of_state = match (self.state, self.regroup_until) {
-            (Stable, _) => None,
-            (PreparingRebalance, Some(regrouped)) => Some(regrouped),
-            _ => Some(self.deadline),
-        };
-        self.members
-            .values()
-            .filter_map(Member::expiry)
-            .chain(self.invited.values().copied())
-            .chain(of_state)
-            .min()
-    }
-
     pub(super) fn weight(&self) -> usize {
         let members = self.members.values().map(|member| member.profile.weight() + member.assignment.len());
         members.sum::<usize>() + self.invited.len() * MEMBER_BYTES + self.protocol_type.len()
-    }
-
-    fn rebalance(&mut self, now: Instant) {
-        if self.state != PreparingRebalance {
-            for member in self.members.values_mut() {
-                if member.syncing.take().is_some() {
-                    member.hear(now);
-                }
-            }
-            (self.state, self.deadline) = (PreparingRebalance, now + self.rebalance_timeout());
-        }
-        self.try_to_complete(now);
-    }
-
-    fn try_to_complete(&mut self, now: Instant) {
-        self.regroup_until.take_if(|until| *until <= now);
-        let all_joined = self.members.values().all(|member| member.joining.is_some());
-        if self.regroup_until.is_some() || (!all_joined && now < self.deadline) {
-            return;
-        }
-        // A static member that is late keeps its place. A new one that hung up owns nothing, and would stall all.
-        self.expel_all(|member| match &member.joining {
-            Some(promise) => member.is_new && promise.is_abandoned(),
-            None => member.profile.instance_id.is_none(),
-        });
-        if self.members.is_empty() {
-            (self.state, self.deadline, self.protocol) = (Empty, now + EMPTY_TIME, String::new());
-            return;
-        }
-        self.deadline = now + self.rebalance_timeout().max(*limits::SESSION_TIMEOUTS.start());
-        let present = || self.members.iter().filter(|(_, member)| member.joining.is_some()).map(|(id, _)| id);
-        let Some(leader) = present().find(|id| **id == self.leader).or_else(|| present().next()) else {
-            return;
-        };
-        (self.leader, self.protocol) = (leader.clone(), self.elect_protocol());
-        (self.state, self.is_fresh) = (CompletingRebalance, false);
-        self.generation = self.generation.checked_add(1).unwrap_or(1);
-
-        let mut promises = Vec::new();
-        for (id, member) in &mut self.members {
-            member.is_new = false;
-            if let Some(promise) = member.joining.take() {
-                member.hear(now);
-                promises.push((id.clone(), promise));
-            }
-        }
-        promises.into_iter().for_each(|(id, promise)| promise.keep(Ok(self.joined(&id))));
-    }
-
-    fn joined(&self, id: &str) -> Joined {
-        let members =
-            self.members.iter().take_while(|_| id == self.leader).map(|(id, Member { profile, .. })| {
-                (
-                    id.clone(),
-                    profile.instance_id.clone(),
-                    profile.metadata(&self.protocol).cloned().unwrap_or_default(),
-                )
-            });
-        Joined {
-            generation: self.generation,
-            protocol_type: self.protocol_type.clone(),
-            protocol: self.protocol.clone(),
-            leader: self.leader.clone(),
-            members: members.collect(),
-            replaced_leader: None,
-        }
-    }
-
-    fn rebalance_timeout(&self) -> Duration {
-        self.members.values().map(|member| member.profile.rebalance_timeout).max().unwrap_or_default()
     }
 
     fn identify(&mut self, member_id: &str, instance_id: Option<&str>) -> Result<&mut Member, Code> {
@@ -358,16 +260,8 @@ impl Group {
         Some(member)
     }
 
-    fn expel(&mut self, id: &str) {
+    pub(super) fn expel(&mut self, id: &str) {
         self.take_member(id).iter_mut().for_each(|member| member.turn_away(Code::UnknownMemberId));
-    }
-
-    /// Says whether there were any.
-    fn expel_all(&mut self, is_gone: impl Fn(&Member) -> bool) -> bool {
-        let gone: Vec<_> =
-            self.members.iter().filter(|(_, member)| is_gone(member)).map(|(id, _)| id.clone()).collect();
-        gone.iter().for_each(|id| self.expel(id));
-        !gone.is_empty()
     }
 }
 

@@ -8,6 +8,7 @@ mod coordinator;
 mod machine;
 mod member;
 mod messages;
+mod rebalance;
 #[cfg(test)]
 mod tests;
 mod view;

@@ -9,6 +9,7 @@ use std::task::{Context, Poll, ready};
 use futures_util::FutureExt;
 use futures_util::future::BoxFuture;
 use tokio::io::{AsyncRead, AsyncWrite, AsyncWriteExt};
+use tokio::time::sleep;
 use tokio_util::sync::{CancellationToken, WaitForCancellationFutureOwned};
 
 use super::budget::{Lease, Overdraft};
@@ -17,6 +18,7 @@ use super::outbox::Outbox;
 use super::patience::{Patience, Standing};
 use crate::api;
 use crate::broker::Broker;
+use crate::limits::WAIT_TIME;
 use crate::refusal::Hangup;
 use crate::session::Session;
 
@@ -108,12 +110,14 @@ impl Connection {
 
     /// Awaits `work`. If that takes a while, earlier replies are sent in the meantime.
     async fn meanwhile<T>(&mut self, work: impl Future<Output = Result<T, Hangup>>) -> Result<T, Hangup> {
-        let mut work = pin!(work);
+        let (mut work, mut deadline) = (pin!(work), None);
         poll_fn(|context| {
             let outcome = work.as_mut().poll(context);
             if outcome.is_pending() {
                 self.outbox.send(context, self.stream.as_mut())?;
                 self.lease.set(self.inbox.held_bytes() + self.outbox.held_bytes());
+                ready!(deadline.get_or_insert_with(|| Box::pin(sleep(WAIT_TIME))).as_mut().poll(context));
+                return Poll::Ready(Err(Hangup::new("storage did not answer its request in time")));
             }
             outcome
         })
@@ -177,7 +181,6 @@ impl Connection {
             let wait = self.wait_for_room.get_or_insert_with(|| budget.clone().room().boxed());
             self.overdraft = ready!(wait.as_mut().poll(context));
             self.wait_for_room = None;
-            self.patience.note_progress();
         }
         self.wait_for_room = None;
         Poll::Ready(())

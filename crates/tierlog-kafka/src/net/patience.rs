@@ -19,7 +19,7 @@ const STALL_TIME: Duration = Duration::from_secs(2);
 const BLAMELESS_STALL_TIME: Duration = Duration::from_secs(6);
 
 /// How a connection stands as it goes to sleep.
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, Default)]
 pub struct Standing {
     pub logged_in: bool,
     /// It holds part of the budget.
@@ -32,7 +32,7 @@ pub struct Patience {
     idle_timeout: Duration,
     opened: Instant,
     last_progress: Instant,
-    was_charged: bool,
+    last_standing: Standing,
     timer: Pin<Box<Sleep>>,
 }
 
@@ -40,7 +40,7 @@ impl Patience {
     pub fn new(idle_timeout: Duration) -> Self {
         let now = Instant::now();
         let timer = Box::pin(sleep_until(now + idle_timeout.min(LOGIN_TIME)));
-        Self { idle_timeout, opened: now, last_progress: now, was_charged: false, timer }
+        Self { idle_timeout, opened: now, last_progress: now, last_standing: Standing::default(), timer }
     }
 
     pub fn note_progress(&mut self) {
@@ -49,7 +49,9 @@ impl Patience {
 
     /// Resolves when the connection should be closed.
     pub fn poll(&mut self, context: &mut Context<'_>, standing: Standing, budget: &Budget) -> Poll<Hangup> {
-        if !std::mem::replace(&mut self.was_charged, standing.charged) && standing.charged {
+        // Time counts against a client only from when it holds memory and the next move is its own.
+        let before = std::mem::replace(&mut self.last_standing, standing);
+        if standing.charged && (!before.charged || (before.blameless && !standing.blameless)) {
             self.note_progress();
             if self.timer.deadline() > self.last_progress + TICK {
                 self.timer.as_mut().reset(self.last_progress + TICK);
@@ -71,5 +73,26 @@ impl Patience {
             let wait = if relaxed { self.idle_timeout.saturating_sub(quiet) } else { TICK };
             self.timer.as_mut().reset(now + wait.clamp(TICK, Duration::from_secs(3600)));
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::future::poll_fn;
+
+    use tokio::time::timeout;
+
+    use super::*;
+
+    #[tokio::test(start_paused = true)]
+    async fn a_wait_for_the_broker_is_not_held_against_the_client() {
+        let (mut patience, spent) = (Patience::new(Duration::from_secs(600)), Budget::new(0));
+        let mut lasts = async |blameless, time| {
+            let standing = Standing { logged_in: true, charged: true, blameless };
+            timeout(time, poll_fn(|context| patience.poll(context, standing, &spent))).await.is_err()
+        };
+        assert!(lasts(true, BLAMELESS_STALL_TIME - TICK).await);
+        assert!(lasts(false, STALL_TIME - TICK).await);
+        assert!(!lasts(false, 2 * TICK).await);
     }
 }

@@ -119,6 +119,17 @@ async fn writes_go_on_while_earlier_ones_wait_and_none_is_acknowledged_before_it
 }
 
 #[tokio::test]
+async fn a_write_that_is_not_durable_in_time_times_out_and_its_retry_is_a_duplicate() {
+    let server = Server::start().await;
+    let mut client = server.client().await;
+    server.storage.durable.send_replace(None);
+    let hasty = produce("t", 0, numbered(0)).with_timeout_ms(0);
+    assert_eq!(placed(&client.call(9, hasty).await), Err(Code::RequestTimedOut));
+    server.storage.durable.send_replace(Some(Ok(())));
+    assert_eq!(in_flight(&mut client, &[0, 1]).await, [Ok(0), Ok(1)]);
+}
+
+#[tokio::test]
 async fn waiting_writes_are_bounded_and_all_are_answered_in_the_end() {
     let server = Server::start().await;
     let mut client = server.client().await;

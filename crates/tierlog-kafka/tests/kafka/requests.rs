@@ -60,6 +60,7 @@ pub fn produce_many(topic: &str, batches: impl IntoIterator<Item = (i32, Bytes)>
     let topic = produce_request::TopicProduceData::default().with_name(text(topic));
     ProduceRequest::default()
         .with_acks(-1)
+        .with_timeout_ms(200_000)
         .with_topic_data(vec![topic.with_partition_data(partitions.collect())])
 }
 
