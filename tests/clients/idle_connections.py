@@ -12,6 +12,8 @@ from harness.servers import SecureTierlog, Tierlog
 
 CONNECTIONS = 5000
 SASL_HANDSHAKE, SASL_AUTHENTICATE = 17, 36
+# Metadata for 320 absent topics: 64 KiB each way, so that a buffer that is kept afterwards counts.
+LARGE_REQUEST = struct.pack(">i", 320) + b"".join(b"\0\310%0200d" % n for n in range(320)) + b"\0"
 
 
 def resident_mib(broker: Tierlog) -> float:
@@ -31,7 +33,7 @@ def greet(broker: Tierlog) -> socket.socket:
         wire.call(connection, SASL_HANDSHAKE, 1, b"\0\5PLAIN")
         answer = wire.call(connection, SASL_AUTHENTICATE, 0, struct.pack(">i", len(secret)) + secret)
         assert answer.startswith(b"\0\0"), answer
-    wire.call(connection, wire.METADATA, 0, bytes(4))
+    wire.call(connection, wire.METADATA, 4, LARGE_REQUEST)
     return connection
 
 

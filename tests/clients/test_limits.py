@@ -24,10 +24,14 @@ def test_a_read_committed_consumer_reads_everything(broker, client):
 @pytest.mark.own_tierlog
 @pytest.mark.parametrize("client", MAIN_CLIENTS)
 def test_a_transactional_producer_is_refused(broker, client):
+    # franz-go discards the broker's message and shows only the code.
+    error = (
+        "TRANSACTIONAL_ID_AUTHORIZATION_FAILED" if client == "franz-go" else "does not support transactions"
+    )
     topic = broker.create_topic()
     with Producer(client, broker, topic, {"transactional.id": "payments"}) as producer:
         producer.send(samples("key", 1))
-        assert "does not support transactions" in producer.failure()
+        assert error in producer.failure()
     assert broker.records(topic) == []
 
 
@@ -36,7 +40,7 @@ def test_a_transactional_producer_is_refused(broker, client):
     ("client", "error"),
     [
         ("java", "The cluster does not support the new CONSUMER group protocol"),
-        ("confluent-kafka", "Required feature not supported by broker"),
+        ("confluent-kafka", "API version not supported"),
     ],
     ids=["java", "confluent-kafka"],
 )

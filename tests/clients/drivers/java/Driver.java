@@ -7,7 +7,6 @@ import java.time.Duration;
 import java.util.Collection;
 import java.util.List;
 import java.util.Properties;
-import java.util.concurrent.CompletableFuture;
 import org.apache.kafka.clients.consumer.ConsumerRebalanceListener;
 import org.apache.kafka.clients.consumer.KafkaConsumer;
 import org.apache.kafka.clients.producer.KafkaProducer;
@@ -75,11 +74,13 @@ final class Driver implements ConsumerRebalanceListener {
 
   private static void consume(Properties settings, String topic) {
     settings.put("auto.offset.reset", "earliest");
-    var inputEnded = CompletableFuture.supplyAsync(() -> INPUT.lines().count());
+    var reader = new Thread(() -> INPUT.lines().count());
+    reader.setDaemon(true);
+    reader.start();
     var text = new StringDeserializer();
     try (var consumer = new KafkaConsumer<>(settings, text, text)) {
       consumer.subscribe(List.of(topic), new Driver());
-      while (!inputEnded.isDone()) {
+      while (reader.isAlive()) {
         for (var r : consumer.poll(Duration.ofMillis(100))) {
           System.out.println(
               "record " + r.partition() + " " + r.offset() + " " + r.key() + " " + r.value());
