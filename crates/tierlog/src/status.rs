@@ -71,8 +71,9 @@ pub async fn offload(args: OffloadArgs) -> Result<()> {
 
 fn readable(status: &Status) -> String {
     let state = if status.ready { "ready" } else { "NOT READY" };
+    let name = if status.storage_type.is_empty() { "opening" } else { &status.storage_type };
     let mut rows = vec![
-        ("Storage", format!("{}, {state}", status.storage_type)),
+        ("Storage", format!("{name}, {state}")),
         ("Topics", format!("{}, with {}", status.topics, count(status.partitions, "partition"))),
     ];
     rows.extend(status.tiers.iter().flat_map(tier_rows));

@@ -17,8 +17,16 @@ fn read(toml: &str, set: &[&str]) -> Result<Settings> {
     Settings::read(&mut layers)
 }
 
+/// A bucket's options are left out of `Debug`, for fear of secrets.
+fn shown(settings: &Settings) -> String {
+    let bucket = &settings.storage.tiered.bucket;
+    let optional =
+        (&bucket.endpoint, &bucket.access_key, &bucket.ca_file, &bucket.kms_key, &bucket.storage_class);
+    format!("{settings:#?} {:?} {optional:?}", (&bucket.url, bucket.instance_credentials, bucket.create))
+}
+
 fn defaults() -> String {
-    format!("{:#?}", read("", &[]).unwrap())
+    shown(&read("", &[]).unwrap())
 }
 
 #[test]
@@ -34,7 +42,7 @@ fn the_manual_has_every_key_with_its_default() {
     Settings::read(&mut layers).unwrap();
     assert_eq!(documented.keys().copied().collect::<Vec<_>>(), layers.keys().collect::<Vec<_>>());
     for (key, default) in documented {
-        assert_eq!(format!("{:#?}", read("", &[&format!("{key}={default}")]).unwrap()), defaults(), "{key}");
+        assert_eq!(shown(&read("", &[&format!("{key}={default}")]).unwrap()), defaults(), "{key}");
     }
 }
 
@@ -45,7 +53,7 @@ fn the_example_files_load() {
         let settings = read(&fs::read_to_string(&path).unwrap(), &[]).unwrap();
         assert_eq!(format!("{:?}", Config::from_file(&path).unwrap()), format!("{:?}", settings.storage));
         if path.ends_with("tierlog.toml") {
-            assert_eq!(format!("{settings:#?}"), defaults());
+            assert_eq!(shown(&settings), defaults());
         }
     }
     let back_ends = fs::read_to_string(in_repository("conf/storage.toml")).unwrap();
