@@ -1,0 +1,5 @@
+//! A connection's raw bytes.
+
+#![no_main]
+
+libfuzzer_sys::fuzz_target!(|input: &[u8]| tierlog_fuzz::converse(input.to_vec()));
