@@ -39,15 +39,17 @@ pub fn serve(directory: &Path, arguments: &str) -> Command {
     tierlog(directory, &format!("serve {FREE_PORTS} --set storage.segment_size=1MiB {arguments}"))
 }
 
-/// kcat, or `None` if it is not installed and not required.
+/// Says that a test is skipped for want of a service, unless `TIERLOG_TEST_REQUIRE` lists that service.
+pub fn skip(service: &str) {
+    let required = std::env::var("TIERLOG_TEST_REQUIRE").unwrap_or_default();
+    assert!(!required.split(',').any(|listed| listed == service), "{service} is required, and missing");
+    // Not `eprintln!`, whose output is hidden when a test passes.
+    writeln!(std::io::stderr(), "skipped: there is no {service}").unwrap();
+}
+
+/// kcat, if it is installed.
 pub fn kcat(broker: &Broker, arguments: &str) -> Option<Command> {
-    if Command::new("kcat").arg("-V").output().is_err() {
-        let required = std::env::var("TIERLOG_TEST_REQUIRE").unwrap_or_default();
-        assert!(!required.split(',').any(|service| service == "kcat"), "kcat is not installed");
-        // Not `eprintln!`, whose output is hidden when a test passes.
-        writeln!(std::io::stderr(), "skipped: kcat is not installed").unwrap();
-        return None;
-    }
+    Command::new("kcat").arg("-V").output().map_err(|_| skip("kcat")).ok()?;
     let mut command = Command::new("kcat");
     command.args(["-q", "-b", &broker.kafka[0]]).args(arguments.split_whitespace()).stdin(Stdio::null());
     Some(command)
@@ -114,6 +116,12 @@ impl Process {
     #[track_caller]
     pub fn wait(&mut self) -> ExitStatus {
         wait_for("a process to end", || self.child.try_wait().unwrap())
+    }
+
+    /// All that it prints, whether or not it succeeds.
+    pub fn wait_for_stdout(&mut self) -> String {
+        self.wait();
+        self.stdout()
     }
 
     #[track_caller]
