@@ -65,6 +65,14 @@ pub struct Tiers {
     pub unshipped_age_ms: u64,
     /// Bytes that are in no archive yet. Most are in the bucket all the same, as tail chunks.
     pub unarchived_bytes: u64,
+    /// Those of them in sealed segments, which should be archived at once.
+    pub backlog_bytes: u64,
+    /// How many followers have all that was acknowledged. A broker alone has none.
+    pub in_sync_followers: u64,
+    /// Whether a sync has failed, so that nothing more is acknowledged.
+    pub sync_failed: bool,
+    /// How often damage has been found since the start, on the disk or in the bucket, repaired or not.
+    pub damage_found: u64,
     /// The local tier.
     pub disk: DiskStatus,
     /// The bucket tier.
@@ -86,6 +94,10 @@ pub struct DiskStatus {
     pub bytes: u64,
     /// Room left on the file system.
     pub free_bytes: u64,
+    /// The size of the file system.
+    pub capacity_bytes: u64,
+    /// Whether writes are refused for want of room.
+    pub full: bool,
     /// Directories of records that another owner's history replaced.
     pub set_aside: Vec<String>,
 }
