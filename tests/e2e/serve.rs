@@ -1,7 +1,7 @@
 //! Starting and stopping, whatever the back end.
 
 use std::fs;
-use std::net::TcpListener;
+use std::net::{TcpListener, TcpStream};
 
 use rustix::process::Signal;
 use serde_json::Value;
@@ -95,4 +95,21 @@ fn users_log_in_with_their_roles() {
     user("remove bbo").fails_with("did you mean \"bob\"?");
     user("remove bob").ok();
     wait_for("the reload", || (!run_as("bob", "topic list").start().wait().success()).then_some(()));
+}
+
+#[test]
+fn dev_prints_its_addresses_and_leaves_nothing_behind_however_it_ends() {
+    for signal in [Signal::TERM, Signal::KILL] {
+        let directory = TempDir::new().unwrap();
+        let entries = || fs::read_dir(directory.path()).unwrap().count();
+        let mut process = serve(directory.path(), &format!("--dev {MEMORY}")).start();
+        let addresses: Value = wait_for("the addresses", || serde_json::from_str(&process.stdout()).ok());
+        TcpStream::connect(addresses["kafka"].as_str().unwrap()).unwrap();
+        let server = addresses["http"].as_str().unwrap();
+        tierlog(directory.path(), &format!("produce t --server {server}")).input("a").ok();
+        assert_eq!(entries(), 1);
+        process.signal(signal);
+        wait_for("the directory to go", || (entries() == 0).then_some(()));
+        process.wait();
+    }
 }

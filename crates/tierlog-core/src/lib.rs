@@ -18,6 +18,7 @@ pub mod settings;
 mod status;
 pub mod text;
 mod topic;
+mod traffic;
 mod unicode;
 
 pub use adapter::*;
@@ -30,6 +31,7 @@ pub use record::{Header, Record, StoredRecord};
 pub use settings::{Durability, TopicSettings};
 pub use status::{BucketStatus, CacheStatus, DiskStatus, Info, Problems, Requests, Status, Tiers};
 pub use topic::{NewShards, Shard, Topic, TopicChange, check_kafka_topic_name};
+pub use traffic::{Flow, Traffic};
 pub use unicode::Utf8Reader;
 
 /// Milliseconds since 1970, by the system's clock.

@@ -3,9 +3,10 @@
 use std::fmt;
 use std::net::{Ipv6Addr, SocketAddr};
 use std::str::FromStr;
+use std::sync::Arc;
 use std::time::Duration;
 
-use tierlog_core::{Error, err};
+use tierlog_core::{Error, Traffic, err};
 use tokio::net::TcpListener;
 
 /// The server's settings.
@@ -24,6 +25,8 @@ pub struct Options {
     pub buffer_bytes: usize,
     /// How long a connection may go without a request before it is closed.
     pub idle_timeout: Duration,
+    /// Where its writes, reads and connections are counted.
+    pub traffic: Arc<Traffic>,
 }
 
 impl Default for Options {
@@ -35,6 +38,7 @@ impl Default for Options {
             max_connections: 10_000,
             buffer_bytes: 256 << 20,
             idle_timeout: Duration::from_secs(600),
+            traffic: Arc::default(),
         }
     }
 }

@@ -95,6 +95,7 @@ async fn attend(
     broker: Arc<Broker>,
     stop: CancellationToken,
 ) -> Result<(), Hangup> {
+    let _counted = broker.options.traffic.note_connection();
     let (Ok(local), Ok(())) = (socket.local_addr(), socket.set_nodelay(true)) else { return Ok(()) };
     let stream: Pin<Box<dyn Stream>> = match broker.auth.tls() {
         None => Box::pin(socket),

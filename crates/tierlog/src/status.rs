@@ -1,9 +1,12 @@
 //! `tierlog status` and `tierlog offload`.
 
+use std::cmp::Reverse;
 use std::pin::pin;
 use std::time::Duration;
 
 use anyhow::Result;
+use serde::Serialize;
+use tierlog_http::api::{Charge, Cost, Prices, TopicSummary};
 use tierlog_storage::text::{duration, size};
 use tierlog_storage::{BucketStatus, Status, Tiers};
 
@@ -11,12 +14,10 @@ use crate::connect::Server;
 use crate::output::{self, Listing, count};
 use crate::progress::Progress;
 
-/// The list prices of S3 Standard in us-east-1, in dollars. Deletes are free.
-const PRICE_OF_PUT_OR_LIST: f64 = 0.005 / 1000.0;
-const PRICE_OF_GET: f64 = 0.0004 / 1000.0;
-const PRICE_OF_BYTE_MONTH: f64 = 0.023 / (1u64 << 30) as f64;
+/// How many of the largest topics are listed.
+const TOPICS_SHOWN: usize = 20;
 
-/// Show both tiers, what is not in the bucket yet, and requests with their cost
+/// Show both tiers, what is not in the bucket yet, requests, and the month's bill by item and by topic
 #[derive(clap::Args)]
 #[command(after_help = "Examples:
   tierlog status
@@ -41,8 +42,32 @@ pub struct OffloadArgs {
     server: Server,
 }
 
+#[derive(Serialize)]
+struct Report {
+    #[serde(flatten)]
+    status: Status,
+    cost: Option<Cost>,
+    /// The largest in the bucket first.
+    by_topic: Vec<TopicSummary>,
+}
+
 pub async fn run(args: Args) -> Result<()> {
-    args.listing.show(&args.server.client()?.status().await?, readable)
+    let client = args.server.client()?;
+    let mut report = Report { status: client.status().await?, cost: None, by_topic: Vec::new() };
+    if report.status.tiers.is_some() {
+        report.cost = Some(client.cost().await?);
+    }
+    // Storage that is not ready may refuse a listing, and its status matters most then.
+    if report.status.ready {
+        report.by_topic = client.topics().await?;
+        report.by_topic.sort_by_key(|topic| Reverse((topic.stored_bytes, topic.bytes)));
+    }
+    args.listing.show(&report, |Report { status, cost, by_topic }| {
+        let mut parts = vec![readable(status)];
+        parts.extend(cost.iter().map(bill));
+        parts.extend(cost.iter().filter(|_| !by_topic.is_empty()).map(|cost| topics(by_topic, &cost.prices)));
+        parts.join("\n")
+    })
 }
 
 pub async fn offload(args: OffloadArgs) -> Result<()> {
@@ -108,13 +133,12 @@ fn tier_rows(tiers: &Tiers) -> Vec<(&'static str, String)> {
 fn bucket_rows(bucket: &BucketStatus) -> [(&'static str, String); 7] {
     let BucketStatus { url, requests, stored_bytes, index_bytes, condemned_bytes, .. } = bucket;
     let (put, get, list, delete) = (requests.put, requests.get, requests.list, requests.delete);
-    let so_far = (put + list) as f64 * PRICE_OF_PUT_OR_LIST + get as f64 * PRICE_OF_GET;
-    let monthly = (stored_bytes + index_bytes + condemned_bytes) as f64 * PRICE_OF_BYTE_MONTH;
     let (archives, records) = (count(bucket.archives, "archive"), size(bucket.record_bytes));
     let (up, down) = (size(requests.uploaded_bytes), size(requests.downloaded_bytes));
     [
         ("Bucket", format!("{url}{}", if bucket.offload { "" } else { " (offload is off)" })),
         ("Archived", format!("{records} of records, stored as {} in {archives}", size(*stored_bytes))),
+        ("Compression", compression(bucket.record_bytes, *stored_bytes)),
         ("Index", format!("{} in {}", size(*index_bytes), count(bucket.index_runs, "run"))),
         ("To be deleted", size(*condemned_bytes)),
         (
@@ -122,9 +146,44 @@ fn bucket_rows(bucket: &BucketStatus) -> [(&'static str, String); 7] {
             format!("{put} PUT, {get} GET, {list} LIST, {delete} DELETE; {} failed", requests.failed),
         ),
         ("Traffic", format!("{up} up, {down} down")),
-        (
-            "Cost at S3's prices",
-            format!("${so_far:.4} in requests since the start, ${monthly:.4} a month to store"),
-        ),
     ]
+}
+
+fn compression(plain_bytes: u64, stored_bytes: u64) -> String {
+    match stored_bytes {
+        0 => "-".to_owned(),
+        _ => format!("{:.1} to 1", plain_bytes as f64 / stored_bytes as f64),
+    }
+}
+
+fn money(amount: f64, Prices { currency, .. }: &Prices) -> String {
+    if amount > 0.0 && amount < 0.005 { format!("<{currency}0.01") } else { format!("{currency}{amount:.2}") }
+}
+
+fn bill(cost: &Cost) -> String {
+    let row = |item: &str, quantity, amount| [item.to_owned(), quantity, money(amount, &cost.prices)];
+    let bytes = |item, charge: Charge| row(item, size(charge.quantity), charge.monthly);
+    let requests = |item, charge: Charge| row(item, count(charge.quantity, "request"), charge.monthly);
+    let window = duration(Duration::from_secs(cost.window_seconds));
+    let rows = [
+        bytes("Storage", cost.storage),
+        requests("PUT and LIST", cost.puts),
+        requests("GET", cost.gets),
+        bytes("Downloads", cost.downloads),
+        row("Total", format!("at the rate of the last {window}"), cost.monthly),
+    ];
+    output::table(Some(["ESTIMATE", "IN A MONTH", "COST"]), rows)
+}
+
+fn topics(topics: &[TopicSummary], prices: &Prices) -> String {
+    let row = |name: String, topics: &[TopicSummary]| {
+        let sum = |bytes: fn(&TopicSummary) -> u64| topics.iter().map(bytes).sum::<u64>();
+        let stored = sum(|topic| topic.stored_bytes);
+        let packed = compression(sum(|topic| topic.archived_bytes), stored);
+        [name, size(sum(|topic| topic.bytes)), size(stored), packed, money(prices.of_storing(stored), prices)]
+    };
+    let (largest, rest) = topics.split_at(topics.len().min(TOPICS_SHOWN));
+    let rows = largest.chunks(1).map(|one| row(one[0].name.clone(), one));
+    let others = (!rest.is_empty()).then(|| row(format!("({})", count(rest.len() as u64, "other")), rest));
+    output::table(Some(["TOPIC", "SIZE", "IN ARCHIVES", "COMPRESSION", "A MONTH"]), rows.chain(others))
 }

@@ -3,12 +3,18 @@
 //! Requests refuse unknown fields, so that a slip is never ignored. Answers allow them, so that they can grow.
 
 mod batches;
+#[cfg(feature = "server")]
+mod brokers;
+mod cost;
 mod groups;
 mod topics;
 
 use tierlog_core::{Cursor, Offset};
 
 pub use batches::*;
+#[cfg(feature = "server")]
+pub(crate) use brokers::*;
+pub use cost::*;
 pub use groups::*;
 pub use topics::*;
 

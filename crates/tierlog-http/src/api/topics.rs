@@ -22,6 +22,10 @@ pub struct TopicSummary {
     pub records: u64,
     /// The bytes of their batches.
     pub bytes: u64,
+    /// Those of them that are in archives.
+    pub archived_bytes: u64,
+    /// What those take in the bucket, after compression.
+    pub stored_bytes: u64,
 }
 
 /// A topic in full.
@@ -68,6 +72,10 @@ pub struct Partition {
     pub epoch: Epoch,
     /// The bytes of its batches.
     pub bytes: u64,
+    /// Those of them that are in archives.
+    pub archived_bytes: u64,
+    /// What those take in the bucket, after compression.
+    pub stored_bytes: u64,
 }
 
 /// An offset in a partition.

@@ -13,6 +13,11 @@ impl Client {
         self.get("status").await
     }
 
+    /// The estimate of the bucket's monthly bill.
+    pub async fn cost(&self) -> Result<Cost> {
+        self.get("cost").await
+    }
+
     /// Archives everything written so far, and waits however long that takes. `evict` then drops local copies.
     pub async fn offload(&self, evict: bool) -> Result<()> {
         self.json(self.patient(Method::POST, &format!("offload?evict={evict}"))).await.map(|_: Status| ())

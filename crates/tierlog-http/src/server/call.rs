@@ -1,6 +1,7 @@
 //! [`Call`]: what a route is handed, and the checks that routes share.
 
 use std::sync::Arc;
+use std::time::Instant;
 
 use axum::body::Body;
 use axum::extract::FromRequestParts;
@@ -140,6 +141,41 @@ impl Call {
                 .await?
                 .map_or(end, |found| found.offset),
         })
+    }
+
+    /// Appends, waits until that is durable, and counts it.
+    pub(super) async fn append(&self, appends: Vec<Append>) -> Result<Vec<Result<Placed, Error>>, Error> {
+        let started = Instant::now();
+        let Appended { places, durable } = self.storage.append(&appends).await;
+        self.app.traffic.note_placed(&appends, &places);
+        drop(appends);
+        let durable = durable.await;
+        self.app.traffic.note_write(started, durable.is_err() || places.iter().any(Result::is_err));
+        durable.map(|()| places)
+    }
+
+    /// Fetches, and counts it.
+    pub(super) async fn fetch(&self, wants: &[Want], max_bytes: usize) -> Vec<Result<Fetched, Error>> {
+        let started = Instant::now();
+        let results = self.storage.fetch(wants, max_bytes).await;
+        let bytes = results.iter().flatten().map(Fetched::size).sum();
+        self.app.traffic.note_read(started, bytes, results.iter().any(Result::is_err));
+        results
+    }
+
+    /// Searches, and counts it.
+    pub(super) async fn search(
+        &self,
+        topic: &Topic,
+        query: &Query,
+        from: Cursor,
+        limit: ReadLimit,
+    ) -> Result<Page, Error> {
+        let started = Instant::now();
+        let page = self.storage.search(topic, query, from, limit).await;
+        let bytes = page.iter().flat_map(|page| &page.records).map(|found| found.record.size()).sum();
+        self.app.traffic.note_read(started, bytes, page.is_err());
+        page
     }
 
     pub(super) async fn json<T: DeserializeOwned>(&self, body: Body) -> Result<T> {

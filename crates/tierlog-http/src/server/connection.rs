@@ -40,6 +40,7 @@ pub(super) struct Peer {
 }
 
 pub(super) async fn run(app: Arc<App>, router: Router, socket: TcpStream) {
+    let _counted = app.traffic.note_connection();
     if let Err(error) = accept(&app, router, socket).await {
         tracing::debug!("an HTTP connection ended: {error}");
     }

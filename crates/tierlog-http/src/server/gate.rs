@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use axum::extract::{Request, State};
 use axum::http::header::{AUTHORIZATION, RETRY_AFTER, WWW_AUTHENTICATE};
-use axum::http::{HeaderValue, StatusCode};
+use axum::http::{HeaderMap, HeaderValue, StatusCode};
 use axum::middleware::Next;
 use axum::response::{IntoResponse, Response};
 use axum::{Extension, Json};
@@ -25,10 +25,15 @@ const PROTECTIONS: [(&str, &str); 4] = [
 ];
 
 pub(super) async fn same_origin(request: Request, next: Next) -> Response {
+    let from_script = request.headers().contains_key("x-requested-with");
     let mut response = match origin::check_origin(&request) {
         Ok(()) => next.run(request).await,
         Err(error) => error.into_response(),
     };
+    // A browser answers the Basic challenge with a dialog of its own, over the console's form.
+    if from_script && response.status() == StatusCode::UNAUTHORIZED {
+        response.headers_mut().insert(WWW_AUTHENTICATE, HeaderValue::from_static("Bearer realm=\"tierlog\""));
+    }
     for (name, value) in PROTECTIONS {
         response.headers_mut().entry(name).or_insert(HeaderValue::from_static(value));
     }
@@ -46,7 +51,7 @@ pub(super) async fn logged_in(
     let session = match app.auth.anonymous() {
         Some(session) => session,
         None => {
-            let session = log_in(&app, &peer, request.headers().get(AUTHORIZATION)).await?;
+            let session = log_in(&app, &peer, request.headers()).await?;
             peer.session.send_replace(Some(session.clone()));
             session
         }
@@ -66,19 +71,30 @@ pub(super) fn check_host(app: &App, peer: &Peer, request: &Request) -> Result<()
     origin::check_host(request, peer.to_loopback, &app.options.allowed_hosts)
 }
 
-async fn log_in(app: &App, peer: &Peer, authorization: Option<&HeaderValue>) -> Result<Session> {
+async fn log_in(app: &App, peer: &Peer, headers: &HeaderMap) -> Result<Session> {
+    if let Some(token) = bearer(headers) {
+        let ended = || ClientError::new("unauthorized", "this login has ended: log in again");
+        return app.tokens.session(token).ok_or_else(ended);
+    }
     let needed =
         || ClientError::new("unauthorized", "this broker needs a user name and a password (HTTP Basic)");
-    let (name, password) = authorization.and_then(basic).ok_or_else(needed)?;
+    let (name, password) = credentials(headers, "basic").and_then(basic).ok_or_else(needed)?;
     app.auth.login(&name, password.as_bytes(), peer.address).await.map_err(|refusal| {
         ClientError::new(if refusal == Refusal::Busy { "too_many_logins" } else { "unauthorized" }, refusal)
     })
 }
 
-fn basic(authorization: &HeaderValue) -> Option<(String, String)> {
-    let (scheme, encoded) = authorization.to_str().ok()?.split_once(' ')?;
-    let bytes =
-        BASE64_STANDARD.decode(encoded.trim()).ok().filter(|_| scheme.eq_ignore_ascii_case("basic"))?;
+fn credentials<'a>(headers: &'a HeaderMap, scheme: &str) -> Option<&'a str> {
+    let (given, credentials) = headers.get(AUTHORIZATION)?.to_str().ok()?.split_once(' ')?;
+    given.eq_ignore_ascii_case(scheme).then(|| credentials.trim())
+}
+
+pub(super) fn bearer(headers: &HeaderMap) -> Option<&str> {
+    credentials(headers, "bearer")
+}
+
+fn basic(encoded: &str) -> Option<(String, String)> {
+    let bytes = BASE64_STANDARD.decode(encoded).ok()?;
     // Some clients still send Latin-1.
     let text = String::from_utf8(bytes)
         .unwrap_or_else(|error| error.as_bytes().iter().copied().map(char::from).collect());

@@ -9,21 +9,24 @@ mod call;
 mod connection;
 mod cpu;
 mod gate;
+mod history;
 mod origin;
 mod params;
 mod routes;
 mod stall;
+mod tokens;
 
 use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
 use tierlog_auth::Auth;
-use tierlog_core::{GroupDirectory, Problems, StorageAdapter};
+use tierlog_core::{GroupDirectory, Problems, StorageAdapter, Traffic, now_ms};
 use tokio::net::TcpListener;
 use tokio::task::JoinSet;
 use tokio_util::sync::CancellationToken;
 
 use crate::ClientError;
+use crate::api::Prices;
 
 type Result<T, E = ClientError> = std::result::Result<T, E>;
 
@@ -48,6 +51,16 @@ pub struct Options {
     pub buffer_bytes: usize,
     /// How long a client may be silent, or leave an answer unread.
     pub client_timeout: Duration,
+    /// What the bill is estimated from.
+    pub prices: Prices,
+    /// This broker's id, in the list of brokers.
+    pub node_id: i32,
+    /// Its URL, in that list.
+    pub url: String,
+    /// The addresses of its Kafka listeners, in that list.
+    pub kafka_addresses: Vec<String>,
+    /// What the Kafka server counts, for the metrics and the charts.
+    pub kafka_traffic: Arc<Traffic>,
 }
 
 impl Default for Options {
@@ -60,6 +73,11 @@ impl Default for Options {
             max_connections: 4096,
             buffer_bytes: 256 << 20,
             client_timeout: Duration::from_secs(30),
+            prices: Prices::default(),
+            node_id: 0,
+            url: String::new(),
+            kafka_addresses: Vec::new(),
+            kafka_traffic: Arc::default(),
         }
     }
 }
@@ -73,6 +91,16 @@ struct App {
     stop: CancellationToken,
     budget: body::Budget,
     cpu: cpu::Cpu,
+    tokens: tokens::Tokens,
+    started_ms: i64,
+    traffic: Arc<Traffic>,
+    history: history::History,
+}
+
+impl App {
+    fn protocols(&self) -> [(&'static str, &Traffic); 2] {
+        [("kafka", &self.options.kafka_traffic), ("http", &self.traffic)]
+    }
 }
 
 /// Serves until `stop`, and then gives requests in flight 5 s to finish.
@@ -86,14 +114,32 @@ pub async fn serve(
     options: Options,
     stop: CancellationToken,
 ) {
-    let budget = body::Budget::new(options.buffer_bytes);
-    let app = Arc::new(App { storage, auth, groups, options, stop, budget, cpu: cpu::Cpu::new() });
-    let (router, mut connections) = (routes::router(&app), JoinSet::new());
+    let app = Arc::new(App {
+        budget: body::Budget::new(options.buffer_bytes),
+        cpu: cpu::Cpu::new(),
+        tokens: Default::default(),
+        started_ms: now_ms(),
+        traffic: Default::default(),
+        history: Default::default(),
+        storage,
+        auth,
+        groups,
+        options,
+        stop,
+    });
+    tokio::select! {
+        () = history::record(&app) => {}
+        () = listen(listener, &app) => {}
+    }
+}
+
+async fn listen(listener: TcpListener, app: &Arc<App>) {
+    let (router, mut connections) = (routes::router(app), JoinSet::new());
     while let Some(accepted) = app.stop.run_until_cancelled(listener.accept()).await {
         while connections.try_join_next().is_some() {}
         match accepted {
             Ok((socket, _)) if connections.len() >= app.options.max_connections => {
-                connection::refuse(&app, socket)
+                connection::refuse(app, socket)
             }
             Ok((socket, _)) => drop(connections.spawn(connection::run(app.clone(), router.clone(), socket))),
             Err(error) => {

@@ -7,6 +7,7 @@ mod broker;
 mod groups;
 mod harness;
 mod limits;
+mod metrics;
 mod records;
 mod scripted;
 mod security;

@@ -36,7 +36,11 @@ async fn only_the_probes_need_no_login() {
         for method in item.as_object().unwrap().keys().filter(|key| *key != "parameters") {
             let request = format!("{} {}", method.to_uppercase(), path.replace(['{', '}'], ""));
             let answer = server.ask(&request, &[], "").await;
-            assert_eq!(answer.status, if path.starts_with("/v1") { 401 } else { 200 }, "{request}");
+            assert_eq!(
+                answer.status,
+                if ["/healthz", "/readyz"].contains(&&**path) { 200 } else { 401 },
+                "{request}"
+            );
         }
     }
     assert!(server.get("/nothing").await.head.contains("www-authenticate: Basic"));
@@ -211,4 +215,33 @@ async fn tls_works_with_a_private_ca_or_a_self_signed_certificate_and_says_what_
         assert_eq!(server.client.status().await.unwrap_err().code(), "tls_required");
         until(async || claim_at(&url).await.is_some()).await;
     }
+}
+
+#[tokio::test]
+async fn a_token_has_its_users_rights_until_it_is_ended_or_the_user_is_removed() {
+    let (server, directory) = server_with_users().await;
+    let log_in = async || {
+        let answer = server.ask("POST /v1/session", &[AS_READER], "").await.json();
+        format!("Authorization: Bearer {}", answer["token"].as_str().unwrap())
+    };
+    let (first, second) = (log_in().await, log_in().await);
+    let ask = async |request, token: &str| server.ask(request, &[token], "").await;
+    assert_eq!(ask("GET /v1/session", &first).await.json()["user"]["name"], "read");
+    ask("GET /v1/topics/us.orders", &first).await.is_error(403, "forbidden", "read");
+    ask("POST /v1/session", &first).await.is_error(400, "invalid_request", "password");
+
+    assert_eq!(ask("DELETE /v1/session", &first).await.status, 204);
+    ask("GET /v1/session", &first).await.is_error(401, "unauthorized", "log in again");
+    assert_eq!(ask("GET /v1/session", &second).await.status, 200);
+    remove_user(&directory.path().join("users"), "read").unwrap();
+    until(async || server.open("GET /v1/session", &[&second], "").await.rest().await.contains(" 401 ")).await;
+}
+
+#[tokio::test]
+async fn metrics_name_no_topic_that_the_user_may_not_read() {
+    let (server, _directory) = server_with_users().await;
+    let commits = ["eu.orders", "us.orders"].map(|topic| (topic, 0, Some(Commit::at(Offset(0)))));
+    client(&server, "root:pw").commit("g", &commits).await.unwrap();
+    let metrics = server.ask("GET /metrics", &[AS_READER], "").await.body;
+    assert!(metrics.contains("eu.orders") && !metrics.contains("us.orders"), "{metrics}");
 }

@@ -129,8 +129,11 @@ impl Request {
     async fn poll(self, broker: Arc<Broker>) -> Result<Frame, Hangup> {
         let mut first_attempt = true;
         loop {
+            let started = std::time::Instant::now();
             let outcomes = self.attempt(&broker).await;
             let Some(ends) = self.ends_to_watch(&outcomes).filter(|_| Instant::now() < self.deadline) else {
+                let bytes = outcomes.iter().flatten().map(Fetched::size).sum();
+                broker.options.traffic.note_read(started, bytes, outcomes.iter().any(Result::is_err));
                 return Ok(self.answer(0, outcomes));
             };
             drop(outcomes);

@@ -51,6 +51,7 @@ struct Write {
 }
 
 async fn handle(session: &mut Session, call: Call) -> Outcome {
+    let started = std::time::Instant::now();
     let (request, mut targets, batches) = route(session, &call).await?;
 
     let mut appends = Vec::with_capacity(batches.len());
@@ -63,11 +64,16 @@ async fn handle(session: &mut Session, call: Call) -> Outcome {
     }
 
     let Appended { places, durable } = session.broker.storage.append(&appends).await;
+    session.broker.options.traffic.note_placed(&appends, &places);
     let mut places = places.into_iter();
     let mut next_place = || Ok(places.next().ok_or(Code::KafkaStorageError)??);
     let mut outcomes: Vec<_> = targets.into_iter().map(|target| target.and_then(|_| next_place())).collect();
     hold_back_after_failures(session, &request, &outcomes);
 
+    let traffic = &session.broker.options.traffic;
+    if request.acks == 0 || durable.is_done() {
+        traffic.note_write(started, outcomes.iter().any(Result::is_err));
+    }
     if request.acks == 0 {
         // Hanging up is the only way to tell this client, and makes it look up its metadata again.
         return match outcomes.into_iter().find_map(Result::err) {
@@ -78,7 +84,7 @@ async fn handle(session: &mut Session, call: Call) -> Outcome {
     if durable.is_done() {
         return Ok(Reply::Now(request.answer(&outcomes)));
     }
-    let durable = durable_within(request.timeout, durable);
+    let (durable, traffic) = (durable_within(request.timeout, durable), traffic.clone());
     Ok(Reply::after(request.reply_bytes(), async move {
         if let Err(refusal) = durable.await {
             outcomes
@@ -86,6 +92,7 @@ async fn handle(session: &mut Session, call: Call) -> Outcome {
                 .filter(|outcome| outcome.is_ok())
                 .for_each(|placed| *placed = Err(refusal.clone()));
         }
+        traffic.note_write(started, outcomes.iter().any(Result::is_err));
         Ok(request.answer(&outcomes))
     }))
 }

@@ -11,7 +11,7 @@ use parse::*;
 use tierlog_core::{Durability, Result, err};
 
 /// A broker's file has these sections too, so that one file serves a broker and a program.
-const BROKER_SECTIONS: &[&str] = &["auth", "http", "kafka", "log", "tls", "topics"];
+const BROKER_SECTIONS: &[&str] = &["auth", "cost", "http", "kafka", "log", "tls", "topics"];
 
 /// A back end.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]

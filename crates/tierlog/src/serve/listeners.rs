@@ -36,6 +36,15 @@ impl Listeners {
         tracing::info!(kafka = %addresses.join(","), http = %http.local_addr()?, %version, "listening");
         Ok(Self { kafka, http })
     }
+
+    /// Each Kafka listener's address, as it is advertised or else as it is bound.
+    pub fn kafka_addresses(&self) -> io::Result<Vec<String>> {
+        let address = |(socket, advertised): &(TcpListener, Option<Address>)| match advertised {
+            Some(advertised) => Ok(advertised.to_string()),
+            None => socket.local_addr().map(|bound| bound.to_string()),
+        };
+        self.kafka.iter().map(address).collect()
+    }
 }
 
 fn bind(key: &str, address: &str, auth: &Auth) -> Result<TcpListener> {

@@ -4,6 +4,7 @@
 //! not fence one that can. Storage is closed after Kafka's clients have been answered, and HTTP stops last, so
 //! that a successor sees this broker's claim and keeps off until the tail is shipped.
 
+mod dev;
 mod listeners;
 mod presence;
 
@@ -11,7 +12,6 @@ use std::sync::{Arc, OnceLock};
 
 use anyhow::{Context, Result, anyhow, bail};
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
-use tempfile::TempDir;
 use tierlog_auth::Auth;
 use tierlog_kafka::{Coordinator, Listener};
 use tierlog_storage::config::Layers;
@@ -20,15 +20,16 @@ use tokio::task::JoinSet;
 use tokio_util::sync::CancellationToken;
 
 use self::listeners::Listeners;
-use crate::logging;
 use crate::settings::{Settings, Sources};
 use crate::signals::Signals;
+use crate::{logging, output};
 
 /// Run a broker
 #[derive(clap::Args)]
 #[command(after_help = "Examples:
   tierlog serve
   tierlog serve --config conf/minio.toml --set storage.durability=sync
+  tierlog serve --dev --set kafka.listen=127.0.0.1:0 --set http.listen=127.0.0.1:0
   tierlog serve --read-only --set bucket.url=s3://logs/main --set storage.data_dir=data/reader")]
 pub struct Args {
     #[command(flatten)]
@@ -36,14 +37,14 @@ pub struct Args {
     /// Serve reads from the bucket and follow it, beside the broker that writes it
     #[arg(long)]
     read_only: bool,
-    /// For tests: a temporary disk, small segments, the bucket created, anonymous clients
+    /// For tests: a temporary disk, small segments, the bucket created, anonymous clients. Once ready, it prints its addresses as JSON
     #[arg(long)]
     dev: bool,
 }
 
 pub async fn run(args: Args) -> Result<()> {
     let mut layers = Layers::default();
-    let _scratch = args.dev.then(|| add_dev_settings(&mut layers)).transpose()?;
+    let _scratch = args.dev.then(|| dev::add_settings(&mut layers)).transpose()?;
     args.sources.add_to(&mut layers)?;
     let mut settings = Settings::read(&mut layers)?;
     logging::start(settings.log_format, settings.log_level);
@@ -51,8 +52,12 @@ pub async fn run(args: Args) -> Result<()> {
     let mut signals = Signals::new()?;
 
     let auth = Auth::open(settings.auth.clone())?;
-    let Listeners { kafka, http } = Listeners::bind(&settings, &auth)?;
-    settings.storage.tiered.presence = Some(presence::of(&settings, http.local_addr()?, &auth));
+    let listeners = Listeners::bind(&settings, &auth)?;
+    let presence = presence::of(&settings, listeners.http.local_addr()?, &auth);
+    (settings.http.url, settings.http.kafka_addresses) = (presence.address(), listeners.kafka_addresses()?);
+    let announcement = args.dev.then(|| dev::announcement(&settings.http));
+    let Listeners { kafka, http } = listeners;
+    settings.storage.tiered.presence = Some(presence);
     settings.http.problems = settings.storage.tiered.problems.clone();
 
     let (opened, groups) = (Arc::new(OnceLock::new()), Arc::new(Coordinator::default()));
@@ -71,6 +76,7 @@ pub async fn run(args: Args) -> Result<()> {
     });
     let info = storage.info();
     tracing::info!(storage = %info.storage_type, epoch = info.epoch.0, read_only = info.read_only, "ready");
+    let _nobody_reads_it = announcement.map(|line| output::print(line.as_bytes()));
 
     let outcome = tokio::select! {
         _ = signals.next() => Ok(()),
@@ -116,22 +122,6 @@ async fn open(config: Config, read_only: bool) -> tierlog_storage::Result<Arc<dy
     } else {
         tierlog_storage::open(config).await
     }
-}
-
-/// They go below every other layer. The directory is removed when it is dropped.
-fn add_dev_settings(layers: &mut Layers) -> Result<TempDir> {
-    let scratch = TempDir::with_prefix("tierlog-").context("cannot make a temporary directory for --dev")?;
-    let inside = |name| scratch.path().join(name).display().to_string();
-    for (key, value) in [
-        ("storage.data_dir", &*inside("local")),
-        ("storage.segment_size", "16MiB"),
-        ("bucket.url", &*inside("bucket")),
-        ("bucket.create", "true"),
-        ("auth.allow_anonymous", "true"),
-    ] {
-        layers.set(key, value, "--dev");
-    }
-    Ok(scratch)
 }
 
 /// The usual soft limit of 1,024 is far below `kafka.max_connections`.

@@ -5,6 +5,7 @@ mod tests;
 
 use std::path::PathBuf;
 
+use tierlog_http::api::Prices;
 use tierlog_kafka::Address;
 use tierlog_storage::config::Layers;
 use tierlog_storage::config::parse::*;
@@ -118,9 +119,11 @@ impl Settings {
             word(&[("text", Format::Text), ("json", Format::Json)]),
         )?;
         layers.read("log.level", &mut to.log_level, word(LEVELS))?;
+        read_prices(layers, &mut to.http.prices)?;
         layers.finish()?;
 
         (to.http.auto_create, to.http.partitions) = (to.kafka.auto_create, to.kafka.partitions);
+        (to.http.node_id, to.http.kafka_traffic) = (to.kafka.node_id, to.kafka.traffic.clone());
         match (to.kafka_listen.len(), to.kafka_advertise.len()) {
             (0, _) => Err(layers.refuse("kafka.listen", "it needs an address, such as 127.0.0.1:9092")),
             (listeners, advertised) if advertised != 0 && advertised != listeners => Err(layers.refuse(
@@ -130,6 +133,15 @@ impl Settings {
             _ => Ok(to),
         }
     }
+}
+
+fn read_prices(layers: &mut Layers, to: &mut Prices) -> Result<()> {
+    let price = || number(0.0..=1e6);
+    layers.read("cost.currency", &mut to.currency, string)?;
+    layers.read("cost.storage_per_gib_month", &mut to.storage_per_gib_month, price())?;
+    layers.read("cost.put_per_1000", &mut to.put_per_1000, price())?;
+    layers.read("cost.get_per_1000", &mut to.get_per_1000, price())?;
+    layers.read("cost.download_per_gib", &mut to.download_per_gib, price())
 }
 
 /// Values between commas. A variable or `--set` may also spell them as TOML does: `["a", "b"]`.

@@ -86,6 +86,7 @@ fn refusals_name_the_key_and_show_no_secret() {
             "http.listen (--set): \"9640\" is not a host and a port, such as 127.0.0.1:9092 or [::]:9092",
         ),
         ("topics.partitions=0", "topics.partitions (--set): \"0\" is not a number from 1 to 20000"),
+        ("cost.put_per_1000=NaN", "cost.put_per_1000 (--set): \"NaN\" is not a number from 0 to 1000000"),
         ("tls.key=-----BEGIN PRIVATE KEY-----", "tls.key (--set): give the key's path, not the key"),
         (
             "bucket.secret_access_key:hunter2=",

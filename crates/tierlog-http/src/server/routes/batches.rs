@@ -64,15 +64,13 @@ pub(super) async fn append(
     let topic = call.topic(Role::Write, &name).await?;
     let body = body::read(&call.app, body, APPEND_BYTES).await?;
     let appends = call.app.cpu.work(move || check_batches(&topic, &body)).await??;
-    let appended = call.storage.append(&appends).await;
-    drop(appends);
-    appended.durable.await?;
+    let places = call.append(appends).await?;
     let place = |Placed { base_offset, first_offset, append_time_ms }| BatchPlace {
         offset: base_offset.0,
         first: first_offset.0,
         append_time_ms,
     };
-    Ok(Json(appended.places.into_iter().map(|placed| placed.map(place).into()).collect()))
+    Ok(Json(places.into_iter().map(|placed| placed.map(place).into()).collect()))
 }
 
 fn check_batches(topic: &Topic, body: &Bytes) -> Result<Vec<Append>, Error> {
@@ -125,7 +123,7 @@ pub(super) async fn fetch(
     };
     let wants = partitions.into_iter().map(want).collect::<Result<Vec<_>>>()?;
     let max_bytes = max_bytes.min(FETCH_BYTES);
-    let mut results = call.storage.fetch(&wants, max_bytes).await;
+    let mut results = call.fetch(&wants, max_bytes).await;
     if wait_ms > 0
         && results.iter().all(|result| result.as_ref().is_ok_and(|fetched| fetched.batches.is_empty()))
     {
@@ -134,7 +132,7 @@ pub(super) async fn fetch(
             .stop
             .run_until_cancelled(tokio::time::timeout(wait, call.storage.wait_for_records(&wants)))
             .await;
-        results = call.storage.fetch(&wants, max_bytes).await;
+        results = call.fetch(&wants, max_bytes).await;
     }
     let mut pieces = frame(results);
     let size: usize = pieces.iter().map(Bytes::len).sum();

@@ -1,4 +1,4 @@
-//! The broker as a whole: its probes, its status, and offloading.
+//! The broker as a whole: its probes, its status, its traffic, and offloading.
 
 use std::sync::Arc;
 
@@ -9,7 +9,7 @@ use axum::{Extension, Json};
 use tierlog_auth::Role;
 use tierlog_core::Status;
 
-use crate::api::CLAIM_HEADER;
+use crate::api::{Broker, CLAIM_HEADER, Throughput};
 use crate::server::call::{Call, not_ready};
 use crate::server::connection::Peer;
 use crate::server::params::Params;
@@ -54,12 +54,43 @@ async fn storage_status(app: &App) -> Status {
     status
 }
 
+pub(super) async fn full_status(app: &App) -> Status {
+    let mut status = storage_status(app).await;
+    status.problems.extend(app.auth.problems());
+    status
+}
+
 /// Both tiers, what is not in the bucket yet, requests to the bucket, and what is wrong at present
 #[utoipa::path(get, path = "/v1/status", responses((status = 200, description = "The status", body = Object)))]
 pub(super) async fn status(State(app): State<Arc<App>>) -> Json<Status> {
-    let mut status = storage_status(&app).await;
-    status.problems.extend(app.auth.problems());
-    Json(status)
+    Json(full_status(&app).await)
+}
+
+/// The brokers that serve this log, which is this one
+#[utoipa::path(get, path = "/v1/brokers", responses((status = 200, description = "The brokers", body = [Broker])))]
+pub(super) async fn list_brokers(Call { app, storage, .. }: Call) -> Json<Vec<Broker>> {
+    let (info, status) = (storage.info(), storage_status(&app).await);
+    Json(vec![Broker {
+        node_id: app.options.node_id,
+        version: env!("CARGO_PKG_VERSION"),
+        kafka: app.options.kafka_addresses.clone(),
+        http: app.options.url.clone(),
+        started_ms: app.started_ms,
+        ready: status.ready,
+        read_only: info.read_only,
+        storage_type: info.storage_type,
+        durability: info.durability.to_string(),
+        cluster_id: info.cluster_id.to_string(),
+        epoch: info.epoch.0,
+        partitions: status.partitions,
+        connections: app.protocols().iter().map(|(_, traffic)| traffic.connections()).sum(),
+    }])
+}
+
+/// This broker's traffic with clients and with the bucket, every 5 s for the last hour
+#[utoipa::path(get, path = "/v1/throughput", responses((status = 200, description = "The rates", body = Throughput)))]
+pub(super) async fn throughput(State(app): State<Arc<App>>) -> Json<Throughput> {
+    Json(app.history.throughput())
 }
 
 /// Seal and archive everything written so far, and wait for that

@@ -95,6 +95,31 @@ impl Readable {
     }
 }
 
+/// How far one group is behind in one topic.
+pub(super) struct TopicLag {
+    pub group: String,
+    pub topic: String,
+    pub records: u64,
+    pub active: bool,
+}
+
+/// The lag of every group in each topic that the user may read, in order of group and topic.
+pub(super) async fn lags(call: &Call) -> Result<Vec<TopicLag>> {
+    let (readable, mut lags) = (Readable::new(call).await?, Vec::new());
+    let active = BTreeSet::from_iter(call.app.groups.active_groups());
+    for group in call.storage.groups().await? {
+        tokio::task::consume_budget().await;
+        let places = readable.places(call, &group).await?;
+        lags.extend(places.chunk_by(|a, b| a.topic == b.topic).map(|places| TopicLag {
+            group: group.clone(),
+            topic: places[0].topic.clone(),
+            records: places.iter().map(|place| place.lag).sum(),
+            active: active.contains(&group),
+        }));
+    }
+    Ok(lags)
+}
+
 async fn store(call: &Call, group: &str, commits: Vec<(ShardId, Option<Commit>)>) -> Result<StatusCode> {
     if !call.session.may_everywhere(Role::Read) {
         let (readable, present) = (Readable::new(call).await?, call.storage.group_commits(group).await?);

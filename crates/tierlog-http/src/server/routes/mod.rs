@@ -2,9 +2,12 @@
 
 mod batches;
 mod broker;
+mod cost;
 mod groups;
+mod metrics;
 mod openapi;
 mod read;
+mod session;
 mod stream;
 mod topics;
 mod write;
@@ -23,7 +26,12 @@ use crate::error::quoted;
 pub(super) fn router(app: &Arc<App>) -> Router {
     let guarded = Router::new()
         .route("/openapi.json", get(openapi::document))
+        .route("/metrics", get(metrics::metrics))
+        .route("/v1/session", get(session::identity).post(session::log_in).delete(session::log_out))
         .route("/v1/status", get(broker::status))
+        .route("/v1/cost", get(cost::cost))
+        .route("/v1/throughput", get(broker::throughput))
+        .route("/v1/brokers", get(broker::list_brokers))
         .route("/v1/offload", post(broker::offload))
         .route("/v1/producers", post(batches::new_producer))
         .route("/v1/topics", get(topics::list_topics).post(topics::create_topic))

@@ -4,7 +4,7 @@ use axum::Json;
 use serde_json::{Value, json};
 use utoipa::{IntoParams, OpenApi, ToSchema};
 
-use super::{batches, broker, groups, read, stream, topics, write};
+use super::{batches, broker, cost, groups, metrics, read, session, stream, topics, write};
 use crate::error::Failure;
 
 #[derive(OpenApi)]
@@ -16,6 +16,13 @@ use crate::error::Failure;
         broker::readiness,
         broker::status,
         broker::offload,
+        broker::list_brokers,
+        broker::throughput,
+        cost::cost,
+        metrics::metrics,
+        session::identity,
+        session::log_in,
+        session::log_out,
         topics::list_topics,
         topics::create_topic,
         topics::describe_topic,
@@ -44,8 +51,11 @@ struct Routes;
 
 pub(super) async fn document() -> Json<Value> {
     let mut document = json!(Routes::openapi());
-    document["components"]["securitySchemes"] = json!({"basic": {"type": "http", "scheme": "basic"}});
-    document["security"] = json!([{"basic": []}, {}]);
+    document["components"]["securitySchemes"] = json!({
+        "basic": {"type": "http", "scheme": "basic"},
+        "bearer": {"type": "http", "scheme": "bearer"},
+    });
+    document["security"] = json!([{"basic": []}, {"bearer": []}, {}]);
     let schema = json!({"$ref": "#/components/schemas/Failure"});
     let failure = json!({"description": "An error", "content": {"application/json": {"schema": schema}}});
     for (path, item) in document["paths"].as_object_mut().into_iter().flatten() {

@@ -89,11 +89,8 @@ pub(super) async fn read_records(
         max_bytes: params.number("max_bytes")?.unwrap_or(PAGE_BYTES).min(PAGE_BYTES),
     };
     let from = params.parsed("cursor", "the `next` of a page", read_cursor)?.unwrap_or_default();
-    let page = call
-        .app
-        .cpu
-        .scan(async { call.storage.search(&topic, &query, from, limit).await.map(write_page) })
-        .await?;
+    let page =
+        call.app.cpu.scan(async { call.search(&topic, &query, from, limit).await.map(write_page) }).await?;
     Ok(([(CONTENT_TYPE, "application/json")], call.app.budget.hold(page)?))
 }
 

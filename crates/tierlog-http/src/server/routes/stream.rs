@@ -113,7 +113,7 @@ impl Follower {
             .cpu
             .scan(async {
                 let (page, mut lines) =
-                    (self.call.storage.search(&self.topic, &query, from, limit).await?, Vec::new());
+                    (self.call.search(&self.topic, &query, from, limit).await?, Vec::new());
                 for record in &page.records {
                     jsonl::write(&mut lines, record);
                     lines.push(b'\n');

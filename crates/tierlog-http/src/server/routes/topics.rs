@@ -5,7 +5,7 @@ use axum::body::Body;
 use axum::http::StatusCode;
 use serde_json::Value;
 use tierlog_auth::Role;
-use tierlog_core::{NewShards, Offset, Topic, TopicChange, TopicSettings, settings};
+use tierlog_core::{Bounds, NewShards, Offset, ShardDetails, Topic, TopicChange, TopicSettings, settings};
 
 use crate::api::*;
 use crate::server::Result;
@@ -16,8 +16,18 @@ async fn partitions(call: &Call, topic: &Topic) -> Result<Vec<Partition>> {
     let mut partitions = Vec::new();
     for shard in topic.shards() {
         let Some(details) = unless_deleted(call.storage.describe_shard(shard.id).await)? else { continue };
-        let tierlog_core::Bounds { first, end, epoch } = details.bounds;
-        partitions.push(Partition { partition: shard.partition, first, end, epoch, bytes: details.bytes });
+        let ShardDetails {
+            bounds: Bounds { first, end, epoch }, bytes, archived_bytes, stored_bytes, ..
+        } = details;
+        partitions.push(Partition {
+            partition: shard.partition,
+            first,
+            end,
+            epoch,
+            bytes,
+            archived_bytes,
+            stored_bytes,
+        });
     }
     Ok(partitions)
 }
@@ -59,6 +69,8 @@ pub(super) async fn list_topics(call: Call) -> Result<Json<Vec<TopicSummary>>> {
             partitions: partitions.len() as u32,
             records: partitions.iter().map(|partition| partition.end - partition.first).sum(),
             bytes: partitions.iter().map(|partition| partition.bytes).sum(),
+            archived_bytes: partitions.iter().map(|partition| partition.archived_bytes).sum(),
+            stored_bytes: partitions.iter().map(|partition| partition.stored_bytes).sum(),
         });
         tokio::task::consume_budget().await;
     }

@@ -50,13 +50,12 @@ pub(super) async fn write_records(
     let topic = call.topic_for_writing(&name).await?;
     let (appends, mut places) = call.app.cpu.work(move || pack(&topic, lines, only)).await??;
 
-    let appended = call.storage.append(&appends).await;
-    let durable = appended.durable.await;
-    durable.map_err(|error| error.context("the records may or may not have been written"))?;
-    let written = places.iter().filter(|(batch, _)| appended.places[*batch].is_ok()).count();
+    let placed = call.append(appends).await;
+    let placed = placed.map_err(|error| error.context("the records may or may not have been written"))?;
+    let written = places.iter().filter(|(batch, _)| placed[*batch].is_ok()).count();
     for (batch, place) in &mut places {
         let failed = |error: &Error| error.clone().context(format!("only {written} records were written"));
-        place.offset = appended.places[*batch].as_ref().map_err(failed)?.base_offset + place.offset.0;
+        place.offset = placed[*batch].as_ref().map_err(failed)?.base_offset + place.offset.0;
     }
     Ok(Json(places.into_iter().map(|(_, place)| place).collect()))
 }

@@ -1,0 +1,139 @@
+//! `/metrics`. All but the clients' traffic is worked out when it is asked for.
+//!
+//! No label names a topic, a partition or a client, except for the lag of a bounded number of groups.
+
+mod exposition;
+mod tiers;
+
+use std::cmp::Reverse;
+use std::sync::Arc;
+
+use axum::Extension;
+use axum::extract::State;
+use axum::http::header::CONTENT_TYPE;
+use axum::response::IntoResponse;
+use tierlog_auth::Session;
+use tierlog_core::{Flow, Status};
+
+use self::exposition::Exposition;
+use super::groups::TopicLag;
+use super::{broker, cost, groups};
+use crate::server::App;
+use crate::server::call::Call;
+
+/// The most pairs of a group and a topic whose lag is given.
+const LAG_SERIES: usize = 1000;
+
+/// Metrics for Prometheus
+///
+/// It answers while storage is opening too. Groups' lag is given for the topics that the user may read.
+#[utoipa::path(
+    get, path = "/metrics",
+    responses((status = 200, description = "The metrics", body = String, content_type = "text/plain")),
+)]
+pub(super) async fn metrics(
+    State(app): State<Arc<App>>,
+    Extension(session): Extension<Session>,
+) -> impl IntoResponse {
+    let (status, mut out) = (broker::full_status(&app).await, Exposition::default());
+    write_broker(&mut out, &app, &status);
+    write_traffic(&mut out, &app);
+    if let Some(tiers) = &status.tiers {
+        tiers::write(
+            &mut out,
+            tiers,
+            &cost::estimate(tiers, app.history.oldest_requests(), &app.options.prices),
+        );
+    }
+    // Storage that has failed must not hide the metrics that say so.
+    if let Some(storage) = app.storage.get().cloned()
+        && let Ok(lags) = groups::lags(&Call { app, storage, session }).await
+    {
+        write_lags(&mut out, lags);
+    }
+    ([(CONTENT_TYPE, "text/plain; version=0.0.4; charset=utf-8")], out.text)
+}
+
+fn write_broker(out: &mut Exposition, app: &App, status: &Status) {
+    let node = app.options.node_id.to_string();
+    out.family("tierlog_build_info", "The broker's version and id.")
+        .sample(&[("version", env!("CARGO_PKG_VERSION")), ("node", &node)], 1);
+    out.single("tierlog_ready", "1 while it serves reads and writes.", u8::from(status.ready));
+    out.single("tierlog_problems", "The problems that tierlog status lists.", status.problems.len());
+    out.single("tierlog_topics", "Topics.", status.topics);
+    out.single("tierlog_partitions", "Partitions in all topics.", status.partitions);
+    out.single("process_start_time_seconds", "When it started, since 1970.", app.started_ms as f64 / 1e3);
+    if let Some((cpu_seconds, memory_bytes)) = process_usage() {
+        out.single("process_cpu_seconds_total", "Time on a CPU.", cpu_seconds);
+        out.single("tierlog_memory_bytes", "Resident memory, without mapped files.", memory_bytes);
+    }
+}
+
+/// CPU time and anonymous memory, on Linux.
+fn process_usage() -> Option<(f64, u64)> {
+    const TICKS_PER_SECOND: f64 = 100.0;
+    let [stat, status] =
+        ["/proc/self/stat", "/proc/self/status"].map(|path| std::fs::read_to_string(path).ok());
+    let user_and_system = stat.as_ref()?.rsplit_once(')')?.1.split_whitespace().skip(11).take(2);
+    let ticks: f64 = user_and_system.map(|ticks| ticks.parse::<f64>().ok()).sum::<Option<_>>()?;
+    let kib: u64 = status?.split_once("RssAnon:")?.1.split_whitespace().next()?.parse().ok()?;
+    Some((ticks / TICKS_PER_SECOND, kib << 10))
+}
+
+fn write_traffic(out: &mut Exposition, app: &App) {
+    let protocols = app.protocols();
+    out.family("tierlog_connections", "Open connections.");
+    for (protocol, traffic) in protocols {
+        out.sample(&[("protocol", protocol)], traffic.connections());
+    }
+    out.family("tierlog_written_records_total", "Records that clients wrote.");
+    for (protocol, traffic) in protocols {
+        out.sample(&[("protocol", protocol)], traffic.written_records());
+    }
+
+    let flows = protocols.map(|(protocol, traffic)| {
+        [("write", &traffic.writes), ("read", &traffic.reads)]
+            .map(|(operation, flow)| ([("protocol", protocol), ("operation", operation)], flow))
+    });
+    for (name, help, count) in [
+        (
+            "tierlog_client_bytes_total",
+            "Bytes of records from and to clients.",
+            Flow::bytes as fn(&Flow) -> u64,
+        ),
+        (
+            "tierlog_request_failures_total",
+            "Writes and reads that failed, wholly or in part.",
+            Flow::failures,
+        ),
+    ] {
+        out.family(name, help);
+        for (labels, flow) in flows.as_flattened() {
+            out.sample(labels, count(flow));
+        }
+    }
+    out.histograms(
+        "tierlog_request_duration_seconds",
+        "Until a write is durable, or a read has its records.",
+    );
+    for (labels, flow) in flows.as_flattened() {
+        out.histogram(labels, flow);
+    }
+}
+
+fn write_lags(out: &mut Exposition, mut lags: Vec<TopicLag>) {
+    let omitted = lags.len().saturating_sub(LAG_SERIES);
+    lags.sort_by_key(|lag| Reverse(lag.records));
+    lags.truncate(LAG_SERIES);
+    out.family("tierlog_group_lag_records", "Records after a group's commits, for those most behind.");
+    for lag in &lags {
+        out.sample(&[("group", &lag.group), ("topic", &lag.topic)], lag.records);
+    }
+    out.family("tierlog_group_active", "1 if a group whose lag is given has members.");
+    for (group, active) in
+        std::collections::BTreeMap::from_iter(lags.iter().map(|lag| (&lag.group, lag.active)))
+    {
+        out.sample(&[("group", group)], u8::from(active));
+    }
+    out.single("tierlog_group_lag_omitted", "Pairs of group and topic whose lag is left out.", omitted);
+}

@@ -1,0 +1,86 @@
+//! The metrics of a back end that has a disk and a bucket.
+
+use tierlog_core::{BucketStatus, CacheStatus, DiskStatus, Tiers};
+
+use super::exposition::Exposition;
+use crate::api::Cost;
+use crate::server::routes::cost::tail_bytes;
+
+pub(super) fn write(out: &mut Exposition, tiers: &Tiers, cost: &Cost) {
+    write_log(out, tiers);
+    write_disk(out, &tiers.disk);
+    write_bucket(out, &tiers.bucket, tail_bytes(tiers));
+    write_cache(out, &tiers.cache);
+    out.family("tierlog_monthly_cost", "The estimate of the bucket's bill, in the currency of the prices.")
+        .sample(&[("item", "storage")], cost.storage.monthly)
+        .sample(&[("item", "puts")], cost.puts.monthly)
+        .sample(&[("item", "gets")], cost.gets.monthly)
+        .sample(&[("item", "downloads")], cost.downloads.monthly);
+}
+
+fn write_log(out: &mut Exposition, tiers: &Tiers) {
+    let age = tiers.unshipped_age_ms as f64 / 1e3;
+    out.single("tierlog_unshipped_age_seconds", "The age of the oldest record not in the bucket.", age);
+    for (name, help, value) in [
+        ("tierlog_unshipped_bytes", "What the loss of the disk would lose.", tiers.unshipped_bytes),
+        ("tierlog_unsynced_bytes", "What a power cut would lose.", tiers.unsynced_bytes),
+        ("tierlog_unarchived_bytes", "What is in no archive yet.", tiers.unarchived_bytes),
+        ("tierlog_archive_backlog_bytes", "Sealed segments that wait to be archived.", tiers.backlog_bytes),
+        ("tierlog_log_epoch", "It rises at every start and takeover.", tiers.epoch.into()),
+        ("tierlog_sync_failed", "1 once a sync has failed.", tiers.sync_failed.into()),
+        ("tierlog_damage_found_total", "Damage found on the disk or in the bucket.", tiers.damage_found),
+    ] {
+        out.single(name, help, value);
+    }
+}
+
+fn write_disk(out: &mut Exposition, disk: &DiskStatus) {
+    for (name, help, value) in [
+        ("tierlog_disk_log_bytes", "The log on the disk.", disk.bytes),
+        ("tierlog_disk_free_bytes", "Room left on its file system.", disk.free_bytes),
+        ("tierlog_disk_capacity_bytes", "The size of its file system.", disk.capacity_bytes),
+        ("tierlog_disk_full", "1 while writes are refused for want of room.", disk.full.into()),
+        (
+            "tierlog_disk_set_aside",
+            "Directories of records that a takeover replaced.",
+            disk.set_aside.len() as u64,
+        ),
+    ] {
+        out.single(name, help, value);
+    }
+}
+
+fn write_bucket(out: &mut Exposition, bucket: &BucketStatus, tail_bytes: u64) {
+    let requests = &bucket.requests;
+    out.family("tierlog_bucket_stored_bytes", "What the bucket holds.")
+        .sample(&[("kind", "archives")], bucket.stored_bytes)
+        .sample(&[("kind", "index")], bucket.index_bytes)
+        .sample(&[("kind", "tail")], tail_bytes)
+        .sample(&[("kind", "deleted")], bucket.condemned_bytes);
+    out.family("tierlog_bucket_requests_total", "Requests to the bucket, by what they are billed as.")
+        .sample(&[("kind", "put")], requests.put)
+        .sample(&[("kind", "get")], requests.get)
+        .sample(&[("kind", "list")], requests.list)
+        .sample(&[("kind", "delete")], requests.delete);
+    for (name, help, value) in [
+        ("tierlog_bucket_errors_total", "Requests to the bucket that failed.", requests.failed),
+        ("tierlog_bucket_uploaded_bytes_total", "Bytes sent to the bucket.", requests.uploaded_bytes),
+        ("tierlog_bucket_downloaded_bytes_total", "Bytes received from it.", requests.downloaded_bytes),
+        ("tierlog_bucket_offload", "1 if records go to the bucket.", bucket.offload.into()),
+        (
+            "tierlog_archived_record_bytes",
+            "The batches in archives, before compression.",
+            bucket.record_bytes,
+        ),
+    ] {
+        out.single(name, help, value);
+    }
+}
+
+fn write_cache(out: &mut Exposition, cache: &CacheStatus) {
+    out.single("tierlog_cache_hits_total", "Pieces of the bucket found in the cache.", cache.hits);
+    out.single("tierlog_cache_misses_total", "Pieces that were downloaded.", cache.misses);
+    out.family("tierlog_cache_bytes", "What the cache holds.")
+        .sample(&[("level", "memory")], cache.memory_bytes)
+        .sample(&[("level", "disk")], cache.disk_bytes);
+}

@@ -1,0 +1,57 @@
+//! Who is logged in, and trading a password for a token.
+
+use std::sync::Arc;
+
+use axum::extract::State;
+use axum::http::{HeaderMap, StatusCode};
+use axum::{Extension, Json};
+use serde::Serialize;
+use tierlog_auth::{Session, User};
+use utoipa::ToSchema;
+
+use crate::ClientError;
+use crate::server::{App, Result, gate, tokens};
+
+#[derive(Serialize, ToSchema)]
+pub(super) struct Identity {
+    /// Its `name`, its `role` and the prefixes of its `topics`. Null on a broker without users.
+    #[schema(value_type = Option<Object>)]
+    user: Option<User>,
+}
+
+#[derive(Serialize, ToSchema)]
+pub(super) struct NewToken {
+    /// For `Authorization: Bearer`.
+    token: String,
+    expires_in_seconds: u64,
+}
+
+/// The user who asks
+#[utoipa::path(get, path = "/v1/session", responses((status = 200, description = "The user", body = Identity)))]
+pub(super) async fn identity(Extension(session): Extension<Session>) -> Json<Identity> {
+    Json(Identity { user: session.user().cloned() })
+}
+
+/// Trade a name and a password for a token
+///
+/// It ends after 12 hours, when its user is changed, and when the broker stops.
+#[utoipa::path(post, path = "/v1/session", responses((status = 200, description = "The token", body = NewToken)))]
+pub(super) async fn log_in(
+    State(app): State<Arc<App>>,
+    Extension(session): Extension<Session>,
+    headers: HeaderMap,
+) -> Result<Json<NewToken>> {
+    if gate::bearer(&headers).is_some() {
+        return Err(ClientError::new("invalid_request", "a new token takes the password (HTTP Basic)"));
+    }
+    Ok(Json(NewToken { token: app.tokens.issue(&session), expires_in_seconds: tokens::LIFETIME.as_secs() }))
+}
+
+/// End the token that this request carries
+#[utoipa::path(delete, path = "/v1/session", responses((status = 204, description = "It has ended")))]
+pub(super) async fn log_out(State(app): State<Arc<App>>, headers: HeaderMap) -> StatusCode {
+    if let Some(token) = gate::bearer(&headers) {
+        app.tokens.end(token);
+    }
+    StatusCode::NO_CONTENT
+}
