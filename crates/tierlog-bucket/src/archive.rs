@@ -1,0 +1,216 @@
+//! Archives: a segment's batches, regrouped so that one shard's share is one range of bytes.
+//!
+//! ```text
+//! envelope     blocks     directory     trailer: where the directory starts u64, and that with its bits flipped
+//! block        a piece: whole batches of one shard, about 1 MiB before compression
+//! directory    a piece for each shard: its id, and the extent and byte range of each of its blocks
+//! ```
+//!
+//! The manifest points straight at a shard's part of the directory, or at its block if it has just one. The
+//! trailer is for reading an archive that the manifest no longer lists.
+
+use std::ops::Range;
+
+use bytes::{Buf, Bytes};
+use serde::{Deserialize, Serialize};
+use tierlog_core::parts::envelope::Kind;
+use tierlog_core::{Position, Result, ShardId, err};
+
+use crate::layout::{Layout, Object, ObjectKind};
+use crate::piece::{self, Salt};
+use crate::store::Upload;
+use crate::tree::{Child, Extent, Node, Row, Target, Totals};
+use crate::{Ownership, Store};
+
+const KIND: Kind = Kind(*b"ARCH");
+const TRAILER_BYTES: u64 = 16;
+/// The batches in a block, before compression: a usual fetch's limit, so that one fetch takes a block whole.
+pub const BLOCK_BYTES: usize = 1 << 20;
+/// The most that is downloaded at once when an archive is read through.
+const READ_BYTES: u64 = 8 << 20;
+
+/// A block in a directory.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct BlockRef {
+    /// What it holds.
+    pub extent: Extent,
+    /// Where it is in its archive.
+    pub range: Range<u64>,
+}
+
+/// One shard's part of a directory.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Share {
+    /// The shard.
+    pub shard: ShardId,
+    /// Its blocks, in order.
+    pub blocks: Vec<BlockRef>,
+}
+
+/// A block in its stored form.
+#[derive(Clone, Debug)]
+pub struct SealedBlock {
+    shard: ShardId,
+    extent: Extent,
+    piece: Bytes,
+}
+
+impl SealedBlock {
+    /// Seals batches that lie back to back. With `compress` this is slow.
+    pub fn new(shard: ShardId, extent: Extent, batches: &[u8], compress: bool) -> Self {
+        Self {
+            piece: piece::seal(batches, Salt::of_block(shard, extent.offsets.start), compress),
+            shard,
+            extent,
+        }
+    }
+
+    /// What it holds.
+    pub fn extent(&self) -> &Extent {
+        &self.extent
+    }
+
+    /// Its batches.
+    pub fn open(&self) -> Result<Bytes> {
+        piece::open(&self.piece, Salt::of_block(self.shard, self.extent.offsets.start))
+    }
+}
+
+/// An archive on its way to the bucket.
+pub struct ArchiveWriter {
+    object: Object,
+    positions: Range<Position>,
+    class: u8,
+    upload: Upload,
+    shares: Vec<Share>,
+}
+
+impl ArchiveWriter {
+    /// Begins an archive, under a new name, of one retention class's records from these positions.
+    pub async fn begin(owner: &Ownership, positions: Range<Position>, class: u8) -> Result<Self> {
+        let object = owner.name(ObjectKind::Archive, positions.start);
+        let mut upload = Upload::new(&owner.store, owner.layout, object);
+        upload.write(KIND.wrap(&[]).into()).await?;
+        Ok(Self { object, positions, class, upload, shares: Vec::new() })
+    }
+
+    /// Adds a block. They come in order of shard and offset.
+    pub async fn push(&mut self, SealedBlock { shard, extent, piece }: SealedBlock) -> Result<()> {
+        let block = BlockRef { extent, range: self.upload.size()..self.upload.size() + piece.len() as u64 };
+        match self.shares.last_mut().filter(|share| share.shard == shard) {
+            Some(share) => share.blocks.push(block),
+            None => self.shares.push(Share { shard, blocks: vec![block] }),
+        }
+        self.upload.write(piece).await
+    }
+
+    /// Completes it, and gives its entries for the manifest.
+    pub async fn finish(mut self) -> Result<Node> {
+        let (object, directory_start) = (self.object, self.upload.size());
+        let (mut directory, mut rows) = (Vec::new(), Vec::new());
+        for share in &self.shares {
+            let start = directory_start + directory.len() as u64;
+            directory.extend_from_slice(&piece::seal_value(share, Salt::at(object, start)));
+            rows.extend(share.row(object, start..directory_start + directory.len() as u64));
+        }
+        directory.extend([directory_start, !directory_start].map(u64::to_le_bytes).as_flattened());
+        self.upload.write(directory.into()).await?;
+        let size = self.upload.finish().await?;
+        let totals = Totals {
+            archives: 1,
+            stored_bytes: size,
+            record_bytes: rows.iter().map(|row| row.extent.bytes).sum(),
+        };
+        Ok(Node { children: vec![Child::archive(object, self.positions, self.class, totals)], rows })
+    }
+}
+
+impl Share {
+    fn row(&self, object: Object, listed_at: Range<u64>) -> Option<Row> {
+        let extent = Extent::of_all(self.blocks.iter().map(|block| &block.extent))?;
+        let (target, range) = match &self.blocks[..] {
+            [only] => (Target::Block, only.range.clone()),
+            _ => (Target::Share, listed_at),
+        };
+        Some(Row { shard: self.shard, extent, object, target, range })
+    }
+}
+
+/// An archive that is read through, past the cache.
+#[derive(Clone, Debug)]
+pub struct ArchiveReader {
+    store: Store,
+    key: String,
+    /// Its directory, in order of shard.
+    pub shares: Vec<Share>,
+    /// The rows that describe it in a manifest.
+    pub rows: Vec<Row>,
+}
+
+impl ArchiveReader {
+    /// Reads the directory.
+    pub async fn open(store: &Store, layout: Layout, object: Object, size: u64) -> Result<Self> {
+        let (key, end) = (layout.key(object), size.saturating_sub(TRAILER_BYTES));
+        let mut trailer = store.get_range(&key, end..end + TRAILER_BYTES).await?;
+        let start = trailer.get_u64_le();
+        if start != !trailer.get_u64_le() {
+            return Err(store.blame(&key, err!(Damaged, "its trailer is damaged")));
+        }
+        let directory = store.get_range(&key, start..end).await?;
+        let shares =
+            piece::values::<Share>(&directory, object, start).map_err(|error| store.blame(&key, error))?;
+        let rows = shares.iter().filter_map(|(range, share)| share.row(object, range.clone())).collect();
+        Ok(Self {
+            store: store.clone(),
+            key,
+            rows,
+            shares: shares.into_iter().map(|(_, share)| share).collect(),
+        })
+    }
+
+    /// Checks its header.
+    pub async fn check_header(&self) -> Result<()> {
+        let header = self.store.get_range(&self.key, 0..KIND.wrap(&[]).len() as u64).await?;
+        KIND.unwrap(&header).map(drop).map_err(|error| self.blame(error))
+    }
+
+    /// Puts its name in front of an error.
+    pub fn blame(&self, error: tierlog_core::Error) -> tierlog_core::Error {
+        self.store.blame(&self.key, error)
+    }
+
+    /// Reads blocks in order, several megabytes at a time.
+    pub fn blocks(&self) -> BlockStream<'_> {
+        BlockStream { reader: self, window: Bytes::new(), window_start: 0 }
+    }
+}
+
+/// A forward read through an archive's blocks.
+#[derive(Debug)]
+pub struct BlockStream<'a> {
+    reader: &'a ArchiveReader,
+    window: Bytes,
+    window_start: u64,
+}
+
+impl BlockStream<'_> {
+    /// One block, checked against its checksum.
+    pub async fn read(&mut self, shard: ShardId, block: &BlockRef) -> Result<SealedBlock> {
+        let (reader, range) = (self.reader, &block.range);
+        if range.is_empty()
+            || range.start < self.window_start
+            || range.end > self.window_start + self.window.len() as u64
+        {
+            let last =
+                reader.shares.last().and_then(|share| share.blocks.last()).map_or(0, |last| last.range.end);
+            let end = range.start.saturating_add(READ_BYTES).min(last).max(range.end);
+            self.window = reader.store.get_range(&reader.key, range.start..end).await?;
+            self.window_start = range.start;
+        }
+        let at = |offset: u64| offset.saturating_sub(self.window_start) as usize;
+        let piece = Bytes::copy_from_slice(&self.window[at(range.start)..at(range.end)]);
+        piece::check(&piece, Salt::of_block(shard, block.extent.offsets.start))
+            .map_err(|error| reader.blame(error))?;
+        Ok(SealedBlock { shard, extent: block.extent.clone(), piece })
+    }
+}

@@ -1,0 +1,68 @@
+//! The cache's disk tier: a file for each piece, as it is stored. Nothing is synced or kept across starts, and
+//! a file that cannot be written or fails its checksum is just a miss.
+
+use std::fs;
+use std::path::{Path, PathBuf};
+
+use moka::policy::EvictionPolicy;
+
+use super::Key;
+
+const FILE_SYSTEM_BLOCK_BYTES: u32 = 4096;
+
+#[derive(Debug)]
+pub(super) struct DiskCache {
+    dir: PathBuf,
+    /// The room that each file takes.
+    files: moka::sync::Cache<Key, u32>,
+}
+
+fn path(dir: &Path, (object, start): &Key) -> PathBuf {
+    dir.join(format!("{object}-{start}"))
+}
+
+impl DiskCache {
+    /// Empties the directory, and uses it unless `max_bytes` is 0.
+    pub(super) fn new(dir: PathBuf, max_bytes: u64) -> Option<Self> {
+        let _absent_otherwise = fs::remove_dir_all(&dir);
+        if max_bytes == 0 {
+            return None;
+        }
+        fs::create_dir_all(&dir)
+            .inspect_err(|error| tracing::warn!("no disk cache in {dir:?}: {error}"))
+            .ok()?;
+        let evicted_from = dir.clone();
+        let files = moka::sync::Cache::builder()
+            .eviction_policy(EvictionPolicy::lru())
+            .max_capacity(max_bytes)
+            .weigher(|_, size| *size)
+            .eviction_listener(move |key, _, cause| {
+                if cause != moka::notification::RemovalCause::Replaced {
+                    let _gone_already_otherwise = fs::remove_file(path(&evicted_from, &key));
+                }
+            });
+        Some(Self { dir, files: files.build() })
+    }
+
+    pub(super) fn get(&self, key: Key) -> Option<Vec<u8>> {
+        self.files.get(&key).and_then(|_| fs::read(path(&self.dir, &key)).ok())
+    }
+
+    pub(super) fn put(&self, key: Key, stored: &[u8]) {
+        let path = path(&self.dir, &key);
+        match fs::write(&path, stored) {
+            Ok(()) => self.files.insert(key, (stored.len() as u32).next_multiple_of(FILE_SYSTEM_BLOCK_BYTES)),
+            Err(_) => drop(fs::remove_file(path)),
+        }
+        self.files.run_pending_tasks();
+    }
+
+    pub(super) fn clear(&self) {
+        self.files.iter().for_each(|(key, _)| self.files.invalidate(&*key));
+        self.files.run_pending_tasks();
+    }
+
+    pub(super) fn size(&self) -> u64 {
+        self.files.weighted_size()
+    }
+}

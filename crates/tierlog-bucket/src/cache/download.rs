@@ -1,0 +1,90 @@
+//! The workers that fill the cache.
+
+use std::collections::VecDeque;
+use std::sync::atomic::Ordering;
+use std::time::Duration;
+
+use tierlog_core::{Result, err};
+
+use super::queue::Job;
+use super::{Cache, Decoded};
+use crate::piece;
+
+/// Long enough for the other pieces of the same read to be queued, so that neighbours share a request.
+const GATHER: Duration = Duration::from_millis(1);
+
+/// Downloads until the queue is empty.
+pub(super) async fn work(cache: Cache) {
+    loop {
+        tokio::time::sleep(GATHER).await;
+        let Some(mut jobs) = cache.0.queue.lock().take() else { return };
+        if cache.0.disk.is_some() {
+            let cache = cache.clone();
+            let host = cache.0.store.host().clone();
+            jobs = host.blocking(move || Ok(cache.finish_from_disk(jobs))).await.unwrap_or_default();
+        }
+        while let Some(first) = jobs.pop_front() {
+            let mut run = vec![first];
+            while let Some(next) =
+                jobs.pop_front_if(|next| next.piece.range.start == run[run.len() - 1].piece.range.end)
+            {
+                run.push(next);
+            }
+            cache.download(run).await;
+        }
+    }
+}
+
+impl Cache {
+    /// Finishes the jobs whose pieces are sound on disk, and gives the others.
+    fn finish_from_disk(&self, jobs: VecDeque<Job>) -> VecDeque<Job> {
+        let unfinished = |job: Job| {
+            let stored = self.0.disk.as_ref().and_then(|disk| disk.get(job.piece.key()));
+            let Some(decoded) = stored.and_then(|stored| decode(&job, &stored).ok()) else {
+                return Some(job);
+            };
+            self.0.hits.fetch_add(1, Ordering::Relaxed);
+            self.finish(job, Ok(decoded));
+            None
+        };
+        jobs.into_iter().filter_map(unfinished).collect()
+    }
+
+    /// Fetches pieces that lie back to back in one request.
+    async fn download(&self, run: Vec<Job>) {
+        let (first, last) = (&run[0].piece, &run[run.len() - 1].piece);
+        let (key, start) = (self.0.layout.key(first.object), first.range.start);
+        self.0.misses.fetch_add(run.len() as u64, Ordering::Relaxed);
+        let (downloaded, cache) = (self.0.store.get_range(&key, start..last.range.end).await, self.clone());
+        let decode_all = move || {
+            for job in run {
+                let at = |offset: u64| offset.saturating_sub(start) as usize;
+                let outcome = downloaded.as_ref().map_err(Clone::clone).and_then(|bytes| {
+                    let stored = bytes.get(at(job.piece.range.start)..at(job.piece.range.end));
+                    let stored = stored.ok_or_else(|| err!(Damaged, "a range in it runs backwards"));
+                    let decoded = stored.and_then(|stored| Ok((stored, decode(&job, stored)?)));
+                    let (stored, decoded) = decoded.map_err(|error| cache.0.store.blame(&key, error))?;
+                    cache.0.disk.iter().for_each(|disk| disk.put(job.piece.key(), stored));
+                    Ok(decoded)
+                });
+                cache.finish(job, outcome);
+            }
+            // moka evicts late unless it is asked to.
+            cache.0.memory.run_pending_tasks();
+            Ok(())
+        };
+        let _closed_otherwise = self.0.store.host().blocking(decode_all).await;
+    }
+
+    fn finish(&self, job: Job, outcome: Result<Decoded>) {
+        if let Ok(decoded) = &outcome {
+            self.0.memory.insert(job.piece.key(), decoded.clone());
+        }
+        self.0.queue.lock().finish(&job.piece);
+        let _nobody_waits_otherwise = job.done.send(outcome);
+    }
+}
+
+fn decode(job: &Job, stored: &[u8]) -> Result<Decoded> {
+    (job.decode)(piece::open(stored, job.piece.salt)?)
+}

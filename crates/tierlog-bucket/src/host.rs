@@ -1,0 +1,157 @@
+//! Threads, the clock and chance: everything that a simulation must replace to repeat a run exactly.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use parking_lot::Mutex;
+use tierlog_core::{Result, Token, err};
+use tokio::runtime::{Handle, Runtime};
+use tokio::time::Instant;
+use tokio_util::sync::CancellationToken;
+use tokio_util::task::TaskTracker;
+
+/// Where background work runs. Clones share it.
+#[derive(Clone, Debug)]
+pub struct Host {
+    handle: Handle,
+    tasks: TaskTracker,
+    stop: CancellationToken,
+    world: Arc<World>,
+}
+
+#[derive(Debug)]
+enum World {
+    Real(Option<Runtime>),
+    Simulated { random: Mutex<fastrand::Rng>, began: Instant },
+}
+
+impl Drop for World {
+    fn drop(&mut self) {
+        if let Self::Real(runtime) = self
+            && let Some(runtime) = runtime.take()
+        {
+            runtime.shutdown_background();
+        }
+    }
+}
+
+impl Host {
+    /// Threads of its own, so that disk waits, compression and signing never hold up the caller's.
+    pub fn new() -> Result<Self> {
+        let threads = std::thread::available_parallelism().map_or(1, |cores| cores.get().min(8));
+        let mut builder = tokio::runtime::Builder::new_multi_thread();
+        builder.worker_threads(threads).max_blocking_threads(64).thread_name("tierlog-storage").enable_all();
+        let runtime = builder.build().map_err(|error| err!(Unavailable, "cannot start threads: {error}"))?;
+        Ok(Self::on(runtime.handle().clone(), World::Real(Some(runtime))))
+    }
+
+    /// Everything on the present runtime, with seeded chance, and a clock that has followed Tokio's since `began`.
+    pub fn simulated(seed: u64, began: Instant) -> Self {
+        Self::on(
+            Handle::current(),
+            World::Simulated { random: Mutex::new(fastrand::Rng::with_seed(seed)), began },
+        )
+    }
+
+    fn on(handle: Handle, world: World) -> Self {
+        Self { handle, tasks: TaskTracker::new(), stop: CancellationToken::new(), world: Arc::new(world) }
+    }
+
+    /// Milliseconds since 1970.
+    pub fn now_ms(&self) -> i64 {
+        match &*self.world {
+            World::Real(_) => tierlog_core::now_ms(),
+            World::Simulated { began, .. } => 1_800_000_000_000 + began.elapsed().as_millis() as i64,
+        }
+    }
+
+    /// A new random token.
+    pub fn token(&self) -> Token {
+        match &*self.world {
+            World::Real(_) => Token::random(),
+            World::Simulated { random, .. } => Token(random.lock().u128(..)),
+        }
+    }
+
+    /// Runs a task until it ends or the host stops.
+    pub fn spawn(&self, task: impl Future<Output = ()> + Send + 'static) {
+        drop(self.run(async move {
+            task.await;
+            Ok(())
+        }));
+    }
+
+    /// The same, with its result. The task starts at once, and goes on if the result is not waited for.
+    pub fn run<T, F>(&self, task: F) -> impl Future<Output = Result<T>> + Send + use<T, F>
+    where
+        T: Send + 'static,
+        F: Future<Output = Result<T>> + Send + 'static,
+    {
+        let stop = self.stop.clone();
+        let guarded = async move {
+            tokio::select! {
+                biased;
+                () = stop.cancelled() => Err(closed()),
+                result = task => result,
+            }
+        };
+        joined(self.tasks.spawn_on(guarded, &self.handle))
+    }
+
+    /// Runs work that waits for the disk or computes for long.
+    pub async fn blocking<T: Send + 'static>(
+        &self,
+        work: impl FnOnce() -> Result<T> + Send + 'static,
+    ) -> Result<T> {
+        let stop = self.stop.clone();
+        let guarded = move || if stop.is_cancelled() { Err(closed()) } else { work() };
+        match &*self.world {
+            World::Real(_) => joined(self.tasks.spawn_blocking_on(guarded, &self.handle)).await,
+            World::Simulated { .. } => {
+                // Other tasks get their turn on both sides, as they would beside a real thread.
+                tokio::task::yield_now().await;
+                let result = guarded();
+                tokio::task::yield_now().await;
+                result
+            }
+        }
+    }
+
+    /// Cancels every task.
+    pub fn stop(&self) {
+        self.stop.cancel();
+        self.tasks.close();
+    }
+
+    /// Resolves once the host is stopped and no work of its is running.
+    pub async fn stopped(&self) {
+        self.tasks.wait().await;
+    }
+}
+
+fn closed() -> tierlog_core::Error {
+    err!(Closed, "the storage is closed")
+}
+
+async fn joined<T>(task: tokio::task::JoinHandle<Result<T>>) -> Result<T> {
+    match task.await.map_err(tokio::task::JoinError::try_into_panic) {
+        Ok(result) => result,
+        Err(Ok(panic)) => std::panic::resume_unwind(panic),
+        Err(Err(_cancelled)) => Err(closed()),
+    }
+}
+
+/// Pauses between attempts that double from 50 ms up to 5 s.
+#[derive(Debug, Default)]
+pub struct Backoff {
+    failures: u32,
+}
+
+impl Backoff {
+    /// Waits before the next attempt.
+    pub async fn pause(&mut self) {
+        let pause = Duration::from_millis(50 << self.failures.min(7)).min(Duration::from_secs(5));
+        self.failures += 1;
+        tokio::time::sleep(pause).await;
+    }
+}

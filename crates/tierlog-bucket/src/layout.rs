@@ -1,0 +1,127 @@
+//! The names of objects.
+//!
+//! ```text
+//! meta/cluster                                   the cluster's id
+//! meta/catalog/<n>                               one change to the topics
+//! meta/catalog-snapshots/<n>                     the topics after change n
+//! meta/<log>/epochs/<epoch>                      a claim on the log
+//! meta/<log>/manifests/<epoch>-<n>               the newest is the highest
+//! meta/<log>/pages/<position>-<epoch>-<n>        a manifest's older entries
+//! meta/<log>/uploads/<position>-<epoch>-<n>      the id of a multipart upload in progress
+//! tail/<log>/<epoch>-<position>                  frames that may not be archived yet
+//! index/<log>/<position>-<epoch>-<n>             an index run
+//! archives/<log>/<position>-<epoch>-<n>          an archive
+//! ```
+//!
+//! The kind comes first, so that one lifecycle rule covers all archives and nothing else. Numbers are padded
+//! with zeros, so that names sort as numbers do.
+
+use std::fmt;
+
+use serde::{Deserialize, Serialize};
+use tierlog_core::{Epoch, LogId, Position};
+
+pub(crate) const CLUSTER: &str = "meta/cluster";
+pub(crate) const CATALOG: &str = "meta/catalog";
+pub(crate) const CATALOG_SNAPSHOTS: &str = "meta/catalog-snapshots";
+
+/// The kinds of object that a manifest refers to.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+pub enum ObjectKind {
+    /// An archive.
+    Archive,
+    /// An index run.
+    Run,
+    /// A page of the manifest.
+    Page,
+}
+
+/// An archive, index run or page.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+pub struct Object {
+    /// Its kind.
+    pub kind: ObjectKind,
+    /// The first position that it covers.
+    pub position: Position,
+    /// The epoch that wrote it.
+    pub epoch: Epoch,
+    /// Counts that epoch's attempts at objects of every kind, so that no name is tried with two contents.
+    pub number: u32,
+}
+
+impl fmt::Display for Object {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{:020}-{:010}-{:010}", self.position.0, self.epoch.0, self.number)
+    }
+}
+
+impl Object {
+    /// The object of this kind with this last part of its key.
+    pub fn parse(kind: ObjectKind, name: &str) -> Option<Self> {
+        let [position, epoch, number] = numbers(name, [20, 10, 10])?;
+        Some(Self {
+            kind,
+            position: Position(position),
+            epoch: Epoch(epoch.try_into().ok()?),
+            number: number.try_into().ok()?,
+        })
+    }
+}
+
+/// The keys of one log's objects.
+#[derive(Clone, Copy, Debug)]
+pub struct Layout(pub LogId);
+
+impl Layout {
+    /// The folder of one kind of object.
+    pub fn folder(self, kind: ObjectKind) -> String {
+        match kind {
+            ObjectKind::Archive => format!("archives/{}", self.0),
+            ObjectKind::Run => format!("index/{}", self.0),
+            ObjectKind::Page => self.meta("pages"),
+        }
+    }
+
+    /// An object's key.
+    pub fn key(self, object: Object) -> String {
+        format!("{}/{object}", self.folder(object.kind))
+    }
+
+    pub(crate) fn meta(self, folder: &str) -> String {
+        format!("meta/{}/{folder}", self.0)
+    }
+
+    pub(crate) fn claim(self, epoch: Epoch) -> String {
+        format!("{}/{:010}", self.meta("epochs"), epoch.0)
+    }
+
+    pub(crate) fn manifest(self, epoch: Epoch, number: u64) -> String {
+        format!("{}/{:010}-{number:020}", self.meta("manifests"), epoch.0)
+    }
+
+    pub(crate) fn tail(self) -> String {
+        format!("tail/{}", self.0)
+    }
+
+    /// A tail chunk's key.
+    pub fn chunk(self, epoch: Epoch, position: Position) -> String {
+        format!("{}/{:010}-{:020}", self.tail(), epoch.0, position.0)
+    }
+}
+
+/// The numbers in a name, if it has just these widths of digits with dashes between.
+pub(crate) fn numbers<const N: usize>(name: &str, widths: [usize; N]) -> Option<[u64; N]> {
+    let (mut parts, mut numbers) = (name.split('-'), [0; N]);
+    for (number, width) in numbers.iter_mut().zip(widths) {
+        let digits =
+            parts.next().filter(|part| part.len() == width && part.bytes().all(|b| b.is_ascii_digit()))?;
+        *number = digits.parse().ok()?;
+    }
+    parts.next().is_none().then_some(numbers)
+}
+
+/// The epoch and the number in the name of a manifest or a chunk.
+pub(crate) fn epoch_and_number(name: &str) -> Option<(Epoch, u64)> {
+    let [epoch, number] = numbers(name, [10, 20])?;
+    Some((Epoch(epoch.try_into().ok()?), number))
+}

@@ -1,0 +1,53 @@
+//! Looking a term up in many runs at once.
+
+use futures_util::future::try_join_all;
+use tierlog_core::batch::Term;
+use tierlog_core::{Candidates, Offset, Result, ShardId, Span, err};
+
+use super::{Content, Key, Run, ShortTerm};
+use crate::cache::{Cache, Piece, Urgency};
+
+/// Where `term` may be, from `from` to the end of shard `last`. Each run gives one leaf's worth at most, and
+/// the spans are neither sorted nor cut at `resume`.
+pub async fn find(
+    cache: &Cache,
+    runs: &[&Run],
+    term: Term,
+    from: (ShardId, Offset),
+    last: ShardId,
+) -> Result<Candidates> {
+    let mut lookups = Vec::new();
+    for run in runs {
+        lookups.push(find_in(cache, run, (ShortTerm::from(term), from.0, from.1), last));
+    }
+    let found = try_join_all(lookups).await?;
+    let resume = found.iter().filter_map(|candidates| candidates.resume).min();
+    Ok(Candidates { spans: found.into_iter().flat_map(|candidates| candidates.spans).collect(), resume })
+}
+
+async fn find_in(cache: &Cache, run: &Run, after: Key, last: ShardId) -> Result<Candidates> {
+    let (mut range, mut is_last_leaf) = (run.root.clone(), true);
+    let postings = loop {
+        let plain = cache.bytes(Piece::at(run.object, range.clone()), Urgency::Waited).await?;
+        let fences = match Content::decode(&plain)
+            .map_err(|error| error.context(format_args!("index run {}", run.object)))?
+        {
+            Content::Leaf(postings) => break postings,
+            Content::Branch(fences) => fences,
+        };
+        let index = fences.partition_point(|fence| fence.last <= after);
+        let Some(fence) = fences.get(index) else { return Ok(Candidates::default()) };
+        if fence.range.start >= range.start {
+            return Err(err!(Damaged, "index run {} has a branch that points forwards", run.object));
+        }
+        (range, is_last_leaf) = (fence.range.clone(), is_last_leaf && index + 1 == fences.len());
+    };
+
+    let rest = &postings[postings.partition_point(|posting| posting.key() <= after)..];
+    let hits = &rest[..rest.partition_point(|posting| posting.term == after.0 && posting.shard <= last)];
+    let goes_on = !is_last_leaf && hits.len() == rest.len();
+    Ok(Candidates {
+        spans: hits.iter().map(|hit| Span { shard: hit.shard, offsets: hit.start..hit.end }).collect(),
+        resume: hits.last().filter(|_| goes_on).map(|hit| (hit.shard, hit.end)),
+    })
+}

@@ -1,0 +1,126 @@
+//! Index runs: sorted postings that say which offsets of which shards may hold a key or a tag.
+//!
+//! ```text
+//! envelope          pieces, each a leaf or a branch, with the root last
+//! leaf              0, then about 16 KiB of postings: term less the one before, shard, first offset, count
+//! branch            1, then up to 1,024 fences: the last key under a piece, and that piece's byte range
+//! ```
+//!
+//! Numbers are varints. Postings point at offsets and not at bytes, so they stay true when an archive is
+//! rewritten. A lookup reads a piece at each level: two for a run of 16 MiB, three for one of 16 GiB.
+
+mod lookup;
+mod merge;
+#[cfg(test)]
+mod tests;
+mod writer;
+
+use std::ops::Range;
+
+use serde::{Deserialize, Serialize};
+use tierlog_core::batch::{Term, TimeRange};
+use tierlog_core::parts::envelope::Kind;
+use tierlog_core::{Offset, Position, Result, ShardId, err};
+
+pub use self::lookup::find;
+pub use self::merge::{RunReader, due_for_merging, merge};
+pub use self::writer::RunWriter;
+use crate::layout::Object;
+
+const KIND: Kind = Kind(*b"IRUN");
+const LEAF: u8 = 0;
+const BRANCH: u8 = 1;
+
+/// An index run, as the manifest lists it.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Run {
+    /// Its name.
+    pub object: Object,
+    /// Its size.
+    pub size: u64,
+    /// What it indexes.
+    pub scope: Scope,
+    /// How many of the scope's bytes have since been dropped, which tells when pruning pays.
+    pub dropped_bytes: u64,
+    root: Range<u64>,
+}
+
+/// The records that a run indexes.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Scope {
+    /// Their positions.
+    pub positions: Range<Position>,
+    /// Their times.
+    pub times: TimeRange,
+    /// The size of their batches.
+    pub record_bytes: u64,
+    /// How many rounds of merging they have been through.
+    pub level: u8,
+}
+
+/// The 48 bits of a term that runs keep. Among a trillion keys, one lookup in 280 reads a block in vain.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub struct ShortTerm(pub u64);
+
+impl From<Term> for ShortTerm {
+    fn from(term: Term) -> Self {
+        Self(term.0 >> 16)
+    }
+}
+
+/// Says that some record in these offsets may have this term. Runs are sorted in the order of the fields.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Posting {
+    /// The term.
+    pub term: ShortTerm,
+    /// The shard.
+    pub shard: ShardId,
+    /// The first offset.
+    pub start: Offset,
+    /// The offset after the last.
+    pub end: Offset,
+}
+
+type Key = (ShortTerm, ShardId, Offset);
+
+impl Posting {
+    fn key(&self) -> Key {
+        (self.term, self.shard, self.end)
+    }
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+struct Fence {
+    last: Key,
+    range: Range<u64>,
+}
+
+enum Content {
+    Leaf(Vec<Posting>),
+    Branch(Vec<Fence>),
+}
+
+impl Content {
+    fn decode(plain: &[u8]) -> Result<Self> {
+        match plain.split_first() {
+            Some((&BRANCH, fences)) => crate::piece::parse(fences).map(Self::Branch),
+            Some((&LEAF, mut rest)) => {
+                let (mut postings, mut term) = (Vec::with_capacity(rest.len() / 8), 0u64);
+                while !rest.is_empty() {
+                    let [step, shard, start, count]: [u64; 4];
+                    ([step, shard, start, count], rest) = postcard::take_from_bytes(rest)
+                        .map_err(|_| err!(Damaged, "a posting is malformed"))?;
+                    term = term.wrapping_add(step);
+                    postings.push(Posting {
+                        term: ShortTerm(term),
+                        shard: ShardId(shard),
+                        start: Offset(start),
+                        end: Offset(start) + count,
+                    });
+                }
+                Ok(Self::Leaf(postings))
+            }
+            _ => Err(err!(Damaged, "a part of it is neither a leaf nor a branch")),
+        }
+    }
+}

@@ -1,0 +1,57 @@
+//! Which bucket, and how to reach it.
+
+use std::fmt;
+use std::path::PathBuf;
+use std::sync::Arc;
+
+use object_store::ObjectStore;
+
+/// Which bucket, and how to reach it.
+#[derive(Clone)]
+#[non_exhaustive]
+pub struct BucketOptions {
+    /// A directory, `file://`, `s3://bucket/prefix`, `gs://` or `az://`.
+    pub url: String,
+    /// The server, if it is not the cloud's own.
+    pub endpoint: Option<String>,
+    /// S3's region.
+    pub region: Option<String>,
+    /// S3's key id and secret. Without them the usual `AWS_*` variables are read.
+    pub access_key: Option<(String, String)>,
+    /// Whether the cloud's metadata service may be asked for credentials.
+    pub instance_credentials: bool,
+    /// A PEM file of further certificate authorities to trust.
+    pub ca_file: Option<PathBuf>,
+    /// A KMS key for S3's server-side encryption.
+    pub kms_key: Option<String>,
+    /// The storage class of archives.
+    pub storage_class: Option<String>,
+    /// Whether to create a missing S3 bucket.
+    pub create: bool,
+    /// A store to use in place of `url`. It must enforce create-if-absent.
+    pub store: Option<Arc<dyn ObjectStore>>,
+}
+
+impl Default for BucketOptions {
+    fn default() -> Self {
+        Self {
+            url: "data/bucket".to_owned(),
+            endpoint: None,
+            region: None,
+            access_key: None,
+            instance_credentials: false,
+            ca_file: None,
+            kms_key: None,
+            storage_class: None,
+            create: false,
+            store: None,
+        }
+    }
+}
+
+/// Leaves out whatever could hold a secret.
+impl fmt::Debug for BucketOptions {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("BucketOptions").field("region", &self.region).finish_non_exhaustive()
+    }
+}

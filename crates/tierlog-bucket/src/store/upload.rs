@@ -1,0 +1,244 @@
+//! Streaming an object of any size to the bucket in bounded memory.
+//!
+//! A store cannot be asked for its pending uploads, and bills for them until they are aborted. So each one's
+//! id is noted in the bucket before its first part, and whoever finds a note that is not in use aborts it.
+
+use std::collections::VecDeque;
+
+use bytes::Bytes;
+use futures_util::FutureExt;
+use futures_util::future::BoxFuture;
+use object_store::multipart::PartId;
+use object_store::{MultipartUpload, PutMultipartOptions, PutPayload};
+use tierlog_core::parts::envelope::Kind;
+use tierlog_core::{Epoch, Result};
+
+use super::{Attempt, Failure, PATIENCE, Store};
+use crate::layout::{Layout, Object, ObjectKind};
+
+/// Every part but the last is exactly this size, as R2 demands.
+const PART_BYTES: usize = 8 << 20;
+const PARTS_IN_FLIGHT: usize = 4;
+const NOTE: Kind = Kind(*b"UPLD");
+
+/// An object on its way to the bucket. It appears whole at [`finish`](Self::finish), or not at all.
+pub(crate) struct Upload {
+    store: Store,
+    key: String,
+    note_key: String,
+    size: u64,
+    buffer: Vec<Bytes>,
+    buffered_bytes: usize,
+    target: Option<Target>,
+    in_flight: VecDeque<BoxFuture<'static, Result<Option<PartId>>>>,
+    parts: Vec<PartId>,
+}
+
+enum Target {
+    Noted(String),
+    /// A directory, or a caller's own store.
+    Plain(Box<dyn MultipartUpload>),
+}
+
+impl Upload {
+    pub(crate) fn new(store: &Store, layout: Layout, object: Object) -> Self {
+        let note_key = format!("{}/{object}", layout.meta("uploads"));
+        store.0.uploading.lock().insert(note_key.clone());
+        let (buffer, in_flight, parts) = Default::default();
+        Self {
+            store: store.clone(),
+            key: layout.key(object),
+            note_key,
+            size: 0,
+            buffer,
+            buffered_bytes: 0,
+            target: None,
+            in_flight,
+            parts,
+        }
+    }
+
+    /// The bytes written so far.
+    pub(crate) fn size(&self) -> u64 {
+        self.size
+    }
+
+    /// Adds bytes, and waits while too many are in flight.
+    pub(crate) async fn write(&mut self, mut bytes: Bytes) -> Result<()> {
+        self.size += bytes.len() as u64;
+        while !bytes.is_empty() {
+            if self.buffered_bytes == PART_BYTES {
+                self.send_part().await?;
+            }
+            let piece = bytes.split_to(bytes.len().min(PART_BYTES - self.buffered_bytes));
+            self.buffered_bytes += piece.len();
+            self.buffer.push(piece);
+        }
+        Ok(())
+    }
+
+    /// Completes the object, and gives its size.
+    pub(crate) async fn finish(mut self) -> Result<u64> {
+        if self.target.is_none() {
+            return self.store.create_own(&self.key, &self.buffer).await.map(|()| self.size);
+        }
+        self.send_part().await?;
+        self.settle(0).await?;
+        let (store, key, path) = (&self.store, self.key.as_str(), self.store.path(&self.key));
+        // A store may take minutes to join many parts, and a second try would find the upload gone.
+        let attempt = Attempt { store, key, patience: PATIENCE[2] * (1 + self.parts.len() as u32 / 32) };
+        let completed = match (&mut self.target, &store.0.backend.multipart) {
+            (Some(Target::Noted(id)), Some(multipart)) => {
+                attempt
+                    .send(0, multipart.complete_multipart(&path, id, std::mem::take(&mut self.parts)))
+                    .await
+            }
+            (Some(Target::Plain(upload)), _) => attempt.send(0, upload.complete()).await,
+            _ => unreachable!("an upload is noted only in a store that has ids"),
+        };
+        completed.map_err(|failure| store.unexpected(key, failure))?;
+        if let Some(Target::Noted(_)) = self.target.take() {
+            let _swept_later_otherwise = store.delete(std::slice::from_ref(&self.note_key)).await;
+        }
+        Ok(self.size)
+    }
+
+    async fn send_part(&mut self) -> Result<()> {
+        if self.target.is_none() {
+            self.begin().await?;
+        }
+        self.settle(PARTS_IN_FLIGHT - 1).await?;
+        let (payload, size): (PutPayload, _) =
+            (self.buffer.drain(..).collect(), std::mem::take(&mut self.buffered_bytes));
+        let (store, key, index) =
+            (self.store.clone(), self.key.clone(), self.parts.len() + self.in_flight.len());
+        let sending = match (&mut self.target, store.0.backend.multipart.clone()) {
+            (Some(Target::Noted(id)), Some(multipart)) => {
+                let (id, path) = (id.clone(), store.path(&key));
+                async move {
+                    let part = |attempt| {
+                        Attempt::send(attempt, size, multipart.put_part(&path, &id, index, payload.clone()))
+                    };
+                    store
+                        .attempts(&key, part)
+                        .await
+                        .map(Some)
+                        .map_err(|failure| store.unexpected(&key, failure))
+                }
+                .boxed()
+            }
+            (Some(Target::Plain(upload)), _) => {
+                let part = upload.put_part(payload);
+                async move {
+                    let sent =
+                        Attempt { store: &store, key: &key, patience: PATIENCE[2] }.send(size, part).await;
+                    sent.map(|()| None).map_err(|failure| store.unexpected(&key, failure))
+                }
+                .boxed()
+            }
+            _ => unreachable!("an upload is noted only in a store that has ids"),
+        };
+        self.in_flight.push_back(self.store.host().run(sending).boxed());
+        Ok(())
+    }
+
+    /// Waits until at most `allowed` parts are in flight.
+    async fn settle(&mut self, allowed: usize) -> Result<()> {
+        while self.in_flight.len() > allowed
+            && let Some(part) = self.in_flight.pop_front()
+        {
+            self.parts.extend(part.await?);
+        }
+        Ok(())
+    }
+
+    async fn begin(&mut self) -> Result<()> {
+        let (store, key, path) = (&self.store, self.key.as_str(), &self.store.path(&self.key));
+        let options =
+            || PutMultipartOptions { attributes: store.attributes(key), ..PutMultipartOptions::default() };
+        let unexpected = |failure| store.unexpected(key, failure);
+        let Some(multipart) = &store.0.backend.multipart else {
+            let upload = store.attempts(key, |attempt| {
+                attempt.send(0, store.0.backend.objects.put_multipart_opts(path, options()))
+            });
+            self.target = Some(Target::Plain(upload.await.map_err(unexpected)?));
+            return Ok(());
+        };
+        let id =
+            store.attempts(key, |attempt| attempt.send(0, multipart.create_multipart_opts(path, options())));
+        let id = id.await.map_err(unexpected)?;
+        self.target = Some(Target::Noted(id.clone()));
+        store.create_own(&self.note_key, &[NOTE.encode(&(key, id)).into()]).await
+    }
+}
+
+impl Drop for Upload {
+    fn drop(&mut self) {
+        let (store, key, note_key) = (self.store.clone(), self.key.clone(), self.note_key.clone());
+        store.0.uploading.lock().remove(&note_key);
+        let Some(target) = self.target.take() else { return };
+        let in_flight = std::mem::take(&mut self.in_flight);
+        self.store.host().spawn(async move {
+            // A part that lands after the abort would be kept.
+            futures_util::future::join_all(in_flight).await;
+            match target {
+                Target::Noted(id) => drop(store.abort(&key, &id, note_key).await),
+                Target::Plain(mut upload) => drop(upload.abort().await),
+            }
+        });
+    }
+}
+
+impl Store {
+    /// Aborts the uploads that `epoch` and earlier ones have left unfinished.
+    pub async fn abort_abandoned_uploads(&self, layout: Layout, epoch: Epoch) -> Result<()> {
+        if let Some(root) = self.0.backend.directory.clone() {
+            let remove = move || {
+                remove_staged_files(&root, layout, epoch);
+                Ok(())
+            };
+            return self.host().blocking(remove).await;
+        }
+        let folder = layout.meta("uploads");
+        for note in self.list(&folder, None).await? {
+            let note_key = format!("{folder}/{}", note.name);
+            let ours =
+                Object::parse(ObjectKind::Archive, &note.name).is_some_and(|object| object.epoch <= epoch);
+            if ours
+                && !self.0.uploading.lock().contains(&note_key)
+                && let Some((key, id)) = self.get_value::<(String, String)>(&note_key, NOTE).await?
+            {
+                self.abort(&key, &id, note_key).await?;
+            }
+        }
+        Ok(())
+    }
+
+    async fn abort(&self, key: &str, id: &String, note_key: String) -> Result<()> {
+        if let Some(multipart) = &self.0.backend.multipart {
+            let path = self.path(key);
+            match self.attempts(key, |attempt| attempt.step(multipart.abort_multipart(&path, id))).await {
+                Ok(()) | Err(Failure::Absent) => {}
+                Err(failure) => return Err(self.unexpected(key, failure)),
+            }
+        }
+        self.delete(&[note_key]).await
+    }
+}
+
+/// A directory stages each object as `<name>#<n>`, which listings hide and a crash leaves behind.
+fn remove_staged_files(root: &std::path::Path, layout: Layout, epoch: Epoch) {
+    let kinds = [ObjectKind::Archive, ObjectKind::Run, ObjectKind::Page].map(|kind| layout.folder(kind));
+    for folder in kinds.into_iter().chain([layout.tail(), layout.meta("manifests")]) {
+        for file in std::fs::read_dir(root.join(folder)).into_iter().flatten().flatten() {
+            let name = file.file_name();
+            let writer = name.to_str().and_then(|name| name.split_once('#')).and_then(|(name, _)| {
+                let of_object = Object::parse(ObjectKind::Archive, name).map(|object| object.epoch);
+                of_object.or_else(|| crate::layout::epoch_and_number(name).map(|(epoch, _)| epoch))
+            });
+            if writer.is_some_and(|writer| writer < epoch) {
+                let _tried_again_at_the_next_sweep = std::fs::remove_file(file.path());
+            }
+        }
+    }
+}

@@ -1,0 +1,126 @@
+//! Tail chunks: whole frames of one segment, as they are in the log.
+//!
+//! ```text
+//! 0 envelope: position u64, the segment's first position u64, confirmed u64          56 frames
+//! ```
+//!
+//! Several chunks may be in flight, so a crash can leave a gap with chunks beyond it, and only the run up to
+//! the gap counts. *Confirmed* is how far that run was known to reach when the chunk was cut. It tells such a
+//! gap from a chunk that was there and has been lost.
+
+use bytes::{Buf, Bytes};
+use tierlog_core::parts::envelope::{self, Kind};
+use tierlog_core::{Epoch, Position, Result, err};
+
+use crate::layout::{self, Layout};
+use crate::{Contents, Ownership, Store};
+
+const KIND: Kind = Kind(*b"TAIL");
+const HEADER_BYTES: u64 = envelope::HEADER_BYTES as u64 + 24;
+
+/// A chunk as a listing shows it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct ChunkRef {
+    /// The epoch that shipped it. Its frames may be from earlier ones.
+    pub epoch: Epoch,
+    /// Its first position.
+    pub start: Position,
+    /// The position after its last frame.
+    pub end: Position,
+}
+
+/// A chunk.
+#[derive(Clone, Debug)]
+pub struct Chunk {
+    /// Its first position.
+    pub start: Position,
+    /// The first position of the segment that it is from.
+    pub segment: Position,
+    /// How far the bucket was known to hold the log when this was cut.
+    pub confirmed: Position,
+    /// Its frames, which have checksums of their own.
+    pub frames: Bytes,
+}
+
+impl Chunk {
+    /// The position after its last frame.
+    pub fn end(&self) -> Position {
+        self.start + self.frames.len() as u64
+    }
+
+    /// Writes it. Ownership must be checked before anything relies on that.
+    pub async fn ship(&self, owner: &Ownership) -> Result<()> {
+        let header = [self.start, self.segment, self.confirmed].map(|position| position.0.to_le_bytes());
+        let parts = [KIND.wrap(header.as_flattened()).into(), self.frames.clone()];
+        owner.store.create_own(&owner.layout.chunk(owner.epoch, self.start), &parts).await
+    }
+}
+
+impl ChunkRef {
+    /// Every chunk of a log, in order of epoch and position.
+    pub async fn list(store: &Store, layout: Layout) -> Result<Vec<Self>> {
+        let listed = store.list(&layout.tail(), None).await?;
+        let parse = |object: &crate::Listed| {
+            let (epoch, start) = layout::epoch_and_number(&object.name)?;
+            Some(Self {
+                epoch,
+                start: Position(start),
+                end: Position(start) + object.size.saturating_sub(HEADER_BYTES),
+            })
+        };
+        Ok(listed.iter().filter_map(parse).collect())
+    }
+
+    /// Its key.
+    pub fn key(self, layout: Layout) -> String {
+        layout.chunk(self.epoch, self.start)
+    }
+
+    /// Downloads it. Its frames are not checked.
+    pub async fn read(self, store: &Store, layout: Layout) -> Result<Chunk> {
+        let key = self.key(layout);
+        let bytes = store.get(&key).await?.ok_or_else(|| store.missing(&key))?;
+        let (mut header, frames) = KIND.unwrap(&bytes).map_err(|error| store.blame(&key, error))?;
+        let [start, segment, confirmed] =
+            [(); 3].map(|()| Position(header.try_get_u64_le().unwrap_or(u64::MAX)));
+        let chunk = Chunk { start, segment, confirmed, frames: bytes.slice_ref(frames) };
+        if (chunk.start, chunk.end()) != (self.start, self.end) || chunk.frames.is_empty() {
+            return Err(
+                store.blame(&key, err!(Damaged, "it does not hold positions {} to {}", self.start, self.end))
+            );
+        }
+        Ok(chunk)
+    }
+}
+
+/// The chunks that count under one manifest, in order of position.
+#[derive(Clone, Debug, Default)]
+pub struct Tail(Vec<ChunkRef>);
+
+impl Tail {
+    /// Picks them from a listing.
+    pub fn new(mut listed: Vec<ChunkRef>, contents: &Contents) -> Self {
+        listed.retain(|chunk| contents.counts(chunk));
+        Self(listed)
+    }
+
+    /// The unbroken run of chunks that starts with the one that holds `from`.
+    pub fn run_from(&self, from: Position) -> &[ChunkRef] {
+        let after = &self.0[self.0.partition_point(|chunk| chunk.end <= from)..];
+        let mut end = after.first().map(|first| first.start).filter(|start| *start <= from);
+        let unbroken = after
+            .iter()
+            .take_while(|chunk| end.replace(chunk.end) == Some(chunk.start) && chunk.start < chunk.end);
+        &after[..unbroken.count()]
+    }
+
+    /// Where that run ends.
+    pub fn reach(&self, from: Position) -> Position {
+        self.run_from(from).last().map_or(from, |last| last.end)
+    }
+
+    /// The chunks that start at or after `from`.
+    pub fn beyond(&self, from: Position) -> &[ChunkRef] {
+        &self.0[self.0.partition_point(|chunk| chunk.start < from)..]
+    }
+}

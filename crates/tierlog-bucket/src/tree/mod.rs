@@ -1,0 +1,183 @@
+//! The list of archives, as a tree that keeps commits, starts and lookups small however long the history is.
+//!
+//! A *node* has children, which are archives or pages, and a *row* for each shard in each child. The manifest
+//! holds the root: the newest archives, and one page of each height. Every other node is an immutable page:
+//!
+//! ```text
+//! envelope: the children          a piece for each shard: its rows
+//! ```
+//!
+//! A row has the byte range in its child where that shard goes on, so finding an offset reads one small piece
+//! for each level. Three levels hold a quarter of a million archives.
+
+mod edit;
+mod page;
+#[cfg(test)]
+pub(crate) mod tests;
+
+use std::ops::Range;
+
+use serde::{Deserialize, Serialize};
+use tierlog_core::batch::TimeRange;
+use tierlog_core::{Offset, Position, ShardId};
+
+pub use self::edit::Editor;
+use crate::layout::Object;
+
+/// A run of one shard's records.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Extent {
+    /// Their offsets.
+    pub offsets: Range<Offset>,
+    /// Their own times.
+    pub times: TimeRange,
+    /// When the broker stored the newest.
+    pub broker_ms: i64,
+    /// The size of their batches.
+    pub bytes: u64,
+}
+
+impl Extent {
+    /// This, and a later one.
+    pub fn join(&self, later: &Self) -> Self {
+        Self {
+            offsets: self.offsets.start..later.offsets.end,
+            times: self.times.join(later.times),
+            broker_ms: self.broker_ms.max(later.broker_ms),
+            bytes: self.bytes.saturating_add(later.bytes),
+        }
+    }
+
+    pub(crate) fn of_all<'a>(mut extents: impl Iterator<Item = &'a Self>) -> Option<Self> {
+        let first = extents.next()?.clone();
+        Some(extents.fold(first, |all, next| all.join(next)))
+    }
+}
+
+/// What a row points at.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Target {
+    /// The shard's only block in an archive.
+    Block,
+    /// The shard's part of an archive's directory.
+    Share,
+    /// The shard's rows in a page.
+    Rows,
+}
+
+/// What one child holds of one shard.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Row {
+    /// The shard.
+    pub shard: ShardId,
+    /// Its records.
+    pub extent: Extent,
+    /// The child.
+    pub object: Object,
+    /// What is at `range`.
+    pub target: Target,
+    /// A piece of the child.
+    pub range: Range<u64>,
+}
+
+/// Sums over archives.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Totals {
+    /// How many.
+    pub archives: u64,
+    /// Their size in the bucket.
+    pub stored_bytes: u64,
+    /// The size of their batches.
+    pub record_bytes: u64,
+}
+
+/// An archive or a page, as its parent lists it.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Child {
+    /// Its name.
+    pub object: Object,
+    /// Its size.
+    pub size: u64,
+    /// The positions that its records came from.
+    pub positions: Range<Position>,
+    /// The archives under it, or the archive that it is.
+    pub totals: Totals,
+    /// 0 for an archive. A page's children are one lower than it.
+    pub height: u8,
+    /// An archive's retention class.
+    pub class: u8,
+    /// The size of a page's envelope.
+    head_bytes: u32,
+    /// Whether a page takes no more children.
+    full: bool,
+}
+
+impl Child {
+    /// An archive.
+    pub fn archive(object: Object, positions: Range<Position>, class: u8, totals: Totals) -> Self {
+        Self {
+            object,
+            size: totals.stored_bytes,
+            positions,
+            totals,
+            height: 0,
+            class,
+            head_bytes: 0,
+            full: false,
+        }
+    }
+}
+
+/// The root, a page, or some archives that are about to be added.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Node {
+    /// In order of position.
+    pub children: Vec<Child>,
+    /// In order of shard and offset.
+    pub rows: Vec<Row>,
+}
+
+impl Node {
+    /// One shard's rows.
+    pub fn rows_of(&self, shard: ShardId) -> &[Row] {
+        &self.rows[self.rows.partition_point(|row| row.shard < shard)
+            ..self.rows.partition_point(|row| row.shard <= shard)]
+    }
+
+    /// The offset after a shard's last archived record.
+    pub fn end_of(&self, shard: ShardId) -> Offset {
+        self.rows_of(shard).last().map_or(Offset(0), |row| row.extent.offsets.end)
+    }
+
+    /// The size of a shard's archived batches.
+    pub fn bytes_of(&self, shard: ShardId) -> u64 {
+        self.rows_of(shard).iter().fold(0, |sum, row| sum.saturating_add(row.extent.bytes))
+    }
+
+    /// The sums over every archive under it.
+    pub fn totals(&self) -> Totals {
+        self.children.iter().fold(Totals::default(), |sum, Child { totals, .. }| Totals {
+            archives: sum.archives.saturating_add(totals.archives),
+            stored_bytes: sum.stored_bytes.saturating_add(totals.stored_bytes),
+            record_bytes: sum.record_bytes.saturating_add(totals.record_bytes),
+        })
+    }
+
+    /// Adds later children.
+    pub fn append(&mut self, later: Self) {
+        self.insert(self.children.len(), later);
+    }
+
+    fn insert(&mut self, index: usize, other: Self) {
+        self.children.splice(index..index, other.children);
+        self.rows.extend(other.rows);
+        self.rows.sort_by_key(|row| (row.shard, row.extent.offsets.start));
+    }
+
+    /// Takes some children out, with their rows.
+    fn split_off(&mut self, indexes: Range<usize>) -> Self {
+        let children: Vec<_> = self.children.drain(indexes).collect();
+        let objects: std::collections::BTreeSet<_> = children.iter().map(|child| child.object).collect();
+        Self { rows: self.rows.extract_if(.., |row| objects.contains(&row.object)).collect(), children }
+    }
+}
