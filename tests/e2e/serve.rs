@@ -110,6 +110,6 @@ fn dev_prints_its_addresses_and_leaves_nothing_behind_however_it_ends() {
         assert_eq!(entries(), 1);
         process.signal(signal);
         wait_for("the directory to go", || (entries() == 0).then_some(()));
-        process.wait();
+        assert_eq!(process.wait_for_stdout().lines().count(), 1);
     }
 }

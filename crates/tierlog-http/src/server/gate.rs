@@ -1,4 +1,4 @@
-//! What stands before the routes: the rule on origins for all of them, and a login for all but the probes.
+//! What stands before the routes: the rule on origins for all of them, and a login for all that hold data.
 
 use std::sync::Arc;
 

@@ -1,7 +1,8 @@
-//! The table of routes. A route is behind the login unless it is listed among the probes.
+//! The table of routes. A route is behind the login unless it is a probe or a file of the console.
 
 mod batches;
 mod broker;
+mod console;
 mod cost;
 mod groups;
 mod metrics;
@@ -55,11 +56,11 @@ pub(super) fn router(app: &Arc<App>) -> Router {
         .method_not_allowed_fallback(wrong_method)
         .fallback(unknown_route)
         .layer(from_fn_with_state(app.clone(), gate::logged_in));
-    let probes = Router::new()
+    let open = console::router()
         .route("/healthz", get(broker::health))
         .route("/readyz", get(broker::readiness))
         .method_not_allowed_fallback(wrong_method);
-    guarded.merge(probes).layer(from_fn(gate::same_origin)).with_state(app.clone())
+    guarded.merge(open).layer(from_fn(gate::same_origin)).with_state(app.clone())
 }
 
 async fn unknown_route(uri: Uri) -> ClientError {

@@ -1,0 +1,29 @@
+// Each view's address, which is the part of the URL after `#`.
+
+/** @type {(parts: string[], query?: Record<string, string | number>) => string} */
+export function address(parts, query = {}) {
+  const given = Object.entries(query).flatMap(([name, value]) => (value === "" ? [] : [[name, `${value}`]]));
+  return `#/${parts.map(encodeURIComponent).join("/")}${given.length ? "?" : ""}${new URLSearchParams(given)}`;
+}
+
+export function here() {
+  const [path, ...query] = location.hash.replace(/^#\/?/, "").split("?");
+  /** @param {string} part */
+  const decoded = (part) => {
+    try {
+      return decodeURIComponent(part);
+    } catch {
+      return part;
+    }
+  };
+  return { parts: path.split("/").map(decoded), query: new URLSearchParams(query.join("?")) };
+}
+
+/**
+ * This view's address, with some parameters changed.
+ * @param {Record<string, string | number>} changes
+ */
+export function hereWith(changes) {
+  const { parts, query } = here();
+  return address(parts, { ...Object.fromEntries(query), ...changes });
+}

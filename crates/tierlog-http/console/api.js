@@ -1,0 +1,81 @@
+// Talking to the broker. Paths are relative, so that a proxy may put the console under a prefix.
+
+const TOKEN = "tierlog-token";
+
+export class Refusal extends Error {
+  /**
+   * @param {{code: string, message: string}} error
+   */
+  constructor({ code, message }) {
+    super(message.charAt(0).toUpperCase() + message.slice(1));
+    this.code = code;
+  }
+}
+
+/** @type {(error: unknown, ...codes: string[]) => boolean} */
+export const isRefusal = (error, ...codes) => error instanceof Refusal && codes.includes(error.code);
+
+/** @param {unknown} error */
+export const explain = (error) => (error instanceof Error ? error.message : String(error));
+
+/**
+ * A name as part of a path. Browsers resolve `.` and `..`, so the API takes them with a `~` in front.
+ * @param {string} name
+ */
+export const segment = (name) => encodeURIComponent(/^~*\.\.?$/.test(name) ? `~${name}` : name);
+
+/** @type {(path: string, options: RequestInit, authorization?: string) => Promise<Response>} */
+async function send(path, options, authorization) {
+  const token = sessionStorage.getItem(TOKEN);
+  const headers = new Headers({ "x-requested-with": "console" });
+  if (authorization || token) headers.set("authorization", authorization ?? `Bearer ${token}`);
+  const response = await fetch(`v1/${path}`, { ...options, headers }).catch(() => {
+    throw new Refusal({ code: "unreachable", message: "the broker does not answer" });
+  });
+  if (response.ok) return response;
+  const body = await response.json().catch(() => null);
+  throw new Refusal(
+    body?.error ?? { code: "unreachable", message: `the answer was HTTP ${response.status}` },
+  );
+}
+
+/**
+ * @template Answer
+ * @param {string} path
+ * @param {AbortSignal} signal
+ * @returns {Promise<Answer>}
+ */
+export const get = async (path, signal) => (await send(path, { signal })).json();
+
+/**
+ * Opens a stream, and gives the whole lines of each piece that arrives.
+ * @param {string} path
+ * @param {AbortSignal} signal
+ */
+export async function stream(path, signal) {
+  const body = /** @type {NonNullable<Response["body"]>} */ ((await send(path, { signal })).body);
+  const reader = body.pipeThrough(new TextDecoderStream()).getReader();
+  return (async function* () {
+    let rest = "";
+    for (let piece; !(piece = await reader.read()).done;) {
+      const lines = piece.value.split("\n");
+      lines[0] = rest + lines[0];
+      rest = lines.pop() ?? "";
+      yield lines.filter(Boolean);
+    }
+  })();
+}
+
+/** @type {(name: string, password: string) => Promise<void>} */
+export async function logIn(name, password) {
+  const bytes = new TextEncoder().encode(`${name}:${password}`);
+  const answer = await send("session", { method: "POST" }, `Basic ${btoa(String.fromCharCode(...bytes))}`);
+  sessionStorage.setItem(TOKEN, (await answer.json()).token);
+}
+
+export async function logOut() {
+  // This browser forgets the token even if the broker cannot be told.
+  const ended = send("session", { method: "DELETE" }).catch(() => {});
+  sessionStorage.removeItem(TOKEN);
+  await ended;
+}

@@ -1,0 +1,66 @@
+// The brokers, and the disk and cache of the one that answers.
+
+import { get } from "./api.js";
+import { badge, card, columns, facts, fill, h } from "./dom.js";
+import { duration, number, size, time } from "./format.js";
+import { keepFresh } from "./refresh.js";
+
+/** @param {Broker} broker */
+function describe(broker) {
+  const state = broker.ready
+    ? badge(broker.read_only ? "Read-only" : "Ready", "good")
+    : badge("Not ready", "bad");
+  const age = duration(Math.max(Date.now() - broker.started_ms, 0));
+  return card(
+    `Broker ${broker.node_id}`,
+    facts([
+      ["State", state],
+      ["Kafka", broker.kafka.join(", ")],
+      ["HTTP", broker.http],
+      ["Started", `${time(broker.started_ms).slice(0, 19)} UTC, ${age} ago`],
+      ["Version", broker.version],
+      ["Storage", broker.storage_type],
+      ["Default durability", broker.durability],
+      ["Partitions", number(broker.partitions)],
+      ["Connections", number(broker.connections)],
+      ["Leader epoch", broker.epoch],
+      ["Cluster id", broker.cluster_id],
+    ]),
+  );
+}
+
+/** @param {Tiers} tiers */
+function resources({ disk, cache, unsynced_bytes, backlog_bytes }) {
+  const lookups = cache.hits + cache.misses;
+  return columns(
+    card(
+      "Disk",
+      facts([
+        ["Directory", disk.path],
+        ["Log", size(disk.bytes)],
+        ["Free", `${size(disk.free_bytes)} of ${size(disk.capacity_bytes)}`],
+        ["Not synced", size(unsynced_bytes)],
+        ["Sealed, not archived", size(backlog_bytes)],
+      ]),
+    ),
+    card(
+      "Cache of the bucket",
+      facts([
+        ["In memory", size(cache.memory_bytes)],
+        ["On disk", size(cache.disk_bytes)],
+        ["Hits", lookups ? `${number((100 * cache.hits) / lookups)}% of ${number(lookups)}` : "–"],
+      ]),
+    ),
+  );
+}
+
+/** @param {Visit} visit */
+export async function brokersView({ signal }) {
+  const body = h("div", { class: "stack" });
+  await keepFresh(signal, 5000, async () => {
+    /** @type {[Broker[], Status]} */
+    const [brokers, { tiers }] = await Promise.all([get("brokers", signal), get("status", signal)]);
+    fill(body, brokers.map(describe), tiers && resources(tiers));
+  });
+  return [h("h1", {}, "Brokers"), body];
+}

@@ -1,0 +1,51 @@
+// Numbers, times and users' text, as people read them.
+
+const UNITS = ["B", "KiB", "MiB", "GiB", "TiB", "PiB"];
+const WHOLE = new Intl.NumberFormat("en", { maximumFractionDigits: 0 });
+const CENTS = new Intl.NumberFormat("en", { minimumFractionDigits: 2, maximumFractionDigits: 2 });
+
+/** @param {number} value */
+export const number = (value) => WHOLE.format(value);
+
+/** @type {(value: number, noun: string) => string} */
+export const count = (value, noun) => `${number(value)} ${noun}${value === 1 ? "" : "s"}`;
+
+/** @param {number} bytes */
+export function size(bytes) {
+  const unit = Math.min(Math.floor(Math.log2(Math.max(bytes, 1)) / 10), UNITS.length - 1);
+  return `${(bytes / 1024 ** unit).toFixed(unit ? 1 : 0)} ${UNITS[unit]}`;
+}
+
+/** @type {(plain: number, stored: number) => string} */
+export const compression = (plain, stored) => (stored ? `${(plain / stored).toFixed(1)} to 1` : "–");
+
+/** @type {(amount: number, prices: Prices) => string} */
+export const money = (amount, { currency }) =>
+  amount > 0 && amount < 0.005 ? `<${currency}0.01` : currency + CENTS.format(amount);
+
+/** @param {number} ms */
+export function duration(ms) {
+  if (ms < 1000) return `${number(ms)} ms`;
+  if (ms < 120e3) return `${number(ms / 1000)} s`;
+  if (ms < 7200e3) return `${number(ms / 60e3)} min`;
+  return ms < 172_800e3 ? `${number(ms / 3600e3)} h` : count(Math.round(ms / 86_400e3), "day");
+}
+
+/**
+ * A time in UTC, in a form that the search takes back. A producer can send one that no calendar has.
+ * @param {number} ms
+ */
+export const time = (ms) => new Date(ms).toJSON()?.replace("T", " ").replace("Z", "") ?? `@${ms}`;
+
+/** @param {number} ms */
+export const clock = (ms) => time(ms).slice(11, 19);
+
+/**
+ * Spells out the characters that would be invisible, or would reorder their neighbours.
+ * @param {string} text
+ */
+export const visible = (text) =>
+  text.replace(
+    /(?![\n\t])[\p{Cc}\u200b\u202a-\u202e\u2066-\u2069\ufeff]/gu,
+    (character) => `\\u${character.charCodeAt(0).toString(16).padStart(4, "0")}`,
+  );

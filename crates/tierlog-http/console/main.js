@@ -1,0 +1,120 @@
+// The frame around the views: which one an address means, who is logged in, and the theme.
+
+import { address, here } from "./address.js";
+import { explain, get, isRefusal, logOut } from "./api.js";
+import { brokersView } from "./brokers.js";
+import { costView } from "./cost.js";
+import { button, byId, fill, h, note, problem, tabs } from "./dom.js";
+import { visible } from "./format.js";
+import { groupsView, groupView } from "./groups.js";
+import { loginView } from "./login.js";
+import { overview } from "./overview.js";
+import { reopen } from "./refresh.js";
+import { searchView } from "./search.js";
+import { tailView } from "./tail.js";
+import { topicView } from "./topic.js";
+import { topicsView } from "./topics.js";
+
+const SECTIONS = { "": "Overview", topics: "Topics", groups: "Groups", brokers: "Brokers", cost: "Cost" };
+const RETRY_MS = 2000;
+const THEME = "tierlog-theme";
+const SYSTEM_IS_DARK = matchMedia("(prefers-color-scheme: dark)");
+
+/** @type {Map<string, (visit: Visit) => Child | Promise<Child>>} */
+const VIEWS = new Map(
+  Object.entries({
+    "": overview,
+    topics: topicsView,
+    "topics/*": topicView,
+    "topics/*/records": searchView,
+    "topics/*/tail": tailView,
+    groups: groupsView,
+    "groups/*": groupView,
+    brokers: brokersView,
+    cost: costView,
+  }),
+);
+
+let leaving = new AbortController();
+
+async function open() {
+  leaving.abort();
+  const { signal } = (leaving = new AbortController());
+  const { parts, query } = here();
+  const [section, name = ""] = parts;
+  const view = VIEWS.get([section, name && "*", parts[2]].filter(Boolean).join("/"));
+  const label = new Map(Object.entries(SECTIONS)).get(section) ?? "Not found";
+  document.title = `${visible(name) || label} · tierlog`;
+  byId("view").ariaBusy = "true";
+
+  let content;
+  try {
+    /** @type {{user: User | null}} */
+    const { user } = await get("session", signal);
+    showFrame(label, user);
+    content = view
+      ? await view({ name, query, signal })
+      : [h("h1", {}, "Not found"), note("The console has no page at this address.")];
+  } catch (error) {
+    if (signal.aborted) return;
+    if (isRefusal(error, "unauthorized")) {
+      for (const id of ["sections", "user"]) fill(byId(id));
+      content = loginView();
+    } else {
+      content = [h("h1", {}, visible(name) || label), problem(explain(error))];
+      if (isRefusal(error, "unreachable", "unavailable"))
+        setTimeout(() => signal.aborted || open(), RETRY_MS);
+    }
+  }
+  if (!signal.aborted) show(content);
+}
+
+/** @param {Child} content */
+function show(content) {
+  const main = byId("view");
+  // A search that is sent again keeps the field that it was sent from.
+  const field = document.activeElement?.closest("main form") && document.activeElement.id;
+  main.replaceChildren(...h("div", {}, content).childNodes);
+  main.ariaBusy = "false";
+  const wanted = (field && byId(field)) || main.querySelector("[autofocus]");
+  (wanted instanceof HTMLElement ? wanted : main).focus({ preventScroll: true });
+  scrollTo(0, 0);
+}
+
+/** @type {(current: string, user: User | null) => void} */
+function showFrame(current, user) {
+  /** @type {[string, string][]} */
+  const links = Object.entries(SECTIONS).map(([section, label]) => [label, address([section])]);
+  fill(byId("sections"), tabs(links, current));
+  const scope = user?.topics.length ? ` ${user.topics.map((prefix) => `${prefix}*`).join(" ")}` : "";
+  fill(
+    byId("user"),
+    user && [
+      h("span", { class: "who" }, h("b", {}, visible(user.name)), ` ${user.role}${visible(scope)}`),
+      button("Log out", () => logOut().then(reopen), { class: "quiet" }),
+    ],
+  );
+}
+
+function applyTheme() {
+  const chosen = localStorage.getItem(THEME);
+  if (chosen) document.documentElement.dataset.theme = chosen;
+  const dark = chosen ? chosen === "dark" : SYSTEM_IS_DARK.matches;
+  fill(byId("theme"), dark ? "Light theme" : "Dark theme");
+  byId("theme").onclick = () => {
+    localStorage.setItem(THEME, dark ? "light" : "dark");
+    applyTheme();
+  };
+}
+
+addEventListener("keydown", (event) => {
+  const field = byId("view").querySelector("input");
+  if (event.key !== "/" || event.ctrlKey || event.metaKey || event.target instanceof HTMLInputElement) return;
+  if (field) event.preventDefault();
+  field?.focus();
+});
+addEventListener("hashchange", open);
+byId("skip").onclick = () => byId("view").focus();
+SYSTEM_IS_DARK.onchange = applyTheme;
+applyTheme();
+open();

@@ -1,0 +1,55 @@
+// Keeping a view up to date, and saying so when it is not: old figures must never pass for present ones.
+
+import { explain, isRefusal } from "./api.js";
+import { byId, fill } from "./dom.js";
+import { clock } from "./format.js";
+
+const PATIENCE_MS = 10_000;
+
+/** @type {Map<object, string>} */
+const troubles = new Map();
+
+/** @type {(job: object, trouble?: string) => void} */
+function report(job, trouble) {
+  if (trouble) troubles.set(job, trouble);
+  else troubles.delete(job);
+  const [first] = troubles.values();
+  fill(byId("stale"), first);
+  byId("view").classList.toggle("stale", troubles.size > 0);
+}
+
+/** Opens the present address again, which asks for a login if one is needed. */
+export const reopen = () => void dispatchEvent(new HashChangeEvent("hashchange"));
+
+/**
+ * Runs `update` now, where a failure is the caller's, and then again and again while the page can be seen.
+ * @param {AbortSignal} signal
+ * @param {number} pauseMs
+ * @param {() => Promise<void>} update
+ */
+export async function keepFresh(signal, pauseMs, update) {
+  await update();
+  let [asOf, running] = [Date.now(), false];
+  /** @param {string} cause */
+  const fail = (cause) =>
+    signal.aborted || report(update, `${cause}. These figures are from ${clock(asOf)} UTC.`);
+  const again = async () => {
+    if (signal.aborted) clearInterval(timer);
+    if (signal.aborted || running || document.hidden) return;
+    running = true;
+    const slow = setTimeout(fail, PATIENCE_MS, "The broker is slow to answer");
+    try {
+      await update();
+      asOf = Date.now();
+      report(update);
+    } catch (error) {
+      if (isRefusal(error, "unauthorized") && !signal.aborted) reopen();
+      else fail(explain(error));
+    }
+    clearTimeout(slow);
+    running = false;
+  };
+  const timer = setInterval(again, pauseMs);
+  document.addEventListener("visibilitychange", again, { signal });
+  signal.addEventListener("abort", () => report(update));
+}

@@ -1,0 +1,48 @@
+// The picture of the log across disk and bucket: four stretches, oldest first, in two lanes.
+
+import { h, note } from "./dom.js";
+import { size } from "./format.js";
+
+/** @param {Tiers} tiers */
+function stretches({ unshipped_bytes, unarchived_bytes, disk, bucket }) {
+  const copied = bucket.offload ? Math.max(disk.bytes - unarchived_bytes, 0) : 0;
+  const tail = bucket.offload ? Math.max(unarchived_bytes - unshipped_bytes, 0) : 0;
+  const cold = Math.max(bucket.record_bytes - copied, 0);
+  const exposed = bucket.offload ? unshipped_bytes : disk.bytes;
+  return [
+    { kind: "archived", bytes: cold, title: "Archived, in the bucket only", bucket: "Archives" },
+    {
+      kind: "archived",
+      bytes: copied,
+      title: "Archived, and still on disk",
+      bucket: "Archives",
+      disk: "Copy",
+    },
+    { kind: "shipped", bytes: tail, title: "Shipped, to be archived", bucket: "Tail", disk: "Segments" },
+    { kind: "exposed", bytes: exposed, title: "On disk only", disk: "Segments" },
+  ];
+}
+
+/** @param {Tiers} tiers */
+export function picture(tiers) {
+  const all = stretches(tiers);
+  const total = all.reduce((sum, { bytes }) => sum + bytes, 1);
+  const drawn = all.map(({ kind, bytes, title, disk, bucket }) => {
+    /** @param {string} [label] */
+    const lane = (label) =>
+      h("div", { class: label ? (bytes ? kind : "vacant") : "", "aria-hidden": "true" }, label);
+    const stretch = h("div", {}, lane(disk), lane(bucket), h("p", {}, h("b", {}, size(bytes)), title));
+    stretch.style.flexGrow = (0.01 + bytes / total).toFixed(2);
+    return stretch;
+  });
+  const lanes = h(
+    "div",
+    { class: "lanes", "aria-hidden": "true" },
+    h("div", {}, "Disk"),
+    h("div", {}, "Bucket"),
+  );
+  return [
+    h("div", { class: "tiers" }, lanes, drawn),
+    note("The oldest records are on the left. Sizes are before the archives' compression."),
+  ];
+}

@@ -1,0 +1,160 @@
+// The parts of the API's answers that the console uses. /openapi.json describes them.
+
+type Child = Node | string | number | null | undefined | false | Child[];
+
+/** What a view is given. `signal` fires when the user leaves it. */
+interface Visit {
+  name: string;
+  query: URLSearchParams;
+  signal: AbortSignal;
+}
+
+interface Column<Row> {
+  title: string;
+  cell: (row: Row) => Child;
+  /** What it sorts by. */
+  order?: (row: Row) => string | number;
+  numeric?: boolean;
+}
+
+interface User {
+  name: string;
+  role: string;
+  topics: string[];
+}
+
+interface Status {
+  storage_type: string;
+  ready: boolean;
+  problems: string[];
+  tiers: Tiers | null;
+}
+
+interface Tiers {
+  unsynced_bytes: number;
+  unshipped_bytes: number;
+  unshipped_age_ms: number;
+  unarchived_bytes: number;
+  backlog_bytes: number;
+  disk: { path: string; bytes: number; free_bytes: number; capacity_bytes: number; set_aside: string[] };
+  cache: { memory_bytes: number; disk_bytes: number; hits: number; misses: number };
+  bucket: {
+    url: string;
+    offload: boolean;
+    archives: number;
+    stored_bytes: number;
+    record_bytes: number;
+    index_bytes: number;
+    condemned_bytes: number;
+    requests: Record<"put" | "get" | "list" | "delete" | "failed" | `${"up" | "down"}loaded_bytes`, number>;
+  };
+}
+
+interface Prices {
+  currency: string;
+  storage_per_gib_month: number;
+  put_per_1000: number;
+  get_per_1000: number;
+  download_per_gib: number;
+}
+
+interface Cost extends Record<
+  "storage" | "puts" | "gets" | "downloads",
+  { quantity: number; monthly: number }
+> {
+  monthly: number;
+  window_seconds: number;
+  prices: Prices;
+}
+
+type Throughput = Record<
+  "times_ms" | "written_records" | `${"written" | "read" | "uploaded" | "downloaded"}_bytes`,
+  number[]
+>;
+
+interface Sizes {
+  bytes: number;
+  archived_bytes: number;
+  stored_bytes: number;
+}
+
+interface TopicSummary extends Sizes {
+  name: string;
+  partitions: number;
+  records: number;
+}
+
+interface Partition extends Sizes {
+  partition: number;
+  first: number;
+  end: number;
+}
+
+interface Topic {
+  settings: Record<string, string>;
+  defaults: Record<string, string>;
+  partitions: Partition[];
+}
+
+/** Each field is text or null, or else is there in base64. */
+type Fields = { [Name in "key" | "value" | "tag"]?: string | null } & {
+  [Name in `${"key" | "value" | "tag"}_base64`]?: string;
+};
+
+interface LogRecord extends Fields {
+  partition: number;
+  offset: number;
+  timestamp: number;
+  headers: Fields[];
+}
+
+interface RecordPage {
+  records: LogRecord[];
+  next: string | null;
+}
+
+interface GroupSummary {
+  name: string;
+  state: string;
+  members: number;
+  topics: string[];
+  lag: number;
+}
+
+interface Member {
+  member_id: string;
+  client_id: string;
+  host: string;
+  assignment: [string, number[]][];
+}
+
+interface Place {
+  topic: string;
+  partition: number;
+  offset: number;
+  end: number;
+  lag: number;
+}
+
+interface Group {
+  state: string;
+  members: Member[];
+  offsets: Place[];
+  lag: number;
+}
+
+interface Broker {
+  node_id: number;
+  version: string;
+  kafka: string[];
+  http: string;
+  started_ms: number;
+  ready: boolean;
+  read_only: boolean;
+  storage_type: string;
+  durability: string;
+  cluster_id: string;
+  epoch: number;
+  partitions: number;
+  connections: number;
+}

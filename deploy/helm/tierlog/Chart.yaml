@@ -1,0 +1,7 @@
+apiVersion: v2
+name: tierlog
+description: A log that speaks Kafka's protocol and keeps its history in object storage
+type: application
+version: 0.1.0
+appVersion: 0.1.0
+kubeVersion: ">=1.21.0-0"

@@ -1,0 +1,110 @@
+{{- $name := include "tierlog.name" . }}
+{{- $host := printf "$(POD_NAME).%s-pods.%s.svc.%s" $name .Release.Namespace .Values.clusterDomain }}
+{{- $scheme := include "tierlog.scheme" . | upper }}
+{{- $mounted := pick .Values.secrets "users" "tls" }}
+apiVersion: apps/v1
+kind: StatefulSet
+metadata:
+  name: {{ $name }}
+  labels: {{- include "tierlog.labels" . | nindent 4 }}
+spec:
+  # A bucket has one writer.
+  replicas: 1
+  serviceName: {{ $name }}-pods
+  # With the default, a pod that never got ready would not be replaced by an upgrade that mends its settings.
+  podManagementPolicy: Parallel
+  selector:
+    matchLabels: {{- include "tierlog.selector" . | nindent 6 }}
+  template:
+    metadata:
+      labels: {{- merge (include "tierlog.labels" . | fromYaml) .Values.podLabels | toYaml | nindent 8 }}
+      {{- $checksum := dict "checksum/settings" (include "tierlog.settings" . | sha256sum) }}
+      annotations: {{- merge $checksum .Values.podAnnotations | toYaml | nindent 8 }}
+    spec:
+      serviceAccountName: {{ include "tierlog.serviceAccount" . }}
+      # The broker never calls Kubernetes. A cloud's role comes with a token of its own.
+      automountServiceAccountToken: false
+      enableServiceLinks: false
+      terminationGracePeriodSeconds: 60
+      securityContext:
+        runAsNonRoot: true
+        runAsUser: 65532
+        runAsGroup: 65532
+        fsGroup: 65532
+        fsGroupChangePolicy: OnRootMismatch
+        seccompProfile: { type: RuntimeDefault }
+      imagePullSecrets: {{ toJson .Values.image.pullSecrets }}
+      nodeSelector: {{ toJson .Values.nodeSelector }}
+      tolerations: {{ toJson .Values.tolerations }}
+      affinity: {{ toJson .Values.affinity }}
+      containers:
+        - name: tierlog
+          image: {{ printf "%s:%v" .Values.image.repository (.Values.image.tag | default .Chart.AppVersion) | quote }}
+          imagePullPolicy: {{ .Values.image.pullPolicy }}
+          args: [serve, --config, /etc/tierlog/tierlog.toml]
+          env:
+            - name: POD_NAME
+              valueFrom:
+                fieldRef: { fieldPath: metadata.name }
+            - name: TIERLOG_KAFKA__ADVERTISE
+              value: {{ list (printf "%s:9092" $host) .Values.external.advertise | compact | join "," | quote }}
+            - name: TIERLOG_HTTP__ADVERTISE
+              value: {{ printf "%s:9640" $host | quote }}
+            {{- with .Values.env }}
+            {{- toYaml . | nindent 12 }}
+            {{- end }}
+          {{- with .Values.secrets.bucket }}
+          envFrom:
+            - secretRef: { name: {{ quote . }} }
+          {{- end }}
+          ports:
+            - { name: kafka, containerPort: 9092 }
+            - { name: http, containerPort: 9640 }
+            {{- if .Values.external.advertise }}
+            - { name: external, containerPort: 9094 }
+            {{- end }}
+          # /healthz answers through recovery and a bucket's outage, neither of which a restart would help.
+          livenessProbe:
+            httpGet: { path: /healthz, port: http, scheme: {{ $scheme }} }
+            timeoutSeconds: 5
+            failureThreshold: 6
+          readinessProbe:
+            httpGet: { path: /readyz, port: http, scheme: {{ $scheme }} }
+            timeoutSeconds: 5
+            periodSeconds: 2
+          securityContext:
+            allowPrivilegeEscalation: false
+            readOnlyRootFilesystem: true
+            capabilities: { drop: [ALL] }
+          resources: {{ toJson .Values.resources }}
+          volumeMounts:
+            - { name: disk, mountPath: /var/lib/tierlog }
+            - { name: settings, mountPath: /etc/tierlog, readOnly: true }
+            {{- range $kind, $secret := $mounted }}
+            {{- if $secret }}
+            - { name: {{ $kind }}, mountPath: /run/tierlog/{{ $kind }}, readOnly: true }
+            {{- end }}
+            {{- end }}
+      volumes:
+        - name: settings
+          configMap: { name: {{ $name }} }
+        {{- range $kind, $secret := $mounted }}
+        {{- if $secret }}
+        - name: {{ $kind }}
+          secret: { secretName: {{ quote $secret }}, defaultMode: 0440 }
+        {{- end }}
+        {{- end }}
+  {{- if not .Values.persistence.enabled }}
+        - name: disk
+          emptyDir: {}
+  {{- else }}
+  volumeClaimTemplates:
+    - metadata: { name: disk }
+      spec:
+        accessModes: [ReadWriteOnce]
+        {{- with .Values.persistence.storageClass }}
+        storageClassName: {{ quote . }}
+        {{- end }}
+        resources:
+          requests: { storage: {{ quote .Values.persistence.size }} }
+  {{- end }}

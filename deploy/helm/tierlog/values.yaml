@@ -1,0 +1,75 @@
+image:
+  # Build deploy/image/Dockerfile, and push it to a registry of your own.
+  repository: tierlog
+  # The chart's appVersion if empty.
+  tag: ""
+  pullPolicy: IfNotPresent
+  pullSecrets: []
+
+# Any setting of docs/configuration.md, by section. The chart sets the listeners and the paths.
+settings:
+  bucket:
+    # Required: s3://bucket/prefix, gs://bucket/prefix or az://container/prefix.
+    url: ""
+  storage:
+    # A pod can lose its disk at any time, and only this level then loses nothing. docs/cost.md has its price.
+    durability: bucket
+  auth:
+    # Either this, or secrets.users.
+    allow_anonymous: false
+  log:
+    format: json
+
+# The names of Secrets that you create.
+secrets:
+  # Its entries become variables: AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY. A role needs none.
+  bucket: ""
+  # Has users.toml, made by `tierlog user add`. A change needs no restart.
+  users: ""
+  # Of type kubernetes.io/tls. It must name the Service and the pod's own address.
+  tls: ""
+
+serviceAccount:
+  create: true
+  # The release's full name if empty.
+  name: ""
+  # For a role: {eks.amazonaws.com/role-arn: "arn:aws:iam::111122223333:role/tierlog"}
+  annotations: {}
+
+# A second Kafka listener, for clients outside the cluster.
+external:
+  # The host:port at which they reach its Service, which turns it on. $(POD_NAME) stands for the pod's name.
+  advertise: ""
+  type: LoadBalancer
+  port: 9094
+  nodePort: null
+  annotations: {}
+
+# Without it the disk is an emptyDir, and a new pod carries on from the bucket.
+persistence:
+  enabled: false
+  size: 30Gi
+  storageClass: ""
+
+# With one broker, 1 lets a drain move it, and 0 makes a drain wait until you delete the pod.
+disruptionBudget:
+  maxUnavailable: 1
+
+# For the Prometheus operator.
+serviceMonitor:
+  enabled: false
+  labels: {}
+  # More fields for its endpoint, such as basicAuth and tlsConfig.
+  endpoint: {}
+
+resources:
+  # The log is read through the page cache, which a memory limit would count.
+  requests: { cpu: 500m, memory: 1Gi }
+
+clusterDomain: cluster.local
+env: []
+podAnnotations: {}
+podLabels: {}
+nodeSelector: {}
+tolerations: []
+affinity: {}

@@ -1,0 +1,110 @@
+# Alerts for Prometheus. Each `runbook` is a page of the manual. alerts_test.yml tests them.
+groups:
+  - name: tierlog
+    rules:
+      - alert: TierlogDown
+        expr: up{job="tierlog"} == 0
+        for: 2m
+        labels: { severity: critical }
+        annotations:
+          summary: The broker does not answer. If its disk is gone, start another on the same bucket.
+          runbook: docs/runbooks.md#lost-disk
+
+      - alert: TierlogNotReady
+        expr: tierlog_ready == 0
+        for: 5m
+        labels: { severity: critical }
+        annotations:
+          summary: The broker is running but does not serve. Its /readyz says why.
+          runbook: docs/runbooks.md#bucket-outage
+
+      - alert: TierlogRecordsNotInBucket
+        expr: tierlog_unshipped_age_seconds > 60 and tierlog_bucket_offload == 1
+        for: 2m
+        labels: { severity: critical }
+        annotations:
+          summary: Records have waited over a minute for the bucket, and a lost disk would lose them.
+          runbook: docs/runbooks.md#bucket-outage
+
+      - alert: TierlogBucketErrors
+        expr: >-
+          rate(tierlog_bucket_errors_total[5m])
+          > 0.05 * sum without (kind) (rate(tierlog_bucket_requests_total[5m]))
+        for: 10m
+        labels: { severity: warning }
+        annotations:
+          summary: Over 5% of requests to the bucket fail.
+          runbook: docs/runbooks.md#bucket-outage
+
+      - alert: TierlogArchiveBacklog
+        expr: >-
+          tierlog_archive_backlog_bytes > 0
+          and tierlog_archive_backlog_bytes >= tierlog_archive_backlog_bytes offset 10m
+          and tierlog_bucket_offload == 1
+        for: 20m
+        labels: { severity: warning }
+        annotations:
+          summary: Sealed segments wait to be archived, and the backlog does not shrink.
+          runbook: docs/runbooks.md#archive-backlog
+
+      - alert: TierlogDiskLow
+        expr: tierlog_disk_free_bytes < 0.1 * tierlog_disk_capacity_bytes
+        for: 10m
+        labels: { severity: warning }
+        annotations:
+          summary: Less than a tenth of the disk is free.
+          runbook: docs/runbooks.md#full-disk
+
+      - alert: TierlogDiskFull
+        expr: tierlog_disk_full == 1
+        for: 1m
+        labels: { severity: critical }
+        annotations:
+          summary: Writes are refused for want of room.
+          runbook: docs/runbooks.md#full-disk
+
+      - alert: TierlogSyncFailed
+        expr: tierlog_sync_failed == 1
+        labels: { severity: critical }
+        annotations:
+          summary: A sync failed, and nothing is acknowledged until a restart.
+          runbook: docs/runbooks.md#failed-sync
+
+      - alert: TierlogDamage
+        expr: >-
+          tierlog_damage_found_total > 0
+          unless tierlog_damage_found_total == tierlog_damage_found_total offset 1h
+        labels: { severity: critical }
+        annotations:
+          summary: Damage was found on the disk or in the bucket in the last hour.
+          runbook: docs/runbooks.md#damage
+
+      - alert: TierlogRecordsSetAside
+        expr: tierlog_disk_set_aside > 0
+        labels: { severity: warning }
+        annotations:
+          summary: This disk holds records that another broker's history replaced.
+          runbook: docs/runbooks.md#fenced-broker
+
+      - alert: TierlogOwnerKeepsChanging
+        expr: tierlog_log_epoch - min_over_time(tierlog_log_epoch[30m]) >= 4
+        labels: { severity: warning }
+        annotations:
+          summary: The log was claimed four times in half an hour, by a broker that keeps failing or by two that fence each other.
+          runbook: docs/runbooks.md#fenced-broker
+
+      - alert: TierlogProblem
+        expr: tierlog_problems > 0
+        for: 15m
+        labels: { severity: warning }
+        annotations:
+          summary: The broker has reported a problem for a quarter of an hour.
+          runbook: docs/monitoring.md#a-lasting-problem
+
+      - alert: TierlogGroupFallingBehind
+        expr: delta(tierlog_group_lag_records[15m]) > 1000 and ignoring (topic) tierlog_group_active == 1
+        for: 30m
+        labels: { severity: warning }
+        annotations:
+          summary: A group has members, and its lag has grown for half an hour.
+          runbook: docs/monitoring.md#a-group-falls-behind

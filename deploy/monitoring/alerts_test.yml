@@ -1,0 +1,185 @@
+# promtool test rules alerts_test.yml
+# In each test the broker "bad" must alert, and "good", which comes close, must not.
+rule_files: [alerts.yml]
+
+tests:
+  - interval: 1m
+    input_series:
+      - { series: 'up{instance="bad",job="tierlog"}', values: 1 0x60 }
+      - { series: 'up{instance="good",job="tierlog"}', values: 1 0 1x60 }
+    alert_rule_test:
+      - alertname: TierlogDown
+        eval_time: 4m
+        exp_alerts:
+          - exp_labels: { instance: bad, severity: critical, job: tierlog }
+            exp_annotations:
+              summary: The broker does not answer. If its disk is gone, start another on the same bucket.
+              runbook: docs/runbooks.md#lost-disk
+
+  - interval: 1m
+    input_series:
+      - { series: 'tierlog_ready{instance="bad"}', values: 0x60 }
+      - { series: 'tierlog_ready{instance="good"}', values: 0 0 0 1x60 }
+    alert_rule_test:
+      - alertname: TierlogNotReady
+        eval_time: 6m
+        exp_alerts:
+          - exp_labels: { instance: bad, severity: critical }
+            exp_annotations:
+              summary: The broker is running but does not serve. Its /readyz says why.
+              runbook: docs/runbooks.md#bucket-outage
+
+  - interval: 1m
+    input_series:
+      - { series: 'tierlog_unshipped_age_seconds{instance="bad"}', values: 0+60x60 }
+      - { series: 'tierlog_unshipped_age_seconds{instance="good"}', values: 0+60x60 }
+      - { series: 'tierlog_bucket_offload{instance="bad"}', values: 1x60 }
+      - { series: 'tierlog_bucket_offload{instance="good"}', values: 0x60 }
+    alert_rule_test:
+      - alertname: TierlogRecordsNotInBucket
+        eval_time: 5m
+        exp_alerts:
+          - exp_labels: { instance: bad, severity: critical }
+            exp_annotations:
+              summary: Records have waited over a minute for the bucket, and a lost disk would lose them.
+              runbook: docs/runbooks.md#bucket-outage
+
+  - interval: 1m
+    input_series:
+      - { series: 'tierlog_bucket_errors_total{instance="bad"}', values: 0+20x60 }
+      - { series: 'tierlog_bucket_errors_total{instance="good"}', values: 0+8x60 }
+      - { series: 'tierlog_bucket_requests_total{instance="bad",kind="put"}', values: 0+100x60 }
+      - { series: 'tierlog_bucket_requests_total{instance="good",kind="put"}', values: 0+100x60 }
+      - { series: 'tierlog_bucket_requests_total{instance="bad",kind="get"}', values: 0+100x60 }
+      - { series: 'tierlog_bucket_requests_total{instance="good",kind="get"}', values: 0+100x60 }
+    alert_rule_test:
+      - alertname: TierlogBucketErrors
+        eval_time: 15m
+        exp_alerts:
+          - exp_labels: { instance: bad, severity: warning }
+            exp_annotations:
+              summary: Over 5% of requests to the bucket fail.
+              runbook: docs/runbooks.md#bucket-outage
+
+  - interval: 1m
+    input_series:
+      - { series: 'tierlog_archive_backlog_bytes{instance="bad"}', values: 1000+100x60 }
+      - { series: 'tierlog_archive_backlog_bytes{instance="good"}', values: 9000-100x60 }
+      - { series: 'tierlog_bucket_offload{instance="bad"}', values: 1x60 }
+      - { series: 'tierlog_bucket_offload{instance="good"}', values: 1x60 }
+    alert_rule_test:
+      - alertname: TierlogArchiveBacklog
+        eval_time: 35m
+        exp_alerts:
+          - exp_labels: { instance: bad, severity: warning }
+            exp_annotations:
+              summary: Sealed segments wait to be archived, and the backlog does not shrink.
+              runbook: docs/runbooks.md#archive-backlog
+
+  - interval: 1m
+    input_series:
+      - { series: 'tierlog_disk_free_bytes{instance="bad"}', values: 90x60 }
+      - { series: 'tierlog_disk_free_bytes{instance="good"}', values: 110x60 }
+      - { series: 'tierlog_disk_capacity_bytes{instance="bad"}', values: 1000x60 }
+      - { series: 'tierlog_disk_capacity_bytes{instance="good"}', values: 1000x60 }
+    alert_rule_test:
+      - alertname: TierlogDiskLow
+        eval_time: 12m
+        exp_alerts:
+          - exp_labels: { instance: bad, severity: warning }
+            exp_annotations:
+              summary: Less than a tenth of the disk is free.
+              runbook: docs/runbooks.md#full-disk
+
+  - interval: 1m
+    input_series:
+      - { series: 'tierlog_disk_full{instance="bad"}', values: 0 1x60 }
+      - { series: 'tierlog_disk_full{instance="good"}', values: 0 1 0x60 }
+    alert_rule_test:
+      - alertname: TierlogDiskFull
+        eval_time: 3m
+        exp_alerts:
+          - exp_labels: { instance: bad, severity: critical }
+            exp_annotations:
+              summary: Writes are refused for want of room.
+              runbook: docs/runbooks.md#full-disk
+
+  - interval: 1m
+    input_series:
+      - { series: 'tierlog_sync_failed{instance="bad"}', values: 0 1x60 }
+      - { series: 'tierlog_sync_failed{instance="good"}', values: 0x60 }
+    alert_rule_test:
+      - alertname: TierlogSyncFailed
+        eval_time: 1m
+        exp_alerts:
+          - exp_labels: { instance: bad, severity: critical }
+            exp_annotations:
+              summary: A sync failed, and nothing is acknowledged until a restart.
+              runbook: docs/runbooks.md#failed-sync
+
+  - interval: 1m
+    input_series:
+      - { series: 'tierlog_damage_found_total{instance="bad"}', values: _x80 1x20 }
+      - { series: 'tierlog_damage_found_total{instance="good"}', values: 1x100 }
+    alert_rule_test:
+      - alertname: TierlogDamage
+        eval_time: 90m
+        exp_alerts:
+          - exp_labels: { instance: bad, severity: critical }
+            exp_annotations:
+              summary: Damage was found on the disk or in the bucket in the last hour.
+              runbook: docs/runbooks.md#damage
+
+  - interval: 1m
+    input_series:
+      - { series: 'tierlog_disk_set_aside{instance="bad"}', values: 1x60 }
+      - { series: 'tierlog_disk_set_aside{instance="good"}', values: 0x60 }
+    alert_rule_test:
+      - alertname: TierlogRecordsSetAside
+        eval_time: 1m
+        exp_alerts:
+          - exp_labels: { instance: bad, severity: warning }
+            exp_annotations:
+              summary: This disk holds records that another broker's history replaced.
+              runbook: docs/runbooks.md#fenced-broker
+
+  - interval: 1m
+    input_series:
+      - { series: 'tierlog_log_epoch{instance="bad"}', values: 7+1x60 }
+      - { series: 'tierlog_log_epoch{instance="good"}', values: 7 8x60 }
+    alert_rule_test:
+      - alertname: TierlogOwnerKeepsChanging
+        eval_time: 5m
+        exp_alerts:
+          - exp_labels: { instance: bad, severity: warning }
+            exp_annotations:
+              summary: The log was claimed four times in half an hour, by a broker that keeps failing or by two that fence each other.
+              runbook: docs/runbooks.md#fenced-broker
+
+  - interval: 1m
+    input_series:
+      - { series: 'tierlog_problems{instance="bad"}', values: 1x60 }
+      - { series: 'tierlog_problems{instance="good"}', values: 1x5 0x60 }
+    alert_rule_test:
+      - alertname: TierlogProblem
+        eval_time: 16m
+        exp_alerts:
+          - exp_labels: { instance: bad, severity: warning }
+            exp_annotations:
+              summary: The broker has reported a problem for a quarter of an hour.
+              runbook: docs/monitoring.md#a-lasting-problem
+
+  - interval: 1m
+    input_series:
+      - { series: 'tierlog_group_lag_records{instance="bad",group="g",topic="t"}', values: 0+500x60 }
+      - { series: 'tierlog_group_lag_records{instance="good",group="g",topic="t"}', values: 0+500x60 }
+      - { series: 'tierlog_group_active{instance="bad",group="g"}', values: 1x60 }
+      - { series: 'tierlog_group_active{instance="good",group="g"}', values: 0x60 }
+    alert_rule_test:
+      - alertname: TierlogGroupFallingBehind
+        eval_time: 45m
+        exp_alerts:
+          - exp_labels: { instance: bad, severity: warning, group: g, topic: t }
+            exp_annotations:
+              summary: A group has members, and its lag has grown for half an hour.
+              runbook: docs/monitoring.md#a-group-falls-behind
