@@ -23,7 +23,10 @@ pub mod config;
 #[cfg(feature = "conformance")]
 pub mod conformance;
 mod engine;
+#[cfg(feature = "journal")]
+mod journal;
 mod memory;
+mod retention;
 
 use std::sync::Arc;
 
@@ -36,13 +39,25 @@ pub use tierlog_core::*;
 /// Opens the back end that `config` names, and recovers what it holds. It needs a Tokio runtime.
 ///
 /// It waits for as long as a bucket is unreachable, and says why in `config.tiered.problems` and in the log.
-/// Drop the future to give up.
+/// Drop the future to give up. A database or a broker that is unreachable gives [`ErrorKind::Unavailable`].
 pub async fn open(config: Config) -> Result<Arc<dyn StorageAdapter>> {
     config.check()?;
     Ok(match config.storage_type {
-        StorageType::Memory => Arc::new(MemoryAdapter::new(config.memory_size)),
+        StorageType::Memory => {
+            Arc::new(MemoryAdapter::new(config.memory_size).with_retention(config.tiered.retention))
+        }
+        #[cfg(feature = "journal")]
+        StorageType::Journal => Arc::new(journal::open(&config).await?),
         StorageType::Tiered | StorageType::S3 | StorageType::Minio => {
             Arc::new(Engine::open(config.tiered).await?)
+        }
+        #[allow(unreachable_patterns, reason = "with every feature, no back end is left")]
+        other => {
+            let name = other.name();
+            return Err(err!(
+                Unsupported,
+                "the {name} back end is not in this build: turn on the cargo feature \"{name}\""
+            ));
         }
     })
 }
@@ -50,10 +65,11 @@ pub async fn open(config: Config) -> Result<Arc<dyn StorageAdapter>> {
 /// Opens the bucket that `config` names for reading, beside a running writer or with none. It never writes there.
 pub async fn open_read_only(config: Config, mode: ReaderMode) -> Result<Arc<dyn StorageAdapter>> {
     config.check()?;
-    if config.storage_type == StorageType::Memory {
+    if !config.storage_type.has_bucket() {
+        let name = config.storage_type.name();
         return Err(err!(
             Unsupported,
-            "the memory back end has no bucket to read; change storage.storage_type"
+            "the {name} back end has no bucket to read; change storage.storage_type"
         ));
     }
     Ok(Arc::new(Engine::open_read_only(config.tiered, mode).await?))

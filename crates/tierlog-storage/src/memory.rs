@@ -1,12 +1,17 @@
 //! The `memory` back end, for tests: everything is lost when it is dropped.
+//!
+//! It has no task of its own: retention trims a shard when that is next looked at, and all when it is full.
 
 use std::collections::{BTreeMap, VecDeque};
 use std::sync::Arc;
+use std::time::Duration;
 
 use parking_lot::{Mutex, MutexGuard};
 use tierlog_core::parts::*;
 use tierlog_core::*;
 use tokio_util::sync::CancellationToken;
+
+use crate::retention::Retention;
 
 const EPOCH: Epoch = Epoch(1);
 
@@ -28,19 +33,33 @@ struct State {
     groups: GroupOffsets,
     used_bytes: u64,
     next_producer: i64,
+    retention: Option<Duration>,
 }
 
 #[derive(Debug, Default)]
 struct ShardLog {
     first: Offset,
     end: Offset,
-    /// Each batch, with the offset after it.
-    batches: VecDeque<(Offset, Bytes)>,
+    size: u64,
+    batches: VecDeque<Stored>,
+}
+
+#[derive(Debug)]
+struct Stored {
+    end: Offset,
+    broker_ms: i64,
+    bytes: Bytes,
 }
 
 impl ShardLog {
-    fn size(&self) -> u64 {
-        self.batches.iter().map(|(_, batch)| batch.len() as u64).sum()
+    /// Drops batches from the front while `is_dead` says so, given the shard's size. Gives the bytes freed.
+    fn drop_while(&mut self, is_dead: impl Fn(&Stored, u64) -> bool) -> u64 {
+        let before = self.size;
+        while let Some(oldest) = self.batches.front().filter(|oldest| is_dead(oldest, self.size)) {
+            (self.first, self.size) = (self.first.max(oldest.end), self.size - oldest.bytes.len() as u64);
+            self.batches.pop_front();
+        }
+        before - self.size
     }
 }
 
@@ -58,6 +77,11 @@ impl MemoryAdapter {
         }
     }
 
+    pub(crate) fn with_retention(mut self, retention: Option<Duration>) -> Self {
+        (self.info.retention, self.state.get_mut().retention) = (retention, retention);
+        self
+    }
+
     fn state(&self) -> Result<MutexGuard<'_, State>> {
         Some(self.state.lock()).filter(|_| !self.closed.is_cancelled()).ok_or_else(closed)
     }
@@ -66,13 +90,18 @@ impl MemoryAdapter {
         let state = &mut *self.state()?;
         let rules = WriteRules::new(&state.catalog.topic_of(*shard)?.settings, Durability::Async);
         let batch = rules.admit(batch, now_ms)?;
+        let size = batch.batch().bytes().len() as u64;
+        if state.used_bytes + size > self.max_bytes {
+            Vec::from_iter(state.shards.keys().copied())
+                .into_iter()
+                .try_for_each(|shard| state.expire(shard))?;
+        }
         let log = state.shards.entry(*shard).or_default();
         let append_time_ms = rules.stamps_append_time.then_some(now_ms);
         let placed = Placed { base_offset: log.end, first_offset: log.first, append_time_ms };
         if let Verdict::Duplicate(base_offset) = state.producers.judge(*shard, batch.batch(), EPOCH)? {
             return Ok(Placed { base_offset, ..placed });
         }
-        let size = batch.batch().bytes().len() as u64;
         if state.used_bytes + size > self.max_bytes {
             return Err(err!(Full, "the memory back end's {} are full", text::size(self.max_bytes)));
         }
@@ -80,19 +109,24 @@ impl MemoryAdapter {
         state.used_bytes += size;
         state.producers.record(*shard, batch.batch(), log.end, EPOCH, now_ms);
         log.end = log.end + u64::from(batch.batch().span());
-        log.batches.push_back((log.end, [&front, rest].concat().into()));
+        log.size += size;
+        log.batches.push_back(Stored {
+            end: log.end,
+            broker_ms: now_ms,
+            bytes: [&front, rest].concat().into(),
+        });
         self.waiters.wake(*shard);
         Ok(placed)
     }
 
     fn fetch_one(&self, want: &Want, mut allowance: Allowance<'_>) -> Result<Fetched> {
-        let state = self.state()?;
+        let mut state = self.state()?;
         let bounds = state.bounds(want.shard)?;
         bounds.check(want.offset)?;
         let wanted = state.shards.get(&want.shard).into_iter().flat_map(|log| {
             log.batches
-                .range(log.batches.partition_point(|(end, _)| *end <= want.offset)..)
-                .map(|(_, batch)| batch)
+                .range(log.batches.partition_point(|stored| stored.end <= want.offset)..)
+                .map(|stored| &stored.bytes)
         });
         Ok(Fetched {
             batches: wanted.take_while(|batch| allowance.take(batch.len())).cloned().collect(),
@@ -106,8 +140,18 @@ fn closed() -> Error {
 }
 
 impl State {
-    fn bounds(&self, shard: ShardId) -> Result<Bounds> {
-        self.catalog.topic_of(shard)?;
+    fn expire(&mut self, shard: ShardId) -> Result<()> {
+        let retention = Retention::new(&self.catalog.topic_of(shard)?.settings, self.retention, now_ms());
+        self.used_bytes -= self.shards.get_mut(&shard).map_or(0, |log| {
+            log.drop_while(|oldest, size| {
+                retention.expires(oldest.broker_ms, size - oldest.bytes.len() as u64)
+            })
+        });
+        Ok(())
+    }
+
+    fn bounds(&mut self, shard: ShardId) -> Result<Bounds> {
+        self.expire(shard)?;
         let (first, end) = self.shards.get(&shard).map(|log| (log.first, log.end)).unwrap_or_default();
         Ok(Bounds { first, end, epoch: EPOCH })
     }
@@ -125,7 +169,7 @@ impl State {
         self.catalog.purge(i64::MAX);
         let live = |shard| !self.catalog.is_dead(shard);
         self.used_bytes -=
-            self.shards.extract_if(.., |shard, _| !live(*shard)).map(|(_, log)| log.size()).sum::<u64>();
+            self.shards.extract_if(.., |shard, _| !live(*shard)).map(|(_, log)| log.size).sum::<u64>();
         self.producers.retain_shards(live);
         self.groups.retain_shards(live);
     }
@@ -194,7 +238,7 @@ impl StorageAdapter for MemoryAdapter {
 
     async fn wait_for_records(&self, wants: &[Want]) {
         let at_end = |want: &Want| {
-            self.state().and_then(|state| state.bounds(want.shard)).is_ok_and(|b| b.end == want.offset)
+            self.state().and_then(|mut state| state.bounds(want.shard)).is_ok_and(|b| b.end == want.offset)
         };
         self.waiters.wait_while(wants, || wants.iter().all(at_end)).await;
     }
@@ -204,10 +248,10 @@ impl StorageAdapter for MemoryAdapter {
     }
 
     async fn describe_shard(&self, shard: ShardId) -> Result<ShardDetails> {
-        let (state, mut details) = (self.state()?, ShardDetails::default());
+        let (mut state, mut details) = (self.state()?, ShardDetails::default());
         details.bounds = state.bounds(shard)?;
         details.epochs.record(EPOCH, Offset(0));
-        details.bytes = state.shards.get(&shard).map_or(0, ShardLog::size);
+        details.bytes = state.shards.get(&shard).map_or(0, |log| log.size);
         details.producers = state.producers.describe(shard);
         Ok(details)
     }
@@ -217,8 +261,7 @@ impl StorageAdapter for MemoryAdapter {
         Bounds { first: Offset(0), ..state.bounds(shard)? }.check(before)?;
         let log = state.shards.entry(shard).or_default();
         log.first = log.first.max(before);
-        let dead = log.batches.partition_point(|(end, _)| *end <= before);
-        state.used_bytes -= log.batches.drain(..dead).map(|(_, batch)| batch.len() as u64).sum::<u64>();
+        state.used_bytes -= log.drop_while(|oldest, _| oldest.end <= before);
         Ok(log.first)
     }
 

@@ -9,7 +9,6 @@ use futures_util::{StreamExt, stream};
 use tokio_stream::Stream;
 
 use super::search::Collector;
-use crate::batch::BatchBuilder;
 use crate::*;
 
 /// How much one read may return. The first record is returned whatever its size.
@@ -111,26 +110,10 @@ pub(super) async fn batch_write<S: StorageAdapter + ?Sized>(
     shard: &str,
     records: &[Record],
 ) -> Result<Vec<Offset>> {
-    /// Smaller batches make for finer reads; larger ones gain nothing.
-    const TARGET_BYTES: usize = 256 << 10;
     let topic = store.topic(namespace).await?;
-    let (shard, max_bytes, now_ms) =
-        (topic.shard_named(shard)?.id, topic.settings.max_batch_bytes(), now_ms());
-    let (mut appends, mut rest) = (Vec::new(), records);
-    while let [first, ..] = rest {
-        let guess = (first.size() + 16).saturating_mul(rest.len()).min(TARGET_BYTES);
-        let mut builder = BatchBuilder::with_capacity(now_ms, guess);
-        if !builder.push(first, max_bytes) {
-            let (size, topic) = (first.size(), &topic.name);
-            return Err(err!(
-                TooLarge,
-                "a record of {size} bytes does not fit {topic:?}'s limit of {max_bytes}"
-            ));
-        }
-        let more =
-            rest[1..].iter().take_while(|record| builder.push(record, max_bytes.min(TARGET_BYTES))).count();
-        rest = &rest[1 + more..];
-        appends.push(Append { shard, batch: builder.finish()? });
+    let (shard, mut appends) = (topic.shard_named(shard)?.id, Vec::with_capacity(1));
+    for builder in parts::pack(&topic, records, now_ms()) {
+        appends.push(Append { shard, batch: builder?.finish()? });
     }
 
     let Appended { places, durable } = store.append(&appends).await;

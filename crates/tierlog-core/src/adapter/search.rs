@@ -2,6 +2,8 @@
 
 use std::ops::{ControlFlow, Range};
 
+use serde::{Deserialize, Serialize};
+
 use crate::batch::{Batch, RecordView, Term, TimeRange};
 use crate::*;
 
@@ -53,7 +55,7 @@ impl Query {
 }
 
 /// Where a search goes on from. The default is its start.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub struct Cursor {
     /// The partition.
     pub partition: u32,

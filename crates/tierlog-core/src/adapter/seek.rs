@@ -1,11 +1,13 @@
 //! Finding one record by its time.
 
+use serde::{Deserialize, Serialize};
+
 use super::search::fetch_one;
 use crate::batch::{Batch, TimeRange};
 use crate::*;
 
 /// A record's place and time.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Moment {
     /// Its offset.
     pub offset: Offset,

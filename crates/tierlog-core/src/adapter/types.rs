@@ -23,7 +23,7 @@ pub struct Append {
 }
 
 /// Where a batch went. A duplicate from an idempotent producer gets the place of its original.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Placed {
     /// The offset of its first record.
     pub base_offset: Offset,
@@ -78,7 +78,7 @@ impl fmt::Debug for Ack {
 }
 
 /// A place to read from.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Want {
     /// The shard.
     pub shard: ShardId,
@@ -98,7 +98,7 @@ impl Want {
 }
 
 /// The offsets that a reader can see in a shard.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Bounds {
     /// The first offset that is not trimmed.
     pub first: Offset,
@@ -135,7 +135,7 @@ impl Fetched {
 }
 
 /// Everything about a shard that is too dear to put in [`Bounds`].
-#[derive(Clone, Debug, Default)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct ShardDetails {
     /// Its bounds.
@@ -153,7 +153,7 @@ pub struct ShardDetails {
 }
 
 /// An idempotent producer as one shard remembers it.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct ProducerDetails {
     /// Its id.
     pub id: ProducerId,

@@ -15,6 +15,8 @@ use crate::ClientError;
 pub const APPEND_BYTES: usize = tierlog_core::limits::BATCH_BYTES + (1 << 20);
 /// The most that a fetch gives, unless its first batch alone is larger.
 pub const FETCH_BYTES: usize = 16 << 20;
+/// The most batches in an append, and the most wants in a fetch.
+pub(crate) const REQUEST_PARTS: usize = tierlog_core::limits::TOPIC_PARTITIONS;
 
 /// A place to fetch from.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, ToSchema)]

@@ -7,6 +7,7 @@ mod batches;
 mod brokers;
 mod cost;
 mod groups;
+pub(crate) mod journal;
 mod topics;
 
 use tierlog_core::{Cursor, Offset};

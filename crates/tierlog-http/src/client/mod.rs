@@ -1,6 +1,7 @@
 //! A typed client of the API. This file makes requests and reads their errors; the others hold the calls.
 
 mod admin;
+mod journal;
 mod records;
 mod tls;
 
@@ -18,6 +19,7 @@ use serde::Serialize;
 use serde::de::DeserializeOwned;
 use tierlog_core::{Bytes, Token};
 
+pub use self::journal::Remote;
 use crate::error::Failure;
 use crate::{ClientError, api};
 

@@ -2,12 +2,15 @@
 
 mod layers;
 pub mod parse;
+mod secret;
 
-use std::path::Path;
+use std::path::{Path, PathBuf};
+use std::time::Duration;
 
 use crate::engine::{BucketOptions, Options, SEGMENT_SIZES};
 pub use layers::Layers;
 use parse::*;
+pub use secret::Secret;
 use tierlog_core::{Durability, Result, err};
 
 /// A broker's file has these sections too, so that one file serves a broker and a program.
@@ -26,6 +29,23 @@ pub enum StorageType {
     Minio,
     /// The heap, for tests.
     Memory,
+    /// A running tierlog, over HTTP. It needs the `journal` feature, which is on by default.
+    Journal,
+    /// MySQL or MariaDB. It needs the `mysql` feature, which is on by default.
+    Mysql,
+    /// RocksDB. It needs the `rocksdb` feature.
+    Rocksdb,
+}
+
+impl StorageType {
+    /// Its name in settings.
+    pub fn name(self) -> &'static str {
+        STORAGE_TYPES.iter().find(|(_, listed)| *listed == self).expect("every back end is listed").0
+    }
+
+    pub(crate) fn has_bucket(self) -> bool {
+        matches!(self, Self::Tiered | Self::S3 | Self::Minio)
+    }
 }
 
 const STORAGE_TYPES: &[(&str, StorageType)] = &[
@@ -33,6 +53,9 @@ const STORAGE_TYPES: &[(&str, StorageType)] = &[
     ("s3", StorageType::S3),
     ("minio", StorageType::Minio),
     ("memory", StorageType::Memory),
+    ("journal", StorageType::Journal),
+    ("mysql", StorageType::Mysql),
+    ("rocksdb", StorageType::Rocksdb),
 ];
 
 const DURABILITIES: &[(&str, Durability)] = &[
@@ -50,7 +73,26 @@ pub struct Config {
     pub storage_type: StorageType,
     /// The most bytes that `memory` holds.
     pub memory_size: u64,
-    /// The settings of `tiered`, `s3` and `minio`.
+    /// The HTTP URL of the broker that `journal` is a client of.
+    pub journal_addr: Option<Secret>,
+    /// The user that `journal` logs in as.
+    pub journal_user: Option<String>,
+    /// That user's password.
+    pub journal_password: Option<Secret>,
+    /// PEM certificates that `journal` trusts instead of the system's.
+    pub journal_ca_file: Option<PathBuf>,
+    /// The database of `mysql`, as `mysql://user:password@host:port/database`.
+    pub mysql_addr: Option<Secret>,
+    /// PEM certificates that `mysql` trusts. With them it always uses TLS.
+    pub mysql_ca_file: Option<PathBuf>,
+    /// How long `journal` and `mysql` wait for an answer.
+    pub request_timeout: Duration,
+    /// The directory of `rocksdb`.
+    pub rocksdb_data_path: Option<PathBuf>,
+    /// The most files that `rocksdb` keeps open, or -1 for no limit.
+    pub rocksdb_max_open_files: i32,
+    /// The settings of `tiered`, `s3` and `minio`. Its `durability`, `flush_interval`, `retention` and `problems`
+    /// hold for the other back ends too.
     pub tiered: Options,
 }
 
@@ -67,7 +109,20 @@ impl Config {
         if matches!(storage_type, StorageType::S3 | StorageType::Minio) {
             tiered.durability = Durability::Bucket;
         }
-        Self { storage_type, memory_size: 1 << 30, tiered }
+        Self {
+            storage_type,
+            memory_size: 1 << 30,
+            journal_addr: None,
+            journal_user: None,
+            journal_password: None,
+            journal_ca_file: None,
+            mysql_addr: None,
+            mysql_ca_file: None,
+            request_timeout: Duration::from_secs(30),
+            rocksdb_data_path: None,
+            rocksdb_max_open_files: 512,
+            tiered,
+        }
     }
 
     /// Reads a TOML file. Sections that only a broker uses are passed over; any other unknown key is an error.
@@ -94,6 +149,16 @@ impl Config {
         layers.read("storage.storage_type", &mut storage_type, word(STORAGE_TYPES))?;
         let mut config = Self::new(storage_type);
         layers.read("storage.memory_size", &mut config.memory_size, size)?;
+        let secret = |typed: &str| Ok(Secret::from(typed));
+        layers.read("storage.journal_addr", &mut config.journal_addr, unless("", secret))?;
+        layers.read("storage.journal_user", &mut config.journal_user, unless("", string))?;
+        layers.read("storage.journal_password", &mut config.journal_password, unless("", secret))?;
+        layers.read("storage.journal_ca_file", &mut config.journal_ca_file, unless("", path))?;
+        layers.read("storage.mysql_addr", &mut config.mysql_addr, unless("", secret))?;
+        layers.read("storage.mysql_ca_file", &mut config.mysql_ca_file, unless("", path))?;
+        layers.read("storage.request_timeout", &mut config.request_timeout, request_timeout)?;
+        layers.read("storage.rocksdb_data_path", &mut config.rocksdb_data_path, unless("", path))?;
+        layers.read("storage.rocksdb_max_open_files", &mut config.rocksdb_max_open_files, open_files)?;
 
         let to = &mut config.tiered;
         layers.read("storage.data_dir", &mut to.data_dir, path)?;
@@ -117,6 +182,11 @@ impl Config {
 
     /// Checks the settings against the back end.
     pub(crate) fn check(&self) -> Result<()> {
+        for (key, url) in [("journal_addr", &self.journal_addr), ("mysql_addr", &self.mysql_addr)] {
+            url.iter()
+                .try_for_each(Secret::check_url)
+                .map_err(|error| error.context(format!("storage.{key}")))?;
+        }
         let Options { bucket, durability, retention, .. } = &self.tiered;
         let variable = |name: &&str| std::env::var_os(name).is_some();
         let has_endpoint = bucket.endpoint.is_some() || ENDPOINT_VARIABLES.iter().any(variable);
@@ -124,7 +194,16 @@ impl Config {
             StorageType::Memory if *durability != Durability::Async => {
                 "the memory back end has no storage.durability but async"
             }
-            StorageType::Memory if retention.is_some() => "the memory back end has no topics.retention",
+            StorageType::Mysql | StorageType::Rocksdb if *durability > Durability::Sync => {
+                let name = self.storage_type.name();
+                &format!("the {name} back end cannot give {durability} as its storage.durability")
+            }
+            StorageType::Journal if *durability != Durability::Async => {
+                "the journal back end takes its storage.durability from its broker"
+            }
+            StorageType::Journal if retention.is_some() => {
+                "the journal back end takes its topics.retention from its broker"
+            }
             StorageType::S3 | StorageType::Minio if !bucket.url.starts_with("s3://") => {
                 "the s3 and minio back ends need a bucket.url such as s3://bucket/prefix"
             }
@@ -135,6 +214,22 @@ impl Config {
         };
         Err(err!(Config, "{problem}; change that, or storage.storage_type"))
     }
+
+    /// The value of a setting that has no default.
+    #[cfg(any(feature = "journal", feature = "mysql", feature = "rocksdb"))]
+    pub(crate) fn needs<'a, T>(value: &'a Option<T>, key: &str, example: &str) -> Result<&'a T> {
+        value.as_ref().ok_or_else(|| err!(Config, "this back end needs a storage.{key}, such as {example}"))
+    }
+}
+
+fn request_timeout(typed: &str) -> Result<Duration> {
+    let range = Duration::from_secs(1)..=Duration::from_secs(3600);
+    let time = Some(duration(typed)?).filter(|time| range.contains(time));
+    time.ok_or_else(|| err!(Config, "{typed:?} is not a time from 1s to 1h"))
+}
+
+fn open_files(typed: &str) -> Result<i32> {
+    Ok(unless("-1", number(1..=i32::MAX))(typed)?.unwrap_or(-1))
 }
 
 const ENDPOINT_VARIABLES: [&str; 3] = ["AWS_ENDPOINT_URL_S3", "AWS_ENDPOINT_URL", "AWS_ENDPOINT"];

@@ -133,7 +133,14 @@ async fn what_a_back_end_cannot_do_is_refused_by_name() {
     for (toml, key) in [
         ("storage.storage_type = 's3'", "bucket.url"),
         ("storage = { storage_type = 'memory', durability = 'sync' }", "storage.durability"),
-        ("storage.storage_type = 'memory'\ntopics.retention = '1d'", "topics.retention"),
+        ("storage = { storage_type = 'mysql', durability = 'bucket' }", "mysql back end cannot give bucket"),
+        (
+            "storage = { storage_type = 'rocksdb', durability = 'replica' }",
+            "rocksdb back end cannot give replica",
+        ),
+        ("storage = { storage_type = 'journal', durability = 'sync' }", "storage.durability"),
+        ("storage.storage_type = 'journal'\ntopics.retention = '1d'", "topics.retention"),
+        ("storage.storage_type = 'journal'", "storage.journal_addr"),
     ] {
         let error = open(Config::from_toml(toml).unwrap()).await.map(drop).unwrap_err();
         assert!(error.kind() == ErrorKind::Config && error.to_string().contains(key), "{error}");

@@ -3,3 +3,6 @@
 
 mod config;
 mod conformance;
+mod journal;
+mod relay;
+mod support;

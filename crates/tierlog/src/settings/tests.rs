@@ -59,7 +59,8 @@ fn the_example_files_load() {
     let back_ends = fs::read_to_string(in_repository("conf/storage.toml")).unwrap();
     let blocks = back_ends.split("\n##").skip(1).map(|block| format!("#{}", block.replace("\n# ", "\n")));
     let shown: Vec<_> = blocks.map(|block| read(&block, &[]).unwrap().storage.storage_type).collect();
-    assert_eq!(shown, [StorageType::Tiered, StorageType::S3, StorageType::Minio, StorageType::Memory]);
+    let names: Vec<_> = shown.into_iter().map(StorageType::name).collect();
+    assert_eq!(names, ["tiered", "s3", "minio", "memory", "journal", "mysql", "rocksdb"]);
 }
 
 #[test]

@@ -9,7 +9,7 @@ use axum::http::header::{CONTENT_LENGTH, CONTENT_TYPE};
 use axum::response::IntoResponse;
 use tierlog_auth::Role;
 use tierlog_core::batch::{Batch, CheckedBatch};
-use tierlog_core::{Append, Bounds, Bytes, Error, Fetched, Placed, Topic, Want, err, limits};
+use tierlog_core::{Append, Bounds, Bytes, Error, Fetched, Placed, Topic, Want, err};
 
 use super::openapi::Binary;
 use crate::api::*;
@@ -17,9 +17,7 @@ use crate::server::call::Call;
 use crate::server::params::{Name, Route};
 use crate::server::{Result, body};
 
-const LONGEST_WAIT: Duration = Duration::from_secs(30);
-/// The most batches in an append, and the most wants in a fetch.
-const REQUEST_PARTS: usize = limits::TOPIC_PARTITIONS;
+pub(super) const LONGEST_WAIT: Duration = Duration::from_secs(30);
 
 /// Get an id for an idempotent producer
 #[utoipa::path(post, path = "/v1/producers", responses((status = 200, description = "The id", body = NewProducer)))]
@@ -93,7 +91,7 @@ fn check_batches(topic: &Topic, body: &Bytes) -> Result<Vec<Append>, Error> {
     Ok(appends)
 }
 
-fn check_parts(count: usize) -> Result<(), Error> {
+pub(super) fn check_parts(count: usize) -> Result<(), Error> {
     match count <= REQUEST_PARTS {
         true => Ok(()),
         false => Err(err!(TooLarge, "a request holds at most {REQUEST_PARTS} batches or partitions")),

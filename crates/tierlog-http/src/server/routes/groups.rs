@@ -120,7 +120,11 @@ pub(super) async fn lags(call: &Call) -> Result<Vec<TopicLag>> {
     Ok(lags)
 }
 
-async fn store(call: &Call, group: &str, commits: Vec<(ShardId, Option<Commit>)>) -> Result<StatusCode> {
+pub(super) async fn store(
+    call: &Call,
+    group: &str,
+    commits: Vec<(ShardId, Option<Commit>)>,
+) -> Result<StatusCode> {
     if !call.session.may_everywhere(Role::Read) {
         let (readable, present) = (Readable::new(call).await?, call.storage.group_commits(group).await?);
         let open = present.is_empty() || present.iter().any(|(shard, _)| readable.0.contains_key(shard));

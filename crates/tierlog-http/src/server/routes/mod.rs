@@ -5,6 +5,7 @@ mod broker;
 mod console;
 mod cost;
 mod groups;
+mod journal;
 mod metrics;
 mod openapi;
 mod read;
@@ -34,6 +35,7 @@ pub(super) fn router(app: &Arc<App>) -> Router {
         .route("/v1/throughput", get(broker::throughput))
         .route("/v1/brokers", get(broker::list_brokers))
         .route("/v1/offload", post(broker::offload))
+        .route("/v1/journal", post(journal::call))
         .route("/v1/producers", post(batches::new_producer))
         .route("/v1/topics", get(topics::list_topics).post(topics::create_topic))
         .route(

@@ -4,7 +4,7 @@ use axum::Json;
 use serde_json::{Value, json};
 use utoipa::{IntoParams, OpenApi, ToSchema};
 
-use super::{batches, broker, cost, groups, metrics, read, session, stream, topics, write};
+use super::{batches, broker, cost, groups, journal, metrics, read, session, stream, topics, write};
 use crate::error::Failure;
 
 #[derive(OpenApi)]
@@ -39,6 +39,7 @@ use crate::error::Failure;
         batches::fetch,
         batches::new_producer,
         batches::list_producers,
+        journal::call,
         groups::list_groups,
         groups::describe_group,
         groups::delete_group,

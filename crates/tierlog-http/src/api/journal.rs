@@ -1,0 +1,107 @@
+//! The route that carries [`StorageAdapter`]'s calls, by id, for the `journal` back end.
+//!
+//! ```text
+//! request and answer:  length u32 (big-endian), that many bytes of JSON, a tail
+//! ```
+//!
+//! A request's JSON is a [`Request`], and each of those says what its answer's is. Calls are only ever added.
+
+use serde::{Deserialize, Serialize};
+use tierlog_core::batch::TimeRange;
+use tierlog_core::*;
+
+#[derive(Serialize, Deserialize)]
+#[serde(rename_all = "snake_case", deny_unknown_fields)]
+pub(crate) enum Request {
+    /// Gives [`Facts`].
+    Info,
+    /// Gives the topics that the user may read.
+    Topics,
+    /// Gives the topic, or null if it is still as `known` says.
+    Topic { name: String, known: Option<Revision> },
+    /// Gives the topic.
+    TopicById(TopicId),
+    /// Gives the topic.
+    ChangeTopic(TopicChange),
+    /// Gives null.
+    CheckChange(TopicChange),
+    /// Gives the id.
+    NewProducerId,
+    /// The tail has a batch for each shard. Gives an outcome for each, once all are durable.
+    Append(Vec<ShardId>),
+    /// Gives an outcome for each want: its bounds, and how many bytes of the tail are its batches.
+    Fetch { wants: Vec<Want>, max_bytes: usize },
+    /// Gives whether the wait ended before `wait_ms` did.
+    Wait { wants: Vec<Want>, wait_ms: u64 },
+    /// Gives the bounds.
+    Bounds(ShardId),
+    /// Gives the details.
+    DescribeShard(ShardId),
+    /// Gives the first offset.
+    Trim { shard: ShardId, before: Offset },
+    /// Gives the names of those with a commit that the user may read.
+    Groups,
+    /// Gives the commits that the user may read.
+    GroupCommits(String),
+    /// Gives null, once they are durable.
+    CommitGroup { group: String, commits: Vec<(ShardId, Option<Commit>)> },
+    /// Gives the moment, or null.
+    FirstAtTime { shard: ShardId, timestamp_ms: i64 },
+    /// Gives the moment, or null.
+    LatestInTime(ShardId),
+    /// Gives the next cursor, or null. The tail has the records, as lines of JSON.
+    Search(Search),
+}
+
+/// The part of an [`Info`] that holds for a broker's clients too.
+#[derive(Serialize, Deserialize)]
+pub(crate) struct Facts {
+    pub cluster_id: Token,
+    pub epoch: Epoch,
+    pub durability: String,
+    pub retention_ms: Option<u64>,
+    pub read_only: bool,
+}
+
+/// Tells a topic's states apart without listing its shards, which it can because new shards get higher ids.
+#[derive(PartialEq, Serialize, Deserialize)]
+pub(crate) struct Revision {
+    id: TopicId,
+    settings: TopicSettings,
+    shards: usize,
+    last_shard: Option<ShardId>,
+}
+
+impl Revision {
+    pub(crate) fn of(topic: &Topic) -> Self {
+        let (shards, last_shard) = (topic.shards().count(), topic.shards().next_back().map(|shard| shard.id));
+        Self { id: topic.id, settings: topic.settings.clone(), shards, last_shard }
+    }
+}
+
+#[derive(Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub(crate) struct Search {
+    pub topic: TopicId,
+    pub key: Option<Vec<u8>>,
+    pub tag: Option<Vec<u8>>,
+    pub partition: Option<u32>,
+    pub offsets: std::ops::Range<Offset>,
+    pub times: TimeRange,
+    pub from: Cursor,
+    pub max_records: usize,
+    pub max_bytes: usize,
+}
+
+/// A body: the JSON of `head`, and then the pieces of its tail.
+pub(crate) fn frame(head: &impl Serialize, tail: &[&[u8]]) -> Vec<u8> {
+    let head = serde_json::to_vec(head).expect("calls and answers have only strings as names");
+    [&[&(head.len() as u32).to_be_bytes(), &head[..]], tail].concat().concat()
+}
+
+/// A body's JSON and its tail.
+pub(crate) fn unframe(body: &Bytes) -> Option<(&[u8], Bytes)> {
+    let (length, rest) = body.split_first_chunk()?;
+    let (head, tail) = rest.split_at_checked(u32::from_be_bytes(*length) as usize)?;
+    Some((head, body.slice_ref(tail)))
+}
