@@ -26,7 +26,13 @@ mod engine;
 #[cfg(feature = "journal")]
 mod journal;
 mod memory;
+#[cfg(feature = "mysql")]
+mod mysql;
 mod retention;
+#[cfg(feature = "rocksdb")]
+mod rocks;
+#[cfg(any(feature = "mysql", feature = "rocksdb"))]
+mod tables;
 
 use std::sync::Arc;
 
@@ -48,6 +54,10 @@ pub async fn open(config: Config) -> Result<Arc<dyn StorageAdapter>> {
         }
         #[cfg(feature = "journal")]
         StorageType::Journal => Arc::new(journal::open(&config).await?),
+        #[cfg(feature = "mysql")]
+        StorageType::Mysql => Arc::new(mysql::open(&config).await?),
+        #[cfg(feature = "rocksdb")]
+        StorageType::Rocksdb => Arc::new(rocks::open(&config).await?),
         StorageType::Tiered | StorageType::S3 | StorageType::Minio => {
             Arc::new(Engine::open(config.tiered).await?)
         }

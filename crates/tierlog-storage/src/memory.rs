@@ -157,6 +157,9 @@ impl State {
     }
 
     fn plan(&self, change: &TopicChange) -> Result<Plan> {
+        if let TopicChange::Restore { .. } = change {
+            return Err(err!(UnknownTopic, "the memory back end keeps no deleted topics to restore"));
+        }
         let plan = self.catalog.plan(change, Stamp { token: Token::random(), at_ms: now_ms() })?;
         match plan.topic.settings.durability() {
             None | Some(Durability::Async) => Ok(plan),

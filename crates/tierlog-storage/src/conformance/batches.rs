@@ -32,7 +32,10 @@ async fn batches_are_stored_as_sent_in_every_codec(subject: &mut Subject) {
         }
         let details = subject.describe_shard(shard).await.unwrap();
         assert_eq!(details.bounds, subject.bounds(shard).await.unwrap());
-        assert_eq!(details.bytes, sent.iter().map(|sent| sent.batch.batch().bytes().len() as u64).sum());
+        assert_eq!(
+            details.bytes,
+            sent.iter().map(|sent| sent.batch.batch().bytes().len() as u64).sum::<u64>()
+        );
     }
 }
 

@@ -146,3 +146,11 @@ async fn what_a_back_end_cannot_do_is_refused_by_name() {
         assert!(error.kind() == ErrorKind::Config && error.to_string().contains(key), "{error}");
     }
 }
+
+#[cfg(not(feature = "rocksdb"))]
+#[tokio::test]
+async fn a_back_end_that_is_not_built_names_its_feature() {
+    let lines = "storage_type = 'rocksdb'\nrocksdb_data_path = 'unused'";
+    let message = crate::support::refusal(lines, ErrorKind::Unsupported).await;
+    assert!(message.ends_with("the cargo feature \"rocksdb\""), "{message}");
+}

@@ -4,7 +4,6 @@ use std::sync::{Arc, OnceLock};
 
 use tempfile::TempDir;
 use tierlog_auth::{Auth, Role, add_user};
-use tierlog_storage::conformance::{self, Fixture};
 use tierlog_storage::*;
 use tokio::net::TcpListener;
 use tokio_util::sync::{CancellationToken, DropGuard};
@@ -51,17 +50,6 @@ impl Broker {
     }
 }
 
-#[async_trait]
-impl Fixture for Broker {
-    async fn open(&mut self) -> Result<Store> {
-        open_with(&lines(&self.address)).await
-    }
-
-    fn persists(&self) -> bool {
-        true
-    }
-}
-
 fn lines(address: &str) -> String {
     format!("storage_type = 'journal'\njournal_addr = '{address}'\n")
 }
@@ -75,7 +63,8 @@ async fn behind_a_relay(timeout: &str) -> (Broker, Relay, Store) {
 
 #[tokio::test]
 async fn journal_conforms() {
-    assert_eq!(conformance::run(|| Broker::start(Auth::default())).await, []);
+    let fixture = |broker: Broker| Lines(lines(&broker.address), broker);
+    assert_eq!(conformance::run(|| fixture(Broker::start(Auth::default()))).await, []);
 }
 
 #[tokio::test]

@@ -4,5 +4,9 @@
 mod config;
 mod conformance;
 mod journal;
+mod mysql;
 mod relay;
+#[cfg(feature = "rocksdb")]
+mod rocksdb;
 mod support;
+mod tables;

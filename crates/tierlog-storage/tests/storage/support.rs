@@ -1,5 +1,6 @@
 //! What the tests of several back ends share.
 
+use std::io::Write;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -11,6 +12,28 @@ use crate::relay::{Mode, Relay};
 pub type Store = Arc<dyn StorageAdapter>;
 
 pub const EVERYTHING: ReadLimit = ReadLimit { max_records: usize::MAX, max_bytes: usize::MAX };
+
+/// Says that a test is skipped for want of a service, unless `TIERLOG_TEST_REQUIRE` lists that service.
+pub fn skip(service: &str) {
+    let required = std::env::var("TIERLOG_TEST_REQUIRE").unwrap_or_default();
+    assert!(!required.split(',').any(|listed| listed == service), "{service} is required, and missing");
+    // Not `eprintln!`, whose output is hidden when a test passes.
+    writeln!(std::io::stderr(), "skipped: there is no {service}").unwrap();
+}
+
+/// A store that lasts: its lines of `[storage]`, and what it stands on.
+pub struct Lines<T>(pub String, pub T);
+
+#[async_trait]
+impl<T: Send + Sync + 'static> conformance::Fixture for Lines<T> {
+    async fn open(&mut self) -> Result<Store> {
+        open_with(&self.0).await
+    }
+
+    fn persists(&self) -> bool {
+        true
+    }
+}
 
 /// Opens what these lines of `[storage]` describe.
 pub async fn open_with(lines: &str) -> Result<Store> {

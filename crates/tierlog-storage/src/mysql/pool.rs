@@ -1,0 +1,161 @@
+//! Connections, and a deadline on everything that is asked of one.
+//!
+//! The library's pool would wait without limit to clean a connection whose call was cut short. Here such a
+//! connection is closed, which also rolls back whatever it had begun.
+
+use std::collections::VecDeque;
+use std::sync::Arc;
+use std::time::Duration;
+
+use mysql_async::prelude::Queryable;
+use mysql_async::{Conn, Opts, Row, Value};
+use parking_lot::Mutex;
+use tierlog_core::*;
+use tokio::runtime::Handle;
+use tokio::sync::{OwnedSemaphorePermit, Semaphore};
+use tokio::time::Instant;
+
+use super::failure::Failure;
+use crate::tables::database::{Database, Session};
+
+const CONNECTIONS: usize = 16;
+
+pub(super) struct Pool {
+    options: Opts,
+    timeout: Duration,
+    leases: Arc<Semaphore>,
+    /// The longest idle first.
+    idle: Mutex<VecDeque<(Instant, Conn)>>,
+}
+
+/// The use of one connection, which is made when it is first needed.
+pub(super) struct Lease {
+    pub pool: Arc<Pool>,
+    /// It is taken out during a call, so that one which fails or is dropped closes it.
+    connection: Option<Conn>,
+    pub in_transaction: bool,
+    _permit: OwnedSemaphorePermit,
+}
+
+impl Pool {
+    pub(super) fn new(options: Opts, timeout: Duration) -> Arc<Self> {
+        Arc::new(Self {
+            options,
+            timeout,
+            leases: Arc::new(Semaphore::new(CONNECTIONS)),
+            idle: Mutex::default(),
+        })
+    }
+
+    pub(super) async fn lease(self: &Arc<Self>) -> Result<Lease, Failure> {
+        let permit = self.in_time(async { Ok(self.leases.clone().acquire_owned().await) }).await?;
+        let _permit = permit.map_err(|_| err!(Closed, "the storage is closed"))?;
+        // The server hangs up on one that has been idle for the whole timeout.
+        let mut idle = self.idle.lock();
+        idle.retain(|(since, _)| since.elapsed() < self.timeout / 2);
+        let connection = idle.pop_back().map(|(_, connection)| connection);
+        Ok(Lease { pool: self.clone(), connection, in_transaction: false, _permit })
+    }
+
+    /// The error, with the server's address and without the login.
+    pub(super) fn explain(&self, failure: Failure) -> Error {
+        let (host, port) = (self.options.ip_or_hostname(), self.options.tcp_port());
+        match self.options.socket() {
+            Some(socket) => failure.into_error().context(format_args!("MySQL at {socket:?}")),
+            None => failure.into_error().context(format_args!("MySQL at {host}:{port}")),
+        }
+    }
+
+    fn put_back(&self, connection: Conn) {
+        let mut idle = self.idle.lock();
+        if !self.leases.is_closed() {
+            idle.push_back((Instant::now(), connection));
+        }
+    }
+
+    async fn in_time<T>(&self, call: impl Future<Output = mysql_async::Result<T>>) -> Result<T, Failure> {
+        let late = |_| err!(Unavailable, "it did not answer in {}", text::duration(self.timeout));
+        Ok(tokio::time::timeout(self.timeout, call).await.map_err(late)??)
+    }
+}
+
+#[async_trait]
+impl Database for Arc<Pool> {
+    async fn session(&self) -> Result<Box<dyn Session>> {
+        Ok(Box::new(self.lease().await.map_err(|failure| self.explain(failure))?))
+    }
+
+    async fn flush(&self) -> Result<()> {
+        Ok(())
+    }
+
+    async fn close(&self) -> Result<()> {
+        self.leases.close();
+        let idle = std::mem::take(&mut *self.idle.lock());
+        let goodbyes = idle.into_iter().map(|(_, connection)| self.in_time(connection.disconnect()));
+        futures_util::future::join_all(goodbyes).await;
+        Ok(())
+    }
+}
+
+impl Lease {
+    /// [`script`](Self::script) as a lease's first call, which must be safe to repeat: it connects if it has to,
+    /// and again if the connection was lost while it lay idle.
+    pub(super) async fn first(&mut self, statements: String) -> Result<Vec<Vec<Row>>, Failure> {
+        if self.connection.is_some() {
+            match self.script(&statements).await {
+                Err(failure) if failure.is_hangup() => self.pool.idle.lock().clear(),
+                outcome => return outcome,
+            }
+        }
+        self.connection = Some(self.pool.in_time(Conn::new(self.pool.options.clone())).await?);
+        self.script(&statements).await
+    }
+
+    /// Runs statements in one round trip, up to the first that fails, and gives the rows of each.
+    pub(super) async fn script(&mut self, statements: &str) -> Result<Vec<Vec<Row>>, Failure> {
+        let mut connection = self.take()?;
+        let sets = self.pool.in_time(async {
+            let (mut answer, mut sets) = (connection.query_iter(statements).await?, Vec::new());
+            // `columns` is there for as long as a statement's result is unread, rows or no rows.
+            while answer.columns().is_some() {
+                sets.push(answer.collect().await?);
+            }
+            answer.drop_result().await.map(|()| sets)
+        });
+        let sets = sets.await?;
+        self.connection = Some(connection);
+        Ok(sets)
+    }
+
+    pub(super) async fn prepared(
+        &mut self,
+        statement: &str,
+        values: Vec<Value>,
+    ) -> Result<Vec<Row>, Failure> {
+        let mut connection = self.take()?;
+        let rows = self.pool.in_time(connection.exec(statement, values)).await?;
+        self.connection = Some(connection);
+        Ok(rows)
+    }
+
+    fn take(&mut self) -> Result<Conn> {
+        self.connection.take().ok_or_else(|| err!(Unavailable, "the connection was lost"))
+    }
+}
+
+impl Drop for Lease {
+    fn drop(&mut self) {
+        let Some(mut connection) = self.connection.take() else { return };
+        if !self.in_transaction {
+            self.pool.put_back(connection);
+        } else if let Ok(runtime) = Handle::try_current() {
+            let pool = self.pool.clone();
+            runtime.spawn(async move {
+                if pool.in_time(connection.query_drop("ROLLBACK")).await.is_ok() {
+                    pool.put_back(connection);
+                }
+            });
+        }
+    }
+}

@@ -1,0 +1,189 @@
+//! A transaction's changes as statements, of many rows each.
+
+use std::fmt::Write;
+
+use mysql_async::Value;
+use tierlog_core::batch::TimeRange;
+use tierlog_core::*;
+
+use super::STATEMENT_BYTES;
+use super::failure::Failure;
+use super::pool::Lease;
+use super::read::list;
+use crate::tables::database::*;
+
+/// The most rows in a prepared statement. Their number is a power of two, so that few statements are prepared.
+const PREPARED_ROWS: usize = 256;
+/// The most rows in a statement of text.
+const TEXT_ROWS: usize = 1024;
+
+/// Every commit is as durable as the server makes it, so `sync` asks for nothing more.
+pub(super) async fn commit(lease: &mut Lease, changes: Changes) -> Result<(), Failure> {
+    let Changes {
+        counters,
+        catalog,
+        shards,
+        batches,
+        zones,
+        producers,
+        idle_before_ms,
+        commits,
+        swept,
+        sync: _,
+    } = changes;
+    let mut statements = Vec::new();
+    if let Some(CatalogEntry { bytes, is_snapshot }) = catalog {
+        insert(lease, "INSERT INTO tierlog_catalog", vec![[counters.catalog.into(), bytes.into()]]).await?;
+        statements.extend(
+            is_snapshot.then(|| format!("DELETE FROM tierlog_catalog WHERE number < {}", counters.catalog)),
+        );
+    }
+
+    let postings = batches.iter().flat_map(|NewBatch { shard, entry, terms, .. }| {
+        terms.iter().map(|term| [shard.0, entry.end.0, term.0, entry.base.0].map(|number| number as i64))
+    });
+    statements.extend(numbers("INSERT INTO tierlog_terms", postings));
+    let zones = zones.iter().map(|(shard, end, Zone { base, times })| {
+        [shard.0 as i64, end.0 as i64, base.0 as i64, times.min_ms, times.max_ms]
+    });
+    statements.extend(numbers("INSERT INTO tierlog_zones", zones));
+    insert(lease, "INSERT INTO tierlog_batches", batches.into_iter().map(batch_row).collect()).await?;
+
+    let states = producers
+        .into_iter()
+        .map(|((shard, id), ms, state)| [shard.0.into(), id.0.into(), ms.into(), state.into()]);
+    insert(lease, "REPLACE INTO tierlog_producers", states.collect()).await?;
+    statements
+        .extend(idle_before_ms.map(|ms| format!("DELETE FROM tierlog_producers WHERE last_write_ms < {ms}")));
+    set_commits(lease, commits).await?;
+
+    for Span { shard, offsets } in swept {
+        let range =
+            format!("shard = {shard} AND end_offset > {} AND end_offset <= {}", offsets.start, offsets.end);
+        statements.extend(
+            ["batches", "terms", "zones"].map(|table| format!("DELETE FROM tierlog_{table} WHERE {range}")),
+        );
+    }
+    let rows = shards.iter().filter_map(|(shard, row)| Some(shard_row(*shard, row.as_ref()?)));
+    statements.extend(numbers("REPLACE INTO tierlog_shards", rows));
+    for (shard, _) in shards.iter().filter(|(_, row)| row.is_none()) {
+        statements.extend(
+            ["shards", "producers"].map(|table| format!("DELETE FROM tierlog_{table} WHERE shard = {shard}")),
+        );
+    }
+    let Counters { turns, catalog, producers, commit_bytes } = counters;
+    statements.push(format!(
+        "UPDATE tierlog_meta SET turns = {turns}, catalog_entries = {catalog}, producers = {producers}, \
+         commit_bytes = {commit_bytes} WHERE id = 1; COMMIT"
+    ));
+
+    let mut script = String::new();
+    for statement in statements {
+        if script.len() + statement.len() > STATEMENT_BYTES {
+            lease.script(&std::mem::take(&mut script)).await?;
+        }
+        script += if script.is_empty() { "" } else { ";" };
+        script += &statement;
+    }
+    lease.script(&script).await.map(drop)
+}
+
+fn batch_row(NewBatch { shard, entry, bytes, .. }: NewBatch) -> [Value; 9] {
+    let Entry { base, end, position, size, broker_ms, times } = entry;
+    let [shard, end, base, position, size] = [shard.0, end.0, base.0, position, size].map(Value::from);
+    [
+        shard,
+        end,
+        base,
+        position,
+        size,
+        broker_ms.into(),
+        times.min_ms.into(),
+        times.max_ms.into(),
+        bytes.into(),
+    ]
+}
+
+fn shard_row(shard: ShardId, row: &ShardRow) -> [i64; 11] {
+    let [shard, swept, first, end, batches, position, first_position] =
+        [shard.0, row.swept.0, row.first.0, row.end.0, row.batches, row.position, row.first_position]
+            .map(|it| it as i64);
+    let (base, times) = row.zone.map_or((-1, TimeRange::at(0)), |zone| (zone.base.0 as i64, zone.times));
+    [
+        shard,
+        swept,
+        first,
+        end,
+        batches,
+        position,
+        first_position,
+        row.first_ms,
+        base,
+        times.min_ms,
+        times.max_ms,
+    ]
+}
+
+async fn set_commits(
+    lease: &mut Lease,
+    commits: impl IntoIterator<Item = ((String, ShardId), Option<Commit>)>,
+) -> Result<(), Failure> {
+    let (mut rows, mut removed) = (Vec::new(), Vec::new());
+    for ((group, shard), commit) in commits {
+        match commit {
+            Some(Commit { offset, epoch, metadata }) => {
+                rows.push([
+                    group.into(),
+                    shard.0.into(),
+                    offset.0.into(),
+                    epoch.map(|it| it.0).into(),
+                    metadata.into(),
+                ]);
+            }
+            None => removed.push((group, shard)),
+        }
+    }
+    insert(lease, "REPLACE INTO tierlog_commits", rows).await?;
+    for some in removed
+        .chunk_by(|a, b| a.0 == b.0)
+        .flat_map(|of_group| of_group.chunks(TEXT_ROWS))
+        .collect::<Vec<_>>()
+    {
+        let shards = list(some.iter().map(|(_, shard)| shard));
+        let delete = format!("DELETE FROM tierlog_commits WHERE group_name = ? AND shard IN ({shards})");
+        lease.prepared(&delete, vec![some[0].0.as_str().into()]).await?;
+    }
+    Ok(())
+}
+
+/// Sends rows as the parameters of prepared statements.
+async fn insert<const N: usize>(lease: &mut Lease, into: &str, rows: Vec<[Value; N]>) -> Result<(), Failure> {
+    let (mut rows, marks) = (rows.into_iter(), format!("({})", list(["?"; N])));
+    while rows.len() > 0 {
+        let mut size = 0;
+        let fitting = rows.as_slice().iter().take(PREPARED_ROWS).take_while(|row| {
+            size += row.iter().map(Value::bin_len).sum::<u64>();
+            size <= STATEMENT_BYTES as u64
+        });
+        let count = 1 << fitting.count().max(1).ilog2();
+        let statement = format!("{into} VALUES {}", list(std::iter::repeat_n(&marks, count)));
+        let values = rows.by_ref().take(count).flatten().collect();
+        lease.prepared(&statement, values).await?;
+    }
+    Ok(())
+}
+
+/// Statements for rows that hold only numbers.
+fn numbers<const N: usize>(into: &str, rows: impl Iterator<Item = [i64; N]>) -> Vec<String> {
+    let mut statements = Vec::new();
+    for (index, row) in rows.enumerate() {
+        let is_first = index % TEXT_ROWS == 0;
+        statements.extend(is_first.then(|| format!("{into} VALUES ")));
+        let Some(text): Option<&mut String> = statements.last_mut() else { continue };
+        text.push_str(if is_first { "(" } else { ",(" });
+        row.iter().try_for_each(|number| write!(text, "{number},")).expect("a string takes any text");
+        text.pop();
+        text.push(')');
+    }
+    statements
+}

@@ -1,0 +1,253 @@
+//! The open database. Everything here blocks.
+
+use std::collections::BTreeMap;
+use std::ops::{ControlFlow, Range};
+use std::path::Path;
+use std::sync::Arc;
+
+use parking_lot::RwLock;
+use rocksdb::{
+    ColumnFamily, ColumnFamilyDescriptor, CompactionDecision, DB, Options, ReadOptions, WriteBatch,
+};
+use serde::{Deserialize, Serialize};
+use tierlog_core::parts::envelope::Kind;
+use tierlog_core::*;
+
+use super::keys::*;
+use crate::tables::database::*;
+
+const POSTINGS: &str = "tierlog-postings";
+const KIND: Kind = Kind(*b"ROCK");
+
+#[derive(Serialize, Deserialize)]
+pub(super) struct Identity {
+    pub cluster_id: Token,
+    /// It rises at every start, since a power cut may have lost a tail.
+    pub epoch: Epoch,
+}
+
+/// The counters and the shards' rows, as they were last written.
+#[derive(Default)]
+pub(super) struct Heads {
+    pub counters: Counters,
+    pub shards: BTreeMap<ShardId, ShardRow>,
+}
+
+pub(super) struct Disk(DB);
+
+pub(super) fn failure(error: rocksdb::Error) -> Error {
+    let kind = match error.kind() {
+        rocksdb::ErrorKind::Corruption => ErrorKind::Damaged,
+        rocksdb::ErrorKind::InvalidArgument | rocksdb::ErrorKind::NotSupported => ErrorKind::Config,
+        // The library gives the cause of an I/O error only as text.
+        _ if error.as_ref().contains("No space left") => ErrorKind::Full,
+        _ => ErrorKind::Unavailable,
+    };
+    Error::new(kind, format_args!("RocksDB: {}", error.as_ref().replace(char::is_control, " ")))
+}
+
+/// Only a full disk is something that RocksDB takes writes after.
+fn write_failure(error: rocksdb::Error) -> Error {
+    let error = failure(error);
+    if error.kind() == ErrorKind::Unavailable { Error::new(ErrorKind::SyncFailed, error) } else { error }
+}
+
+fn options(max_open_files: i32) -> Options {
+    let mut options = Options::default();
+    options.create_if_missing(true);
+    options.set_max_open_files(max_open_files);
+    options.set_keep_log_file_num(4);
+    options.set_max_total_wal_size(256 << 20);
+    // Builds of RocksDB differ in their codecs, and any of them must be able to read the files.
+    options.set_compression_type(rocksdb::DBCompressionType::None);
+    // Large batches go to files of their own, which compaction seldom rewrites.
+    options.set_enable_blob_files(true);
+    options.set_min_blob_size(4 << 10);
+    options.set_enable_blob_gc(true);
+    options
+}
+
+impl Disk {
+    pub(super) fn open(
+        path: &Path,
+        max_open_files: i32,
+        heads: &Arc<RwLock<Heads>>,
+    ) -> Result<(Self, Identity)> {
+        let (main, mut postings, trims) = (options(max_open_files), options(max_open_files), heads.clone());
+        // Postings are not in order of offset, so those of trimmed batches are dropped as they are compacted.
+        postings.set_compaction_filter("trimmed", move |_: u32, key: &[u8], _: &[u8]| {
+            let first = trims.read().shards.get(&ShardId(first_number(key))).map_or(0, |row| row.first.0);
+            if last_number(key) <= first { CompactionDecision::Remove } else { CompactionDecision::Keep }
+        });
+        let has_postings =
+            DB::list_cf(&main, path).is_ok_and(|names| names.iter().any(|name| name == POSTINGS));
+        let families =
+            [("default", main.clone())].into_iter().chain(has_postings.then(|| (POSTINGS, postings.clone())));
+        let families = families.map(|(name, options)| ColumnFamilyDescriptor::new(name, options));
+        let mut disk =
+            Self(DB::open_cf_descriptors(&main, path, families).map_err(|error| match failure(error) {
+                held if held.to_string().contains("/LOCK: ")
+                    && held.to_string().to_lowercase().contains("lock ") =>
+                {
+                    err!(Config, "it is in use by another process, or open already in this one")
+                }
+                error if error.kind() == ErrorKind::Unavailable => Error::new(ErrorKind::Config, error),
+                error => error,
+            })?);
+
+        let mut identity = match disk.get(IDENTITY)? {
+            Some(bytes) => KIND.decode(&bytes)?,
+            None if disk.0.iterator(rocksdb::IteratorMode::Start).next().is_some() => {
+                return Err(err!(Config, "it holds a database that is not tierlog's"));
+            }
+            None => Identity { cluster_id: Token::random(), epoch: Epoch(0) },
+        };
+        if !has_postings {
+            disk.0.create_cf(POSTINGS, &postings).map_err(failure)?;
+        }
+        identity.epoch.0 += 1;
+        disk.0.put(IDENTITY, KIND.encode(&identity)).map_err(failure)?;
+        disk.sync()?;
+
+        let counters = disk.get(COUNTERS)?.map_or(Ok(Counters::default()), |bytes| decode(&bytes))?;
+        let shards =
+            disk.all(&[SHARD], usize::MAX, |key, row| Ok((ShardId(first_number(key)), decode(row)?)))?;
+        *heads.write() = Heads { counters, shards: shards.into_iter().collect() };
+        Ok((disk, identity))
+    }
+
+    pub(super) fn get(&self, key: &[u8]) -> Result<Option<Vec<u8>>> {
+        self.0.get(key).map_err(failure)
+    }
+
+    /// Visits the keys in a range, in order, until told to stop.
+    pub(super) fn walk<T>(
+        &self,
+        keys: Range<Vec<u8>>,
+        mut visit: impl FnMut(&[u8], &[u8]) -> Result<ControlFlow<T>>,
+    ) -> Result<Option<T>> {
+        let mut options = ReadOptions::default();
+        options.set_iterate_upper_bound(keys.end);
+        let mut cursor = match keys.start[0] {
+            POSTING => self.0.raw_iterator_cf_opt(self.postings(), options),
+            _ => self.0.raw_iterator_opt(options),
+        };
+        cursor.seek(keys.start);
+        while let Some((key, value)) = cursor.item() {
+            if let ControlFlow::Break(found) = visit(key, value)? {
+                return Ok(Some(found));
+            }
+            cursor.next();
+        }
+        cursor.status().map_err(failure).map(|()| None)
+    }
+
+    /// The first `limit` of the keys in a range, which is at least one.
+    pub(super) fn some<T>(
+        &self,
+        keys: Range<Vec<u8>>,
+        limit: usize,
+        read: impl Fn(&[u8], &[u8]) -> Result<T>,
+    ) -> Result<Vec<T>> {
+        let mut items = Vec::new();
+        self.walk(keys, |key, value| {
+            items.push(read(key, value)?);
+            Ok(if items.len() < limit { ControlFlow::Continue(()) } else { ControlFlow::Break(()) })
+        })?;
+        Ok(items)
+    }
+
+    /// The same for the keys with a prefix.
+    pub(super) fn all<T>(
+        &self,
+        prefix: &[u8],
+        limit: usize,
+        read: impl Fn(&[u8], &[u8]) -> Result<T>,
+    ) -> Result<Vec<T>> {
+        self.some(prefix.to_vec()..after(prefix), limit, read)
+    }
+
+    pub(super) fn write(&self, changes: &Changes) -> Result<()> {
+        let (mut batch, postings) = (WriteBatch::default(), self.postings());
+        batch.put(COUNTERS, encode(&changes.counters));
+        if let Some(entry) = &changes.catalog {
+            let own = key(CATALOG, &[changes.counters.catalog]);
+            if entry.is_snapshot {
+                self.delete(&mut batch, vec![CATALOG]..own.clone())?;
+            }
+            batch.put(own, &entry.bytes);
+        }
+        for NewBatch { shard, entry, bytes, terms } in &changes.batches {
+            batch.put(key(ENTRY, &[shard.0, entry.end.0]), encode(entry));
+            batch.put(key(BATCH, &[shard.0, entry.end.0]), bytes);
+            let base = encode(&entry.base);
+            terms.iter().for_each(|term| {
+                batch.put_cf(postings, key(POSTING, &[shard.0, term.0, entry.end.0]), &base)
+            });
+        }
+        for (shard, end, zone) in &changes.zones {
+            batch.put(key(ZONE, &[shard.0, end.0]), encode(zone));
+        }
+        for ((shard, id), last_write_ms, state) in &changes.producers {
+            batch.put(key(PRODUCER, &[shard.0, id.0 as u64]), encode(&(last_write_ms, state)));
+        }
+        for ((group, shard), commit) in &changes.commits {
+            match commit {
+                Some(commit) => batch.put(commit_key(group, *shard), encode(&(group, commit))),
+                None => batch.delete(commit_key(group, *shard)),
+            }
+        }
+        for (shard, row) in &changes.shards {
+            match row {
+                Some(row) => batch.put(key(SHARD, &[shard.0]), encode(row)),
+                None => {
+                    let [producers, terms] = [PRODUCER, POSTING].map(|kind| key(kind, &[shard.0]));
+                    batch.delete(key(SHARD, &[shard.0]));
+                    self.delete(&mut batch, producers.clone()..after(&producers))?;
+                    batch.delete_range_cf(postings, &terms, &after(&terms));
+                }
+            }
+        }
+        self.sweep(&mut batch, changes)?;
+        let mut options = rocksdb::WriteOptions::default();
+        options.set_sync(changes.sync);
+        self.0.write_opt(batch, &options).map_err(write_failure)
+    }
+
+    pub(super) fn sync(&self) -> Result<()> {
+        self.0.flush_wal(true).map_err(write_failure)
+    }
+
+    /// It deletes key by key, since many range deletions slow every read.
+    fn sweep(&self, batch: &mut WriteBatch, changes: &Changes) -> Result<()> {
+        for span in &changes.swept {
+            for end in self.some(ending_in(ENTRY, span), usize::MAX, |key, _| Ok(last_number(key)))? {
+                [ENTRY, BATCH].into_iter().for_each(|kind| batch.delete(key(kind, &[span.shard.0, end])));
+            }
+            self.delete(batch, ending_in(ZONE, span))?;
+        }
+        if let Some(before_ms) = changes.idle_before_ms {
+            self.walk(vec![PRODUCER]..after(&[PRODUCER]), |key, value| {
+                if decode::<i64>(value)? < before_ms {
+                    batch.delete(key);
+                }
+                Ok(ControlFlow::<()>::Continue(()))
+            })?;
+        }
+        Ok(())
+    }
+
+    fn delete(&self, batch: &mut WriteBatch, keys: Range<Vec<u8>>) -> Result<()> {
+        self.some(keys, usize::MAX, |key, _| Ok(key.to_vec()))?.iter().for_each(|key| batch.delete(key));
+        Ok(())
+    }
+
+    fn postings(&self) -> &ColumnFamily {
+        self.0.cf_handle(POSTINGS).expect("it was made when the database was opened")
+    }
+}
+
+/// The keys of a kind for what ends after a span's start, and at or before its end.
+pub(super) fn ending_in(kind: u8, Span { shard, offsets }: &Span) -> Range<Vec<u8>> {
+    after(&key(kind, &[shard.0, offsets.start.0]))..after(&key(kind, &[shard.0, offsets.end.0]))
+}

@@ -1,0 +1,65 @@
+//! The topics as a database holds them: a snapshot, and the changes since.
+
+use serde::{Deserialize, Serialize};
+use tierlog_core::parts::envelope::Kind;
+use tierlog_core::parts::{Catalog, Plan, Stamp};
+use tierlog_core::*;
+
+use super::database::CatalogEntry;
+
+const KIND: Kind = Kind(*b"DBCA");
+const SNAPSHOT_EVERY: u64 = 256;
+
+#[derive(Serialize, Deserialize)]
+enum Stored {
+    Change(TopicChange, Stamp),
+    Snapshot(Catalog),
+}
+
+/// The catalog as it was after one entry.
+#[derive(Default)]
+pub(super) struct Replica {
+    pub number: u64,
+    pub catalog: Catalog,
+}
+
+impl Replica {
+    /// The next entry, for a change with this plan.
+    pub(super) fn entry(&self, change: TopicChange, stamp: Stamp, plan: &Plan) -> CatalogEntry {
+        let is_snapshot = (self.number + 1).is_multiple_of(SNAPSHOT_EVERY);
+        let stored = if is_snapshot {
+            let mut next = self.catalog.clone();
+            install(&mut next, plan.clone());
+            Stored::Snapshot(next)
+        } else {
+            Stored::Change(change, stamp)
+        };
+        CatalogEntry { bytes: KIND.encode(&stored), is_snapshot }
+    }
+
+    /// Takes in an entry, unless it has already.
+    pub(super) fn apply(&mut self, number: u64, bytes: &[u8]) -> Result<()> {
+        if number <= self.number {
+            return Ok(());
+        }
+        let damaged = |why: Error| err!(Damaged, "the catalog's entry {number} does not apply: {why}");
+        match KIND.decode(bytes).map_err(|error| error.context(format!("the catalog's entry {number}")))? {
+            Stored::Snapshot(catalog) => self.catalog = catalog,
+            Stored::Change(change, stamp) if number == self.number + 1 => {
+                let plan = self.catalog.plan(&change, stamp).map_err(damaged)?;
+                install(&mut self.catalog, plan);
+            }
+            Stored::Change(..) => {
+                return Err(err!(Damaged, "the catalog lacks its entry {}", self.number + 1));
+            }
+        }
+        self.number = number;
+        Ok(())
+    }
+}
+
+/// A deleted topic cannot be restored here, so its shards are dead at once.
+fn install(catalog: &mut Catalog, plan: Plan) {
+    catalog.install(plan);
+    catalog.purge(i64::MAX);
+}
