@@ -86,24 +86,54 @@ impl MemoryAdapter {
         Some(self.state.lock()).filter(|_| !self.closed.is_cancelled()).ok_or_else(closed)
     }
 
-    fn append_one(&self, Append { shard, batch }: &Append, now_ms: i64) -> Result<Placed> {
-        let state = &mut *self.state()?;
+    /// The shards whose batches there is no room for. Room is given to all of a shard's batches or to none, so
+    /// that a write which is refused can be sent again.
+    fn lacking_room(&self, state: &mut State, batches: &[Append]) -> Result<BTreeMap<ShardId, Error>> {
+        let size = |append: &Append| append.batch.batch().bytes().len() as u64;
+        let (mut needs, mut lacking) = (BTreeMap::<_, u64>::new(), BTreeMap::new());
+        if state.used_bytes + batches.iter().map(size).sum::<u64>() <= self.max_bytes {
+            return Ok(lacking);
+        }
+        Vec::from_iter(state.shards.keys().copied()).into_iter().try_for_each(|shard| state.expire(shard))?;
+        batches.iter().for_each(|append| *needs.entry(append.shard).or_default() += size(append));
+        let (mut room, limit) = (self.max_bytes - state.used_bytes, text::size(self.max_bytes));
+        for (shard, need) in needs {
+            if need <= room {
+                room -= need;
+            } else if need <= self.max_bytes {
+                lacking.insert(shard, err!(Full, "the memory back end's {limit} are full"));
+            } else {
+                let why = format!("is over the memory back end's {limit} (storage.memory_size)");
+                lacking.insert(shard, err!(TooLarge, "a write of {need} bytes {why}"));
+            }
+        }
+        Ok(lacking)
+    }
+
+    fn append_all(&self, batches: &[Append]) -> Result<Vec<Result<Placed>>> {
+        let (state, now_ms) = (&mut *self.state()?, now_ms());
+        let lacking = self.lacking_room(state, batches)?;
+        Ok(batches.iter().map(|it| self.append_one(state, it, lacking.get(&it.shard), now_ms)).collect())
+    }
+
+    fn append_one(
+        &self,
+        state: &mut State,
+        Append { shard, batch }: &Append,
+        no_room: Option<&Error>,
+        now_ms: i64,
+    ) -> Result<Placed> {
         let rules = WriteRules::new(&state.catalog.topic_of(*shard)?.settings, Durability::Async);
         let batch = rules.admit(batch, now_ms)?;
         let size = batch.batch().bytes().len() as u64;
-        if state.used_bytes + size > self.max_bytes {
-            Vec::from_iter(state.shards.keys().copied())
-                .into_iter()
-                .try_for_each(|shard| state.expire(shard))?;
-        }
         let log = state.shards.entry(*shard).or_default();
         let append_time_ms = rules.stamps_append_time.then_some(now_ms);
         let placed = Placed { base_offset: log.end, first_offset: log.first, append_time_ms };
         if let Verdict::Duplicate(base_offset) = state.producers.judge(*shard, batch.batch(), EPOCH)? {
             return Ok(Placed { base_offset, ..placed });
         }
-        if state.used_bytes + size > self.max_bytes {
-            return Err(err!(Full, "the memory back end's {} are full", text::size(self.max_bytes)));
+        if let Some(error) = no_room {
+            return Err(error.clone());
         }
         let (front, rest) = batch.placed(log.end, EPOCH);
         state.used_bytes += size;
@@ -157,7 +187,7 @@ impl State {
     }
 
     fn plan(&self, change: &TopicChange) -> Result<Plan> {
-        if let TopicChange::Restore { .. } = change {
+        if matches!(change, TopicChange::Restore { topic } if self.catalog.topic(topic).is_err()) {
             return Err(err!(UnknownTopic, "the memory back end keeps no deleted topics to restore"));
         }
         let plan = self.catalog.plan(change, Stamp { token: Token::random(), at_ms: now_ms() })?;
@@ -227,11 +257,8 @@ impl StorageAdapter for MemoryAdapter {
     }
 
     async fn append(&self, batches: &[Append]) -> Appended {
-        let now_ms = now_ms();
-        Appended {
-            places: batches.iter().map(|append| self.append_one(append, now_ms)).collect(),
-            durable: Ack::done(),
-        }
+        let places = self.append_all(batches).unwrap_or_else(|error| vec![Err(error); batches.len()]);
+        Appended { places, durable: Ack::done() }
     }
 
     async fn fetch(&self, wants: &[Want], max_bytes: usize) -> Vec<Result<Fetched>> {

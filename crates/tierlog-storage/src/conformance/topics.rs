@@ -119,6 +119,7 @@ async fn checking_a_change_gives_its_error_and_changes_nothing(subject: &mut Sub
         (configure(&[("no.such.setting", Some("1"))], false), InvalidSetting),
         (TopicChange::Delete { topic: "u".into() }, UnknownTopic),
         (TopicChange::Restore { topic: "u".into() }, UnknownTopic),
+        (TopicChange::Restore { topic: "t".into() }, AlreadyExists),
         (TopicChange::DeleteShard { topic: "t".into(), shard: "2".into() }, UnknownShard),
     ];
     for (change, kind) in refusals {

@@ -25,6 +25,18 @@ impl Job {
         self.batches.iter().map(|append| append.batch.batch().bytes().len()).sum()
     }
 
+    /// The shards with a batch that the database cannot take. A caller cannot check for that beforehand, so all
+    /// their batches are refused: a write with one record too large then leaves nothing.
+    fn oversized(&self, facts: &Facts) -> BTreeMap<ShardId, Error> {
+        let refusal = |append: &Append| {
+            let size = append.batch.batch().bytes().len();
+            let (limit, setting) = facts.batch_limit.filter(|(limit, _)| size > *limit)?;
+            let why = format!("is over the database's limit of {limit} ({setting})");
+            Some((append.shard, err!(TooLarge, "a batch of {size} bytes {why}")))
+        };
+        self.batches.iter().filter_map(refusal).collect()
+    }
+
     fn answer(self, places: impl Iterator<Item = Result<Placed>>) {
         let _caller_left = self.reply.send(places.take(self.batches.len()).collect());
     }
@@ -48,7 +60,7 @@ pub(super) async fn run(store: Arc<Store>, mut queue: mpsc::Receiver<Job>) {
             size += job.size();
             jobs.push(job);
         }
-        match write(&store, &Vec::from_iter(jobs.iter().flat_map(|job| &job.batches))).await {
+        match write(&store, &jobs).await {
             Ok(places) => {
                 let mut places = places.into_iter();
                 jobs.into_iter().for_each(|job| job.answer(&mut places));
@@ -62,22 +74,26 @@ pub(super) async fn run(store: Arc<Store>, mut queue: mpsc::Receiver<Job>) {
     }
 }
 
-async fn write(store: &Store, appends: &[&Append]) -> Result<Vec<Result<Placed>>> {
-    let shards = BTreeSet::from_iter(appends.iter().map(|append| append.shard));
+async fn write(store: &Store, jobs: &[Job]) -> Result<Vec<Result<Placed>>> {
+    let appends = || jobs.iter().flat_map(|job| &job.batches);
+    let shards = BTreeSet::from_iter(appends().map(|append| append.shard));
     let mut transaction = store.begin(&Vec::from_iter(shards)).await?;
-    let keys = BTreeSet::from_iter(appends.iter().filter_map(|append| producer_key(append)));
+    let keys = BTreeSet::from_iter(appends().filter_map(producer_key));
     let mut producers = BTreeMap::new();
     if !keys.is_empty() {
         for (key, state) in transaction.session.producers(&Vec::from_iter(keys)).await? {
             producers.insert(key, decode(&state)?);
         }
     }
-    let now_ms = now_ms();
-    let places = appends.iter().map(|append| {
-        let producer = producer_key(append).map(|key| producers.entry(key).or_default());
-        place(store, &mut transaction, append, producer, now_ms)
-    });
-    let places = places.collect();
+    let (now_ms, mut places) = (now_ms(), Vec::new());
+    for job in jobs {
+        let oversized = job.oversized(&store.facts);
+        places.extend(job.batches.iter().map(|append| {
+            oversized.get(&append.shard).cloned().map_or(Ok(()), Err)?;
+            let producer = producer_key(append).map(|key| producers.entry(key).or_default());
+            place(store, &mut transaction, append, producer, now_ms)
+        }));
+    }
     transaction.changes.producers =
         producers.iter().map(|(key, state)| (*key, now_ms, encode(state))).collect();
     transaction.commit().await.map(|()| places)
@@ -100,12 +116,6 @@ fn place(
         WriteRules::new(&store.replica.read().catalog.topic_of(shard)?.settings, store.info.durability);
     let batch = rules.admit(&append.batch, now_ms)?;
     let size = batch.batch().bytes().len();
-    if let Some((limit, setting)) = store.facts.batch_limit.filter(|(limit, _)| size > *limit) {
-        return Err(err!(
-            TooLarge,
-            "a batch of {size} bytes is over the database's limit of {limit} ({setting})"
-        ));
-    }
     transaction.changes.sync |= rules.durability > Durability::Async;
     let row = transaction.edit(shard);
     let append_time_ms = rules.stamps_append_time.then_some(now_ms);

@@ -12,7 +12,7 @@ use super::store::{Store, Transaction};
 impl Store {
     pub(super) fn plan(&self, change: &TopicChange, stamp: Stamp) -> Result<Plan> {
         let (name, replica) = (self.info.storage_type, self.replica.read());
-        if let TopicChange::Restore { .. } = change {
+        if matches!(change, TopicChange::Restore { topic } if replica.catalog.topic(topic).is_err()) {
             return Err(err!(UnknownTopic, "the {name} back end keeps no deleted topics to restore"));
         }
         let plan = replica.catalog.plan(change, stamp)?;

@@ -4,6 +4,7 @@
 mod config;
 mod conformance;
 mod journal;
+mod memory;
 mod mysql;
 mod relay;
 #[cfg(feature = "rocksdb")]

@@ -167,8 +167,10 @@ async fn what_is_wrong_with_the_database_is_named() {
     let packet_bytes = database.run("SELECT @@max_allowed_packet").await.unwrap().min(32 << 20);
     store.write("t", "0", Record::new(vec![1; packet_bytes - 1200])).await.unwrap();
     assert_eq!(store.read_by_offset("t", "0", Offset(0), EVERYTHING).await.unwrap().len(), 1);
-    let oversized = store.write("t", "0", Record::new(vec![1; packet_bytes])).await.unwrap_err();
+    let records = [Record::new("before"), Record::new(vec![1; packet_bytes]), Record::new("after")];
+    let oversized = store.batch_write("t", "0", &records).await.unwrap_err();
     assert_eq!(oversized.kind(), ErrorKind::TooLarge, "{oversized}");
+    assert_eq!(store.list_shard(None).await.unwrap()[0].end_offset, Offset(1));
 
     database.run("DELETE FROM tierlog_batches").await;
     assert_eq!(
