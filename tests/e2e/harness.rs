@@ -31,6 +31,8 @@ pub fn tierlog(directory: &Path, arguments: &str) -> Command {
     let mut command = Command::new(env!("CARGO_BIN_EXE_tierlog"));
     command.args(arguments.split_whitespace()).current_dir(directory).env_clear().stdin(Stdio::null());
     command.env("TMPDIR", directory);
+    // A build with the rocksdb feature may link a library that is outside the system's directories.
+    command.envs(std::env::var_os("LD_LIBRARY_PATH").map(|path| ("LD_LIBRARY_PATH", path)));
     command
 }
 

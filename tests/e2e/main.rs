@@ -2,6 +2,7 @@
 #![cfg(test)]
 
 mod admin;
+mod backends;
 mod harness;
 mod input;
 mod records;
