@@ -1,23 +1,7 @@
-//! The front door to tierlog's storage, for programs that embed it: [`open`] turns a [`Config`] into a
-//! [`StorageAdapter`]. It pulls in no server code.
-//!
-//! ```
-//! use tierlog_storage::{Config, Offset, ReadLimit, Record};
-//!
-//! # #[tokio::main]
-//! # async fn main() -> tierlog_storage::Result<()> {
-//! let store = tierlog_storage::open(Config::from_toml("storage.storage_type = 'memory'")?).await?;
-//! store.create_shard("orders", "eu").await?;
-//! store.write("orders", "eu", Record::new("paid").with_key("order-17")).await?;
-//!
-//! let found = store.read_by_key("orders", "eu", b"order-17", Offset(0), ReadLimit::default()).await?;
-//! assert_eq!(found[0].record.value.as_deref(), Some(&b"paid"[..]));
-//! store.close().await
-//! # }
-//! ```
+#![doc = include_str!("../README.md")]
 //!
 //! This crate owns the settings of storage, the choice of back end, the small back ends, and the suite that
-//! they all pass (the `conformance` feature). Everything in `tierlog-core` is exported from here too.
+//! they all pass (the `conformance` feature). It is the only one of tierlog's crates whose interface is stable.
 
 pub mod config;
 #[cfg(feature = "conformance")]
@@ -40,7 +24,26 @@ use crate::engine::Engine;
 pub use crate::engine::{BucketOptions, Options as TieredOptions, Presence, ReaderMode};
 pub use config::{Config, StorageType};
 pub use memory::MemoryAdapter;
-pub use tierlog_core::*;
+// What a program uses.
+pub use tierlog_core::{
+    Bytes, Durability, Error, ErrorKind, GroupOffset, Header, Offset, ReadLimit, Record, Remedy, Result,
+    ShardInfo, StorageAdapter, StoredRecord, Subscription, limits,
+};
+// What the rest of the trait's methods take and give.
+pub use tierlog_core::{
+    Ack, Append, Appended, Bounds, BucketStatus, CacheStatus, Candidates, Commit, Cursor, DiskStatus, Epoch,
+    Fetched, Info, Moment, NewShards, Page, Placed, Problems, ProducerDetails, ProducerId, Query, Requests,
+    Shard, ShardDetails, ShardId, Span, Status, Tiers, Token, Topic, TopicChange, TopicId, TopicSettings,
+    Want, async_trait, batch, err, now_ms,
+};
+
+/// What a new adapter is built from: the rules of topics, producers, groups and fetches, with no I/O.
+pub mod parts {
+    pub use tierlog_core::parts::{
+        Allowance, Catalog, DeletedTopic, EpochHistory, FetchBudget, GroupOffsets, Plan, Producers, Stamp,
+        Verdict, Waiters, WriteRules, pack,
+    };
+}
 
 /// Opens the back end that `config` names, and recovers what it holds. It needs a Tokio runtime.
 ///
@@ -84,3 +87,8 @@ pub async fn open_read_only(config: Config, mode: ReaderMode) -> Result<Arc<dyn 
     }
     Ok(Arc::new(Engine::open_read_only(config.tiered, mode).await?))
 }
+
+/// The manual's examples, as tests.
+#[cfg(doctest)]
+#[doc = include_str!("../../../docs/library.md")]
+struct Manual;

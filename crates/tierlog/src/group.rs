@@ -1,9 +1,9 @@
 //! `tierlog group`.
 
 use anyhow::Result;
+use tierlog_core::GroupMember;
 use tierlog_http::Point;
 use tierlog_http::api::{GroupDescription, GroupSummary, Moved};
-use tierlog_storage::GroupMember;
 
 use crate::connect::Server;
 use crate::output::{self, Listing, table};

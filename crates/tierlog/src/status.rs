@@ -6,8 +6,8 @@ use std::time::Duration;
 
 use anyhow::Result;
 use serde::Serialize;
+use tierlog_core::text::{duration, size};
 use tierlog_http::api::{Charge, Cost, Prices, TopicSummary};
-use tierlog_storage::text::{duration, size};
 use tierlog_storage::{BucketStatus, Status, Tiers};
 
 use crate::connect::Server;

@@ -1,8 +1,8 @@
 //! `tierlog topic`.
 
 use anyhow::Result;
+use tierlog_core::text::size;
 use tierlog_http::api::{TopicDescription, TopicSummary};
-use tierlog_storage::text::size;
 
 use crate::connect::Server;
 use crate::output::{self, Listing, count, table};

@@ -5,7 +5,7 @@ use std::path::PathBuf;
 
 use anyhow::{Context, Result, ensure};
 use tierlog_auth::{Role, User};
-use tierlog_storage::Utf8Reader;
+use tierlog_core::Utf8Reader;
 
 use crate::output::{self, Listing};
 

@@ -1,6 +1,9 @@
-//! The settings of storage, and the means to read them and others like them from files and variables.
+//! The settings of storage.
+//
+// What is hidden from the documentation is for the `tierlog` binary, which reads its own settings alike.
 
 mod layers;
+#[doc(hidden)]
 pub mod parse;
 mod secret;
 
@@ -8,6 +11,7 @@ use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use crate::engine::{BucketOptions, Options, SEGMENT_SIZES};
+#[doc(hidden)]
 pub use layers::Layers;
 use parse::*;
 pub use secret::Secret;
@@ -144,6 +148,7 @@ impl Config {
     }
 
     /// Reads its keys from layers that may hold others. Call [`Layers::finish`] once all have been read.
+    #[doc(hidden)]
     pub fn read(layers: &mut Layers) -> Result<Self> {
         let mut storage_type = StorageType::default();
         layers.read("storage.storage_type", &mut storage_type, word(STORAGE_TYPES))?;

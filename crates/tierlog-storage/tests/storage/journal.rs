@@ -4,6 +4,7 @@ use std::sync::{Arc, OnceLock};
 
 use tempfile::TempDir;
 use tierlog_auth::{Auth, Role, add_user};
+use tierlog_core::{GroupDirectory, LiveGroup};
 use tierlog_storage::*;
 use tokio::net::TcpListener;
 use tokio_util::sync::{CancellationToken, DropGuard};

@@ -2,7 +2,8 @@
 
 use std::io::{self, Read};
 
-use tierlog_storage::{Bytes, Utf8Reader};
+use tierlog_core::Utf8Reader;
+use tierlog_storage::Bytes;
 use tokio::sync::mpsc;
 
 const READ_BYTES: usize = 64 << 10;

@@ -4,6 +4,7 @@ use std::ops::Range;
 use std::sync::Arc;
 use std::time::Duration;
 
+use tierlog_core::text;
 use tierlog_http::api::PartitionWant;
 use tierlog_http::{Client, Point};
 use tierlog_storage::batch::TimeRange;
