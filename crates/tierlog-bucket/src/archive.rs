@@ -140,6 +140,7 @@ impl Share {
 #[derive(Clone, Debug)]
 pub struct ArchiveReader {
     store: Store,
+    object: Object,
     key: String,
     /// Its directory, in order of shard.
     pub shares: Vec<Share>,
@@ -162,9 +163,23 @@ impl ArchiveReader {
         let rows = shares.iter().filter_map(|(range, share)| share.row(object, range.clone())).collect();
         Ok(Self {
             store: store.clone(),
+            object,
             key,
             rows,
             shares: shares.into_iter().map(|(_, share)| share).collect(),
+        })
+    }
+
+    /// A row for each block, in order.
+    pub fn block_rows(&self) -> impl Iterator<Item = Row> {
+        self.shares.iter().flat_map(|share| {
+            share.blocks.iter().cloned().map(|BlockRef { extent, range }| Row {
+                shard: share.shard,
+                extent,
+                object: self.object,
+                target: Target::Block,
+                range,
+            })
         })
     }
 

@@ -1,12 +1,13 @@
 //! The manifest: what a log has in the bucket, and the state needed to carry on from there.
 
+use std::ops::Range;
 use std::sync::Arc;
 
 use bytes::Bytes;
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 use tierlog_core::parts::envelope::Kind;
-use tierlog_core::{Epoch, Position, Result, Token, err};
+use tierlog_core::{Epoch, Offset, Position, Result, ShardId, Token, err};
 
 use crate::layout::{self, Layout, Object};
 use crate::runs::Run;
@@ -47,6 +48,8 @@ pub struct Contents {
     pub runs: Vec<Run>,
     /// Objects that are no longer used, and wait to be deleted. Oldest first.
     pub condemned: Vec<Condemned>,
+    /// The offsets that a repair gave up, in order. Reads pass over these, and over no other gap.
+    pub given_up: Vec<(ShardId, Range<Offset>)>,
 }
 
 /// An object that waits out `delete_grace`.
@@ -78,6 +81,14 @@ impl Contents {
         let ends: Vec<_> = self.shippers.iter().skip(1).map(|(_, start)| *start).collect();
         let mut ends = ends.into_iter();
         self.shippers.retain(|(_, start)| ends.next().is_none_or(|end| end > self.archived.max(*start)));
+    }
+
+    /// `offset`, or the first one after it that was not given up.
+    pub fn past_losses(&self, shard: ShardId, offset: Offset) -> Offset {
+        let skip = |at, (of, lost): &(ShardId, Range<Offset>)| {
+            if *of == shard && lost.contains(&at) { lost.end } else { at }
+        };
+        self.given_up.iter().fold(offset, skip)
     }
 
     /// Takes committed objects out of use.

@@ -6,6 +6,7 @@
 //! synced                 how far the log is synced   index/<position>          their indexes
 //! lock                   held while it is open       spare/                    files not named yet
 //! set-aside/<time>/      segments out of use         cache/                    the segment cache
+//! groups                 a read-only broker's groups
 //! ```
 
 use std::fs::{File, TryLockError};
@@ -30,6 +31,7 @@ const CACHE: &str = "cache";
 
 const IDENTITY: (&str, Kind) = ("identity", Kind(*b"DISK"));
 const CHECKPOINT: (&str, Kind) = ("checkpoint", Kind(*b"CKPT"));
+const GROUPS: (&str, Kind) = ("groups", Kind(*b"GRPS"));
 const SYNCED: (&str, Kind) = ("synced", Kind(*b"SYNC"));
 
 /// Whose log a disk holds.
@@ -37,7 +39,7 @@ const SYNCED: (&str, Kind) = ("synced", Kind(*b"SYNC"));
 pub struct Identity {
     /// The cluster.
     pub cluster: Token,
-    /// The last epoch that was claimed from this disk.
+    /// The last epoch whose manifest is known to have named this disk.
     pub epoch: Epoch,
     /// The tokens of the claims under which this disk's log is the log. A manifest names the disk by one.
     pub claims: Vec<Token>,
@@ -110,6 +112,11 @@ impl DataDir {
         rustix::fs::statvfs(&self.root).map_or(0, |stats| stats.f_bavail.saturating_mul(stats.f_frsize))
     }
 
+    /// The size of its file system.
+    pub fn capacity_bytes(&self) -> u64 {
+        rustix::fs::statvfs(&self.root).map_or(0, |stats| stats.f_blocks.saturating_mul(stats.f_frsize))
+    }
+
     /// Whose log this is, unless the directory is new.
     pub fn identity(&self) -> Result<Option<Identity>> {
         let advice = "move the data directory away, and the bucket will restore the log";
@@ -130,6 +137,21 @@ impl DataDir {
     /// Durably replaces the checkpoint. Every segment before it must have been [closed](crate::Segment::close).
     pub fn save_checkpoint(&self, state: &impl Serialize) -> Result<()> {
         self.save(CHECKPOINT, state)
+    }
+
+    /// The group offsets of a read-only broker, which cannot put them in the log.
+    pub fn groups<T: DeserializeOwned>(&self) -> Result<Option<T>> {
+        self.load(GROUPS)
+    }
+
+    /// Durably replaces those offsets.
+    pub fn save_groups(&self, groups: &impl Serialize) -> Result<()> {
+        self.save(GROUPS, groups)
+    }
+
+    /// The first positions of the segments, in order.
+    pub fn bases(&self) -> Result<Vec<Position>> {
+        Ok(disk::list(&self.root.join(COMMITLOG))?.iter().filter_map(|path| position_in_name(path)).collect())
     }
 
     /// A position up to which the log is known to have been synced, unless that record is missing or damaged.

@@ -8,6 +8,7 @@
 //! 2 epoch start  nothing
 //! 3 trim         the shard's new first offset u64
 //! 4 commits      a group's name, and its changed commits, in postcard's encoding
+//! 5 filler       zeros, in the place of frames that a repair gave up
 //! ```
 //!
 //! Numbers are little-endian. The checksum covers the frame's position, as a u64, and then bytes 4 onwards,
@@ -26,6 +27,7 @@ const BATCH: u8 = 1;
 const EPOCH_START: u8 = 2;
 const TRIM: u8 = 3;
 const COMMITS: u8 = 4;
+const FILLER: u8 = 5;
 const INDEXED_FLAG: u8 = 1;
 
 /// Who wrote a frame, and when.
@@ -46,6 +48,8 @@ pub enum Event {
     Trim(ShardId, Offset),
     /// A group's commits are set or removed.
     Commits(String, Vec<(ShardId, Option<Commit>)>),
+    /// This many bytes that say nothing, so that positions have no holes.
+    Filler(usize),
 }
 
 /// A batch as a frame holds it.
@@ -91,6 +95,11 @@ impl<'a> Frame<'a> {
         bytes.get(..length).filter(|_| length >= HEADER_BYTES).map(|bytes| Self { position, bytes })
     }
 
+    /// All of it.
+    pub fn bytes(self) -> &'a [u8] {
+        self.bytes
+    }
+
     /// Where the next frame starts.
     pub fn end(self) -> Position {
         self.position + self.bytes.len() as u64
@@ -115,6 +124,7 @@ impl<'a> Frame<'a> {
                 })
             }),
             EPOCH_START => Some(Content::Event(Event::EpochStart)),
+            FILLER => Some(Content::Event(Event::Filler(payload.len()))),
             TRIM => {
                 payload.try_get_u64_le().ok().map(|first| Content::Event(Event::Trim(shard, Offset(first))))
             }
@@ -224,6 +234,7 @@ impl<'a> Draft<'a> {
     pub fn event(origin: Origin, event: &Event) -> Self {
         let (kind, shard, payload) = match event {
             Event::EpochStart => (EPOCH_START, ShardId(0), Vec::new()),
+            Event::Filler(bytes) => (FILLER, ShardId(0), vec![0; *bytes]),
             Event::Trim(shard, first) => (TRIM, *shard, first.0.to_le_bytes().to_vec()),
             Event::Commits(group, commits) => {
                 (COMMITS, ShardId(0), postcard::to_stdvec(&(group, commits)).expect("commits can be encoded"))

@@ -89,7 +89,7 @@ pub struct ShardQueue<'a> {
 impl Queue {
     /// The entries to make room for in a segment of this size.
     pub(crate) fn capacity_for(segment_bytes: u64) -> u32 {
-        (segment_bytes / 8 / ENTRY_BYTES as u64).max(u64::from(FULL_PAGE)) as u32
+        (segment_bytes / 8 / ENTRY_BYTES as u64) as u32 + FULL_PAGE
     }
 
     pub(crate) fn create(disk: &Disk, path: &Path, capacity: u32) -> Result<Self> {

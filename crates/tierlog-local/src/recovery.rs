@@ -41,8 +41,7 @@ impl DataDir {
     /// Recovers the log, given the position of its checkpoint. After damage is mended it can be called again.
     pub fn recover(self: &Arc<Self>, checkpoint: Position) -> Result<Result<Recovered, Damage>> {
         self.adopt_spare()?;
-        let files = disk::list(&self.path().join(COMMITLOG))?;
-        let bases: Vec<_> = files.iter().filter_map(|path| position_in_name(path)).collect();
+        let bases = self.bases()?;
         // With no record of what was synced, nothing may be taken for a torn tail.
         let recorded = self.synced()?;
         let synced = recorded.unwrap_or_default().max(checkpoint);
@@ -78,6 +77,12 @@ impl DataDir {
         }
         self.remove_strays(&segments)?;
         Ok(Ok(Recovered { segments, synced }))
+    }
+
+    /// Removes every segment, for a directory that holds only copies.
+    pub fn discard_segments(&self) -> Result<()> {
+        self.adopt_spare()?;
+        self.bases()?.into_iter().try_for_each(|base| self.remove_segment(base))
     }
 
     /// Durably cuts a scanned segment after `unsynced`, the valid frames that may not be on the disk yet. They

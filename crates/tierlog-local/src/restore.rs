@@ -4,9 +4,10 @@ use std::fs::File;
 use std::path::PathBuf;
 use std::sync::Arc;
 
-use tierlog_core::{Position, Result};
+use tierlog_core::{Position, Result, err};
 
 use crate::data_dir::{COMMITLOG, DataDir};
+use crate::frame::{self, Draft, Event, Origin};
 use crate::segment::{self, HEADER_BYTES, Segment};
 
 /// A segment that is being written from copies of its frames. Only one can exist at a time.
@@ -37,6 +38,19 @@ impl Restoring {
     pub fn append(&mut self, frames: &[u8]) -> Result<()> {
         self.dir.disk.write(&self.draft, &self.file, HEADER_BYTES as u64 + (self.end - self.base), frames)?;
         self.end = self.end + frames.len() as u64;
+        Ok(())
+    }
+
+    /// Adds filler up to `until`, which is at least a frame's header away.
+    pub fn fill(&mut self, origin: Origin, until: Position) -> Result<()> {
+        const PIECE: u64 = 1 << 20;
+        while let left @ 1.. = until - self.end() {
+            let size = if left >= 2 * PIECE { PIECE } else { left } as usize;
+            let payload = size
+                .checked_sub(frame::HEADER_BYTES)
+                .ok_or_else(|| err!(Damaged, "no frame fits between positions {} and {until}", self.end()))?;
+            self.append(&Draft::event(origin, &Event::Filler(payload)).at(self.end()).concat())?;
+        }
         Ok(())
     }
 

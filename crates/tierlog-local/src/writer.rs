@@ -51,10 +51,19 @@ impl Spare {
         segment_bytes + segment_bytes / 2
     }
 
+    /// The bytes of frames that an empty segment has room for.
+    pub fn frame_limit(segment_bytes: u64) -> usize {
+        segment_bytes as usize - segment::HEADER_BYTES
+    }
+
+    /// The terms that an empty segment's index has room for.
+    pub fn term_limit(segment_bytes: u64) -> usize {
+        Index::capacity_for(segment_bytes) as usize
+    }
+
     /// Makes it the active segment, starting at `base`. Its files get their names at its first sync.
     pub fn activate(mut self, base: Position) -> Writer {
         self.log.store(&[&segment::header(base)]);
-        let (frame_limit, term_limit) = (self.log.room(), self.index.room());
         let segment = Segment::active(
             self.dir.clone(),
             base,
@@ -62,14 +71,11 @@ impl Spare {
             self.file,
             (self.queue, self.index),
         );
-        let direct_frames = DIRECT_FRAMES_PER_SYNC;
         Writer {
             dir: self.dir,
             segment: Arc::new(segment),
             log: self.log,
-            frame_limit,
-            term_limit,
-            direct_frames,
+            direct_frames: DIRECT_FRAMES_PER_SYNC,
         }
     }
 }
@@ -80,8 +86,6 @@ pub struct Writer {
     dir: Arc<DataDir>,
     segment: Arc<Segment>,
     log: Appender,
-    frame_limit: usize,
-    term_limit: usize,
     direct_frames: u32,
 }
 
@@ -89,16 +93,6 @@ impl Writer {
     /// The active segment.
     pub fn segment(&self) -> &Arc<Segment> {
         &self.segment
-    }
-
-    /// The bytes of frames that an empty segment has room for.
-    pub fn frame_limit(&self) -> usize {
-        self.frame_limit
-    }
-
-    /// The terms that an empty index has room for.
-    pub fn term_limit(&self) -> usize {
-        self.term_limit
     }
 
     /// Notes that a sync has begun.

@@ -6,7 +6,6 @@
 pub mod config;
 #[cfg(feature = "conformance")]
 pub mod conformance;
-mod engine;
 #[cfg(feature = "journal")]
 mod journal;
 mod memory;
@@ -20,10 +19,10 @@ mod tables;
 
 use std::sync::Arc;
 
-use crate::engine::Engine;
-pub use crate::engine::{BucketOptions, Options as TieredOptions, Presence, ReaderMode};
 pub use config::{Config, StorageType};
 pub use memory::MemoryAdapter;
+use tierlog_engine::Engine;
+pub use tierlog_engine::{BucketOptions, Options as TieredOptions, Presence, ReaderMode};
 // What a program uses.
 pub use tierlog_core::{
     Bytes, Durability, Error, ErrorKind, GroupOffset, Header, Offset, ReadLimit, Record, Remedy, Result,
@@ -43,6 +42,11 @@ pub mod parts {
         Allowance, Catalog, DeletedTopic, EpochHistory, FetchBudget, GroupOffsets, Plan, Producers, Stamp,
         Verdict, Waiters, WriteRules, pack,
     };
+}
+
+/// Checking and repairing what the tiered engine has stored.
+pub mod audit {
+    pub use tierlog_engine::{Finding, Offsets, Report, assess, repair, salvage, verify};
 }
 
 /// Opens the back end that `config` names, and recovers what it holds. It needs a Tokio runtime.

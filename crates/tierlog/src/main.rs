@@ -3,6 +3,7 @@
 //! Data goes to standard output and everything else to standard error. A failure is one line and exit status 1;
 //! a wrong command line is status 2; a closed pipe is neither.
 
+mod audit;
 mod connect;
 mod consume;
 mod group;
@@ -12,6 +13,7 @@ mod produce;
 mod progress;
 mod records;
 mod replay;
+mod salvage;
 mod serve;
 mod settings;
 mod signals;
@@ -47,6 +49,9 @@ enum Command {
     Produce(produce::Args),
     Consume(consume::Args),
     Replay(replay::Args),
+    Verify(audit::VerifyArgs),
+    Repair(audit::RepairArgs),
+    Salvage(salvage::Args),
     Offload(status::OffloadArgs),
     Status(status::Args),
     User(user::Args),
@@ -69,6 +74,9 @@ impl Command {
             Self::Produce(args) => produce::run(args).await,
             Self::Consume(args) => consume::run(args).await,
             Self::Replay(args) => replay::run(args).await,
+            Self::Verify(args) => audit::verify(args).await,
+            Self::Repair(args) => audit::repair(args).await,
+            Self::Salvage(args) => salvage::run(args).await,
             Self::Offload(args) => status::offload(args).await,
             Self::Status(args) => status::run(args).await,
             Self::User(args) => user::run(args),

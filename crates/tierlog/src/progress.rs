@@ -36,6 +36,12 @@ impl Progress {
         Self { bar: bar.with_style(style).with_finish(ProgressFinish::AndClear), wanted: true }
     }
 
+    /// For work that learns its size as it goes.
+    pub fn set_of(&self, done: u64, total: u64) {
+        self.bar.set_length(total);
+        self.set(done);
+    }
+
     pub fn set(&self, done: u64) {
         if self.wanted && self.bar.is_hidden() && self.bar.elapsed() > QUIET_FOR {
             self.bar.set_draw_target(ProgressDrawTarget::stderr());

@@ -45,6 +45,7 @@ pub(super) fn connect(options: &BucketOptions, writable: bool) -> Result<Backend
         return directory(&path, options, writable);
     }
 
+    #[allow(deprecated, reason = "ring has no post-quantum key exchange, but it needs only a C compiler")]
     let _already_chosen = rustls::crypto::ring::default_provider().install_default();
     let name = url
         .host_str()

@@ -139,7 +139,7 @@ fn check_header(batch: Batch<'_>, sent_bytes: usize) -> Result<()> {
             limits::BATCH_BYTES
         ));
     }
-    if u32::from_be_bytes(batch.field(CRC_AT)) != checksum(batch.bytes()) {
+    if !batch.has_its_checksum() {
         return Err(err!(CorruptBatch, "the batch fails its checksum"));
     }
     let problem = if batch.bytes().len() != sent_bytes {

@@ -87,6 +87,11 @@ impl<'a> Batch<'a> {
         self.0
     }
 
+    /// Whether its CRC-32C is right.
+    pub fn has_its_checksum(self) -> bool {
+        u32::from_be_bytes(self.field(CRC_AT)) == checksum(self.0)
+    }
+
     /// The offset of its first record.
     pub fn base_offset(self) -> Offset {
         Offset(u64::from_be_bytes(self.field(0)))

@@ -37,7 +37,7 @@ impl Allowance<'_> {
     /// Takes a batch of this size, if it fits or is the fetch's first. After a refusal nothing more fits.
     #[must_use]
     pub fn take(&mut self, batch_bytes: usize) -> bool {
-        if batch_bytes > self.room_bytes && !self.budget.nothing_taken {
+        if !self.fits(batch_bytes) {
             self.room_bytes = 0;
             return false;
         }
@@ -47,6 +47,16 @@ impl Allowance<'_> {
             nothing_taken: false,
         };
         true
+    }
+
+    /// Whether [`take`](Self::take) would take a batch of this size.
+    pub fn fits(&self, batch_bytes: usize) -> bool {
+        batch_bytes <= self.room_bytes || self.budget.nothing_taken
+    }
+
+    /// The bytes that are left, or 1 if there are none but the fetch's first batch is still to come.
+    pub fn room(&self) -> usize {
+        self.room_bytes.max(self.budget.nothing_taken.into())
     }
 
     /// Whether no batch could be taken.

@@ -10,12 +10,12 @@ mod secret;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-use crate::engine::{BucketOptions, Options, SEGMENT_SIZES};
 #[doc(hidden)]
 pub use layers::Layers;
 use parse::*;
 pub use secret::Secret;
 use tierlog_core::{Durability, Result, err};
+use tierlog_engine::{BucketOptions, Options, SEGMENT_SIZES};
 
 /// A broker's file has these sections too, so that one file serves a broker and a program.
 const BROKER_SECTIONS: &[&str] = &["auth", "cost", "http", "kafka", "log", "tls", "topics"];
@@ -47,7 +47,8 @@ impl StorageType {
         STORAGE_TYPES.iter().find(|(_, listed)| *listed == self).expect("every back end is listed").0
     }
 
-    pub(crate) fn has_bucket(self) -> bool {
+    /// Whether it is the tiered engine, under any of its names.
+    pub fn has_bucket(self) -> bool {
         matches!(self, Self::Tiered | Self::S3 | Self::Minio)
     }
 }

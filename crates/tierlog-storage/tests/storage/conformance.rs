@@ -23,6 +23,46 @@ async fn memory_conforms() {
     assert_eq!(conformance::run(|| Memory { claims_to_persist: false }).await, []);
 }
 
+/// The tiered engine on a directory, in tiny segments.
+struct Tiered {
+    dir: tempfile::TempDir,
+    loses_its_disk: bool,
+}
+
+#[async_trait]
+impl Fixture for Tiered {
+    async fn open(&mut self) -> Result<Arc<dyn StorageAdapter>> {
+        let mut config = Config::default();
+        config.tiered.data_dir = self.dir.path().join("local");
+        config.tiered.bucket.url = self.dir.path().join("bucket").display().to_string();
+        config.tiered.segment_size = 4 << 20;
+        if self.loses_its_disk {
+            let _absent_at_first = std::fs::remove_dir_all(&config.tiered.data_dir);
+        }
+        open(config).await
+    }
+
+    fn persists(&self) -> bool {
+        true
+    }
+}
+
+#[tokio::test]
+async fn tiered_conforms() {
+    assert_eq!(
+        conformance::run(|| Tiered { dir: tempfile::tempdir().unwrap(), loses_its_disk: false }).await,
+        []
+    );
+}
+
+#[tokio::test]
+async fn tiered_conforms_from_the_bucket_alone() {
+    assert_eq!(
+        conformance::run(|| Tiered { dir: tempfile::tempdir().unwrap(), loses_its_disk: true }).await,
+        []
+    );
+}
+
 #[tokio::test]
 async fn a_store_that_forgets_is_caught() {
     let failures = conformance::run(|| Memory { claims_to_persist: true }).await;

@@ -9,14 +9,11 @@ use std::num::NonZeroU64;
 use std::sync::Arc;
 
 use anyhow::Result;
-use tierlog_storage::config::Layers;
 use tierlog_storage::{ReaderMode, StorageAdapter};
-use tracing::level_filters::LevelFilter;
 
 use crate::connect::Server;
-use crate::logging;
 use crate::records::{Filter, Format, Pace, Printer, Scan, Selection, StoredTopic};
-use crate::settings::{Settings, Sources};
+use crate::settings::BucketSources;
 use crate::signals::Signals;
 
 /// Read a topic from the bucket, with no broker, and print it or write it into another topic
@@ -28,9 +25,6 @@ use crate::signals::Signals;
 pub struct Args {
     /// The topic
     topic: String,
-    /// The bucket: a directory, s3://, gs:// or az:// [default: the bucket.url setting]
-    #[arg(long, value_name = "URL")]
-    bucket: Option<String>,
     #[command(flatten)]
     selection: Selection,
     /// How records are printed
@@ -46,20 +40,13 @@ pub struct Args {
     #[arg(long)]
     include_trimmed: bool,
     #[command(flatten)]
-    sources: Sources,
+    bucket: BucketSources,
     #[command(flatten)]
     server: Server,
 }
 
 pub async fn run(args: Args) -> Result<()> {
-    let (filter, mut layers) = (args.selection.filter()?, Layers::default());
-    args.sources.add_to(&mut layers)?;
-    if let Some(url) = &args.bucket {
-        layers.set("bucket.url", url, "--bucket");
-    }
-    let settings = Settings::read(&mut layers)?;
-    let chatty = settings.log_level > LevelFilter::INFO;
-    logging::start(settings.log_format, if chatty { settings.log_level } else { LevelFilter::WARN });
+    let (filter, settings) = (args.selection.filter()?, args.bucket.read()?);
     let mode = if args.include_trimmed { ReaderMode::SnapshotWithTrimmed } else { ReaderMode::Snapshot };
     let storage = tierlog_storage::open_read_only(settings.storage, mode).await?;
 

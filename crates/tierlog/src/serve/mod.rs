@@ -6,7 +6,7 @@
 
 mod dev;
 mod listeners;
-mod presence;
+pub mod presence;
 
 use std::sync::{Arc, OnceLock};
 

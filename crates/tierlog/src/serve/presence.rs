@@ -26,6 +26,11 @@ pub fn of(settings: &Settings, bound: SocketAddr, auth: &Auth) -> Arc<dyn Presen
     Arc::new(OverHttp { url: format!("{scheme}://{address}") })
 }
 
+/// The presence of a command that takes the log over, and answers nobody.
+pub fn silent() -> Arc<dyn Presence> {
+    Arc::new(OverHttp { url: String::new() })
+}
+
 #[async_trait]
 impl Presence for OverHttp {
     fn address(&self) -> String {

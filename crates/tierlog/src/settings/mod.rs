@@ -33,6 +33,34 @@ pub struct Sources {
     set: Vec<String>,
 }
 
+/// The settings of a command that goes to the bucket itself.
+#[derive(clap::Args)]
+pub struct BucketSources {
+    /// The bucket: a directory, s3://, gs:// or az:// [default: the bucket.url setting]
+    #[arg(long, value_name = "URL")]
+    bucket: Option<String>,
+    #[command(flatten)]
+    sources: Sources,
+}
+
+impl BucketSources {
+    /// Also starts logging, of warnings only unless more than the usual is asked for.
+    pub fn read(&self) -> Result<Settings> {
+        let mut layers = Layers::default();
+        self.sources.add_to(&mut layers)?;
+        if let Some(url) = &self.bucket {
+            layers.set("bucket.url", url, "--bucket");
+        }
+        let settings = Settings::read(&mut layers)?;
+        let chatty = settings.log_level > LevelFilter::INFO;
+        crate::logging::start(
+            settings.log_format,
+            if chatty { settings.log_level } else { LevelFilter::WARN },
+        );
+        Ok(settings)
+    }
+}
+
 impl Sources {
     /// Adds the file, the variables and each `--set`, in that order.
     pub fn add_to(&self, layers: &mut Layers) -> Result<()> {

@@ -1,0 +1,62 @@
+//! Checking a log from end to end, going on past damage, and reading what a directory still has.
+
+mod coverage;
+mod repair;
+mod salvage;
+mod verify;
+
+use std::ops::Range;
+
+use serde::Serialize;
+use tierlog_core::Offset;
+
+pub use self::repair::{assess, repair};
+pub use self::salvage::salvage;
+pub use self::verify::verify;
+
+/// What a check found.
+#[derive(Clone, Debug, Default, Serialize)]
+#[non_exhaustive]
+pub struct Report {
+    /// The archives, pages, index runs and tail chunks that were read.
+    pub objects: u64,
+    /// Their size.
+    pub bytes: u64,
+    /// The records in them that are sound.
+    pub records: u64,
+    /// What is damaged or missing.
+    pub findings: Vec<Finding>,
+    /// The records that should be there, and of which no sound copy was found.
+    pub lost: Vec<Offsets>,
+    /// The records that an earlier repair gave up.
+    pub given_up: Vec<Offsets>,
+}
+
+impl Report {
+    /// Whether nothing is wrong.
+    pub fn is_sound(&self) -> bool {
+        self.findings.is_empty() && self.lost.is_empty()
+    }
+}
+
+/// An object or a file that is damaged or missing.
+#[derive(Clone, Debug, Serialize)]
+#[non_exhaustive]
+pub struct Finding {
+    /// Its name, and what is wrong with it.
+    pub problem: String,
+    /// The records that it holds, where that is known.
+    pub holds: Vec<Offsets>,
+}
+
+/// A run of one partition's records.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
+#[non_exhaustive]
+pub struct Offsets {
+    /// The topic, which may be a deleted one.
+    pub topic: String,
+    /// The partition.
+    pub partition: u32,
+    /// From the first offset up to the one after the last.
+    pub offsets: Range<Offset>,
+}

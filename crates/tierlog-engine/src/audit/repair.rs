@@ -1,0 +1,230 @@
+//! Going on past damage. What has a sound copy anywhere is kept, and the rest is recorded as given up.
+
+use std::collections::BTreeMap;
+use std::ops::Range;
+use std::path::Path;
+use std::sync::Arc;
+use std::time::Duration;
+
+use tierlog_bucket::archive::{ArchiveReader, ArchiveWriter, BlockRef};
+use tierlog_bucket::tree::{Child, Editor, Node, Row};
+use tierlog_bucket::{Host, Store};
+use tierlog_core::{ErrorKind, Offset, Position, Result, ShardId, err};
+use tierlog_local::DataDir;
+use tierlog_local::frame::{Content, Event};
+
+use super::coverage::{Coverage, named};
+use super::verify::{Damage, Place, Progress, Survey, check_block};
+use super::{Finding, Report};
+use crate::Options;
+use crate::engine::Running;
+use crate::log::LAYOUT;
+use crate::owner::{Owner, archive};
+use crate::start::{self, Losses};
+use crate::state::LogState;
+
+/// Says what [`repair`] would give up, from the bucket and the data directory together. It changes neither.
+pub async fn assess(options: Options, progress: impl Fn(u64, u64) + Send + Sync + 'static) -> Result<Report> {
+    let (host, progress) = (Host::new()?, Arc::new(progress));
+    let running = Running(host.clone());
+    let work = async move {
+        let store = Store::connect(&options.bucket, host.clone(), false)?;
+        let mut survey = Survey::of(&options, &store, progress).await?;
+        if survey.state.position < survey.manifest.contents.local_only_until && !options.data_dir.is_dir() {
+            let path = &options.data_dir;
+            let error = err!(
+                Damaged,
+                "records written with bucket.offload = false are on a disk other than {path:?}"
+            );
+            survey.seen.faults.push(Damage { error, place: Place::Other });
+        }
+        host.blocking(move || add_disk(&mut survey, &options.data_dir).map(|()| survey.report())).await
+    };
+    running.0.run(work).await
+}
+
+/// Counts the sound frames of a data directory as copies, and its damage as findings.
+fn add_disk(survey: &mut Survey, path: &Path) -> Result<()> {
+    if !path.is_dir() {
+        return Ok(());
+    }
+    let dir = DataDir::open(path, None)?;
+    let is_named = dir.identity()?.is_some_and(|identity| identity.claims.contains(&survey.manifest.claim));
+    if !is_named || dir.bases()?.is_empty() {
+        return Ok(());
+    }
+    let Survey { state, seen, .. } = survey;
+    for (id, saved) in dir.checkpoint::<LogState>().ok().flatten().unwrap_or_default().shards {
+        let shard = state.shards.entry(id).or_default();
+        (shard.first, shard.next) = (shard.first.max(saved.first), shard.next.max(saved.next));
+    }
+    let damage = tierlog_local::readable_frames(path, |frame, _| {
+        match frame.content()? {
+            Content::Batch(stored) => {
+                let shard = state.shards.entry(stored.shard).or_default();
+                shard.next = shard.next.max(stored.batch.end_offset());
+                seen.sound.add(stored.shard, stored.batch.base_offset()..stored.batch.end_offset());
+            }
+            Content::Event(trim @ Event::Trim(..)) => state.add_event(trim),
+            Content::Event(_) => {}
+        }
+        Ok(())
+    })?;
+    seen.faults.extend(damage.into_iter().map(|damage| Damage {
+        error: err!(Damaged, "{:?} is damaged at position {}", damage.path, damage.position),
+        place: Place::Other,
+    }));
+    Ok(())
+}
+
+/// Takes the log over, mends what it can, and gives up the rest for good. In the report, `lost` is what it gave
+/// up. It can be run again if it is interrupted.
+pub async fn repair(options: Options, progress: impl Fn(u64, u64) + Send + Sync + 'static) -> Result<Report> {
+    repair_on(options, Host::new()?, Arc::new(progress)).await
+}
+
+pub(crate) async fn repair_on(mut options: Options, host: Host, progress: Progress) -> Result<Report> {
+    // Local copies may be needed for damaged archives.
+    (options.local_size, options.local_age) = (u64::MAX, Duration::MAX);
+    let running = Running(host.clone());
+    let work = async move {
+        let mut losses = Losses::Accept(Vec::new());
+        let (owner, _) = start::own(options, host, None, &mut losses).await?;
+        let mut report = mend(&owner, progress).await?;
+        if let Losses::Accept(met) = losses {
+            report
+                .findings
+                .splice(..0, met.into_iter().map(|problem| Finding { problem, holds: Vec::new() }));
+        }
+        Ok((owner, report))
+    };
+    let (owner, report) = running.0.run(work).await?;
+    owner.close().await.map(|()| report)
+}
+
+async fn mend(owner: &Arc<Owner>, progress: Progress) -> Result<Report> {
+    let log = &owner.log;
+    if log.options.offload {
+        owner.offload(false).await?;
+    }
+    let mut survey = Survey::of(&log.options, &log.store, progress).await?;
+    survey.state = log.lock().state.clone();
+    let view = log.view();
+    let on_disk = move || {
+        let mut sound = Coverage::default();
+        for segment in view.after(view.archived()) {
+            archive::plan(segment, |_, _| true)?
+                .into_iter()
+                .for_each(|block| sound.add(block.shard, block.extent.offsets));
+        }
+        Ok(sound.spans())
+    };
+    log.host
+        .blocking(on_disk)
+        .await?
+        .into_iter()
+        .for_each(|(shard, offsets)| survey.seen.sound.add(shard, offsets));
+
+    let (mut archives, mut runs) = (BTreeMap::new(), Vec::new());
+    for Damage { error, place } in &survey.seen.faults {
+        match place {
+            Place::Tree(child, rows) if child.height == 0 => {
+                archives.insert(child.object, rewrite(owner, child, rows, &mut survey.seen.sound).await?);
+            }
+            Place::Run(object) => runs.push(*object),
+            Place::Tree(..) | Place::Other => {
+                return Err(err!(
+                    Damaged,
+                    "{error}; a repair cannot make that again: put it back from a backup"
+                ));
+            }
+        }
+    }
+
+    let (report, given_up) = (survey.report(), survey.missing(&survey.seen.sound));
+    let (mut change, mut editor) = (owner.change(Position(0)).await?, Editor::new(&owner.ownership));
+    editor.replace(Arc::make_mut(&mut change.contents.archives), archives).await?;
+    let mut unused = editor.unused;
+    unused.extend(
+        change
+            .contents
+            .runs
+            .extract_if(.., |run| runs.contains(&run.object))
+            .map(|run| (run.object, run.size)),
+    );
+    change.contents.condemn(unused, log.host.now_ms());
+    if !runs.is_empty() {
+        // Which records they indexed is not known, so lookups scan all that there are so far.
+        let unindex = |state: &mut LogState| {
+            state.shards.values_mut().for_each(|it| it.note_unindexed(it.first..it.next))
+        };
+        unindex(&mut change.state);
+        unindex(&mut log.lock().state);
+    }
+    let all_given_up = named(&survey.catalog, &given_up);
+    change.contents.given_up = given_up;
+    change.commit().await?;
+    Ok(Report { given_up: all_given_up, ..report })
+}
+
+/// Writes an archive again, from its sound blocks and from what the disk has of the others.
+async fn rewrite(owner: &Owner, old: &Child, rows: &[Row], sound: &mut Coverage) -> Result<Node> {
+    let log = &owner.log;
+    let archive = match ArchiveReader::open(&log.store, LAYOUT, old.object, old.size).await {
+        Err(error) if error.kind() != ErrorKind::Damaged => return Err(error),
+        opened => opened.ok().filter(|archive| archive.rows == rows),
+    };
+    let mut writer = ArchiveWriter::begin(&owner.ownership, old.positions.clone(), old.class).await?;
+    match &archive {
+        None => {
+            for row in rows {
+                copy_from_disk(owner, &mut writer, row.shard, row.extent.offsets.clone(), sound).await?;
+            }
+        }
+        Some(archive) => {
+            let mut blocks = archive.blocks();
+            for Row { shard, extent, range, .. } in archive.block_rows().collect::<Vec<_>>() {
+                let block = &BlockRef { extent, range };
+                match blocks.read(shard, block).await.and_then(|sealed| check_block(&sealed).map(|()| sealed))
+                {
+                    Ok(sealed) => writer.push(sealed).await?,
+                    Err(error) if error.kind() != ErrorKind::Damaged => return Err(error),
+                    Err(_) => {
+                        copy_from_disk(owner, &mut writer, shard, block.extent.offsets.clone(), sound).await?
+                    }
+                }
+            }
+        }
+    }
+    let written = writer.finish().await?;
+    Ok(if written.rows.is_empty() { Node::default() } else { written })
+}
+
+async fn copy_from_disk(
+    owner: &Owner,
+    writer: &mut ArchiveWriter,
+    shard: ShardId,
+    offsets: Range<Offset>,
+    sound: &mut Coverage,
+) -> Result<()> {
+    let (log, compress) = (&owner.log, owner.log.options.compress);
+    for segment in log.view().segments.clone() {
+        let (planning, offsets) = (segment.clone(), offsets.clone());
+        let plan =
+            move || archive::plan(&planning, |of, entry| of == shard && offsets.contains(&entry.base_offset));
+        for block in unless_damaged(log.host.blocking(plan).await)? {
+            let segment = segment.clone();
+            for sealed in unless_damaged(
+                log.host.blocking(move || archive::seal(&segment, vec![block], compress)).await,
+            )? {
+                sound.add(shard, sealed.extent().offsets.clone());
+                writer.push(sealed).await?;
+            }
+        }
+    }
+    Ok(())
+}
+
+fn unless_damaged<T>(copies: Result<Vec<T>>) -> Result<Vec<T>> {
+    copies.or_else(|error| if error.kind() == ErrorKind::Damaged { Ok(Vec::new()) } else { Err(error) })
+}

@@ -1,0 +1,30 @@
+//! Reading the records of a directory that no broker can use.
+
+use std::path::Path;
+
+use tierlog_core::{Result, ShardId, StoredRecord};
+use tierlog_local::readable_frames;
+
+/// Calls `found` with every sound record in the segments of a data directory, or of one under its `set-aside/`,
+/// in the order of the log. Their partitions are left at 0: only the bucket's catalog knows a shard's. Nothing is
+/// changed, and it blocks. Gives a line for each place where it stepped over damage.
+pub fn salvage(
+    dir: &Path,
+    mut found: impl FnMut(ShardId, StoredRecord) -> Result<()>,
+) -> Result<Vec<String>> {
+    let damage = readable_frames(dir, |frame, bytes| {
+        let Some(stored) = frame.batch()? else { return Ok(()) };
+        let records = stored.batch.records(bytes)?;
+        records.iter().try_for_each(|view| {
+            let view = view?;
+            found(
+                stored.shard,
+                StoredRecord { partition: 0, offset: view.offset, record: records.to_record(&view) },
+            )
+        })
+    })?;
+    Ok(damage
+        .iter()
+        .map(|damage| format!("{:?} is damaged at position {}", damage.path, damage.position))
+        .collect())
+}

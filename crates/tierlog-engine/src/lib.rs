@@ -1,0 +1,31 @@
+//! The tiered adapter. It joins the local tier to the bucket, and decides when each of their steps is taken.
+//!
+//! A `Log` is what one process has of a log: its state, its segments, the newest manifest, and the reads over
+//! them. An `Owner` adds the right to change it, and a `Reader` keeps one up to date from the bucket alone.
+//!
+//! The order of work under a crash, each rule with its reason:
+//!
+//! 1. A start claims the log before it reads the bucket, so it sees every write that an earlier owner checked.
+//! 2. A chunk or a manifest is written, then ownership is checked, and only then does anything rely on it.
+//! 3. A record is shown to readers before it is acknowledged, and neither before it has met its level.
+//! 4. A segment or a chunk goes only once a checked manifest has archives that cover it.
+//! 5. An object is deleted only `delete_grace` after a checked manifest stopped listing it.
+//! 6. Records are dead only by a trim in a committed state, or a purge in the catalog. A trim that is just on the
+//!    disk may be lost, and the records must then still be there.
+
+mod audit;
+mod engine;
+mod lifecycle;
+mod log;
+mod options;
+mod owner;
+mod read;
+mod reader;
+mod start;
+mod state;
+mod status;
+
+pub use audit::{Finding, Offsets, Report, assess, repair, salvage, verify};
+pub use engine::Engine;
+pub use options::{Options, Presence, ReaderMode, SEGMENT_SIZES};
+pub use tierlog_bucket::BucketOptions;

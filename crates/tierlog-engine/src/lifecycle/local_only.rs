@@ -1,0 +1,40 @@
+//! With `bucket.offload = false`: letting the oldest segments go once all of them is dead.
+//!
+//! Such a segment is committed as archived, in no archive, with the state after it. Eviction does the rest.
+
+use std::sync::Arc;
+
+use tierlog_core::{Durability, Position, Result};
+
+use crate::log::Marks;
+use crate::owner::Owner;
+
+pub(super) async fn retire_dead(owner: Arc<Owner>) -> Result<()> {
+    let log = &owner.log;
+    tokio::time::sleep(super::interval(&log.options)).await;
+    let judge = log.clone();
+    let end_of_dead = move || {
+        let (view, mut end) = (judge.view(), Position(0));
+        for segment in view.after(view.archived()).iter().filter(|_| view.backlog.is_empty()) {
+            if !judge.lock().head.has_closed(segment) || !judge.is_dead(segment)? {
+                break;
+            }
+            end = segment.end();
+        }
+        Ok(end)
+    };
+    let end = log.host.blocking(end_of_dead).await?;
+    if end == Position(0) {
+        return Ok(());
+    }
+
+    // The trims that made them dead lie later in the log.
+    let (deaths, written) = log.update(|inner| (super::Deaths::new(&inner.state, log), inner.state.position));
+    log.make_durable(Marks::needed(Durability::Sync, written)).await?;
+    let mut change = owner.change(end).await?;
+    for (id, shard) in &mut change.state.shards {
+        shard.first = shard.first.max(deaths.before(*id).min(shard.next));
+    }
+    change.contents.archived = end;
+    change.commit().await
+}

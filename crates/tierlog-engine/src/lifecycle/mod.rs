@@ -1,0 +1,67 @@
+//! The rest of a record's life: retention makes it dead at once, and its space returns in the background.
+
+mod archives;
+mod local_only;
+mod retention;
+mod rewrite;
+mod runs;
+mod sweep;
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use tierlog_core::parts::Catalog;
+use tierlog_core::{Offset, ShardId};
+
+use crate::Options;
+use crate::log::Log;
+use crate::owner::Owner;
+use crate::state::LogState;
+
+pub(crate) fn start(owner: &Arc<Owner>) {
+    let log = &owner.log;
+    log.keep("retention", &Arc::new(retention::Retention::new(owner)), retention::Retention::apply);
+    log.keep("compaction", &Arc::new(archives::Compaction::new(owner)), archives::Compaction::pass);
+    log.keep("merging index runs", owner, runs::merge_next);
+    log.keep("deleting", owner, sweep::delete_condemned);
+    log.keep("sweeping", &Arc::new(sweep::Sweep::new(owner)), sweep::Sweep::pass);
+    if !log.options.offload {
+        log.keep("dropping dead segments", owner, local_only::retire_dead);
+    }
+}
+
+/// How often dead space is looked for. Short settings make it shorter.
+fn interval(options: &Options) -> Duration {
+    options.segment_age.min(options.delete_grace).clamp(Duration::from_secs(1), Duration::from_secs(20))
+}
+
+/// Which records are dead, at one moment.
+struct Deaths {
+    firsts: std::collections::BTreeMap<ShardId, Offset>,
+    catalog: Catalog,
+}
+
+impl Deaths {
+    fn new(state: &LogState, log: &Log) -> Self {
+        let firsts = state.shards.iter().map(|(id, shard)| (*id, shard.first)).collect();
+        Self { firsts, catalog: log.catalog.read().clone() }
+    }
+
+    /// By the trims in the newest manifest. No later owner can undo those.
+    fn committed(log: &Log) -> Self {
+        Self::new(&log.manifest().state, log)
+    }
+
+    /// A shard's records before this are dead.
+    fn before(&self, shard: ShardId) -> Offset {
+        if self.catalog.is_dead(shard) {
+            Offset::MAX
+        } else {
+            self.firsts.get(&shard).copied().unwrap_or_default()
+        }
+    }
+}
+
+fn millis(duration: Duration) -> i64 {
+    duration.as_millis().try_into().unwrap_or(i64::MAX)
+}

@@ -1,0 +1,134 @@
+//! Trimming shards by their topics' retention, and giving up deleted topics after `delete_grace`.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+use std::time::Duration;
+
+use parking_lot::Mutex;
+use tierlog_bucket::tree::Extent;
+use tierlog_core::{Offset, Result, ShardId};
+use tierlog_local::frame::Event;
+
+use super::millis;
+use crate::log::Inner;
+use crate::owner::Owner;
+
+const INTERVAL: Duration = Duration::from_secs(5);
+
+/// What a shard keeps.
+#[derive(Clone, Copy, PartialEq, Eq)]
+struct Rule {
+    age: Option<Duration>,
+    bytes: Option<u64>,
+}
+
+/// Why a shard need not be looked at again yet.
+#[derive(Clone, Copy)]
+struct Seen {
+    rule: Rule,
+    end: Offset,
+    expires_ms: i64,
+}
+
+pub(super) struct Retention {
+    owner: Arc<Owner>,
+    seen: Mutex<BTreeMap<ShardId, Seen>>,
+}
+
+impl Retention {
+    pub fn new(owner: &Arc<Owner>) -> Self {
+        Self { owner: owner.clone(), seen: Mutex::default() }
+    }
+
+    pub async fn apply(self: Arc<Self>) -> Result<()> {
+        let log = &self.owner.log;
+        tokio::time::sleep(super::interval(&log.options).min(INTERVAL)).await;
+        let (rules, mut trims, mut failure) = (self.rules(), Vec::new(), Ok(()));
+        self.seen.lock().retain(|shard, _| rules.contains_key(shard));
+        for (&shard, &rule) in &rules {
+            match self.first_kept(shard, rule).await {
+                Ok(first) => trims.extend(first.map(|first| (shard, first))),
+                Err(error) => failure = Err(error),
+            }
+        }
+        // A setting may have been changed by a request whose answer was lost.
+        if !trims.is_empty() && log.catalog.refresh().await? {
+            log.catalog_changed();
+        }
+        let present = self.rules();
+        for (shard, first) in trims.into_iter().filter(|(shard, _)| present.get(shard) == rules.get(shard)) {
+            let check = |inner: &mut Inner| {
+                Ok((first > inner.state.offsets(shard).start).then_some(Event::Trim(shard, first)))
+            };
+            self.owner.write_event(check, |_| ()).await?;
+        }
+        self.purge().await.and(failure)
+    }
+
+    fn rules(&self) -> BTreeMap<ShardId, Rule> {
+        let (log, mut rules) = (&self.owner.log, BTreeMap::new());
+        for topic in log.catalog.read().topics() {
+            let rule = Rule {
+                age: topic.settings.retention(log.options.retention),
+                bytes: topic.settings.retention_bytes(),
+            };
+            if rule.age.is_some() || rule.bytes.is_some() {
+                rules.extend(topic.shards().map(|shard| (shard.id, rule)));
+            }
+        }
+        rules
+    }
+
+    /// A shard's new first offset, if it has one. Records go a batch at a time, or a block once archived.
+    async fn first_kept(&self, shard: ShardId, rule: Rule) -> Result<Option<Offset>> {
+        let (log, now_ms) = (&self.owner.log, self.owner.log.host.now_ms());
+        let (bounds, view) = {
+            let mut inner = log.lock();
+            (log.bounds(&mut inner, shard), inner.view.clone())
+        };
+        let Some(bounds) = bounds.ok().filter(|it| it.first < it.end && view.backlog.is_empty()) else {
+            return Ok(None);
+        };
+        let still_holds = |seen: &Seen| {
+            seen.rule == rule && now_ms <= seen.expires_ms && (rule.bytes.is_none() || seen.end == bounds.end)
+        };
+        if self.seen.lock().get(&shard).is_some_and(still_holds) {
+            return Ok(None);
+        }
+
+        let (mut first, mut expires_ms) = (bounds.first, i64::MAX);
+        if let Some(kept) = rule.bytes {
+            let sized = view.clone();
+            let unarchived = move || sized.unarchived_bytes(shard).map_err(|fault| fault.error);
+            let size = view.archives().bytes_of(shard) + log.host.blocking(unarchived).await?;
+            let mut excess = size.saturating_sub(kept);
+            let stays =
+                move |extent: &Extent| excess.checked_sub(extent.bytes).map(|left| excess = left).is_none();
+            let oldest = log.first_accepted(&view, shard, Offset(0), stays).await?;
+            first = first.max(oldest.map_or(bounds.end, |oldest| oldest.offsets.start));
+        }
+        if let Some(age_ms) = rule.age.map(millis) {
+            let stays = move |extent: &Extent| extent.broker_ms >= now_ms.saturating_sub(age_ms);
+            let oldest = log.first_accepted(&view, shard, first, stays).await?;
+            expires_ms = oldest.as_ref().map_or(i64::MIN, |oldest| oldest.broker_ms.saturating_add(age_ms));
+            first = first.max(oldest.map_or(bounds.end, |oldest| oldest.offsets.start));
+        }
+        let first = first.min(bounds.end);
+        if first == bounds.first {
+            self.seen.lock().insert(shard, Seen { rule, end: bounds.end, expires_ms });
+        }
+        Ok((first > bounds.first).then_some(first))
+    }
+
+    async fn purge(&self) -> Result<()> {
+        let log = &self.owner.log;
+        let until_ms = log.host.now_ms().saturating_sub(millis(log.options.delete_grace));
+        if log.catalog.read().deleted().iter().any(|deleted| deleted.at_ms <= until_ms) {
+            self.owner.ownership.check().await?;
+            log.catalog.purge(until_ms).await?;
+            log.catalog_changed();
+            log.update(|inner| inner.state.forget_dead(&log.catalog.read()));
+        }
+        Ok(())
+    }
+}

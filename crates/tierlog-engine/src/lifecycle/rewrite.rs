@@ -1,0 +1,75 @@
+//! Copying the live blocks of some archives into one.
+
+use std::collections::BTreeSet;
+use std::ops::Range;
+
+use tierlog_bucket::archive::{ArchiveReader, ArchiveWriter, SealedBlock};
+use tierlog_bucket::tree::{Child, Node};
+use tierlog_core::{Position, Result, ShardId};
+
+use super::Deaths;
+use crate::log::LAYOUT;
+use crate::owner::Owner;
+use crate::owner::archive::fits_after;
+
+/// The positions that some archives, in order, came from.
+pub(super) fn positions(archives: &[Child]) -> Range<Position> {
+    archives[0].positions.start..archives.iter().map(|child| child.positions.end).max().unwrap_or_default()
+}
+
+/// Small blocks of one shard are joined. The others are copied as they are.
+pub(super) async fn live_blocks(owner: &Owner, old: &[Child], deaths: &Deaths) -> Result<Node> {
+    let open = |child: &Child| ArchiveReader::open(&owner.log.store, LAYOUT, child.object, child.size);
+    let archives = futures_util::future::try_join_all(old.iter().map(open)).await?;
+    let mut streams: Vec<_> = archives.iter().map(ArchiveReader::blocks).collect();
+    let shards: BTreeSet<_> =
+        archives.iter().flat_map(|archive| &archive.shares).map(|share| share.shard).collect();
+
+    let mut writer = ArchiveWriter::begin(&owner.ownership, positions(old), old[0].class).await?;
+    for shard in shards {
+        let mut joining = Vec::<SealedBlock>::new();
+        let mut joined = None;
+        for (archive, stream) in archives.iter().zip(&mut streams) {
+            let Ok(share) = archive.shares.binary_search_by_key(&shard, |share| share.shard) else {
+                continue;
+            };
+            for block in &archive.shares[share].blocks {
+                if block.extent.offsets.end <= deaths.before(shard) {
+                    continue;
+                }
+                joined = match joined.take().filter(|earlier| fits_after(earlier, &block.extent)) {
+                    Some(earlier) => Some(earlier.join(&block.extent)),
+                    None => {
+                        push(owner, &mut writer, shard, std::mem::take(&mut joining)).await?;
+                        Some(block.extent.clone())
+                    }
+                };
+                joining.push(stream.read(shard, block).await?);
+            }
+        }
+        push(owner, &mut writer, shard, joining).await?;
+    }
+    writer.finish().await
+}
+
+/// Adds some blocks as one.
+async fn push(
+    owner: &Owner,
+    writer: &mut ArchiveWriter,
+    shard: ShardId,
+    mut blocks: Vec<SealedBlock>,
+) -> Result<()> {
+    if let [first, _, ..] = &blocks[..] {
+        let extent = blocks[1..].iter().fold(first.extent().clone(), |all, next| all.join(next.extent()));
+        let compress = owner.log.options.compress;
+        let join = move || {
+            let batches = blocks.iter().map(SealedBlock::open).collect::<Result<Vec<_>>>()?;
+            Ok(vec![SealedBlock::new(shard, extent, &batches.concat(), compress)])
+        };
+        blocks = owner.log.host.blocking(join).await?;
+    }
+    for block in blocks {
+        writer.push(block).await?;
+    }
+    Ok(())
+}

@@ -1,0 +1,82 @@
+//! Deleting condemned objects after `delete_grace`, and condemning those that no manifest ever listed.
+
+use std::collections::BTreeSet;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::time::Duration;
+
+use tierlog_bucket::Condemned;
+use tierlog_bucket::layout::{Object, ObjectKind};
+use tierlog_core::{Position, Result};
+
+use super::{interval, millis};
+use crate::log::LAYOUT;
+use crate::owner::Owner;
+
+pub(super) async fn delete_condemned(owner: Arc<Owner>) -> Result<()> {
+    let log = &owner.log;
+    tokio::time::sleep(interval(&log.options)).await;
+    let until_ms = log.host.now_ms().saturating_sub(millis(log.options.delete_grace));
+    let manifest = log.manifest();
+    let due = manifest.contents.condemned.iter().filter(|condemned| condemned.since_ms <= until_ms);
+    let due: BTreeSet<_> = due.map(|condemned| condemned.object).collect();
+    if due.is_empty() {
+        return Ok(());
+    }
+    log.store.delete(&due.iter().map(|object| LAYOUT.key(*object)).collect::<Vec<_>>()).await?;
+    let mut change = owner.change(Position(0)).await?;
+    change.contents.condemned.retain(|condemned| !due.contains(&condemned.object));
+    change.commit().await
+}
+
+pub(super) struct Sweep {
+    owner: Arc<Owner>,
+    has_run: AtomicBool,
+}
+
+impl Sweep {
+    pub fn new(owner: &Arc<Owner>) -> Self {
+        Self { owner: owner.clone(), has_run: AtomicBool::new(false) }
+    }
+
+    /// Runs soon after the start, as a crash is what leaves orphans, and then once in each `delete_grace`.
+    pub async fn pass(self: Arc<Self>) -> Result<()> {
+        let (Owner { log, ownership, uploading, .. }, options) = (&*self.owner, &self.owner.log.options);
+        let seldom = options.delete_grace.clamp(Duration::from_secs(30), Duration::from_hours(24));
+        tokio::time::sleep(if self.has_run.load(Ordering::Relaxed) { seldom } else { interval(options) })
+            .await;
+        log.store.abort_abandoned_uploads(LAYOUT, ownership.epoch).await?;
+
+        // While no upload awaits its commit, each of our names so far is in the manifest or never will be.
+        let settled = uploading.try_write().map_or(0, |_idle| ownership.next_number());
+        let manifest = log.manifest();
+        let contents = &manifest.contents;
+        let mut known: BTreeSet<_> = contents.runs.iter().map(|run| run.object).collect();
+        known.extend(contents.condemned.iter().map(|condemned| condemned.object));
+        let mut unread = contents.archives.children.clone();
+        while let Some(child) = unread.pop() {
+            known.insert(child.object);
+            if child.height > 0 {
+                unread.extend(child.read_page(&log.store, LAYOUT).await?.children);
+            }
+        }
+
+        let mut orphans = Vec::new();
+        for kind in [ObjectKind::Archive, ObjectKind::Run, ObjectKind::Page] {
+            let listed = log.store.list(&LAYOUT.folder(kind), None).await?;
+            let named =
+                listed.iter().filter_map(|listed| Some((Object::parse(kind, &listed.name)?, listed.size)));
+            orphans.extend(named.filter(|(object, _)| {
+                (object.epoch, object.number) < (ownership.epoch, settled) && !known.contains(object)
+            }));
+        }
+        if !orphans.is_empty() {
+            let (mut change, since_ms) = (self.owner.change(Position(0)).await?, log.host.now_ms());
+            let condemn = |(object, size)| Condemned { object, size, was_committed: false, since_ms };
+            change.contents.condemned.extend(orphans.into_iter().map(condemn));
+            change.commit().await?;
+        }
+        self.has_run.store(true, Ordering::Relaxed);
+        Ok(())
+    }
+}

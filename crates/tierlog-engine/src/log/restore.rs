@@ -1,0 +1,146 @@
+//! Bringing frames back from tail chunks: the backlog after a takeover, and segments that turn out damaged.
+
+use std::ops::Range;
+use std::sync::Arc;
+
+use futures_util::{StreamExt, TryStreamExt, stream};
+use tierlog_bucket::Store;
+use tierlog_bucket::tail::{Chunk, ChunkRef, Tail};
+use tierlog_core::{Bytes, Durability, ErrorKind, Position, Result, err};
+use tierlog_local::frame::{Frame, Frames};
+use tierlog_local::{DataDir, Restoring, Segment};
+
+use super::{Fault, Inner, LAYOUT, Log, Marks, PATIENCE};
+
+pub(crate) const JOB: &str = "restoring the tail";
+/// Chunks have at most 8 MiB, or one frame.
+const BYTES_IN_FLIGHT: u64 = 64 << 20;
+
+/// The part of a chunk's frames that lies in `range`.
+pub(crate) fn slice_of(chunk: &Chunk, range: Range<Position>) -> Bytes {
+    let at = |position: Position| chunk.frames.len().min((position - chunk.start) as usize);
+    chunk.frames.slice(at(range.start)..at(range.end.max(range.start)))
+}
+
+impl Log {
+    /// Downloads chunks, several at a time, and checks their frames.
+    pub fn download(store: &Store, chunks: &[ChunkRef]) -> stream::BoxStream<'static, Result<Chunk>> {
+        let largest = chunks.iter().map(|chunk| chunk.end - chunk.start).max().unwrap_or_default();
+        let (store, chunks) = (store.clone(), chunks.to_vec());
+        let start = move |listed: ChunkRef| {
+            let store = store.clone();
+            store.host().clone().run(async move {
+                let chunk = listed.read(&store, LAYOUT).await?;
+                let checked = Frames::checked(&chunk.frames, chunk.start).finish();
+                checked.map(|()| chunk).map_err(|error| store.blame(&listed.key(LAYOUT), error))
+            })
+        };
+        stream::iter(chunks)
+            .map(start)
+            .buffered((BYTES_IN_FLIGHT / largest.max(1)).clamp(1, 64) as usize)
+            .boxed()
+    }
+
+    pub fn start_restoring<T, F>(self: &Arc<Self>, subject: &Arc<T>, step: fn(Arc<T>) -> F)
+    where
+        T: Send + Sync + 'static,
+        F: Future<Output = Result<()>> + Send + 'static,
+    {
+        self.keep(JOB, subject, step);
+    }
+
+    /// Waits for a backlog that is wanted, and makes a segment of the start of it.
+    pub async fn restore_next(self: Arc<Self>) -> Result<()> {
+        let next = |inner: &mut Inner| {
+            let first = inner.view.backlog.first().filter(|_| inner.wants_backlog)?;
+            Some((first.clone(), inner.view.manifest.clone()))
+        };
+        let (range, manifest) = self.until(next).await;
+        let tail = Tail::new(ChunkRef::list(&self.store, LAYOUT).await?, &manifest.contents);
+        let run = tail.run_from(range.start);
+        let run = &run[..run.partition_point(|chunk| chunk.start < range.end)];
+        if run.is_empty() {
+            let (store, position) = (&self.store, range.start);
+            return Err(err!(
+                Damaged,
+                "{store} has lost the tail chunk at position {position}; run tierlog repair"
+            ));
+        }
+        match self.restore(run, range).await {
+            Err(error) if error.kind() == ErrorKind::Full && self.evict_oldest().await? => Ok(()),
+            restored => restored,
+        }
+    }
+
+    async fn restore(&self, run: &[ChunkRef], range: Range<Position>) -> Result<()> {
+        let (dir, base) = (self.dir.clone(), range.start);
+        let mut restoring = self.host.blocking(move || Restoring::begin(&dir, base)).await?;
+        let (mut chunks, mut first_segment) = (Self::download(&self.store, run), None);
+        while let Some(chunk) = chunks.try_next().await?
+            && *first_segment.get_or_insert(chunk.segment) == chunk.segment
+        {
+            let frames = slice_of(&chunk, range.clone());
+            restoring = self.host.blocking(move || restoring.append(&frames).map(|()| restoring)).await?;
+        }
+        let _replacing = self.replacing.lock().await;
+        let segment = self.host.blocking(move || restoring.finish()).await?;
+        self.update(|inner| Arc::make_mut(&mut inner.view).add(segment));
+        Ok(())
+    }
+
+    /// Waits for the backlog to shrink from `seen`.
+    pub async fn await_backlog(&self, seen: &[Range<Position>]) -> Result<()> {
+        self.update(|inner| inner.wants_backlog = true);
+        let outcome = |inner: &mut Inner| {
+            let damage = inner.failures.get(JOB).filter(|failure| failure.kind() == ErrorKind::Damaged);
+            let failure = inner.stopped.as_ref().or(damage);
+            (inner.view.backlog != seen).then_some(Ok(())).or(failure.cloned().map(Err))
+        };
+        let late =
+            |_| Err(err!(Unavailable, "the newest records are still being restored from {}", self.store));
+        tokio::time::timeout(PATIENCE, self.until(outcome)).await.unwrap_or_else(late)
+    }
+
+    /// Gets round a segment that cannot be read, if the bucket has its records. After that, a new view serves.
+    pub async fn mend(self: &Arc<Self>, Fault { segment, error }: Fault) -> Result<()> {
+        let view = self.view();
+        if !view.has(&segment) {
+            return Ok(());
+        }
+        let (log, archived) = (self.clone(), segment.end() <= view.archived());
+        if !archived && error.kind() != ErrorKind::Damaged {
+            return Err(error);
+        }
+        self.for_caller(async move {
+            if !archived && !log.can_restore(&segment).await? {
+                let error =
+                    err!(Damaged, "{error}, and the bucket has no copy; stop tierlog and run tierlog repair");
+                return log.note("reading", Err(error));
+            }
+            tracing::warn!("{error}; taking its records from the bucket");
+            log.lock().damage_found += u64::from(error.kind() == ErrorKind::Damaged);
+            log.until(|inner| inner.head.has_closed(&segment).then_some(())).await;
+            let now_ms = log.host.now_ms();
+            let set_aside = move |dir: &DataDir, base| dir.set_aside(base, now_ms).map(drop);
+            if archived { log.evict(&segment).await } else { log.withdraw(&segment, set_aside).await }
+        })
+        .await
+    }
+
+    /// Whether tail chunks have all of a damaged segment. If they have its damaged part, the rest is shipped.
+    async fn can_restore(&self, segment: &Arc<Segment>) -> Result<bool> {
+        let (frames, base) = (segment.frames(), segment.base());
+        let scan = move || Ok(Frames::checked(&frames, base).last().map_or(base, Frame::end));
+        if self.options.shipping().is_none() || self.host.blocking(scan).await? >= self.lock().ship.done {
+            return Ok(false);
+        }
+        self.update(|inner| {
+            if inner.head.active().is_some_and(|active| Arc::ptr_eq(active, segment)) {
+                inner.seal();
+            }
+        });
+        self.make_durable(Marks::needed(Durability::Bucket, segment.end())).await?;
+        let tail = Tail::new(ChunkRef::list(&self.store, LAYOUT).await?, &self.manifest().contents);
+        Ok(tail.reach(base) >= segment.end())
+    }
+}

@@ -1,0 +1,130 @@
+//! What the engine can be told.
+
+use std::fmt::Debug;
+use std::ops::RangeInclusive;
+use std::path::PathBuf;
+use std::sync::Arc;
+use std::time::Duration;
+
+use tierlog_bucket::BucketOptions;
+use tierlog_core::{Durability, Problems, Result, Token, Topic, async_trait, err, text};
+
+/// The sizes that a segment may have.
+pub const SEGMENT_SIZES: RangeInclusive<u64> = 1 << 20..=2 << 30;
+
+/// The engine's settings. Each is named as in the configuration file.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct Options {
+    /// The directory of the local tier.
+    pub data_dir: PathBuf,
+    /// The size at which a segment seals, within [`SEGMENT_SIZES`].
+    pub segment_size: u64,
+    /// The age at which a segment seals, counted from its first frame.
+    pub segment_age: Duration,
+    /// The level of topics that set none.
+    pub durability: Durability,
+    /// The longest that a write stays unsynced when nobody waits for it.
+    pub flush_interval: Duration,
+    /// How many bytes of archived segments stay on the disk too.
+    pub local_size: u64,
+    /// How long they stay.
+    pub local_age: Duration,
+    /// The retention of topics that set none. `None` is for ever.
+    pub retention: Option<Duration>,
+    /// The bucket.
+    pub bucket: BucketOptions,
+    /// Whether records go to the bucket. Topics and claims always do.
+    pub offload: bool,
+    /// The longest that a write stays unshipped when nobody waits for it. `None` ships no tail.
+    pub ship_interval: Option<Duration>,
+    /// The least time between chunks when writes wait for the bucket.
+    pub commit_interval: Duration,
+    /// Whether archives are compressed.
+    pub compress: bool,
+    /// How long dead objects and deleted topics stay in the bucket.
+    pub delete_grace: Duration,
+    /// The size of the segment cache in memory.
+    pub cache_memory_size: u64,
+    /// Its size on the disk.
+    pub cache_disk_size: u64,
+    /// Where the engine says what is wrong, from the moment that it begins to open.
+    pub problems: Problems,
+    /// How to tell that the log's owner is still running. Without it, opening always takes the log over.
+    pub presence: Option<Arc<dyn Presence>>,
+}
+
+impl Default for Options {
+    fn default() -> Self {
+        Self {
+            data_dir: "data/local".into(),
+            segment_size: 1 << 30,
+            segment_age: Duration::from_hours(1),
+            durability: Durability::Async,
+            flush_interval: Duration::from_millis(500),
+            local_size: 10 << 30,
+            local_age: Duration::from_hours(24),
+            retention: None,
+            bucket: BucketOptions::default(),
+            offload: true,
+            ship_interval: Some(Duration::from_secs(1)),
+            commit_interval: Duration::from_millis(25),
+            compress: true,
+            delete_grace: Duration::from_hours(24),
+            cache_memory_size: 256 << 20,
+            cache_disk_size: 0,
+            problems: Problems::default(),
+            presence: None,
+        }
+    }
+}
+
+impl Options {
+    pub(crate) fn check(&self) -> Result<()> {
+        if !SEGMENT_SIZES.contains(&self.segment_size) {
+            let (least, most) = (text::size(*SEGMENT_SIZES.start()), text::size(*SEGMENT_SIZES.end()));
+            return Err(err!(Config, "storage.segment_size must be from {least} to {most}"));
+        }
+        let misfit = self.misfit(self.durability);
+        misfit.map_or(Ok(()), |why| Err(err!(Config, "{why}; change that, or storage.durability")))
+    }
+
+    /// Checks that a topic's level can be honoured.
+    pub(crate) fn check_topic(&self, topic: &Topic) -> Result<()> {
+        let misfit = topic.settings.durability().and_then(|level| self.misfit(level));
+        misfit.map_or(Ok(()), |why| Err(err!(InvalidSetting, "topic {:?}: {why}", topic.name)))
+    }
+
+    /// How often the tail is shipped, if it is.
+    pub(crate) fn shipping(&self) -> Option<Duration> {
+        self.ship_interval.filter(|_| self.offload)
+    }
+
+    fn misfit(&self, level: Durability) -> Option<String> {
+        let setting = if self.offload { "bucket.ship_interval = off" } else { "bucket.offload = false" };
+        (level >= Durability::Replica && self.shipping().is_none())
+            .then(|| format!("{level} durability is not possible with {setting}"))
+    }
+}
+
+/// How brokers find each other alive, so that a second one on the same bucket does not fence the first.
+#[async_trait]
+pub trait Presence: Debug + Send + Sync + 'static {
+    /// Where this process answers. It is written into its claim.
+    fn address(&self) -> String;
+
+    /// Whether the process that made the claim with this token still answers at its address.
+    async fn answers(&self, address: &str, claim: Token) -> bool;
+}
+
+/// What a reader of the bucket sees.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum ReaderMode {
+    /// The log as it is when it is opened.
+    Snapshot,
+    /// The same, with the trimmed records that the bucket still has.
+    SnapshotWithTrimmed,
+    /// The log as it grows. Groups are the reader's own, and are kept in its `data_dir`.
+    Follow,
+}

@@ -1,0 +1,162 @@
+//! Archiving a closed segment: its batches go up shard by shard, an archive for each retention class.
+
+use std::collections::BTreeMap;
+use std::ops::Range;
+use std::sync::Arc;
+use std::time::Duration;
+
+use futures_util::{StreamExt, TryStreamExt, stream};
+use tierlog_bucket::archive::{ArchiveWriter, BLOCK_BYTES, SealedBlock};
+use tierlog_bucket::runs::Run;
+use tierlog_bucket::tree::{Editor, Extent, Node};
+use tierlog_core::{ErrorKind, Offset, Position, Result, ShardId};
+use tierlog_local::{Entry, Segment};
+
+use super::{Owner, index_run};
+use crate::log::{Fault, Inner, Log};
+use crate::read::extent_of;
+
+pub(super) const JOB: &str = "archiving";
+/// The batches that one thread seals at a time.
+const STEP_BYTES: u64 = 4 << 20;
+const STEPS_AT_ONCE: usize = 2;
+/// The longest retention of each class, in days. Then come the classes for any longer, for a limit in bytes,
+/// and for ever.
+const CLASS_DAYS: [u64; 4] = [1, 8, 32, 366];
+
+/// A block to be.
+#[derive(Clone)]
+pub(crate) struct Planned {
+    pub shard: ShardId,
+    pub extent: Extent,
+}
+
+pub(super) async fn archive_next(owner: Arc<Owner>) -> Result<()> {
+    let next = |inner: &mut Inner| {
+        let archived = inner.view.archived();
+        let segment = inner.view.after(archived).first()?;
+        let is_next = inner.view.backlog.first().is_none_or(|range| range.start > segment.base());
+        let is_closing = inner.refusal.as_ref().is_some_and(|why| why.kind() == ErrorKind::Closed);
+        (is_next && !is_closing && inner.head.has_closed(segment)).then(|| (segment.clone(), archived))
+    };
+    let (segment, archived) = owner.log.until(next).await;
+    let (_uploading, positions) = (owner.uploading.read().await, archived..segment.end());
+    let (archives, run) = match upload(&owner, &segment, &positions).await {
+        Err(error) if error.kind() == ErrorKind::Damaged => {
+            return owner.log.mend(Fault { segment, error }).await;
+        }
+        uploaded => uploaded?,
+    };
+    drop(segment);
+
+    let (mut change, mut editor) = (owner.change(positions.end).await?, Editor::new(&owner.ownership));
+    editor.add(Arc::make_mut(&mut change.contents.archives), archives).await?;
+    change.contents.condemn(editor.unused, owner.log.host.now_ms());
+    change.contents.runs.extend(run);
+    change.contents.archived = positions.end;
+    change.commit().await
+}
+
+async fn upload(
+    owner: &Owner,
+    segment: &Arc<Segment>,
+    positions: &Range<Position>,
+) -> Result<(Node, Option<Run>)> {
+    let (log, planning, from) = (&owner.log, segment.clone(), positions.start - segment.base());
+    // Another disk may have ended a segment, and archived it, in the middle of this one.
+    let is_new = move |_, entry: &Entry| u64::from(entry.place) >= from;
+    let mut blocks = log.host.blocking(move || plan(&planning, is_new)).await?;
+    let mut classes = BTreeMap::<u8, Vec<Planned>>::new();
+    {
+        let catalog = log.catalog.read();
+        blocks.retain(|block| !catalog.is_dead(block.shard));
+        for block in &blocks {
+            // A deleted topic goes soon.
+            let class = catalog.topic_of(block.shard).map_or(0, |topic| {
+                class_of(topic.settings.retention(log.options.retention), topic.settings.retention_bytes())
+            });
+            classes.entry(class).or_default().push(block.clone());
+        }
+    }
+
+    let mut archives = Node::default();
+    for (class, blocks) in classes {
+        let mut writer = ArchiveWriter::begin(&owner.ownership, positions.clone(), class).await?;
+        let mut sealed = seal_all(log, segment, blocks);
+        while let Some(step) = sealed.try_next().await? {
+            for block in step {
+                writer.push(block).await?;
+            }
+        }
+        archives.append(writer.finish().await?);
+    }
+    Ok((archives, index_run::upload(owner, segment, positions.clone(), blocks).await?))
+}
+
+fn class_of(age: Option<Duration>, bytes: Option<u64>) -> u8 {
+    let timed = CLASS_DAYS.len() as u8;
+    match (age, bytes) {
+        (Some(age), _) => CLASS_DAYS.partition_point(|days| Duration::from_hours(24 * days) < age) as u8,
+        (None, Some(_)) => timed + 1,
+        (None, None) => timed + 2,
+    }
+}
+
+/// Groups the wanted batches into blocks, in order of shard and offset.
+pub(crate) fn plan(segment: &Segment, is_wanted: impl Fn(ShardId, &Entry) -> bool) -> Result<Vec<Planned>> {
+    let (queue, mut blocks) = (segment.queue()?, Vec::<Planned>::new());
+    for (shard, entries) in queue.shards() {
+        let entries = entries.from(Offset(0)).filter(|entry| is_wanted(shard, entry));
+        for extent in entries.map(extent_of) {
+            match blocks.last_mut() {
+                Some(last) if last.shard == shard && fits_after(&last.extent, &extent) => {
+                    last.extent = last.extent.join(&extent);
+                }
+                _ => blocks.push(Planned { shard, extent }),
+            }
+        }
+    }
+    Ok(blocks)
+}
+
+/// Whether two runs of one shard's batches can share a block.
+pub(crate) fn fits_after(earlier: &Extent, later: &Extent) -> bool {
+    earlier.offsets.end == later.offsets.start
+        && earlier.bytes.saturating_add(later.bytes) <= BLOCK_BYTES as u64
+}
+
+fn seal_all(
+    log: &Log,
+    segment: &Arc<Segment>,
+    blocks: Vec<Planned>,
+) -> stream::BoxStream<'static, Result<Vec<SealedBlock>>> {
+    let (mut steps, mut bytes) = (Vec::<Vec<Planned>>::new(), STEP_BYTES);
+    for block in blocks {
+        if bytes >= STEP_BYTES {
+            bytes = 0;
+            steps.push(Vec::new());
+        }
+        bytes += block.extent.bytes;
+        steps.last_mut().expect("a step was begun").push(block);
+    }
+    let (host, segment, compress) = (log.host.clone(), segment.clone(), log.options.compress);
+    let start = move |step: Vec<Planned>| {
+        let (host, segment) = (host.clone(), segment.clone());
+        async move { host.blocking(move || seal(&segment, step, compress)).await }
+    };
+    stream::iter(steps).map(start).buffered(STEPS_AT_ONCE).boxed()
+}
+
+/// Gathers each block's batches, and checks them on the way.
+pub(crate) fn seal(segment: &Segment, blocks: Vec<Planned>, compress: bool) -> Result<Vec<SealedBlock>> {
+    let (frames, queue, mut batches) = (segment.frames(), segment.queue()?, Vec::with_capacity(BLOCK_BYTES));
+    let seal = |Planned { shard, extent }| {
+        let entries = queue.shard(shard).into_iter().flat_map(|entries| entries.from(extent.offsets.start));
+        batches.clear();
+        for entry in entries.take_while(|entry| entry.base_offset < extent.offsets.end) {
+            batches.extend_from_slice(segment.batch(&frames, shard, &entry)?.batch.bytes());
+        }
+        Ok(SealedBlock::new(shard, extent, &batches, compress))
+    };
+    blocks.into_iter().map(seal).collect()
+}

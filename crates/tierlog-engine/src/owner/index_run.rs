@@ -1,0 +1,82 @@
+//! Turning a segment's IndexFile into an index run, a range of hashes at a time so that memory is bounded.
+
+use std::ops::Range;
+use std::sync::Arc;
+
+use tierlog_bucket::runs::{Posting, Run, RunWriter, Scope, ShortTerm};
+use tierlog_core::{Position, Result};
+use tierlog_local::Segment;
+use tierlog_local::frame::Frame;
+
+use super::Owner;
+use super::archive::Planned;
+
+/// The postings that are sorted at once, at 16 bytes each.
+const PASS_POSTINGS: usize = 2 << 20;
+const SHORT_TERMS: u64 = 1 << 48;
+
+/// `blocks` are in order of shard and offset, and their frames have just been checked.
+pub(super) async fn upload(
+    owner: &Owner,
+    segment: &Arc<Segment>,
+    positions: Range<Position>,
+    blocks: Vec<Planned>,
+) -> Result<Option<Run>> {
+    let (host, counted) = (&owner.log.host, segment.clone());
+    let count = host.blocking(move || Ok(counted.index()?.count())).await?;
+    let times = blocks.iter().map(|block| block.extent.times).reduce(|all, next| all.join(next));
+    let Some(times) = times.filter(|_| count > 0) else { return Ok(None) };
+    let record_bytes = blocks.iter().map(|block| block.extent.bytes).sum();
+    let mut writer =
+        RunWriter::begin(&owner.ownership, Scope { positions, times, record_bytes, level: 0 }).await?;
+
+    let blocks = Arc::new(blocks);
+    let width = SHORT_TERMS.div_ceil(u64::from(count).div_ceil(PASS_POSTINGS as u64));
+    for first in (0..SHORT_TERMS).step_by(width as usize) {
+        let (segment, planned) = (segment.clone(), blocks.clone());
+        let sorted = host.blocking(move || gather(&segment, &planned, first..first + width)).await?;
+        let posting = |(term, block): (ShortTerm, u32)| {
+            let Planned { shard, extent } = &blocks[block as usize];
+            Posting { term, shard: *shard, start: extent.offsets.start, end: extent.offsets.end }
+        };
+        writer.extend(sorted.into_iter().map(posting)).await?;
+    }
+    writer.finish().await
+}
+
+/// The terms in this range, each with the number of a block that has it, in order.
+fn gather(segment: &Segment, blocks: &[Planned], terms: Range<u64>) -> Result<Vec<(ShortTerm, u32)>> {
+    let (frames, index) = (segment.frames(), segment.index()?);
+    let block_at = |place: u32| {
+        let frame = Frame::trusted(frames.get(place as usize..)?, segment.base() + u64::from(place))?;
+        let stored = frame.batch().ok()??;
+        let (shard, offset) = (stored.shard, stored.batch.base_offset());
+        let number =
+            blocks.partition_point(|block| (block.shard, block.extent.offsets.end) <= (shard, offset));
+        let has_it = |block: &&Planned| block.shard == shard && block.extent.offsets.contains(&offset);
+        blocks.get(number).filter(has_it).map(|_| number as u32)
+    };
+    let settle = |found: &mut Vec<_>| {
+        found.sort_unstable();
+        found.dedup();
+    };
+
+    let (mut found, mut last, mut limit) = (Vec::new(), (u32::MAX, None), 2 * PASS_POSTINGS);
+    for posting in index.postings() {
+        let term = ShortTerm::from(posting.term);
+        if !terms.contains(&term.0) {
+            continue;
+        }
+        if last.0 != posting.place {
+            last = (posting.place, block_at(posting.place));
+        }
+        found.extend(last.1.map(|block| (term, block)));
+        // A tag that is on every record falls in one range, but is in few blocks.
+        if found.len() >= limit {
+            settle(&mut found);
+            limit = limit.max(2 * found.len());
+        }
+    }
+    settle(&mut found);
+    Ok(found)
+}

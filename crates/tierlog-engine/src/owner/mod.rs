@@ -1,0 +1,178 @@
+//! The right to change a log: its writes, and the jobs that carry them to the bucket.
+
+pub(crate) mod archive;
+mod commit;
+mod index_run;
+mod ship;
+mod write;
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
+use std::time::Duration;
+
+use tierlog_bucket::Ownership;
+use tierlog_bucket::runs::due_for_merging;
+use tierlog_core::{Durability, ErrorKind, ProducerId, Result, Topic, TopicChange, err, text};
+use tokio::sync::{Mutex, Notify, RwLock};
+use tokio::time::timeout;
+
+use crate::lifecycle;
+use crate::log::{Inner, LAYOUT, Log, Marks, PATIENCE, closed};
+
+/// How often the claim is checked when no write does that.
+const CLAIM_INTERVAL: Duration = Duration::from_secs(10);
+/// How long closing waits for the disk and the bucket.
+const CLOSING: Duration = Duration::from_secs(30);
+/// A producer id is a log in 12 bits, an epoch in 21 and a counter in 30.
+const EPOCH_BITS: u32 = 21;
+const COUNTER_BITS: u32 = 30;
+
+pub(crate) struct Owner {
+    pub log: Arc<Log>,
+    pub ownership: Ownership,
+    /// Shared by each job from its first upload to its commit, so that the sweep can tell what is an orphan.
+    pub uploading: RwLock<()>,
+    /// The number of the last manifest that was tried. Held for the whole of a commit.
+    committing: Mutex<u64>,
+    checkpoint_due: Notify,
+    tidy_due: Notify,
+    /// Whether the bucket may have chunks that no longer count.
+    has_spent_chunks: AtomicBool,
+    producers: AtomicU64,
+}
+
+impl Owner {
+    /// The log's manifest must be this owner's, and checked.
+    pub fn start(log: Arc<Log>, ownership: Ownership) -> Arc<Self> {
+        let owner = Arc::new(Self {
+            committing: Mutex::new(log.manifest().number),
+            uploading: RwLock::default(),
+            checkpoint_due: Notify::new(),
+            tidy_due: Notify::new(),
+            has_spent_chunks: AtomicBool::new(true),
+            producers: AtomicU64::new(0),
+            log: log.clone(),
+            ownership,
+        });
+        owner.tidy_due.notify_one();
+        log.lock().wants_backlog = true;
+        log.start_disk_jobs();
+        log.start_restoring(&log, Log::restore_next);
+        log.keep("the claim", &owner, Self::check_claim);
+        log.keep("checkpointing", &owner, Self::checkpoint_when_due);
+        log.keep(commit::TIDYING, &owner, Self::tidy_when_due);
+        if let Some(interval) = log.options.shipping() {
+            log.host.spawn(ship::run(owner.clone(), interval));
+        }
+        if log.options.offload {
+            log.keep(archive::JOB, &owner, archive::archive_next);
+        }
+        owner
+    }
+
+    async fn check_claim(self: Arc<Self>) -> Result<()> {
+        tokio::time::sleep(CLAIM_INTERVAL).await;
+        self.log.persist("the claim", || self.ownership.check()).await
+    }
+
+    pub fn new_producer_id(&self) -> Result<ProducerId> {
+        drop(self.log.serving()?);
+        let (epoch, count) =
+            (u64::from(self.ownership.epoch.0), self.producers.fetch_add(1, Ordering::Relaxed));
+        if count >> COUNTER_BITS != 0 || epoch >> EPOCH_BITS != 0 {
+            return Err(err!(Unavailable, "epoch {epoch} has no producer ids left; restart tierlog"));
+        }
+        let id = (u64::from(LAYOUT.0.0) << EPOCH_BITS | epoch) << COUNTER_BITS | count;
+        Ok(ProducerId(id.cast_signed()))
+    }
+
+    pub async fn change_topic(self: &Arc<Self>, change: TopicChange) -> Result<Arc<Topic>> {
+        drop(self.log.serving()?);
+        let owner = self.clone();
+        let work = async move {
+            let log = &owner.log;
+            let changed = log.catalog.change(change, |topic| log.options.check_topic(topic)).await;
+            log.catalog_changed();
+            let topic = changed?;
+            // A successor reads the catalog once, after its claim.
+            log.note("the claim", owner.ownership.check().await).map(|()| topic)
+        };
+        self.log.for_caller(work).await
+    }
+
+    /// Archives everything written so far. It fails once a job that it needs has kept failing.
+    pub async fn offload(self: &Arc<Self>, evict: bool) -> Result<()> {
+        let log = &self.log;
+        if !log.options.offload {
+            return Err(err!(Unsupported, "nothing can be offloaded while bucket.offload = false"));
+        }
+        let end = log.update(|inner| {
+            inner.seal();
+            inner.state.position
+        });
+        let outcome = |inner: &mut Inner| match inner.stopped.clone() {
+            None if inner.view.archived() >= end => Some(Ok(())),
+            stopped => stopped.or(inner.refusal.clone()).map(Err),
+        };
+        loop {
+            if let Ok(outcome) = timeout(PATIENCE, log.until(outcome)).await {
+                break outcome?;
+            }
+            let (inner, jobs) = (log.lock(), [archive::JOB, commit::JOB, crate::log::RESTORING]);
+            jobs.iter().find_map(|job| inner.failures.get(job).cloned()).map_or(Ok(()), Err)?;
+        }
+        let merged =
+            |inner: &mut Inner| due_for_merging(&inner.view.manifest.contents.runs).is_none().then_some(());
+        let _goes_on_in_the_background = timeout(PATIENCE, log.until(merged)).await;
+        let owner = self.clone();
+        let finish = async move {
+            let _tried_again_otherwise = owner.tidy(true).await;
+            if evict { owner.log.evict_all().await } else { Ok(()) }
+        };
+        log.host.run(finish).await
+    }
+
+    /// Starts retention, and the jobs that give space back.
+    pub fn start_lifecycle(self: &Arc<Self>) {
+        lifecycle::start(self);
+    }
+
+    /// Syncs and ships what has been written, and stops.
+    pub async fn close(&self) -> Result<()> {
+        let log = &self.log;
+        let (end, was_stopped) = log.update(|inner| {
+            inner.refusal.get_or_insert_with(closed);
+            inner.seal();
+            (inner.state.position, inner.stopped.is_some())
+        });
+        let level = if log.options.shipping().is_some() { Durability::Bucket } else { Durability::Async };
+        let finish = async {
+            log.lock().ask(Marks::needed(level, end));
+            log.make_durable(Marks::needed(Durability::Sync, end)).await?;
+            log.make_durable(Marks::needed(level, end)).await?;
+            let is_done = |inner: &Inner| {
+                inner.head.is_closed()
+                    || inner.refusal.as_ref().is_some_and(|why| why.kind() != ErrorKind::Closed)
+            };
+            log.until(|inner| is_done(inner).then_some(())).await;
+            Ok(())
+        };
+        let finished = if was_stopped { Ok(Ok(())) } else { timeout(CLOSING, finish).await };
+        log.stop(closed());
+        log.host.stopped().await;
+        if !was_stopped && log.lock().head.is_closed() {
+            let _the_next_start_scans_otherwise = log.dir.save_checkpoint(&log.lock().state);
+        }
+        let (synced, shipped) = log.update(|inner| (inner.flush.done, inner.ship.done));
+        log.close().await;
+        let (store, path) = (&log.store, log.dir.path());
+        finished.unwrap_or_else(|_| match text::size(end - shipped) {
+            _ if synced < end => Err(err!(Unavailable, "the disk of {path:?} did not sync in {CLOSING:?}")),
+            _ if shipped >= Marks::needed(level, end).shipped => Ok(()),
+            left => Err(err!(
+                Unavailable,
+                "{left} did not reach {store} in {CLOSING:?}; keep {path:?}, as the next start on it ships them"
+            )),
+        })
+    }
+}

@@ -1,0 +1,154 @@
+//! Shipping the tail: new frames go up as chunks, several at a time, and count in order.
+
+use std::ops::Range;
+use std::sync::Arc;
+use std::sync::atomic::Ordering;
+use std::time::Duration;
+
+use futures_util::StreamExt;
+use futures_util::stream::FuturesOrdered;
+use tierlog_bucket::tail::Chunk;
+use tierlog_core::{Position, Result};
+use tierlog_local::Segment;
+use tierlog_local::frame::Frames;
+use tokio::time::{Instant, sleep_until};
+
+use super::Owner;
+use crate::log::{Inner, Marks};
+
+const JOB: &str = "shipping";
+/// A chunk has at most this, or else one frame.
+const CHUNK_BYTES: u64 = 8 << 20;
+const IN_FLIGHT: usize = 16;
+/// A successor reads about this much before it takes writes.
+const CHECKPOINT_BYTES: u64 = 32 << 20;
+const CHECKPOINT_CHUNKS: u32 = 256;
+/// Bounds the requests that restoring one segment takes.
+const SEGMENT_CHUNKS: u32 = 4096;
+
+pub(super) fn wake_if_full(inner: &Inner) {
+    if inner.state.position - inner.ship.taken >= CHUNK_BYTES {
+        inner.ship.wake.notify_one();
+    }
+}
+
+pub(super) async fn run(owner: Arc<Owner>, interval: Duration) {
+    let (log, wake) = (&owner.log, owner.log.lock().ship.wake.clone());
+    let (mut flying, mut cutter, mut since_checkpoint) = (FuturesOrdered::new(), Cutter::default(), 0);
+    loop {
+        let has_room = flying.len() < IN_FLIGHT;
+        let due = cutter.due(&log.lock(), interval, log.options.commit_interval).filter(|_| has_room);
+        let is_due = async {
+            match due {
+                Some(due) if due <= Instant::now() => {}
+                Some(due) => sleep_until(due).await,
+                None => std::future::pending().await,
+            }
+        };
+        tokio::select! {
+            biased;
+            Some(landed) = flying.next() => {
+                let Ok(shipped) = landed else { return };
+                log.reach(Marks { shipped, ..Marks::default() });
+                since_checkpoint += 1;
+                if since_checkpoint >= CHECKPOINT_CHUNKS || shipped - log.manifest().state.position >= CHECKPOINT_BYTES {
+                    since_checkpoint = 0;
+                    owner.checkpoint_due.notify_one();
+                }
+            }
+            () = is_due => match cutter.cut(&owner).await {
+                Ok(Some((segment, range))) => flying.push_back(log.host.run(ship(owner.clone(), segment, range))),
+                Ok(None) => {}
+                Err(_closed) => return,
+            },
+            () = wake.notified(), if has_room => {}
+        }
+    }
+}
+
+/// Decides when the next chunk is cut, and where.
+#[derive(Default)]
+struct Cutter {
+    last_cut: Option<Instant>,
+    /// The last chunk's segment, and how many it has given.
+    segment: (Position, u32),
+}
+
+impl Cutter {
+    fn due(&self, inner: &Inner, interval: Duration, commit_interval: Duration) -> Option<Instant> {
+        let now = Instant::now();
+        if inner.state.position - inner.ship.taken >= CHUNK_BYTES {
+            return Some(now);
+        }
+        let asked = inner
+            .ship
+            .is_wanted()
+            .then(|| self.last_cut.map_or(Some(now), |last| last.checked_add(commit_interval)));
+        asked.flatten().into_iter().chain(inner.ship.deadline(interval)).min()
+    }
+
+    async fn cut(&mut self, owner: &Owner) -> Result<Option<(Arc<Segment>, Range<Position>)>> {
+        let log = &owner.log;
+        let (segment, mut range) = {
+            let inner = &mut *log.lock();
+            let (taken, end) = (inner.ship.taken, inner.state.position);
+            let Some(segment) =
+                inner.view.after(taken).first().filter(|segment| segment.base() < end).cloned()
+            else {
+                inner.ship.take(end, end);
+                return Ok(None);
+            };
+            let range = taken.max(segment.base())..segment.end();
+            if range.end - range.start <= CHUNK_BYTES {
+                inner.ship.take(range.end, end);
+            }
+            self.segment =
+                (segment.base(), if self.segment.0 == segment.base() { self.segment.1 + 1 } else { 1 });
+            if self.segment.1 >= SEGMENT_CHUNKS && segment.end() == end {
+                inner.seal();
+            }
+            (segment, range)
+        };
+        if range.end - range.start > CHUNK_BYTES {
+            let (frames, Range { start, end }) = (frames_in(&segment, &range), range.clone());
+            let find_end = move || {
+                let mut ends = Frames::trusted(&frames, start).map(|frame| frame.end());
+                let first = ends.next().unwrap_or(end);
+                Ok(ends.take_while(|end| *end - start <= CHUNK_BYTES).last().unwrap_or(first))
+            };
+            range.end = log.host.blocking(find_end).await?;
+            let inner = &mut *log.lock();
+            inner.ship.take(range.end, inner.state.position);
+        }
+        self.last_cut = Some(Instant::now());
+        Ok(Some((segment, range)))
+    }
+}
+
+fn frames_in(segment: &Segment, range: &Range<Position>) -> tierlog_core::Bytes {
+    segment.frames().slice((range.start - segment.base()) as usize..(range.end - segment.base()) as usize)
+}
+
+/// Ships one chunk, however long that takes, and gives its end once ownership has been checked.
+async fn ship(owner: Arc<Owner>, segment: Arc<Segment>, range: Range<Position>) -> Result<Position> {
+    let (log, frames) = (&owner.log, frames_in(&segment, &range));
+    let chunk =
+        Chunk { start: range.start, segment: segment.base(), confirmed: log.lock().ship.done, frames };
+    let check = || {
+        let (chunk, segment) = (chunk.clone(), segment.clone());
+        log.host.blocking(move || {
+            Frames::checked(&chunk.frames, chunk.start).finish().map_err(|error| segment.blame(error))
+        })
+    };
+    log.persist("checking the tail", check).await?;
+    let write = || async {
+        chunk.ship(&owner.ownership).await?;
+        owner.ownership.check().await
+    };
+    log.persist(JOB, write).await?;
+    if range.end <= log.view().archived() {
+        owner.has_spent_chunks.store(true, Ordering::Relaxed);
+        owner.tidy_due.notify_one();
+    }
+    Ok(range.end)
+}

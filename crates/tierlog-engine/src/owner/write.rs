@@ -1,0 +1,175 @@
+//! Putting batches, trims and group commits in the log.
+
+use tierlog_core::parts::Verdict;
+use tierlog_core::{
+    Ack, Append, Appended, Bounds, Commit, Durability, Offset, Placed, Result, ShardId, err, text,
+};
+use tierlog_local::Spare;
+use tierlog_local::frame::{Draft, Event, Origin};
+
+use super::{Owner, ship};
+use crate::log::{Inner, Marks, Room};
+
+/// One call's writes so far.
+#[derive(Default)]
+struct Writing {
+    places: Vec<Result<Placed>>,
+    needed: Marks,
+    /// The shards that readers can already see more of.
+    grown: Vec<ShardId>,
+}
+
+impl Owner {
+    pub async fn append(&self, batches: &[Append]) -> Appended {
+        let mut writing = Writing::default();
+        while !self.append_while_they_fit(batches, &mut writing) {
+            if let Err(error) = self.log.room(Room::Full).await {
+                writing.places.resize(batches.len(), Err(error));
+            }
+        }
+        Appended { places: writing.places, durable: self.log.ack(writing.needed) }
+    }
+
+    /// Says whether every batch has its answer.
+    fn append_while_they_fit(&self, batches: &[Append], writing: &mut Writing) -> bool {
+        let origin = self.origin();
+        let mut inner = self.log.lock();
+        for append in &batches[writing.places.len()..] {
+            let Some(placed) = self.append_one(&mut inner, origin, append, writing).transpose() else {
+                break;
+            };
+            writing.places.push(placed);
+        }
+        inner.ask(writing.needed);
+        ship::wake_if_full(&inner);
+        drop(inner);
+        writing.grown.drain(..).for_each(|shard| self.log.waiters.wake(shard));
+        writing.places.len() == batches.len()
+    }
+
+    /// Gives `None` if the batch must wait for a segment.
+    fn append_one(
+        &self,
+        inner: &mut Inner,
+        origin: Origin,
+        &Append { shard, ref batch }: &Append,
+        writing: &mut Writing,
+    ) -> Result<Option<Placed>> {
+        inner.refusal.clone().map_or(Ok(()), Err)?;
+        let rules = self.log.rules(inner, shard)?;
+        let batch = rules.admit(batch, origin.broker_ms)?;
+        let offsets = inner.state.offsets(shard);
+        let append_time_ms = rules.stamps_append_time.then_some(origin.broker_ms);
+        let mut placed = Placed { base_offset: offsets.end, first_offset: offsets.start, append_time_ms };
+        let needed = |inner: &Inner| Marks::needed(rules.durability, inner.state.position);
+
+        if let Verdict::Duplicate(original) =
+            inner.state.producers.judge(shard, batch.batch(), origin.epoch)?
+        {
+            placed.base_offset = original;
+        } else {
+            let is_held = rules.durability > Durability::Async;
+            if is_held {
+                inner.holds.check_room()?;
+            }
+            let term_limit = Spare::term_limit(self.log.options.segment_size);
+            let indexed = rules.indexes_keys && batch.terms().len() <= term_limit;
+            let mut draft = Draft::batch(origin, shard, &batch, offsets.end, indexed);
+            if !self.put(inner, origin, &mut draft, Room::Full)? {
+                return Ok(None);
+            }
+            inner.state.add_batch(origin, shard, batch.batch(), offsets.end, indexed);
+            if is_held {
+                inner.holds.hold(shard, offsets.end, needed(inner));
+            } else {
+                writing.grown.push(shard);
+            }
+        }
+        writing.needed = writing.needed.join(needed(inner));
+        Ok(Some(placed))
+    }
+
+    /// Moves a shard's first offset up, and waits until that would outlive a power cut at least.
+    pub async fn trim(&self, shard: ShardId, before: Offset) -> Result<Offset> {
+        let check = |inner: &mut Inner| {
+            let bounds = self.log.bounds(inner, shard)?;
+            Bounds { first: Offset(0), ..bounds }.check(before)?;
+            Ok((before > bounds.first).then_some(Event::Trim(shard, before)))
+        };
+        let settle = |inner: &mut Inner| {
+            let needed =
+                self.needed_by(inner, [shard]).join(Marks::needed(Durability::Sync, inner.state.position));
+            inner.ask(needed);
+            (inner.state.offsets(shard).start, needed)
+        };
+        let (first, needed) = self.write_event(check, settle).await?;
+        self.log.ack(needed).await.map(|()| first)
+    }
+
+    pub async fn commit_group(&self, group: &str, commits: Vec<(ShardId, Option<Commit>)>) -> Result<Ack> {
+        let shards = || commits.iter().map(|(shard, _)| *shard);
+        let check = |inner: &mut Inner| {
+            shards().try_for_each(|shard| self.log.rules(inner, shard).map(drop))?;
+            inner.state.groups.check(group, &commits)?;
+            Ok((!commits.is_empty()).then(|| Event::Commits(group.to_owned(), commits.clone())))
+        };
+        let settle = |inner: &mut Inner| {
+            let needed = self.needed_by(inner, shards());
+            if needed != Marks::default() {
+                inner.holds.hold_group(group, needed);
+                inner.ask(needed);
+            }
+            needed
+        };
+        Ok(self.log.ack(self.write_event(check, settle).await?))
+    }
+
+    /// Writes the event that `check` gives, if any, and calls `settle` before the lock is let go.
+    pub async fn write_event<T>(
+        &self,
+        check: impl Fn(&mut Inner) -> Result<Option<Event>>,
+        settle: impl FnOnce(&mut Inner) -> T,
+    ) -> Result<T> {
+        loop {
+            let room = {
+                let (origin, inner) = (self.origin(), &mut *self.log.lock());
+                inner.refusal.clone().map_or(Ok(()), Err)?;
+                let Some(event) = check(inner)? else { return Ok(settle(inner)) };
+                let mut draft = Draft::event(origin, &event);
+                let room = Room::for_event(&draft);
+                if self.put(inner, origin, &mut draft, room)? {
+                    inner.state.add_event(event);
+                    return Ok(settle(inner));
+                }
+                room
+            };
+            self.log.room(room).await?;
+        }
+    }
+
+    /// What the levels of these shards ask of the log so far.
+    fn needed_by(&self, inner: &mut Inner, shards: impl IntoIterator<Item = ShardId>) -> Marks {
+        let end = inner.state.position;
+        let levels = shards.into_iter().filter_map(|shard| self.log.rules(inner, shard).ok());
+        levels.fold(Marks::default(), |needed, rules| needed.join(Marks::needed(rules.durability, end)))
+    }
+
+    /// Appends a frame. An epoch's start is written with its first frame, so an idle owner writes nothing.
+    fn put(&self, inner: &mut Inner, origin: Origin, draft: &mut Draft<'_>, room: Room) -> Result<bool> {
+        let limit = Spare::frame_limit(self.log.options.segment_size);
+        if draft.size() > limit {
+            let size = text::size(draft.size() as u64);
+            return Err(err!(
+                TooLarge,
+                "a write of {size} does not fit in a segment; raise storage.segment_size"
+            ));
+        }
+        let has_begun = inner.state.epoch() == origin.epoch
+            || inner.put(origin, &mut Draft::event(origin, &Event::EpochStart), room)?;
+        Ok(has_begun && inner.put(origin, draft, room)?)
+    }
+
+    fn origin(&self) -> Origin {
+        Origin { epoch: self.ownership.epoch, broker_ms: self.log.host.now_ms() }
+    }
+}

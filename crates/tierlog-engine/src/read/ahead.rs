@@ -1,0 +1,149 @@
+//! Deciding what to download before it is asked for.
+//!
+//! A fetch does not say who sent it, so a reader is known by the offset that it will ask for next. Its window
+//! doubles as it reads. A block is *reserved* from the start of its download until a reader is through with it,
+//! and all reservations together fit in half the cache, so a block is not evicted before its turn.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+use std::time::Duration;
+
+use futures_util::future::join_all;
+use parking_lot::Mutex;
+use tierlog_bucket::{Block, Urgency};
+use tierlog_core::{Offset, ShardId, Want};
+use tokio::time::Instant;
+
+use crate::log::{Log, View};
+
+const FIRST_WINDOW_BYTES: u64 = 8 << 20;
+/// What a block counts as at least, which bounds the requests for very small ones.
+const LEAST_BLOCK_BYTES: u64 = 32 << 10;
+/// A reader that is silent for this long has gone.
+const EXPIRY: Duration = Duration::from_secs(5);
+const MAX_READERS: usize = 64 << 10;
+/// How many shards' directories are loaded together.
+const GROUP: usize = 64;
+
+pub(crate) struct ReadAhead {
+    budget_bytes: u64,
+    tables: Mutex<Tables>,
+}
+
+struct Tables {
+    readers: BTreeMap<(ShardId, Offset), Reader>,
+    /// By each block's first offset: its cost, and when it was reserved.
+    reserved: BTreeMap<(ShardId, Offset), (u64, Instant)>,
+    reserved_bytes: u64,
+    swept: Instant,
+}
+
+struct Reader {
+    served_bytes: u64,
+    /// How much has been asked for beyond its offset.
+    ahead_bytes: u64,
+    seen: Instant,
+}
+
+impl ReadAhead {
+    pub fn new(budget_bytes: u64) -> Self {
+        let (readers, reserved) = Default::default();
+        let tables = Tables { readers, reserved, reserved_bytes: 0, swept: Instant::now() };
+        Self { budget_bytes, tables: Mutex::new(tables) }
+    }
+
+    /// Notes that one of a fetch's `peers` was served up to `next`, and gives what to read ahead for it. That is
+    /// half a window or more at a time, so that requests are large.
+    pub(super) fn follow(
+        &self,
+        want: Want,
+        next: Offset,
+        served: u64,
+        missed: bool,
+        peers: usize,
+    ) -> Option<Want> {
+        let mut tables = self.tables();
+        let known = tables.readers.remove(&(want.shard, want.offset));
+        let is_known = known.is_some();
+        let (before, ahead_bytes) = known.map_or((0, 0), |reader| (reader.served_bytes, reader.ahead_bytes));
+        let ahead_bytes = if missed { 0 } else { ahead_bytes.saturating_sub(served) };
+        let mut reader = Reader { served_bytes: before + served, ahead_bytes, seen: Instant::now() };
+        let window = (4 * reader.served_bytes).max(FIRST_WINDOW_BYTES).min(self.budget_bytes / peers as u64);
+        let is_due = is_known && next < want.until && ahead_bytes < window / 2 && window >= 2 * served;
+        if is_due {
+            reader.ahead_bytes = window;
+        }
+        if next < want.until && tables.readers.len() < MAX_READERS {
+            tables.readers.insert((want.shard, next), reader);
+        }
+        is_due.then_some(Want { offset: next, max_bytes: window as usize, ..want })
+    }
+
+    pub(super) fn release(&self, shard: ShardId, block: &Block) {
+        let mut tables = self.tables();
+        if let Some((cost, _)) = tables.reserved.remove(&(shard, block.extent.offsets.start)) {
+            tables.reserved_bytes -= cost;
+        }
+    }
+
+    /// Says whether the block was reserved just now, or gives `None` if there is no room for it.
+    fn reserve(&self, shard: ShardId, block: &Block) -> Option<bool> {
+        let (mut tables, key) = (self.tables(), (shard, block.extent.offsets.start));
+        if tables.reserved.contains_key(&key) {
+            return Some(false);
+        }
+        let cost = block.extent.bytes.max(LEAST_BLOCK_BYTES);
+        tables.reserved_bytes =
+            tables.reserved_bytes.checked_add(cost).filter(|sum| *sum <= self.budget_bytes)?;
+        tables.reserved.insert(key, (cost, Instant::now()));
+        Some(true)
+    }
+
+    fn tables(&self) -> parking_lot::MutexGuard<'_, Tables> {
+        let mut tables = self.tables.lock();
+        if tables.swept.elapsed() > EXPIRY / 4 {
+            tables.swept = Instant::now();
+            tables.readers.retain(|_, reader| reader.seen.elapsed() < EXPIRY);
+            tables.reserved.retain(|_, (_, since)| since.elapsed() < EXPIRY);
+            tables.reserved_bytes = tables.reserved.values().map(|(cost, _)| cost).sum();
+        }
+        tables
+    }
+}
+
+impl Log {
+    /// Downloads, as far as the budget goes, what a fetch missed and then what its readers will want next. The
+    /// first miss is downloaded whatever the budget, so that every reader makes progress.
+    pub(super) fn prefetch(self: &Arc<Self>, view: &Arc<View>, misses: Vec<Want>, ahead: Vec<Want>) {
+        if misses.is_empty() && ahead.is_empty() {
+            return;
+        }
+        let (log, view, mut must_load) = (self.clone(), view.clone(), !misses.is_empty());
+        let one_fetch =
+            |want: Want| Want { max_bytes: want.max_bytes.min(FIRST_WINDOW_BYTES as usize), ..want };
+        let wants: Vec<_> = misses.into_iter().map(one_fetch).chain(ahead).collect();
+        self.host.spawn(async move {
+            for group in wants.chunks(GROUP) {
+                let mut listing = Vec::new();
+                for want in group {
+                    listing.push(log.history(&view, want).blocks(
+                        want.offset,
+                        want.until,
+                        want.max_bytes.max(1) as u64,
+                    ));
+                }
+                for (want, blocks) in group.iter().zip(join_all(listing).await) {
+                    for block in blocks.unwrap_or_default() {
+                        let urgency = match log.read_ahead.reserve(want.shard, &block) {
+                            _ if std::mem::take(&mut must_load) => Urgency::Waited,
+                            Some(true) => Urgency::Ahead,
+                            Some(false) => continue,
+                            None => return,
+                        };
+                        drop(log.history(&view, want).with(urgency).read(&block));
+                    }
+                }
+            }
+        });
+    }
+}

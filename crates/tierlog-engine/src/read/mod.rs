@@ -1,0 +1,147 @@
+//! One read call over both tiers. What is at hand is served first, and the call waits only if that is nothing.
+
+mod ahead;
+mod cold;
+mod local;
+mod terms;
+mod walk;
+
+use std::sync::Arc;
+
+use tierlog_core::parts::FetchBudget;
+use tierlog_core::{Error, ErrorKind, Fetched, Offset, Result, ShardId, Want, err};
+
+pub(crate) use self::ahead::ReadAhead;
+pub(crate) use self::walk::extent_of;
+use crate::log::{Fault, Log, View};
+
+/// A fetch in progress.
+struct Fetch {
+    view: Arc<View>,
+    budget: FetchBudget,
+    results: Vec<Result<Fetched>>,
+    /// The wants that have something to read and have not been given it, by their place in `results`.
+    open: Vec<(usize, Want)>,
+}
+
+/// Where an offset is.
+enum Place {
+    /// In the segment with this index in the view.
+    Disk(usize),
+    Archives,
+    Backlog,
+    Nowhere,
+}
+
+impl Log {
+    pub async fn fetch(self: &Arc<Self>, wants: &[Want], max_bytes: usize) -> Vec<Result<Fetched>> {
+        loop {
+            let (mut fetch, active) = match self.begin_fetch(wants, max_bytes) {
+                Ok(begun) => begun,
+                Err(error) => return vec![Err(error); wants.len()],
+            };
+            if fetch.open.is_empty()
+                || active.is_some_and(|active| fetch.read_recent(&active, self.host.now_ms()))
+            {
+                return fetch.results;
+            }
+            match self.host.blocking(move || Ok((fetch.read_disk(), fetch))).await {
+                Ok((left, fetch)) => {
+                    if let Some(results) = self.finish_fetch(fetch, left).await {
+                        return results;
+                    }
+                }
+                Err(error) => return vec![Err(self.lock().stopped.clone().unwrap_or(error)); wants.len()],
+            }
+        }
+    }
+
+    /// Takes the bounds and the view at one moment, and gives the active segment with them.
+    fn begin_fetch(
+        &self,
+        wants: &[Want],
+        max_bytes: usize,
+    ) -> Result<(Fetch, Option<Arc<tierlog_local::Segment>>)> {
+        let (mut inner, mut open) = (self.serving()?, Vec::new());
+        let view = inner.view.clone();
+        let begin = |(index, want): (usize, &Want)| {
+            let bounds = self.bounds(&mut inner, want.shard)?;
+            bounds.check(want.offset)?;
+            let offset = view.manifest.contents.past_losses(want.shard, want.offset);
+            if offset < bounds.end {
+                open.push((
+                    index,
+                    Want { offset, until: want.until.max(offset + 1).min(bounds.end), ..*want },
+                ));
+            }
+            Ok(Fetched { batches: Vec::new(), bounds })
+        };
+        let results = wants.iter().enumerate().map(begin).collect();
+        Ok((Fetch { view, budget: FetchBudget::new(max_bytes), results, open }, inner.head.active().cloned()))
+    }
+
+    /// Serves what the disk did not. Gives `None` if the fetch is to be tried again with a new view.
+    async fn finish_fetch(
+        self: &Arc<Self>,
+        mut fetch: Fetch,
+        left: local::Left,
+    ) -> Option<Vec<Result<Fetched>>> {
+        let mut retry = false;
+        for (index, fault) in left.faults {
+            match self.mend(fault).await {
+                Ok(()) => retry = true,
+                Err(error) => fetch.results[index] = Err(error),
+            }
+        }
+        if let Some((index, want)) = self.read_cached(&mut fetch).await
+            && fetch.budget.is_untouched()
+            && let Err(error) = self.read_waiting(&mut fetch, index, want).await
+        {
+            match self.outgrow(&fetch.view, error).await {
+                Ok(()) => retry = true,
+                Err(error) => fetch.results[index] = Err(error),
+            }
+        } else if let Some(&index) = left.backlog.first() {
+            if !fetch.budget.is_untouched() {
+                self.update(|inner| inner.wants_backlog = true);
+            } else if let Err(error) = self.await_backlog(&fetch.view.backlog).await {
+                fetch.results[index] = Err(error);
+            } else {
+                retry = true;
+            }
+        }
+        let is_answered = !fetch.budget.is_untouched() || fetch.results.iter().any(Result::is_err);
+        (is_answered || !retry).then_some(fetch.results)
+    }
+
+    /// Succeeds if an error in reading the bucket may come from a view whose objects have since been replaced.
+    pub async fn outgrow(&self, view: &View, error: Error) -> Result<()> {
+        if error.kind() != ErrorKind::Damaged {
+            return Err(error);
+        }
+        let (seen, now) = (&view.manifest.contents, self.reload().await);
+        if !Arc::ptr_eq(&seen.archives, &now.contents.archives) || seen.runs != now.contents.runs {
+            return Ok(());
+        }
+        self.note("reading", Err(error))
+    }
+
+    /// Runs `work` on a thread that may wait for the disk, with a new view each time that a segment is mended.
+    pub async fn on_disk<T, F>(self: &Arc<Self>, work: F) -> Result<T>
+    where
+        T: Send + 'static,
+        F: FnOnce(&Arc<View>) -> Result<T, Fault> + Clone + Send + 'static,
+    {
+        loop {
+            let (view, work) = (self.serving()?.view.clone(), work.clone());
+            match self.host.blocking(move || Ok(work(&view))).await? {
+                Ok(done) => return Ok(done),
+                Err(fault) => self.mend(fault).await?,
+            }
+        }
+    }
+}
+
+fn missing(shard: ShardId, offset: Offset) -> Error {
+    err!(Damaged, "offset {offset} of shard {shard} is in neither tier; run tierlog verify")
+}

@@ -1,0 +1,155 @@
+//! Where a key or a tag may be: by the IndexFiles of local segments, and by index runs for all that is older.
+
+use std::collections::BTreeSet;
+use std::sync::Arc;
+
+use tierlog_bucket::runs::{self, Run};
+use tierlog_core::batch::{Term, TimeRange};
+use tierlog_core::{Candidates, Offset, Position, Result, ShardId, Span, Topic};
+use tierlog_local::Segment;
+use tierlog_local::frame::Frame;
+
+use crate::log::{Blame, Fault, Log, View};
+
+/// The most spans in one answer.
+const MAX_SPANS: usize = 16 << 10;
+
+#[derive(Clone)]
+struct Lookup {
+    term: Term,
+    times: TimeRange,
+    from: (ShardId, Offset),
+    shards: Arc<BTreeSet<ShardId>>,
+}
+
+impl Log {
+    pub async fn find_term(
+        self: &Arc<Self>,
+        topic: &Topic,
+        term: Term,
+        times: TimeRange,
+        from: (ShardId, Offset),
+        last: ShardId,
+    ) -> Result<Candidates> {
+        let shards = topic.shards().map(|shard| shard.id).filter(|shard| (from.0..=last).contains(shard));
+        let lookup = Lookup { term, times, from, shards: Arc::new(shards.collect()) };
+        loop {
+            let on_disk = lookup.clone();
+            let (view, mut found) =
+                self.on_disk(move |view| Ok((view.clone(), on_disk.in_segments(view)?))).await?;
+            if !self.add_unindexed(&view, &lookup, &mut found)? {
+                self.await_backlog(&view.backlog).await?;
+                continue;
+            }
+            let (log, seen) = (self.clone(), view.clone());
+            let in_runs = async move {
+                let runs: Vec<_> =
+                    needed_runs(&seen).iter().filter(|run| run.scope.times.overlaps(times)).collect();
+                runs::find(&log.cache, &runs, term, from, last).await
+            };
+            match self.for_caller(in_runs).await {
+                Ok(archived) => {
+                    found.spans.extend(archived.spans);
+                    found.resume = found.resume.into_iter().chain(archived.resume).min();
+                    return Ok(lookup.tidy(found));
+                }
+                Err(error) => self.outgrow(&view, error).await?,
+            }
+        }
+    }
+
+    /// Adds the offsets that no index covers. Gives false if some of the shards' records may be in the backlog.
+    fn add_unindexed(&self, view: &View, lookup: &Lookup, found: &mut Candidates) -> Result<bool> {
+        let inner = self.serving()?;
+        for (&shard, state) in
+            lookup.shards.iter().filter_map(|shard| inner.state.shards.get_key_value(shard))
+        {
+            if !view.backlog.is_empty() && state.next > view.archives().end_of(shard).max(state.first) {
+                return Ok(false);
+            }
+            found.spans.extend(state.unindexed.clone().map(|offsets| Span { shard, offsets }));
+        }
+        Ok(true)
+    }
+}
+
+/// The runs that index anything before the unbroken series of segments that ends the log.
+fn needed_runs(view: &View) -> &[Run] {
+    let mut local_from = view.archived();
+    for segment in view.segments.iter().rev() {
+        if segment.end() >= local_from {
+            local_from = local_from.min(segment.base());
+        }
+    }
+    let runs = &view.manifest.contents.runs;
+    &runs[..runs.partition_point(|run| run.scope.positions.start < local_from)]
+}
+
+impl Lookup {
+    fn in_segments(&self, view: &View) -> Result<Candidates, Fault> {
+        let indexed_until = needed_runs(view).last().map_or(Position(0), |run| run.scope.positions.end);
+        let mut found = Candidates::default();
+        for segment in view.after(indexed_until) {
+            found.spans.extend(self.in_segment(segment).of(segment)?);
+            if found.spans.len() > 4 * MAX_SPANS {
+                found = self.tidy(found);
+            }
+        }
+        Ok(found)
+    }
+
+    fn in_segment(&self, segment: &Arc<Segment>) -> Result<Vec<Span>> {
+        let Some(places) = segment.index()?.find(self.term) else {
+            let queue = segment.queue()?;
+            let whole = |&shard| Some(Span { shard, offsets: queue.shard(shard)?.offsets() });
+            return Ok(self.shards.iter().filter_map(whole).collect());
+        };
+        let (frames, mut spans) = (segment.frames(), Vec::new());
+        for place in places {
+            // The queue vouches for the frame's header, so a batch of another topic need not be read whole.
+            let header = frames.get(place as usize..).and_then(|rest| Frame::trusted(rest, Position(0)));
+            let claimed = header.and_then(|frame| frame.batch().ok()?);
+            let queue = segment.queue()?;
+            let vouched = claimed.and_then(|stored| {
+                let entry = queue.shard(stored.shard)?.from(stored.batch.base_offset()).next()?;
+                (entry.place == place).then_some((stored.shard, entry))
+            });
+            match vouched {
+                Some((shard, entry)) if entry.times.overlaps(self.times) => {
+                    spans.push(Span { shard, offsets: entry.offsets() });
+                }
+                Some(_) => {}
+                None => drop(segment.frame_at(&frames, place)?),
+            }
+        }
+        Ok(spans)
+    }
+
+    /// Sorts and joins the spans, and cuts them to what was asked for and to what is complete.
+    fn tidy(&self, Candidates { mut spans, mut resume }: Candidates) -> Candidates {
+        spans.retain_mut(|span| {
+            if span.shard == self.from.0 {
+                span.offsets.start = span.offsets.start.max(self.from.1);
+            }
+            match resume {
+                Some((shard, _)) if span.shard > shard => return false,
+                Some((shard, end)) if span.shard == shard => span.offsets.end = span.offsets.end.min(end),
+                _ => {}
+            }
+            self.shards.contains(&span.shard) && !span.offsets.is_empty()
+        });
+        spans.sort_unstable_by_key(|span| (span.shard, span.offsets.start));
+        spans.dedup_by(|next, kept| {
+            let joins = next.shard == kept.shard && next.offsets.start <= kept.offsets.end;
+            if joins {
+                kept.offsets.end = kept.offsets.end.max(next.offsets.end);
+            }
+            joins
+        });
+        if let Some(first_left) = spans.get(MAX_SPANS) {
+            resume = Some((first_left.shard, first_left.offsets.start));
+            spans.truncate(MAX_SPANS);
+        }
+        Candidates { spans, resume }
+    }
+}

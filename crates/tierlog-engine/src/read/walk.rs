@@ -1,0 +1,168 @@
+//! Finding offsets by what queues and block directories say about them, without reading records.
+
+use std::ops::{ControlFlow, Range};
+use std::sync::Arc;
+
+use tierlog_bucket::tree::Extent;
+use tierlog_bucket::{History, Urgency};
+use tierlog_core::batch::TimeRange;
+use tierlog_core::{Offset, Result, ShardId};
+
+use super::{Place, missing};
+use crate::log::{Blame, Fault, Log, View};
+
+/// How far a run is followed past its first block, in directories that are cached.
+const RUN_BYTES: u64 = 64 << 20;
+
+/// How far a search got on the disk.
+enum Step {
+    Found(Option<Range<Offset>>),
+    /// It goes on elsewhere, from this offset.
+    Left(Offset, Place, Arc<View>),
+}
+
+impl Log {
+    /// The first run of offsets, not before `from`, that may hold a record with a time in `times`.
+    pub async fn find_time(
+        self: &Arc<Self>,
+        shard: ShardId,
+        mut from: Offset,
+        times: TimeRange,
+    ) -> Result<Option<Range<Offset>>> {
+        loop {
+            let bounds = self.bounds(&mut *self.serving()?, shard)?;
+            let offsets = from.max(bounds.first)..bounds.end;
+            let (at, place, view) =
+                match self.on_disk(move |view| find_on_disk(view, shard, offsets, times)).await? {
+                    Step::Found(run) => return Ok(run),
+                    Step::Left(at, place, view) => (at, place, view),
+                };
+            from = at;
+            match place {
+                Place::Archives => {
+                    let (log, seen) = (self.clone(), view.clone());
+                    match self
+                        .for_caller(async move { log.find_in_archives(&seen, shard, at, times).await })
+                        .await
+                    {
+                        Ok(None) => from = view.archives().end_of(shard),
+                        Ok(run) => return Ok(run),
+                        Err(error) => self.outgrow(&view, error).await?,
+                    }
+                }
+                Place::Backlog => self.await_backlog(&view.backlog).await?,
+                Place::Disk(_) | Place::Nowhere => return Err(missing(shard, at)),
+            }
+        }
+    }
+
+    async fn find_in_archives(
+        &self,
+        view: &View,
+        shard: ShardId,
+        from: Offset,
+        times: TimeRange,
+    ) -> Result<Option<Range<Offset>>> {
+        let history = History::new(&self.cache, view.archives(), shard);
+        let Some(first) = history.seek(from, |extent| extent.times.overlaps(times)).await? else {
+            return Ok(None);
+        };
+        let Range { start, end } = first.extent.offsets;
+        let next =
+            history.with(Urgency::IfCached).blocks(end, Offset::MAX, RUN_BYTES).await.unwrap_or_default();
+        let last = next.iter().take_while(|block| block.extent.times.overlaps(times)).last();
+        Ok(Some(start.max(from)..last.map_or(end, |last| last.extent.offsets.end)))
+    }
+
+    /// Shows `wanted` a shard's records from `from` on, the archived ones first, in ever smaller extents where it
+    /// accepts one. Gives the first offset of the first block or batch that it accepts. `view` has no backlog.
+    pub async fn first_accepted(
+        self: &Arc<Self>,
+        view: &Arc<View>,
+        shard: ShardId,
+        from: Offset,
+        mut wanted: impl FnMut(&Extent) -> bool + Send + 'static,
+    ) -> Result<Option<Extent>> {
+        if let Some(block) = History::new(&self.cache, view.archives(), shard).seek(from, &mut wanted).await?
+        {
+            return Ok(Some(block.extent));
+        }
+        let view = view.clone();
+        let search = move || {
+            for segment in view.after(view.archived()) {
+                let queue = segment.queue()?;
+                let Some(entries) = queue.shard(shard) else { continue };
+                let Some(last) = entries.from(from).next_back() else { continue };
+                let (offsets, times, bytes) = (entries.offsets(), entries.times(), entries.bytes());
+                if wanted(&Extent { offsets, times, broker_ms: last.broker_ms, bytes })
+                    && let Some(found) = entries.from(from).map(extent_of).find(&mut wanted)
+                {
+                    return Ok(Some(found));
+                }
+            }
+            Ok(None)
+        };
+        self.host.blocking(search).await
+    }
+}
+
+impl View {
+    /// The size of a shard's batches in the segments that are not archived.
+    pub fn unarchived_bytes(&self, shard: ShardId) -> Result<u64, Fault> {
+        let bytes_in = |segment| {
+            let queue = tierlog_local::Segment::queue(Arc::as_ref(segment)).of(segment)?;
+            Ok(queue.shard(shard).map_or(0, |entries| entries.bytes()))
+        };
+        self.after(self.archived()).iter().map(bytes_in).sum()
+    }
+}
+
+pub(crate) fn extent_of(entry: tierlog_local::Entry) -> Extent {
+    Extent {
+        offsets: entry.offsets(),
+        times: entry.times,
+        broker_ms: entry.broker_ms,
+        bytes: entry.size.into(),
+    }
+}
+
+fn find_on_disk(
+    view: &Arc<View>,
+    shard: ShardId,
+    offsets: Range<Offset>,
+    times: TimeRange,
+) -> Result<Step, Fault> {
+    let mut at = offsets.start;
+    loop {
+        at = view.manifest.contents.past_losses(shard, at);
+        if at >= offsets.end {
+            return Ok(Step::Found(None));
+        }
+        let segment = match view.locate(shard, at)? {
+            Place::Disk(index) => &view.segments[index],
+            elsewhere => return Ok(Step::Left(at, elsewhere, view.clone())),
+        };
+        let queue = segment.queue().of(segment)?;
+        let entries = queue.shard(shard).expect("the offset was located here");
+        match first_run(entries, at, times) {
+            ControlFlow::Break(run) => return Ok(Step::Found(Some(run))),
+            ControlFlow::Continue(end) => at = end,
+        }
+    }
+}
+
+/// The first batches in a row that overlap `times`, or else the end of the entries.
+fn first_run(
+    entries: tierlog_local::ShardQueue<'_>,
+    from: Offset,
+    times: TimeRange,
+) -> ControlFlow<Range<Offset>, Offset> {
+    /// Bounds the time for which the active segment's writer can be kept waiting.
+    const RUN_BATCHES: usize = 4096;
+    let mut rest = entries.from(if entries.times().overlaps(times) { from } else { Offset::MAX });
+    let Some(first) = rest.find(|entry| entry.times.overlaps(times)) else {
+        return ControlFlow::Continue(entries.offsets().end);
+    };
+    let last = rest.take(RUN_BATCHES).take_while(|entry| entry.times.overlaps(times)).last().unwrap_or(first);
+    ControlFlow::Break(first.base_offset.max(from)..last.offsets().end)
+}

@@ -1,0 +1,218 @@
+//! A log that is read from the bucket alone, beside its owner or with none.
+
+mod follow;
+mod trimmed;
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use parking_lot::Mutex;
+use tempfile::TempDir;
+use tierlog_bucket::tail::ChunkRef;
+use tierlog_bucket::{CatalogLog, Claim, Host, Store, cluster};
+use tierlog_core::parts::GroupOffsets;
+use tierlog_core::{Ack, Commit, Epoch, ErrorKind, Result, ShardId, Token, err};
+use tierlog_local::{DataDir, Identity};
+use tokio::sync::Notify;
+
+use crate::log::{LAYOUT, Log, Parts, View, gaps};
+use crate::start::{Shipped, lost_manifest, patiently};
+use crate::state::Manifest;
+use crate::{Options, ReaderMode};
+
+/// How often a reader looks again when the owner is in the middle of something, and how long it waits between.
+const LOOKS: u32 = 10;
+const BETWEEN_LOOKS: Duration = Duration::from_millis(200);
+/// A follower keeps little on its disk, in segments that still take the largest batch.
+const SEGMENT_BYTES: u64 = 128 << 20;
+
+pub(crate) struct Reader {
+    pub log: Arc<Log>,
+    /// A follower's own groups.
+    pub groups: Mutex<GroupOffsets>,
+    groups_changed: Notify,
+    _scratch: Option<TempDir>,
+}
+
+impl Reader {
+    pub async fn open(mut options: Options, mode: ReaderMode, host: Host) -> Result<(Arc<Self>, Token)> {
+        let store = Store::connect(&options.bucket, host.clone(), false)?;
+        let cluster = find_cluster(&options, &store).await?;
+        let shipped = patiently(&options, || read(&store)).await?;
+        if let Some((_, loss)) = shipped.broken {
+            return Err(err!(Damaged, "{loss}; run tierlog verify"));
+        }
+        // After the log, so that it knows every shard there.
+        let catalog = patiently(&options, || CatalogLog::load(&store)).await?;
+        if shipped.state.position < shipped.manifest.contents.local_only_until {
+            tracing::warn!("{store} lacks the records that were written with bucket.offload = false");
+        }
+
+        let own_dir = (mode == ReaderMode::Follow).then(|| options.data_dir.join("reader"));
+        let (dir, scratch, groups) = host.blocking(move || open_dir(own_dir, cluster)).await?;
+        let Shipped { mut manifest, state, .. } = shipped;
+        if mode == ReaderMode::SnapshotWithTrimmed {
+            manifest = patiently(&options, || trimmed::widen(&store, &manifest)).await?;
+        }
+        let backlog = gaps(&[], manifest.contents.archived..state.position);
+        let view = View { segments: Vec::new(), backlog, manifest };
+        (options.segment_size, options.local_size) = (SEGMENT_BYTES, 0);
+        let log = Log::new(Parts { options, store, catalog, dir, state, view, reads: Some(mode) });
+        let reader =
+            Arc::new(Self { log, groups: groups.into(), groups_changed: Notify::new(), _scratch: scratch });
+        reader.log.start_restoring(&reader.log, restore_next);
+        if mode == ReaderMode::SnapshotWithTrimmed {
+            trimmed::untrim(&reader.log).await?;
+        }
+        if mode == ReaderMode::Follow {
+            reader.log.start_disk_jobs();
+            reader.log.keep("following", &reader.log, follow::catch_up);
+            reader.log.keep("saving groups", &reader, Self::save_groups_when_changed);
+        }
+        Ok((reader, cluster))
+    }
+
+    /// Takes a follower's commits at the `async` level: they are saved within `flush_interval`.
+    pub fn commit_group(&self, group: &str, commits: Vec<(ShardId, Option<Commit>)>) -> Result<Ack> {
+        let (mut inner, mut groups) = (self.log.serving()?, self.groups.lock());
+        commits.iter().try_for_each(|(shard, _)| self.log.rules(&mut inner, *shard).map(drop))?;
+        groups.check(group, &commits)?;
+        groups.apply(group, commits);
+        self.groups_changed.notify_one();
+        Ok(Ack::done())
+    }
+
+    async fn save_groups_when_changed(self: Arc<Self>) -> Result<()> {
+        self.groups_changed.notified().await;
+        tokio::time::sleep(self.log.options.flush_interval).await;
+        let reader = self.clone();
+        self.log
+            .host
+            .blocking(move || reader.save_groups())
+            .await
+            .inspect_err(|_| self.groups_changed.notify_one())
+    }
+
+    fn save_groups(&self) -> Result<()> {
+        let groups = self.groups.lock().clone();
+        self.log.dir.save_groups(&groups)
+    }
+
+    pub async fn close(&self) -> Result<()> {
+        let was_serving = self.log.serving().is_ok();
+        self.log.stop(crate::log::closed());
+        self.log.host.stopped().await;
+        let has_groups = was_serving && self.log.reads == Some(ReaderMode::Follow);
+        let saved = if has_groups { self.save_groups() } else { Ok(()) };
+        self.log.close().await;
+        saved
+    }
+}
+
+pub(crate) async fn find_cluster(options: &Options, store: &Store) -> Result<Token> {
+    let found = patiently(options, || cluster::read(store)).await?;
+    found.ok_or_else(|| err!(Config, "{store} holds no log; check bucket.url, with its prefix"))
+}
+
+/// Opens a follower's directory and drops the frames that it had, or else makes a temporary one.
+fn open_dir(
+    own: Option<std::path::PathBuf>,
+    cluster: Token,
+) -> Result<(Arc<DataDir>, Option<TempDir>, GroupOffsets)> {
+    let Some(path) = own else {
+        let scratch = tempfile::Builder::new().prefix("tierlog-").tempdir();
+        let scratch = scratch
+            .map_err(|error| err!(Config, "cannot make a temporary directory: {error}; set TMPDIR"))?;
+        return Ok((DataDir::open(scratch.path(), None)?, Some(scratch), GroupOffsets::default()));
+    };
+    let dir = DataDir::open(&path, None)?;
+    let identity = Identity { cluster, epoch: Epoch(0), claims: Vec::new() };
+    if dir.identity()?.is_some_and(|found| found != identity) {
+        return Err(err!(Config, "{path:?} belongs to another bucket; use a new storage.data_dir"));
+    }
+    dir.save_identity(&identity)?;
+    dir.discard_segments()?;
+    let groups = dir.groups()?.unwrap_or_default();
+    Ok((dir, None, groups))
+}
+
+/// The newest manifest, and the chunks that any later owner is sure to see too, if that is all of them.
+async fn list(store: &Store, known: Option<Arc<Manifest>>) -> Result<(Arc<Manifest>, Option<Vec<ChunkRef>>)> {
+    let manifest = match known {
+        Some(known) if Manifest::list(store, LAYOUT).await?.last() == Some(&(known.epoch, known.number)) => {
+            known
+        }
+        _ => Arc::new(Manifest::newest(store, LAYOUT).await?.ok_or_else(|| lost_manifest(store))?),
+    };
+    let listed = ChunkRef::list(store, LAYOUT).await?;
+    let is_superseded = Claim::is_superseded(store, LAYOUT, manifest.epoch).await?;
+    Ok((manifest, (!is_superseded).then_some(listed)))
+}
+
+/// The log as far as the bucket has it. The owner may be deleting chunks meanwhile, or changing.
+pub(crate) async fn read(store: &Store) -> Result<Shipped> {
+    for look in 1.. {
+        let (manifest, listed) = list(store, None).await?;
+        let is_trusted = listed.is_some();
+        let shipped = Shipped::read(store, manifest, listed.unwrap_or_default()).await?;
+        let name = (shipped.manifest.epoch, shipped.manifest.number);
+        let newest = async || Ok(Manifest::list(store, LAYOUT).await?.pop());
+        // Chunks that a newer manifest has made needless may have gone before they were listed.
+        let is_whole = shipped.broken.is_none()
+            && (shipped.state.position > shipped.manifest.state.position || newest().await? == Some(name));
+        match shipped.broken {
+            _ if is_trusted && is_whole => return Ok(shipped),
+            _ if look < LOOKS => tokio::time::sleep(BETWEEN_LOOKS).await,
+            Some(_) => return Ok(shipped),
+            None => {
+                tracing::warn!(
+                    "a broker is taking over {store}, or stopped while it did: the newest records are left out"
+                );
+                return Ok(shipped);
+            }
+        }
+    }
+    unreachable!("the last look ends the loop")
+}
+
+/// A chunk that is gone has been archived, if all is well.
+async fn restore_next(log: Arc<Log>) -> Result<()> {
+    let before = log.view().archived();
+    match log.clone().restore_next().await {
+        Err(error) if error.kind() == ErrorKind::Damaged && log.reload().await.contents.archived > before => {
+            Ok(())
+        }
+        restored => restored,
+    }
+}
+
+impl Log {
+    /// The newest manifest: the owner's own, or what a reader finds in the bucket. If that fails, the last one.
+    pub async fn reload(&self) -> Arc<Manifest> {
+        let (store, reads) = (self.store.clone(), self.reads);
+        let newest = async move {
+            let newest =
+                Arc::new(Manifest::newest(&store, LAYOUT).await?.ok_or_else(|| lost_manifest(&store))?);
+            if reads == Some(ReaderMode::SnapshotWithTrimmed) {
+                trimmed::widen(&store, &newest).await
+            } else {
+                Ok(newest)
+            }
+        };
+        if reads.is_some()
+            && let Ok(newest) = self.for_caller(newest).await
+        {
+            self.adopt(newest);
+        }
+        self.manifest()
+    }
+
+    /// Takes a manifest that a reader has found, unless it has a later one.
+    fn adopt(&self, manifest: Arc<Manifest>) {
+        self.update(|inner| {
+            if (manifest.epoch, manifest.number) > (inner.view.manifest.epoch, inner.view.manifest.number) {
+                Arc::make_mut(&mut inner.view).set_manifest(manifest);
+            }
+        });
+    }
+}

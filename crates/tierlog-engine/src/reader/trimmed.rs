@@ -1,0 +1,77 @@
+//! A second chance: seeing the trimmed records that archives, listed or condemned, still have.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use tierlog_bucket::Store;
+use tierlog_bucket::archive::ArchiveReader;
+use tierlog_bucket::layout::ObjectKind;
+use tierlog_bucket::tree::Row;
+use tierlog_core::{ErrorKind, Offset, Result, ShardId};
+
+use crate::log::{Blame, LAYOUT, Log, View};
+use crate::state::Manifest;
+
+/// Puts in front of each shard's rows the blocks of condemned archives that lead up to them with no gap.
+pub(super) async fn widen(store: &Store, manifest: &Arc<Manifest>) -> Result<Arc<Manifest>> {
+    let mut contents = manifest.contents.clone();
+    // For each shard, the condemned blocks by the offset at which they end. Later archives win.
+    let mut blocks = BTreeMap::<ShardId, BTreeMap<Offset, Row>>::new();
+    for condemned in
+        contents.condemned.iter().filter(|it| it.was_committed && it.object.kind == ObjectKind::Archive)
+    {
+        let archive = match ArchiveReader::open(store, LAYOUT, condemned.object, condemned.size).await {
+            // Its time is up.
+            Err(error) if error.kind() == ErrorKind::Damaged => continue,
+            opened => opened?,
+        };
+        for row in archive.block_rows() {
+            blocks.entry(row.shard).or_default().insert(row.extent.offsets.end, row);
+        }
+    }
+
+    let root = Arc::make_mut(&mut contents.archives);
+    let mut found = Vec::new();
+    for (shard, blocks) in blocks {
+        let listed = root.rows_of(shard).first().map(|row| row.extent.offsets.start);
+        let mut start = listed.or(blocks.keys().next_back().copied()).unwrap_or_default();
+        while let Some(row) = blocks.get(&start).filter(|row| row.extent.offsets.start < start) {
+            start = row.extent.offsets.start;
+            found.push(row.clone());
+        }
+    }
+    root.rows.extend(found);
+    root.rows.sort_by_key(|row| (row.shard, row.extent.offsets.start));
+    let Manifest { epoch, number, claim, .. } = **manifest;
+    Ok(Arc::new(Manifest { epoch, number, claim, contents, state: manifest.state.clone() }))
+}
+
+/// Moves each shard's first offset back to the oldest record that the bucket has.
+pub(super) async fn untrim(log: &Arc<Log>) -> Result<()> {
+    while let view = log.view()
+        && !view.backlog.is_empty()
+    {
+        match log.await_backlog(&view.backlog).await {
+            Err(error) if error.kind() == ErrorKind::Unavailable => {}
+            restored => restored?,
+        }
+    }
+    let find = |view: &Arc<View>| {
+        let mut oldest = BTreeMap::new();
+        for segment in view.segments.iter().rev() {
+            oldest.extend(
+                segment.queue().of(segment)?.shards().map(|(id, entries)| (id, entries.offsets().start)),
+            );
+        }
+        oldest.extend(view.archives().rows.iter().rev().map(|row| (row.shard, row.extent.offsets.start)));
+        Ok(oldest)
+    };
+    for (id, oldest) in log.on_disk(find).await? {
+        if let Some(shard) = log.lock().state.shards.get_mut(&id).filter(|shard| oldest < shard.first) {
+            // Index runs may have been pruned of them.
+            shard.note_unindexed(oldest..shard.first);
+            shard.first = oldest;
+        }
+    }
+    Ok(())
+}

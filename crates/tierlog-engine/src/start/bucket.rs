@@ -1,0 +1,103 @@
+//! Reading what the bucket has of a log: the newest manifest, and the tail after it.
+
+use std::sync::Arc;
+
+use futures_util::StreamExt;
+use tierlog_bucket::layout::ObjectKind;
+use tierlog_bucket::tail::{ChunkRef, Tail};
+use tierlog_bucket::{Contents, Ownership, Store};
+use tierlog_core::parts::Catalog;
+use tierlog_core::{Epoch, Error, ErrorKind, Position, Result, Token, err};
+use tierlog_local::Identity;
+
+use super::claim::behind;
+use crate::log::{LAYOUT, Log};
+use crate::state::{LogState, Manifest};
+
+/// A log as the bucket has it.
+pub(crate) struct Shipped {
+    pub manifest: Arc<Manifest>,
+    pub tail: Tail,
+    /// At the end of the unbroken run of sound chunks.
+    pub state: LogState,
+    /// How far the run once went, if that was further, and what has happened to it.
+    pub broken: Option<(Position, Error)>,
+}
+
+impl Shipped {
+    /// The manifest that a log has before its first.
+    fn no_manifest() -> Manifest {
+        Manifest {
+            epoch: Epoch(0),
+            number: 0,
+            claim: Token(0),
+            contents: Contents::default(),
+            state: Arc::default(),
+        }
+    }
+
+    /// Applies the chunks that follow a manifest's state.
+    pub async fn read(store: &Store, manifest: Arc<Manifest>, listed: Vec<ChunkRef>) -> Result<Self> {
+        let (tail, mut state) = (Tail::new(listed, &manifest.contents), LogState::clone(&manifest.state));
+        let (run, mut broken) = (tail.run_from(state.position), None);
+        let mut chunks = Log::download(store, run);
+        while let Some(chunk) = chunks.next().await {
+            match chunk.and_then(|chunk| state.replay(&chunk.frames, chunk.start)) {
+                Err(error) if error.kind() == ErrorKind::Damaged => {
+                    broken = run.last().map(|last| (last.end, error));
+                    break;
+                }
+                applied => applied?,
+            }
+        }
+        // A gap is what a crash leaves, unless a later chunk was cut when the gap had been filled.
+        if let (None, Some(last)) = (&broken, tail.beyond(state.position).last()) {
+            let lost = err!(Damaged, "{store} has lost the tail chunk at position {}", state.position);
+            broken = match last.read(store, LAYOUT).await {
+                Ok(last) => (last.confirmed > state.position).then_some((last.confirmed, lost)),
+                Err(error) if error.kind() == ErrorKind::Damaged => Some((last.end, error)),
+                Err(error) => return Err(error),
+            };
+        }
+        Ok(Self { manifest, tail, state, broken })
+    }
+
+    /// Checks that nothing shows the manifest to be out of date, and says whether it names this disk.
+    pub(super) fn check_against(
+        &self,
+        identity: &Identity,
+        catalog: &Catalog,
+        store: &Store,
+    ) -> Result<bool> {
+        if self.manifest.epoch == Epoch(0) && (identity.epoch > Epoch(0) || super::has_had_topics(catalog)) {
+            return Err(lost_manifest(store));
+        }
+        if self.manifest.epoch < identity.epoch {
+            return Err(behind(store, self.manifest.epoch, identity.epoch));
+        }
+        Ok(identity.claims.contains(&self.manifest.claim))
+    }
+}
+
+pub(super) async fn read(Ownership { store, epoch, .. }: &Ownership) -> Result<Shipped> {
+    let (manifest, listed) =
+        futures_util::future::try_join(Manifest::newest(store, LAYOUT), ChunkRef::list(store, LAYOUT))
+            .await?;
+    let manifest = match manifest {
+        Some(manifest) if manifest.epoch >= *epoch => {
+            return Err(err!(Fenced, "another broker took over {store} while this one was starting"));
+        }
+        Some(manifest) => manifest,
+        None if listed.is_empty()
+            && store.list(&LAYOUT.folder(ObjectKind::Archive), None).await?.is_empty() =>
+        {
+            Shipped::no_manifest()
+        }
+        None => return Err(lost_manifest(store)),
+    };
+    Shipped::read(store, Arc::new(manifest), listed).await
+}
+
+pub(crate) fn lost_manifest(store: &Store) -> Error {
+    err!(Damaged, "{store} has lost the log's manifest; put back the newest object of meta/0/manifests/")
+}

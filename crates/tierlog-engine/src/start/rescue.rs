@@ -1,0 +1,108 @@
+//! For a repair: making segments of the frames that are still sound around a loss.
+
+use std::sync::Arc;
+
+use tierlog_core::{ErrorKind, Position, Result};
+use tierlog_local::frame::{Frame, Frames, Origin};
+use tierlog_local::{Damage, DataDir, Recovered, Restoring, Segment, readable_frames};
+
+use super::disk::Joining;
+use crate::log::{LAYOUT, View, gaps, slice_of};
+use crate::state::LogState;
+
+/// Makes a segment of each unbroken run of the frames that it is given.
+struct Runs {
+    dir: Arc<DataDir>,
+    open: Option<Restoring>,
+    made: Vec<Arc<Segment>>,
+}
+
+impl Runs {
+    fn new(dir: &Arc<DataDir>) -> Self {
+        Self { dir: dir.clone(), open: None, made: Vec::new() }
+    }
+
+    fn add(&mut self, position: Position, frames: &[u8]) -> Result<()> {
+        if self.open.as_ref().is_some_and(|open| open.end() != position) {
+            self.end_run()?;
+        }
+        let open = self.open.take().map_or_else(|| Restoring::begin(&self.dir, position), Ok)?;
+        self.open.insert(open).append(frames)
+    }
+
+    fn end_run(&mut self) -> Result<()> {
+        self.made.extend(self.open.take().map(Restoring::finish).transpose()?);
+        Ok(())
+    }
+}
+
+/// Checks the frames that recovery takes on trust, in the segments that are not archived.
+pub(super) fn check_all(recovered: Recovered, archived: Position) -> Result<Recovered, Damage> {
+    for segment in recovered.segments.iter().filter(|segment| segment.end() > archived) {
+        let (base, frames) = (segment.base(), segment.frames());
+        let position = Frames::checked(&frames, base).last().map_or(base, Frame::end);
+        if position < segment.end() {
+            return Err(Damage { path: segment.path().to_owned(), base, position });
+        }
+    }
+    Ok(recovered)
+}
+
+/// Sets a damaged segment aside, and puts back its sound frames.
+pub(super) fn frames(dir: &Arc<DataDir>, base: Position, now_ms: i64) -> Result<()> {
+    let next = dir.bases()?.into_iter().find(|other| *other > base).unwrap_or(Position::MAX);
+    let (aside, mut runs) = (dir.set_aside(base, now_ms)?, Runs::new(dir));
+    readable_frames(&aside, |frame, _| {
+        if (base..next).contains(&frame.position) { runs.add(frame.position, frame.bytes()) } else { Ok(()) }
+    })?;
+    runs.end_run()
+}
+
+/// Fills every gap between `segments` with what sound chunks have of it.
+pub(super) async fn chunks(joining: &Joining<'_>, segments: &mut Vec<Arc<Segment>>) -> Result<()> {
+    let (shipped, mut runs, mut last_segment) = (joining.shipped, Runs::new(joining.dir), None);
+    for gap in gaps(segments, shipped.manifest.contents.archived..Position::MAX) {
+        for listed in
+            shipped.tail.beyond(Position(0)).iter().filter(|it| it.start < gap.end && it.end > gap.start)
+        {
+            let chunk = match listed.read(joining.store, LAYOUT).await {
+                Err(error) if error.kind() == ErrorKind::Damaged => continue,
+                read => read?,
+            };
+            let (start, frames) = (gap.start.max(chunk.start), slice_of(&chunk, gap.clone()));
+            let is_new_segment = last_segment.replace(chunk.segment) != Some(chunk.segment);
+            let add = move |_: &Arc<DataDir>| {
+                if is_new_segment {
+                    runs.end_run()?;
+                }
+                Frames::checked(&frames, start)
+                    .try_for_each(|frame| runs.add(frame.position, frame.bytes()))?;
+                Ok(runs)
+            };
+            runs = joining.on_disk(add).await?;
+        }
+    }
+    segments.extend(joining.on_disk(move |_| runs.end_run().map(|()| runs.made)).await?);
+    segments.sort_by_key(|segment| segment.base());
+    Ok(())
+}
+
+/// Puts a segment of filler in each gap that is left, so that the log can be replayed and shipped as any other.
+pub(super) async fn fill_gaps(joining: &Joining<'_>, mut view: View, state: &LogState) -> Result<View> {
+    let end = view.segments.last().map_or(state.position, |last| last.end().max(state.position));
+    let broker_ms = joining.store.host().now_ms();
+    // A frame ends at the state's position, as replaying begins there.
+    let around = [view.archived()..state.position, state.position..end];
+    for gap in around.map(|within| gaps(&view.segments, within)).concat() {
+        let before = view.segments.iter().rfind(|segment| segment.base() < gap.start);
+        let written = before.and_then(|it| Some(Frame::checked(&it.frames(), it.base())?.origin().epoch));
+        let origin = Origin { epoch: state.epoch_at(gap.start).max(written.unwrap_or_default()), broker_ms };
+        let fill = move |dir: &Arc<DataDir>| {
+            let mut filling = Restoring::begin(dir, gap.start)?;
+            filling.fill(origin, gap.end)?;
+            filling.finish()
+        };
+        view.add(joining.on_disk(fill).await?);
+    }
+    Ok(view)
+}

@@ -1,0 +1,139 @@
+//! Everything that follows from a log's frames, but for the records themselves.
+//!
+//! Checkpoints and manifests store it, so a change to a field is a change of format.
+
+use std::collections::BTreeMap;
+use std::ops::Range;
+
+use serde::{Deserialize, Serialize};
+use tierlog_core::batch::Batch;
+use tierlog_core::parts::{Catalog, EpochHistory, GroupOffsets, Producers};
+use tierlog_core::{Epoch, Offset, Position, Result, ShardId, err};
+use tierlog_local::frame::{Content, Event, Frame, Frames, Origin};
+
+pub(crate) type Manifest = tierlog_bucket::Manifest<LogState>;
+
+/// The state after every frame before `position`.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub(crate) struct LogState {
+    pub position: Position,
+    /// The first position of each epoch that wrote a frame.
+    pub epochs: Vec<(Epoch, Position)>,
+    pub shards: BTreeMap<ShardId, ShardState>,
+    pub producers: Producers,
+    pub groups: GroupOffsets,
+}
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub(crate) struct ShardState {
+    pub first: Offset,
+    pub next: Offset,
+    pub epochs: EpochHistory,
+    /// Holds every batch whose terms are in no index. Lookups scan it.
+    pub unindexed: Option<Range<Offset>>,
+}
+
+impl ShardState {
+    pub fn note_unindexed(&mut self, offsets: Range<Offset>) {
+        let old = self.unindexed.take().unwrap_or(offsets.clone());
+        self.unindexed = Some(old.start.min(offsets.start)..old.end.max(offsets.end));
+    }
+}
+
+impl LogState {
+    /// A shard's first offset and its next.
+    pub fn offsets(&self, shard: ShardId) -> Range<Offset> {
+        self.shards.get(&shard).map_or(Offset(0)..Offset(0), |shard| shard.first..shard.next)
+    }
+
+    /// The epoch of the last frame.
+    pub fn epoch(&self) -> Epoch {
+        self.epochs.last().map_or(Epoch(0), |(epoch, _)| *epoch)
+    }
+
+    /// The epoch of the frame at a position, or of the last one before it.
+    pub fn epoch_at(&self, position: Position) -> Epoch {
+        self.epochs.iter().rfind(|(_, start)| *start <= position).map_or(Epoch(0), |(epoch, _)| *epoch)
+    }
+
+    /// The position after the last frame of `epoch`, if it wrote any.
+    pub fn end_of_epoch(&self, epoch: Epoch) -> Option<Position> {
+        let index = self.epochs.iter().position(|(written, _)| *written == epoch)?;
+        Some(self.epochs.get(index + 1).map_or(self.position, |(_, start)| *start))
+    }
+
+    /// Checks and applies the frames that lie past this state, in `bytes`, which starts at `start`.
+    pub fn replay(&mut self, bytes: &[u8], start: Position) -> Result<()> {
+        let Some(rest) = bytes.get((self.position - start) as usize..) else { return Ok(()) };
+        let mut frames = Frames::checked(rest, self.position.max(start));
+        frames.by_ref().try_for_each(|frame| self.apply(frame))?;
+        frames.finish()
+    }
+
+    /// Offsets may skip ahead, as they do over what a repair gave up, but never go back.
+    fn apply(&mut self, frame: Frame<'_>) -> Result<()> {
+        let (origin, content) = (frame.origin(), frame.content()?);
+        let reuses_offsets = matches!(&content, Content::Batch(stored)
+            if stored.batch.base_offset() < self.offsets(stored.shard).end);
+        if frame.position != self.position || origin.epoch < self.epoch() || reuses_offsets {
+            return Err(err!(Damaged, "the frame at position {} is from another history", frame.position));
+        }
+        self.pass(origin, (frame.end() - frame.position) as usize);
+        match content {
+            Content::Batch(it) => {
+                self.add_batch(origin, it.shard, it.batch, it.batch.base_offset(), it.indexed)
+            }
+            Content::Event(event) => self.add_event(event),
+        }
+        Ok(())
+    }
+
+    /// Moves over a frame of this size.
+    pub fn pass(&mut self, origin: Origin, frame_bytes: usize) {
+        if origin.epoch > self.epoch() {
+            self.epochs.push((origin.epoch, self.position));
+        }
+        self.position = self.position + frame_bytes as u64;
+    }
+
+    pub fn add_batch(&mut self, origin: Origin, id: ShardId, batch: Batch<'_>, base: Offset, indexed: bool) {
+        let shard = self.shards.entry(id).or_default();
+        shard.next = base + u64::from(batch.span());
+        shard.epochs.record(origin.epoch, base);
+        if !indexed {
+            shard.note_unindexed(base..shard.next);
+        }
+        self.producers.record(id, batch, base, origin.epoch, origin.broker_ms);
+    }
+
+    pub fn add_event(&mut self, event: Event) {
+        match event {
+            Event::EpochStart | Event::Filler(_) => {}
+            Event::Trim(id, first) => {
+                let shard = self.shards.entry(id).or_default();
+                (shard.first, shard.next) = (shard.first.max(first), shard.next.max(first));
+            }
+            Event::Commits(group, commits) => self.groups.apply(&group, commits),
+        }
+    }
+
+    /// Forgets the shards that are gone for good.
+    pub fn forget_dead(&mut self, catalog: &Catalog) {
+        let live = |shard| !catalog.is_dead(shard);
+        self.shards.retain(|shard, _| live(*shard));
+        self.producers.retain_shards(live);
+        self.groups.retain_shards(live);
+    }
+
+    /// Checks that the catalog knows every shard here. If not, it would hand their ids out again.
+    pub fn check_against(&self, catalog: &Catalog) -> Result<()> {
+        match self.shards.keys().find(|shard| catalog.owner(**shard).is_none() && !catalog.is_dead(**shard)) {
+            None => Ok(()),
+            Some(shard) => Err(err!(
+                Damaged,
+                "the log has records of shard {shard}, which the catalog does not know; put back the newest \
+                 objects of meta/catalog/"
+            )),
+        }
+    }
+}

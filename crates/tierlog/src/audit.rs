@@ -1,0 +1,109 @@
+//! `tierlog verify` and `tierlog repair`.
+
+use std::fmt::Write;
+
+use anyhow::{Result, ensure};
+use tierlog_core::text;
+use tierlog_storage::TieredOptions;
+use tierlog_storage::audit::{self, Offsets, Report};
+
+use crate::output::{self, Listing};
+use crate::progress::Progress;
+use crate::serve::presence;
+use crate::settings::BucketSources;
+
+/// Check every checksum in the bucket, and that no offset is missing; it needs no broker, and only reads
+#[derive(clap::Args)]
+#[command(after_help = "Examples:
+  tierlog verify --bucket data/bucket
+  tierlog verify --config conf/s3.toml --json")]
+pub struct VerifyArgs {
+    #[command(flatten)]
+    bucket: BucketSources,
+    #[command(flatten)]
+    listing: Listing,
+}
+
+/// Go on past damage, with the broker stopped and its settings given
+#[derive(clap::Args)]
+#[command(after_help = "Examples:
+  tierlog repair --config conf/s3.toml
+  tierlog repair --config conf/s3.toml --accept-loss")]
+pub struct RepairArgs {
+    /// Give up for good the records that have no sound copy; without this, only say which those are
+    #[arg(long)]
+    accept_loss: bool,
+    #[command(flatten)]
+    bucket: BucketSources,
+    #[command(flatten)]
+    listing: Listing,
+}
+
+pub async fn verify(args: VerifyArgs) -> Result<()> {
+    let report = audit::verify(options(&args.bucket)?, progress()).await?;
+    args.listing.show(&report, |report| describe(report, "Without a sound copy in the bucket"))?;
+    ensure!(
+        report.is_sound(),
+        "the bucket is damaged; put those objects back from a backup, or see tierlog repair"
+    );
+    Ok(())
+}
+
+pub async fn repair(args: RepairArgs) -> Result<()> {
+    let mut options = options(&args.bucket)?;
+    if args.accept_loss {
+        options.presence = Some(presence::silent());
+        let report = audit::repair(options, progress()).await?;
+        return args
+            .listing
+            .show(&report, |report| describe(report, "Given up now") + "The broker can start.\n");
+    }
+    let report = audit::assess(options, progress()).await?;
+    args.listing.show(&report, |report| describe(report, "Would be given up"))?;
+    ensure!(report.is_sound(), "nothing was changed; run it again with --accept-loss to go on past this");
+    Ok(())
+}
+
+fn options(sources: &BucketSources) -> Result<TieredOptions> {
+    let storage = sources.read()?.storage;
+    let name = storage.storage_type.name();
+    ensure!(
+        storage.storage_type.has_bucket(),
+        "the {name} back end has no bucket; change storage.storage_type"
+    );
+    Ok(storage.tiered)
+}
+
+fn progress() -> impl Fn(u64, u64) + Send + Sync {
+    let bar = Progress::bytes(Some(0));
+    move |done, total| bar.set_of(done, total)
+}
+
+fn describe(report: &Report, loss: &str) -> String {
+    let mut out = String::new();
+    let mut section = |heading: &str, runs: &[Offsets]| {
+        let _infallible = writeln!(out, "{}", output::visible(heading.as_bytes()));
+        for Offsets { topic, partition, offsets, .. } in runs {
+            let (topic, first, last) =
+                (output::visible(topic.as_bytes()), offsets.start, offsets.end.0.saturating_sub(1));
+            let _infallible = writeln!(out, "  {topic}, partition {partition}: offsets {first} to {last}");
+        }
+    };
+    for finding in &report.findings {
+        let holds = if finding.holds.is_empty() { "" } else { ". It holds:" };
+        section(&format!("{}{holds}", finding.problem), &finding.holds);
+    }
+    let earlier: Vec<_> = report.given_up.iter().filter(|run| !report.lost.contains(run)).cloned().collect();
+    if !earlier.is_empty() {
+        section("Given up by an earlier repair:", &earlier);
+    }
+    match &report.lost[..] {
+        [] if report.findings.is_empty() => {}
+        [] => section(&format!("{loss}: no record that is known to have been written."), &[]),
+        lost => section(&format!("{loss}:"), lost),
+    }
+    let (objects, records) =
+        (output::count(report.objects, "object"), output::count(report.records, "sound record"));
+    let verdict = if report.is_sound() { " Nothing is wrong." } else { "" };
+    format!("{out}Read {objects} of {}, with {records}.{verdict}\n", text::size(report.bytes))
+}

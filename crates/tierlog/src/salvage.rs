@@ -1,0 +1,71 @@
+//! `tierlog salvage`, which prints what can still be read in a directory.
+
+use std::collections::BTreeMap;
+use std::io::Write;
+use std::path::PathBuf;
+
+use anyhow::{Context, Result};
+use tierlog_http::jsonl;
+use tierlog_storage::{Error, ErrorKind, ReaderMode, ShardId, StoredRecord, audit};
+
+use crate::output;
+use crate::settings::BucketSources;
+
+const BUFFER_BYTES: usize = 256 << 10;
+
+/// Print as jsonl the records in a set-aside or damaged data directory; it changes nothing
+#[derive(clap::Args)]
+#[command(after_help = "Examples:
+  tierlog salvage data/local/set-aside/1798200000000 > records.jsonl
+  tierlog salvage data/local --topic orders --bucket data/bucket > orders.jsonl")]
+pub struct Args {
+    /// A data directory, or one under its set-aside/
+    dir: PathBuf,
+    /// Only this topic, as produce reads it; this takes the bucket, which knows topics' names. Without it, each
+    /// record has the number of its shard in place of a partition
+    #[arg(long)]
+    topic: Option<String>,
+    #[command(flatten)]
+    bucket: BucketSources,
+}
+
+pub async fn run(args: Args) -> Result<()> {
+    let partitions = match &args.topic {
+        Some(topic) => Some(partitions(topic, &args.bucket).await.context("cannot look the topic up")?),
+        None => None,
+    };
+    let (mut buffer, mut line, mut count, mut printed) = (Vec::new(), Vec::new(), 0, Ok(()));
+    let salvaged = audit::salvage(&args.dir, |shard, stored| {
+        match partitions.as_ref().map(|partitions| partitions.get(&shard)) {
+            Some(None) => return Ok(()),
+            Some(Some(&partition)) => jsonl::write(&mut buffer, &StoredRecord { partition, ..stored }),
+            None => {
+                line.clear();
+                jsonl::write(&mut line, &stored);
+                let after_partition = memchr::memchr(b',', &line).expect("a record has several fields");
+                let _infallible = write!(buffer, "{{\"shard\":{shard}");
+                buffer.extend(&line[after_partition..]);
+            }
+        }
+        buffer.push(b'\n');
+        count += 1;
+        if buffer.len() >= BUFFER_BYTES {
+            printed = output::print(&buffer);
+            buffer.clear();
+        }
+        printed.as_ref().map_err(|error| Error::new(ErrorKind::Closed, error)).copied()
+    });
+    printed.and_then(|()| output::print(&buffer))?;
+    salvaged?
+        .iter()
+        .for_each(|damage| output::say(format_args!("{damage}; going on from the next sound record")));
+    output::say(format_args!("salvaged {}", output::count(count, "record")));
+    Ok(())
+}
+
+async fn partitions(topic: &str, bucket: &BucketSources) -> Result<BTreeMap<ShardId, u32>> {
+    let storage = tierlog_storage::open_read_only(bucket.read()?.storage, ReaderMode::Snapshot).await?;
+    let topic = storage.topic(topic).await;
+    storage.close().await?;
+    Ok(topic?.shards().map(|shard| (shard.id, shard.partition)).collect())
+}
