@@ -88,6 +88,39 @@ fn mysql_keys() -> Option<String> {
     Some(format!("mysql_addr = '{server}/tierlog-test-{}'", Token::random()))
 }
 
+fn it_serves_with_a_bucket(lines: &str) {
+    let Some((broker, _directory)) = it_serves(lines, true) else { return };
+    broker.run("produce later --key k").input("cold\n").ok();
+    broker.run("offload --evict").ok();
+    assert_eq!(broker.run("consume later --key k").ok(), "cold\n");
+}
+
+fn it_serves_on_s3(name: &str) {
+    let Ok(endpoint) = env::var("TIERLOG_TEST_S3_ENDPOINT") else { return skip("s3") };
+    let [id, secret] =
+        ["ACCESS", "SECRET"].map(|key| env::var(format!("TIERLOG_TEST_S3_{key}_KEY")).unwrap());
+    it_serves_with_a_bucket(&format!(
+        "storage_type = '{name}'\n[bucket]\nurl = 's3://tierlog-back-ends/{}'\nendpoint = '{endpoint}'\n\
+         create = true\naccess_key_id = '{id}'\nsecret_access_key = '{secret}'",
+        Token::random()
+    ));
+}
+
+#[test]
+fn on_tiered() {
+    it_serves_with_a_bucket("storage_type = 'tiered'");
+}
+
+#[test]
+fn on_s3() {
+    it_serves_on_s3("s3");
+}
+
+#[test]
+fn on_minio() {
+    it_serves_on_s3("minio");
+}
+
 #[test]
 fn on_memory() {
     it_serves_with_no_bucket("memory", "", false);
@@ -95,10 +128,8 @@ fn on_memory() {
 
 #[test]
 fn on_journal() {
-    let behind = Broker::start(MEMORY);
-    let lines = format!("storage_type = 'journal'\njournal_addr = 'http://{}'", behind.http);
-    let Some((broker, _directory)) = it_serves(&lines, true) else { return };
-    broker.run("offload").fails_with("the memory back end has no bucket");
+    let behind = Broker::start("");
+    it_serves_with_a_bucket(&format!("storage_type = 'journal'\njournal_addr = 'http://{}'", behind.http));
 }
 
 #[test]

@@ -21,6 +21,8 @@ use std::sync::Arc;
 
 pub use config::{Config, StorageType};
 pub use memory::MemoryAdapter;
+/// The release of the crate whose trait [`BucketOptions::store`] takes.
+pub use object_store;
 use tierlog_engine::Engine;
 pub use tierlog_engine::{BucketOptions, Options as TieredOptions, Presence, ReaderMode};
 // What a program uses.

@@ -9,5 +9,6 @@ mod mysql;
 mod relay;
 #[cfg(feature = "rocksdb")]
 mod rocksdb;
+mod s3;
 mod support;
 mod tables;
