@@ -24,6 +24,8 @@ mod reader;
 mod start;
 mod state;
 mod status;
+#[cfg(test)]
+mod tests;
 
 pub use audit::{Finding, Offsets, Report, assess, repair, salvage, verify};
 pub use engine::Engine;

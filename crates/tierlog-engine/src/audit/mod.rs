@@ -13,6 +13,8 @@ use tierlog_core::Offset;
 pub use self::repair::{assess, repair};
 pub use self::salvage::salvage;
 pub use self::verify::verify;
+#[cfg(test)]
+pub(crate) use self::{repair::repair_on, verify::verify_on};
 
 /// What a check found.
 #[derive(Clone, Debug, Default, Serialize)]

@@ -12,9 +12,11 @@ mod seal;
 mod view;
 
 use std::collections::BTreeMap;
+use std::panic::AssertUnwindSafe;
 use std::sync::Arc;
 use std::time::Duration;
 
+use futures_util::FutureExt;
 use parking_lot::{Mutex, MutexGuard};
 use tierlog_bucket::layout::Layout;
 use tierlog_bucket::{Backoff, Cache, CatalogLog, Host, Store};
@@ -130,8 +132,8 @@ impl Log {
 
     /// Starts the jobs that a log needs if frames are to be appended to it.
     pub fn start_disk_jobs(self: &Arc<Self>) {
-        self.host.spawn(flush::run(self.clone()));
-        self.host.spawn(head::keep_a_spare(self.clone()));
+        self.spawn("syncing", flush::run(self.clone()));
+        self.spawn("disk", head::keep_a_spare(self.clone()));
         self.keep("sealing", self, seal::close_next);
         self.keep("ageing", self, seal::by_age);
         self.keep("eviction", self, evict::when_due);
@@ -178,6 +180,16 @@ impl Log {
         let _either = tokio::time::timeout(longest, self.changed.notified()).await;
     }
 
+    /// Starts a job. If it panics the log stops, rather than take writes that nothing would sync or ship.
+    pub fn spawn(self: &Arc<Self>, job: &'static str, work: impl Future<Output = ()> + Send + 'static) {
+        let log = self.clone();
+        self.host.spawn(async move {
+            if AssertUnwindSafe(work).catch_unwind().await.is_err() {
+                log.stop(err!(Closed, "{job} has crashed, which is a bug in tierlog; restart it"));
+            }
+        });
+    }
+
     /// Repeats `step` for as long as the log runs. After a failure it says what is wrong, and backs off.
     pub fn keep<T, F>(self: &Arc<Self>, job: &'static str, subject: &Arc<T>, step: fn(Arc<T>) -> F)
     where
@@ -185,7 +197,7 @@ impl Log {
         F: Future<Output = Result<()>> + Send + 'static,
     {
         let (log, subject) = (self.clone(), subject.clone());
-        self.host.spawn(async move {
+        self.spawn(job, async move {
             let mut backoff = Backoff::default();
             loop {
                 match log.note(job, step(subject.clone()).await) {

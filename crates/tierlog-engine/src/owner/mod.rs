@@ -62,7 +62,7 @@ impl Owner {
         log.keep("checkpointing", &owner, Self::checkpoint_when_due);
         log.keep(commit::TIDYING, &owner, Self::tidy_when_due);
         if let Some(interval) = log.options.shipping() {
-            log.host.spawn(ship::run(owner.clone(), interval));
+            log.spawn(ship::JOB, ship::run(owner.clone(), interval));
         }
         if log.options.offload {
             log.keep(archive::JOB, &owner, archive::archive_next);

@@ -16,7 +16,7 @@ use tokio::time::{Instant, sleep_until};
 use super::Owner;
 use crate::log::{Inner, Marks};
 
-const JOB: &str = "shipping";
+pub(super) const JOB: &str = "shipping";
 /// A chunk has at most this, or else one frame.
 const CHUNK_BYTES: u64 = 8 << 20;
 const IN_FLIGHT: usize = 16;

@@ -11,7 +11,7 @@ use tempfile::TempDir;
 use tierlog_bucket::tail::ChunkRef;
 use tierlog_bucket::{CatalogLog, Claim, Host, Store, cluster};
 use tierlog_core::parts::GroupOffsets;
-use tierlog_core::{Ack, Commit, Epoch, ErrorKind, Result, ShardId, Token, err};
+use tierlog_core::{Ack, Commit, Epoch, ErrorKind, Position, Result, ShardId, Token, err};
 use tierlog_local::{DataDir, Identity};
 use tokio::sync::Notify;
 
@@ -132,6 +132,7 @@ fn open_dir(
     }
     dir.save_identity(&identity)?;
     dir.discard_segments()?;
+    dir.reset_synced(Position(0))?;
     let groups = dir.groups()?.unwrap_or_default();
     Ok((dir, None, groups))
 }

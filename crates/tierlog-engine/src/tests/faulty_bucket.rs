@@ -1,0 +1,157 @@
+//! One process's way to a bucket in memory: slow, down or frozen, with lost replies and late requests.
+
+use std::sync::Arc;
+use std::time::Duration;
+use std::{fmt, io};
+
+use futures_util::stream::{self, BoxStream};
+use futures_util::{StreamExt, TryStreamExt};
+use object_store::memory::InMemory;
+use object_store::path::Path;
+use object_store::*;
+use parking_lot::Mutex;
+use tierlog_core::async_trait;
+use tokio::sync::watch;
+use tokio::time::sleep;
+
+use super::life::Life;
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum Weather {
+    #[default]
+    Calm,
+    /// One request in five is refused, loses its reply, or lands long after it has failed.
+    Stormy,
+    Down,
+    /// Requests and replies wait until it changes.
+    Frozen,
+}
+
+/// Is called after each change to the bucket.
+type Watcher = Box<dyn FnMut(&InMemory) + Send>;
+
+#[derive(Clone)]
+pub struct Link {
+    objects: Arc<InMemory>,
+    life: Arc<Life>,
+    random: Arc<Mutex<fastrand::Rng>>,
+    weather: watch::Sender<Weather>,
+    /// Changes to keys that start with this are refused.
+    pub refused: Arc<Mutex<Option<&'static str>>>,
+    pub watcher: Arc<Mutex<Option<Watcher>>>,
+}
+
+impl Link {
+    pub fn new(objects: &Arc<InMemory>, life: &Arc<Life>, seed: u64) -> Self {
+        Self {
+            objects: objects.clone(),
+            life: life.clone(),
+            random: Arc::new(Mutex::new(fastrand::Rng::with_seed(seed))),
+            weather: watch::Sender::default(),
+            refused: Arc::default(),
+            watcher: Arc::default(),
+        }
+    }
+
+    pub fn set(&self, weather: Weather) {
+        self.weather.send_replace(weather);
+    }
+
+    async fn travel(&self) {
+        let millis = self.random.lock().u64(1..20);
+        sleep(Duration::from_millis(millis)).await;
+        self.weather.subscribe().wait_for(|weather| *weather != Weather::Frozen).await.unwrap();
+    }
+
+    /// A request that has been sent arrives even if its sender dies.
+    async fn request<T, F>(&self, changed: Option<&Path>, apply: impl FnOnce(Arc<InMemory>) -> F) -> Result<T>
+    where
+        T: Send + 'static,
+        F: Future<Output = Result<T>> + Send + 'static,
+    {
+        let failure = || Error::Generic { store: "faulty", source: io::Error::other("injected").into() };
+        let weather = *self.weather.borrow();
+        let fault = if weather == Weather::Stormy { self.random.lock().u8(..15) } else { u8::MAX };
+        let is_refused =
+            self.refused.lock().zip(changed).is_some_and(|(start, key)| key.as_ref().starts_with(start));
+        if !self.life.step() || weather == Weather::Down || is_refused || fault == 0 {
+            self.travel().await;
+            return Err(failure());
+        }
+        let delay = Duration::from_millis(if fault == 1 { self.random.lock().u64(..30_000) } else { 0 });
+        let (link, applied, is_change) = (self.clone(), apply(self.objects.clone()), changed.is_some());
+        let arrival = tokio::spawn(async move {
+            sleep(delay).await;
+            link.travel().await;
+            let outcome = applied.await;
+            link.watcher.lock().iter_mut().filter(|_| is_change).for_each(|watch| watch(&link.objects));
+            outcome
+        });
+        let outcome = if fault == 1 { Err(failure()) } else { arrival.await.unwrap() };
+        self.travel().await;
+        if fault == 2 || self.life.is_over() { Err(failure()) } else { outcome }
+    }
+}
+
+impl fmt::Display for Link {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str("the bucket")
+    }
+}
+
+impl fmt::Debug for Link {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        fmt::Display::fmt(self, f)
+    }
+}
+
+#[async_trait]
+impl ObjectStore for Link {
+    async fn put_opts(&self, location: &Path, payload: PutPayload, options: PutOptions) -> Result<PutResult> {
+        // As on a wire: the bucket must not share a mapping with the sender.
+        let (key, payload) =
+            (location.clone(), payload.iter().map(|part| &part[..]).collect::<Vec<_>>().concat());
+        self.request(Some(location), |to| async move { to.put_opts(&key, payload.into(), options).await })
+            .await
+    }
+
+    async fn put_multipart_opts(
+        &self,
+        location: &Path,
+        options: PutMultipartOptions,
+    ) -> Result<Box<dyn MultipartUpload>> {
+        let key = location.clone();
+        self.request(Some(location), |to| async move { to.put_multipart_opts(&key, options).await }).await
+    }
+
+    async fn get_opts(&self, location: &Path, options: GetOptions) -> Result<GetResult> {
+        let key = location.clone();
+        self.request(None, |from| async move { from.get_opts(&key, options).await }).await
+    }
+
+    fn delete_stream(&self, locations: BoxStream<'static, Result<Path>>) -> BoxStream<'static, Result<Path>> {
+        let link = self.clone();
+        let delete = move |key: Path| {
+            let (link, named) = (link.clone(), key.clone());
+            async move {
+                link.request(Some(&named), |from| async move { from.delete(&key).await.map(|()| key) }).await
+            }
+        };
+        locations.map_ok(delete).try_buffered(1000).boxed()
+    }
+
+    fn list(&self, prefix: Option<&Path>) -> BoxStream<'static, Result<ObjectMeta>> {
+        let (link, prefix) = (self.clone(), prefix.cloned());
+        let listed =
+            async move { link.request(None, |from| async move { Ok(from.list(prefix.as_ref())) }).await };
+        stream::once(listed).try_flatten().boxed()
+    }
+
+    async fn list_with_delimiter(&self, _: Option<&Path>) -> Result<ListResult> {
+        unreachable!("the engine lists no folders")
+    }
+
+    async fn copy_opts(&self, _: &Path, _: &Path, _: CopyOptions) -> Result<()> {
+        unreachable!("the engine copies no objects")
+    }
+}
