@@ -45,6 +45,14 @@ fn read(file: &File) -> Vec<u8> {
     bytes
 }
 
+/// Flips a bit in place, so that mappings see it.
+pub fn flip(path: &Path, at: usize) {
+    let file = File::options().read(true).write(true).open(path).unwrap();
+    let mut byte = [0];
+    file.read_exact_at(&mut byte, at as u64).unwrap();
+    file.write_all_at(&[byte[0] ^ 1], at as u64).unwrap();
+}
+
 fn number(file: &File) -> u64 {
     file.metadata().unwrap().ino()
 }
@@ -62,6 +70,11 @@ impl Disk {
 
     pub fn path(&self) -> &Path {
         self.dir.path()
+    }
+
+    /// The files in one of its folders, in order.
+    pub fn files(&self, folder: &str) -> Vec<PathBuf> {
+        BTreeSet::from_iter(files_in(&self.path().join(folder)).map(|(path, _)| path)).into_iter().collect()
     }
 
     /// Each name and each page that was not synced is kept or lost by chance.

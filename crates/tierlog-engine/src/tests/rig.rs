@@ -1,12 +1,14 @@
 //! Starting and killing brokers on one bucket.
 
-use std::ops::Deref;
+use std::ops::{Deref, Range};
 use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::Duration;
 
 use futures_util::TryStreamExt;
 use object_store::memory::InMemory;
 use object_store::{ObjectStore, ObjectStoreExt};
+use parking_lot::Mutex;
 use tierlog_bucket::Host;
 use tierlog_core::*;
 use tokio::time::Instant;
@@ -21,6 +23,39 @@ pub const EVERYTHING: ReadLimit = ReadLimit { max_records: usize::MAX, max_bytes
 
 pub async fn rest(seconds: u64) {
     tokio::time::sleep(Duration::from_secs(seconds)).await;
+}
+
+/// Runs a test for each seed, on every core. `TIERLOG_SEEDS=from..until` replaces the usual ones.
+pub fn each_seed(usual: Range<u64>, test: impl AsyncFn(u64) + Sync) {
+    let seeds = std::env::var("TIERLOG_SEEDS").map_or(usual, |text| {
+        let (from, until) = text.split_once("..").expect("TIERLOG_SEEDS is from..until");
+        from.parse().unwrap()..until.parse().unwrap()
+    });
+    let (next, failed) = (AtomicU64::new(seeds.start), Mutex::new(Vec::new()));
+    let work = || {
+        while let seed = next.fetch_add(1, Ordering::Relaxed)
+            && seed < seeds.end
+            && failed.lock().len() < 5
+        {
+            let runtime = tokio::runtime::Builder::new_current_thread()
+                .enable_time()
+                .start_paused(true)
+                .build()
+                .unwrap();
+            let run = || {
+                runtime.block_on(async {
+                    tokio::time::timeout(Duration::from_hours(24), test(seed)).await.unwrap()
+                })
+            };
+            let thread = std::thread::Builder::new().name(format!("seed {seed}"));
+            if std::thread::scope(|scope| thread.spawn_scoped(scope, run).unwrap().join().is_err()) {
+                failed.lock().push(seed);
+            }
+        }
+    };
+    let threads = std::thread::available_parallelism().unwrap().get();
+    std::thread::scope(|scope| (0..threads).for_each(|_| drop(scope.spawn(work))));
+    assert_eq!(*failed.lock(), [0; 0], "these seeds failed");
 }
 
 pub struct Rig {
@@ -166,6 +201,9 @@ impl Broker {
 
     /// Makes a topic of one partition, unless it is there.
     pub async fn create(&self, topic: &str, settings: &[(&str, &str)]) -> Result<ShardId> {
+        if let Ok(topic) = self.topic(topic).await {
+            return Ok(topic.shard(0)?.id);
+        }
         let settings = TopicSettings::parse(settings.iter().copied())?;
         match self
             .change_topic(TopicChange::Create { topic: topic.into(), shards: NewShards::UpTo(1), settings })
@@ -189,5 +227,38 @@ impl Broker {
 
     pub async fn tiers(&self) -> Tiers {
         self.status().await.tiers.unwrap()
+    }
+}
+
+/// A record that says which it is, and that does not compress.
+pub fn numbered(number: u64, size: usize) -> Record {
+    let mut random = fastrand::Rng::with_seed(number);
+    let value: Vec<_> = std::iter::repeat_with(|| random.u8(..)).take(size.min(1000)).collect();
+    Record::new(value.repeat(size.div_ceil(1000))).with_key(number.to_string()).at(number as i64)
+}
+
+/// For topics in which each record is [`numbered`] by its offset.
+impl Broker {
+    pub async fn fill(&self, topic: &str, count: u64, size: usize) {
+        let end = self.bounds(self.create(topic, &[]).await.unwrap()).await.unwrap().end.0;
+        for number in end..end + count {
+            assert_eq!(self.write(topic, "0", numbered(number, size)).await, Ok(Offset(number)));
+        }
+    }
+
+    /// The offsets that can be read, each checked to hold its own record.
+    pub async fn offsets(&self, topic: &str) -> Vec<u64> {
+        let first = self.bounds(self.topic(topic).await.unwrap().shard(0).unwrap().id).await.unwrap().first;
+        let check = |stored: StoredRecord| {
+            assert!(stored.record == numbered(stored.offset.0, stored.record.value.as_ref().unwrap().len()));
+            stored.offset.0
+        };
+        self.records(topic, first).await.unwrap().into_iter().map(check).collect()
+    }
+
+    #[track_caller]
+    pub fn has(&self, topic: &str, offsets: Range<u64>) -> impl Future<Output = ()> {
+        let caller = std::panic::Location::caller();
+        async move { assert_eq!(self.offsets(topic).await, offsets.collect::<Vec<_>>(), "at {caller}") }
     }
 }

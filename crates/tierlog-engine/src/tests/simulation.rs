@@ -1,52 +1,22 @@
 //! Random lives of a log, checked against the model. `TIERLOG_SEEDS=from..until` picks the seeds.
 
-use std::ops::Range;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::Duration;
 
 use parking_lot::Mutex;
 use tierlog_core::batch::{BatchBuilder, Codec, Sequence, Term};
 use tierlog_core::*;
-use tokio::time::{Instant, sleep, timeout};
+use tokio::time::{Instant, sleep};
 
 use super::faulty_bucket::Weather;
 use super::faulty_disk::Disk;
 use super::model::{Blow, Facts, KEPT_BYTES, KEPT_FOR, Partition, Written, eventually};
-use super::rig::{Broker, Rig, rest};
+use super::rig::{Broker, Rig, each_seed, rest};
 use crate::ReaderMode;
-
-const SEEDS: Range<u64> = 0..200;
 
 #[test]
 fn nothing_that_was_promised_is_lost() {
-    let seeds = std::env::var("TIERLOG_SEEDS").map_or(SEEDS, |text| {
-        let (from, until) = text.split_once("..").expect("TIERLOG_SEEDS is from..until");
-        from.parse().unwrap()..until.parse().unwrap()
-    });
-    let (next, failed) = (AtomicU64::new(seeds.start), Mutex::new(Vec::new()));
-    let work = || {
-        while let seed = next.fetch_add(1, Ordering::Relaxed)
-            && seed < seeds.end
-            && failed.lock().len() < 5
-        {
-            let runtime = tokio::runtime::Builder::new_current_thread()
-                .enable_time()
-                .start_paused(true)
-                .build()
-                .unwrap();
-            let run = || {
-                runtime.block_on(async { timeout(Duration::from_hours(24), World::run(seed)).await.unwrap() })
-            };
-            let thread = std::thread::Builder::new().name(format!("seed {seed}"));
-            if std::thread::scope(|scope| thread.spawn_scoped(scope, run).unwrap().join().is_err()) {
-                failed.lock().push(seed);
-            }
-        }
-    };
-    let threads = std::thread::available_parallelism().unwrap().get();
-    std::thread::scope(|scope| (0..threads).for_each(|_| drop(scope.spawn(work))));
-    assert_eq!(*failed.lock(), [0; 0], "these seeds failed");
+    each_seed(0..200, World::run);
 }
 
 /// Keys from 8 on have one hash: XXH3 multiplies by zero after these first eight bytes.

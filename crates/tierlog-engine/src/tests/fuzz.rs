@@ -1,0 +1,73 @@
+//! Every parser of a file or an object, on damaged copies of a stored log. `TIERLOG_SEEDS` picks the seeds.
+
+use std::time::Duration;
+
+use tierlog_core::{Error, ErrorKind, StorageAdapter};
+
+use super::formats::{dump, stored, unpack};
+use super::rig::{each_seed, rest};
+use crate::ReaderMode;
+
+/// The polynomial of CRC-32. Adding it anywhere under a checksum leaves that right, so the parser behind is reached.
+const INVISIBLE: u64 = 0x1_db71_0641;
+
+/// Says whether checksums are sure to show it.
+fn damage(bytes: &mut Vec<u8>, other: &[u8], random: &mut fastrand::Rng) -> bool {
+    let at = random.usize(..bytes.len());
+    match random.u8(..10) {
+        0 => bytes[at] ^= 1 << random.u8(..8),
+        1 => bytes.truncate(at),
+        2 => bytes[at..].iter_mut().take(8).for_each(|byte| *byte = u8::MAX),
+        3 => bytes[at..].iter_mut().take(512).for_each(|byte| *byte = 0),
+        4 => bytes.splice(at.., other.iter().skip(at).copied()).for_each(drop),
+        _ => {
+            let at = random.usize(32.min(at)..bytes.len());
+            let pattern = (0..24)
+                .filter(|_| random.u8(..8) == 0)
+                .fold(INVISIBLE, |sum, shift| sum ^ INVISIBLE << shift);
+            bytes[at..].iter_mut().zip(pattern.to_le_bytes()).for_each(|(byte, change)| *byte ^= change);
+            return false;
+        }
+    }
+    true
+}
+
+#[test]
+fn damage_gives_an_error_that_names_it_or_the_right_records() {
+    let files = stored();
+    let expected = str::from_utf8(&files["expected.txt"]).unwrap();
+    // By kind, so that the many catalog entries do not crowd out the rest.
+    let paths: Vec<_> = files.keys().filter(|path| path.contains('/')).collect();
+    let kinds: Vec<_> = paths.chunk_by(|one, next| files[*one][..12] == files[*next][..12]).collect();
+    each_seed(0..150, async |seed| {
+        let (mut files, random) = (files.clone(), &mut fastrand::Rng::with_seed(seed));
+        let kind = kinds[seed as usize % kinds.len()];
+        let (path, other) =
+            (kind[random.usize(..kind.len())], files[kind[random.usize(..kind.len())]].clone());
+        let is_plain = damage(files.get_mut(path).unwrap(), &other, random);
+        let check = |outcome: Result<String, Error>| match outcome {
+            Ok(found) => assert!(!is_plain || found == expected, "{path} gave wrong records"),
+            Err(error) => {
+                let names_it = error.to_string().contains(path.split_once('/').unwrap().1);
+                assert!(error.kind() != ErrorKind::Closed && (!is_plain || names_it), "{path}: {error:?}");
+            }
+        };
+
+        let (mut rig, disk) = unpack(&files).await;
+        rig.options.delete_grace = Duration::from_secs(3000);
+        rig.verify().await.map_or_else(|error| check(Err(error)), drop);
+        if path.starts_with("bucket/") {
+            check(async { dump(&rig.read(ReaderMode::Snapshot).await?).await }.await);
+        }
+        match rig.start(&disk).await {
+            Err(error) => check(Err(error)),
+            Ok(broker) => {
+                check(dump(&broker).await);
+                rest(30).await;
+                check(async { broker.offload(true).await.and(dump(&broker).await) }.await);
+                broker.kill().await;
+            }
+        }
+        drop(crate::salvage(disk.path(), |_, _| Ok(())));
+    });
+}

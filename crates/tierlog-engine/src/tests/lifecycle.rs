@@ -1,0 +1,186 @@
+//! Retention, and getting space back.
+
+use std::time::Duration;
+
+use tierlog_core::*;
+
+use super::rig::{Broker, EVERYTHING, Rig, rest};
+use crate::ReaderMode;
+
+fn hasty_rig() -> Rig {
+    let mut rig = Rig::new(0);
+    (rig.options.segment_age, rig.options.delete_grace) = (Duration::from_secs(10), Duration::from_secs(10));
+    rig.options.compress = false;
+    rig
+}
+
+async fn set(broker: &Broker, topic: &str, name: &str, value: &str) {
+    let values = vec![(name.into(), Some(value.into()))];
+    broker
+        .change_topic(TopicChange::Configure { topic: topic.into(), values, reset_others: false })
+        .await
+        .unwrap();
+}
+
+#[tokio::test(start_paused = true)]
+async fn expired_records_leave_both_tiers_and_the_rest_is_not_rewritten() {
+    let mut rig = hasty_rig();
+    let broker = rig.start_empty().await;
+    broker.create("brief", &[("retention.ms", "30s")]).await.unwrap();
+    broker.fill("lasting", 1, 1000).await;
+    // Their own times are in 1970.
+    broker.fill("brief", 30, 100_000).await;
+    rest(25).await;
+    broker.has("brief", 0..30).await;
+    let archives = rig.keys("archives/").await;
+
+    rest(95).await;
+    broker.has("brief", 30..30).await;
+    let (left, tiers) = (rig.keys("archives/").await, broker.tiers().await);
+    assert!(left.len() == 1 && archives.contains(&left[0]), "{left:?}");
+    assert!(
+        tiers.bucket.index_runs == 1
+            && rig.keys("index/").await.len() == 1
+            && tiers.bucket.condemned_bytes == 0
+    );
+    broker.kill().await;
+    let restored = rig.start_empty().await;
+    restored.fill("brief", 1, 10).await;
+    restored.has("brief", 30..31).await;
+    restored.has("lasting", 0..1).await;
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_limit_in_bytes_spans_both_tiers() {
+    let mut rig = hasty_rig();
+    let broker = rig.start_empty().await;
+    broker.create("t", &[("retention.bytes", "1500000")]).await.unwrap();
+    broker.fill("t", 30, 100_000).await;
+    broker.offload(true).await.unwrap();
+    broker.fill("t", 5, 100_000).await;
+    rest(120).await;
+    // A segment takes ten, and they make one block.
+    broker.has("t", 20..35).await;
+    assert_eq!(rig.keys("archives/").await.len(), 2);
+}
+
+#[tokio::test(start_paused = true)]
+async fn an_archive_is_rewritten_once_over_half_is_dead() {
+    let mut rig = hasty_rig();
+    rig.options.segment_size = 8 << 20;
+    let broker = rig.start_empty().await;
+    broker.fill("t", 50, 100_000).await;
+    broker.offload(true).await.unwrap();
+    let shard = broker.create("t", &[]).await.unwrap();
+    for (first, megabytes) in [(25, 5), (35, 2)] {
+        broker.trim(shard, Offset(first)).await.unwrap();
+        rest(60).await;
+        assert_eq!(broker.tiers().await.bucket.stored_bytes / 1_000_000, megabytes);
+        assert_eq!(rig.keys("archives/").await.len(), 1);
+        broker.has("t", first..50).await;
+    }
+    assert_eq!(broker.read_by_key("t", "0", b"40", Offset(35), EVERYTHING).await.unwrap().len(), 1);
+}
+
+#[tokio::test(start_paused = true)]
+async fn small_archives_and_runs_are_merged_in_the_root_and_in_pages() {
+    let mut rig = Rig::new(0);
+    rig.options.delete_grace = Duration::from_secs(30);
+    let broker = rig.start_empty().await;
+    for _ in 0..128 {
+        broker.fill("t", 1, 100).await;
+        broker.offload(true).await.unwrap();
+    }
+    rest(120).await;
+    assert!(rig.keys("archives/").await.len() < 24 && rig.keys("index/").await.len() == 8);
+    assert_eq!(rig.keys("meta/0/pages").await.len(), 1);
+    broker.has("t", 0..128).await;
+    assert_eq!(rig.verify().await.map(|report| (report.records, report.is_sound())), Ok((128, true)));
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_deleted_topic_can_be_restored_until_the_grace_is_over() {
+    let mut rig = hasty_rig();
+    rig.options.delete_grace = Duration::from_secs(600);
+    let broker = rig.start_empty().await;
+    broker.fill("t", 5, 10).await;
+    broker.change_topic(TopicChange::Delete { topic: "t".into() }).await.unwrap();
+    rest(500).await;
+    broker.kill().await;
+    let broker = rig.start_empty().await;
+    broker.change_topic(TopicChange::Restore { topic: "t".into() }).await.unwrap();
+    broker.has("t", 0..5).await;
+
+    broker.change_topic(TopicChange::Delete { topic: "t".into() }).await.unwrap();
+    rest(1400).await;
+    let restored = broker.change_topic(TopicChange::Restore { topic: "t".into() }).await;
+    assert_eq!(restored.unwrap_err().kind(), ErrorKind::UnknownTopic);
+    assert_eq!([rig.keys("archives/").await, rig.keys("index/").await].concat(), [""; 0]);
+}
+
+#[tokio::test(start_paused = true)]
+async fn records_trimmed_by_mistake_can_be_replayed_within_the_grace() {
+    let mut rig = Rig::new(0);
+    let broker = rig.start_empty().await;
+    for _ in 0..40 {
+        broker.fill("t", 1, 100).await;
+        broker.offload(true).await.unwrap();
+    }
+    broker.fill("t", 2, 100).await;
+    set(&broker, "t", "retention.ms", "1").await;
+    rest(10).await;
+    set(&broker, "t", "retention.ms", "-1").await;
+    broker.fill("t", 1, 100).await;
+    for hours in [0, 23] {
+        rest(60 + hours * 3600).await;
+        rig.read(ReaderMode::Snapshot).await.unwrap().has("t", 42..43).await;
+        let reader = rig.read(ReaderMode::SnapshotWithTrimmed).await.unwrap();
+        reader.has("t", 0..43).await;
+        assert_eq!(reader.read_by_key("t", "0", b"7", Offset(0), EVERYTHING).await.unwrap().len(), 1);
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn the_bucket_converges_on_the_manifest_after_failed_deletes_and_kills() {
+    let mut rig = hasty_rig();
+    let mut broker = rig.start_empty().await;
+    let shard = broker.create("t", &[]).await.unwrap();
+    for (round, refused) in (1..).zip(["archives/", "index/", "tail/", "meta/0/manifests"]) {
+        broker.fill("t", 2, 100).await;
+        rest(2).await;
+        broker.offload(true).await.unwrap();
+        broker.fill("t", 1, 100).await;
+        broker.trim(shard, Offset(3 * round - 1)).await.unwrap();
+        rest(2).await;
+        *broker.process.link.refused.lock() = Some(refused);
+        rest(45).await;
+        broker = rig.start(&broker.kill().await).await.unwrap();
+    }
+    rest(120).await;
+    let kinds = ["archives/", "index/", "meta/0/manifests", "tail/"];
+    let counts = futures_util::future::join_all(kinds.map(async |kind| rig.keys(kind).await.len())).await;
+    assert_eq!(counts, [1, 1, 1, 0]);
+    broker.has("t", 11..12).await;
+}
+
+#[tokio::test(start_paused = true)]
+async fn with_offloading_off_only_dead_segments_go() {
+    let mut rig = hasty_rig();
+    (rig.options.offload, rig.options.local_size) = (false, 0);
+    let broker = rig.start_empty().await;
+    let shard = broker.create("t", &[]).await.unwrap();
+    broker.commit_offset("g", "t", "0", Offset(0)).await.unwrap();
+    broker.fill("t", 40, 100_000).await;
+    broker.trim(shard, Offset(25)).await.unwrap();
+    rest(60).await;
+    assert_eq!(broker.tiers().await.disk.segments, 2);
+    broker.has("t", 25..40).await;
+
+    rig.options.offload = true;
+    let offloading = rig.start(&broker.kill().await).await.unwrap();
+    offloading.offload(true).await.unwrap();
+    offloading.kill().await;
+    let restored = rig.start_empty().await;
+    restored.has("t", 25..40).await;
+    assert_eq!(restored.groups().await.unwrap(), ["g"]);
+}

@@ -1,0 +1,298 @@
+//! Shipping, archiving, eviction and takeover.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use futures_util::StreamExt;
+use parking_lot::Mutex;
+use tierlog_core::batch::{BatchBuilder, Codec, Sequence};
+use tierlog_core::*;
+
+use super::faulty_bucket::Weather;
+use super::faulty_disk::Disk;
+use super::rig::{Rig, numbered, rest};
+use crate::ReaderMode;
+
+#[tokio::test(start_paused = true)]
+async fn an_idle_broker_writes_nothing_to_the_bucket() {
+    let mut rig = Rig::new(0);
+    let broker = rig.start_empty().await;
+    rest(60).await;
+    let before = broker.tiers().await.bucket.requests;
+    rest(3 * 3600).await;
+    let after = broker.tiers().await.bucket.requests;
+    assert_eq!((after.put, after.delete, after.list), (before.put, before.delete, before.list));
+}
+
+#[tokio::test(start_paused = true)]
+async fn five_records_outlive_the_disk() {
+    let mut rig = Rig::new(0);
+    let broker = rig.start_empty().await;
+    broker.fill("t", 5, 10).await;
+    rest(2).await;
+    broker.kill().await;
+    let restored = rig.start_empty().await;
+    restored.fill("t", 1, 10).await;
+    restored.has("t", 0..6).await;
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_successor_reads_little_of_a_long_tail_before_it_takes_writes() {
+    let mut rig = Rig::new(0);
+    rig.options.segment_size = 8 << 20;
+    let broker = rig.start_empty().await;
+    broker.create("t", &[("durability", "bucket")]).await.unwrap();
+    broker.fill("t", 1100, 10).await;
+    broker.kill().await;
+    assert_eq!(rig.keys("tail/").await.len(), 1100);
+
+    let restored = rig.start_empty().await;
+    assert!(restored.tiers().await.bucket.requests.get < 300);
+    restored.fill("t", 1, 10).await;
+    restored.has("t", 0..1101).await;
+    rest(60).await;
+    assert_eq!((rig.keys("tail/").await.len(), rig.keys("meta/0/manifests").await.len()), (1, 1));
+}
+
+#[tokio::test(start_paused = true)]
+async fn nothing_unarchived_is_dropped_while_the_bucket_is_down() {
+    let mut rig = Rig::new(0);
+    (rig.options.local_size, rig.options.local_age) = (0, Duration::from_secs(1));
+    let broker = rig.start_empty().await;
+    broker.create("t", &[]).await.unwrap();
+    broker.process.link.set(Weather::Down);
+    broker.fill("t", 50, 100_000).await;
+    rest(600).await;
+    broker.has("t", 0..50).await;
+    let status = broker.status().await;
+    assert!(
+        status.ready && status.problems.iter().any(|problem| problem.starts_with("archiving")),
+        "{status:?}"
+    );
+    assert!(status.tiers.unwrap().unshipped_age_ms >= 600_000);
+
+    broker.process.link.set(Weather::Calm);
+    rest(30).await;
+    let (status, tiers) = (broker.status().await, broker.tiers().await);
+    assert_eq!((status.problems, tiers.disk.segments, tiers.unshipped_bytes), (vec![], 1, 0));
+    broker.has("t", 0..50).await;
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_segment_whose_manifest_never_landed_is_archived_after_a_restart() {
+    let mut rig = Rig::new(0);
+    (rig.options.ship_interval, rig.options.delete_grace) = (None, Duration::from_secs(10));
+    let broker = rig.start_empty().await;
+    broker.fill("t", 5, 10).await;
+    *broker.process.link.refused.lock() = Some("meta/0/manifests");
+    assert_eq!(broker.offload(true).await.unwrap_err().kind(), ErrorKind::Unavailable);
+    let orphan = rig.keys("archives/").await.remove(0);
+
+    let restarted = rig.start(&broker.kill().await).await.unwrap();
+    rest(60).await;
+    restarted.kill().await;
+    rig.start_empty().await.has("t", 0..5).await;
+    assert!(!rig.keys("archives/").await.contains(&orphan));
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_copy_of_the_bucket_after_any_request_restores() {
+    let mut rig = Rig::new(0);
+    rig.options.delete_grace = Duration::from_secs(5);
+    let broker = rig.start_empty().await;
+    let shard = broker.create("t", &[("durability", "bucket")]).await.unwrap();
+    let (copies, promised) = (Arc::new(Mutex::new(Vec::new())), Arc::new(Mutex::new(0..0)));
+    let (taken, so_far) = (copies.clone(), promised.clone());
+    let copy = move |objects: &object_store::memory::InMemory| {
+        taken.lock().push((objects.fork(), so_far.lock().clone()))
+    };
+    *broker.process.link.watcher.lock() = Some(Box::new(copy));
+    for round in 1..=20 {
+        broker.fill("t", 2, 100).await;
+        promised.lock().end = 2 * round;
+        broker.offload(false).await.unwrap();
+        if round % 10 == 0 {
+            promised.lock().start = round + 4;
+            broker.trim(shard, Offset(round + 4)).await.unwrap();
+            rest(30).await;
+        }
+    }
+    assert!(broker.kill().await.files("commitlog").len() < 20 && rig.keys("archives/").await.len() < 10);
+
+    let copies = std::mem::take(&mut *copies.lock());
+    for (objects, promised) in copies {
+        let mut copy = rig.on(objects);
+        assert!(copy.verify().await.unwrap().is_sound());
+        let offsets = copy.start_empty().await.offsets("t").await;
+        assert!(promised.into_iter().all(|offset| offsets.contains(&offset)));
+    }
+}
+
+#[cfg(target_os = "linux")]
+#[tokio::test(start_paused = true)]
+async fn a_parked_reader_and_a_failed_upload_keep_no_evicted_file() {
+    let mut rig = Rig::new(0);
+    let broker = rig.start_empty().await;
+    broker.fill("t", 5, 100_000).await;
+    let engine = Arc::new(broker.engine);
+    let mut parked = engine.clone().subscribe("t", "0", Offset(0)).await.unwrap();
+    parked.next().await.unwrap().unwrap();
+    *broker.process.link.refused.lock() = Some("archives/");
+    engine.offload(true).await.unwrap_err();
+    *broker.process.link.refused.lock() = None;
+    engine.offload(true).await.unwrap();
+    rest(10).await;
+
+    let (maps, path) =
+        (std::fs::read_to_string("/proc/self/maps").unwrap(), broker.process.disk.path().to_str().unwrap());
+    assert_eq!(maps.lines().find(|line| line.contains(path) && line.ends_with("(deleted)")), None);
+    assert_eq!(parked.next().await.unwrap().unwrap().offset, Offset(1));
+}
+
+#[tokio::test(start_paused = true)]
+async fn cold_readers_that_hang_up_keep_to_the_cache_and_delay_no_write() {
+    let mut rig = Rig::new(0);
+    (rig.options.segment_size, rig.options.cache_memory_size) = (8 << 20, 4 << 20);
+    let broker = Arc::new(rig.start_empty().await);
+    let shard = broker.create("t", &[]).await.unwrap();
+    broker.fill("t", 200, 100_000).await;
+    broker.offload(true).await.unwrap();
+    broker.fill("hot", 1, 10).await;
+
+    broker.process.link.set(Weather::Frozen);
+    let read = |number: u64| {
+        let (broker, offset) = (broker.clone(), Offset(number * 37 % 200));
+        tokio::spawn(async move {
+            broker.fetch(&[Want::new(shard, offset, 1)], 1).await.remove(0).unwrap().batches.len()
+        })
+    };
+    let mut readers: Vec<_> = (0..100).map(read).collect();
+    rest(1).await;
+    readers.drain(..50).for_each(|reader| reader.abort());
+    let began = tokio::time::Instant::now();
+    broker.fill("hot", 100, 10).await;
+    broker.has("hot", 0..101).await;
+    assert_eq!(began.elapsed(), Duration::ZERO, "no time passes unless something waits");
+
+    broker.process.link.set(Weather::Calm);
+    for reader in readers {
+        assert_eq!(reader.await.unwrap(), 1);
+        assert!(broker.tiers().await.cache.memory_bytes <= 4 << 20);
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_paused_owner_is_fenced_and_deletes_nothing() {
+    let mut rig = Rig::new(0);
+    rig.options.delete_grace = Duration::from_secs(5);
+    let old = rig.start_empty().await;
+    let shard = old.create("t", &[("durability", "bucket")]).await.unwrap();
+    old.fill("t", 3, 10).await;
+    old.offload(false).await.unwrap();
+    old.process.link.set(Weather::Frozen);
+    let mut builder = BatchBuilder::new(0);
+    assert!(builder.push(&Record::new("in flight"), usize::MAX));
+    let in_flight = old.append(&[Append { shard, batch: builder.finish().unwrap() }]).await;
+
+    let new = rig.start_empty().await;
+    new.fill("t", 3, 10).await;
+    new.offload(true).await.unwrap();
+    let before = rig.keys("").await;
+    assert_eq!(old.bounds(shard).await.unwrap().end, Offset(3));
+    old.process.link.set(Weather::Calm);
+    assert_eq!(in_flight.durable.await.unwrap_err().kind(), ErrorKind::Fenced);
+    assert_eq!(old.stopped().await.kind(), ErrorKind::Fenced);
+    let after = rig.keys("").await;
+    assert!(before.iter().all(|key| after.contains(key)));
+
+    // Its disk comes back: the record is neither merged nor dropped.
+    new.kill().await;
+    let returned = rig.start(&old.kill().await).await.unwrap();
+    returned.has("t", 0..6).await;
+    let (aside, mut values) = (returned.tiers().await.disk.set_aside.remove(0), Vec::new());
+    let found = |_, stored: StoredRecord| {
+        values.extend(stored.record.value);
+        Ok(())
+    };
+    assert_eq!(crate::salvage(aside.as_ref(), found), Ok(vec![]));
+    assert_eq!(values, ["in flight"]);
+}
+
+#[tokio::test(start_paused = true)]
+async fn five_batches_whose_answers_were_lost_keep_their_first_offsets() {
+    for loses_the_disk in [false, true] {
+        let mut rig = Rig::new(0);
+        let broker = rig.start_empty().await;
+        let (shard, producer) =
+            (broker.create("t", &[]).await.unwrap(), broker.new_producer_id().await.unwrap());
+        let append = |first| {
+            let mut builder = BatchBuilder::new(0);
+            assert!(builder.push(&numbered(first as u64, 10), usize::MAX));
+            Append {
+                shard,
+                batch: builder
+                    .finish_with(Codec::None, Some(Sequence { producer, epoch: 0, first }))
+                    .unwrap(),
+            }
+        };
+        let batches: Vec<_> = (0..6).map(append).collect();
+        drop(broker.append(&batches[..5]).await);
+        rest(2).await;
+
+        let disk = broker.kill().await;
+        let next = rig.start(&if loses_the_disk { Disk::new() } else { disk }).await.unwrap();
+        let places =
+            next.append(&batches).await.places.into_iter().map(|placed| placed.unwrap().base_offset.0);
+        assert_eq!(places.collect::<Vec<_>>(), [0, 1, 2, 3, 4, 5]);
+        next.has("t", 0..6).await;
+        assert_ne!(next.new_producer_id().await, Ok(producer));
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_commit_past_a_lost_tail_is_clamped() {
+    let mut rig = Rig::new(0);
+    let broker = rig.start_empty().await;
+    broker.fill("t", 3, 10).await;
+    let (shard, epoch) = (broker.create("t", &[]).await.unwrap(), broker.info().epoch);
+    rest(2).await;
+    broker.fill("t", 2, 10).await;
+    broker.kill().await;
+
+    let next = rig.start_empty().await;
+    next.fill("t", 4, 10).await;
+    let commit = Commit { epoch: Some(epoch), ..Commit::at(Offset(5)) };
+    next.commit_group("g", vec![(shard, Some(commit))]).await.unwrap().await.unwrap();
+    assert_eq!(next.group_commits("g").await.unwrap()[0].1.offset, Offset(3));
+}
+
+#[tokio::test(start_paused = true)]
+async fn every_record_arrives_by_tiny_fetches_after_a_restart() {
+    let mut rig = Rig::new(0);
+    let broker = rig.start_empty().await;
+    for evict in [true, false] {
+        broker.fill("t", 10, 1000).await;
+        broker.offload(evict).await.unwrap();
+    }
+    broker.fill("t", 10, 1000).await;
+    let restarted = rig.start(&broker.kill().await).await.unwrap();
+    let (shard, mut offset) = (restarted.create("t", &[]).await.unwrap(), Offset(0));
+    while offset < Offset(30) {
+        let batches = restarted.fetch(&[Want::new(shard, offset, 1)], 1).await.remove(0).unwrap().batches;
+        assert_eq!(batch::Batch::first_of(&batches[0]).unwrap().base_offset(), offset);
+        offset = offset + 1;
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_snapshot_reads_on_when_its_chunks_are_archived() {
+    let mut rig = Rig::new(0);
+    let broker = rig.start_empty().await;
+    broker.fill("t", 5, 10).await;
+    rest(2).await;
+    let reader = rig.read(ReaderMode::Snapshot).await.unwrap();
+    broker.fill("t", 5, 10).await;
+    broker.offload(true).await.unwrap();
+    assert!(reader.offsets("t").await.starts_with(&[0, 1, 2, 3, 4]));
+    assert_eq!(reader.tiers().await.bucket.requests.put, 0);
+}
