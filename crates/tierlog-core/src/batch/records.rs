@@ -6,6 +6,8 @@
 //!
 //! Numbers are zigzag varints. A key or value is its length and its bytes; a length of -1 is null.
 
+use std::sync::OnceLock;
+
 use bytes::Bytes;
 
 use super::{Batch, Codec, HEADER_BYTES};
@@ -16,6 +18,8 @@ use crate::{Header, Offset, Record, Result, err};
 #[derive(Clone, Debug)]
 pub struct Records {
     body: Bytes,
+    /// The same bytes in a buffer of their own, once a record is taken out.
+    copy: OnceLock<Bytes>,
     base_offset: Offset,
     base_timestamp_ms: i64,
     append_time_ms: Option<i64>,
@@ -40,12 +44,16 @@ pub struct RecordView<'a> {
 impl Records {
     pub(super) fn new(batch: Batch<'_>, owner: &Bytes) -> Result<Self> {
         let stored = &batch.bytes()[HEADER_BYTES..];
-        let body = match batch.codec()? {
-            Codec::None => owner.slice_ref(stored),
-            codec => codec.decompress(stored)?.into(),
+        let (body, copy) = match batch.codec()? {
+            Codec::None => (owner.slice_ref(stored), OnceLock::new()),
+            codec => {
+                let body = Bytes::from(codec.decompress(stored)?);
+                (body.clone(), body.into())
+            }
         };
         Ok(Self {
             body,
+            copy,
             base_offset: batch.base_offset(),
             base_timestamp_ms: batch.base_timestamp_ms(),
             append_time_ms: batch.append_time_ms(),
@@ -72,9 +80,14 @@ impl Records {
         })
     }
 
-    /// One of these records as a value of its own, which shares the batch's bytes.
+    /// One of these records as a value of its own. They share one copy of the batch, as a record that is
+    /// kept must not keep a whole segment mapped.
     pub fn to_record(&self, view: &RecordView<'_>) -> Record {
-        let share = |bytes| self.body.slice_ref(bytes);
+        let copy = self.copy.get_or_init(|| Bytes::copy_from_slice(&self.body));
+        let share = |bytes: &[u8]| {
+            let start = bytes.as_ptr().addr() - self.body.as_ptr().addr();
+            copy.slice(start..start + bytes.len())
+        };
         Record {
             key: view.key.map(share),
             value: view.value.map(share),

@@ -86,7 +86,12 @@ impl Survey {
                 break (shipped, seen);
             }
         };
-        let Shipped { manifest, state, .. } = shipped;
+        let Shipped { manifest, mut state, .. } = shipped;
+        // The chunks beyond a lost one show which offsets that had.
+        for (id, offsets) in seen.sound.spans() {
+            let shard = state.shards.entry(id).or_default();
+            shard.next = shard.next.max(offsets.end);
+        }
         let catalog = patiently(options, || CatalogLog::load(store)).await?.read().clone();
         let every_change = patiently(options, || CatalogLog::replay(store)).await;
         seen.note(every_change.map(drop), || Place::Other)?;
@@ -190,7 +195,12 @@ fn children(node: Node) -> Vec<(Child, Vec<Row>)> {
 async fn read_tail(store: &Store, shipped: &Shipped) -> Result<Seen> {
     let (mut seen, mut at) = (Seen::default(), shipped.manifest.contents.archived);
     let end = shipped.broken.as_ref().map_or(shipped.state.position, |(promised, _)| *promised);
-    let listed = shipped.tail.beyond(Position(0)).iter().copied().filter(|chunk| chunk.start < end);
+    let listed = shipped
+        .tail
+        .beyond(Position(0))
+        .iter()
+        .copied()
+        .filter(|chunk| chunk.start < end || shipped.broken.is_some());
     let mut chunks = stream::iter(listed.collect::<Vec<_>>())
         .map(|listed| async move { (listed, listed.read(store, LAYOUT).await) })
         .buffered(OBJECTS_AT_ONCE)

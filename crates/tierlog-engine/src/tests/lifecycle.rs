@@ -93,7 +93,7 @@ async fn small_archives_and_runs_are_merged_in_the_root_and_in_pages() {
     }
     rest(120).await;
     assert!(rig.keys("archives/").await.len() < 24 && rig.keys("index/").await.len() == 8);
-    assert_eq!(rig.keys("meta/0/pages").await.len(), 1);
+    assert!(broker.log.view().archives().children[0].height > 0);
     broker.has("t", 0..128).await;
     assert_eq!(rig.verify().await.map(|report| (report.records, report.is_sound())), Ok((128, true)));
 }
