@@ -5,9 +5,9 @@ use serde_json::json;
 use crate::harness::*;
 
 #[test]
-fn a_topic_is_created_altered_and_deleted() {
-    let broker = Broker::start(MEMORY);
-    broker.run("topic create orders --partitions 2 --set retention.ms=1s --set index.keys=false").ok();
+fn a_topic_is_created_altered_deleted_and_restored() {
+    let broker = Broker::start("");
+    broker.run("topic create orders --partitions 2 --set retention.ms=1h --set index.keys=false").ok();
     broker.run("topic create orders").fails_with("already exists");
     broker.run("topic alter orders --set retension.ms=1").fails_with("did you mean retention.ms?");
     broker.run("topic alter orders --partitions 3 --set retention.ms=7d --unset index.keys").ok();
@@ -23,18 +23,21 @@ fn a_topic_is_created_altered_and_deleted() {
         broker.run("topic list").ok(),
         "TOPIC   PARTITIONS  RECORDS  SIZE\norders  3           2        77 B\n"
     );
-    assert_eq!(broker.run("status").ok(), "Storage  memory, ready\nTopics   1, with 3 partitions\n");
+    let status = broker.run("status").ok().split_whitespace().collect::<Vec<_>>().join(" ");
+    assert!(status.starts_with("Storage tiered, ready Topics 1, with 3 partitions Log"), "{status}");
 
     for command in ["topic describe", "topic delete", "consume"] {
         broker.run(&format!("{command} ordres")).fails_with("did you mean \"orders\"?");
     }
     broker.run("topic delete orders").ok();
     assert_eq!(broker.run("topic list --json").json(), json!([]));
+    broker.run("topic restore orders").ok();
+    assert_eq!(broker.run("consume orders").ok(), "a\nb\n");
 }
 
 #[test]
 fn a_group_resumes_and_is_rewound_to_a_date() {
-    let broker = Broker::start(MEMORY);
+    let broker = Broker::start("");
     let days: String = (1..=5)
         .map(|day| format!("{}\n", json!({"value": day, "timestamp": format!("2026-03-0{day}")})))
         .collect();

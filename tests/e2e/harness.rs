@@ -191,6 +191,23 @@ impl Broker {
         command
     }
 
+    /// The figures of both tiers.
+    pub fn tiers(&self) -> Value {
+        self.run("status --json").json()["tiers"].take()
+    }
+
+    /// Waits until all that it has acknowledged is in the bucket.
+    pub fn await_shipping(&self) {
+        wait_for("the tail to be shipped", || (self.tiers()["unshipped_bytes"] == 0).then_some(()));
+    }
+
+    /// Stops it, and starts another on the same bucket and an empty disk.
+    pub fn replace(mut self, arguments: &str) -> Self {
+        self.stop();
+        fs::remove_dir_all(self.directory.join("data/local")).unwrap();
+        Self { _own_directory: self._own_directory.take(), ..Self::start_in(&self.directory, arguments) }
+    }
+
     /// Stops it as a service manager does. It must exit 0.
     pub fn stop(&mut self) {
         self.process.signal(Signal::TERM);

@@ -14,7 +14,7 @@ fn saved_variously(clean: &str) -> Vec<Vec<u8>> {
 
 #[test]
 fn every_variant_reads_like_the_clean_form() {
-    let broker = Broker::start(MEMORY);
+    let broker = Broker::start("");
     let loose = "{\"key\": \"é\", \"value\": {\"total\": 5}, \"timestamp\": \"2026-03-04\"}\n \t\n\u{feff}\
                  {\"value\": 7, \"timestamp\": \"2026-03-04T01:00:00+01:00\", \"headers\": {\"h\": \"1\"}}";
     let mut printed = Vec::new();
@@ -37,7 +37,7 @@ fn every_variant_reads_like_the_clean_form() {
 
 #[test]
 fn a_refusal_names_the_line_and_what_was_written_before_it() {
-    let broker = Broker::start(MEMORY);
+    let broker = Broker::start("");
     let huge = format!("{{\"value\": \"{}\"}}", "x".repeat(2 << 20));
     let refusals: [(&[u8], _); 5] = [
         (br#"{"timestamp": "03/04/2026"}"#, "is ambiguous"),

@@ -3,8 +3,12 @@
 
 mod admin;
 mod backends;
+mod examples;
 mod harness;
 mod input;
+mod lookups;
+mod read_only;
 mod records;
+mod replay;
 mod serve;
 mod terminal;

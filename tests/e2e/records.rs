@@ -9,7 +9,7 @@ use crate::harness::*;
 
 #[test]
 fn jsonl_survives_the_round_trip() {
-    let broker = Broker::start(&format!("{MEMORY} --set topics.partitions=2"));
+    let broker = Broker::start("--set topics.partitions=2");
     let headers =
         json!([{"key": "h", "value": "1"}, {"key": "tag", "value": "t"}, {"key": "h", "value": null}]);
     let records = [
@@ -29,7 +29,7 @@ fn jsonl_survives_the_round_trip() {
 
 #[test]
 fn many_requests_worth_of_lines_keep_their_order() {
-    let broker = Broker::start(MEMORY);
+    let broker = Broker::start("");
     let text: String = (0..12_000).map(|number| format!("{number:01000}\n")).collect();
     std::fs::write(broker.directory.join("in.txt"), &text).unwrap();
     broker.run("topic create small-batches --set max.message.bytes=20000").ok();
@@ -41,7 +41,7 @@ fn many_requests_worth_of_lines_keep_their_order() {
 
 #[test]
 fn filters_combine_and_late_records_count() {
-    let broker = Broker::start(&format!("{MEMORY} --set topics.partitions=2"));
+    let broker = Broker::start("--set topics.partitions=2");
     let odd = "a/b %2F?&#+";
     let records = [
         json!({"partition": 0, "value": "one", "key": odd, "timestamp": "2026-03-01T12:00"}),
@@ -72,7 +72,7 @@ fn filters_combine_and_late_records_count() {
 
 #[test]
 fn keys_go_where_javas_producer_puts_them() {
-    let broker = Broker::start(&format!("{MEMORY} --set topics.partitions=5"));
+    let broker = Broker::start("--set topics.partitions=5");
     let Some(mut kcat) = kcat(&broker, "-P -t java -K : -X partitioner=murmur2") else { return };
     kcat.input((0..50).map(|key| format!("k{key}:{key}\n")).collect::<String>()).ok();
     let lines: String = (0..50)
@@ -84,7 +84,7 @@ fn keys_go_where_javas_producer_puts_them() {
 
 #[test]
 fn a_line_is_followed_as_soon_as_it_is_typed_even_in_a_new_partition() {
-    let broker = Broker::start(MEMORY);
+    let broker = Broker::start("");
     broker.run("produce t --tag wanted").input("old\n").ok();
     let mut follower = broker.run("consume t --follow --tag wanted --group g --limit 3").start();
     let mut typist = broker.run("produce t --tag wanted").stdin(Stdio::piped()).start();
@@ -102,7 +102,7 @@ fn a_line_is_followed_as_soon_as_it_is_typed_even_in_a_new_partition() {
 
 #[test]
 fn a_closed_pipe_ends_it_quietly_and_commits_nothing_unseen() {
-    let broker = Broker::start(MEMORY);
+    let broker = Broker::start("");
     broker.run("produce t").input(numbers(0..100_000)).ok();
     let mut consumer =
         broker.run("consume t --group g").stdout(Stdio::piped()).stderr(Stdio::piped()).spawn().unwrap();

@@ -12,7 +12,7 @@ use crate::harness::*;
 #[test]
 fn either_signal_stops_it_and_every_line_of_a_json_log_is_json() {
     for signal in [Signal::TERM, Signal::INT] {
-        let mut broker = Broker::start(MEMORY);
+        let mut broker = Broker::start("");
         broker.process.signal(signal);
         assert!(broker.process.wait().success());
         let log = broker.process.stderr();
@@ -63,7 +63,7 @@ fn set_overrides_variables_which_override_the_file() {
 fn each_listener_advertises_its_own_address() {
     let listeners =
         "--set kafka.listen=127.0.0.1:0,127.0.0.1:0 --set kafka.advertise=127.0.0.1:1,127.0.0.1:2";
-    let mut broker = Broker::start(&format!("{MEMORY} {listeners}"));
+    let mut broker = Broker::start(listeners);
     for advertised in ["127.0.0.1:1", "127.0.0.1:2"] {
         let Some(mut list) = kcat(&broker, "-L -J") else { return };
         assert_eq!(list.json()["brokers"][0]["name"], advertised);
@@ -81,7 +81,7 @@ fn users_log_in_with_their_roles() {
     assert_eq!(user("list").ok(), "USER  ROLE   TOPICS\nada   admin  *\nbob   read   shop.*\n");
     assert_eq!(user("list --json").json()[1]["topics"][0], "shop.");
 
-    let broker = Broker::start_in(directory.path(), &format!("{MEMORY} --set auth.users_file=users.toml"));
+    let broker = Broker::start_in(directory.path(), "--set auth.users_file=users.toml");
     let run_as = |name, arguments| {
         let mut command = broker.run(arguments);
         command.env("TIERLOG_USER", name).env("TIERLOG_PASSWORD", "s3cret");
@@ -102,7 +102,7 @@ fn dev_prints_its_addresses_and_leaves_nothing_behind_however_it_ends() {
     for signal in [Signal::TERM, Signal::KILL] {
         let directory = TempDir::new().unwrap();
         let entries = || fs::read_dir(directory.path()).unwrap().count();
-        let mut process = serve(directory.path(), &format!("--dev {MEMORY}")).start();
+        let mut process = serve(directory.path(), "--dev").start();
         let addresses: Value = wait_for("the addresses", || serde_json::from_str(&process.stdout()).ok());
         TcpStream::connect(addresses["kafka"].as_str().unwrap()).unwrap();
         let server = addresses["http"].as_str().unwrap();

@@ -26,7 +26,7 @@ fn at_a_terminal(mut command: Command, typed: &str) -> (bool, String) {
 
 #[test]
 fn deleting_asks_first() {
-    let broker = Broker::start(MEMORY);
+    let broker = Broker::start("");
     broker.run("produce t").input("precious").ok();
     let (deleted, shown) = at_a_terminal(broker.run("topic delete t"), "\n");
     assert!(!deleted && shown.contains("Delete topic \"t\" (1 partition, 1 record)? [y/N]"), "{shown}");
@@ -37,7 +37,7 @@ fn deleting_asks_first() {
 
 #[test]
 fn records_and_names_cannot_drive_it() {
-    let broker = Broker::start(MEMORY);
+    let broker = Broker::start("");
     let hostile = "\x1b]0;title\x07\u{9b}2J";
     broker.run("produce t --key").arg(hostile).input(hostile).ok();
     assert_eq!(broker.run("consume t --group").arg(hostile).ok(), format!("{hostile}\n"));

@@ -42,7 +42,8 @@ def require(program: str) -> None:
 def _ports() -> Iterable[int]:
     # A restarted broker needs its port back, so it can't be an ephemeral one, which a
     # reconnecting client might take meanwhile. Each pytest worker has a hundred of its own.
-    first = 24000 + 100 * int(os.environ.get("PYTEST_XDIST_WORKER", "gw0").removeprefix("gw"))
+    worker = int(os.environ.get("PYTEST_XDIST_WORKER", "gw0").removeprefix("gw"))
+    first = int(os.environ.get("TIERLOG_TEST_FIRST_PORT", "24000")) + 100 * worker
     for port in itertools.cycle(random.sample(range(first, first + 100), 100)):
         with contextlib.suppress(OSError), socket.create_server(("127.0.0.1", port)) as probe:
             probe.close()

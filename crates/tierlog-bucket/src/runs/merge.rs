@@ -13,12 +13,13 @@ use crate::layout::Layout;
 use crate::piece::{self, Salt};
 use crate::{Ownership, Store};
 
-const FAN_IN: usize = 16;
+/// Up to 11 runs wait at each level, and each costs a lookup two requests. With 16, 255 segments would cost 60.
+const FAN_IN: usize = 12;
 /// Within what 10,000 parts of a multipart upload can hold.
 const MAX_MERGED_BYTES: u64 = 64 << 30;
 const READ_BYTES: u64 = 2 << 20;
 
-/// The next runs to replace by one: the oldest 16 neighbours of a level, or else one that is mostly dead.
+/// The next runs to replace by one: the oldest 12 neighbours of a level, or else one that is mostly dead.
 pub fn due_for_merging(runs: &[Run]) -> Option<Range<usize>> {
     let ripe = |group: &[Run]| {
         group.iter().all(|run| run.scope.level == group[0].scope.level)

@@ -31,7 +31,8 @@ pub(crate) struct Reader {
     /// A follower's own groups.
     pub groups: Mutex<GroupOffsets>,
     groups_changed: Notify,
-    _scratch: Option<TempDir>,
+    /// Where a snapshot puts the tail.
+    scratch: Mutex<Option<TempDir>>,
 }
 
 impl Reader {
@@ -58,8 +59,12 @@ impl Reader {
         let view = View { segments: Vec::new(), backlog, manifest };
         (options.segment_size, options.local_size) = (SEGMENT_BYTES, 0);
         let log = Log::new(Parts { options, store, catalog, dir, state, view, reads: Some(mode) });
-        let reader =
-            Arc::new(Self { log, groups: groups.into(), groups_changed: Notify::new(), _scratch: scratch });
+        let reader = Arc::new(Self {
+            log,
+            groups: groups.into(),
+            groups_changed: Notify::new(),
+            scratch: scratch.into(),
+        });
         reader.log.start_restoring(&reader.log, restore_next);
         if mode == ReaderMode::SnapshotWithTrimmed {
             trimmed::untrim(&reader.log).await?;
@@ -105,6 +110,8 @@ impl Reader {
         let has_groups = was_serving && self.log.reads == Some(ReaderMode::Follow);
         let saved = if has_groups { self.save_groups() } else { Ok(()) };
         self.log.close().await;
+        // The process may end before the last holder of this reader lets go of it.
+        drop(self.scratch.lock().take());
         saved
     }
 }

@@ -1,0 +1,71 @@
+//! `serve --read-only`, beside the broker that writes.
+
+use rustix::process::Signal;
+
+use crate::harness::*;
+use crate::replay::files_under;
+
+const READER: &str = "--read-only --set storage.data_dir=data/reader";
+
+#[track_caller]
+fn await_records(reader: &Broker, topic: &str, expected: &str) {
+    let read = || reader.run(&format!("consume {topic}")).start().wait_for_stdout();
+    wait_for("the reader to catch up", || (read() == expected).then_some(()));
+}
+
+#[test]
+fn it_follows_the_bucket_through_seals_trims_and_a_change_of_owner() {
+    let owner = Broker::start("");
+    owner.run("produce t --key early").input(numbers(0..10)).ok();
+    owner.await_shipping();
+    let reader = Broker::start_in(&owner.directory, READER);
+    assert_eq!(reader.run("consume t").ok(), numbers(0..10));
+    let follower = reader.run("consume t --follow").start();
+
+    owner.run("produce t").input(numbers(10..20)).ok();
+    await_records(&reader, "t", &numbers(0..20));
+
+    // It sleeps through several segments, whose chunks are gone when it wakes.
+    reader.process.signal(Signal::STOP);
+    owner.run("produce t").input(numbers(20..300_000)).ok();
+    owner.run("produce new").input("a\n").ok();
+    owner.run("offload --evict").ok();
+    reader.process.signal(Signal::CONT);
+    await_records(&reader, "new", "a\n");
+
+    let owner = owner.replace("");
+    owner.run("produce t --key late").input(numbers(300_000..300_005)).ok();
+    wait_for("the follower", || follower.stdout().ends_with("300004\n").then_some(()));
+    assert!(follower.stdout() == numbers(0..300_005));
+    assert_eq!(reader.run("consume t --key early").ok(), numbers(0..10));
+    assert_eq!(reader.run("consume t --key late").ok(), numbers(300_000..300_005));
+
+    owner.run("topic delete new").ok();
+    owner.run("topic alter t --set retention.ms=1").ok();
+    await_records(&reader, "t", "");
+    reader.run("consume new").fails_with("there is no topic");
+}
+
+#[test]
+fn its_groups_are_its_own_and_outlive_it_and_it_changes_nothing() {
+    let mut owner = Broker::start("");
+    owner.run("produce t").input(numbers(0..10)).ok();
+    assert_eq!(owner.run("consume t --group g --limit 7").ok(), numbers(0..7));
+    owner.stop();
+    let bucket = owner.directory.join("data/bucket");
+    let before = files_under(&bucket);
+
+    let mut reader = Broker::start_in(&owner.directory, READER);
+    for change in ["produce t", "topic create u", "topic delete t", "offload"] {
+        reader.run(change).input("a\n").fails_with("read-only");
+    }
+    assert_eq!(reader.run("consume t --group g --limit 3").ok(), numbers(0..3));
+    reader.stop();
+
+    let mut reader = Broker::start_in(&owner.directory, READER);
+    let Some(mut member) = kcat(&reader, "-G g -e t") else { return };
+    assert_eq!(member.ok(), numbers(3..10));
+    assert_eq!(reader.run("group describe g --json").json()["lag"], 0);
+    reader.stop();
+    assert!(files_under(&bucket) == before);
+}
