@@ -39,10 +39,12 @@ fn every_variant_reads_like_the_clean_form() {
 fn a_refusal_names_the_line_and_what_was_written_before_it() {
     let broker = Broker::start("");
     let huge = format!("{{\"value\": \"{}\"}}", "x".repeat(2 << 20));
-    let refusals: [(&[u8], _); 5] = [
+    let refusals: [(&[u8], _); 7] = [
         (br#"{"timestamp": "03/04/2026"}"#, "is ambiguous"),
         (b"{\"value\": \"caf\xe9\"}", "value_base64"),
         (b"key,value", "not JSON"),
+        (b"[{}, {}]", "this is a list"),
+        (b"{}\r{}", "a bare carriage return"),
         (br#"{"vaule": 1}"#, "did you mean \"value\"?"),
         (huge.as_bytes(), "max.message.bytes"),
     ];

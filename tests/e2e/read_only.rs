@@ -1,6 +1,11 @@
 //! `serve --read-only`, beside the broker that writes.
 
+use std::env;
+use std::process::Command;
+
 use rustix::process::Signal;
+use tempfile::TempDir;
+use tierlog_storage::Token;
 
 use crate::harness::*;
 use crate::replay::files_under;
@@ -68,4 +73,58 @@ fn its_groups_are_its_own_and_outlive_it_and_it_changes_nothing() {
     assert_eq!(reader.run("group describe g --json").json()["lag"], 0);
     reader.stop();
     assert!(files_under(&bucket) == before);
+}
+
+/// The variables of keys that have only the shipped reader's policy, from the test store's AssumeRole.
+fn reader_keys(endpoint: &str, login: &str, prefix: &str) -> [(&'static str, String); 3] {
+    let policy = include_str!("../../deploy/aws/reader-policy.json")
+        .replace("example-logs/main", &format!("tierlog-readers/{prefix}"))
+        .replace("example-logs", "tierlog-readers");
+    let mut curl = Command::new("curl");
+    curl.args([
+        "--silent",
+        "--fail",
+        "--noproxy",
+        "*",
+        "--aws-sigv4",
+        "aws:amz:us-east-1:sts",
+        "--user",
+        login,
+    ]);
+    curl.args(["--data", "Action=AssumeRole&Version=2011-06-15", "--data-urlencode"]);
+    let answer = curl.arg(format!("Policy={policy}")).arg(format!("{endpoint}/")).ok();
+    [
+        ("AWS_ACCESS_KEY_ID", "<AccessKeyId>"),
+        ("AWS_SECRET_ACCESS_KEY", "<SecretAccessKey>"),
+        ("AWS_SESSION_TOKEN", "<SessionToken>"),
+    ]
+    .map(|(name, tag)| (name, answer.split_once(tag).unwrap().1.split_once('<').unwrap().0.to_owned()))
+}
+
+#[test]
+fn keys_that_cannot_write_do_for_it_and_for_replay() {
+    let Ok(endpoint) = env::var("TIERLOG_TEST_S3_ENDPOINT") else { return skip("s3") };
+    let [id, secret] =
+        ["ACCESS", "SECRET"].map(|key| env::var(format!("TIERLOG_TEST_S3_{key}_KEY")).unwrap());
+    let (directory, prefix) = (TempDir::new().unwrap(), Token::random().to_string());
+    let bucket = format!("--set bucket.url=s3://tierlog-readers/{prefix} --set bucket.endpoint={endpoint}");
+    let keys = reader_keys(&endpoint, &format!("{id}:{secret}"), &prefix);
+    let full_keys = format!("--set bucket.access_key_id={id} --set bucket.secret_access_key={secret}");
+
+    let mut owner =
+        Broker::start_in(directory.path(), &format!("{bucket} {full_keys} --set bucket.create=true"));
+    owner.run("produce t --key cold").input(numbers(0..10)).ok();
+    owner.run("offload").ok();
+    let mut reader = serve(directory.path(), &format!("{READER} {bucket} --set log.format=json"))
+        .envs(keys.clone())
+        .start();
+    let address = reader.logged("listening")["http"].take();
+    reader.logged("ready");
+    owner.run("produce t").input(numbers(10..20)).ok();
+    let follow = format!("consume t --follow --limit 20 --server http://{}", address.as_str().unwrap());
+    assert_eq!(owner.run(&follow).ok(), numbers(0..20));
+    owner.stop();
+    let replay = |filter| owner.run(&format!("replay t {bucket} {filter}")).envs(keys.clone()).ok();
+    assert_eq!((replay(""), replay("--key cold")), (numbers(0..20), numbers(0..10)));
+    serve(directory.path(), &bucket).envs(keys).fails_with("403 AccessDenied");
 }

@@ -64,6 +64,8 @@ fn it_reads_archives_and_the_tail_beside_a_broker_or_with_none_and_leaves_no_tra
     broker.run("replay tt --bucket data/bucket").fails_with("did you mean \"t\"?");
     broker.run("replay t --bucket data/buckt").fails_with("data/buckt");
     assert!(!broker.directory.join("data/buckt").exists());
+    let error = broker.run(&format!("{REPLAY} --into copy")).fails_with("cannot reach a broker");
+    assert!(!error.contains("start over"), "{error}");
 }
 
 #[test]

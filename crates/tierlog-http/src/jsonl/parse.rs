@@ -56,7 +56,14 @@ pub fn parse(line: &[u8]) -> Result<Line> {
             (error.to_string(), format!(" at line {} column {}", error.line(), error.column()));
         let cause = text.strip_suffix(&place).unwrap_or(&text);
         let cause = &cause[..cause.floor_char_boundary(400)];
+        let stop = line.as_bytes().get(..error.column()).unwrap_or_default();
         match error.is_data() {
+            true if line.starts_with('[') => {
+                err!(InvalidRequest, "this is a list, where one record is expected; `jq -c '.[]'` splits one")
+            }
+            false if stop.ends_with(b"}\r{") => {
+                err!(InvalidRequest, "a record ends with a bare carriage return; end lines with LF or CRLF")
+            }
             true => err!(InvalidRequest, "{cause}"),
             false => err!(InvalidRequest, "this is not JSON: {cause} at column {}", error.column()),
         }

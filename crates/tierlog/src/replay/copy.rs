@@ -18,9 +18,9 @@ use std::time::Duration;
 use anyhow::{Context, Result, ensure};
 use serde::{Deserialize, Serialize};
 use tierlog_http::api::{PartitionWant, TopicDescription};
-use tierlog_http::{Client, partition_for_key};
+use tierlog_http::{Client, ClientError, partition_for_key};
 use tierlog_storage::batch::{Batch, TimeRange};
-use tierlog_storage::{ErrorKind, Offset, StoredRecord};
+use tierlog_storage::{ErrorKind, Offset, Remedy, StoredRecord};
 
 use super::ledger::Ledger;
 use crate::output::{self, count};
@@ -65,8 +65,12 @@ pub async fn run(
     let mut ledger = Ledger::new(client, into, group);
     let saved =
         async { anyhow::Ok(ledger.load().await?.map(|bytes| postcard::from_bytes(&bytes)).transpose()?) };
-    let saved: Option<State> =
-        saved.await.with_context(|| format!("cannot read the resume point ({start_over})"))?;
+    let advise = |error: anyhow::Error, what: &str| match error.is::<ClientError>() || is_passing(&error) {
+        // Starting over makes duplicates, and is no cure for a broker that is away or refuses a login.
+        true => error,
+        false => error.context(format!("{what} ({start_over})")),
+    };
+    let saved: Option<State> = saved.await.map_err(|error| advise(error, "cannot read the resume point"))?;
     // After a finished copy, an age stands for a new period.
     let saved = saved.filter(|state| !state.finished || state.times == filter.query.times);
 
@@ -80,7 +84,7 @@ pub async fn run(
     let mut copy =
         Copy { source, target: BrokerTopic { client, name: into }, order: selection.order, ledger, state };
     if resuming {
-        copy.finish_last_round(&filter).await.with_context(|| format!("cannot resume ({start_over})"))?;
+        copy.finish_last_round(&filter).await.map_err(|error| advise(error, "cannot resume"))?;
         output::say(format_args!("resuming after {}; {start_over}", count(copy.state.copied, "record")));
     }
 
@@ -93,6 +97,11 @@ pub async fn run(
     outcome.with_context(|| format!("stopped after {copied} (the same command resumes)"))?;
     output::say(format_args!("wrote {copied} to {into:?}"));
     Ok(())
+}
+
+fn is_passing(error: &anyhow::Error) -> bool {
+    let remedy = error.downcast_ref::<tierlog_storage::Error>().map(|error| error.remedy());
+    matches!(remedy, Some(Remedy::Retry | Remedy::Reopen))
 }
 
 /// A new target gets as many partitions as the source, and takes records as large, if this user may say so.
