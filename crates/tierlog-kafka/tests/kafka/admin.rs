@@ -173,7 +173,7 @@ async fn each_listener_advertises_its_own_address() {
         addresses.push((socket.local_addr().unwrap(), advertised));
         listeners.push(Listener::new(socket, Some(advertised.parse().unwrap())));
     }
-    let storage = Arc::new(Faulty::default());
+    let storage = Arc::new(Faulty::new().await);
     tokio::spawn(serve(
         listeners,
         storage,

@@ -1,16 +1,20 @@
-//! The memory back end, with faults to order and counts of its calls.
+//! The tiered engine, with faults to order and counts of its calls.
 
 use std::collections::VecDeque;
+use std::ops::Range;
 use std::sync::Arc;
 
 use parking_lot::Mutex;
+use tempfile::TempDir;
+use tierlog_core::batch::TimeRange;
 use tierlog_core::parts::EpochHistory;
 use tierlog_core::*;
-use tierlog_storage::MemoryAdapter;
+use tierlog_storage::{Config, StorageType};
 use tokio::sync::watch;
 
 pub struct Faulty {
-    inner: Arc<MemoryAdapter>,
+    inner: Arc<dyn StorageAdapter>,
+    directory: Arc<TempDir>,
     pub info: Info,
     /// Stands in for every shard's history, unless it is empty.
     pub epochs: EpochHistory,
@@ -32,17 +36,42 @@ pub struct Faults {
     pub fetch_calls: usize,
 }
 
-impl Default for Faulty {
-    fn default() -> Self {
-        Self::around(Arc::new(MemoryAdapter::new(1 << 30)))
-    }
+/// What becomes of a broker between two starts.
+#[derive(Clone, Copy, Debug)]
+pub enum Ending {
+    Stopped,
+    /// Stopped, and its disk thrown away.
+    Replaced,
 }
 
 impl Faulty {
-    fn around(inner: Arc<MemoryAdapter>) -> Self {
+    pub async fn new() -> Self {
+        Self::open_in(Arc::new(TempDir::new().unwrap())).await
+    }
+
+    async fn open_in(directory: Arc<TempDir>) -> Self {
+        let mut config = Config::new(StorageType::Tiered);
+        config.tiered.data_dir = directory.path().join("disk");
+        config.tiered.bucket.url = directory.path().join("bucket").display().to_string();
+        config.tiered.segment_size = 40 << 20;
+        Self::around(tierlog_storage::open(config).await.unwrap(), directory)
+    }
+
+    /// A new engine on the same bucket.
+    pub async fn after(self: Arc<Self>, ending: Ending) -> Self {
+        let disk = self.directory.path().join("disk");
+        self.inner.close().await.unwrap();
+        if matches!(ending, Ending::Replaced) {
+            std::fs::remove_dir_all(disk).unwrap();
+        }
+        Self::open_in(self.directory.clone()).await
+    }
+
+    fn around(inner: Arc<dyn StorageAdapter>, directory: Arc<TempDir>) -> Self {
         let (info, durable) = (inner.info().clone(), watch::Sender::new(Some(Ok(()))));
         Self {
             inner,
+            directory,
             info,
             epochs: EpochHistory::default(),
             faults: Mutex::default(),
@@ -53,7 +82,7 @@ impl Faulty {
 
     /// The same records and commits, with no faults.
     pub fn reopened(&self) -> Self {
-        Self::around(self.inner.clone())
+        Self::around(self.inner.clone(), self.directory.clone())
     }
 
     pub fn waits(&self) -> usize {
@@ -173,6 +202,19 @@ impl StorageAdapter for Faulty {
 
     async fn commit_group(&self, group: &str, commits: Vec<(ShardId, Option<Commit>)>) -> Result<Ack> {
         self.inner.commit_group(group, commits).await.map(|_| self.ack())
+    }
+
+    async fn find_time(
+        &self,
+        shard: ShardId,
+        from: Offset,
+        times: TimeRange,
+    ) -> Result<Option<Range<Offset>>> {
+        self.inner.find_time(shard, from, times).await
+    }
+
+    async fn offload(&self, evict: bool) -> Result<()> {
+        self.inner.offload(evict).await
     }
 
     async fn close(&self) -> Result<()> {

@@ -97,19 +97,20 @@ async fn a_fetch_session_is_never_granted_or_found() {
 
 #[tokio::test]
 async fn times_are_found_though_the_producer_left_the_batchs_maximum_at_minus_one() {
-    let mut client = Server::start().await.client().await;
+    let server = Server::start().await;
+    let mut client = server.client().await;
     let unset = |batch: Bytes| patched(&batch, 35, &(-1i64).to_be_bytes());
     assert_eq!(client.produce(0, unset(numbered(0))).await, Ok(0));
     assert_eq!(client.produce(0, unset(batch(&["a", "b", "c"]))).await, Ok(1));
     assert_eq!(client.produce(0, unset(numbered(1))).await, Ok(4));
     let cases =
         [(1001, (2, 1001)), (1003, (-1, -1)), (-3, (3, 1002)), (-2, (0, -1)), (-4, (0, -1)), (-5, (-1, -1))];
-    for (timestamp, expected) in cases {
-        assert_eq!(
-            listed(&client.call(9, list_offsets("t", 0, timestamp)).await),
-            Ok(expected),
-            "{timestamp}"
-        );
+    for tier in ["disk", "bucket"] {
+        for (timestamp, expected) in cases {
+            let found = listed(&client.call(9, list_offsets("t", 0, timestamp)).await);
+            assert_eq!(found, Ok(expected), "{timestamp} in the {tier}");
+        }
+        server.storage.offload(true).await.unwrap();
     }
 }
 

@@ -144,3 +144,26 @@ async fn bad_requests_to_groups_get_kafkas_errors() {
     assert_eq!(client.commit(commit("h", "missing", 1)).await, Err(Code::UnknownTopicOrPartition));
     assert_eq!(client.group_names().await, ["g"]);
 }
+
+#[tokio::test]
+async fn a_commit_keeps_its_note_and_epoch_through_restart_and_restore_until_it_is_deleted() {
+    let mut server = Server::start().await;
+    let mut client = server.client().await;
+    client.produce(0, batch(&["a", "b"])).await.unwrap();
+    for group in ["kept", "deleted"] {
+        client.commit(commit(group, "t", 1)).await.unwrap();
+    }
+    assert_eq!(client.call(2, delete_group("deleted")).await.results[0].error_code, 0);
+    for ending in [Ending::Stopped, Ending::Replaced, Ending::Replaced] {
+        server = server.after(ending).await;
+        let mut client = server.client().await;
+        let request = OffsetFetchRequest::default().with_group_id(text("kept")).with_topics(None);
+        let found = client.call(7, request).await.topics.remove(0).partitions.remove(0);
+        assert_eq!(
+            (found.committed_offset, found.committed_leader_epoch, found.metadata),
+            (1, 1, Some(text("note")))
+        );
+        assert_eq!(client.group_names().await, ["kept"]);
+        server.storage.offload(true).await.unwrap();
+    }
+}

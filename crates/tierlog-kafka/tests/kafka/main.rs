@@ -23,6 +23,7 @@ mod prelude {
     pub use tierlog_core::StorageAdapter;
 
     pub use crate::client::Client;
+    pub use crate::faulty::Ending;
     pub use crate::requests::*;
     pub use crate::server::{Server, until};
 }

@@ -174,6 +174,28 @@ async fn the_last_five_batches_are_stored_once_however_often_they_are_sent() {
 }
 
 #[tokio::test]
+async fn and_so_they_are_after_a_restart_or_a_restore_from_the_tail_or_the_archives() {
+    let mut server = Server::start().await;
+    let cases = [
+        (Ending::Stopped, false),
+        (Ending::Replaced, false),
+        (Ending::Stopped, true),
+        (Ending::Replaced, true),
+    ];
+    for (first, (ending, is_archived)) in (0..).step_by(5).zip(cases) {
+        let sequences = Vec::from_iter(first..first + 5);
+        let offsets = Vec::from_iter(sequences.iter().map(|it| Ok(i64::from(*it))));
+        assert_eq!(in_flight(&mut server.client().await, &sequences).await, offsets);
+        if is_archived {
+            server.storage.offload(true).await.unwrap();
+        }
+        server = server.after(ending).await;
+        assert_eq!(in_flight(&mut server.client().await, &sequences).await, offsets, "{ending:?}");
+    }
+    assert_eq!(listed(&server.client().await.call(9, list_offsets("t", 0, -1)).await), Ok((20, -1)));
+}
+
+#[tokio::test]
 async fn later_batches_do_not_overtake_one_that_failed() {
     let server = Server::start().await;
     let mut client = server.client().await;

@@ -31,7 +31,7 @@ impl Guarded {
         let mut options = tierlog_auth::Options::default();
         options.users_file = Some(users.clone());
         let auth = Auth::open(options).unwrap();
-        let server = Server::over(Arc::new(Faulty::default()), auth.clone(), Default::default()).await;
+        let server = Server::over(Arc::new(Faulty::new().await), auth.clone(), Default::default()).await;
         server.create("t", 1).await;
         server.create("other", 1).await;
         Self { server, auth, users, _directory: directory }
@@ -74,9 +74,10 @@ async fn nothing_but_a_small_login_is_served_before_one() {
     assert_eq!(large.frame().await, None);
 }
 
-#[tokio::test(start_paused = true)]
+#[tokio::test]
 async fn a_client_that_never_logs_in_is_closed() {
     let guarded = Guarded::start().await;
+    tokio::time::pause();
     let mut client = guarded.server.client().await;
     let start = tokio::time::Instant::now();
     assert!(tokio::io::AsyncReadExt::read_u8(&mut client.stream).await.is_err());
@@ -256,7 +257,7 @@ async fn tls_carries_large_requests_and_replies_and_refuses_plain_text() {
     (options.tls_cert, options.tls_key) =
         (write("cert", made.cert.pem()), write("key", made.signing_key.serialize_pem()));
     let server =
-        Server::over(Arc::new(Faulty::default()), Auth::open(options).unwrap(), Default::default()).await;
+        Server::over(Arc::new(Faulty::new().await), Auth::open(options).unwrap(), Default::default()).await;
     server.create("t", 1).await;
     let mut plain = server.client().await;
     plain.send(0, ApiVersionsRequest::default()).await;

@@ -10,7 +10,7 @@ use tokio::net::TcpListener;
 use tokio::task::JoinHandle;
 use tokio_util::sync::CancellationToken;
 
-use crate::faulty::Faulty;
+use crate::faulty::{Ending, Faulty};
 use crate::prelude::*;
 
 /// How long anything may take on a loaded machine.
@@ -33,9 +33,15 @@ impl Server {
     pub async fn with(configure: impl FnOnce(&mut Options)) -> Self {
         let mut options = Options::default();
         configure(&mut options);
-        let server = Self::over(Arc::new(Faulty::default()), Auth::default(), options).await;
+        let server = Self::over(Arc::new(Faulty::new().await), Auth::default(), options).await;
         server.create("t", 2).await;
         server
+    }
+
+    /// The next server on the same bucket.
+    pub async fn after(self, ending: Ending) -> Self {
+        let storage = self.finish().await.after(ending).await;
+        Self::over(Arc::new(storage), Auth::default(), Options::default()).await
     }
 }
 

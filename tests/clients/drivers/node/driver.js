@@ -66,3 +66,5 @@ async function consume() {
 }
 
 await (action === "produce" ? produce() : consume());
+// After a refused connection, KafkaJS can leave a handle open though it has disconnected.
+process.stdout.write("", () => process.exit());
