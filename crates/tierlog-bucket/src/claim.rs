@@ -40,9 +40,10 @@ impl Claim {
     }
 
     /// Whether the epoch after `epoch` has been claimed. It is a GET, as the 404 of a HEAD does not say whether
-    /// the object or the bucket is missing.
+    /// the object or the bucket is missing. An answer that is no claim, such as a proxy's page, is an error.
     pub async fn is_superseded(store: &Store, layout: Layout, epoch: Epoch) -> Result<bool> {
-        Ok(store.get(&layout.claim(Epoch(epoch.0.saturating_add(1)))).await?.is_some())
+        let key = layout.claim(Epoch(epoch.0.saturating_add(1)));
+        Ok(store.get_value::<Self>(&key, KIND).await?.is_some())
     }
 
     /// Makes the claim. After an error it can be made again.

@@ -23,7 +23,8 @@ pub(super) struct Backend {
     pub(super) objects: Arc<dyn ObjectStore>,
     /// The same store, if its uploads have ids by which they can be aborted after a crash.
     pub(super) multipart: Option<Arc<dyn MultipartStore>>,
-    pub(super) s3: Option<Arc<AmazonS3>>,
+    /// The same store, with its region, if it is S3.
+    pub(super) s3: Option<(Arc<AmazonS3>, Option<String>)>,
     pub(super) directory: Option<PathBuf>,
     pub(super) prefix: Path,
     /// The bucket as messages name it.
@@ -50,6 +51,15 @@ pub(super) fn connect(options: &BucketOptions, writable: bool) -> Result<Backend
     let name = url
         .host_str()
         .ok_or_else(|| err!(Config, "bucket.url {url} names no bucket; write s3://bucket/prefix"))?;
+    check_word("the bucket's name in bucket.url", Some(name), is_in_names)?;
+    if url.port().is_some() {
+        return Err(err!(
+            Config,
+            "bucket.url names a bucket, not a server; put the address in bucket.endpoint"
+        ));
+    }
+    check_word("bucket.storage_class", options.storage_class.as_deref(), is_in_names)?;
+    check_word("bucket.kms_key", options.kms_key.as_deref(), char::is_ascii_graphic)?;
     let class = options.storage_class.as_deref().unwrap_or_default().to_uppercase();
     if OFFLINE_CLASSES.contains(&class.as_str()) || (url.scheme() == "az" && class == "ARCHIVE") {
         return Err(err!(
@@ -86,6 +96,20 @@ impl Backend {
     fn cloud<S: ObjectStore + MultipartStore>(store: Arc<S>) -> Self {
         Self { multipart: Some(store.clone()), ..Self::plain(store, String::new()) }
     }
+}
+
+/// Checks text that goes into a header or an address, where `object_store` panics on what does not fit. The text
+/// is not repeated in the error.
+fn check_word(setting: &str, word: Option<&str>, is_allowed: fn(&char) -> bool) -> Result<()> {
+    match word.map(|word| (word.is_empty(), word.chars().find(|c| !is_allowed(c)))) {
+        Some((true, _)) => Err(err!(Config, "{setting} is empty")),
+        Some((_, Some(stray))) => Err(err!(Config, "{setting} cannot hold {stray:?}; take it out")),
+        _ => Ok(()),
+    }
+}
+
+fn is_in_names(c: &char) -> bool {
+    c.is_ascii_alphanumeric() || ['.', '-', '_'].contains(c)
 }
 
 /// The text is not repeated in errors, as it may hold a secret.
@@ -135,6 +159,7 @@ fn client_options(options: &BucketOptions, endpoint: Option<&str>) -> Result<Cli
             return Err(err!(Config, "bucket.endpoint must start with http:// or https://"));
         }
         client = client.with_allow_http(parse_url("bucket.endpoint", endpoint)?.scheme() == "http");
+        check_word("bucket.endpoint", Some(endpoint), |c| is_in_names(c) || ":/[]~%".contains(*c))?;
     }
     if let Some(path) = &options.ca_file {
         let pem = std::fs::read(path)
@@ -188,8 +213,14 @@ fn s3(name: &str, options: &BucketOptions) -> Result<(Backend, Option<String>)> 
     if let Some(key) = &options.kms_key {
         builder = builder.with_sse_kms_encryption(key);
     }
+    let value = |key| builder.get_config_value(&key);
+    let region = value(Key::Region).or(value(Key::DefaultRegion));
+    check_word("bucket.region (or AWS_REGION)", region.as_deref(), is_in_names)?;
+    let (id, token) = (value(Key::AccessKeyId), value(Key::Token).filter(|token| !token.is_empty()));
+    check_word("bucket.access_key_id (or AWS_ACCESS_KEY_ID)", id.as_deref(), char::is_ascii_graphic)?;
+    check_word("AWS_SESSION_TOKEN", token.as_deref(), char::is_ascii_graphic)?;
     let store = Arc::new(builder.build().map_err(unbuildable)?);
-    Ok((Backend { s3: Some(store.clone()), ..Backend::cloud(store) }, endpoint))
+    Ok((Backend { s3: Some((store.clone(), region)), ..Backend::cloud(store) }, endpoint))
 }
 
 fn gcs(name: &str, options: &BucketOptions) -> Result<Backend> {

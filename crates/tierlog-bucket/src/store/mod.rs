@@ -11,13 +11,13 @@ mod write;
 
 use std::collections::BTreeSet;
 use std::fmt;
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
 use object_store::path::Path;
 use object_store::{Attribute, Attributes};
 use parking_lot::Mutex;
-use tierlog_core::{Error, ErrorKind, Requests, Result, err};
+use tierlog_core::{Error, ErrorKind, Problems, Requests, Result, err};
 
 use self::connect::Backend;
 use self::failure::Failure;
@@ -30,6 +30,8 @@ const PATIENCE: [Duration; 3] = [Duration::from_secs(10), Duration::from_secs(20
 /// An upload cannot be watched for progress, so it gets the time that it would take at this speed.
 const SLOWEST_UPLOAD_BYTES_PER_SECOND: u64 = 128 << 10;
 const KEYS_PER_REQUEST: usize = 1000;
+/// The name under which silence is reported.
+const SILENCE: &str = "the bucket";
 
 /// An object in a listing.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -49,6 +51,7 @@ struct Inner {
     host: Host,
     storage_class: Option<String>,
     requests: Mutex<Requests>,
+    problems: OnceLock<Problems>,
     /// The keys of the notes of this process's uploads in progress.
     uploading: Mutex<BTreeSet<String>>,
 }
@@ -77,14 +80,14 @@ impl Attempt<'_> {
     /// One step of the request, under the deadline.
     async fn step<T>(self, step: impl Future<Output = object_store::Result<T>>) -> Result<T, Failure> {
         let (bucket, key) = (&self.store.0.backend.shown, self.key);
-        match tokio::time::timeout(self.patience, step).await {
-            Ok(outcome) => outcome.map_err(|error| failure::classify(&error, bucket, key)),
-            Err(_) => Err(Failure::Other(err!(
-                Unavailable,
-                "{bucket} gave no answer for {key} in {:?}",
-                self.patience
-            ))),
-        }
+        let problems = self.store.0.problems.get();
+        let Ok(outcome) = tokio::time::timeout(self.patience, step).await else {
+            let silence = err!(Unavailable, "{bucket} gave no answer for {key} in {:?}", self.patience);
+            problems.inspect(|problems| problems.report(SILENCE, &silence));
+            return Err(Failure::Other(silence));
+        };
+        problems.inspect(|problems| problems.clear(SILENCE));
+        outcome.map_err(|error| failure::classify(&error, bucket, key))
     }
 
     /// A step that sends this many bytes.
@@ -93,26 +96,36 @@ impl Attempt<'_> {
         bytes: usize,
         step: impl Future<Output = object_store::Result<T>>,
     ) -> Result<T, Failure> {
-        self.store.count(|requests| {
-            (requests.put, requests.uploaded_bytes) =
-                (requests.put + 1, requests.uploaded_bytes + bytes as u64)
-        });
+        self.store.count(|requests| requests.put += 1);
         let patience = self.patience + Duration::from_secs(bytes as u64 / SLOWEST_UPLOAD_BYTES_PER_SECOND);
-        Self { patience, ..self }.step(step).await
+        let sent = Self { patience, ..self }.step(step).await?;
+        self.store.count(|requests| requests.uploaded_bytes += bytes as u64);
+        Ok(sent)
     }
 }
 
 impl Store {
     /// Checks the options and makes a client. Only a `writable` one creates a missing directory.
     pub fn connect(options: &BucketOptions, host: Host, writable: bool) -> Result<Self> {
-        let (backend, storage_class) = (connect::connect(options, writable)?, options.storage_class.clone());
+        let backend = connect::connect(options, writable)?;
+        let spelled =
+            |class: &str| if backend.s3.is_some() { class.to_uppercase() } else { class.to_owned() };
+        let storage_class = options.storage_class.as_deref().map(spelled);
         Ok(Self(Arc::new(Inner {
             backend,
             host,
             storage_class,
             requests: Mutex::default(),
+            problems: OnceLock::new(),
             uploading: Mutex::default(),
         })))
+    }
+
+    /// Has a missed deadline reported at once, as the further attempts take over a minute to fail.
+    #[must_use]
+    pub fn reporting_to(self, problems: &Problems) -> Self {
+        self.0.problems.get_or_init(|| problems.clone());
+        self
     }
 
     /// Where its background work runs.
@@ -135,6 +148,11 @@ impl Store {
         self.blame(key, err!(Damaged, "it is missing"))
     }
 
+    /// Whether an error says that the bucket itself does not exist.
+    pub fn is_missing(&self, error: &Error) -> bool {
+        *error == failure::no_bucket(&self.0.backend.shown)
+    }
+
     /// Repeats a request while it fails in a way that may pass.
     async fn attempts<'a, T, F>(
         &'a self,
@@ -144,7 +162,20 @@ impl Store {
     where
         F: Future<Output = Result<T, Failure>>,
     {
-        let (mut backoff, mut patience) = (Backoff::default(), PATIENCE.into_iter().peekable());
+        self.attempts_with(&PATIENCE, key, request).await
+    }
+
+    /// The same, with an attempt for each of these deadlines.
+    async fn attempts_with<'a, T, F>(
+        &'a self,
+        patience: &[Duration],
+        key: &'a str,
+        request: impl Fn(Attempt<'a>) -> F,
+    ) -> Result<T, Failure>
+    where
+        F: Future<Output = Result<T, Failure>>,
+    {
+        let (mut backoff, mut patience) = (Backoff::default(), patience.iter().copied().peekable());
         loop {
             let outcome =
                 request(Attempt { store: self, key, patience: patience.next().unwrap_or_default() }).await;
@@ -169,8 +200,11 @@ impl Store {
     }
 
     fn attributes(&self, key: &str) -> Attributes {
-        let class = self.0.storage_class.clone().filter(|_| key.starts_with("archives/"));
-        class.map(|class| (Attribute::StorageClass, class)).into_iter().collect()
+        if key.starts_with("archives/") { self.archive_attributes() } else { Attributes::new() }
+    }
+
+    fn archive_attributes(&self) -> Attributes {
+        self.0.storage_class.iter().map(|class| (Attribute::StorageClass, class.clone())).collect()
     }
 
     fn path(&self, key: &str) -> Path {

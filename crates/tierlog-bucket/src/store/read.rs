@@ -1,5 +1,6 @@
 //! Requests that change nothing.
 
+use std::collections::BTreeMap;
 use std::ops::Range;
 
 use bytes::Bytes;
@@ -52,7 +53,7 @@ impl Store {
                     }
                     None => objects.list(Some(prefix)),
                 };
-                let mut listed = Vec::new();
+                let mut listed = BTreeMap::new();
                 self.count(|requests| requests.list += 1);
                 while let Some(meta) = attempt.step(metas.try_next()).await? {
                     let name = meta
@@ -61,11 +62,17 @@ impl Store {
                         .get(prefix.as_ref().len() + 1..)
                         .unwrap_or_default()
                         .to_owned();
-                    listed.push(Listed { name, size: meta.size });
+                    // A server that ignores where to go on would give its first page for ever.
+                    if listed.insert(name, meta.size).is_some() {
+                        return Err(Failure::Other(err!(
+                            Unavailable,
+                            "{self} lists an object of {folder} twice"
+                        )));
+                    }
                     self.count(|requests| requests.list += u64::from(listed.len() % KEYS_PER_REQUEST == 0));
                 }
-                listed.sort();
-                Ok(listed)
+                listed.retain(|name, _| after.is_none_or(|after| name.as_str() > after));
+                Ok(listed.into_iter().map(|(name, size)| Listed { name, size }).collect())
             }
         });
         listing.await.map_err(|failure| self.unexpected(folder, failure))

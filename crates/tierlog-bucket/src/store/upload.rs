@@ -9,9 +9,9 @@ use bytes::Bytes;
 use futures_util::FutureExt;
 use futures_util::future::BoxFuture;
 use object_store::multipart::PartId;
-use object_store::{MultipartUpload, PutMultipartOptions, PutPayload};
+use object_store::{MultipartUpload, ObjectStoreExt, PutMultipartOptions, PutPayload};
 use tierlog_core::parts::envelope::Kind;
-use tierlog_core::{Epoch, Result};
+use tierlog_core::{Epoch, Result, err};
 
 use super::{Attempt, Failure, PATIENCE, Store};
 use crate::layout::{Layout, Object, ObjectKind};
@@ -19,6 +19,8 @@ use crate::layout::{Layout, Object, ObjectKind};
 /// Every part but the last is exactly this size, as R2 demands.
 const PART_BYTES: usize = 8 << 20;
 const PARTS_IN_FLIGHT: usize = 4;
+/// When one step is given up the whole upload starts again, so each is tried more often than other requests.
+const STEP_ATTEMPTS: usize = 8;
 const NOTE: Kind = Kind(*b"UPLD");
 
 /// An object on its way to the bucket. It appears whole at [`finish`](Self::finish), or not at all.
@@ -85,15 +87,25 @@ impl Upload {
         self.send_part().await?;
         self.settle(0).await?;
         let (store, key, path) = (&self.store, self.key.as_str(), self.store.path(&self.key));
-        // A store may take minutes to join many parts, and a second try would find the upload gone.
-        let attempt = Attempt { store, key, patience: PATIENCE[2] * (1 + self.parts.len() as u32 / 32) };
+        // A store may take minutes to join many parts.
+        let patience = PATIENCE[2] * (1 + self.parts.len() as u32 / 32);
         let completed = match (&mut self.target, &store.0.backend.multipart) {
             (Some(Target::Noted(id)), Some(multipart)) => {
-                attempt
-                    .send(0, multipart.complete_multipart(&path, id, std::mem::take(&mut self.parts)))
-                    .await
+                let (id, path, parts, size) = (&*id, &path, &self.parts, self.size);
+                let complete = |attempt| async move {
+                    let sent =
+                        Attempt::send(attempt, 0, multipart.complete_multipart(path, id, parts.clone()));
+                    match sent.await {
+                        // An earlier attempt, whose reply was lost, may have ended the upload.
+                        Err(Failure::Absent) => store.find_completed(attempt, size).await,
+                        completed => completed.map(drop),
+                    }
+                };
+                store.attempts_with(&[patience; STEP_ATTEMPTS], key, complete).await
             }
-            (Some(Target::Plain(upload)), _) => attempt.send(0, upload.complete()).await,
+            (Some(Target::Plain(upload)), _) => {
+                Attempt { store, key, patience }.send(0, upload.complete()).await.map(drop)
+            }
             _ => unreachable!("an upload is noted only in a store that has ids"),
         };
         completed.map_err(|failure| store.unexpected(key, failure))?;
@@ -120,7 +132,7 @@ impl Upload {
                         Attempt::send(attempt, size, multipart.put_part(&path, &id, index, payload.clone()))
                     };
                     store
-                        .attempts(&key, part)
+                        .attempts_with(&[PATIENCE[0]; STEP_ATTEMPTS], &key, part)
                         .await
                         .map(Some)
                         .map_err(|failure| store.unexpected(&key, failure))
@@ -212,6 +224,16 @@ impl Store {
             }
         }
         Ok(())
+    }
+
+    /// Succeeds if the object of an upload that has ended is there, whole.
+    async fn find_completed(&self, attempt: Attempt<'_>, size: u64) -> Result<(), Failure> {
+        self.count(|requests| requests.get += 1);
+        match attempt.step(self.0.backend.objects.head(&self.path(attempt.key))).await {
+            Ok(found) if found.size == size => Ok(()),
+            Err(Failure::Other(error)) => Err(Failure::Other(error)),
+            _ => Err(Failure::Other(err!(Unavailable, "{self} has lost the upload of {}", attempt.key))),
+        }
     }
 
     async fn abort(&self, key: &str, id: &String, note_key: String) -> Result<()> {

@@ -6,8 +6,9 @@ use futures_util::{StreamExt, TryStreamExt, stream};
 use tierlog_bucket::archive::{ArchiveReader, SealedBlock};
 use tierlog_bucket::layout::Object;
 use tierlog_bucket::runs::{Run, RunReader};
+use tierlog_bucket::tail::ChunkRef;
 use tierlog_bucket::tree::{Child, Extent, Node, Row};
-use tierlog_bucket::{CatalogLog, Host, Store};
+use tierlog_bucket::{CatalogLog, Claim, Host, Store};
 use tierlog_core::batch::Batch;
 use tierlog_core::parts::Catalog;
 use tierlog_core::{Bytes, Error, ErrorKind, Position, Result, err};
@@ -36,7 +37,7 @@ pub async fn verify(options: Options, progress: impl Fn(u64, u64) + Send + Sync 
 pub(crate) async fn verify_on(options: Options, host: Host, progress: Progress) -> Result<Report> {
     let running = Running(host.clone());
     let work = async move {
-        let store = Store::connect(&options.bucket, host, false)?;
+        let store = Store::connect(&options.bucket, host, false)?.reporting_to(&options.problems);
         Ok(Survey::of(&options, &store, progress).await?.report())
     };
     running.0.run(work).await
@@ -76,7 +77,7 @@ impl Survey {
     pub async fn of(options: &Options, store: &Store, progress: Progress) -> Result<Self> {
         reader::find_cluster(options, store).await?;
         let (shipped, mut seen) = loop {
-            let shipped = patiently(options, || reader::read(store)).await?;
+            let shipped = patiently(options, || read_as_a_successor(store)).await?;
             let seen = patiently(options, || read_tail(store, &shipped)).await?;
             // An owner deletes chunks once they are archived.
             let newest = patiently(options, || Manifest::newest(store, LAYOUT)).await?;
@@ -190,6 +191,16 @@ fn children(node: Node) -> Vec<(Child, Vec<Row>)> {
         .iter()
         .map(|child| (child.clone(), rows.remove(&child.object).unwrap_or_default()))
         .collect()
+}
+
+/// A reader leaves the tail out while a claim is newer than the manifest. The next owner will need it all the same.
+async fn read_as_a_successor(store: &Store) -> Result<Shipped> {
+    match Manifest::newest(store, LAYOUT).await? {
+        Some(manifest) if Claim::is_superseded(store, LAYOUT, manifest.epoch).await? => {
+            Shipped::read(store, Arc::new(manifest), ChunkRef::list(store, LAYOUT).await?).await
+        }
+        _ => reader::read(store).await,
+    }
 }
 
 async fn read_tail(store: &Store, shipped: &Shipped) -> Result<Seen> {

@@ -37,7 +37,7 @@ pub(crate) struct Reader {
 
 impl Reader {
     pub async fn open(mut options: Options, mode: ReaderMode, host: Host) -> Result<(Arc<Self>, Token)> {
-        let store = Store::connect(&options.bucket, host.clone(), false)?;
+        let store = Store::connect(&options.bucket, host.clone(), false)?.reporting_to(&options.problems);
         let cluster = find_cluster(&options, &store).await?;
         let shipped = patiently(&options, || read(&store)).await?;
         if let Some((_, loss)) = shipped.broken {

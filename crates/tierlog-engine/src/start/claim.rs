@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use tierlog_bucket::{Claim, Ownership, Store, cluster};
-use tierlog_core::{Epoch, ErrorKind, Result, Token, err};
+use tierlog_core::{Epoch, Result, Token, err};
 use tierlog_local::{DataDir, Identity};
 
 use super::patiently;
@@ -59,9 +59,13 @@ pub(super) async fn stake(
 /// The cluster in the bucket. Only a new disk founds one, and asks for a bucket that is missing.
 async fn find_cluster(options: &Options, store: &Store, is_new: bool) -> Result<Option<Token>> {
     let found = match cluster::read(store).await {
-        Err(error) if is_new && options.bucket.create && error.kind() == ErrorKind::Config => {
-            store.create_bucket(&options.bucket).await;
+        Err(error) if is_new && options.bucket.create && store.is_missing(&error) => {
+            store.create_bucket(&options.bucket).await?;
             cluster::read(store).await?
+        }
+        Err(error) if !is_new && store.is_missing(&error) => {
+            let fix = "set bucket.url to that log's bucket, or use a new storage.data_dir";
+            return Err(err!(Config, "the data directory holds a log, but {store} does not exist; {fix}"));
         }
         read => read?,
     };

@@ -65,7 +65,7 @@ pub(crate) async fn own(
     losses: &mut Losses,
 ) -> Result<(Arc<Owner>, Identity)> {
     options.check()?;
-    let store = Store::connect(&options.bucket, host.clone(), true)?;
+    let store = Store::connect(&options.bucket, host.clone(), true)?.reporting_to(&options.problems);
     let path = options.data_dir.clone();
     let open = move || DataDir::open(&path, hook).and_then(|dir| Ok((dir.identity()?, dir)));
     let (identity, dir) = host.blocking(open).await?;
