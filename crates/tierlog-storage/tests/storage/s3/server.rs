@@ -1,0 +1,291 @@
+//! An S3 server in this process: `s3s-fs` behind a lock, which makes create-if-absent atomic, and behind
+//! doors at which requests are noted and made to fail.
+
+use std::io;
+use std::os::unix::fs::FileExt;
+use std::path::PathBuf;
+use std::sync::Arc;
+use std::time::Duration;
+
+use futures_util::{StreamExt, future, stream};
+use http_body_util::combinators::UnsyncBoxBody;
+use http_body_util::{BodyExt, StreamBody};
+use hyper::body::{Frame, Incoming};
+use hyper::http::request::Parts;
+use hyper::{Request, Response};
+use hyper_util::rt::TokioIo;
+use parking_lot::Mutex;
+use s3s::service::{S3Service, S3ServiceBuilder};
+use tierlog_storage::Bytes;
+use tokio::net::TcpListener;
+use tokio::sync::watch;
+
+use super::place::{Endpoint, Place};
+
+const KEYS: (&str, &str) = ("tierlog-test", "hunter2-hunter2");
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Op {
+    Get,
+    List,
+    Put,
+    Delete,
+    CreateBucket,
+    BeginUpload,
+    PutPart,
+    CompleteUpload,
+    AbortUpload,
+}
+
+/// A request, as a door saw it.
+#[derive(Clone, Debug)]
+pub struct Call {
+    pub op: Op,
+    /// The path and the query.
+    pub uri: String,
+    pub size: usize,
+    pub storage_class: Option<String>,
+}
+
+impl Call {
+    pub fn is(&self, op: Op, in_uri: &str) -> bool {
+        self.op == op && self.uri.contains(in_uri)
+    }
+
+    pub fn changes(&self) -> bool {
+        !matches!(self.op, Op::Get | Op::List)
+    }
+
+    fn new(head: &Parts, size: usize) -> Self {
+        let asks = |name| head.uri.query().is_some_and(|query| query.contains(name));
+        let op = match head.method.as_str() {
+            "GET" if asks("list-type") => Op::List,
+            "GET" | "HEAD" => Op::Get,
+            "PUT" if asks("uploadId") => Op::PutPart,
+            "PUT" if !head.uri.path().trim_matches('/').contains('/') => Op::CreateBucket,
+            "PUT" => Op::Put,
+            "POST" if asks("uploadId") => Op::CompleteUpload,
+            "POST" if asks("uploads") => Op::BeginUpload,
+            "DELETE" if asks("uploadId") => Op::AbortUpload,
+            _ => Op::Delete,
+        };
+        let class = head.headers.get("x-amz-storage-class").map(|class| class.to_str().unwrap().to_owned());
+        Self { op, uri: head.uri.to_string(), size, storage_class: class }
+    }
+}
+
+#[derive(Clone, Copy, Debug)]
+pub enum Fault {
+    /// Answers with this status and code.
+    Refuse(u16, &'static str),
+    /// Answers 200 with this text.
+    Say(&'static str),
+    /// Closes the connection.
+    HangUp,
+    /// Applies the request, and answers 500.
+    LoseReply,
+    /// Applies the request once the faults are changed, whether or not the client still waits.
+    Hold,
+    /// Applies the request after this time.
+    Delay(Duration),
+    /// Overwrites an object that was to be created only if absent.
+    Overwrite,
+    /// Sends half of the body, and closes the connection.
+    Cut,
+    /// Sends half of the body, and then nothing.
+    Stall,
+    /// Spreads the body over this time.
+    Trickle(Duration),
+    /// Changes a bit in the middle of the body.
+    Flip,
+}
+
+type Rule = Box<dyn FnMut(&Call) -> Option<Fault> + Send>;
+type Reply = Response<UnsyncBoxBody<Bytes, io::Error>>;
+
+struct Disk {
+    dir: tempfile::TempDir,
+    service: tokio::sync::Mutex<S3Service>,
+}
+
+struct Door {
+    disk: Arc<Disk>,
+    rule: Mutex<Rule>,
+    rule_changed: watch::Sender<()>,
+    calls: Mutex<Vec<Call>>,
+}
+
+/// One door to a server. It is open for as long as the test's runtime lasts.
+pub struct Server {
+    pub endpoint: Endpoint,
+    door: Arc<Door>,
+}
+
+impl Server {
+    pub async fn start() -> Self {
+        let dir = tempfile::tempdir().unwrap();
+        let mut service = S3ServiceBuilder::new(s3s_fs::FileSystem::new(dir.path()).unwrap());
+        service.set_auth(s3s::auth::SimpleAuth::from_single(KEYS.0, KEYS.1));
+        Self::door_to(Arc::new(Disk { dir, service: service.build().into() })).await
+    }
+
+    /// A new server, and a place in it.
+    pub async fn with_place() -> (Self, Place) {
+        let server = Self::start().await;
+        let place = server.endpoint.place();
+        (server, place)
+    }
+
+    /// Another way to the same buckets, with faults of its own.
+    pub async fn other_door(&self) -> Self {
+        Self::door_to(self.door.disk.clone()).await
+    }
+
+    /// Replaces the rule that gives each request its fault.
+    pub fn inject(&self, rule: impl FnMut(&Call) -> Option<Fault> + Send + 'static) {
+        *self.door.rule.lock() = Box::new(rule);
+        self.door.rule_changed.send_replace(());
+    }
+
+    /// Gives the next `times` such requests this fault.
+    pub fn fail(&self, mut times: usize, op: Op, in_uri: &'static str, fault: Fault) {
+        self.inject(move |call| {
+            (times > 0 && call.is(op, in_uri)).then(|| {
+                times -= 1;
+                fault
+            })
+        });
+    }
+
+    pub fn heal(&self) {
+        self.inject(|_| None);
+    }
+
+    pub fn calls(&self) -> Vec<Call> {
+        self.door.calls.lock().clone()
+    }
+
+    pub fn count(&self, op: Op, in_uri: &str) -> usize {
+        self.door.calls.lock().iter().filter(|call| call.is(op, in_uri)).count()
+    }
+
+    /// How many multipart uploads are neither completed nor aborted.
+    pub fn pending_uploads(&self) -> usize {
+        let files = std::fs::read_dir(self.door.disk.dir.path()).unwrap().flatten();
+        files.filter(|file| file.file_name().to_string_lossy().starts_with(".upload-")).count()
+    }
+
+    async fn door_to(disk: Arc<Disk>) -> Self {
+        let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
+        let endpoint = Endpoint::new(format!("http://{}", listener.local_addr().unwrap()), KEYS.0, KEYS.1);
+        let door = Arc::new(Door {
+            disk,
+            rule: Mutex::new(Box::new(|_| None)),
+            rule_changed: watch::Sender::new(()),
+            calls: Mutex::default(),
+        });
+        let server = Self { endpoint, door: door.clone() };
+        tokio::spawn(async move {
+            while let Ok((socket, _)) = listener.accept().await {
+                socket.set_nodelay(true).unwrap();
+                let door = door.clone();
+                // A task of its own, as a real server goes on when its client hangs up.
+                let answer = hyper::service::service_fn(move |request| {
+                    let answering = tokio::spawn(door.clone().answer(request));
+                    async { answering.await? }
+                });
+                let http = hyper::server::conn::http1::Builder::new();
+                tokio::spawn(http.serve_connection(TokioIo::new(socket), answer));
+            }
+        });
+        server
+    }
+}
+
+impl Door {
+    async fn answer(self: Arc<Self>, request: Request<Incoming>) -> io::Result<Reply> {
+        let (head, body) = request.into_parts();
+        let body = body.collect().await.map_err(io::Error::other)?.to_bytes();
+        let (call, mut rule_changed) = (Call::new(&head, body.len()), self.rule_changed.subscribe());
+        let fault = self.rule.lock()(&call);
+        self.calls.lock().push(call);
+        match fault {
+            Some(Fault::Refuse(status, code)) => return Ok(refusal(status, code)),
+            Some(Fault::Say(text)) => return Ok(reply(Response::new(text.into()), None)),
+            Some(Fault::HangUp) => return Err(io::ErrorKind::ConnectionReset.into()),
+            Some(Fault::Hold) => rule_changed.changed().await.unwrap(),
+            Some(Fault::Delay(time)) => tokio::time::sleep(time).await,
+            Some(Fault::Overwrite) => drop(std::fs::remove_file(self.disk.file(&head.uri.path()[1..]))),
+            _ => {}
+        }
+        let answer = self.disk.apply(Request::from_parts(head, body.into())).await;
+        Ok(match fault {
+            Some(Fault::LoseReply) => refusal(500, "InternalError"),
+            _ => reply(answer, fault),
+        })
+    }
+}
+
+impl Disk {
+    fn file(&self, name: &str) -> PathBuf {
+        self.dir.path().join(name)
+    }
+
+    async fn apply(&self, request: Request<s3s::Body>) -> Response<Bytes> {
+        let service = self.service.lock().await;
+        // `s3s-fs` denies access to an upload that has ended, where S3 says that there is none.
+        let mut query = request.uri().query().unwrap_or_default().split('&');
+        if let Some(id) = query.find_map(|pair| pair.strip_prefix("uploadId="))
+            && !self.file(&format!(".upload-{id}.json")).exists()
+        {
+            return error(404, "NoSuchUpload");
+        }
+        let (is_get, file) = (request.method() == "GET", self.file(&request.uri().path()[1..]));
+        let (head, body) = service.call(request).await.unwrap().into_parts();
+        // `s3s-fs` would pass each 4 KiB of an object from thread to thread, which is very slow on a busy machine.
+        if is_get && head.status.is_success() && file.is_file() {
+            let header = |name| head.headers.get(name).map(|value| value.to_str().unwrap());
+            let start = header("content-range").map_or("0", |range| range.split([' ', '-']).nth(1).unwrap());
+            let mut bytes = vec![0; header("content-length").unwrap().parse().unwrap()];
+            std::fs::File::open(file).unwrap().read_exact_at(&mut bytes, start.parse().unwrap()).unwrap();
+            return Response::from_parts(head, bytes.into());
+        }
+        Response::from_parts(head, BodyExt::collect(body).await.unwrap().to_bytes())
+    }
+}
+
+fn error(status: u16, code: &str) -> Response<Bytes> {
+    Response::builder().status(status).body(format!("<Error><Code>{code}</Code></Error>").into()).unwrap()
+}
+
+fn refusal(status: u16, code: &str) -> Reply {
+    reply(error(status, code), None)
+}
+
+fn reply(answer: Response<Bytes>, fault: Option<Fault>) -> Reply {
+    const DROPS: usize = 32;
+    let (mut head, body) = answer.into_parts();
+    head.headers.remove("transfer-encoding");
+    head.headers.entry("content-length").or_insert(body.len().into());
+    let half = stream::iter([Ok(body.slice(..body.len() / 2))]);
+    let pieces = match fault {
+        Some(Fault::Cut) => half.chain(stream::iter([Err(io::ErrorKind::BrokenPipe.into())])).boxed(),
+        Some(Fault::Stall) => half.chain(stream::pending()).boxed(),
+        Some(Fault::Trickle(time)) => stream::iter(0..DROPS)
+            .then(move |n| {
+                let piece = body.slice(body.len() * n / DROPS..body.len() * (n + 1) / DROPS);
+                async move {
+                    tokio::time::sleep(time / DROPS as u32).await;
+                    Ok(piece)
+                }
+            })
+            .boxed(),
+        Some(Fault::Flip) if !body.is_empty() => {
+            let mut flipped = body.to_vec();
+            flipped[body.len() / 2] ^= 1;
+            stream::once(future::ok(flipped.into())).boxed()
+        }
+        _ => stream::once(future::ok(body)).boxed(),
+    };
+    Response::from_parts(head, StreamBody::new(pieces.map(|piece| piece.map(Frame::data))).boxed_unsync())
+}

@@ -1,0 +1,95 @@
+//! Keys and settings of the bucket.
+
+use tierlog_storage::*;
+
+use super::place::*;
+use super::server::{Fault, Op, Server};
+
+type Change<'a> = &'a dyn Fn(&mut BucketOptions);
+
+#[tokio::test]
+async fn a_wrong_setting_is_named() {
+    let (_server, place) = Server::with_place().await;
+    let keys = |id: &str, secret: &str| Some((id.to_owned(), secret.to_owned()));
+    let text = |text: &str| Some(text.to_owned());
+    let wrong: [(Change, _); 13] = [
+        (&|it| it.access_key = keys("nobody", "hunter3"), "AWS_ACCESS_KEY_ID"),
+        (&|it| it.access_key = keys("tierlog-test", "hunter3"), "AWS_SECRET_ACCESS_KEY"),
+        (&|it| it.access_key = keys("tierlog-test\n", "hunter3"), "AWS_ACCESS_KEY_ID"),
+        (&|it| it.access_key = keys("", ""), "AWS_ACCESS_KEY_ID"),
+        (&|it| it.region = text("us east\n"), "bucket.region"),
+        (&|it| it.kms_key = text("key\n"), "bucket.kms_key"),
+        (&|it| it.url = "s3://a_`bucket`".into(), "bucket.url"),
+        (&|it| it.url = "s3://127.0.0.1:9000/bucket".into(), "bucket.endpoint"),
+        (&|it| it.endpoint.as_mut().unwrap().push_str("/a b"), "bucket.endpoint"),
+        (&|it| it.storage_class = text("glacier"), "needs a restore"),
+        (&|it| it.storage_class = text("DEEP_ARCHIVE"), "needs a restore"),
+        (&|it| it.storage_class = text("STANDARD\n"), "bucket.storage_class"),
+        (&|it| it.storage_class = text("STANDART"), "bucket.storage_class"),
+    ];
+    for (change, names) in wrong {
+        let line = place.with(|options| change(&mut options.bucket)).refusal().await;
+        assert!(line.contains(names), "{names}: {line}");
+    }
+}
+
+#[tokio::test]
+async fn a_bucket_that_cannot_be_created_says_why() {
+    let (server, place) = Server::with_place().await;
+    server.fail(1, Op::CreateBucket, "", Fault::Refuse(403, "AccessDenied"));
+    let line = place.refusal().await;
+    assert!(line.contains("cannot create") && line.contains("403 AccessDenied"), "{line}");
+
+    server.fail(2, Op::CreateBucket, "", Fault::Refuse(503, "SlowDown"));
+    place.begin().await;
+}
+
+#[tokio::test]
+async fn no_bucket_is_created_for_a_disk_that_holds_a_log() {
+    let (server, place) = Server::with_place().await;
+    let mut config = place.new_disk();
+    open(config.clone()).await.unwrap().close().await.unwrap();
+    config.tiered.bucket.url = "s3://mistyped".into();
+    let line = open(config).await.map(drop).unwrap_err().to_string();
+    assert!(line.contains("holds a log") && line.contains("does not exist"), "{line}");
+    assert_eq!(server.count(Op::CreateBucket, "mistyped"), 0);
+}
+
+#[tokio::test]
+async fn only_archives_get_the_storage_class() {
+    let (server, place) = Server::with_place().await;
+    let place = place.with(|options| options.bucket.storage_class = Some("reduced_redundancy".into()));
+    let store = place.begin().await;
+    let started = server.calls().len();
+    for offsets in [0..10, 10..600] {
+        write(&store, offsets).await;
+        until_shipped(&store).await;
+        store.offload(true).await.unwrap();
+    }
+    assert_eq!((server.count(Op::Put, "/archives/"), server.count(Op::BeginUpload, "/archives/")), (1, 1));
+    for call in &server.calls()[started..] {
+        let creates_an_archive = call.is(Op::Put, "/archives/") || call.op == Op::BeginUpload;
+        assert_eq!(
+            call.storage_class.as_deref(),
+            creates_an_archive.then_some("REDUCED_REDUNDANCY"),
+            "{call:?}"
+        );
+    }
+    expect(&store, 600).await;
+}
+
+#[tokio::test]
+async fn an_archive_that_was_moved_to_an_offline_class_is_named() {
+    let (server, place) = Server::with_place().await;
+    let store = place.begin().await;
+    write(&store, 0..10).await;
+    store.offload(true).await.unwrap();
+    let (key, _) = place.list("archives").await.remove(0);
+    server.fail(usize::MAX, Op::Get, "/archives/", Fault::Refuse(403, "InvalidObjectState"));
+    let report = place.verify().await.unwrap();
+    for line in [&read(&store).await.unwrap_err().to_string(), &report.findings[0].problem] {
+        assert!(line.contains(&key) && line.contains("storage class"), "{line}");
+    }
+    server.heal();
+    expect(&store, 10).await;
+}
