@@ -41,12 +41,12 @@ async fn main() -> Result<()> {
         "| Back end | Batches | With keys and tags | One at a time | {WRITERS} writers | Read | By key | By tag | By time |"
     );
     for config in configs {
-        let store = open(config).await?;
+        let (name, store) = (config.storage_type.name(), open(config).await?);
         let [batches, single, crowd] =
             [write(&store, BATCH, 1).await?, write(&store, 1, 1).await?, write(&store, 1, WRITERS).await?];
         let (keyed, reads) = history(&store).await?;
-        let Info { storage_type, durability, .. } = store.info();
-        println!("| `{storage_type}`, {durability} | {batches} | {keyed} | {single} | {crowd} | {reads} |");
+        let durability = store.info().durability;
+        println!("| `{name}`, {durability} | {batches} | {keyed} | {single} | {crowd} | {reads} |");
         store.close().await?;
     }
     Ok(())

@@ -45,6 +45,10 @@ impl Fixture for Tiered {
     fn persists(&self) -> bool {
         true
     }
+
+    async fn cool(&self, store: &dyn StorageAdapter) -> Result<()> {
+        store.offload(true).await
+    }
 }
 
 #[tokio::test]
