@@ -4,6 +4,7 @@
 //! a wrong command line is status 2; a closed pipe is neither.
 
 mod audit;
+mod bench;
 mod connect;
 mod consume;
 mod group;
@@ -54,6 +55,7 @@ enum Command {
     Salvage(salvage::Args),
     Offload(status::OffloadArgs),
     Status(status::Args),
+    Bench(bench::Args),
     User(user::Args),
     /// Print a shell's completion script
     #[command(after_help = "Examples:
@@ -79,6 +81,7 @@ impl Command {
             Self::Salvage(args) => salvage::run(args).await,
             Self::Offload(args) => status::offload(args).await,
             Self::Status(args) => status::run(args).await,
+            Self::Bench(args) => bench::run(args).await,
             Self::User(args) => user::run(args),
             Self::Completions { shell } => {
                 let mut script = Vec::new();

@@ -25,6 +25,18 @@ impl Progress {
         Self::new(Some(total), "{wide_bar} {human_pos} of {human_len} records, {eta} left")
     }
 
+    /// Names each step of the work as it begins.
+    pub fn steps() -> Self {
+        let steps = Self::new(None, "{spinner} {msg}");
+        steps.bar.set_draw_target(ProgressDrawTarget::stderr());
+        steps.bar.enable_steady_tick(QUIET_FOR);
+        steps
+    }
+
+    pub fn begin(&self, step: impl Into<String>) {
+        self.bar.set_message(step.into());
+    }
+
     /// For when other output would run through the bar.
     pub fn only_if(self, wanted: bool) -> Self {
         Self { wanted, ..self }

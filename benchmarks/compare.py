@@ -1,0 +1,40 @@
+#!/usr/bin/env python3
+"""Prints the tables of docs/performance.md. It needs Linux, Go, Java, Maven, micromamba and 40 GB of disk."""
+
+import argparse
+import os
+import subprocess
+import tempfile
+from pathlib import Path
+
+import peers
+import servers
+import tiering
+
+PARTS = ["kafka", "rocketmq", "tiering"]
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--only", choices=PARTS, action="append", help="one table; by default, all")
+    parser.add_argument("--chart", type=Path, help="where to write the chart beside Kafka, as SVG")
+    parser.add_argument("--steady-seconds", type=int, default=300, help="how long to write at 50 MB/s")
+    args = parser.parse_args()
+    if "TIERLOG_BIN" not in os.environ:
+        subprocess.run(["cargo", "build", "--release", "-p", "tierlog"], cwd=servers.HERE, check=True)
+    servers.TOOLS.mkdir(parents=True, exist_ok=True)
+    for part in args.only or PARTS:
+        with tempfile.TemporaryDirectory(dir=servers.TOOLS) as home:
+            if part == "kafka":
+                text, ratios = peers.against_kafka(Path(home))
+                if args.chart:
+                    args.chart.write_text(peers.chart(ratios))
+            elif part == "rocketmq":
+                text = peers.against_rocketmq(Path(home))
+            else:
+                text = tiering.measure(Path(home), args.steady_seconds)
+            print(text, flush=True)
+
+
+if __name__ == "__main__":
+    main()

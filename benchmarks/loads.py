@@ -1,0 +1,34 @@
+"""Drives a broker that speaks Kafka's protocol."""
+
+import json
+import statistics
+import subprocess
+import time
+from collections.abc import Iterable
+
+from servers import Server, go_program
+
+Result = dict[str, float]
+GIB = 1 << 30
+
+
+def command(broker: Server, mode: str, topic: str, **flags: object) -> list[str]:
+    options = [f"-{name}={value}" for name, value in flags.items()]
+    return [str(go_program("load")), mode, f"-addr=127.0.0.1:{broker.port}", f"-topic={topic}", *options]
+
+
+def run(broker: Server, mode: str, topic: str, **flags: object) -> Result:
+    """The load's own figures, and `cpu`: the broker's seconds, up to a second after it, so that syncs count."""
+    before = broker.cpu_seconds()
+    result: Result = json.loads(subprocess.check_output(command(broker, mode, topic, **flags)))
+    time.sleep(1)
+    return result | {"cpu": broker.cpu_seconds() - before}
+
+
+def medians(results: Iterable[Result]) -> Result:
+    runs = list(results)
+    return {name: statistics.median(one[name] for one in runs) for name in runs[0]}
+
+
+def table(heading: list[str], rows: list[list[str]]) -> str:
+    return "".join(f"| {' | '.join(row)} |\n" for row in [heading, ["---"] * len(heading), *rows])

@@ -1,0 +1,121 @@
+"""tierlog beside Kafka and RocketMQ, with nothing going to the bucket."""
+
+import json
+import os
+import subprocess
+import sys
+import time
+from dataclasses import dataclass, field
+from pathlib import Path
+
+import servers
+from loads import Result, command, medians, run, table
+from servers import Server
+
+
+@dataclass
+class Load:
+    name: str
+    mode: str
+    topic: str
+    records: int
+    flags: dict[str, object] = field(default_factory=dict)
+    # RocketMQ's record size, batch and writers for the same work.
+    rocket: tuple[int, int, int] | None = None
+
+
+LOADS = [
+    Load("Produce, 1 KiB", "produce", "large", 1_000_000, rocket=(1024, 128, 8)),
+    Load("Produce, 100 B", "produce", "small", 4_000_000, {"size": 100}, (100, 1024, 8)),
+    Load("Produce, 100 B, keyed", "produce", "keyed", 4_000_000, {"size": 100, "keys": "true"}),
+    Load("Unbatched, 32 writers", "unbatched", "single", 100_000, rocket=(1024, 1, 32)),
+    Load("Unbatched, each synced", "unbatched", "synced", 20_000),
+    Load("Consume, 1 KiB", "consume", "large", 1_000_000),
+    Load("10,000 a second", "latency", "paced", 50_000, {"rate": 10_000}),
+    Load("Produce, keyed, 5,000 partitions", "produce", "wide", 300_000, {"keys": "true"}),
+]
+ROUNDS = 3
+
+
+def create(broker: Server, load: Load, is_kafka: bool) -> float:
+    synced = {"flush.messages": "1"} if is_kafka else {"durability": "sync"}
+    settings = json.dumps(synced if load.topic == "synced" else {})
+    return run(broker, "create", load.topic, partitions=5000 if load.topic == "wide" else 8, settings=settings)["seconds"]
+
+
+def measure(broker: Server, load: Load) -> Result:
+    os.sync()
+    result = run(broker, load.mode, load.topic, records=load.records, **load.flags)
+    print(load.name, broker.log.stem, result, file=sys.stderr)
+    return result
+
+
+def restart_seconds(broker: Server) -> float:
+    broker.kill()
+    began = time.monotonic()
+    broker.start()
+    every_partition_answers = command(broker, "create", "wide", partitions=5000)
+    servers.until_it_works(lambda: subprocess.run(every_partition_answers, check=True, capture_output=True))
+    return time.monotonic() - began
+
+
+def micros(result: Result) -> float:
+    return result["cpu"] / result["records"] * 1e6
+
+
+def cells(result: Result) -> str:
+    if "p99_ms" in result:
+        return f"{micros(result):.3g} µs; p50 {result['p50_ms']:.2f} ms, p99 {result['p99_ms']:.2f} ms"
+    speed = float(format(result["records_per_s"], ".3g"))
+    return f"{micros(result):.3g} µs; {speed:,.0f}/s"
+
+
+def against_kafka(home: Path) -> tuple[str, dict[str, float]]:
+    """Gives a table, and how many times less CPU each load takes."""
+    rows, ratios = [], {}
+    with servers.tierlog(home, {"bucket.offload": "false"}) as ours, servers.kafka(home) as theirs:
+        for load in LOADS:
+            creating = [create(broker, load, broker is theirs) for broker in (ours, theirs)]
+            # The first round warms both up.
+            rounds = [(measure(ours, load), measure(theirs, load)) for _ in range(1 + ROUNDS)][1:]
+            our, their = (medians(side) for side in zip(*rounds, strict=True))
+            ratios[load.name] = micros(their) / micros(our)
+            rows.append([load.name, cells(our), cells(their), f"{ratios[load.name]:.1f}"])
+        rows.append(["Creating those partitions", *(f"{seconds:.2f} s" for seconds in creating), ""])
+        rows.append(["Heap after all that", *(f"{broker.heap_mib():,.0f} MiB" for broker in (ours, theirs)), ""])
+        rows.append(["Ready after a kill", *(f"{restart_seconds(broker):.1f} s" for broker in (ours, theirs)), ""])
+    return table(["Load", "tierlog", "Kafka", "Times less CPU"], rows), ratios
+
+
+def measure_rocketmq(broker: Server, home: Path, records: int, shape: tuple[int, int, int]) -> Result:
+    before, arguments = broker.cpu_seconds(), map(str, (broker.admin_port, "load", records, *shape))
+    speed = subprocess.check_output([*servers.rocketmq_java(home), servers.HERE / "RocketLoad.java", *arguments])
+    # It builds its queues and its index after it answers.
+    time.sleep(2)
+    return {"records": records, "records_per_s": float(speed.split()[-1]), "cpu": broker.cpu_seconds() - before}
+
+
+def against_rocketmq(home: Path) -> str:
+    rows = []
+    with servers.tierlog(home, {"bucket.offload": "false"}) as ours, servers.rocketmq(home) as theirs:
+        for load in LOADS:
+            if shape := load.rocket:
+                create(ours, load, False)
+                rounds = [(measure(ours, load), measure_rocketmq(theirs, home, load.records // 2, shape)) for _ in range(1 + ROUNDS)]
+                our, their = (medians(side) for side in zip(*rounds[1:], strict=True))
+                rows.append([load.name, cells(our), cells(their), f"{micros(their) / micros(our):.1f}"])
+    return table(["Load", "tierlog", "RocketMQ", "Times less CPU"], rows)
+
+
+def chart(ratios: dict[str, float]) -> str:
+    """Bars of tierlog's CPU time, as shares of Kafka's."""
+    left, full, height = 230, 400, 26 * len(ratios) + 40
+    parts = [f'<rect width="760" height="{height}" fill="white"/>', f'<text x="{left}" y="18">Broker CPU time: tierlog (dark) as a share of Kafka (light)</text>']
+    for row, (name, ratio) in enumerate(ratios.items()):
+        y, width = 32 + 26 * row, min(full / ratio, 480)
+        parts.append(f'<text x="{left - 8}" y="{y + 14}" text-anchor="end">{name}</text>')
+        parts.append(f'<rect x="{left}" y="{y}" width="{full}" height="18" fill="#d5dbe3"/>')
+        parts.append(f'<rect x="{left}" y="{y}" width="{width:.0f}" height="18" fill="#1f4e8c"/>')
+        parts.append(f'<text x="{left + width + 6:.0f}" y="{y + 14}">{1 / ratio:.0%}</text>')
+    opening = f'<svg xmlns="http://www.w3.org/2000/svg" width="760" height="{height}" font-family="sans-serif" font-size="13">'
+    return "\n".join([opening, *parts, "</svg>\n"])
