@@ -89,6 +89,12 @@ impl CatalogLog {
         self.catch_up(&mut *self.applied.lock().await).await
     }
 
+    /// The same, by a cheaper request when there is nothing new.
+    pub async fn poll(&self) -> Result<bool> {
+        let next = *self.applied.lock().await + 1;
+        Ok(self.store.get(&key(CATALOG, next)).await?.is_some() && self.refresh().await?)
+    }
+
     /// Makes a change if `allow` accepts the topic that would result. After an error it may yet take effect.
     pub async fn change(
         &self,

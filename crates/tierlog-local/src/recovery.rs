@@ -38,8 +38,13 @@ pub struct Damage {
 }
 
 impl DataDir {
-    /// Recovers the log, given the position of its checkpoint. After damage is mended it can be called again.
-    pub fn recover(self: &Arc<Self>, checkpoint: Position) -> Result<Result<Recovered, Damage>> {
+    /// Recovers the log, given the position of its checkpoint, and the one before which segments may have been
+    /// evicted. After damage is mended it can be called again.
+    pub fn recover(
+        self: &Arc<Self>,
+        checkpoint: Position,
+        evicted: Position,
+    ) -> Result<Result<Recovered, Damage>> {
         self.adopt_spare()?;
         let bases = self.bases()?;
         // With no record of what was synced, nothing may be taken for a torn tail.
@@ -50,7 +55,7 @@ impl DataDir {
         for (index, &base) in bases.iter().enumerate() {
             let path = self.file(COMMITLOG, base);
             let damage = |position| Ok(Err(Damage { path: path.clone(), base, position }));
-            if recorded.is_some() && base > end.max(synced) {
+            if recorded.is_some() && base > end.max(synced).max(evicted) {
                 tracing::warn!("removing {path:?}, which follows a torn tail");
                 self.remove_segment(base)?;
                 continue;

@@ -39,7 +39,7 @@ fn write(writer: &mut Writer, n: u64) -> Option<Position> {
 }
 
 fn recovered_end(dir: &Arc<DataDir>) -> Result<Position, Position> {
-    let recovered = dir.recover(START).unwrap().map_err(|damage| damage.position)?;
+    let recovered = dir.recover(START, START).unwrap().map_err(|damage| damage.position)?;
     Ok(recovered.segments.last().map_or(START, |last| last.end()))
 }
 
@@ -146,7 +146,7 @@ fn a_queue_and_an_index_come_back_the_same_whether_kept_damaged_or_missing() {
         [|_| {}, |path| flip(path, 200), |path| fs::remove_file(path).unwrap()];
     for harm in harms {
         ["consumequeue", "index"].into_iter().for_each(|kind| harm(&dir.file(kind, START)));
-        let segment = dir.recover(end).unwrap().unwrap().segments.remove(0);
+        let segment = dir.recover(end, START).unwrap().unwrap().segments.remove(0);
         assert_eq!(entries(&segment), queue);
         let index = segment.index().unwrap();
         assert_eq!(index.postings().collect::<Vec<_>>(), postings);

@@ -42,10 +42,7 @@ pub struct RepairArgs {
 pub async fn verify(args: VerifyArgs) -> Result<()> {
     let report = audit::verify(options(&args.bucket)?, progress()).await?;
     args.listing.show(&report, |report| describe(report, "Without a sound copy in the bucket"))?;
-    ensure!(
-        report.is_sound(),
-        "the bucket is damaged; put those objects back from a backup, or see tierlog repair"
-    );
+    ensure!(report.is_sound(), "the bucket does not have the whole log; see Damage in docs/runbooks.md");
     Ok(())
 }
 
@@ -99,7 +96,7 @@ fn describe(report: &Report, loss: &str) -> String {
     }
     match &report.lost[..] {
         [] if report.findings.is_empty() => {}
-        [] => section(&format!("{loss}: no record that is known to have been written."), &[]),
+        [] => section(&format!("{loss}: no record that the bucket or this disk knows of."), &[]),
         lost => section(&format!("{loss}:"), lost),
     }
     let (objects, records) =

@@ -14,7 +14,10 @@ pub use self::repair::{assess, repair};
 pub use self::salvage::salvage;
 pub use self::verify::verify;
 #[cfg(test)]
-pub(crate) use self::{repair::repair_on, verify::verify_on};
+pub(crate) use self::{
+    repair::{assess_on, repair_on},
+    verify::verify_on,
+};
 
 /// What a check found.
 #[derive(Clone, Debug, Default, Serialize)]

@@ -25,19 +25,14 @@ use crate::state::LogState;
 
 /// Says what [`repair`] would give up, from the bucket and the data directory together. It changes neither.
 pub async fn assess(options: Options, progress: impl Fn(u64, u64) + Send + Sync + 'static) -> Result<Report> {
-    let (host, progress) = (Host::new()?, Arc::new(progress));
+    assess_on(options, Host::new()?, Arc::new(progress)).await
+}
+
+pub(crate) async fn assess_on(options: Options, host: Host, progress: Progress) -> Result<Report> {
     let running = Running(host.clone());
     let work = async move {
         let store = Store::connect(&options.bucket, host.clone(), false)?;
         let mut survey = Survey::of(&options, &store, progress).await?;
-        if survey.state.position < survey.manifest.contents.local_only_until && !options.data_dir.is_dir() {
-            let path = &options.data_dir;
-            let error = err!(
-                Damaged,
-                "records written with bucket.offload = false are on a disk other than {path:?}"
-            );
-            survey.seen.faults.push(Damage { error, place: Place::Other });
-        }
         host.blocking(move || add_disk(&mut survey, &options.data_dir).map(|()| survey.report())).await
     };
     running.0.run(work).await
@@ -50,6 +45,7 @@ fn add_disk(survey: &mut Survey, path: &Path) -> Result<()> {
     }
     let dir = DataDir::open(path, None)?;
     let is_named = dir.identity()?.is_some_and(|identity| identity.claims.contains(&survey.manifest.claim));
+    survey.seen.faults.retain(|fault| !(is_named && matches!(fault.place, Place::Disk)));
     if !is_named || dir.bases()?.is_empty() {
         return Ok(());
     }
@@ -109,6 +105,7 @@ async fn mend(owner: &Arc<Owner>, progress: Progress) -> Result<Report> {
     }
     let mut survey = Survey::of(&log.options, &log.store, progress).await?;
     survey.state = log.lock().state.clone();
+    survey.seen.faults.retain(|fault| !matches!(fault.place, Place::Disk));
     let view = log.view();
     let on_disk = move || {
         let mut sound = Coverage::default();
@@ -132,7 +129,7 @@ async fn mend(owner: &Arc<Owner>, progress: Progress) -> Result<Report> {
                 archives.insert(child.object, rewrite(owner, child, rows, &mut survey.seen.sound).await?);
             }
             Place::Run(object) => runs.push(*object),
-            Place::Tree(..) | Place::Other => {
+            Place::Tree(..) | Place::Disk | Place::Other => {
                 return Err(err!(
                     Damaged,
                     "{error}; a repair cannot make that again: put it back from a backup"

@@ -6,9 +6,8 @@ use futures_util::{StreamExt, TryStreamExt, stream};
 use tierlog_bucket::archive::{ArchiveReader, SealedBlock};
 use tierlog_bucket::layout::Object;
 use tierlog_bucket::runs::{Run, RunReader};
-use tierlog_bucket::tail::ChunkRef;
 use tierlog_bucket::tree::{Child, Extent, Node, Row};
-use tierlog_bucket::{CatalogLog, Claim, Host, Store};
+use tierlog_bucket::{CatalogLog, Host, Store};
 use tierlog_core::batch::Batch;
 use tierlog_core::parts::Catalog;
 use tierlog_core::{Bytes, Error, ErrorKind, Position, Result, err};
@@ -70,6 +69,8 @@ pub(super) enum Place {
     /// An archive or a page, with its rows in its parent.
     Tree(Child, Vec<Row>),
     Run(Object),
+    /// Records that were never sent to the bucket.
+    Disk,
     Other,
 }
 
@@ -77,7 +78,7 @@ impl Survey {
     pub async fn of(options: &Options, store: &Store, progress: Progress) -> Result<Self> {
         reader::find_cluster(options, store).await?;
         let (shipped, mut seen) = loop {
-            let shipped = patiently(options, || read_as_a_successor(store)).await?;
+            let shipped = patiently(options, || reader::read(store, false)).await?;
             let seen = patiently(options, || read_tail(store, &shipped)).await?;
             // An owner deletes chunks once they are archived.
             let newest = patiently(options, || Manifest::newest(store, LAYOUT)).await?;
@@ -99,6 +100,11 @@ impl Survey {
         seen.note(state.check_against(&catalog), || Place::Other)?;
 
         let contents = &manifest.contents;
+        if state.position < contents.local_only_until {
+            let error =
+                err!(Damaged, "{store} lacks the records that were written with bucket.offload = false");
+            seen.faults.push(Damage { error, place: Place::Disk });
+        }
         let runs_bytes: u64 = contents.runs.iter().map(|run| run.size).sum();
         let total = seen.bytes + runs_bytes + contents.archives.totals().stored_bytes;
         let mut runs = stream::iter(contents.runs.clone())
@@ -191,16 +197,6 @@ fn children(node: Node) -> Vec<(Child, Vec<Row>)> {
         .iter()
         .map(|child| (child.clone(), rows.remove(&child.object).unwrap_or_default()))
         .collect()
-}
-
-/// A reader leaves the tail out while a claim is newer than the manifest. The next owner will need it all the same.
-async fn read_as_a_successor(store: &Store) -> Result<Shipped> {
-    match Manifest::newest(store, LAYOUT).await? {
-        Some(manifest) if Claim::is_superseded(store, LAYOUT, manifest.epoch).await? => {
-            Shipped::read(store, Arc::new(manifest), ChunkRef::list(store, LAYOUT).await?).await
-        }
-        _ => reader::read(store).await,
-    }
 }
 
 async fn read_tail(store: &Store, shipped: &Shipped) -> Result<Seen> {

@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
+use std::sync::atomic::Ordering;
 use std::time::Duration;
 
 use parking_lot::Mutex;
@@ -123,7 +124,9 @@ impl Retention {
     async fn purge(&self) -> Result<()> {
         let log = &self.owner.log;
         let until_ms = log.host.now_ms().saturating_sub(millis(log.options.delete_grace));
-        if log.catalog.read().deleted().iter().any(|deleted| deleted.at_ms <= until_ms) {
+        // A topic takes writes until its deletion is known, so the grace runs from then.
+        let is_known = self.owner.surprised_ms.load(Ordering::Relaxed) <= until_ms;
+        if is_known && log.catalog.read().deleted().iter().any(|deleted| deleted.at_ms <= until_ms) {
             self.owner.ownership.check().await?;
             log.catalog.purge(until_ms).await?;
             log.catalog_changed();

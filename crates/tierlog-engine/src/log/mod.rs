@@ -244,6 +244,20 @@ impl Log {
         outcome
     }
 
+    /// Puts damage that a read has met in the status. No job retries a read, so it stays there for a fixed time.
+    pub fn note_damage(self: &Arc<Self>, error: Error) -> Error {
+        const JOB: &str = "reading";
+        if !self.lock().failures.contains_key(JOB) {
+            let log = self.clone();
+            self.host.spawn(async move {
+                tokio::time::sleep(Duration::from_mins(10)).await;
+                _ = log.note(JOB, Ok(()));
+            });
+        }
+        _ = self.note::<()>(JOB, Err(error.clone()));
+        error
+    }
+
     /// Runs a caller's work on the log's threads, and waits for it for a bounded time. It goes on after that.
     pub async fn for_caller<T: Send + 'static>(
         &self,

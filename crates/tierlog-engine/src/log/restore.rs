@@ -115,7 +115,7 @@ impl Log {
             if !archived && !log.can_restore(&segment).await? {
                 let error =
                     err!(Damaged, "{error}, and the bucket has no copy; stop tierlog and run tierlog repair");
-                return log.note("reading", Err(error));
+                return Err(log.note_damage(error));
             }
             tracing::warn!("{error}; taking its records from the bucket");
             log.lock().damage_found += u64::from(error.kind() == ErrorKind::Damaged);

@@ -7,7 +7,7 @@ mod ship;
 mod write;
 
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
+use std::sync::atomic::{AtomicBool, AtomicI64, AtomicU64, Ordering};
 use std::time::Duration;
 
 use tierlog_bucket::Ownership;
@@ -19,7 +19,7 @@ use tokio::time::timeout;
 use crate::lifecycle;
 use crate::log::{Inner, LAYOUT, Log, Marks, PATIENCE, closed};
 
-/// How often the claim is checked when no write does that.
+/// How often the claim and the catalog are checked when no write does that.
 const CLAIM_INTERVAL: Duration = Duration::from_secs(10);
 /// How long closing waits for the disk and the bucket.
 const CLOSING: Duration = Duration::from_secs(30);
@@ -39,6 +39,8 @@ pub(crate) struct Owner {
     /// Whether the bucket may have chunks that no longer count.
     has_spent_chunks: AtomicBool,
     producers: AtomicU64,
+    /// When the catalog last turned out to have a change that this owner did not know of.
+    pub surprised_ms: AtomicI64,
 }
 
 impl Owner {
@@ -51,6 +53,7 @@ impl Owner {
             tidy_due: Notify::new(),
             has_spent_chunks: AtomicBool::new(true),
             producers: AtomicU64::new(0),
+            surprised_ms: AtomicI64::new(i64::MIN),
             log: log.clone(),
             ownership,
         });
@@ -58,7 +61,7 @@ impl Owner {
         log.lock().wants_backlog = true;
         log.start_disk_jobs();
         log.start_restoring(&log, Log::restore_next);
-        log.keep("the claim", &owner, Self::check_claim);
+        log.keep("the claim", &owner, Self::look_for_news);
         log.keep("checkpointing", &owner, Self::checkpoint_when_due);
         log.keep(commit::TIDYING, &owner, Self::tidy_when_due);
         if let Some(interval) = log.options.shipping() {
@@ -70,9 +73,15 @@ impl Owner {
         owner
     }
 
-    async fn check_claim(self: Arc<Self>) -> Result<()> {
+    async fn look_for_news(self: Arc<Self>) -> Result<()> {
         tokio::time::sleep(CLAIM_INTERVAL).await;
-        self.log.persist("the claim", || self.ownership.check()).await
+        self.ownership.check().await?;
+        // A change whose caller got an error, or died, may have landed all the same.
+        if self.log.catalog.poll().await? {
+            self.log.catalog_changed();
+            self.surprised_ms.store(self.log.host.now_ms(), Ordering::Relaxed);
+        }
+        Ok(())
     }
 
     pub fn new_producer_id(&self) -> Result<ProducerId> {

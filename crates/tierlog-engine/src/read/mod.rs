@@ -115,7 +115,7 @@ impl Log {
     }
 
     /// Succeeds if an error in reading the bucket may come from a view whose objects have since been replaced.
-    pub async fn outgrow(&self, view: &View, error: Error) -> Result<()> {
+    pub async fn outgrow(self: &Arc<Self>, view: &View, error: Error) -> Result<()> {
         if error.kind() != ErrorKind::Damaged {
             return Err(error);
         }
@@ -123,7 +123,7 @@ impl Log {
         if !Arc::ptr_eq(&seen.archives, &now.contents.archives) || seen.runs != now.contents.runs {
             return Ok(());
         }
-        self.note("reading", Err(error))
+        Err(self.note_damage(error))
     }
 
     /// Runs `work` on a thread that may wait for the disk, with a new view each time that a segment is mended.

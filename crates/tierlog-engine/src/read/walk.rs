@@ -92,9 +92,10 @@ impl Log {
             for segment in view.after(view.archived()) {
                 let queue = segment.queue()?;
                 let Some(entries) = queue.shard(shard) else { continue };
-                let Some(last) = entries.from(from).next_back() else { continue };
                 let (offsets, times, bytes) = (entries.offsets(), entries.times(), entries.bytes());
-                if wanted(&Extent { offsets, times, broker_ms: last.broker_ms, bytes })
+                // The last batch need not be the newest, as clocks can be set back.
+                if offsets.end > from
+                    && wanted(&Extent { offsets, times, broker_ms: i64::MAX, bytes })
                     && let Some(found) = entries.from(from).map(extent_of).find(&mut wanted)
                 {
                     return Ok(Some(found));

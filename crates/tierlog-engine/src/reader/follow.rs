@@ -17,12 +17,23 @@ const INTERVAL: Duration = Duration::from_secs(1);
 
 pub(super) async fn catch_up(log: Arc<Log>) -> Result<()> {
     tokio::time::sleep(INTERVAL).await;
-    let (manifest, listed) = super::list(&log.store, Some(log.manifest())).await?;
-    if log.catalog.refresh().await? {
+    let (manifest, listed, is_final) = super::list(&log.store, Some(log.manifest())).await?;
+    if !is_final {
+        return Ok(());
+    }
+    let (epoch, seen) = log.update(|inner| (inner.epoch, (inner.state.epoch(), inner.state.position)));
+    if manifest.epoch > epoch && manifest.state.end_of_epoch(seen.0).unwrap_or_default() < seen.1 {
+        return Err(err!(
+            Fenced,
+            "{} has been repaired or put back to before what this broker has served; restart it",
+            log.store
+        ));
+    }
+    if log.catalog.poll().await? {
         log.catalog_changed();
         log.update(|inner| inner.state.forget_dead(&log.catalog.read()));
     }
-    let (tail, end) = (Tail::new(listed.unwrap_or_default(), &manifest.contents), log.lock().state.position);
+    let (tail, end) = (Tail::new(listed, &manifest.contents), log.lock().state.position);
     if tail.reach(end) < manifest.state.position {
         skip_to(&log, &manifest);
     }

@@ -39,7 +39,7 @@ impl Reader {
     pub async fn open(mut options: Options, mode: ReaderMode, host: Host) -> Result<(Arc<Self>, Token)> {
         let store = Store::connect(&options.bucket, host.clone(), false)?.reporting_to(&options.problems);
         let cluster = find_cluster(&options, &store).await?;
-        let shipped = patiently(&options, || read(&store)).await?;
+        let shipped = patiently(&options, || read(&store, mode == ReaderMode::Follow)).await?;
         if let Some((_, loss)) = shipped.broken {
             return Err(err!(Damaged, "{loss}; run tierlog verify"));
         }
@@ -144,8 +144,8 @@ fn open_dir(
     Ok((dir, None, groups))
 }
 
-/// The newest manifest, and the chunks that any later owner is sure to see too, if that is all of them.
-async fn list(store: &Store, known: Option<Arc<Manifest>>) -> Result<(Arc<Manifest>, Option<Vec<ChunkRef>>)> {
+/// The newest manifest, the chunks, and whether any later owner is sure to see them too.
+async fn list(store: &Store, known: Option<Arc<Manifest>>) -> Result<(Arc<Manifest>, Vec<ChunkRef>, bool)> {
     let manifest = match known {
         Some(known) if Manifest::list(store, LAYOUT).await?.last() == Some(&(known.epoch, known.number)) => {
             known
@@ -154,31 +154,34 @@ async fn list(store: &Store, known: Option<Arc<Manifest>>) -> Result<(Arc<Manife
     };
     let listed = ChunkRef::list(store, LAYOUT).await?;
     let is_superseded = Claim::is_superseded(store, LAYOUT, manifest.epoch).await?;
-    Ok((manifest, (!is_superseded).then_some(listed)))
+    Ok((manifest, listed, !is_superseded))
 }
 
 /// The log as far as the bucket has it. The owner may be deleting chunks meanwhile, or changing.
-pub(crate) async fn read(store: &Store) -> Result<Shipped> {
+///
+/// A broker that stopped while it took over leaves a claim with no manifest. The chunks then still have all that
+/// was acknowledged, and perhaps a little that its successor will discard. A follower must never see that.
+pub(crate) async fn read(store: &Store, follows: bool) -> Result<Shipped> {
     for look in 1.. {
-        let (manifest, listed) = list(store, None).await?;
-        let is_trusted = listed.is_some();
-        let shipped = Shipped::read(store, manifest, listed.unwrap_or_default()).await?;
-        let name = (shipped.manifest.epoch, shipped.manifest.number);
-        let newest = async || Ok(Manifest::list(store, LAYOUT).await?.pop());
+        let (manifest, listed, is_final) = list(store, None).await?;
+        let (name, shipped) =
+            ((manifest.epoch, manifest.number), Shipped::read(store, manifest, listed).await?);
         // Chunks that a newer manifest has made needless may have gone before they were listed.
         let is_whole = shipped.broken.is_none()
-            && (shipped.state.position > shipped.manifest.state.position || newest().await? == Some(name));
-        match shipped.broken {
-            _ if is_trusted && is_whole => return Ok(shipped),
-            _ if look < LOOKS => tokio::time::sleep(BETWEEN_LOOKS).await,
-            Some(_) => return Ok(shipped),
-            None => {
-                tracing::warn!(
-                    "a broker is taking over {store}, or stopped while it did: the newest records are left out"
-                );
-                return Ok(shipped);
-            }
+            && (shipped.state.position > shipped.manifest.state.position
+                || Manifest::list(store, LAYOUT).await?.pop() == Some(name));
+        if look < LOOKS && !(is_final && is_whole) {
+            tokio::time::sleep(BETWEEN_LOOKS).await;
+            continue;
         }
+        if !is_final {
+            let unfinished = format!("a broker is taking over {store}, or stopped while it did");
+            if follows {
+                return Err(err!(Unavailable, "{unfinished}"));
+            }
+            tracing::warn!("{unfinished}: the last records may never have been acknowledged");
+        }
+        return Ok(shipped);
     }
     unreachable!("the last look ends the loop")
 }
@@ -201,10 +204,12 @@ impl Log {
         let newest = async move {
             let newest =
                 Arc::new(Manifest::newest(&store, LAYOUT).await?.ok_or_else(|| lost_manifest(&store))?);
-            if reads == Some(ReaderMode::SnapshotWithTrimmed) {
-                trimmed::widen(&store, &newest).await
-            } else {
-                Ok(newest)
+            match reads {
+                Some(ReaderMode::SnapshotWithTrimmed) => trimmed::widen(&store, &newest).await,
+                Some(ReaderMode::Follow) if Claim::is_superseded(&store, LAYOUT, newest.epoch).await? => {
+                    Err(err!(Unavailable, "it may be a fenced owner's"))
+                }
+                _ => Ok(newest),
             }
         };
         if reads.is_some()

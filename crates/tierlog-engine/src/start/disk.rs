@@ -73,13 +73,12 @@ impl Joining<'_> {
 
     async fn recover(&self, checkpoint: Position, is_named: bool, losses: &mut Losses) -> Result<Recovered> {
         let (archived, now_ms) = (self.shipped.manifest.contents.archived, self.store.host().now_ms());
-        // What this disk has archived, it had closed.
-        let (closed, mut patched) = (if is_named { checkpoint.max(archived) } else { checkpoint }, None);
+        let (evicted, mut patched) = (if is_named { archived } else { Position(0) }, None);
         loop {
             let is_thorough = matches!(losses, Losses::Accept(_));
             let recover = move |dir: &Arc<DataDir>| {
                 let check = |found| if is_thorough { rescue::check_all(found, archived) } else { Ok(found) };
-                Ok(dir.recover(closed)?.and_then(check))
+                Ok(dir.recover(checkpoint, evicted)?.and_then(check))
             };
             let damage = match self.on_disk(recover).await? {
                 Ok(recovered) => return Ok(recovered),

@@ -87,8 +87,13 @@ pub(crate) async fn own(
     }
 
     let joining = disk::Joining { options: &options, store: &store, dir: &dir, shipped: &shipped };
-    let (state, mut view) = joining.join(is_named, losses).await?;
+    let (mut state, mut view) = joining.join(is_named, losses).await?;
     state.check_against(&catalog.read())?;
+    // Reads pass over these, so they must not be used again, even if no later record shows that they were.
+    for (id, offsets) in &shipped.manifest.contents.given_up {
+        let shard = state.shards.entry(*id).or_default();
+        shard.next = shard.next.max(offsets.end);
+    }
 
     // From here on the disk holds the log, whichever of the two manifests turns out to be the newest.
     identity.claims.push(ownership.token);

@@ -92,6 +92,7 @@ async fn damage_with_no_copy_is_refused_until_a_repair_gives_it_up() {
         };
         assert_eq!((crate::salvage(disk.path(), count).unwrap().len(), salvaged), (1, 9));
 
+        assert_eq!(spans(&rig.assess(&disk).await.unwrap().lost), [("t", 3, 4)]);
         assert_eq!(spans(&rig.repair(&disk).await.unwrap().lost), [("t", 3, 4)]);
         rig.options.offload = true;
         let broker = rig.start(&disk).await.unwrap();
@@ -124,6 +125,8 @@ async fn a_lost_chunk_is_told_from_a_crash_and_the_later_ones_are_kept() {
         let mut with_its_disk = rig.on(rig.objects.fork());
         with_its_disk.start(&disk).await.unwrap().has("t", 0..5).await;
         assert_names(&rig.start(&Disk::new()).await.map(drop).unwrap_err(), "tierlog repair");
+        // That start has left its claim.
+        assert_eq!(spans(&rig.assess(&Disk::new()).await.unwrap().lost), [("t", 2, 3)]);
         assert_eq!(spans(&rig.repair(&Disk::new()).await.unwrap().lost), [("t", 2, 3)]);
         assert_eq!(rig.start_empty().await.offsets("t").await, [0, 1, 3, 4]);
     }
@@ -173,6 +176,10 @@ async fn lookups_scan_once_a_damaged_run_is_given_up() {
     flip_object(&rig, &run, 60).await;
     assert_names(&broker.read_by_key("t", "0", b"7", Offset(0), EVERYTHING).await.unwrap_err(), &run);
     assert!(rig.verify().await.unwrap().findings[0].problem.contains(&run));
+    for problems in [1, 0] {
+        assert_eq!(broker.status().await.problems.len(), problems);
+        rest(601).await;
+    }
 
     let disk = broker.kill().await;
     assert_eq!(rig.repair(&disk).await.unwrap().lost, []);
@@ -184,7 +191,8 @@ async fn lookups_scan_once_a_damaged_run_is_given_up() {
 
 #[tokio::test(start_paused = true)]
 async fn bad_metadata_gives_a_clear_error_or_does_no_harm_and_nothing_is_deleted() {
-    let harms: [fn(Vec<u8>) -> Option<Vec<u8>>; 3] =
+    type Harm = fn(Vec<u8>) -> Option<Vec<u8>>;
+    let harms: [Harm; 3] =
         [|bytes| Some(bytes.iter().map(|byte| !byte).collect()), |_| Some(vec![]), |_| None];
     let names = ["identity", "checkpoint", "synced", "meta/0/manifests", "meta/catalog/", "meta/cluster"];
     for (name, harm) in names.into_iter().flat_map(|name| harms.map(|harm| (name, harm))) {
@@ -220,5 +228,19 @@ async fn bad_metadata_gives_a_clear_error_or_does_no_harm_and_nothing_is_deleted
                 );
             }
         }
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn offsets_given_up_at_the_end_are_not_used_again() {
+    let mut rig = Rig::new(0);
+    rig.options.ship_interval = None;
+    let disk = stopped_disk(&mut rig, true).await;
+    flip(&disk.files("commitlog")[0], 11_000);
+    assert_eq!(spans(&rig.repair(&disk).await.unwrap().lost), [("t", 9, 10)]);
+    for disk in [disk, Disk::new()] {
+        let broker = rig.on(rig.objects.fork()).start(&disk).await.unwrap();
+        broker.fill("t", 1, 1000).await;
+        assert_eq!(broker.offsets("t").await[8..], [8, 10]);
     }
 }

@@ -168,6 +168,8 @@ async fn records_that_never_left_the_disk_are_not_forgotten_silently() {
     let error = rig.start(&Disk::new()).await.map(drop).unwrap_err();
     assert!(error.to_string().contains("bucket.offload = false"), "{error}");
 
+    assert!(!rig.verify().await.unwrap().is_sound() && !rig.assess(&Disk::new()).await.unwrap().is_sound());
+    assert!(rig.assess(&disk).await.unwrap().is_sound());
     let mut given_up = rig.on(rig.objects.fork());
     assert_eq!(given_up.repair(&Disk::new()).await.unwrap().findings.len(), 1);
     given_up.start_empty().await.has("t", 0..0).await;
@@ -188,4 +190,21 @@ async fn closing_says_what_did_not_reach_the_bucket() {
     assert!(broker.close().await.unwrap_err().to_string().contains("did not reach the bucket"));
     assert_eq!(rig.start(&broker.kill().await).await.unwrap().close().await, Ok(()));
     rig.start_empty().await.has("t", 0..3).await;
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_snapshot_of_the_running_disk_catches_up_with_the_bucket() {
+    let mut rig = Rig::new(0);
+    let broker = rig.start_empty().await;
+    broker.fill("t", 3, 10).await;
+    rest(1).await;
+    let (disk, snapshot) = (&broker.process.disk, Disk::new());
+    std::fs::create_dir(snapshot.path().join("commitlog")).unwrap();
+    for path in [disk.files(""), disk.files("commitlog")].concat() {
+        std::fs::copy(&path, snapshot.path().join(path.strip_prefix(disk.path()).unwrap())).unwrap();
+    }
+    broker.fill("t", 3, 10).await;
+    broker.offload(false).await.unwrap();
+    broker.kill().await;
+    rig.start(&snapshot).await.unwrap().has("t", 0..6).await;
 }

@@ -16,7 +16,7 @@ use tokio::time::Instant;
 use super::faulty_bucket::Link;
 use super::faulty_disk::Disk;
 use super::life::Life;
-use crate::audit::{repair_on, verify_on};
+use crate::audit::{assess_on, repair_on, verify_on};
 use crate::{Engine, Options, ReaderMode, Report};
 
 pub const EVERYTHING: ReadLimit = ReadLimit { max_records: usize::MAX, max_bytes: usize::MAX };
@@ -62,7 +62,8 @@ pub struct Rig {
     pub objects: Arc<InMemory>,
     pub options: Options,
     pub random: fastrand::Rng,
-    began: Instant,
+    /// The brokers' clocks have run since this.
+    pub began: Instant,
 }
 
 /// A process that is about to open the log.
@@ -142,6 +143,11 @@ impl Rig {
     pub async fn verify(&mut self) -> Result<Report> {
         let Process { options, host, .. } = self.process(&Disk::new());
         verify_on(options, host, Arc::new(|_, _| ())).await
+    }
+
+    pub async fn assess(&mut self, disk: &Arc<Disk>) -> Result<Report> {
+        let Process { options, host, .. } = self.process(disk);
+        assess_on(options, host, Arc::new(|_, _| ())).await
     }
 
     pub async fn repair(&mut self, disk: &Arc<Disk>) -> Result<Report> {

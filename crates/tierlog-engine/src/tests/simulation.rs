@@ -68,7 +68,8 @@ impl World {
 
         let mut broker = world.start(Disk::new()).await;
         world.create_topics(&broker).await;
-        let follower = if seed % 4 == 0 { world.rig.read(ReaderMode::Follow).await.ok() } else { None };
+        let follower =
+            if seed.is_multiple_of(4) { world.rig.read(ReaderMode::Follow).await.ok() } else { None };
         for _ in 0..world.rig.random.u8(2..6) {
             world.live(&broker).await;
             broker = world.replace(broker).await;

@@ -10,7 +10,7 @@ use tierlog_core::*;
 
 use super::faulty_bucket::Weather;
 use super::faulty_disk::Disk;
-use super::rig::{Rig, numbered, rest};
+use super::rig::{Broker, Rig, numbered, rest};
 use crate::ReaderMode;
 
 #[tokio::test(start_paused = true)]
@@ -295,4 +295,30 @@ async fn a_snapshot_reads_on_when_its_chunks_are_archived() {
     broker.offload(true).await.unwrap();
     assert!(reader.offsets("t").await.starts_with(&[0, 1, 2, 3, 4]));
     assert_eq!(reader.tiers().await.bucket.requests.put, 0);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_follower_never_serves_what_a_fenced_owner_archived() {
+    let mut rig = Rig::new(0);
+    rig.options.ship_interval = None;
+    let old = rig.start_empty().await;
+    old.fill("t", 2, 10).await;
+    old.offload(false).await.unwrap();
+    let follower = rig.read(ReaderMode::Follow).await.unwrap();
+    let process = rig.process(&Disk::new());
+    *process.link.refused.lock() = Some("meta/0/manifests");
+    let meanwhile = async {
+        rest(1).await;
+        old.fill("t", 3, 1000).await;
+        assert_eq!(old.offload(false).await.unwrap_err().kind(), ErrorKind::Fenced);
+        rest(5).await;
+        *process.link.refused.lock() = None;
+    };
+    let (engine, ()) = tokio::join!(process.open(), meanwhile);
+    let new = Broker { engine: engine.unwrap(), process };
+    follower.has("t", 0..2).await;
+    new.fill("t", 1, 10).await;
+    new.offload(false).await.unwrap();
+    rest(5).await;
+    follower.has("t", 0..3).await;
 }
