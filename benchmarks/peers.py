@@ -40,7 +40,9 @@ ROUNDS = 3
 def create(broker: Server, load: Load, is_kafka: bool) -> float:
     synced = {"flush.messages": "1"} if is_kafka else {"durability": "sync"}
     settings = json.dumps(synced if load.topic == "synced" else {})
-    return run(broker, "create", load.topic, partitions=5000 if load.topic == "wide" else 8, settings=settings)["seconds"]
+    return run(
+        broker, "create", load.topic, partitions=5000 if load.topic == "wide" else 8, settings=settings
+    )["seconds"]
 
 
 def measure(broker: Server, load: Load) -> Result:
@@ -82,17 +84,27 @@ def against_kafka(home: Path) -> tuple[str, dict[str, float]]:
             ratios[load.name] = micros(their) / micros(our)
             rows.append([load.name, cells(our), cells(their), f"{ratios[load.name]:.1f}"])
         rows.append(["Creating those partitions", *(f"{seconds:.2f} s" for seconds in creating), ""])
-        rows.append(["Heap after all that", *(f"{broker.heap_mib():,.0f} MiB" for broker in (ours, theirs)), ""])
-        rows.append(["Ready after a kill", *(f"{restart_seconds(broker):.1f} s" for broker in (ours, theirs)), ""])
+        rows.append(
+            ["Heap after all that", *(f"{broker.heap_mib():,.0f} MiB" for broker in (ours, theirs)), ""]
+        )
+        rows.append(
+            ["Ready after a kill", *(f"{restart_seconds(broker):.1f} s" for broker in (ours, theirs)), ""]
+        )
     return table(["Load", "tierlog", "Kafka", "Times less CPU"], rows), ratios
 
 
 def measure_rocketmq(broker: Server, home: Path, records: int, shape: tuple[int, int, int]) -> Result:
     before, arguments = broker.cpu_seconds(), map(str, (broker.admin_port, "load", records, *shape))
-    speed = subprocess.check_output([*servers.rocketmq_java(home), servers.HERE / "RocketLoad.java", *arguments])
+    speed = subprocess.check_output(
+        [*servers.rocketmq_java(home), servers.HERE / "RocketLoad.java", *arguments]
+    )
     # It builds its queues and its index after it answers.
     time.sleep(2)
-    return {"records": records, "records_per_s": float(speed.split()[-1]), "cpu": broker.cpu_seconds() - before}
+    return {
+        "records": records,
+        "records_per_s": float(speed.split()[-1]),
+        "cpu": broker.cpu_seconds() - before,
+    }
 
 
 def against_rocketmq(home: Path) -> str:
@@ -101,7 +113,10 @@ def against_rocketmq(home: Path) -> str:
         for load in LOADS:
             if shape := load.rocket:
                 create(ours, load, False)
-                rounds = [(measure(ours, load), measure_rocketmq(theirs, home, load.records // 2, shape)) for _ in range(1 + ROUNDS)]
+                rounds = [
+                    (measure(ours, load), measure_rocketmq(theirs, home, load.records // 2, shape))
+                    for _ in range(1 + ROUNDS)
+                ]
                 our, their = (medians(side) for side in zip(*rounds[1:], strict=True))
                 rows.append([load.name, cells(our), cells(their), f"{micros(their) / micros(our):.1f}"])
     return table(["Load", "tierlog", "RocketMQ", "Times less CPU"], rows)
@@ -110,7 +125,10 @@ def against_rocketmq(home: Path) -> str:
 def chart(ratios: dict[str, float]) -> str:
     """Bars of tierlog's CPU time, as shares of Kafka's."""
     left, full, height = 230, 400, 26 * len(ratios) + 40
-    parts = [f'<rect width="760" height="{height}" fill="white"/>', f'<text x="{left}" y="18">Broker CPU time: tierlog (dark) as a share of Kafka (light)</text>']
+    parts = [
+        f'<rect width="760" height="{height}" fill="white"/>',
+        f'<text x="{left}" y="18">Broker CPU time: tierlog (dark) as a share of Kafka (light)</text>',
+    ]
     for row, (name, ratio) in enumerate(ratios.items()):
         y, width = 32 + 26 * row, min(full / ratio, 480)
         parts.append(f'<text x="{left - 8}" y="{y + 14}" text-anchor="end">{name}</text>')

@@ -46,7 +46,9 @@ def until_it_works(attempt: Callable[[], object], seconds: float = 120) -> None:
 
 def go_program(name: str) -> Path:
     if not (TOOLS / name).exists():
-        subprocess.run(["go", "-C", HERE, "build", "-buildvcs=false", "-o", TOOLS / name, f"./{name}"], check=True)
+        subprocess.run(
+            ["go", "-C", HERE, "build", "-buildvcs=false", "-o", TOOLS / name, f"./{name}"], check=True
+        )
     return TOOLS / name
 
 
@@ -58,7 +60,9 @@ def class_path(name: str, artifacts: list[str]) -> str:
         needs = "".join(f"<dependency>{entry.format(*one.split(':'))}</dependency>" for one in artifacts)
         project = f"<modelVersion>4.0.0</modelVersion>{entry.format('peer', 'peer', 1)}"
         (home / "pom.xml").write_text(f"<project>{project}<dependencies>{needs}</dependencies></project>")
-        subprocess.run(["mvn", "-q", "-B", "dependency:copy-dependencies", "-DoutputDirectory=lib"], cwd=home, check=True)
+        subprocess.run(
+            ["mvn", "-q", "-B", "dependency:copy-dependencies", "-DoutputDirectory=lib"], cwd=home, check=True
+        )
         (home / "complete").touch()
     return f"{home}/lib/*"
 
@@ -76,7 +80,9 @@ class Server:
     def start(self) -> None:
         resource.setrlimit(resource.RLIMIT_NOFILE, (resource.getrlimit(resource.RLIMIT_NOFILE)[1],) * 2)
         with self.log.open("a") as log:
-            self.process = subprocess.Popen(self.command, stdout=log, stderr=log, env=os.environ | (self.env or {}))
+            self.process = subprocess.Popen(
+                self.command, stdout=log, stderr=log, env=os.environ | (self.env or {})
+            )
         until_it_works(lambda: socket.create_connection(("127.0.0.1", self.port)).close())
 
     def kill(self) -> None:
@@ -99,14 +105,21 @@ class Server:
         return (int(fields[11]) + int(fields[12])) / os.sysconf("SC_CLK_TCK")
 
     def heap_mib(self) -> float:
-        return int(Path(f"/proc/{self.process.pid}/status").read_text().split("RssAnon:")[1].split()[0]) / 1024
+        return (
+            int(Path(f"/proc/{self.process.pid}/status").read_text().split("RssAnon:")[1].split()[0]) / 1024
+        )
 
 
 def tierlog(home: Path, settings: dict[str, str]) -> Server:
     port, http = free_port(), free_port()
     places = {"storage.data_dir": f"{home}/local", "bucket.url": f"{home}/bucket"}
     settings = places | {"kafka.listen": f"127.0.0.1:{port}", "http.listen": f"127.0.0.1:{http}"} | settings
-    return Server([TIERLOG, "serve", *(f"--set={key}={value}" for key, value in settings.items())], home / "tierlog.log", port, http)
+    return Server(
+        [TIERLOG, "serve", *(f"--set={key}={value}" for key, value in settings.items())],
+        home / "tierlog.log",
+        port,
+        http,
+    )
 
 
 def kafka(home: Path) -> Server:
@@ -124,9 +137,19 @@ def kafka(home: Path) -> Server:
     file = home / "kafka.properties"
     file.write_text("".join(f"{key}={value}\n" for key, value in settings.items()))
     java = ["java", "-cp", class_path("kafka", KAFKA), "-Dorg.slf4j.simpleLogger.defaultLogLevel=warn"]
-    subprocess.run([*java, "kafka.tools.StorageTool", "format", "-t", "dGllcmxvZy1wZWVyLTAwMQ", "-c", file], check=True, capture_output=True)
+    subprocess.run(
+        [*java, "kafka.tools.StorageTool", "format", "-t", "dGllcmxvZy1wZWVyLTAwMQ", "-c", file],
+        check=True,
+        capture_output=True,
+    )
     # The heap and the collector that Kafka's own start script picks.
-    heap = ["-Xms1g", "-Xmx1g", "-XX:+UseG1GC", "-XX:MaxGCPauseMillis=20", "-XX:InitiatingHeapOccupancyPercent=35"]
+    heap = [
+        "-Xms1g",
+        "-Xmx1g",
+        "-XX:+UseG1GC",
+        "-XX:MaxGCPauseMillis=20",
+        "-XX:InitiatingHeapOccupancyPercent=35",
+    ]
     return Server([*java, *heap, "kafka.Kafka", file], home / "kafka.log", port)
 
 
@@ -148,11 +171,33 @@ def rocketmq(home: Path) -> Iterator[Server]:
         f"haListenPort={free_port()}\nnamesrvAddr=127.0.0.1:{names}\nbrokerName=peer\nstorePathRootDir={home}/store\n"
     )
     name_server = [*java, "-Xmx256m", "org.apache.rocketmq.namesrv.NamesrvStartup", "-c", home / "names.conf"]
-    broker = [*java, "-Xms2g", "-Xmx2g", "org.apache.rocketmq.broker.BrokerStartup", "-c", home / "broker.conf"]
-    with Server(name_server, home / "names.log", names, env=env), Server(broker, home / "rocketmq.log", port, names, env) as server:
-        create = [*java, "org.apache.rocketmq.tools.command.MQAdminStartup", "updateTopic", "-t", "load", "-r", "8", "-w", "8"]
+    broker = [
+        *java,
+        "-Xms2g",
+        "-Xmx2g",
+        "org.apache.rocketmq.broker.BrokerStartup",
+        "-c",
+        home / "broker.conf",
+    ]
+    with (
+        Server(name_server, home / "names.log", names, env=env),
+        Server(broker, home / "rocketmq.log", port, names, env) as server,
+    ):
+        create = [
+            *java,
+            "org.apache.rocketmq.tools.command.MQAdminStartup",
+            "updateTopic",
+            "-t",
+            "load",
+            "-r",
+            "8",
+            "-w",
+            "8",
+        ]
         time.sleep(5)
-        subprocess.run([*create, "-b", f"127.0.0.1:{port}"], env=os.environ | env, check=True, capture_output=True)
+        subprocess.run(
+            [*create, "-b", f"127.0.0.1:{port}"], env=os.environ | env, check=True, capture_output=True
+        )
         yield server
 
 
@@ -161,7 +206,9 @@ def far_bucket(home: Path) -> Iterator[tuple[Server, dict[str, str]]]:
     """MinIO behind a proxy that adds 30 ms and allows 80 MB/s a connection, and tierlog's settings for it."""
     minio = TOOLS / "minio"
     if not minio.exists():
-        subprocess.run(["micromamba", "create", "-q", "-y", "-p", minio, "-c", "conda-forge", "minio-server"], check=True)
+        subprocess.run(
+            ["micromamba", "create", "-q", "-y", "-p", minio, "-c", "conda-forge", "minio-server"], check=True
+        )
     near, far = free_port(), free_port()
     # Unless it is told not to, MinIO looks for a newer release on the internet.
     env = {"MINIO_UPDATE": "off", "MINIO_BROWSER": "off", "MINIO_ROOT_USER": KEY, "MINIO_ROOT_PASSWORD": KEY}

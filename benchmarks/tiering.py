@@ -45,12 +45,18 @@ class Tiered:
         stored = -http_json(self.broker.admin_port, "/v1/status")["tiers"]["bucket"]["stored_bytes"]
         written = self.run("produce", topic, True, records=RECORDS, keys=partitions > 1)
         stored += http_json(self.broker.admin_port, "/v1/status")["tiers"]["bucket"]["stored_bytes"]
-        yield [f"Writing {name}", f"{written['mb_per_s']:.0f} MB/s; {written['cpu'] * GIB / RECORDS / 1024:.1f} CPU-s a GiB until archived"]
+        yield [
+            f"Writing {name}",
+            f"{written['mb_per_s']:.0f} MB/s; {written['cpu'] * GIB / RECORDS / 1024:.1f} CPU-s a GiB until archived",
+        ]
         os.sync()
         hot = medians(self.run("consume", topic, records=RECORDS) for _ in range(3))
         cold = medians(self.evicted("consume", topic, records=RECORDS) for _ in range(3))
         speeds = f"{cold['mb_per_s']:.0f} MB/s cold, {hot['mb_per_s']:.0f} hot: {cold['mb_per_s'] / hot['mb_per_s']:.2f}"
-        yield [f"Replaying {name}", f"{speeds}; {cold['down'] / stored:.2f} times its stored bytes, in {cold['requests']:.0f} requests"]
+        yield [
+            f"Replaying {name}",
+            f"{speeds}; {cold['down'] / stored:.2f} times its stored bytes, in {cold['requests']:.0f} requests",
+        ]
 
     def evicted(self, mode: str, topic: str, **flags: object) -> Result:
         self.offload(True)
@@ -69,24 +75,37 @@ class Tiered:
         counts = []
         for partitions in (8, 5000):
             self.run("create", f"of-{partitions}", partitions=partitions)
-            result = self.run("latency", f"of-{partitions}", True, records=RECORDS // 2, keys=True, rate=25_000)
-            counts.append(f"{result['requests'] * GIB / result['records'] / 1024:.0f} at {partitions:,} partitions")
+            result = self.run(
+                "latency", f"of-{partitions}", True, records=RECORDS // 2, keys=True, rate=25_000
+            )
+            counts.append(
+                f"{result['requests'] * GIB / result['records'] / 1024:.0f} at {partitions:,} partitions"
+            )
         yield ["Requests for a GiB, written at 25 MB/s", ", ".join(counts)]
 
     def latencies(self) -> Iterator[list[str]]:
         self.run("create", "safest", settings=json.dumps({"durability": "bucket"}))
         result = medians(self.run("latency", "safest", records=5000, rate=1000) for _ in range(3))
         waits = f"p50 {result['p50_ms']:.0f} ms, p99 {result['p99_ms']:.0f} ms"
-        yield ["1,000 writes a second at `bucket`", f"{waits}; {result['puts'] / result['seconds']:.0f} PUTs a second"]
+        yield [
+            "1,000 writes a second at `bucket`",
+            f"{waits}; {result['puts'] / result['seconds']:.0f} PUTs a second",
+        ]
 
         self.run("create", "paced")
         self.offload(True)
         self.run("produce", "paced", records=RECORDS // 2)
         upload = [servers.TIERLOG, "offload", f"--server=http://127.0.0.1:{self.broker.admin_port}"]
         replay = command(self.broker, "consume", "one", records=RECORDS)
-        with subprocess.Popen(replay, stdout=subprocess.DEVNULL), subprocess.Popen(upload, stdout=subprocess.DEVNULL):
+        with (
+            subprocess.Popen(replay, stdout=subprocess.DEVNULL),
+            subprocess.Popen(upload, stdout=subprocess.DEVNULL),
+        ):
             result = self.run("latency", "paced", records=50_000, rate=10_000)
-        yield ["10,000 writes a second, beside a cold replay and an upload", f"p50 {result['p50_ms']:.1f} ms, p99 {result['p99_ms']:.1f} ms"]
+        yield [
+            "10,000 writes a second, beside a cold replay and an upload",
+            f"p50 {result['p50_ms']:.1f} ms, p99 {result['p99_ms']:.1f} ms",
+        ]
 
     def steady(self, seconds: int) -> Iterator[list[str]]:
         self.run("create", "steady")
@@ -94,10 +113,16 @@ class Tiered:
         load = command(self.broker, "latency", "steady", records=50_000 * seconds, rate=50_000, timeout="1h")
         with subprocess.Popen(load, stdout=subprocess.PIPE) as writer:
             while writer.poll() is None:
-                heap, unarchived = max(heap, self.broker.heap_mib()), max(unarchived, self.tiers()["unarchived_bytes"])
+                heap, unarchived = (
+                    max(heap, self.broker.heap_mib()),
+                    max(unarchived, self.tiers()["unarchived_bytes"]),
+                )
                 time.sleep(0.5)
             speed = json.loads(writer.communicate()[0])["mb_per_s"]
-        yield [f"{speed:.0f} MB/s for {seconds} s", f"at most {unarchived / GIB:.2f} GiB not archived, and {heap:.0f} MiB of heap"]
+        yield [
+            f"{speed:.0f} MB/s for {seconds} s",
+            f"at most {unarchived / GIB:.2f} GiB not archived, and {heap:.0f} MiB of heap",
+        ]
 
 
 def measure(home: Path, steady_seconds: int) -> str:
@@ -106,10 +131,18 @@ def measure(home: Path, steady_seconds: int) -> str:
         time.sleep(1)
         cpu = broker.cpu_seconds()
         time.sleep(10)
-        rows = [["Idle for 10 s", f"{broker.heap_mib():.0f} MiB of heap; {broker.cpu_seconds() - cpu:.2f} CPU-s"]]
+        rows = [
+            ["Idle for 10 s", f"{broker.heap_mib():.0f} MiB of heap; {broker.cpu_seconds() - cpu:.2f} CPU-s"]
+        ]
         tiered = Tiered(broker, proxy)
         parts = [tiered.replay("one partition", "one", 1), tiered.replay("1,000 partitions", "many", 1000)]
-        for part in [*parts, tiered.first_record(), tiered.latencies(), tiered.requests(), tiered.steady(steady_seconds)]:
+        for part in [
+            *parts,
+            tiered.first_record(),
+            tiered.latencies(),
+            tiered.requests(),
+            tiered.steady(steady_seconds),
+        ]:
             for row in part:
                 print(row, flush=True, file=sys.stderr)
                 rows.append(row)
