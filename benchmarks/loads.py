@@ -18,7 +18,7 @@ def command(broker: Server, mode: str, topic: str, **flags: object) -> list[str]
 
 
 def run(broker: Server, mode: str, topic: str, **flags: object) -> Result:
-    """The load's own figures, and `cpu`: the broker's seconds, up to a second after it, so that syncs count."""
+    """The load's own figures, and `cpu`: the broker's seconds up to a second later, so syncs count."""
     before = broker.cpu_seconds()
     result: Result = json.loads(subprocess.check_output(command(broker, mode, topic, **flags)))
     time.sleep(1)

@@ -135,5 +135,6 @@ def chart(ratios: dict[str, float]) -> str:
         parts.append(f'<rect x="{left}" y="{y}" width="{full}" height="18" fill="#d5dbe3"/>')
         parts.append(f'<rect x="{left}" y="{y}" width="{width:.0f}" height="18" fill="#1f4e8c"/>')
         parts.append(f'<text x="{left + width + 6:.0f}" y="{y + 14}">{1 / ratio:.0%}</text>')
-    opening = f'<svg xmlns="http://www.w3.org/2000/svg" width="760" height="{height}" font-family="sans-serif" font-size="13">'
+    style = 'font-family="sans-serif" font-size="13"'
+    opening = f'<svg xmlns="http://www.w3.org/2000/svg" width="760" height="{height}" {style}>'
     return "\n".join([opening, *parts, "</svg>\n"])

@@ -45,22 +45,19 @@ class Tiered:
         stored = -http_json(self.broker.admin_port, "/v1/status")["tiers"]["bucket"]["stored_bytes"]
         written = self.run("produce", topic, True, records=RECORDS, keys=partitions > 1)
         stored += http_json(self.broker.admin_port, "/v1/status")["tiers"]["bucket"]["stored_bytes"]
-        yield [
-            f"Writing {name}",
-            f"{written['mb_per_s']:.0f} MB/s; {written['cpu'] * GIB / RECORDS / 1024:.1f} CPU-s a GiB until archived",
-        ]
+        cpu = written["cpu"] * GIB / RECORDS / 1024
+        yield [f"Writing {name}", f"{written['mb_per_s']:.0f} MB/s; {cpu:.1f} CPU-s a GiB until archived"]
         os.sync()
         hot = medians(self.run("consume", topic, records=RECORDS) for _ in range(3))
         cold = medians(self.evicted("consume", topic, records=RECORDS) for _ in range(3))
-        speeds = f"{cold['mb_per_s']:.0f} MB/s cold, {hot['mb_per_s']:.0f} hot: {cold['mb_per_s'] / hot['mb_per_s']:.2f}"
-        yield [
-            f"Replaying {name}",
-            f"{speeds}; {cold['down'] / stored:.2f} times its stored bytes, in {cold['requests']:.0f} requests",
-        ]
+        share = cold["mb_per_s"] / hot["mb_per_s"]
+        speeds = f"{cold['mb_per_s']:.0f} MB/s cold, {hot['mb_per_s']:.0f} hot: {share:.2f}"
+        traffic = f"{cold['down'] / stored:.2f} times its stored bytes, in {cold['requests']:.0f} requests"
+        yield [f"Replaying {name}", f"{speeds}; {traffic}"]
 
     def evicted(self, mode: str, topic: str, **flags: object) -> Result:
         self.offload(True)
-        return self.run(mode, topic, **flags)
+        return self.run(mode, topic, False, **flags)
 
     def first_record(self) -> Iterator[list[str]]:
         waits = []

@@ -1,11 +1,13 @@
 //! Putting batches, trims and group commits in the log.
 
+use std::collections::BTreeMap;
+
 use tierlog_core::parts::Verdict;
 use tierlog_core::{
-    Ack, Append, Appended, Bounds, Commit, Durability, Offset, Placed, Result, ShardId, err, text,
+    Ack, Append, Appended, Bounds, Commit, Durability, Error, Offset, Placed, Result, ShardId, err, text,
 };
 use tierlog_local::Spare;
-use tierlog_local::frame::{Draft, Event, Origin};
+use tierlog_local::frame::{BATCH_OVERHEAD_BYTES, Draft, Event, Origin};
 
 use super::{Owner, ship};
 use crate::log::{Inner, Marks, Room};
@@ -17,11 +19,17 @@ struct Writing {
     needed: Marks,
     /// The shards that readers can already see more of.
     grown: Vec<ShardId>,
+    /// The shards with a batch that no segment takes. Their other batches are refused with it.
+    too_large: BTreeMap<ShardId, Error>,
 }
 
 impl Owner {
     pub async fn append(&self, batches: &[Append]) -> Appended {
         let mut writing = Writing::default();
+        for Append { shard, batch } in batches {
+            let fits = self.check_size(BATCH_OVERHEAD_BYTES + batch.batch().bytes().len());
+            writing.too_large.extend(fits.err().map(|refusal| (*shard, refusal)));
+        }
         while !self.append_while_they_fit(batches, &mut writing) {
             if let Err(error) = self.log.room(Room::Full).await {
                 writing.places.resize(batches.len(), Err(error));
@@ -35,6 +43,10 @@ impl Owner {
         let origin = self.origin();
         let mut inner = self.log.lock();
         for append in &batches[writing.places.len()..] {
+            if let Some(refusal) = writing.too_large.get(&append.shard) {
+                writing.places.push(Err(refusal.clone()));
+                continue;
+            }
             let Some(placed) = self.append_one(&mut inner, origin, append, writing).transpose() else {
                 break;
             };
@@ -156,17 +168,18 @@ impl Owner {
 
     /// Appends a frame. An epoch's start is written with its first frame, so an idle owner writes nothing.
     fn put(&self, inner: &mut Inner, origin: Origin, draft: &mut Draft<'_>, room: Room) -> Result<bool> {
-        let limit = Spare::frame_limit(self.log.options.segment_size);
-        if draft.size() > limit {
-            let size = text::size(draft.size() as u64);
-            return Err(err!(
-                TooLarge,
-                "a write of {size} does not fit in a segment; raise storage.segment_size"
-            ));
-        }
+        self.check_size(draft.size())?;
         let has_begun = inner.state.epoch() == origin.epoch
             || inner.put(origin, &mut Draft::event(origin, &Event::EpochStart), room)?;
         Ok(has_begun && inner.put(origin, draft, room)?)
+    }
+
+    fn check_size(&self, frame_bytes: usize) -> Result<()> {
+        if frame_bytes <= Spare::frame_limit(self.log.options.segment_size) {
+            return Ok(());
+        }
+        let size = text::size(frame_bytes as u64);
+        Err(err!(TooLarge, "a write of {size} does not fit in a segment; raise storage.segment_size"))
     }
 
     fn origin(&self) -> Origin {

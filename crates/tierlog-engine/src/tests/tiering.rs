@@ -322,3 +322,12 @@ async fn a_follower_never_serves_what_a_fenced_owner_archived() {
     rest(5).await;
     follower.has("t", 0..3).await;
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_record_that_no_segment_takes_is_refused_with_its_neighbours() {
+    let broker = Rig::new(0).start_empty().await;
+    broker.create("t", &[("max.message.bytes", "2MiB")]).await.unwrap();
+    let records = [1_500_000, 700_000].map(|size| numbered(0, size));
+    assert_eq!(broker.batch_write("t", "0", &records).await.unwrap_err().kind(), ErrorKind::TooLarge);
+    broker.has("t", 0..0).await;
+}

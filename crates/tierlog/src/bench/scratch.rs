@@ -59,7 +59,7 @@ impl Scratch {
                     )
                     .await?;
             }
-            tierlog_storage::Result::Ok(())
+            anyhow::Ok(())
         };
         if self.directory.is_some() {
             Ok(())
