@@ -25,6 +25,7 @@ def resident_mib(broker: Tierlog) -> float:
 def greet(broker: Tierlog) -> socket.socket:
     """Opens a connection as a client does: versions, a login if one is needed, metadata."""
     connection = wire.connect(broker.address)
+    connection.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
     if broker.tls:
         connection = broker.tls.wrap_socket(connection, server_hostname="127.0.0.1")
     wire.call(connection, wire.API_VERSIONS, 0)

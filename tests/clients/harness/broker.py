@@ -45,8 +45,18 @@ class Broker:
         admin = self.admin()
         admin.create_topics([NewTopic(name, partitions, config=config or {})])[name].result()
         until(lambda: len(self.partitions(name)) == partitions, f"{name} is listed")
-        self.end_offsets(name)  # Apache Kafka lists a partition a moment before it serves it.
+        until(lambda: self._serves(name), f"{name} is served")
         return name
+
+    def _serves(self, topic: str) -> bool:
+        """Apache Kafka lists a partition a moment before it serves it."""
+        try:
+            self.end_offsets(topic)
+        except kafka.KafkaException as error:
+            if error.args[0].code() != kafka.KafkaError.NOT_LEADER_FOR_PARTITION:
+                raise
+            return False
+        return True
 
     def partitions(self, topic: str) -> list[int]:
         listed = self.admin().list_topics(timeout=DEADLINE_SECONDS).topics

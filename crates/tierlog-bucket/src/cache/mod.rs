@@ -115,9 +115,10 @@ impl Cache {
         }))
     }
 
-    /// How much all readers together may read ahead, and expect to find again.
+    /// How much all readers together may read ahead, and expect to find again. While a block waits its turn, that
+    /// much is read before it and as much is downloaded behind it, and all of those count as newer.
     pub fn read_ahead_bytes(&self) -> u64 {
-        self.0.memory_bytes / 2
+        self.0.memory_bytes / 3
     }
 
     /// Drops everything. This waits for the disk.

@@ -2,7 +2,7 @@
 //!
 //! A fetch does not say who sent it, so a reader is known by the offset that it will ask for next. Its window
 //! doubles as it reads. A block is *reserved* from the start of its download until a reader is through with it,
-//! and all reservations together fit in half the cache, so a block is not evicted before its turn.
+//! and all reservations together fit in a third of the cache, so a block is not evicted before its turn.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -32,10 +32,17 @@ pub(crate) struct ReadAhead {
 
 struct Tables {
     readers: BTreeMap<(ShardId, Offset), Reader>,
-    /// By each block's first offset: its cost, and when it was reserved.
-    reserved: BTreeMap<(ShardId, Offset), (u64, Instant)>,
+    /// By the offset at which each block ends.
+    reserved: BTreeMap<(ShardId, Offset), Reservation>,
     reserved_bytes: u64,
     swept: Instant,
+}
+
+struct Reservation {
+    start: Offset,
+    cost: u64,
+    /// When a reader was last on its way to the block.
+    seen: Instant,
 }
 
 struct Reader {
@@ -79,23 +86,41 @@ impl ReadAhead {
         is_due.then_some(Want { offset: next, max_bytes: window as usize, ..want })
     }
 
+    /// Keeps the blocks that lie straight ahead of these wants reserved, however slowly they are read.
+    pub(super) fn renew<'a>(&self, wants: impl Iterator<Item = &'a Want>) {
+        let (mut tables, now) = (self.tables.lock(), Instant::now());
+        for want in wants {
+            let mut at = want.offset;
+            for ((_, end), block) in
+                tables.reserved.range_mut((want.shard, at + 1)..=(want.shard, Offset::MAX))
+            {
+                if block.start > at {
+                    break;
+                }
+                (block.seen, at) = (now, *end);
+            }
+        }
+    }
+
     pub(super) fn release(&self, shard: ShardId, block: &Block) {
         let mut tables = self.tables();
-        if let Some((cost, _)) = tables.reserved.remove(&(shard, block.extent.offsets.start)) {
-            tables.reserved_bytes -= cost;
+        if let Some(released) = tables.reserved.remove(&(shard, block.extent.offsets.end)) {
+            tables.reserved_bytes -= released.cost;
         }
     }
 
     /// Says whether the block was reserved just now, or gives `None` if there is no room for it.
     fn reserve(&self, shard: ShardId, block: &Block) -> Option<bool> {
-        let (mut tables, key) = (self.tables(), (shard, block.extent.offsets.start));
+        let (mut tables, key) = (self.tables(), (shard, block.extent.offsets.end));
         if tables.reserved.contains_key(&key) {
             return Some(false);
         }
         let cost = block.extent.bytes.max(LEAST_BLOCK_BYTES);
         tables.reserved_bytes =
             tables.reserved_bytes.checked_add(cost).filter(|sum| *sum <= self.budget_bytes)?;
-        tables.reserved.insert(key, (cost, Instant::now()));
+        tables
+            .reserved
+            .insert(key, Reservation { start: block.extent.offsets.start, cost, seen: Instant::now() });
         Some(true)
     }
 
@@ -104,8 +129,8 @@ impl ReadAhead {
         if tables.swept.elapsed() > EXPIRY / 4 {
             tables.swept = Instant::now();
             tables.readers.retain(|_, reader| reader.seen.elapsed() < EXPIRY);
-            tables.reserved.retain(|_, (_, since)| since.elapsed() < EXPIRY);
-            tables.reserved_bytes = tables.reserved.values().map(|(cost, _)| cost).sum();
+            tables.reserved.retain(|_, block| block.seen.elapsed() < EXPIRY);
+            tables.reserved_bytes = tables.reserved.values().map(|block| block.cost).sum();
         }
         tables
     }
@@ -145,5 +170,23 @@ impl Log {
                 }
             }
         });
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[tokio::test(start_paused = true)]
+    async fn a_slow_reader_keeps_the_blocks_straight_ahead_of_it_and_no_others() {
+        let ahead = ReadAhead::new(100);
+        for (shard, start, end) in [(1, 0, 10), (1, 10, 20), (1, 20, 30), (1, 50, 60), (2, 10, 20)] {
+            let block = Reservation { start: Offset(start), cost: 1, seen: Instant::now() };
+            ahead.tables().reserved.insert((ShardId(shard), Offset(end)), block);
+        }
+        tokio::time::advance(2 * EXPIRY).await;
+        ahead.renew([Want::new(ShardId(1), Offset(15), 1)].iter());
+        let kept = Vec::from_iter(ahead.tables().reserved.keys().map(|(shard, end)| (shard.0, end.0)));
+        assert_eq!((kept, ahead.tables().reserved_bytes), (vec![(1, 20), (1, 30)], 2));
     }
 }

@@ -19,6 +19,7 @@ impl Log {
     /// miss that is downloaded first.
     pub(super) async fn read_cached(self: &Arc<Self>, fetch: &mut Fetch) -> Option<(usize, Want)> {
         let (mut misses, mut ahead, readers) = (Vec::new(), Vec::new(), fetch.open.len());
+        self.read_ahead.renew(fetch.open.iter().map(|(_, want)| want));
         for (index, want) in std::mem::take(&mut fetch.open) {
             let history = self.history(&fetch.view, &want).with(Urgency::IfCached);
             let (mut allowance, mut batches, mut at) = (fetch.budget.allow(&want), Vec::new(), want.offset);

@@ -3,6 +3,7 @@ package main
 import (
 	"fmt"
 	"log"
+	"sync"
 
 	"github.com/IBM/sarama"
 )
@@ -16,9 +17,13 @@ func saramaProduce(j job) {
 	}
 	producer, err := sarama.NewAsyncProducer([]string{j.broker}, config)
 	check(err)
+	var unanswered sync.WaitGroup
 	go func() {
+		// Closing can fail a message that is being retried, so it waits for the last answer.
 		defer producer.AsyncClose()
+		defer unanswered.Wait()
 		for key, value := range input() {
+			unanswered.Add(1)
 			producer.Input() <- &sarama.ProducerMessage{
 				Topic:   j.topic,
 				Key:     sarama.ByteEncoder(key),
@@ -34,6 +39,7 @@ func saramaProduce(j job) {
 	}()
 	for message := range producer.Successes() {
 		fmt.Println("acked", message.Partition, message.Offset)
+		unanswered.Done()
 	}
 }
 
