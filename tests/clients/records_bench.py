@@ -62,14 +62,15 @@ def lookups(directory: Path, count: int, settings: dict[str, str]) -> None:
         broker.stop()
         broker.start_on_empty_disk()
         print(f"{count} records, {segments} segments, {bucket(broker)['index_runs']} index runs")
+        places = random.Random(1).sample(range(count - 100), TRIES)
         for label, expected, filters in [
-            ("a key", 1, lambda n: f"--key order-{n}"),
-            ("a missing key", 0, lambda n: f"--key absent-{n}"),
-            ("100 ms", 100, lambda n: f"--from @{FIRST_MS + n} --until @{FIRST_MS + n + 100}"),
-            ("100 of a tag on all", 100, lambda _: "--tag order --limit 100"),
+            ("a key", 1, "--key order-{n}"),
+            ("a missing key", 0, "--key absent-{n}"),
+            ("100 ms", 100, "--from @{start} --until @{end}"),
+            ("100 of a tag on all", 100, "--tag order --limit 100"),
         ]:
-            places = random.Random(1).sample(range(count - 100), TRIES)
-            requests, mb, seconds = zip(*(cold_cost(broker, expected, filters(n)) for n in places), strict=True)
+            tries = [filters.format(n=n, start=FIRST_MS + n, end=FIRST_MS + n + 100) for n in places]
+            requests, mb, seconds = zip(*(cold_cost(broker, expected, typed) for typed in tries), strict=True)
             print(f"{label}: {max(requests)} requests, {max(mb):.2f} MB, {statistics.median(seconds):.2f} s")
 
 
@@ -89,7 +90,9 @@ def timed(label: str, megabytes: float, *command: str) -> None:
         peak_kib = max([peak_kib, *(int(line.split()[1]) for line in status if line.startswith("VmHWM"))])
         time.sleep(0.02)
     assert child.returncode == 0
-    print(f"{label}: {megabytes / (time.monotonic() - start):.0f} MB/s, {peak_kib / 1024:.0f} MiB", flush=True)
+    print(
+        f"{label}: {megabytes / (time.monotonic() - start):.0f} MB/s, {peak_kib / 1024:.0f} MiB", flush=True
+    )
 
 
 def files(directory: Path) -> None:
