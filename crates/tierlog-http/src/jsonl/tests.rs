@@ -83,7 +83,7 @@ fn refusals_name_their_cause() {
         (b"{\"value\":\"\xff\"}", "byte 11 is not UTF-8"),
         (b"{\"value\":", "not JSON"),
         (b"{} {}", "not JSON"),
-        (b"[1]", "expected a record"),
+        (b"[1]", "this is a list"),
         (br#"{"vaule":1}"#, "did you mean \"value\"?"),
         (br#"{"id":1}"#, "its content goes in \"value\""),
         (br#"{"value":null,"value":2}"#, "twice"),
