@@ -96,6 +96,8 @@ impl Log {
                 view.backlog.push(needed);
                 view.backlog.sort_by_key(|range| range.start);
             }
+            inner.mended.retain(|base| *base >= view.archived());
+            inner.mended.extend(Some(segment.base()).filter(|_| segment.end() > view.archived()));
             was_there
         });
         let segment = segment.clone();

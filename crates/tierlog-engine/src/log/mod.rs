@@ -11,7 +11,7 @@ mod restore;
 mod seal;
 mod view;
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::panic::AssertUnwindSafe;
 use std::sync::Arc;
 use std::time::Duration;
@@ -21,7 +21,7 @@ use parking_lot::{Mutex, MutexGuard};
 use tierlog_bucket::layout::Layout;
 use tierlog_bucket::{Backoff, Cache, CatalogLog, Host, Store};
 use tierlog_core::parts::{Waiters, WriteRules};
-use tierlog_core::{Bounds, Epoch, Error, ErrorKind, LogId, Result, ShardId, Want, err};
+use tierlog_core::{Bounds, Epoch, Error, ErrorKind, LogId, Position, Result, ShardId, Want, err};
 use tierlog_local::DataDir;
 use tokio::sync::{Notify, watch};
 
@@ -74,6 +74,8 @@ pub(crate) struct Inner {
     /// Why each job's last attempt failed.
     pub failures: BTreeMap<&'static str, Error>,
     pub damage_found: u64,
+    /// The segments that have been made again from tail chunks, by their first positions.
+    mended: BTreeSet<Position>,
     /// The rules of live shards, until the catalog changes.
     rules: BTreeMap<ShardId, WriteRules>,
     changed: Arc<Notify>,
@@ -110,6 +112,7 @@ impl Log {
             wants_backlog: false,
             failures: BTreeMap::new(),
             damage_found: 0,
+            mended: BTreeSet::new(),
             rules: BTreeMap::new(),
             changed: changed.clone(),
         };

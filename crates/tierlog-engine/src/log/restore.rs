@@ -112,9 +112,14 @@ impl Log {
             return Err(error);
         }
         self.for_caller(async move {
-            if !archived && !log.can_restore(&segment).await? {
-                let error =
-                    err!(Damaged, "{error}, and the bucket has no copy; stop tierlog and run tierlog repair");
+            // A copy that fails in its turn would be fetched and set aside for ever.
+            let is_a_copy =
+                log.update(|inner| inner.mended.contains(&segment.base()) && inner.view.has(&segment));
+            if !archived && (is_a_copy || !log.can_restore(&segment).await?) {
+                let error = err!(
+                    Damaged,
+                    "{error}, and the bucket has no sound copy; stop tierlog and run tierlog repair"
+                );
                 return Err(log.note_damage(error));
             }
             tracing::warn!("{error}; taking its records from the bucket");

@@ -39,7 +39,8 @@ fn damage_gives_an_error_that_names_it_or_the_right_records() {
     // By kind, so that the many catalog entries do not crowd out the rest.
     let paths: Vec<_> = files.keys().filter(|path| path.contains('/')).collect();
     let kinds: Vec<_> = paths.chunk_by(|one, next| files[*one][..12] == files[*next][..12]).collect();
-    each_seed(0..150, async |seed| {
+    // Seed 587 makes a chunk whose frames pass their checksums and cannot be read.
+    each_seed(450..600, async |seed| {
         let (mut files, random) = (files.clone(), &mut fastrand::Rng::with_seed(seed));
         let kind = kinds[seed as usize % kinds.len()];
         let (path, other) =
