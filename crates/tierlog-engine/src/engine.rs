@@ -13,7 +13,7 @@ use crate::log::{Log, closed};
 use crate::owner::Owner;
 use crate::reader::Reader;
 use crate::start::{self, Losses};
-use crate::{Options, ReaderMode};
+use crate::{Options, ReaderMode, lifecycle};
 
 /// A log on a disk and in a bucket. Dropping it is like killing its process: [`close`](StorageAdapter::close) it
 /// first.
@@ -52,7 +52,7 @@ impl Engine {
         let running = Running(host.clone());
         let opening = async move { start::own(options, host, hook, &mut Losses::Refuse).await };
         let (owner, identity) = running.0.run(opening).await?;
-        owner.start_lifecycle();
+        lifecycle::start(&owner);
         let mut info = info(&owner.log, identity.cluster);
         info.claim = Some(owner.ownership.token);
         Ok(Self { info, log: owner.log.clone(), role: Role::Owner(owner), _running: running })

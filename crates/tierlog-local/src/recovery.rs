@@ -4,6 +4,7 @@
 //! are read. The others are scanned. An invalid frame at or beyond the synced position is a torn tail, and the
 //! file is cut there. One before it is damage, which is reported and never skipped.
 
+use std::fmt;
 use std::fs::File;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
@@ -35,6 +36,12 @@ pub struct Damage {
     pub base: Position,
     /// The first position that is wrong.
     pub position: Position,
+}
+
+impl fmt::Display for Damage {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{:?} is damaged at position {}", self.path, self.position)
+    }
 }
 
 impl DataDir {

@@ -66,10 +66,9 @@ fn add_disk(survey: &mut Survey, path: &Path) -> Result<()> {
         }
         Ok(())
     })?;
-    seen.faults.extend(damage.into_iter().map(|damage| Damage {
-        error: err!(Damaged, "{:?} is damaged at position {}", damage.path, damage.position),
-        place: Place::Other,
-    }));
+    seen.faults.extend(
+        damage.into_iter().map(|damage| Damage { error: err!(Damaged, "{damage}"), place: Place::Other }),
+    );
     Ok(())
 }
 

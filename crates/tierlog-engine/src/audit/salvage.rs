@@ -23,8 +23,5 @@ pub fn salvage(
             )
         })
     })?;
-    Ok(damage
-        .iter()
-        .map(|damage| format!("{:?} is damaged at position {}", damage.path, damage.position))
-        .collect())
+    Ok(damage.iter().map(ToString::to_string).collect())
 }

@@ -18,6 +18,7 @@ use crate::log::Log;
 use crate::owner::Owner;
 use crate::state::LogState;
 
+/// Starts retention, and the jobs that give space back.
 pub(crate) fn start(owner: &Arc<Owner>) {
     let log = &owner.log;
     log.keep("retention", &Arc::new(retention::Retention::new(owner)), retention::Retention::apply);

@@ -122,6 +122,10 @@ impl Inner {
         self.changed.notify_waiters();
     }
 
+    pub fn check_takes_writes(&self) -> Result<()> {
+        self.refusal.clone().map_or(Ok(()), Err)
+    }
+
     /// Whether writes are refused for want of room.
     pub fn is_full(&self) -> bool {
         self.lacks_room() && !self.head.offers(Room::Full)
@@ -232,7 +236,7 @@ async fn open_cramped(log: &Log) -> Result<()> {
     let dir = log.dir.clone();
     let spare = log.host.blocking(move || Spare::prepare(&dir, CRAMPED_BYTES)).await?;
     log.update(|inner| {
-        inner.refusal.clone().map_or(Ok(()), Err)?;
+        inner.check_takes_writes()?;
         inner.activate(spare, Room::Cramped);
         // An empty segment could be neither named nor sealed, and this frame changes nothing.
         let origin = Origin { epoch: inner.epoch, broker_ms: log.host.now_ms() };

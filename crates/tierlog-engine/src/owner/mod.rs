@@ -16,7 +16,6 @@ use tierlog_core::{Durability, ErrorKind, ProducerId, Result, Topic, TopicChange
 use tokio::sync::{Mutex, Notify, RwLock};
 use tokio::time::timeout;
 
-use crate::lifecycle;
 use crate::log::{Inner, LAYOUT, Log, Marks, PATIENCE, closed};
 
 /// How often the claim and the catalog are checked when no write does that.
@@ -139,11 +138,6 @@ impl Owner {
             if evict { owner.log.evict_all().await } else { Ok(()) }
         };
         log.host.run(finish).await
-    }
-
-    /// Starts retention, and the jobs that give space back.
-    pub fn start_lifecycle(self: &Arc<Self>) {
-        lifecycle::start(self);
     }
 
     /// Syncs and ships what has been written, and stops.

@@ -67,7 +67,7 @@ impl Owner {
         &Append { shard, ref batch }: &Append,
         writing: &mut Writing,
     ) -> Result<Option<Placed>> {
-        inner.refusal.clone().map_or(Ok(()), Err)?;
+        inner.check_takes_writes()?;
         let rules = self.log.rules(inner, shard)?;
         let batch = rules.admit(batch, origin.broker_ms)?;
         let offsets = inner.state.offsets(shard);
@@ -145,7 +145,7 @@ impl Owner {
         loop {
             let room = {
                 let (origin, inner) = (self.origin(), &mut *self.log.lock());
-                inner.refusal.clone().map_or(Ok(()), Err)?;
+                inner.check_takes_writes()?;
                 let Some(event) = check(inner)? else { return Ok(settle(inner)) };
                 let mut draft = Draft::event(origin, &event);
                 let room = Room::for_event(&draft);

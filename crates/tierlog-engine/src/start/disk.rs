@@ -84,11 +84,11 @@ impl Joining<'_> {
                 Ok(recovered) => return Ok(recovered),
                 Err(damage) => damage,
             };
-            let Damage { path, base, position } = damage.clone();
+            let Damage { base, position, .. } = damage;
             let later: Vec<_> =
                 self.on_disk(|dir| dir.bases()).await?.into_iter().filter(|it| *it > base).collect();
             let next = later.first().copied().unwrap_or(Position::MAX);
-            let found = format!("{path:?} is damaged at position {position}");
+            let found = damage.to_string();
             if !is_named {
                 tracing::warn!("{found}; setting it aside, with the segments after it");
                 let mut doubtful = later.into_iter().rev().chain([base]);
