@@ -94,7 +94,13 @@ fn append(log: &Log, chunk: &Chunk) -> Result<()> {
                 (Draft::batch(origin, stored.shard, &checked, stored.batch.base_offset(), indexed), indexed)
             }
         };
-        if draft.size() > Spare::frame_limit(size) || draft.size() as u64 != frame.end() - frame.position {
+        if draft.size() > Spare::frame_limit(size) {
+            return Err(err!(
+                Config,
+                "the owner has a batch that no segment takes; raise storage.segment_size"
+            ));
+        }
+        if draft.size() as u64 != frame.end() - frame.position {
             return Err(err!(
                 Damaged,
                 "the frame at position {} has a size that no frame has",

@@ -23,7 +23,7 @@ use crate::{Options, ReaderMode};
 /// How often a reader looks again when the owner is in the middle of something, and how long it waits between.
 const LOOKS: u32 = 10;
 const BETWEEN_LOOKS: Duration = Duration::from_millis(200);
-/// A follower keeps little on its disk, in segments that still take the largest batch.
+/// A follower keeps little on its disk. Segments of this size still take the largest batch.
 const SEGMENT_BYTES: u64 = 128 << 20;
 
 pub(crate) struct Reader {
@@ -57,7 +57,7 @@ impl Reader {
         }
         let backlog = gaps(&[], manifest.contents.archived..state.position);
         let view = View { segments: Vec::new(), backlog, manifest };
-        (options.segment_size, options.local_size) = (SEGMENT_BYTES, 0);
+        (options.segment_size, options.local_size) = (options.segment_size.min(SEGMENT_BYTES), 0);
         let log = Log::new(Parts { options, store, catalog, dir, state, view, reads: Some(mode) });
         let reader = Arc::new(Self {
             log,
