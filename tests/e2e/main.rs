@@ -2,7 +2,10 @@
 #![cfg(test)]
 
 mod admin;
+mod audit;
 mod backends;
+mod bench;
+mod cluster;
 mod examples;
 mod harness;
 mod input;

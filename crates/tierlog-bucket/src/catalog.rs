@@ -4,16 +4,18 @@
 //! the changes alone are the truth, so a bad snapshot is passed over.
 
 use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
 
 use futures_util::{StreamExt, stream};
 use parking_lot::{RwLock, RwLockReadGuard};
 use serde::{Deserialize, Serialize};
 use tierlog_core::parts::envelope::Kind;
 use tierlog_core::parts::{Catalog, Stamp};
-use tierlog_core::{ErrorKind, Result, Topic, TopicChange, err};
+use tierlog_core::{ErrorKind, LogId, Result, Topic, TopicChange, err};
+use tokio::sync::watch;
 
-use crate::Store;
 use crate::layout::{self, CATALOG, CATALOG_SNAPSHOTS};
+use crate::{Move, Placement, Slot, Store, placement};
 
 const ENTRY: Kind = Kind(*b"CATE");
 const SNAPSHOT: Kind = Kind(*b"CATS");
@@ -32,15 +34,24 @@ enum Action {
     Change(TopicChange),
     /// The topics deleted up to this time can no longer be restored.
     Purge(i64),
+    Place(placement::Change),
 }
+
+/// The state after an entry of this number.
+type Snapshot = (u64, Catalog, Placement);
 
 /// The catalog, and the bucket that holds its changes.
 #[derive(Debug)]
 pub struct CatalogLog {
     store: Store,
     catalog: RwLock<Catalog>,
+    /// Never taken before `catalog` by one who holds both.
+    placement: RwLock<Placement>,
     /// How many changes it has. Held for the whole of a change or a refresh.
     applied: tokio::sync::Mutex<u64>,
+    /// The same number, for those who must not wait.
+    version: AtomicU64,
+    changed: watch::Sender<()>,
 }
 
 fn key(folder: &str, number: u64) -> String {
@@ -55,9 +66,9 @@ async fn numbers_in(store: &Store, folder: &str, after: u64) -> Result<Vec<u64>>
 impl CatalogLog {
     /// Reads the newest sound snapshot, and the changes after it.
     pub async fn load(store: &Store) -> Result<Self> {
-        let mut start = (0, Catalog::default());
+        let mut start = Snapshot::default();
         for number in numbers_in(store, CATALOG_SNAPSHOTS, 0).await?.into_iter().rev() {
-            match store.get_value::<(u64, Catalog)>(&key(CATALOG_SNAPSHOTS, number), SNAPSHOT).await {
+            match store.get_value::<Snapshot>(&key(CATALOG_SNAPSHOTS, number), SNAPSHOT).await {
                 Ok(Some(snapshot)) if snapshot.0 == number => {
                     start = snapshot;
                     break;
@@ -74,14 +85,37 @@ impl CatalogLog {
         Self::load_from(store, Default::default()).await
     }
 
-    async fn load_from(store: &Store, (applied, catalog): (u64, Catalog)) -> Result<Self> {
-        let log = Self { store: store.clone(), catalog: RwLock::new(catalog), applied: applied.into() };
+    async fn load_from(store: &Store, (applied, catalog, placement): Snapshot) -> Result<Self> {
+        let log = Self {
+            store: store.clone(),
+            catalog: RwLock::new(catalog),
+            placement: RwLock::new(placement),
+            applied: applied.into(),
+            version: applied.into(),
+            changed: watch::Sender::default(),
+        };
         log.refresh().await.map(|_| log)
     }
 
     /// The topics, as far as they have been read.
     pub fn read(&self) -> RwLockReadGuard<'_, Catalog> {
         self.catalog.read()
+    }
+
+    /// Where shards and groups are.
+    pub fn placement(&self) -> RwLockReadGuard<'_, Placement> {
+        self.placement.read()
+    }
+
+    /// How many changes have been read.
+    pub fn version(&self) -> u64 {
+        self.version.load(Ordering::Acquire)
+    }
+
+    /// Resolves once more changes than `version` have been read.
+    pub async fn passes(&self, version: u64) {
+        let mut changed = self.changed.subscribe();
+        drop(changed.wait_for(|()| self.version() > version).await);
     }
 
     /// Reads the catalog to its end, and says whether there was anything new.
@@ -104,7 +138,12 @@ impl CatalogLog {
         let mut applied = self.applied.lock().await;
         loop {
             let stamp = self.stamp();
-            let plan = self.read().plan(&change, stamp)?;
+            let (plan, is_shared) = (self.read().plan(&change, stamp), self.placement().is_cluster());
+            // Another broker may have made the change that this one needs.
+            if plan.is_err() && is_shared && self.catch_up(&mut applied).await? {
+                continue;
+            }
+            let plan = plan?;
             allow(&plan.topic)?;
             if self.append(&mut applied, stamp, Action::Change(change.clone())).await? {
                 return Ok(plan.topic);
@@ -119,6 +158,50 @@ impl CatalogLog {
             self.append(&mut applied, self.stamp(), Action::Purge(until_ms)).await?;
         }
         Ok(())
+    }
+
+    /// Makes the bucket a cluster's, in which these slots have commits in log 0.
+    pub async fn found(&self, used: Vec<Slot>) -> Result<()> {
+        self.place(|now| (!now.is_cluster()).then(|| placement::Change::Found(used.clone()))).await
+    }
+
+    /// Adds the next log unless another broker has. It must have a manifest.
+    pub async fn add_log(&self, log: LogId) -> Result<()> {
+        self.place(|now| (now.logs().len() == usize::from(log.0)).then_some(placement::Change::AddLog)).await
+    }
+
+    /// Gives a slot a log, unless it has one.
+    pub async fn assign(&self, slot: Slot) -> Result<()> {
+        self.place(|now| now.log_of(slot).is_none().then_some(placement::Change::Assign(slot))).await
+    }
+
+    /// Makes those of the moves that have not been made.
+    pub async fn record(&self, moves: &[Move]) -> Result<()> {
+        self.place(|now| {
+            let left = Vec::from_iter(moves.iter().filter(|it| now.awaits(it)).cloned());
+            (!left.is_empty()).then_some(placement::Change::Move(left))
+        })
+        .await
+    }
+
+    /// The moves that an entry made.
+    pub async fn moves_in(&self, number: u64) -> Result<Vec<Move>> {
+        match self.entry(number).await?.action {
+            Action::Place(placement::Change::Move(moves)) => Ok(moves),
+            _ => Err(self.store.blame(&key(CATALOG, number), err!(Damaged, "it moves nothing"))),
+        }
+    }
+
+    /// Appends the change that is `needed`, until that is none or the change has its number.
+    async fn place(&self, needed: impl Fn(&Placement) -> Option<placement::Change>) -> Result<()> {
+        let mut applied = self.applied.lock().await;
+        loop {
+            let Some(change) = needed(&self.placement()) else { return Ok(()) };
+            self.placement().check(&change)?;
+            if self.append(&mut applied, self.stamp(), Action::Place(change)).await? {
+                return Ok(());
+            }
+        }
     }
 
     /// A stamp for a change that is made now.
@@ -149,35 +232,47 @@ impl CatalogLog {
 
     async fn catch_up(&self, applied: &mut u64) -> Result<bool> {
         let Some(&last) = numbers_in(&self.store, CATALOG, *applied).await?.last() else { return Ok(false) };
-        let read = |number| async move {
-            let key = key(CATALOG, number);
-            let entry: Option<Entry> = self.store.get_value(&key, ENTRY).await?;
-            entry.filter(|entry| entry.number == number).ok_or_else(|| self.store.missing(&key))
-        };
-        let mut entries = stream::iter(*applied + 1..=last).map(read).buffered(32);
+        let mut entries = stream::iter(*applied + 1..=last).map(|number| self.entry(number)).buffered(32);
         while let Some(entry) = entries.next().await {
             self.apply(applied, entry?)?;
         }
         Ok(true)
     }
 
-    fn apply(&self, applied: &mut u64, entry: Entry) -> Result<()> {
-        match entry.action {
-            Action::Purge(until_ms) => self.catalog.write().purge(until_ms),
+    async fn entry(&self, number: u64) -> Result<Entry> {
+        let key = key(CATALOG, number);
+        let entry: Option<Entry> = self.store.get_value(&key, ENTRY).await?;
+        entry.filter(|entry| entry.number == number).ok_or_else(|| self.store.missing(&key))
+    }
+
+    fn apply(&self, applied: &mut u64, Entry { number, stamp, action }: Entry) -> Result<()> {
+        let misfit =
+            |error| self.store.blame(&key(CATALOG, number), err!(Damaged, "it does not apply: {error}"));
+        match action {
+            Action::Purge(until_ms) => {
+                let mut catalog = self.catalog.write();
+                catalog.purge(until_ms);
+                self.placement.write().retain_shards(|shard| !catalog.is_dead(shard));
+            }
             Action::Change(change) => {
-                let misfit = |error| {
-                    self.store.blame(&key(CATALOG, entry.number), err!(Damaged, "it does not apply: {error}"))
-                };
-                let plan = self.read().plan(&change, entry.stamp).map_err(misfit)?;
+                let plan = self.read().plan(&change, stamp).map_err(misfit)?;
+                self.placement.write().note_shards(&plan.topic);
                 self.catalog.write().install(plan);
             }
+            Action::Place(change) => {
+                self.placement().check(&change).map_err(misfit)?;
+                self.placement.write().apply(number, change);
+            }
         }
-        *applied = entry.number;
+        *applied = number;
+        self.version.store(number, Ordering::Release);
+        self.changed.send_replace(());
         Ok(())
     }
 
     fn snapshot(&self, number: u64) {
-        let (store, bytes) = (self.store.clone(), SNAPSHOT.encode(&(number, &*self.read())));
+        let (store, bytes) =
+            (self.store.clone(), SNAPSHOT.encode(&(number, &*self.read(), &*self.placement())));
         self.store.host().spawn(async move {
             let save = async {
                 store.create(&key(CATALOG_SNAPSHOTS, number), &[bytes.into()]).await?;

@@ -21,8 +21,10 @@ const KIND: Kind = Kind(*b"CLAM");
 pub struct Claim {
     /// The epoch that it begins.
     pub epoch: Epoch,
-    /// Tells this claimant from every other, even one at the same address.
+    /// Tells this claim from every other.
     pub token: Token,
+    /// Tells the claimant from every other process, even one at the same address.
+    pub process: Token,
     /// Where the claimant answers, or nothing.
     pub address: String,
 }
@@ -58,7 +60,7 @@ impl Claim {
             }),
             Some(_) => Err(err!(
                 Fenced,
-                "another broker claimed epoch {} of {store} first; run one broker on a bucket",
+                "another broker claimed epoch {} of {store} first; run one broker on a bucket, or a cluster",
                 self.epoch
             )),
         }

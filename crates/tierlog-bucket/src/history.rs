@@ -81,6 +81,11 @@ impl<'a> History<'a> {
         Ok(within.collect())
     }
 
+    /// Whether a block is in memory.
+    pub fn is_cached(self, block: &Block) -> bool {
+        self.cache.has(block.object, block.range.start)
+    }
+
     /// A block's batches. If it is not cached its download starts at once, whether or not this is awaited.
     pub fn read(self, block: &Block) -> impl Future<Output = Result<Bytes>> + Send + use<> {
         let salt = Salt::of_block(self.shard, block.extent.offsets.start);

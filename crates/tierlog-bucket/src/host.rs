@@ -4,17 +4,20 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use parking_lot::Mutex;
-use tierlog_core::{Result, Token, err};
+use tierlog_core::{Result, Token, closed, err};
 use tokio::runtime::{Handle, Runtime};
 use tokio::time::Instant;
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
+use tokio_util::task::task_tracker::TaskTrackerToken;
 
 /// Where background work runs. Clones share it.
 #[derive(Clone, Debug)]
 pub struct Host {
     handle: Handle,
     tasks: TaskTracker,
+    /// Those of the hosts that it is a child of.
+    above: Arc<[TaskTracker]>,
     stop: CancellationToken,
     world: Arc<World>,
 }
@@ -54,7 +57,25 @@ impl Host {
     }
 
     fn on(handle: Handle, world: World) -> Self {
-        Self { handle, tasks: TaskTracker::new(), stop: CancellationToken::new(), world: Arc::new(world) }
+        let (tasks, above, stop) = Default::default();
+        Self { handle, tasks, above, stop, world: Arc::new(world) }
+    }
+
+    /// A part of its work, which can be stopped by itself.
+    #[must_use]
+    pub fn child(&self) -> Self {
+        let above = self.above.iter().chain([&self.tasks]).cloned().collect();
+        Self { tasks: TaskTracker::new(), above, stop: self.stop.child_token(), ..self.clone() }
+    }
+
+    /// The same, on the caller's threads.
+    #[must_use]
+    pub fn child_here(&self) -> Self {
+        Self { handle: Handle::current(), ..self.child() }
+    }
+
+    fn tracked_above(&self) -> Vec<TaskTrackerToken> {
+        self.above.iter().map(TaskTracker::token).collect()
     }
 
     /// Milliseconds since 1970.
@@ -87,8 +108,9 @@ impl Host {
         T: Send + 'static,
         F: Future<Output = Result<T>> + Send + 'static,
     {
-        let stop = self.stop.clone();
+        let (stop, tracked) = (self.stop.clone(), self.tracked_above());
         let guarded = async move {
+            let _tracked = tracked;
             tokio::select! {
                 biased;
                 () = stop.cancelled() => Err(closed()),
@@ -103,8 +125,11 @@ impl Host {
         &self,
         work: impl FnOnce() -> Result<T> + Send + 'static,
     ) -> Result<T> {
-        let stop = self.stop.clone();
-        let guarded = move || if stop.is_cancelled() { Err(closed()) } else { work() };
+        let (stop, tracked) = (self.stop.clone(), self.tracked_above());
+        let guarded = move || {
+            let _tracked = tracked;
+            if stop.is_cancelled() { Err(closed()) } else { work() }
+        };
         match &*self.world {
             World::Real(_) => joined(self.tasks.spawn_blocking_on(guarded, &self.handle)).await,
             World::Simulated { .. } => {
@@ -120,17 +145,19 @@ impl Host {
     /// Cancels every task.
     pub fn stop(&self) {
         self.stop.cancel();
-        self.tasks.close();
+    }
+
+    /// Whether it, or one that it is a child of, has been stopped.
+    pub fn is_stopped(&self) -> bool {
+        self.stop.is_cancelled()
     }
 
     /// Resolves once the host is stopped and no work of its is running.
     pub async fn stopped(&self) {
+        self.stop.cancelled().await;
+        self.tasks.close();
         self.tasks.wait().await;
     }
-}
-
-fn closed() -> tierlog_core::Error {
-    err!(Closed, "the storage is closed")
 }
 
 async fn joined<T>(task: tokio::task::JoinHandle<Result<T>>) -> Result<T> {
@@ -138,6 +165,16 @@ async fn joined<T>(task: tokio::task::JoinHandle<Result<T>>) -> Result<T> {
         Ok(result) => result,
         Err(Ok(panic)) => std::panic::resume_unwind(panic),
         Err(Err(_cancelled)) => Err(closed()),
+    }
+}
+
+/// Stops a host when it is dropped.
+#[derive(Debug)]
+pub struct Running(pub Host);
+
+impl Drop for Running {
+    fn drop(&mut self) {
+        self.0.stop();
     }
 }
 

@@ -126,6 +126,33 @@ impl<S: Serialize + DeserializeOwned> Manifest<S> {
         KIND.encode(self).into()
     }
 
+    /// What [`encode`](Self::encode) gave.
+    pub fn decode(bytes: &[u8]) -> Result<Self> {
+        KIND.decode(bytes)
+    }
+
+    /// The manifest of a log before its first owner.
+    pub fn empty() -> Self
+    where
+        S: Default,
+    {
+        Self {
+            epoch: Epoch(0),
+            number: 0,
+            claim: Token(0),
+            contents: Contents::default(),
+            state: Arc::default(),
+        }
+    }
+
+    /// Gives a log that is about to be added that manifest, so that a log with none is known to have lost it.
+    pub async fn begin(store: &Store, layout: Layout) -> Result<()>
+    where
+        S: Default,
+    {
+        store.create(&layout.manifest(Epoch(0), 0), &[Self::empty().encode()]).await.map(drop)
+    }
+
     /// Writes what [`encode`](Self::encode) gave. Ownership must be checked before anything relies on that.
     pub async fn write(&self, owner: &Ownership, encoded: Bytes) -> Result<()> {
         owner.store.create_own(&owner.layout.manifest(self.epoch, self.number), &[encoded]).await

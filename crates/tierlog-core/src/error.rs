@@ -3,11 +3,14 @@
 use std::fmt;
 use std::sync::Arc;
 
+use serde::{Deserialize, Serialize};
+
 /// The result of anything that touches storage.
 pub type Result<T, E = Error> = std::result::Result<T, E>;
 
 /// What went wrong. Match on this or on [`Remedy`], never on the text.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+// Brokers send each other a kind by its place, so a new one goes last.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 #[non_exhaustive]
 pub enum ErrorKind {
     /// No topic has that name or id.
@@ -54,6 +57,8 @@ pub enum ErrorKind {
     SyncFailed,
     /// Stored bytes are missing, fail their checksum, or are in an unknown format.
     Damaged,
+    /// In a cluster, this broker does not have that partition or group at present. Nothing was changed.
+    NotOwner,
 }
 
 /// What the caller should do next.
@@ -70,7 +75,7 @@ pub enum Remedy {
 }
 
 /// A failure, with one line that names its cause.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Error {
     kind: ErrorKind,
     message: Arc<str>,
@@ -90,7 +95,7 @@ impl Error {
     /// What to do about it.
     pub fn remedy(&self) -> Remedy {
         match self.kind {
-            ErrorKind::Unavailable | ErrorKind::Full => Remedy::Retry,
+            ErrorKind::Unavailable | ErrorKind::Full | ErrorKind::NotOwner => Remedy::Retry,
             ErrorKind::Closed | ErrorKind::Fenced | ErrorKind::SyncFailed => Remedy::Reopen,
             ErrorKind::Damaged => Remedy::Repair,
             _ => Remedy::FixRequest,
@@ -101,6 +106,11 @@ impl Error {
     pub fn context(self, doing: impl fmt::Display) -> Self {
         Self::new(self.kind, format_args!("{doing}: {}", self.message))
     }
+}
+
+/// What every call gives once its adapter is closed.
+pub fn closed() -> Error {
+    Error::new(ErrorKind::Closed, "the storage is closed")
 }
 
 impl fmt::Display for Error {

@@ -1,6 +1,8 @@
 //! Numbers that must not be mixed up, each as a type of its own.
 
+use std::collections::HashMap;
 use std::fmt;
+use std::hash::{BuildHasherDefault, Hasher};
 use std::ops::{Add, Sub};
 
 use serde::{Deserialize, Serialize};
@@ -67,8 +69,32 @@ number! {
     /// An idempotent producer.
     ProducerId(i64)
 }
+number! {
+    /// A broker, as Kafka's metadata numbers it.
+    NodeId(i32)
+}
 measurable!(Offset);
 measurable!(Position);
+
+/// A map for what every write looks up. Clients do not choose shards' ids, so one multiplication hashes them.
+pub type ShardMap<V> = HashMap<ShardId, V, BuildHasherDefault<IdHasher>>;
+
+#[derive(Debug, Default)]
+pub struct IdHasher(u64);
+
+impl Hasher for IdHasher {
+    fn write(&mut self, _: &[u8]) {
+        unreachable!("a shard's id is one number");
+    }
+
+    fn write_u64(&mut self, id: u64) {
+        self.0 = id.wrapping_mul(0x9e37_79b9_7f4a_7c15);
+    }
+
+    fn finish(&self) -> u64 {
+        self.0
+    }
+}
 
 /// 128 random bits: a name that nobody else will choose.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]

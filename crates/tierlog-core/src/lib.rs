@@ -8,10 +8,12 @@
 
 mod adapter;
 pub mod batch;
+pub mod cluster;
 mod error;
 mod ids;
 pub mod limits;
 mod live_groups;
+pub mod mapped;
 pub mod parts;
 mod record;
 pub mod settings;
@@ -24,8 +26,8 @@ mod unicode;
 pub use adapter::*;
 pub use async_trait::async_trait;
 pub use bytes::Bytes;
-pub use error::{Error, ErrorKind, Remedy, Result};
-pub use ids::{Epoch, LogId, Offset, Position, ProducerId, ShardId, Token, TopicId};
+pub use error::{Error, ErrorKind, Remedy, Result, closed};
+pub use ids::{Epoch, LogId, NodeId, Offset, Position, ProducerId, ShardId, ShardMap, Token, TopicId};
 pub use live_groups::{GroupDirectory, GroupMember, GroupState, LiveGroup};
 pub use record::{Header, Record, StoredRecord};
 pub use settings::{Durability, TopicSettings};

@@ -12,6 +12,8 @@ pub const SETTING_BYTES: usize = 1024;
 pub const TOPIC_PARTITIONS: usize = 20_000;
 /// The most partitions in all topics together, deleted ones that can still be restored included.
 pub const SHARDS: usize = 200_000;
+/// The most logs in a cluster.
+pub const LOGS: usize = 1024;
 /// The longest name of a group.
 pub const GROUP_NAME_BYTES: usize = 1024;
 /// The longest note on a committed offset.

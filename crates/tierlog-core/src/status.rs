@@ -19,7 +19,7 @@ pub struct Info {
     pub cluster_id: Token,
     /// The present leader epoch.
     pub epoch: Epoch,
-    /// The token in this process's claim on the log, by which a rival tells that it is still alive.
+    /// The token that this process puts in its claims on logs, by which a rival tells that it is still alive.
     pub claim: Option<Token>,
     /// The level of topics that set none.
     pub durability: Durability,
@@ -48,12 +48,12 @@ pub struct Status {
     pub tiers: Option<Tiers>,
 }
 
-/// The state of the tiered engine.
+/// The state of the tiered engine. In a cluster it sums the logs that this broker owns.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
 #[non_exhaustive]
 pub struct Tiers {
-    /// The log's epoch.
+    /// The log's epoch, or the highest of several.
     pub epoch: u32,
     /// Bytes ever written to the log.
     pub written_bytes: u64,
@@ -67,8 +67,6 @@ pub struct Tiers {
     pub unarchived_bytes: u64,
     /// Those of them in sealed segments, which should be archived at once.
     pub backlog_bytes: u64,
-    /// How many followers have all that was acknowledged. A broker alone has none.
-    pub in_sync_followers: u64,
     /// Whether a sync has failed, so that nothing more is acknowledged.
     pub sync_failed: bool,
     /// How often damage has been found since the start, on the disk or in the bucket, repaired or not.
@@ -182,6 +180,11 @@ impl Problems {
         if self.0.lock().remove(job).is_some() {
             tracing::info!("{job}: working again");
         }
+    }
+
+    /// Forgets every problem, when the jobs have ended.
+    pub fn clear_all(&self) {
+        self.0.lock().clear();
     }
 
     /// Every present problem.

@@ -1,7 +1,8 @@
 //! The tiered adapter. It joins the local tier to the bucket, and decides when each of their steps is taken.
 //!
 //! A `Log` is what one process has of a log: its state, its segments, the newest manifest, and the reads over
-//! them. An `Owner` adds the right to change it, and a `Reader` keeps one up to date from the bucket alone.
+//! them. An `Owner` adds the right to change it, and a `Reader` keeps logs up to date from the bucket alone. A `Site`
+//! is what the logs of one process share. [`member`] has the steps that a broker in a cluster takes with its logs.
 //!
 //! The order of work under a crash, each rule with its reason:
 //!
@@ -12,15 +13,21 @@
 //! 5. An object is deleted only `delete_grace` after a checked manifest stopped listing it.
 //! 6. Records are dead only by a trim in a committed state, or a purge in the catalog. A trim that is just on the
 //!    disk may be lost, and the records must then still be there.
+//! 7. A shard's move enters the catalog only once a checked manifest has archives up to its close.
 
 mod audit;
 mod engine;
 mod lifecycle;
 mod log;
+pub mod member;
 mod options;
 mod owner;
 mod read;
 mod reader;
+#[cfg(any(test, feature = "simulation"))]
+#[doc(hidden)]
+pub mod simulation;
+mod site;
 mod start;
 mod state;
 mod status;
@@ -30,4 +37,5 @@ mod tests;
 pub use audit::{Finding, Offsets, Report, assess, repair, salvage, verify};
 pub use engine::Engine;
 pub use options::{Options, Presence, ReaderMode, SEGMENT_SIZES};
+pub use read::{Lookup, fetch_apart, split};
 pub use tierlog_bucket::BucketOptions;

@@ -2,13 +2,12 @@
 //!
 //! Checkpoints and manifests store it, so a change to a field is a change of format.
 
-use std::collections::BTreeMap;
 use std::ops::Range;
 
 use serde::{Deserialize, Serialize};
 use tierlog_core::batch::Batch;
-use tierlog_core::parts::{Catalog, EpochHistory, GroupOffsets, Producers};
-use tierlog_core::{Epoch, Offset, Position, Result, ShardId, err};
+use tierlog_core::parts::{Catalog, EpochHistory, GroupOffsets, Handover, Producers, ShardProducers};
+use tierlog_core::{Epoch, LogId, Offset, Position, Result, ShardId, ShardMap, err};
 use tierlog_local::frame::{Content, Event, Frame, Frames, Origin};
 
 pub(crate) type Manifest = tierlog_bucket::Manifest<LogState>;
@@ -19,7 +18,7 @@ pub(crate) struct LogState {
     pub position: Position,
     /// The first position of each epoch that wrote a frame.
     pub epochs: Vec<(Epoch, Position)>,
-    pub shards: BTreeMap<ShardId, ShardState>,
+    pub shards: ShardMap<ShardState>,
     pub producers: Producers,
     pub groups: GroupOffsets,
 }
@@ -31,9 +30,19 @@ pub(crate) struct ShardState {
     pub epochs: EpochHistory,
     /// Holds every batch whose terms are in no index. Lookups scan it.
     pub unindexed: Option<Range<Offset>>,
+    /// The catalog entry by which it last came to this log, or 0 if it began here.
+    pub entry: u64,
+    /// Its leader epoch is this plus the log's.
+    pub epoch_base: Epoch,
+    /// The log that it goes on in, once it is closed here.
+    pub leaving: Option<LogId>,
 }
 
 impl ShardState {
+    pub fn leader_epoch(&self, log_epoch: Epoch) -> Epoch {
+        Epoch(self.epoch_base.0.saturating_add(log_epoch.0))
+    }
+
     pub fn note_unindexed(&mut self, offsets: Range<Offset>) {
         let old = self.unindexed.take().unwrap_or(offsets.clone());
         self.unindexed = Some(old.start.min(offsets.start)..old.end.max(offsets.end));
@@ -70,22 +79,32 @@ impl LogState {
         frames.finish()
     }
 
-    /// Offsets may skip ahead, as they do over what a repair gave up, but never go back.
     fn apply(&mut self, frame: Frame<'_>) -> Result<()> {
-        let (origin, content) = (frame.origin(), frame.content()?);
-        let reuses_offsets = matches!(&content, Content::Batch(stored)
+        let content = frame.content()?;
+        self.check_next(frame, &content)?;
+        self.pass(frame.origin(), frame.bytes().len());
+        self.add(frame.origin(), content);
+        Ok(())
+    }
+
+    /// Checks that a frame can come next. Offsets may skip ahead, as they do over what a repair gave up, but never
+    /// go back.
+    pub fn check_next(&self, frame: Frame<'_>, content: &Content<'_>) -> Result<()> {
+        let reuses_offsets = matches!(content, Content::Batch(stored)
             if stored.batch.base_offset() < self.offsets(stored.shard).end);
-        if frame.position != self.position || origin.epoch < self.epoch() || reuses_offsets {
+        if frame.position != self.position || frame.origin().epoch < self.epoch() || reuses_offsets {
             return Err(err!(Damaged, "the frame at position {} is from another history", frame.position));
         }
-        self.pass(origin, (frame.end() - frame.position) as usize);
+        Ok(())
+    }
+
+    pub fn add(&mut self, origin: Origin, content: Content<'_>) {
         match content {
             Content::Batch(it) => {
                 self.add_batch(origin, it.shard, it.batch, it.batch.base_offset(), it.indexed)
             }
             Content::Event(event) => self.add_event(event),
         }
-        Ok(())
     }
 
     /// Moves over a frame of this size.
@@ -99,11 +118,12 @@ impl LogState {
     pub fn add_batch(&mut self, origin: Origin, id: ShardId, batch: Batch<'_>, base: Offset, indexed: bool) {
         let shard = self.shards.entry(id).or_default();
         shard.next = base + u64::from(batch.span());
-        shard.epochs.record(origin.epoch, base);
+        let leader_epoch = shard.leader_epoch(origin.epoch);
+        shard.epochs.record(leader_epoch, base);
         if !indexed {
             shard.note_unindexed(base..shard.next);
         }
-        self.producers.record(id, batch, base, origin.epoch, origin.broker_ms);
+        self.producers.record(id, batch, base, leader_epoch, origin.broker_ms);
     }
 
     pub fn add_event(&mut self, event: Event) {
@@ -114,7 +134,23 @@ impl LogState {
                 (shard.first, shard.next) = (shard.first.max(first), shard.next.max(first));
             }
             Event::Commits(group, commits) => self.groups.apply(&group, commits),
+            Event::Leave(id, to) => self.shards.entry(id).or_default().leaving = Some(to),
+            Event::Arrive(id, entry, handover) => {
+                let (Handover { first, next, epoch, epochs, producers }, shard) =
+                    (*handover, self.shards.entry(id).or_default());
+                let (first, unindexed) = (first.max(shard.first), shard.unindexed.take());
+                *shard =
+                    ShardState { first, next, epochs, unindexed, entry, epoch_base: epoch, leaving: None };
+                producers.join(&mut self.producers, id);
+            }
         }
+    }
+
+    /// What a closed shard takes to its next log from this one, which is in `log_epoch`.
+    pub fn handover(&self, id: ShardId, log_epoch: Epoch) -> Handover {
+        let shard = self.shards.get(&id).cloned().unwrap_or_default();
+        let (epoch, producers) = (shard.leader_epoch(log_epoch), ShardProducers::of(&self.producers, id));
+        Handover { first: shard.first, next: shard.next, epoch, epochs: shard.epochs, producers }
     }
 
     /// Forgets the shards that are gone for good.

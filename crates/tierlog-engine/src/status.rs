@@ -1,60 +1,72 @@
-//! What a log says about itself.
+//! What a broker's logs say about themselves.
 
 use std::sync::Arc;
 
 use tierlog_core::{ErrorKind, Result, ShardDetails, ShardId, Status, Tiers};
 
 use crate::log::Log;
+use crate::site::Site;
 
-impl Log {
-    pub fn status(&self, storage_type: &str) -> Status {
+impl Site {
+    pub fn status(&self, storage_type: &str, logs: &[Arc<Log>]) -> Status {
         let (mut status, mut tiers) = (Status::default(), Tiers::default());
         status.storage_type = storage_type.to_owned();
-        status.problems = self.options.problems.list();
+        (status.ready, status.problems) = (!self.host().is_stopped(), self.options.problems.list());
         {
             let catalog = self.catalog.read();
             status.topics = catalog.topics().len() as u64;
             status.partitions = catalog.topics().map(|topic| topic.shards().count() as u64).sum();
         }
-        let view = {
-            let inner = self.lock();
-            let (end, archived) = (inner.state.position, inner.view.archived());
-            status.ready = inner.refusal.is_none();
-            status.problems.extend(inner.stopped.iter().map(|why| format!("stopped: {why}")));
-            (tiers.epoch, tiers.written_bytes, tiers.damage_found) =
-                (inner.epoch.0, end.0, inner.damage_found);
-            tiers.sync_failed = inner.refusal.as_ref().is_some_and(|why| why.kind() == ErrorKind::SyncFailed);
-            tiers.disk.full = inner.is_full();
-            tiers.unarchived_bytes = end - archived;
-            if self.reads.is_none() {
-                (tiers.unsynced_bytes, tiers.unshipped_bytes) =
-                    (end - inner.flush.done, end - inner.ship.done);
-                tiers.unshipped_age_ms = inner.ship.age(end).as_millis() as u64;
-                let sealed = inner.head.active().map_or(end, |active| active.base());
-                tiers.backlog_bytes = if self.options.offload { sealed - archived } else { 0 };
-            }
-            inner.view.clone()
-        };
+        logs.iter().for_each(|log| log.add_to(&mut status, &mut tiers));
 
-        let disk = &mut tiers.disk;
-        disk.path = self.dir.path().display().to_string();
-        disk.segments = view.segments.len() as u64;
-        disk.bytes = view.segments.iter().map(|segment| segment.end() - segment.base()).sum();
-        (disk.free_bytes, disk.capacity_bytes) = (self.dir.free_bytes(), self.dir.capacity_bytes());
-        disk.set_aside = self.dir.set_aside_dirs().iter().map(|dir| dir.display().to_string()).collect();
-
-        let (bucket, contents, totals) =
-            (&mut tiers.bucket, &view.manifest.contents, view.archives().totals());
+        let (disk, bucket) = (&mut tiers.disk, &mut tiers.bucket);
+        disk.path = self.root.path().display().to_string();
+        (disk.free_bytes, disk.capacity_bytes) = (self.root.free_bytes(), self.root.capacity_bytes());
+        let set_aside = self.dirs().into_iter().flat_map(|dir| dir.set_aside_dirs());
+        disk.set_aside = set_aside.map(|dir| dir.display().to_string()).collect();
         (bucket.url, bucket.offload) = (self.store.to_string(), self.options.offload);
-        (bucket.archives, bucket.stored_bytes) = (totals.archives, totals.stored_bytes);
-        bucket.record_bytes = totals.record_bytes;
-        bucket.index_runs = contents.runs.len() as u64;
-        bucket.index_bytes = contents.runs.iter().map(|run| run.size).sum();
-        bucket.condemned_bytes = contents.condemned.iter().map(|condemned| condemned.size).sum();
         bucket.requests = self.store.requests();
         tiers.cache = self.cache.status();
         status.tiers = Some(tiers);
         status
+    }
+}
+
+impl Log {
+    fn add_to(&self, status: &mut Status, tiers: &mut Tiers) {
+        let view = {
+            let inner = self.lock();
+            let (end, archived) = (inner.state.position, inner.view.archived());
+            status.ready &= inner.refusal.is_none();
+            status.problems.extend(inner.stopped.iter().map(|why| format!("stopped: {why}")));
+            tiers.epoch = tiers.epoch.max(inner.epoch.0);
+            tiers.written_bytes += end.0;
+            tiers.damage_found += inner.damage_found;
+            tiers.sync_failed |=
+                inner.refusal.as_ref().is_some_and(|why| why.kind() == ErrorKind::SyncFailed);
+            tiers.disk.full |= inner.is_full();
+            tiers.unarchived_bytes += end - archived;
+            if self.reads.is_none() {
+                tiers.unsynced_bytes += end - inner.flush.done;
+                tiers.unshipped_bytes += end - inner.ship.done;
+                tiers.unshipped_age_ms = tiers.unshipped_age_ms.max(inner.ship.age(end).as_millis() as u64);
+                let sealed = inner.head.active().map_or(end, |active| active.base());
+                tiers.backlog_bytes += if self.options.offload { sealed - archived } else { 0 };
+            }
+            inner.view.clone()
+        };
+        tiers.disk.segments += view.segments.len() as u64;
+        tiers.disk.bytes += view.segments.iter().map(|segment| segment.end() - segment.base()).sum::<u64>();
+
+        let (bucket, contents, totals) =
+            (&mut tiers.bucket, &view.manifest.contents, view.archives().totals());
+        let add = |sum: &mut u64, more: u64| *sum = sum.saturating_add(more);
+        add(&mut bucket.archives, totals.archives);
+        add(&mut bucket.stored_bytes, totals.stored_bytes);
+        add(&mut bucket.record_bytes, totals.record_bytes);
+        bucket.index_runs += contents.runs.len() as u64;
+        contents.runs.iter().for_each(|run| add(&mut bucket.index_bytes, run.size));
+        contents.condemned.iter().for_each(|condemned| add(&mut bucket.condemned_bytes, condemned.size));
     }
 
     pub async fn describe(self: &Arc<Self>, shard: ShardId) -> Result<ShardDetails> {

@@ -22,7 +22,7 @@ function describe(broker) {
       ["Storage", broker.storage_type],
       ["Default durability", broker.durability],
       ["Partitions", number(broker.partitions)],
-      ["Connections", number(broker.connections)],
+      ["Connections", broker.connections === null ? "–" : number(broker.connections)],
       ["Leader epoch", broker.epoch],
       ["Cluster id", broker.cluster_id],
     ]),

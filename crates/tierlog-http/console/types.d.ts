@@ -156,5 +156,5 @@ interface Broker {
   cluster_id: string;
   epoch: number;
   partitions: number;
-  connections: number;
+  connections: number | null;
 }

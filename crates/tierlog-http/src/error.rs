@@ -30,6 +30,7 @@ const CODES: &[(&str, u16, ErrorKind)] = &[
     ("fenced", 503, ErrorKind::Fenced),
     ("sync_failed", 503, ErrorKind::SyncFailed),
     ("damaged", 500, ErrorKind::Damaged),
+    ("not_owner", 503, ErrorKind::NotOwner),
     ("unauthorized", 401, ErrorKind::Config),
     ("forbidden", 403, ErrorKind::Config),
     ("cross_origin", 403, ErrorKind::Config),

@@ -17,7 +17,7 @@ mod point;
 #[cfg(feature = "server")]
 mod server;
 
-pub use client::{Client, ClientOptions, Remote, claim_at};
+pub use client::{Client, ClientOptions, Remote, claim_at, trusting};
 pub use error::ClientError;
 pub use partitioner::partition_for_key;
 pub use point::Point;

@@ -20,41 +20,51 @@ pub type Lane = (u64, i32);
 
 /// The earliest batch that each producer must send again, in each partition.
 #[derive(Debug, Default)]
-pub struct Holdback(HashMap<(ProducerId, Lane), (Sequence, Instant)>);
+pub struct Holdback(HashMap<(ProducerId, Lane), Hold>);
+
+#[derive(Debug)]
+struct Hold {
+    failed: Sequence,
+    since: Instant,
+    /// The last batch that was held back, or else the one that failed.
+    last: Sequence,
+}
+
+/// Sequences wrap, so "later" is the nearer half of the circle.
+fn is_later(batch: Sequence, than: Sequence) -> bool {
+    batch.epoch == than.epoch
+        && (1..i32::MAX / 2).contains(&(batch.first.wrapping_sub(than.first) & i32::MAX))
+}
 
 impl Holdback {
     pub fn is_empty(&self) -> bool {
         self.0.is_empty()
     }
 
-    /// Whether a batch may go to storage. One that may ends the hold.
+    /// Whether a batch may go to storage. A producer that goes back starts with the earliest batch that it still
+    /// has, which ends the hold: if that is not the one that failed, another broker has taken that meanwhile.
     pub fn admits(&mut self, lane: Lane, batch: Sequence, now: Instant) -> bool {
-        let held = self.holds(lane, batch, now);
-        if !held {
-            self.0.remove(&(batch.producer, lane));
+        let Some(hold) = self.0.get_mut(&(batch.producer, lane)) else { return true };
+        if is_later(batch, hold.last) && now - hold.since < HOLD_TIME {
+            hold.last = batch;
+            return false;
         }
-        !held
+        self.0.remove(&(batch.producer, lane));
+        true
     }
 
     /// Notes a batch that its producer will send again. With no room for that, the connection must end.
     #[must_use]
     pub fn hold(&mut self, lane: Lane, failed: Sequence, now: Instant) -> bool {
-        if self.holds(lane, failed, now) {
+        let held = self.0.get(&(failed.producer, lane));
+        if held.is_some_and(|hold| is_later(failed, hold.failed) && now - hold.since < HOLD_TIME) {
             return true;
         }
         if self.0.len() >= MOST_HOLDS {
-            self.0.retain(|_, (_, since)| now - *since < HOLD_TIME);
+            self.0.retain(|_, hold| now - hold.since < HOLD_TIME);
         }
-        self.0.insert((failed.producer, lane), (failed, now));
+        self.0.insert((failed.producer, lane), Hold { failed, since: now, last: failed });
         self.0.len() <= MOST_HOLDS
-    }
-
-    /// Sequences wrap, so "later" is the nearer half of the circle.
-    fn holds(&self, lane: Lane, batch: Sequence, now: Instant) -> bool {
-        self.0.get(&(batch.producer, lane)).is_some_and(|(failed, since)| {
-            let ahead = batch.first.wrapping_sub(failed.first) & i32::MAX;
-            batch.epoch == failed.epoch && (1..i32::MAX / 2).contains(&ahead) && now - *since < HOLD_TIME
-        })
     }
 }
 
@@ -69,10 +79,12 @@ mod tests {
     }
 
     #[test]
-    fn a_hold_ends_with_the_retry_a_new_epoch_or_time() {
+    fn a_hold_ends_with_any_retry_a_new_epoch_or_time() {
         let now = Instant::now();
         let last = i32::MAX;
-        for (next, at) in [(batch(0, last), now), (batch(1, 0), now), (batch(0, 5), now + HOLD_TIME)] {
+        for (next, at) in
+            [(batch(0, last), now), (batch(0, 3), now), (batch(1, 0), now), (batch(0, 5), now + HOLD_TIME)]
+        {
             let mut holdback = Holdback::default();
             assert!(holdback.hold(LANE, batch(0, last), now) && holdback.hold(LANE, batch(0, 3), now));
             assert!(!holdback.admits(LANE, batch(0, 3), now) && holdback.admits((1, 1), batch(0, 3), now));

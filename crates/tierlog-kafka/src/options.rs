@@ -6,6 +6,7 @@ use std::str::FromStr;
 use std::sync::Arc;
 use std::time::Duration;
 
+use tierlog_core::cluster::Cluster;
 use tierlog_core::{Error, Traffic, err};
 use tokio::net::TcpListener;
 
@@ -15,6 +16,8 @@ use tokio::net::TcpListener;
 pub struct Options {
     /// This broker's id in Kafka's metadata.
     pub node_id: i32,
+    /// The cluster, unless this broker is alone.
+    pub cluster: Option<Arc<dyn Cluster>>,
     /// Whether a client that may write creates a topic by asking for it.
     pub auto_create: bool,
     /// The partitions of a topic that is created with no count.
@@ -33,6 +36,7 @@ impl Default for Options {
     fn default() -> Self {
         Self {
             node_id: 0,
+            cluster: None,
             auto_create: true,
             partitions: 1,
             max_connections: 10_000,

@@ -76,6 +76,7 @@ impl From<Error> for Refusal {
             ErrorKind::OutOfOrderSequence => Code::OutOfOrderSequenceNumber,
             ErrorKind::StaleProducerEpoch => Code::InvalidProducerEpoch,
             ErrorKind::LimitReached | ErrorKind::Unsupported => Code::PolicyViolation,
+            ErrorKind::NotOwner => Code::NotLeaderOrFollower,
             _ if error.remedy() == Remedy::Reopen => Code::NotLeaderOrFollower,
             _ => Code::KafkaStorageError,
         };

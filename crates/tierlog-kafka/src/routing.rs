@@ -1,11 +1,15 @@
-//! Which broker leads a partition or coordinates a group. This one is alone, so it does all of that.
+//! Which broker leads a partition or coordinates a group. One that is alone does all of that.
+
+use std::sync::Arc;
 
 use kafka_protocol::messages::BrokerId;
 use kafka_protocol::protocol::StrBytes;
-use tierlog_core::{Epoch, ShardId};
+use tierlog_core::cluster::{Cluster, Leader};
+use tierlog_core::{Epoch, NodeId};
 
-use crate::Address;
-use crate::refusal::{Answer, Code};
+use crate::broker::{Broker, Slot};
+use crate::refusal::{Answer, Code, Refusal};
+use crate::{Address, Options};
 
 /// A broker, as the clients of one listener reach it.
 #[derive(Clone, Debug)]
@@ -15,30 +19,64 @@ pub struct Node {
     pub port: i32,
 }
 
+impl Node {
+    fn new(id: i32, address: Address) -> Self {
+        Self { id: BrokerId(id), host: address.host.into(), port: address.port.into() }
+    }
+}
+
 /// The cluster as one connection sees it.
 #[derive(Debug)]
-pub struct Routing(Node);
+pub struct Routing {
+    local: Node,
+    /// Its listener's place among this broker's. Its client is sent to the same of any other broker.
+    listener: usize,
+    cluster: Option<Arc<dyn Cluster>>,
+}
 
 impl Routing {
-    pub fn alone(node_id: i32, address: Address) -> Self {
-        Self(Node { id: BrokerId(node_id), host: address.host.into(), port: address.port.into() })
+    pub fn new(options: &Options, listener: usize, address: Address) -> Self {
+        Self { local: Node::new(options.node_id, address), listener, cluster: options.cluster.clone() }
     }
 
-    pub fn nodes(&self) -> impl Iterator<Item = &Node> {
-        std::iter::once(&self.0)
+    /// In order of id. This broker is among them, even if the cluster does not list it at present.
+    pub fn nodes(&self) -> Vec<Node> {
+        let listed = self.cluster.iter().flat_map(|cluster| cluster.brokers()).filter_map(|broker| {
+            let address = broker.kafka.get(self.listener).or(broker.kafka.first())?;
+            Some(Node::new(broker.node_id.0, address.parse().ok()?))
+        });
+        let mut nodes = Vec::from_iter(listed.chain([self.local.clone()]));
+        nodes.sort_by_key(|node| node.id);
+        nodes.dedup_by_key(|node| node.id);
+        nodes
     }
 
     /// The broker that answers this connection. It takes administrative requests too.
     pub fn local(&self) -> &Node {
-        &self.0
+        &self.local
     }
 
-    pub fn leader(&self, _shard: Option<ShardId>) -> &Node {
-        &self.0
+    /// Any broker answers for the hole that a deleted shard leaves.
+    pub async fn leader(&self, broker: &Broker, slot: Slot) -> Option<Leader> {
+        if let Some((cluster, shard)) = self.cluster.as_ref().zip(slot) {
+            return cluster.leader(shard);
+        }
+        let epoch = broker.bounds(slot).await.ok()?.epoch;
+        Some(Leader { node_id: NodeId(self.local.id.0), epoch, in_sync: Vec::new() })
     }
 
-    pub fn coordinator(&self, _group: &str) -> &Node {
-        &self.0
+    pub async fn coordinator(&self, group: &str) -> Answer<Node> {
+        let Some(cluster) = &self.cluster else { return Ok(self.local.clone()) };
+        let id = cluster
+            .coordinator(group)
+            .await
+            .map_err(|error| Refusal::new(Code::CoordinatorNotAvailable, error))?;
+        self.nodes().into_iter().find(|node| node.id.0 == id.0).ok_or(Code::CoordinatorNotAvailable.into())
+    }
+
+    pub fn check_coordinator(&self, group: &str) -> Result<(), Code> {
+        let coordinates = self.cluster.as_ref().is_none_or(|cluster| cluster.coordinates(group));
+        coordinates.then_some(()).ok_or(Code::NotCoordinator)
     }
 }
 

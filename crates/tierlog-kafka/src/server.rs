@@ -38,15 +38,22 @@ pub async fn serve(
 ) {
     let seats = Arc::new(Semaphore::new(options.max_connections.min(Semaphore::MAX_PERMITS)));
     let broker = Arc::new(Broker::new(storage, auth, groups, options));
-    let listening = join_all(listeners.into_iter().map(|listener| listen(listener, &broker, &seats, &stop)));
+    let listening =
+        join_all(listeners.into_iter().enumerate().map(|listener| listen(listener, &broker, &seats, &stop)));
     tokio::select! {
         biased;
         () = broker.groups.keep_time() => {}
+        () = broker.groups.heed(broker.options.cluster.as_deref()) => {}
         _ = listening => {}
     }
 }
 
-async fn listen(listener: Listener, broker: &Arc<Broker>, seats: &Arc<Semaphore>, stop: &CancellationToken) {
+async fn listen(
+    (index, listener): (usize, Listener),
+    broker: &Arc<Broker>,
+    seats: &Arc<Semaphore>,
+    stop: &CancellationToken,
+) {
     let (mut connections, mut next_warning) = (JoinSet::new(), Instant::now());
     let mut complain = |problem: String| {
         if Instant::now() >= next_warning {
@@ -63,8 +70,13 @@ async fn listen(listener: Listener, broker: &Arc<Broker>, seats: &Arc<Semaphore>
         };
         match (accepted, seats.clone().try_acquire_owned()) {
             (Ok((socket, peer)), Ok(seat)) => {
-                let client =
-                    attend(socket, peer, listener.advertise.clone(), broker.clone(), stop.child_token());
+                let client = attend(
+                    socket,
+                    peer,
+                    (index, listener.advertise.clone()),
+                    broker.clone(),
+                    stop.child_token(),
+                );
                 connections.spawn(async move {
                     if let Err(Hangup(reason)) = client.await {
                         info!(%peer, "closed a Kafka connection: {reason}");
@@ -91,7 +103,7 @@ async fn listen(listener: Listener, broker: &Arc<Broker>, seats: &Arc<Semaphore>
 async fn attend(
     socket: TcpStream,
     peer: SocketAddr,
-    advertise: Option<Address>,
+    (listener, advertise): (usize, Option<Address>),
     broker: Arc<Broker>,
     stop: CancellationToken,
 ) -> Result<(), Hangup> {
@@ -112,7 +124,8 @@ async fn attend(
             }
         }
     };
-    let session = Session::new(broker, peer.ip().to_canonical(), advertise.unwrap_or_else(|| local.into()));
+    let session =
+        Session::new(broker, peer.ip().to_canonical(), listener, advertise.unwrap_or_else(|| local.into()));
     net::run(stream, session, stop).await
 }
 
@@ -121,6 +134,6 @@ async fn attend(
 pub async fn converse(stream: impl Stream + 'static, storage: Arc<dyn StorageAdapter>) {
     let broker = Arc::new(Broker::new(storage, Auth::default(), Arc::default(), Options::default()));
     let address = SocketAddr::from(([127, 0, 0, 1], 9092));
-    let session = Session::new(broker, address.ip(), address.into());
+    let session = Session::new(broker, address.ip(), 0, address.into());
     let _ = net::run(Box::pin(stream), session, CancellationToken::new()).await;
 }

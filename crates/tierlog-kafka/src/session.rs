@@ -26,10 +26,10 @@ pub struct Session {
 }
 
 impl Session {
-    pub fn new(broker: Arc<Broker>, peer: IpAddr, advertise: Address) -> Self {
+    pub fn new(broker: Arc<Broker>, peer: IpAddr, listener: usize, advertise: Address) -> Self {
         Self {
             peer,
-            routing: Routing::alone(broker.options.node_id, advertise),
+            routing: Routing::new(&broker.options, listener, advertise),
             access: Access::new(&broker.auth),
             holdback: Holdback::default(),
             is_java: false,

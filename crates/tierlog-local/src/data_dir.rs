@@ -6,7 +6,7 @@
 //! synced                 how far the log is synced   index/<position>          their indexes
 //! lock                   held while it is open       spare/                    files not named yet
 //! set-aside/<time>/      segments out of use         cache/                    the segment cache
-//! groups                 a read-only broker's groups
+//! groups                 a read-only broker's groups  logs/<n>/                 the same, for a cluster's log n > 0
 //! ```
 
 use std::fs::{File, TryLockError};
@@ -18,7 +18,7 @@ use parking_lot::Mutex;
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 use tierlog_core::parts::envelope::Kind;
-use tierlog_core::{Epoch, Position, Result, Token, err};
+use tierlog_core::{Epoch, LogId, Position, Result, Token, err};
 
 use crate::disk::{self, Disk, DiskHook, failure};
 
@@ -39,7 +39,7 @@ const SYNCED: (&str, Kind) = ("synced", Kind(*b"SYNC"));
 pub struct Identity {
     /// The cluster.
     pub cluster: Token,
-    /// The last epoch whose manifest is known to have named this disk.
+    /// The last epoch whose manifest is known to have named this disk, or that it has followed.
     pub epoch: Epoch,
     /// The tokens of the claims under which this disk's log is the log. A manifest names the disk by one.
     pub claims: Vec<Token>,
@@ -100,6 +100,11 @@ impl DataDir {
     /// The directory.
     pub fn path(&self) -> &Path {
         &self.root
+    }
+
+    /// Where a log has its directory under a broker's. Log 0's is the broker's own.
+    pub fn path_of(root: &Path, log: LogId) -> PathBuf {
+        if log == LogId(0) { root.to_owned() } else { root.join("logs").join(log.to_string()) }
     }
 
     /// The directory that the segment cache may use.
@@ -182,15 +187,20 @@ impl DataDir {
 
     /// Durably moves a segment out of use, into a directory named by the time, and gives that directory.
     pub fn set_aside(&self, base: Position, now_ms: i64) -> Result<PathBuf> {
+        let (dir, path) = self.place_aside(base, now_ms)?;
+        self.disk.rename(&self.file(COMMITLOG, base), &path)?;
+        self.disk.sync_dir(&dir)?;
+        self.remove_segment(base).map(|()| dir)
+    }
+
+    /// A directory under `set-aside/`, and a free path in it for the segment at `base`.
+    pub(crate) fn place_aside(&self, base: Position, now_ms: i64) -> Result<(PathBuf, PathBuf)> {
         let name = format!("{:020}", base.0);
         let free = (now_ms..)
             .map(|ms| self.root.join(SET_ASIDE).join(ms.to_string()))
             .find(|dir| !dir.join(&name).exists());
         let dir = free.expect("some time is free");
-        self.disk.create_dir(&dir)?;
-        self.disk.rename(&self.file(COMMITLOG, base), &dir.join(name))?;
-        self.disk.sync_dir(&dir)?;
-        self.remove_segment(base).map(|()| dir)
+        self.disk.create_dir(&dir).map(|()| (dir.clone(), dir.join(name)))
     }
 
     /// Durably removes a segment, with its queue and index.

@@ -9,14 +9,17 @@
 //! 3 trim         the shard's new first offset u64
 //! 4 commits      a group's name, and its changed commits, in postcard's encoding
 //! 5 filler       zeros, in the place of frames that a repair gave up
+//! 6 leave        the log that the shard moves to u16. No batch of it follows, unless it arrives again
+//! 7 arrive       the catalog entry that moved the shard here, and its state, in postcard's encoding
 //! ```
 //!
 //! Numbers are little-endian. The checksum covers the frame's position, as a u64, and then bytes 4 onwards,
 //! so a frame is valid in one place only.
 
 use bytes::{Buf, BufMut};
-use tierlog_core::batch::{Batch, CheckedBatch, PLACE_BYTES, TimeRange};
-use tierlog_core::{Commit, Epoch, Offset, Position, Result, ShardId, err};
+use tierlog_core::batch::{Batch, CheckedBatch, PLACE_BYTES, Term, TimeRange};
+use tierlog_core::parts::Handover;
+use tierlog_core::{Commit, Epoch, LogId, Offset, Position, Result, ShardId, err};
 
 /// The size of a frame with no payload.
 pub const HEADER_BYTES: usize = 32;
@@ -28,6 +31,8 @@ const EPOCH_START: u8 = 2;
 const TRIM: u8 = 3;
 const COMMITS: u8 = 4;
 const FILLER: u8 = 5;
+const LEAVE: u8 = 6;
+const ARRIVE: u8 = 7;
 const INDEXED_FLAG: u8 = 1;
 
 /// Who wrote a frame, and when.
@@ -50,6 +55,10 @@ pub enum Event {
     Commits(String, Vec<(ShardId, Option<Commit>)>),
     /// This many bytes that say nothing, so that positions have no holes.
     Filler(usize),
+    /// A shard is closed for good, to go on in that log.
+    Leave(ShardId, LogId),
+    /// A shard goes on here, by the catalog entry of this number.
+    Arrive(ShardId, u64, Box<Handover>),
 }
 
 /// A batch as a frame holds it.
@@ -131,6 +140,10 @@ impl<'a> Frame<'a> {
             COMMITS => postcard::from_bytes(payload)
                 .ok()
                 .map(|(group, commits)| Content::Event(Event::Commits(group, commits))),
+            LEAVE => payload.try_get_u16_le().ok().map(|to| Content::Event(Event::Leave(shard, LogId(to)))),
+            ARRIVE => postcard::from_bytes(payload)
+                .ok()
+                .map(|(entry, handover)| Content::Event(Event::Arrive(shard, entry, handover))),
             kind => {
                 return Err(err!(
                     Unsupported,
@@ -170,9 +183,17 @@ impl<'a> Frames<'a> {
         Self { rest: bytes, position, read: Frame::trusted }
     }
 
-    /// The end of the frames given so far.
-    pub fn position(&self) -> Position {
+    /// Where the valid frames end.
+    pub fn end(mut self) -> Position {
+        self.by_ref().for_each(drop);
         self.position
+    }
+
+    /// Where the frames end that together have at most this many bytes, or else the first.
+    pub fn end_within(mut self, bytes: u64) -> Position {
+        let limit = self.position + bytes;
+        let first = self.next().map_or(self.position, Frame::end);
+        self.map(Frame::end).take_while(|end| *end <= limit).last().unwrap_or(first)
     }
 
     /// Checks that the frames went on to the end of the bytes.
@@ -209,25 +230,41 @@ pub struct Draft<'a> {
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct DraftBatch<'a> {
     pub(crate) shard: ShardId,
-    pub(crate) batch: &'a CheckedBatch,
+    /// Its header, which need not have its place yet.
+    pub(crate) batch: Batch<'a>,
     pub(crate) base_offset: Offset,
-    pub(crate) indexed: bool,
+    pub(crate) times: TimeRange,
+    /// Those that go in the index.
+    pub(crate) terms: &'a [Term],
 }
 
 impl<'a> Draft<'a> {
-    /// A frame that puts a batch at `base_offset`.
+    /// A frame that puts a batch at an offset, in a leader epoch.
     pub fn batch(
         origin: Origin,
         shard: ShardId,
         batch: &'a CheckedBatch,
-        base_offset: Offset,
+        (base_offset, leader_epoch): (Offset, Epoch),
         indexed: bool,
     ) -> Self {
-        let (place, rest) = batch.placed(base_offset, origin.epoch);
-        let (min, max) = (batch.times().min_ms.to_le_bytes(), batch.times().max_ms.to_le_bytes());
-        let flags = if indexed { INDEXED_FLAG } else { 0 };
+        let ((place, rest), times) = (batch.placed(base_offset, leader_epoch), batch.times());
+        let (min, max) = (times.min_ms.to_le_bytes(), times.max_ms.to_le_bytes());
+        let (flags, terms) = if indexed { (INDEXED_FLAG, batch.terms()) } else { (0, &[][..]) };
         let draft = Self::new(origin, [BATCH, flags], shard, &[&min, &max, &place], rest.into());
-        Self { batch: Some(DraftBatch { shard, batch, base_offset, indexed }), ..draft }
+        Self { batch: Some(DraftBatch { shard, batch: batch.batch(), base_offset, times, terms }), ..draft }
+    }
+
+    /// Another disk's frame, byte for byte, which is valid at its own position only. `terms` are its batch's, if
+    /// that is indexed.
+    pub fn copy(frame: Frame<'a>, stored: Option<StoredBatch<'a>>, terms: &'a [Term]) -> Self {
+        let batch = stored.map(|StoredBatch { shard, batch, times, .. }| DraftBatch {
+            shard,
+            batch,
+            base_offset: batch.base_offset(),
+            times,
+            terms,
+        });
+        Self { front: [0; _], front_bytes: 0, rest: frame.bytes.into(), origin: frame.origin(), batch }
     }
 
     /// A frame of an event.
@@ -238,6 +275,10 @@ impl<'a> Draft<'a> {
             Event::Trim(shard, first) => (TRIM, *shard, first.0.to_le_bytes().to_vec()),
             Event::Commits(group, commits) => {
                 (COMMITS, ShardId(0), postcard::to_stdvec(&(group, commits)).expect("commits can be encoded"))
+            }
+            Event::Leave(shard, to) => (LEAVE, *shard, to.0.to_le_bytes().to_vec()),
+            Event::Arrive(shard, entry, handover) => {
+                (ARRIVE, *shard, postcard::to_stdvec(&(entry, handover)).expect("a state can be encoded"))
             }
         };
         Self::new(origin, [kind, 0], shard, &[], payload.into())
@@ -250,8 +291,11 @@ impl<'a> Draft<'a> {
 
     /// The frame as it is written at `position`.
     pub(crate) fn at(&mut self, position: Position) -> [&[u8]; 2] {
-        let crc = checksum(position, &[&self.front[..self.front_bytes], &self.rest]);
-        self.front[..4].copy_from_slice(&crc.to_le_bytes());
+        let is_a_copy = self.front_bytes == 0;
+        if !is_a_copy {
+            let crc = checksum(position, &[&self.front[..self.front_bytes], &self.rest]);
+            self.front[..4].copy_from_slice(&crc.to_le_bytes());
+        }
         [&self.front[..self.front_bytes], &self.rest]
     }
 
@@ -278,9 +322,19 @@ impl<'a> Draft<'a> {
 
 /// The first part starts with the checksum's own four bytes, which are left out.
 fn checksum(position: Position, parts: &[&[u8]]) -> u32 {
-    let mut hasher = crc32fast::Hasher::new();
-    hasher.update(&position.0.to_le_bytes());
-    hasher.update(&parts[0][4..]);
-    parts[1..].iter().for_each(|part| hasher.update(part));
+    /// Short slices are summed by a slow method, so up to this much is gathered and summed at once.
+    const GATHERED_BYTES: usize = 384;
+    let (position, mut hasher) = (position.0.to_le_bytes(), crc32fast::Hasher::new());
+    let (mut gathered, mut used) = ([0; GATHERED_BYTES], 0);
+    for part in [&position, &parts[0][4..]].iter().chain(&parts[1..]) {
+        let (head, rest) = part.split_at(part.len().min(GATHERED_BYTES - used));
+        gathered[used..][..head.len()].copy_from_slice(head);
+        used += head.len();
+        if !rest.is_empty() {
+            hasher.update(&gathered[..std::mem::take(&mut used)]);
+            hasher.update(rest);
+        }
+    }
+    hasher.update(&gathered[..used]);
     hasher.finalize()
 }

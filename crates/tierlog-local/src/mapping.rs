@@ -5,11 +5,13 @@
 
 use std::fs::File;
 use std::io::{self, IoSlice};
-use std::sync::Arc;
+use std::path::PathBuf;
 use std::sync::atomic::{AtomicUsize, Ordering};
+use std::sync::{Arc, OnceLock};
 
 use bytes::Bytes;
 use memmap2::{MmapMut, MmapRaw};
+use tierlog_core::mapped::Listing;
 
 /// Maps a file for one owner, who lends it out as Rust's rules allow.
 pub(crate) fn exclusive(file: &File) -> io::Result<MmapMut> {
@@ -21,6 +23,8 @@ pub(crate) fn exclusive(file: &File) -> io::Result<MmapMut> {
 /// A file of which a growing prefix is published. Published bytes never change, so readers need no lock.
 #[derive(Debug)]
 pub(crate) struct Published {
+    /// First, so that it is dropped before the mapping.
+    listing: OnceLock<Option<Listing>>,
     map: MmapRaw,
     length: AtomicUsize,
 }
@@ -36,7 +40,19 @@ impl Published {
     /// All of a file that nobody writes to.
     pub(crate) fn whole(file: &File) -> io::Result<Arc<Self>> {
         let map = memmap2::MmapOptions::new().map_raw_read_only(file)?;
-        Ok(Arc::new(Self { length: map.len().into(), map }))
+        Ok(Arc::new(Self { listing: OnceLock::new(), length: map.len().into(), map }))
+    }
+
+    /// Lets servers find the file behind its bytes.
+    pub(crate) fn list(&self, file: &File, path: PathBuf) {
+        self.listing.get_or_init(|| Listing::new(self.map.as_ptr(), self.map.len(), file, path).ok());
+    }
+
+    /// Brings in the pages that the next `bytes` will be stored in.
+    pub(crate) fn fault_ahead(&self, bytes: usize) {
+        let (start, length) = (self.len(), bytes.min(self.map.len() - self.len()));
+        #[cfg(target_os = "linux")]
+        let _faulted_in_later_otherwise = self.map.advise_range(memmap2::Advice::PopulateRead, start, length);
     }
 
     pub(crate) fn len(&self) -> usize {
@@ -62,7 +78,8 @@ impl AsRef<[u8]> for Prefix {
 impl Appender {
     /// Maps a preallocated file, with nothing published.
     pub(crate) fn new(file: Arc<File>) -> io::Result<Self> {
-        Ok(Self { target: Arc::new(Published { map: MmapRaw::map_raw(&*file)?, length: 0.into() }), file })
+        let target = Published { listing: OnceLock::new(), map: MmapRaw::map_raw(&*file)?, length: 0.into() };
+        Ok(Self { target: Arc::new(target), file })
     }
 
     pub(crate) fn published(&self) -> &Arc<Published> {

@@ -10,7 +10,6 @@
 //! A shard's pages hold 2, 4, ... 256, 256, ... entries, so a quiet shard wastes little. The table's own number
 //! is how many entries the pages have room for.
 
-use std::collections::BTreeMap;
 use std::ops::Range;
 use std::path::Path;
 
@@ -18,7 +17,7 @@ use bytes::{Buf, BufMut};
 use serde::{Deserialize, Serialize};
 use tierlog_core::batch::TimeRange;
 use tierlog_core::parts::envelope::Kind;
-use tierlog_core::{Offset, Position, Result, ShardId, err};
+use tierlog_core::{Offset, Position, Result, ShardId, ShardMap, err};
 
 use crate::disk::Disk;
 use crate::table::{Ending, Table};
@@ -75,7 +74,7 @@ fn locate(index: u32) -> (usize, u32, u32) {
 #[derive(Debug)]
 pub struct Queue {
     pub(crate) table: Table,
-    shards: BTreeMap<ShardId, Pages>,
+    shards: ShardMap<Pages>,
     allotted: u32,
 }
 
@@ -94,7 +93,7 @@ impl Queue {
 
     pub(crate) fn create(disk: &Disk, path: &Path, capacity: u32) -> Result<Self> {
         let table = Table::create(disk, path, capacity as usize * ENTRY_BYTES)?;
-        Ok(Self { table, shards: BTreeMap::new(), allotted: 0 })
+        Ok(Self { table, shards: ShardMap::default(), allotted: 0 })
     }
 
     pub(crate) fn open(disk: &Disk, path: &Path, span: &Range<Position>) -> Result<Self> {
@@ -109,7 +108,7 @@ impl Queue {
             });
             fit && (1..=index).contains(&pages.count)
         };
-        match directory.and_then(|bytes| postcard::from_bytes::<BTreeMap<ShardId, Pages>>(bytes).ok()) {
+        match directory.and_then(|bytes| postcard::from_bytes::<ShardMap<Pages>>(bytes).ok()) {
             Some(shards) if shards.values().all(within) => Ok(Self { table, shards, allotted }),
             _ => Err(err!(Damaged, "its directory is malformed")),
         }
@@ -163,7 +162,9 @@ impl Queue {
 
     /// Every shard that has entries here, in order.
     pub fn shards(&self) -> impl Iterator<Item = (ShardId, ShardQueue<'_>)> {
-        self.shards.iter().map(|(shard, pages)| (*shard, ShardQueue { pages, body: self.table.body() }))
+        let mut shards = Vec::from_iter(&self.shards);
+        shards.sort_unstable_by_key(|(shard, _)| **shard);
+        shards.into_iter().map(|(shard, pages)| (*shard, ShardQueue { pages, body: self.table.body() }))
     }
 }
 

@@ -14,7 +14,7 @@ use tierlog_core::{ErrorKind, Position, Result, err};
 
 use crate::data_dir::{COMMITLOG, DataDir, INDEX, QUEUE, SPARE, position_in_name};
 use crate::disk::{self, failure};
-use crate::frame::{Frame, Frames};
+use crate::frame::Frame;
 use crate::mapping::Published;
 use crate::segment::{HEADER_BYTES, Segment, base_in_header};
 
@@ -73,7 +73,7 @@ impl DataDir {
             };
             if base >= checkpoint {
                 let bytes = segment.frames();
-                let valid_end = Frames::checked(&bytes, base).last().map_or(base, Frame::end);
+                let valid_end = segment.sound_end();
                 let rest = &bytes[(valid_end - base) as usize..];
                 let complete = rest.is_empty() || bases.get(index + 1) == Some(&valid_end);
                 if !complete
@@ -112,8 +112,7 @@ impl DataDir {
     /// Names a spare that became active but was never synced, and removes any other.
     fn adopt_spare(&self) -> Result<()> {
         let spare = self.spare(COMMITLOG);
-        if spare.exists()
-            && let Ok(base) = base_in_header(&map(&spare)?)
+        if let Some(base) = base_of_spare(&spare)?
             && !self.file(COMMITLOG, base).exists()
         {
             self.disk.publish(&spare, &self.disk.open(&spare)?, &self.file(COMMITLOG, base))?;
@@ -143,6 +142,11 @@ fn map(path: &Path) -> Result<Bytes> {
     mapped.map(|file| file.bytes()).map_err(|error| failure("read", path, error))
 }
 
+/// A spare has a first position once it has become the active segment.
+fn base_of_spare(path: &Path) -> Result<Option<Position>> {
+    Ok(if path.exists() { base_in_header(&map(path)?).ok() } else { None })
+}
+
 /// Calls `found` with every valid frame in the segments under `dir`, and the buffer that it lies in. Damage is
 /// stepped over byte by byte, and its files and positions are returned. Nothing is changed.
 pub fn readable_frames(
@@ -150,8 +154,11 @@ pub fn readable_frames(
     mut found: impl FnMut(Frame<'_>, &Bytes) -> Result<()>,
 ) -> Result<Vec<Damage>> {
     let log_dir = Some(dir.join(COMMITLOG)).filter(|inner| inner.is_dir()).unwrap_or_else(|| dir.to_owned());
-    let files: Vec<_> =
+    let mut files: Vec<_> =
         disk::list(&log_dir)?.into_iter().filter_map(|path| Some((position_in_name(&path)?, path))).collect();
+    let spare = dir.join(SPARE).join(COMMITLOG);
+    let unnamed = base_of_spare(&spare)?.filter(|base| files.iter().all(|(named, _)| named != base));
+    files.extend(unnamed.map(|base| (base, spare)));
     if files.is_empty() {
         return Err(err!(
             Config,

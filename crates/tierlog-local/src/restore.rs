@@ -1,6 +1,7 @@
 //! Putting frames that came from elsewhere onto the disk.
 
 use std::fs::File;
+use std::ops::Range;
 use std::path::PathBuf;
 use std::sync::Arc;
 
@@ -70,6 +71,24 @@ impl Drop for Restoring {
 }
 
 impl DataDir {
+    /// Durably sets a segment's frames from `at` on aside, and gives the rest as a segment, and the directory.
+    /// Both parts are copied: cutting the file would take it from under whoever still reads it.
+    pub fn split(
+        self: &Arc<Self>,
+        segment: &Segment,
+        at: Position,
+        now_ms: i64,
+    ) -> Result<(Arc<Segment>, PathBuf)> {
+        let copy = |positions: Range<Position>| {
+            let mut part = Restoring::begin(self, positions.start)?;
+            part.append(&segment.frames_in(positions)).map(|()| part)
+        };
+        let (surplus, (dir, path)) = (copy(at..segment.end())?, self.place_aside(at, now_ms)?);
+        self.disk.publish(&surplus.draft, &surplus.file, &path)?;
+        drop(surplus);
+        Ok((copy(segment.base()..at)?.finish()?, dir))
+    }
+
     /// Before recovery, durably writes good frames over damaged ones, and the segment's header too.
     pub fn patch(&self, base: Position, position: Position, frames: &[u8]) -> Result<()> {
         let path = self.file(COMMITLOG, base);

@@ -34,7 +34,7 @@ fn batch(key: &str) -> CheckedBatch {
 /// Writes record `n` to shard `n % 3`, and gives the end of its frame.
 fn write(writer: &mut Writer, n: u64) -> Option<Position> {
     let batch = batch(&format!("key-{n}"));
-    let mut draft = Draft::batch(ORIGIN, ShardId(n % 3), &batch, Offset(n / 3), true);
+    let mut draft = Draft::batch(ORIGIN, ShardId(n % 3), &batch, (Offset(n / 3), ORIGIN.epoch), true);
     writer.append(&mut draft).unwrap().then(|| writer.segment().end())
 }
 

@@ -64,6 +64,7 @@ impl Spare {
     /// Makes it the active segment, starting at `base`. Its files get their names at its first sync.
     pub fn activate(mut self, base: Position) -> Writer {
         self.log.store(&[&segment::header(base)]);
+        self.log.published().list(&self.file, self.dir.file(COMMITLOG, base));
         let segment = Segment::active(
             self.dir.clone(),
             base,
@@ -102,8 +103,7 @@ impl Writer {
 
     /// Appends a frame, with its queue entry and its postings. Gives false if one of the three has no room.
     pub fn append(&mut self, draft: &mut Draft<'_>) -> Result<bool> {
-        let segment = self.segment.clone();
-        let terms = draft.batch.filter(|batch| batch.indexed).map_or(&[][..], |batch| batch.batch.terms());
+        let (segment, terms) = (&self.segment, draft.batch.map_or(&[][..], |batch| batch.terms));
         let index_is_full = || {
             !terms.is_empty() && segment.index.read().as_ref().is_none_or(|index| index.room() < terms.len())
         };
@@ -122,10 +122,10 @@ impl Writer {
         let Some(batch) = draft.batch else { return Ok(true) };
         let entry = Entry {
             base_offset: batch.base_offset,
-            span: batch.batch.batch().span(),
+            span: batch.batch.span(),
             place: (position - segment.base()) as u32,
-            size: batch.batch.batch().bytes().len() as u32,
-            times: batch.batch.times(),
+            size: batch.batch.bytes().len() as u32,
+            times: batch.times,
             broker_ms: draft.origin.broker_ms,
         };
         segment.queue.write().as_mut().expect("the active segment has a queue").push(batch.shard, entry);

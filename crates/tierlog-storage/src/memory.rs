@@ -165,10 +165,6 @@ impl MemoryAdapter {
     }
 }
 
-fn closed() -> Error {
-    err!(Closed, "the storage is closed")
-}
-
 impl State {
     fn expire(&mut self, shard: ShardId) -> Result<()> {
         let retention = Retention::new(&self.catalog.topic_of(shard)?.settings, self.retention, now_ms());

@@ -5,6 +5,7 @@
 
 mod audit;
 mod bench;
+mod cluster;
 mod connect;
 mod consume;
 mod group;
@@ -27,6 +28,10 @@ use std::process::ExitCode;
 
 use anyhow::Result;
 use clap::{CommandFactory, Parser, Subcommand};
+
+/// glibc's allocator keeps what one thread frees from the others, and a broker's blocks pass between threads.
+#[global_allocator]
+static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
 
 /// A log that speaks Kafka's protocol and keeps its history in object storage
 #[derive(Parser)]
@@ -55,6 +60,7 @@ enum Command {
     Salvage(salvage::Args),
     Offload(status::OffloadArgs),
     Status(status::Args),
+    Cluster(cluster::Args),
     Bench(bench::Args),
     User(user::Args),
     /// Print a shell's completion script
@@ -81,6 +87,7 @@ impl Command {
             Self::Salvage(args) => salvage::run(args).await,
             Self::Offload(args) => status::offload(args).await,
             Self::Status(args) => status::run(args).await,
+            Self::Cluster(args) => cluster::run(args).await,
             Self::Bench(args) => bench::run(args).await,
             Self::User(args) => user::run(args),
             Self::Completions { shell } => {

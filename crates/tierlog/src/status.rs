@@ -57,9 +57,10 @@ pub async fn run(args: Args) -> Result<()> {
     if report.status.tiers.is_some() {
         report.cost = Some(client.cost().await?);
     }
-    // Storage that is not ready may refuse a listing, and its status matters most then.
+    // Storage that is in trouble may refuse a listing, and its status matters most then.
     if report.status.ready {
-        report.by_topic = client.topics().await?;
+        let is_in_trouble = !report.status.problems.is_empty();
+        report.by_topic = client.topics().await.or_else(|error| is_in_trouble.then(Vec::new).ok_or(error))?;
         report.by_topic.sort_by_key(|topic| Reverse((topic.stored_bytes, topic.bytes)));
     }
     args.listing.show(&report, |Report { status, cost, by_topic }| {

@@ -119,14 +119,15 @@ fn list(topics: &[TopicSummary]) -> String {
 fn describe(topic: &TopicDescription) -> String {
     let own = topic.settings.iter().map(|(key, value)| [key, value, "topic"].map(str::to_owned));
     let defaults = topic.defaults.iter().map(|(key, value)| [key, value, "default"].map(str::to_owned));
-    let partitions = topic
-        .partitions
-        .iter()
-        .map(|it| [it.partition.to_string(), it.first.to_string(), it.end.to_string(), size(it.bytes)]);
+    let partitions = topic.partitions.iter().map(|it| {
+        let broker = it.broker.map(|broker| broker.to_string()).unwrap_or_default();
+        [it.partition.to_string(), it.first.to_string(), it.end.to_string(), size(it.bytes), broker]
+    });
+    let broker = if topic.partitions.iter().any(|it| it.broker.is_some()) { "BROKER" } else { "" };
     [
         table(Some(["TOPIC", "ID"]), [[topic.name.clone(), topic.id.to_string()]]),
         table(Some(["SETTING", "VALUE", "FROM"]), own.chain(defaults)),
-        table(Some(["PARTITION", "FIRST", "END", "SIZE"]), partitions),
+        table(Some(["PARTITION", "FIRST", "END", "SIZE", broker]), partitions),
     ]
     .join("\n")
 }

@@ -17,8 +17,8 @@ pub(super) struct DiskCache {
     files: moka::sync::Cache<Key, u32>,
 }
 
-fn path(dir: &Path, (object, start): &Key) -> PathBuf {
-    dir.join(format!("{object}-{start}"))
+fn path(dir: &Path, ((log, object), start): &Key) -> PathBuf {
+    dir.join(format!("{log}-{object}-{start}"))
 }
 
 impl DiskCache {

@@ -8,6 +8,7 @@ use tierlog_core::{Result, err};
 
 use super::queue::Job;
 use super::{Cache, Decoded};
+use crate::layout::Layout;
 use crate::piece;
 
 /// Long enough for the other pieces of the same read to be queued, so that neighbours share a request.
@@ -39,7 +40,7 @@ impl Cache {
     /// Finishes the jobs whose pieces are sound on disk, and gives the others.
     fn finish_from_disk(&self, jobs: VecDeque<Job>) -> VecDeque<Job> {
         let unfinished = |job: Job| {
-            let stored = self.0.disk.as_ref().and_then(|disk| disk.get(job.piece.key()));
+            let stored = self.0.disk.as_ref().and_then(|disk| disk.get(job.key));
             let Some(decoded) = stored.and_then(|stored| decode(&job, &stored).ok()) else {
                 return Some(job);
             };
@@ -53,7 +54,7 @@ impl Cache {
     /// Fetches pieces that lie back to back in one request.
     async fn download(&self, run: Vec<Job>) {
         let (first, last) = (&run[0].piece, &run[run.len() - 1].piece);
-        let (key, start) = (self.0.layout.key(first.object), first.range.start);
+        let (key, start) = (Layout(run[0].key.0.0).key(first.object), first.range.start);
         self.0.misses.fetch_add(run.len() as u64, Ordering::Relaxed);
         let (downloaded, cache) = (self.0.store.get_range(&key, start..last.range.end).await, self.clone());
         let decode_all = move || {
@@ -64,7 +65,7 @@ impl Cache {
                     let stored = stored.ok_or_else(|| err!(Damaged, "a range in it runs backwards"));
                     let decoded = stored.and_then(|stored| Ok((stored, decode(&job, stored)?)));
                     let (stored, decoded) = decoded.map_err(|error| cache.0.store.blame(&key, error))?;
-                    cache.0.disk.iter().for_each(|disk| disk.put(job.piece.key(), stored));
+                    cache.0.disk.iter().for_each(|disk| disk.put(job.key, stored));
                     Ok(decoded)
                 });
                 cache.finish(job, outcome);
@@ -78,9 +79,9 @@ impl Cache {
 
     fn finish(&self, job: Job, outcome: Result<Decoded>) {
         if let Ok(decoded) = &outcome {
-            self.0.memory.insert(job.piece.key(), decoded.clone());
+            self.0.memory.insert(job.key, decoded.clone());
         }
-        self.0.queue.lock().finish(&job.piece);
+        self.0.queue.lock().finish(&job);
         let _nobody_waits_otherwise = job.done.send(outcome);
     }
 }

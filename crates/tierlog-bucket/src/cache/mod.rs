@@ -18,7 +18,7 @@ use futures_util::TryFutureExt;
 use moka::policy::EvictionPolicy;
 use parking_lot::Mutex;
 use serde::de::DeserializeOwned;
-use tierlog_core::{CacheStatus, Result, err};
+use tierlog_core::{CacheStatus, LogId, Result, closed, err};
 
 use self::disk::DiskCache;
 use self::queue::Queue;
@@ -60,13 +60,10 @@ impl Piece {
             range,
         }
     }
-
-    fn key(&self) -> Key {
-        (self.object, self.range.start)
-    }
 }
 
-type Key = (Object, u64);
+/// A log's object, and where in it a piece starts.
+type Key = ((LogId, Object), u64);
 
 /// Turns a piece's content into what readers use.
 type Decode = fn(Bytes) -> Result<Decoded>;
@@ -77,14 +74,13 @@ struct Decoded {
     weight: usize,
 }
 
-/// The segment cache of one log. Clones share it.
+/// The segment cache, as one log sees it. Clones share it.
 #[derive(Clone, Debug)]
-pub struct Cache(Arc<Inner>);
+pub struct Cache(Arc<Inner>, Layout);
 
 #[derive(Debug)]
 struct Inner {
     store: Store,
-    layout: Layout,
     memory: moka::sync::Cache<Key, Decoded>,
     memory_bytes: u64,
     disk: Option<DiskCache>,
@@ -103,16 +99,24 @@ impl Cache {
             .weigher(|_, decoded: &Decoded| {
                 u32::try_from(decoded.weight + ENTRY_OVERHEAD_BYTES).unwrap_or(u32::MAX)
             });
-        Self(Arc::new(Inner {
-            store: store.clone(),
+        Self(
+            Arc::new(Inner {
+                store: store.clone(),
+                memory: memory.build(),
+                memory_bytes,
+                disk: disk.and_then(|(dir, bytes)| DiskCache::new(dir, bytes)),
+                queue: Mutex::default(),
+                hits: AtomicU64::default(),
+                misses: AtomicU64::default(),
+            }),
             layout,
-            memory: memory.build(),
-            memory_bytes,
-            disk: disk.and_then(|(dir, bytes)| DiskCache::new(dir, bytes)),
-            queue: Mutex::default(),
-            hits: AtomicU64::default(),
-            misses: AtomicU64::default(),
-        }))
+        )
+    }
+
+    /// The same cache, as another log sees it.
+    #[must_use]
+    pub fn of(&self, layout: Layout) -> Self {
+        Self(self.0.clone(), layout)
     }
 
     /// How much all readers together may read ahead, and expect to find again. While a block waits its turn, that
@@ -136,6 +140,11 @@ impl Cache {
         (status.hits, status.misses) =
             (self.0.hits.load(Ordering::Relaxed), self.0.misses.load(Ordering::Relaxed));
         status
+    }
+
+    /// Whether the piece that starts here is in memory. If so, it counts as used just now.
+    pub(crate) fn has(&self, object: Object, start: u64) -> bool {
+        self.0.memory.get(&((self.1.0, object), start)).is_some()
     }
 
     /// A piece's content.
@@ -172,9 +181,7 @@ impl Cache {
         async move {
             let decoded = match found {
                 Found::Cached(decoded) => decoded,
-                Found::Queued(download) => {
-                    download.await.map_err(|_| err!(Closed, "the storage is closed"))??
-                }
+                Found::Queued(download) => download.await.map_err(|_| closed())??,
                 Found::Not => return Err(err!(Unavailable, "not cached")),
             };
             decoded
@@ -185,8 +192,9 @@ impl Cache {
     }
 
     fn find_or_queue(&self, piece: Piece, urgency: Urgency, decode: Decode) -> Found {
+        let key = ((self.1.0, piece.object), piece.range.start);
         let cached = || {
-            let decoded = self.0.memory.get(&piece.key())?;
+            let decoded = self.0.memory.get(&key)?;
             self.0.hits.fetch_add(1, Ordering::Relaxed);
             Some(Found::Cached(decoded))
         };
@@ -198,7 +206,7 @@ impl Cache {
         if let Some(found) = cached() {
             return found;
         }
-        let download = queue.add(piece, decode, urgency == Urgency::Waited, self.read_ahead_bytes());
+        let download = queue.add(key, piece, decode, urgency == Urgency::Waited, self.read_ahead_bytes());
         if download.is_some() && queue.hire() {
             self.0.store.host().spawn(download::work(self.clone()));
         }

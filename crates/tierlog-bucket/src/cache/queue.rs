@@ -19,6 +19,7 @@ pub(super) type Download = Shared<oneshot::Receiver<Result<Decoded>>>;
 
 #[derive(Debug)]
 pub(super) struct Job {
+    pub(super) key: Key,
     pub(super) piece: Piece,
     pub(super) decode: Decode,
     pub(super) done: oneshot::Sender<Result<Decoded>>,
@@ -39,12 +40,12 @@ impl Queue {
     /// Joins the piece's download or queues one. Read-ahead is refused while `ahead_bytes` are on their way.
     pub(super) fn add(
         &mut self,
+        key: Key,
         piece: Piece,
         decode: Decode,
         waited: bool,
         ahead_bytes: u64,
     ) -> Option<Download> {
-        let key = piece.key();
         if !self.downloads.contains_key(&key) {
             if !waited && self.plain_bytes.saturating_add(piece.plain_bytes) > ahead_bytes {
                 return None;
@@ -52,7 +53,7 @@ impl Queue {
             let (done, download) = oneshot::channel();
             self.plain_bytes = self.plain_bytes.saturating_add(piece.plain_bytes);
             self.downloads.insert(key, download.shared());
-            self.waiting.insert(key, Job { piece, decode, done });
+            self.waiting.insert(key, Job { key, piece, decode, done });
             self.turns[1].push_back(key);
         }
         if waited && self.waiting.contains_key(&key) {
@@ -76,7 +77,7 @@ impl Queue {
             return None;
         };
         let (object, mut range, mut plain_bytes) =
-            (first.piece.object, first.piece.range.clone(), first.piece.plain_bytes);
+            (first.key.0, first.piece.range.clone(), first.piece.plain_bytes);
         let mut jobs = VecDeque::from([first]);
         while range.end.saturating_sub(range.start) < REQUEST_STORED_BYTES
             && plain_bytes < REQUEST_PLAIN_BYTES
@@ -103,8 +104,8 @@ impl Queue {
     }
 
     /// Forgets a download that has ended.
-    pub(super) fn finish(&mut self, piece: &Piece) {
-        self.downloads.remove(&piece.key());
-        self.plain_bytes = self.plain_bytes.saturating_sub(piece.plain_bytes);
+    pub(super) fn finish(&mut self, job: &Job) {
+        self.downloads.remove(&job.key);
+        self.plain_bytes = self.plain_bytes.saturating_sub(job.piece.plain_bytes);
     }
 }

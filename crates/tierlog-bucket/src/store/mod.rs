@@ -44,11 +44,10 @@ pub struct Listed {
 
 /// A bucket. Keys are relative to its prefix. Clones share it.
 #[derive(Clone)]
-pub struct Store(Arc<Inner>);
+pub struct Store(Arc<Inner>, Host);
 
 struct Inner {
     backend: Backend,
-    host: Host,
     storage_class: Option<String>,
     requests: Mutex<Requests>,
     problems: OnceLock<Problems>,
@@ -111,14 +110,22 @@ impl Store {
         let spelled =
             |class: &str| if backend.s3.is_some() { class.to_uppercase() } else { class.to_owned() };
         let storage_class = options.storage_class.as_deref().map(spelled);
-        Ok(Self(Arc::new(Inner {
-            backend,
+        Ok(Self(
+            Arc::new(Inner {
+                backend,
+                storage_class,
+                requests: Mutex::default(),
+                problems: OnceLock::new(),
+                uploading: Mutex::default(),
+            }),
             host,
-            storage_class,
-            requests: Mutex::default(),
-            problems: OnceLock::new(),
-            uploading: Mutex::default(),
-        })))
+        ))
+    }
+
+    /// The same client, with its background work on another host.
+    #[must_use]
+    pub fn on(&self, host: Host) -> Self {
+        Self(self.0.clone(), host)
     }
 
     /// Has a missed deadline reported at once, as the further attempts take over a minute to fail.
@@ -130,7 +137,7 @@ impl Store {
 
     /// Where its background work runs.
     pub fn host(&self) -> &Host {
-        &self.0.host
+        &self.1
     }
 
     /// The requests so far.

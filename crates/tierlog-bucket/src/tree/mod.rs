@@ -144,6 +144,13 @@ impl Node {
             ..self.rows.partition_point(|row| row.shard <= shard)]
     }
 
+    /// The rows of each child.
+    pub fn rows_by_object(&self) -> std::collections::BTreeMap<Object, Vec<&Row>> {
+        let mut rows = std::collections::BTreeMap::<_, Vec<_>>::new();
+        self.rows.iter().for_each(|row| rows.entry(row.object).or_default().push(row));
+        rows
+    }
+
     /// The offset after a shard's last archived record.
     pub fn end_of(&self, shard: ShardId) -> Offset {
         self.rows_of(shard).last().map_or(Offset(0), |row| row.extent.offsets.end)

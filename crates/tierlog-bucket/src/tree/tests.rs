@@ -13,7 +13,7 @@ const SHARDS: u64 = 3;
 pub(crate) async fn owner() -> Ownership {
     let options = BucketOptions { store: Some(Arc::new(InMemory::new())), ..BucketOptions::default() };
     let store = Store::connect(&options, Host::simulated(1, tokio::time::Instant::now()), true).unwrap();
-    Claim { epoch: Epoch(1), token: Token(1), address: String::new() }
+    Claim { epoch: Epoch(1), token: Token(1), process: Token(1), address: String::new() }
         .stake(&store, Layout(LogId(0)))
         .await
         .unwrap()

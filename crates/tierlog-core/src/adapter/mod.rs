@@ -161,7 +161,7 @@ pub trait StorageAdapter: Send + Sync + 'static {
 
     /// Writes one record durably, and gives its offset.
     async fn write(&self, namespace: &str, shard: &str, record: Record) -> Result<Offset> {
-        Ok(plain::batch_write(self, namespace, shard, &[record]).await?[0])
+        plain::write(self, namespace, shard, record).await
     }
 
     /// Writes records durably and in order, and gives their offsets. If one is too large, none is written.

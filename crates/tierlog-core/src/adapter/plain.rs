@@ -104,6 +104,20 @@ pub(super) async fn list_shard<S: StorageAdapter + ?Sized>(
     Ok(list)
 }
 
+pub(super) async fn write<S: StorageAdapter + ?Sized>(
+    store: &S,
+    namespace: &str,
+    shard: &str,
+    record: Record,
+) -> Result<Offset> {
+    let topic = store.topic(namespace).await?;
+    let (shard, records) = (topic.shard_named(shard)?.id, [record]);
+    let batch = parts::pack(&topic, &records, now_ms()).next().expect("a record makes a batch")?.finish()?;
+    let Appended { mut places, durable } = store.append(&[Append { shard, batch }]).await;
+    let placed = places.pop().expect("each batch has its answer")?;
+    durable.await.map(|()| placed.base_offset)
+}
+
 pub(super) async fn batch_write<S: StorageAdapter + ?Sized>(
     store: &S,
     namespace: &str,

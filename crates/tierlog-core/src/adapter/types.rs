@@ -184,7 +184,7 @@ impl Commit {
 }
 
 /// Offsets of one shard.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Span {
     /// The shard.
     pub shard: ShardId,
@@ -193,7 +193,7 @@ pub struct Span {
 }
 
 /// Where records with some term may be.
-#[derive(Clone, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Candidates {
     /// In order of shard and offset, not overlapping. Up to `resume`, no match lies outside them.
     pub spans: Vec<Span>,

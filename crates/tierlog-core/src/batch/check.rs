@@ -9,7 +9,7 @@ use crate::limits;
 
 /// The hash of a key or a tag. It is stored, so the function never changes. Hashes may collide, so a hit is
 /// always checked against the record.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 pub struct Term(pub u64);
 
 impl Term {

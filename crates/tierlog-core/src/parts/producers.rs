@@ -5,18 +5,25 @@ use std::collections::BTreeMap;
 use serde::{Deserialize, Serialize};
 
 use crate::batch::Batch;
-use crate::{Epoch, Offset, ProducerDetails, ProducerId, Result, ShardId, err, limits};
+use crate::{Epoch, Offset, ProducerDetails, ProducerId, Result, ShardId, ShardMap, err, limits};
 
 /// Kafka's clients have at most this many batches in flight for a partition.
 const WINDOW: usize = 5;
+/// A shard that moves takes this many along, so that they fit in a frame of the smallest segment.
+const HANDED_OVER: usize = 4096;
 const SWEEP_INTERVAL_MS: i64 = 10 * 60 * 1000;
 
 /// The last batches of every producer in every shard, within [`limits::PRODUCERS`].
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Producers {
-    states: BTreeMap<(ShardId, ProducerId), State>,
+    shards: ShardMap<ShardProducers>,
+    count: usize,
     last_sweep_ms: i64,
 }
+
+/// One shard's producers.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct ShardProducers(BTreeMap<ProducerId, State>);
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 struct State {
@@ -50,14 +57,15 @@ impl State {
 }
 
 impl Producers {
-    /// Judges a batch that is offered in `leader_epoch`.
+    /// Judges a batch. `lossy` is the last leader epoch that may have begun with a loss of acknowledged records.
     ///
-    /// A producer that is not known may start at any sequence. One whose last batch is from an earlier leader
-    /// epoch may skip ahead, because the batches in between may have gone with a lost tail, and clients treat
-    /// the refusal as fatal.
-    pub fn judge(&self, shard: ShardId, batch: Batch<'_>, leader_epoch: Epoch) -> Result<Verdict> {
+    /// A producer that is not known may start at any sequence. One whose last batch is from before that epoch may
+    /// skip ahead, because the batches in between may have gone with a lost tail, and clients treat the refusal as
+    /// fatal.
+    pub fn judge(&self, shard: ShardId, batch: Batch<'_>, lossy: Epoch) -> Result<Verdict> {
         let Some(sequence) = batch.sequence() else { return Ok(Verdict::New) };
-        let Some(state) = self.states.get(&(shard, sequence.producer)) else { return Ok(Verdict::New) };
+        let known = self.shards.get(&shard).and_then(|producers| producers.0.get(&sequence.producer));
+        let Some(state) = known else { return Ok(Verdict::New) };
         let (producer, first) = (sequence.producer, sequence.first);
         if sequence.epoch < state.epoch {
             let (old, present) = (sequence.epoch, state.epoch);
@@ -70,7 +78,7 @@ impl Producers {
         }
         let expected = if same_epoch { state.next_sequence() } else { 0 };
         let skipped = first.wrapping_sub(expected) & i32::MAX;
-        if skipped == 0 || (state.leader_epoch < leader_epoch && skipped < i32::MAX / 2) {
+        if skipped == 0 || (state.leader_epoch < lossy && skipped < i32::MAX / 2) {
             return Ok(Verdict::New);
         }
         Err(err!(OutOfOrderSequence, "producer {producer} sent sequence {first} where {expected} is next"))
@@ -88,7 +96,8 @@ impl Producers {
         let Some(sequence) = batch.sequence() else { return };
         let fresh =
             || State { epoch: sequence.epoch, leader_epoch, last_write_ms: now_ms, recent: Vec::new() };
-        let state = self.states.entry((shard, sequence.producer)).or_insert_with(fresh);
+        let state = self.shards.entry(shard).or_default().0.entry(sequence.producer).or_insert_with(fresh);
+        self.count = self.count.saturating_add(state.recent.is_empty().into());
         if state.epoch != sequence.epoch {
             *state = fresh();
         }
@@ -97,18 +106,16 @@ impl Producers {
         }
         state.recent.push(Sent { first: sequence.first, span: batch.span(), base_offset });
         (state.leader_epoch, state.last_write_ms) = (leader_epoch, now_ms);
-        if self.states.len() > limits::PRODUCERS
-            || now_ms.saturating_sub(self.last_sweep_ms) > SWEEP_INTERVAL_MS
-        {
+        if self.count > limits::PRODUCERS || now_ms.saturating_sub(self.last_sweep_ms) > SWEEP_INTERVAL_MS {
             self.sweep(now_ms);
         }
     }
 
     /// The producers that a shard remembers.
     pub fn describe(&self, shard: ShardId) -> Vec<ProducerDetails> {
-        let of_shard = self.states.range((shard, ProducerId(0))..=(shard, ProducerId(i64::MAX)));
+        let of_shard = self.shards.get(&shard).into_iter().flat_map(|producers| &producers.0);
         of_shard
-            .map(|(&(_, id), state)| ProducerDetails {
+            .map(|(&id, state)| ProducerDetails {
                 id,
                 epoch: state.epoch,
                 last_sequence: state.next_sequence().wrapping_sub(1) & i32::MAX,
@@ -117,20 +124,42 @@ impl Producers {
             .collect()
     }
 
+    /// The producers that have written to a shard most lately, for the log that it moves to.
+    pub(crate) fn hand_over(&self, shard: ShardId) -> ShardProducers {
+        let mut all = Vec::from_iter(self.shards.get(&shard).cloned().unwrap_or_default().0);
+        all.sort_by_key(|(_, state)| std::cmp::Reverse(state.last_write_ms));
+        ShardProducers(all.into_iter().take(HANDED_OVER).collect())
+    }
+
+    pub(crate) fn take_over(&mut self, shard: ShardId, producers: ShardProducers) {
+        self.count = self.count.saturating_add(producers.0.len());
+        let old = self.shards.insert(shard, producers).unwrap_or_default();
+        self.count = self.count.saturating_sub(old.0.len());
+    }
+
     /// Forgets the shards that `keep` refuses.
     pub fn retain_shards(&mut self, keep: impl Fn(ShardId) -> bool) {
-        self.states.retain(|(shard, _), _| keep(*shard));
+        self.retain(|shard, _, _| keep(shard));
+    }
+
+    fn retain(&mut self, keep: impl Fn(ShardId, ProducerId, &State) -> bool) {
+        self.shards.retain(|shard, producers| {
+            producers.0.retain(|id, state| keep(*shard, *id, state));
+            !producers.0.is_empty()
+        });
+        self.count = self.shards.values().map(|producers| producers.0.len()).sum();
     }
 
     /// Forgets the idle and, if there are still too many, the quarter that has been quiet for longest.
     fn sweep(&mut self, now_ms: i64) {
         self.last_sweep_ms = now_ms;
-        self.states.retain(|_, state| now_ms.saturating_sub(state.last_write_ms) <= limits::PRODUCER_IDLE_MS);
-        if self.states.len() > limits::PRODUCERS {
-            let mut ages: Vec<_> =
-                self.states.iter().map(|(key, state)| (state.last_write_ms, *key)).collect();
-            let cutoff = *ages.select_nth_unstable(limits::PRODUCERS / 4).1;
-            self.states.retain(|key, state| (state.last_write_ms, *key) >= cutoff);
+        self.retain(|_, _, state| now_ms.saturating_sub(state.last_write_ms) <= limits::PRODUCER_IDLE_MS);
+        if self.count > limits::PRODUCERS {
+            let ages = self.shards.iter().flat_map(|(shard, producers)| {
+                producers.0.iter().map(|(id, state)| (state.last_write_ms, *shard, *id))
+            });
+            let cutoff = *Vec::from_iter(ages).select_nth_unstable(limits::PRODUCERS / 4).1;
+            self.retain(|shard, id, state| (state.last_write_ms, shard, id) >= cutoff);
         }
     }
 }
@@ -205,7 +234,7 @@ mod tests {
         let (mut producers, batch) = (Producers::default(), batch(1, 0));
         for shard in 0..1_000_000 {
             producers.record(ShardId(shard), batch.batch(), Offset(0), Epoch(1), shard as i64 / 1000);
-            assert!(producers.states.len() <= limits::PRODUCERS);
+            assert!(producers.shards.len() <= limits::PRODUCERS);
         }
         assert_eq!(producers.describe(ShardId(999_999)).len(), 1);
     }

@@ -13,7 +13,7 @@ use tierlog_core::Offset;
 pub use self::repair::{assess, repair};
 pub use self::salvage::salvage;
 pub use self::verify::verify;
-#[cfg(test)]
+#[cfg(any(test, feature = "simulation"))]
 pub(crate) use self::{
     repair::{assess_on, repair_on},
     verify::verify_on,
@@ -41,6 +41,19 @@ impl Report {
     /// Whether nothing is wrong.
     pub fn is_sound(&self) -> bool {
         self.findings.is_empty() && self.lost.is_empty()
+    }
+}
+
+impl std::iter::Sum for Report {
+    fn sum<I: Iterator<Item = Self>>(reports: I) -> Self {
+        reports.fold(Self::default(), |mut all, one| {
+            (all.objects, all.bytes) = (all.objects + one.objects, all.bytes + one.bytes);
+            all.records += one.records;
+            all.findings.extend(one.findings);
+            all.lost.extend(one.lost);
+            all.given_up.extend(one.given_up);
+            all
+        })
     }
 }
 

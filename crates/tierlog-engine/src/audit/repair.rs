@@ -7,9 +7,10 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use tierlog_bucket::archive::{ArchiveReader, ArchiveWriter, BlockRef};
+use tierlog_bucket::layout::Layout;
 use tierlog_bucket::tree::{Child, Editor, Node, Row};
-use tierlog_bucket::{Host, Store};
-use tierlog_core::{ErrorKind, Offset, Position, Result, ShardId, err};
+use tierlog_bucket::{Claim, Host, Running, Store};
+use tierlog_core::{ErrorKind, LogId, Offset, Position, Result, ShardId, err};
 use tierlog_local::DataDir;
 use tierlog_local::frame::{Content, Event};
 
@@ -17,9 +18,8 @@ use super::coverage::{Coverage, named};
 use super::verify::{Damage, Place, Progress, Survey, check_block};
 use super::{Finding, Report};
 use crate::Options;
-use crate::engine::Running;
-use crate::log::LAYOUT;
 use crate::owner::{Owner, archive};
+use crate::site::Site;
 use crate::start::{self, Losses};
 use crate::state::LogState;
 
@@ -32,8 +32,12 @@ pub(crate) async fn assess_on(options: Options, host: Host, progress: Progress) 
     let running = Running(host.clone());
     let work = async move {
         let store = Store::connect(&options.bucket, host.clone(), false)?;
-        let mut survey = Survey::of(&options, &store, progress).await?;
-        host.blocking(move || add_disk(&mut survey, &options.data_dir).map(|()| survey.report())).await
+        let surveys = Survey::of_all(&options, &store, progress).await?;
+        let with_disk = move |mut survey: Survey| {
+            let path = DataDir::path_of(&options.data_dir, survey.log);
+            add_disk(&mut survey, &path).map(|()| survey.report())
+        };
+        host.blocking(move || surveys.into_iter().map(with_disk).sum()).await
     };
     running.0.run(work).await
 }
@@ -72,7 +76,7 @@ fn add_disk(survey: &mut Survey, path: &Path) -> Result<()> {
     Ok(())
 }
 
-/// Takes the log over, mends what it can, and gives up the rest for good. In the report, `lost` is what it gave
+/// Takes the logs over, mends what it can, and gives up the rest for good. In the report, `lost` is what it gave
 /// up. It can be run again if it is interrupted.
 pub async fn repair(options: Options, progress: impl Fn(u64, u64) + Send + Sync + 'static) -> Result<Report> {
     repair_on(options, Host::new()?, Arc::new(progress)).await
@@ -83,17 +87,46 @@ pub(crate) async fn repair_on(mut options: Options, host: Host, progress: Progre
     (options.local_size, options.local_age) = (u64::MAX, Duration::MAX);
     let running = Running(host.clone());
     let work = async move {
-        let mut losses = Losses::Accept(Vec::new());
-        let (owner, _) = start::own(options, host, None, &mut losses).await?;
-        let mut report = mend(&owner, progress).await?;
-        if let Losses::Accept(met) = losses {
-            report
-                .findings
-                .splice(..0, met.into_iter().map(|problem| Finding { problem, holds: Vec::new() }));
+        let (site, mut reports) = (Site::for_writing(options, host, None, None).await?, Vec::new());
+        let logs = site.catalog.placement().logs();
+        for id in logs {
+            if let Some(losses) = needs_repair(&site, id, progress.clone()).await? {
+                reports.push(repair_log(&site, id, losses, progress.clone()).await?);
+            }
         }
-        Ok((owner, report))
+        Ok((site, reports.into_iter().sum()))
     };
-    let (owner, report) = running.0.run(work).await?;
+    let (site, report) = running.0.run(work).await?;
+    site.close().await;
+    Ok(report)
+}
+
+/// A cluster's log is left alone if it is sound and another disk's: that may have records which the bucket lacks.
+async fn needs_repair(site: &Arc<Site>, id: LogId, progress: Progress) -> Result<Option<Losses>> {
+    if !site.catalog.placement().is_cluster() {
+        return Ok(Some(Losses::Accept(Vec::new())));
+    }
+    let newest = Claim::newest(&site.store, Layout(id)).await?;
+    if let Some(address) = start::rival(site, newest.as_ref()).await {
+        return Err(err!(
+            Config,
+            "the broker at {address:?} is running; stop every broker of the cluster first"
+        ));
+    }
+    let survey = Survey::of(&site.options, &site.store, Layout(id), progress).await?;
+    let is_named = site.has_dir(id) && site.dir(id).await?.1.claims.contains(&survey.manifest.claim);
+    let left_behind = (!is_named).then(|| {
+        format!("another broker's disk last had log {id}; what it had not shipped is left to tierlog salvage")
+    });
+    Ok((is_named || !survey.report().is_sound()).then(|| Losses::Accept(Vec::from_iter(left_behind))))
+}
+
+async fn repair_log(site: &Arc<Site>, id: LogId, mut losses: Losses, progress: Progress) -> Result<Report> {
+    let owner = start::own(site, id, &mut losses).await?;
+    let mut report = mend(&owner, progress).await?;
+    if let Losses::Accept(met) = losses {
+        report.findings.splice(..0, met.into_iter().map(|problem| Finding { problem, holds: Vec::new() }));
+    }
     owner.close().await.map(|()| report)
 }
 
@@ -102,7 +135,7 @@ async fn mend(owner: &Arc<Owner>, progress: Progress) -> Result<Report> {
     if log.options.offload {
         owner.offload(false).await?;
     }
-    let mut survey = Survey::of(&log.options, &log.store, progress).await?;
+    let mut survey = Survey::of(&log.options, &log.store, log.layout, progress).await?;
     survey.state = log.lock().state.clone();
     survey.seen.faults.retain(|fault| !matches!(fault.place, Place::Disk));
     let view = log.view();
@@ -166,7 +199,7 @@ async fn mend(owner: &Arc<Owner>, progress: Progress) -> Result<Report> {
 /// Writes an archive again, from its sound blocks and from what the disk has of the others.
 async fn rewrite(owner: &Owner, old: &Child, rows: &[Row], sound: &mut Coverage) -> Result<Node> {
     let log = &owner.log;
-    let archive = match ArchiveReader::open(&log.store, LAYOUT, old.object, old.size).await {
+    let archive = match ArchiveReader::open(&log.store, log.layout, old.object, old.size).await {
         Err(error) if error.kind() != ErrorKind::Damaged => return Err(error),
         opened => opened.ok().filter(|archive| archive.rows == rows),
     };

@@ -1,23 +1,21 @@
-//! Reading everything that a log has in the bucket, past every cache.
+//! Reading everything that each log has in the bucket, past every cache.
 
 use std::sync::Arc;
 
 use futures_util::{StreamExt, TryStreamExt, stream};
 use tierlog_bucket::archive::{ArchiveReader, SealedBlock};
-use tierlog_bucket::layout::Object;
+use tierlog_bucket::layout::{Layout, Object};
 use tierlog_bucket::runs::{Run, RunReader};
 use tierlog_bucket::tree::{Child, Extent, Node, Row};
-use tierlog_bucket::{CatalogLog, Host, Store};
+use tierlog_bucket::{CatalogLog, Host, Placement, Running, Store};
 use tierlog_core::batch::Batch;
 use tierlog_core::parts::Catalog;
-use tierlog_core::{Bytes, Error, ErrorKind, Position, Result, err};
+use tierlog_core::{Bytes, Error, ErrorKind, LogId, Position, Result, err};
 use tierlog_local::frame::Frames;
 
 use super::coverage::{Coverage, Spans, named};
 use super::{Finding, Report};
 use crate::Options;
-use crate::engine::Running;
-use crate::log::LAYOUT;
 use crate::reader;
 use crate::start::{Shipped, patiently};
 use crate::state::{LogState, Manifest};
@@ -37,13 +35,16 @@ pub(crate) async fn verify_on(options: Options, host: Host, progress: Progress) 
     let running = Running(host.clone());
     let work = async move {
         let store = Store::connect(&options.bucket, host, false)?.reporting_to(&options.problems);
-        Ok(Survey::of(&options, &store, progress).await?.report())
+        let surveys = Survey::of_all(&options, &store, progress).await?;
+        Ok(surveys.iter().map(Survey::report).sum())
     };
     running.0.run(work).await
 }
 
-/// What is sound in the bucket, and what is not.
+/// What is sound of one log in the bucket, and what is not.
 pub(super) struct Survey {
+    pub log: LogId,
+    placement: Placement,
     pub manifest: Arc<Manifest>,
     pub state: LogState,
     pub catalog: Catalog,
@@ -75,13 +76,23 @@ pub(super) enum Place {
 }
 
 impl Survey {
-    pub async fn of(options: &Options, store: &Store, progress: Progress) -> Result<Self> {
+    pub async fn of_all(options: &Options, store: &Store, progress: Progress) -> Result<Vec<Self>> {
         reader::find_cluster(options, store).await?;
+        let mut surveys = Vec::<Self>::new();
+        while surveys.last().is_none_or(|last| surveys.len() < last.placement.logs().len()) {
+            let (before, progress) = (surveys.iter().map(|it| it.seen.bytes).sum::<u64>(), progress.clone());
+            let progress = Arc::new(move |done, total| progress(before + done, before + total));
+            surveys.push(Self::of(options, store, Layout(LogId(surveys.len() as u16)), progress).await?);
+        }
+        Ok(surveys)
+    }
+
+    pub async fn of(options: &Options, store: &Store, layout: Layout, progress: Progress) -> Result<Self> {
         let (shipped, mut seen) = loop {
-            let shipped = patiently(options, || reader::read(store, false)).await?;
-            let seen = patiently(options, || read_tail(store, &shipped)).await?;
+            let shipped = patiently(options, || reader::read(store, layout, false)).await?;
+            let seen = patiently(options, || read_tail(store, layout, &shipped)).await?;
             // An owner deletes chunks once they are archived.
-            let newest = patiently(options, || Manifest::newest(store, LAYOUT)).await?;
+            let newest = patiently(options, || Manifest::newest(store, layout)).await?;
             if seen.faults.is_empty()
                 || newest.is_none_or(|it| it.contents.archived == shipped.manifest.contents.archived)
             {
@@ -94,9 +105,12 @@ impl Survey {
             let shard = state.shards.entry(id).or_default();
             shard.next = shard.next.max(offsets.end);
         }
-        let catalog = patiently(options, || CatalogLog::load(store)).await?.read().clone();
-        let every_change = patiently(options, || CatalogLog::replay(store)).await;
-        seen.note(every_change.map(drop), || Place::Other)?;
+        let loaded = patiently(options, || CatalogLog::load(store)).await?;
+        let (catalog, placement) = (loaded.read().clone(), loaded.placement().clone());
+        if layout.0 == LogId(0) {
+            let every_change = patiently(options, || CatalogLog::replay(store)).await;
+            seen.note(every_change.map(drop), || Place::Other)?;
+        }
         seen.note(state.check_against(&catalog), || Place::Other)?;
 
         let contents = &manifest.contents;
@@ -108,7 +122,7 @@ impl Survey {
         let runs_bytes: u64 = contents.runs.iter().map(|run| run.size).sum();
         let total = seen.bytes + runs_bytes + contents.archives.totals().stored_bytes;
         let mut runs = stream::iter(contents.runs.clone())
-            .map(|run| async move { patiently(options, || read_run(store, &run)).await })
+            .map(|run| async move { patiently(options, || read_run(store, layout, &run)).await })
             .buffered(OBJECTS_AT_ONCE)
             .boxed();
         while let Some(run) = runs.try_next().await? {
@@ -123,7 +137,7 @@ impl Survey {
                 .split_off(unread.iter().rposition(|(child, _)| child.height > 0).map_or(0, |at| at + 1));
             let mut archives = stream::iter(archives)
                 .map(|(child, rows)| async move {
-                    patiently(options, || read_archive(store, &child, &rows)).await
+                    patiently(options, || read_archive(store, layout, &child, &rows)).await
                 })
                 .buffered(OBJECTS_AT_ONCE)
                 .boxed();
@@ -132,18 +146,25 @@ impl Survey {
                 progress(seen.bytes, total);
             }
             if let Some((page, rows)) = unread.pop() {
-                let read = patiently(options, || page.read_page(store, LAYOUT)).await;
+                let read = patiently(options, || page.read_page(store, layout)).await;
                 seen.objects += 1;
                 unread.extend(seen.note(read, || Place::Tree(page, rows))?.map(children).unwrap_or_default());
             }
         }
-        Ok(Self { manifest, state, catalog, seen })
+        Ok(Self { log: layout.0, placement, manifest, state, catalog, seen })
     }
 
     /// The live offsets that have no sound copy, whether or not they have been given up.
     pub fn missing(&self, sound: &Coverage) -> Spans {
         let live = self.state.shards.iter().filter(|(id, _)| !self.catalog.is_dead(**id));
-        live.flat_map(|(id, shard)| sound.missing(*id, shard.first..shard.next)).collect()
+        let wanted = live.flat_map(|(&id, shard)| {
+            let here = self.placement.stays(id).into_iter().filter(|(stay, _)| stay.log == self.log);
+            here.map(move |(_, offsets)| (id, shard.first.max(offsets.start)..shard.next.min(offsets.end)))
+        });
+        let mut missing: Spans =
+            wanted.filter(|it| !it.1.is_empty()).flat_map(|it| sound.missing(it.0, it.1)).collect();
+        missing.sort_by_key(|(id, offsets)| (*id, offsets.start));
+        missing
     }
 
     pub fn report(&self) -> Report {
@@ -191,15 +212,12 @@ impl Seen {
 
 /// A node's children, each with its rows.
 fn children(node: Node) -> Vec<(Child, Vec<Row>)> {
-    let mut rows = std::collections::BTreeMap::<_, Vec<_>>::new();
-    node.rows.into_iter().for_each(|row| rows.entry(row.object).or_default().push(row));
-    node.children
-        .iter()
-        .map(|child| (child.clone(), rows.remove(&child.object).unwrap_or_default()))
-        .collect()
+    let rows = node.rows_by_object();
+    let rows_of = |child: &Child| rows.get(&child.object).into_iter().flatten().copied().cloned().collect();
+    node.children.iter().map(|child| (child.clone(), rows_of(child))).collect()
 }
 
-async fn read_tail(store: &Store, shipped: &Shipped) -> Result<Seen> {
+async fn read_tail(store: &Store, layout: Layout, shipped: &Shipped) -> Result<Seen> {
     let (mut seen, mut at) = (Seen::default(), shipped.manifest.contents.archived);
     let end = shipped.broken.as_ref().map_or(shipped.state.position, |(promised, _)| *promised);
     let listed = shipped
@@ -209,7 +227,7 @@ async fn read_tail(store: &Store, shipped: &Shipped) -> Result<Seen> {
         .copied()
         .filter(|chunk| chunk.start < end || shipped.broken.is_some());
     let mut chunks = stream::iter(listed.collect::<Vec<_>>())
-        .map(|listed| async move { (listed, listed.read(store, LAYOUT).await) })
+        .map(|listed| async move { (listed, listed.read(store, layout).await) })
         .buffered(OBJECTS_AT_ONCE)
         .boxed();
     let lost = |from, until| {
@@ -227,7 +245,7 @@ async fn read_tail(store: &Store, shipped: &Shipped) -> Result<Seen> {
             seen.records += u64::from(stored.batch.span());
             seen.sound.add(stored.shard, stored.batch.base_offset()..stored.batch.end_offset());
         }
-        seen.note(frames.finish().map_err(|error| store.blame(&listed.key(LAYOUT), error)), || Place::Other)?;
+        seen.note(frames.finish().map_err(|error| store.blame(&listed.key(layout), error)), || Place::Other)?;
     }
     if at < end {
         seen.note(lost(at, end), || Place::Other)?;
@@ -235,16 +253,16 @@ async fn read_tail(store: &Store, shipped: &Shipped) -> Result<Seen> {
     Ok(seen)
 }
 
-async fn read_run(store: &Store, run: &Run) -> Result<Seen> {
-    let (mut seen, mut reader) = (Seen::object(run.size), RunReader::new(store, LAYOUT, run));
+async fn read_run(store: &Store, layout: Layout, run: &Run) -> Result<Seen> {
+    let (mut seen, mut reader) = (Seen::object(run.size), RunReader::new(store, layout, run));
     while let Some(Some(_)) = seen.note(reader.next_posting().await, || Place::Run(run.object))? {}
     Ok(seen)
 }
 
 /// Goes on past a damaged block, and notes the first.
-async fn read_archive(store: &Store, child: &Child, rows: &[Row]) -> Result<Seen> {
+async fn read_archive(store: &Store, layout: Layout, child: &Child, rows: &[Row]) -> Result<Seen> {
     let (mut seen, place) = (Seen::object(child.size), || Place::Tree(child.clone(), rows.to_vec()));
-    let opened = ArchiveReader::open(store, LAYOUT, child.object, child.size).await;
+    let opened = ArchiveReader::open(store, layout, child.object, child.size).await;
     let Some(archive) = seen.note(opened, place)? else { return Ok(seen) };
     seen.note(archive.check_header().await, place)?;
     if archive.rows != rows {

@@ -10,7 +10,6 @@ use tierlog_bucket::tree::{Child, Editor, Node, Row, Target};
 use tierlog_core::{ErrorKind, Position, Result};
 
 use super::{Deaths, rewrite, runs};
-use crate::log::LAYOUT;
 use crate::owner::Owner;
 
 /// An archive with less than this of batches is small.
@@ -45,16 +44,19 @@ impl Compaction {
         Ok(())
     }
 
-    /// Commits the state if the bucket has trims of archived records that the manifest does not.
+    /// Commits the state if the bucket has trims that the manifest does not, of records in this log's archives or
+    /// an earlier log's.
     async fn commit_trims(&self) -> Result<()> {
         let log = &self.owner.log;
         let manifest = log.manifest();
         let trims_archives = |state: &crate::state::LogState| {
+            let placement = log.catalog.placement();
             state.shards.iter().any(|(id, shard)| {
-                manifest.state.offsets(*id).start < shard.first.min(manifest.contents.archives.end_of(*id))
+                let archived = manifest.contents.archives.end_of(*id).max(placement.stay(*id).from);
+                manifest.state.offsets(*id).start < shard.first.min(archived.min(shard.next))
             })
         };
-        if !log.update(|inner| inner.ship.done > manifest.state.position && trims_archives(&inner.state)) {
+        if !log.look(|inner| inner.ship.done > manifest.state.position && trims_archives(&inner.state)) {
             return Ok(());
         }
         let change = self.owner.change(Position(0)).await?;
@@ -112,8 +114,7 @@ impl Compaction {
         let mut reading: Option<(Child, u64)> = None;
         loop {
             let (found, pending) = (tasks.len(), pages.len());
-            let mut rows = BTreeMap::<Object, Vec<&Row>>::new();
-            node.rows.iter().for_each(|row| rows.entry(row.object).or_default().push(row));
+            let rows = node.rows_by_object();
             let mut small = Vec::new();
             for child in &node.children {
                 let rows = rows.get(&child.object).map_or(&[][..], Vec::as_slice);
@@ -155,7 +156,7 @@ impl Compaction {
                 tasks.truncate(within);
                 return Ok(tasks);
             };
-            node = page.read_page(store, LAYOUT).await?;
+            node = page.read_page(store, self.owner.log.layout).await?;
         }
     }
 
@@ -172,7 +173,9 @@ impl Compaction {
         if rows.iter().map(guess).sum::<u128>() <= half.into() {
             return Ok(false);
         }
-        let archive = ArchiveReader::open(&self.owner.log.store, LAYOUT, child.object, child.size).await?;
+        let archive =
+            ArchiveReader::open(&self.owner.log.store, self.owner.log.layout, child.object, child.size)
+                .await?;
         let blocks =
             archive.block_rows().filter(|block| block.extent.offsets.end <= deaths.before(block.shard));
         let is_half_dead = blocks.map(|block| block.extent.bytes).fold(0, u64::saturating_add) > half;

@@ -29,7 +29,7 @@ pub(super) async fn retire_dead(owner: Arc<Owner>) -> Result<()> {
     }
 
     // The trims that made them dead lie later in the log.
-    let (deaths, written) = log.update(|inner| (super::Deaths::new(&inner.state, log), inner.state.position));
+    let (deaths, written) = log.look(|inner| (super::Deaths::new(&inner.state, log), inner.state.position));
     log.make_durable(Marks::needed(Durability::Sync, written)).await?;
     let mut change = owner.change(end).await?;
     for (id, shard) in &mut change.state.shards {

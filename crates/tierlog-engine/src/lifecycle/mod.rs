@@ -1,6 +1,7 @@
 //! The rest of a record's life: retention makes it dead at once, and its space returns in the background.
 
 mod archives;
+mod departed;
 mod local_only;
 mod retention;
 mod rewrite;
@@ -24,6 +25,7 @@ pub(crate) fn start(owner: &Arc<Owner>) {
     log.keep("retention", &Arc::new(retention::Retention::new(owner)), retention::Retention::apply);
     log.keep("compaction", &Arc::new(archives::Compaction::new(owner)), archives::Compaction::pass);
     log.keep("merging index runs", owner, runs::merge_next);
+    log.keep("hearing of trims", owner, departed::hear_of_trims);
     log.keep("deleting", owner, sweep::delete_condemned);
     log.keep("sweeping", &Arc::new(sweep::Sweep::new(owner)), sweep::Sweep::pass);
     if !log.options.offload {

@@ -8,7 +8,6 @@ use tierlog_bucket::tree::{Child, Node};
 use tierlog_core::{Position, Result, ShardId};
 
 use super::Deaths;
-use crate::log::LAYOUT;
 use crate::owner::Owner;
 use crate::owner::archive::fits_after;
 
@@ -19,7 +18,8 @@ pub(super) fn positions(archives: &[Child]) -> Range<Position> {
 
 /// Small blocks of one shard are joined. The others are copied as they are.
 pub(super) async fn live_blocks(owner: &Owner, old: &[Child], deaths: &Deaths) -> Result<Node> {
-    let open = |child: &Child| ArchiveReader::open(&owner.log.store, LAYOUT, child.object, child.size);
+    let open =
+        |child: &Child| ArchiveReader::open(&owner.log.store, owner.log.layout, child.object, child.size);
     let archives = futures_util::future::try_join_all(old.iter().map(open)).await?;
     let mut streams: Vec<_> = archives.iter().map(ArchiveReader::blocks).collect();
     let shards: BTreeSet<_> =

@@ -10,7 +10,6 @@ use tierlog_bucket::layout::{Object, ObjectKind};
 use tierlog_core::{Position, Result};
 
 use super::{interval, millis};
-use crate::log::LAYOUT;
 use crate::owner::Owner;
 
 pub(super) async fn delete_condemned(owner: Arc<Owner>) -> Result<()> {
@@ -23,7 +22,7 @@ pub(super) async fn delete_condemned(owner: Arc<Owner>) -> Result<()> {
     if due.is_empty() {
         return Ok(());
     }
-    log.store.delete(&due.iter().map(|object| LAYOUT.key(*object)).collect::<Vec<_>>()).await?;
+    log.store.delete(&due.iter().map(|object| log.layout.key(*object)).collect::<Vec<_>>()).await?;
     let mut change = owner.change(Position(0)).await?;
     change.contents.condemned.retain(|condemned| !due.contains(&condemned.object));
     change.commit().await
@@ -45,7 +44,7 @@ impl Sweep {
         let seldom = options.delete_grace.clamp(Duration::from_secs(30), Duration::from_hours(24));
         tokio::time::sleep(if self.has_run.load(Ordering::Relaxed) { seldom } else { interval(options) })
             .await;
-        log.store.abort_abandoned_uploads(LAYOUT, ownership.epoch).await?;
+        log.store.abort_abandoned_uploads(log.layout, ownership.epoch).await?;
 
         // While no upload awaits its commit, each of our names so far is in the manifest or never will be.
         let settled = uploading.try_write().map_or(0, |_idle| ownership.next_number());
@@ -57,13 +56,13 @@ impl Sweep {
         while let Some(child) = unread.pop() {
             known.insert(child.object);
             if child.height > 0 {
-                unread.extend(child.read_page(&log.store, LAYOUT).await?.children);
+                unread.extend(child.read_page(&log.store, log.layout).await?.children);
             }
         }
 
         let mut orphans = Vec::new();
         for kind in [ObjectKind::Archive, ObjectKind::Run, ObjectKind::Page] {
-            let listed = log.store.list(&LAYOUT.folder(kind), None).await?;
+            let listed = log.store.list(&log.layout.folder(kind), None).await?;
             let named =
                 listed.iter().filter_map(|listed| Some((Object::parse(kind, &listed.name)?, listed.size)));
             orphans.extend(named.filter(|(object, _)| {

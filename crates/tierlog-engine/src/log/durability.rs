@@ -1,10 +1,10 @@
-//! How far the log is synced and shipped, and who waits for that: writers, and readers of what they wrote.
+//! How far the log is synced, copied and shipped, and who waits for that: writers, and readers of what they wrote.
 
 use std::collections::{BTreeMap, VecDeque};
 use std::sync::Arc;
 use std::time::Duration;
 
-use tierlog_core::{Ack, Durability, Error, ErrorKind, Offset, Position, Result, ShardId, err};
+use tierlog_core::{Ack, Durability, Error, ErrorKind, Offset, Position, Result, ShardId, closed, err};
 use tokio::sync::Notify;
 use tokio::time::Instant;
 
@@ -13,25 +13,31 @@ use super::{Inner, Log, PATIENCE};
 /// The most batches that may wait for their level. It bounds memory while the bucket is down.
 const MAX_HELD: usize = 1 << 20;
 
-/// A position on the disk and one in the bucket: how far the log has come, or how far it must.
+/// A position on the disk, one on the followers or in the bucket, and one in the bucket: how far the log has come, or how far it must.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub(crate) struct Marks {
     pub synced: Position,
+    pub copied: Position,
     pub shipped: Position,
 }
 
 impl Marks {
-    /// What `level` asks of the frames before `end`. A broker alone has no replica but the bucket.
+    /// What `level` asks of the frames before `end`.
     pub fn needed(level: Durability, end: Position) -> Self {
         match level {
             Durability::Async => Self::default(),
             Durability::Sync => Self { synced: end, ..Self::default() },
-            Durability::Replica | Durability::Bucket => Self { shipped: end, ..Self::default() },
+            Durability::Replica => Self { copied: end, ..Self::default() },
+            Durability::Bucket => Self { shipped: end, ..Self::default() },
         }
     }
 
     pub fn join(self, other: Self) -> Self {
-        Self { synced: self.synced.max(other.synced), shipped: self.shipped.max(other.shipped) }
+        Self {
+            synced: self.synced.max(other.synced),
+            copied: self.copied.max(other.copied),
+            shipped: self.shipped.max(other.shipped),
+        }
     }
 
     fn covers(self, needed: Self) -> bool {
@@ -161,7 +167,14 @@ impl Inner {
     /// Asks for a sync, a chunk or both.
     pub fn ask(&mut self, needed: Marks) {
         self.flush.want(needed.synced);
-        self.ship.want(needed.shipped);
+        self.ship.want(if self.has_copies { needed.shipped } else { needed.shipped.max(needed.copied) });
+    }
+
+    /// Says whether followers can be counted on. Writes that waited for them go to the bucket if not.
+    pub fn count_on_copies(&mut self, has_copies: bool) {
+        if std::mem::replace(&mut self.has_copies, has_copies) && !has_copies {
+            self.ship.want(self.state.position);
+        }
     }
 }
 
@@ -170,13 +183,19 @@ impl Log {
     pub fn reach(&self, marks: Marks) {
         let (reached, risen) = {
             let inner = &mut *self.lock();
-            let reached = Marks { synced: inner.flush.done, shipped: inner.ship.done }.join(marks);
-            (inner.flush.done, inner.ship.done) = (reached.synced, reached.shipped);
+            let (synced, shipped) = (inner.flush.done, inner.ship.done);
+            let reached = Marks { synced, copied: inner.copied.max(marks.shipped), shipped }.join(marks);
+            (inner.flush.done, inner.copied, inner.ship.done) =
+                (reached.synced, reached.copied, reached.shipped);
             inner.ship.take(reached.shipped, inner.state.position);
             (reached, inner.holds.release(reached))
         };
         risen.into_iter().for_each(|shard| self.waiters.wake(shard));
         self.progress.send_modify(|progress| progress.reached = progress.reached.join(reached));
+    }
+
+    pub fn reached_so_far(&self) -> Marks {
+        self.progress.borrow().reached
     }
 
     /// A caller's wait for what has been [asked](Inner::ask) for.
@@ -201,7 +220,7 @@ impl Log {
         let mut progress = self.progress.subscribe();
         async move {
             let ended = progress.wait_for(|now| now.failure.is_some() || now.reached.covers(needed)).await;
-            let now = ended.map_err(|_| super::closed())?;
+            let now = ended.map_err(|_| closed())?;
             match &now.failure {
                 Some(why) if why.kind() == ErrorKind::SyncFailed || !now.reached.covers(needed) => {
                     Err(why.clone())

@@ -62,7 +62,7 @@ impl Log {
         self.evict(&oldest).await.map(|()| true)
     }
 
-    /// Drops every archived segment, and the cache.
+    /// Drops every archived segment, and the cache that all logs share.
     pub async fn evict_all(&self) -> Result<()> {
         while self.evict_oldest().await? {}
         let cache = self.cache.clone();

@@ -3,11 +3,16 @@
 //! Only this job syncs frames. The kernel reports a failed write-back once, so a second syncer could swallow the
 //! error and leave this one to acknowledge what was lost.
 
+use std::ops::Range;
 use std::sync::Arc;
 
 use tierlog_core::{Error, ErrorKind, Result, err};
 
 use super::{Log, Marks};
+
+/// With this much written between two syncs, the pages for the next two are made ahead: a fault can take
+/// milliseconds. A trickle goes by system call, and a flood would only lose by it.
+const STEADY_BYTES: Range<u64> = 256 << 10..32 << 20;
 
 pub(super) async fn run(log: Arc<Log>) {
     let wake = log.lock().flush.wake.clone();
@@ -30,24 +35,38 @@ pub(super) async fn run(log: Arc<Log>) {
     }
 }
 
-async fn sync(log: &Log) -> Result<()> {
-    let (segments, end) = {
+/// Syncs for as long as writers ask for more, on one thread, so that a group commit waits for no hand-over.
+async fn sync(log: &Arc<Log>) -> Result<()> {
+    let syncing = log.clone();
+    let work = move || {
+        while sync_once(&syncing)? && !syncing.host.is_stopped() {}
+        Ok(())
+    };
+    log.host.blocking(work).await
+}
+
+/// Says whether another is wanted.
+fn sync_once(log: &Log) -> Result<bool> {
+    let (segments, written) = {
         let inner = &mut *log.lock();
         let end = inner.state.position;
         inner.flush.take(end, end);
         inner.head.sync_began();
-        (inner.view.after(inner.flush.done).to_vec(), end)
+        (inner.view.after(inner.flush.done).to_vec(), inner.flush.done..end)
     };
-    let dir = log.dir.clone();
-    let work = move || {
-        segments.iter().try_for_each(|segment| segment.sync())?;
-        // A mark that stays too low only makes recovery more lenient.
-        let _raised_at_the_next_sync_otherwise = dir.raise_synced(end);
-        Ok(())
-    };
-    log.host.blocking(work).await?;
-    log.reach(Marks { synced: end, ..Marks::default() });
-    Ok(())
+    if let Some(active) = segments.last().filter(|_| STEADY_BYTES.contains(&(written.end - written.start))) {
+        let (host, active, bytes) = (log.host.clone(), active.clone(), 2 * (written.end - written.start));
+        let fault = move || {
+            active.fault_ahead(bytes);
+            Ok(())
+        };
+        log.host.spawn(async move { _ = host.blocking(fault).await });
+    }
+    segments.iter().try_for_each(|segment| segment.sync())?;
+    // A mark that stays too low only makes recovery more lenient.
+    let _raised_at_the_next_sync_otherwise = log.dir.raise_synced(written.end);
+    log.reach(Marks { synced: written.end, ..Marks::default() });
+    Ok(log.lock().flush.is_wanted())
 }
 
 impl Log {

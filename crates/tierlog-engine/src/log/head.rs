@@ -99,6 +99,7 @@ impl Inner {
                     self.state.pass(origin, draft.size());
                     self.flush.note_write();
                     self.ship.note_write();
+                    self.grown.take().inspect(|grown| grown.notify_waiters());
                     return Ok(true);
                 }
                 self.seal();
@@ -120,6 +121,12 @@ impl Inner {
         self.head.checkpoint = Some(self.state.clone());
         self.ask_for_spare();
         self.changed.notify_waiters();
+    }
+
+    /// Whether a log that is closing has closed every segment, or never will.
+    pub fn has_settled(&mut self) -> Option<()> {
+        let has_failed = self.refusal.as_ref().is_some_and(|why| why.kind() != ErrorKind::Closed);
+        (self.head.is_closed() || has_failed).then_some(())
     }
 
     pub fn check_takes_writes(&self) -> Result<()> {

@@ -3,6 +3,7 @@
 //! The lock is held for no wait but a write into the page cache. Jobs wait for conditions and not for signals, so
 //! one that fails finds its work again.
 
+mod copy;
 mod durability;
 mod evict;
 mod flush;
@@ -21,30 +22,33 @@ use parking_lot::{Mutex, MutexGuard};
 use tierlog_bucket::layout::Layout;
 use tierlog_bucket::{Backoff, Cache, CatalogLog, Host, Store};
 use tierlog_core::parts::{Waiters, WriteRules};
-use tierlog_core::{Bounds, Epoch, Error, ErrorKind, LogId, Position, Result, ShardId, Want, err};
+use tierlog_core::{
+    Bounds, Epoch, Error, ErrorKind, LogId, Position, Result, ShardId, ShardMap, Want, closed, err,
+};
 use tierlog_local::DataDir;
 use tokio::sync::{Notify, watch};
 
+pub use self::copy::Run;
 pub(crate) use self::durability::{Holds, Lag, Marks};
 pub(crate) use self::head::{Head, Room};
 pub(crate) use self::restore::{JOB as RESTORING, slice_of};
 pub(crate) use self::view::{Blame, Fault, View, gaps};
 use crate::read::ReadAhead;
-use crate::state::{LogState, Manifest};
+use crate::site::Site;
+use crate::state::{LogState, Manifest, ShardState};
 use crate::{Options, ReaderMode};
 
-/// A broker alone runs log 0.
-pub(crate) const LAYOUT: Layout = Layout(LogId(0));
 /// The longest that a caller is kept waiting for the bucket or the disk. It is below clients' usual timeouts.
 pub(crate) const PATIENCE: Duration = Duration::from_secs(15);
 
 pub(crate) struct Log {
+    pub layout: Layout,
     pub options: Options,
     pub host: Host,
     pub store: Store,
-    pub catalog: CatalogLog,
+    pub catalog: Arc<CatalogLog>,
     pub cache: Cache,
-    pub read_ahead: ReadAhead,
+    pub read_ahead: Arc<ReadAhead>,
     pub dir: Arc<DataDir>,
     pub waiters: Waiters,
     /// How it follows the bucket, unless this process owns it.
@@ -57,7 +61,7 @@ pub(crate) struct Log {
 }
 
 pub(crate) struct Inner {
-    /// The present leader epoch.
+    /// The epoch of its owner.
     pub epoch: Epoch,
     pub state: LogState,
     pub view: Arc<View>,
@@ -65,6 +69,12 @@ pub(crate) struct Inner {
     pub holds: Holds,
     pub flush: Lag,
     pub ship: Lag,
+    /// How far every follower that is in sync has come.
+    copied: Position,
+    /// Whether followers can be counted on. If not, the bucket stands in for them.
+    has_copies: bool,
+    /// Set by whoever waits for the log to grow.
+    grown: Option<Arc<Notify>>,
     /// Why writes are refused.
     pub refusal: Option<Error>,
     /// Why everything is.
@@ -76,16 +86,33 @@ pub(crate) struct Inner {
     pub damage_found: u64,
     /// The segments that have been made again from tail chunks, by their first positions.
     mended: BTreeSet<Position>,
-    /// The rules of live shards, until the catalog changes.
-    rules: BTreeMap<ShardId, WriteRules>,
+    /// What the catalog says of live shards, and its version.
+    listed: (ShardMap<Listed>, u64),
     changed: Arc<Notify>,
+}
+
+#[derive(Clone, Copy)]
+struct Listed {
+    rules: WriteRules,
+    /// The catalog entry of the shard's present stay, if that is on this log.
+    entry: Option<u64>,
+}
+
+/// A shard that a log serves.
+#[derive(Clone, Copy)]
+pub(crate) struct Seat {
+    pub rules: WriteRules,
+    /// Up to its last record, whether or not readers may see that.
+    pub written: Bounds,
+    pub is_closed: bool,
 }
 
 /// What a log is opened from.
 pub(crate) struct Parts {
+    pub id: LogId,
     pub options: Options,
+    /// On a host of the log's own.
     pub store: Store,
-    pub catalog: CatalogLog,
     pub dir: Arc<DataDir>,
     pub state: LogState,
     pub view: View,
@@ -94,10 +121,9 @@ pub(crate) struct Parts {
 
 impl Log {
     /// Everything in `view.segments` must be synced, and the bucket must hold the log up to the manifest's state.
-    pub fn new(Parts { options, store, catalog, dir, state, view, reads }: Parts) -> Arc<Self> {
-        let disk_cache = Some((dir.cache_path(), options.cache_disk_size));
-        let cache = Cache::new(&store, LAYOUT, options.cache_memory_size, disk_cache);
-        let reached = Marks { synced: state.position, shipped: view.manifest.state.position };
+    pub fn new(site: &Site, Parts { id, options, store, dir, state, view, reads }: Parts) -> Arc<Self> {
+        let shipped = view.manifest.state.position;
+        let reached = Marks { synced: state.position, copied: shipped, shipped };
         let changed = Arc::new(Notify::new());
         let inner = Inner {
             epoch: view.manifest.epoch,
@@ -105,6 +131,9 @@ impl Log {
             holds: Holds::default(),
             flush: Lag::new(reached.synced, state.position),
             ship: Lag::new(reached.shipped, state.position),
+            copied: shipped,
+            has_copies: false,
+            grown: None,
             state,
             view: Arc::new(view),
             refusal: None,
@@ -113,20 +142,21 @@ impl Log {
             failures: BTreeMap::new(),
             damage_found: 0,
             mended: BTreeSet::new(),
-            rules: BTreeMap::new(),
+            listed: Default::default(),
             changed: changed.clone(),
         };
         Arc::new(Self {
             host: store.host().clone(),
-            read_ahead: ReadAhead::new(cache.read_ahead_bytes()),
+            layout: Layout(id),
+            catalog: site.catalog.clone(),
+            cache: site.cache.of(Layout(id)),
+            read_ahead: site.read_ahead.clone(),
             waiters: Waiters::default(),
             inner: Mutex::new(inner),
             progress: watch::Sender::new(durability::Progress { reached, failure: None }),
             replacing: tokio::sync::Mutex::default(),
             options,
             store,
-            catalog,
-            cache,
             dir,
             reads,
             changed,
@@ -140,6 +170,20 @@ impl Log {
         self.keep("sealing", self, seal::close_next);
         self.keep("ageing", self, seal::by_age);
         self.keep("eviction", self, evict::when_due);
+    }
+
+    /// Keeps readers from waiting on shards that have gone, and forgets those that are purged.
+    pub fn heed_the_catalog(self: &Arc<Self>) {
+        let log = self.clone();
+        self.spawn("heeding the catalog", async move {
+            loop {
+                let (version, deleted) = (log.catalog.version(), log.catalog.read().deleted().len());
+                log.waiters.wake_all();
+                log.catalog.passes(version).await;
+                let may_have_purged = log.catalog.read().deleted().len() < deleted;
+                log.update(|inner| may_have_purged.then(|| inner.state.forget_dead(&log.catalog.read())));
+            }
+        });
     }
 
     pub fn lock(&self) -> MutexGuard<'_, Inner> {
@@ -158,6 +202,10 @@ impl Log {
 
     pub fn manifest(&self) -> Arc<Manifest> {
         self.lock().view.manifest.clone()
+    }
+
+    pub fn look<T>(&self, look: impl FnOnce(&Inner) -> T) -> T {
+        look(&self.lock())
     }
 
     /// Makes a change that a job may be waiting for.
@@ -261,21 +309,15 @@ impl Log {
         error
     }
 
-    /// Runs a caller's work on the log's threads, and waits for it for a bounded time. It goes on after that.
+    /// [`for_caller`], with the reason if the log has stopped.
     pub async fn for_caller<T: Send + 'static>(
         &self,
         work: impl Future<Output = Result<T>> + Send + 'static,
     ) -> Result<T> {
-        match tokio::time::timeout(PATIENCE, self.host.run(work)).await {
-            Err(_) => Err(err!(Unavailable, "{} gave no answer in {PATIENCE:?}", self.store)),
-            Ok(Ok(done)) => Ok(done),
-            Ok(Err(error)) => Err(match error.kind() {
-                ErrorKind::Closed => self.lock().stopped.clone().unwrap_or(error),
-                // Keys that worked at the start may work again, and the caller can change nothing about them.
-                ErrorKind::Config => Error::new(ErrorKind::Unavailable, error),
-                _ => error,
-            }),
-        }
+        for_caller(&self.store, work).await.map_err(|error| match error.kind() {
+            ErrorKind::Closed => self.lock().stopped.clone().unwrap_or(error),
+            _ => error,
+        })
     }
 
     /// Fails every call from now on, and cancels every job.
@@ -290,39 +332,70 @@ impl Log {
         self.host.stop();
     }
 
-    /// Stops, and lets go of the files.
+    /// Stops, and lets go of the segments.
     pub async fn close(&self) {
         self.stop(closed());
         self.host.stopped().await;
         self.update(|inner| {
             inner.head = Head::new(self.options.segment_size);
+            inner.failures.keys().for_each(|job| self.options.problems.clear(job));
             Arc::make_mut(&mut inner.view).segments.clear();
         });
-        self.dir.unlock();
     }
 
-    /// Takes in a change of the catalog.
-    pub fn catalog_changed(&self) {
-        self.update(|inner| inner.rules.clear());
-        self.waiters.wake_all();
+    /// The same, with a checkpoint if every segment is closed, so that the next start has nothing to scan.
+    pub async fn close_with_checkpoint(&self) {
+        let was_stopped = self.serving().is_err();
+        self.stop(closed());
+        self.host.stopped().await;
+        if let Some(state) =
+            self.look(|inner| (!was_stopped && inner.head.is_closed()).then(|| inner.state.clone()))
+        {
+            let _the_next_start_scans_otherwise = self.dir.save_checkpoint(&state);
+        }
+        self.close().await;
     }
 
-    /// A live shard's rules.
-    pub fn rules(&self, inner: &mut Inner, shard: ShardId) -> Result<WriteRules> {
-        if let Some(rules) = inner.rules.get(&shard) {
-            return Ok(*rules);
+    fn listed(&self, inner: &mut Inner, shard: ShardId) -> Result<Listed> {
+        let ((known, known_version), version) = (&mut inner.listed, self.catalog.version());
+        if std::mem::replace(known_version, version) != version {
+            known.clear();
+        }
+        if let Some(listed) = known.get(&shard) {
+            return Ok(*listed);
         }
         let rules = WriteRules::new(&self.catalog.read().topic_of(shard)?.settings, self.options.durability);
-        inner.rules.insert(shard, rules);
-        Ok(rules)
+        let stay = self.catalog.placement().stay(shard);
+        let listed = Listed { rules, entry: (stay.log == self.layout.0).then_some(stay.entry) };
+        known.insert(shard, listed);
+        Ok(listed)
+    }
+
+    /// The rules of a live shard, on whichever log.
+    pub fn rules(&self, inner: &mut Inner, shard: ShardId) -> Result<WriteRules> {
+        self.listed(inner, shard).map(|listed| listed.rules)
+    }
+
+    /// A live shard. An owner serves it only from its arrival until the catalog has it elsewhere.
+    pub fn seat(&self, inner: &mut Inner, shard: ShardId) -> Result<Seat> {
+        let (Listed { rules, entry }, unwritten) = (self.listed(inner, shard)?, ShardState::default());
+        let state = inner.state.shards.get(&shard).unwrap_or(&unwritten);
+        if self.reads.is_none() && entry != Some(state.entry) {
+            return Err(moving(shard));
+        }
+        let written = Bounds { first: state.first, end: state.next, epoch: state.leader_epoch(inner.epoch) };
+        Ok(Seat { rules, written, is_closed: state.leaving.is_some() })
+    }
+
+    /// The same, for a change.
+    pub fn open_seat(&self, inner: &mut Inner, shard: ShardId) -> Result<Seat> {
+        self.seat(inner, shard).and_then(|seat| if seat.is_closed { Err(moving(shard)) } else { Ok(seat) })
     }
 
     /// What readers can see of a live shard.
     pub fn bounds(&self, inner: &mut Inner, shard: ShardId) -> Result<Bounds> {
-        self.rules(inner, shard)?;
-        let offsets = inner.state.offsets(shard);
-        let end = inner.holds.first_held(shard).unwrap_or(offsets.end);
-        Ok(Bounds { first: offsets.start, end, epoch: inner.epoch })
+        let written = self.seat(inner, shard)?.written;
+        Ok(Bounds { end: inner.holds.first_held(shard).unwrap_or(written.end), ..written })
     }
 
     pub async fn wait_for_records(&self, wants: &[Want]) {
@@ -337,6 +410,19 @@ impl Log {
     }
 }
 
-pub(crate) fn closed() -> Error {
-    err!(Closed, "the storage is closed")
+fn moving(shard: ShardId) -> Error {
+    err!(NotOwner, "shard {shard} is moving between brokers")
+}
+
+/// Runs a caller's work on the store's threads, and waits for it for a bounded time. It goes on after that.
+pub(crate) async fn for_caller<T: Send + 'static>(
+    store: &Store,
+    work: impl Future<Output = Result<T>> + Send + 'static,
+) -> Result<T> {
+    match tokio::time::timeout(PATIENCE, store.host().run(work)).await {
+        Err(_) => Err(err!(Unavailable, "{store} gave no answer in {PATIENCE:?}")),
+        // Keys that worked at the start may work again, and the caller can change nothing about them.
+        Ok(Err(error)) if error.kind() == ErrorKind::Config => Err(Error::new(ErrorKind::Unavailable, error)),
+        Ok(outcome) => outcome,
+    }
 }

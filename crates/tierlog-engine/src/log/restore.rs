@@ -5,12 +5,13 @@ use std::sync::Arc;
 
 use futures_util::{StreamExt, TryStreamExt, stream};
 use tierlog_bucket::Store;
+use tierlog_bucket::layout::Layout;
 use tierlog_bucket::tail::{Chunk, ChunkRef, Tail};
 use tierlog_core::{Bytes, Durability, ErrorKind, Position, Result, err};
-use tierlog_local::frame::{Frame, Frames};
+use tierlog_local::frame::Frames;
 use tierlog_local::{DataDir, Restoring, Segment};
 
-use super::{Fault, Inner, LAYOUT, Log, Marks, PATIENCE};
+use super::{Fault, Inner, Log, Marks, PATIENCE};
 
 pub(crate) const JOB: &str = "restoring the tail";
 /// Chunks have at most 8 MiB, or one frame.
@@ -24,15 +25,19 @@ pub(crate) fn slice_of(chunk: &Chunk, range: Range<Position>) -> Bytes {
 
 impl Log {
     /// Downloads chunks, several at a time, and checks their frames.
-    pub fn download(store: &Store, chunks: &[ChunkRef]) -> stream::BoxStream<'static, Result<Chunk>> {
+    pub fn download(
+        store: &Store,
+        layout: Layout,
+        chunks: &[ChunkRef],
+    ) -> stream::BoxStream<'static, Result<Chunk>> {
         let largest = chunks.iter().map(|chunk| chunk.end - chunk.start).max().unwrap_or_default();
         let (store, chunks) = (store.clone(), chunks.to_vec());
         let start = move |listed: ChunkRef| {
             let store = store.clone();
             store.host().clone().run(async move {
-                let chunk = listed.read(&store, LAYOUT).await?;
+                let chunk = listed.read(&store, layout).await?;
                 let checked = Frames::checked(&chunk.frames, chunk.start).finish();
-                checked.map(|()| chunk).map_err(|error| store.blame(&listed.key(LAYOUT), error))
+                checked.map(|()| chunk).map_err(|error| store.blame(&listed.key(layout), error))
             })
         };
         stream::iter(chunks)
@@ -41,22 +46,30 @@ impl Log {
             .boxed()
     }
 
-    pub fn start_restoring<T, F>(self: &Arc<Self>, subject: &Arc<T>, step: fn(Arc<T>) -> F)
-    where
-        T: Send + Sync + 'static,
-        F: Future<Output = Result<()>> + Send + 'static,
-    {
-        self.keep(JOB, subject, step);
+    pub fn start_restoring(self: &Arc<Self>) {
+        self.keep(JOB, self, |log| async move {
+            let before = log.view().archived();
+            match log.restore_next().await {
+                // Under another's ownership, a chunk that is gone has been archived, if all is well.
+                Err(error)
+                    if error.kind() == ErrorKind::Damaged
+                        && log.reload().await.contents.archived > before =>
+                {
+                    Ok(())
+                }
+                restored => restored,
+            }
+        });
     }
 
     /// Waits for a backlog that is wanted, and makes a segment of the start of it.
-    pub async fn restore_next(self: Arc<Self>) -> Result<()> {
+    async fn restore_next(&self) -> Result<()> {
         let next = |inner: &mut Inner| {
             let first = inner.view.backlog.first().filter(|_| inner.wants_backlog)?;
             Some((first.clone(), inner.view.manifest.clone()))
         };
         let (range, manifest) = self.until(next).await;
-        let tail = Tail::new(ChunkRef::list(&self.store, LAYOUT).await?, &manifest.contents);
+        let tail = Tail::new(ChunkRef::list(&self.store, self.layout).await?, &manifest.contents);
         let run = tail.run_from(range.start);
         let run = &run[..run.partition_point(|chunk| chunk.start < range.end)];
         if run.is_empty() {
@@ -75,7 +88,7 @@ impl Log {
     async fn restore(&self, run: &[ChunkRef], range: Range<Position>) -> Result<()> {
         let (dir, base) = (self.dir.clone(), range.start);
         let mut restoring = self.host.blocking(move || Restoring::begin(&dir, base)).await?;
-        let (mut chunks, mut first_segment) = (Self::download(&self.store, run), None);
+        let (mut chunks, mut first_segment) = (Self::download(&self.store, self.layout, run), None);
         while let Some(chunk) = chunks.try_next().await?
             && *first_segment.get_or_insert(chunk.segment) == chunk.segment
         {
@@ -134,8 +147,8 @@ impl Log {
 
     /// Whether tail chunks have all of a damaged segment. If they have its damaged part, the rest is shipped.
     async fn can_restore(&self, segment: &Arc<Segment>) -> Result<bool> {
-        let (frames, base) = (segment.frames(), segment.base());
-        let scan = move || Ok(Frames::checked(&frames, base).last().map_or(base, Frame::end));
+        let scanned = segment.clone();
+        let scan = move || Ok(scanned.sound_end());
         if self.options.shipping().is_none() || self.host.blocking(scan).await? >= self.lock().ship.done {
             return Ok(false);
         }
@@ -145,7 +158,7 @@ impl Log {
             }
         });
         self.make_durable(Marks::needed(Durability::Bucket, segment.end())).await?;
-        let tail = Tail::new(ChunkRef::list(&self.store, LAYOUT).await?, &self.manifest().contents);
-        Ok(tail.reach(base) >= segment.end())
+        let tail = Tail::new(ChunkRef::list(&self.store, self.layout).await?, &self.manifest().contents);
+        Ok(tail.reach(segment.base()) >= segment.end())
     }
 }

@@ -9,7 +9,7 @@ use tierlog_core::{Position, Result, err};
 use tokio::sync::MutexGuard;
 
 use super::Owner;
-use crate::log::{LAYOUT, Marks, View};
+use crate::log::{Marks, View};
 use crate::state::{LogState, Manifest};
 
 pub(super) const JOB: &str = "committing";
@@ -66,8 +66,8 @@ impl Owner {
             return Ok(());
         }
         let is_spent = |chunk: &ChunkRef| chunk.epoch <= manifest.epoch && !manifest.contents.counts(chunk);
-        let spent = ChunkRef::list(store, LAYOUT).await?.into_iter().filter(is_spent);
-        store.delete(&spent.map(|chunk| chunk.key(LAYOUT)).collect::<Vec<_>>()).await
+        let spent = ChunkRef::list(store, self.log.layout).await?.into_iter().filter(is_spent);
+        store.delete(&spent.map(|chunk| chunk.key(self.log.layout)).collect::<Vec<_>>()).await
     }
 }
 

@@ -3,6 +3,7 @@
 pub(crate) mod archive;
 mod commit;
 mod index_run;
+mod moves;
 mod ship;
 mod write;
 
@@ -12,11 +13,12 @@ use std::time::Duration;
 
 use tierlog_bucket::Ownership;
 use tierlog_bucket::runs::due_for_merging;
-use tierlog_core::{Durability, ErrorKind, ProducerId, Result, Topic, TopicChange, err, text};
+use tierlog_core::{Durability, Epoch, ProducerId, Result, Topic, TopicChange, closed, err, text};
 use tokio::sync::{Mutex, Notify, RwLock};
 use tokio::time::timeout;
 
-use crate::log::{Inner, LAYOUT, Log, Marks, PATIENCE, closed};
+use crate::log::{Inner, Log, Marks, PATIENCE};
+use crate::site::Site;
 
 /// How often the claim and the catalog are checked when no write does that.
 const CLAIM_INTERVAL: Duration = Duration::from_secs(10);
@@ -27,8 +29,11 @@ const EPOCH_BITS: u32 = 21;
 const COUNTER_BITS: u32 = 30;
 
 pub(crate) struct Owner {
+    pub site: Arc<Site>,
     pub log: Arc<Log>,
     pub ownership: Ownership,
+    /// The log's last epoch that may have begun without records which had been synced and acknowledged.
+    lossy: Option<Epoch>,
     /// Shared by each job from its first upload to its commit, so that the sweep can tell what is an orphan.
     pub uploading: RwLock<()>,
     /// The number of the last manifest that was tried. Held for the whole of a commit.
@@ -44,7 +49,7 @@ pub(crate) struct Owner {
 
 impl Owner {
     /// The log's manifest must be this owner's, and checked.
-    pub fn start(log: Arc<Log>, ownership: Ownership) -> Arc<Self> {
+    pub fn start(site: Arc<Site>, log: Arc<Log>, ownership: Ownership, lossy: Option<Epoch>) -> Arc<Self> {
         let owner = Arc::new(Self {
             committing: Mutex::new(log.manifest().number),
             uploading: RwLock::default(),
@@ -54,12 +59,15 @@ impl Owner {
             producers: AtomicU64::new(0),
             surprised_ms: AtomicI64::new(i64::MIN),
             log: log.clone(),
+            site,
             ownership,
+            lossy,
         });
         owner.tidy_due.notify_one();
         log.lock().wants_backlog = true;
         log.start_disk_jobs();
-        log.start_restoring(&log, Log::restore_next);
+        log.start_restoring();
+        log.heed_the_catalog();
         log.keep("the claim", &owner, Self::look_for_news);
         log.keep("checkpointing", &owner, Self::checkpoint_when_due);
         log.keep(commit::TIDYING, &owner, Self::tidy_when_due);
@@ -77,7 +85,6 @@ impl Owner {
         self.ownership.check().await?;
         // A change whose caller got an error, or died, may have landed all the same.
         if self.log.catalog.poll().await? {
-            self.log.catalog_changed();
             self.surprised_ms.store(self.log.host.now_ms(), Ordering::Relaxed);
         }
         Ok(())
@@ -90,7 +97,7 @@ impl Owner {
         if count >> COUNTER_BITS != 0 || epoch >> EPOCH_BITS != 0 {
             return Err(err!(Unavailable, "epoch {epoch} has no producer ids left; restart tierlog"));
         }
-        let id = (u64::from(LAYOUT.0.0) << EPOCH_BITS | epoch) << COUNTER_BITS | count;
+        let id = (u64::from(self.log.layout.0.0) << EPOCH_BITS | epoch) << COUNTER_BITS | count;
         Ok(ProducerId(id.cast_signed()))
     }
 
@@ -99,9 +106,7 @@ impl Owner {
         let owner = self.clone();
         let work = async move {
             let log = &owner.log;
-            let changed = log.catalog.change(change, |topic| log.options.check_topic(topic)).await;
-            log.catalog_changed();
-            let topic = changed?;
+            let topic = log.catalog.change(change, |topic| log.options.check_topic(topic)).await?;
             // A successor reads the catalog once, after its claim.
             log.note("the claim", owner.ownership.check().await).map(|()| topic)
         };
@@ -109,11 +114,8 @@ impl Owner {
     }
 
     /// Archives everything written so far. It fails once a job that it needs has kept failing.
-    pub async fn offload(self: &Arc<Self>, evict: bool) -> Result<()> {
+    pub async fn archive_all(&self) -> Result<()> {
         let log = &self.log;
-        if !log.options.offload {
-            return Err(err!(Unsupported, "nothing can be offloaded while bucket.offload = false"));
-        }
         let end = log.update(|inner| {
             inner.seal();
             inner.state.position
@@ -124,11 +126,20 @@ impl Owner {
         };
         loop {
             if let Ok(outcome) = timeout(PATIENCE, log.until(outcome)).await {
-                break outcome?;
+                return outcome;
             }
             let (inner, jobs) = (log.lock(), [archive::JOB, commit::JOB, crate::log::RESTORING]);
             jobs.iter().find_map(|job| inner.failures.get(job).cloned()).map_or(Ok(()), Err)?;
         }
+    }
+
+    /// The same, and then what follows from it.
+    pub async fn offload(self: &Arc<Self>, evict: bool) -> Result<()> {
+        let log = &self.log;
+        if !log.options.offload {
+            return Err(err!(Unsupported, "nothing can be offloaded while bucket.offload = false"));
+        }
+        self.archive_all().await?;
         let merged =
             |inner: &mut Inner| due_for_merging(&inner.view.manifest.contents.runs).is_none().then_some(());
         let _goes_on_in_the_background = timeout(PATIENCE, log.until(merged)).await;
@@ -153,21 +164,12 @@ impl Owner {
             log.lock().ask(Marks::needed(level, end));
             log.make_durable(Marks::needed(Durability::Sync, end)).await?;
             log.make_durable(Marks::needed(level, end)).await?;
-            let is_done = |inner: &Inner| {
-                inner.head.is_closed()
-                    || inner.refusal.as_ref().is_some_and(|why| why.kind() != ErrorKind::Closed)
-            };
-            log.until(|inner| is_done(inner).then_some(())).await;
+            log.until(Inner::has_settled).await;
             Ok(())
         };
         let finished = if was_stopped { Ok(Ok(())) } else { timeout(CLOSING, finish).await };
-        log.stop(closed());
-        log.host.stopped().await;
-        if !was_stopped && log.lock().head.is_closed() {
-            let _the_next_start_scans_otherwise = log.dir.save_checkpoint(&log.lock().state);
-        }
-        let (synced, shipped) = log.update(|inner| (inner.flush.done, inner.ship.done));
-        log.close().await;
+        log.close_with_checkpoint().await;
+        let Marks { synced, shipped, .. } = log.reached_so_far();
         let (store, path) = (&log.store, log.dir.path());
         finished.unwrap_or_else(|_| match text::size(end - shipped) {
             _ if synced < end => Err(err!(Unavailable, "the disk of {path:?} did not sync in {CLOSING:?}")),

@@ -92,12 +92,11 @@ impl Cutter {
         let (segment, mut range) = {
             let inner = &mut *log.lock();
             let (taken, end) = (inner.ship.taken, inner.state.position);
-            let Some(segment) =
-                inner.view.after(taken).first().filter(|segment| segment.base() < end).cloned()
-            else {
+            let Some(segment) = inner.view.after(taken).first().filter(|it| it.base() < end).cloned() else {
                 inner.ship.take(end, end);
                 return Ok(None);
             };
+            // A segment that was archived before it was shipped may be gone.
             let range = taken.max(segment.base())..segment.end();
             if range.end - range.start <= CHUNK_BYTES {
                 inner.ship.take(range.end, end);
@@ -110,11 +109,10 @@ impl Cutter {
             (segment, range)
         };
         if range.end - range.start > CHUNK_BYTES {
-            let (frames, Range { start, end }) = (frames_in(&segment, &range), range.clone());
+            let (frames, Range { start, end }) = (segment.frames_in(range.clone()), range.clone());
             let find_end = move || {
-                let mut ends = Frames::trusted(&frames, start).map(|frame| frame.end());
-                let first = ends.next().unwrap_or(end);
-                Ok(ends.take_while(|end| *end - start <= CHUNK_BYTES).last().unwrap_or(first))
+                let found = Frames::trusted(&frames, start).end_within(CHUNK_BYTES);
+                Ok(if found > start { found } else { end })
             };
             range.end = log.host.blocking(find_end).await?;
             let inner = &mut *log.lock();
@@ -125,13 +123,9 @@ impl Cutter {
     }
 }
 
-fn frames_in(segment: &Segment, range: &Range<Position>) -> tierlog_core::Bytes {
-    segment.frames().slice((range.start - segment.base()) as usize..(range.end - segment.base()) as usize)
-}
-
 /// Ships one chunk, however long that takes, and gives its end once ownership has been checked.
 async fn ship(owner: Arc<Owner>, segment: Arc<Segment>, range: Range<Position>) -> Result<Position> {
-    let (log, frames) = (&owner.log, frames_in(&segment, &range));
+    let (log, frames) = (&owner.log, segment.frames_in(range.clone()));
     let chunk =
         Chunk { start: range.start, segment: segment.base(), confirmed: log.lock().ship.done, frames };
     let check = || {

@@ -1,16 +1,18 @@
 //! Putting batches, trims and group commits in the log.
 
+use std::borrow::Borrow;
 use std::collections::BTreeMap;
 
 use tierlog_core::parts::Verdict;
 use tierlog_core::{
-    Ack, Append, Appended, Bounds, Commit, Durability, Error, Offset, Placed, Result, ShardId, err, text,
+    Ack, Append, Appended, Bounds, Commit, Durability, Epoch, Error, Offset, Placed, Result, ShardId, err,
+    text,
 };
 use tierlog_local::Spare;
 use tierlog_local::frame::{BATCH_OVERHEAD_BYTES, Draft, Event, Origin};
 
 use super::{Owner, ship};
-use crate::log::{Inner, Marks, Room};
+use crate::log::{Inner, Marks, Room, Seat};
 
 /// One call's writes so far.
 #[derive(Default)]
@@ -24,9 +26,9 @@ struct Writing {
 }
 
 impl Owner {
-    pub async fn append(&self, batches: &[Append]) -> Appended {
-        let mut writing = Writing::default();
-        for Append { shard, batch } in batches {
+    pub async fn append(&self, batches: &[impl Borrow<Append>]) -> Appended {
+        let mut writing = Writing { places: Vec::with_capacity(batches.len()), ..Writing::default() };
+        for Append { shard, batch } in batches.iter().map(Borrow::borrow) {
             let fits = self.check_size(BATCH_OVERHEAD_BYTES + batch.batch().bytes().len());
             writing.too_large.extend(fits.err().map(|refusal| (*shard, refusal)));
         }
@@ -39,10 +41,10 @@ impl Owner {
     }
 
     /// Says whether every batch has its answer.
-    fn append_while_they_fit(&self, batches: &[Append], writing: &mut Writing) -> bool {
+    fn append_while_they_fit(&self, batches: &[impl Borrow<Append>], writing: &mut Writing) -> bool {
         let origin = self.origin();
         let mut inner = self.log.lock();
-        for append in &batches[writing.places.len()..] {
+        for append in batches[writing.places.len()..].iter().map(Borrow::borrow) {
             if let Some(refusal) = writing.too_large.get(&append.shard) {
                 writing.places.push(Err(refusal.clone()));
                 continue;
@@ -68,16 +70,14 @@ impl Owner {
         writing: &mut Writing,
     ) -> Result<Option<Placed>> {
         inner.check_takes_writes()?;
-        let rules = self.log.rules(inner, shard)?;
+        let Seat { rules, written: Bounds { first, end, epoch }, .. } = self.log.open_seat(inner, shard)?;
         let batch = rules.admit(batch, origin.broker_ms)?;
-        let offsets = inner.state.offsets(shard);
         let append_time_ms = rules.stamps_append_time.then_some(origin.broker_ms);
-        let mut placed = Placed { base_offset: offsets.end, first_offset: offsets.start, append_time_ms };
+        let mut placed = Placed { base_offset: end, first_offset: first, append_time_ms };
         let needed = |inner: &Inner| Marks::needed(rules.durability, inner.state.position);
 
-        if let Verdict::Duplicate(original) =
-            inner.state.producers.judge(shard, batch.batch(), origin.epoch)?
-        {
+        let lossy = self.lossy_epoch(rules.durability, epoch);
+        if let Verdict::Duplicate(original) = inner.state.producers.judge(shard, batch.batch(), lossy)? {
             placed.base_offset = original;
         } else {
             let is_held = rules.durability > Durability::Async;
@@ -86,13 +86,13 @@ impl Owner {
             }
             let term_limit = Spare::term_limit(self.log.options.segment_size);
             let indexed = rules.indexes_keys && batch.terms().len() <= term_limit;
-            let mut draft = Draft::batch(origin, shard, &batch, offsets.end, indexed);
+            let mut draft = Draft::batch(origin, shard, &batch, (end, epoch), indexed);
             if !self.put(inner, origin, &mut draft, Room::Full)? {
                 return Ok(None);
             }
-            inner.state.add_batch(origin, shard, batch.batch(), offsets.end, indexed);
+            inner.state.add_batch(origin, shard, batch.batch(), end, indexed);
             if is_held {
-                inner.holds.hold(shard, offsets.end, needed(inner));
+                inner.holds.hold(shard, end, needed(inner));
             } else {
                 writing.grown.push(shard);
             }
@@ -101,10 +101,20 @@ impl Owner {
         Ok(Some(placed))
     }
 
+    /// The last leader epoch of a shard that may have begun with a loss. A gap after that is a batch which is still
+    /// on its way through the last owner, and which the next must not overtake.
+    fn lossy_epoch(&self, level: Durability, present: Epoch) -> Epoch {
+        match self.lossy {
+            _ if level == Durability::Async => present,
+            Some(lossy) => Epoch(present.0.saturating_sub(self.ownership.epoch.0.saturating_sub(lossy.0))),
+            None => Epoch(0),
+        }
+    }
+
     /// Moves a shard's first offset up, and waits until that would outlive a power cut at least.
     pub async fn trim(&self, shard: ShardId, before: Offset) -> Result<Offset> {
         let check = |inner: &mut Inner| {
-            let bounds = self.log.bounds(inner, shard)?;
+            let bounds = self.log.open_seat(inner, shard).and(self.log.bounds(inner, shard))?;
             Bounds { first: Offset(0), ..bounds }.check(before)?;
             Ok((before > bounds.first).then_some(Event::Trim(shard, before)))
         };
@@ -148,6 +158,7 @@ impl Owner {
                 inner.check_takes_writes()?;
                 let Some(event) = check(inner)? else { return Ok(settle(inner)) };
                 let mut draft = Draft::event(origin, &event);
+                self.check_size(draft.size())?;
                 let room = Room::for_event(&draft);
                 if self.put(inner, origin, &mut draft, room)? {
                     inner.state.add_event(event);
@@ -168,7 +179,6 @@ impl Owner {
 
     /// Appends a frame. An epoch's start is written with its first frame, so an idle owner writes nothing.
     fn put(&self, inner: &mut Inner, origin: Origin, draft: &mut Draft<'_>, room: Room) -> Result<bool> {
-        self.check_size(draft.size())?;
         let has_begun = inner.state.epoch() == origin.epoch
             || inner.put(origin, &mut Draft::event(origin, &Event::EpochStart), room)?;
         Ok(has_begun && inner.put(origin, draft, room)?)

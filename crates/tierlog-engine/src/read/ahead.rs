@@ -23,7 +23,7 @@ const LEAST_BLOCK_BYTES: u64 = 32 << 10;
 const EXPIRY: Duration = Duration::from_secs(5);
 const MAX_READERS: usize = 64 << 10;
 /// How many shards' directories are loaded together.
-const GROUP: usize = 64;
+const GROUP: usize = 256;
 
 pub(crate) struct ReadAhead {
     budget_bytes: u64,
@@ -158,14 +158,16 @@ impl Log {
                     ));
                 }
                 for (want, blocks) in group.iter().zip(join_all(listing).await) {
-                    for block in blocks.unwrap_or_default() {
+                    // The reader may have been served meanwhile, and then nobody would release the block.
+                    let history = log.history(&view, want);
+                    for block in blocks.unwrap_or_default().into_iter().filter(|it| !history.is_cached(it)) {
                         let urgency = match log.read_ahead.reserve(want.shard, &block) {
                             _ if std::mem::take(&mut must_load) => Urgency::Waited,
                             Some(true) => Urgency::Ahead,
                             Some(false) => continue,
                             None => return,
                         };
-                        drop(log.history(&view, want).with(urgency).read(&block));
+                        drop(history.with(urgency).read(&block));
                     }
                 }
             }

@@ -1,8 +1,10 @@
 //! One read call over both tiers. What is at hand is served first, and the call waits only if that is nothing.
 
 mod ahead;
+mod apart;
 mod cold;
 mod local;
+mod past;
 mod terms;
 mod walk;
 
@@ -12,6 +14,9 @@ use tierlog_core::parts::FetchBudget;
 use tierlog_core::{Error, ErrorKind, Fetched, Offset, Result, ShardId, Want, err};
 
 pub(crate) use self::ahead::ReadAhead;
+pub use self::apart::{fetch_apart, split};
+pub(crate) use self::past::Pasts;
+pub use self::terms::Lookup;
 pub(crate) use self::walk::extent_of;
 use crate::log::{Fault, Log, View};
 

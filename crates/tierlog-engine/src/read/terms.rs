@@ -3,6 +3,7 @@
 use std::collections::BTreeSet;
 use std::sync::Arc;
 
+use serde::{Deserialize, Serialize};
 use tierlog_bucket::runs::{self, Run};
 use tierlog_core::batch::{Term, TimeRange};
 use tierlog_core::{Candidates, Offset, Position, Result, ShardId, Span, Topic};
@@ -14,8 +15,9 @@ use crate::log::{Blame, Fault, Log, View};
 /// The most spans in one answer.
 const MAX_SPANS: usize = 16 << 10;
 
-#[derive(Clone)]
-struct Lookup {
+/// A search for a term in some shards.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Lookup {
     term: Term,
     times: TimeRange,
     from: (ShardId, Offset),
@@ -23,21 +25,14 @@ struct Lookup {
 }
 
 impl Log {
-    pub async fn find_term(
-        self: &Arc<Self>,
-        topic: &Topic,
-        term: Term,
-        times: TimeRange,
-        from: (ShardId, Offset),
-        last: ShardId,
-    ) -> Result<Candidates> {
-        let shards = topic.shards().map(|shard| shard.id).filter(|shard| (from.0..=last).contains(shard));
-        let lookup = Lookup { term, times, from, shards: Arc::new(shards.collect()) };
+    pub async fn find_term(self: &Arc<Self>, lookup: &Lookup) -> Result<Candidates> {
+        let (&Lookup { term, times, from, .. }, last) =
+            (lookup, lookup.shards.last().copied().unwrap_or_default());
         loop {
             let on_disk = lookup.clone();
             let (view, mut found) =
                 self.on_disk(move |view| Ok((view.clone(), on_disk.in_segments(view)?))).await?;
-            if !self.add_unindexed(&view, &lookup, &mut found)? {
+            if !self.add_unindexed(&view, lookup, &mut found)? {
                 self.await_backlog(&view.backlog).await?;
                 continue;
             }
@@ -48,11 +43,7 @@ impl Log {
                 runs::find(&log.cache, &runs, term, from, last).await
             };
             match self.for_caller(in_runs).await {
-                Ok(archived) => {
-                    found.spans.extend(archived.spans);
-                    found.resume = found.resume.into_iter().chain(archived.resume).min();
-                    return Ok(lookup.tidy(found));
-                }
+                Ok(archived) => return Ok(lookup.merge([found, archived])),
                 Err(error) => self.outgrow(&view, error).await?,
             }
         }
@@ -86,6 +77,33 @@ fn needed_runs(view: &View) -> &[Run] {
 }
 
 impl Lookup {
+    /// That of [`find_term`](tierlog_core::StorageAdapter::find_term).
+    pub fn new(topic: &Topic, term: Term, times: TimeRange, from: (ShardId, Offset), last: ShardId) -> Self {
+        let shards = topic.shards().map(|shard| shard.id).filter(|shard| (from.0..=last).contains(shard));
+        Self { term, times, from, shards: Arc::new(shards.collect()) }
+    }
+
+    /// Its shards, in order.
+    pub fn shards(&self) -> impl Iterator<Item = ShardId> {
+        self.shards.iter().copied()
+    }
+
+    /// The same search in some of them.
+    #[must_use]
+    pub fn within(&self, shards: Vec<ShardId>) -> Self {
+        Self { shards: Arc::new(shards.into_iter().collect()), ..*self }
+    }
+
+    /// One answer from those of several places.
+    pub fn merge(&self, answers: impl IntoIterator<Item = Candidates>) -> Candidates {
+        let mut all = Candidates::default();
+        for Candidates { spans, resume } in answers {
+            all.spans.extend(spans);
+            all.resume = all.resume.into_iter().chain(resume).min();
+        }
+        self.tidy(all)
+    }
+
     fn in_segments(&self, view: &View) -> Result<Candidates, Fault> {
         let indexed_until = needed_runs(view).last().map_or(Position(0), |run| run.scope.positions.end);
         let mut found = Candidates::default();

@@ -1,21 +1,24 @@
-//! A log that is read from the bucket alone, beside its owner or with none.
+//! Logs that are read from the bucket alone, beside their owners or with none.
 
 mod follow;
-mod trimmed;
+pub(crate) mod trimmed;
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
 
-use parking_lot::Mutex;
+use parking_lot::{Mutex, RwLock};
 use tempfile::TempDir;
+use tierlog_bucket::layout::Layout;
 use tierlog_bucket::tail::ChunkRef;
 use tierlog_bucket::{CatalogLog, Claim, Host, Store, cluster};
 use tierlog_core::parts::GroupOffsets;
-use tierlog_core::{Ack, Commit, Epoch, ErrorKind, Position, Result, ShardId, Token, err};
+use tierlog_core::{Ack, Commit, Epoch, LogId, Position, Result, ShardId, Token, closed, err};
 use tierlog_local::{DataDir, Identity};
 use tokio::sync::Notify;
 
-use crate::log::{LAYOUT, Log, Parts, View, gaps};
+use crate::log::{Log, Parts, View, gaps};
+use crate::site::Site;
 use crate::start::{Shipped, lost_manifest, patiently};
 use crate::state::Manifest;
 use crate::{Options, ReaderMode};
@@ -27,7 +30,10 @@ const BETWEEN_LOOKS: Duration = Duration::from_millis(200);
 const SEGMENT_BYTES: u64 = 128 << 20;
 
 pub(crate) struct Reader {
+    pub site: Arc<Site>,
+    /// Log 0, which stops when any of them does.
     pub log: Arc<Log>,
+    pub logs: RwLock<BTreeMap<LogId, Arc<Log>>>,
     /// A follower's own groups.
     pub groups: Mutex<GroupOffsets>,
     groups_changed: Notify,
@@ -36,45 +42,43 @@ pub(crate) struct Reader {
 }
 
 impl Reader {
-    pub async fn open(mut options: Options, mode: ReaderMode, host: Host) -> Result<(Arc<Self>, Token)> {
+    pub async fn open(mut options: Options, mode: ReaderMode, host: Host) -> Result<Arc<Self>> {
         let store = Store::connect(&options.bucket, host.clone(), false)?.reporting_to(&options.problems);
         let cluster = find_cluster(&options, &store).await?;
-        let shipped = patiently(&options, || read(&store, mode == ReaderMode::Follow)).await?;
-        if let Some((_, loss)) = shipped.broken {
-            return Err(err!(Damaged, "{loss}; run tierlog verify"));
-        }
-        // After the log, so that it knows every shard there.
         let catalog = patiently(&options, || CatalogLog::load(&store)).await?;
-        if shipped.state.position < shipped.manifest.contents.local_only_until {
-            tracing::warn!("{store} lacks the records that were written with bucket.offload = false");
-        }
-
         let own_dir = (mode == ReaderMode::Follow).then(|| options.data_dir.join("reader"));
         let (dir, scratch, groups) = host.blocking(move || open_dir(own_dir, cluster)).await?;
-        let Shipped { mut manifest, state, .. } = shipped;
-        if mode == ReaderMode::SnapshotWithTrimmed {
-            manifest = patiently(&options, || trimmed::widen(&store, &manifest)).await?;
-        }
-        let backlog = gaps(&[], manifest.contents.archived..state.position);
-        let view = View { segments: Vec::new(), backlog, manifest };
         (options.segment_size, options.local_size) = (options.segment_size.min(SEGMENT_BYTES), 0);
-        let log = Log::new(Parts { options, store, catalog, dir, state, view, reads: Some(mode) });
+        let site = Arc::new(Site::new(options, store, cluster, catalog, dir, Some(mode)));
+
+        let log = open_log(&site, LogId(0)).await?;
         let reader = Arc::new(Self {
-            log,
+            logs: RwLock::new([(LogId(0), log.clone())].into()),
             groups: groups.into(),
             groups_changed: Notify::new(),
             scratch: scratch.into(),
+            site,
+            log,
         });
-        reader.log.start_restoring(&reader.log, restore_next);
-        if mode == ReaderMode::SnapshotWithTrimmed {
-            trimmed::untrim(&reader.log).await?;
-        }
+        reader.open_new_logs().await?;
         if mode == ReaderMode::Follow {
-            reader.log.start_disk_jobs();
-            reader.log.keep("following", &reader.log, follow::catch_up);
             reader.log.keep("saving groups", &reader, Self::save_groups_when_changed);
+            reader.log.keep("opening logs", &reader, |reader| async move {
+                tokio::time::sleep(follow::INTERVAL).await;
+                reader.open_new_logs().await
+            });
         }
-        Ok((reader, cluster))
+        Ok(reader)
+    }
+
+    async fn open_new_logs(&self) -> Result<()> {
+        let new = || self.site.catalog.placement().logs().find(|id| !self.logs.read().contains_key(id));
+        while let Some(id) = new() {
+            let (log, first) = (open_log(&self.site, id).await?, self.log.clone());
+            self.logs.write().insert(id, log.clone());
+            self.log.host.spawn(async move { first.stop(log.until(|inner| inner.stopped.clone()).await) });
+        }
+        Ok(())
     }
 
     /// Takes a follower's commits at the `async` level: they are saved within `flush_interval`.
@@ -105,15 +109,64 @@ impl Reader {
 
     pub async fn close(&self) -> Result<()> {
         let was_serving = self.log.serving().is_ok();
-        self.log.stop(crate::log::closed());
-        self.log.host.stopped().await;
+        self.log.stop(closed());
+        self.site.host().stop();
+        self.site.host().stopped().await;
         let has_groups = was_serving && self.log.reads == Some(ReaderMode::Follow);
         let saved = if has_groups { self.save_groups() } else { Ok(()) };
-        self.log.close().await;
+        let logs = self.logs.read().clone();
+        for log in logs.values() {
+            log.close().await;
+        }
+        self.site.unlock();
         // The process may end before the last holder of this reader lets go of it.
         drop(self.scratch.lock().take());
         saved
     }
+}
+
+async fn open_log(site: &Arc<Site>, id: LogId) -> Result<Arc<Log>> {
+    let (options, store, layout) = (site.options.clone(), site.store.on(site.host().child()), Layout(id));
+    let follows = site.reads == Some(ReaderMode::Follow);
+    let Shipped { mut manifest, state, broken, .. } =
+        patiently(&options, || read(&store, layout, follows)).await?;
+    if let Some((_, loss)) = broken {
+        return Err(err!(Damaged, "{loss}; run tierlog verify"));
+    }
+    // After the log, so that it knows every shard there.
+    patiently(&options, || site.catalog.refresh()).await?;
+    if state.position < manifest.contents.local_only_until {
+        tracing::warn!("{store} lacks the records that were written with bucket.offload = false");
+    }
+    let ((dir, _), identity) = (site.dir(id).await?, site.blank_identity());
+    let emptied = dir.clone();
+    let empty = move || {
+        emptied.save_identity(&identity)?;
+        emptied.discard_segments()?;
+        emptied.reset_synced(Position(0))
+    };
+    if follows {
+        site.host().blocking(empty).await?;
+    }
+
+    let with_trimmed = site.reads == Some(ReaderMode::SnapshotWithTrimmed);
+    if with_trimmed {
+        manifest = patiently(&options, || trimmed::widen(&store, layout, &manifest)).await?;
+    }
+    let backlog = gaps(&[], manifest.contents.archived..state.position);
+    let view = View { segments: Vec::new(), backlog, manifest };
+    let log = Log::new(site, Parts { id, options, store, dir, state, view, reads: site.reads });
+    log.start_restoring();
+    if with_trimmed {
+        trimmed::untrim(&log).await?;
+        trimmed::untrim_moved(site, &log).await?;
+    }
+    if follows {
+        log.start_disk_jobs();
+        log.heed_the_catalog();
+        log.keep("following", &log, follow::catch_up);
+    }
+    Ok(log)
 }
 
 pub(crate) async fn find_cluster(options: &Options, store: &Store) -> Result<Token> {
@@ -121,7 +174,7 @@ pub(crate) async fn find_cluster(options: &Options, store: &Store) -> Result<Tok
     found.ok_or_else(|| err!(Config, "{store} holds no log; check bucket.url, with its prefix"))
 }
 
-/// Opens a follower's directory and drops the frames that it had, or else makes a temporary one.
+/// Opens a follower's directory, or else makes a temporary one.
 fn open_dir(
     own: Option<std::path::PathBuf>,
     cluster: Token,
@@ -137,23 +190,24 @@ fn open_dir(
     if dir.identity()?.is_some_and(|found| found != identity) {
         return Err(err!(Config, "{path:?} belongs to another bucket; use a new storage.data_dir"));
     }
-    dir.save_identity(&identity)?;
-    dir.discard_segments()?;
-    dir.reset_synced(Position(0))?;
     let groups = dir.groups()?.unwrap_or_default();
     Ok((dir, None, groups))
 }
 
 /// The newest manifest, the chunks, and whether any later owner is sure to see them too.
-async fn list(store: &Store, known: Option<Arc<Manifest>>) -> Result<(Arc<Manifest>, Vec<ChunkRef>, bool)> {
+async fn list(
+    store: &Store,
+    layout: Layout,
+    known: Option<Arc<Manifest>>,
+) -> Result<(Arc<Manifest>, Vec<ChunkRef>, bool)> {
     let manifest = match known {
-        Some(known) if Manifest::list(store, LAYOUT).await?.last() == Some(&(known.epoch, known.number)) => {
+        Some(known) if Manifest::list(store, layout).await?.last() == Some(&(known.epoch, known.number)) => {
             known
         }
-        _ => Arc::new(Manifest::newest(store, LAYOUT).await?.ok_or_else(|| lost_manifest(store))?),
+        _ => Arc::new(Manifest::newest(store, layout).await?.ok_or_else(|| lost_manifest(store, layout))?),
     };
-    let listed = ChunkRef::list(store, LAYOUT).await?;
-    let is_superseded = Claim::is_superseded(store, LAYOUT, manifest.epoch).await?;
+    let listed = ChunkRef::list(store, layout).await?;
+    let is_superseded = Claim::is_superseded(store, layout, manifest.epoch).await?;
     Ok((manifest, listed, !is_superseded))
 }
 
@@ -161,15 +215,15 @@ async fn list(store: &Store, known: Option<Arc<Manifest>>) -> Result<(Arc<Manife
 ///
 /// A broker that stopped while it took over leaves a claim with no manifest. The chunks then still have all that
 /// was acknowledged, and perhaps a little that its successor will discard. A follower must never see that.
-pub(crate) async fn read(store: &Store, follows: bool) -> Result<Shipped> {
+pub(crate) async fn read(store: &Store, layout: Layout, follows: bool) -> Result<Shipped> {
     for look in 1.. {
-        let (manifest, listed, is_final) = list(store, None).await?;
+        let (manifest, listed, is_final) = list(store, layout, None).await?;
         let (name, shipped) =
-            ((manifest.epoch, manifest.number), Shipped::read(store, manifest, listed).await?);
+            ((manifest.epoch, manifest.number), Shipped::read(store, layout, manifest, listed).await?);
         // Chunks that a newer manifest has made needless may have gone before they were listed.
         let is_whole = shipped.broken.is_none()
             && (shipped.state.position > shipped.manifest.state.position
-                || Manifest::list(store, LAYOUT).await?.pop() == Some(name));
+                || Manifest::list(store, layout).await?.pop() == Some(name));
         if look < LOOKS && !(is_final && is_whole) {
             tokio::time::sleep(BETWEEN_LOOKS).await;
             continue;
@@ -186,27 +240,17 @@ pub(crate) async fn read(store: &Store, follows: bool) -> Result<Shipped> {
     unreachable!("the last look ends the loop")
 }
 
-/// A chunk that is gone has been archived, if all is well.
-async fn restore_next(log: Arc<Log>) -> Result<()> {
-    let before = log.view().archived();
-    match log.clone().restore_next().await {
-        Err(error) if error.kind() == ErrorKind::Damaged && log.reload().await.contents.archived > before => {
-            Ok(())
-        }
-        restored => restored,
-    }
-}
-
 impl Log {
     /// The newest manifest: the owner's own, or what a reader finds in the bucket. If that fails, the last one.
     pub async fn reload(&self) -> Arc<Manifest> {
-        let (store, reads) = (self.store.clone(), self.reads);
+        let (store, layout, reads) = (self.store.clone(), self.layout, self.reads);
         let newest = async move {
-            let newest =
-                Arc::new(Manifest::newest(&store, LAYOUT).await?.ok_or_else(|| lost_manifest(&store))?);
+            let newest = Arc::new(
+                Manifest::newest(&store, layout).await?.ok_or_else(|| lost_manifest(&store, layout))?,
+            );
             match reads {
-                Some(ReaderMode::SnapshotWithTrimmed) => trimmed::widen(&store, &newest).await,
-                Some(ReaderMode::Follow) if Claim::is_superseded(&store, LAYOUT, newest.epoch).await? => {
+                Some(ReaderMode::SnapshotWithTrimmed) => trimmed::widen(&store, layout, &newest).await,
+                Some(ReaderMode::Follow) if Claim::is_superseded(&store, layout, newest.epoch).await? => {
                     Err(err!(Unavailable, "it may be a fenced owner's"))
                 }
                 _ => Ok(newest),
@@ -221,7 +265,7 @@ impl Log {
     }
 
     /// Takes a manifest that a reader has found, unless it has a later one.
-    fn adopt(&self, manifest: Arc<Manifest>) {
+    pub fn adopt(&self, manifest: Arc<Manifest>) {
         self.update(|inner| {
             if (manifest.epoch, manifest.number) > (inner.view.manifest.epoch, inner.view.manifest.number) {
                 Arc::make_mut(&mut inner.view).set_manifest(manifest);

@@ -5,22 +5,23 @@ use std::sync::Arc;
 
 use tierlog_bucket::Store;
 use tierlog_bucket::archive::ArchiveReader;
-use tierlog_bucket::layout::ObjectKind;
+use tierlog_bucket::layout::{Layout, ObjectKind};
 use tierlog_bucket::tree::Row;
 use tierlog_core::{ErrorKind, Offset, Result, ShardId};
 
-use crate::log::{Blame, LAYOUT, Log, View};
+use crate::log::{Blame, Log, View};
+use crate::site::Site;
 use crate::state::Manifest;
 
 /// Puts in front of each shard's rows the blocks of condemned archives that lead up to them with no gap.
-pub(super) async fn widen(store: &Store, manifest: &Arc<Manifest>) -> Result<Arc<Manifest>> {
+pub(crate) async fn widen(store: &Store, layout: Layout, manifest: &Arc<Manifest>) -> Result<Arc<Manifest>> {
     let mut contents = manifest.contents.clone();
     // For each shard, the condemned blocks by the offset at which they end. Later archives win.
     let mut blocks = BTreeMap::<ShardId, BTreeMap<Offset, Row>>::new();
     for condemned in
         contents.condemned.iter().filter(|it| it.was_committed && it.object.kind == ObjectKind::Archive)
     {
-        let archive = match ArchiveReader::open(store, LAYOUT, condemned.object, condemned.size).await {
+        let archive = match ArchiveReader::open(store, layout, condemned.object, condemned.size).await {
             // Its time is up.
             Err(error) if error.kind() == ErrorKind::Damaged => continue,
             opened => opened?,
@@ -47,7 +48,7 @@ pub(super) async fn widen(store: &Store, manifest: &Arc<Manifest>) -> Result<Arc
 }
 
 /// Moves each shard's first offset back to the oldest record that the bucket has.
-pub(super) async fn untrim(log: &Arc<Log>) -> Result<()> {
+pub(crate) async fn untrim(log: &Arc<Log>) -> Result<()> {
     while let view = log.view()
         && !view.backlog.is_empty()
     {
@@ -71,6 +72,25 @@ pub(super) async fn untrim(log: &Arc<Log>) -> Result<()> {
             // Index runs may have been pruned of them.
             shard.note_unindexed(oldest..shard.first);
             shard.first = oldest;
+        }
+    }
+    Ok(())
+}
+
+/// Does the same for the shards that have moved to this log, as far back as the earlier logs lead with no gap.
+pub(super) async fn untrim_moved(site: &Arc<Site>, log: &Log) -> Result<()> {
+    let arrived =
+        Vec::from_iter(site.catalog.placement().moved().filter(|(_, stay)| stay.log == log.layout.0));
+    for (id, present) in arrived {
+        let mut first = log.lock().state.offsets(id).start.max(present.from);
+        for (earlier, offsets) in site.stays_before(id, present).into_iter().rev() {
+            if first == offsets.end {
+                let oldest = site.past(earlier, present.entry).await?.lock().state.offsets(id).start;
+                first = oldest.clamp(offsets.start, offsets.end);
+            }
+        }
+        if let Some(shard) = log.lock().state.shards.get_mut(&id).filter(|it| it.entry == present.entry) {
+            shard.first = first;
         }
     }
     Ok(())

@@ -3,15 +3,15 @@
 use std::sync::Arc;
 
 use futures_util::StreamExt;
-use tierlog_bucket::layout::ObjectKind;
+use tierlog_bucket::layout::{Layout, ObjectKind};
 use tierlog_bucket::tail::{ChunkRef, Tail};
-use tierlog_bucket::{Contents, Ownership, Store};
+use tierlog_bucket::{Ownership, Store};
 use tierlog_core::parts::Catalog;
-use tierlog_core::{Epoch, Error, ErrorKind, Position, Result, Token, err};
+use tierlog_core::{Epoch, Error, ErrorKind, LogId, Position, Result, err};
 use tierlog_local::Identity;
 
 use super::claim::behind;
-use crate::log::{LAYOUT, Log};
+use crate::log::Log;
 use crate::state::{LogState, Manifest};
 
 /// A log as the bucket has it.
@@ -25,22 +25,16 @@ pub(crate) struct Shipped {
 }
 
 impl Shipped {
-    /// The manifest that a log has before its first.
-    fn no_manifest() -> Manifest {
-        Manifest {
-            epoch: Epoch(0),
-            number: 0,
-            claim: Token(0),
-            contents: Contents::default(),
-            state: Arc::default(),
-        }
-    }
-
     /// Applies the chunks that follow a manifest's state.
-    pub async fn read(store: &Store, manifest: Arc<Manifest>, listed: Vec<ChunkRef>) -> Result<Self> {
+    pub async fn read(
+        store: &Store,
+        layout: Layout,
+        manifest: Arc<Manifest>,
+        listed: Vec<ChunkRef>,
+    ) -> Result<Self> {
         let (tail, mut state) = (Tail::new(listed, &manifest.contents), LogState::clone(&manifest.state));
         let (run, mut broken) = (tail.run_from(state.position), None);
-        let mut chunks = Log::download(store, run);
+        let mut chunks = Log::download(store, layout, run);
         while let Some(chunk) = chunks.next().await {
             match chunk.and_then(|chunk| state.replay(&chunk.frames, chunk.start)) {
                 Err(error) if error.kind() == ErrorKind::Damaged => {
@@ -53,7 +47,7 @@ impl Shipped {
         // A gap is what a crash leaves, unless a later chunk was cut when the gap had been filled.
         if let (None, Some(last)) = (&broken, tail.beyond(state.position).last()) {
             let lost = err!(Damaged, "{store} has lost the tail chunk at position {}", state.position);
-            broken = match last.read(store, LAYOUT).await {
+            broken = match last.read(store, layout).await {
                 Ok(last) => (last.confirmed > state.position).then_some((last.confirmed, lost)),
                 Err(error) if error.kind() == ErrorKind::Damaged => Some((last.end, error)),
                 Err(error) => return Err(error),
@@ -67,10 +61,12 @@ impl Shipped {
         &self,
         identity: &Identity,
         catalog: &Catalog,
-        store: &Store,
+        Ownership { store, layout, .. }: &Ownership,
     ) -> Result<bool> {
-        if self.manifest.epoch == Epoch(0) && (identity.epoch > Epoch(0) || super::has_had_topics(catalog)) {
-            return Err(lost_manifest(store));
+        let was_in_use =
+            identity.epoch > Epoch(0) || (layout.0 == LogId(0) && super::has_had_topics(catalog));
+        if self.manifest.epoch == Epoch(0) && was_in_use {
+            return Err(lost_manifest(store, *layout));
         }
         if self.manifest.epoch < identity.epoch {
             return Err(behind(store, self.manifest.epoch, identity.epoch));
@@ -79,25 +75,27 @@ impl Shipped {
     }
 }
 
-pub(super) async fn read(Ownership { store, epoch, .. }: &Ownership) -> Result<Shipped> {
+pub(super) async fn read(Ownership { store, epoch, layout, .. }: &Ownership) -> Result<Shipped> {
+    let layout = *layout;
     let (manifest, listed) =
-        futures_util::future::try_join(Manifest::newest(store, LAYOUT), ChunkRef::list(store, LAYOUT))
+        futures_util::future::try_join(Manifest::newest(store, layout), ChunkRef::list(store, layout))
             .await?;
     let manifest = match manifest {
         Some(manifest) if manifest.epoch >= *epoch => {
             return Err(err!(Fenced, "another broker took over {store} while this one was starting"));
         }
         Some(manifest) => manifest,
-        None if listed.is_empty()
-            && store.list(&LAYOUT.folder(ObjectKind::Archive), None).await?.is_empty() =>
+        None if layout.0 == LogId(0)
+            && listed.is_empty()
+            && store.list(&layout.folder(ObjectKind::Archive), None).await?.is_empty() =>
         {
-            Shipped::no_manifest()
+            Manifest::empty()
         }
-        None => return Err(lost_manifest(store)),
+        None => return Err(lost_manifest(store, layout)),
     };
-    Shipped::read(store, Arc::new(manifest), listed).await
+    Shipped::read(store, layout, Arc::new(manifest), listed).await
 }
 
-pub(crate) fn lost_manifest(store: &Store) -> Error {
-    err!(Damaged, "{store} has lost the log's manifest; put back the newest object of meta/0/manifests/")
+pub(crate) fn lost_manifest(store: &Store, Layout(log): Layout) -> Error {
+    err!(Damaged, "{store} has lost the log's manifest; put back the newest object of meta/{log}/manifests/")
 }

@@ -1,47 +1,35 @@
-//! Checking that a disk and a bucket belong together, and claiming the log's next epoch.
+//! Claiming a log's next epoch.
 
-use std::sync::Arc;
-
-use tierlog_bucket::{Claim, Ownership, Store, cluster};
-use tierlog_core::{Epoch, Result, Token, err};
-use tierlog_local::{DataDir, Identity};
+use tierlog_bucket::layout::Layout;
+use tierlog_bucket::{Claim, Ownership, Store};
+use tierlog_core::{Epoch, Result, err};
 
 use super::patiently;
 use crate::Options;
-use crate::log::LAYOUT;
+use crate::site::Site;
+
+/// The address of the process that made a log's newest claim, if that is another and still answers there.
+pub(crate) async fn rival(site: &Site, newest: Option<&Claim>) -> Option<String> {
+    let (presence, Claim { address, process, .. }) = (site.options.presence.as_ref()?, newest?);
+    let answers =
+        !address.is_empty() && *process != site.process && presence.answers(address, *process).await;
+    answers.then(|| address.clone())
+}
 
 /// Everything that can be refused without reading the log is refused before the claim, which fences the owner.
 pub(super) async fn stake(
+    site: &Site,
     options: &Options,
-    store: &Store,
-    dir: &Arc<DataDir>,
-    identity: Option<Identity>,
-) -> Result<(Ownership, Identity)> {
-    let cluster = patiently(options, || find_cluster(options, store, identity.is_none())).await?;
-    let identity =
-        identity.or(cluster.map(|cluster| Identity { cluster, epoch: Epoch(0), claims: Vec::new() }));
-    let Some(identity) = identity.filter(|identity| Some(identity.cluster) == cluster) else {
-        let what = if cluster.is_some() { "another cluster's" } else { "empty" };
-        return Err(err!(
-            Config,
-            "{:?} holds a log, but {store} is {what}; set bucket.url to that log's bucket, or use a new \
-             storage.data_dir",
-            dir.path()
-        ));
-    };
-
-    let look = || {
-        futures_util::future::try_join(cluster::probe(store, identity.cluster), Claim::newest(store, LAYOUT))
-    };
-    let ((), newest) = patiently(options, look).await?;
+    (store, layout): (&Store, Layout),
+    disk: Epoch,
+    spares_rival: bool,
+) -> Result<Ownership> {
+    let newest = patiently(options, || Claim::newest(store, layout)).await?;
     let last = newest.as_ref().map_or(Epoch(0), |claim| claim.epoch);
-    if last < identity.epoch {
-        return Err(behind(store, last, identity.epoch));
+    if last < disk {
+        return Err(behind(store, last, disk));
     }
-    if let (Some(presence), Some(Claim { address, token, .. })) = (&options.presence, &newest)
-        && !address.is_empty()
-        && presence.answers(address, *token).await
-    {
+    if let Some(address) = rival(site, newest.as_ref().filter(|_| spares_rival)).await {
         return Err(err!(
             Config,
             "the broker at {address:?} is running on {store}; stop it first, or start this one with --read-only"
@@ -52,24 +40,8 @@ pub(super) async fn stake(
     let epoch =
         Epoch(next.ok_or_else(|| err!(Damaged, "{store} has a claim of epoch {last}, the last there is"))?);
     let address = options.presence.as_ref().map(|presence| presence.address()).unwrap_or_default();
-    let claim = Claim { epoch, token: store.host().token(), address };
-    Ok((patiently(options, || claim.stake(store, LAYOUT)).await?, identity))
-}
-
-/// The cluster in the bucket. Only a new disk founds one, and asks for a bucket that is missing.
-async fn find_cluster(options: &Options, store: &Store, is_new: bool) -> Result<Option<Token>> {
-    let found = match cluster::read(store).await {
-        Err(error) if is_new && options.bucket.create && store.is_missing(&error) => {
-            store.create_bucket(&options.bucket).await?;
-            cluster::read(store).await?
-        }
-        Err(error) if !is_new && store.is_missing(&error) => {
-            let fix = "set bucket.url to that log's bucket, or use a new storage.data_dir";
-            return Err(err!(Config, "the data directory holds a log, but {store} does not exist; {fix}"));
-        }
-        read => read?,
-    };
-    if found.is_none() && is_new { cluster::found(store).await.map(Some) } else { Ok(found) }
+    let claim = Claim { epoch, token: store.host().token(), process: site.process, address };
+    patiently(options, || claim.stake(store, layout)).await
 }
 
 pub(super) fn behind(store: &Store, bucket: Epoch, disk: Epoch) -> tierlog_core::Error {

@@ -4,45 +4,62 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use futures_util::TryStreamExt;
-use tierlog_bucket::Store;
+use tierlog_bucket::Ownership;
 use tierlog_core::{ErrorKind, Position, Result, err};
-use tierlog_local::frame::Frame;
-use tierlog_local::{Damage, DataDir, Recovered, Segment};
+use tierlog_local::{Damage, DataDir, Recovered};
 
-use super::{Losses, Shipped, patiently, rescue};
+use super::{Losses, Shipped, patiently, rescue, surplus};
 use crate::Options;
 use crate::log::{Log, View, gaps, slice_of};
 use crate::state::LogState;
 
+/// What a disk is to a log.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Standing {
+    /// The newest manifest names it.
+    Named,
+    /// It owned or followed the log in the last epoch that took writes, so all that it has is part of the log.
+    Copy,
+    Other,
+}
+
 pub(super) struct Joining<'a> {
     pub options: &'a Options,
-    pub store: &'a Store,
+    pub ownership: &'a Ownership,
     pub dir: &'a Arc<DataDir>,
     pub shipped: &'a Shipped,
 }
 
 impl Joining<'_> {
-    /// Gives the log's state at its end, and where its frames are. The disk that the manifest names keeps all
-    /// that it has. Any other keeps only what is part of the bucket's history.
-    pub async fn join(&self, is_named: bool, losses: &mut Losses) -> Result<(LogState, View)> {
+    /// Gives the log's state at its end, and where its frames are. The named disk and a copy keep all that they
+    /// have. Any other keeps only what is part of the bucket's history.
+    pub async fn join(&self, mut standing: Standing, losses: &mut Losses) -> Result<(LogState, View)> {
         let (shipped, archived) = (self.shipped, self.shipped.manifest.contents.archived);
-        let checkpoint = self.on_disk(checkpoint).await?;
-        let Recovered { mut segments, synced } = self.recover(checkpoint.position, is_named, losses).await?;
-        if !is_named {
-            let history = shipped.state.clone();
-            let now_ms = self.store.host().now_ms();
-            segments = self.on_disk(move |dir| set_surplus_aside(dir, segments, &history, now_ms)).await?;
+        let (checkpoint, now_ms) =
+            (self.on_disk(surplus::checkpoint).await?, self.ownership.store.host().now_ms());
+        let (mut segments, mut synced) = Default::default();
+        if standing != Standing::Other {
+            Recovered { segments, synced } = self.recover(checkpoint.position, losses).await?;
+        }
+        // A follower that was still catching up with earlier epochs has nothing that the bucket lacks.
+        if standing == Standing::Copy
+            && segments.last().and_then(|last| last.epoch()) < Some(shipped.state.epoch())
+        {
+            standing = Standing::Other;
+        }
+        if standing == Standing::Other {
+            let (history, checked_from) = (shipped.state.clone(), losses.checked_from(archived));
+            let keep = move |dir: &Arc<DataDir>| surplus::keep_only(dir, &history, checked_from, now_ms);
+            (segments, synced) = (self.on_disk(keep).await?, Position(0));
         }
         if let Losses::Accept(_) = losses {
             rescue::chunks(self, &mut segments).await?;
         }
 
-        let is_later = is_named && checkpoint.position > shipped.state.position;
+        // Replaying a copy from the bucket's state checks every frame that only it has.
+        let is_later = standing == Standing::Named && checkpoint.position > shipped.state.position;
         let mut state = if is_later { checkpoint } else { shipped.state.clone() };
-        let mut end = segments.last().map_or(state.position, |last| last.end().max(state.position));
-        if is_named {
-            end = end.max(synced);
-        }
+        let end = segments.last().map_or(state.position, |last| last.end().max(state.position)).max(synced);
         if let Some((_, loss)) = shipped.broken.as_ref().filter(|(promised, _)| *promised > end) {
             losses.meet(loss.clone())?;
         }
@@ -50,7 +67,7 @@ impl Joining<'_> {
         for Range { start, end } in gaps(&view.segments, archived..end) {
             let reach = shipped.tail.reach(start).min(shipped.state.position).clamp(start, end);
             if reach < end {
-                let (path, store) = (self.dir.path(), self.store);
+                let (path, store) = (self.dir.path(), &self.ownership.store);
                 losses.meet(err!(
                     Damaged,
                     "the log from position {reach} to {end} is neither in {path:?} nor in {store}"
@@ -71,30 +88,25 @@ impl Joining<'_> {
         self.on_disk(replay).await
     }
 
-    async fn recover(&self, checkpoint: Position, is_named: bool, losses: &mut Losses) -> Result<Recovered> {
-        let (archived, now_ms) = (self.shipped.manifest.contents.archived, self.store.host().now_ms());
-        let (evicted, mut patched) = (if is_named { archived } else { Position(0) }, None);
+    async fn recover(&self, checkpoint: Position, losses: &mut Losses) -> Result<Recovered> {
+        let (archived, now_ms) =
+            (self.shipped.manifest.contents.archived, self.ownership.store.host().now_ms());
+        let (checked_from, mut patched) = (losses.checked_from(archived), None);
         loop {
-            let is_thorough = matches!(losses, Losses::Accept(_));
             let recover = move |dir: &Arc<DataDir>| {
-                let check = |found| if is_thorough { rescue::check_all(found, archived) } else { Ok(found) };
-                Ok(dir.recover(checkpoint, evicted)?.and_then(check))
+                Ok(dir
+                    .recover(checkpoint, archived)?
+                    .and_then(|found| rescue::check_all(found, checked_from)))
             };
             let damage = match self.on_disk(recover).await? {
                 Ok(recovered) => return Ok(recovered),
                 Err(damage) => damage,
             };
             let Damage { base, position, .. } = damage;
-            let later: Vec<_> =
-                self.on_disk(|dir| dir.bases()).await?.into_iter().filter(|it| *it > base).collect();
-            let next = later.first().copied().unwrap_or(Position::MAX);
-            let found = damage.to_string();
-            if !is_named {
-                tracing::warn!("{found}; setting it aside, with the segments after it");
-                let mut doubtful = later.into_iter().rev().chain([base]);
-                self.on_disk(move |dir| doubtful.try_for_each(|base| dir.set_aside(base, now_ms).map(drop)))
-                    .await?;
-            } else if next <= archived {
+            let bases = self.on_disk(|dir| dir.bases()).await?;
+            let (next, found) =
+                (bases.into_iter().find(|it| *it > base).unwrap_or(Position::MAX), damage.to_string());
+            if next <= archived {
                 tracing::warn!("{found}; dropping it, as it is archived");
                 self.on_disk(move |dir| dir.remove_segment(base)).await?;
             } else if patched.replace(damage.clone()) != Some(damage) {
@@ -111,8 +123,11 @@ impl Joining<'_> {
     async fn patch(&self, base: Position, range: Range<Position>) -> Result<()> {
         self.on_disk(move |dir| dir.patch(base, base, &[])).await?;
         let run = self.shipped.tail.run_from(range.start);
-        let mut chunks =
-            Log::download(self.store, &run[..run.partition_point(|chunk| chunk.start < range.end)]);
+        let mut chunks = Log::download(
+            &self.ownership.store,
+            self.ownership.layout,
+            &run[..run.partition_point(|chunk| chunk.start < range.end)],
+        );
         let mut segment = None;
         loop {
             let chunk = match chunks.try_next().await {
@@ -130,39 +145,6 @@ impl Joining<'_> {
         work: impl FnOnce(&Arc<DataDir>) -> Result<T> + Send + 'static,
     ) -> Result<T> {
         let dir = self.dir.clone();
-        self.store.host().blocking(move || work(&dir)).await
+        self.ownership.store.host().blocking(move || work(&dir)).await
     }
-}
-
-/// A checkpoint only saves time: the bucket's state and the segments after it give the same.
-fn checkpoint(dir: &Arc<DataDir>) -> Result<LogState> {
-    match dir.checkpoint() {
-        Err(error) if error.kind() == ErrorKind::Damaged => {
-            tracing::warn!("{error}; scanning the segments instead");
-            Ok(LogState::default())
-        }
-        read => Ok(read?.unwrap_or_default()),
-    }
-}
-
-/// A segment has frames of one epoch, and an epoch writes each position once. So a segment is part of a history
-/// if its epoch went as far there, and then so is every earlier one.
-fn set_surplus_aside(
-    dir: &DataDir,
-    mut segments: Vec<Arc<Segment>>,
-    history: &LogState,
-    now_ms: i64,
-) -> Result<Vec<Arc<Segment>>> {
-    let is_surplus = |segment: &mut Arc<Segment>| {
-        let epoch = Frame::checked(&segment.frames(), segment.base()).map(|first| first.origin().epoch);
-        epoch.and_then(|epoch| history.end_of_epoch(epoch)).is_none_or(|end| end < segment.end())
-    };
-    while let Some(surplus) = segments.pop_if(is_surplus) {
-        let aside = dir.set_aside(surplus.base(), now_ms)?;
-        tracing::warn!(
-            "{:?} has records that another owner's history replaced; it is now in {aside:?}, for tierlog salvage",
-            surplus.path()
-        );
-    }
-    Ok(segments)
 }

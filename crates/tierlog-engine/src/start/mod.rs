@@ -4,18 +4,25 @@ mod bucket;
 mod claim;
 mod disk;
 mod rescue;
+pub(crate) mod surplus;
 
 use std::sync::Arc;
 
-use tierlog_bucket::{Backoff, CatalogLog, Host, Ownership, Store};
+use futures_util::future::try_join;
+use tierlog_bucket::layout::Layout;
+use tierlog_bucket::{Backoff, Host, Ownership};
 use tierlog_core::parts::Catalog;
-use tierlog_core::{Durability, Error, ErrorKind, Position, Result, err};
-use tierlog_local::{DataDir, DiskHook, Identity};
+use tierlog_core::{Durability, Epoch, Error, ErrorKind, LogId, Position, Result, err};
+use tierlog_local::Identity;
 
 pub(crate) use self::bucket::{Shipped, lost_manifest};
+pub(crate) use self::claim::rival;
+use self::disk::Standing;
 use crate::Options;
 use crate::log::{Log, Marks, Parts};
+use crate::member::Past;
 use crate::owner::Owner;
+use crate::site::Site;
 use crate::state::Manifest;
 
 const JOB: &str = "starting";
@@ -28,6 +35,11 @@ pub(crate) enum Losses {
 }
 
 impl Losses {
+    /// From where every frame on the disk is checked.
+    fn checked_from(&self, archived: Position) -> Position {
+        if matches!(self, Self::Refuse) { Position::MAX } else { archived }
+    }
+
     fn meet(&mut self, loss: Error) -> Result<()> {
         match self {
             Self::Refuse => return Err(err!(Damaged, "{loss}; put it back, or run tierlog repair")),
@@ -58,69 +70,111 @@ pub(crate) async fn patiently<T, F: Future<Output = Result<T>>>(
     }
 }
 
-pub(crate) async fn own(
+/// Claims a log and opens it, unless its owner still answers.
+pub(crate) async fn own(site: &Arc<Site>, id: LogId, losses: &mut Losses) -> Result<Arc<Owner>> {
+    Claimed::stake(site, id, site.options.clone(), site.host().child(), true).await?.open(None, losses).await
+}
+
+/// A log that is claimed, and what the bucket has of it. Nothing else has been changed.
+pub(crate) struct Claimed {
+    site: Arc<Site>,
     options: Options,
-    host: Host,
-    hook: Option<Arc<dyn DiskHook>>,
-    losses: &mut Losses,
-) -> Result<(Arc<Owner>, Identity)> {
-    options.check()?;
-    let store = Store::connect(&options.bucket, host.clone(), true)?.reporting_to(&options.problems);
-    let path = options.data_dir.clone();
-    let open = move || DataDir::open(&path, hook).and_then(|dir| Ok((dir.identity()?, dir)));
-    let (identity, dir) = host.blocking(open).await?;
-    let (ownership, mut identity) = claim::stake(&options, &store, &dir, identity).await?;
+    ownership: Ownership,
+    shipped: Shipped,
+}
 
-    let read = || futures_util::future::try_join(bucket::read(&ownership), CatalogLog::load(&store));
-    let (shipped, catalog) = patiently(&options, read).await?;
-    let is_named = shipped.check_against(&identity, &catalog.read(), &store)?;
-    catalog.read().topics().try_for_each(|topic| options.check_topic(topic))?;
-    if !is_named
-        && shipped.state.position < shipped.manifest.contents.local_only_until
-        && has_had_topics(&catalog.read())
-    {
-        let path = dir.path();
-        losses.meet(err!(
-            Damaged,
-            "records written with bucket.offload = false are on a disk other than {path:?}"
-        ))?;
+impl Claimed {
+    pub async fn stake(
+        site: &Arc<Site>,
+        id: LogId,
+        options: Options,
+        host: Host,
+        spares_rival: bool,
+    ) -> Result<Self> {
+        let (store, (_, identity)) = (site.store.on(host), site.dir(id).await?);
+        let ownership =
+            claim::stake(site, &options, (&store, Layout(id)), identity.epoch, spares_rival).await?;
+        let (shipped, _) =
+            patiently(&options, || try_join(bucket::read(&ownership), site.catalog.refresh())).await?;
+        Ok(Self { site: site.clone(), options, ownership, shipped })
     }
 
-    let joining = disk::Joining { options: &options, store: &store, dir: &dir, shipped: &shipped };
-    let (mut state, mut view) = joining.join(is_named, losses).await?;
-    state.check_against(&catalog.read())?;
-    // Reads pass over these, so they must not be used again, even if no later record shows that they were.
-    for (id, offsets) in &shipped.manifest.contents.given_up {
-        let shard = state.shards.entry(*id).or_default();
-        shard.next = shard.next.max(offsets.end);
+    /// This claim's epoch, and that of the newest manifest.
+    pub fn epochs(&self) -> (Epoch, Epoch) {
+        (self.ownership.epoch, self.shipped.manifest.epoch)
     }
 
-    // From here on the disk holds the log, whichever of the two manifests turns out to be the newest.
-    identity.claims.push(ownership.token);
-    let (saving, saved, noted) = (dir.clone(), state.clone(), identity.clone());
-    let save = move || {
-        saving.save_checkpoint(&saved)?;
-        saving.reset_synced(saved.position)?;
-        saving.save_identity(&noted)
-    };
-    host.blocking(save).await?;
-    view.manifest = Arc::new(first_manifest(&options, &ownership, shipped, state.position, is_named));
-    let encoded = view.manifest.encode();
-    let commit = || async {
-        view.manifest.write(&ownership, encoded.clone()).await?;
-        ownership.check().await
-    };
-    patiently(&options, commit).await?;
-    let identity = Identity { epoch: ownership.epoch, claims: vec![ownership.token], ..identity };
-    let (saving, noted) = (dir.clone(), identity.clone());
-    host.blocking(move || saving.save_identity(&noted)).await?;
+    /// Only a cluster knows a log's `past`.
+    pub async fn open(self, past: Option<Past>, losses: &mut Losses) -> Result<Arc<Owner>> {
+        let Self { site, options, ownership, shipped } = self;
+        let (Ownership { store, layout, .. }, catalog) = (&ownership, &site.catalog);
+        let (host, (dir, mut identity)) = (store.host(), site.dir(layout.0).await?);
+        let is_named = shipped.check_against(&identity, &catalog.read(), &ownership)?;
+        catalog.read().topics().try_for_each(|topic| options.check_topic(topic))?;
+        if !is_named
+            && shipped.state.position < shipped.manifest.contents.local_only_until
+            && has_had_topics(&catalog.read())
+        {
+            let path = dir.path();
+            losses.meet(err!(
+                Damaged,
+                "records written with bucket.offload = false are on a disk other than {path:?}"
+            ))?;
+        }
 
-    let (end, level) = (state.position, highest_level(&options, &catalog.read()));
-    let owner =
-        Owner::start(Log::new(Parts { options, store, catalog, dir, state, view, reads: None }), ownership);
-    // The disk may have records that were never shipped, which readers of such topics must not see.
-    owner.log.make_durable(Marks::needed(level, end)).await?;
-    Ok((owner, identity))
+        let served = past.map(|past| past.served).filter(|served| *served > Epoch(0));
+        let last = served.unwrap_or(shipped.manifest.epoch).max(Epoch(1));
+        let standing = match () {
+            () if is_named => Standing::Named,
+            () if identity.epoch >= last => Standing::Copy,
+            () => Standing::Other,
+        };
+        let joining =
+            disk::Joining { options: &options, ownership: &ownership, dir: &dir, shipped: &shipped };
+        let (mut state, mut view) = joining.join(standing, losses).await?;
+        // A fenced owner may have written to a new shard between the two reads.
+        if state.check_against(&catalog.read()).is_err() {
+            patiently(&options, || catalog.refresh()).await?;
+            state.check_against(&catalog.read())?;
+        }
+        // Reads pass over these, so they must not be used again, even if no later record shows that they were.
+        for (id, offsets) in &shipped.manifest.contents.given_up {
+            let shard = state.shards.entry(*id).or_default();
+            shard.next = shard.next.max(offsets.end);
+        }
+
+        // From here on the disk holds the log, whichever of the two manifests turns out to be the newest.
+        identity.claims.push(ownership.token);
+        let (saving, saved, noted) = (dir.clone(), state.clone(), identity.clone());
+        let save = move || {
+            saving.save_checkpoint(&saved)?;
+            saving.reset_synced(saved.position)?;
+            saving.save_identity(&noted)
+        };
+        host.blocking(save).await?;
+        view.manifest = Arc::new(first_manifest(&options, &ownership, shipped, state.position, is_named));
+        let encoded = view.manifest.encode();
+        let commit = || async {
+            view.manifest.write(&ownership, encoded.clone()).await?;
+            ownership.check().await
+        };
+        patiently(&options, commit).await?;
+        let (saving, noted) =
+            (dir.clone(), Identity { epoch: ownership.epoch, claims: vec![ownership.token], ..identity });
+        host.blocking(move || saving.save_identity(&noted)).await?;
+
+        // The disk may have records that were never shipped. Readers of some topics must not see those, and in a
+        // cluster no follower is in sync yet.
+        let level =
+            if past.is_some() { Durability::Bucket } else { highest_level(&options, &catalog.read()) };
+        let (end, parts) = (
+            state.position,
+            Parts { id: layout.0, options, store: store.clone(), dir, state, view, reads: None },
+        );
+        let lossy = past.map_or(Some(ownership.epoch), |past| past.lossy);
+        let owner = Owner::start(site.clone(), Log::new(&site, parts), ownership, lossy);
+        owner.log.make_durable(Marks::needed(level, end)).await.map(|()| owner)
+    }
 }
 
 fn has_had_topics(catalog: &Catalog) -> bool {

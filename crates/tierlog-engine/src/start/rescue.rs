@@ -3,11 +3,11 @@
 use std::sync::Arc;
 
 use tierlog_core::{ErrorKind, Position, Result};
-use tierlog_local::frame::{Frame, Frames, Origin};
+use tierlog_local::frame::{Frames, Origin};
 use tierlog_local::{Damage, DataDir, Recovered, Restoring, Segment, readable_frames};
 
 use super::disk::Joining;
-use crate::log::{LAYOUT, View, gaps, slice_of};
+use crate::log::{View, gaps, slice_of};
 use crate::state::LogState;
 
 /// Makes a segment of each unbroken run of the frames that it is given.
@@ -36,11 +36,10 @@ impl Runs {
     }
 }
 
-/// Checks the frames that recovery takes on trust, in the segments that are not archived.
-pub(super) fn check_all(recovered: Recovered, archived: Position) -> Result<Recovered, Damage> {
-    for segment in recovered.segments.iter().filter(|segment| segment.end() > archived) {
-        let (base, frames) = (segment.base(), segment.frames());
-        let position = Frames::checked(&frames, base).last().map_or(base, Frame::end);
+/// Checks the frames that recovery takes on trust, in the segments that end after `from`.
+pub(super) fn check_all(recovered: Recovered, from: Position) -> Result<Recovered, Damage> {
+    for segment in recovered.segments.iter().filter(|segment| segment.end() > from) {
+        let (base, position) = (segment.base(), segment.sound_end());
         if position < segment.end() {
             return Err(Damage { path: segment.path().to_owned(), base, position });
         }
@@ -65,7 +64,7 @@ pub(super) async fn chunks(joining: &Joining<'_>, segments: &mut Vec<Arc<Segment
         for listed in
             shipped.tail.beyond(Position(0)).iter().filter(|it| it.start < gap.end && it.end > gap.start)
         {
-            let chunk = match listed.read(joining.store, LAYOUT).await {
+            let chunk = match listed.read(&joining.ownership.store, joining.ownership.layout).await {
                 Err(error) if error.kind() == ErrorKind::Damaged => continue,
                 read => read?,
             };
@@ -90,12 +89,12 @@ pub(super) async fn chunks(joining: &Joining<'_>, segments: &mut Vec<Arc<Segment
 /// Puts a segment of filler in each gap that is left, so that the log can be replayed and shipped as any other.
 pub(super) async fn fill_gaps(joining: &Joining<'_>, mut view: View, state: &LogState) -> Result<View> {
     let end = view.segments.last().map_or(state.position, |last| last.end().max(state.position));
-    let broker_ms = joining.store.host().now_ms();
+    let broker_ms = joining.ownership.store.host().now_ms();
     // A frame ends at the state's position, as replaying begins there.
     let around = [view.archived()..state.position, state.position..end];
     for gap in around.map(|within| gaps(&view.segments, within)).concat() {
         let before = view.segments.iter().rfind(|segment| segment.base() < gap.start);
-        let written = before.and_then(|it| Some(Frame::checked(&it.frames(), it.base())?.origin().epoch));
+        let written = before.and_then(|it| it.epoch());
         let origin = Origin { epoch: state.epoch_at(gap.start).max(written.unwrap_or_default()), broker_ms };
         let fill = move |dir: &Arc<DataDir>| {
             let mut filling = Restoring::begin(dir, gap.start)?;

@@ -1,8 +1,7 @@
-//! A stored log in each format version, under `tests/formats/`. Once a version is released its files never change.
+//! A broker's stored log in each format version.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeSet;
 use std::fmt::Write;
-use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use tierlog_core::batch::{BatchBuilder, Codec, Sequence};
@@ -11,47 +10,13 @@ use tierlog_core::*;
 use super::faulty_disk::{Disk, flip};
 use super::rig::{Broker, EVERYTHING, Rig, numbered, rest};
 use crate::ReaderMode;
-
-/// Files by their paths under one version's folder.
-pub type Files = BTreeMap<String, Vec<u8>>;
-
-fn folder() -> PathBuf {
-    Path::new(env!("CARGO_MANIFEST_DIR")).join("../../tests/formats/1")
-}
-
-fn read_tree(dir: &Path, prefix: &str, files: &mut Files) {
-    for entry in std::fs::read_dir(dir).unwrap().map(Result::unwrap) {
-        let name = format!("{prefix}{}", entry.file_name().display());
-        if entry.path().is_dir() {
-            read_tree(&entry.path(), &format!("{name}/"), files);
-        } else {
-            files.insert(name, std::fs::read(entry.path()).unwrap());
-        }
-    }
-}
-
-fn write_file(path: &Path, bytes: &[u8]) {
-    std::fs::create_dir_all(path.parent().unwrap()).unwrap();
-    std::fs::write(path, bytes).unwrap();
-}
-
-pub fn stored() -> Files {
-    let mut files = Files::new();
-    read_tree(&folder(), "", &mut files);
-    files
-}
+use crate::simulation::stored::{Stored, frame_kinds};
 
 /// A bucket and a disk that hold the files.
-pub async fn unpack(files: &Files) -> (Rig, Arc<Disk>) {
-    let (rig, disk) = (Rig::new(1), Disk::new());
-    for (path, bytes) in files {
-        match path.split_once('/') {
-            Some(("bucket", key)) => rig.put(key, bytes.clone()).await,
-            Some(("local", path)) => write_file(&disk.path().join(path), bytes),
-            _ => {}
-        }
-    }
-    (rig, disk)
+pub async fn unpack(files: &Stored) -> (Rig, Arc<Disk>) {
+    let rig = Rig::new(1);
+    files.fill_bucket(&rig).await;
+    (rig, files.disk("local/"))
 }
 
 /// Everything that a user can see of a log, as text.
@@ -89,8 +54,8 @@ pub async fn dump(broker: &Broker) -> Result<String> {
 
 #[tokio::test(start_paused = true)]
 async fn version_1_is_read_whole() {
-    let files = stored();
-    let expected = String::from_utf8(files["expected.txt"].clone()).unwrap();
+    let files = Stored::read("1");
+    let expected = String::from_utf8(files.0["expected.txt"].clone()).unwrap();
     for has_its_disk in [true, false] {
         let (mut rig, disk) = unpack(&files).await;
         assert!(rig.verify().await.unwrap().is_sound());
@@ -116,8 +81,9 @@ async fn version_1_is_read_whole() {
 
 #[test]
 fn version_1_has_every_kind_of_file_object_and_frame() {
-    let files = stored();
+    let files = Stored::read("1");
     let kinds: BTreeSet<_> = files
+        .0
         .values()
         .filter_map(|bytes| str::from_utf8(bytes.strip_prefix(b"TIERLOG\0")?.get(..4)?).ok())
         .collect();
@@ -125,13 +91,8 @@ fn version_1_has_every_kind_of_file_object_and_frame() {
         Vec::from_iter(kinds).join(" "),
         "ARCH CATE CATS CKPT CLAM CLUS DISK GRPS INDX IRUN MANI PAGE QUEU SEGM SYNC TAIL UPLD"
     );
-    let mut frames = BTreeSet::new();
-    let note = |frame: tierlog_local::frame::Frame<'_>, _: &Bytes| {
-        frames.insert(frame.bytes()[8]);
-        Ok(())
-    };
-    tierlog_local::readable_frames(&folder().join("local"), note).unwrap();
-    assert_eq!(Vec::from_iter(frames), [1, 2, 3, 4, 5]);
+    assert_eq!(frame_kinds("1", "local"), [1, 2, 3, 4, 5]);
+    assert!([6, 7].iter().all(|kind| frame_kinds("1-cluster", "broker-1").contains(kind)));
 }
 
 #[tokio::test(start_paused = true)]
@@ -184,15 +145,11 @@ async fn write_the_present_version() {
     follower.commit_offset("reader's own", "orders", "0", Offset(3)).await.unwrap();
     follower.close().await.unwrap();
 
-    let mut files = Files::from([("expected.txt".into(), expected.into())]);
-    read_tree(disk.path(), "local/", &mut files);
-    files.retain(|path, _| !["/spare/", "/set-aside/", "/lock"].iter().any(|part| path.contains(part)));
-    for key in rig.keys("").await {
-        files.insert(format!("bucket/{key}"), rig.get(&key).await);
-    }
+    let mut files = Stored([("expected.txt".into(), expected.into())].into());
+    files.add_tree(disk.path(), "local/");
+    files.add_bucket(&rig).await;
     let note = parts::envelope::Kind(*b"UPLD")
         .encode(&("archives/0/00000000000000000000-0000000001-0000009999", "an id"));
-    files.insert("bucket/meta/0/uploads/00000000000000000000-0000000001-0000009999".into(), note);
-    _ = std::fs::remove_dir_all(folder());
-    files.iter().for_each(|(path, bytes)| write_file(&folder().join(path), bytes));
+    files.0.insert("bucket/meta/0/uploads/00000000000000000000-0000000001-0000009999".into(), note);
+    files.write("1");
 }

@@ -4,9 +4,10 @@ use std::time::Duration;
 
 use tierlog_core::{Error, ErrorKind, StorageAdapter};
 
-use super::formats::{dump, stored, unpack};
+use super::formats::{dump, unpack};
 use super::rig::{each_seed, rest};
 use crate::ReaderMode;
+use crate::simulation::stored::Stored;
 
 /// The polynomial of CRC-32. Adding it anywhere under a checksum leaves that right, so the parser behind is reached.
 const INVISIBLE: u64 = 0x1_db71_0641;
@@ -34,7 +35,7 @@ fn damage(bytes: &mut Vec<u8>, other: &[u8], random: &mut fastrand::Rng) -> bool
 
 #[test]
 fn damage_gives_an_error_that_names_it_or_the_right_records() {
-    let files = stored();
+    let files = Stored::read("1").0;
     let expected = str::from_utf8(&files["expected.txt"]).unwrap();
     // By kind, so that the many catalog entries do not crowd out the rest.
     let paths: Vec<_> = files.keys().filter(|path| path.contains('/')).collect();
@@ -54,7 +55,7 @@ fn damage_gives_an_error_that_names_it_or_the_right_records() {
             }
         };
 
-        let (mut rig, disk) = unpack(&files).await;
+        let (mut rig, disk) = unpack(&Stored(files)).await;
         rig.options.delete_grace = Duration::from_secs(3000);
         rig.verify().await.map_or_else(|error| check(Err(error)), drop);
         if path.starts_with("bucket/") {

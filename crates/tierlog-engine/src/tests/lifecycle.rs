@@ -96,7 +96,7 @@ async fn small_archives_and_runs_are_merged_in_the_root_and_in_pages() {
     // Each node may be left with some that are too few, or too unlike, to merge.
     let counts = (rig.keys("archives/").await.len(), rig.keys("index/").await.len());
     assert!(matches!(counts, (..=40, ..=24)), "{counts:?}");
-    assert!(broker.log.view().archives().children[0].height > 0);
+    assert!(broker.log(LogId(0)).unwrap().view().archives().children[0].height > 0);
     broker.has("t", 0..128).await;
     assert_eq!(rig.verify().await.map(|report| (report.records, report.is_sound())), Ok((128, true)));
 }

@@ -10,6 +10,7 @@ use tierlog_core::*;
 
 use super::faulty_disk::scratch;
 use crate::Options;
+use crate::site::Site;
 use crate::start::{self, Losses};
 
 const RECORDS: u64 = 1000;
@@ -20,8 +21,8 @@ const SEGMENT: u64 = 1 << 30;
 async fn measure(dir: &std::path::Path, archives: u64, shards: u32) -> (u64, u64) {
     let mut options = Options { data_dir: dir.join("local"), segment_size: 1 << 20, ..Options::default() };
     options.bucket.url = dir.join("bucket").display().to_string();
-    let (owner, _) =
-        start::own(options, tierlog_bucket::Host::new().unwrap(), None, &mut Losses::Refuse).await.unwrap();
+    let site = Site::for_writing(options, tierlog_bucket::Host::new().unwrap(), None, None).await.unwrap();
+    let owner = start::own(&site, LogId(0), &mut Losses::Refuse).await.unwrap();
     let create = TopicChange::Create {
         topic: "t".into(),
         shards: NewShards::UpTo(shards),
@@ -54,8 +55,7 @@ async fn measure(dir: &std::path::Path, archives: u64, shards: u32) -> (u64, u64
             change.state.shards.entry(*shard).or_default().next = Offset((number + 1) * RECORDS)
         });
         change.commit().await.unwrap();
-        let unused: Vec<_> =
-            editor.unused.iter().map(|(object, _)| crate::log::LAYOUT.key(*object)).collect();
+        let unused: Vec<_> = editor.unused.iter().map(|(object, _)| log.layout.key(*object)).collect();
         log.store.delete(&unused).await.unwrap();
     }
     let commit_bytes = log.store.requests().uploaded_bytes / archives;
@@ -66,7 +66,7 @@ async fn measure(dir: &std::path::Path, archives: u64, shards: u32) -> (u64, u64
         tierlog_bucket::Store::connect(&log.options.bucket, tierlog_bucket::Host::new().unwrap(), false)
             .unwrap();
     for _ in 0..100 {
-        let cache = tierlog_bucket::Cache::new(&store, crate::log::LAYOUT, 16 << 20, None);
+        let cache = tierlog_bucket::Cache::new(&store, log.layout, 16 << 20, None);
         let (shard, offset) =
             (shards[random.usize(..shards.len())], Offset(random.u64(..archives * RECORDS)));
         let before = store.requests().get;

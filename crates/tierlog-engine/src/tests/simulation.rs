@@ -403,7 +403,7 @@ impl World {
         self.promise_all(&Blow::ALL);
         let report = self.rig.verify().await.unwrap();
         assert!(report.is_sound(), "{report:?}");
-        let contents = last.log.manifest().contents.clone();
+        let contents = last.log(LogId(0)).unwrap().manifest().contents.clone();
         let stored = [self.rig.keys("archives/").await, self.rig.keys("index/").await].concat().len() as u64;
         let condemned =
             contents.condemned.iter().filter(|it| it.object.kind != tierlog_bucket::layout::ObjectKind::Page);

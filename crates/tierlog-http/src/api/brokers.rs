@@ -4,11 +4,11 @@ use serde::Serialize;
 use utoipa::ToSchema;
 
 /// A broker, in a listing.
-#[derive(Serialize, ToSchema)]
+#[derive(Clone, Serialize, ToSchema)]
 pub(crate) struct Broker {
     /// Its id in Kafka's metadata.
     pub node_id: i32,
-    pub version: &'static str,
+    pub version: String,
     /// The addresses of its Kafka listeners, as advertised or else as bound.
     pub kafka: Vec<String>,
     /// Its own URL.
@@ -21,12 +21,12 @@ pub(crate) struct Broker {
     /// That of topics that set none.
     pub durability: String,
     pub cluster_id: String,
-    /// Its leader epoch.
+    /// The epoch of its log, or the highest of several.
     pub epoch: u32,
     /// How many partitions it serves.
     pub partitions: u64,
-    /// Its open connections, Kafka's and HTTP's.
-    pub connections: u64,
+    /// Its open connections, Kafka's and HTTP's, if it is the broker that answers.
+    pub connections: Option<u64>,
 }
 
 /// Rates for the last hour. Each list has a number, per second, for each of `times_ms`.

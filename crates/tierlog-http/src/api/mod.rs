@@ -5,6 +5,7 @@
 mod batches;
 #[cfg(feature = "server")]
 mod brokers;
+mod cluster;
 mod cost;
 mod groups;
 pub(crate) mod journal;
@@ -15,6 +16,7 @@ use tierlog_core::{Cursor, Offset};
 pub use batches::*;
 #[cfg(feature = "server")]
 pub(crate) use brokers::*;
+pub use cluster::*;
 pub use cost::*;
 pub use groups::*;
 pub use topics::*;

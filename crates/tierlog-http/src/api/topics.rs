@@ -61,6 +61,9 @@ impl TopicDescription {
 pub struct Partition {
     /// Its number.
     pub partition: u32,
+    /// In a cluster, the broker that serves it.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub broker: Option<i32>,
     /// The first offset that is kept.
     #[schema(value_type = u64)]
     pub first: Offset,

@@ -1,6 +1,9 @@
 //! The calls on the broker, its topics and its groups.
 
 use reqwest::Method;
+use reqwest::header::CONTENT_TYPE;
+use serde_json::json;
+use tierlog_core::cluster::{ClusterStatus, Order};
 use tierlog_core::{Commit, Offset, Status};
 
 use super::{Client, Result, path};
@@ -21,6 +24,23 @@ impl Client {
     /// Archives everything written so far, and waits however long that takes. `evict` then drops local copies.
     pub async fn offload(&self, evict: bool) -> Result<()> {
         self.json(self.patient(Method::POST, &format!("offload?evict={evict}"))).await.map(|_: Status| ())
+    }
+
+    /// The cluster's brokers and logs.
+    pub async fn cluster(&self) -> Result<ClusterStatus> {
+        self.get("cluster").await
+    }
+
+    /// Gives the cluster an order, and waits however long that takes.
+    pub async fn order(&self, order: Order) -> Result<Steps> {
+        let (path, body) = match order {
+            Order::Move { topic, partition, to } => ("move", json!(Move { topic, partition, to: to.0 })),
+            Order::Drain(node) => ("drain", json!(Drain { node_id: node.0 })),
+            Order::Rebalance => ("rebalance", json!({})),
+            Order::Takeover(log) => ("takeover", json!(Takeover { log: log.0, accept_loss: true })),
+        };
+        let request = self.patient(Method::POST, &format!("cluster/{path}"));
+        self.json(request.header(CONTENT_TYPE, "application/json").body(body.to_string())).await
     }
 
     /// The topics that the user may read, in order of name.

@@ -65,11 +65,7 @@ impl Client {
         url.set_username("").and(url.set_password(None)).map_err(|()| wrong())?;
         url.set_query(None);
         url.set_fragment(None);
-        let trust = match options.ca_file {
-            Some(path) => tls::Trust::File(path),
-            None if url.scheme() == "https" => tls::Trust::System,
-            None => tls::Trust::Nobody,
-        };
+        let trust = tls::Trust::new(options.ca_file, url.scheme() == "https");
         Ok(Self { http: connector(&url, trust)?, base: url.as_str().trim_end_matches('/').to_owned(), login })
     }
 
@@ -149,6 +145,11 @@ impl fmt::Debug for Client {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_struct("Client").field("base", &self.base).finish_non_exhaustive()
     }
+}
+
+/// TLS that trusts the certificates in a PEM file, or else the system's if `is_used`, as a [`Client`] does.
+pub fn trusting(ca_file: Option<PathBuf>, is_used: bool) -> Result<rustls::ClientConfig> {
+    tls::config(tls::Trust::new(ca_file, is_used))
 }
 
 /// The token of the claim that the broker at `url` holds on its log, if one answers there within a second.

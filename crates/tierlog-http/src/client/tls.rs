@@ -22,6 +22,12 @@ pub(super) enum Trust {
     Anybody,
 }
 
+impl Trust {
+    pub(super) fn new(ca_file: Option<PathBuf>, is_used: bool) -> Self {
+        ca_file.map_or(if is_used { Self::System } else { Self::Nobody }, Self::File)
+    }
+}
+
 pub(super) fn config(trust: Trust) -> Result<ClientConfig, ClientError> {
     #[allow(deprecated, reason = "ring has no post-quantum key exchange, but it needs only a C compiler")]
     let provider = Arc::new(rustls::crypto::ring::default_provider());

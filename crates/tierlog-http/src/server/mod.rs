@@ -20,7 +20,8 @@ use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
 use tierlog_auth::Auth;
-use tierlog_core::{GroupDirectory, Problems, StorageAdapter, Traffic, now_ms};
+use tierlog_core::cluster::Cluster;
+use tierlog_core::{GroupDirectory, LiveGroup, Problems, StorageAdapter, Traffic, now_ms};
 use tokio::net::TcpListener;
 use tokio::task::JoinSet;
 use tokio_util::sync::CancellationToken;
@@ -53,6 +54,8 @@ pub struct Options {
     pub client_timeout: Duration,
     /// What the bill is estimated from.
     pub prices: Prices,
+    /// The cluster, which is set before the storage is, unless this broker is alone.
+    pub cluster: Arc<OnceLock<Arc<dyn Cluster>>>,
     /// This broker's id, in the list of brokers.
     pub node_id: i32,
     /// Its URL, in that list.
@@ -74,6 +77,7 @@ impl Default for Options {
             buffer_bytes: 256 << 20,
             client_timeout: Duration::from_secs(30),
             prices: Prices::default(),
+            cluster: Arc::default(),
             node_id: 0,
             url: String::new(),
             kafka_addresses: Vec::new(),
@@ -98,6 +102,25 @@ struct App {
 }
 
 impl App {
+    fn cluster(&self) -> Option<&dyn Cluster> {
+        self.options.cluster.get().map(Arc::as_ref)
+    }
+
+    /// A group, if it has a member, from whichever broker coordinates it.
+    async fn live_group(&self, group: &str) -> Result<Option<LiveGroup>> {
+        match self.cluster() {
+            Some(cluster) => Ok(cluster.live_group(group).await?),
+            None => Ok(self.groups.describe(group)),
+        }
+    }
+
+    async fn active_groups(&self) -> Vec<String> {
+        match self.cluster() {
+            Some(cluster) => cluster.active_groups().await,
+            None => self.groups.active_groups(),
+        }
+    }
+
     fn protocols(&self) -> [(&'static str, &Traffic); 2] {
         [("kafka", &self.options.kafka_traffic), ("http", &self.traffic)]
     }

@@ -16,11 +16,8 @@ async fn handle(session: &mut Session, call: Call) -> Outcome {
             response.with_error_message(Some("this is a broker, and there are no controllers".into()));
         return call.reply(&response.with_error_code(Code::MismatchedEndpointType.code()));
     }
-    let brokers = session.routing.nodes().map(|node| {
-        DescribeClusterBroker::default()
-            .with_broker_id(node.id)
-            .with_host(node.host.clone())
-            .with_port(node.port)
+    let brokers = session.routing.nodes().into_iter().map(|node| {
+        DescribeClusterBroker::default().with_broker_id(node.id).with_host(node.host).with_port(node.port)
     });
     let response = response.with_cluster_id(session.broker.cluster_id()).with_brokers(brokers.collect());
     call.reply(&response.with_controller_id(session.routing.local().id))

@@ -37,7 +37,8 @@ async fn sizes(session: &Session, wanted: Option<&Wanted>) -> Answer<Vec<Describ
         for shard in topic.shards().filter(|shard| is_wanted(shard.partition as i32)) {
             let partition = DescribeLogDirsPartition::default().with_partition_index(shard.partition as i32);
             match session.broker.details(Some(shard.id)).await {
-                Err(deleted) if deleted.code == Code::UnknownTopicOrPartition => {}
+                Err(gone)
+                    if matches!(gone.code, Code::UnknownTopicOrPartition | Code::NotLeaderOrFollower) => {}
                 details => partitions.push(partition.with_partition_size(details?.bytes as i64)),
             }
         }

@@ -14,23 +14,26 @@ const TRANSACTION: i8 = 1;
 
 async fn handle(session: &mut Session, call: Call) -> Outcome {
     let request: FindCoordinatorRequest = call.decode()?;
-    let find = |key: StrBytes| {
-        let answer = match request.key_type {
-            GROUP => Ok(session.routing.coordinator(&key).clone()),
-            TRANSACTION => Err(no_transactions(session.is_java)),
-            _ => Err(Refusal::new(Code::InvalidRequest, "only consumer groups have coordinators")),
-        };
-        let found =
-            Coordinator::default().with_error_code(answer.code()).with_error_message(answer.message());
-        let node = answer.unwrap_or(Node { id: (-1).into(), host: StrBytes::new(), port: -1 });
-        found.with_key(key).with_node_id(node.id).with_host(node.host).with_port(node.port)
-    };
     let response = FindCoordinatorResponse::default();
     if call.version() >= 4 {
-        return call
-            .reply(&response.with_coordinators(request.coordinator_keys.into_iter().map(find).collect()));
+        let mut found = Vec::new();
+        for key in request.coordinator_keys {
+            found.push(find(session, request.key_type, key).await);
+        }
+        return call.reply(&response.with_coordinators(found));
     }
-    let one = find(request.key);
+    let one = find(session, request.key_type, request.key).await;
     let response = response.with_error_code(one.error_code).with_error_message(one.error_message);
     call.reply(&response.with_node_id(one.node_id).with_host(one.host).with_port(one.port))
+}
+
+async fn find(session: &Session, key_type: i8, key: StrBytes) -> Coordinator {
+    let answer = match key_type {
+        GROUP => session.routing.coordinator(&key).await,
+        TRANSACTION => Err(no_transactions(session.is_java)),
+        _ => Err(Refusal::new(Code::InvalidRequest, "only consumer groups have coordinators")),
+    };
+    let found = Coordinator::default().with_error_code(answer.code()).with_error_message(answer.message());
+    let node = answer.unwrap_or(Node { id: (-1).into(), host: StrBytes::new(), port: -1 });
+    found.with_key(key).with_node_id(node.id).with_host(node.host).with_port(node.port)
 }

@@ -40,7 +40,7 @@ impl<'a> Gate<'a> {
     }
 
     pub async fn check(&mut self, group: &str) -> Answer {
-        check_name(group)?;
+        check_group(self.session, group)?;
         let (access, groups) = (&self.session.access, &self.session.broker.groups);
         let Some(user) = access.user().filter(|_| !access.may_everywhere(Role::Read)) else { return Ok(()) };
         let readable = |topic: &str| access.may(Role::Read, topic);
@@ -64,9 +64,10 @@ impl<'a> Gate<'a> {
     }
 }
 
-pub fn check_name(group: &str) -> Answer {
+/// Checks that a group can have this name, and that this broker coordinates it.
+pub fn check_group(session: &Session, group: &str) -> Answer {
     if (1..=limits::GROUP_NAME_BYTES).contains(&group.len()) {
-        Ok(())
+        Ok(session.routing.check_coordinator(group)?)
     } else {
         Err(Code::InvalidGroupId.into())
     }

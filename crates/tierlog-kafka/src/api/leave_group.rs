@@ -17,6 +17,9 @@ async fn handle(session: &mut Session, call: Call) -> Outcome {
     let (group, groups, response) =
         (&request.group_id, &session.broker.groups, LeaveGroupResponse::default());
     let code = |outcome: &Result<(), Code>| outcome.err().map_or(0, |code| code.code());
+    if let elsewhere @ Err(_) = session.routing.check_coordinator(group) {
+        return call.reply(&response.with_error_code(code(&elsewhere)));
+    }
     if call.version() < 3 {
         return call
             .reply(&response.with_error_code(code(&groups.leave(group, &[(&request.member_id, None)])[0])));

@@ -40,7 +40,9 @@ async fn list(session: &Session, request: &ListGroupsRequest) -> Answer<Vec<List
             continue;
         }
         match gate.check(&name).await {
-            Err(hidden) if hidden.code == Code::GroupAuthorizationFailed => continue,
+            Err(hidden) if matches!(hidden.code, Code::GroupAuthorizationFailed | Code::NotCoordinator) => {
+                continue;
+            }
             checked => checked?,
         }
         let group = ListedGroup::default().with_group_id(GroupId(name.into())).with_group_state(state.into());

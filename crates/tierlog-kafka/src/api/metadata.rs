@@ -4,7 +4,8 @@ use std::sync::Arc;
 
 use kafka_protocol::messages::metadata_request::MetadataRequestTopic;
 use kafka_protocol::messages::metadata_response::*;
-use kafka_protocol::messages::{MetadataRequest, TopicName};
+use kafka_protocol::messages::{BrokerId, MetadataRequest, TopicName};
+use tierlog_core::cluster::Leader;
 use tierlog_core::{ErrorKind, NewShards, Topic, TopicChange, TopicSettings, check_kafka_topic_name};
 use uuid::Uuid;
 
@@ -50,11 +51,8 @@ async fn handle(session: &mut Session, call: Call) -> Outcome {
             topics.push(describe(session, &topic).await);
         }
     }
-    let brokers = session.routing.nodes().map(|node| {
-        MetadataResponseBroker::default()
-            .with_node_id(node.id)
-            .with_host(node.host.clone())
-            .with_port(node.port)
+    let brokers = session.routing.nodes().into_iter().map(|node| {
+        MetadataResponseBroker::default().with_node_id(node.id).with_host(node.host).with_port(node.port)
     });
     let response = MetadataResponse::default()
         .with_brokers(brokers.collect())
@@ -90,14 +88,15 @@ async fn find(
 async fn describe(session: &Session, topic: &Topic) -> MetadataResponseTopic {
     let mut partitions = Vec::with_capacity(topic.partition_count() as usize);
     for (number, slot) in slots(topic) {
-        let (leader, partition) = (session.routing.leader(slot).id, MetadataResponsePartition::default());
-        let partition = partition.with_partition_index(number).with_replica_nodes(vec![leader]);
-        partitions.push(match session.broker.bounds(slot).await {
-            Ok(bounds) => partition
-                .with_leader_id(leader)
-                .with_leader_epoch(wire_epoch(bounds.epoch))
-                .with_isr_nodes(vec![leader]),
-            Err(_) => partition.with_error_code(Code::LeaderNotAvailable.code()).with_leader_id((-1).into()),
+        let partition = MetadataResponsePartition::default().with_partition_index(number);
+        partitions.push(match session.routing.leader(&session.broker, slot).await {
+            Some(Leader { node_id, epoch, in_sync }) => {
+                let replicas =
+                    Vec::from_iter([node_id].into_iter().chain(in_sync).map(|node| BrokerId(node.0)));
+                let partition = partition.with_leader_id(replicas[0]).with_leader_epoch(wire_epoch(epoch));
+                partition.with_replica_nodes(replicas.clone()).with_isr_nodes(replicas)
+            }
+            None => partition.with_error_code(Code::LeaderNotAvailable.code()).with_leader_id((-1).into()),
         });
     }
     MetadataResponseTopic::default()

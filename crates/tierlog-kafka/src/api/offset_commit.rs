@@ -5,7 +5,7 @@ use kafka_protocol::messages::offset_commit_response::*;
 use kafka_protocol::messages::{OffsetCommitRequest, TopicName};
 use tierlog_core::{Ack, Commit, Epoch, Offset, limits};
 
-use super::group_access::check_name;
+use super::group_access::check_group;
 use super::prelude::*;
 use crate::broker::{durable_within, slot};
 use crate::group::Caller;
@@ -45,11 +45,12 @@ async fn handle(session: &mut Session, call: Call) -> Outcome {
     let (broker, group, generation) =
         (&session.broker, &request.group_id, request.generation_id_or_member_epoch);
     let caller = Caller::new(&request.member_id, request.group_instance_id.as_deref(), generation);
-    let stored = match check_name(group).and_then(|()| Ok(broker.groups.check_commit(group, caller)?)) {
-        Ok(()) if commits.is_empty() => Ok(Ack::done()),
-        Ok(()) => broker.storage.commit_group(group, commits).await.map_err(Refusal::from),
-        Err(refusal) => Err(refusal),
-    };
+    let stored =
+        match check_group(session, group).and_then(|()| Ok(broker.groups.check_commit(group, caller)?)) {
+            Ok(()) if commits.is_empty() => Ok(Ack::done()),
+            Ok(()) => broker.storage.commit_group(group, commits).await.map_err(Refusal::from),
+            Err(refusal) => Err(refusal),
+        };
     let stored = stored.map(|ack| durable_within(COMMIT_TIME, ack));
     Ok(Reply::after(call.body.len() * 4, async move {
         let durable = async { stored?.await }.await.map_err(Refusal::of_coordinator);

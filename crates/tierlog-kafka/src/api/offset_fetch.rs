@@ -7,7 +7,7 @@ use kafka_protocol::messages::{OffsetFetchRequest, TopicName};
 use tierlog_core::Commit;
 
 use super::distinct;
-use super::group_access::{Gate, check_name, commits};
+use super::group_access::{Gate, check_group, commits};
 use super::prelude::*;
 use crate::broker::slot;
 use crate::routing::wire_epoch;
@@ -57,7 +57,7 @@ async fn handle(session: &mut Session, call: Call) -> Outcome {
 
 /// The group's error code, and its commits in the partitions that were asked for, or else in all.
 async fn find(session: &Session, gate: &mut Gate<'_>, group: &str, asked: Option<Asked>) -> (i16, Found) {
-    let commits = async { check_name(group).and(commits(session, group).await) }.await;
+    let commits = async { check_group(session, group).and(commits(session, group).await) }.await;
     let Some(asked) = asked else {
         let found = async {
             let (places, mut by_topic) = (gate.places().await?, BTreeMap::<_, Vec<_>>::new());

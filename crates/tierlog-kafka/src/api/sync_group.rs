@@ -22,6 +22,9 @@ api!(
 
 async fn handle(session: &mut Session, call: Call) -> Outcome {
     let (request, head): (SyncGroupRequest, _) = (call.decode()?, call.head);
+    if let Err(code) = session.routing.check_coordinator(&request.group_id) {
+        return call.reply(&SyncGroupResponse::default().with_error_code(code.code()));
+    }
     let caller = Caller::new(&request.member_id, request.group_instance_id.as_deref(), request.generation_id);
     let proposal = Proposal {
         protocol_type: request.protocol_type.as_deref(),

@@ -1,14 +1,14 @@
 //! All the groups of one broker, with their deadlines and their bound on memory.
 //!
-//! A member's id ends in a mark of the process that issued it. So, just after a start, a *survivor* from the
-//! last process can be told from a member that was expelled. It is asked to rebalance, which lets it commit
+//! A member's id ends in a mark of the process that issued it. So, just after a start or a takeover, a *survivor*
+//! from the last coordinator can be told from a member that was expelled. It is asked to rebalance, which lets it commit
 //! first. Calling it unknown would make it read everything since its last commit again.
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::sync::OnceLock;
 use std::time::Duration;
 
 use parking_lot::Mutex;
+use tierlog_core::cluster::Cluster;
 use tierlog_core::limits::GROUP_NAME_BYTES;
 use tierlog_core::{GroupDirectory, GroupState, LiveGroup, Token};
 use tokio::sync::Notify;
@@ -32,7 +32,8 @@ pub struct Coordinator {
     /// The earliest deadline has moved up.
     sooner: Notify,
     mark: String,
-    started: OnceLock<Instant>,
+    /// When it last came by groups that it knew nothing of.
+    started: Mutex<Option<Instant>>,
 }
 
 #[derive(Debug, Default)]
@@ -53,7 +54,7 @@ struct Entry {
 impl Default for Coordinator {
     fn default() -> Self {
         let mark = format!("{:08x}", Token::random().0 as u32);
-        Self { groups: Mutex::default(), sooner: Notify::new(), mark, started: OnceLock::new() }
+        Self { groups: Mutex::default(), sooner: Notify::new(), mark, started: Mutex::default() }
     }
 }
 
@@ -82,11 +83,26 @@ impl Groups {
 impl Coordinator {
     /// Meets every group's deadlines, for ever.
     pub(crate) async fn keep_time(&self) {
-        self.started.get_or_init(Instant::now);
+        *self.started.lock() = Some(Instant::now());
         loop {
             match self.tick(Instant::now()) {
                 Some(deadline) => drop(timeout_at(deadline, self.sooner.notified()).await),
                 None => self.sooner.notified().await,
+            }
+        }
+    }
+
+    /// Forgets the groups whose logs go to other brokers, for ever. Their members then find the new coordinator.
+    pub(crate) async fn heed(&self, cluster: Option<&dyn Cluster>) {
+        let Some(cluster) = cluster else { return std::future::pending().await };
+        loop {
+            cluster.logs_changed().await;
+            *self.started.lock() = Some(Instant::now());
+            let mut groups = self.groups.lock();
+            for gone in
+                Vec::from_iter(groups.by_name.keys().filter(|name| !cluster.coordinates(name)).cloned())
+            {
+                groups.take(&gone);
             }
         }
     }
@@ -171,12 +187,16 @@ impl Coordinator {
         self.groups.lock().by_name.iter().map(|(name, entry)| (name.clone(), summary(&entry.group))).collect()
     }
 
+    fn has_just_started(&self) -> bool {
+        self.started.lock().is_some_and(|started| started.elapsed() < SURVIVOR_TIME)
+    }
+
     fn is_survivor(&self, name: &str, caller: Caller<'_>) -> bool {
         let is_foreign = |(_, mark): (&str, &str)| mark.len() == self.mark.len() && mark != self.mark;
         caller.member_id.rsplit_once(MARK).is_some_and(is_foreign)
             && caller.member_id.len() < MEMBER_BYTES / 2
             && (1..=GROUP_NAME_BYTES).contains(&name.len())
-            && self.started.get().is_some_and(|started| started.elapsed() < SURVIVOR_TIME)
+            && self.has_just_started()
             && self.update(name, true, |group, room, now| Ok(room > 0 && group.expect_survivor(caller, now)))
                 == Ok(true)
     }

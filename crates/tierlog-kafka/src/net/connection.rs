@@ -8,7 +8,7 @@ use std::task::{Context, Poll, ready};
 
 use futures_util::FutureExt;
 use futures_util::future::BoxFuture;
-use tokio::io::{AsyncRead, AsyncWrite, AsyncWriteExt};
+use tokio::io::AsyncWriteExt;
 use tokio::time::sleep;
 use tokio_util::sync::{CancellationToken, WaitForCancellationFutureOwned};
 
@@ -16,6 +16,7 @@ use super::budget::{Lease, Overdraft};
 use super::inbox::{Inbox, SMALL};
 use super::outbox::Outbox;
 use super::patience::{Patience, Standing};
+use super::stream::Stream;
 use crate::api;
 use crate::broker::Broker;
 use crate::limits::WAIT_TIME;
@@ -24,10 +25,6 @@ use crate::session::Session;
 
 /// A connection that never has to wait lets others run after this many bytes of requests.
 const TURN_BYTES: usize = 512 << 10;
-
-/// A socket, with or without TLS.
-pub trait Stream: AsyncRead + AsyncWrite + Send {}
-impl<S: AsyncRead + AsyncWrite + Send> Stream for S {}
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 enum Phase {

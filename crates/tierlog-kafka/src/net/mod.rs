@@ -5,8 +5,10 @@ mod connection;
 mod inbox;
 mod outbox;
 mod patience;
+mod stream;
 
 pub use budget::Budget;
-pub use connection::{Stream, run};
+pub use connection::run;
 pub use inbox::Pool;
 pub use outbox::Reply;
+pub use stream::Stream;

@@ -4,14 +4,14 @@
 //! makes the broker hold one large reply, however many it asks for.
 
 use std::collections::VecDeque;
-use std::io::{self, IoSlice};
+use std::io;
 use std::pin::Pin;
 use std::task::{Context, Poll, ready};
 
 use bytes::{Buf, Bytes};
 use futures_util::future::BoxFuture;
-use tokio::io::AsyncWrite;
 
+use super::stream::{self, Stream};
 use crate::refusal::Hangup;
 use crate::wire::Frame;
 
@@ -19,8 +19,6 @@ use crate::wire::Frame;
 const FULL_BYTES: usize = 512 << 10;
 /// What a reply that waits is taken to cost, besides what it says.
 const WAIT_BYTES: usize = 512;
-/// The most slices that the kernel takes in one write.
-const SLICES: usize = 1024;
 /// The slots that an empty queue keeps.
 const SPARE_SLOTS: usize = 8;
 
@@ -120,7 +118,7 @@ impl Outbox {
     pub fn send(
         &mut self,
         context: &mut Context<'_>,
-        mut stream: Pin<&mut (impl AsyncWrite + ?Sized)>,
+        mut stream: Pin<&mut dyn Stream>,
     ) -> Result<bool, Hangup> {
         let mut finished = false;
         loop {
@@ -163,16 +161,10 @@ impl Outbox {
     fn poll_write(
         &mut self,
         context: &mut Context<'_>,
-        mut stream: Pin<&mut (impl AsyncWrite + ?Sized)>,
+        mut stream: Pin<&mut dyn Stream>,
     ) -> Poll<io::Result<()>> {
-        while let Some(first) = self.unsent.front() {
-            let written = ready!(if self.unsent.len() == 1 {
-                stream.as_mut().poll_write(context, first)
-            } else {
-                let slices: Vec<_> =
-                    self.unsent.iter().take(SLICES).map(|piece| IoSlice::new(piece)).collect();
-                stream.as_mut().poll_write_vectored(context, &slices)
-            })?;
+        while !self.unsent.is_empty() {
+            let written = ready!(stream::poll_write(stream.as_mut(), context, &self.unsent))?;
             if written == 0 {
                 return Poll::Ready(Err(io::ErrorKind::WriteZero.into()));
             }

@@ -10,6 +10,7 @@
 mod derived;
 
 use std::fs::File;
+use std::ops::Range;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
@@ -17,11 +18,11 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use bytes::{Buf, Bytes};
 use parking_lot::{Mutex, RwLock};
 use tierlog_core::parts::envelope::{self, Kind};
-use tierlog_core::{Error, Position, Result, ShardId, err};
+use tierlog_core::{Epoch, Error, Position, Result, ShardId, err};
 
 use crate::data_dir::{COMMITLOG, DataDir, INDEX, QUEUE};
 use crate::disk::failure;
-use crate::frame::{BATCH_OVERHEAD_BYTES, Frame, StoredBatch};
+use crate::frame::{BATCH_OVERHEAD_BYTES, Frame, Frames, StoredBatch};
 use crate::mapping::Published;
 use crate::{Entry, Index, Queue};
 
@@ -79,7 +80,9 @@ impl Segment {
     /// Maps a closed segment.
     pub(crate) fn closed(dir: &Arc<DataDir>, base: Position) -> Result<Arc<Self>> {
         let path = dir.file(COMMITLOG, base);
-        let log = Published::whole(&dir.disk.open(&path)?).map_err(|error| failure("map", &path, error))?;
+        let file = dir.disk.open(&path)?;
+        let log = Published::whole(&file).map_err(|error| failure("map", &path, error))?;
+        log.list(&file, path.clone());
         match base_in_header(&log.bytes()).map_err(|error| error.context(format_args!("{path:?}")))? {
             found if found == base => Ok(Arc::new(Self::new(dir.clone(), base, log))),
             found => Err(err!(Damaged, "{path:?} holds the segment at position {found}")),
@@ -110,6 +113,26 @@ impl Segment {
     /// Its frames so far, as a slice of the mapping.
     pub fn frames(&self) -> Bytes {
         self.log.bytes().slice(HEADER_BYTES..)
+    }
+
+    /// Its frames at these positions, which it has.
+    pub fn frames_in(&self, positions: Range<Position>) -> Bytes {
+        self.frames().slice((positions.start - self.base) as usize..(positions.end - self.base) as usize)
+    }
+
+    /// The epoch of its frames, unless the first is damaged.
+    pub fn epoch(&self) -> Option<Epoch> {
+        Frame::checked(&self.frames(), self.base).map(|first| first.origin().epoch)
+    }
+
+    /// Where its frames end that pass their checksums. This reads all of them.
+    pub fn sound_end(&self) -> Position {
+        Frames::checked(&self.frames(), self.base).end()
+    }
+
+    /// Has the kernel make the pages of the next `bytes` now, so that no write waits for that.
+    pub fn fault_ahead(&self, bytes: u64) {
+        self.log.fault_ahead(bytes as usize);
     }
 
     /// The frame at `place` in what [`frames`](Self::frames) gave, checked.

@@ -18,7 +18,7 @@ use tierlog_core::{Durability, Result, err};
 use tierlog_engine::{BucketOptions, Options, SEGMENT_SIZES};
 
 /// A broker's file has these sections too, so that one file serves a broker and a program.
-const BROKER_SECTIONS: &[&str] = &["auth", "cost", "http", "kafka", "log", "tls", "topics"];
+const BROKER_SECTIONS: &[&str] = &["auth", "cluster", "cost", "http", "kafka", "log", "tls", "topics"];
 
 /// A back end.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -187,7 +187,8 @@ impl Config {
     }
 
     /// Checks the settings against the back end.
-    pub(crate) fn check(&self) -> Result<()> {
+    #[doc(hidden)]
+    pub fn check(&self) -> Result<()> {
         for (key, url) in [("journal_addr", &self.journal_addr), ("mysql_addr", &self.mysql_addr)] {
             url.iter()
                 .try_for_each(Secret::check_url)

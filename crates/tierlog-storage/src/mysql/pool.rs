@@ -49,7 +49,7 @@ impl Pool {
 
     pub(super) async fn lease(self: &Arc<Self>) -> Result<Lease, Failure> {
         let permit = self.in_time(async { Ok(self.leases.clone().acquire_owned().await) }).await?;
-        let _permit = permit.map_err(|_| err!(Closed, "the storage is closed"))?;
+        let _permit = permit.map_err(|_| tierlog_core::closed())?;
         // The server hangs up on one that has been idle for the whole timeout.
         let mut idle = self.idle.lock();
         idle.retain(|(since, _)| since.elapsed() < self.timeout / 2);

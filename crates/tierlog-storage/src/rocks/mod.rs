@@ -47,10 +47,6 @@ pub(crate) async fn open(config: &Config) -> Result<TableAdapter> {
     TableAdapter::open(rocks, facts, config).await
 }
 
-fn closed() -> Error {
-    err!(Closed, "the storage is closed")
-}
-
 async fn blocking<T: Send + 'static>(work: impl FnOnce() -> Result<T> + Send + 'static) -> Result<T> {
     tokio::task::spawn_blocking(work).await.map_err(|_| closed())?
 }

@@ -27,7 +27,7 @@ use tokio::sync::{mpsc, oneshot};
 use tokio_util::task::TaskTracker;
 
 use self::database::{Database, Facts};
-use self::store::{Store, closed};
+use self::store::Store;
 use crate::Config;
 
 /// The one posting of a batch whose topic indexes no keys. Every lookup reads such batches.

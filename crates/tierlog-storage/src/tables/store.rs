@@ -46,10 +46,6 @@ pub(super) struct Transaction<'a> {
     _turn: MutexGuard<'a, ()>,
 }
 
-pub(super) fn closed() -> Error {
-    err!(Closed, "the storage is closed")
-}
-
 impl Store {
     /// Looks at some shards, or with `None` at all.
     pub(super) async fn look(&self, shards: Option<&[ShardId]>) -> Result<Look> {

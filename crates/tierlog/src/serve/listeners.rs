@@ -25,13 +25,14 @@ pub struct Listeners {
 impl Listeners {
     /// Binds every port, and logs the addresses that they got.
     pub fn bind(settings: &Settings, auth: &Auth) -> Result<Self> {
-        let (mut kafka, mut addresses) = (Vec::new(), Vec::new());
+        let (mut kafka, mut addresses, allowed) =
+            (Vec::new(), Vec::new(), |address| Ok(auth.check_listener(address)?));
         for (index, address) in settings.kafka_listen.iter().enumerate() {
-            let socket = bind("kafka.listen", address, auth)?;
+            let socket = bind("kafka.listen", address, allowed)?;
             addresses.push(socket.local_addr()?.to_string());
             kafka.push((socket, settings.kafka_advertise.get(index).cloned()));
         }
-        let http = bind("http.listen", &settings.http_listen, auth)?;
+        let http = bind("http.listen", &settings.http_listen, allowed)?;
         let version = env!("CARGO_PKG_VERSION");
         tracing::info!(kafka = %addresses.join(","), http = %http.local_addr()?, %version, "listening");
         Ok(Self { kafka, http })
@@ -47,12 +48,23 @@ impl Listeners {
     }
 }
 
-fn bind(key: &str, address: &str, auth: &Auth) -> Result<TcpListener> {
+/// Where other machines reach a socket: as it is advertised, or else by this machine's name if it is on every address.
+pub fn reachable(bound: SocketAddr, advertised: Option<&Address>) -> String {
+    match advertised {
+        Some(advertised) => advertised.to_string(),
+        None if bound.ip().is_unspecified() => {
+            format!("{}:{}", rustix::system::uname().nodename().to_string_lossy(), bound.port())
+        }
+        None => bound.to_string(),
+    }
+}
+
+pub fn bind(key: &str, address: &str, allowed: impl Fn(SocketAddr) -> Result<()>) -> Result<TcpListener> {
     let cannot = || format!("cannot listen on {address:?} ({key})");
     // IPv4 first: that is where clients look for `localhost`.
     let resolved = address.to_socket_addrs().with_context(cannot)?.min_by_key(SocketAddr::is_ipv6);
     let resolved = resolved.context("the name has no address").with_context(cannot)?;
-    auth.check_listener(resolved)?;
+    allowed(resolved)?;
     let explain = |error: io::Error| match error.kind() {
         ErrorKind::AddrInUse => anyhow!("the port is in use; stop what uses it, or choose another"),
         ErrorKind::AddrNotAvailable => {
@@ -71,9 +83,15 @@ fn listen(address: SocketAddr) -> io::Result<TcpListener> {
     socket.listen(BACKLOG)
 }
 
-/// Hangs up on Kafka clients once the start has proved slow, so that they report it and try again.
+/// Hangs up on Kafka clients once the start has proved slow, so that they report it and try again. It does so with
+/// a reset, as franz-go takes an orderly close for a want of TLS, and fails its records.
 pub async fn turn_away(listeners: &[(TcpListener, Option<Address>)]) -> Infallible {
     tokio::time::sleep(HOLD).await;
-    join_all(listeners.iter().map(async |(socket, _)| while socket.accept().await.is_ok() {})).await;
+    let reset = async |(socket, _): &(TcpListener, _)| {
+        while let Ok((client, _)) = socket.accept().await {
+            let _it_is_closed_otherwise = client.set_zero_linger();
+        }
+    };
+    join_all(listeners.iter().map(reset)).await;
     std::future::pending().await
 }

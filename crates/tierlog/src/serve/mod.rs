@@ -2,8 +2,10 @@
 //!
 //! Ports are bound before storage is opened, because opening claims the log: a broker that cannot listen must
 //! not fence one that can. Storage is closed after Kafka's clients have been answered, and HTTP stops last, so
-//! that a successor sees this broker's claim and keeps off until the tail is shipped.
+//! that a successor sees this broker's claim and keeps off until the tail is shipped. In a cluster the logs are
+//! handed over first, so that clients learn from this broker where to go.
 
+mod cluster;
 mod dev;
 mod listeners;
 pub mod presence;
@@ -13,12 +15,14 @@ use std::sync::{Arc, OnceLock};
 use anyhow::{Context, Result, anyhow, bail};
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use tierlog_auth::Auth;
+use tierlog_cluster::Joined;
 use tierlog_kafka::{Coordinator, Listener};
 use tierlog_storage::config::Layers;
 use tierlog_storage::{Config, ReaderMode, StorageAdapter};
 use tokio::task::JoinSet;
 use tokio_util::sync::CancellationToken;
 
+use self::cluster::Joining;
 use self::listeners::Listeners;
 use crate::settings::{Settings, Sources};
 use crate::signals::Signals;
@@ -56,7 +60,9 @@ pub async fn run(args: Args) -> Result<()> {
     let presence = presence::of(&settings, listeners.http.local_addr()?, &auth);
     (settings.http.url, settings.http.kafka_addresses) = (presence.address(), listeners.kafka_addresses()?);
     let announcement = args.dev.then(|| dev::announcement(&settings.http));
-    let Listeners { kafka, http } = listeners;
+    let is_alone = settings.cluster.etcd.is_empty() || args.read_only;
+    let joining = (!is_alone).then(|| Joining::prepare(&settings, &listeners, &auth)).transpose()?;
+    let (Listeners { kafka, http }, cluster) = (listeners, settings.http.cluster.clone());
     settings.storage.tiered.presence = Some(presence);
     settings.http.problems = settings.storage.tiered.problems.clone();
 
@@ -64,12 +70,14 @@ pub async fn run(args: Args) -> Result<()> {
     let mut http = Server::start(|stop| {
         tierlog_http::serve(http, opened.clone(), auth.clone(), groups.clone(), settings.http, stop)
     });
-    let storage = tokio::select! {
-        storage = open(settings.storage, args.read_only) => storage?,
+    let (storage, joined) = tokio::select! {
+        opened = open(settings.storage, args.read_only, joining, groups.clone()) => opened?,
         never = listeners::turn_away(&kafka) => match never {},
         _ = signals.next() => return Ok(()),
     };
-    opened.get_or_init(|| storage.clone());
+    settings.kafka.cluster =
+        joined.as_ref().map(|joined| cluster.get_or_init(|| joined.cluster.clone()).clone());
+    opened.get_or_init(|| joined.as_ref().map_or(&storage, |joined| &joined.anywhere).clone());
     let kafka = kafka.into_iter().map(|(socket, advertise)| Listener::new(socket, advertise)).collect();
     let mut kafka = Server::start(|stop| {
         tierlog_kafka::serve(kafka, storage.clone(), auth, groups, settings.kafka, stop)
@@ -86,6 +94,9 @@ pub async fn run(args: Args) -> Result<()> {
     };
     tracing::info!("stopping");
     let stopping = async {
+        if let Some(joined) = &joined {
+            joined.hand_over().await;
+        }
         kafka.drain().await;
         let closed = storage.close().await;
         http.drain().await;
@@ -116,12 +127,20 @@ impl Server {
     }
 }
 
-async fn open(config: Config, read_only: bool) -> tierlog_storage::Result<Arc<dyn StorageAdapter>> {
-    if read_only {
-        tierlog_storage::open_read_only(config, ReaderMode::Follow).await
-    } else {
-        tierlog_storage::open(config).await
-    }
+async fn open(
+    config: Config,
+    read_only: bool,
+    joining: Option<Joining>,
+    groups: Arc<Coordinator>,
+) -> Result<(Arc<dyn StorageAdapter>, Option<Joined>)> {
+    Ok(match joining {
+        Some(joining) => {
+            config.check()?;
+            joining.join(config.tiered, groups).await.map(|joined| (joined.local.clone(), Some(joined)))?
+        }
+        None if read_only => (tierlog_storage::open_read_only(config, ReaderMode::Follow).await?, None),
+        None => (tierlog_storage::open(config).await?, None),
+    })
 }
 
 /// The usual soft limit of 1,024 is far below `kafka.max_connections`.

@@ -16,13 +16,7 @@ struct OverHttp {
 /// The presence of a broker whose HTTP server is bound to `bound`.
 pub fn of(settings: &Settings, bound: SocketAddr, auth: &Auth) -> Arc<dyn Presence> {
     let scheme = if auth.tls().is_some() { "https" } else { "http" };
-    let address = match &settings.http_advertise {
-        Some(advertised) => advertised.to_string(),
-        None if bound.ip().is_unspecified() => {
-            format!("{}:{}", rustix::system::uname().nodename().to_string_lossy(), bound.port())
-        }
-        None => bound.to_string(),
-    };
+    let address = super::listeners::reachable(bound, settings.http_advertise.as_ref());
     Arc::new(OverHttp { url: format!("{scheme}://{address}") })
 }
 

@@ -1,5 +1,6 @@
 //! Every setting: the servers' sections here, and storage's through [`tierlog_storage::Config`].
 
+mod cluster;
 #[cfg(test)]
 mod tests;
 
@@ -12,6 +13,7 @@ use tierlog_storage::config::parse::*;
 use tierlog_storage::{Config, Result, err, limits};
 use tracing::level_filters::LevelFilter;
 
+pub use self::cluster::ClusterSettings;
 use crate::logging::Format;
 
 const LEVELS: &[(&str, LevelFilter)] = &[
@@ -91,6 +93,7 @@ fn unquote(value: &str) -> String {
 #[derive(Debug)]
 pub struct Settings {
     pub storage: Config,
+    pub cluster: ClusterSettings,
     pub kafka_listen: Vec<String>,
     /// Empty, or one for each listener.
     pub kafka_advertise: Vec<Address>,
@@ -106,8 +109,10 @@ pub struct Settings {
 impl Settings {
     /// Reads every key, and refuses any other.
     pub fn read(layers: &mut Layers) -> Result<Self> {
+        let mut storage = Config::read(layers)?;
         let mut to = Self {
-            storage: Config::read(layers)?,
+            cluster: ClusterSettings::read(layers, &mut storage)?,
+            storage,
             kafka_listen: vec!["127.0.0.1:9092".to_owned()],
             kafka_advertise: Vec::new(),
             kafka: Default::default(),
@@ -150,6 +155,7 @@ impl Settings {
         read_prices(layers, &mut to.http.prices)?;
         layers.finish()?;
 
+        to.kafka.node_id = to.cluster.node_id;
         (to.http.auto_create, to.http.partitions) = (to.kafka.auto_create, to.kafka.partitions);
         (to.http.node_id, to.http.kafka_traffic) = (to.kafka.node_id, to.kafka.traffic.clone());
         match (to.kafka_listen.len(), to.kafka_advertise.len()) {

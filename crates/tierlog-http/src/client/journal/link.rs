@@ -32,10 +32,6 @@ pub(super) struct Link {
     pub closed: CancellationToken,
 }
 
-pub(super) fn closed() -> Error {
-    err!(Closed, "the storage is closed")
-}
-
 /// A broker whose own storage must be reopened is, to its clients, away until it has been.
 pub(super) fn ours(error: Error) -> Error {
     match error.remedy() {

@@ -196,7 +196,7 @@ impl StorageAdapter for Remote {
 
     async fn stopped(&self) -> Error {
         self.link.closed.cancelled().await;
-        link::closed()
+        closed()
     }
 
     async fn offload(&self, evict: bool) -> Result<()> {

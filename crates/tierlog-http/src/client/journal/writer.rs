@@ -13,7 +13,7 @@ use tierlog_core::batch::{Codec, Sequence};
 use tierlog_core::*;
 use tokio::sync::Semaphore;
 
-use super::link::{Link, Repeat, closed};
+use super::link::{Link, Repeat};
 use crate::api::journal::Request;
 
 /// How many of a producer's last batches a broker knows again.

@@ -8,6 +8,7 @@ use axum::response::IntoResponse;
 use axum::{Extension, Json};
 use tierlog_auth::Role;
 use tierlog_core::Status;
+use tierlog_core::cluster::{self, Cluster, ClusterStatus};
 
 use crate::api::{Broker, CLAIM_HEADER, Throughput};
 use crate::server::call::{Call, not_ready};
@@ -66,13 +67,13 @@ pub(super) async fn status(State(app): State<Arc<App>>) -> Json<Status> {
     Json(full_status(&app).await)
 }
 
-/// The brokers that serve this log, which is this one
+/// The brokers that are running
 #[utoipa::path(get, path = "/v1/brokers", responses((status = 200, description = "The brokers", body = [Broker])))]
 pub(super) async fn list_brokers(Call { app, storage, .. }: Call) -> Json<Vec<Broker>> {
     let (info, status) = (storage.info(), storage_status(&app).await);
-    Json(vec![Broker {
+    let own = Broker {
         node_id: app.options.node_id,
-        version: env!("CARGO_PKG_VERSION"),
+        version: env!("CARGO_PKG_VERSION").into(),
         kafka: app.options.kafka_addresses.clone(),
         http: app.options.url.clone(),
         started_ms: app.started_ms,
@@ -83,8 +84,28 @@ pub(super) async fn list_brokers(Call { app, storage, .. }: Call) -> Json<Vec<Br
         cluster_id: info.cluster_id.to_string(),
         epoch: info.epoch.0,
         partitions: status.partitions,
-        connections: app.protocols().iter().map(|(_, traffic)| traffic.connections()).sum(),
-    }])
+        connections: Some(app.protocols().iter().map(|(_, traffic)| traffic.connections()).sum()),
+    };
+    let Some(ClusterStatus { node_id, brokers, logs }) = app.cluster().map(Cluster::status) else {
+        return Json(vec![own]);
+    };
+    let describe = |it: cluster::Broker| {
+        let (is_own, logs) =
+            (it.node_id == node_id, logs.iter().filter(|log| log.serving && log.owner == Some(it.node_id)));
+        Broker {
+            node_id: it.node_id.0,
+            version: it.version,
+            kafka: it.kafka,
+            http: it.http,
+            started_ms: it.started_ms,
+            ready: own.ready || !is_own,
+            epoch: logs.clone().map(|log| log.epoch.0).max().unwrap_or(0),
+            partitions: logs.map(|log| log.partitions).sum(),
+            connections: own.connections.filter(|_| is_own),
+            ..own.clone()
+        }
+    };
+    Json(brokers.into_iter().map(describe).collect())
 }
 
 /// This broker's traffic with clients and with the bucket, every 5 s for the last hour

@@ -48,7 +48,7 @@ impl Readable {
     /// A group, if the user may see any of it.
     async fn group(&self, call: &Call, name: &str) -> Result<Option<GroupDescription>> {
         let (offsets, live) =
-            (self.places(call, name).await?, call.app.groups.describe(name).unwrap_or_default());
+            (self.places(call, name).await?, call.app.live_group(name).await?.unwrap_or_default());
         let mut members = live.members;
         for member in &mut members {
             member.assignment.retain(|(topic, _)| call.session.may(Role::Read, topic));
@@ -62,7 +62,7 @@ impl Readable {
 
     async fn groups(&self, call: &Call) -> Result<Vec<GroupSummary>> {
         let names = BTreeSet::from_iter(
-            call.storage.groups().await?.into_iter().chain(call.app.groups.active_groups()),
+            call.storage.groups().await?.into_iter().chain(call.app.active_groups().await),
         );
         let mut list = Vec::new();
         for name in names {
@@ -103,11 +103,12 @@ pub(super) struct TopicLag {
     pub active: bool,
 }
 
-/// The lag of every group in each topic that the user may read, in order of group and topic.
+/// The lag of every group that this broker coordinates, in each topic that the user may read, in order of group and topic.
 pub(super) async fn lags(call: &Call) -> Result<Vec<TopicLag>> {
     let (readable, mut lags) = (Readable::new(call).await?, Vec::new());
     let active = BTreeSet::from_iter(call.app.groups.active_groups());
-    for group in call.storage.groups().await? {
+    let is_ours = |group: &String| call.app.cluster().is_none_or(|cluster| cluster.coordinates(group));
+    for group in call.storage.groups().await?.into_iter().filter(is_ours) {
         tokio::task::consume_budget().await;
         let places = readable.places(call, &group).await?;
         lags.extend(places.chunk_by(|a, b| a.topic == b.topic).map(|places| TopicLag {
@@ -130,7 +131,7 @@ pub(super) async fn store(
         let open = present.is_empty() || present.iter().any(|(shard, _)| readable.0.contains_key(shard));
         call.insist(open, || format!("the read role for any topic of the group {}", quoted(group)))?;
     }
-    if call.app.groups.is_active(group) {
+    if call.app.live_group(group).await?.is_some() {
         return Err(ClientError::new(
             "group_active",
             format!("the group {} has members: stop them first", quoted(group)),

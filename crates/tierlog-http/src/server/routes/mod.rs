@@ -2,6 +2,7 @@
 
 mod batches;
 mod broker;
+mod cluster;
 mod console;
 mod cost;
 mod groups;
@@ -35,6 +36,11 @@ pub(super) fn router(app: &Arc<App>) -> Router {
         .route("/v1/throughput", get(broker::throughput))
         .route("/v1/brokers", get(broker::list_brokers))
         .route("/v1/offload", post(broker::offload))
+        .route("/v1/cluster", get(cluster::cluster_status))
+        .route("/v1/cluster/move", post(cluster::move_partition))
+        .route("/v1/cluster/drain", post(cluster::drain))
+        .route("/v1/cluster/rebalance", post(cluster::rebalance))
+        .route("/v1/cluster/takeover", post(cluster::take_over))
         .route("/v1/journal", post(journal::call))
         .route("/v1/producers", post(batches::new_producer))
         .route("/v1/topics", get(topics::list_topics).post(topics::create_topic))

@@ -4,7 +4,7 @@ use axum::Json;
 use serde_json::{Value, json};
 use utoipa::{IntoParams, OpenApi, ToSchema};
 
-use super::{batches, broker, cost, groups, journal, metrics, read, session, stream, topics, write};
+use super::{batches, broker, cluster, cost, groups, journal, metrics, read, session, stream, topics, write};
 use crate::error::Failure;
 
 #[derive(OpenApi)]
@@ -18,6 +18,11 @@ use crate::error::Failure;
         broker::offload,
         broker::list_brokers,
         broker::throughput,
+        cluster::cluster_status,
+        cluster::move_partition,
+        cluster::drain,
+        cluster::rebalance,
+        cluster::take_over,
         cost::cost,
         metrics::metrics,
         session::identity,

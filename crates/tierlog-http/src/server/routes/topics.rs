@@ -21,6 +21,7 @@ async fn partitions(call: &Call, topic: &Topic) -> Result<Vec<Partition>> {
         } = details;
         partitions.push(Partition {
             partition: shard.partition,
+            broker: call.app.cluster().and_then(|cluster| Some(cluster.leader(shard.id)?.node_id.0)),
             first,
             end,
             epoch,

@@ -51,7 +51,7 @@ async fn no_bucket_is_created_for_a_disk_that_holds_a_log() {
     open(config.clone()).await.unwrap().close().await.unwrap();
     config.tiered.bucket.url = "s3://mistyped".into();
     let line = open(config).await.map(drop).unwrap_err().to_string();
-    assert!(line.contains("holds a log") && line.contains("does not exist"), "{line}");
+    assert!(line.contains("knows of a log") && line.contains("does not exist"), "{line}");
     assert_eq!(server.count(Op::CreateBucket, "mistyped"), 0);
 }
 

@@ -7,13 +7,16 @@ mod tiers;
 
 use std::cmp::Reverse;
 use std::sync::Arc;
+use std::time::Duration;
 
 use axum::Extension;
 use axum::extract::State;
 use axum::http::header::CONTENT_TYPE;
 use axum::response::IntoResponse;
 use tierlog_auth::Session;
+use tierlog_core::cluster::ClusterStatus;
 use tierlog_core::{Flow, Status};
+use tokio::time::timeout;
 
 use self::exposition::Exposition;
 use super::groups::TopicLag;
@@ -23,6 +26,8 @@ use crate::server::call::Call;
 
 /// The most pairs of a group and a topic whose lag is given.
 const LAG_SERIES: usize = 1000;
+/// How long a scrape waits for that.
+const LAG_TIME: Duration = Duration::from_secs(3);
 
 /// Metrics for Prometheus
 ///
@@ -45,9 +50,10 @@ pub(super) async fn metrics(
             &cost::estimate(tiers, app.history.oldest_requests(), &app.options.prices),
         );
     }
+    app.cluster().into_iter().for_each(|cluster| write_cluster(&mut out, &cluster.status()));
     // Storage that has failed must not hide the metrics that say so.
     if let Some(storage) = app.storage.get().cloned()
-        && let Ok(lags) = groups::lags(&Call { app, storage, session }).await
+        && let Ok(Ok(lags)) = timeout(LAG_TIME, groups::lags(&Call { app, storage, session })).await
     {
         write_lags(&mut out, lags);
     }
@@ -66,6 +72,25 @@ fn write_broker(out: &mut Exposition, app: &App, status: &Status) {
     if let Some((cpu_seconds, memory_bytes)) = process_usage() {
         out.single("process_cpu_seconds_total", "Time on a CPU.", cpu_seconds);
         out.single("tierlog_memory_bytes", "Resident memory, without mapped files.", memory_bytes);
+    }
+}
+
+fn write_cluster(out: &mut Exposition, ClusterStatus { node_id, brokers, logs }: &ClusterStatus) {
+    let own = Vec::from_iter(logs.iter().filter(|log| log.serving && log.owner == Some(*node_id)));
+    out.single("tierlog_cluster_brokers", "Brokers that are running.", brokers.len());
+    out.single(
+        "tierlog_cluster_logs_unserved",
+        "Logs that no broker serves.",
+        logs.iter().filter(|it| !it.serving).count(),
+    );
+    out.single("tierlog_cluster_logs_owned", "Logs that this broker serves.", own.len());
+    out.family("tierlog_in_sync_followers", "Followers in sync, for each log that this broker serves.");
+    for log in &own {
+        out.sample(&[("log", &log.log.to_string())], log.in_sync.len());
+    }
+    out.family("tierlog_wanted_followers", "How many each should have.");
+    for log in &own {
+        out.sample(&[("log", &log.log.to_string())], log.wanted_followers);
     }
 }
 

@@ -1,0 +1,30 @@
+//! A cluster of brokers on one bucket. etcd holds what is live: who runs, who owns which log, and which followers
+//! are in sync. The bucket holds everything durable, and fences. There is no consensus here.
+//!
+//! A broker runs a *session* for as long as its lease holds, and in it a *steward* for each log, which owns the log,
+//! follows it or waits for it. `plan` has every decision, as pure functions. The invariants:
+//!
+//! - Only a log's owner changes its in-sync set, and every change of its record fails if another came first.
+//! - Each listed follower has all that was acknowledged at `replica` and is not in the bucket. So a joiner is waited
+//!   for before it is listed, a leaver until it is struck off, and the last leaves only once the bucket has as much.
+//! - A new owner writes no frame until the bucket has all that it found, and the record has an empty set.
+//! - A broker serves nothing once its lease may have lapsed.
+//! - A log is taken from its owner at once only if nothing acknowledged can be lost.
+
+mod board;
+mod face;
+mod net;
+mod node;
+mod options;
+mod orders;
+mod plan;
+mod record;
+mod registry;
+mod replication;
+mod session;
+mod steward;
+#[cfg(test)]
+mod tests;
+
+pub use node::{Joined, join};
+pub use options::{EtcdOptions, Options, Tls};

@@ -1,0 +1,106 @@
+//! Answering another broker. Nothing that it asks is passed on to a third.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use serde::Serialize;
+use tierlog_core::batch::CheckedBatch;
+use tierlog_core::{Append, Appended, Bytes, Result, ShardId, StorageAdapter, err};
+use tokio::time::{sleep, timeout};
+
+use super::peers::BEAT;
+use super::{Request, Stream, Wire, WireFetched};
+use crate::face::Face;
+use crate::node::Node;
+
+const HANDSHAKE_TIME: Duration = Duration::from_secs(5);
+/// Longer than a caller keeps a connection that it does not use.
+const IDLE_TIME: Duration = Duration::from_mins(5);
+
+pub async fn attend(node: Arc<Node>, stream: Box<dyn Stream>) -> Result<()> {
+    let (mut wire, me) = (Wire::new(stream), node.session().ok().map(|session| session.me));
+    let silent = |_| err!(Unavailable, "it fell silent");
+    let handshake = node.peers.credentials.answer(&mut wire, &node.options.broker.address, me);
+    timeout(HANDSHAKE_TIME, handshake).await.map_err(silent)??;
+    let face = Face::local(node);
+    loop {
+        let request = timeout(IDLE_TIME, wire.receive()).await.map_err(silent)??;
+        answer(&face, &mut wire, request).await?;
+    }
+}
+
+/// Sends what `work` gives. It is given up if the caller hangs up.
+async fn reply<T: Serialize>(wire: &mut Wire, work: impl Future<Output = Result<T>>) -> Result<()> {
+    let outcome = tokio::select! {
+        biased;
+        outcome = work => outcome,
+        () = wire.receiver.stirs() => return Err(err!(Unavailable, "it hung up")),
+    };
+    wire.send(&outcome).await
+}
+
+async fn answer(face: &Face, wire: &mut Wire, request: Request) -> Result<()> {
+    let node = &face.node;
+    match request {
+        Request::Watch => {
+            let session = node.session()?;
+            while !session.over.is_cancelled() {
+                wire.send(&Result::<()>::Ok(())).await?;
+                session.over.run_until_cancelled(sleep(BEAT)).await;
+            }
+            Err(err!(Unavailable, "this session is over"))
+        }
+        Request::Follow(log, follower) => {
+            let fed = async { node.lead(log)?.feed(wire, follower).await }.await;
+            let _it_may_have_hung_up = timeout(BEAT, wire.send(&fed)).await;
+            fed
+        }
+        Request::CopyEnd(log) => reply(wire, async { node.desk(log)?.measured_copy() }).await,
+        Request::CanTake { log, is_urgent } => reply(wire, node.can_take(log, is_urgent)).await,
+        Request::Catalog(version) => reply(wire, node.read_catalog_up_to(version)).await,
+        Request::MoveOut(log, moves) => reply(wire, node.move_out(log, moves)).await,
+        Request::Drain => reply(wire, node.leave()).await,
+
+        Request::Append(batches) => {
+            let check =
+                |(shard, bytes): (ShardId, Bytes)| Ok(Append { shard, batch: CheckedBatch::check(bytes)? });
+            let checked =
+                node.host.blocking(move || batches.into_iter().map(check).collect::<Result<Vec<_>>>());
+            let Appended { places, durable } = face.append(&checked.await?).await;
+            wire.send(&Result::<_>::Ok(places)).await?;
+            reply(wire, durable).await
+        }
+        Request::Fetch(wants, max_bytes) => {
+            let results = async { face.fetch(&wants, max_bytes).await.into_iter() };
+            let to_wire = |result: Result<tierlog_core::Fetched>| -> WireFetched {
+                result.map(|it| (it.batches, it.bounds))
+            };
+            reply(wire, async { Ok(Vec::from_iter(results.await.map(to_wire))) }).await
+        }
+        Request::Wait(wants) => {
+            let wait = async {
+                face.wait_for_records(&wants).await;
+                Ok(())
+            };
+            reply(wire, wait).await
+        }
+        Request::Bounds(shard) => reply(wire, face.bounds(shard)).await,
+        Request::Describe(shard) => reply(wire, face.describe_shard(shard)).await,
+        Request::Trim(shard, before) => reply(wire, face.trim(shard, before)).await,
+        Request::FindTerm(lookup) => reply(wire, face.here(node.engine.look_up(&lookup))).await,
+        Request::FindTime(shard, from, times) => reply(wire, face.find_time(shard, from, times)).await,
+        Request::NewProducer => reply(wire, face.here(node.engine.new_producer_id())).await,
+        Request::Offload(log, evict) => reply(wire, face.offload_here(log, evict)).await,
+
+        Request::Groups(log) => reply(wire, face.groups_here(log)).await,
+        Request::Commits(group) => reply(wire, face.here(node.engine.commits_as_made(&group))).await,
+        Request::Commit(group, commits) => {
+            reply(wire, async { face.commit_group(&group, commits).await?.await }).await
+        }
+        Request::Clamp(shard, commit) => {
+            reply(wire, face.here(async { node.engine.clamp(shard, &commit) })).await
+        }
+        Request::ActiveGroups => reply(wire, async { Ok(node.groups.active_groups()) }).await,
+        Request::LiveGroup(group) => reply(wire, node.live_group_here(&group)).await,
+    }
+}

@@ -1,0 +1,85 @@
+//! How two brokers agree on a version of the protocol, and prove that they know the cluster's secret.
+//!
+//! ```text
+//! caller   its versions, its cluster, a nonce
+//! callee   the highest shared version and a nonce, or a refusal
+//! caller   an HMAC of both nonces and the address that it dialled
+//! callee   another HMAC of them and its present session, or a refusal
+//! ```
+//!
+//! The first two messages are the same in every version. The caller proves itself first, so a stranger that only
+//! connects gets nothing to guess the secret from. With the address in the proof, one that is dialled cannot pass
+//! the handshake on to another broker.
+
+use std::ops::RangeInclusive;
+
+use ring::hmac;
+use tierlog_core::{Result, Token, err};
+
+use super::Wire;
+use crate::record::Holder;
+
+/// The versions that this release speaks.
+pub const PROTOCOL: RangeInclusive<u16> = 1..=1;
+
+pub struct Credentials {
+    cluster: Token,
+    key: hmac::Key,
+    pub protocol: RangeInclusive<u16>,
+}
+
+/// The highest version that both speak.
+pub fn check_protocol(ours: &RangeInclusive<u16>, theirs: &RangeInclusive<u16>) -> Result<u16> {
+    let highest = *ours.end().min(theirs.end());
+    if ours.contains(&highest) && theirs.contains(&highest) {
+        return Ok(highest);
+    }
+    Err(err!(Config, "the brokers share no protocol version: one speaks {ours:?}, and the other {theirs:?}"))
+}
+
+impl Credentials {
+    pub fn new(cluster: Token, secret: &str) -> Self {
+        Self { cluster, key: hmac::Key::new(hmac::HMAC_SHA256, secret.as_bytes()), protocol: PROTOCOL }
+    }
+
+    fn signed(&self, role: u8, nonces: [Token; 2], address: &str) -> Vec<u8> {
+        let tokens = [self.cluster, nonces[0], nonces[1]].map(|token| token.0.to_le_bytes());
+        [tokens.as_flattened(), &[role], address.as_bytes()].concat()
+    }
+
+    fn prove(&self, role: u8, nonces: [Token; 2], address: &str) -> Vec<u8> {
+        hmac::sign(&self.key, &self.signed(role, nonces, address)).as_ref().to_vec()
+    }
+
+    fn verify(&self, role: u8, nonces: [Token; 2], address: &str, proof: &[u8]) -> Result<()> {
+        hmac::verify(&self.key, &self.signed(role, nonces, address), proof)
+            .map_err(|_| err!(Config, "their cluster.secret differs, or the address led to another broker"))
+    }
+
+    /// Gives the session of the broker that answers, if it has one.
+    pub async fn call(&self, wire: &mut Wire, address: &str) -> Result<Option<Holder>> {
+        let ours = Token::random();
+        wire.send(&(&self.protocol, self.cluster, ours)).await?;
+        let (version, theirs) = wire.receive::<Result<(u16, Token)>>().await??;
+        check_protocol(&self.protocol, &(version..=version))?;
+        wire.send(&self.prove(0, [ours, theirs], address)).await?;
+        let (proof, holder) = wire.receive::<Result<(Vec<u8>, Option<Holder>)>>().await??;
+        self.verify(1, [ours, theirs], address, &proof)?;
+        wire.trust();
+        Ok(holder)
+    }
+
+    pub async fn answer(&self, wire: &mut Wire, address: &str, me: Option<Holder>) -> Result<()> {
+        let (protocol, cluster, theirs): (RangeInclusive<u16>, Token, Token) = wire.receive().await?;
+        let agreed = match cluster == self.cluster {
+            true => check_protocol(&self.protocol, &protocol).map(|version| (version, Token::random())),
+            false => Err(err!(Config, "the brokers are of different clusters")),
+        };
+        wire.send(&agreed).await?;
+        let nonces = [theirs, agreed?.1];
+        let proof: Vec<u8> = wire.receive().await?;
+        let verdict = self.verify(0, nonces, address, &proof).map(|()| (self.prove(1, nonces, address), me));
+        wire.send(&verdict).await?;
+        verdict.map(|_| wire.trust())
+    }
+}

@@ -1,0 +1,64 @@
+//! What one broker asks of another. Each is answered with a `Result` of the type that its line gives.
+
+use bytes::Bytes;
+use serde::{Deserialize, Serialize};
+use tierlog_core::batch::TimeRange;
+use tierlog_core::{Bounds, Commit, LogId, Offset, Result, ShardId, Want};
+use tierlog_engine::Lookup;
+
+use crate::record::Holder;
+
+pub type WireFetched = Result<(Vec<Bytes>, Bounds)>;
+
+/// A request goes by its place here, so a new one goes last, with a new version of the protocol.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub enum Request {
+    /// `()`, again and again for as long as the session lasts.
+    Watch,
+    /// An `Offer` with a manifest, and then the connection carries the log.
+    Follow(LogId, Holder),
+    /// `(Epoch, Position)`: how far this disk has the log.
+    CopyEnd(LogId),
+    /// `()`, if the broker is fit to be handed the log. It must have been up for a while, unless that is urgent.
+    CanTake { log: LogId, is_urgent: bool },
+    /// `()`, once it has read the catalog up to this version.
+    Catalog(u64),
+    /// `()`, once the catalog has the shards of this log on those.
+    MoveOut(LogId, Vec<(ShardId, LogId)>),
+    /// `()`, once it is given nothing more.
+    Drain,
+
+    /// `Vec<Result<Placed>>`, and then `()` once they are durable.
+    Append(Vec<(ShardId, Bytes)>),
+    /// `Vec<WireFetched>`.
+    Fetch(Vec<Want>, usize),
+    /// `()`.
+    Wait(Vec<Want>),
+    /// `Bounds`.
+    Bounds(ShardId),
+    /// `ShardDetails`.
+    Describe(ShardId),
+    /// `Offset`.
+    Trim(ShardId, Offset),
+    /// `Candidates`.
+    FindTerm(Lookup),
+    /// `Option<Range<Offset>>`.
+    FindTime(ShardId, Offset, TimeRange),
+    /// `ProducerId`.
+    NewProducer,
+    /// `()`.
+    Offload(LogId, bool),
+
+    /// `Vec<String>`, of all the logs that it serves, which must include this one.
+    Groups(LogId),
+    /// `Vec<(ShardId, Commit)>`.
+    Commits(String),
+    /// `()`, once they are durable.
+    Commit(String, Vec<(ShardId, Option<Commit>)>),
+    /// `Commit`.
+    Clamp(ShardId, Commit),
+    /// `Vec<String>`.
+    ActiveGroups,
+    /// `Option<LiveGroup>`.
+    LiveGroup(String),
+}

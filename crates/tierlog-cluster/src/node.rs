@@ -1,0 +1,318 @@
+//! One broker's part in the cluster: what its tasks share, how it starts, and how it stops.
+
+use std::collections::BTreeMap;
+use std::fmt;
+use std::panic::AssertUnwindSafe;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::time::Duration;
+
+use futures_util::FutureExt;
+use futures_util::future::join_all;
+use parking_lot::Mutex;
+use tierlog_bucket::{Backoff, Host, Running};
+use tierlog_core::cluster::Cluster;
+use tierlog_core::*;
+use tierlog_engine::Engine;
+use tokio::net::TcpListener;
+use tokio::sync::{Notify, watch};
+use tokio::time::{Instant, timeout};
+
+use crate::board::{Board, View};
+use crate::face::Face;
+use crate::net::{Credentials, Network, Peers, Request, Tcp};
+use crate::orders::Control;
+use crate::record::{Holder, Member, Record};
+use crate::registry::{Etcd, Registry};
+use crate::replication::Lead;
+use crate::session::{self, Session};
+use crate::{EtcdOptions, Options, Tls};
+
+pub const ETCD_JOB: &str = "etcd";
+/// How long a change of the catalog waits for the other brokers to read it. They look by themselves too.
+const ANNOUNCING: Duration = Duration::from_secs(1);
+/// A broker is given its logs back once it has been up for this long.
+const SETTLING: Duration = Duration::from_secs(2);
+/// How long stopping waits for the logs to be handed over, and then for their new owners to open them.
+const HANDING_OVER: Duration = Duration::from_secs(40);
+const REOPENING: Duration = Duration::from_secs(5);
+
+pub struct Node {
+    pub options: Options,
+    pub engine: Engine,
+    /// The cluster's own tasks run beside those that serve clients, so a replicated write crosses no thread.
+    pub host: Host,
+    pub board: Board,
+    pub peers: Peers,
+    pub groups: Arc<dyn GroupDirectory>,
+    pub problems: Problems,
+    pub session: Mutex<Option<Arc<Session>>>,
+    pub desks: Mutex<BTreeMap<LogId, Arc<Desk>>>,
+    pub logs_changed: Notify,
+    pub is_leaving: AtomicBool,
+    pub is_stopping: AtomicBool,
+    /// Set once it has a session, and a log if it is to have one.
+    pub started: watch::Sender<bool>,
+    pub stopped: watch::Sender<Option<Error>>,
+    /// Set once its last session has closed every log.
+    pub finished: watch::Sender<bool>,
+}
+
+/// What this broker has of one log.
+#[derive(Default)]
+pub struct Desk {
+    pub problems: Problems,
+    pub lead: Mutex<Option<Arc<Lead>>>,
+    /// The epoch that its copy is of, and where that ends.
+    pub copy: Mutex<(Epoch, Position)>,
+    /// Whether `copy` says what the disk has, which after a start takes a moment.
+    pub is_measured: AtomicBool,
+    /// An epoch that this process served, and whose disk has not failed since.
+    pub has_whole: Mutex<Option<Epoch>>,
+    /// After it has failed with the log, it leaves it to the others until then.
+    pub resting_until: Mutex<Option<Instant>>,
+    /// Whether it let go of the log with records that the bucket lacks.
+    pub has_unshipped: AtomicBool,
+}
+
+impl Desk {
+    pub fn measured_copy(&self) -> Result<(Epoch, Position)> {
+        let copy = self.is_measured.load(Ordering::Acquire).then(|| *self.copy.lock());
+        copy.ok_or_else(|| err!(Unavailable, "this broker has not yet seen how far its copy goes"))
+    }
+}
+
+/// A broker that has joined its cluster. Dropping it is like killing its process.
+pub struct Joined {
+    /// The storage that Kafka's clients see. What another broker serves is refused, so that they go there.
+    pub local: Arc<dyn StorageAdapter>,
+    /// The same, but what another broker serves is passed on to it.
+    pub anywhere: Arc<dyn StorageAdapter>,
+    /// The cluster.
+    pub cluster: Arc<dyn Cluster>,
+    pub(crate) node: Arc<Node>,
+    _running: Running,
+}
+
+/// Joins the cluster, or makes the bucket a cluster's. It waits for as long as etcd or the bucket is unreachable.
+pub async fn join(
+    options: Options,
+    etcd: EtcdOptions,
+    storage: tierlog_engine::Options,
+    (listener, tls): (TcpListener, Option<Tls>),
+    groups: Arc<dyn GroupDirectory>,
+) -> Result<Joined> {
+    let (registry, problems, tcp) =
+        (Arc::new(Etcd::new(etcd)?), storage.problems.clone(), Arc::new(Tcp(tls)));
+    let engine = Engine::join(storage, cluster_in(registry.clone(), &problems).await?).await?;
+    let joined = Joined::new(options, engine, (registry, tcp.clone()), groups, problems);
+    joined.node.host.spawn(tcp.listen(listener, joined.node.clone()));
+    joined.start().await.map(|()| joined)
+}
+
+/// The cluster that etcd knows, if any. A bucket that is not that one's is refused before it is touched.
+pub async fn cluster_in(registry: Arc<dyn Registry>, problems: &Problems) -> Result<Option<Token>> {
+    let (board, mut backoff) = (Board { registry, view: Default::default() }, Backoff::default());
+    loop {
+        match board.reset().await {
+            Err(error) if error.kind() == ErrorKind::Unavailable => problems.report(ETCD_JOB, error),
+            view => return view.inspect(|_| problems.clear(ETCD_JOB))?.cluster(),
+        }
+        backoff.pause().await;
+    }
+}
+
+impl Joined {
+    pub(crate) fn new(
+        options: Options,
+        engine: Engine,
+        (registry, network): (Arc<dyn Registry>, Arc<dyn Network>),
+        groups: Arc<dyn GroupDirectory>,
+        problems: Problems,
+    ) -> Self {
+        let node = Arc::new(Node {
+            host: engine.host().child_here(),
+            board: Board { registry, view: Default::default() },
+            peers: Peers::new(network, Credentials::new(engine.info().cluster_id, &options.secret)),
+            session: Mutex::default(),
+            desks: Mutex::default(),
+            logs_changed: Notify::new(),
+            is_leaving: false.into(),
+            is_stopping: false.into(),
+            started: Default::default(),
+            stopped: Default::default(),
+            finished: Default::default(),
+            options,
+            engine,
+            groups,
+            problems,
+        });
+        Self {
+            local: Arc::new(Face::local(node.clone())),
+            anywhere: Arc::new(Face::forwarding(node.clone())),
+            cluster: Arc::new(Control(node.clone())),
+            _running: Running(node.engine.host().clone()),
+            node,
+        }
+    }
+
+    pub(crate) async fn start(&self) -> Result<()> {
+        let node = self.node.clone();
+        self.node.host.spawn(async move {
+            let crashed = |_| {
+                Err(err!(Closed, "the cluster's work has crashed, which is a bug in tierlog; restart it"))
+            };
+            if let Err(why) =
+                AssertUnwindSafe(session::run(&node)).catch_unwind().await.unwrap_or_else(crashed)
+            {
+                node.stop(why);
+            }
+            node.finished.send_replace(true);
+        });
+        let mut started = self.node.started.subscribe();
+        tokio::select! {
+            biased;
+            why = self.node.stopped() => Err(why),
+            _ = started.wait_for(|started| *started) => Ok(()),
+        }
+    }
+
+    /// Hands this broker's logs to the others, and waits a little for those to serve them.
+    pub async fn hand_over(&self) {
+        let (node, board) = (&self.node, &self.node.board);
+        let Ok(session) = node.session() else { return };
+        node.is_stopping.store(true, Ordering::Relaxed);
+        let mine = |record: &Record| record.owner == Some(session.me);
+        let had = Vec::from_iter(board.view.borrow().records.iter().filter(|it| mine(it.1)).map(|it| *it.0));
+        let hand_over = async {
+            node.leave().await.ok()?;
+            board.until(|view| (!view.records.values().any(mine)).then_some(())).await;
+            let is_settled = |view: &View| {
+                had.iter().all(|log| view.owner(*log).is_none() || view.server(*log).is_some()).then_some(())
+            };
+            timeout(REOPENING, board.until(is_settled)).await.ok()
+        };
+        let _closed_where_they_are_otherwise =
+            timeout(HANDING_OVER, session.over.run_until_cancelled(hand_over)).await;
+    }
+}
+
+impl Drop for Joined {
+    fn drop(&mut self) {
+        // The logs that it serves refer back to it.
+        self.node.desks.lock().clear();
+    }
+}
+
+impl Node {
+    pub fn id(&self) -> NodeId {
+        self.options.broker.node_id
+    }
+
+    /// The present session, unless its lease may have lapsed.
+    pub fn session(&self) -> Result<Arc<Session>> {
+        let session = self.session.lock().clone().filter(|session| session.holds());
+        session.ok_or_else(|| err!(NotOwner, "this broker has no lease in etcd at present"))
+    }
+
+    pub fn logs(&self) -> impl ExactSizeIterator<Item = LogId> + use<> {
+        self.engine.catalog_log().placement().logs()
+    }
+
+    pub fn log_of(&self, shard: ShardId) -> LogId {
+        self.engine.catalog_log().placement().stay(shard).log
+    }
+
+    pub fn desk(&self, log: LogId) -> Result<Arc<Desk>> {
+        if usize::from(log.0) >= self.logs().len() {
+            return Err(err!(NotOwner, "this broker does not know of log {log} yet"));
+        }
+        Ok(self.desks.lock().entry(log).or_default().clone())
+    }
+
+    /// A log that this broker serves.
+    pub fn lead(&self, log: LogId) -> Result<Arc<Lead>> {
+        let lead = self.session().and(self.desk(log))?.lead.lock().clone();
+        lead.ok_or_else(|| err!(NotOwner, "broker {} does not serve log {log} at present", self.id()))
+    }
+
+    /// Reading the catalog also shows that the bucket can be reached.
+    pub async fn can_take(&self, log: LogId, is_urgent: bool) -> Result<()> {
+        let is_resting = self.desk(log)?.resting_until.lock().is_some_and(|until| Instant::now() < until);
+        let is_new = !is_urgent && self.session()?.began.elapsed() < SETTLING;
+        if is_resting || is_new || self.is_leaving.load(Ordering::Relaxed) {
+            return Err(err!(Unavailable, "broker {} cannot take log {log} at present", self.id()));
+        }
+        self.read_catalog_up_to(u64::MAX).await
+    }
+
+    pub async fn read_catalog_up_to(&self, version: u64) -> Result<()> {
+        if self.engine.catalog_log().version() >= version {
+            return Ok(());
+        }
+        self.engine.with_catalog(|catalog| async move { catalog.refresh().await.map(drop) }).await
+    }
+
+    /// Asks every other broker, and gives what each has answered within this time.
+    pub async fn ask_all<T: serde::de::DeserializeOwned>(
+        self: &Arc<Self>,
+        request: &Request,
+        patience: Duration,
+    ) -> Vec<(Holder, T)> {
+        let members = self.board.view.borrow().members.clone();
+        let others = members.values().filter(|member| member.broker.node_id != self.id());
+        let ask = |member| async move {
+            Some((Member::holder(member), timeout(patience, self.ask(member, request)).await.ok()?.ok()?))
+        };
+        join_all(others.map(ask)).await.into_iter().flatten().collect()
+    }
+
+    /// Has the others read what this broker has just put in the catalog.
+    pub async fn announce(self: &Arc<Self>) {
+        self.ask_all::<()>(&Request::Catalog(self.engine.catalog_log().version()), ANNOUNCING).await;
+    }
+
+    /// It goes on if its caller does not wait.
+    pub async fn move_out(self: &Arc<Self>, log: LogId, moves: Vec<(ShardId, LogId)>) -> Result<()> {
+        let (node, lead) = (self.clone(), self.lead(log)?);
+        let work = async move {
+            let moved = lead.owned.move_out(moves).await;
+            node.announce().await;
+            moved
+        };
+        self.host.run(work).await
+    }
+
+    /// From now on this broker is given nothing, and hands on what it has.
+    pub async fn leave(&self) -> Result<()> {
+        self.is_leaving.store(true, Ordering::Relaxed);
+        self.session()?.publish(self).await
+    }
+
+    pub fn stop(&self, why: Error) {
+        self.stopped.send_modify(|stopped| _ = stopped.get_or_insert(why));
+    }
+
+    pub async fn stopped(&self) -> Error {
+        let mut stopped = self.stopped.subscribe();
+        stopped.wait_for(Option::is_some).await.ok().and_then(|why| why.clone()).unwrap_or_else(closed)
+    }
+
+    pub async fn close(&self) -> Result<()> {
+        self.stop(closed());
+        drop(self.finished.subscribe().wait_for(|finished| *finished).await);
+        self.engine.close().await?;
+        match self.desks.lock().iter().find(|(_, desk)| desk.has_unshipped.load(Ordering::Relaxed)) {
+            None => Ok(()),
+            Some((log, _)) => {
+                Err(err!(Unavailable, "some of log {log} did not reach the bucket; keep this broker's disk"))
+            }
+        }
+    }
+}
+
+impl fmt::Debug for Node {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Node").field("id", &self.id()).finish_non_exhaustive()
+    }
+}

@@ -1,0 +1,124 @@
+//! An owner that comes back on its own disk. Partition 0 is on log 0, which broker 1 owns and broker 2 follows.
+
+use std::time::Duration;
+
+use tierlog_core::*;
+use tierlog_engine::simulation::faulty_bucket::Weather;
+use tierlog_engine::simulation::rig::rest;
+
+use super::failover::with_unshipped_records;
+use super::world::{LEASE, World, offsets};
+
+async fn assert_whole(world: &World, records: u64) {
+    world.settle().await;
+    assert_eq!((offsets(&**world.any(), "t").await, world.log(0).may_have_lost), (0..records, None));
+}
+
+/// The owner has lost records with its power, and its follower has lost its lease.
+async fn after_a_power_cut() -> World {
+    let mut world = World::new(0, 1);
+    world.rig.options.flush_interval = Duration::from_hours(1);
+    for id in 1..=2 {
+        world.start(id).await.unwrap();
+    }
+    world.settle().await;
+    world.any().create("t", 1, &[]).await;
+    world.any().fill("t", 0..1).await;
+    // This syncs the segment, so that it has its name.
+    world.any().trim(ShardId(0), Offset(0)).await.unwrap();
+    world.running[&1].process.link.set(Weather::Down);
+    world.any().fill("t", 1..200).await;
+    world.set_etcd(Weather::Down);
+    world.kill(1).await;
+    let segment = std::fs::File::options().write(true).open(&world.disks[&1].files("commitlog")[0]).unwrap();
+    segment.set_len(4096).unwrap();
+    rest(2 * LEASE.as_secs()).await;
+    world
+}
+
+#[tokio::test(start_paused = true)]
+async fn it_waits_for_a_follower_that_has_no_lease_yet() {
+    for etcd_forgets in [false, true] {
+        let mut world = after_a_power_cut().await;
+        if etcd_forgets {
+            world.etcd.with(|state| state.lose_everything());
+        }
+        world.launch(1, 1);
+        rest(30).await;
+        world.set_etcd(Weather::Calm);
+        assert_whole(&world, 200).await;
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn it_says_what_it_may_have_lost_if_the_follower_stays_away() {
+    let mut world = after_a_power_cut().await;
+    world.launch(1, 1);
+    rest(70).await;
+    assert!(world.log(0).may_have_lost.unwrap().contains("\"t\" partition 0 from offset"));
+}
+
+#[tokio::test(start_paused = true)]
+async fn at_sync_it_needs_no_follower() {
+    let mut world = with_unshipped_records(1, "sync").await;
+    world.wires.cut(1, 2);
+    world.up(1).fill("t", 10..12).await;
+    world.kill(1).await;
+    world.launch(1, 1);
+    rest(90).await;
+    world.wires.mend();
+    assert_whole(&world, 12).await;
+}
+
+#[tokio::test(start_paused = true)]
+async fn at_sync_it_keeps_the_log_however_long_that_takes_to_open() {
+    let mut world = with_unshipped_records(0, "sync").await;
+    world.kill(1).await;
+    rest(55).await;
+    world.launch(1, 1);
+    world
+        .until(|| world.up(2).joined.cluster.status().logs[0].waiting.iter().any(|it| it.contains("opening")))
+        .await;
+    world.running[&1].process.link.set(Weather::Down);
+    rest(120).await;
+    world.set_bucket(Weather::Calm);
+    assert_whole(&world, 10).await;
+}
+
+#[tokio::test(start_paused = true)]
+async fn it_is_waited_for_until_what_it_took_at_a_lower_level_is_shipped() {
+    let mut world = with_unshipped_records(0, "sync").await;
+    rest(1).await;
+    let values = vec![("durability".into(), Some("bucket".into()))];
+    world
+        .up(2)
+        .change_topic(TopicChange::Configure { topic: "t".into(), values, reset_others: false })
+        .await
+        .unwrap();
+    world.kill(1).await;
+    rest(30).await;
+    world.start(1).await.unwrap();
+    assert_whole(&world, 10).await;
+    world.wipe(1).await;
+    rest(1).await;
+    assert!(world.log(0).serving);
+}
+
+#[tokio::test(start_paused = true)]
+async fn it_is_waited_for_though_etcd_is_back_from_a_snapshot_that_names_another() {
+    let mut world = World::of_three(0).await;
+    world.any().create("t", 1, &[("durability", "sync")]).await;
+    let snapshot = world.etcd.with(|state| state.keys.clone());
+    world.stop(1).await.unwrap();
+    let owner = world.log(0).owner.unwrap().0;
+    world.running[&owner].process.link.set(Weather::Down);
+    world.up(owner).fill("t", 0..10).await;
+    for id in 2..=3 {
+        world.kill(id).await;
+    }
+    world.etcd.with(|state| state.restore(snapshot));
+    world.launch(1, 1);
+    rest(30).await;
+    (2..=3).for_each(|id| world.launch(id, id));
+    assert_whole(&world, 10).await;
+}

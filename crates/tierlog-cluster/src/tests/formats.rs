@@ -1,0 +1,77 @@
+//! A cluster's bucket, disks and keys in etcd, in each format version.
+
+use tierlog_core::cluster::Order;
+use tierlog_core::*;
+use tierlog_engine::simulation::faulty_bucket::Weather;
+use tierlog_engine::simulation::rig::{numbered, rest};
+use tierlog_engine::simulation::stored::Stored;
+
+use super::world::{World, offsets, sent};
+use crate::record::MEMBERS;
+
+#[tokio::test(start_paused = true)]
+async fn version_1_is_read_whole() {
+    let stored = Stored::read("1-cluster");
+    for has_its_etcd in [true, false] {
+        let mut world = World::new(1, 1);
+        stored.fill_bucket(&world.rig).await;
+        assert!(world.rig.verify().await.unwrap().is_sound());
+        for (key, value) in stored.under("etcd/").filter(|_| has_its_etcd) {
+            world.etcd.with(|state| state.put(key.into(), String::from_utf8(value.clone()).unwrap()));
+        }
+        for id in 1..=2 {
+            world.disks.insert(id, stored.disk(&format!("broker-{id}/")));
+            world.launch(id, id);
+        }
+        world.settle().await;
+        let up = world.any();
+        assert_eq!((offsets(&**up, "t").await, world.log(0).may_have_lost), (0..12, None));
+        let again = up.append(&[sent(ShardId(0), 7, 0, &numbered(0, 100))]).await.places.remove(0);
+        assert_eq!(again.unwrap().base_offset, Offset(0));
+        for (group, offset) in [("before", 1), ("after", 5)] {
+            assert_eq!(up.group_commits(group).await.unwrap(), [(ShardId(0), Commit::at(Offset(offset)))]);
+        }
+    }
+}
+
+#[tokio::test(start_paused = true)]
+#[ignore = "it writes the files of a version that is not released yet"]
+async fn write_the_present_version() {
+    let mut world = World::new(0, 1);
+    let alone = world.rig.start_empty().await;
+    let shard = alone.create("t", &[]).await.unwrap();
+    alone.append(&[sent(shard, 7, 0, &numbered(0, 100))]).await.durable.await.unwrap();
+    alone.commit_offset("before", "t", "0", Offset(1)).await.unwrap();
+    alone.close().await.unwrap();
+    world.disks.insert(1, alone.kill().await);
+    for id in 1..=2 {
+        world.start(id).await.unwrap();
+    }
+    world.settle().await;
+    for (broker, offsets) in [(2, 1..5), (1, 5..10)] {
+        world.order(Order::Move { topic: "t".into(), partition: 0, to: NodeId(broker) }).await.unwrap();
+        world.any().fill("t", offsets).await;
+    }
+    world.any().commit_offset("after", "t", "0", Offset(5)).await.unwrap();
+    // These are on the disks alone.
+    world.set_bucket(Weather::Down);
+    world.any().fill("t", 10..12).await;
+    rest(1).await;
+
+    let (mut stored, keys) = (Stored::default(), world.etcd.with(|state| state.keys.entries.clone()));
+    let keys = keys.into_iter().filter(|(key, _)| !key.starts_with(MEMBERS));
+    stored.0.extend(keys.map(|(key, (value, _))| (format!("etcd/{key}"), value.into())));
+    for id in 1..=2 {
+        world.kill(id).await;
+        stored.add_tree(world.disks[&id].path(), &format!("broker-{id}/"));
+    }
+    // An active segment is stored without its room, and without its tables, which a crash voids.
+    stored.0.retain(|path, bytes| {
+        if path.contains("/commitlog/") {
+            bytes.truncate(bytes.iter().rposition(|byte| *byte != 0).map_or(0, |last| last + 64));
+        }
+        bytes.len() < 8192
+    });
+    stored.add_bucket(&world.rig).await;
+    stored.write("1-cluster");
+}

@@ -1,0 +1,223 @@
+//! Random lives of a cluster. `TIERLOG_SEEDS=from..until` picks the seeds, and `TIERLOG_TRACE=1` shows the log.
+//!
+//! Faults overlap freely, but for those that destroy something. After one of those the cluster is left to heal
+//! before the next, so nothing that was acknowledged may ever be lost.
+
+use std::sync::Arc;
+use std::sync::atomic::Ordering;
+use std::time::Duration;
+
+use tierlog_core::cluster::Order;
+use tierlog_core::*;
+use tierlog_engine::ReaderMode;
+use tierlog_engine::simulation::faulty_bucket::Weather;
+use tierlog_engine::simulation::rig::{each_seed, rest};
+use tokio::task::JoinSet;
+use tokio::time::sleep;
+
+use super::history::{History, PRODUCERS};
+use super::world::World;
+use crate::record::member_key;
+
+const BROKERS: std::ops::RangeInclusive<i32> = 1..=3;
+
+#[test]
+fn nothing_acknowledged_is_lost_doubled_or_reordered() {
+    each_seed(0..24, Run::whole);
+}
+
+/// What a run has besides topics at `replica` and `bucket`.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+enum Third {
+    Nothing,
+    /// Owners are waited for however long it takes, and no disk is lost.
+    Synced,
+    /// It is not checked, as owners are soon given up.
+    Loose,
+}
+
+struct Run {
+    world: World,
+    third: Third,
+    histories: Vec<Arc<History>>,
+    is_harmed: bool,
+}
+
+impl Run {
+    async fn whole(seed: u64) {
+        let mut world = World::new(seed, [1, 1, 2, 0][seed as usize % 4]);
+        let third = [Third::Nothing, Third::Synced, Third::Loose][seed as usize % 3];
+        let (random, options) = (&mut world.rig.random, &mut world.rig.options);
+        options.segment_age = Duration::from_secs([5, 3600][random.usize(..2)]);
+        options.local_size = [0, u64::MAX][random.usize(..2)];
+        options.ship_interval = Some(Duration::from_secs([1, 20][random.usize(..2)]));
+        world.options.takeover_after = Duration::from_secs(if third == Third::Synced { 100_000 } else { 2 });
+        let mut run = Self { world, third, histories: Vec::new(), is_harmed: false };
+        run.heal().await;
+        let mut clients = run.start_clients().await;
+        for _ in 0..run.world.rig.random.u8(5..25) {
+            let pause = [10, 100, 1000, 6000][run.world.rig.random.usize(..4)];
+            sleep(Duration::from_millis(run.world.rig.random.u64(..pause))).await;
+            run.strike().await;
+            assert!(clients.try_join_next().is_none(), "a client has failed");
+        }
+        run.heal().await;
+        run.histories.iter().for_each(|history| history.is_over.store(true, Ordering::Relaxed));
+        if tokio::time::timeout(Duration::from_mins(3), clients.join_all()).await.is_err() {
+            run.world.give_up("a client").await;
+        }
+        run.end().await;
+    }
+
+    async fn start_clients(&mut self) -> JoinSet<()> {
+        let (up, mut clients, random) = (self.world.any(), JoinSet::new(), &mut self.world.rig.random);
+        let synced = (self.third == Third::Synced).then_some(("sync", 2));
+        for (level, partitions) in [("replica", 3), ("bucket", 1)].into_iter().chain(synced) {
+            up.create(level, partitions, &[("durability", level)]).await;
+            for shard in up.topic(level).await.unwrap().shards() {
+                let history = History::new(level, shard.clone(), self.world.ups.clone());
+                (0..PRODUCERS)
+                    .for_each(|producer| _ = clients.spawn(history.clone().produce(producer, random.fork())));
+                clients.spawn(history.clone().consume(random.fork()));
+                clients.spawn(history.clone().commit(random.fork()));
+                self.histories.push(history);
+            }
+        }
+        if self.third == Third::Loose {
+            up.create("loose", 2, &[("durability", "async")]).await;
+        }
+        clients
+    }
+
+    async fn strike(&mut self) {
+        let world = &mut self.world;
+        let [id, other] = [(); 2].map(|()| world.rig.random.i32(BROKERS));
+        let (fault, weather) = (
+            world.rig.random.u8(..100),
+            [Weather::Stormy, Weather::Down, Weather::Frozen][world.rig.random.usize(..3)],
+        );
+        tracing::info!("fault {fault} on broker {id}, with {other} and {weather:?}");
+        let Some(running) = world.running.get(&id).filter(|running| !running.process.life.is_over()) else {
+            world.kill(id).await;
+            return world.launch(id, id);
+        };
+        let up = world.ups.lock().get(&id).cloned();
+        match fault {
+            0..10 => world.kill(id).await,
+            10..16 => {
+                world.kill(id).await;
+                world.launch(id, id);
+            }
+            16..24 => running.process.life.die_after(world.rig.random.u64(..80)),
+            24..29 if up.is_some() => drop(world.stop(id).await),
+            29..37 => world.wires.cut(id, other),
+            37..42 => world.wires.reset(id),
+            42..48 => *running.etcd.weather.lock() = weather,
+            48..51 => world.etcd.with(|state| state.expire(&member_key(NodeId(id)))),
+            51..57 => running.process.link.set(weather),
+            57..61 => {
+                BROKERS.filter(|other| *other != id).for_each(|other| world.wires.cut(id, other));
+                *running.etcd.weather.lock() = Weather::Down;
+            }
+            61..69 => self.mend(),
+            69..86 => up.into_iter().for_each(|up| self.order(up, fault, other)),
+            86..95 if self.third != Third::Synced && !self.is_harmed => {
+                self.is_harmed = true;
+                world.wipe(id).await;
+            }
+            95..98 => self.cut_the_power(id).await,
+            98 => {
+                self.heal().await;
+                self.world.etcd.with(|state| state.lose_everything());
+                self.is_harmed = true;
+            }
+            _ => self.heal().await,
+        }
+    }
+
+    /// It goes on beside the faults that follow.
+    fn order(&mut self, up: Arc<super::world::Up>, fault: u8, to: i32) {
+        let history = self.histories[self.world.rig.random.usize(..self.histories.len())].clone();
+        let work = async move {
+            let (topic, partition) = (history.topic.to_owned(), history.shard.partition);
+            let order = async {
+                match fault {
+                    69..72 => up.offload(true).await,
+                    72 => up.joined.cluster.carry_out(Order::Rebalance).await.map(drop),
+                    _ => up
+                        .joined
+                        .cluster
+                        .carry_out(Order::Move { topic, partition, to: NodeId(to) })
+                        .await
+                        .map(drop),
+                }
+            };
+            if let Some(Err(error)) = up.life.survives(order).await {
+                assert_ne!(error.kind(), ErrorKind::Damaged, "{error}");
+            }
+        };
+        tokio::spawn(work);
+    }
+
+    /// `replica` outlives this only if a follower stays up. The broker may be back before it is missed.
+    async fn cut_the_power(&mut self, id: i32) {
+        self.heal().await;
+        sleep(Duration::from_millis(self.world.rig.random.u64(..2000))).await;
+        self.world.kill(id).await;
+        self.world.disks[&id].lose_power(&mut self.world.rig.random);
+        self.heal().await;
+    }
+
+    fn mend(&self) {
+        self.world.wires.mend();
+        self.world.set_bucket(Weather::Calm);
+        self.world.set_etcd(Weather::Calm);
+    }
+
+    /// An operator steps in only if a disk was lost.
+    async fn heal(&mut self) {
+        self.mend();
+        for id in BROKERS {
+            if self.world.running.get(&id).is_none_or(|running| running.process.life.is_over()) {
+                self.world.kill(id).await;
+                self.world.launch(id, id);
+            }
+            self.world.running[&id].process.life.die_after(u64::MAX);
+        }
+        for waited in 0.. {
+            rest(1).await;
+            if self.world.is_settled()
+                && self.world.ups.lock().values().all(|up| up.joined.node.session().is_ok())
+            {
+                break;
+            } else if waited > 300 {
+                self.world.give_up("healing").await;
+            } else if self.is_harmed && waited > 45 && self.world.ups.lock().len() == 3 {
+                for log in self.world.any().joined.cluster.status().logs {
+                    if log.waiting.is_some_and(|why| why.starts_with("no broker")) {
+                        _ = self.world.order(Order::Takeover(log.log)).await;
+                    }
+                }
+            }
+        }
+        self.is_harmed = false;
+    }
+
+    /// All of it is there through any broker, and then in the bucket alone.
+    async fn end(mut self) {
+        rest(15).await;
+        self.heal().await;
+        for (history, id) in self.histories.iter().zip(BROKERS.cycle()) {
+            history.check(&**self.world.up(id)).await;
+        }
+        for id in BROKERS {
+            self.world.stop(id).await.unwrap();
+        }
+        let report = self.world.rig.verify().await.unwrap();
+        assert!(report.is_sound(), "{report:?}");
+        let reader = self.world.rig.read(ReaderMode::Snapshot).await.unwrap();
+        for history in &self.histories {
+            history.check(&reader.engine).await;
+        }
+    }
+}

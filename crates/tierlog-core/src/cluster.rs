@@ -1,0 +1,131 @@
+//! What the servers know of a cluster: who leads what, and what an operator can ask of it.
+
+use std::fmt::Debug;
+
+use serde::{Deserialize, Serialize};
+
+use crate::{Epoch, LiveGroup, LogId, NodeId, Result, ShardId, async_trait};
+
+/// A cluster, as one of its brokers sees it.
+#[async_trait]
+pub trait Cluster: Debug + Send + Sync + 'static {
+    /// The brokers that are running, in order of id.
+    fn brokers(&self) -> Vec<Broker>;
+
+    /// Who serves a shard, if anybody does at present.
+    fn leader(&self, shard: ShardId) -> Option<Leader>;
+
+    /// The broker that coordinates a group.
+    async fn coordinator(&self, group: &str) -> Result<NodeId>;
+
+    /// Whether that is this one.
+    fn coordinates(&self, group: &str) -> bool;
+
+    /// Resolves once this broker has gained or lost a log since the last call resolved. One caller may wait.
+    async fn logs_changed(&self);
+
+    /// The groups that have a member, on every broker that answers.
+    async fn active_groups(&self) -> Vec<String>;
+
+    /// A group, if it has a member.
+    async fn live_group(&self, group: &str) -> Result<Option<LiveGroup>>;
+
+    /// The brokers and the logs.
+    fn status(&self) -> ClusterStatus;
+
+    /// Does what an operator asks, and waits until it is done. Gives a line for each step.
+    async fn carry_out(&self, order: Order) -> Result<Vec<String>>;
+}
+
+/// A running broker.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Broker {
+    /// Its id.
+    pub node_id: NodeId,
+    /// Its release of tierlog.
+    pub version: String,
+    /// Its zone, or nothing.
+    pub zone: String,
+    /// Where other brokers reach it.
+    pub address: String,
+    /// Where each of its Kafka listeners is reached.
+    pub kafka: Vec<String>,
+    /// Its HTTP URL.
+    pub http: String,
+    /// When it started, in milliseconds since 1970.
+    pub started_ms: i64,
+    /// Whether it is drained or stopping, and so is given nothing.
+    pub leaving: bool,
+}
+
+/// The broker that serves a shard.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Leader {
+    /// Its id.
+    pub node_id: NodeId,
+    /// The shard's leader epoch.
+    pub epoch: Epoch,
+    /// The followers that are in sync.
+    pub in_sync: Vec<NodeId>,
+}
+
+/// A cluster at one moment.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct ClusterStatus {
+    /// The broker that answers.
+    pub node_id: NodeId,
+    /// The brokers that are running.
+    pub brokers: Vec<Broker>,
+    /// Every log.
+    pub logs: Vec<LogStatus>,
+}
+
+/// One log of a cluster.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct LogStatus {
+    /// Its number.
+    pub log: LogId,
+    /// The broker that has it, or last had.
+    pub owner: Option<NodeId>,
+    /// The broker that it goes back to.
+    pub home: Option<NodeId>,
+    /// Whether it takes reads and writes.
+    pub serving: bool,
+    /// If not, what it waits for.
+    pub waiting: Option<String>,
+    /// The epoch in which it last served.
+    pub epoch: Epoch,
+    /// How many partitions it carries.
+    pub partitions: u64,
+    /// How many followers its owner asks for.
+    pub wanted_followers: u64,
+    /// The brokers that should follow it.
+    pub followers: Vec<NodeId>,
+    /// Those that have all that was acknowledged at `replica`.
+    pub in_sync: Vec<NodeId>,
+    /// What the last takeover that could lose anything may have lost.
+    pub may_have_lost: Option<String>,
+}
+
+/// What an operator can ask.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Order {
+    /// Put a partition on another broker.
+    Move {
+        /// Its topic.
+        topic: String,
+        /// Its number.
+        partition: u32,
+        /// The broker.
+        to: NodeId,
+    },
+    /// Hand a broker's logs to the others, and give it nothing more.
+    Drain(NodeId),
+    /// Even out logs and partitions.
+    Rebalance,
+    /// Stop waiting for a log's owner, and give up what only that has.
+    Takeover(LogId),
+}

@@ -1,0 +1,33 @@
+//! What a shard takes along when it moves to another log.
+
+use serde::{Deserialize, Serialize};
+
+use super::{EpochHistory, Producers, ShardProducers};
+use crate::{Epoch, Offset, ShardId};
+
+/// A shard's state where its old log closed it. The records stay in that log's archives.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Handover {
+    /// Its first offset.
+    pub first: Offset,
+    /// The offset at which it was closed.
+    pub next: Offset,
+    /// Its last leader epoch. From now on its leader epoch is this plus the new log's epoch.
+    pub epoch: Epoch,
+    /// Where its leader epochs began.
+    pub epochs: EpochHistory,
+    /// Its idempotent producers.
+    pub producers: ShardProducers,
+}
+
+impl ShardProducers {
+    /// Those that go along with a shard.
+    pub fn of(all: &Producers, shard: ShardId) -> Self {
+        all.hand_over(shard)
+    }
+
+    /// Puts them in the place of what is known of the shard.
+    pub fn join(self, all: &mut Producers, shard: ShardId) {
+        all.take_over(shard, self);
+    }
+}

@@ -1,0 +1,113 @@
+//! The functions that every record passes through: `cargo bench -p tierlog-engine --bench hot`.
+#![allow(clippy::unwrap_used, reason = "it is a benchmark")]
+
+use divan::Bencher;
+use divan::counter::{BytesCount, ItemsCount};
+use tierlog_bucket::archive::SealedBlock;
+use tierlog_bucket::tree::Extent;
+use tierlog_core::batch::{BatchBuilder, CheckedBatch, Codec, Sequence, TimeRange};
+use tierlog_core::parts::Producers;
+use tierlog_core::*;
+use tierlog_local::frame::{Draft, Frames, Origin};
+use tierlog_local::{DataDir, Spare, Writer};
+
+const ORIGIN: Origin = Origin { epoch: Epoch(1), broker_ms: 0 };
+/// The records in a batch, and the bytes in each.
+const SHAPES: [(usize, usize); 4] = [(1, 100), (1, 1024), (1000, 100), (1000, 1024)];
+const SHARDS: u64 = 5000;
+
+fn main() {
+    divan::main();
+}
+
+/// Keyed events that compress about as real ones do.
+fn batch((count, size): (usize, usize), sequence: Option<Sequence>) -> CheckedBatch {
+    let (mut builder, mut random) = (BatchBuilder::new(0), fastrand::Rng::with_seed(0));
+    for number in 0..count {
+        let mut event = || {
+            format!(
+                r#"{{"event":"view","user":{},"status":200,"region":"eu-west-1"}}"#,
+                random.u32(..1_000_000)
+            )
+        };
+        let value = Vec::from_iter(std::iter::repeat_with(|| event().into_bytes()).flatten().take(size));
+        assert!(builder.push(&Record::new(value).with_key(format!("key-{number}")), usize::MAX));
+    }
+    builder.finish_with(Codec::None, sequence).unwrap()
+}
+
+fn counted<'a, 'b>(bencher: Bencher<'a, 'b>, (count, size): (usize, usize)) -> Bencher<'a, 'b> {
+    bencher.counter(ItemsCount::new(count)).counter(BytesCount::new(count * size))
+}
+
+fn writer() -> (Writer, tempfile::TempDir) {
+    let scratch = tempfile::tempdir().unwrap();
+    (
+        Spare::prepare(&DataDir::open(scratch.path(), None).unwrap(), 1 << 30).unwrap().activate(Position(0)),
+        scratch,
+    )
+}
+
+fn append(writer: &mut Writer, number: u64, batch: &CheckedBatch) {
+    let place = (Offset(number / SHARDS * u64::from(batch.batch().span())), ORIGIN.epoch);
+    assert!(writer.append(&mut Draft::batch(ORIGIN, ShardId(number % SHARDS), batch, place, true)).unwrap());
+}
+
+/// Its checksum, its records, and the hashes of their keys.
+#[divan::bench(args = SHAPES)]
+fn check_a_batch(bencher: Bencher<'_, '_>, shape: (usize, usize)) {
+    let bytes = Bytes::copy_from_slice(batch(shape, None).batch().bytes());
+    counted(bencher, shape).bench(|| CheckedBatch::check(bytes.clone()).unwrap());
+}
+
+/// The frame, its queue entry and its postings, to one of many shards.
+#[divan::bench(args = SHAPES, sample_count = 50, sample_size = 10)]
+fn append_a_frame(bencher: Bencher<'_, '_>, shape: (usize, usize)) {
+    let ((mut writer, _scratch), batch, mut numbers) = (writer(), batch(shape, None), 0..);
+    // A segment's first frames go by system call.
+    let small = self::batch(SHAPES[0], None);
+    numbers.by_ref().take(SHARDS as usize).for_each(|number| append(&mut writer, number, &small));
+    counted(bencher, shape).bench_local(|| append(&mut writer, numbers.next().unwrap(), &batch));
+}
+
+/// As recovery, shipping and followers do.
+#[divan::bench(args = SHAPES)]
+fn check_frames(bencher: Bencher<'_, '_>, (count, size): (usize, usize)) {
+    let ((mut writer, _scratch), batch, batches) = (writer(), batch((count, size), None), 8000 / count);
+    (0..batches as u64).for_each(|number| append(&mut writer, number, &batch));
+    let frames = writer.segment().frames();
+    counted(bencher, (count * batches, size))
+        .bench(|| Frames::checked(&frames, Position(0)).finish().unwrap());
+}
+
+#[divan::bench]
+fn judge_a_producer(bencher: Bencher<'_, '_>) {
+    let sent = batch(SHAPES[0], Some(Sequence { producer: ProducerId(7), epoch: 0, first: 0 }));
+    let (mut producers, mut random) = (Producers::default(), fastrand::Rng::with_seed(0));
+    (0..SHARDS).for_each(|shard| producers.record(ShardId(shard), sent.batch(), Offset(0), ORIGIN.epoch, 0));
+    bencher
+        .bench_local(|| producers.judge(ShardId(random.u64(..SHARDS)), sent.batch(), ORIGIN.epoch).unwrap());
+}
+
+fn sealed(batch: &CheckedBatch) -> SealedBlock {
+    let bytes = batch.batch().bytes();
+    let extent = Extent {
+        offsets: Offset(0)..Offset(1000),
+        times: TimeRange::ALL,
+        broker_ms: 0,
+        bytes: bytes.len() as u64,
+    };
+    SealedBlock::new(ShardId(0), extent, bytes, true)
+}
+
+#[divan::bench]
+fn seal_a_block(bencher: Bencher<'_, '_>) {
+    let batch = batch(SHAPES[3], None);
+    counted(bencher, SHAPES[3]).bench(|| sealed(&batch));
+}
+
+#[divan::bench]
+fn open_a_block(bencher: Bencher<'_, '_>) {
+    let block = sealed(&batch(SHAPES[3], None));
+    counted(bencher, SHAPES[3]).bench(|| block.open().unwrap());
+}

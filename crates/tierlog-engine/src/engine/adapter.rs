@@ -1,0 +1,236 @@
+//! The engine as a `StorageAdapter`.
+
+use std::collections::BTreeSet;
+use std::ops::Range;
+use std::sync::Arc;
+
+use futures_util::FutureExt;
+use futures_util::future::{select_all, try_join_all};
+use tierlog_core::batch::{Term, TimeRange};
+use tierlog_core::*;
+
+use super::{Engine, Role};
+use crate::ReaderMode;
+use crate::log::for_caller;
+use crate::read::{Lookup, split};
+use crate::reader::Reader;
+
+impl Engine {
+    fn catalog<T>(&self, read: impl FnOnce(&parts::Catalog) -> Result<T>) -> Result<T> {
+        self.check_open()?;
+        read(&self.site.catalog.read())
+    }
+
+    /// A reader whose groups are its own.
+    fn follower(&self) -> Option<&Reader> {
+        match &self.role {
+            Role::Reader(reader) if self.site.reads == Some(ReaderMode::Follow) => Some(reader),
+            _ => None,
+        }
+    }
+
+    /// A group's commits as they were made, once they are durable.
+    pub async fn commits_as_made(&self, group: &str) -> Result<Vec<(ShardId, Commit)>> {
+        let live = |groups: &parts::GroupOffsets| {
+            let catalog = self.site.catalog.read();
+            let live = groups.of(group).filter(|(shard, _)| catalog.topic_of(*shard).is_ok());
+            live.map(|(shard, commit)| (shard, commit.clone())).collect()
+        };
+        self.check_open()?;
+        if let Some(follower) = self.follower() {
+            return Ok(live(&follower.groups.lock()));
+        }
+        let Some(log) = self.log_of_group(group).map(|id| self.log(id)).transpose()? else {
+            return Ok(Vec::new());
+        };
+        let (commits, needed) =
+            log.serving().map(|inner| (live(&inner.state.groups), inner.holds.of_group(group)))?;
+        log.ack(needed).await.map(|()| commits)
+    }
+
+    /// A commit, moved back to the loss if it points into records that its shard has lost.
+    pub fn clamp(&self, shard: ShardId, commit: &Commit) -> Result<Commit> {
+        let (log, never_written) = (self.log(self.stay(shard).log)?, parts::EpochHistory::default());
+        let mut inner = log.serving()?;
+        let Bounds { end, epoch, .. } = match log.seat(&mut inner, shard) {
+            Err(deleted) if deleted.kind() == ErrorKind::UnknownShard => return Ok(commit.clone()),
+            seat => seat?.written,
+        };
+        Ok(inner
+            .state
+            .shards
+            .get(&shard)
+            .map_or(&never_written, |state| &state.epochs)
+            .clamp(commit, epoch, end))
+    }
+
+    /// Appends to several logs, one after the other.
+    async fn append_apart(&self, batches: &[Append]) -> Appended {
+        let (mut places, mut acks) = (vec![Err(closed()); batches.len()], Vec::new());
+        let routed = batches.iter().enumerate().map(|(index, it)| (self.stay(it.shard).log, index, it));
+        for (id, (indexes, own)) in split(routed) {
+            let appended = match self.owner(id) {
+                Ok(owner) => owner.append(&own).await,
+                Err(error) => Appended { places: vec![Err(error); own.len()], durable: Ack::done() },
+            };
+            indexes.into_iter().zip(appended.places).for_each(|(index, place)| places[index] = place);
+            acks.extend(Some(appended.durable).filter(|ack| !ack.is_done()));
+        }
+        let durable = match acks.len() {
+            0 | 1 => acks.pop().unwrap_or_else(Ack::done),
+            _ => Ack::after(try_join_all(acks).map(|all| all.map(drop))),
+        };
+        Appended { places, durable }
+    }
+}
+
+#[async_trait]
+impl StorageAdapter for Engine {
+    fn info(&self) -> &Info {
+        &self.info
+    }
+
+    async fn status(&self) -> Status {
+        self.site.status(self.info.storage_type, &self.logs())
+    }
+
+    async fn topics(&self) -> Result<Vec<Arc<Topic>>> {
+        self.catalog(|catalog| Ok(catalog.topics().cloned().collect()))
+    }
+
+    async fn topic(&self, name: &str) -> Result<Arc<Topic>> {
+        self.catalog(|catalog| catalog.topic(name).cloned())
+    }
+
+    async fn topic_by_id(&self, id: TopicId) -> Result<Arc<Topic>> {
+        self.catalog(|catalog| catalog.topic_by_id(id).cloned())
+    }
+
+    async fn change_topic(&self, change: TopicChange) -> Result<Arc<Topic>> {
+        let Role::Member(_) = self.role else { return self.owner(LogId(0))?.change_topic(change).await };
+        let site = self.site.clone();
+        let work = async move { site.catalog.change(change, |topic| site.options.check_topic(topic)).await };
+        for_caller(&self.site.store, work).await
+    }
+
+    async fn check_change(&self, change: &TopicChange) -> Result<()> {
+        let stamp = self.owners().map(|_| self.site.catalog.stamp())?;
+        self.catalog(|catalog| self.site.options.check_topic(&catalog.plan(change, stamp)?.topic))
+    }
+
+    async fn new_producer_id(&self) -> Result<ProducerId> {
+        self.owners()?.first().ok_or_else(|| err!(NotOwner, "this broker serves no log"))?.new_producer_id()
+    }
+
+    async fn append(&self, batches: &[Append]) -> Appended {
+        match &self.role {
+            Role::Alone(owner) => owner.append(batches).await,
+            _ => self.append_apart(batches).boxed().await,
+        }
+    }
+
+    async fn fetch(&self, wants: &[Want], max_bytes: usize) -> Vec<Result<Fetched>> {
+        match &self.role {
+            Role::Alone(owner) => owner.log.fetch(wants, max_bytes).await,
+            _ => self.fetch_across(wants, max_bytes).await,
+        }
+    }
+
+    async fn wait_for_records(&self, wants: &[Want]) {
+        let wait = |(id, (_, wants)): (LogId, (_, Vec<Want>))| {
+            Box::pin(async move {
+                if let Ok(log) = self.log(id) {
+                    log.wait_for_records(&wants).await;
+                }
+            })
+        };
+        match split(wants.iter().map(|want| (self.stay(want.shard).log, 0, *want))) {
+            logs if logs.is_empty() => drop(self.stopped().await),
+            logs => drop(select_all(logs.into_iter().map(wait)).await),
+        }
+    }
+
+    async fn bounds(&self, shard: ShardId) -> Result<Bounds> {
+        self.bounds_of(shard)
+    }
+
+    async fn describe_shard(&self, shard: ShardId) -> Result<ShardDetails> {
+        self.describe_across(shard).await
+    }
+
+    async fn trim(&self, shard: ShardId, before: Offset) -> Result<Offset> {
+        self.owner(self.stay(shard).log)?.trim(shard, before).await
+    }
+
+    async fn groups(&self) -> Result<Vec<String>> {
+        let names = |groups: &parts::GroupOffsets| {
+            let catalog = self.site.catalog.read();
+            groups.names(|shard| catalog.topic_of(shard).is_ok())
+        };
+        self.check_open()?;
+        if let Some(follower) = self.follower() {
+            return Ok(names(&follower.groups.lock()));
+        }
+        let all = self.logs().into_iter().flat_map(|log| names(&log.lock().state.groups));
+        Ok(BTreeSet::from_iter(all).into_iter().collect())
+    }
+
+    async fn group_commits(&self, group: &str) -> Result<Vec<(ShardId, Commit)>> {
+        let commits = self.commits_as_made(group).await?;
+        commits.iter().map(|(shard, commit)| Ok((*shard, self.clamp(*shard, commit)?))).collect()
+    }
+
+    async fn commit_group(&self, group: &str, commits: Vec<(ShardId, Option<Commit>)>) -> Result<Ack> {
+        if let Some(follower) = self.follower() {
+            return follower.commit_group(group, commits);
+        }
+        let unplaced = || {
+            if self.info.read_only { super::read_only() } else { err!(NotOwner, "the group has no log yet") }
+        };
+        self.owner(self.log_of_group(group).ok_or_else(unplaced)?)?.commit_group(group, commits).await
+    }
+
+    async fn close(&self) -> Result<()> {
+        let outcome = match &self.role {
+            Role::Alone(owner) => owner.close().await,
+            Role::Reader(reader) => reader.close().await,
+            Role::Member(_) => Ok(()),
+        };
+        self.site.close().await;
+        outcome
+    }
+
+    async fn stopped(&self) -> Error {
+        if let Some(log) = self.role.main_log() {
+            return log.until(|inner| inner.stopped.clone()).await;
+        }
+        self.site.host().stopped().await;
+        closed()
+    }
+
+    async fn find_term(
+        &self,
+        topic: &Topic,
+        term: Term,
+        times: TimeRange,
+        from: (ShardId, Offset),
+        last: ShardId,
+    ) -> Result<Candidates> {
+        self.check_open()?;
+        self.look_up(&Lookup::new(topic, term, times, from, last)).await
+    }
+
+    async fn find_time(
+        &self,
+        shard: ShardId,
+        from: Offset,
+        times: TimeRange,
+    ) -> Result<Option<Range<Offset>>> {
+        self.find_time_across(shard, from, times).await
+    }
+
+    async fn offload(&self, evict: bool) -> Result<()> {
+        let owners = self.owners()?;
+        try_join_all(owners.iter().map(|owner| owner.offload(evict))).await.map(drop)
+    }
+}

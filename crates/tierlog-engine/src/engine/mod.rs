@@ -1,0 +1,182 @@
+//! The engine: a process's logs, and which of them has a shard or a group.
+
+mod adapter;
+mod stays;
+
+use std::collections::BTreeMap;
+use std::fmt;
+use std::sync::Arc;
+
+use parking_lot::RwLock;
+use tierlog_bucket::{Host, Running, Slot, Stay};
+use tierlog_core::{Epoch, Error, Info, LogId, Result, ShardId, closed, err};
+use tierlog_local::DiskHook;
+
+use crate::log::Log;
+use crate::owner::Owner;
+use crate::reader::Reader;
+use crate::site::Site;
+use crate::start::{self, Losses};
+use crate::{Options, ReaderMode, lifecycle};
+
+/// Logs on a disk and in a bucket. Dropping it is like killing its process:
+/// [`close`](tierlog_core::StorageAdapter::close) it first.
+pub struct Engine {
+    info: Info,
+    pub(crate) site: Arc<Site>,
+    pub(crate) role: Role,
+    _running: Running,
+}
+
+/// The logs that a member of a cluster serves.
+pub(crate) type Serving = Arc<RwLock<BTreeMap<LogId, Arc<Owner>>>>;
+
+pub(crate) enum Role {
+    Alone(Arc<Owner>),
+    Member(Serving),
+    Reader(Arc<Reader>),
+}
+
+impl Engine {
+    /// Claims the log and recovers it. It waits for as long as the bucket is unreachable.
+    pub async fn open(options: Options) -> Result<Self> {
+        Self::open_on(options, Host::new()?, None).await
+    }
+
+    pub(crate) async fn open_on(
+        options: Options,
+        host: Host,
+        hook: Option<Arc<dyn DiskHook>>,
+    ) -> Result<Self> {
+        let running = Running(host.clone());
+        let opening = async move {
+            let site = Site::for_writing(options, host, hook, None).await?;
+            refuse_a_cluster(&site)?;
+            let owner = start::own(&site, LogId(0), &mut Losses::Refuse).await?;
+            refuse_a_cluster(&site).map(|()| owner)
+        };
+        let owner = running.0.run(opening).await?;
+        lifecycle::start(&owner);
+        Ok(Self::new(owner.site.clone(), Role::Alone(owner), running))
+    }
+
+    /// Opens the bucket alone, and never writes to it.
+    pub async fn open_read_only(options: Options, mode: ReaderMode) -> Result<Self> {
+        Self::read_on(options, mode, Host::new()?).await
+    }
+
+    pub(crate) async fn read_on(options: Options, mode: ReaderMode, host: Host) -> Result<Self> {
+        let running = Running(host.clone());
+        let reader = running.0.run(Reader::open(options, mode, host)).await?;
+        Ok(Self::new(reader.site.clone(), Role::Reader(reader), running))
+    }
+
+    pub(crate) fn new(site: Arc<Site>, role: Role, running: Running) -> Self {
+        let mut info = Info::default();
+        (info.storage_type, info.cluster_id, info.read_only) = ("tiered", site.cluster, site.reads.is_some());
+        (info.durability, info.retention) = (site.options.durability, site.options.retention);
+        info.claim = (!info.read_only).then_some(site.process);
+        info.epoch = role.main_log().map_or(Epoch(1), |log| log.lock().epoch);
+        Self { info, site, role, _running: running }
+    }
+
+    fn check_open(&self) -> Result<()> {
+        match self.role.main_log() {
+            Some(log) => log.serving().map(drop),
+            None if self.site.host().is_stopped() => Err(closed()),
+            None => Ok(()),
+        }
+    }
+
+    fn owner(&self, id: LogId) -> Result<Arc<Owner>> {
+        match &self.role {
+            Role::Alone(owner) => Ok(owner.clone()),
+            Role::Member(serving) => serving.read().get(&id).cloned().ok_or_else(|| elsewhere(id)),
+            Role::Reader(_) => Err(read_only()),
+        }
+    }
+
+    fn owners(&self) -> Result<Vec<Arc<Owner>>> {
+        match &self.role {
+            Role::Member(serving) => Ok(serving.read().values().cloned().collect()),
+            _ => self.owner(LogId(0)).map(|owner| vec![owner]),
+        }
+    }
+
+    pub(crate) fn log(&self, id: LogId) -> Result<Arc<Log>> {
+        match &self.role {
+            Role::Reader(reader) => {
+                let opening = || err!(Unavailable, "log {id} is new, and is being opened");
+                reader.logs.read().get(&id).cloned().ok_or_else(opening)
+            }
+            _ => self.owner(id).map(|owner| owner.log.clone()),
+        }
+    }
+
+    fn logs(&self) -> Vec<Arc<Log>> {
+        match &self.role {
+            Role::Reader(reader) => reader.logs.read().values().cloned().collect(),
+            _ => self.owners().into_iter().flatten().map(|owner| owner.log.clone()).collect(),
+        }
+    }
+
+    /// Where a shard is. To a reader, it has moved only once it has been seen to arrive.
+    fn stay(&self, shard: ShardId) -> Stay {
+        let stay = match self.role {
+            Role::Alone(_) => Stay::default(),
+            _ => self.site.catalog.placement().stay(shard),
+        };
+        if stay.entry == 0 || self.site.reads.is_none() {
+            return stay;
+        }
+        let has_arrived = |stay: &Stay| {
+            let entry = |log: Arc<Log>| log.lock().state.shards.get(&shard).map_or(0, |state| state.entry);
+            self.log(stay.log).map_or(0, entry) >= stay.entry
+        };
+        let stays = self.site.catalog.placement().stays(shard);
+        stays.into_iter().map(|(stay, _)| stay).rfind(has_arrived).unwrap_or(stay)
+    }
+
+    /// The log of a group's commits, if it has one.
+    pub fn log_of_group(&self, group: &str) -> Option<LogId> {
+        self.site.catalog.placement().log_of(Slot::of(group))
+    }
+}
+
+impl Role {
+    /// The log that the engine stops with.
+    fn main_log(&self) -> Option<&Arc<Log>> {
+        match self {
+            Self::Alone(owner) => Some(&owner.log),
+            Self::Reader(reader) => Some(&reader.log),
+            Self::Member(_) => None,
+        }
+    }
+}
+
+fn refuse_a_cluster(site: &Site) -> Result<()> {
+    if site.catalog.placement().is_cluster() {
+        return Err(err!(Config, "{} is a cluster's; set cluster.etcd, or open it read-only", site.store));
+    }
+    Ok(())
+}
+
+fn elsewhere(id: LogId) -> Error {
+    err!(NotOwner, "this broker does not serve log {id} at present")
+}
+
+fn read_only() -> Error {
+    err!(Unsupported, "this broker is read-only; send changes to the log's owner")
+}
+
+impl Drop for Engine {
+    fn drop(&mut self) {
+        self.logs().iter().for_each(|log| log.stop(closed()));
+    }
+}
+
+impl fmt::Debug for Engine {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Engine").field("info", &self.info).finish_non_exhaustive()
+    }
+}

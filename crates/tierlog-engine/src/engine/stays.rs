@@ -1,0 +1,134 @@
+//! Reading a shard across the logs that it has been on. Its present log has its bounds, and earlier ones archives.
+
+use std::collections::BTreeSet;
+use std::ops::Range;
+use std::time::Duration;
+
+use futures_util::FutureExt;
+use futures_util::future::{BoxFuture, try_join_all};
+use tierlog_core::batch::TimeRange;
+use tierlog_core::{Bounds, Candidates, Fetched, LogId, Offset, Result, ShardDetails, ShardId, Want};
+
+use super::Engine;
+use crate::read::{Lookup, fetch_apart, split};
+
+/// How long records that are at hand wait for those of another log.
+const GRACE: Duration = Duration::from_millis(50);
+
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+enum Source {
+    Present(LogId),
+    Past(LogId),
+}
+
+impl Engine {
+    pub(super) fn bounds_of(&self, shard: ShardId) -> Result<Bounds> {
+        let log = self.log(self.stay(shard).log)?;
+        log.bounds(&mut *log.serving()?, shard)
+    }
+
+    pub(super) fn fetch_across<'a>(
+        &'a self,
+        wants: &'a [Want],
+        max_bytes: usize,
+    ) -> BoxFuture<'a, Vec<Result<Fetched>>> {
+        let fetch = move |source, wants: Vec<Want>, max_bytes| async move {
+            let fetched = match source {
+                Source::Present(id) => async { Ok(self.log(id)?.fetch(&wants, max_bytes).await) }.await,
+                Source::Past(id) => self.fetch_past(id, &wants, max_bytes).await,
+            };
+            fetched.unwrap_or_else(|error| vec![Err(error); wants.len()])
+        };
+        async move {
+            let results = fetch_apart(wants, max_bytes, GRACE, |want| self.source(want), fetch).await;
+            let nothing =
+                |want: &Want| Ok(Fetched { batches: Vec::new(), bounds: self.bounds_of(want.shard)? });
+            wants.iter().zip(results).map(|(want, result)| result.unwrap_or_else(|| nothing(want))).collect()
+        }
+        .boxed()
+    }
+
+    fn source(&self, want: &Want) -> Result<(Source, Want)> {
+        let present = self.stay(want.shard);
+        let earlier =
+            if want.offset < present.from { self.site.stays_before(want.shard, present) } else { Vec::new() };
+        let Some((id, offsets)) = earlier.into_iter().find(|(_, offsets)| offsets.contains(&want.offset))
+        else {
+            return Ok((Source::Present(present.log), *want));
+        };
+        self.bounds_of(want.shard)?.check(want.offset)?;
+        Ok((Source::Past(id), Want { until: want.until.min(offsets.end), ..*want }))
+    }
+
+    async fn fetch_past(&self, id: LogId, wants: &[Want], max_bytes: usize) -> Result<Vec<Result<Fetched>>> {
+        let entry = wants.iter().map(|want| self.stay(want.shard).entry).max().unwrap_or_default();
+        let past = self.site.past(id, entry).await?;
+        let mut results = past.fetch(wants, max_bytes).await;
+        for (want, result) in wants.iter().zip(&mut results) {
+            // A repair may have given up the end of the stay.
+            let offset = past.manifest().contents.past_losses(want.shard, want.offset);
+            if offset > want.offset && offset >= want.until {
+                *result = self.fetch_across(&[Want { offset, ..*want }], max_bytes).await.remove(0);
+            } else if let Ok(fetched) = result {
+                let batches = std::mem::take(&mut fetched.batches);
+                *result = self.bounds_of(want.shard).map(|bounds| Fetched { batches, bounds });
+            }
+        }
+        Ok(results)
+    }
+
+    pub(super) async fn describe_across(&self, shard: ShardId) -> Result<ShardDetails> {
+        let present = self.stay(shard);
+        let mut details = self.log(present.log)?.describe(shard).await?;
+        let earlier = self.site.stays_before(shard, present).into_iter();
+        let live = earlier.filter(|(id, offsets)| *id != present.log && offsets.end > details.bounds.first);
+        for id in BTreeSet::from_iter(live.map(|(id, _)| id)) {
+            let left = self.site.past(id, present.entry).await?.describe(shard).await?;
+            details.bytes += left.archived_bytes;
+            details.archived_bytes += left.archived_bytes;
+            details.stored_bytes += left.stored_bytes;
+        }
+        Ok(details)
+    }
+
+    pub(super) async fn find_time_across(
+        &self,
+        shard: ShardId,
+        from: Offset,
+        times: TimeRange,
+    ) -> Result<Option<Range<Offset>>> {
+        let (present, from) = (self.stay(shard), from.max(self.bounds_of(shard)?.first));
+        for (id, offsets) in self.site.stays_before(shard, present).into_iter().filter(|it| it.1.end > from) {
+            let past = self.site.past(id, present.entry).await?;
+            let run = past.find_time(shard, from.max(offsets.start), times).await?;
+            if let Some(run) = run.filter(|run| run.start < offsets.end) {
+                return Ok(Some(run.start..run.end.min(offsets.end)));
+            }
+        }
+        self.log(present.log)?.find_time(shard, from.max(present.from), times).await
+    }
+
+    /// Where a term may be, in shards that this engine serves.
+    pub async fn look_up(&self, lookup: &Lookup) -> Result<Candidates> {
+        let (mut sources, mut entry) = (Vec::new(), 0);
+        for shard in lookup.shards() {
+            let present = self.stay(shard);
+            if present.entry > 0 {
+                let first = self.bounds_of(shard)?.first;
+                let earlier = self.site.stays_before(shard, present).into_iter();
+                let live = earlier.filter(|(id, offsets)| *id != present.log && offsets.end > first);
+                sources.extend(live.map(|(id, _)| (Source::Past(id), 0, shard)));
+            }
+            sources.push((Source::Present(present.log), 0, shard));
+            entry = entry.max(present.entry);
+        }
+        let find = |(source, (_, shards))| async move {
+            let log = match source {
+                Source::Present(id) => self.log(id)?,
+                Source::Past(id) => self.site.past(id, entry).await?,
+            };
+            log.find_term(&lookup.within(shards)).await
+        };
+        Ok(lookup.merge(try_join_all(split(sources).into_iter().map(find)).await?))
+    }
+}

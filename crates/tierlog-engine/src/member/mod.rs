@@ -1,0 +1,171 @@
+//! The steps that a broker in a cluster takes with its logs. When to take them is the cluster's business.
+//!
+//! A log's directory is in use by one [`Owned`] or one [`Replica`] at a time, which must be closed before the next.
+
+mod owned;
+mod replica;
+
+use std::sync::Arc;
+
+use tierlog_bucket::layout::Layout;
+use tierlog_bucket::{CatalogLog, Claim, Host, Running};
+use tierlog_core::{Epoch, LogId, Position, Problems, Result, Token, err};
+use tierlog_local::DiskHook;
+
+pub use self::owned::{Claimed, Owned, Past};
+pub use self::replica::{Offer, Replica};
+use crate::engine::Role;
+pub use crate::log::Run;
+use crate::log::for_caller;
+use crate::site::Site;
+use crate::start::{self, surplus};
+use crate::state::{LogState, Manifest};
+use crate::{Engine, Options, reader};
+
+/// What a disk was to a log.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Former {
+    /// That of its last owner.
+    Owner,
+    /// Any other.
+    Other,
+    /// The log has never had an owner.
+    Unused,
+}
+
+impl Engine {
+    /// Opens the disk and the bucket, which must be this cluster's if one is named, and serves no log yet. It waits
+    /// for as long as the bucket is unreachable.
+    pub async fn join(options: Options, cluster: Option<Token>) -> Result<Self> {
+        Self::join_on(options, cluster, Host::new()?, None).await
+    }
+
+    pub(crate) async fn join_on(
+        options: Options,
+        cluster: Option<Token>,
+        host: Host,
+        hook: Option<Arc<dyn DiskHook>>,
+    ) -> Result<Self> {
+        if options.shipping().is_none() {
+            return Err(err!(Config, "a cluster needs bucket.offload = true, and a bucket.ship_interval"));
+        }
+        let running = Running(host.clone());
+        let site = running.0.run(Site::for_writing(options, host, hook, cluster)).await?;
+        Ok(Self::new(site, Role::Member(Arc::default()), running))
+    }
+
+    /// Ties the disk to the cluster, once that has taken this broker in.
+    pub async fn mark_the_disk(&self) -> Result<()> {
+        let (dir, identity) = self.site.dir(LogId(0)).await?;
+        self.host().blocking(move || dir.save_identity(&identity)).await
+    }
+
+    /// Where its background work runs.
+    pub fn host(&self) -> &Host {
+        self.site.host()
+    }
+
+    /// The topics, and where their shards are.
+    pub fn catalog_log(&self) -> &Arc<CatalogLog> {
+        &self.site.catalog
+    }
+
+    /// Runs work with the catalog on the engine's threads, and waits for it for a bounded time.
+    pub async fn with_catalog<T, F>(&self, work: impl FnOnce(Arc<CatalogLog>) -> F) -> Result<T>
+    where
+        T: Send + 'static,
+        F: Future<Output = Result<T>> + Send + 'static,
+    {
+        for_caller(&self.site.store, work(self.site.catalog.clone())).await
+    }
+
+    /// Adds the next log, unless another broker has.
+    pub async fn add_log(&self, id: LogId) -> Result<()> {
+        let store = self.site.store.clone();
+        let add = |catalog: Arc<CatalogLog>| async move {
+            Manifest::begin(&store, Layout(id)).await?;
+            catalog.add_log(id).await
+        };
+        self.with_catalog(add).await
+    }
+
+    /// The address of another process that has claimed one of the logs and still answers.
+    pub async fn rival(&self) -> Result<Option<String>> {
+        let logs = self.site.catalog.placement().logs();
+        for id in logs {
+            let newest = Claim::newest(&self.site.store, Layout(id)).await?;
+            if let Some(address) = start::rival(&self.site, newest.as_ref()).await {
+                return Ok(Some(address));
+            }
+        }
+        Ok(None)
+    }
+
+    /// The last epoch in which this disk owned or followed a log.
+    pub async fn disk_epoch(&self, id: LogId) -> Result<Epoch> {
+        if self.site.has_dir(id) { Ok(self.site.dir(id).await?.1.epoch) } else { Ok(Epoch(0)) }
+    }
+
+    /// What this disk was to a log that last took writes in `served`. If that is not known, the bucket says.
+    pub async fn former(&self, id: LogId, served: Epoch) -> Result<Former> {
+        let identity =
+            if self.site.has_dir(id) { self.site.dir(id).await?.1 } else { self.site.blank_identity() };
+        let was_owner = if served > Epoch(0) {
+            identity.epoch >= served && !identity.claims.is_empty()
+        } else {
+            match self.newest_manifest(id).await?.filter(|manifest| manifest.epoch > Epoch(0)) {
+                Some(manifest) => identity.claims.contains(&manifest.claim),
+                None => return Ok(Former::Unused),
+            }
+        };
+        Ok(if was_owner { Former::Owner } else { Former::Other })
+    }
+
+    /// Recovers a log's directory, and gives where its frames end: nowhere, if they are damaged.
+    pub async fn disk_end(&self, id: LogId) -> Result<Position> {
+        let archived =
+            self.newest_manifest(id).await?.map(|manifest| manifest.contents.archived).unwrap_or_default();
+        let (dir, _) = self.site.dir(id).await?;
+        let recover = move || {
+            let Ok(found) = dir.recover(surplus::checkpoint(&dir)?.position, archived)? else {
+                return Ok(Position(0));
+            };
+            Ok(found.segments.last().map_or(archived, |last| last.end()).max(found.synced))
+        };
+        self.host().blocking(recover).await
+    }
+
+    /// Empties the directory of a log that another broker serves in `epoch`, and says whether it is empty. What only
+    /// an earlier epoch had is set aside. What this one has is kept until the bucket has it too, as its owner may
+    /// have just died.
+    pub async fn retire(&self, id: LogId, epoch: Epoch) -> Result<bool> {
+        let (site, had) = (self.site.clone(), self.disk_epoch(id).await?);
+        if had == Epoch(0) || had > epoch {
+            return Ok(had == Epoch(0));
+        }
+        let (store, (dir, _)) = (site.store.clone(), site.dir(id).await?);
+        let history =
+            for_caller(&site.store, async move { reader::read(&store, Layout(id), true).await }).await?.state;
+        if had == epoch && self.disk_end(id).await? > history.position {
+            return Ok(false);
+        }
+        let empty = move || {
+            surplus::keep_only(&dir, &history, Position::MAX, site.host().now_ms())?;
+            dir.save_identity(&site.blank_identity())?;
+            dir.discard_segments()?;
+            dir.save_checkpoint(&LogState::default())?;
+            dir.reset_synced(Position(0)).map(|()| true)
+        };
+        self.host().blocking(empty).await
+    }
+
+    async fn newest_manifest(&self, id: LogId) -> Result<Option<Manifest>> {
+        let store = self.site.store.clone();
+        for_caller(&self.site.store, async move { Manifest::newest(&store, Layout(id)).await }).await
+    }
+
+    /// The settings of a log that reports to its own list of problems.
+    fn options_for(&self, problems: &Problems) -> Options {
+        Options { problems: problems.clone(), ..self.site.options.clone() }
+    }
+}

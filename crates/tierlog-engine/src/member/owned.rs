@@ -1,0 +1,170 @@
+//! A log that this broker owns in a cluster.
+
+use std::sync::Arc;
+
+use tierlog_bucket::{Host, Slot};
+use tierlog_core::{Bytes, Durability, Epoch, Error, LogId, Offset, Position, Problems, Result, ShardId};
+
+use super::{Offer, Run};
+use crate::engine::{Role, Serving};
+use crate::log::Marks;
+use crate::owner::Owner;
+use crate::start::{self, Losses};
+use crate::{Engine, lifecycle};
+
+/// A log whose earlier owners are fenced. The disk has not been touched.
+pub struct Claimed {
+    claimed: start::Claimed,
+    host: Host,
+    serving: Serving,
+}
+
+/// What the cluster remembers of a log.
+#[derive(Clone, Copy, Debug)]
+pub struct Past {
+    /// The last epoch that took writes, or 0 if that is not known.
+    pub served: Epoch,
+    /// The last epoch that began with a takeover which may have lost records.
+    pub lossy: Option<Epoch>,
+}
+
+/// A log that is open, and that takes writes once it is told to [`serve`](Self::serve).
+#[derive(Clone)]
+pub struct Owned {
+    owner: Arc<Owner>,
+    serving: Serving,
+}
+
+impl Engine {
+    /// Claims a log, and reads what the bucket has of it. All its work runs on `host`, a child of the engine's.
+    pub async fn claim(&self, id: LogId, host: &Host, problems: &Problems) -> Result<Claimed> {
+        let Role::Member(serving) = &self.role else { panic!("only a member of a cluster claims logs") };
+        let (site, options, own) = (self.site.clone(), self.options_for(problems), host.clone());
+        let claimed =
+            host.run(async move { start::Claimed::stake(&site, id, options, own, false).await }).await?;
+        Ok(Claimed { claimed, host: host.clone(), serving: serving.clone() })
+    }
+}
+
+impl Claimed {
+    /// This claim's epoch, and the last in which anybody opened the log.
+    pub fn epochs(&self) -> (Epoch, Epoch) {
+        self.claimed.epochs()
+    }
+
+    /// Gives the log once the bucket has all of it, and the catalog every move that it had begun. No frame has been
+    /// written by then.
+    pub async fn open(self, past: Past) -> Result<Owned> {
+        let Self { claimed, host, serving } = self;
+        let open = async move {
+            let owner = claimed.open(Some(past), &mut Losses::Refuse).await?;
+            owner.start_departures();
+            owner.moved_out().await?;
+            let log = &owner.log;
+            if !log.catalog.placement().is_cluster() {
+                let used = log.lock().state.groups.names(|_| true);
+                log.catalog.found(used.iter().map(|group| Slot::of(group)).collect()).await?;
+            }
+            Ok(owner)
+        };
+        Ok(Owned { owner: host.run(open).await?, serving })
+    }
+}
+
+impl Owned {
+    /// Its epoch.
+    pub fn epoch(&self) -> Epoch {
+        self.owner.ownership.epoch
+    }
+
+    /// The position after its last frame.
+    pub fn end(&self) -> Position {
+        self.owner.log.lock().state.position
+    }
+
+    /// The offset that a shard's next record will get.
+    pub fn next_offset(&self, shard: ShardId) -> Offset {
+        self.owner.log.lock().state.offsets(shard).end
+    }
+
+    /// Archives everything written so far. `evict` then drops local copies and the cache.
+    pub async fn offload(&self, evict: bool) -> Result<()> {
+        self.owner.offload(evict).await
+    }
+
+    /// Lets the engine's calls reach it.
+    pub fn serve(&self) {
+        self.serving.write().insert(self.owner.log.layout.0, self.owner.clone());
+        self.owner.start_arrivals();
+        lifecycle::start(&self.owner);
+    }
+
+    /// Resolves, with the reason, once it takes no more writes.
+    pub async fn failed(&self) -> Error {
+        self.owner.log.until(|inner| inner.refusal.clone()).await
+    }
+
+    /// Stops serving, and ships what it can. Says whether the bucket has all of it.
+    pub async fn close(&self) -> bool {
+        let log = &self.owner.log;
+        self.serving.write().remove(&log.layout.0);
+        if let Err(error) = self.owner.close().await {
+            tracing::warn!("closing log {}: {error}", log.layout.0);
+        }
+        log.reached_so_far().shipped >= self.end()
+    }
+
+    /// Moves shards, each to another log.
+    pub async fn move_out(&self, moves: Vec<(ShardId, LogId)>) -> Result<()> {
+        let owner = self.owner.clone();
+        self.owner.log.host.run(async move { owner.move_out(&moves).await }).await
+    }
+
+    /// What a follower starts from.
+    pub fn offer(&self) -> (Offer, Bytes) {
+        let log = &self.owner.log;
+        let (offer, manifest) = log.look(|inner| {
+            let offer =
+                Offer { epoch: inner.epoch, epochs: inner.state.epochs.clone(), end: inner.state.position };
+            (offer, inner.view.manifest.clone())
+        });
+        (offer, manifest.encode())
+    }
+
+    /// Its manifest, if that has archives beyond `archived`, which is then raised.
+    pub fn manifest_beyond(&self, archived: &mut Position) -> Option<Bytes> {
+        let manifest = self.owner.log.manifest();
+        let is_beyond = std::mem::replace(archived, manifest.contents.archived) < manifest.contents.archived;
+        is_beyond.then(|| manifest.encode())
+    }
+
+    /// Waits for the frames that start at `start`.
+    pub async fn run_from(&self, start: Position) -> Result<Run> {
+        self.owner.log.run_from(start).await
+    }
+
+    /// Says whether followers can be counted on. While they cannot, `replica` writes wait for the bucket.
+    pub fn count_on_followers(&self, can: bool) {
+        self.owner.log.lock().count_on_copies(can);
+    }
+
+    /// Notes that every follower that could be promoted has the log up to here.
+    pub fn note_copied(&self, copied: Position) {
+        self.owner.log.reach(Marks { copied, ..Marks::default() });
+    }
+
+    /// How far `replica` writes may have been acknowledged.
+    pub fn copied(&self) -> Position {
+        self.owner.log.reached_so_far().copied
+    }
+
+    /// How far the bucket has the log.
+    pub fn shipped(&self) -> Position {
+        self.owner.log.reached_so_far().shipped
+    }
+
+    /// Waits until that is at least this far.
+    pub async fn ship(&self, until: Position) -> Result<()> {
+        self.owner.log.make_durable(Marks::needed(Durability::Bucket, until)).await
+    }
+}

@@ -1,0 +1,82 @@
+//! The stored logs under `tests/formats/`. Once a version is released its files never change.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use tierlog_core::Bytes;
+use tierlog_local::frame::Frame;
+
+use super::faulty_disk::Disk;
+use super::rig::Rig;
+
+/// Files by their paths under one version's folder.
+#[derive(Clone, Default)]
+pub struct Stored(pub BTreeMap<String, Vec<u8>>);
+
+fn folder(version: &str) -> PathBuf {
+    Path::new(env!("CARGO_MANIFEST_DIR")).join("../../tests/formats").join(version)
+}
+
+/// The kinds of the frames in a stored data directory.
+pub fn frame_kinds(version: &str, dir: &str) -> Vec<u8> {
+    let mut kinds = BTreeSet::new();
+    let note = |frame: Frame<'_>, _: &Bytes| {
+        kinds.insert(frame.bytes()[8]);
+        Ok(())
+    };
+    tierlog_local::readable_frames(&folder(version).join(dir), note).unwrap();
+    Vec::from_iter(kinds)
+}
+
+fn write_file(path: &Path, bytes: &[u8]) {
+    std::fs::create_dir_all(path.parent().unwrap()).unwrap();
+    std::fs::write(path, bytes).unwrap();
+}
+
+impl Stored {
+    pub fn read(version: &str) -> Self {
+        let mut stored = Self::default();
+        stored.add_tree(&folder(version), "");
+        stored
+    }
+
+    pub fn write(mut self, version: &str) {
+        self.0.retain(|path, _| !["/spare/", "/set-aside/", "/lock"].iter().any(|part| path.contains(part)));
+        _ = std::fs::remove_dir_all(folder(version));
+        self.0.iter().for_each(|(path, bytes)| write_file(&folder(version).join(path), bytes));
+    }
+
+    pub fn add_tree(&mut self, dir: &Path, prefix: &str) {
+        for entry in std::fs::read_dir(dir).unwrap().map(Result::unwrap) {
+            let name = format!("{prefix}{}", entry.file_name().display());
+            if entry.path().is_dir() {
+                self.add_tree(&entry.path(), &format!("{name}/"));
+            } else {
+                self.0.insert(name, std::fs::read(entry.path()).unwrap());
+            }
+        }
+    }
+
+    pub async fn add_bucket(&mut self, rig: &Rig) {
+        for key in rig.keys("").await {
+            self.0.insert(format!("bucket/{key}"), rig.get(&key).await);
+        }
+    }
+
+    pub fn under<'a>(&'a self, prefix: &'a str) -> impl Iterator<Item = (&'a str, &'a Vec<u8>)> {
+        self.0.iter().filter_map(move |(path, bytes)| Some((path.strip_prefix(prefix)?, bytes)))
+    }
+
+    pub async fn fill_bucket(&self, rig: &Rig) {
+        for (key, bytes) in self.under("bucket/") {
+            rig.put(key, bytes.clone()).await;
+        }
+    }
+
+    pub fn disk(&self, prefix: &str) -> Arc<Disk> {
+        let disk = Disk::new();
+        self.under(prefix).for_each(|(path, bytes)| write_file(&disk.path().join(path), bytes));
+        disk
+    }
+}

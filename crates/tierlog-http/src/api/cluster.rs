@@ -1,0 +1,37 @@
+//! An operator's orders to a cluster.
+
+use serde::{Deserialize, Serialize};
+use utoipa::ToSchema;
+
+/// A partition, and the broker to move it to.
+#[derive(Serialize, Deserialize, ToSchema)]
+#[serde(deny_unknown_fields)]
+pub(crate) struct Move {
+    pub topic: String,
+    pub partition: u32,
+    /// The broker's id.
+    pub to: i32,
+}
+
+/// The broker to drain.
+#[derive(Serialize, Deserialize, ToSchema)]
+#[serde(deny_unknown_fields)]
+pub(crate) struct Drain {
+    pub node_id: i32,
+}
+
+/// The log to take over.
+#[derive(Serialize, Deserialize, ToSchema)]
+#[serde(deny_unknown_fields)]
+pub(crate) struct Takeover {
+    pub log: u16,
+    /// Must be true: what only its last owner has is given up.
+    pub accept_loss: bool,
+}
+
+/// What an order did.
+#[derive(Debug, Serialize, Deserialize, ToSchema)]
+pub struct Steps {
+    /// A line for each step, for people.
+    pub steps: Vec<String>,
+}

@@ -1,0 +1,66 @@
+//! The cluster's state, and an operator's orders. Each order is answered once it has been carried out.
+
+use axum::Json;
+use axum::body::Body;
+use tierlog_auth::Role;
+use tierlog_core::cluster::{Cluster, ClusterStatus, Order};
+use tierlog_core::{LogId, NodeId};
+
+use crate::ClientError;
+use crate::api::{Drain, Move, Steps, Takeover};
+use crate::server::Result;
+use crate::server::call::Call;
+
+fn cluster(call: &Call) -> Result<&dyn Cluster> {
+    call.app
+        .cluster()
+        .ok_or_else(|| ClientError::new("unsupported", "this broker runs alone: cluster.etcd is not set"))
+}
+
+async fn carry_out(call: &Call, order: impl Future<Output = Result<Order>>) -> Result<Json<Steps>> {
+    call.insist(call.session.may_everywhere(Role::Admin), || "the admin role for all topics".into())?;
+    Ok(Json(Steps { steps: cluster(call)?.carry_out(order.await?).await? }))
+}
+
+/// The brokers, and each log's owner and followers
+#[utoipa::path(get, path = "/v1/cluster", responses((status = 200, description = "The cluster", body = Object)))]
+pub(super) async fn cluster_status(call: Call) -> Result<Json<ClusterStatus>> {
+    let mut status = cluster(&call)?.status();
+    // It names topics.
+    for log in status.logs.iter_mut().filter(|_| !call.session.may_everywhere(Role::Read)) {
+        log.may_have_lost = None;
+    }
+    Ok(Json(status))
+}
+
+/// Move a partition to another broker, without its history
+#[utoipa::path(post, path = "/v1/cluster/move", request_body = Move, responses((status = 200, description = "It is served there", body = Steps)))]
+pub(super) async fn move_partition(call: Call, body: Body) -> Result<Json<Steps>> {
+    let order = |Move { topic, partition, to }| Order::Move { topic, partition, to: NodeId(to) };
+    carry_out(&call, async { call.json(body).await.map(order) }).await
+}
+
+/// Hand a broker's logs to the others, and give it nothing more until it restarts
+#[utoipa::path(post, path = "/v1/cluster/drain", request_body = Drain, responses((status = 200, description = "It has nothing left", body = Steps)))]
+pub(super) async fn drain(call: Call, body: Body) -> Result<Json<Steps>> {
+    carry_out(&call, async { call.json(body).await.map(|Drain { node_id }| Order::Drain(NodeId(node_id))) })
+        .await
+}
+
+/// Even out logs and partitions over the brokers
+#[utoipa::path(post, path = "/v1/cluster/rebalance", responses((status = 200, description = "They are even", body = Steps)))]
+pub(super) async fn rebalance(call: Call) -> Result<Json<Steps>> {
+    carry_out(&call, async { Ok(Order::Rebalance) }).await
+}
+
+/// Stop waiting for a log's owner, and give up what only that has
+#[utoipa::path(post, path = "/v1/cluster/takeover", request_body = Takeover, responses((status = 200, description = "It is served", body = Steps)))]
+pub(super) async fn take_over(call: Call, body: Body) -> Result<Json<Steps>> {
+    let order = |Takeover { log, accept_loss }| match accept_loss {
+        true => Ok(Order::Takeover(LogId(log))),
+        false => {
+            Err(ClientError::new("invalid_request", "a takeover may lose records: set accept_loss to true"))
+        }
+    };
+    carry_out(&call, async { call.json(body).await.and_then(order) }).await
+}
