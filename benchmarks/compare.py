@@ -8,10 +8,11 @@ import tempfile
 from pathlib import Path
 
 import peers
+import scaling
 import servers
 import tiering
 
-PARTS = ["kafka", "rocketmq", "tiering"]
+PARTS = ["kafka", "rocketmq", "tiering", "replicas", "scaling", "floor"]
 
 
 def main() -> None:
@@ -31,6 +32,15 @@ def main() -> None:
                     args.chart.write_text(peers.chart(ratios))
             elif part == "rocketmq":
                 text = peers.against_rocketmq(Path(home))
+            elif part == "replicas":
+                text = peers.against_kafka_with_replicas(Path(home))
+            elif part == "scaling":
+                text = scaling.measure(Path(home))
+            elif part == "floor":
+                floor = ["cargo", "bench", "-q", "-p", "tierlog-local", "--bench", "floor"]
+                text = subprocess.check_output(
+                    floor, cwd=servers.HERE, text=True, env=os.environ | {"TMPDIR": home}
+                )
             else:
                 text = tiering.measure(Path(home), args.steady_seconds)
             print(text, flush=True)

@@ -1,4 +1,4 @@
-"""tierlog beside Kafka and RocketMQ, with nothing going to the bucket."""
+"""tierlog beside Kafka and RocketMQ."""
 
 import json
 import os
@@ -32,22 +32,35 @@ LOADS = [
     Load("Unbatched, each synced", "unbatched", "synced", 20_000),
     Load("Consume, 1 KiB", "consume", "large", 1_000_000),
     Load("10,000 a second", "latency", "paced", 50_000, {"rate": 10_000}),
+    Load("The same, with a roll every 16 MiB", "latency", "rolling", 50_000, {"rate": 10_000}),
     Load("Produce, keyed, 5,000 partitions", "produce", "wide", 300_000, {"keys": "true"}),
 ]
 ROUNDS = 3
+# Each load has one round to warm up, and the first has this many more, for the JVM's compiler.
+WARM_ROUNDS = 4
+SETTINGS = {
+    "synced": {"durability": "sync"},
+    "Kafka's synced": {"flush.messages": "1"},
+    "Kafka's rolling": {"segment.bytes": str(2 << 20)},
+}
 
 
-def create(broker: Server, load: Load, is_kafka: bool) -> float:
-    synced = {"flush.messages": "1"} if is_kafka else {"durability": "sync"}
-    settings = json.dumps(synced if load.topic == "synced" else {})
-    return run(
-        broker, "create", load.topic, partitions=5000 if load.topic == "wide" else 8, settings=settings
-    )["seconds"]
+def create(broker: Server, load: Load, is_kafka: bool, replicas: int = 1) -> float:
+    settings = json.dumps(SETTINGS.get("Kafka's " * is_kafka + load.topic, {}))
+    partitions = 5000 if load.topic == "wide" else 8
+    return run(broker, "create", load.topic, partitions=partitions, replicas=replicas, settings=settings)[
+        "seconds"
+    ]
 
 
 def measure(broker: Server, load: Load) -> Result:
     os.sync()
+    before = broker.cpu_seconds()
     result = run(broker, load.mode, load.topic, records=load.records, **load.flags)
+    if broker.others and broker.admin_port:
+        # Archiving is part of the cost, and must not run into the other side's turn.
+        servers.http_json(broker.admin_port, "/v1/offload", "POST")
+        result["cpu"] = broker.cpu_seconds() - before
     print(load.name, broker.log.stem, result, file=sys.stderr)
     return result
 
@@ -72,17 +85,28 @@ def cells(result: Result) -> str:
     return f"{micros(result):.3g} µs; {speed:,.0f}/s"
 
 
+def in_turns(ours: Server, theirs: Server, load: Load) -> tuple[list[str], float]:
+    """Gives a row, and how many times less CPU the load takes."""
+    count = ROUNDS + 1 + WARM_ROUNDS * (load is LOADS[0])
+    rounds = [(measure(ours, load), measure(theirs, load)) for _ in range(count)][-ROUNDS:]
+    our, their = (medians(side) for side in zip(*rounds, strict=True))
+    ratio = micros(their) / micros(our)
+    return [load.name, cells(our), cells(their), f"{ratio:.1f}"], ratio
+
+
 def against_kafka(home: Path) -> tuple[str, dict[str, float]]:
     """Gives a table, and how many times less CPU each load takes."""
-    rows, ratios = [], {}
-    with servers.tierlog(home, {"bucket.offload": "false"}) as ours, servers.kafka(home) as theirs:
+    rows, ratios, local = [], {}, {"bucket.offload": "false"}
+    with (
+        servers.tierlog(home, local) as ours,
+        servers.tierlog(home / "rolling", local | {"storage.segment_size": "16MiB"}) as rolling,
+        servers.kafka(home) as theirs,
+    ):
         for load in LOADS:
-            creating = [create(broker, load, broker is theirs) for broker in (ours, theirs)]
-            # The first round warms both up.
-            rounds = [(measure(ours, load), measure(theirs, load)) for _ in range(1 + ROUNDS)][1:]
-            our, their = (medians(side) for side in zip(*rounds, strict=True))
-            ratios[load.name] = micros(their) / micros(our)
-            rows.append([load.name, cells(our), cells(their), f"{ratios[load.name]:.1f}"])
+            pair = (rolling if load.topic == "rolling" else ours, theirs)
+            creating = [create(broker, load, broker is theirs) for broker in pair]
+            row, ratios[load.name] = in_turns(*pair, load)
+            rows.append(row)
         rows.append(["Creating those partitions", *(f"{seconds:.2f} s" for seconds in creating), ""])
         rows.append(
             ["Heap after all that", *(f"{broker.heap_mib():,.0f} MiB" for broker in (ours, theirs)), ""]
@@ -91,6 +115,27 @@ def against_kafka(home: Path) -> tuple[str, dict[str, float]]:
             ["Ready after a kill", *(f"{restart_seconds(broker):.1f} s" for broker in (ours, theirs)), ""]
         )
     return table(["Load", "tierlog", "Kafka", "Times less CPU"], rows), ratios
+
+
+def against_kafka_with_replicas(home: Path) -> str:
+    """Two brokers on each side. A cluster cannot go without its bucket, so tiering is on."""
+    controller, rows = servers.free_port(), []
+    with servers.far_bucket(home) as (_, settings), servers.etcd(home) as etcd:
+        settings |= {"cluster.etcd": f"127.0.0.1:{etcd.port}", "cluster.followers": "1"}
+        with (
+            servers.tierlog(home / "1", settings | {"cluster.node_id": "1"}) as ours,
+            servers.tierlog(home / "2", settings | {"cluster.node_id": "2"}) as our_second,
+            servers.kafka(home / "1", controller) as theirs,
+            servers.kafka(home / "2", controller, 2) as their_second,
+        ):
+            ours.others, theirs.others = [our_second, etcd], [their_second]
+            time.sleep(5)
+            for load in LOADS:
+                if load.name in ("Produce, 1 KiB", "Unbatched, 32 writers", "10,000 a second"):
+                    for broker in (ours, theirs):
+                        create(broker, load, broker is theirs, replicas=2)
+                    rows.append(in_turns(ours, theirs, load)[0])
+    return table(["Load", "tierlog", "Kafka", "Times less CPU"], rows)
 
 
 def measure_rocketmq(broker: Server, home: Path, records: int, shape: tuple[int, int, int]) -> Result:

@@ -9,7 +9,7 @@ import time
 import urllib.request
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
@@ -52,6 +52,14 @@ def go_program(name: str) -> Path:
     return TOOLS / name
 
 
+def conda_program(package: str, name: str) -> Path:
+    if not (TOOLS / name).exists():
+        subprocess.run(
+            ["micromamba", "create", "-q", "-y", "-p", TOOLS / name, "-c", "conda-forge", package], check=True
+        )
+    return TOOLS / name / "bin" / name
+
+
 def class_path(name: str, artifacts: list[str]) -> str:
     home = TOOLS / name
     if not (home / "complete").exists():
@@ -76,6 +84,7 @@ class Server:
     port: int
     admin_port: int = 0
     env: dict[str, str] | None = None
+    others: list["Server"] = field(default_factory=list)
 
     def start(self) -> None:
         resource.setrlimit(resource.RLIMIT_NOFILE, (resource.getrlimit(resource.RLIMIT_NOFILE)[1],) * 2)
@@ -101,8 +110,10 @@ class Server:
         self.kill()
 
     def cpu_seconds(self) -> float:
-        fields = Path(f"/proc/{self.process.pid}/stat").read_text().rsplit(") ", 1)[1].split()
-        return (int(fields[11]) + int(fields[12])) / os.sysconf("SC_CLK_TCK")
+        """Its own, and that of the servers that work with it."""
+        # The clock of a whole process, as clock_getcpuclockid gives it.
+        own = time.clock_gettime(~self.process.pid << 3 | 2)
+        return own + sum(other.cpu_seconds() for other in self.others)
 
     def heap_mib(self) -> float:
         return (
@@ -112,6 +123,7 @@ class Server:
 
 def tierlog(home: Path, settings: dict[str, str]) -> Server:
     port, http = free_port(), free_port()
+    home.mkdir(exist_ok=True)
     places = {"storage.data_dir": f"{home}/local", "bucket.url": f"{home}/bucket"}
     settings = places | {"kafka.listen": f"127.0.0.1:{port}", "http.listen": f"127.0.0.1:{http}"} | settings
     return Server(
@@ -122,13 +134,15 @@ def tierlog(home: Path, settings: dict[str, str]) -> Server:
     )
 
 
-def kafka(home: Path) -> Server:
-    port, controller = free_port(), free_port()
+def kafka(home: Path, controller: int | None = None, node: int = 1) -> Server:
+    """Node 1 is the controller too."""
+    port, controller = free_port(), controller or free_port()
+    home.mkdir(exist_ok=True)
     settings = {
-        "process.roles": "broker,controller",
-        "node.id": "1",
+        "process.roles": "broker,controller" if node == 1 else "broker",
+        "node.id": str(node),
         "log.dirs": f"{home}/kafka",
-        "listeners": f"PLAINTEXT://127.0.0.1:{port},CONTROLLER://127.0.0.1:{controller}",
+        "listeners": f"PLAINTEXT://127.0.0.1:{port}" + f",CONTROLLER://127.0.0.1:{controller}" * (node == 1),
         "advertised.listeners": f"PLAINTEXT://127.0.0.1:{port}",
         "controller.listener.names": "CONTROLLER",
         "controller.quorum.voters": f"1@127.0.0.1:{controller}",
@@ -151,6 +165,18 @@ def kafka(home: Path) -> Server:
         "-XX:InitiatingHeapOccupancyPercent=35",
     ]
     return Server([*java, *heap, "kafka.Kafka", file], home / "kafka.log", port)
+
+
+def etcd(home: Path) -> Server:
+    port, peers = free_port(), f"http://127.0.0.1:{free_port()}"
+    flags = {"data-dir": home / "etcd", "initial-cluster": f"default={peers}"}
+    flags |= {f"{kind}-client-urls": f"http://127.0.0.1:{port}" for kind in ("listen", "advertise")}
+    flags |= {f"{kind}-peer-urls": peers for kind in ("listen", "initial-advertise")}
+    return Server(
+        [conda_program("etcd", "etcd"), *(f"--{key}={value}" for key, value in flags.items())],
+        home / "etcd.log",
+        port,
+    )
 
 
 def rocketmq_java(home: Path) -> list[str]:
@@ -204,15 +230,17 @@ def rocketmq(home: Path) -> Iterator[Server]:
 @contextmanager
 def far_bucket(home: Path) -> Iterator[tuple[Server, dict[str, str]]]:
     """MinIO behind a proxy that adds 30 ms and allows 80 MB/s a connection, and tierlog's settings for it."""
-    minio = TOOLS / "minio"
-    if not minio.exists():
-        subprocess.run(
-            ["micromamba", "create", "-q", "-y", "-p", minio, "-c", "conda-forge", "minio-server"], check=True
-        )
     near, far = free_port(), free_port()
     # Unless it is told not to, MinIO looks for a newer release on the internet.
     env = {"MINIO_UPDATE": "off", "MINIO_BROWSER": "off", "MINIO_ROOT_USER": KEY, "MINIO_ROOT_PASSWORD": KEY}
-    serve = [minio / "bin/minio", "server", "--quiet", "--address", f"127.0.0.1:{near}", home / "minio"]
+    serve = [
+        conda_program("minio-server", "minio"),
+        "server",
+        "--quiet",
+        "--address",
+        f"127.0.0.1:{near}",
+        home / "minio",
+    ]
     proxy = Server([go_program("far-s3"), f"-listen={far}", f"-to={near}"], home / "proxy.log", far)
     with Server(serve, home / "minio.log", near, env=env), proxy:
         until_it_works(lambda: http_json(near, "/minio/health/cluster"))
