@@ -227,6 +227,7 @@ async fn a_batch_does_not_overtake_one_that_went_to_the_last_owner_unless_record
         // The log changes hands once more.
         world.start(1).await.unwrap();
         world.settle().await;
+        assert!(world.any().append(&batch(2)).await.places[0].is_err());
         let placed = world.any().append(&batch(2)).await.places.remove(0);
         assert_eq!(placed.err().map(|error| error.kind()), refusal, "{level}");
     }

@@ -10,6 +10,7 @@ mod groups;
 mod handover;
 mod packing;
 mod producers;
+mod skips;
 mod waiters;
 mod write_rules;
 
@@ -20,5 +21,6 @@ pub use groups::GroupOffsets;
 pub use handover::Handover;
 pub use packing::pack;
 pub use producers::{Producers, ShardProducers, Verdict};
+pub use skips::Skips;
 pub use waiters::Waiters;
 pub use write_rules::WriteRules;

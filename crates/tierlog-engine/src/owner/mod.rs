@@ -13,6 +13,7 @@ use std::time::Duration;
 
 use tierlog_bucket::Ownership;
 use tierlog_bucket::runs::due_for_merging;
+use tierlog_core::parts::Skips;
 use tierlog_core::{Durability, Epoch, ProducerId, Result, Topic, TopicChange, closed, err, text};
 use tokio::sync::{Mutex, Notify, RwLock};
 use tokio::time::timeout;
@@ -34,6 +35,7 @@ pub(crate) struct Owner {
     pub ownership: Ownership,
     /// The log's last epoch that may have begun without records which had been synced and acknowledged.
     lossy: Option<Epoch>,
+    skips: Skips,
     /// Shared by each job from its first upload to its commit, so that the sweep can tell what is an orphan.
     pub uploading: RwLock<()>,
     /// The number of the last manifest that was tried. Held for the whole of a commit.
@@ -62,6 +64,7 @@ impl Owner {
             site,
             ownership,
             lossy,
+            skips: Skips::default(),
         });
         owner.tidy_due.notify_one();
         log.lock().wants_backlog = true;

@@ -77,7 +77,9 @@ impl Owner {
         let needed = |inner: &Inner| Marks::needed(rules.durability, inner.state.position);
 
         let lossy = self.lossy_epoch(rules.durability, epoch);
-        if let Verdict::Duplicate(original) = inner.state.producers.judge(shard, batch.batch(), lossy)? {
+        if let Verdict::Duplicate(original) =
+            self.skips.judge(&inner.state.producers, shard, batch.batch(), lossy)?
+        {
             placed.base_offset = original;
         } else {
             let is_held = rules.durability > Durability::Async;

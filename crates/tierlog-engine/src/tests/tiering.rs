@@ -246,6 +246,15 @@ async fn five_batches_whose_answers_were_lost_keep_their_first_offsets() {
         assert_eq!(places.collect::<Vec<_>>(), [0, 1, 2, 3, 4, 5]);
         next.has("t", 0..6).await;
         assert_ne!(next.new_producer_id().await, Ok(producer));
+
+        // After a restart a batch does not overtake an earlier one, but a gap is forgiven once it is sent again.
+        let mut broker = next;
+        for (firsts, offset) in [([7, 6], 6), ([9, 9], 7)] {
+            broker = rig.start(&broker.kill().await).await.unwrap();
+            let put = async |first| broker.append(&[append(first)]).await.places.remove(0);
+            assert_eq!(put(firsts[0]).await.unwrap_err().kind(), ErrorKind::Unavailable);
+            assert_eq!(put(firsts[1]).await.unwrap().base_offset, Offset(offset));
+        }
     }
 }
 

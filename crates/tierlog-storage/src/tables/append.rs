@@ -121,7 +121,7 @@ fn place(
     let append_time_ms = rules.stamps_append_time.then_some(now_ms);
     let placed = Placed { base_offset: row.end, first_offset: row.first, append_time_ms };
     if let Some(producer) = producer {
-        if let Verdict::Duplicate(base_offset) = producer.judge(shard, batch.batch(), epoch)? {
+        if let Verdict::Duplicate(base_offset) = store.skips.judge(producer, shard, batch.batch(), epoch)? {
             return Ok(Placed { base_offset, ..placed });
         }
         producer.record(shard, batch.batch(), row.end, epoch, now_ms);

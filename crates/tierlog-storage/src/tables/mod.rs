@@ -50,6 +50,7 @@ impl TableAdapter {
         let store = Arc::new(Store {
             info,
             facts,
+            skips: Default::default(),
             database: Box::new(database),
             replica: Default::default(),
             waiters: Default::default(),

@@ -5,7 +5,7 @@ use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::SeqCst};
 use std::time::Duration;
 
 use parking_lot::RwLock;
-use tierlog_core::parts::Waiters;
+use tierlog_core::parts::{Skips, Waiters};
 use tierlog_core::*;
 use tokio::sync::{Mutex, MutexGuard};
 use tokio_util::sync::CancellationToken;
@@ -19,6 +19,7 @@ pub(super) struct Store {
     pub database: Box<dyn Database>,
     pub replica: RwLock<Replica>,
     pub waiters: Waiters,
+    pub skips: Skips,
     pub problems: Problems,
     pub closed: CancellationToken,
     /// Whether the last pulse failed.
