@@ -99,6 +99,10 @@ pub struct DiskStatus {
 }
 
 /// The state of the bucket tier.
+///
+/// The bucket holds `stored_bytes + tail_bytes + index_bytes + metadata_bytes + condemned_bytes`. Of `stored_bytes`,
+/// all but `dead_bytes + deleted_topic_bytes + directory_bytes` is some partition's
+/// [`stored_bytes`](crate::ShardDetails::stored_bytes).
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
 #[non_exhaustive]
@@ -113,6 +117,20 @@ pub struct BucketStatus {
     pub stored_bytes: u64,
     /// The size of the batches in them, before the archives' compression.
     pub record_bytes: u64,
+    /// The part of `stored_bytes` that is trimmed, expired or purged, and waits for its archive to be dropped or
+    /// rewritten.
+    pub dead_bytes: u64,
+    /// The part that belongs to deleted topics, which can still be restored.
+    pub deleted_topic_bytes: u64,
+    /// The part that is the archives' own headers and directories.
+    pub directory_bytes: u64,
+    /// Whether those parts, and partitions' sizes, are shared out by estimate because some archives' directories have
+    /// not been read yet. Describing a partition starts that.
+    pub shares_are_estimated: bool,
+    /// The size of the tail chunks, which hold what is in no archive yet.
+    pub tail_bytes: u64,
+    /// The size of the manifests and their pages.
+    pub metadata_bytes: u64,
     /// How many index runs there are.
     pub index_runs: u64,
     /// Their size.
