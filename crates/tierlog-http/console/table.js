@@ -7,6 +7,18 @@ import { number } from "./format.js";
 const PAGE_ROWS = 50;
 const NATURAL = new Intl.Collator("en", { numeric: true });
 
+/** @type {(column: {numeric?: boolean, minor?: boolean}) => string | undefined} */
+const classes = ({ numeric, minor }) =>
+  [numeric && "numeric", minor && "minor"].filter(Boolean).join(" ") || undefined;
+
+/**
+ * A column that a narrow screen leaves out, so that the others stay in view.
+ * @template Row
+ * @param {Column<Row>} column
+ * @returns {Column<Row>}
+ */
+export const minor = (column) => ({ ...column, minor: true });
+
 /**
  * @template Row
  * @param {Column<Row>[]} columns
@@ -16,11 +28,10 @@ const NATURAL = new Intl.Collator("en", { numeric: true });
 export function table(columns, rows, heading = ({ title }) => ({ content: title })) {
   const head = columns.map((column) => {
     const { content, sorted } = heading(column);
-    return h("th", { scope: "col", class: column.numeric && "numeric", "aria-sort": sorted }, content);
+    return h("th", { scope: "col", class: classes(column), "aria-sort": sorted }, content);
   });
   /** @param {Row} row */
-  const cells = (row) =>
-    columns.map(({ cell, numeric }) => h("td", { class: numeric && "numeric" }, cell(row)));
+  const cells = (row) => columns.map((column) => h("td", { class: classes(column) }, column.cell(row)));
   const body = rows.map((row) => h("tr", {}, cells(row)));
   return h(
     "div",
