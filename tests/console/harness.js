@@ -1,14 +1,16 @@
 // A broker with users, and browser pages that fail the test on a script error or a request to anywhere else.
 
 import assert from "node:assert/strict";
-import { execFileSync, spawn } from "node:child_process";
+import { execFile, execFileSync, spawn } from "node:child_process";
 import { once } from "node:events";
 import { mkdtempSync, rmSync } from "node:fs";
-import { createServer } from "node:net";
+import { connect, createServer } from "node:net";
 import { tmpdir } from "node:os";
 import { join } from "node:path";
 import { createInterface } from "node:readline";
 import { after } from "node:test";
+import { setTimeout as sleep } from "node:timers/promises";
+import { promisify } from "node:util";
 
 import axe from "axe-core";
 import { chromium } from "playwright-core";
@@ -22,33 +24,82 @@ const browser = await chromium.launch({
 });
 after(() => browser.close());
 
-/** `ada` is an admin, and `bob` may read the topics under `shop.`. */
-export async function startBroker(test, ...settings) {
-  const directory = mkdtempSync(join(tmpdir(), "tierlog-console-"));
-  const env = { TIERLOG_USER: "ada", TIERLOG_PASSWORD: PASSWORD };
-  const run = (words, input) =>
-    execFileSync(TIERLOG_BIN, words, { cwd: directory, env, input, stdio: "pipe" });
-  const addUser = (words) => run(`user add --file users.toml --password-stdin ${words}`.split(" "), PASSWORD);
-  addUser("ada --role admin");
-  addUser("bob --role read --topics shop.");
-
-  const all = ["kafka.listen=127.0.0.1:0", "http.listen=127.0.0.1:0", "log.level=error", ...settings];
-  const flags = ["auth.users_file=users.toml", ...all].map((setting) => `--set=${setting}`);
-  const options = { cwd: directory, stdio: ["ignore", "pipe", "inherit"] };
-  const child = spawn(TIERLOG_BIN, ["serve", "--dev", ...flags], options);
+/** A child process, which can be frozen and thawed, and is killed when the test ends. */
+function launch(test, command, words, options) {
+  const child = spawn(command, words, options);
   const ended = once(child, "exit");
-  const stop = (signal) => (child.kill(signal), ended);
-  test.after(() => stop().then(() => rmSync(directory, { recursive: true })));
-  const { value: line } = await createInterface(child.stdout)[Symbol.asyncIterator]().next();
-  const { http: url, kafka } = JSON.parse(line);
-  env.TIERLOG_SERVER = url;
-
-  async function api(path, body) {
-    const headers = { authorization: `Basic ${Buffer.from(`ada:${PASSWORD}`).toString("base64")}` };
-    const answer = await fetch(`${url}/v1/${path}`, { method: "POST", headers, body: JSON.stringify(body) });
-    assert(answer.ok, await answer.text());
+  async function stop(signal) {
+    child.kill(signal);
+    // A frozen process takes no signal but SIGKILL until it runs again.
+    child.kill("SIGCONT");
+    await ended;
   }
-  return { url, kafka, run, api, stop, write: (topic, records) => api(`topics/${topic}/records`, records) };
+  test.after(() => stop("SIGKILL"));
+  return {
+    output: child.stdout,
+    stop,
+    freeze: () => child.kill("SIGSTOP"),
+    thaw: () => child.kill("SIGCONT"),
+  };
+}
+
+const scratch = mkdtempSync(join(tmpdir(), "tierlog-console-"));
+after(() => rmSync(scratch, { recursive: true }));
+const newDirectory = () => mkdtempSync(join(scratch, "part-"));
+
+/** `ada` is an admin, and `bob` may read the topics under `shop.`. A restart ends their logins. */
+export async function startBroker(test, ...settings) {
+  const directory = newDirectory();
+  const options = { cwd: directory, input: PASSWORD, stdio: "pipe" };
+  for (const user of ["ada --role admin", "bob --role read --topics shop."])
+    execFileSync(TIERLOG_BIN, `user add --file users.toml --password-stdin ${user}`.split(" "), options);
+  return serve(test, directory, ["auth.users_file=users.toml", ...settings], "ada");
+}
+
+/** A broker with no users, so that a page needs no login, even after a restart. */
+export const startOpenBroker = (test, ...settings) => serve(test, newDirectory(), settings);
+
+async function serve(test, directory, settings, user) {
+  const own = ["storage.data_dir=data", "bucket.url=bucket", "log.level=error"];
+  let running;
+  async function listenAt(kafka, http) {
+    const all = [...own, `kafka.listen=${kafka}`, `http.listen=${http}`, ...settings];
+    const flags = all.map((setting) => `--set=${setting}`);
+    const options = { cwd: directory, stdio: ["ignore", "pipe", "inherit"] };
+    running = launch(test, TIERLOG_BIN, ["serve", "--dev", ...flags], options);
+    const { value: line } = await createInterface(running.output)[Symbol.asyncIterator]().next();
+    return JSON.parse(line);
+  }
+  const { http: url, kafka } = await listenAt("127.0.0.1:0", "127.0.0.1:0");
+  const start = () => listenAt(kafka, new URL(url).host);
+
+  const env = { TIERLOG_SERVER: url, ...(user && { TIERLOG_USER: user, TIERLOG_PASSWORD: PASSWORD }) };
+  const login = Buffer.from(`${user}:${PASSWORD}`).toString("base64");
+  const headers = { connection: "close", ...(user && { authorization: `Basic ${login}` }) };
+  async function send(path, options) {
+    const answer = await fetch(`${url}/${path}`, { headers, ...options });
+    const text = await answer.text();
+    assert(answer.ok, text);
+    return text;
+  }
+  const api = (path, body) => send(`v1/${path}`, { method: "POST", body: JSON.stringify(body) });
+  return {
+    url,
+    kafka,
+    api,
+    get: async (path) => JSON.parse(await send(`v1/${path}`)),
+    metrics: () => send("metrics"),
+    write: (topic, records) => api(`topics/${topic}/records`, records),
+    run: (words, input) => execFileSync(TIERLOG_BIN, words, { cwd: directory, env, input, stdio: "pipe" }),
+    /** The same, but this process goes on meanwhile, as a link to the bucket needs. */
+    command: async (line) => (await promisify(execFile)(TIERLOG_BIN, line.split(" "), { env })).stdout,
+    stop: (signal) => running.stop(signal),
+    /** After a stop, on the same ports, disk and bucket. */
+    start,
+    restart: (signal) => running.stop(signal).then(start),
+    freeze: () => running.freeze(),
+    thaw: () => running.thaw(),
+  };
 }
 
 async function freeUrl() {
@@ -59,23 +110,88 @@ async function freeUrl() {
   return `http://127.0.0.1:${port}`;
 }
 
-/** Brokers 1 and 2, which follow each other. */
-export async function startCluster(test) {
-  const directory = mkdtempSync(join(tmpdir(), "tierlog-console-"));
-  const [clients, peers] = [await freeUrl(), await freeUrl()];
+export async function startEtcd(test) {
+  const clients = await freeUrl();
+  const peers = await freeUrl();
   const flags = `--listen-client-urls ${clients} --advertise-client-urls ${clients} --listen-peer-urls ${peers}
     --initial-advertise-peer-urls ${peers} --initial-cluster default=${peers}`;
-  const etcd = spawn("etcd", flags.split(/\s+/), { cwd: directory, stdio: "ignore" });
-  const ended = once(etcd, "exit");
-  const brokers = [];
-  test.after(async () => {
-    for (const broker of brokers) await broker.stop("SIGKILL");
-    etcd.kill("SIGKILL");
-    await ended;
-    rmSync(directory, { recursive: true });
+  const etcd = launch(test, "etcd", flags.split(/\s+/), { cwd: newDirectory(), stdio: "ignore" });
+  return { ...etcd, setting: `cluster.etcd=${clients}` };
+}
+
+/** Waits until `check` gives something, and gives that. An error counts as "not yet". */
+export async function until(check) {
+  const deadline = Date.now() + 60_000;
+  for (;;) {
+    const found = await check().catch((error) => (Date.now() > deadline ? Promise.reject(error) : null));
+    if (found) return found;
+    assert(Date.now() <= deadline, `it never held: ${check}`);
+    await sleep(200);
+  }
+}
+
+/** MinIO. Each broker reaches it through a `link()` of its own. */
+export async function startBucket(test) {
+  const { host, port, origin } = new URL(await freeUrl());
+  const key = "tierlog-test";
+  const env = { MINIO_UPDATE: "off", MINIO_BROWSER: "off", MINIO_ROOT_USER: key, MINIO_ROOT_PASSWORD: key };
+  const options = { env: { ...process.env, ...env }, stdio: "ignore" };
+  launch(test, "minio", ["server", "--quiet", "--address", host, newDirectory()], options);
+  await until(async () => (await fetch(`${origin}/minio/health/cluster`)).ok);
+  const settings = [
+    "bucket.url=s3://console",
+    `bucket.access_key_id=${key}`,
+    `bucket.secret_access_key=${key}`,
+  ];
+  return { link: () => startLink(test, Number(port), settings) };
+}
+
+/** A proxy in this process. Its `settings` are for the broker. */
+async function startLink(test, target, settings) {
+  const sockets = new Set();
+  let isStalled = false;
+  const server = createServer((client) => {
+    const store = connect(target, "127.0.0.1");
+    for (const [from, to] of [
+      [client, store],
+      [store, client],
+    ]) {
+      sockets.add(from);
+      from.on("data", (bytes) => isStalled || to.write(bytes));
+      from.on("error", () => to.destroy());
+      from.on("close", () => {
+        sockets.delete(from);
+        to.end();
+      });
+    }
   });
-  const shared = [`cluster.etcd=${clients}`, "cluster.followers=1", `bucket.url=${directory}/bucket`];
-  for (const id of [1, 2])
+  await once(server.listen(0, "127.0.0.1"), "listening");
+  const { port } = server.address();
+  function cut() {
+    server.close();
+    for (const socket of sockets) socket.destroy();
+  }
+  test.after(cut);
+  return {
+    settings: [...settings, `bucket.endpoint=http://127.0.0.1:${port}`],
+    /** Connections are refused. */
+    cut,
+    /** Requests get no answer. */
+    stall: () => (isStalled = true),
+    async mend() {
+      cut();
+      isStalled = false;
+      await once(server.listen(port, "127.0.0.1"), "listening");
+    },
+  };
+}
+
+/** Brokers 1, 2 and so on, each with one follower, on a directory as their bucket. */
+export async function startCluster(test, size = 2, ...settings) {
+  const etcd = await startEtcd(test);
+  const shared = [etcd.setting, "cluster.followers=1", `bucket.url=${newDirectory()}`, ...settings];
+  const brokers = [];
+  for (let id = 1; id <= size; id++)
     brokers.push(await startBroker(test, ...shared, `cluster.node_id=${id}`, `cluster.zone=zone-${id}`));
   return brokers;
 }
