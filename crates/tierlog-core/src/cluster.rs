@@ -15,6 +15,11 @@ pub trait Cluster: Debug + Send + Sync + 'static {
     /// Who serves a shard, if anybody does at present.
     fn leader(&self, shard: ShardId) -> Option<Leader>;
 
+    /// The brokers that should have a copy of a shard, whether or not anybody serves it. Its leader, or its last
+    /// one, comes first, and every follower that is in sync is among them. A broker that is down stays listed
+    /// until another has taken its place, so that the shard shows as under-replicated.
+    fn replicas(&self, shard: ShardId) -> Vec<NodeId>;
+
     /// The broker that coordinates a group.
     async fn coordinator(&self, group: &str) -> Result<NodeId>;
 

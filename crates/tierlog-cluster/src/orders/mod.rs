@@ -1,6 +1,7 @@
 //! What the servers ask of the cluster: where things are, and an operator's orders.
 
 mod carry_out;
+mod replicas;
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
@@ -83,6 +84,11 @@ impl Cluster for Control {
 
     fn leader(&self, shard: ShardId) -> Option<Leader> {
         self.0.leader(shard)
+    }
+
+    fn replicas(&self, shard: ShardId) -> Vec<NodeId> {
+        let log = self.0.log_of(shard);
+        replicas::of(&self.0.board.view.borrow(), log, self.0.options.followers)
     }
 
     async fn coordinator(&self, group: &str) -> Result<NodeId> {
