@@ -1,8 +1,10 @@
 //! `tierlog topic`.
 
+use std::collections::BTreeSet;
+
 use anyhow::Result;
 use tierlog_core::text::size;
-use tierlog_http::api::{TopicDescription, TopicSummary};
+use tierlog_http::api::{Partition, TopicDescription, TopicSummary};
 
 use crate::connect::Server;
 use crate::output::{self, Listing, count, table};
@@ -105,13 +107,28 @@ pub async fn run(args: Args) -> Result<()> {
 
 fn summary(topic: &TopicDescription) -> String {
     let records = topic.partitions.iter().map(|partition| partition.end - partition.first).sum();
+    let records = count(records, "record");
     let partitions = count(topic.partitions.len() as u64, "partition");
-    format!("topic {:?} ({partitions}, {})", topic.name, count(records, "record"))
+    let name = &topic.name;
+    match topic.partitions.iter().filter(|partition| partition.unavailable.is_some()).count() {
+        0 => format!("topic {name:?} ({partitions}, {records})"),
+        unavailable if unavailable == topic.partitions.len() => {
+            format!("topic {name:?} ({partitions}, {unavailable} unavailable)")
+        }
+        unavailable => {
+            format!("topic {name:?} ({partitions}, {unavailable} unavailable; {records} in the rest)")
+        }
+    }
 }
 
 fn list(topics: &[TopicSummary]) -> String {
-    let row = |it: &TopicSummary| {
-        [it.name.clone(), it.partitions.to_string(), it.records.to_string(), size(it.bytes)]
+    let row = |topic: &TopicSummary| {
+        let (partitions, or_more) = match topic.unavailable_partitions {
+            0 => (topic.partitions.to_string(), ""),
+            unavailable => (format!("{} ({unavailable} unavailable)", topic.partitions), " or more"),
+        };
+        let records = format!("{}{or_more}", topic.records);
+        [topic.name.clone(), partitions, records, format!("{}{or_more}", size(topic.bytes))]
     };
     table(Some(["TOPIC", "PARTITIONS", "RECORDS", "SIZE"]), topics.iter().map(row))
 }
@@ -119,15 +136,41 @@ fn list(topics: &[TopicSummary]) -> String {
 fn describe(topic: &TopicDescription) -> String {
     let own = topic.settings.iter().map(|(key, value)| [key, value, "topic"].map(str::to_owned));
     let defaults = topic.defaults.iter().map(|(key, value)| [key, value, "default"].map(str::to_owned));
-    let partitions = topic.partitions.iter().map(|it| {
-        let broker = it.broker.map(|broker| broker.to_string()).unwrap_or_default();
-        [it.partition.to_string(), it.first.to_string(), it.end.to_string(), size(it.bytes), broker]
-    });
-    let broker = if topic.partitions.iter().any(|it| it.broker.is_some()) { "BROKER" } else { "" };
-    [
+    let is_in_a_cluster = topic.partitions.iter().any(|it| it.broker.is_some() || !it.replicas.is_empty());
+    let [broker, replicas, isr] = if is_in_a_cluster { ["BROKER", "REPLICAS", "ISR"] } else { [""; 3] };
+    let mut parts = vec![
         table(Some(["TOPIC", "ID"]), [[topic.name.clone(), topic.id.to_string()]]),
         table(Some(["SETTING", "VALUE", "FROM"]), own.chain(defaults)),
-        table(Some(["PARTITION", "FIRST", "END", "SIZE", broker]), partitions),
+        table(
+            Some(["PARTITION", "FIRST", "END", "SIZE", broker, replicas, isr]),
+            topic.partitions.iter().map(partition_row),
+        ),
+    ];
+    let causes = BTreeSet::from_iter(topic.partitions.iter().filter_map(|it| it.unavailable.clone()));
+    if !causes.is_empty() {
+        parts.push(table(None, causes.into_iter().map(|why| ["Unavailable:".to_owned(), why])));
+    }
+    parts.join("\n")
+}
+
+fn partition_row(partition: &Partition) -> [String; 7] {
+    let ids = |brokers: &[i32]| Vec::from_iter(brokers.iter().map(i32::to_string)).join(",");
+    let [first, end, bytes, leader] = match partition.unavailable {
+        Some(_) => ["-", "-", "-", "unavailable"].map(str::to_owned),
+        None => [
+            partition.first.to_string(),
+            partition.end.to_string(),
+            size(partition.bytes),
+            ids(partition.broker.as_slice()),
+        ],
+    };
+    [
+        partition.partition.to_string(),
+        first,
+        end,
+        bytes,
+        leader,
+        ids(&partition.replicas),
+        ids(&partition.isr),
     ]
-    .join("\n")
 }

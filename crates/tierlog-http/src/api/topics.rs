@@ -2,8 +2,9 @@
 
 use std::collections::BTreeMap;
 
-use serde::{Deserialize, Serialize};
-use tierlog_core::{Epoch, Offset, TopicId, TopicSettings};
+use serde::{Deserialize, Serialize, Serializer};
+use serde_json::json;
+use tierlog_core::{Epoch, Offset, TopicId, TopicSettings, err};
 use utoipa::ToSchema;
 
 /// A topic, in a listing.
@@ -18,6 +19,9 @@ pub struct TopicSummary {
     pub id: TopicId,
     /// How many partitions it has.
     pub partitions: u32,
+    /// How many of them no broker serves at present. The figures below leave those out.
+    #[serde(default)]
+    pub unavailable_partitions: u32,
     /// How many records it holds.
     pub records: u64,
     /// The bytes of their batches.
@@ -42,7 +46,11 @@ pub struct TopicDescription {
     pub settings: BTreeMap<String, String>,
     /// The other settings that have an effect, with this broker's values.
     pub defaults: BTreeMap<String, String>,
+    /// The broker's retention in milliseconds, which holds while the topic sets none. Left out if that is for ever.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub default_retention_ms: Option<u64>,
     /// Its partitions, in order.
+    #[serde(serialize_with = "without_unknown_figures")]
     pub partitions: Vec<Partition>,
 }
 
@@ -56,29 +64,77 @@ impl TopicDescription {
 }
 
 /// One partition of a topic.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
 #[non_exhaustive]
 pub struct Partition {
     /// Its number.
     pub partition: u32,
-    /// In a cluster, the broker that serves it.
+    /// In a cluster, its leader.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub broker: Option<i32>,
+    /// In a cluster, the brokers that should have a copy of it.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub replicas: Vec<i32>,
+    /// Those that are in sync, with the leader first.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub isr: Vec<i32>,
+    /// Why no broker serves it, if none does. The fields below are then left out.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub unavailable: Option<String>,
     /// The first offset that is kept.
+    #[serde(default)]
     #[schema(value_type = u64)]
     pub first: Offset,
     /// The offset after its last record.
+    #[serde(default)]
     #[schema(value_type = u64)]
     pub end: Offset,
     /// Its leader epoch.
+    #[serde(default)]
     #[schema(value_type = u32)]
     pub epoch: Epoch,
     /// The bytes of its batches.
+    #[serde(default)]
     pub bytes: u64,
     /// Those of them that are in archives.
+    #[serde(default)]
     pub archived_bytes: u64,
     /// What those take in the bucket, after compression.
+    #[serde(default)]
     pub stored_bytes: u64,
+}
+
+impl Partition {
+    /// Fails if no broker serves it. Its offsets and sizes are then 0 for want of better, and must not be used.
+    pub fn check_available(&self) -> tierlog_core::Result<()> {
+        match &self.unavailable {
+            Some(why) => Err(err!(Unavailable, "partition {} is unavailable: {why}", self.partition)),
+            None => Ok(()),
+        }
+    }
+}
+
+/// A client that does not know of `unavailable` would take offsets of 0 for an empty partition, and skip its records.
+/// With no offsets at all, it fails instead.
+fn without_unknown_figures<S: Serializer>(
+    partitions: &[Partition],
+    serializer: S,
+) -> Result<S::Ok, S::Error> {
+    #[derive(Serialize)]
+    #[serde(untagged)]
+    enum Shown<'a> {
+        Whole(&'a Partition),
+        Unavailable(serde_json::Value),
+    }
+
+    serializer.collect_seq(partitions.iter().map(|partition| match &partition.unavailable {
+        None => Shown::Whole(partition),
+        Some(why) => Shown::Unavailable(json!({
+            "partition": partition.partition,
+            "replicas": partition.replicas,
+            "unavailable": why,
+        })),
+    }))
 }
 
 /// An offset in a partition.

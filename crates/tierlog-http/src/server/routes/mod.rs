@@ -9,6 +9,7 @@ mod groups;
 mod journal;
 mod metrics;
 mod openapi;
+mod partitions;
 mod read;
 mod session;
 mod stream;

@@ -5,33 +5,13 @@ use axum::body::Body;
 use axum::http::StatusCode;
 use serde_json::Value;
 use tierlog_auth::Role;
-use tierlog_core::{Bounds, NewShards, Offset, ShardDetails, Topic, TopicChange, TopicSettings, settings};
+use tierlog_core::{NewShards, Offset, Topic, TopicChange, TopicSettings, settings};
 
+use super::partitions::Describer;
 use crate::api::*;
 use crate::server::Result;
-use crate::server::call::{Call, unless_deleted};
+use crate::server::call::Call;
 use crate::server::params::{Name, Route};
-
-async fn partitions(call: &Call, topic: &Topic) -> Result<Vec<Partition>> {
-    let mut partitions = Vec::new();
-    for shard in topic.shards() {
-        let Some(details) = unless_deleted(call.storage.describe_shard(shard.id).await)? else { continue };
-        let ShardDetails {
-            bounds: Bounds { first, end, epoch }, bytes, archived_bytes, stored_bytes, ..
-        } = details;
-        partitions.push(Partition {
-            partition: shard.partition,
-            broker: call.app.cluster().and_then(|cluster| Some(cluster.leader(shard.id)?.node_id.0)),
-            first,
-            end,
-            epoch,
-            bytes,
-            archived_bytes,
-            stored_bytes,
-        });
-    }
-    Ok(partitions)
-}
 
 async fn describe(call: &Call, topic: &Topic) -> Result<Json<TopicDescription>> {
     let info = call.storage.info();
@@ -46,7 +26,8 @@ async fn describe(call: &Call, topic: &Topic) -> Result<Json<TopicDescription>> 
         id: topic.id,
         settings: topic.settings.iter().map(|(name, value)| (name.to_owned(), value.to_owned())).collect(),
         defaults: unset.map(|(name, usual)| ((*name).to_owned(), default(*name, usual))).collect(),
-        partitions: partitions(call, topic).await?,
+        default_retention_ms: info.retention.map(|age| u64::try_from(age.as_millis()).unwrap_or(u64::MAX)),
+        partitions: Describer::new(call).partitions(topic).await?,
     }))
 }
 
@@ -62,12 +43,15 @@ fn setting_values(settings: Settings) -> impl Iterator<Item = (String, Option<St
 #[utoipa::path(get, path = "/v1/topics", responses((status = 200, description = "The topics", body = [TopicSummary])))]
 pub(super) async fn list_topics(call: Call) -> Result<Json<Vec<TopicSummary>>> {
     let mut list = Vec::new();
+    let mut describer = Describer::new(&call);
     for topic in call.topics().await? {
-        let partitions = partitions(&call, &topic).await?;
+        let partitions = describer.partitions(&topic).await?;
+        let unavailable = partitions.iter().filter(|partition| partition.unavailable.is_some());
         list.push(TopicSummary {
             name: topic.name.clone(),
             id: topic.id,
             partitions: partitions.len() as u32,
+            unavailable_partitions: unavailable.count() as u32,
             records: partitions.iter().map(|partition| partition.end - partition.first).sum(),
             bytes: partitions.iter().map(|partition| partition.bytes).sum(),
             archived_bytes: partitions.iter().map(|partition| partition.archived_bytes).sum(),

@@ -1,0 +1,98 @@
+//! Describing partitions, some of which a cluster may not be serving.
+
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+use tierlog_core::{Error, ErrorKind, NodeId, Remedy, Shard, ShardDetails, Topic};
+use tokio::time::Instant;
+
+use crate::api::Partition;
+use crate::server::Result;
+use crate::server::call::{Call, unless_deleted};
+
+/// A failure that took this long is not waited for again.
+const SLOW_FAILURE: Duration = Duration::from_secs(1);
+
+/// Describes the partitions of one request.
+pub(super) struct Describer<'a> {
+    call: &'a Call,
+    /// The leaders that have failed slowly, with `None` for partitions that have no leader. A call waits some
+    /// seconds for a change of leader to end, and a listing must not do that for each of a thousand partitions.
+    failed: BTreeMap<Option<NodeId>, Error>,
+}
+
+impl<'a> Describer<'a> {
+    pub(super) fn new(call: &'a Call) -> Self {
+        Self { call, failed: BTreeMap::new() }
+    }
+
+    /// A topic's partitions, without those that have been deleted meanwhile.
+    pub(super) async fn partitions(&mut self, topic: &Topic) -> Result<Vec<Partition>> {
+        let mut partitions = Vec::new();
+        for shard in topic.shards() {
+            let mut partition = Partition { partition: shard.partition, ..Partition::default() };
+            match self.details(shard).await {
+                Ok(details) => {
+                    partition.first = details.bounds.first;
+                    partition.end = details.bounds.end;
+                    partition.epoch = details.bounds.epoch;
+                    partition.bytes = details.bytes;
+                    partition.archived_bytes = details.archived_bytes;
+                    partition.stored_bytes = details.stored_bytes;
+                }
+                Err(error) => match self.why_unavailable(topic, shard, error).await? {
+                    Some(why) => partition.unavailable = Some(why),
+                    None => continue,
+                },
+            }
+            self.add_brokers(shard, &mut partition);
+            partitions.push(partition);
+        }
+        Ok(partitions)
+    }
+
+    async fn details(&mut self, shard: &Shard) -> Result<ShardDetails, Error> {
+        let Some(cluster) = self.call.app.cluster() else {
+            return self.call.storage.describe_shard(shard.id).await;
+        };
+        let leader = cluster.leader(shard.id).map(|leader| leader.node_id);
+        if let Some(error) = self.failed.get(&leader) {
+            return Err(error.clone());
+        }
+        let began = Instant::now();
+        let details = self.call.storage.describe_shard(shard.id).await;
+        if let Err(error) = &details
+            && error.remedy() == Remedy::Retry
+            && began.elapsed() >= SLOW_FAILURE
+        {
+            self.failed.insert(leader, error.clone());
+        }
+        details
+    }
+
+    /// `None` if the partition has been deleted. An error that is about more than the partition fails the request.
+    async fn why_unavailable(&self, topic: &Topic, shard: &Shard, error: Error) -> Result<Option<String>> {
+        let is_in_a_cluster = self.call.app.cluster().is_some();
+        if is_in_a_cluster && error.remedy() == Remedy::Retry {
+            return Ok(Some(error.to_string()));
+        }
+        if ![ErrorKind::UnknownShard, ErrorKind::UnknownTopic].contains(&error.kind()) {
+            return Err(error.into());
+        }
+        // A leader that is behind the catalog does not know a new partition, which is not the same as a deleted one.
+        let present = unless_deleted(self.call.storage.topic_by_id(topic.id).await)?;
+        let exists = present.is_some_and(|topic| topic.shards().any(|it| it.id == shard.id));
+        Ok((is_in_a_cluster && exists).then(|| "its leader has not read of it in the bucket yet".to_owned()))
+    }
+
+    fn add_brokers(&self, shard: &Shard, partition: &mut Partition) {
+        let Some(cluster) = self.call.app.cluster() else { return };
+        partition.replicas = cluster.replicas(shard.id).iter().map(|node| node.0).collect();
+        if partition.unavailable.is_none()
+            && let Some(leader) = cluster.leader(shard.id)
+        {
+            partition.broker = Some(leader.node_id.0);
+            partition.isr = [leader.node_id].iter().chain(&leader.in_sync).map(|node| node.0).collect();
+        }
+    }
+}
