@@ -188,6 +188,18 @@ impl DataDir {
         self.disk.write(&self.root.join(SYNCED.0), file, 0, &SYNCED.1.wrap(&position.0.to_le_bytes()))
     }
 
+    /// Notes that every frame is synced and that no more will be written, by removing the synced position: no tail
+    /// can be torn. The next [`reset_synced`](Self::reset_synced) takes the note back.
+    pub fn note_clean_stop(&self) -> Result<()> {
+        self.disk.remove(&self.root.join(SYNCED.0))?;
+        self.disk.sync_dir(&self.root)
+    }
+
+    /// Whether the last process to write here [noted a clean stop](Self::note_clean_stop).
+    pub fn stopped_cleanly(&self) -> Result<bool> {
+        Ok(self.disk.read(&self.root.join(SYNCED.0))?.is_none())
+    }
+
     /// The directories of segments that were set aside.
     pub fn set_aside_dirs(&self) -> Vec<PathBuf> {
         disk::list(&self.root.join(SET_ASIDE)).unwrap_or_default()
