@@ -1,0 +1,155 @@
+//! Which servers a client believes.
+
+use std::sync::Arc;
+
+use rustls::client::danger::{HandshakeSignatureValid, ServerCertVerified, ServerCertVerifier};
+use rustls::client::{WebPkiServerVerifier, verify_server_name};
+use rustls::crypto::{
+    WebPkiSupportedAlgorithms, verify_tls12_signature, verify_tls13_signature_with_raw_key,
+};
+use rustls::pki_types::{CertificateDer, ServerName, UnixTime};
+use rustls::server::ParsedCertificate;
+use rustls::sign::SingleCertAndKey;
+use rustls::{CertificateError, ClientConfig, DigitallySignedStruct, Error, RootCertStore, SignatureScheme};
+use tierlog_core::{Result, err};
+
+use crate::explain::webpki_cause;
+use crate::identity::public_key;
+use crate::{Identity, PemFile, provider};
+
+/// Whose certificates a client accepts.
+pub enum Trust {
+    /// For plain HTTP, which should not pay for reading the system's certificates.
+    Nobody,
+    /// The system's authorities.
+    System,
+    /// The certificates in a file, and what they have signed.
+    File(PemFile),
+    /// Both of those.
+    SystemAndFile(PemFile),
+    /// For a request that holds no secret, and whose answer itself shows who gave it.
+    Anybody,
+}
+
+/// The settings of a client, which presents `identity` to a server that asks for a certificate.
+pub fn client_config(trust: Trust, identity: Option<Identity>) -> Result<ClientConfig> {
+    let verifier =
+        Verifier { policy: policy(trust)?, algorithms: provider().signature_verification_algorithms };
+    let builder = ClientConfig::builder_with_provider(provider())
+        .with_safe_default_protocol_versions()
+        .map_err(|error| err!(Config, "cannot set up TLS: {error}"))?
+        .dangerous()
+        .with_custom_certificate_verifier(Arc::new(verifier));
+    Ok(match identity {
+        Some(identity) => {
+            builder.with_client_cert_resolver(Arc::new(SingleCertAndKey::from(identity.certified_key())))
+        }
+        None => builder.with_no_client_auth(),
+    })
+}
+
+fn policy(trust: Trust) -> Result<Policy> {
+    Ok(match trust {
+        Trust::Nobody => Policy::Refuse,
+        Trust::Anybody => Policy::Accept,
+        Trust::System => {
+            let authorities = rustls_platform_verifier::Verifier::new(provider()).map_err(|error| {
+                err!(
+                    Config,
+                    "cannot read the system's CAs ({error}); install ca-certificates, or give a CA file"
+                )
+            })?;
+            Policy::Verify { authorities: Arc::new(authorities), listed: Vec::new() }
+        }
+        Trust::File(file) => {
+            let listed = file.certificates()?;
+            let mut roots = RootCertStore::empty();
+            roots.add_parsable_certificates(listed.iter().cloned());
+            let authorities =
+                WebPkiServerVerifier::builder_with_provider(Arc::new(roots), provider()).build();
+            Policy::Verify { authorities: authorities.map_err(|_| file.damaged())?, listed }
+        }
+        Trust::SystemAndFile(file) => {
+            let listed = file.certificates()?;
+            let authorities =
+                rustls_platform_verifier::Verifier::new_with_extra_roots(listed.clone(), provider());
+            Policy::Verify { authorities: Arc::new(authorities.map_err(|_| file.damaged())?), listed }
+        }
+    })
+}
+
+#[derive(Debug)]
+enum Policy {
+    Refuse,
+    Accept,
+    Verify { authorities: Arc<dyn ServerCertVerifier>, listed: Vec<CertificateDer<'static>> },
+}
+
+/// The stock verifiers refuse what `openssl req -x509` makes: a server's certificate that is marked as a CA.
+/// This one takes it if that very certificate is in the CA file.
+#[derive(Debug)]
+struct Verifier {
+    policy: Policy,
+    algorithms: WebPkiSupportedAlgorithms,
+}
+
+impl ServerCertVerifier for Verifier {
+    fn verify_server_cert(
+        &self,
+        presented: &CertificateDer<'_>,
+        intermediates: &[CertificateDer<'_>],
+        name: &ServerName<'_>,
+        ocsp: &[u8],
+        now: UnixTime,
+    ) -> Result<ServerCertVerified, Error> {
+        let (authorities, listed) = match &self.policy {
+            Policy::Refuse => return Err(CertificateError::UnknownIssuer.into()),
+            Policy::Accept => return Ok(ServerCertVerified::assertion()),
+            Policy::Verify { authorities, listed } => (authorities, listed),
+        };
+        let verdict = authorities.verify_server_cert(presented, intermediates, name, ocsp, now);
+        // webpki checks the dates first, so a certificate that is refused for this is in date.
+        let cause = verdict.as_ref().err().and_then(webpki_cause);
+        if cause != Some(&webpki::Error::CaUsedAsEndEntity) {
+            return verdict;
+        }
+        if listed.contains(presented) {
+            verify_server_name(&ParsedCertificate::try_from(presented)?, name)?;
+            Ok(ServerCertVerified::assertion())
+        } else if is_self_issued(presented) {
+            // The user has only to list it.
+            Err(CertificateError::UnknownIssuer.into())
+        } else {
+            verdict
+        }
+    }
+
+    fn verify_tls12_signature(
+        &self,
+        message: &[u8],
+        certificate: &CertificateDer<'_>,
+        signature: &DigitallySignedStruct,
+    ) -> Result<HandshakeSignatureValid, Error> {
+        verify_tls12_signature(message, certificate, signature, &self.algorithms)
+    }
+
+    /// By the bare key, so that [`Trust::Anybody`] also reaches a broker whose certificate is of version 1. Else a
+    /// second broker would not hear it answer, and would take its log.
+    fn verify_tls13_signature(
+        &self,
+        message: &[u8],
+        certificate: &CertificateDer<'_>,
+        signature: &DigitallySignedStruct,
+    ) -> Result<HandshakeSignatureValid, Error> {
+        let key = public_key(certificate).ok_or(CertificateError::BadEncoding)?;
+        verify_tls13_signature_with_raw_key(message, &key, signature, &self.algorithms)
+    }
+
+    fn supported_verify_schemes(&self) -> Vec<SignatureScheme> {
+        self.algorithms.supported_schemes()
+    }
+}
+
+fn is_self_issued(certificate: &CertificateDer<'_>) -> bool {
+    webpki::EndEntityCert::try_from(certificate).is_ok_and(|parsed| parsed.issuer() == parsed.subject())
+}
