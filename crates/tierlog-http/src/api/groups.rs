@@ -19,6 +19,9 @@ pub struct GroupSummary {
     pub topics: Vec<String>,
     /// How many records lie after its commits.
     pub lag: u64,
+    /// How many records are in the partitions that its members have and it has no commit in.
+    #[serde(default)]
+    pub backlog: u64,
 }
 
 /// A group in full, as far as the user may read its topics.
@@ -37,6 +40,32 @@ pub struct GroupDescription {
     pub offsets: Vec<GroupPlace>,
     /// How many records lie after its commits.
     pub lag: u64,
+    /// The partitions that its members have and it has no commit in, in order of topic and partition.
+    #[serde(default)]
+    pub uncommitted: Vec<UncommittedPartition>,
+    /// How many records are in those.
+    #[serde(default)]
+    pub backlog: u64,
+}
+
+/// A partition that is assigned to a member, and in which its group has no commit.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
+#[non_exhaustive]
+pub struct UncommittedPartition {
+    /// The topic.
+    pub topic: String,
+    /// The partition.
+    pub partition: u32,
+    /// The member that has it.
+    pub member_id: String,
+    /// The partition's first offset.
+    #[schema(value_type = u64)]
+    pub first: Offset,
+    /// The offset after its last record.
+    #[schema(value_type = u64)]
+    pub end: Offset,
+    /// How many records it holds. A member that started at the latest offset will read fewer.
+    pub backlog: u64,
 }
 
 /// A group's commit in one partition.

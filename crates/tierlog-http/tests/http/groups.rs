@@ -73,3 +73,23 @@ async fn a_group_with_members_is_shown_and_left_alone() {
     ];
     assert!(refusals.iter().all(|refusal| refusal.code() == "group_active"), "{refusals:?}");
 }
+
+#[tokio::test]
+async fn assigned_partitions_show_their_backlog_until_they_have_a_commit() {
+    let server = server().await.with_topic("u", 1).await;
+    server.storage.batch_write("u", "0", &[Record::new("x")]).await.unwrap();
+    server.client.trim("t", 0, Offset(2)).await.unwrap();
+    *server.members.0.lock().unwrap() = Some(("g", vec!["u", "deleted", "t"]));
+    let described = async || serde_json::to_value(server.client.group("g").await.unwrap()).unwrap();
+    let in_t = serde_json::json!({"topic": "t", "partition": 0, "member_id": "", "first": 2, "end": 5, "backlog": 3});
+    let in_u = serde_json::json!({"topic": "u", "partition": 0, "member_id": "", "first": 0, "end": 1, "backlog": 1});
+
+    let group = described().await;
+    assert_eq!(group["uncommitted"], serde_json::json!([in_t, in_u]));
+    assert_eq!([&group["backlog"], &group["lag"]], [4, 0]);
+
+    server.storage.commit_offset("g", "t", "0", Offset(3)).await.unwrap();
+    assert_eq!(described().await["uncommitted"], serde_json::json!([in_u]));
+    let listed = serde_json::to_value(server.client.groups().await.unwrap()).unwrap();
+    assert_eq!([&listed[0]["backlog"], &listed[0]["lag"]], [1, 2]);
+}

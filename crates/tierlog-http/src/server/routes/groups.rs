@@ -3,14 +3,14 @@
 //! A user sees a group as far as it may read the group's topics. It cannot touch a group whose commits are all
 //! in other topics. While a group has members, only they commit.
 
-use std::collections::{BTreeSet, HashMap};
+use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::sync::Arc;
 
 use axum::Json;
 use axum::body::Body;
 use axum::http::StatusCode;
 use tierlog_auth::Role;
-use tierlog_core::{Bounds, Commit, Epoch, Offset, ShardId, Topic};
+use tierlog_core::{Bounds, Commit, Epoch, GroupMember, Offset, ShardId, Topic};
 
 use crate::api::*;
 use crate::error::{hint, quoted};
@@ -57,7 +57,17 @@ impl Readable {
         let seen =
             !offsets.is_empty() || members.iter().any(|member| sees_all || !member.assignment.is_empty());
         let lag = offsets.iter().map(|place| place.lag).sum();
-        Ok(seen.then(|| GroupDescription { name: name.to_owned(), state: live.state, members, offsets, lag }))
+        let uncommitted = uncommitted(call, &members, &offsets).await?;
+        let backlog = uncommitted.iter().map(|partition| partition.backlog).sum();
+        Ok(seen.then(|| GroupDescription {
+            name: name.to_owned(),
+            state: live.state,
+            members,
+            offsets,
+            lag,
+            uncommitted,
+            backlog,
+        }))
     }
 
     async fn groups(&self, call: &Call) -> Result<Vec<GroupSummary>> {
@@ -67,7 +77,8 @@ impl Readable {
         let mut list = Vec::new();
         for name in names {
             tokio::task::consume_budget().await;
-            let Some(GroupDescription { state, members, offsets, lag, .. }) = self.group(call, &name).await?
+            let Some(GroupDescription { state, members, offsets, lag, backlog, .. }) =
+                self.group(call, &name).await?
             else {
                 continue;
             };
@@ -79,6 +90,7 @@ impl Readable {
                 members: members.len(),
                 topics: topics.into_iter().cloned().collect(),
                 lag,
+                backlog,
             });
         }
         Ok(list)
@@ -93,6 +105,42 @@ impl Readable {
             call.app.cpu.work(move || hint(&typed, groups.iter().map(|group| group.name.as_str()))).await?;
         Err(ClientError::new("unknown_group", format!("there is no group {}{hint}", quoted(name))))
     }
+}
+
+/// The partitions that these members have, and that have none of these commits.
+async fn uncommitted(
+    call: &Call,
+    members: &[GroupMember],
+    commits: &[GroupPlace],
+) -> Result<Vec<UncommittedPartition>> {
+    let mut assigned = BTreeMap::new();
+    for member in members {
+        for (topic, partitions) in &member.assignment {
+            assigned.extend(partitions.iter().map(|partition| ((topic, *partition), &member.member_id)));
+        }
+    }
+    for commit in commits {
+        assigned.remove(&(&commit.topic, commit.partition));
+    }
+    let mut found = Vec::new();
+    for ((name, partition), member_id) in assigned {
+        tokio::task::consume_budget().await;
+        // An assignment is the word of the group's leader, and may name what does not exist.
+        let Some(topic) = unless_deleted(call.storage.topic(name).await)? else { continue };
+        let Ok(shard) = topic.shard(partition) else { continue };
+        let Some(Bounds { first, end, .. }) = unless_deleted(call.storage.bounds(shard.id).await)? else {
+            continue;
+        };
+        found.push(UncommittedPartition {
+            topic: name.clone(),
+            partition,
+            member_id: member_id.clone(),
+            first,
+            end,
+            backlog: end - first,
+        });
+    }
+    Ok(found)
 }
 
 /// How far one group is behind in one topic.
@@ -220,7 +268,8 @@ pub(super) async fn reset_group(
         {
             let from = before.get(&shard.id).map(|commit| commit.offset);
             moves.push(Moved { topic: name.clone(), partition, from, to: offset });
-            // With its epoch, a commit moves back if the records before it are lost.
+            // With an epoch, a commit moves back if the records before it are lost. The offset is good in the
+            // present one, which storage lowers to that of the record before it.
             let epoch = Some(call.storage.bounds(shard.id).await?.epoch);
             commits.push((shard.id, Some(Commit { epoch, ..Commit::at(offset) })));
         }
