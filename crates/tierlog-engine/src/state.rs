@@ -132,6 +132,7 @@ impl LogState {
             Event::Trim(id, first) => {
                 let shard = self.shards.entry(id).or_default();
                 (shard.first, shard.next) = (shard.first.max(first), shard.next.max(first));
+                shard.epochs.forget_before(shard.first);
             }
             Event::Commits(group, commits) => self.groups.apply(&group, commits),
             Event::Leave(id, to) => self.shards.entry(id).or_default().leaving = Some(to),
@@ -141,6 +142,7 @@ impl LogState {
                 let (first, unindexed) = (first.max(shard.first), shard.unindexed.take());
                 *shard =
                     ShardState { first, next, epochs, unindexed, entry, epoch_base: epoch, leaving: None };
+                shard.epochs.forget_before(first);
                 self.producers.take_over(id, producers);
             }
         }
@@ -151,6 +153,13 @@ impl LogState {
         let shard = self.shards.get(&id).cloned().unwrap_or_default();
         let (epoch, producers) = (shard.leader_epoch(log_epoch), self.producers.hand_over(id));
         Handover { first: shard.first, next: shard.next, epoch, epochs: shard.epochs, producers }
+    }
+
+    /// Forgets the leader epochs of trimmed records. A trim does that itself, but an earlier release kept them all.
+    pub fn forget_trimmed_epochs(&mut self) {
+        for shard in self.shards.values_mut() {
+            shard.epochs.forget_before(shard.first);
+        }
     }
 
     /// Forgets the shards that are gone for good.

@@ -170,7 +170,8 @@ pub struct ProducerDetails {
 pub struct Commit {
     /// The next offset that the group will read.
     pub offset: Offset,
-    /// The leader epoch of the last record that it read, if it knows.
+    /// The leader epoch of the last record that it read, if it knows. The shard's epoch at the time of that read
+    /// will do too: it reads back as the record's.
     pub epoch: Option<Epoch>,
     /// The group's own note.
     pub metadata: String,
@@ -180,6 +181,12 @@ impl Commit {
     /// A commit of just an offset.
     pub fn at(offset: Offset) -> Self {
         Self { offset, epoch: None, metadata: String::new() }
+    }
+
+    /// Its epoch, unless that is 0. Epochs start at 1, and some clients send 0 for none.
+    #[doc(hidden)]
+    pub fn known_epoch(&self) -> Option<Epoch> {
+        self.epoch.filter(|epoch| *epoch > Epoch(0))
     }
 }
 

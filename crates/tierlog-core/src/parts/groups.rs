@@ -74,6 +74,11 @@ impl GroupOffsets {
         self.groups.get(group).into_iter().flatten().map(|(shard, commit)| (*shard, commit))
     }
 
+    /// One group's commit in one shard.
+    pub fn get(&self, group: &str, shard: ShardId) -> Option<&Commit> {
+        self.groups.get(group)?.get(&shard)
+    }
+
     /// Forgets the shards that `keep` refuses.
     pub fn retain_shards(&mut self, keep: impl Fn(ShardId) -> bool) {
         self.groups.retain(|group, commits| {

@@ -10,58 +10,13 @@ use tierlog_core::batch::{Term, TimeRange};
 use tierlog_core::*;
 
 use super::{Engine, Role};
-use crate::ReaderMode;
 use crate::log::for_caller;
 use crate::read::{Lookup, split};
-use crate::reader::Reader;
 
 impl Engine {
     fn catalog<T>(&self, read: impl FnOnce(&parts::Catalog) -> Result<T>) -> Result<T> {
         self.check_open()?;
         read(&self.site.catalog.read())
-    }
-
-    /// A reader whose groups are its own.
-    fn follower(&self) -> Option<&Reader> {
-        match &self.role {
-            Role::Reader(reader) if self.site.reads == Some(ReaderMode::Follow) => Some(reader),
-            _ => None,
-        }
-    }
-
-    /// A group's commits as they were made, once they are durable.
-    pub async fn commits_as_made(&self, group: &str) -> Result<Vec<(ShardId, Commit)>> {
-        let live = |groups: &parts::GroupOffsets| {
-            let catalog = self.site.catalog.read();
-            let live = groups.of(group).filter(|(shard, _)| catalog.topic_of(*shard).is_ok());
-            live.map(|(shard, commit)| (shard, commit.clone())).collect()
-        };
-        self.check_open()?;
-        if let Some(follower) = self.follower() {
-            return Ok(live(&follower.groups.lock()));
-        }
-        let Some(log) = self.log_of_group(group).map(|id| self.log(id)).transpose()? else {
-            return Ok(Vec::new());
-        };
-        let (commits, needed) =
-            log.serving().map(|inner| (live(&inner.state.groups), inner.holds.of_group(group)))?;
-        log.ack(needed).await.map(|()| commits)
-    }
-
-    /// A commit, moved back to the loss if it points into records that its shard has lost.
-    pub fn clamp(&self, shard: ShardId, commit: &Commit) -> Result<Commit> {
-        let (log, never_written) = (self.log(self.stay(shard).log)?, parts::EpochHistory::default());
-        let mut inner = log.serving()?;
-        let Bounds { end, epoch, .. } = match log.seat(&mut inner, shard) {
-            Err(deleted) if deleted.kind() == ErrorKind::UnknownShard => return Ok(commit.clone()),
-            seat => seat?.written,
-        };
-        Ok(inner
-            .state
-            .shards
-            .get(&shard)
-            .map_or(&never_written, |state| &state.epochs)
-            .clamp(commit, epoch, end))
     }
 
     /// Appends to several logs, one after the other.
@@ -180,7 +135,12 @@ impl StorageAdapter for Engine {
         commits.iter().map(|(shard, commit)| Ok((*shard, self.clamp(*shard, commit)?))).collect()
     }
 
-    async fn commit_group(&self, group: &str, commits: Vec<(ShardId, Option<Commit>)>) -> Result<Ack> {
+    async fn clamp_commit(&self, shard: ShardId, commit: &Commit) -> Result<Commit> {
+        self.clamp(shard, commit)
+    }
+
+    async fn commit_group(&self, group: &str, mut commits: Vec<(ShardId, Option<Commit>)>) -> Result<Ack> {
+        self.correct_epochs(group, &mut commits).await;
         if let Some(follower) = self.follower() {
             return follower.commit_group(group, commits);
         }
@@ -192,7 +152,7 @@ impl StorageAdapter for Engine {
 
     async fn close(&self) -> Result<()> {
         let outcome = match &self.role {
-            Role::Alone(owner) => owner.close().await,
+            Role::Alone(owner) => super::commits::close_alone(owner).await,
             Role::Reader(reader) => reader.close().await,
             Role::Member(_) => Ok(()),
         };

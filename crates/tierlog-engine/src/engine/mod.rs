@@ -1,6 +1,9 @@
 //! The engine: a process's logs, and which of them has a shard or a group.
 
 mod adapter;
+mod commits;
+#[cfg(test)]
+mod epoch_tests;
 mod stays;
 
 use std::collections::BTreeMap;
@@ -16,7 +19,7 @@ use crate::log::Log;
 use crate::owner::Owner;
 use crate::reader::Reader;
 use crate::site::Site;
-use crate::start::{self, Losses};
+use crate::start::{self, PreviousRun};
 use crate::{Options, ReaderMode, lifecycle};
 
 /// Logs on a disk and in a bucket. Dropping it is like killing its process:
@@ -25,6 +28,7 @@ pub struct Engine {
     info: Info,
     pub(crate) site: Arc<Site>,
     pub(crate) role: Role,
+    previous_run: PreviousRun,
     _running: Running,
 }
 
@@ -52,12 +56,14 @@ impl Engine {
         let opening = async move {
             let site = Site::for_writing(options, host, hook, None).await?;
             refuse_a_cluster(&site)?;
-            let owner = start::own(&site, LogId(0), &mut Losses::Refuse).await?;
-            refuse_a_cluster(&site).map(|()| owner)
+            let owned = start::own_alone(&site).await?;
+            refuse_a_cluster(&site).map(|()| owned)
         };
-        let owner = running.0.run(opening).await?;
+        let (owner, previous_run) = running.0.run(opening).await?;
         lifecycle::start(&owner);
-        Ok(Self::new(owner.site.clone(), Role::Alone(owner), running))
+        let mut engine = Self::new(owner.site.clone(), Role::Alone(owner), running);
+        engine.previous_run = previous_run;
+        Ok(engine)
     }
 
     /// Opens the bucket alone, and never writes to it.
@@ -77,7 +83,7 @@ impl Engine {
         (info.durability, info.retention) = (site.options.durability, site.options.retention);
         info.claim = (!info.read_only).then_some(site.process);
         info.epoch = role.main_log().map_or(Epoch(1), |log| log.lock().epoch);
-        Self { info, site, role, _running: running }
+        Self { info, site, role, previous_run: PreviousRun::default(), _running: running }
     }
 
     fn check_open(&self) -> Result<()> {

@@ -75,6 +75,25 @@ pub(crate) async fn own(site: &Arc<Site>, id: LogId, losses: &mut Losses) -> Res
     Claimed::stake(site, id, site.options.clone(), site.host().child(), true).await?.open(None, losses).await
 }
 
+/// The same, and what is known of the run before.
+pub(crate) async fn own_alone(site: &Arc<Site>) -> Result<(Arc<Owner>, PreviousRun)> {
+    let claimed = Claimed::stake(site, LogId(0), site.options.clone(), site.host().child(), true).await?;
+    let previous = claimed.previous_run().await?;
+    Ok((claimed.open(None, &mut Losses::Refuse).await?, previous))
+}
+
+/// The last run of a broker alone, as far as its next start can tell.
+#[derive(Clone, Copy, Debug, Default)]
+pub(crate) enum PreviousRun {
+    /// It was on another disk, so only what it shipped is here.
+    #[default]
+    Elsewhere,
+    /// It had this epoch and this disk. What it had not synced may be lost.
+    Crashed(Epoch),
+    /// It had this epoch and this disk, and synced everything before it stopped.
+    Stopped(Epoch),
+}
+
 /// A log that is claimed, and what the bucket has of it. Nothing else has been changed.
 pub(crate) struct Claimed {
     site: Arc<Site>,
@@ -103,9 +122,25 @@ impl Claimed {
         (self.ownership.epoch, self.shipped.manifest.epoch)
     }
 
+    /// This must be asked before the log is opened, which takes back the note of a clean stop.
+    async fn previous_run(&self) -> Result<PreviousRun> {
+        let (dir, identity) = self.site.dir(self.ownership.layout.0).await?;
+        let manifest = &self.shipped.manifest;
+        // With any other epoch, somebody has opened the log since this disk's last run.
+        if identity.epoch != manifest.epoch || !identity.claims.contains(&manifest.claim) {
+            return Ok(PreviousRun::Elsewhere);
+        }
+        let stopped_cleanly = self.ownership.store.host().blocking(move || dir.stopped_cleanly()).await?;
+        Ok(if stopped_cleanly {
+            PreviousRun::Stopped(identity.epoch)
+        } else {
+            PreviousRun::Crashed(identity.epoch)
+        })
+    }
+
     /// Only a cluster knows a log's `past`.
     pub async fn open(self, past: Option<Past>, losses: &mut Losses) -> Result<Arc<Owner>> {
-        let Self { site, options, ownership, shipped } = self;
+        let Self { site, options, ownership, mut shipped } = self;
         let (Ownership { store, layout, .. }, catalog) = (&ownership, &site.catalog);
         let (host, (dir, mut identity)) = (store.host(), site.dir(layout.0).await?);
         let is_named = shipped.check_against(&identity, &catalog.read(), &ownership)?;
@@ -128,9 +163,11 @@ impl Claimed {
             () if identity.epoch >= last => Standing::Copy,
             () => Standing::Other,
         };
+        shipped.state.forget_trimmed_epochs();
         let joining =
             disk::Joining { options: &options, ownership: &ownership, dir: &dir, shipped: &shipped };
         let (mut state, mut view) = joining.join(standing, losses).await?;
+        state.forget_trimmed_epochs();
         // A fenced owner may have written to a new shard between the two reads.
         if state.check_against(&catalog.read()).is_err() {
             patiently(&options, || catalog.refresh()).await?;

@@ -6,7 +6,7 @@ use futures_util::{StreamExt, stream};
 use kafka_protocol::messages::ListOffsetsRequest;
 use kafka_protocol::messages::list_offsets_request::ListOffsetsPartition;
 use kafka_protocol::messages::list_offsets_response::*;
-use tierlog_core::Moment;
+use tierlog_core::{Bounds, Commit, Epoch, Moment};
 
 use super::prelude::*;
 use crate::broker::{Broker, Slot, slot};
@@ -56,13 +56,22 @@ async fn find(broker: &Broker, slot: Answer<Slot>, asked: &ListOffsetsPartition)
         // Each of these reads records, and one request may ask for thousands.
         tokio::task::yield_now().await;
     }
-    let timeless = |offset| Some(Moment { offset, timestamp_ms: -1, epoch: bounds.epoch });
+    let timeless = |offset, epoch| Some(Moment { offset, timestamp_ms: -1, epoch });
     Ok(match (asked.timestamp, slot) {
-        (LATEST, _) => timeless(bounds.end),
-        (EARLIEST | EARLIEST_LOCAL, _) => timeless(bounds.first),
+        (LATEST, _) => timeless(bounds.end, bounds.epoch),
+        (EARLIEST | EARLIEST_LOCAL, _) => timeless(bounds.first, epoch_of_first(broker, slot, bounds).await?),
         (LATEST_TIERED, _) | (_, None) => None,
         (MAX_TIMESTAMP, Some(shard)) => broker.storage.latest_in_time(shard).await?,
         (..0, _) => return Err(Code::UnsupportedVersion.into()),
         (timestamp_ms, Some(shard)) => broker.storage.first_at_time(shard, timestamp_ms).await?,
     })
+}
+
+/// The epoch of the first record, or the present one if there is no record.
+async fn epoch_of_first(broker: &Broker, slot: Slot, bounds: Bounds) -> Answer<Epoch> {
+    let Some(shard) = slot.filter(|_| bounds.first < bounds.end) else { return Ok(bounds.epoch) };
+    // A commit gets the epoch of the record before it. Describing the shard would tell too, but may need the bucket.
+    let after_first = Commit { epoch: Some(bounds.epoch), ..Commit::at(bounds.first + 1) };
+    let clamped = broker.storage.clamp_commit(shard, &after_first).await?;
+    Ok(clamped.epoch.unwrap_or(bounds.epoch))
 }

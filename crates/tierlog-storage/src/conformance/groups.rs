@@ -8,6 +8,7 @@ use super::subject::*;
 super::cases![
     a_group_keeps_its_last_offset_in_each_shard,
     commits_keep_their_epoch_and_metadata,
+    a_commit_reads_back_with_no_later_epoch_than_the_record_before_it,
     a_commit_is_all_or_nothing,
     a_group_goes_with_its_last_commit,
     commits_go_with_their_topic,
@@ -54,6 +55,20 @@ async fn commits_keep_their_epoch_and_metadata(subject: &mut Subject) {
     commit(subject, "g", &[(b, Some(full.clone())), (a, start())]).await.unwrap();
     while subject.next_stage().await {
         assert_eq!(subject.group_commits("g").await.unwrap(), [(a, start().unwrap()), (b, full.clone())]);
+    }
+}
+
+async fn a_commit_reads_back_with_no_later_epoch_than_the_record_before_it(subject: &mut Subject) {
+    let [shard] = subject.create("t", &[]).await;
+    subject.put(batch(shard, &numbered(0..3))).await.unwrap();
+    let written_in = Some(subject.bounds(shard).await.unwrap().epoch);
+    subject.reopen().await;
+    subject.put(batch(shard, &numbered(3..6))).await.unwrap();
+    let present = Some(subject.bounds(shard).await.unwrap().epoch);
+    commit(subject, "g", &[(shard, Some(Commit { epoch: present, ..Commit::at(Offset(3)) }))]).await.unwrap();
+    let expected = Commit { epoch: written_in, ..Commit::at(Offset(3)) };
+    while subject.next_stage().await {
+        assert_eq!(subject.group_commits("g").await.unwrap(), [(shard, expected.clone())]);
     }
 }
 

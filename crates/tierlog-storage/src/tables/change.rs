@@ -115,6 +115,7 @@ pub(super) fn move_first(
     transaction.changes.sync = true;
     let row = transaction.edit(shard);
     row.first = first;
+    row.epochs.forget_before(first);
     (row.first_position, row.first_ms) = entry.map_or((row.position, 0), |it| (it.position, it.broker_ms));
 }
 

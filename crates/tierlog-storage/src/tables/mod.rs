@@ -11,6 +11,7 @@
 mod append;
 mod catalog;
 mod change;
+mod commits;
 pub(crate) mod database;
 mod read;
 mod store;
@@ -183,7 +184,8 @@ impl StorageAdapter for TableAdapter {
         self.store.group_commits(group).await
     }
 
-    async fn commit_group(&self, group: &str, commits: Vec<(ShardId, Option<Commit>)>) -> Result<Ack> {
+    async fn commit_group(&self, group: &str, mut commits: Vec<(ShardId, Option<Commit>)>) -> Result<Ack> {
+        self.correct_stale_epochs(group, &mut commits).await?;
         let group = group.to_owned();
         self.write(|store| async move { store.commit_group(&group, commits).await })
             .await

@@ -1,0 +1,112 @@
+//! Giving a commit the right leader epoch before it is stored.
+//!
+//! A stored commit that points past the end of its epoch is moved back when it is read. That is right for a
+//! consumer that had read a lost tail. But sarama sends the epoch that it got from OffsetFetch with every commit,
+//! whatever it reads later, and one commit of its looks just like that consumer's. So an epoch is replaced when the
+//! commit arrives, if anything shows that the offset is good in a later one:
+//!
+//! - No record has been lost since that epoch, as far as the back end can be sure.
+//! - The group's last commit has a later epoch. A consumer that tracks epochs never goes forwards in offsets and
+//!   backwards in epochs.
+//! - The consumer got its position in a later epoch. Only the Kafka server knows that.
+//!
+//! With none of these the commit moves back, since records read twice do less harm than records skipped.
+
+use std::time::Duration;
+
+use tokio::time::timeout;
+
+use crate::{Commit, Epoch, Offset, ShardId, StorageAdapter};
+
+/// How long a commit waits for an answer from its shard's leader, which may be another broker, and down.
+const LEADER_WAIT: Duration = Duration::from_secs(1);
+
+/// A shard's present leader epoch, and how far back it is known to have lost nothing.
+#[derive(Clone, Copy, Debug)]
+pub struct Continuity {
+    /// Every record that could be read in this epoch or a later one is still at its offset, or has expired.
+    pub intact_since: Epoch,
+    /// The present epoch.
+    pub present: Epoch,
+}
+
+/// The latest epoch in which a commit's offset is known to be good. `last` is the commit that it replaces.
+pub fn good_in(commit: &Commit, last: Option<&Commit>, continuity: Option<Continuity>) -> Option<Epoch> {
+    let mut epoch = commit.known_epoch()?;
+    if let Some(last) = last.filter(|last| last.offset <= commit.offset) {
+        epoch = epoch.max(last.epoch.unwrap_or(epoch));
+    }
+    if let Some(continuity) = continuity.filter(|it| it.intact_since <= epoch) {
+        epoch = epoch.max(continuity.present);
+    }
+    Some(epoch)
+}
+
+/// Corrects the epoch of a commit whose offset is good in the epoch `good_in`. The offset stays.
+///
+/// It stores the record's own epoch where it can, as brokers of an earlier release give out what is stored.
+pub async fn correct<S: StorageAdapter + ?Sized>(
+    store: &S,
+    shard: ShardId,
+    commit: &mut Commit,
+    good_in: Epoch,
+) {
+    let Some(clamped) = clamp(store, shard, commit).await else {
+        commit.epoch = commit.epoch.max(Some(good_in));
+        return;
+    };
+    if clamped.offset == commit.offset {
+        *commit = clamped;
+        return;
+    }
+    if commit.epoch >= Some(good_in) {
+        return;
+    }
+    // Nobody has read past the end but in a tail that was lost, whatever else is known.
+    let bounds = timeout(LEADER_WAIT, store.bounds(shard)).await;
+    if matches!(bounds, Ok(Ok(bounds)) if commit.offset > bounds.end) {
+        return;
+    }
+    commit.epoch = Some(good_in);
+    if let Some(clamped) = clamp(store, shard, commit).await.filter(|clamped| clamped.offset == commit.offset)
+    {
+        *commit = clamped;
+    }
+}
+
+/// The epoch of the record before `offset`, if readers can see such a record and its leader answers in time.
+pub async fn epoch_before<S: StorageAdapter + ?Sized>(
+    store: &S,
+    shard: ShardId,
+    offset: Offset,
+) -> Option<Epoch> {
+    // No record has this epoch, so it comes back only if there is no record to lower it to.
+    const UNLOWERED: Epoch = Epoch(u32::MAX);
+    let probe = Commit { epoch: Some(UNLOWERED), ..Commit::at(offset) };
+    clamp(store, shard, &probe).await?.epoch.filter(|epoch| *epoch != UNLOWERED)
+}
+
+/// `None` if the shard's leader does not answer in time.
+async fn clamp<S: StorageAdapter + ?Sized>(store: &S, shard: ShardId, commit: &Commit) -> Option<Commit> {
+    timeout(LEADER_WAIT, store.clamp_commit(shard, commit)).await.ok()?.ok()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn at(offset: u64, epoch: u32) -> Commit {
+        Commit { epoch: Some(Epoch(epoch)), ..Commit::at(Offset(offset)) }
+    }
+
+    #[test]
+    fn an_epoch_rises_only_on_evidence() {
+        let since = |epoch| Some(Continuity { intact_since: Epoch(epoch), present: Epoch(5) });
+        assert_eq!(good_in(&at(50, 2), None, since(2)), Some(Epoch(5)));
+        assert_eq!(good_in(&at(50, 2), None, since(3)), Some(Epoch(2)));
+        assert_eq!(good_in(&at(50, 2), Some(&at(40, 3)), since(4)), Some(Epoch(3)));
+        assert_eq!(good_in(&at(50, 2), Some(&at(40, 3)), since(3)), Some(Epoch(5)));
+        assert_eq!(good_in(&at(50, 2), Some(&at(60, 3)), None), Some(Epoch(2)));
+        assert_eq!(good_in(&at(50, 0), Some(&at(40, 3)), since(0)), None);
+    }
+}

@@ -1,0 +1,116 @@
+//! Groups' commits, and what the engine knows of whether the records before them were lost.
+
+use tierlog_core::commit_epochs::{self, Continuity};
+use tierlog_core::{Commit, Durability, Epoch, ErrorKind, Result, ShardId, parts};
+
+use super::{Engine, Role};
+use crate::ReaderMode;
+use crate::owner::Owner;
+use crate::reader::Reader;
+use crate::start::PreviousRun;
+
+impl Engine {
+    /// A reader whose groups are its own.
+    pub(super) fn follower(&self) -> Option<&Reader> {
+        match &self.role {
+            Role::Reader(reader) if self.site.reads == Some(ReaderMode::Follow) => Some(reader),
+            _ => None,
+        }
+    }
+
+    /// A group's commits as they were made, once they are durable.
+    pub async fn commits_as_made(&self, group: &str) -> Result<Vec<(ShardId, Commit)>> {
+        let live = |groups: &parts::GroupOffsets| {
+            let catalog = self.site.catalog.read();
+            let live = groups.of(group).filter(|(shard, _)| catalog.topic_of(*shard).is_ok());
+            live.map(|(shard, commit)| (shard, commit.clone())).collect()
+        };
+        self.check_open()?;
+        if let Some(follower) = self.follower() {
+            return Ok(live(&follower.groups.lock()));
+        }
+        let Some(log) = self.log_of_group(group).map(|id| self.log(id)).transpose()? else {
+            return Ok(Vec::new());
+        };
+        let (commits, needed) =
+            log.serving().map(|inner| (live(&inner.state.groups), inner.holds.of_group(group)))?;
+        log.ack(needed).await.map(|()| commits)
+    }
+
+    /// A commit as a consumer should resume from it. The shard must be served here.
+    pub fn clamp(&self, shard: ShardId, commit: &Commit) -> Result<Commit> {
+        let log = self.log(self.stay(shard).log)?;
+        let mut inner = log.serving()?;
+        let written = match log.seat(&mut inner, shard) {
+            Err(deleted) if deleted.kind() == ErrorKind::UnknownShard => return Ok(commit.clone()),
+            seat => seat?.written,
+        };
+        let high_watermark = log.bounds(&mut inner, shard)?.end;
+        let never_written = parts::EpochHistory::default();
+        let history = inner.state.shards.get(&shard).map_or(&never_written, |state| &state.epochs);
+        let mut clamped = history.clamp(commit, written.epoch, written.end);
+        // Nobody has read a record above the high watermark, so no commit takes its epoch and its fate.
+        if clamped.offset > high_watermark {
+            clamped.epoch = commit.epoch;
+        }
+        Ok(clamped)
+    }
+
+    /// A group's last commit in a shard, durable or not, if the group is served here.
+    pub fn last_commit(&self, group: &str, shard: ShardId) -> Option<Commit> {
+        if let Some(follower) = self.follower() {
+            return follower.groups.lock().get(group, shard).cloned();
+        }
+        let log = self.log(self.log_of_group(group)?).ok()?;
+        log.lock().state.groups.get(group, shard).cloned()
+    }
+
+    /// The durability of a shard's topic.
+    pub fn durability_of(&self, shard: ShardId) -> Option<Durability> {
+        let level = self.site.catalog.read().topic_of(shard).ok()?.settings.durability();
+        Some(level.unwrap_or(self.info.durability))
+    }
+
+    /// Corrects the epochs of commits that are about to be stored. A cluster does that itself, since their shards
+    /// may be on other brokers.
+    pub(super) async fn correct_epochs(&self, group: &str, commits: &mut [(ShardId, Option<Commit>)]) {
+        if let Role::Member(_) = self.role {
+            return;
+        }
+        for (shard, commit) in commits {
+            let Some(commit) = commit.as_mut().filter(|commit| commit.known_epoch().is_some()) else {
+                continue;
+            };
+            let last = self.last_commit(group, *shard);
+            if let Some(good_in) = commit_epochs::good_in(commit, last.as_ref(), self.continuity(*shard)) {
+                commit_epochs::correct(self, *shard, commit, good_in).await;
+            }
+        }
+    }
+
+    fn continuity(&self, shard: ShardId) -> Option<Continuity> {
+        let present = self.bounds_of(shard).ok()?.epoch;
+        // Readers see a record only once it has met its topic's durability.
+        let intact_since = match (self.durability_of(shard)?, self.previous_run) {
+            // A read-only broker gives out only what is in the bucket.
+            _ if self.info.read_only => Epoch(0),
+            (Durability::Replica | Durability::Bucket, _) => Epoch(0),
+            (_, PreviousRun::Stopped(epoch)) | (Durability::Sync, PreviousRun::Crashed(epoch)) => epoch,
+            _ => present,
+        };
+        Some(Continuity { intact_since, present })
+    }
+}
+
+/// Closes the log of a broker alone, and tells its next start if nothing can have been lost.
+pub(super) async fn close_alone(owner: &Owner) -> Result<()> {
+    let log = &owner.log;
+    // A second close no longer has the directory's lock, and another process may be writing there.
+    let was_serving = log.serving().is_ok();
+    let outcome = owner.close().await;
+    let end = log.lock().state.position;
+    if was_serving && log.reached_so_far().synced >= end {
+        let _the_next_start_assumes_a_crash_otherwise = log.dir.note_clean_stop();
+    }
+    outcome
+}
