@@ -1,6 +1,7 @@
 //! Threads, the clock and chance: everything that a simulation must replace to repeat a run exactly.
 
 use std::sync::Arc;
+use std::sync::atomic::{AtomicI64, Ordering};
 
 use parking_lot::Mutex;
 use tierlog_core::{Result, Token, closed, err};
@@ -24,7 +25,7 @@ pub struct Host {
 #[derive(Debug)]
 enum World {
     Real(Option<Runtime>),
-    Simulated { random: Mutex<fastrand::Rng>, began: Instant },
+    Simulated { random: Mutex<fastrand::Rng>, began: Instant, clock_error_ms: AtomicI64 },
 }
 
 impl Drop for World {
@@ -51,7 +52,11 @@ impl Host {
     pub fn simulated(seed: u64, began: Instant) -> Self {
         Self::on(
             Handle::current(),
-            World::Simulated { random: Mutex::new(fastrand::Rng::with_seed(seed)), began },
+            World::Simulated {
+                random: Mutex::new(fastrand::Rng::with_seed(seed)),
+                began,
+                clock_error_ms: AtomicI64::new(0),
+            },
         )
     }
 
@@ -81,7 +86,18 @@ impl Host {
     pub fn now_ms(&self) -> i64 {
         match &*self.world {
             World::Real(_) => tierlog_core::now_ms(),
-            World::Simulated { began, .. } => 1_800_000_000_000 + began.elapsed().as_millis() as i64,
+            World::Simulated { began, clock_error_ms, .. } => {
+                1_800_000_000_000
+                    + began.elapsed().as_millis() as i64
+                    + clock_error_ms.load(Ordering::Relaxed)
+            }
+        }
+    }
+
+    /// Sets a simulated wall clock this far ahead of the right time, or behind it. Timers are not affected.
+    pub fn set_clock_error_ms(&self, error_ms: i64) {
+        if let World::Simulated { clock_error_ms, .. } = &*self.world {
+            clock_error_ms.store(error_ms, Ordering::Relaxed);
         }
     }
 

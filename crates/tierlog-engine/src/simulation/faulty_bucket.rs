@@ -1,4 +1,4 @@
-//! One process's way to a bucket in memory: slow, down or frozen, with lost replies and late requests.
+//! One process's way to a bucket in memory: slow, down, full or frozen, with lost replies and late requests.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -38,6 +38,8 @@ pub struct Link {
     weather: watch::Sender<Weather>,
     /// Changes to keys that start with this are refused.
     pub refused: Arc<Mutex<Option<&'static str>>>,
+    /// How many bytes the bucket holds before it refuses more. Keys under `meta/` always have room.
+    pub capacity: Arc<Mutex<Option<u64>>>,
     pub watcher: Arc<Mutex<Option<Watcher>>>,
 }
 
@@ -49,6 +51,7 @@ impl Link {
             random: Arc::new(Mutex::new(fastrand::Rng::with_seed(seed))),
             weather: watch::Sender::default(),
             refused: Arc::default(),
+            capacity: Arc::default(),
             watcher: Arc::default(),
         }
     }
@@ -93,6 +96,13 @@ impl Link {
     }
 }
 
+/// The size of the objects outside `meta/`.
+pub async fn size_of_data(objects: &InMemory) -> u64 {
+    let listed: Vec<_> = objects.list(None).try_collect().await.unwrap();
+    let data = listed.iter().filter(|object| !object.location.as_ref().starts_with("meta/"));
+    data.map(|object| object.size).sum()
+}
+
 impl fmt::Display for Link {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_str("the bucket")
@@ -111,8 +121,17 @@ impl ObjectStore for Link {
         // As on a wire: the bucket must not share a mapping with the sender.
         let (key, payload) =
             (location.clone(), payload.iter().map(|part| &part[..]).collect::<Vec<_>>().concat());
-        self.request(Some(location), |to| async move { to.put_opts(&key, payload.into(), options).await })
-            .await
+        let capacity = self.capacity.lock().filter(|_| !key.as_ref().starts_with("meta/"));
+        let put = |to: Arc<InMemory>| async move {
+            if let Some(capacity) = capacity
+                && size_of_data(&to).await + payload.len() as u64 > capacity
+            {
+                let source = io::Error::from(io::ErrorKind::StorageFull).into();
+                return Err(Error::Generic { store: "faulty", source });
+            }
+            to.put_opts(&key, payload.into(), options).await
+        };
+        self.request(Some(location), put).await
     }
 
     async fn put_multipart_opts(

@@ -32,6 +32,7 @@ pub struct State {
     /// Files whose paths end with this cannot be created. The empty text is every file.
     pub full_for: Option<&'static str>,
     pub fails_next_sync: bool,
+    pub fails_next_write: bool,
     /// The next sync of a queue fails, and its first entry is lost.
     pub loses_next_queue: bool,
     /// The durable names. Their files are kept open, so that their numbers are not used again.
@@ -126,6 +127,9 @@ impl DiskHook for Disk {
         match op {
             DiskOp::Create(path, _) if state.full_for.is_some_and(|end| path.ends_with(end)) => {
                 return Err(io::ErrorKind::StorageFull.into());
+            }
+            DiskOp::Write(_) if std::mem::take(&mut state.fails_next_write) => {
+                return Err(io::Error::other("injected"));
             }
             DiskOp::Sync(..) if std::mem::take(&mut state.fails_next_sync) => {
                 return Err(io::Error::other("injected"));

@@ -229,6 +229,13 @@ impl Broker {
         }
     }
 
+    /// Changes one setting of a topic.
+    pub async fn set(&self, topic: &str, name: &str, value: &str) {
+        let values = vec![(name.into(), Some(value.into()))];
+        let change = TopicChange::Configure { topic: topic.into(), values, reset_others: false };
+        self.change_topic(change).await.unwrap();
+    }
+
     /// Every record of a topic from `offset` on.
     pub async fn records(&self, topic: &str, mut offset: Offset) -> Result<Vec<StoredRecord>> {
         let mut records = Vec::new();
