@@ -51,6 +51,13 @@ struct Active {
     since: Instant,
 }
 
+impl Active {
+    fn is_empty(&self) -> bool {
+        let segment = self.writer.segment();
+        segment.end() == segment.base()
+    }
+}
+
 impl Head {
     pub(super) fn new(segment_bytes: u64) -> Self {
         let (active, spare, sealed, checkpoint) = Default::default();
@@ -70,9 +77,10 @@ impl Head {
         self.sealed.front().or(self.active()).is_none_or(|open| segment.base() < open.base())
     }
 
-    /// Whether every segment has.
+    /// Whether every segment with a frame has. One whose first write failed is never sealed, and the next start
+    /// removes it.
     pub fn is_closed(&self) -> bool {
-        self.sealed.is_empty() && self.active.is_none()
+        self.sealed.is_empty() && self.active.as_ref().is_none_or(Active::is_empty)
     }
 
     pub(super) fn sync_began(&mut self) {
@@ -111,10 +119,9 @@ impl Inner {
 
     /// Seals the active segment, if there is one with anything in it.
     pub fn seal(&mut self) {
-        let Some(active) = self.head.active.take_if(|active| {
-            let segment = active.writer.segment();
-            segment.end() > segment.base()
-        }) else {
+        let Some(active) = self.head.active.take_if(|active| !active.is_empty()) else {
+            // An empty segment's age starts again, or it would never be sealed by age once it has frames.
+            self.head.active.iter_mut().for_each(|empty| empty.since = Instant::now());
             return;
         };
         self.head.sealed.push_back(active.writer.segment().clone());
@@ -242,11 +249,19 @@ async fn open_cramped(log: &Log) -> Result<()> {
     }
     let dir = log.dir.clone();
     let spare = log.host.blocking(move || Spare::prepare(&dir, CRAMPED_BYTES)).await?;
-    log.update(|inner| {
+    // An empty segment can be neither named nor sealed, so no spare could follow it. This frame changes nothing.
+    let begin = |inner: &mut Inner| {
+        let origin = Origin { epoch: inner.epoch, broker_ms: log.host.now_ms() };
+        inner.put(origin, &mut Draft::event(origin, &Event::EpochStart), Room::Cramped).is_ok()
+    };
+    let mut has_begun = log.update(|inner| {
         inner.check_takes_writes()?;
         inner.activate(spare, Room::Cramped);
-        // An empty segment could be neither named nor sealed, and this frame changes nothing.
-        let origin = Origin { epoch: inner.epoch, broker_ms: log.host.now_ms() };
-        inner.put(origin, &mut Draft::event(origin, &Event::EpochStart), Room::Cramped).map(drop)
-    })
+        Result::<_>::Ok(begin(inner))
+    })?;
+    while !has_begun {
+        tokio::time::sleep(FULL_DISK_WAIT).await;
+        has_begun = log.update(|inner| inner.check_takes_writes().map(|()| begin(inner)))?;
+    }
+    Ok(())
 }
