@@ -8,7 +8,7 @@ use crate::archive::{BlockRef, Share};
 use crate::cache::{Cache, Piece, Urgency};
 use crate::layout::Object;
 use crate::piece::Salt;
-use crate::tree::{Extent, Node, Row, Target};
+use crate::tree::{Extent, Level, Node, Row, Target};
 
 /// No real tree is this deep. It stops a damaged one that points at itself.
 const MAX_DEPTH: u8 = 32;
@@ -33,7 +33,7 @@ pub struct History<'a> {
 }
 
 /// Is shown each extent on the way down, and says whether to look inside it.
-type Wanted<'a> = dyn FnMut(&Extent) -> bool + Send + 'a;
+type Wanted<'a> = dyn FnMut(&Extent, Level) -> bool + Send + 'a;
 
 impl<'a> History<'a> {
     /// A view for a reader that waits.
@@ -51,6 +51,15 @@ impl<'a> History<'a> {
         self,
         from: Offset,
         mut wanted: impl FnMut(&Extent) -> bool + Send,
+    ) -> Result<Option<Block>> {
+        self.seek_by_level(from, |extent, _| wanted(extent)).await
+    }
+
+    /// The same, for a search that tells blocks from what is around them.
+    pub async fn seek_by_level(
+        self,
+        from: Offset,
+        mut wanted: impl FnMut(&Extent, Level) -> bool + Send,
     ) -> Result<Option<Block>> {
         self.seek_in(self.root.rows_of(self.shard), from, &mut wanted, MAX_DEPTH).await
     }
@@ -106,16 +115,19 @@ impl<'a> History<'a> {
     {
         async move {
             for row in rows {
-                if row.extent.offsets.end <= from || !wanted(&row.extent) {
+                let level = if row.target == Target::Block { Level::Leaf } else { Level::Branch };
+                if row.extent.offsets.end <= from || !wanted(&row.extent, level) {
                     continue;
                 }
                 let found = match row.target {
                     Target::Rows => {
                         self.seek_in(&self.rows_under(row, depth).await?, from, wanted, depth - 1).await?
                     }
-                    Target::Share => {
-                        self.blocks_of(row, from).await?.into_iter().find(|block| wanted(&block.extent))
-                    }
+                    Target::Share => self
+                        .blocks_of(row, from)
+                        .await?
+                        .into_iter()
+                        .find(|block| wanted(&block.extent, Level::Leaf)),
                     Target::Block => self.blocks_of(row, from).await?.pop(),
                 };
                 if found.is_some() {

@@ -2,9 +2,9 @@
 
 use std::sync::Arc;
 
-use tierlog_core::{ErrorKind, Result, ShardDetails, ShardId, Status, Tiers};
+use tierlog_core::{BucketStatus, ErrorKind, Offset, Result, ShardDetails, ShardId, Status, Tiers};
 
-use crate::log::Log;
+use crate::log::{Log, View};
 use crate::site::Site;
 
 impl Site {
@@ -46,6 +46,10 @@ impl Log {
                 inner.refusal.as_ref().is_some_and(|why| why.kind() == ErrorKind::SyncFailed);
             tiers.disk.full |= inner.is_full();
             tiers.unarchived_bytes += end - archived;
+            if self.options.offload {
+                let shipped = if self.reads.is_none() { inner.ship.done } else { end };
+                tiers.bucket.tail_bytes += shipped - archived;
+            }
             if self.reads.is_none() {
                 tiers.unsynced_bytes += end - inner.flush.done;
                 tiers.unshipped_bytes += end - inner.ship.done;
@@ -67,6 +71,45 @@ impl Log {
         bucket.index_runs += contents.runs.len() as u64;
         contents.runs.iter().for_each(|run| add(&mut bucket.index_bytes, run.size));
         contents.condemned.iter().for_each(|condemned| add(&mut bucket.condemned_bytes, condemned.size));
+        self.add_shares(&view, bucket);
+    }
+
+    /// Adds the metadata, and the parts of the archives that are no live partition's.
+    fn add_shares(&self, view: &View, bucket: &mut BucketStatus) {
+        let root = view.archives();
+        let shards = root.rows.chunk_by(|one, next| one.shard == next.shard).map(|rows| rows[0].shard);
+        let (sizes, firsts) = self.look(|inner| {
+            let firsts = Vec::from_iter(shards.map(|shard| (shard, inner.state.offsets(shard).start)));
+            (inner.measuring.sizes.clone(), firsts)
+        });
+        let add = |sum: &mut u64, more: u64| *sum = sum.saturating_add(more);
+        let mut directory_bytes = root.totals().stored_bytes;
+        for (shard, first) in firsts {
+            let (is_purged, is_deleted) = {
+                let catalog = self.catalog.read();
+                (catalog.is_dead(shard), catalog.owner(shard).is_some() && catalog.topic_of(shard).is_err())
+            };
+            let all = sizes.of(root, shard, Offset(0)).stored_bytes;
+            let live = if is_purged { 0 } else { sizes.of(root, shard, first).stored_bytes };
+            directory_bytes = directory_bytes.saturating_sub(all);
+            add(&mut bucket.dead_bytes, all.saturating_sub(live));
+            if is_deleted {
+                add(&mut bucket.deleted_topic_bytes, live);
+            }
+        }
+        add(&mut bucket.directory_bytes, directory_bytes);
+        add(&mut bucket.metadata_bytes, sizes.page_bytes(root));
+        add(&mut bucket.metadata_bytes, self.manifest_bytes(view));
+        bucket.shares_are_estimated |= sizes.are_estimates(root);
+    }
+
+    /// A commit notes it. Until one does, the manifest is encoded once to find out.
+    fn manifest_bytes(&self, view: &View) -> u64 {
+        if let Some(bytes) = self.look(|inner| inner.measuring.manifest_bytes) {
+            return bytes;
+        }
+        let bytes = view.manifest.encode().len() as u64;
+        *self.lock().measuring.manifest_bytes.get_or_insert(bytes)
     }
 
     pub async fn describe(self: &Arc<Self>, shard: ShardId) -> Result<ShardDetails> {
@@ -78,17 +121,11 @@ impl Log {
                 inner.state.shards.get(&shard).map(|state| state.epochs.clone()).unwrap_or_default();
             details.producers = inner.state.producers.describe(shard);
         }
-        let (unarchived, view) =
-            self.on_disk(move |view| Ok((view.unarchived_bytes(shard)?, view.clone()))).await?;
-        // Compression is taken to be even within each archive or page.
-        let stored = view.archives().rows_of(shard).iter().filter_map(|row| {
-            let totals = view.archives().children.iter().find(|child| child.object == row.object)?.totals;
-            (u128::from(row.extent.bytes) * u128::from(totals.stored_bytes))
-                .checked_div(totals.record_bytes.into())
-        });
-        details.stored_bytes = stored.sum::<u128>() as u64;
-        details.archived_bytes = view.archives().bytes_of(shard);
-        details.bytes = details.archived_bytes + unarchived;
+        let archived = self.archived_size(shard, details.bounds.first).await;
+        let unarchived = self.on_disk(move |view| view.unarchived_bytes(shard)).await?;
+        details.stored_bytes = archived.stored_bytes;
+        details.archived_bytes = archived.record_bytes;
+        details.bytes = details.archived_bytes.saturating_add(unarchived);
         Ok(details)
     }
 }

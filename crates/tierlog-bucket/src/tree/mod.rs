@@ -12,6 +12,7 @@
 
 mod edit;
 mod page;
+mod sizes;
 #[cfg(test)]
 pub(crate) mod tests;
 
@@ -22,6 +23,7 @@ use tierlog_core::batch::TimeRange;
 use tierlog_core::{Offset, Position, ShardId};
 
 pub use self::edit::Editor;
+pub use self::sizes::{Size, Sizes};
 use crate::layout::Object;
 
 /// A run of one shard's records.
@@ -52,6 +54,15 @@ impl Extent {
         let first = extents.next()?.clone();
         Some(extents.fold(first, |all, next| all.join(next)))
     }
+}
+
+/// Whether an extent that a search meets has smaller ones inside it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Level {
+    /// It has, and they are shown next if it is accepted.
+    Branch,
+    /// It is one block or one batch, and the search ends if it is accepted.
+    Leaf,
 }
 
 /// What a row points at.

@@ -144,7 +144,7 @@ pub struct ShardDetails {
     pub epochs: EpochHistory,
     /// The bytes of batches that it holds. Trimmed ones may count until their space is returned.
     pub bytes: u64,
-    /// Those of them that are in archives.
+    /// Those of them that are in archives, without the blocks that are wholly trimmed.
     pub archived_bytes: u64,
     /// What those take in the bucket, after the archives' compression.
     pub stored_bytes: u64,

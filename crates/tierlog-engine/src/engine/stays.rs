@@ -83,9 +83,10 @@ impl Engine {
         let earlier = self.site.stays_before(shard, present).into_iter();
         let live = earlier.filter(|(id, offsets)| *id != present.log && offsets.end > details.bounds.first);
         for id in BTreeSet::from_iter(live.map(|(id, _)| id)) {
-            let left = self.site.past(id, present.entry).await?.describe(shard).await?;
-            details.bytes += left.archived_bytes;
-            details.archived_bytes += left.archived_bytes;
+            let past = self.site.past(id, present.entry).await?;
+            let left = past.archived_size(shard, details.bounds.first).await;
+            details.bytes += left.record_bytes;
+            details.archived_bytes += left.record_bytes;
             details.stored_bytes += left.stored_bytes;
         }
         Ok(details)

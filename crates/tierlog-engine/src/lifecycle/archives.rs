@@ -7,7 +7,7 @@ use parking_lot::Mutex;
 use tierlog_bucket::archive::ArchiveReader;
 use tierlog_bucket::layout::Object;
 use tierlog_bucket::tree::{Child, Editor, Node, Row, Target};
-use tierlog_core::{ErrorKind, Position, Result};
+use tierlog_core::{Error, ErrorKind, Position, Result};
 
 use super::{Deaths, rewrite, runs};
 use crate::owner::Owner;
@@ -26,6 +26,14 @@ struct Task {
     has_live_records: bool,
 }
 
+/// Which tasks a step looks for.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Scope {
+    All,
+    /// Only those that upload no archive.
+    Drops,
+}
+
 pub(super) struct Compaction {
     owner: Arc<Owner>,
     /// The objects in which there was nothing to do, by how many of their offsets were dead at the time.
@@ -40,12 +48,21 @@ impl Compaction {
     pub async fn pass(self: Arc<Self>) -> Result<()> {
         tokio::time::sleep(super::interval(&self.owner.log.options)).await;
         self.commit_trims().await?;
-        while self.step().await? {}
+        let outcome = self.finish(Scope::All).await;
+        if outcome.is_err() {
+            // In a full bucket every rewrite fails until the dead archives have gone.
+            self.finish(Scope::Drops).await?;
+        }
+        outcome
+    }
+
+    async fn finish(&self, scope: Scope) -> Result<()> {
+        while self.step(scope).await? {}
         Ok(())
     }
 
-    /// Commits the state if the bucket has trims that the manifest does not, of records in this log's archives or
-    /// an earlier log's.
+    /// Commits the state if the log has trims that the manifest does not, of records in this log's archives or an
+    /// earlier log's. They wait until they are shipped, unless shipping fails.
     async fn commit_trims(&self) -> Result<()> {
         let log = &self.owner.log;
         let manifest = log.manifest();
@@ -56,34 +73,45 @@ impl Compaction {
                 manifest.state.offsets(*id).start < shard.first.min(archived.min(shard.next))
             })
         };
-        if !log.look(|inner| inner.ship.done > manifest.state.position && trims_archives(&inner.state)) {
+        let uploads_fail = self.owner.uploads_fail();
+        let has_shipped = log.look(|inner| inner.ship.done > manifest.state.position);
+        if !(has_shipped || uploads_fail) || !log.look(|inner| trims_archives(&inner.state)) {
             return Ok(());
         }
-        let change = self.owner.change(Position(0)).await?;
+        let unshipped = if uploads_fail { self.owner.synced_trims().await.ok() } else { None };
+        let mut change = self.owner.change(Position(0)).await?;
+        if let Some(trims) = unshipped {
+            trims.apply_to(&mut change.state);
+        }
         if trims_archives(&change.state) { change.commit().await } else { Ok(()) }
     }
 
     /// Does one commit's worth of work, and says whether there was any.
-    async fn step(&self) -> Result<bool> {
+    async fn step(&self, scope: Scope) -> Result<bool> {
         let (Owner { log, ownership, uploading, .. }, began) = (&*self.owner, tokio::time::Instant::now());
         let (deaths, manifest) = (Deaths::committed(log), log.manifest());
-        let tasks = self.find_tasks(&manifest.contents.archives, &deaths).await?;
+        let tasks = self.find_tasks(&manifest.contents.archives, &deaths, scope).await?;
         if tasks.is_empty() {
             return Ok(false);
         }
 
         let uploading = uploading.read().await;
         let (mut changes, mut dropped) = (BTreeMap::new(), Vec::new());
+        let mut outcome = Ok(true);
         for Task { old, has_live_records } in tasks {
             let new = match has_live_records {
                 false => Node::default(),
                 true => match rewrite::live_blocks(&self.owner, &old, &deaths).await {
                     Err(error) if error.kind() == ErrorKind::Damaged => {
-                        self.settled.lock().extend(old.iter().map(|child| (child.object, u64::MAX)));
-                        drop(log.note("rewriting archives", Err::<(), _>(error)));
+                        self.pass_over(&old, error);
                         continue;
                     }
-                    rewritten => rewritten?,
+                    // The archives that are already written are committed, or each retry would leave a copy of them.
+                    Err(error) => {
+                        outcome = Err(error);
+                        break;
+                    }
+                    Ok(rewritten) => rewritten,
                 },
             };
             let before: u64 = old.iter().map(|child| child.totals.record_bytes).sum();
@@ -104,13 +132,19 @@ impl Compaction {
         drop(uploading);
         // Resting for as long as it has worked leaves half of the bucket's speed to writes and reads.
         tokio::time::sleep(began.elapsed()).await;
-        Ok(true)
+        outcome
+    }
+
+    /// Reports damage, and reads these objects no more, so that it does not stop the work on all others.
+    fn pass_over(&self, damaged: &[Child], error: Error) {
+        self.settled.lock().extend(damaged.iter().map(|child| (child.object, u64::MAX)));
+        drop(self.owner.log.note("rewriting archives", Err::<(), _>(error)));
     }
 
     /// Looks through the root, and the pages in which something has died or archives are small.
-    async fn find_tasks(&self, root: &Node, deaths: &Deaths) -> Result<Vec<Task>> {
+    async fn find_tasks(&self, root: &Arc<Node>, deaths: &Deaths, scope: Scope) -> Result<Vec<Task>> {
         let (store, mut tasks) = (&self.owner.log.store, Vec::new());
-        let (mut pages, mut node) = (Vec::<(Child, u64)>::new(), root.clone());
+        let (mut pages, mut node) = (Vec::<(Child, u64)>::new(), Node::clone(root));
         let mut reading: Option<(Child, u64)> = None;
         loop {
             let (found, pending) = (tasks.len(), pages.len());
@@ -124,11 +158,13 @@ impl Compaction {
                 let is_news = noted.is_none_or(|noted| noted < dead_offsets);
                 let is_small = child.totals.record_bytes < SMALL_BYTES.saturating_mul(child.totals.archives);
                 if child.height > 0 {
-                    if is_news && (dead_offsets > 0 || is_small) {
+                    if is_news && (dead_offsets > 0 || (is_small && scope == Scope::All)) {
                         pages.push((child.clone(), dead_offsets));
                     }
                 } else if rows.iter().all(|row| row.extent.offsets.end <= deaths.before(row.shard)) {
                     tasks.push(Task { old: vec![child.clone()], has_live_records: false });
+                } else if scope == Scope::Drops {
+                    continue;
                 } else if is_news && self.is_half_dead(child, rows, deaths, dead_offsets).await? {
                     tasks.push(Task { old: vec![child.clone()], has_live_records: true });
                 } else if is_small && noted != Some(u64::MAX) {
@@ -137,7 +173,7 @@ impl Compaction {
             }
             tasks.extend(merges(&node, &small));
             if let Some((page, dead_offsets)) =
-                reading.filter(|_| (found, pending) == (tasks.len(), pages.len()))
+                reading.filter(|_| scope == Scope::All && (found, pending) == (tasks.len(), pages.len()))
             {
                 self.settled.lock().insert(page.object, dead_offsets);
             }
@@ -156,7 +192,16 @@ impl Compaction {
                 tasks.truncate(within);
                 return Ok(tasks);
             };
-            node = page.read_page(store, self.owner.log.layout).await?;
+            // A page of an earlier root may be missing only because it has been replaced.
+            let is_present = || Arc::ptr_eq(root, &self.owner.log.manifest().contents.archives);
+            node = match page.read_page(store, self.owner.log.layout).await {
+                Err(error) if error.kind() == ErrorKind::Damaged && is_present() => {
+                    self.pass_over(std::slice::from_ref(page), error);
+                    reading = None;
+                    Node::default()
+                }
+                read => read?,
+            };
         }
     }
 
@@ -173,9 +218,14 @@ impl Compaction {
         if rows.iter().map(guess).sum::<u128>() <= half.into() {
             return Ok(false);
         }
-        let archive =
-            ArchiveReader::open(&self.owner.log.store, self.owner.log.layout, child.object, child.size)
-                .await?;
+        let log = &self.owner.log;
+        let archive = match ArchiveReader::open(&log.store, log.layout, child.object, child.size).await {
+            Err(error) if error.kind() == ErrorKind::Damaged => {
+                self.pass_over(std::slice::from_ref(child), error);
+                return Ok(false);
+            }
+            opened => opened?,
+        };
         let blocks =
             archive.block_rows().filter(|block| block.extent.offsets.end <= deaths.before(block.shard));
         let is_half_dead = blocks.map(|block| block.extent.bytes).fold(0, u64::saturating_add) > half;

@@ -4,9 +4,8 @@
 
 use std::sync::Arc;
 
-use tierlog_core::{Durability, Position, Result};
+use tierlog_core::{Position, Result};
 
-use crate::log::Marks;
 use crate::owner::Owner;
 
 pub(super) async fn retire_dead(owner: Arc<Owner>) -> Result<()> {
@@ -29,12 +28,9 @@ pub(super) async fn retire_dead(owner: Arc<Owner>) -> Result<()> {
     }
 
     // The trims that made them dead lie later in the log.
-    let (deaths, written) = log.look(|inner| (super::Deaths::new(&inner.state, log), inner.state.position));
-    log.make_durable(Marks::needed(Durability::Sync, written)).await?;
+    let trims = owner.synced_trims().await?;
     let mut change = owner.change(end).await?;
-    for (id, shard) in &mut change.state.shards {
-        shard.first = shard.first.max(deaths.before(*id).min(shard.next));
-    }
+    trims.apply_to(&mut change.state);
     change.contents.archived = end;
     change.commit().await
 }

@@ -1,7 +1,9 @@
 //! The rest of a record's life: retention makes it dead at once, and its space returns in the background.
 
 mod archives;
+mod clock;
 mod departed;
+mod expiry;
 mod local_only;
 mod retention;
 mod rewrite;
@@ -14,19 +16,20 @@ use std::time::Duration;
 use tierlog_core::parts::Catalog;
 use tierlog_core::{Offset, ShardId};
 
+pub(crate) use self::clock::is_from_the_future;
 use crate::Options;
 use crate::log::Log;
 use crate::owner::Owner;
-use crate::state::LogState;
 
 /// Starts retention, and the jobs that give space back.
 pub(crate) fn start(owner: &Arc<Owner>) {
     let log = &owner.log;
-    log.keep("retention", &Arc::new(retention::Retention::new(owner)), retention::Retention::apply);
+    let clock = Arc::new(clock::Clock::new(log));
+    log.keep("retention", &Arc::new(retention::Retention::new(owner, &clock)), retention::Retention::apply);
     log.keep("compaction", &Arc::new(archives::Compaction::new(owner)), archives::Compaction::pass);
     log.keep("merging index runs", owner, runs::merge_next);
     log.keep("hearing of trims", owner, departed::hear_of_trims);
-    log.keep("deleting", owner, sweep::delete_condemned);
+    log.keep("deleting", &Arc::new(sweep::Deletion::new(owner, &clock)), sweep::Deletion::pass);
     log.keep("sweeping", &Arc::new(sweep::Sweep::new(owner)), sweep::Sweep::pass);
     if !log.options.offload {
         log.keep("dropping dead segments", owner, local_only::retire_dead);
@@ -45,14 +48,10 @@ struct Deaths {
 }
 
 impl Deaths {
-    fn new(state: &LogState, log: &Log) -> Self {
-        let firsts = state.shards.iter().map(|(id, shard)| (*id, shard.first)).collect();
-        Self { firsts, catalog: log.catalog.read().clone() }
-    }
-
     /// By the trims in the newest manifest. No later owner can undo those.
     fn committed(log: &Log) -> Self {
-        Self::new(&log.manifest().state, log)
+        let firsts = log.manifest().state.shards.iter().map(|(id, shard)| (*id, shard.first)).collect();
+        Self { firsts, catalog: log.catalog.read().clone() }
     }
 
     /// A shard's records before this are dead.

@@ -1,18 +1,18 @@
 //! Trimming shards by their topics' retention, and giving up deleted topics after `delete_grace`.
 
 use std::collections::BTreeMap;
-use std::ops::Range;
 use std::sync::Arc;
-use std::sync::atomic::Ordering;
 use std::time::Duration;
 
 use parking_lot::Mutex;
-use tierlog_bucket::tree::Extent;
-use tierlog_core::{Offset, Result, ShardId};
+use tierlog_core::{Bounds, Offset, Result, ShardId};
 use tierlog_local::frame::Event;
+use tokio::time::Instant;
 
+use super::clock::Clock;
+use super::expiry::{AgeCut, Records};
 use super::millis;
-use crate::log::{Inner, Log, View};
+use crate::log::Inner;
 use crate::owner::Owner;
 
 const INTERVAL: Duration = Duration::from_secs(5);
@@ -28,21 +28,45 @@ struct Rule {
 #[derive(Clone, Copy)]
 struct Seen {
     rule: Rule,
-    end: Offset,
+    first: Offset,
+    /// Its end, if a new record could move the cut.
+    end: Option<Offset>,
+    looked_ms: i64,
     expires_ms: i64,
 }
 
-/// A log, and the offsets of a shard that it has.
-type Stay = (Arc<Log>, Arc<View>, Range<Offset>);
+impl Seen {
+    fn still_holds(&self, rule: Rule, bounds: Bounds, now_ms: i64) -> bool {
+        self.rule == rule
+            && self.first == bounds.first
+            && self.end.is_none_or(|end| end == bounds.end)
+            && (self.looked_ms..=self.expires_ms).contains(&now_ms)
+    }
+}
+
+/// A moment at which a shard began with records from the future. Whatever any wall clock says, all that it had then
+/// is at least as old as that moment.
+#[derive(Clone, Copy)]
+struct Sighting {
+    at: Instant,
+    end: Offset,
+}
 
 pub(super) struct Retention {
     owner: Arc<Owner>,
+    clock: Arc<Clock>,
     seen: Mutex<BTreeMap<ShardId, Seen>>,
+    sightings: Mutex<BTreeMap<ShardId, Sighting>>,
 }
 
 impl Retention {
-    pub fn new(owner: &Arc<Owner>) -> Self {
-        Self { owner: owner.clone(), seen: Mutex::default() }
+    pub fn new(owner: &Arc<Owner>, clock: &Arc<Clock>) -> Self {
+        Self {
+            owner: owner.clone(),
+            clock: clock.clone(),
+            seen: Mutex::default(),
+            sightings: Mutex::default(),
+        }
     }
 
     pub async fn apply(self: Arc<Self>) -> Result<()> {
@@ -50,6 +74,7 @@ impl Retention {
         tokio::time::sleep(super::interval(&log.options).min(INTERVAL)).await;
         let (rules, mut trims, mut failure) = (self.rules(), Vec::new(), Ok(()));
         self.seen.lock().retain(|shard, _| rules.contains_key(shard));
+        self.sightings.lock().retain(|shard, _| rules.contains_key(shard));
         for (&shard, &rule) in &rules {
             match self.first_kept(shard, rule).await {
                 Ok(first) => trims.extend(first.map(|first| (shard, first))),
@@ -89,7 +114,8 @@ impl Retention {
 
     /// A shard's new first offset, if it has one. Records go a batch at a time, or a block once archived.
     async fn first_kept(&self, shard: ShardId, rule: Rule) -> Result<Option<Offset>> {
-        let (log, now_ms) = (&self.owner.log, self.owner.log.host.now_ms());
+        let log = &self.owner.log;
+        let now_ms = self.clock.now_ms();
         let (bounds, view) = {
             let mut inner = log.lock();
             (log.bounds(&mut inner, shard), inner.view.clone())
@@ -97,86 +123,66 @@ impl Retention {
         let Some(bounds) = bounds.ok().filter(|it| it.first < it.end && view.backlog.is_empty()) else {
             return Ok(None);
         };
-        let still_holds = |seen: &Seen| {
-            seen.rule == rule && now_ms <= seen.expires_ms && (rule.bytes.is_none() || seen.end == bounds.end)
-        };
-        if self.seen.lock().get(&shard).is_some_and(still_holds) {
+        if let Some(end) =
+            rule.age.and_then(|age| self.sighted_end(shard, age)).filter(|end| *end > bounds.first)
+        {
+            return Ok(Some(end));
+        }
+        if self.seen.lock().get(&shard).is_some_and(|seen| seen.still_holds(rule, bounds, now_ms)) {
             return Ok(None);
         }
 
-        let (mut first, mut expires_ms, stays) =
-            (bounds.first, i64::MAX, self.stays(shard, view.clone()).await?);
-        if let Some(kept) = rule.bytes {
-            let unarchived = move || view.unarchived_bytes(shard).map_err(|fault| fault.error);
-            let archived = stays.iter().map(|(log, view, _)| (log.layout.0, view.archives().bytes_of(shard)));
-            let archived: u64 = BTreeMap::from_iter(archived).values().sum();
-            let excess =
-                Arc::new(Mutex::new((archived + log.host.blocking(unarchived).await?).saturating_sub(kept)));
-            let is_kept = move |extent: &Extent| {
-                let mut excess = excess.lock();
-                excess.checked_sub(extent.bytes).map(|left| *excess = left).is_none()
-            };
-            let oldest = oldest_kept(&stays, shard, Offset(0), is_kept).await?;
-            first = first.max(oldest.map_or(bounds.end, |oldest| oldest.offsets.start));
+        let records = Records::locate(&self.owner, shard, view).await?;
+        let mut first = bounds.first;
+        let mut seen = Seen { rule, first, end: None, looked_ms: now_ms, expires_ms: i64::MAX };
+        if let Some(limit) = rule.bytes {
+            first = first.max(records.cut_by_size(limit).await?.unwrap_or(bounds.end));
+            seen.end = Some(bounds.end);
         }
         if let Some(age_ms) = rule.age.map(millis) {
-            let is_kept = move |extent: &Extent| extent.broker_ms >= now_ms.saturating_sub(age_ms);
-            let oldest = oldest_kept(&stays, shard, first, is_kept).await?;
-            expires_ms = oldest.as_ref().map_or(i64::MIN, |oldest| oldest.broker_ms.saturating_add(age_ms));
-            first = first.max(oldest.map_or(bounds.end, |oldest| oldest.offsets.start));
+            let AgeCut { undated, young } =
+                records.cut_by_age(first, now_ms.saturating_sub(age_ms), now_ms).await?;
+            first = first.max(undated.or(young).map_or(bounds.end, |oldest| oldest.start));
+            seen.expires_ms =
+                young.or(undated).map_or(i64::MIN, |next| next.broker_ms.saturating_add(age_ms));
+            if young.is_none() {
+                seen.end = Some(bounds.end);
+            }
+            self.note_sighting(shard, bounds, undated.is_some());
         }
         let first = first.min(bounds.end);
         if first == bounds.first {
-            self.seen.lock().insert(shard, Seen { rule, end: bounds.end, expires_ms });
+            self.seen.lock().insert(shard, seen);
         }
         Ok((first > bounds.first).then_some(first))
     }
 
-    /// Where a shard's records are, oldest first.
-    async fn stays(&self, shard: ShardId, view: Arc<View>) -> Result<Vec<Stay>> {
-        let Owner { site, log, .. } = &*self.owner;
-        let (present, mut stays) = (log.catalog.placement().stay(shard), Vec::new());
-        for (id, offsets) in site.stays_before(shard, present) {
-            let past = if id == log.layout.0 { log.clone() } else { site.past(id, present.entry).await? };
-            stays.push((past.clone(), if id == log.layout.0 { view.clone() } else { past.view() }, offsets));
+    /// The end that a shard had at a sighting longer than `age` ago.
+    fn sighted_end(&self, shard: ShardId, age: Duration) -> Option<Offset> {
+        let sighting = *self.sightings.lock().get(&shard)?;
+        (sighting.at.elapsed() > age).then_some(sighting.end)
+    }
+
+    fn note_sighting(&self, shard: ShardId, bounds: Bounds, begins_in_the_future: bool) {
+        let mut sightings = self.sightings.lock();
+        if sightings.get(&shard).is_some_and(|earlier| earlier.end <= bounds.first) {
+            sightings.remove(&shard);
         }
-        stays.push((log.clone(), view, present.from..Offset::MAX));
-        Ok(stays)
+        if begins_in_the_future {
+            sightings.entry(shard).or_insert(Sighting { at: Instant::now(), end: bounds.end });
+        }
     }
 
     async fn purge(&self) -> Result<()> {
         let log = &self.owner.log;
-        let until_ms = log.host.now_ms().saturating_sub(millis(log.options.delete_grace));
+        let grace = log.options.delete_grace;
+        let until_ms = self.clock.now_ms().saturating_sub(millis(grace));
         // A topic takes writes until its deletion is known, so the grace runs from then.
-        let is_known = self.owner.surprised_ms.load(Ordering::Relaxed) <= until_ms;
+        let is_known = self.owner.surprised_at.lock().is_none_or(|at| at.elapsed() >= grace);
         if is_known && log.catalog.read().deleted().iter().any(|deleted| deleted.at_ms <= until_ms) {
             self.owner.ownership.check().await?;
             log.catalog.purge(until_ms).await?;
         }
         Ok(())
     }
-}
-
-/// The first block or batch from `from` on that `is_kept` accepts.
-async fn oldest_kept(
-    stays: &[Stay],
-    shard: ShardId,
-    from: Offset,
-    is_kept: impl Fn(&Extent) -> bool + Clone + Send + 'static,
-) -> Result<Option<Extent>> {
-    for (log, view, offsets) in stays.iter().filter(|(_, _, offsets)| offsets.end > from) {
-        // A shard that came back to a log has extents there that span two stays. Those are looked into.
-        let (is_kept, Range { start, end }) = (is_kept.clone(), offsets.clone());
-        let wanted = move |it: &Extent| it.offsets.start < start || it.offsets.end > end || is_kept(it);
-        match log.first_accepted(view, shard, from.max(start), wanted).await {
-            Ok(Some(found)) if found.offsets.start < end => return Ok(Some(found)),
-            Ok(_) => {}
-            Err(error) => {
-                // Another log's archives may have been replaced. The next pass has the new ones.
-                log.reload().await;
-                return Err(error);
-            }
-        }
-    }
-    Ok(None)
 }

@@ -1,31 +1,68 @@
 //! Deleting condemned objects after `delete_grace`, and condemning those that no manifest ever listed.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
+use parking_lot::Mutex;
 use tierlog_bucket::Condemned;
 use tierlog_bucket::layout::{Object, ObjectKind};
 use tierlog_core::{Position, Result};
+use tokio::time::Instant;
 
+use super::clock::{Clock, is_from_the_future};
 use super::{interval, millis};
 use crate::owner::Owner;
 
-pub(super) async fn delete_condemned(owner: Arc<Owner>) -> Result<()> {
-    let log = &owner.log;
-    tokio::time::sleep(interval(&log.options)).await;
-    let until_ms = log.host.now_ms().saturating_sub(millis(log.options.delete_grace));
-    let manifest = log.manifest();
-    let due = manifest.contents.condemned.iter().filter(|condemned| condemned.since_ms <= until_ms);
-    let due: BTreeSet<_> = due.map(|condemned| condemned.object).collect();
-    if due.is_empty() {
-        return Ok(());
+pub(super) struct Deletion {
+    owner: Arc<Owner>,
+    clock: Arc<Clock>,
+    /// When this process first saw each object that was condemned at a time in the future.
+    sightings: Mutex<BTreeMap<Object, Instant>>,
+}
+
+impl Deletion {
+    pub fn new(owner: &Arc<Owner>, clock: &Arc<Clock>) -> Self {
+        Self { owner: owner.clone(), clock: clock.clone(), sightings: Mutex::default() }
     }
-    log.store.delete(&due.iter().map(|object| log.layout.key(*object)).collect::<Vec<_>>()).await?;
-    let mut change = owner.change(Position(0)).await?;
-    change.contents.condemned.retain(|condemned| !due.contains(&condemned.object));
-    change.commit().await
+
+    pub async fn pass(self: Arc<Self>) -> Result<()> {
+        let log = &self.owner.log;
+        tokio::time::sleep(interval(&log.options)).await;
+        let due = self.due(&log.manifest().contents.condemned);
+        if due.is_empty() {
+            return Ok(());
+        }
+        log.store.delete(&due.iter().map(|object| log.layout.key(*object)).collect::<Vec<_>>()).await?;
+        let mut change = self.owner.change(Position(0)).await?;
+        change.contents.condemned.retain(|condemned| !due.contains(&condemned.object));
+        self.sightings.lock().retain(|object, _| !due.contains(object));
+        change.commit().await
+    }
+
+    /// The objects whose grace is over. One that was condemned under a clock that was ahead would wait for that
+    /// time to come. It goes with the next that has a credible time, or once it has been seen to wait for the grace.
+    fn due(&self, condemned: &[Condemned]) -> BTreeSet<Object> {
+        let grace = self.owner.log.options.delete_grace;
+        let now_ms = self.clock.now_ms();
+        let until_ms = now_ms.saturating_sub(millis(grace));
+        let mut sightings = self.sightings.lock();
+        let mut due = BTreeSet::new();
+        let mut next_is_due = false;
+        for Condemned { object, since_ms, .. } in condemned.iter().rev() {
+            let is_due = if is_from_the_future(*since_ms, now_ms) {
+                next_is_due || sightings.entry(*object).or_insert_with(Instant::now).elapsed() >= grace
+            } else {
+                *since_ms <= until_ms
+            };
+            if is_due {
+                due.insert(*object);
+            }
+            next_is_due = is_due;
+        }
+        due
+    }
 }
 
 pub(super) struct Sweep {

@@ -7,6 +7,7 @@ use tierlog_core::{Offset, Position, Result};
 use tierlog_local::{DataDir, Segment};
 
 use super::{Inner, Log};
+use crate::lifecycle::is_from_the_future;
 
 /// How often age, free room and trims are looked at.
 const INTERVAL: Duration = Duration::from_secs(5);
@@ -39,9 +40,12 @@ impl Log {
             let last = queue.shards().filter_map(|(_, entries)| entries.from(Offset(0)).next_back());
             last.map(|entry| entry.broker_ms).max().unwrap_or_default()
         };
-        let age_ms =
-            segment.queue().map_or(i64::MAX, |queue| self.host.now_ms().saturating_sub(newest_ms(&queue)));
-        Duration::from_millis(age_ms.max(0).unsigned_abs()) >= self.options.local_age
+        let Ok(newest_ms) = segment.queue().map(|queue| newest_ms(&queue)) else { return true };
+        let now_ms = self.host.now_ms();
+        let age = Duration::from_millis(now_ms.saturating_sub(newest_ms).max(0).unsigned_abs());
+        // One from the future would keep every later segment on the disk until its time came.
+        age >= self.options.local_age
+            || is_from_the_future(newest_ms, now_ms)
             || self.dir.free_bytes() < 2 * self.room_for_a_segment()
             || self.is_dead(segment).unwrap_or(true)
     }

@@ -13,6 +13,7 @@ mod mend;
 mod restore;
 mod seal;
 mod seats;
+mod sizes;
 mod view;
 
 use std::collections::{BTreeMap, BTreeSet};
@@ -85,6 +86,7 @@ pub(crate) struct Inner {
     /// Why each job's last attempt failed.
     pub failures: BTreeMap<&'static str, Error>,
     pub damage_found: u64,
+    pub measuring: sizes::Measuring,
     /// The segments that have been made again from tail chunks, by their first positions.
     mended: BTreeSet<Position>,
     /// What the catalog says of live shards, and its version.
@@ -126,6 +128,7 @@ impl Log {
             wants_backlog: false,
             failures: BTreeMap::new(),
             damage_found: 0,
+            measuring: sizes::Measuring::default(),
             mended: BTreeSet::new(),
             listed: Default::default(),
             changed: changed.clone(),

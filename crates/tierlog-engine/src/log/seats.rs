@@ -4,6 +4,7 @@ use tierlog_core::parts::WriteRules;
 use tierlog_core::{Bounds, Error, Result, ShardId, Want, err};
 
 use super::{Inner, Log};
+use crate::ReaderMode;
 use crate::state::ShardState;
 
 #[derive(Clone, Copy)]
@@ -50,7 +51,12 @@ impl Log {
         if self.reads.is_none() && entry != Some(state.entry) {
             return Err(moving(shard));
         }
-        let written = Bounds { first: state.first, end: state.next, epoch: state.leader_epoch(inner.epoch) };
+        let mut first = state.first;
+        if self.reads == Some(ReaderMode::Follow) {
+            // A manifest can have a trim before any chunk does, and the archives then go.
+            first = first.max(inner.view.manifest.state.offsets(shard).start.min(state.next));
+        }
+        let written = Bounds { first, end: state.next, epoch: state.leader_epoch(inner.epoch) };
         Ok(Seat { rules, written, is_closed: state.leaving.is_some() })
     }
 

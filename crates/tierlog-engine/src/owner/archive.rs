@@ -6,13 +6,16 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use futures_util::{StreamExt, TryStreamExt, stream};
+use parking_lot::Mutex;
 use tierlog_bucket::archive::{ArchiveWriter, BLOCK_BYTES, SealedBlock};
 use tierlog_bucket::runs::Run;
 use tierlog_bucket::tree::{Editor, Extent, Node};
 use tierlog_core::{ErrorKind, Offset, Position, Result, ShardId};
 use tierlog_local::{Entry, Segment};
 
+use super::trims::{TrimHistory, Trims};
 use super::{Owner, index_run};
+use crate::lifecycle::is_from_the_future;
 use crate::log::{Fault, Inner, Log};
 use crate::read::extent_of;
 
@@ -31,40 +34,82 @@ pub(crate) struct Planned {
     pub extent: Extent,
 }
 
-pub(super) async fn archive_next(owner: Arc<Owner>) -> Result<()> {
-    let next = |inner: &mut Inner| {
-        let archived = inner.view.archived();
-        let segment = inner.view.after(archived).first()?;
-        let is_next = inner.view.backlog.first().is_none_or(|range| range.start > segment.base());
-        let is_closing = inner.refusal.as_ref().is_some_and(|why| why.kind() == ErrorKind::Closed);
-        (is_next && !is_closing && inner.head.has_closed(segment)).then(|| (segment.clone(), archived))
-    };
-    let (segment, archived) = owner.log.until(next).await;
-    let (_uploading, positions) = (owner.uploading.read().await, archived..segment.end());
-    let (archives, run) = match upload(&owner, &segment, &positions).await {
-        Err(error) if error.kind() == ErrorKind::Damaged => {
-            return owner.log.mend(Fault { segment, error }).await;
-        }
-        uploaded => uploaded?,
-    };
-    drop(segment);
-
-    let (mut change, mut editor) = (owner.change(positions.end).await?, Editor::new(&owner.ownership));
-    editor.add(Arc::make_mut(&mut change.contents.archives), archives).await?;
-    change.contents.condemn(editor.unused, owner.log.host.now_ms());
-    change.contents.runs.extend(run);
-    change.contents.archived = positions.end;
-    change.commit().await
+pub(super) struct Archiver {
+    owner: Arc<Owner>,
+    /// Kept while uploads fail. Tail chunks go only once their segment is archived, so a bucket that they have filled
+    /// would stay full for ever if an archive had to hold even the records whose grace is over.
+    trims: Mutex<TrimHistory>,
 }
 
+impl Archiver {
+    pub fn new(owner: &Arc<Owner>) -> Self {
+        Self { owner: owner.clone(), trims: Mutex::default() }
+    }
+
+    /// Waits for a closed segment, and archives it.
+    pub async fn next(self: Arc<Self>) -> Result<()> {
+        let owner = &self.owner;
+        let next = |inner: &mut Inner| {
+            let archived = inner.view.archived();
+            let segment = inner.view.after(archived).first()?;
+            let is_next = inner.view.backlog.first().is_none_or(|range| range.start > segment.base());
+            let is_closing = inner.refusal.as_ref().is_some_and(|why| why.kind() == ErrorKind::Closed);
+            (is_next && !is_closing && inner.head.has_closed(segment)).then(|| (segment.clone(), archived))
+        };
+        let (segment, archived) = owner.log.until(next).await;
+        let _uploading = owner.uploading.read().await;
+        let positions = archived..segment.end();
+        let left_out = self.trims.lock().past(owner.log.options.delete_grace);
+        let mut archives = Node::default();
+        let run = match upload(owner, &segment, &positions, left_out.clone(), &mut archives).await {
+            Ok(run) => run,
+            Err(error) if error.kind() == ErrorKind::Damaged => {
+                return owner.log.mend(Fault { segment, error }).await;
+            }
+            Err(error) => {
+                self.give_up_attempt(&archives).await;
+                return Err(error);
+            }
+        };
+        drop(segment);
+
+        let mut change = owner.change(positions.end).await?;
+        let mut editor = Editor::new(&owner.ownership);
+        editor.add(Arc::make_mut(&mut change.contents.archives), archives).await?;
+        change.contents.condemn(editor.unused, owner.log.host.now_ms());
+        change.contents.runs.extend(run);
+        change.contents.archived = positions.end;
+        // What the archives leave out must be dead in the manifest that lists them.
+        left_out.apply_to(&mut change.state);
+        change.commit().await
+    }
+
+    /// Notes the trims, and deletes the archives that a failed attempt had finished, which no manifest has listed.
+    /// If each attempt left its own to the sweep, they would take all the room that retention makes.
+    async fn give_up_attempt(&self, finished: &Node) {
+        let log = &self.owner.log;
+        let wants_note = self.trims.lock().wants_note(log.options.delete_grace);
+        if wants_note && let Ok(trims) = self.owner.synced_trims().await {
+            self.trims.lock().note(trims);
+        }
+        let keys = Vec::from_iter(finished.children.iter().map(|archive| log.layout.key(archive.object)));
+        let _swept_later_otherwise = log.store.delete(&keys).await;
+    }
+}
+
+/// Adds each archive to `archives` as it is finished, and gives the index run.
 async fn upload(
     owner: &Owner,
     segment: &Arc<Segment>,
     positions: &Range<Position>,
-) -> Result<(Node, Option<Run>)> {
+    left_out: Arc<Trims>,
+    archives: &mut Node,
+) -> Result<Option<Run>> {
     let (log, planning, from) = (&owner.log, segment.clone(), positions.start - segment.base());
     // Another disk may have ended a segment, and archived it, in the middle of this one.
-    let is_new = move |_, entry: &Entry| u64::from(entry.place) >= from;
+    let is_new = move |shard, entry: &Entry| {
+        u64::from(entry.place) >= from && entry.offsets().end > left_out.first(shard)
+    };
     let mut blocks = log.host.blocking(move || plan(&planning, is_new)).await?;
     let mut classes = BTreeMap::<u8, Vec<Planned>>::new();
     {
@@ -79,7 +124,6 @@ async fn upload(
         }
     }
 
-    let mut archives = Node::default();
     for (class, blocks) in classes {
         let mut writer = ArchiveWriter::begin(&owner.ownership, positions.clone(), class).await?;
         let mut sealed = seal_all(log, segment, blocks);
@@ -90,7 +134,7 @@ async fn upload(
         }
         archives.append(writer.finish().await?);
     }
-    Ok((archives, index_run::upload(owner, segment, positions.clone(), blocks).await?))
+    index_run::upload(owner, segment, positions.clone(), blocks).await
 }
 
 fn class_of(age: Option<Duration>, bytes: Option<u64>) -> u8 {
@@ -119,9 +163,11 @@ pub(crate) fn plan(segment: &Segment, is_wanted: impl Fn(ShardId, &Entry) -> boo
     Ok(blocks)
 }
 
-/// Whether two runs of one shard's batches can share a block.
+/// Whether two runs of one shard's batches can share a block. A block has one broker time, its newest, so records
+/// that follow some from the future would lose their own.
 pub(crate) fn fits_after(earlier: &Extent, later: &Extent) -> bool {
     earlier.offsets.end == later.offsets.start
+        && !is_from_the_future(earlier.broker_ms, later.broker_ms)
         && earlier.bytes.saturating_add(later.bytes) <= BLOCK_BYTES as u64
 }
 

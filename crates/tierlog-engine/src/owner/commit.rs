@@ -93,7 +93,10 @@ impl Change<'_> {
 
         let has_archived = manifest.contents.archived > log.view().archived();
         log.reach(Marks { shipped: manifest.state.position, ..Marks::default() });
-        log.update(|inner| Arc::make_mut(&mut inner.view).set_manifest(manifest));
+        log.update(|inner| {
+            Arc::make_mut(&mut inner.view).set_manifest(manifest);
+            inner.measuring.manifest_bytes = Some(encoded.len() as u64);
+        });
         self.owner.has_spent_chunks.fetch_or(has_archived, Ordering::Relaxed);
         self.owner.tidy_due.notify_one();
         Ok(())

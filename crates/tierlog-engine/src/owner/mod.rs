@@ -5,10 +5,11 @@ mod commit;
 mod index_run;
 mod moves;
 mod ship;
+mod trims;
 mod write;
 
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, AtomicI64, AtomicU64, Ordering};
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 use std::time::Duration;
 
 use tierlog_bucket::Ownership;
@@ -16,7 +17,7 @@ use tierlog_bucket::runs::due_for_merging;
 use tierlog_core::parts::Skips;
 use tierlog_core::{Durability, Epoch, ProducerId, Result, Topic, TopicChange, closed, err, text};
 use tokio::sync::{Mutex, Notify, RwLock};
-use tokio::time::timeout;
+use tokio::time::{Instant, timeout};
 
 use crate::log::{Inner, Log, Marks, PATIENCE};
 use crate::site::Site;
@@ -46,7 +47,7 @@ pub(crate) struct Owner {
     has_spent_chunks: AtomicBool,
     producers: AtomicU64,
     /// When the catalog last turned out to have a change that this owner did not know of.
-    pub surprised_ms: AtomicI64,
+    pub surprised_at: parking_lot::Mutex<Option<Instant>>,
 }
 
 impl Owner {
@@ -59,7 +60,7 @@ impl Owner {
             tidy_due: Notify::new(),
             has_spent_chunks: AtomicBool::new(true),
             producers: AtomicU64::new(0),
-            surprised_ms: AtomicI64::new(i64::MIN),
+            surprised_at: parking_lot::Mutex::default(),
             log: log.clone(),
             site,
             ownership,
@@ -78,7 +79,7 @@ impl Owner {
             log.spawn(ship::JOB, ship::run(owner.clone(), interval));
         }
         if log.options.offload {
-            log.keep(archive::JOB, &owner, archive::archive_next);
+            log.keep(archive::JOB, &Arc::new(archive::Archiver::new(&owner)), archive::Archiver::next);
         }
         owner
     }
@@ -88,7 +89,7 @@ impl Owner {
         self.ownership.check().await?;
         // A change whose caller got an error, or died, may have landed all the same.
         if self.log.catalog.poll().await? {
-            self.surprised_ms.store(self.log.host.now_ms(), Ordering::Relaxed);
+            *self.surprised_at.lock() = Some(Instant::now());
         }
         Ok(())
     }

@@ -136,7 +136,10 @@ async fn ship(owner: Arc<Owner>, segment: Arc<Segment>, range: Range<Position>) 
     };
     log.persist("checking the tail", check).await?;
     let write = || async {
-        chunk.ship(&owner.ownership).await?;
+        // A chunk that a full bucket refuses would otherwise hold up later ones, though archives have replaced it.
+        if range.end > log.view().archived() {
+            chunk.ship(&owner.ownership).await?;
+        }
         owner.ownership.check().await
     };
     log.persist(JOB, write).await?;

@@ -3,10 +3,11 @@
 use std::ops::{ControlFlow, Range};
 use std::sync::Arc;
 
-use tierlog_bucket::tree::Extent;
+use tierlog_bucket::tree::{Extent, Level};
 use tierlog_bucket::{History, Urgency};
 use tierlog_core::batch::TimeRange;
 use tierlog_core::{Offset, Result, ShardId};
+use tierlog_local::{Entry, Segment, ShardQueue};
 
 use super::{Place, missing};
 use crate::log::{Blame, Fault, Log, View};
@@ -74,17 +75,17 @@ impl Log {
         Ok(Some(start.max(from)..last.map_or(end, |last| last.extent.offsets.end)))
     }
 
-    /// Shows `wanted` a shard's records from `from` on, the archived ones first, in ever smaller extents where it
-    /// accepts one. Gives the first offset of the first block or batch that it accepts. `view` has no backlog.
+    /// Shows `wanted` a shard's records from `from` on, each once and the archived ones first, in ever smaller extents
+    /// where it accepts one. Gives the first block or batch that it accepts. `view` has no backlog.
     pub async fn first_accepted(
         self: &Arc<Self>,
         view: &Arc<View>,
         shard: ShardId,
         from: Offset,
-        mut wanted: impl FnMut(&Extent) -> bool + Send + 'static,
+        mut wanted: impl FnMut(&Extent, Level) -> bool + Send + 'static,
     ) -> Result<Option<Extent>> {
-        if let Some(block) = History::new(&self.cache, view.archives(), shard).seek(from, &mut wanted).await?
-        {
+        let history = History::new(&self.cache, view.archives(), shard);
+        if let Some(block) = history.seek_by_level(from, &mut wanted).await? {
             return Ok(Some(block.extent));
         }
         let view = view.clone();
@@ -92,12 +93,12 @@ impl Log {
             for segment in view.after(view.archived()) {
                 let queue = segment.queue()?;
                 let Some(entries) = queue.shard(shard) else { continue };
-                let (offsets, times, bytes) = (entries.offsets(), entries.times(), entries.bytes());
-                // The last batch need not be the newest, as clocks can be set back.
-                if offsets.end > from
-                    && wanted(&Extent { offsets, times, broker_ms: i64::MAX, bytes })
-                    && let Some(found) = entries.from(from).map(extent_of).find(&mut wanted)
-                {
+                let Some(all) = view.unarchived_part(segment, entries) else { continue };
+                if all.offsets.end <= from || !wanted(&all, Level::Branch) {
+                    continue;
+                }
+                let mut batches = entries.from(from.max(all.offsets.start)).map(extent_of);
+                if let Some(found) = batches.find(|batch| wanted(batch, Level::Leaf)) {
                     return Ok(Some(found));
                 }
             }
@@ -108,17 +109,35 @@ impl Log {
 }
 
 impl View {
-    /// The size of a shard's batches in the segments that are not archived.
+    /// The size of a shard's batches that are not archived.
     pub fn unarchived_bytes(&self, shard: ShardId) -> Result<u64, Fault> {
-        let bytes_in = |segment| {
-            let queue = tierlog_local::Segment::queue(Arc::as_ref(segment)).of(segment)?;
-            Ok(queue.shard(shard).map_or(0, |entries| entries.bytes()))
+        let bytes_in = |segment: &Arc<Segment>| {
+            let queue = segment.queue().of(segment)?;
+            let part = queue.shard(shard).and_then(|entries| self.unarchived_part(segment, entries));
+            Ok(part.map_or(0, |part| part.bytes))
         };
         self.after(self.archived()).iter().map(bytes_in).sum()
     }
+
+    /// Those of a shard's entries in a segment that are not archived. Another disk may have ended a segment, and
+    /// archived it, in the middle of this one. If that part counted twice, a limit in bytes would trim too much.
+    fn unarchived_part(&self, segment: &Segment, entries: ShardQueue<'_>) -> Option<Extent> {
+        // The last batch need not be the newest, as clocks can be set back.
+        let broker_ms = i64::MAX;
+        let mut part =
+            Extent { offsets: entries.offsets(), times: entries.times(), broker_ms, bytes: entries.bytes() };
+        let is_archived = |entry: &Entry| segment.base() + u64::from(entry.place) < self.archived();
+        if segment.base() < self.archived() {
+            for entry in entries.from(Offset(0)).take_while(is_archived) {
+                part.offsets.start = entry.offsets().end;
+                part.bytes = part.bytes.saturating_sub(entry.size.into());
+            }
+        }
+        (!part.offsets.is_empty()).then_some(part)
+    }
 }
 
-pub(crate) fn extent_of(entry: tierlog_local::Entry) -> Extent {
+pub(crate) fn extent_of(entry: Entry) -> Extent {
     Extent {
         offsets: entry.offsets(),
         times: entry.times,
@@ -153,11 +172,7 @@ fn find_on_disk(
 }
 
 /// The first batches in a row that overlap `times`, or else the end of the entries.
-fn first_run(
-    entries: tierlog_local::ShardQueue<'_>,
-    from: Offset,
-    times: TimeRange,
-) -> ControlFlow<Range<Offset>, Offset> {
+fn first_run(entries: ShardQueue<'_>, from: Offset, times: TimeRange) -> ControlFlow<Range<Offset>, Offset> {
     /// Bounds the time for which the active segment's writer can be kept waiting.
     const RUN_BATCHES: usize = 4096;
     let mut rest = entries.from(if entries.times().overlaps(times) { from } else { Offset::MAX });

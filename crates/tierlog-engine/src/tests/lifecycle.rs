@@ -5,22 +5,14 @@ use std::time::Duration;
 use tierlog_core::*;
 
 use super::faulty_disk::Disk;
-use super::rig::{Broker, EVERYTHING, Rig, rest};
+use super::rig::{EVERYTHING, Rig, rest};
 use crate::ReaderMode;
 
-fn hasty_rig() -> Rig {
+pub fn hasty_rig() -> Rig {
     let mut rig = Rig::new(0);
     (rig.options.segment_age, rig.options.delete_grace) = (Duration::from_secs(10), Duration::from_secs(10));
     rig.options.compress = false;
     rig
-}
-
-async fn set(broker: &Broker, topic: &str, name: &str, value: &str) {
-    let values = vec![(name.into(), Some(value.into()))];
-    broker
-        .change_topic(TopicChange::Configure { topic: topic.into(), values, reset_others: false })
-        .await
-        .unwrap();
 }
 
 #[tokio::test(start_paused = true)]
@@ -130,9 +122,9 @@ async fn records_trimmed_by_mistake_can_be_replayed_within_the_grace() {
         broker.offload(true).await.unwrap();
     }
     broker.fill("t", 2, 100).await;
-    set(&broker, "t", "retention.ms", "1").await;
+    broker.set("t", "retention.ms", "1").await;
     rest(10).await;
-    set(&broker, "t", "retention.ms", "-1").await;
+    broker.set("t", "retention.ms", "-1").await;
     broker.fill("t", 1, 100).await;
     for hours in [0, 23] {
         rest(60 + hours * 3600).await;
@@ -225,4 +217,26 @@ async fn a_deletion_that_landed_unknown_to_the_owner_gets_its_whole_grace() {
     assert_eq!(broker.topic("t").await.unwrap_err().kind(), ErrorKind::UnknownTopic);
     broker.change_topic(TopicChange::Restore { topic: "t".into() }).await.unwrap();
     broker.has("t", 0..2).await;
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_damaged_archive_keeps_no_other_from_being_dropped() {
+    let mut rig = hasty_rig();
+    rig.options.segment_size = 8 << 20;
+    let broker = rig.start_empty().await;
+    broker.fill("damaged", 50, 100_000).await;
+    broker.offload(true).await.unwrap();
+    let damaged = rig.keys("archives/").await;
+    let mut bytes = rig.get(&damaged[0]).await;
+    *bytes.last_mut().unwrap() ^= 1;
+    rig.put(&damaged[0], bytes).await;
+    broker.fill("sound", 1, 100).await;
+    broker.offload(true).await.unwrap();
+
+    for (topic, first) in [("damaged", 45), ("sound", 1)] {
+        broker.trim(broker.create(topic, &[]).await.unwrap(), Offset(first)).await.unwrap();
+    }
+    rest(120).await;
+    assert_eq!(rig.keys("archives/").await, damaged);
+    assert!(broker.status().await.problems.concat().contains("its trailer is damaged"));
 }

@@ -1,13 +1,18 @@
 //! The real engine over a faulty disk and a faulty bucket, on one thread and a paused clock.
 
+mod clocks;
 mod damage;
+mod failed_writes;
 mod formats;
+mod full_bucket;
 mod fuzz;
 mod lifecycle;
 mod long_history;
 mod model;
+mod moved;
 mod recovery;
 mod simulation;
+mod sizes;
 mod tiering;
 mod wrong_bucket;
 

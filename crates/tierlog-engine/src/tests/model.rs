@@ -69,6 +69,9 @@ pub struct Partition {
     /// What must outlive each blow.
     pub promised: [Facts; 3],
     pub last_batch: Option<(Offset, CheckedBatch)>,
+    /// How far retention had rightly come at the last blow. A limit in bytes may have counted records that were lost
+    /// in it, since a full bucket takes the trim but not the records.
+    expired: u64,
 }
 
 /// Tries again while the bucket is in trouble or retention moves the first offset.
@@ -87,7 +90,7 @@ pub async fn eventually<T>(attempt: impl AsyncFn() -> Result<T>) -> T {
 impl Partition {
     pub fn new(topic: &'static str, shard: ShardId, level: Durability) -> Self {
         let (records, asked, written, promised, last_batch) = Default::default();
-        Self { topic, shard, level, records, asked, written, promised, last_batch }
+        Self { topic, shard, level, records, asked, written, promised, last_batch, expired: 0 }
     }
 
     pub fn promise(&mut self, facts: Facts, blows: &[Blow]) {
@@ -101,6 +104,7 @@ impl Partition {
         let (found, promised) = (self.check_records(broker).await, self.promised[blow as usize]);
         assert_eq!(found.join(promised), found, "{} broke a promise after {blow:?}", self.topic);
         self.records.truncate(found.end as usize);
+        self.expired = found.first;
         // Retention's trims are not promised.
         let found = Facts { first: found.first.min(self.asked.first), ..found };
         (self.asked, self.written) = (found, found);
@@ -136,7 +140,7 @@ impl Partition {
             _ => false,
         };
         assert!(
-            first as u64 <= self.asked.first || has_expired,
+            first as u64 <= self.asked.first.max(self.expired) || has_expired,
             "{} starts too late, at {first}",
             self.topic
         );

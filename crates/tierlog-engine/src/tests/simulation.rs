@@ -8,7 +8,7 @@ use tierlog_core::batch::{BatchBuilder, Codec, Sequence, Term};
 use tierlog_core::*;
 use tokio::time::{Instant, sleep};
 
-use super::faulty_bucket::Weather;
+use super::faulty_bucket::{Weather, size_of_data};
 use super::faulty_disk::Disk;
 use super::model::{Blow, Facts, KEPT_BYTES, KEPT_FOR, Partition, Written, eventually};
 use super::rig::{Broker, Rig, each_seed, rest};
@@ -145,7 +145,7 @@ impl World {
     }
 
     async fn step(&mut self, broker: &Broker) {
-        let (index, action) = (self.rig.random.usize(..self.partitions.len()), self.rig.random.u8(..100));
+        let (index, action) = (self.rig.random.usize(..self.partitions.len()), self.rig.random.u8(..102));
         match action {
             0..45 => self.write(broker, index).await,
             45..52 => self.commit(broker, index).await,
@@ -157,6 +157,8 @@ impl World {
             85..91 => {}
             91..93 => self.pass_through_a_topic(broker).await,
             93..95 => self.read_the_bucket(broker, index).await,
+            95 => self.write_under_a_wrong_clock(broker).await,
+            96 => self.fill_the_bucket(broker).await,
             _ => self.disturb(broker),
         }
     }
@@ -304,6 +306,29 @@ impl World {
         _ = work.await.map_err(|error| (error.remedy() == Remedy::Retry).then(|| expect_refusal(error)));
     }
 
+    /// The clock jumps ahead, by far more than any retention or grace here, and comes back.
+    async fn write_under_a_wrong_clock(&mut self, broker: &Broker) {
+        // Any longer, and idempotent producers would be forgotten.
+        broker.process.host.set_clock_error_ms(limits::PRODUCER_IDLE_MS / 2);
+        for index in 0..self.partitions.len() {
+            self.write(broker, index).await;
+        }
+        rest(self.rig.random.u64(..40)).await;
+        broker.process.host.set_clock_error_ms(0);
+    }
+
+    /// Leaves little or no room, until the next recovery, and gives retention the time to act.
+    async fn fill_the_bucket(&mut self, broker: &Broker) {
+        self.is_calm = false;
+        let room = [0, 20_000][self.rig.random.usize(..2)];
+        let capacity = size_of_data(&self.rig.objects).await + room;
+        *broker.process.link.capacity.lock() = Some(capacity);
+        for index in 0..self.partitions.len() {
+            self.write(broker, index).await;
+        }
+        rest([30, 100, 300][self.rig.random.usize(..3)]).await;
+    }
+
     fn disturb(&mut self, broker: &Broker) {
         let (process, fault) = (&broker.process, self.rig.random.u8(..10));
         self.is_calm = false;
@@ -321,8 +346,10 @@ impl World {
 
     fn recover(&self, broker: &Broker, weather: Weather) {
         broker.process.link.set(if self.is_calm { Weather::Calm } else { weather });
+        *broker.process.link.capacity.lock() = None;
         let mut disk = broker.process.disk.state.lock();
-        (disk.full_for, disk.fails_next_sync) = (None, false);
+        disk.full_for = None;
+        disk.fails_next_sync = false;
     }
 
     /// Ends a broker in some way, starts the next, and checks what that has.
@@ -401,6 +428,9 @@ impl World {
         last.offload(true).await.unwrap();
         rest(200).await;
         self.promise_all(&Blow::ALL);
+        let aged = self.partitions.iter().find(|partition| partition.topic == "aged").unwrap();
+        let Bounds { first, end, .. } = last.bounds(aged.shard).await.unwrap();
+        assert_eq!(first, end, "retention has stopped");
         let report = self.rig.verify().await.unwrap();
         assert!(report.is_sound(), "{report:?}");
         let contents = last.log(LogId(0)).unwrap().manifest().contents.clone();

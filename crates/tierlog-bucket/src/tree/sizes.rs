@@ -1,0 +1,271 @@
+//! What each shard takes in the bucket.
+//!
+//! A row has the size of its batches but not of its blocks, unless it points at just one. So the others' are read from
+//! the archives' directories: two requests for an archive, and one for a page. Objects never change, so what has been
+//! read holds for as long as they are listed. It is kept for the root's children alone, and a new page takes over what
+//! is known of its own children.
+
+use std::collections::BTreeMap;
+use std::ops::Range;
+use std::sync::Arc;
+
+use futures_util::future::BoxFuture;
+use futures_util::stream::BoxStream;
+use futures_util::{FutureExt, StreamExt, TryStreamExt, stream};
+use tierlog_core::{ErrorKind, Offset, Result, ShardId};
+
+use super::{Child, Node, Row, Target};
+use crate::archive::ArchiveReader;
+use crate::layout::{Layout, Object};
+use crate::{Backoff, Store};
+
+const DIRECTORIES_AT_ONCE: usize = 4;
+
+/// The size of some blocks.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Size {
+    /// Of their batches.
+    pub record_bytes: u64,
+    /// In the bucket.
+    pub stored_bytes: u64,
+}
+
+impl Size {
+    /// This and another.
+    #[must_use]
+    pub fn plus(self, other: Self) -> Self {
+        Self {
+            record_bytes: self.record_bytes.saturating_add(other.record_bytes),
+            stored_bytes: self.stored_bytes.saturating_add(other.stored_bytes),
+        }
+    }
+}
+
+/// What has been read about the children of one log's root.
+#[derive(Clone, Debug, Default)]
+pub struct Sizes(BTreeMap<Object, Arc<Measured>>);
+
+/// An archive or a page.
+#[derive(Debug, Default)]
+struct Measured {
+    /// In order of shard: an archive's blocks, or a page's rows.
+    parts: Vec<Part>,
+    sums: Arc<Sums>,
+    /// Those of a page's children.
+    children: BTreeMap<Object, Arc<Sums>>,
+}
+
+/// What a parent needs to know of a child.
+#[derive(Debug, Default)]
+struct Sums {
+    /// Each shard's stored bytes, in order of shard.
+    stored: Vec<(ShardId, u64)>,
+    /// The size of the pages under it, without its own.
+    page_bytes: u64,
+    /// Whether something under it could not be read.
+    is_estimate: bool,
+}
+
+#[derive(Debug)]
+struct Part {
+    shard: ShardId,
+    offsets: Range<Offset>,
+    size: Size,
+    is_block: bool,
+}
+
+impl Part {
+    /// `stored_bytes` counts only if the row does not point at a block.
+    fn new(row: &Row, stored_bytes: u64) -> Self {
+        let is_block = row.target == Target::Block;
+        let stored_bytes =
+            if is_block { row.range.end.saturating_sub(row.range.start) } else { stored_bytes };
+        let size = Size { record_bytes: row.extent.bytes, stored_bytes };
+        Self { shard: row.shard, offsets: row.extent.offsets.clone(), size, is_block }
+    }
+
+    /// A row of a child that has not been read, in which compression is taken to be even.
+    fn estimate(row: &Row, child: &Child) -> Self {
+        Self::new(row, portion(child.totals.stored_bytes, row.extent.bytes, child.totals.record_bytes))
+    }
+
+    /// Its blocks that end after `first`. Where those are not known, records are taken to be of like size.
+    fn size_from(&self, first: Offset) -> Size {
+        let Range { start, end } = self.offsets;
+        if end <= first {
+            return Size::default();
+        }
+        if self.is_block || first <= start {
+            return self.size;
+        }
+        let live = |bytes| portion(bytes, end - first, end - start);
+        Size { record_bytes: live(self.size.record_bytes), stored_bytes: live(self.size.stored_bytes) }
+    }
+}
+
+fn portion(bytes: u64, part: u64, whole: u64) -> u64 {
+    (u128::from(bytes) * u128::from(part.min(whole)) / u128::from(whole.max(1))) as u64
+}
+
+impl Measured {
+    fn new(mut parts: Vec<Part>, page_bytes: u64, is_estimate: bool) -> Self {
+        parts.sort_by_key(|part| part.shard);
+        let sum = |parts: &[Part]| {
+            let size = parts.iter().fold(Size::default(), |sum, part| sum.plus(part.size));
+            (parts[0].shard, size.stored_bytes)
+        };
+        let stored = parts.chunk_by(|one, next| one.shard == next.shard).map(sum).collect();
+        Self { parts, sums: Arc::new(Sums { stored, page_bytes, is_estimate }), children: BTreeMap::new() }
+    }
+
+    fn parts_of(&self, shard: ShardId) -> &[Part] {
+        let start = self.parts.partition_point(|part| part.shard < shard);
+        let end = self.parts.partition_point(|part| part.shard <= shard);
+        &self.parts[start..end]
+    }
+}
+
+impl Sizes {
+    /// The size of a shard's blocks under `root` that end after `first`. It makes no request.
+    pub fn of(&self, root: &Node, shard: ShardId, first: Offset) -> Size {
+        let mut size = Size::default();
+        for row in root.rows_of(shard) {
+            if let Some(measured) = self.0.get(&row.object) {
+                size =
+                    measured.parts_of(shard).iter().fold(size, |sum, part| sum.plus(part.size_from(first)));
+            } else if let Some(child) = root.children.iter().find(|child| child.object == row.object) {
+                size = size.plus(Part::estimate(row, child).size_from(first));
+            }
+        }
+        size
+    }
+
+    /// Whether some of the sizes under `root` are estimates.
+    pub fn are_estimates(&self, root: &Node) -> bool {
+        let is_estimate = |row: &Row| self.0.get(&row.object).is_none_or(|it| it.sums.is_estimate);
+        root.rows.iter().filter(|row| row.target != Target::Block).any(is_estimate)
+    }
+
+    /// The size of the pages under `root`, as far as they are known.
+    pub fn page_bytes(&self, root: &Node) -> u64 {
+        let with_those_under = |page: &Child| {
+            page.size.saturating_add(self.0.get(&page.object).map_or(0, |it| it.sums.page_bytes))
+        };
+        root.children
+            .iter()
+            .filter(|child| child.height > 0)
+            .map(with_those_under)
+            .fold(0, u64::saturating_add)
+    }
+
+    /// The sizes under a later root. It waits for as long as the bucket is unreachable, and estimates what is damaged.
+    pub async fn updated(&self, store: &Store, layout: Layout, root: &Node) -> Result<Self> {
+        let mut known = BTreeMap::new();
+        for (object, measured) in &self.0 {
+            known.insert(*object, measured.sums.clone());
+            known.extend(measured.children.clone());
+        }
+        let survey = Survey { store, layout, known };
+        let mut sizes = self.0.clone();
+        sizes.retain(|object, _| root.children.iter().any(|child| child.object == *object));
+        let mut new = survey.measure_children(root, |child| !self.0.contains_key(&child.object));
+        while let Some((object, measured)) = new.try_next().await? {
+            sizes.insert(object, Arc::new(measured));
+        }
+        Ok(Self(sizes))
+    }
+}
+
+/// One round of reading.
+struct Survey<'a> {
+    store: &'a Store,
+    layout: Layout,
+    known: BTreeMap<Object, Arc<Sums>>,
+}
+
+impl Survey<'_> {
+    /// Archives are read a few at a time, and pages one by one.
+    fn measure_children<'b>(
+        &'b self,
+        node: &'b Node,
+        is_wanted: impl Fn(&Child) -> bool,
+    ) -> BoxStream<'b, Result<(Object, Measured)>> {
+        let mut rows = node.rows_by_object();
+        let mut measuring = Vec::new();
+        for child in node.children.iter().filter(|child| is_wanted(child)) {
+            measuring.push(self.measure(child, rows.remove(&child.object).unwrap_or_default()));
+        }
+        let has_pages = node.children.iter().any(|child| child.height > 0);
+        let at_once = if has_pages { 1 } else { DIRECTORIES_AT_ONCE };
+        stream::iter(measuring).buffered(at_once).boxed()
+    }
+
+    /// `rows` are those that its parent has for it.
+    fn measure<'b>(
+        &'b self,
+        child: &'b Child,
+        rows: Vec<&'b Row>,
+    ) -> BoxFuture<'b, Result<(Object, Measured)>> {
+        async move {
+            let read = if child.height > 0 {
+                self.measure_page(child).await
+            } else if rows.iter().all(|row| row.target == Target::Block) {
+                Ok(Measured::new(rows.iter().map(|row| Part::new(row, 0)).collect(), 0, false))
+            } else {
+                self.measure_archive(child).await
+            };
+            let measured = match read {
+                Err(error) if error.kind() != ErrorKind::Closed => {
+                    Measured::new(rows.iter().map(|row| Part::estimate(row, child)).collect(), 0, true)
+                }
+                read => read?,
+            };
+            Ok((child.object, measured))
+        }
+        .boxed()
+    }
+
+    async fn measure_archive(&self, archive: &Child) -> Result<Measured> {
+        let open = || ArchiveReader::open(self.store, self.layout, archive.object, archive.size);
+        let blocks = patiently(open).await?.block_rows().map(|block| Part::new(&block, 0)).collect();
+        Ok(Measured::new(blocks, 0, false))
+    }
+
+    async fn measure_page(&self, page: &Child) -> Result<Measured> {
+        let node = patiently(|| page.read_page(self.store, self.layout)).await?;
+        let mut new = self.measure_children(&node, |child| !self.known.contains_key(&child.object));
+        let mut children = BTreeMap::new();
+        while let Some((object, measured)) = new.try_next().await? {
+            children.insert(object, measured.sums);
+        }
+        let mut page_bytes = 0_u64;
+        for child in &node.children {
+            children.extend(self.known.get(&child.object).map(|sums| (child.object, sums.clone())));
+            if child.height > 0 {
+                page_bytes =
+                    page_bytes.saturating_add(child.size).saturating_add(children[&child.object].page_bytes);
+            }
+        }
+        let stored_bytes = |row: &Row| {
+            let stored = &children.get(&row.object)?.stored;
+            let index = stored.binary_search_by_key(&row.shard, |(shard, _)| *shard).ok()?;
+            Some(stored[index].1)
+        };
+        let parts =
+            node.rows.iter().map(|row| Part::new(row, stored_bytes(row).unwrap_or_default())).collect();
+        let is_estimate = children.values().any(|sums| sums.is_estimate);
+        Ok(Measured { children, ..Measured::new(parts, page_bytes, is_estimate) })
+    }
+}
+
+/// Repeats a read until the bucket answers, so that an outage does not undo the reading of a long history.
+async fn patiently<T, F: Future<Output = Result<T>>>(read: impl Fn() -> F) -> Result<T> {
+    let mut backoff = Backoff::default();
+    loop {
+        match read().await {
+            Err(error) if matches!(error.kind(), ErrorKind::Unavailable | ErrorKind::Config) => {}
+            answered => return answered,
+        }
+        backoff.pause().await;
+    }
+}

@@ -1,0 +1,65 @@
+//! The time by which things are deleted, and what is done about a wall clock that is wrong.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use parking_lot::Mutex;
+use tierlog_core::err;
+use tokio::time::Instant;
+
+use super::millis;
+use crate::log::Log;
+
+const JOB: &str = "keeping time";
+/// Clocks that are further apart than this cannot both be right. S3 draws the same line.
+const TOLERANCE: Duration = Duration::from_mins(15);
+/// How long the wall clock must stay ahead after a jump before anything is deleted by it.
+const PROBATION: Duration = Duration::from_hours(1);
+
+/// Whether a time that was stored earlier is so far after `now_ms` that one of the two is from a wrong clock.
+pub(crate) fn is_from_the_future(stored_ms: i64, now_ms: i64) -> bool {
+    stored_ms > now_ms.saturating_add(millis(TOLERANCE))
+}
+
+/// The wall clock, without its jumps ahead until they have lasted. A jump of a year that is corrected a minute later
+/// would otherwise expire every record, and end every grace.
+pub(super) struct Clock {
+    log: Arc<Log>,
+    state: Mutex<State>,
+}
+
+struct State {
+    /// The last reading that was believed.
+    trusted_ms: i64,
+    trusted_at: Instant,
+    jumped_at: Option<Instant>,
+}
+
+impl Clock {
+    pub fn new(log: &Arc<Log>) -> Self {
+        let state = State { trusted_ms: log.host.now_ms(), trusted_at: Instant::now(), jumped_at: None };
+        Self { log: log.clone(), state: Mutex::new(state) }
+    }
+
+    /// Milliseconds since 1970.
+    pub fn now_ms(&self) -> i64 {
+        let mut state = self.state.lock();
+        let wall_ms = self.log.host.now_ms();
+        let expected_ms = state.trusted_ms.saturating_add(millis(state.trusted_at.elapsed()));
+        if is_from_the_future(wall_ms, expected_ms)
+            && state.jumped_at.get_or_insert_with(Instant::now).elapsed() < PROBATION
+        {
+            let doubt = err!(
+                Unavailable,
+                "the clock has jumped ahead; set it right, or retention goes by it an hour after the jump"
+            );
+            _ = self.log.note::<()>(JOB, Err(doubt));
+            return expected_ms;
+        }
+        if state.jumped_at.is_some() {
+            _ = self.log.note(JOB, Ok(()));
+        }
+        *state = State { trusted_ms: wall_ms, trusted_at: Instant::now(), jumped_at: None };
+        wall_ms
+    }
+}

@@ -1,0 +1,156 @@
+//! Finding where a limit in age or in bytes cuts a shard, across the logs that it has been on.
+
+use std::collections::BTreeMap;
+use std::ops::Range;
+use std::sync::Arc;
+
+use parking_lot::Mutex;
+use tierlog_bucket::tree::{Extent, Level};
+use tierlog_core::{LogId, Offset, Result, ShardId};
+
+use super::clock::is_from_the_future;
+use crate::log::{Log, View};
+use crate::owner::Owner;
+
+/// Where one shard's records are at one moment.
+pub(super) struct Records {
+    shard: ShardId,
+    /// Oldest first. The last is on the owner's log.
+    stretches: Vec<Stretch>,
+}
+
+/// Offsets that follow each other in one log.
+struct Stretch {
+    log: Arc<Log>,
+    view: Arc<View>,
+    offsets: Range<Offset>,
+}
+
+/// Where a limit in age cuts.
+#[derive(Clone, Copy, Default)]
+pub(super) struct AgeCut {
+    /// The first of the records from the future that no expired record follows.
+    pub undated: Option<Dated>,
+    /// The first record that has a credible time and has not expired.
+    pub young: Option<Dated>,
+}
+
+/// A block or a batch.
+#[derive(Clone, Copy)]
+pub(super) struct Dated {
+    pub start: Offset,
+    pub broker_ms: i64,
+}
+
+impl Records {
+    /// `view` is of the owner's log, and has no backlog.
+    pub async fn locate(owner: &Owner, shard: ShardId, view: Arc<View>) -> Result<Self> {
+        let Owner { site, log, .. } = owner;
+        let present = log.catalog.placement().stay(shard);
+        let mut stays = site.stays_before(shard, present);
+        stays.push((log.layout.0, present.from..Offset::MAX));
+
+        let mut logs = BTreeMap::from([(log.layout.0, (log.clone(), view))]);
+        let mut stretches = Vec::new();
+        for (id, offsets) in join_neighbours(stays) {
+            let (log, view) = match logs.get(&id) {
+                Some(known) => known.clone(),
+                None => {
+                    let past = site.past(id, present.entry).await?;
+                    (past.clone(), past.view())
+                }
+            };
+            logs.insert(id, (log.clone(), view.clone()));
+            stretches.push(Stretch { log, view, offsets });
+        }
+        Ok(Self { shard, stretches })
+    }
+
+    /// The first offset that must stay so that at least `limit` bytes do, if any must.
+    pub async fn cut_by_size(&self, limit: u64) -> Result<Option<Offset>> {
+        let shard = self.shard;
+        let archived_in = |stretch: &Stretch| (stretch.log.layout.0, stretch.view.archives().bytes_of(shard));
+        let archived = BTreeMap::from_iter(self.stretches.iter().map(archived_in));
+        let present = self.stretches.last().expect("a shard is on a log");
+        let view = present.view.clone();
+        let count = move || view.unarchived_bytes(shard).map_err(|fault| fault.error);
+        let unarchived = present.log.host.blocking(count).await?;
+        let total = archived.into_values().fold(unarchived, u64::saturating_add);
+
+        // Trimmed records that are still stored are in the total, so the search passes over them too.
+        let excess = Arc::new(Mutex::new(total.saturating_sub(limit)));
+        let is_kept = move |extent: &Extent, _| {
+            let mut excess = excess.lock();
+            let is_kept = extent.bytes > *excess;
+            if !is_kept {
+                *excess -= extent.bytes;
+            }
+            is_kept
+        };
+        let oldest = self.oldest_kept(Offset(0), is_kept).await?;
+        Ok(oldest.map(|oldest| oldest.offsets.start))
+    }
+
+    /// Looks for the records from `from` on that were not stored before `cutoff_ms`.
+    ///
+    /// A time in the future says nothing about a record's age, and would keep it and all after it until that time
+    /// comes. But a record is no younger than those after it, so it goes when the next with a credible time does.
+    pub async fn cut_by_age(&self, from: Offset, cutoff_ms: i64, now_ms: i64) -> Result<AgeCut> {
+        let dated = |extent: &Extent| Dated { start: extent.offsets.start, broker_ms: extent.broker_ms };
+        let undated = Arc::new(Mutex::new(None));
+        let noted = undated.clone();
+        let is_young = move |extent: &Extent, level| {
+            if extent.broker_ms < cutoff_ms {
+                *noted.lock() = None;
+                false
+            } else if level == Level::Leaf && is_from_the_future(extent.broker_ms, now_ms) {
+                noted.lock().get_or_insert(dated(extent));
+                false
+            } else {
+                true
+            }
+        };
+        let young = self.oldest_kept(from, is_young).await?;
+        let undated = *undated.lock();
+        Ok(AgeCut { undated, young: young.as_ref().map(dated) })
+    }
+
+    /// The first block or batch from `from` on that `is_kept` accepts.
+    async fn oldest_kept(
+        &self,
+        from: Offset,
+        is_kept: impl Fn(&Extent, Level) -> bool + Clone + Send + 'static,
+    ) -> Result<Option<Extent>> {
+        for Stretch { log, view, offsets } in self.stretches.iter().filter(|it| it.offsets.end > from) {
+            let Range { start, end } = *offsets;
+            let is_kept = is_kept.clone();
+            // A shard that came back to a log has branches there that span two stretches. Those are looked into.
+            let wanted = move |extent: &Extent, level| {
+                extent.offsets.start < start || extent.offsets.end > end || is_kept(extent, level)
+            };
+            match log.first_accepted(view, self.shard, from.max(start), wanted).await {
+                Ok(Some(found)) if found.offsets.start < end => return Ok(Some(found)),
+                Ok(_) => {}
+                Err(error) => {
+                    // Another log's archives may have been replaced. The next pass has the new ones.
+                    log.reload().await;
+                    return Err(error);
+                }
+            }
+        }
+        Ok(None)
+    }
+}
+
+/// Joins the stays on one log between which nothing was written elsewhere. A merge of archives puts records of both
+/// in one block, which would belong to neither stay, and so never expire.
+fn join_neighbours(stays: Vec<(LogId, Range<Offset>)>) -> Vec<(LogId, Range<Offset>)> {
+    let mut joined = Vec::<(LogId, Range<Offset>)>::new();
+    for (log, offsets) in stays {
+        match joined.last_mut() {
+            Some((last, earlier)) if *last == log => earlier.end = offsets.end,
+            _ => joined.push((log, offsets)),
+        }
+    }
+    joined
+}

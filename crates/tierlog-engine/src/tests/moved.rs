@@ -1,0 +1,146 @@
+//! Retention and sizes of a partition that has moved between logs, and of a log that has moved between disks.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use tierlog_core::{Epoch, LogId, Offset, Problems, ShardId, StorageAdapter};
+
+use super::faulty_disk::Disk;
+use super::rig::{Broker, Rig, rest};
+use crate::member::{Owned, Past};
+use crate::simulation::stored::Stored;
+
+/// One member of a cluster that owns logs 0 and 1, with a topic `t` that begins in log 0.
+struct TwoLogs {
+    broker: Broker,
+    logs: Vec<Owned>,
+    shard: ShardId,
+}
+
+impl TwoLogs {
+    async fn start(rig: &mut Rig) -> Self {
+        let process = rig.process(&Disk::new());
+        let engine = process.join(None).await.unwrap();
+        let broker = Broker { engine, process };
+        let first = own(&broker, LogId(0)).await;
+        let shard = broker.create("t", &[]).await.unwrap();
+        broker.add_log(LogId(1)).await.unwrap();
+        let second = own(&broker, LogId(1)).await;
+        Self { broker, logs: vec![first, second], shard }
+    }
+
+    async fn move_to(&self, log: u16) {
+        let other = &self.logs[usize::from(1 - log)];
+        other.move_out(vec![(self.shard, LogId(log))]).await.unwrap();
+        rest(1).await;
+    }
+}
+
+async fn own(broker: &Broker, log: LogId) -> Owned {
+    let claimed = broker.claim(log, &broker.host().child(), &Problems::default()).await.unwrap();
+    let owned = claimed.open(Past { served: Epoch(0), lossy: None }).await.unwrap();
+    owned.serve();
+    owned
+}
+
+#[tokio::test(start_paused = true)]
+async fn records_expire_from_a_block_that_spans_a_move_away_and_back() {
+    for (setting, value, first) in [("retention.ms", "60000", 120), ("retention.bytes", "30000", 90)] {
+        let mut rig = Rig::new(0);
+        let cluster = TwoLogs::start(&mut rig).await;
+        let broker = &cluster.broker;
+        broker.fill("t", 10, 1000).await;
+        cluster.move_to(1).await;
+        cluster.move_to(0).await;
+        for _ in 1..12 {
+            broker.fill("t", 10, 1000).await;
+            broker.offload(true).await.unwrap();
+        }
+        rest(100).await;
+        assert_eq!(broker.tiers().await.bucket.archives, 5, "the first eight are merged");
+
+        broker.set("t", setting, value).await;
+        rest(10).await;
+        broker.has("t", first..120).await;
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_limit_in_bytes_is_kept_across_merged_archives_with_gaps() {
+    let mut rig = Rig::new(0);
+    let cluster = TwoLogs::start(&mut rig).await;
+    let broker = &cluster.broker;
+    for _ in 0..9 {
+        for log in [1, 0] {
+            broker.fill("t", 5, 1000).await;
+            cluster.move_to(log).await;
+        }
+    }
+    rest(100).await;
+    for (limit, first) in [("60000", 30), ("25000", 65), ("1", 85)] {
+        broker.set("t", "retention.bytes", limit).await;
+        rest(100).await;
+        broker.has("t", first..90).await;
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn the_size_of_what_was_left_in_an_earlier_log_falls_with_a_trim() {
+    let mut rig = Rig::new(0);
+    rig.options.compress = false;
+    rig.options.delete_grace = Duration::from_secs(30);
+    let cluster = TwoLogs::start(&mut rig).await;
+    let broker = &cluster.broker;
+    broker.fill("t", 50, 100_000).await;
+    cluster.move_to(1).await;
+    let megabytes = async || {
+        let details = broker.describe_shard(cluster.shard).await.unwrap();
+        [details.bytes, details.archived_bytes, details.stored_bytes].map(|bytes| bytes / 1_000_000)
+    };
+    assert_eq!(megabytes().await, [5, 5, 5]);
+
+    broker.trim(cluster.shard, Offset(45)).await.unwrap();
+    assert_eq!(megabytes().await, [1, 1, 1]);
+    rest(200).await;
+    assert_eq!(rig.keys("archives/").await.len(), 1);
+    assert_eq!(megabytes().await, [1, 1, 1]);
+}
+
+/// Starts a broker that cannot upload the archives whose keys start with this.
+async fn start_refusing(rig: &mut Rig, disk: &Arc<Disk>, keys: String) -> Broker {
+    let process = rig.process(disk);
+    *process.link.refused.lock() = Some(keys.leak());
+    let engine = process.open().await.unwrap();
+    Broker { engine, process }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_segment_that_is_partly_archived_counts_once_towards_a_limit_in_bytes() {
+    let mut rig = Rig::new(0);
+    let owner = rig.start_empty().await;
+    owner.fill("t", 10, 10_000).await;
+    rest(2).await;
+    let middle = owner.tiers().await.written_bytes;
+    let mut copy = Stored::default();
+    copy.add_tree(owner.process.disk.path(), "");
+    owner.fill("t", 5, 10_000).await;
+    rest(2).await;
+    let disk = owner.kill().await;
+
+    // A follower that was behind takes over, and archives the part of the segment that it had.
+    let rest_of_segment = format!("archives/0/{middle:020}");
+    let follower = start_refusing(&mut rig, &copy.disk(""), rest_of_segment.clone()).await;
+    rest(5).await;
+    follower.kill().await;
+    let owner = start_refusing(&mut rig, &disk, rest_of_segment).await;
+    let view = owner.log(LogId(0)).unwrap().view();
+    assert!(
+        view.archived().0 == middle && view.segments[0].end().0 > middle && view.segments[0].base().0 == 0
+    );
+
+    for (limit, first) in [("120000", 0), ("25000", 12)] {
+        owner.set("t", "retention.bytes", limit).await;
+        rest(20).await;
+        owner.has("t", first..15).await;
+    }
+}
