@@ -11,7 +11,7 @@ use parking_lot::{RwLock, RwLockReadGuard};
 use serde::{Deserialize, Serialize};
 use tierlog_core::parts::envelope::Kind;
 use tierlog_core::parts::{Catalog, Stamp};
-use tierlog_core::{ErrorKind, LogId, Result, Topic, TopicChange, err};
+use tierlog_core::{ErrorKind, LogId, Result, Topic, TopicChange, err, limits};
 use tokio::sync::watch;
 
 use crate::layout::{self, CATALOG, CATALOG_SNAPSHOTS, CLUSTER};
@@ -73,6 +73,8 @@ impl CatalogLog {
                     start = snapshot;
                     break;
                 }
+                // A writer has deleted it since the listing, as it has newer ones.
+                Ok(None) => {}
                 Err(error) if error.kind() != ErrorKind::Damaged => return Err(error),
                 _ => tracing::warn!("passing over the damaged {}", key(CATALOG_SNAPSHOTS, number)),
             }
@@ -130,6 +132,8 @@ impl CatalogLog {
     }
 
     /// Makes a change if `allow` accepts the topic that would result. After an error it may yet take effect.
+    ///
+    /// If new partitions need the room of deleted topics, the oldest of those are purged first.
     pub async fn change(
         &self,
         change: TopicChange,
@@ -138,17 +142,39 @@ impl CatalogLog {
         let mut applied = self.applied.lock().await;
         loop {
             let stamp = self.stamp();
-            let (plan, is_shared) = (self.read().plan(&change, stamp), self.placement().is_cluster());
+            let plan = self.read().plan_with_purge(&change, stamp);
+            let is_shared = self.placement().is_cluster();
             // Another broker may have made the change that this one needs.
             if plan.is_err() && is_shared && self.catch_up(&mut applied).await? {
                 continue;
             }
-            let plan = plan?;
+            let (plan, purge_until_ms) = plan?;
             allow(&plan.topic)?;
-            if self.append(&mut applied, stamp, Action::Change(change.clone())).await? {
+            if let Some(until_ms) = purge_until_ms {
+                self.purge_early(&mut applied, until_ms).await?;
+            } else if self.append(&mut applied, stamp, Action::Change(change.clone())).await? {
                 return Ok(plan.topic);
             }
         }
+    }
+
+    /// Tries once. If another broker's entry comes first, the purge may not be needed any more.
+    async fn purge_early(&self, applied: &mut u64, until_ms: i64) -> Result<()> {
+        let names: Vec<_> = {
+            let catalog = self.read();
+            let due = catalog.deleted().iter().filter(|deleted| deleted.at_ms <= until_ms);
+            due.map(|deleted| deleted.topic.name.clone()).collect()
+        };
+        if self.append(applied, self.stamp(), Action::Purge(until_ms)).await? {
+            for name in names {
+                tracing::warn!(
+                    "the deleted topic {name:?} cannot be restored any more: new partitions need its share of \
+                     the limit of {}",
+                    limits::SHARDS
+                );
+            }
+        }
+        Ok(())
     }
 
     /// Gives up for good the topics that were deleted up to this time.
@@ -296,3 +322,6 @@ impl CatalogLog {
         });
     }
 }
+
+#[cfg(test)]
+mod tests;

@@ -9,7 +9,9 @@ use std::sync::Arc;
 use serde::{Deserialize, Serialize};
 
 use crate::topic::check_name;
-use crate::{NewShards, Result, ShardId, Token, Topic, TopicChange, TopicId, TopicSettings, err, limits};
+use crate::{
+    ErrorKind, NewShards, Result, ShardId, Token, Topic, TopicChange, TopicId, TopicSettings, err, limits,
+};
 
 /// The chance and the clock that a change needs.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -90,16 +92,54 @@ impl Catalog {
         shard < self.next_shard && !self.owners.contains_key(&shard)
     }
 
-    /// Works out what a change would do.
+    /// How many shards are gone for good. It never falls.
+    #[doc(hidden)]
+    pub fn dead_shards(&self) -> u64 {
+        self.next_shard.0.saturating_sub(self.owners.len() as u64)
+    }
+
+    /// Works out what a change would do. The shards of deleted topics count against [`limits::SHARDS`].
     pub fn plan(&self, change: &TopicChange, stamp: Stamp) -> Result<Plan> {
+        self.plan_beside(self.owners.len(), change, stamp)
+    }
+
+    /// The same, but deleted topics give way to new shards, oldest first. If any must, this also gives the time to
+    /// [`purge`](Self::purge) up to, before the plan is installed.
+    ///
+    /// Stored changes are replayed through [`plan`](Self::plan), by earlier releases too. So a change that needs
+    /// the room must follow a stored purge, or the catalog would never open again.
+    #[doc(hidden)]
+    pub fn plan_with_purge(&self, change: &TopicChange, stamp: Stamp) -> Result<(Plan, Option<i64>)> {
+        match self.plan(change, stamp) {
+            Err(error) if error.kind() == ErrorKind::LimitReached => {}
+            planned => return planned.map(|plan| (plan, None)),
+        }
+        let deleted_shards: usize = self.deleted.iter().map(|deleted| deleted.topic.shards().count()).sum();
+        let plan = self.plan_beside(self.owners.len().saturating_sub(deleted_shards), change, stamp)?;
+        let new_shards = plan.topic.shards().filter(|shard| shard.id >= self.next_shard).count();
+        let mut lacking = (self.owners.len() + new_shards).saturating_sub(limits::SHARDS);
+
+        // A purge goes by time, and brokers' clocks need not agree with the order of their changes.
+        let mut by_time = Vec::from_iter(&self.deleted);
+        by_time.sort_by_key(|deleted| deleted.at_ms);
+        let last_to_go = by_time.into_iter().find(|deleted| {
+            lacking = lacking.saturating_sub(deleted.topic.shards().count());
+            lacking == 0
+        });
+        Ok((plan, last_to_go.map(|deleted| deleted.at_ms)))
+    }
+
+    /// `counted` is how many of the present shards count against the limit.
+    fn plan_beside(&self, counted: usize, change: &TopicChange, stamp: Stamp) -> Result<Plan> {
         let edit = |name| self.topic(name).map(|topic| Topic::clone(topic));
         let topic = match change {
             TopicChange::Create { topic, shards, settings } => {
                 check_name("topic", topic, limits::NAME_BYTES)?;
                 self.check_free(topic)?;
-                self.grow(Topic::new(TopicId(stamp.token.0), topic.clone(), settings.clone()), shards)?
+                let empty = Topic::new(TopicId(stamp.token.0), topic.clone(), settings.clone());
+                self.grow(counted, empty, shards)?
             }
-            TopicChange::Grow { topic, shards } => self.grow(edit(topic)?, shards)?,
+            TopicChange::Grow { topic, shards } => self.grow(counted, edit(topic)?, shards)?,
             TopicChange::Configure { topic, values, reset_others } => {
                 let mut topic = edit(topic)?;
                 if *reset_others {
@@ -165,7 +205,7 @@ impl Catalog {
         }
     }
 
-    fn grow(&self, mut topic: Topic, shards: &NewShards) -> Result<Topic> {
+    fn grow(&self, counted: usize, mut topic: Topic, shards: &NewShards) -> Result<Topic> {
         let had = topic.partition_count() as usize;
         let (total, name) = match shards {
             NewShards::UpTo(total) => (*total as usize, None),
@@ -180,7 +220,7 @@ impl Catalog {
                 "topic {name:?} can go to {least} to {most} partitions, not {total}"
             ));
         }
-        if self.owners.len() + total - had > limits::SHARDS {
+        if counted + total - had > limits::SHARDS {
             return Err(err!(LimitReached, "all topics together may have {} partitions", limits::SHARDS));
         }
         for index in 0..(total - had) as u64 {
