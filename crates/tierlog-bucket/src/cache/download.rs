@@ -5,6 +5,7 @@ use std::sync::atomic::Ordering;
 use std::time::Duration;
 
 use tierlog_core::{Result, err};
+use tokio::sync::{Semaphore, SemaphorePermit};
 
 use super::queue::Job;
 use super::{Cache, Decoded};
@@ -14,11 +15,37 @@ use crate::piece;
 /// Long enough for the other pieces of the same read to be queued, so that neighbours share a request.
 const GATHER: Duration = Duration::from_millis(1);
 
+/// Downloads may hold as much memory as the cache does, and at least this: two of the largest batches.
+const LEAST_BUDGET_BYTES: u64 = 128 << 20;
+
+/// The memory that all downloads together may hold. A limit on requests alone would let each hold a batch of
+/// 32 MiB, twice over.
+#[derive(Debug)]
+pub(super) struct Budget {
+    limit_bytes: u32,
+    free_bytes: Semaphore,
+}
+
+impl Budget {
+    pub(super) fn for_cache_of(memory_bytes: u64) -> Self {
+        let limit_bytes = u32::try_from(memory_bytes.max(LEAST_BUDGET_BYTES)).unwrap_or(u32::MAX);
+        Self { limit_bytes, free_bytes: Semaphore::new(limit_bytes as usize) }
+    }
+
+    /// Waits for room, in order of arrival. A request that is larger than the whole budget runs alone.
+    async fn reserve(&self, jobs: &VecDeque<Job>) -> SemaphorePermit<'_> {
+        let bytes = jobs.iter().map(Job::memory_bytes).fold(0, u64::saturating_add);
+        let bytes = u32::try_from(bytes).unwrap_or(u32::MAX).min(self.limit_bytes);
+        self.free_bytes.acquire_many(bytes).await.expect("the semaphore is never closed")
+    }
+}
+
 /// Downloads until the queue is empty.
 pub(super) async fn work(cache: Cache) {
     loop {
         tokio::time::sleep(GATHER).await;
         let Some(mut jobs) = cache.0.queue.lock().take() else { return };
+        let _memory = cache.0.budget.reserve(&jobs).await;
         if cache.0.disk.is_some() {
             let cache = cache.clone();
             let host = cache.0.store.host().clone();
@@ -48,7 +75,10 @@ impl Cache {
             self.finish(job, Ok(decoded));
             None
         };
-        jobs.into_iter().filter_map(unfinished).collect()
+        let left = jobs.into_iter().filter_map(unfinished).collect();
+        // moka evicts late unless it is asked to.
+        self.0.memory.run_pending_tasks();
+        left
     }
 
     /// Fetches pieces that lie back to back in one request.

@@ -1,11 +1,13 @@
 //! The segment cache: pieces of objects, decoded in memory and as they are stored on disk.
 //!
 //! Readers that miss the same piece share one download, which outlives them. Memory is bounded by the cache's
-//! size and by the limits on downloads in [`queue`].
+//! size and by the [`Budget`] of downloads.
 
 mod disk;
 mod download;
 mod queue;
+#[cfg(test)]
+mod tests;
 
 use std::any::Any;
 use std::ops::Range;
@@ -21,6 +23,7 @@ use serde::de::DeserializeOwned;
 use tierlog_core::{CacheStatus, LogId, Result, closed, err};
 
 use self::disk::DiskCache;
+use self::download::Budget;
 use self::queue::Queue;
 use crate::Store;
 use crate::layout::{Layout, Object};
@@ -85,6 +88,7 @@ struct Inner {
     memory_bytes: u64,
     disk: Option<DiskCache>,
     queue: Mutex<Queue>,
+    budget: Budget,
     hits: AtomicU64,
     misses: AtomicU64,
 }
@@ -106,6 +110,7 @@ impl Cache {
                 memory_bytes,
                 disk: disk.and_then(|(dir, bytes)| DiskCache::new(dir, bytes)),
                 queue: Mutex::default(),
+                budget: Budget::for_cache_of(memory_bytes),
                 hits: AtomicU64::default(),
                 misses: AtomicU64::default(),
             }),
