@@ -53,6 +53,8 @@ pub struct Options {
     /// How to tell that the log's owner is still running. Without it, opening always takes the log over.
     #[doc(hidden)]
     pub presence: Option<Arc<dyn Presence>>,
+    /// Whether a step that keeps failing ends the work, as it must for a command. A broker keeps trying.
+    pub(crate) gives_up: bool,
 }
 
 impl Default for Options {
@@ -76,6 +78,7 @@ impl Default for Options {
             cache_disk_size: 0,
             problems: Problems::default(),
             presence: None,
+            gives_up: false,
         }
     }
 }
@@ -88,6 +91,11 @@ impl Options {
         }
         let misfit = self.misfit(self.durability);
         misfit.map_or(Ok(()), |why| Err(err!(Config, "{why}; change that, or storage.durability")))
+    }
+
+    /// The same, for work that somebody waits for.
+    pub(crate) fn for_a_command(self) -> Self {
+        Self { gives_up: true, ..self }
     }
 
     /// Checks that a topic's level can be honoured.

@@ -1,9 +1,13 @@
 //! Checking a log from end to end, going on past damage, and reading what a directory still has.
 
 mod coverage;
+mod objects;
 mod repair;
 mod salvage;
+#[cfg(test)]
+mod tests;
 mod verify;
+mod walk;
 
 use std::ops::Range;
 

@@ -15,7 +15,8 @@ use tierlog_local::DataDir;
 use tierlog_local::frame::{Content, Event};
 
 use super::coverage::{Coverage, named};
-use super::verify::{Damage, Place, Progress, Survey, check_block};
+use super::objects::{Damage, Place, check_block};
+use super::verify::{Progress, Survey};
 use super::{Finding, Report};
 use crate::Options;
 use crate::owner::{Owner, archive};
@@ -29,6 +30,7 @@ pub async fn assess(options: Options, progress: impl Fn(u64, u64) + Send + Sync 
 }
 
 pub(crate) async fn assess_on(options: Options, host: Host, progress: Progress) -> Result<Report> {
+    let options = options.for_a_command();
     let running = Running(host.clone());
     let work = async move {
         let store = Store::connect(&options.bucket, host.clone(), false)?;
@@ -82,7 +84,8 @@ pub async fn repair(options: Options, progress: impl Fn(u64, u64) + Send + Sync 
     repair_on(options, Host::new()?, Arc::new(progress)).await
 }
 
-pub(crate) async fn repair_on(mut options: Options, host: Host, progress: Progress) -> Result<Report> {
+pub(crate) async fn repair_on(options: Options, host: Host, progress: Progress) -> Result<Report> {
+    let mut options = options.for_a_command();
     // Local copies may be needed for damaged archives.
     (options.local_size, options.local_age) = (u64::MAX, Duration::MAX);
     let running = Running(host.clone());
@@ -164,7 +167,7 @@ async fn mend(owner: &Arc<Owner>, progress: Progress) -> Result<Report> {
                 archives.insert(child.object, rewrite(owner, child, rows, &mut survey.seen.sound).await?);
             }
             Place::Run(object) => runs.push(*object),
-            Place::Tree(..) | Place::Disk | Place::Other => {
+            Place::Tree(..) | Place::Tail(_) | Place::Disk | Place::Other => {
                 return Err(err!(
                     Damaged,
                     "{error}; a repair cannot make that again: put it back from a backup"

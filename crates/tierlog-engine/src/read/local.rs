@@ -5,7 +5,7 @@ use std::sync::Arc;
 use tierlog_core::{Bytes, Offset, Result, ShardId, Want};
 use tierlog_local::{Entry, Segment};
 
-use super::{Fetch, Place, missing};
+use super::{Fetch, Place};
 use crate::log::{Blame, Fault, View};
 
 /// A batch that was written this lately is still in memory, so it is served from the caller's thread, unchecked.
@@ -16,6 +16,8 @@ const RECENT_MS: i64 = 10_000;
 pub(super) struct Left {
     pub faults: Vec<(usize, Fault)>,
     pub backlog: Vec<usize>,
+    /// In neither tier.
+    pub missing: Vec<(usize, Want)>,
 }
 
 impl View {
@@ -85,7 +87,7 @@ impl Fetch {
                     Place::Disk(first) => self.read_segments(first, want, &mut batches)?,
                     Place::Archives => self.open.push((index, want)),
                     Place::Backlog => left.backlog.push(index),
-                    Place::Nowhere => self.results[index] = Err(missing(want.shard, want.offset)),
+                    Place::Nowhere => left.missing.push((index, want)),
                 }
                 Ok(())
             });

@@ -98,11 +98,18 @@ impl Log {
                 Err(error) => fetch.results[index] = Err(error),
             }
         }
+        for (index, want) in left.missing {
+            match self.has_expired(want.shard, want.offset).await {
+                Ok(true) => retry = true,
+                Ok(false) => fetch.results[index] = Err(missing(want.shard, want.offset)),
+                Err(error) => fetch.results[index] = Err(error),
+            }
+        }
         if let Some((index, want)) = self.read_cached(&mut fetch).await
             && fetch.budget.is_untouched()
             && let Err(error) = self.read_waiting(&mut fetch, index, want).await
         {
-            match self.outgrow(&fetch.view, error).await {
+            match self.outgrow_or_expire(&fetch.view, want, error).await {
                 Ok(()) => retry = true,
                 Err(error) => fetch.results[index] = Err(error),
             }
@@ -124,11 +131,25 @@ impl Log {
         if error.kind() != ErrorKind::Damaged {
             return Err(error);
         }
-        let (seen, now) = (&view.manifest.contents, self.reload().await);
-        if !Arc::ptr_eq(&seen.archives, &now.contents.archives) || seen.runs != now.contents.runs {
+        if self.is_outdated(view).await? { Ok(()) } else { Err(self.note_damage(error)) }
+    }
+
+    /// The same, and it also succeeds if the wanted record has expired under a reader.
+    async fn outgrow_or_expire(self: &Arc<Self>, view: &View, want: Want, error: Error) -> Result<()> {
+        if error.kind() != ErrorKind::Damaged {
+            return Err(error);
+        }
+        if self.is_outdated(view).await? || self.has_expired(want.shard, want.offset).await? {
             return Ok(());
         }
         Err(self.note_damage(error))
+    }
+
+    /// Whether the newest manifest has other archives or index runs than a view.
+    async fn is_outdated(&self, view: &View) -> Result<bool> {
+        let seen = &view.manifest.contents;
+        let newest = self.try_reload().await?;
+        Ok(!Arc::ptr_eq(&seen.archives, &newest.contents.archives) || seen.runs != newest.contents.runs)
     }
 
     /// Runs `work` on a thread that may wait for the disk, with a new view each time that a segment is mended.

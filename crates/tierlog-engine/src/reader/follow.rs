@@ -14,7 +14,8 @@ pub(super) const INTERVAL: Duration = Duration::from_secs(1);
 
 pub(super) async fn catch_up(log: Arc<Log>) -> Result<()> {
     tokio::time::sleep(INTERVAL).await;
-    let (manifest, listed, is_final) = super::list(&log.store, log.layout, Some(log.manifest())).await?;
+    let (manifest, listed, is_final) =
+        super::shipped::list(&log.store, log.layout, Some(log.manifest())).await?;
     if !is_final {
         return Ok(());
     }
@@ -42,7 +43,7 @@ pub(super) async fn catch_up(log: Arc<Log>) -> Result<()> {
             Ok(None) => return Ok(()),
             Err(error) => {
                 let is_archived = error.kind() == ErrorKind::Damaged
-                    && log.reload().await.contents.archived > manifest.contents.archived;
+                    && log.try_reload().await?.contents.archived > manifest.contents.archived;
                 return if is_archived { Ok(()) } else { Err(error) };
             }
         };

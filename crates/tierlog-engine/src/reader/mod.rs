@@ -2,31 +2,30 @@
 
 mod follow;
 mod reload;
+mod retries;
+mod shipped;
 pub(crate) mod trimmed;
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
-use std::time::Duration;
+use std::sync::atomic::{AtomicU64, Ordering};
 
 use parking_lot::{Mutex, RwLock};
 use tempfile::TempDir;
 use tierlog_bucket::layout::Layout;
-use tierlog_bucket::tail::ChunkRef;
-use tierlog_bucket::{CatalogLog, Claim, Host, Store, cluster};
+use tierlog_bucket::{CatalogLog, Host, Store, cluster};
 use tierlog_core::parts::GroupOffsets;
-use tierlog_core::{Ack, Commit, LogId, Position, Result, ShardId, Token, closed, err};
+use tierlog_core::{Ack, Commit, ErrorKind, LogId, Position, Result, ShardId, Token, closed, err};
 use tierlog_local::{DataDir, Identity};
 use tokio::sync::Notify;
 
+pub(crate) use self::retries::Retries;
+pub(crate) use self::shipped::read;
 use crate::log::{Log, Parts, View, gaps};
 use crate::site::Site;
-use crate::start::{Shipped, lost_manifest, patiently};
-use crate::state::Manifest;
+use crate::start::{Shipped, patiently};
 use crate::{Options, ReaderMode};
 
-/// How often a reader looks again when the owner is in the middle of something, and how long it waits between.
-const LOOKS: u32 = 10;
-const BETWEEN_LOOKS: Duration = Duration::from_millis(200);
 /// A follower keeps little on its disk. Segments of this size still take the largest batch.
 const SEGMENT_BYTES: u64 = 128 << 20;
 
@@ -38,12 +37,17 @@ pub(crate) struct Reader {
     /// A follower's own groups.
     pub groups: Mutex<GroupOffsets>,
     groups_changed: Notify,
+    /// The catalog's version when commits in deleted topics were last dropped.
+    groups_pruned_at: AtomicU64,
     /// Where a snapshot puts the tail.
     scratch: Mutex<Option<TempDir>>,
 }
 
 impl Reader {
     pub async fn open(mut options: Options, mode: ReaderMode, host: Host) -> Result<Arc<Self>> {
+        if mode != ReaderMode::Follow {
+            options = options.for_a_command();
+        }
         let store = Store::connect(&options.bucket, host.clone(), false)?.reporting_to(&options.problems);
         let cluster = find_cluster(&options, &store).await?;
         let catalog = patiently(&options, || CatalogLog::load(&store)).await?;
@@ -57,6 +61,7 @@ impl Reader {
             logs: RwLock::new([(LogId(0), log.clone())].into()),
             groups: groups.into(),
             groups_changed: Notify::new(),
+            groups_pruned_at: AtomicU64::new(0),
             scratch: scratch.into(),
             site,
             log,
@@ -64,6 +69,7 @@ impl Reader {
         reader.open_new_logs().await?;
         if mode == ReaderMode::Follow {
             reader.log.keep("saving groups", &reader, Self::save_groups_when_changed);
+            reader.log.keep("forgetting commits", &reader, Self::forget_dead_commits);
             reader.log.keep("opening logs", &reader, |reader| async move {
                 tokio::time::sleep(follow::INTERVAL).await;
                 reader.open_new_logs().await
@@ -86,10 +92,41 @@ impl Reader {
     pub fn commit_group(&self, group: &str, commits: Vec<(ShardId, Option<Commit>)>) -> Result<Ack> {
         let (mut inner, mut groups) = (self.log.serving()?, self.groups.lock());
         commits.iter().try_for_each(|(shard, _)| self.log.rules(&mut inner, *shard).map(drop))?;
+        if groups.check(group, &commits).is_err_and(|refusal| refusal.kind() == ErrorKind::LimitReached) {
+            self.drop_commits_in_deleted_topics(&mut groups);
+        }
         groups.check(group, &commits)?;
         groups.apply(group, commits);
         self.groups_changed.notify_one();
         Ok(Ack::done())
+    }
+
+    /// Nobody can list or delete such commits, so they must not keep others out.
+    fn drop_commits_in_deleted_topics(&self, groups: &mut GroupOffsets) {
+        let version = self.site.catalog.version();
+        // One scan for each version of the catalog, so that repeated refusals stay quick.
+        if self.groups_pruned_at.swap(version, Ordering::Relaxed) != version {
+            let catalog = self.site.catalog.read();
+            groups.retain_shards(|shard| catalog.topic_of(shard).is_ok());
+        }
+    }
+
+    /// Forgets the commits in shards that are gone for good, and waits until more are.
+    async fn forget_dead_commits(self: Arc<Self>) -> Result<()> {
+        let catalog = &self.site.catalog;
+        let dead_shards = {
+            let mut groups = self.groups.lock();
+            let catalog = catalog.read();
+            groups.retain_shards(|shard| !catalog.is_dead(shard));
+            catalog.dead_shards()
+        };
+        loop {
+            let version = catalog.version();
+            if catalog.read().dead_shards() > dead_shards {
+                return Ok(());
+            }
+            catalog.passes(version).await;
+        }
     }
 
     async fn save_groups_when_changed(self: Arc<Self>) -> Result<()> {
@@ -192,50 +229,4 @@ fn open_dir(
     }
     let groups = dir.groups()?.unwrap_or_default();
     Ok((dir, None, groups))
-}
-
-/// The newest manifest, the chunks, and whether any later owner is sure to see them too.
-async fn list(
-    store: &Store,
-    layout: Layout,
-    known: Option<Arc<Manifest>>,
-) -> Result<(Arc<Manifest>, Vec<ChunkRef>, bool)> {
-    let manifest = match known {
-        Some(known) if Manifest::list(store, layout).await?.last() == Some(&(known.epoch, known.number)) => {
-            known
-        }
-        _ => Arc::new(Manifest::newest(store, layout).await?.ok_or_else(|| lost_manifest(store, layout))?),
-    };
-    let listed = ChunkRef::list(store, layout).await?;
-    let is_superseded = Claim::is_superseded(store, layout, manifest.epoch).await?;
-    Ok((manifest, listed, !is_superseded))
-}
-
-/// The log as far as the bucket has it. The owner may be deleting chunks meanwhile, or changing.
-///
-/// A broker that stopped while it took over leaves a claim with no manifest. The chunks then still have all that
-/// was acknowledged, and perhaps a little that its successor will discard. A follower must never see that.
-pub(crate) async fn read(store: &Store, layout: Layout, follows: bool) -> Result<Shipped> {
-    for look in 1.. {
-        let (manifest, listed, is_final) = list(store, layout, None).await?;
-        let (name, shipped) =
-            ((manifest.epoch, manifest.number), Shipped::read(store, layout, manifest, listed).await?);
-        // Chunks that a newer manifest has made needless may have gone before they were listed.
-        let is_whole = shipped.broken.is_none()
-            && (shipped.state.position > shipped.manifest.state.position
-                || Manifest::list(store, layout).await?.pop() == Some(name));
-        if look < LOOKS && !(is_final && is_whole) {
-            tokio::time::sleep(BETWEEN_LOOKS).await;
-            continue;
-        }
-        if !is_final {
-            let unfinished = format!("a broker is taking over {store}, or stopped while it did");
-            if follows {
-                return Err(err!(Unavailable, "{unfinished}"));
-            }
-            tracing::warn!("{unfinished}: the last records may never have been acknowledged");
-        }
-        return Ok(shipped);
-    }
-    unreachable!("the last look ends the loop")
 }

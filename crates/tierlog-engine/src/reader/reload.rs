@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use tierlog_bucket::Claim;
-use tierlog_core::err;
+use tierlog_core::{Offset, Result, ShardId, err};
 
 use super::trimmed;
 use crate::ReaderMode;
@@ -12,8 +12,14 @@ use crate::start::lost_manifest;
 use crate::state::Manifest;
 
 impl Log {
-    /// The newest manifest: the owner's own, or what a reader finds in the bucket. If that fails, the last one.
+    /// The same as [`try_reload`](Self::try_reload), but the last manifest if that fails.
     pub async fn reload(&self) -> Arc<Manifest> {
+        self.try_reload().await.unwrap_or_else(|_| self.manifest())
+    }
+
+    /// The newest manifest: the owner's own, or what a reader finds in the bucket. Without it, a reader cannot tell
+    /// an object that is lost from one that its owner has replaced.
+    pub async fn try_reload(&self) -> Result<Arc<Manifest>> {
         let (store, layout, reads) = (self.store.clone(), self.layout, self.reads);
         let newest = async move {
             let newest = Arc::new(
@@ -22,17 +28,15 @@ impl Log {
             match reads {
                 Some(ReaderMode::SnapshotWithTrimmed) => trimmed::widen(&store, layout, &newest).await,
                 Some(ReaderMode::Follow) if Claim::is_superseded(&store, layout, newest.epoch).await? => {
-                    Err(err!(Unavailable, "it may be a fenced owner's"))
+                    Err(err!(Unavailable, "a broker is taking over {store}"))
                 }
                 _ => Ok(newest),
             }
         };
-        if reads.is_some()
-            && let Ok(newest) = self.for_caller(newest).await
-        {
-            self.adopt(newest);
+        if reads.is_some() {
+            self.adopt(self.for_caller(newest).await?);
         }
-        self.manifest()
+        Ok(self.manifest())
     }
 
     /// Takes a manifest that a reader has found, unless it has a later one.
@@ -40,7 +44,38 @@ impl Log {
         self.update(|inner| {
             if (manifest.epoch, manifest.number) > (inner.view.manifest.epoch, inner.view.manifest.number) {
                 Arc::make_mut(&mut inner.view).set_manifest(manifest);
+                // A cluster's follower has nothing else that forgets them, for as long as it follows.
+                inner.state.forget_dead(&self.catalog.read());
             }
         });
+    }
+
+    /// Says whether an offset that a reader cannot find has been trimmed or purged since it opened the log. If so,
+    /// the shard's bounds say that from here on.
+    pub async fn has_expired(self: &Arc<Self>, shard: ShardId, offset: Offset) -> Result<bool> {
+        if self.reads.is_none() {
+            return Ok(false);
+        }
+        let manifest = self.manifest();
+        let Some(trimmed) = manifest.state.shards.get(&shard).map(|state| state.first) else {
+            let catalog = self.catalog.clone();
+            self.for_caller(async move { catalog.poll().await }).await?;
+            return Ok(self.catalog.read().is_dead(shard));
+        };
+        if offset >= trimmed {
+            return Ok(false);
+        }
+        // A reader of trimmed records goes on with the next that the bucket still has.
+        let mut starts = manifest.contents.archives.rows_of(shard).iter().map(|row| row.extent.offsets.start);
+        let next_kept = starts.find(|start| *start > offset).unwrap_or(trimmed);
+        self.expire(shard, next_kept.min(trimmed));
+        Ok(true)
+    }
+
+    /// Moves a reader's first offset of a shard up, past records that the owner has trimmed and deleted.
+    pub fn expire(&self, shard: ShardId, before: Offset) {
+        if let Some(state) = self.lock().state.shards.get_mut(&shard) {
+            state.first = state.first.max(before.min(state.next));
+        }
     }
 }

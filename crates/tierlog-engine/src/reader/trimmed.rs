@@ -9,7 +9,8 @@ use tierlog_bucket::layout::{Layout, ObjectKind};
 use tierlog_bucket::tree::Row;
 use tierlog_core::{ErrorKind, Offset, Result, ShardId};
 
-use crate::log::{Blame, Log, View};
+use super::Retries;
+use crate::log::{Blame, Log, RESTORING, View};
 use crate::site::Site;
 use crate::state::Manifest;
 
@@ -49,12 +50,23 @@ pub(crate) async fn widen(store: &Store, layout: Layout, manifest: &Arc<Manifest
 
 /// Moves each shard's first offset back to the oldest record that the bucket has.
 pub(crate) async fn untrim(log: &Arc<Log>) -> Result<()> {
+    let mut retries = Retries::default();
     while let view = log.view()
         && !view.backlog.is_empty()
     {
+        let failed_before = log.store.requests().failed;
         match log.await_backlog(&view.backlog).await {
-            Err(error) if error.kind() == ErrorKind::Unavailable => {}
-            restored => restored?,
+            // A long download that goes well runs out of patience too.
+            Err(error) if error.kind() == ErrorKind::Unavailable => {
+                let failure = log.lock().failures.get(RESTORING).cloned();
+                if let Some(failure) = failure.filter(|_| log.store.requests().failed > failed_before) {
+                    retries.pause(&log.options, &failure).await?;
+                }
+            }
+            restored => {
+                restored?;
+                retries = Retries::default();
+            }
         }
     }
     let find = |view: &Arc<View>| {

@@ -1,0 +1,294 @@
+//! Checks and readers of a bucket that changes under them, or that fails some of their requests.
+
+use std::fmt;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::time::Duration;
+
+use futures_util::stream::BoxStream;
+use object_store::path::Path;
+use object_store::{
+    CopyOptions, GetOptions, GetResult, ListResult, MultipartUpload, ObjectMeta, ObjectStore,
+    PutMultipartOptions, PutOptions, PutPayload, PutResult,
+};
+use tierlog_core::{ErrorKind, Offset, Result, StorageAdapter, TopicChange, async_trait};
+use tokio::task::JoinHandle;
+use tokio::time::{sleep, timeout};
+
+use super::{Report, assess_on, verify_on};
+use crate::simulation::faulty_bucket::{Link, Weather};
+use crate::simulation::faulty_disk::Disk;
+use crate::simulation::rig::{Broker, Process, Rig, rest};
+use crate::{Engine, ReaderMode};
+
+/// Far longer than any of these take, unless they loop.
+const FOR_EVER: Duration = Duration::from_mins(10);
+
+/// A link on which reads of the keys with a prefix are slow, or fail.
+#[derive(Debug)]
+struct Hindered {
+    link: Link,
+    prefix: &'static str,
+    /// With none, they fail.
+    delay: Option<Duration>,
+}
+
+impl fmt::Display for Hindered {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.link.fmt(f)
+    }
+}
+
+#[async_trait]
+impl ObjectStore for Hindered {
+    async fn get_opts(&self, key: &Path, options: GetOptions) -> object_store::Result<GetResult> {
+        if key.as_ref().starts_with(self.prefix) {
+            let failure = object_store::Error::Generic { store: "hindered", source: "injected".into() };
+            sleep(self.delay.ok_or(failure)?).await;
+        }
+        self.link.get_opts(key, options).await
+    }
+
+    async fn put_opts(
+        &self,
+        key: &Path,
+        payload: PutPayload,
+        options: PutOptions,
+    ) -> object_store::Result<PutResult> {
+        self.link.put_opts(key, payload, options).await
+    }
+
+    async fn put_multipart_opts(
+        &self,
+        key: &Path,
+        options: PutMultipartOptions,
+    ) -> object_store::Result<Box<dyn MultipartUpload>> {
+        self.link.put_multipart_opts(key, options).await
+    }
+
+    fn delete_stream(
+        &self,
+        keys: BoxStream<'static, object_store::Result<Path>>,
+    ) -> BoxStream<'static, object_store::Result<Path>> {
+        self.link.delete_stream(keys)
+    }
+
+    fn list(&self, prefix: Option<&Path>) -> BoxStream<'static, object_store::Result<ObjectMeta>> {
+        self.link.list(prefix)
+    }
+
+    async fn list_with_delimiter(&self, prefix: Option<&Path>) -> object_store::Result<ListResult> {
+        self.link.list_with_delimiter(prefix).await
+    }
+
+    async fn copy_opts(&self, from: &Path, to: &Path, options: CopyOptions) -> object_store::Result<()> {
+        self.link.copy_opts(from, to, options).await
+    }
+}
+
+fn hindered(rig: &mut Rig, prefix: &'static str, delay: Option<Duration>) -> Process {
+    let mut process = rig.process(&Disk::new());
+    process.options.bucket.store = Some(Arc::new(Hindered { link: process.link.clone(), prefix, delay }));
+    process
+}
+
+/// A running owner that deletes after a second, with 70 records of `t` in seven archives: one too few to merge.
+async fn hasty_owner() -> (Rig, Broker) {
+    let mut rig = Rig::new(0);
+    rig.options.delete_grace = Duration::from_secs(1);
+    let broker = rig.start_empty().await;
+    add_archives(&broker, 7).await;
+    (rig, broker)
+}
+
+async fn add_archives(broker: &Broker, count: usize) {
+    for _ in 0..count {
+        broker.fill("t", 10, 100).await;
+        broker.offload(true).await.unwrap();
+    }
+}
+
+async fn trim(broker: &Broker, before: u64) {
+    broker.trim(broker.create("t", &[]).await.unwrap(), Offset(before)).await.unwrap();
+}
+
+async fn delete(broker: &Broker) {
+    broker.change_topic(TopicChange::Delete { topic: "t".into() }).await.unwrap();
+}
+
+/// Makes a change, and waits until the owner has deleted the oldest archive because of it.
+async fn outdate(rig: &Rig, change: impl Future<Output = ()>) {
+    let oldest = rig.keys("archives/").await.remove(0);
+    change.await;
+    rest(20).await;
+    assert!(!rig.keys("archives/").await.contains(&oldest));
+}
+
+/// A check that has read the manifest and one index run, and stands still until it is resumed.
+struct Paused {
+    link: Link,
+    check: JoinHandle<Result<Report>>,
+}
+
+impl Paused {
+    async fn begin(rig: &mut Rig, is_assessment: bool) -> Self {
+        let Process { options, host, link, disk, .. } = rig.process(&Disk::new());
+        let has_paused = AtomicBool::new(false);
+        let to_freeze = link.clone();
+        let progress = Arc::new(move |_, _| {
+            if !has_paused.swap(true, Ordering::Relaxed) {
+                to_freeze.set(Weather::Frozen);
+            }
+        });
+        let check = tokio::spawn(async move {
+            let _kept_until_the_end = disk;
+            match is_assessment {
+                true => assess_on(options, host, progress).await,
+                false => verify_on(options, host, progress).await,
+            }
+        });
+        rest(2).await;
+        assert!(!check.is_finished());
+        Self { link, check }
+    }
+
+    async fn resume(self) -> Report {
+        self.link.set(Weather::Calm);
+        self.check.await.unwrap().unwrap()
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_check_raises_no_alarm_over_records_that_expire_meanwhile() {
+    for is_assessment in [false, true] {
+        let (mut rig, broker) = hasty_owner().await;
+        let check = Paused::begin(&mut rig, is_assessment).await;
+        outdate(&rig, trim(&broker, 50)).await;
+        let report = check.resume().await;
+        assert!(report.is_sound() && report.records == 20, "{report:?}");
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_check_raises_no_alarm_over_a_topic_that_is_purged_meanwhile() {
+    let (mut rig, broker) = hasty_owner().await;
+    let check = Paused::begin(&mut rig, false).await;
+    outdate(&rig, delete(&broker)).await;
+    let report = check.resume().await;
+    assert!(report.is_sound() && report.records == 0, "{report:?}");
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_check_follows_records_into_the_archives_and_runs_that_they_are_merged_into() {
+    for damages_the_merged in [false, true] {
+        let (mut rig, broker) = hasty_owner().await;
+        let check = Paused::begin(&mut rig, false).await;
+        let last_run = rig.keys("index/").await.pop().unwrap();
+        outdate(&rig, add_archives(&broker, 5)).await;
+        assert!(!rig.keys("index/").await.contains(&last_run));
+        let merged = rig.keys("archives/").await.remove(0);
+        if damages_the_merged {
+            rig.remove(&merged).await;
+        }
+        let report = check.resume().await;
+        if damages_the_merged {
+            assert!(matches!(&report.findings[..], [only] if only.problem.contains(&merged)), "{report:?}");
+            assert_eq!(report.lost[0].offsets, Offset(0)..Offset(70));
+        } else {
+            assert!(report.is_sound() && report.records >= 70, "{report:?}");
+        }
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_check_still_names_what_is_lost_beside_retention() {
+    let (mut rig, broker) = hasty_owner().await;
+    let check = Paused::begin(&mut rig, false).await;
+    outdate(&rig, trim(&broker, 50)).await;
+    let lost = rig.keys("archives/").await.pop().unwrap();
+    rig.remove(&lost).await;
+    let report = check.resume().await;
+    assert!(matches!(&report.findings[..], [only] if only.problem.contains(&lost)), "{report:?}");
+    assert!(matches!(&report.lost[..], [only] if only.offsets == (Offset(60)..Offset(70))), "{report:?}");
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_check_and_a_replay_end_though_every_chunk_is_archived_before_they_get_it() {
+    let mut rig = Rig::new(0);
+    rig.options.segment_age = Duration::from_secs(4);
+    rig.options.ship_interval = Some(Duration::from_millis(50));
+    let broker = rig.start_empty().await;
+    // Often enough that the tail is never empty.
+    let keep_writing = async {
+        loop {
+            broker.fill("t", 1, 100).await;
+            sleep(Duration::from_millis(50)).await;
+        }
+    };
+    let read = async {
+        rest(2).await;
+        let slow = Some(Duration::from_secs(8));
+        let checker = hindered(&mut rig, "tail/", slow);
+        let report = verify_on(checker.options, checker.host, Arc::new(|_, _| ())).await.unwrap();
+        assert!(report.is_sound() && report.records > 20, "{report:?}");
+
+        let process = hindered(&mut rig, "tail/", slow);
+        let engine = Engine::read_on(process.options.clone(), ReaderMode::Snapshot, process.host.clone());
+        let replay = Broker { engine: engine.await.unwrap(), process };
+        assert!(replay.offsets("t").await.len() > 20);
+    };
+    tokio::select! {
+        () = keep_writing => {}
+        ended = timeout(FOR_EVER, read) => ended.unwrap(),
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_replay_finds_records_expired_and_not_damaged() {
+    for mode in [ReaderMode::Snapshot, ReaderMode::SnapshotWithTrimmed] {
+        for before in [50, 70] {
+            let (mut rig, broker) = hasty_owner().await;
+            let replay = rig.read(mode).await.unwrap();
+            outdate(&rig, trim(&broker, before)).await;
+            let error = replay.records("t", Offset(0)).await.unwrap_err();
+            assert_eq!(error.kind(), ErrorKind::OffsetOutOfRange, "{error}");
+            replay.has("t", before..70).await;
+            assert_eq!(replay.tiers().await.damage_found, 0);
+        }
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_replay_finds_a_purged_topic_deleted_and_not_damaged() {
+    let (mut rig, broker) = hasty_owner().await;
+    let replay = rig.read(ReaderMode::Snapshot).await.unwrap();
+    outdate(&rig, delete(&broker)).await;
+    let error = replay.records("t", Offset(0)).await.unwrap_err();
+    assert!(error.to_string().contains("deleted"), "{error}");
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_replay_that_cannot_read_the_newest_manifest_does_not_call_a_merged_archive_lost() {
+    let (mut rig, broker) = hasty_owner().await;
+    // The manifests of the first owner can be read, and those of the next cannot.
+    let process = hindered(&mut rig, "meta/0/manifests/0000000002", None);
+    let engine = Engine::read_on(process.options.clone(), ReaderMode::Snapshot, process.host.clone());
+    let replay = Broker { engine: engine.await.unwrap(), process };
+    broker.kill().await;
+    let broker = rig.start_empty().await;
+    outdate(&rig, add_archives(&broker, 1)).await;
+    let error = replay.records("t", Offset(0)).await.unwrap_err();
+    assert_eq!(error.kind(), ErrorKind::Unavailable, "{error}");
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_read_only_broker_forgets_purged_topics() {
+    let (mut rig, broker) = hasty_owner().await;
+    let shard = broker.create("t", &[]).await.unwrap();
+    let follower = rig.read(ReaderMode::Follow).await.unwrap();
+    let commit = tierlog_core::Commit::at(Offset(1));
+    follower.commit_group("g", vec![(shard, Some(commit))]).await.unwrap().await.unwrap();
+    outdate(&rig, delete(&broker)).await;
+    let crate::engine::Role::Reader(reader) = &follower.role else { unreachable!() };
+    assert_eq!(reader.groups.lock().of("g").count(), 0);
+}
