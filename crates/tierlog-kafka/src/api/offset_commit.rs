@@ -3,12 +3,12 @@
 use kafka_protocol::messages::offset_commit_request::OffsetCommitRequestPartition;
 use kafka_protocol::messages::offset_commit_response::*;
 use kafka_protocol::messages::{OffsetCommitRequest, TopicName};
-use tierlog_core::{Ack, Commit, Epoch, Offset, limits};
+use tierlog_core::{Ack, Commit, Epoch, Offset, ShardId, limits};
 
-use super::group_access::check_group;
+use super::group_access::{self, check_group};
 use super::prelude::*;
 use crate::broker::{durable_within, slot};
-use crate::group::Caller;
+use crate::group::{Caller, MayCommit};
 use crate::limits::COMMIT_TIME;
 use crate::net::Reply;
 
@@ -24,6 +24,9 @@ api!(
         Structs(&[Str, Structs(&[I32, I64, Since(6, &I32), Nullable(&Str)])]),
     ]
 );
+
+/// A shard's new commit, or its removal.
+type Change = (ShardId, Option<Commit>);
 
 async fn handle(session: &mut Session, call: Call) -> Outcome {
     let (request, head): (OffsetCommitRequest, _) = (call.decode()?, call.head);
@@ -42,15 +45,9 @@ async fn handle(session: &mut Session, call: Call) -> Outcome {
         response.topics.push(topic.with_name(TopicName(asked.name.to_string().into())));
     }
 
-    let (broker, group, generation) =
-        (&session.broker, &request.group_id, request.generation_id_or_member_epoch);
+    let generation = request.generation_id_or_member_epoch;
     let caller = Caller::new(&request.member_id, request.group_instance_id.as_deref(), generation);
-    let stored =
-        match check_group(session, group).and_then(|()| Ok(broker.groups.check_commit(group, caller)?)) {
-            Ok(()) if commits.is_empty() => Ok(Ack::done()),
-            Ok(()) => broker.storage.commit_group(group, commits).await.map_err(Refusal::from),
-            Err(refusal) => Err(refusal),
-        };
+    let stored = store(session, &request.group_id, caller, commits).await;
     let stored = stored.map(|ack| durable_within(COMMIT_TIME, ack));
     Ok(Reply::after(call.body.len() * 4, async move {
         let durable = async { stored?.await }.await.map_err(Refusal::of_coordinator);
@@ -58,6 +55,30 @@ async fn handle(session: &mut Session, call: Call) -> Outcome {
         partitions.filter(|one| one.error_code == 0).for_each(|one| one.error_code = durable.code());
         head.frame(&response)
     }))
+}
+
+async fn store(session: &Session, group: &str, caller: Caller<'_>, commits: Vec<Change>) -> Answer<Ack> {
+    let broker = &session.broker;
+    check_group(session, group)?;
+    if broker.groups.check_commit(group, caller)? == MayCommit::OnlyForward {
+        let present = group_access::commits(session, group).await?;
+        if commits.iter().any(|change| goes_back(&present, change)) {
+            return Err(Code::UnknownMemberId.into());
+        }
+        // Reading the commits may have waited, and a generation may have formed meanwhile.
+        broker.groups.check_commit(group, caller)?;
+    }
+    if commits.is_empty() {
+        return Ok(Ack::done());
+    }
+    Ok(broker.storage.commit_group(group, commits).await?)
+}
+
+/// `present` is in order of shard.
+fn goes_back(present: &[(ShardId, Commit)], (shard, commit): &Change) -> bool {
+    let Ok(index) = present.binary_search_by_key(shard, |(shard, _)| *shard) else { return false };
+    let (_, before) = &present[index];
+    commit.as_ref().is_none_or(|commit| commit.offset < before.offset)
 }
 
 fn commit(asked: &OffsetCommitRequestPartition) -> Answer<Option<Commit>> {

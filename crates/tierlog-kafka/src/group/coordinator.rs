@@ -1,8 +1,8 @@
 //! All the groups of one broker, with their deadlines and their bound on memory.
 //!
 //! A member's id ends in a mark of the process that issued it. So, just after a start or a takeover, a *survivor*
-//! from the last coordinator can be told from a member that was expelled. It is asked to rebalance, which lets it commit
-//! first. Calling it unknown would make it read everything since its last commit again.
+//! from the last coordinator can be told from a member that this one expelled. It is asked to rebalance, which lets it
+//! commit first. Calling it unknown would make it read everything since its last commit again.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
@@ -102,7 +102,7 @@ impl Coordinator {
             for gone in
                 Vec::from_iter(groups.by_name.keys().filter(|name| !cluster.coordinates(name)).cloned())
             {
-                groups.take(&gone);
+                groups.take(&gone).into_iter().for_each(Group::resign);
             }
         }
     }
@@ -149,13 +149,12 @@ impl Coordinator {
         groups.by_name.get_mut(name).ok_or(Code::UnknownMemberId)?.group.heartbeat(caller, Instant::now())
     }
 
-    pub(crate) fn check_commit(&self, name: &str, caller: Caller<'_>) -> Result<(), Code> {
-        if self.is_survivor(name, caller) {
-            return Ok(());
-        }
+    pub(crate) fn check_commit(&self, name: &str, caller: Caller<'_>) -> Result<MayCommit, Code> {
+        let is_survivor = self.is_survivor(name, caller);
         match self.groups.lock().by_name.get_mut(name) {
-            Some(entry) => entry.group.check_commit(caller, Instant::now()),
-            None if caller.generation < 0 => Ok(()),
+            Some(entry) if is_survivor => entry.group.check_survivors_commit(caller),
+            Some(entry) => entry.group.check_commit(caller, Instant::now()).map(|()| MayCommit::Anything),
+            None if caller.generation < 0 => Ok(MayCommit::Anything),
             None => Err(Code::UnknownMemberId),
         }
     }

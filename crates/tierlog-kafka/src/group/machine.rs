@@ -204,6 +204,26 @@ impl Group {
         if self.state == CompletingRebalance { Err(Code::RebalanceInProgress) } else { Ok(()) }
     }
 
+    /// Generations are not stored, so a member that the last coordinator expelled looks like any other survivor,
+    /// though its partitions have gone to a member that may have committed further. Its commit would make the group
+    /// read those records again. So it is refused once a survivor has shown a later generation, and until then it may
+    /// only move commits forward.
+    pub(super) fn check_survivors_commit(&self, caller: Caller<'_>) -> Result<MayCommit, Code> {
+        if caller.generation < self.generation {
+            Err(Code::UnknownMemberId)
+        } else {
+            Ok(MayCommit::OnlyForward)
+        }
+    }
+
+    /// Sends every member that waits to the group's new coordinator. They must not be told to rebalance: librdkafka
+    /// hands that answer to a JoinGroup on to the application as an error.
+    pub(super) fn resign(mut self) {
+        for member in self.members.values_mut() {
+            member.turn_away(Code::NotCoordinator);
+        }
+    }
+
     /// A static member may be named by its instance id alone.
     pub(super) fn leave(
         &mut self,

@@ -23,6 +23,14 @@ impl<'a> Caller<'a> {
     }
 }
 
+/// Which commits a caller may make.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum MayCommit {
+    Anything,
+    /// None that lowers or removes a commit.
+    OnlyForward,
+}
+
 /// A request to join.
 #[derive(Clone, Debug)]
 pub struct Candidate {

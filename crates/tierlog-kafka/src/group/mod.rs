@@ -17,4 +17,4 @@ pub use consumer::CONSUMER;
 pub use coordinator::Coordinator;
 pub use machine::Group;
 pub use member::Profile;
-pub use messages::{Caller, Candidate, Joined, Proposal};
+pub use messages::{Caller, Candidate, Joined, MayCommit, Proposal};

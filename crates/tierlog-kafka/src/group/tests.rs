@@ -218,6 +218,15 @@ fn survivors_are_waited_for_only_until_the_first_generation() {
 }
 
 #[test]
+fn members_that_wait_are_sent_to_the_new_coordinator() {
+    let mut world = World::of_two(None);
+    let mut waiting = world.join("", None);
+    assert_eq!(answer(&mut waiting), None);
+    world.group.resign();
+    assert_eq!(answer(&mut waiting), Some(Err(Code::NotCoordinator)));
+}
+
+#[test]
 fn members_and_their_bytes_are_bounded() {
     let mut world = World::new();
     let candidate =

@@ -79,6 +79,31 @@ async fn members_commit_and_regroup_across_a_restart() {
 }
 
 #[tokio::test]
+async fn a_member_that_was_expelled_before_a_restart_cannot_move_a_commit_back() {
+    let old = Server::start().await;
+    let mut client = old.client().await;
+    let expelled = client.lead("g", "t").await;
+    let leave =
+        LeaveGroupRequest::default().with_group_id(text("g")).with_member_id(expelled.member_id.clone());
+    assert_eq!(client.call(1, leave).await.error_code, 0);
+    let successor = client.lead("g", "t").await;
+    assert_eq!(client.commit(commit_as(&successor, 50)).await, Ok(()));
+
+    let storage = Arc::new(old.finish().await.reopened());
+    let server = Server::over(storage, Default::default(), Default::default()).await;
+    let mut client = server.client().await;
+    for stale in [10, -1] {
+        assert_eq!(client.commit(commit_as(&expelled, stale)).await, Err(Code::UnknownMemberId));
+    }
+    assert_eq!(client.committed("g").await, Ok(vec![("t".into(), 50)]));
+
+    // Once the later generation has been seen, the earlier one commits nothing.
+    assert_eq!(client.commit(commit_as(&successor, 60)).await, Ok(()));
+    assert_eq!(client.commit(commit_as(&expelled, 70)).await, Err(Code::UnknownMemberId));
+    assert_eq!(client.committed("g").await, Ok(vec![("t".into(), 60)]));
+}
+
+#[tokio::test]
 async fn a_static_leader_comes_back_without_a_rebalance_and_fences_its_former_self() {
     for version in [5, 9] {
         let mut client = Server::start().await.client().await;
