@@ -2,7 +2,7 @@
 
 #![no_main]
 
-use tierlog_core::batch::{BatchBuilder, CheckedBatch, Codec, HEADER_BYTES};
+use tierlog_core::batch::{Batch, BatchBuilder, CheckedBatch, Codec, HEADER_BYTES};
 use tierlog_core::{Bytes, Record, limits};
 
 libfuzzer_sys::fuzz_target!(|input: (u8, u8, Vec<(u8, u8)>, &[u8])| {
@@ -26,10 +26,11 @@ libfuzzer_sys::fuzz_target!(|input: (u8, u8, Vec<(u8, u8)>, &[u8])| {
 
     // A vector that grows to just past the limit may double.
     tierlog_fuzz::within(2 * limits::DECOMPRESSED_BYTES, || {
-        let bytes = Bytes::from(bytes);
-        let Ok(checked) = CheckedBatch::check(bytes.clone()) else { return };
-        let records = checked.batch().records(&bytes).expect("an accepted batch decompresses");
+        let Ok(checked) = CheckedBatch::check_and_number(bytes.into()) else { return };
+        let stored = Bytes::copy_from_slice(checked.batch().bytes());
+        let batch = Batch::first_of(&stored).expect("an accepted batch is whole");
+        let records = batch.records(&stored).expect("an accepted batch decompresses");
         let read = records.iter().map(|record| record.expect("an accepted batch is readable"));
-        assert_eq!(read.count(), checked.batch().span() as usize);
+        assert_eq!(read.count(), batch.span() as usize);
     });
 });

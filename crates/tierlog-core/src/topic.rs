@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
-use crate::{Result, ShardId, TopicId, TopicSettings, err, limits};
+use crate::{Result, ShardId, TopicId, TopicSettings, err, limits, settings};
 
 /// One partition of a topic.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -138,6 +138,16 @@ pub enum TopicChange {
         /// The shard's name.
         shard: String,
     },
+}
+
+impl TopicChange {
+    /// The change as it is to be stored, with its settings' values checked. An adapter calls this on a new change
+    /// and never on a stored one, which must replay even if today's checks would refuse it.
+    pub fn checked(&self) -> Result<Self> {
+        let Self::Configure { topic, values, reset_others } = self else { return Ok(self.clone()) };
+        let values = settings::checked_values(values)?;
+        Ok(Self::Configure { topic: topic.clone(), values, reset_others: *reset_others })
+    }
 }
 
 /// Checks that Kafka's clients can use a name. Storage itself takes any text of a fit length.

@@ -29,7 +29,7 @@ impl Checker {
     /// The verdict on each batch, in order.
     pub async fn check(&self, batches: Vec<Bytes>) -> Result<Vec<Result<CheckedBatch>>, Hangup> {
         if batches.iter().map(|batch| most_bytes(batch)).fold(0, usize::saturating_add) <= QUICK_BYTES {
-            return Ok(batches.into_iter().map(CheckedBatch::check).collect());
+            return Ok(batches.into_iter().map(CheckedBatch::check_and_number).collect());
         }
         let (mut verdicts, mut left) = (Vec::with_capacity(batches.len()), VecDeque::from(batches));
         while !left.is_empty() {
@@ -37,7 +37,7 @@ impl Checker {
             let work = tokio::task::spawn_blocking(move || {
                 let start = Instant::now();
                 while let Some(batch) = left.pop_front() {
-                    verdicts.push(CheckedBatch::check(batch));
+                    verdicts.push(CheckedBatch::check_and_number(batch));
                     if start.elapsed() > TURN {
                         break;
                     }

@@ -3,8 +3,9 @@
 use std::ops::RangeInclusive;
 use std::time::Duration;
 
-/// The largest request: the largest batch, with room for what surrounds it.
-pub const REQUEST_BYTES: usize = tierlog_core::limits::BATCH_BYTES + (1 << 20);
+/// The largest request, which is Kafka's. It is well over the largest batch, since a producer can be told that its
+/// batch is too large only if the request is read. A closed connection it takes for a fault of the network, and retries.
+pub const REQUEST_BYTES: usize = 100 << 20;
 /// The largest request from a client that has yet to log in.
 pub const LOGIN_REQUEST_BYTES: usize = 4 << 10;
 /// The most array entries and tagged fields in one request, all together.

@@ -65,6 +65,11 @@ impl Routing {
         Some(Leader { node_id: NodeId(self.local.id.0), epoch, in_sync: Vec::new() })
     }
 
+    /// The brokers that should have a partition, whether they run or not. It is empty for a broker alone.
+    pub fn replicas(&self, slot: Slot) -> Vec<NodeId> {
+        self.cluster.as_ref().zip(slot).map_or_else(Vec::new, |(cluster, shard)| cluster.replicas(shard))
+    }
+
     pub async fn coordinator(&self, group: &str) -> Answer<Node> {
         let Some(cluster) = &self.cluster else { return Ok(self.local.clone()) };
         let id = cluster

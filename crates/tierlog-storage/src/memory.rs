@@ -186,7 +186,8 @@ impl State {
         if matches!(change, TopicChange::Restore { topic } if self.catalog.topic(topic).is_err()) {
             return Err(err!(UnknownTopic, "the memory back end keeps no deleted topics to restore"));
         }
-        let plan = self.catalog.plan(change, Stamp { token: Token::random(), at_ms: now_ms() })?;
+        let plan =
+            self.catalog.plan(&change.checked()?, Stamp { token: Token::random(), at_ms: now_ms() })?;
         match plan.topic.settings.durability() {
             None | Some(Durability::Async) => Ok(plan),
             Some(level) => Err(err!(InvalidSetting, "the memory back end cannot give {level} durability")),

@@ -68,10 +68,28 @@ pub struct CheckedBatch {
     pub(super) terms: Vec<Term>,
 }
 
+/// What to do with a batch whose offset deltas are not 0, 1, 2 and so on.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Misnumbered {
+    Refuse,
+    Renumber,
+}
+
 impl CheckedBatch {
     /// Checks that `bytes` is exactly one sound batch. For a compressed one this is slow enough to keep off
     /// threads that serve the network.
     pub fn check(bytes: Bytes) -> Result<Self> {
+        Self::check_with(bytes, Misnumbered::Refuse)
+    }
+
+    /// The same for a batch from a Kafka producer. If its records are not numbered from 0, the result is a copy in
+    /// which they are.
+    #[doc(hidden)]
+    pub fn check_and_number(bytes: Bytes) -> Result<Self> {
+        Self::check_with(bytes, Misnumbered::Renumber)
+    }
+
+    fn check_with(bytes: Bytes, misnumbered: Misnumbered) -> Result<Self> {
         let batch = Batch::first_of(&bytes)?;
         check_header(batch, bytes.len())?;
         let (mut times, mut terms, mut last_tag, mut count) = (TimeRange::EMPTY, Vec::new(), None, 0u32);
@@ -79,7 +97,10 @@ impl CheckedBatch {
         for record in records.iter() {
             let record = record?;
             if record.offset.0.wrapping_sub(batch.base_offset().0) != u64::from(count) {
-                return Err(err!(InvalidBatch, "record {count} of the batch is out of order"));
+                if misnumbered == Misnumbered::Refuse {
+                    return Err(err!(InvalidBatch, "record {count} of the batch is out of order"));
+                }
+                return Self::check(renumber::renumber(batch, &records)?.into());
             }
             count += 1;
             times = times.join(TimeRange::at(record.timestamp_ms));

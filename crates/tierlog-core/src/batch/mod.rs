@@ -14,6 +14,7 @@ mod builder;
 mod check;
 mod codec;
 mod records;
+mod renumber;
 #[cfg(test)]
 mod tests;
 

@@ -12,7 +12,7 @@ use bytes::Bytes;
 
 use super::{Batch, Codec, HEADER_BYTES};
 use crate::record::TAG_HEADER;
-use crate::{Header, Offset, Record, Result, err};
+use crate::{Error, Header, Offset, Record, Result, err};
 
 /// A batch's records, decompressed.
 #[derive(Clone, Debug)]
@@ -73,10 +73,16 @@ impl Records {
             if input.0.is_empty() {
                 return None;
             }
-            Some(self.read(&mut input).ok_or_else(|| {
-                input.0 = &[];
-                err!(CorruptBatch, "a record in the batch is malformed")
-            }))
+            Some(self.read(&mut input).ok_or_else(|| input.give_up()))
+        })
+    }
+
+    /// The bytes of each record that lie before its offset delta, but for its length, and those after.
+    pub(super) fn around_offset_deltas(&self) -> impl Iterator<Item = Result<(&[u8], &[u8])>> {
+        let mut input = Input(&self.body);
+        std::iter::from_fn(move || {
+            let has_more = !input.0.is_empty();
+            has_more.then(|| input.around_offset_delta().ok_or_else(|| input.give_up()))
         })
     }
 
@@ -172,5 +178,22 @@ impl<'a> Input<'a> {
     #[inline(always)]
     fn header(&mut self) -> Option<(&'a [u8], Option<&'a [u8]>)> {
         Some((self.nullable()??, self.nullable()?))
+    }
+
+    fn around_offset_delta(&mut self) -> Option<(&'a [u8], &'a [u8])> {
+        let whole = self.nullable()??;
+        let mut record = Input(whole);
+        record.take(1)?;
+        record.varint(10)?;
+        let before = &whole[..whole.len() - record.0.len()];
+        record.int()?;
+        Some((before, record.0))
+    }
+
+    /// Ends the input at a malformed record.
+    #[cold]
+    fn give_up(&mut self) -> Error {
+        self.0 = &[];
+        err!(CorruptBatch, "a record in the batch is malformed")
     }
 }

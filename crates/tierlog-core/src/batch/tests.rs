@@ -16,12 +16,16 @@ fn build(records: &[Record], codec: Codec) -> Vec<u8> {
     builder.finish_with(codec, None).unwrap().batch().bytes().to_vec()
 }
 
-/// Checks a batch after mending its length and checksum, so that the damage is met further in.
-fn check_mended(mut bytes: Vec<u8>) -> Result<CheckedBatch> {
+/// A batch with its length and checksum put right, so that any damage is met further in.
+fn mended(mut bytes: Vec<u8>) -> Bytes {
     let length = (bytes.len() - LENGTH_END) as u32;
     bytes[8..LENGTH_END].copy_from_slice(&length.to_be_bytes());
     write_checksum(&mut bytes);
-    CheckedBatch::check(bytes.into())
+    bytes.into()
+}
+
+fn check_mended(bytes: Vec<u8>) -> Result<CheckedBatch> {
+    CheckedBatch::check(mended(bytes))
 }
 
 fn with_body(codec: Codec, body: &[u8]) -> Vec<u8> {
@@ -146,7 +150,7 @@ fn whatever_passes_the_check_can_be_read() {
             let at = random.usize(ATTRIBUTES_AT..bytes.len());
             bytes[at] = random.u8(..);
         }
-        if let Ok(checked) = check_mended(bytes) {
+        if let Ok(checked) = CheckedBatch::check_and_number(mended(bytes)) {
             assert_eq!(read(&checked).len(), checked.batch().span() as usize, "round {round}");
         }
     }
@@ -157,4 +161,19 @@ fn the_builder_stops_exactly_at_its_limit() {
     let size = build(&sample()[..1], Codec::None).len();
     assert!(BatchBuilder::new(0).push(&sample()[0], size));
     assert!(!BatchBuilder::new(0).push(&sample()[0], size - 1));
+}
+
+#[test]
+fn a_producers_batch_whose_deltas_are_all_zero_is_numbered() {
+    // More than 64 records, so that a delta needs a second byte and its record grows.
+    let records = Vec::from_iter(sample().into_iter().cycle().take(200).map(|record| record.at(500)));
+    let first_of_a_batch =
+        |record: &Record| build(std::slice::from_ref(record), Codec::None).split_off(HEADER_BYTES);
+    let unnumbered = Vec::from_iter(records.iter().flat_map(first_of_a_batch));
+    for codec in Codec::ALL {
+        let numbered = build(&records, codec);
+        let sent = mended([&numbered[..HEADER_BYTES], &codec.compress(&unnumbered).unwrap()].concat());
+        assert_eq!(CheckedBatch::check(sent.clone()).unwrap_err().kind(), ErrorKind::InvalidBatch);
+        assert_eq!(CheckedBatch::check_and_number(sent).unwrap().batch().bytes(), numbered, "{codec:?}");
+    }
 }

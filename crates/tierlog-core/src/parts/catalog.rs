@@ -145,7 +145,9 @@ impl Catalog {
                 if *reset_others {
                     topic.settings = TopicSettings::default();
                 }
-                values.iter().try_for_each(|(name, value)| topic.settings.set(name, value.as_deref()))?;
+                values
+                    .iter()
+                    .try_for_each(|(name, value)| topic.settings.set_stored(name, value.as_deref()))?;
                 topic
             }
             TopicChange::Delete { topic } => {

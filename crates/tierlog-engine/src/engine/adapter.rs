@@ -62,6 +62,7 @@ impl StorageAdapter for Engine {
     }
 
     async fn change_topic(&self, change: TopicChange) -> Result<Arc<Topic>> {
+        let change = change.checked()?;
         let Role::Member(_) = self.role else { return self.owner(LogId(0))?.change_topic(change).await };
         let site = self.site.clone();
         let work = async move { site.catalog.change(change, |topic| site.options.check_topic(topic)).await };
@@ -70,6 +71,7 @@ impl StorageAdapter for Engine {
 
     async fn check_change(&self, change: &TopicChange) -> Result<()> {
         let stamp = self.owners().map(|_| self.site.catalog.stamp())?;
+        let change = &change.checked()?;
         self.catalog(|catalog| self.site.options.check_topic(&catalog.plan(change, stamp)?.topic))
     }
 

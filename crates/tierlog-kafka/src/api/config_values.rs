@@ -1,6 +1,8 @@
 //! The settings of a topic and of the broker, as Kafka's tools expect to see them.
 
-use tierlog_core::settings::{EFFECTIVE, IGNORED};
+use std::collections::BTreeSet;
+
+use tierlog_core::settings::{EFFECTIVE, IGNORED, ValueType, value_type};
 use tierlog_core::{Info, TopicChange, TopicSettings, limits};
 
 use super::prelude::*;
@@ -26,11 +28,13 @@ pub enum Source {
 pub struct Config {
     pub name: &'static str,
     pub value: StrBytes,
+    pub value_type: ValueType,
     pub source: Source,
 }
 
 pub fn of_topic(settings: &TopicSettings, info: &Info) -> impl Iterator<Item = Config> {
-    EFFECTIVE.iter().chain(IGNORED).map(move |&(name, default)| {
+    let ignored = IGNORED.iter().map(|setting| (setting.name, setting.default));
+    EFFECTIVE.iter().copied().chain(ignored).map(move |(name, default)| {
         let of_broker = match name {
             "durability" => Some(info.durability.to_string()),
             "retention.ms" => Some(retention_ms(info)),
@@ -41,7 +45,7 @@ pub fn of_topic(settings: &TopicSettings, info: &Info) -> impl Iterator<Item = C
             (None, Some(value)) => (value.into(), Source::Broker),
             (None, None) => (default.into(), Source::Default),
         };
-        Config { name, value, source }
+        Config { name, value, value_type: value_type(name), source }
     })
 }
 
@@ -71,12 +75,14 @@ pub fn of_broker(broker: &Broker) -> impl Iterator<Item = Config> {
         ("offset.metadata.max.bytes", limits::COMMIT_METADATA_BYTES.to_string()),
         ("socket.request.max.bytes", crate::limits::REQUEST_BYTES.to_string()),
     ];
-    values.into_iter().map(|(name, value)| Config { name, value: value.into(), source: Source::Broker })
-}
-
-/// Whether a setting's value is a list with commas.
-pub fn is_list(name: &str) -> bool {
-    name == "cleanup.policy" || name.ends_with(".throttled.replicas")
+    values.into_iter().map(|(name, value)| {
+        let value_type = match value.as_str() {
+            "true" | "false" => ValueType::Boolean,
+            number if number.parse::<i64>().is_ok() => ValueType::Long,
+            _ => ValueType::String,
+        };
+        Config { name, value: value.into(), value_type, source: Source::Broker }
+    })
 }
 
 /// Checks that a resource's settings can be changed, and by this user.
@@ -86,6 +92,14 @@ pub fn check_alterable(session: &Session, resource_type: i8, name: &str) -> Answ
         return Err(Refusal::new(Code::InvalidRequest, message));
     }
     session.access.check(Role::Admin, name)
+}
+
+pub fn check_named_once<'a>(mut settings: impl Iterator<Item = &'a str>) -> Answer {
+    let mut seen = BTreeSet::new();
+    if settings.all(|name| seen.insert(name)) {
+        return Ok(());
+    }
+    Err(Refusal::new(Code::InvalidRequest, "a setting is named twice"))
 }
 
 pub fn configure(topic: &str, values: Vec<(String, Option<String>)>, reset_others: bool) -> TopicChange {

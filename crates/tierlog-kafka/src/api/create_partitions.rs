@@ -1,4 +1,4 @@
-//! CreatePartitions. Assignments of replicas are ignored.
+//! CreatePartitions. Assignments of replicas are checked, and place nothing.
 
 use kafka_protocol::messages::CreatePartitionsRequest;
 use kafka_protocol::messages::create_partitions_request::CreatePartitionsTopic;
@@ -6,14 +6,18 @@ use kafka_protocol::messages::create_partitions_response::*;
 use tierlog_core::{NewShards, TopicChange};
 
 use super::prelude::*;
+use super::{assignments, named_once};
 
 api!(CreatePartitions, 0..=3, &[Structs(&[Str, I32, Nullable(&Structs(&[Array(&I32)]))]), I32, Bool]);
 
 async fn handle(session: &mut Session, call: Call) -> Outcome {
     let request: CreatePartitionsRequest = call.decode()?;
     let mut results = Vec::new();
-    for asked in request.topics {
-        let answer = grow(session, &asked, request.validate_only).await;
+    for (asked, once) in named_once(request.topics, |asked| asked.name.clone()) {
+        let answer = match once {
+            Ok(()) => grow(session, &asked, request.validate_only).await,
+            refused => refused,
+        };
         let result = CreatePartitionsTopicResult::default().with_name(asked.name);
         results.push(result.with_error_code(answer.code()).with_error_message(answer.message()));
     }
@@ -22,6 +26,22 @@ async fn handle(session: &mut Session, call: Call) -> Outcome {
 
 async fn grow(session: &Session, asked: &CreatePartitionsTopic, validate_only: bool) -> Answer {
     session.access.check(Role::Admin, &asked.name)?;
+    check_assignments(session, asked).await?;
     let shards = NewShards::UpTo(asked.count.try_into().unwrap_or(0));
     session.change(TopicChange::Grow { topic: asked.name.to_string(), shards }, validate_only).await.map(drop)
+}
+
+async fn check_assignments(session: &Session, asked: &CreatePartitionsTopic) -> Answer {
+    // Some clients send an empty list for none.
+    let Some(assigned) = asked.assignments.as_ref().filter(|assigned| !assigned.is_empty()) else {
+        return Ok(());
+    };
+    let present = session.topic(&asked.name, Role::Admin).await?.partition_count();
+    let added = i64::from(asked.count) - i64::from(present);
+    // A count that adds nothing has an error of its own.
+    if added > 0 && added != assigned.len() as i64 {
+        let why = format_args!("{added} partitions are to be added, and {} are assigned", assigned.len());
+        return Err(assignments::invalid(why));
+    }
+    assignments::check_brokers(session, assigned.iter().map(|one| one.broker_ids.as_slice()))
 }

@@ -1,13 +1,13 @@
-//! CreateTopics. Any replication factor is accepted, and of an assignment of replicas only its length counts.
+//! CreateTopics. Any replication factor is accepted, and an assignment of replicas gives only the count of partitions.
 
 use kafka_protocol::messages::CreateTopicsRequest;
-use kafka_protocol::messages::create_topics_request::CreatableTopic;
+use kafka_protocol::messages::create_topics_request::{CreatableReplicaAssignment, CreatableTopic};
 use kafka_protocol::messages::create_topics_response::*;
 use tierlog_core::{NewShards, TopicChange, TopicSettings, check_kafka_topic_name};
 use uuid::Uuid;
 
-use super::config_values;
 use super::prelude::*;
+use super::{assignments, config_values, named_once};
 use crate::limits;
 
 api!(
@@ -19,14 +19,15 @@ api!(
 async fn handle(session: &mut Session, call: Call) -> Outcome {
     let request: CreateTopicsRequest = call.decode()?;
     let mut results = Vec::new();
-    for asked in &request.topics {
-        let answer = if request.topics.len() > limits::CREATIONS {
-            Err(Refusal::new(
+    let are_too_many = request.topics.len() > limits::CREATIONS;
+    for (asked, once) in named_once(request.topics, |asked| asked.name.clone()) {
+        let answer = match once {
+            _ if are_too_many => Err(Refusal::new(
                 Code::PolicyViolation,
                 format_args!("at most {} topics at once", limits::CREATIONS),
-            ))
-        } else {
-            create(session, asked, request.validate_only).await
+            )),
+            Ok(()) => create(session, &asked, request.validate_only).await,
+            Err(refusal) => Err(refusal),
         };
         let (code, message) = (answer.code(), answer.message());
         let result = answer.unwrap_or_default().with_name(asked.name.clone());
@@ -47,7 +48,7 @@ async fn create(
     }
     let partitions = match (asked.num_partitions, asked.assignments.len()) {
         (-1, 0) => session.broker.options.partitions,
-        (-1, assigned) => assigned as u32,
+        (-1, _) => count_assigned(session, &asked.assignments)?,
         (count @ 1.., 0) => count as u32,
         (_, 0) => return Err(Refusal::new(Code::InvalidPartitions, "a partition count is above 0, or -1")),
         _ => {
@@ -74,4 +75,9 @@ async fn create(
         TopicChange::Create { topic: asked.name.to_string(), shards: NewShards::UpTo(partitions), settings };
     let created = session.change(change, validate_only).await?;
     Ok(result.with_topic_id(Uuid::from_u128(created.map_or(0, |topic| topic.id.0))))
+}
+
+fn count_assigned(session: &Session, assigned: &[CreatableReplicaAssignment]) -> Answer<u32> {
+    assignments::check_brokers(session, assigned.iter().map(|one| one.broker_ids.as_slice()))?;
+    Ok(assigned.len() as u32)
 }

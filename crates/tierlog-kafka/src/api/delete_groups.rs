@@ -20,14 +20,7 @@ async fn handle(session: &mut Session, call: Call) -> Outcome {
 async fn delete(session: &Session, gate: &mut Gate<'_>, group: &str) -> Answer {
     gate.check(group).await?;
     let shards: Vec<_> = commits(session, group).await?.into_iter().map(|(shard, _)| shard).collect();
-    if !session.access.may_everywhere(Role::Admin) {
-        let places = gate.places().await?;
-        if !session.access.may_somewhere(Role::Admin)
-            || shards.iter().any(|shard| places.of(*shard).is_none())
-        {
-            return Err(Code::GroupAuthorizationFailed.into());
-        }
-    }
+    gate.check_admin_of(&shards).await?;
     let was_known = session.broker.groups.forget(group)?;
     if !was_known && shards.is_empty() {
         return Err(Code::GroupIdNotFound.into());

@@ -8,6 +8,7 @@ use kafka_protocol::messages::{DeleteTopicsRequest, TopicName};
 use tierlog_core::{Topic, TopicChange};
 use uuid::Uuid;
 
+use super::named_once;
 use super::prelude::*;
 
 api!(DeleteTopics, 1..=6, &[Since(6, &Structs(&[Nullable(&Str), Id])), Until(5, &Array(&Str)), I32]);
@@ -17,8 +18,12 @@ async fn handle(session: &mut Session, call: Call) -> Outcome {
     let by_name =
         request.topic_names.into_iter().map(|name| DeleteTopicState::default().with_name(Some(name)));
     let mut responses = Vec::new();
-    for asked in by_name.chain(request.topics) {
-        let answer = delete(session, &asked).await;
+    let all = Vec::from_iter(by_name.chain(request.topics));
+    for (asked, once) in named_once(all, |asked| (asked.name.clone(), asked.topic_id)) {
+        let answer = match once {
+            Ok(()) => delete(session, &asked).await,
+            Err(refusal) => Err(refusal),
+        };
         let result = DeletableTopicResult::default()
             .with_error_code(answer.code())
             .with_error_message(answer.message());

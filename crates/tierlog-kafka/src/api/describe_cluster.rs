@@ -3,6 +3,7 @@
 use kafka_protocol::messages::DescribeClusterRequest;
 use kafka_protocol::messages::describe_cluster_response::*;
 
+use super::operations;
 use super::prelude::*;
 
 api!(DescribeCluster, 0..=2, &[Bool, Since(1, &I8), Since(2, &Bool)]);
@@ -10,11 +11,15 @@ api!(DescribeCluster, 0..=2, &[Bool, Since(1, &I8), Since(2, &Bool)]);
 const BROKERS: i8 = 1;
 
 async fn handle(session: &mut Session, call: Call) -> Outcome {
-    let response = DescribeClusterResponse::default();
-    if call.decode::<DescribeClusterRequest>()?.endpoint_type != BROKERS {
+    let request: DescribeClusterRequest = call.decode()?;
+    let mut response = DescribeClusterResponse::default();
+    if request.endpoint_type != BROKERS {
         let response =
             response.with_error_message(Some("this is a broker, and there are no controllers".into()));
         return call.reply(&response.with_error_code(Code::MismatchedEndpointType.code()));
+    }
+    if request.include_cluster_authorized_operations {
+        response.cluster_authorized_operations = operations::on_cluster(session);
     }
     let brokers = session.routing.nodes().into_iter().map(|node| {
         DescribeClusterBroker::default().with_broker_id(node.id).with_host(node.host).with_port(node.port)

@@ -50,23 +50,16 @@ async fn configs(session: &Session, asked: &DescribeConfigsResource) -> Answer<V
     }
 }
 
-fn entry(Config { name, value, source }: Config, with_synonyms: bool) -> DescribeConfigsResourceResult {
-    const BOOLEAN: i8 = 1;
-    const STRING: i8 = 2;
-    const LONG: i8 = 5;
-    const LIST: i8 = 7;
-    let config_type = match value.as_str() {
-        _ if config_values::is_list(name) => LIST,
-        "true" | "false" => BOOLEAN,
-        number if number.parse::<i64>().is_ok() => LONG,
-        _ => STRING,
-    };
+fn entry(
+    Config { name, value, value_type, source }: Config,
+    with_synonyms: bool,
+) -> DescribeConfigsResourceResult {
     let synonym = DescribeConfigsSynonym::default().with_name(name.into()).with_source(source as i8);
     DescribeConfigsResourceResult::default()
         .with_name(name.into())
         .with_synonyms(Vec::from_iter(with_synonyms.then(|| synonym.with_value(Some(value.clone())))))
         .with_value(Some(value))
         .with_config_source(source as i8)
-        .with_config_type(config_type)
+        .with_config_type(value_type as i8)
         .with_documentation(None)
 }

@@ -4,18 +4,20 @@ use kafka_protocol::messages::DescribeGroupsRequest;
 use kafka_protocol::messages::describe_groups_response::*;
 use tierlog_core::GroupState;
 
-use super::distinct;
 use super::group_access::{Gate, commits};
 use super::prelude::*;
+use super::{distinct, operations};
 use crate::group::{CONSUMER, Group};
 
 api!(DescribeGroups, 0..=6, &[Array(&Str), Since(3, &Bool)]);
 
 async fn handle(session: &mut Session, call: Call) -> Outcome {
-    let (mut gate, mut groups) = (Gate::new(session), Vec::new());
-    for name in distinct(call.decode::<DescribeGroupsRequest>()?.groups, Clone::clone) {
+    let request: DescribeGroupsRequest = call.decode()?;
+    let mut gate = Gate::new(session);
+    let mut groups = Vec::new();
+    for name in distinct(request.groups, Clone::clone) {
         let dead = DescribedGroup::default().with_group_state("Dead".into());
-        let group = match describe(session, &mut gate, &name).await {
+        let mut group = match describe(session, &mut gate, &name).await {
             Ok(Some(group)) => group,
             Ok(None) if call.version() < 6 => dead,
             Ok(None) => dead
@@ -23,6 +25,10 @@ async fn handle(session: &mut Session, call: Call) -> Outcome {
                 .with_error_message(Some(format!("Group {} not found.", name.as_str()).into())),
             Err(refusal) => dead.with_error_code(refusal.code.code()),
         };
+        if request.include_authorized_operations && group.error_code == 0 {
+            let may_delete = may_delete(session, &mut gate, &name).await;
+            group.authorized_operations = operations::on_group(may_delete);
+        }
         groups.push(group.with_group_id(name));
     }
     call.reply(&DescribeGroupsResponse::default().with_groups(groups))
@@ -35,6 +41,15 @@ async fn describe(session: &Session, gate: &mut Gate<'_>, name: &str) -> Answer<
     }
     let empty = DescribedGroup::default().with_group_state(GroupState::Empty.name().into());
     Ok((!commits(session, name).await?.is_empty()).then(|| empty.with_protocol_type(CONSUMER.into())))
+}
+
+async fn may_delete(session: &Session, gate: &mut Gate<'_>, group: &str) -> bool {
+    if session.access.may_everywhere(Role::Admin) {
+        return true;
+    }
+    let Ok(commits) = commits(session, group).await else { return false };
+    let shards = Vec::from_iter(commits.into_iter().map(|(shard, _)| shard));
+    gate.check_admin_of(&shards).await.is_ok()
 }
 
 fn live(group: &Group) -> DescribedGroup {

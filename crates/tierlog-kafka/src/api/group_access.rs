@@ -55,6 +55,19 @@ impl<'a> Gate<'a> {
         if admitted { Ok(()) } else { Err(Code::GroupAuthorizationFailed.into()) }
     }
 
+    /// Checks that the user may delete a group that has commits in these shards.
+    pub async fn check_admin_of(&mut self, shards: &[ShardId]) -> Answer {
+        let access = &self.session.access;
+        if access.may_everywhere(Role::Admin) {
+            return Ok(());
+        }
+        let places = self.places().await?;
+        if access.may_somewhere(Role::Admin) && shards.iter().all(|shard| places.of(*shard).is_some()) {
+            return Ok(());
+        }
+        Err(Code::GroupAuthorizationFailed.into())
+    }
+
     pub async fn places(&mut self) -> Answer<&Places> {
         let places = match self.places.take() {
             Some(places) => places,

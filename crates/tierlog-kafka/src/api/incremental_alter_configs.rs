@@ -4,10 +4,11 @@ use kafka_protocol::messages::IncrementalAlterConfigsRequest;
 use kafka_protocol::messages::incremental_alter_configs_request::{AlterConfigsResource, AlterableConfig};
 use kafka_protocol::messages::incremental_alter_configs_response::*;
 use tierlog_core::limits::SETTING_BYTES;
+use tierlog_core::settings::{ValueType, value_type};
 
-use super::config_values::{self, Config, check_alterable, configure, is_list};
-use super::distinct;
+use super::config_values::{self, Config, check_alterable, check_named_once, configure};
 use super::prelude::*;
+use super::{distinct, named_once};
 
 api!(IncrementalAlterConfigs, 0..=1, &[Structs(&[I8, Str, Structs(&[Str, I8, Nullable(&Str)])]), Bool]);
 
@@ -19,8 +20,12 @@ const SUBTRACT: i8 = 3;
 async fn handle(session: &mut Session, call: Call) -> Outcome {
     let request: IncrementalAlterConfigsRequest = call.decode()?;
     let mut responses = Vec::new();
-    for asked in request.resources {
-        let answer = alter(session, &asked, request.validate_only).await;
+    let resource = |asked: &AlterConfigsResource| (asked.resource_type, asked.resource_name.clone());
+    for (asked, once) in named_once(request.resources, resource) {
+        let answer = match once {
+            Ok(()) => alter(session, &asked, request.validate_only).await,
+            refused => refused,
+        };
         responses.push(
             AlterConfigsResourceResponse::default()
                 .with_error_code(answer.code())
@@ -34,9 +39,7 @@ async fn handle(session: &mut Session, call: Call) -> Outcome {
 
 async fn alter(session: &Session, asked: &AlterConfigsResource, validate_only: bool) -> Answer {
     check_alterable(session, asked.resource_type, &asked.resource_name)?;
-    if distinct(&asked.configs, |edit| edit.name.clone()).len() < asked.configs.len() {
-        return Err(Refusal::new(Code::InvalidRequest, "a setting is named twice"));
-    }
+    check_named_once(asked.configs.iter().map(|edit| edit.name.as_str()))?;
     let topic = session.topic(&asked.resource_name, Role::Admin).await?;
     let present: Vec<_> = config_values::of_topic(&topic.settings, session.broker.storage.info()).collect();
     let values = asked.configs.iter().map(|edit| Ok((edit.name.to_string(), edited(edit, &present)?)));
@@ -48,10 +51,11 @@ async fn alter(session: &Session, asked: &AlterConfigsResource, validate_only: b
 
 fn edited(edit: &AlterableConfig, present: &[Config]) -> Answer<Option<String>> {
     let name = edit.name.as_str();
+    let is_list = value_type(name) == ValueType::List;
     match (edit.config_operation, edit.value.as_deref()) {
         (DELETE, _) => Ok(None),
         (SET, Some(value)) => Ok(Some(value.to_owned())),
-        (operation @ (APPEND | SUBTRACT), Some(given)) if is_list(name) && given.len() <= SETTING_BYTES => {
+        (operation @ (APPEND | SUBTRACT), Some(given)) if is_list && given.len() <= SETTING_BYTES => {
             let present = present.iter().find(|config| config.name == name);
             let present = items(present.map_or("", |config| config.value.as_str()));
             let list = match operation {

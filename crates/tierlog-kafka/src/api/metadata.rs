@@ -9,12 +9,12 @@ use tierlog_core::cluster::Leader;
 use tierlog_core::{ErrorKind, NewShards, Topic, TopicChange, TopicSettings, check_kafka_topic_name};
 use uuid::Uuid;
 
-use super::distinct;
 use super::prelude::*;
-use crate::broker::slots;
+use super::{distinct, operations};
+use crate::broker::{Slot, slots};
 use crate::limits;
 use crate::refusal::Hangup;
-use crate::routing::wire_epoch;
+use crate::routing::{Node, wire_epoch};
 
 api!(
     Metadata,
@@ -29,6 +29,7 @@ api!(
 
 async fn handle(session: &mut Session, call: Call) -> Outcome {
     let request: MetadataRequest = call.decode()?;
+    let running = session.routing.nodes();
     let mut topics = Vec::new();
     // Version 0 has no null, and asks for all topics with an empty list.
     if let Some(named) = request.topics.filter(|named| call.version() > 0 || !named.is_empty()) {
@@ -38,7 +39,7 @@ async fn handle(session: &mut Session, call: Call) -> Outcome {
             (creates && !broker.storage.info().read_only).then_some(limits::AUTO_CREATIONS);
         for asked in distinct(named, |asked| asked.name.clone().ok_or(asked.topic_id)) {
             topics.push(match find(session, &asked, &mut creations_left).await {
-                Ok(topic) => describe(session, &topic).await,
+                Ok(topic) => describe(session, &topic, &running).await,
                 Err(refusal) => MetadataResponseTopic::default()
                     .with_error_code(code(&refusal))
                     .with_name(asked.name)
@@ -48,17 +49,26 @@ async fn handle(session: &mut Session, call: Call) -> Outcome {
     } else {
         // The reply has no place for this error, and an empty list would say that the topics are gone.
         for topic in session.readable_topics().await.map_err(Hangup::new)? {
-            topics.push(describe(session, &topic).await);
+            topics.push(describe(session, &topic, &running).await);
         }
     }
-    let brokers = session.routing.nodes().into_iter().map(|node| {
+    if request.include_topic_authorized_operations {
+        for topic in topics.iter_mut().filter(|topic| topic.error_code == 0) {
+            let name = topic.name.as_ref().map_or("", |name| name.as_str());
+            topic.topic_authorized_operations = operations::on_topic(session, name);
+        }
+    }
+    let brokers = running.into_iter().map(|node| {
         MetadataResponseBroker::default().with_node_id(node.id).with_host(node.host).with_port(node.port)
     });
-    let response = MetadataResponse::default()
+    let mut response = MetadataResponse::default()
         .with_brokers(brokers.collect())
         .with_cluster_id(Some(session.broker.cluster_id()))
         .with_controller_id(session.routing.local().id)
         .with_topics(topics);
+    if request.include_cluster_authorized_operations {
+        response.cluster_authorized_operations = operations::on_cluster(session);
+    }
     call.reply(&response)
 }
 
@@ -85,24 +95,36 @@ async fn find(
     }
 }
 
-async fn describe(session: &Session, topic: &Topic) -> MetadataResponseTopic {
+async fn describe(session: &Session, topic: &Topic, running: &[Node]) -> MetadataResponseTopic {
     let mut partitions = Vec::with_capacity(topic.partition_count() as usize);
     for (number, slot) in slots(topic) {
-        let partition = MetadataResponsePartition::default().with_partition_index(number);
-        partitions.push(match session.routing.leader(&session.broker, slot).await {
-            Some(Leader { node_id, epoch, in_sync }) => {
-                let replicas =
-                    Vec::from_iter([node_id].into_iter().chain(in_sync).map(|node| BrokerId(node.0)));
-                let partition = partition.with_leader_id(replicas[0]).with_leader_epoch(wire_epoch(epoch));
-                partition.with_replica_nodes(replicas.clone()).with_isr_nodes(replicas)
-            }
-            None => partition.with_error_code(Code::LeaderNotAvailable.code()).with_leader_id((-1).into()),
-        });
+        partitions.push(describe_partition(session, slot, running).await.with_partition_index(number));
     }
     MetadataResponseTopic::default()
         .with_name(Some(TopicName(topic.name.clone().into())))
         .with_topic_id(Uuid::from_u128(topic.id.0))
         .with_partitions(partitions)
+}
+
+/// A follower that is lost or behind stays among the replicas, so that tools show the partition as under-replicated.
+async fn describe_partition(session: &Session, slot: Slot, running: &[Node]) -> MetadataResponsePartition {
+    let mut partition = MetadataResponsePartition::default();
+    match session.routing.leader(&session.broker, slot).await {
+        Some(Leader { node_id, epoch, in_sync }) => {
+            partition.leader_id = BrokerId(node_id.0);
+            partition.leader_epoch = wire_epoch(epoch);
+            partition.isr_nodes = [node_id].into_iter().chain(in_sync).map(|node| BrokerId(node.0)).collect();
+        }
+        None => {
+            partition.error_code = Code::LeaderNotAvailable.code();
+            partition.leader_id = BrokerId(-1);
+        }
+    }
+    let assigned = session.routing.replicas(slot).into_iter().map(|node| BrokerId(node.0));
+    partition.replica_nodes = distinct(partition.isr_nodes.iter().copied().chain(assigned), |id| *id);
+    let is_offline = |id: &BrokerId| running.iter().all(|node| node.id != *id);
+    partition.offline_replicas = partition.replica_nodes.iter().copied().filter(is_offline).collect();
+    partition
 }
 
 /// In metadata, clients wait out only a missing leader.

@@ -1,9 +1,12 @@
 //! One file for each API. Each declares its versions and the shape of its request, and [`ALL`] is both how a
 //! request finds its handler and what ApiVersions advertises.
 
+mod assignments;
 mod call;
 mod config_values;
 mod group_access;
+mod operations;
+mod repeats;
 mod topic_ref;
 
 use std::ops::RangeInclusive;
@@ -14,6 +17,7 @@ use futures_util::future::{BoxFuture, ready};
 use kafka_protocol::messages::ApiKey;
 
 use self::call::{Call, Head};
+use self::repeats::{distinct, named_once};
 use crate::net::Reply;
 use crate::refusal::Hangup;
 use crate::session::Session;
@@ -150,10 +154,4 @@ pub fn handle(session: &mut Session, request: Bytes) -> Result<BoxFuture<'_, Out
     let call = Call::check(Head::new(key, version, correlation_id), &request, reader, api.shape)
         .map_err(|Hangup(why)| Hangup::new(format_args!("its {key:?} v{version} is malformed: {why}")))?;
     Ok((api.handle)(session, call))
-}
-
-/// The first of each of `items` that have the same key. Asking twice must not double a large answer.
-fn distinct<T, K: Ord>(items: impl IntoIterator<Item = T>, key: impl Fn(&T) -> K) -> Vec<T> {
-    let mut seen = std::collections::BTreeSet::new();
-    items.into_iter().filter(|item| seen.insert(key(item))).collect()
 }

@@ -87,6 +87,18 @@ async fn the_largest_batch_fits_in_a_request_and_in_a_reply() {
 }
 
 #[tokio::test]
+async fn a_batch_over_our_limit_is_refused_by_name_whatever_the_topic_allows() {
+    let mut client = Server::start().await.client().await;
+    client.call(2, replace_configs("t", "max.message.bytes", "67108864")).await;
+    let shown = client.call(4, describe_configs(2, "t", &["max.message.bytes"])).await;
+    assert_eq!(shown.results[0].configs[0].value, Some(text("33554432")));
+
+    let huge = patched(&[&batch(&["a"]), &vec![0; 40 << 20][..]].concat(), 0, &[]);
+    assert_eq!(client.produce(0, huge).await, Err(Code::MessageTooLarge));
+    assert_eq!(client.produce(0, batch(&["a"])).await, Ok(0));
+}
+
+#[tokio::test]
 async fn a_connection_over_the_limit_is_closed_until_there_is_room() {
     let server = Server::with(|options| options.max_connections = 1).await;
     let mut first = server.client().await;

@@ -278,3 +278,40 @@ async fn tls_carries_large_requests_and_replies_and_refuses_plain_text() {
     }
     assert!(fetched(&client.call(12, fetch("t", &[(0, 0)])).await) == [values(&[value.as_str(); 8])]);
 }
+
+#[tokio::test]
+async fn authorized_operations_are_the_users_own() {
+    // Kafka's numbers: 3 read, 4 write, 5 create, 6 delete, 7 alter, 8 describe, 9 cluster action, 10 describe
+    // configs, 11 alter configs, 12 idempotent write.
+    let numbers = |bits: i32| Vec::from_iter((0..32).filter(|number| bits & (1 << number) != 0));
+    let guarded = Guarded::start().await;
+    assert_eq!(guarded.login("root").await.commit(commit("g", "t", 0)).await, Ok(()));
+    let cases: [(&str, &[i32], &[i32], &[i32]); 4] = [
+        ("reader", &[3, 8, 10], &[3, 8, 10], &[8, 10]),
+        ("writer", &[3, 4, 8, 10], &[3, 8, 10], &[8, 10, 12]),
+        ("admin", &[3, 4, 5, 6, 7, 8, 10, 11], &[3, 6, 8, 10, 11], &[8, 10, 12]),
+        ("root", &[3, 4, 5, 6, 7, 8, 10, 11], &[3, 6, 8, 10, 11], &[5, 7, 8, 9, 10, 11, 12]),
+    ];
+    for (user, on_topic, on_group, on_cluster) in cases {
+        let mut client = guarded.login(user).await;
+        let request = metadata(&["t"])
+            .with_include_topic_authorized_operations(true)
+            .with_include_cluster_authorized_operations(true);
+        let listed = client.call(10, request).await;
+        assert_eq!(numbers(listed.topics[0].topic_authorized_operations), on_topic, "{user}");
+        assert_eq!(numbers(listed.cluster_authorized_operations), on_cluster, "{user}");
+
+        let request = DescribeClusterRequest::default().with_include_cluster_authorized_operations(true);
+        assert_eq!(
+            numbers(client.call(1, request).await.cluster_authorized_operations),
+            on_cluster,
+            "{user}"
+        );
+
+        let described = client.call(5, describe_group("g").with_include_authorized_operations(true)).await;
+        assert_eq!(numbers(described.groups[0].authorized_operations), on_group, "{user}");
+
+        let unasked = client.call(12, metadata(&["t"])).await;
+        assert_eq!(unasked.topics[0].topic_authorized_operations, i32::MIN);
+    }
+}

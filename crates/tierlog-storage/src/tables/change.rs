@@ -36,6 +36,7 @@ impl Store {
     }
 
     pub(super) async fn change_topic(&self, change: TopicChange) -> Result<Arc<Topic>> {
+        let change = change.checked()?;
         let mut transaction = self.begin(&[]).await?;
         let stamp = Stamp { token: Token::random(), at_ms: now_ms() };
         let plan = self.plan(&change, stamp)?;

@@ -135,7 +135,7 @@ impl StorageAdapter for TableAdapter {
 
     async fn check_change(&self, change: &TopicChange) -> Result<()> {
         self.store.look(Some(&[])).await?;
-        self.store.plan(change, Stamp { token: Token::default(), at_ms: 0 }).map(drop)
+        self.store.plan(&change.checked()?, Stamp { token: Token::default(), at_ms: 0 }).map(drop)
     }
 
     async fn new_producer_id(&self) -> Result<ProducerId> {

@@ -136,10 +136,7 @@ fn permit(call: &Call, change: TopicChange) -> Result<TopicChange> {
     match &change {
         Create { topic, settings, .. } => {
             call.require(Role::Admin, topic)?;
-            // These came as they are stored, and so have passed no check.
-            if tierlog_core::TopicSettings::parse(settings.iter())? != *settings {
-                return Err(err!(InvalidSetting, "the settings are not in their plain form").into());
-            }
+            settings.check()?;
         }
         Grow { topic, .. }
         | Configure { topic, .. }

@@ -1,58 +1,16 @@
 //! A topic's settings: the names there are, and what their values mean.
 
+mod durability;
+mod ignored;
+
 use std::collections::BTreeMap;
-use std::fmt;
-use std::str::FromStr;
 use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
-use crate::{Error, Result, err, limits, text};
-
-/// What must have happened to a record before it is acknowledged and readers see it.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
-#[serde(rename_all = "lowercase")]
-#[non_exhaustive]
-pub enum Durability {
-    /// It is in the page cache.
-    #[default]
-    Async,
-    /// It is synced to the disk.
-    Sync,
-    /// It is on every in-sync follower or, with none, in the bucket.
-    Replica,
-    /// It is in the bucket.
-    Bucket,
-}
-
-impl Durability {
-    /// Its name in settings.
-    pub fn name(self) -> &'static str {
-        match self {
-            Self::Async => "async",
-            Self::Sync => "sync",
-            Self::Replica => "replica",
-            Self::Bucket => "bucket",
-        }
-    }
-}
-
-impl fmt::Display for Durability {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(self.name())
-    }
-}
-
-impl FromStr for Durability {
-    type Err = Error;
-
-    fn from_str(text: &str) -> Result<Self> {
-        [Self::Async, Self::Sync, Self::Replica, Self::Bucket]
-            .into_iter()
-            .find(|level| level.name().eq_ignore_ascii_case(text.trim()))
-            .ok_or_else(|| err!(InvalidSetting, "{text:?} is not one of async, sync, replica and bucket"))
-    }
-}
+pub use self::durability::Durability;
+pub use self::ignored::{IGNORED, Ignored, ValueType};
+use crate::{Result, err, limits, text};
 
 /// The settings that have an effect, with their defaults. A broker can change the defaults of `retention.ms`
 /// and `durability`: see [`Info`](crate::Info).
@@ -66,41 +24,8 @@ pub const EFFECTIVE: &[(&str, &str)] = &[
     ("retention.ms", "-1"),
 ];
 
-/// Kafka's other topic settings, with its defaults. They are stored and shown, and have no effect.
-pub const IGNORED: &[(&str, &str)] = &[
-    ("compression.gzip.level", "-1"),
-    ("compression.lz4.level", "9"),
-    ("compression.type", "producer"),
-    ("compression.zstd.level", "3"),
-    ("delete.retention.ms", "86400000"),
-    ("errors.deadletterqueue.group.enable", "false"),
-    ("file.delete.delay.ms", "60000"),
-    ("flush.messages", "9223372036854775807"),
-    ("flush.ms", "9223372036854775807"),
-    ("follower.replication.throttled.replicas", ""),
-    ("index.interval.bytes", "4096"),
-    ("leader.replication.throttled.replicas", ""),
-    ("local.retention.bytes", "-2"),
-    ("local.retention.ms", "-2"),
-    ("max.compaction.lag.ms", "9223372036854775807"),
-    ("message.downconversion.enable", "true"),
-    ("message.format.version", "3.0-IV1"),
-    ("message.timestamp.after.max.ms", "9223372036854775807"),
-    ("message.timestamp.before.max.ms", "9223372036854775807"),
-    ("message.timestamp.difference.max.ms", "9223372036854775807"),
-    ("min.cleanable.dirty.ratio", "0.5"),
-    ("min.compaction.lag.ms", "0"),
-    ("min.insync.replicas", "1"),
-    ("preallocate", "false"),
-    ("remote.log.copy.disable", "false"),
-    ("remote.log.delete.on.disable", "false"),
-    ("remote.storage.enable", "false"),
-    ("segment.bytes", "1073741824"),
-    ("segment.index.bytes", "10485760"),
-    ("segment.jitter.ms", "0"),
-    ("segment.ms", "604800000"),
-    ("unclean.leader.election.enable", "false"),
-];
+/// [`limits::BATCH_BYTES`], as `max.message.bytes` shows it.
+const LARGEST_BATCH: &str = "33554432";
 
 /// The settings that a topic was given, each checked and in its plain form.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -118,16 +43,29 @@ impl TopicSettings {
 
     /// Sets one, or with `None` returns it to its default. Times and sizes may carry units: `7d`, `1GiB`.
     pub fn set(&mut self, name: &str, value: Option<&str>) -> Result<()> {
-        let known = || EFFECTIVE.iter().chain(IGNORED).map(|(name, _)| *name);
-        if !known().any(|known| known == name) {
-            let hint = text::nearest(name, known()).map(|near| format!("; did you mean {near}?"));
-            let name: String = name.chars().take(100).collect();
-            return Err(err!(
-                InvalidSetting,
-                "there is no topic setting {name:?}{}",
-                hint.unwrap_or_default()
-            ));
+        let value = checked_value(name, value)?;
+        self.set_stored(name, value.as_deref())
+    }
+
+    /// Checks settings that were deserialised, and so have passed no check.
+    #[doc(hidden)]
+    pub fn check(&self) -> Result<()> {
+        for (name, value) in &self.0 {
+            checked_value(name, Some(value))?;
+            if plain_form(name, value.trim())? != *value {
+                return Err(err!(InvalidSetting, "the settings are not in their plain form"));
+            }
         }
+        Ok(())
+    }
+
+    /// Applies one value of a stored change.
+    ///
+    /// A catalog is rebuilt by replaying its changes, and the first release stored any text for a setting with no
+    /// effect. If this refused such a value, the bucket would not open. So it must never become stricter, nor give
+    /// another result: new checks belong in [`checked_value`].
+    pub(crate) fn set_stored(&mut self, name: &str, value: Option<&str>) -> Result<()> {
+        check_known(name)?;
         match value {
             Some(value) => self.0.insert(name.to_owned(), plain_form(name, value.trim())?),
             None => self.0.remove(name),
@@ -135,14 +73,14 @@ impl TopicSettings {
         Ok(())
     }
 
-    /// The value that was set under this name.
+    /// The value that was set under this name, or tierlog's own limit if that is lower.
     pub fn get(&self, name: &str) -> Option<&str> {
-        self.0.get(name).map(String::as_str)
+        self.0.get(name).map(|value| in_force(name, value))
     }
 
-    /// Every name and value that was set.
+    /// Every name that was set, with its value as [`get`](Self::get) gives it.
     pub fn iter(&self) -> impl Iterator<Item = (&str, &str)> {
-        self.0.iter().map(|(name, value)| (name.as_str(), value.as_str()))
+        self.0.iter().map(|(name, value)| (name.as_str(), in_force(name, value)))
     }
 
     /// Its durability, unless it follows the broker's.
@@ -164,7 +102,7 @@ impl TopicSettings {
     /// The largest batch that it takes.
     pub fn max_batch_bytes(&self) -> usize {
         let set = self.get("max.message.bytes").and_then(|bytes| bytes.parse().ok());
-        set.unwrap_or(1_048_588).min(limits::BATCH_BYTES)
+        set.unwrap_or(1_048_588)
     }
 
     /// Whether the broker's clock replaces the producers' timestamps.
@@ -183,6 +121,74 @@ impl TopicSettings {
     }
 }
 
+/// The type that Kafka's tools are told a topic setting has.
+pub fn value_type(name: &str) -> ValueType {
+    match name {
+        "cleanup.policy" => ValueType::List,
+        "index.keys" => ValueType::Boolean,
+        "max.message.bytes" => ValueType::Int,
+        "retention.bytes" | "retention.ms" => ValueType::Long,
+        _ => Ignored::named(name).map_or(ValueType::String, Ignored::value_type),
+    }
+}
+
+/// A warning for a time with the unit `M`, which is a minute here and a month in many other tools.
+pub fn month_warning(typed: &str) -> Option<String> {
+    let mut units = typed.split(|letter: char| !letter.is_alphabetic());
+    units.any(|unit| unit == "M").then(|| {
+        format!("in {typed:?}, M means minutes, not months; write 30d for a month, or min for minutes")
+    })
+}
+
+/// Checks the values of a new [`TopicChange::Configure`](crate::TopicChange), and gives them as they are to be stored.
+pub(crate) fn checked_values(values: &[(String, Option<String>)]) -> Result<Vec<(String, Option<String>)>> {
+    let mut checked = Vec::with_capacity(values.len());
+    for (name, value) in values {
+        let value = checked_value(name, value.as_deref())?;
+        if ignored::can_be_altered(name) {
+            checked.push((name.clone(), value));
+        } else if value.is_some() {
+            tracing::warn!("{name} has no effect, and is kept only if it is given when a topic is created");
+        }
+    }
+    Ok(checked)
+}
+
+/// Checks a value that a user gives, and returns its plain form.
+fn checked_value(name: &str, value: Option<&str>) -> Result<Option<String>> {
+    check_known(name)?;
+    let Some(typed) = value else { return Ok(None) };
+    let value = plain_form(name, typed.trim())?;
+    if let Some(warning) = month_warning(typed).filter(|_| name == "retention.ms") {
+        tracing::warn!("{name}: {warning}");
+    }
+    match Ignored::named(name) {
+        Some(setting) => setting.plain_form(&value).map(Some),
+        None => Ok(Some(value)),
+    }
+}
+
+fn check_known(name: &str) -> Result<()> {
+    let effective = EFFECTIVE.iter().map(|(name, _)| *name);
+    let known = effective.chain(IGNORED.iter().map(|setting| setting.name));
+    if known.clone().any(|known| known == name) {
+        return Ok(());
+    }
+    let hint = text::nearest(name, known).map(|near| format!("; did you mean {near}?"));
+    let name: String = name.chars().take(100).collect();
+    Err(err!(InvalidSetting, "there is no topic setting {name:?}{}", hint.unwrap_or_default()))
+}
+
+fn in_force<'a>(name: &str, value: &'a str) -> &'a str {
+    let is_over_the_limit = |bytes: u64| bytes > limits::BATCH_BYTES as u64;
+    if name == "max.message.bytes" && value.parse().is_ok_and(is_over_the_limit) {
+        LARGEST_BATCH
+    } else {
+        value
+    }
+}
+
+/// Checks and normalises the value of a setting that has an effect. Any other is passed through.
 fn plain_form(name: &str, value: &str) -> Result<String> {
     if value.len() > limits::SETTING_BYTES {
         return Err(err!(InvalidSetting, "{name} is over {} bytes long", limits::SETTING_BYTES));
@@ -223,6 +229,8 @@ fn plain_form(name: &str, value: &str) -> Result<String> {
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::parts::{Catalog, Stamp};
+    use crate::{ErrorKind, NewShards, Token, TopicChange};
 
     const WEEK: Option<Duration> = Some(Duration::from_secs(7 * 86_400));
 
@@ -262,5 +270,56 @@ mod tests {
         );
         assert_eq!(message("index.keys", "maybe"), "index.keys takes true or false, not \"maybe\"");
         assert!(message("retention.ms", "-2").starts_with("retention.ms takes"));
+    }
+
+    #[test]
+    fn a_batch_limit_over_ours_shows_as_ours() {
+        let settings = TopicSettings::parse([("max.message.bytes", "64MiB")]).unwrap();
+        let limit = limits::BATCH_BYTES.to_string();
+        assert_eq!(settings.get("max.message.bytes"), Some(limit.as_str()));
+        assert_eq!(Vec::from_iter(settings.iter()), [("max.message.bytes", limit.as_str())]);
+        assert_eq!(settings.max_batch_bytes(), limits::BATCH_BYTES);
+    }
+
+    #[test]
+    fn only_a_capital_m_by_itself_draws_the_warning_about_months() {
+        for typed in ["1M", "9 M", "1M ago", "1M2d"] {
+            assert!(month_warning(typed).is_some(), "{typed}");
+        }
+        for typed in ["1m", "500MS", "1Month", "1MIN", "64MiB"] {
+            assert_eq!(month_warning(typed), None, "{typed}");
+        }
+    }
+
+    fn configure(name: &str, value: &str) -> TopicChange {
+        let values = vec![(name.to_owned(), Some(value.to_owned()))];
+        TopicChange::Configure { topic: "t".into(), values, reset_others: false }
+    }
+
+    #[test]
+    fn a_bad_value_is_refused_in_a_new_change_and_replayed_from_a_stored_one() {
+        let bad = configure("compression.type", "foo");
+        assert_eq!(bad.checked().unwrap_err().kind(), ErrorKind::InvalidSetting);
+
+        let create = TopicChange::Create {
+            topic: "t".into(),
+            shards: NewShards::UpTo(1),
+            settings: TopicSettings::default(),
+        };
+        let mut catalog = Catalog::default();
+        for change in [create, bad, configure("retention.ms", "7d").checked().unwrap()] {
+            let plan = catalog.plan(&change, Stamp { token: Token(1), at_ms: 0 }).unwrap();
+            catalog.install(plan);
+        }
+        let settings = &catalog.topic("t").unwrap().settings;
+        assert_eq!(settings.get("compression.type"), Some("foo"));
+        assert_eq!(settings.retention(None), WEEK);
+    }
+
+    #[test]
+    fn a_change_never_stores_a_name_that_the_first_release_cannot_replay() {
+        let nothing = TopicChange::Configure { topic: "t".into(), values: Vec::new(), reset_others: false };
+        assert_eq!(configure("remote.copy.lag.ms", "5").checked(), Ok(nothing));
+        assert!(configure("remote.copy.lag.ms", "soon").checked().is_err());
     }
 }
