@@ -11,6 +11,7 @@ import (
 	"os/exec"
 	"path/filepath"
 	"slices"
+	"strings"
 	"sync"
 	"syscall"
 	"time"
@@ -64,12 +65,14 @@ type broker struct {
 	kafka, http string
 	disk        string
 	// Other brokers reach it through the first.
-	peers, etcd, bucket *link
+	peers, bucket *link
+	// One for each member.
+	etcd []*link
 }
 
 type cluster struct {
 	directory string
-	etcd      process
+	etcd      *etcd
 	brokers   []*broker
 	// What reaches the bucket, for commands that need no broker.
 	bucket  []string
@@ -98,23 +101,24 @@ func newCluster() *cluster {
 	if err != nil {
 		panic(err)
 	}
-	c, clients, peers := &cluster{directory: directory}, freeAddress(), "http://"+freeAddress()
-	c.etcd = process{log: filepath.Join(directory, "etcd.log"), arguments: []string{
-		"etcd", "--data-dir", filepath.Join(directory, "etcd"), "--listen-client-urls", "http://" + clients,
-		"--advertise-client-urls", "http://" + clients, "--listen-peer-urls", peers,
-		"--initial-advertise-peer-urls", peers, "--initial-cluster", "default=" + peers,
-	}}
+	c := &cluster{directory: directory, etcd: newEtcd(directory, *etcdMembers)}
 	c.bucket = set("bucket.url", "s3://"+filepath.Base(directory), "bucket.create", true, "bucket.endpoint", "http://"+*endpoint,
 		"bucket.access_key_id", os.Getenv("TIERLOG_TEST_S3_ACCESS_KEY"),
 		"bucket.secret_access_key", os.Getenv("TIERLOG_TEST_S3_SECRET_KEY"))
 	for id := 1; id <= 3; id++ {
 		listen := freeAddress()
 		b := &broker{id: id, kafka: freeAddress(), http: freeAddress(), disk: filepath.Join(directory, fmt.Sprint(id)),
-			peers: newLink(listen), etcd: newLink(clients), bucket: newLink(*endpoint)}
+			peers: newLink(listen), bucket: newLink(*endpoint)}
+		var etcdAddresses []string
+		for _, member := range c.etcd.members {
+			through := newLink(member.address)
+			b.etcd = append(b.etcd, through)
+			etcdAddresses = append(etcdAddresses, through.address)
+		}
 		b.log = b.disk + ".log"
 		b.arguments = slices.Concat([]string{os.Getenv("TIERLOG_BIN"), "serve"}, c.bucket, set(
 			"kafka.listen", b.kafka, "http.listen", b.http, "storage.data_dir", b.disk, "bucket.endpoint", "http://"+b.bucket.address,
-			"cluster.etcd", b.etcd.address, "cluster.node_id", id, "cluster.followers", *followers,
+			"cluster.etcd", strings.Join(etcdAddresses, ","), "cluster.node_id", id, "cluster.followers", *followers,
 			"cluster.listen", listen, "cluster.advertise", b.peers.address, "cluster.secret", "a secret for tests"))
 		if *measure == "" {
 			// So that faults land in sealing, archiving and merging too.
@@ -226,7 +230,7 @@ func (c *cluster) stop() {
 		}
 	}
 	c.must(c.run(c.brokers[0], append([]string{"verify"}, c.bucket...)...))
-	c.etcd.end(syscall.SIGKILL)
+	c.etcd.kill()
 	os.RemoveAll(c.directory)
 }
 
@@ -236,7 +240,7 @@ func (c *cluster) fail(format string, values ...any) {
 		for _, b := range c.brokers {
 			b.signal(syscall.SIGKILL)
 		}
-		c.etcd.signal(syscall.SIGKILL)
+		c.etcd.kill()
 		log.Fatalf("the logs are in %s", c.directory)
 	})
 }

@@ -4,7 +4,6 @@ import (
 	"log"
 	"math/rand/v2"
 	"os"
-	"path/filepath"
 	"slices"
 	"strconv"
 	"sync"
@@ -61,18 +60,18 @@ func kinds(c *cluster, l *load) []fault {
 		{"reset links", 2, false, func(b *broker, _ func(), _ int) { cut(everyPeer)(b, func() {}, 1) }},
 		{"cut from brokers", 3, false, cut(func(b *broker) []*link { return []*link{b.peers} })},
 		{"cut all brokers apart", 1, false, cut(everyPeer)},
-		{"cut from etcd", 3, false, cut(func(b *broker) []*link { return []*link{b.etcd} })},
+		{"cut from etcd", 3, false, cut(func(b *broker) []*link { return b.etcd })},
 		{"cut from the bucket", 3, false, cut(func(b *broker) []*link { return []*link{b.bucket} })},
-		{"cut from everything", 1, false, cut(func(b *broker) []*link { return []*link{b.peers, b.etcd, b.bucket} })},
+		{"cut from everything", 1, false, cut(func(b *broker) []*link { return append([]*link{b.peers, b.bucket}, b.etcd...) })},
 		{"move", 6, false, func(b *broker, _ func(), choice int) {
 			topic, number, to := l.topics[choice%len(l.topics)], strconv.Itoa(choice/2%partitions), strconv.Itoa(1+choice/100%3)
 			// Beside another fault it may well fail.
 			_ = c.run(b, "cluster", "move", topic, "--partition", number, "--to", to)
 		}},
 		{"stop etcd, and perhaps wipe it", 1, true, func(_ *broker, last func(), choice int) {
-			c.etcd.end(syscall.SIGKILL)
+			c.etcd.kill()
 			if choice%2 == 0 {
-				c.must(os.RemoveAll(filepath.Join(c.directory, "etcd")))
+				c.must(os.RemoveAll(c.etcd.data))
 			}
 			last()
 			c.etcd.start()

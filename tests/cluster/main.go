@@ -19,12 +19,14 @@ import (
 )
 
 var (
-	endpoint  = flag.String("s3", "127.0.0.1:9000", "the S3 server, as host:port")
-	faults    = flag.Int("faults", 20, "how many faults")
-	levels    = flag.String("levels", "replica,bucket", "a topic at each of these; with sync, no disk is wiped")
-	followers = flag.Int("followers", 1, "cluster.followers")
-	seed      = flag.Uint64("seed", uint64(time.Now().Unix()), "picks the faults")
-	measure   = flag.String("measure", "", "failover or move: print timings, with default segments")
+	endpoint    = flag.String("s3", "127.0.0.1:9000", "the S3 server, as host:port")
+	faults      = flag.Int("faults", 20, "how many faults")
+	levels      = flag.String("levels", "replica,bucket", "a topic at each of these; with sync, no disk is wiped")
+	followers   = flag.Int("followers", 1, "cluster.followers")
+	seed        = flag.Uint64("seed", uint64(time.Now().Unix()), "picks the faults")
+	etcdMembers = flag.Int("etcd-members", 1, "how many members etcd has")
+	freezes     = flag.Int("etcd-freezes", 0, "first freeze etcd's leader this often; no log may change hands")
+	measure     = flag.String("measure", "", "failover or move: print timings, with default segments")
 )
 
 func main() {
@@ -39,6 +41,7 @@ func main() {
 	load := startLoad(c, strings.Split(*levels, ","))
 	switch *measure {
 	case "":
+		freezeEtcdLeaders(c, *freezes)
 		log.Printf("seed %d", *seed)
 		strike(c, load, rand.New(rand.NewPCG(*seed, 0)), *faults)
 	case "failover":

@@ -15,7 +15,7 @@ fn free_address() -> String {
 }
 
 /// An etcd and its URL, if one is installed.
-fn etcd(directory: &Path, scheme: &str, arguments: &str) -> Option<(Process, String)> {
+pub fn etcd(directory: &Path, scheme: &str, arguments: &str) -> Option<(Process, String)> {
     Command::new("etcd").arg("--version").output().map_err(|_| skip("etcd")).ok()?;
     let (clients, peers) = (format!("{scheme}://{}", free_address()), format!("http://{}", free_address()));
     let arguments = format!(
@@ -25,7 +25,7 @@ fn etcd(directory: &Path, scheme: &str, arguments: &str) -> Option<(Process, Str
     Some((Command::new("etcd").args(arguments.split_whitespace()).current_dir(directory).start(), clients))
 }
 
-fn as_node(id: usize, arguments: &str) -> String {
+pub fn as_node(id: usize, arguments: &str) -> String {
     format!("--set cluster.node_id={id} --set storage.data_dir=data/{id} --set cluster.lease=20s {arguments}")
 }
 

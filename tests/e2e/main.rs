@@ -6,6 +6,7 @@ mod audit;
 mod backends;
 mod bench;
 mod cluster;
+mod etcd;
 mod examples;
 mod harness;
 mod input;

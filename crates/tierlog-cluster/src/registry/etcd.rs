@@ -1,32 +1,29 @@
-//! etcd, through its JSON gateway. Bytes go in base64, and 64-bit numbers as strings.
+//! The registry's calls as etcd's. Bytes go in base64, and 64-bit numbers as strings.
 
-use std::sync::atomic::{AtomicUsize, Ordering};
+use std::collections::BTreeSet;
 use std::time::Duration;
 
 use base64::Engine as _;
 use base64::engine::general_purpose::STANDARD;
-use parking_lot::Mutex;
-use reqwest::{Response, Url};
+use futures_util::StreamExt;
+use futures_util::stream::FuturesUnordered;
 use serde_json::{Value, json};
-use tierlog_core::{Error, ErrorKind, Result, async_trait, err};
-use tokio::time::timeout;
+use tierlog_core::{Result, async_trait, err};
+use tokio::time::{Instant, sleep_until, timeout_at};
 
+use super::gateway::{Gateway, MemberIndex};
 use super::{Lease, Registry, Revision, Snapshot, Swap};
 use crate::EtcdOptions;
 
-/// A renewal must leave time for another try, at the next endpoint, within the shortest lease.
-const RENEWAL_TIME: Duration = Duration::from_millis(700);
 const REQUEST_TIME: Duration = Duration::from_secs(3);
-const ANSWER_BYTES: usize = 16 << 20;
+/// A renewal must leave time for another within the shortest lease.
+const RENEWAL_TIME: Duration = Duration::from_millis(700);
+/// While a renewal has no answer, every member is asked again this often.
+const RENEWAL_ROUND: Duration = Duration::from_millis(100);
 
 pub struct Etcd {
-    http: reqwest::Client,
-    endpoints: Vec<String>,
-    /// Counts failures. It picks the endpoint.
-    turn: AtomicUsize,
+    gateway: Gateway,
     prefix: String,
-    login: Option<(String, String)>,
-    token: Mutex<Option<String>>,
 }
 
 fn number(value: &Value) -> i64 {
@@ -37,29 +34,9 @@ fn text(value: &Value) -> Option<String> {
     String::from_utf8(STANDARD.decode(value.as_str().unwrap_or_default()).ok()?).ok()
 }
 
-fn unreachable(endpoint: &str, error: &reqwest::Error) -> Error {
-    let causes = std::iter::successors(Some(error as &dyn std::error::Error), |error| error.source());
-    err!(Unavailable, "cannot reach etcd at {endpoint}: {}", causes.last().unwrap_or(error))
-}
-
 impl Etcd {
     pub fn new(EtcdOptions { endpoints, name, login, tls }: EtcdOptions) -> Result<Self> {
-        let mut builder = reqwest::Client::builder().tls_backend_preconfigured(tls);
-        builder = builder.no_proxy().redirect(reqwest::redirect::Policy::none());
-        let http =
-            builder.build().map_err(|error| err!(Config, "cannot set up a client of etcd: {error}"))?;
-        let is_url = |endpoint: &String| Url::parse(endpoint).is_ok_and(|url| url.has_host());
-        if endpoints.is_empty() || !endpoints.iter().all(is_url) {
-            return Err(err!(Config, "cluster.etcd takes URLs such as http://127.0.0.1:2379"));
-        }
-        Ok(Self {
-            http,
-            endpoints,
-            turn: 0.into(),
-            prefix: format!("/{name}/"),
-            login,
-            token: Mutex::default(),
-        })
+        Ok(Self { gateway: Gateway::new(endpoints, login, tls)?, prefix: format!("/{name}/") })
     }
 
     fn key(&self, key: &str) -> String {
@@ -80,65 +57,16 @@ impl Etcd {
         Snapshot { revision: number(&header["revision"]), entries }
     }
 
-    /// Makes a request at the present endpoint. After a failure the next has its turn.
-    async fn call(&self, path: &str, body: Value, patience: Duration) -> Result<Value> {
-        let turn = self.turn.load(Ordering::Relaxed);
-        let endpoint = &self.endpoints[turn % self.endpoints.len()];
-        let request = async { Self::answer(endpoint, self.send(endpoint, path, &body).await?).await };
-        let late = |_| Err(err!(Unavailable, "etcd at {endpoint} gave no answer in {patience:?}"));
-        timeout(patience, request).await.unwrap_or_else(late).inspect_err(|_| {
-            let _another_has_moved_on_otherwise =
-                self.turn.compare_exchange(turn, turn + 1, Ordering::Relaxed, Ordering::Relaxed);
-        })
+    async fn call(&self, path: &str, body: Value) -> Result<Value> {
+        self.gateway.call(path, &body, REQUEST_TIME).await
     }
 
-    /// Logs in first if need be, and again if the token has expired.
-    async fn send(&self, endpoint: &str, path: &str, body: &Value) -> Result<Response> {
-        let post = async |path: &str, body: &Value, token: Option<&String>| {
-            let request = self.http.post(format!("{endpoint}/v3/{path}")).body(body.to_string());
-            let request =
-                token.into_iter().fold(request, |request, token| request.header("authorization", token));
-            request.send().await.map_err(|error| unreachable(endpoint, &error))
-        };
-        let Some((name, password)) = &self.login else { return post(path, body, None).await };
-        let known = self.token.lock().clone();
-        if known.is_some() {
-            let answer = post(path, body, known.as_ref()).await?;
-            if !answer.status().is_client_error() {
-                return Ok(answer);
-            }
-        }
-        let login = post("auth/authenticate", &json!({"name": name, "password": password}), None).await?;
-        let token = Self::answer(endpoint, login).await?["token"].as_str().map(str::to_owned);
-        self.token.lock().clone_from(&token);
-        post(path, body, token.as_ref()).await
-    }
-
-    async fn answer(endpoint: &str, mut response: Response) -> Result<Value> {
-        let mut body = Vec::new();
-        while body.len() <= ANSWER_BYTES
-            && let Some(chunk) = response.chunk().await.map_err(|error| unreachable(endpoint, &error))?
-        {
-            body.extend_from_slice(&chunk);
-        }
-        let (status, answer) =
-            (response.status(), serde_json::from_slice::<Value>(&body).unwrap_or_default());
-        // A call that streams has its answer, or its error, one level down.
-        let answer = [&answer["result"], &answer["error"], &answer].into_iter().find(|it| it.is_object());
-        let kind = if status.is_server_error() || status == 429 {
-            ErrorKind::Unavailable
-        } else {
-            ErrorKind::Config
-        };
-        match answer {
-            Some(answer) if status.is_success() && answer["header"].is_object() => Ok(answer.clone()),
-            Some(answer) if answer["message"].is_string() => {
-                let hint =
-                    if kind == ErrorKind::Config { "; check cluster.etcd_user and its rights" } else { "" };
-                Err(Error::new(kind, format_args!("etcd at {endpoint} answers {}{hint}", answer["message"])))
-            }
-            _ => Err(Error::new(kind, format_args!("{endpoint} answers {status}, and not as etcd does"))),
-        }
+    /// Asks one member to renew a lease, and gives whether it was still there.
+    async fn renew_at(&self, member: MemberIndex, lease: Lease, at: Instant) -> (MemberIndex, Result<bool>) {
+        sleep_until(at).await;
+        let answer =
+            self.gateway.call_member(member, "lease/keepalive", &json!({"ID": lease.to_string()})).await;
+        (member, answer.map(|answer| number(&answer["TTL"]) > 0))
     }
 }
 
@@ -146,39 +74,70 @@ impl Etcd {
 impl Registry for Etcd {
     async fn grant(&self, time: Duration) -> Result<Lease> {
         let seconds = time.as_millis().div_ceil(1000) as u64;
-        Ok(number(&self.call("lease/grant", json!({"TTL": seconds}), REQUEST_TIME).await?["ID"]))
+        Ok(number(&self.call("lease/grant", json!({"TTL": seconds})).await?["ID"]))
     }
 
+    /// Only etcd's leader renews leases. When it freezes, the other members pass renewals on to it until they have
+    /// elected another, and those requests then hang for longer than a lease lasts. The election leaves well under a
+    /// second of the lease. So every member is asked again and again, and the first renewal counts.
     async fn renew(&self, lease: Lease) -> Result<bool> {
-        Ok(number(
-            &self.call("lease/keepalive", json!({"ID": lease.to_string()}), RENEWAL_TIME).await?["TTL"],
-        ) > 0)
+        let start = Instant::now();
+        let deadline = start + RENEWAL_TIME;
+        let preferred = self.gateway.preferred();
+        let members = self.gateway.member_count();
+
+        let mut attempts = FuturesUnordered::new();
+        attempts.push(self.renew_at(preferred, lease, start));
+        let rounds = (1..).map(|round| start + RENEWAL_ROUND * round).take_while(|at| *at < deadline);
+        for at in rounds {
+            attempts.extend((0..members).map(|member| self.renew_at(member, lease, at)));
+        }
+
+        // One member that lacks the lease may be a former leader that has just woken.
+        let mut lacking = BTreeSet::new();
+        let mut failure = self.gateway.silent(preferred, RENEWAL_TIME);
+        while let Ok(Some((member, outcome))) = timeout_at(deadline, attempts.next()).await {
+            match outcome {
+                Ok(true) => {
+                    self.gateway.prefer(member);
+                    return Ok(true);
+                }
+                Ok(false) => _ = lacking.insert(member),
+                Err(error) => failure = error,
+            }
+            if lacking.len() > members / 2 {
+                break;
+            }
+        }
+        if lacking.is_empty() { Err(failure) } else { Ok(false) }
     }
 
     async fn revoke(&self, lease: Lease) -> Result<()> {
-        self.call("lease/revoke", json!({"ID": lease.to_string()}), REQUEST_TIME).await.map(drop)
+        self.call("lease/revoke", json!({"ID": lease.to_string()})).await.map(drop)
     }
 
     async fn read(&self) -> Result<Snapshot> {
-        let answer = self.call("kv/range", self.everything(), REQUEST_TIME).await?;
+        let answer = self.call("kv/range", self.everything()).await?;
         Ok(self.snapshot(&answer["header"], &answer))
     }
 
     async fn changed(&self, after: Revision) -> Result<()> {
-        let endpoint = &self.endpoints[self.turn.load(Ordering::Relaxed) % self.endpoints.len()];
+        let member = self.gateway.preferred();
         let mut watch = self.everything();
         watch["start_revision"] = after.saturating_add(1).to_string().into();
-        let mut response = self.send(endpoint, "watch", &json!({"create_request": watch})).await?;
+        let mut response = self.gateway.send(member, "watch", &json!({"create_request": watch})).await?;
         // The first line says that the watch has begun. Any more is a change, or the reason that it has ended.
         let mut has_begun = false;
-        while let Some(chunk) = response.chunk().await.map_err(|error| unreachable(endpoint, &error))? {
+        while let Some(chunk) =
+            response.chunk().await.map_err(|error| self.gateway.unreachable(member, &error))?
+        {
             let line_end = chunk.iter().position(|byte| *byte == b'\n');
             if has_begun || line_end.is_some_and(|end| end + 1 < chunk.len()) {
                 return Ok(());
             }
             has_begun = line_end.is_some();
         }
-        Err(err!(Unavailable, "etcd at {endpoint} has ended a watch"))
+        Err(err!(Unavailable, "etcd has ended a watch"))
     }
 
     async fn swap(&self, Swap { expected, key, value, lease }: Swap) -> Result<(bool, Snapshot)> {
@@ -189,7 +148,7 @@ impl Registry for Etcd {
         let put = json!({"key": self.key(&key), "value": STANDARD.encode(value), "lease": lease.unwrap_or(0).to_string()});
         let range = json!({"request_range": self.everything()});
         let body = json!({"compare": Vec::from_iter(compare), "success": [{"request_put": put}, range], "failure": [range]});
-        let answer = self.call("kv/txn", body, REQUEST_TIME).await?;
+        let answer = self.call("kv/txn", body).await?;
         let is_set = answer["succeeded"] == true;
         Ok((
             is_set,

@@ -1,6 +1,7 @@
 //! The little that is asked of etcd, so that a simulation can stand in for it.
 
 mod etcd;
+mod gateway;
 
 use std::collections::BTreeMap;
 use std::time::Duration;

@@ -9,10 +9,11 @@ use tierlog_cluster::{EtcdOptions, Joined, Options, Tls};
 use tierlog_core::cluster::Broker;
 use tierlog_core::{GroupDirectory, NodeId};
 use tierlog_storage::TieredOptions;
+use tierlog_tls::{Identity, PemFile, Trust};
 use tokio::net::TcpListener;
 
 use super::listeners::{self, Listeners, reachable};
-use crate::settings::Settings;
+use crate::settings::{ClusterSettings, Settings};
 
 /// All that is needed to join, with the port bound.
 pub struct Joining {
@@ -66,17 +67,7 @@ impl Joining {
             secret: cluster.secret.as_ref().map_or("", |secret| secret.reveal()).to_owned(),
         };
 
-        let has_tls = cluster.etcd.iter().any(|url| url.starts_with("https"));
-        let etcd = EtcdOptions {
-            endpoints: cluster.etcd.clone(),
-            name: cluster.name.clone(),
-            login: cluster
-                .etcd_login
-                .as_ref()
-                .map(|(user, password)| (user.clone(), password.reveal().to_owned())),
-            tls: tierlog_http::trusting(cluster.etcd_ca_file.clone(), has_tls)
-                .context("cluster.etcd_ca_file")?,
-        };
+        let etcd = etcd_options(cluster)?;
         let client = tierlog_http::trusting(cluster.ca_file.clone(), auth.tls().is_some())
             .context("cluster.ca_file")?;
         let tls = auth.tls().map(|acceptor| Tls { acceptor: acceptor.clone(), client: Arc::new(client) });
@@ -86,4 +77,24 @@ impl Joining {
     pub async fn join(self, storage: TieredOptions, groups: Arc<dyn GroupDirectory>) -> Result<Joined> {
         Ok(tierlog_cluster::join(self.options, self.etcd, storage, self.listener, groups).await?)
     }
+}
+
+fn etcd_options(cluster: &ClusterSettings) -> Result<EtcdOptions> {
+    let trust = match &cluster.etcd_ca_file {
+        Some(path) => Trust::File(PemFile::read("cluster.etcd_ca_file", path)?),
+        None if cluster.etcd.iter().any(|url| url.starts_with("https")) => Trust::System,
+        None => Trust::Nobody,
+    };
+    let identity = cluster.etcd_identity.as_ref().map(|(cert, key)| {
+        Identity::new(&PemFile::read("cluster.etcd_cert", cert)?, &PemFile::read("cluster.etcd_key", key)?)
+    });
+    Ok(EtcdOptions {
+        endpoints: cluster.etcd.clone(),
+        name: cluster.name.clone(),
+        login: cluster
+            .etcd_login
+            .as_ref()
+            .map(|(user, password)| (user.clone(), password.reveal().to_owned())),
+        tls: tierlog_tls::client_config(trust, identity.transpose()?)?,
+    })
 }

@@ -18,6 +18,8 @@ pub struct ClusterSettings {
     pub etcd: Vec<String>,
     pub etcd_login: Option<(String, Secret)>,
     pub etcd_ca_file: Option<PathBuf>,
+    /// A client certificate and its key.
+    pub etcd_identity: Option<(PathBuf, PathBuf)>,
     pub name: String,
     pub node_id: i32,
     pub zone: Option<String>,
@@ -33,26 +35,26 @@ pub struct ClusterSettings {
 impl ClusterSettings {
     /// Also gives the storage a cluster's default durability.
     pub fn read(layers: &mut Layers, storage: &mut Config) -> Result<Self> {
-        let (etcd, etcd_login, etcd_ca_file, zone, listen, advertise, secret, ca_file) = Default::default();
         let mut to = Self {
             name: "tierlog".to_owned(),
             node_id: 0,
             followers: 0,
             takeover_after: Duration::from_secs(60),
             lease: Duration::from_secs(3),
-            etcd,
-            etcd_login,
-            etcd_ca_file,
-            zone,
-            listen,
-            advertise,
-            secret,
-            ca_file,
+            etcd: Vec::new(),
+            etcd_login: None,
+            etcd_ca_file: None,
+            etcd_identity: None,
+            zone: None,
+            listen: None,
+            advertise: None,
+            secret: None,
+            ca_file: None,
         };
-        let (mut user, mut password, mut has_durability) = (None, None, false);
+        let mut has_durability = false;
         layers.read("cluster.etcd", &mut to.etcd, list(etcd_url))?;
-        layers.read("cluster.etcd_user", &mut user, unless("", string))?;
-        layers.read("cluster.etcd_password", &mut password, unless("", |typed| Ok(Secret::from(typed))))?;
+        to.etcd_login = etcd_login(layers)?;
+        to.etcd_identity = etcd_identity(layers)?;
         layers.read("cluster.etcd_ca_file", &mut to.etcd_ca_file, unless("", path))?;
         layers.read("cluster.name", &mut to.name, name)?;
         layers.read("cluster.node_id", &mut to.node_id, number(0..=i32::MAX))?;
@@ -65,15 +67,6 @@ impl ClusterSettings {
         layers.read("cluster.takeover_after", &mut to.takeover_after, duration)?;
         layers.read("cluster.lease", &mut to.lease, lease)?;
         layers.read("storage.durability", &mut has_durability, |_| Ok(true))?;
-        to.etcd_login = match (user, password) {
-            (Some(_), None) => {
-                return Err(layers.refuse("cluster.etcd_user", "set cluster.etcd_password too"));
-            }
-            (None, Some(_)) => {
-                return Err(layers.refuse("cluster.etcd_password", "set cluster.etcd_user too"));
-            }
-            (user, password) => user.zip(password),
-        };
         if to.etcd.is_empty() {
             let refusal = || {
                 layers
@@ -90,6 +83,34 @@ impl ClusterSettings {
             storage.tiered.durability = Durability::Replica;
         }
         Ok(to)
+    }
+}
+
+fn etcd_login(layers: &mut Layers) -> Result<Option<(String, Secret)>> {
+    let mut user = None;
+    let mut password = None;
+    layers.read("cluster.etcd_user", &mut user, unless("", string))?;
+    layers.read("cluster.etcd_password", &mut password, unless("", |typed| Ok(Secret::from(typed))))?;
+    both_or_neither(layers, ("cluster.etcd_user", user), ("cluster.etcd_password", password))
+}
+
+fn etcd_identity(layers: &mut Layers) -> Result<Option<(PathBuf, PathBuf)>> {
+    let mut cert = None;
+    let mut key = None;
+    layers.read("cluster.etcd_cert", &mut cert, unless("", path))?;
+    layers.read("cluster.etcd_key", &mut key, unless("", path))?;
+    both_or_neither(layers, ("cluster.etcd_cert", cert), ("cluster.etcd_key", key))
+}
+
+fn both_or_neither<A, B>(
+    layers: &Layers,
+    (first_name, first): (&str, Option<A>),
+    (second_name, second): (&str, Option<B>),
+) -> Result<Option<(A, B)>> {
+    match (first, second) {
+        (Some(_), None) => Err(layers.refuse(first_name, format_args!("set {second_name} too"))),
+        (None, Some(_)) => Err(layers.refuse(second_name, format_args!("set {first_name} too"))),
+        (first, second) => Ok(first.zip(second)),
     }
 }
 
