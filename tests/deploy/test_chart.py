@@ -18,6 +18,7 @@ IN_DOCKER = [
 BESIDE = ["docker", "run", "--detach", "--network=cluster"]
 ADA = ["-Xsasl.mechanism=PLAIN", "-Xsasl.username=ada", "-Xsasl.password=secret"]
 CLUSTER = "replicas=2,settings.cluster.etcd={http://etcd:2379}"
+ZONE_LABEL = "topology.kubernetes.io/zone"
 
 
 def render(*options):
@@ -72,6 +73,49 @@ def test_its_objects_fit_together():
     assert run(TIERLOG, "--version") == f"tierlog {version}\n"
 
 
+def pod_of(objects):
+    return objects["StatefulSet", "logs-tierlog"]["spec"]["template"]["spec"]
+
+
+@pytest.mark.parametrize(
+    ("setting", "requested"),
+    [
+        ("persistence.enabled=false", "13Gi"),
+        ("resources.requests.ephemeral-storage=2Gi", "2Gi"),
+        ("resources.limits.ephemeral-storage=2Gi", None),
+        ("persistence.enabled=true", None),
+    ],
+)
+def test_a_pod_without_a_volume_requests_room_for_its_log(setting, requested):
+    (container,) = pod_of(render(*LEAST, f"--set={setting}"))["containers"]
+    assert container["resources"]["requests"].get("ephemeral-storage") == requested
+    assert container["resources"]["requests"]["memory"] == "1Gi"
+
+
+def test_certificates_and_other_volumes_are_mounted():
+    objects = render(
+        *LEAST,
+        f"--set={CLUSTER},secrets.cluster=peers,secrets.ca=roots,secrets.etcdClient=client",
+        '--set-json=extraVolumes=[{"name": "more", "configMap": {"name": "more"}}]',
+        '--set-json=extraVolumeMounts=[{"name": "more", "mountPath": "/more"}]',
+    )
+    pod = pod_of(objects)
+    volumes = {volume["name"]: volume for volume in pod["volumes"]}
+    mounted = {mount["mountPath"]: volumes[mount["name"]] for mount in pod["containers"][0]["volumeMounts"]}
+    assert mounted["/run/tierlog/ca"]["secret"]["secretName"] == "roots"
+    assert mounted["/run/tierlog/etcd-client"]["secret"]["secretName"] == "client"
+    assert mounted["/more"]["configMap"] == {"name": "more"}
+    settings = tomllib.loads(objects["ConfigMap", "logs-tierlog"]["data"]["tierlog.toml"])
+    assert settings["cluster"]["etcd_key"] == "/run/tierlog/etcd-client/tls.key"
+
+
+def test_pods_are_spread_over_zones_and_a_zone_in_the_settings_is_kept():
+    pod = pod_of(render(*LEAST, f"--set={CLUSTER},secrets.cluster=peers"))
+    assert [spread["topologyKey"] for spread in pod["topologySpreadConstraints"]] == [ZONE_LABEL]
+    pod = pod_of(render(*LEAST, f"--set={CLUSTER},secrets.cluster=peers,settings.cluster.zone=here"))
+    assert "TIERLOG_CLUSTER__ZONE" not in variables(pod["containers"][0], 0)
+
+
 def host_of(index):
     return f"logs-tierlog-{index}.logs-tierlog-pods.prod.svc.cluster.local"
 
@@ -80,6 +124,7 @@ def variables(container, index):
     fields = {
         "metadata.name": f"logs-tierlog-{index}",
         "metadata.labels['apps.kubernetes.io/pod-index']": str(index),
+        f"metadata.labels['{ZONE_LABEL}']": f"zone-{index}",
     }
     known = {}
     for variable in container["env"]:
@@ -90,7 +135,7 @@ def variables(container, index):
 
 def start_pod(objects, volumes, index=0, curl_options=()):
     """Its volumes and secrets are in `volumes`, and its ports are published on 127.0.0.1<index>."""
-    pod, address = objects["StatefulSet", "logs-tierlog"]["spec"]["template"]["spec"], f"127.0.0.1{index}"
+    pod, address = pod_of(objects), f"127.0.0.1{index}"
     (container,) = pod["containers"]
     options = [f"--name=pod-{index}", "--network=cluster", f"--network-alias={host_of(index)}"]
     options += [
@@ -104,7 +149,7 @@ def start_pod(objects, volumes, index=0, curl_options=()):
     mounts = [mount for mount in container["volumeMounts"] if mount["name"] != "disk"]
     options += [f"--volume={volumes / mount['name']}:{mount['mountPath']}:ro" for mount in mounts]
     run("docker", "run", "--detach", *options, container["image"], *container["args"])
-    for probe in [container["livenessProbe"], container["readinessProbe"]]:
+    for probe in [container[kind] for kind in ["startupProbe", "livenessProbe", "readinessProbe"] if kind in container]:
         url = f"{probe['httpGet']['scheme']}://{address}:9640{probe['httpGet']['path']}"
         curl = ["curl", "--fail", "--noproxy", "*", *curl_options, url]
         until(lambda curl=curl: attempt(*curl).returncode == 0, url)
@@ -161,6 +206,7 @@ def test_pods_form_a_cluster_that_outlives_one_of_them(docker, images, tmp_path)
     run(TIERLOG, "topic", "create", "orders", "--partitions=4", **as_ada)
     brokers = json.loads(run(TIERLOG, "cluster", "status", "--json", **as_ada))["brokers"]
     assert [(it["node_id"], it["address"]) for it in brokers] == [(n, f"{host_of(n)}:9650") for n in range(2)]
+    assert [it["zone"] for it in brokers] == ["zone-0", "zone-1"]
     write_records(*login)
     run("docker", "rm", "--force", "--volumes", "pod-0")
     assert sorted(read_records(*login).splitlines()) == sorted(RECORDS.splitlines())

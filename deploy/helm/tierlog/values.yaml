@@ -36,6 +36,11 @@ secrets:
   users: ""
   # Of type kubernetes.io/tls. It must name the Service and each pod's own address.
   tls: ""
+  # Has CA files, which appear in /run/tierlog/ca/. Name them in settings.bucket.ca_file, settings.cluster.ca_file
+  # or settings.cluster.etcd_ca_file.
+  ca: ""
+  # Of type kubernetes.io/tls: the client certificate for an etcd that demands one.
+  etcdClient: ""
 
 serviceAccount:
   create: true
@@ -58,8 +63,14 @@ external:
 # Without it the disk is an emptyDir, and a new pod carries on from the bucket.
 persistence:
   enabled: false
+  # For each log that a broker owns, allow storage.local_size (10 GiB) and three segments (1 GiB each). After a
+  # failover it owns two.
   size: 30Gi
   storageClass: ""
+
+# What a pod without persistence requests for its emptyDir: the same, for one log. An idle broker takes 1.5 GiB. On
+# small nodes, lower it together with settings.storage.local_size.
+ephemeralStorage: 13Gi
 
 # 1 lets a drain move one broker at a time, and 0 makes it wait until you delete the pod.
 disruptionBudget:
@@ -84,3 +95,14 @@ nodeSelector: {}
 tolerations: []
 # If empty, brokers prefer to be on different nodes.
 affinity: {}
+
+# The label that names a zone. Pods are spread over its values, and a pod that has the label takes its value as
+# cluster.zone, so that followers are in other zones than their leaders. Kubernetes 1.35 copies it from the node to
+# the pod; an older one needs an admission webhook for that. Empty turns both off.
+zoneLabel: topology.kubernetes.io/zone
+# In place of that spread.
+topologySpreadConstraints: []
+
+# More volumes, and where the broker's container mounts them.
+extraVolumes: []
+extraVolumeMounts: []

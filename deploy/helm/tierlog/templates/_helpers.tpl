@@ -28,6 +28,16 @@ app.kubernetes.io/managed-by: {{ .Release.Service }}
 {{ if dig "cluster" "etcd" "" .Values.settings }}true{{ end }}
 {{- end }}
 
+{{/* An emptyDir is ephemeral storage, and a node that is short of it evicts first the pods that requested none. */}}
+{{- define "tierlog.resources" -}}
+{{- $resources := deepCopy (.Values.resources | default dict) }}
+{{- $isGiven := or (dig "requests" "ephemeral-storage" "" $resources) (dig "limits" "ephemeral-storage" "" $resources) }}
+{{- if and .Values.ephemeralStorage (not .Values.persistence.enabled) (not $isGiven) }}
+{{- $_ := merge $resources (dict "requests" (dict "ephemeral-storage" .Values.ephemeralStorage)) }}
+{{- end }}
+{{- toJson $resources }}
+{{- end }}
+
 {{/* The broker's file. JSON's strings, numbers and lists are TOML's too. */}}
 {{- define "tierlog.settings" -}}
 {{- if not (regexMatch "^(s3|gs|az)://" (dig "bucket" "url" "" .Values.settings)) }}
@@ -56,6 +66,10 @@ app.kubernetes.io/managed-by: {{ .Release.Service }}
 {{- end }}
 {{- if .Values.secrets.tls }}
 {{- $_ := set $own "tls" (dict "cert" "/run/tierlog/tls/tls.crt" "key" "/run/tierlog/tls/tls.key") }}
+{{- end }}
+{{- if and $isCluster .Values.secrets.etcdClient }}
+{{- $_ := set $own.cluster "etcd_cert" "/run/tierlog/etcd-client/tls.crt" }}
+{{- $_ := set $own.cluster "etcd_key" "/run/tierlog/etcd-client/tls.key" }}
 {{- end }}
 {{- range $section, $keys := mergeOverwrite $own (deepCopy .Values.settings) }}
 [{{ $section }}]

@@ -1,7 +1,8 @@
 {{- $name := include "tierlog.name" . }}
 {{- $host := printf "$(POD_NAME).%s-pods.%s.svc.%s" $name .Release.Namespace .Values.clusterDomain }}
 {{- $scheme := include "tierlog.scheme" . | upper }}
-{{- $mounted := pick .Values.secrets "users" "tls" }}
+{{- $secrets := .Values.secrets }}
+{{- $mounted := dict "users" $secrets.users "tls" $secrets.tls "ca" $secrets.ca "etcd-client" $secrets.etcdClient }}
 {{- $isCluster := include "tierlog.isCluster" . }}
 apiVersion: apps/v1
 kind: StatefulSet
@@ -13,8 +14,6 @@ spec:
   serviceName: {{ $name }}-pods
   # With the default, a pod that never got ready would not be replaced by an upgrade that mends its settings.
   podManagementPolicy: Parallel
-  # A rolling upgrade gives a broker the time to take its logs back.
-  minReadySeconds: {{ if $isCluster }}10{{ else }}0{{ end }}
   selector:
     matchLabels: {{- include "tierlog.selector" . | nindent 6 }}
   template:
@@ -50,6 +49,16 @@ spec:
                 labelSelector:
                   matchLabels: {{- include "tierlog.selector" . | nindent 20 }}
       {{- end }}
+      {{- if .Values.topologySpreadConstraints }}
+      topologySpreadConstraints: {{ toJson .Values.topologySpreadConstraints }}
+      {{- else if and $isCluster .Values.zoneLabel }}
+      topologySpreadConstraints:
+        - maxSkew: 1
+          topologyKey: {{ quote .Values.zoneLabel }}
+          whenUnsatisfiable: ScheduleAnyway
+          labelSelector:
+            matchLabels: {{- include "tierlog.selector" . | nindent 14 }}
+      {{- end }}
       containers:
         - name: tierlog
           image: {{ printf "%s:%v" .Values.image.repository (.Values.image.tag | default .Chart.AppVersion) | quote }}
@@ -67,6 +76,11 @@ spec:
               value: $(POD_INDEX)
             - name: TIERLOG_CLUSTER__ADVERTISE
               value: {{ printf "%s:9650" $host | quote }}
+            {{- if and .Values.zoneLabel (not (dig "cluster" "zone" "" .Values.settings)) }}
+            - name: TIERLOG_CLUSTER__ZONE
+              valueFrom:
+                fieldRef: { fieldPath: {{ printf "metadata.labels['%s']" .Values.zoneLabel | quote }} }
+            {{- end }}
             {{- else }}
             - { name: POD_INDEX, value: "0" }
             {{- end }}
@@ -92,6 +106,16 @@ spec:
             {{- if .Values.external.advertise }}
             - { name: external, containerPort: 9094 }
             {{- end }}
+          {{- if $isCluster }}
+          # A rolling upgrade goes on as soon as a pod is ready: with Parallel, Kubernetes ignores minReadySeconds.
+          # So a new pod is not ready until it has its logs back and their followers are in sync. A restart would
+          # not bring that any sooner, so this never gives up.
+          startupProbe:
+            httpGet: { path: "/readyz?in_sync=true", port: http, scheme: {{ $scheme }} }
+            timeoutSeconds: 5
+            periodSeconds: 2
+            failureThreshold: 2147483647
+          {{- end }}
           # /healthz answers through recovery and a bucket's outage, neither of which a restart would help.
           livenessProbe:
             httpGet: { path: /healthz, port: http, scheme: {{ $scheme }} }
@@ -105,7 +129,7 @@ spec:
             allowPrivilegeEscalation: false
             readOnlyRootFilesystem: true
             capabilities: { drop: [ALL] }
-          resources: {{ toJson .Values.resources }}
+          resources: {{ include "tierlog.resources" . }}
           volumeMounts:
             - { name: disk, mountPath: /var/lib/tierlog }
             - { name: settings, mountPath: /etc/tierlog, readOnly: true }
@@ -113,6 +137,9 @@ spec:
             {{- if $secret }}
             - { name: {{ $kind }}, mountPath: /run/tierlog/{{ $kind }}, readOnly: true }
             {{- end }}
+            {{- end }}
+            {{- range .Values.extraVolumeMounts }}
+            - {{ toJson . }}
             {{- end }}
       volumes:
         - name: settings
@@ -122,6 +149,9 @@ spec:
         - name: {{ $kind }}
           secret: { secretName: {{ quote $secret }}, defaultMode: 0440 }
         {{- end }}
+        {{- end }}
+        {{- range .Values.extraVolumes }}
+        - {{ toJson . }}
         {{- end }}
   {{- if not .Values.persistence.enabled }}
         - name: disk
