@@ -4,20 +4,13 @@ use std::path::PathBuf;
 use std::sync::Arc;
 
 use parking_lot::RwLock;
-use rustls::crypto::CryptoProvider;
-use rustls::pki_types::pem::PemObject;
-use rustls::pki_types::{CertificateDer, PrivateKeyDer};
 use rustls::server::{ClientHello, ResolvesServerCert};
 use rustls::sign::CertifiedKey;
 use tierlog_core::{Result, err};
+use tierlog_tls::{Identity, PemFile, provider};
 
 use crate::TlsAcceptor;
 use crate::watched::Watched;
-
-#[allow(deprecated, reason = "ring has no post-quantum key exchange, but it needs only a C compiler")]
-fn provider() -> CryptoProvider {
-    rustls::crypto::ring::default_provider()
-}
 
 #[derive(Debug)]
 pub(crate) struct Certificate {
@@ -29,7 +22,7 @@ impl Certificate {
     pub(crate) fn open(cert: PathBuf, key: PathBuf) -> Result<(Arc<Self>, TlsAcceptor)> {
         let certificate = Arc::new(Self { files: Watched::new([cert, key]), loaded: RwLock::default() });
         certificate.reload()?;
-        let config = rustls::ServerConfig::builder_with_provider(Arc::new(provider()))
+        let config = rustls::ServerConfig::builder_with_provider(provider())
             .with_safe_default_protocol_versions()
             .map_err(|error| err!(Config, "cannot set up TLS: {error}"))?
             .with_no_client_auth()
@@ -40,16 +33,15 @@ impl Certificate {
     pub(crate) fn reload(&self) -> Result<()> {
         let [cert_path, key_path] = &self.files.paths;
         self.files.refresh(|contents| {
-            let chain = CertificateDer::pem_slice_iter(&contents[0]).collect::<Result<Vec<_>, _>>().ok();
-            let chain = chain
-                .filter(|chain| !chain.is_empty())
-                .ok_or_else(|| err!(Config, "tls.cert {cert_path:?} is not a chain of PEM certificates"))?;
-            let key = PrivateKeyDer::from_pem_slice(&contents[1])
-                .map_err(|_| err!(Config, "tls.key {key_path:?} is not an unencrypted PEM private key"))?;
-            let pair = CertifiedKey::from_der(chain, key, &provider()).map_err(|error| {
-                err!(Config, "tls.key {key_path:?} cannot be used with tls.cert {cert_path:?}: {error}")
-            })?;
-            *self.loaded.write() = Some(Arc::new(pair));
+            let cert = PemFile::new("tls.cert", cert_path, contents[0].clone());
+            let key = PemFile::new("tls.key", key_path, contents[1].clone());
+            let identity = Identity::new(&cert, &key)?;
+            if let Some(flaw) = identity.flaw() {
+                tracing::warn!(
+                    "tierlog's commands, other brokers and some clients will refuse {cert}: {flaw}"
+                );
+            }
+            *self.loaded.write() = Some(identity.certified_key());
             tracing::info!("loaded the TLS certificate");
             Ok(())
         })
