@@ -9,6 +9,11 @@ pub struct Backoff {
 }
 
 impl Backoff {
+    /// As it is after this many pauses.
+    pub(crate) fn after(failures: u32) -> Self {
+        Self { failures }
+    }
+
     /// Waits before the next attempt.
     pub async fn pause(&mut self) {
         let pause = Duration::from_millis(50 << self.failures.min(7)).min(Duration::from_secs(5));

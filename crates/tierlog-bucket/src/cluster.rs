@@ -20,7 +20,8 @@ pub async fn read(store: &Store) -> Result<Option<Token>> {
     if let Some(id) = store.get_value(CLUSTER, KIND).await.map_err(hint)? {
         return Ok(Some(id));
     }
-    if store.list("meta", None).await?.is_empty() {
+    // Consoles and Hadoop make an empty object for each folder, and none of ours is empty.
+    if store.list("meta", None).await?.iter().all(|object| object.size == 0) {
         return Ok(None);
     }
     // Another broker may have founded the cluster between the two requests.

@@ -19,6 +19,7 @@ mod history;
 mod host;
 pub mod layout;
 mod manifest;
+pub mod mounts;
 mod piece;
 mod placement;
 pub mod runs;

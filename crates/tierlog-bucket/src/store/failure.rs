@@ -1,128 +1,171 @@
-//! Turning a store's errors into one line that names the cause and the fix.
-//!
-//! `object_store` keeps the status and the body of a refusal private, so they are read from its message. Only
-//! the status and the code are repeated: a body can echo a key.
+//! Turning a store's errors into one line that names the cause and the fix, with the store's own words.
+
+use std::error::Error as StdError;
 
 use object_store::Error as StoreError;
 use object_store::client::{HttpError, HttpErrorKind};
-use tierlog_core::{Error, err};
+use tierlog_core::{Error, ErrorKind, err};
+
+use super::answer::Answer;
+use super::backend::{Backend, Client};
+use super::keys::KEY_SERVICE;
 
 /// How one request went wrong.
 #[derive(Debug)]
 pub(super) enum Failure {
-    /// The bucket is there, and the object is not.
+    /// The bucket is there, and the object or the upload is not.
     Absent,
     /// A create-if-absent was refused. That can also mean a race in which nothing landed.
     Exists,
-    /// Anything else. [`Unavailable`](tierlog_core::ErrorKind::Unavailable) is worth another attempt.
+    /// Anything else. [`Unavailable`](ErrorKind::Unavailable) is worth another attempt.
     Other(Error),
 }
 
-pub(super) fn classify(error: &StoreError, bucket: &str, key: &str) -> Failure {
-    let text = error.to_string();
-    let code = code_in(&text);
-    let status = between(&text, "status code: ", " ").and_then(|status| status.parse::<u16>().ok());
-    let answer = format!("{} {code}", status.unwrap_or_default());
-    let answer = answer.trim_end();
-    let causes = || std::iter::successors(Some(error as &dyn std::error::Error), |cause| cause.source());
-    let root = causes().last().map(|cause| cause.to_string()).unwrap_or_default();
-    let root: String = root.chars().filter(|c| !c.is_control()).take(200).collect();
-    let transport = causes().find_map(|cause| cause.downcast_ref::<HttpError>()).map(HttpError::kind);
-
-    Failure::Other(match (code.as_str(), status, error) {
-        ("NoSuchBucket" | "ContainerNotFound", ..) => no_bucket(bucket),
-        ("InvalidAccessKeyId" | "NotSignedUp", ..) => {
-            err!(Config, "{bucket} does not know the access key; check AWS_ACCESS_KEY_ID")
-        }
-        ("SignatureDoesNotMatch", ..) => {
-            err!(Config, "{bucket} refuses the secret key; check AWS_SECRET_ACCESS_KEY")
-        }
-        ("AuthorizationHeaderMalformed" | "PermanentRedirect", ..) => wrong_region(bucket),
-        ("InvalidObjectState" | "BlobArchived", ..) => {
-            err!(
-                Damaged,
-                "{key} in {bucket} was moved to a storage class that cannot be read; restore it to one that can"
-            )
-        }
-        ("ExpiredToken" | "TokenRefreshRequired", ..) => {
-            err!(Config, "{bucket} says that the keys have expired; renew them, with AWS_SESSION_TOKEN")
-        }
-        ("RequestTimeTooSkewed", ..) => {
-            err!(Config, "{bucket} says that this machine's clock is wrong; set it right")
-        }
-        ("InvalidStorageClass", ..) => {
-            err!(Config, "{bucket} has no such storage class; correct bucket.storage_class")
-        }
-        ("InvalidBucketName", ..) => err!(Config, "{bucket} is not a bucket's name; correct bucket.url"),
-        (code, ..) if code.starts_with("KMS.") && code != "KMS.ThrottlingException" => {
-            err!(Config, "{bucket} cannot use its encryption key ({code}); check bucket.kms_key")
-        }
-        // S3 sends these with 400, or with 200 if it fails while it completes an upload.
-        (
-            "RequestTimeout"
-            | "IncompleteBody"
-            | "InternalError"
-            | "SlowDown"
-            | "ThrottlingException"
-            | "KMS.ThrottlingException",
-            None | Some(..500),
-            _,
-        ) => err!(Unavailable, "{bucket} answers {code} for {key}"),
-        (.., StoreError::NotFound { .. }) => return Failure::Absent,
-        (.., StoreError::AlreadyExists { .. } | StoreError::Precondition { .. }) => return Failure::Exists,
-        (_, Some(401 | 403), _) => err!(
+pub(super) fn classify(error: &StoreError, backend: &Backend, key: &str) -> Failure {
+    let bucket = &backend.shown;
+    let answer = Answer::in_error(&error.to_string(), &backend.keys);
+    if is_from_key_service(error) {
+        return Failure::Other(no_keys(error, &answer, backend));
+    }
+    if let Some(error) = by_code(&answer, backend, key) {
+        return Failure::Other(error);
+    }
+    Failure::Other(match (error, answer.status) {
+        _ if answer.may_pass() => err!(Unavailable, "{bucket} answers {answer} for {key}"),
+        (StoreError::NotFound { .. }, _) => return Failure::Absent,
+        // The client for GCS does not report this as NotFound.
+        _ if answer.code == "NoSuchUpload" => return Failure::Absent,
+        (StoreError::AlreadyExists { .. } | StoreError::Precondition { .. }, _) => return Failure::Exists,
+        (_, Some(401 | 403)) => err!(
             Config,
-            "{bucket} denies access to {key} ({answer}); check the keys, and that they may list, read, write and delete"
+            "{bucket} denies access to {key} ({answer}); check {}, and the rights to list, read, write and delete",
+            backend.keys
         ),
-        (_, Some(501), _) | (.., StoreError::NotImplemented { .. } | StoreError::NotSupported { .. }) => {
+        (_, Some(501)) | (StoreError::NotImplemented { .. } | StoreError::NotSupported { .. }, _) => {
+            let cause = if answer.status.is_some() { answer.to_string() } else { root_cause(error, backend) };
             err!(
                 Config,
-                "{bucket} does not implement a request for {key}; it needs create-if-absent, and bucket.storage_class and bucket.kms_key if they are set"
+                "{bucket} does not implement a request for {key} ({cause}); it needs create-if-absent, and \
+                 bucket.storage_class and bucket.kms_key if they are set"
             )
         }
-        (_, Some(408 | 429 | 500..), _) => {
-            err!(Unavailable, "{bucket} answers {answer} for {key}")
+        _ if answer.words.contains("HTTP request to an HTTPS server") => {
+            err!(Config, "{bucket} speaks only TLS; try https:// in bucket.endpoint")
         }
-        (_, Some(_), _) => {
-            err!(
-                Config,
-                "{bucket} answers {answer} for {key}; check that bucket.url and bucket.endpoint name an object store"
-            )
-        }
-        _ if text.contains("redirect without LOCATION") => wrong_region(bucket),
-        _ if root.contains("certificate") => {
-            err!(Config, "{bucket} is not trusted ({root}); name its authority in bucket.ca_file")
-        }
-        _ if root.contains("InvalidContentType") => {
-            err!(Unavailable, "{bucket} does not speak TLS; try http:// in bucket.endpoint")
-        }
-        _ if transport == Some(HttpErrorKind::Connect) => {
-            err!(
-                Unavailable,
-                "{bucket} is unreachable ({root}); check bucket.endpoint, and that the server is running"
-            )
-        }
-        _ => err!(Unavailable, "a request for {key} to {bucket} failed: {root}"),
+        (_, Some(_)) if answer.code.is_empty() && answer.words.is_empty() => err!(
+            Config,
+            "{bucket} answers {answer} for {key}; check that bucket.url and bucket.endpoint name an object store"
+        ),
+        (_, Some(_)) => err!(Config, "{bucket} refuses a request for {key} ({answer})"),
+        (_, None) => unanswered(error, backend, key),
     })
 }
 
-/// The code in the body of a refusal, or nothing.
-pub(super) fn code_in(text: &str) -> String {
-    between(text, "<Code>", "</Code>").unwrap_or_default()
+/// The refusals that have one cause, whatever their status.
+fn by_code(answer: &Answer, backend: &Backend, key: &str) -> Option<Error> {
+    let Backend { shown: bucket, keys, .. } = backend;
+    Some(match answer.code.as_str() {
+        "NoSuchBucket" | "ContainerNotFound" => no_bucket(backend),
+        "InvalidAccessKeyId" | "NotSignedUp" => {
+            err!(Config, "{bucket} does not know the access key ({answer}); check {keys}")
+        }
+        "SignatureDoesNotMatch" => err!(Config, "{bucket} refuses the secret key ({answer}); check {keys}"),
+        "InvalidToken" | "InvalidTokenId" => {
+            err!(Config, "{bucket} refuses the session token ({answer}); check {keys}")
+        }
+        "ExpiredToken" | "TokenRefreshRequired" => {
+            err!(Config, "{bucket} says that the keys have expired ({answer}); renew {keys}")
+        }
+        "AuthorizationHeaderMalformed" | "PermanentRedirect" => {
+            err!(Config, "{bucket} is in another region ({answer}); correct bucket.region")
+        }
+        "InvalidObjectState" | "BlobArchived" => err!(
+            Damaged,
+            "{key} in {bucket} was moved to a storage class that cannot be read; restore it to one that can"
+        ),
+        "RequestTimeTooSkewed" => {
+            err!(Config, "{bucket} says that this machine's clock is wrong; set it right")
+        }
+        code if code == "InvalidStorageClass" || answer.words.contains("x-ms-access-tier") => {
+            err!(Config, "{bucket} has no such storage class ({answer}); correct bucket.storage_class")
+        }
+        "InvalidBucketName" | "InvalidResourceName" => {
+            err!(Config, "{bucket} is not a bucket's name ({answer}); correct bucket.url")
+        }
+        code if code.starts_with("KMS.") && !answer.may_pass() => {
+            err!(Config, "{bucket} cannot use its encryption key ({answer}); check bucket.kms_key")
+        }
+        _ => return None,
+    })
 }
 
-fn between(text: &str, open: &str, close: &str) -> Option<String> {
-    let found = text.split_once(open)?.1.split_once(close)?.0;
-    Some(found.chars().filter(|c| c.is_ascii_alphanumeric() || *c == '.').take(60).collect())
-}
-
-pub(super) fn no_bucket(bucket: &str) -> Error {
-    err!(
-        Config,
-        "the bucket {bucket} does not exist; create it, set bucket.create = true, or correct bucket.url"
+fn no_keys(error: &StoreError, answer: &Answer, backend: &Backend) -> Error {
+    let (kind, cause) = match answer.status {
+        Some(_) if answer.may_pass() => (ErrorKind::Unavailable, answer.to_string()),
+        Some(_) => (ErrorKind::Config, answer.to_string()),
+        None => (ErrorKind::Unavailable, root_cause(error, backend)),
+    };
+    Error::new(
+        kind,
+        format_args!("{} cannot be used, as {} gives no keys ({cause})", backend.shown, backend.keys),
     )
 }
 
-fn wrong_region(bucket: &str) -> Error {
-    err!(Config, "{bucket} is in another region; set bucket.region")
+/// A request that failed with no status.
+pub(super) fn unanswered(error: &(dyn StdError + 'static), backend: &Backend, key: &str) -> Error {
+    let bucket = &backend.shown;
+    let root = root_cause(error, backend);
+    match tierlog_tls::failure(error) {
+        Some(rustls::Error::InvalidMessage(_)) => {
+            err!(Unavailable, "{bucket} does not speak TLS; try http:// in bucket.endpoint")
+        }
+        Some(tls @ rustls::Error::InvalidCertificate(_)) => {
+            err!(Config, "{bucket} cannot be verified, as {}", tierlog_tls::explain(tls, "bucket.ca_file"))
+        }
+        _ if root.contains("redirect without LOCATION") => {
+            err!(Config, "{bucket} is in another region; correct bucket.region")
+        }
+        _ if failed_to_connect(error) => {
+            let hint = match backend.endpoint {
+                Some(_) => "check bucket.endpoint, and that the server is running",
+                None => "check the network, and set bucket.endpoint for a store that is not the cloud's own",
+            };
+            err!(Unavailable, "{bucket} is unreachable ({root}); {hint}")
+        }
+        _ => err!(Unavailable, "a request for {key} to {bucket} failed: {root}"),
+    }
+}
+
+pub(super) fn no_bucket(backend: &Backend) -> Error {
+    let hint = match backend.client {
+        Client::Gcs(_) => "create it with gcloud storage buckets create, which bucket.create cannot do",
+        _ if backend.is_created_if_missing => {
+            "create it, which bucket.create does only for a broker with a new disk"
+        }
+        _ => "create it, set bucket.create = true",
+    };
+    err!(Config, "the bucket {} does not exist; {hint}, or correct bucket.url", backend.shown)
+}
+
+/// Whether the store never saw the request, and so does not bill for it.
+pub(super) fn was_not_sent(error: &StoreError) -> bool {
+    is_from_key_service(error) || failed_to_connect(error)
+}
+
+fn is_from_key_service(error: &StoreError) -> bool {
+    let mut errors = causes(error).filter_map(|cause| cause.downcast_ref());
+    errors.any(|error| matches!(error, StoreError::Generic { store: KEY_SERVICE, .. }))
+}
+
+fn failed_to_connect(error: &(dyn StdError + 'static)) -> bool {
+    causes(error).find_map(|cause| cause.downcast_ref()).map(HttpError::kind) == Some(HttpErrorKind::Connect)
+}
+
+fn root_cause(error: &(dyn StdError + 'static), backend: &Backend) -> String {
+    let root = causes(error).last().unwrap_or(error).to_string();
+    backend.keys.redact(&root).chars().filter(|c| !c.is_control()).take(200).collect()
+}
+
+fn causes<'a>(error: &'a (dyn StdError + 'static)) -> impl Iterator<Item = &'a (dyn StdError + 'static)> {
+    std::iter::successors(Some(error), |&cause| cause.source())
 }

@@ -2,8 +2,13 @@
 //!
 //! Work that must succeed in the end repeats these calls itself, so that it can say what is wrong meanwhile.
 
+mod answer;
+mod backend;
 mod connect;
+mod create_bucket;
 mod failure;
+mod keys;
+mod list;
 mod options;
 mod outage;
 mod read;
@@ -12,6 +17,7 @@ mod write;
 
 use std::collections::BTreeSet;
 use std::fmt;
+use std::sync::atomic::Ordering;
 use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
@@ -21,7 +27,8 @@ use parking_lot::Mutex;
 use tierlog_core::{Error, ErrorKind, Problems, Requests, Result, err};
 use tokio::time::Instant;
 
-use self::connect::Backend;
+use self::answer::Answer;
+use self::backend::Backend;
 use self::failure::Failure;
 pub use self::options::BucketOptions;
 use self::outage::Outage;
@@ -73,6 +80,16 @@ impl fmt::Debug for Store {
     }
 }
 
+/// The kinds of request that a store bills for.
+#[derive(Clone, Copy)]
+enum Billed {
+    Get,
+    List,
+    Put,
+    /// Of this many objects.
+    Delete(usize),
+}
+
 /// One attempt at a request.
 #[derive(Clone, Copy)]
 struct Attempt<'a> {
@@ -82,9 +99,28 @@ struct Attempt<'a> {
 }
 
 impl Attempt<'_> {
+    /// The step that sends the request. It is counted unless it is known not to have reached the store.
+    async fn request<T>(
+        self,
+        billed: Billed,
+        step: impl Future<Output = object_store::Result<T>>,
+    ) -> Result<T, Failure> {
+        let mut bill = Bill { store: self.store, billed: Some(billed) };
+        let step = async {
+            let outcome = step.await;
+            if outcome.as_ref().is_err_and(failure::was_not_sent) {
+                bill.billed = None;
+            }
+            outcome
+        };
+        self.step(step).await
+    }
+
     /// One step of the request, under the deadline.
     async fn step<T>(self, step: impl Future<Output = object_store::Result<T>>) -> Result<T, Failure> {
-        let (bucket, key) = (&self.store.0.backend.shown, self.key);
+        let (backend, key) = (&self.store.0.backend, self.key);
+        let bucket = &backend.shown;
+        let unused_checksums = backend.unused_checksums();
         let (problems, outage, began) = (self.store.0.problems.get(), &self.store.0.outage, Instant::now());
         let Ok(outcome) = tokio::time::timeout(self.patience, step).await else {
             let silence = err!(Unavailable, "{bucket} gave no answer for {key} in {:?}", self.patience);
@@ -93,7 +129,16 @@ impl Attempt<'_> {
             return Err(Failure::Other(silence));
         };
         problems.inspect(|problems| problems.clear(SILENCE));
-        let outcome = outcome.map_err(|error| failure::classify(&error, bucket, key));
+        let outcome = outcome.map_err(|error| match unused_checksums {
+            Some(flag) if Answer::in_error(&error.to_string(), &backend.keys).asks_for_checksum() => {
+                flag.store(true, Ordering::Relaxed);
+                Failure::Other(err!(
+                    Unavailable,
+                    "{bucket} asks for a checksum of {key}, which is sent again"
+                ))
+            }
+            _ => failure::classify(&error, backend, key),
+        });
         match &outcome {
             Ok(_) => outage.note_progress(),
             Err(Failure::Other(error)) if error.kind() == ErrorKind::Damaged => {
@@ -112,11 +157,28 @@ impl Attempt<'_> {
         bytes: usize,
         step: impl Future<Output = object_store::Result<T>>,
     ) -> Result<T, Failure> {
-        self.store.count(|requests| requests.put += 1);
         let patience = self.patience + Duration::from_secs(bytes as u64 / SLOWEST_UPLOAD_BYTES_PER_SECOND);
-        let sent = Self { patience, ..self }.step(step).await?;
+        let sent = Self { patience, ..self }.request(Billed::Put, step).await?;
         self.store.count(|requests| requests.uploaded_bytes += bytes as u64);
         Ok(sent)
+    }
+}
+
+/// Counts a request when it is dropped, so that one which is given up or cancelled counts too.
+struct Bill<'a> {
+    store: &'a Store,
+    billed: Option<Billed>,
+}
+
+impl Drop for Bill<'_> {
+    fn drop(&mut self) {
+        self.store.count(|requests| match self.billed {
+            Some(Billed::Get) => requests.get += 1,
+            Some(Billed::List) => requests.list += 1,
+            Some(Billed::Put) => requests.put += 1,
+            Some(Billed::Delete(objects)) => requests.delete += objects as u64,
+            None => {}
+        });
     }
 }
 
@@ -124,9 +186,7 @@ impl Store {
     /// Checks the options and makes a client. Only a `writable` one creates a missing directory.
     pub fn connect(options: &BucketOptions, host: Host, writable: bool) -> Result<Self> {
         let backend = connect::connect(options, writable)?;
-        let spelled =
-            |class: &str| if backend.s3.is_some() { class.to_uppercase() } else { class.to_owned() };
-        let storage_class = options.storage_class.as_deref().map(spelled);
+        let storage_class = options.storage_class.as_deref().map(|class| backend.spell_class(class));
         Ok(Self(
             Arc::new(Inner {
                 backend,
@@ -181,7 +241,7 @@ impl Store {
 
     /// Whether an error says that the bucket itself does not exist.
     pub fn is_missing(&self, error: &Error) -> bool {
-        *error == failure::no_bucket(&self.0.backend.shown)
+        *error == failure::no_bucket(&self.0.backend)
     }
 
     /// Repeats a request while it fails in a way that may pass.

@@ -20,7 +20,7 @@ pub struct BucketOptions {
     pub endpoint: Option<String>,
     /// S3's region.
     pub region: Option<String>,
-    /// S3's key id and secret. Without them the usual `AWS_*` variables are read.
+    /// S3's key id and secret. Without them the usual `AWS_*` variables are read, and then a profile.
     pub access_key: Option<(String, String)>,
     /// Whether the cloud's metadata service may be asked for credentials.
     pub instance_credentials: bool,
@@ -30,7 +30,7 @@ pub struct BucketOptions {
     pub kms_key: Option<String>,
     /// The storage class of archives.
     pub storage_class: Option<String>,
-    /// Whether to create a missing S3 bucket.
+    /// Whether to create a missing S3 bucket or Azure container.
     pub create: bool,
     /// A store to use in place of `url`. It must enforce create-if-absent.
     pub store: Option<Arc<dyn ObjectStore>>,

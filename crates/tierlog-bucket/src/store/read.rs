@@ -1,6 +1,5 @@
-//! Requests that change nothing.
+//! Downloads.
 
-use std::collections::BTreeMap;
 use std::ops::Range;
 
 use bytes::Bytes;
@@ -10,7 +9,7 @@ use object_store::{GetOptions, ObjectStoreExt};
 use tierlog_core::parts::envelope::Kind;
 use tierlog_core::{Error, ErrorKind, Result, err};
 
-use super::{Attempt, Failure, KEYS_PER_REQUEST, Listed, Store};
+use super::{Attempt, Billed, Failure, Store};
 
 /// The largest object that is read whole.
 const MAX_WHOLE_BYTES: u64 = 256 << 20;
@@ -41,50 +40,12 @@ impl Store {
         self.download(key, Some(range)).await?.ok_or_else(|| self.missing(key))
     }
 
-    /// The objects in a folder whose names sort after `after`, in order.
-    pub async fn list(&self, folder: &str, after: Option<&str>) -> Result<Vec<Listed>> {
-        let prefix = self.path(folder);
-        let listing = self.attempts(folder, |attempt| {
-            let (objects, prefix) = (&self.0.backend.objects, &prefix);
-            async move {
-                let mut metas = match after {
-                    Some(after) => {
-                        objects.list_with_offset(Some(prefix), &self.path(&format!("{folder}/{after}")))
-                    }
-                    None => objects.list(Some(prefix)),
-                };
-                let mut listed = BTreeMap::new();
-                self.count(|requests| requests.list += 1);
-                while let Some(meta) = attempt.step(metas.try_next()).await? {
-                    let name = meta
-                        .location
-                        .as_ref()
-                        .get(prefix.as_ref().len() + 1..)
-                        .unwrap_or_default()
-                        .to_owned();
-                    // A server that ignores where to go on would give its first page for ever.
-                    if listed.insert(name, meta.size).is_some() {
-                        return Err(Failure::Other(err!(
-                            Unavailable,
-                            "{self} lists an object of {folder} twice"
-                        )));
-                    }
-                    self.count(|requests| requests.list += u64::from(listed.len() % KEYS_PER_REQUEST == 0));
-                }
-                listed.retain(|name, _| after.is_none_or(|after| name.as_str() > after));
-                Ok(listed.into_iter().map(|(name, size)| Listed { name, size }).collect())
-            }
-        });
-        listing.await.map_err(|failure| self.unexpected(folder, failure))
-    }
-
     async fn download(&self, key: &str, range: Option<Range<u64>>) -> Result<Option<Bytes>> {
         let (path, range) = (&self.path(key), &range);
         let wrong = |kind, problem: &str| Failure::Other(self.blame(key, Error::new(kind, problem)));
         let downloaded = self.attempts(key, |attempt| async move {
-            self.count(|requests| requests.get += 1);
             let options = GetOptions { range: range.clone().map(Into::into), ..GetOptions::default() };
-            let answer = attempt.step(self.0.backend.objects.get_opts(path, options)).await;
+            let answer = attempt.request(Billed::Get, self.0.backend.objects().get_opts(path, options)).await;
             let answer = match answer {
                 Err(Failure::Other(error)) if self.is_shorter(attempt, path, range, &error).await => None,
                 answer => Some(answer?),
@@ -127,8 +88,8 @@ impl Store {
         range: &Option<Range<u64>>,
         error: &Error,
     ) -> bool {
-        let plausible = error.kind() == ErrorKind::Config || self.0.backend.multipart.is_none();
+        let plausible = error.kind() == ErrorKind::Config || self.0.backend.cloud().is_none();
         let Some(range) = range.as_ref().filter(|_| plausible) else { return false };
-        attempt.step(self.0.backend.objects.head(path)).await.is_ok_and(|meta| meta.size < range.end)
+        attempt.step(self.0.backend.objects().head(path)).await.is_ok_and(|meta| meta.size < range.end)
     }
 }

@@ -4,18 +4,21 @@
 //! id is noted in the bucket before its first part, and whoever finds a note that is not in use aborts it.
 
 use std::collections::VecDeque;
+use std::sync::Arc;
 
 use bytes::Bytes;
 use futures_util::FutureExt;
 use futures_util::future::BoxFuture;
 use object_store::multipart::PartId;
+use object_store::retry::{RetryContext, RetryFailure, RetryPolicy};
 use object_store::{MultipartUpload, ObjectStoreExt, PutMultipartOptions, PutPayload};
 use tierlog_core::parts::envelope::Kind;
-use tierlog_core::{Epoch, Result, err};
+use tierlog_core::{Epoch, Result, async_trait, err};
 
-use super::{Attempt, Failure, PATIENCE, Store};
-use crate::Ownership;
+use super::backend::Client;
+use super::{Attempt, Billed, Failure, PATIENCE, Store};
 use crate::layout::{Layout, Object, ObjectKind};
+use crate::{Backoff, Ownership};
 
 /// Every part but the last is exactly this size, as R2 demands.
 const PART_BYTES: usize = 8 << 20;
@@ -39,8 +42,28 @@ pub(crate) struct Upload {
 
 enum Target {
     Noted(String),
-    /// A directory, or a caller's own store.
+    /// A directory, a caller's own store, or Azure with an access tier.
     Plain(Box<dyn MultipartUpload>),
+}
+
+/// Repeats a part of a [`Target::Plain`] on Azure, which cannot be sent again from outside.
+#[derive(Debug)]
+struct RepeatPart(Store);
+
+#[async_trait]
+impl RetryPolicy for RepeatPart {
+    async fn retry(&self, context: RetryContext) -> bool {
+        let may_pass = match context.failure {
+            RetryFailure::Status(status) => matches!(status.as_u16(), 408 | 429 | 500..),
+            _ => true,
+        };
+        if !may_pass || context.attempt >= STEP_ATTEMPTS {
+            return false;
+        }
+        self.0.count(|requests| requests.failed += 1);
+        Backoff::after(context.attempt as u32 - 1).pause().await;
+        true
+    }
 }
 
 impl Upload {
@@ -96,22 +119,25 @@ impl Upload {
         let (store, key, path) = (&self.owner.store, self.key.as_str(), self.owner.store.path(&self.key));
         // A store may take minutes to join many parts.
         let patience = PATIENCE[2] * (1 + self.parts.len() as u32 / 32);
-        let completed = match (&mut self.target, &store.0.backend.multipart) {
-            (Some(Target::Noted(id)), Some(multipart)) => {
-                let (id, path, parts, size) = (&*id, &path, &self.parts, self.size);
+        let size = self.size;
+        let completed = match (&mut self.target, store.0.backend.cloud()) {
+            (Some(Target::Noted(id)), Some(cloud)) => {
+                let (id, path, parts) = (&*id, &path, &self.parts);
                 let complete = |attempt| async move {
-                    let sent =
-                        Attempt::send(attempt, 0, multipart.complete_multipart(path, id, parts.clone()));
-                    match sent.await {
-                        // An earlier attempt, whose reply was lost, may have ended the upload.
-                        Err(Failure::Absent) => store.find_completed(attempt, size).await,
-                        completed => completed.map(drop),
+                    match Attempt::send(attempt, 0, cloud.complete_multipart(path, id, parts.clone())).await {
+                        Ok(_) => Ok(()),
+                        Err(failure) => store.find_completed(attempt, size, failure).await,
                     }
                 };
                 store.attempts_with(&[patience; STEP_ATTEMPTS], key, complete).await
             }
-            (Some(Target::Plain(upload)), _) => {
-                Attempt { store, key, patience }.send(0, upload.complete()).await.map(drop)
+            (Some(Target::Plain(upload)), cloud) => {
+                let attempt = Attempt { store, key, patience };
+                match attempt.send(0, upload.complete()).await {
+                    Err(failure) if cloud.is_some() => store.find_completed(attempt, size, failure).await,
+                    // A file may be there, whole, although its sync failed.
+                    completed => completed.map(drop),
+                }
             }
             _ => unreachable!("an upload is noted only in a store that has ids"),
         };
@@ -131,12 +157,13 @@ impl Upload {
             (self.buffer.drain(..).collect(), std::mem::take(&mut self.buffered_bytes));
         let (store, key, index) =
             (self.owner.store.clone(), self.key.clone(), self.parts.len() + self.in_flight.len());
-        let sending = match (&mut self.target, store.0.backend.multipart.clone()) {
-            (Some(Target::Noted(id)), Some(multipart)) => {
+        let sending = match &mut self.target {
+            Some(Target::Noted(id)) => {
                 let (id, path) = (id.clone(), store.path(&key));
                 async move {
                     let part = |attempt| {
-                        Attempt::send(attempt, size, multipart.put_part(&path, &id, index, payload.clone()))
+                        let cloud = store.0.backend.cloud().expect("only a cloud gives an upload an id");
+                        Attempt::send(attempt, size, cloud.put_part(&path, &id, index, payload.clone()))
                     };
                     store
                         .attempts_with(&[PATIENCE[0]; STEP_ATTEMPTS], &key, part)
@@ -146,7 +173,7 @@ impl Upload {
                 }
                 .boxed()
             }
-            (Some(Target::Plain(upload)), _) => {
+            Some(Target::Plain(upload)) => {
                 let part = upload.put_part(payload);
                 async move {
                     let sent =
@@ -155,7 +182,7 @@ impl Upload {
                 }
                 .boxed()
             }
-            _ => unreachable!("an upload is noted only in a store that has ids"),
+            None => unreachable!("the upload has begun"),
         };
         self.in_flight.push_back(self.owner.store.host().run(sending).boxed());
         Ok(())
@@ -176,9 +203,17 @@ impl Upload {
         let options =
             || PutMultipartOptions { attributes: store.attributes(key), ..PutMultipartOptions::default() };
         let unexpected = |failure| store.unexpected(key, failure);
-        let Some(multipart) = &store.0.backend.multipart else {
+        let backend = &store.0.backend;
+        // Azure takes a blob's tier with the list of its blocks, which the calls with ids send without attributes.
+        // No id is needed there: Azure itself drops the blocks of an unfinished upload after a week.
+        let has_azure_tier = matches!(backend.client, Client::Azure(_)) && !store.attributes(key).is_empty();
+        let Some(multipart) = backend.cloud().filter(|_| !has_azure_tier) else {
             let upload = store.attempts(key, |attempt| {
-                attempt.send(0, store.0.backend.objects.put_multipart_opts(path, options()))
+                let mut options = options();
+                if has_azure_tier {
+                    options = options.with_retry_policy(Arc::new(RepeatPart(store.clone())));
+                }
+                attempt.send(0, backend.objects().put_multipart_opts(path, options))
             });
             self.target = Some(Target::Plain(upload.await.map_err(unexpected)?));
             return Ok(());
@@ -233,18 +268,20 @@ impl Store {
         Ok(())
     }
 
-    /// Succeeds if the object of an upload that has ended is there, whole.
-    async fn find_completed(&self, attempt: Attempt<'_>, size: u64) -> Result<(), Failure> {
-        self.count(|requests| requests.get += 1);
-        match attempt.step(self.0.backend.objects.head(&self.path(attempt.key))).await {
-            Ok(found) if found.size == size => Ok(()),
-            Err(Failure::Other(error)) => Err(Failure::Other(error)),
+    /// Succeeds if an upload whose completion has failed is there all the same, whole. That is so when the reply
+    /// to this attempt or to an earlier one was lost, whatever the store says to a second completion.
+    async fn find_completed(&self, attempt: Attempt<'_>, size: u64, failure: Failure) -> Result<(), Failure> {
+        let path = self.path(attempt.key);
+        let head = Attempt { patience: PATIENCE[0], ..attempt };
+        match (head.request(Billed::Get, self.0.backend.objects().head(&path)).await, failure) {
+            (Ok(found), _) if found.size == size => Ok(()),
+            (_, Failure::Other(error)) | (Err(Failure::Other(error)), _) => Err(Failure::Other(error)),
             _ => Err(Failure::Other(err!(Unavailable, "{self} has lost the upload of {}", attempt.key))),
         }
     }
 
     async fn abort(&self, key: &str, id: &String, note_key: String) -> Result<()> {
-        if let Some(multipart) = &self.0.backend.multipart {
+        if let Some(multipart) = self.0.backend.cloud() {
             let path = self.path(key);
             match self.attempts(key, |attempt| attempt.step(multipart.abort_multipart(&path, id))).await {
                 Ok(()) | Err(Failure::Absent) => {}

@@ -2,47 +2,13 @@
 
 use bytes::Bytes;
 use futures_util::{StreamExt, TryStreamExt, stream};
-use object_store::path::Path;
-use object_store::signer::Signer;
 use object_store::{Attributes, PutMode, PutOptions, PutPayload};
 use tierlog_core::{ErrorKind, Result, err};
 
-use super::{Attempt, BucketOptions, Failure, KEYS_PER_REQUEST, PATIENCE, Store, failure};
+use super::{Attempt, Billed, Failure, KEYS_PER_REQUEST, PATIENCE, Store};
 use crate::Backoff;
 
 impl Store {
-    /// Asks an S3 server to create the bucket. One that is there already is no error.
-    pub async fn create_bucket(&self, options: &BucketOptions) -> Result<()> {
-        let Some((s3, region)) = &self.0.backend.s3 else { return Ok(()) };
-        let url = s3.signed_url(reqwest::Method::PUT, &Path::default(), PATIENCE[2]).await;
-        let url =
-            url.map_err(|error| self.unexpected("", failure::classify(&error, &self.to_string(), "")))?;
-        let body = region.as_ref().filter(|region| *region != "us-east-1").map(|region| {
-            format!("<CreateBucketConfiguration><LocationConstraint>{region}</LocationConstraint></CreateBucketConfiguration>")
-        });
-        let request = async {
-            let pem = options.ca_file.as_ref().and_then(|path| std::fs::read(path).ok()).unwrap_or_default();
-            let client =
-                reqwest::Client::builder().tls_certs_merge(reqwest::Certificate::from_pem_bundle(&pem)?);
-            let request = client.timeout(PATIENCE[0]).build()?.put(url).body(body.unwrap_or_default());
-            let mut answer = request.send().await?;
-            Ok((answer.status().as_u16(), answer.chunk().await?.unwrap_or_default()))
-        };
-        // The URL is signed, and so is kept out of the message.
-        let failed =
-            |error: reqwest::Error| err!(Unavailable, "cannot create {self}: {}", error.without_url());
-        let (status, text) = request.await.map_err(failed)?;
-        let code = failure::code_in(&String::from_utf8_lossy(&text));
-        match status {
-            200..300 | 409 => Ok(()),
-            408 | 429 | 500.. => Err(err!(Unavailable, "cannot create {self}: it answers {status} {code}")),
-            _ => Err(err!(
-                Config,
-                "cannot create {self}: it answers {status} {code}; create the bucket yourself, or check bucket.url and bucket.endpoint"
-            )),
-        }
-    }
-
     /// Creates an object unless it is there. Gives `None` if it now holds `parts`, and else what it holds.
     ///
     /// After any failure the object is read back, because a create whose reply was lost collides with itself,
@@ -104,15 +70,13 @@ impl Store {
     pub async fn delete(&self, keys: &[String]) -> Result<()> {
         for keys in keys.chunks(KEYS_PER_REQUEST) {
             let deleted = self.attempts(&keys[0], |attempt| async move {
-                self.count(|requests| requests.delete += keys.len() as u64);
                 let paths: Vec<_> = keys.iter().map(|key| Ok(self.path(key))).collect();
-                let mut outcomes = self.0.backend.objects.delete_stream(stream::iter(paths).boxed());
-                loop {
-                    match attempt.step(outcomes.try_next()).await {
-                        Ok(Some(_)) | Err(Failure::Absent) => {}
-                        done => return done.map(drop),
-                    }
+                let mut outcomes = self.0.backend.objects().delete_stream(stream::iter(paths).boxed());
+                let mut outcome = attempt.request(Billed::Delete(keys.len()), outcomes.try_next()).await;
+                while matches!(outcome, Ok(Some(_)) | Err(Failure::Absent)) {
+                    outcome = attempt.step(outcomes.try_next()).await;
                 }
+                outcome.map(drop)
             });
             deleted.await.map_err(|failure| self.unexpected(&keys[0], failure))?;
         }
@@ -128,7 +92,7 @@ impl Store {
         let (payload, path): (PutPayload, _) = (parts.iter().cloned().collect(), self.path(attempt.key));
         let options = PutOptions { mode: PutMode::Create, attributes, ..PutOptions::default() };
         attempt
-            .send(payload.content_length(), self.0.backend.objects.put_opts(&path, payload, options))
+            .send(payload.content_length(), self.0.backend.objects().put_opts(&path, payload, options))
             .await
             .map(drop)
     }

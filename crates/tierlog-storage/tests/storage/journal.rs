@@ -25,14 +25,14 @@ impl GroupDirectory for NoMembers {
     }
 }
 
-struct Broker {
-    address: String,
+pub struct Broker {
+    pub address: String,
     storage: Store,
     _stop: DropGuard,
 }
 
 impl Broker {
-    fn start(auth: Auth) -> Self {
+    pub fn start(auth: Auth) -> Self {
         let listener = std::net::TcpListener::bind("127.0.0.1:0").unwrap();
         listener.set_nonblocking(true).unwrap();
         let (address, stop) = (listener.local_addr().unwrap().to_string(), CancellationToken::new());

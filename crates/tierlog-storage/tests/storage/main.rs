@@ -1,11 +1,13 @@
 //! The front door, from outside.
 #![cfg(test)]
 
+mod certificates;
 mod config;
 mod conformance;
 mod journal;
 mod memory;
 mod mysql;
+mod openssl;
 mod relay;
 #[cfg(feature = "rocksdb")]
 mod rocksdb;

@@ -54,7 +54,7 @@ impl Endpoint {
 #[derive(Clone)]
 pub struct Place {
     pub config: Config,
-    bucket: String,
+    pub bucket: String,
     prefix: String,
     disks: Arc<tempfile::TempDir>,
 }

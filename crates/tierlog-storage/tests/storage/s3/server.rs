@@ -16,13 +16,14 @@ use hyper::{Request, Response};
 use hyper_util::rt::TokioIo;
 use parking_lot::Mutex;
 use s3s::service::{S3Service, S3ServiceBuilder};
+use tierlog_auth::TlsAcceptor;
 use tierlog_storage::Bytes;
 use tokio::net::TcpListener;
 use tokio::sync::watch;
 
 use super::place::{Endpoint, Place};
 
-const KEYS: (&str, &str) = ("tierlog-test", "hunter2-hunter2");
+pub const KEYS: (&str, &str) = ("tierlog-test", "hunter2-hunter2");
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Op {
@@ -45,6 +46,7 @@ pub struct Call {
     pub uri: String,
     pub size: usize,
     pub storage_class: Option<String>,
+    pub headers: hyper::HeaderMap,
 }
 
 impl Call {
@@ -70,7 +72,7 @@ impl Call {
             _ => Op::Delete,
         };
         let class = head.headers.get("x-amz-storage-class").map(|class| class.to_str().unwrap().to_owned());
-        Self { op, uri: head.uri.to_string(), size, storage_class: class }
+        Self { op, uri: head.uri.to_string(), size, storage_class: class, headers: head.headers.clone() }
     }
 }
 
@@ -80,6 +82,12 @@ pub enum Fault {
     Refuse(u16, &'static str),
     /// Answers 200 with this text.
     Say(&'static str),
+    /// Answers with this status and body.
+    Answer(u16, &'static str),
+    /// Answers a listing, after this time, with a page that has no objects and this token for the next.
+    EmptyPage(Duration, usize),
+    /// Applies a listing as if it had no token.
+    FirstPage,
     /// Closes the connection.
     HangUp,
     /// Applies the request, and answers 500.
@@ -106,6 +114,8 @@ type Reply = Response<UnsyncBoxBody<Bytes, io::Error>>;
 struct Disk {
     dir: tempfile::TempDir,
     service: tokio::sync::Mutex<S3Service>,
+    /// Whether it takes requests as GCS's XML API does.
+    is_gcs: bool,
 }
 
 struct Door {
@@ -123,10 +133,18 @@ pub struct Server {
 
 impl Server {
     pub async fn start() -> Self {
-        let dir = tempfile::tempdir().unwrap();
-        let mut service = S3ServiceBuilder::new(s3s_fs::FileSystem::new(dir.path()).unwrap());
-        service.set_auth(s3s::auth::SimpleAuth::from_single(KEYS.0, KEYS.1));
-        Self::door_to(Arc::new(Disk { dir, service: service.build().into() })).await
+        Self::door_to(Disk::new(false), None).await
+    }
+
+    pub async fn with_tls(acceptor: TlsAcceptor) -> Self {
+        Self::door_to(Disk::new(false), Some(acceptor)).await
+    }
+
+    /// A stand-in for GCS, with the bucket `logs`. It takes any token.
+    pub async fn like_gcs() -> Self {
+        let disk = Disk::new(true);
+        std::fs::create_dir(disk.file("logs")).unwrap();
+        Self::door_to(disk, None).await
     }
 
     /// A new server, and a place in it.
@@ -138,7 +156,7 @@ impl Server {
 
     /// Another way to the same buckets, with faults of its own.
     pub async fn other_door(&self) -> Self {
-        Self::door_to(self.door.disk.clone()).await
+        Self::door_to(self.door.disk.clone(), None).await
     }
 
     /// Replaces the rule that gives each request its fault.
@@ -175,9 +193,11 @@ impl Server {
         files.filter(|file| file.file_name().to_string_lossy().starts_with(".upload-")).count()
     }
 
-    async fn door_to(disk: Arc<Disk>) -> Self {
+    async fn door_to(disk: Arc<Disk>, tls: Option<TlsAcceptor>) -> Self {
         let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
-        let endpoint = Endpoint::new(format!("http://{}", listener.local_addr().unwrap()), KEYS.0, KEYS.1);
+        let scheme = if tls.is_some() { "https" } else { "http" };
+        let endpoint =
+            Endpoint::new(format!("{scheme}://{}", listener.local_addr().unwrap()), KEYS.0, KEYS.1);
         let door = Arc::new(Door {
             disk,
             rule: Mutex::new(Box::new(|_| None)),
@@ -195,7 +215,16 @@ impl Server {
                     async { answering.await? }
                 });
                 let http = hyper::server::conn::http1::Builder::new();
-                tokio::spawn(http.serve_connection(TokioIo::new(socket), answer));
+                let tls = tls.clone();
+                tokio::spawn(async move {
+                    match tls {
+                        Some(tls) => {
+                            let socket = tls.accept(socket).await.ok()?;
+                            http.serve_connection(TokioIo::new(socket), answer).await.ok()
+                        }
+                        None => http.serve_connection(TokioIo::new(socket), answer).await.ok(),
+                    }
+                });
             }
         });
         server
@@ -204,7 +233,10 @@ impl Server {
 
 impl Door {
     async fn answer(self: Arc<Self>, request: Request<Incoming>) -> io::Result<Reply> {
-        let (head, body) = request.into_parts();
+        let (mut head, body) = request.into_parts();
+        if self.disk.is_gcs {
+            from_gcs(&mut head);
+        }
         let body = body.collect().await.map_err(io::Error::other)?.to_bytes();
         let (call, mut rule_changed) = (Call::new(&head, body.len()), self.rule_changed.subscribe());
         let fault = self.rule.lock()(&call);
@@ -212,6 +244,21 @@ impl Door {
         match fault {
             Some(Fault::Refuse(status, code)) => return Ok(refusal(status, code)),
             Some(Fault::Say(text)) => return Ok(reply(Response::new(text.into()), None)),
+            Some(Fault::Answer(status, text)) => {
+                return Ok(reply(Response::builder().status(status).body(text.into()).unwrap(), None));
+            }
+            Some(Fault::EmptyPage(time, token)) => {
+                tokio::time::sleep(time).await;
+                let page = format!(
+                    "<ListBucketResult><NextContinuationToken>{token}</NextContinuationToken></ListBucketResult>"
+                );
+                return Ok(reply(Response::new(page.into()), None));
+            }
+            Some(Fault::FirstPage) => {
+                let query = head.uri.query().unwrap().split('&');
+                let query = Vec::from_iter(query.filter(|pair| !pair.starts_with("continuation-token")));
+                head.uri = format!("{}?{}", head.uri.path(), query.join("&")).parse().unwrap();
+            }
             Some(Fault::HangUp) => return Err(io::ErrorKind::ConnectionReset.into()),
             Some(Fault::Hold) => rule_changed.changed().await.unwrap(),
             Some(Fault::Delay(time)) => tokio::time::sleep(time).await,
@@ -226,7 +273,25 @@ impl Door {
     }
 }
 
+/// Turns a request to GCS into the same one to S3, with no signature.
+fn from_gcs(head: &mut Parts) {
+    head.headers.remove("authorization");
+    if head.headers.remove("x-goog-if-generation-match").is_some() {
+        head.headers.insert("if-none-match", "*".parse().unwrap());
+    }
+    head.uri = head.uri.to_string().replace("%2F", "/").replace("%2D", "-").parse().unwrap();
+}
+
 impl Disk {
+    fn new(is_gcs: bool) -> Arc<Self> {
+        let dir = tempfile::tempdir().unwrap();
+        let mut service = S3ServiceBuilder::new(s3s_fs::FileSystem::new(dir.path()).unwrap());
+        if !is_gcs {
+            service.set_auth(s3s::auth::SimpleAuth::from_single(KEYS.0, KEYS.1));
+        }
+        Arc::new(Self { dir, service: service.build().into(), is_gcs })
+    }
+
     fn file(&self, name: &str) -> PathBuf {
         self.dir.path().join(name)
     }

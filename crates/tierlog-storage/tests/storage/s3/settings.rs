@@ -13,8 +13,8 @@ async fn a_wrong_setting_is_named() {
     let keys = |id: &str, secret: &str| Some((id.to_owned(), secret.to_owned()));
     let text = |text: &str| Some(text.to_owned());
     let wrong: [(Change, _); 13] = [
-        (&|it| it.access_key = keys("nobody", "hunter3"), "AWS_ACCESS_KEY_ID"),
-        (&|it| it.access_key = keys("tierlog-test", "hunter3"), "AWS_SECRET_ACCESS_KEY"),
+        (&|it| it.access_key = keys("nobody", "hunter3"), "check bucket.access_key_id"),
+        (&|it| it.access_key = keys("tierlog-test", "hunter3"), "bucket.secret_access_key"),
         (&|it| it.access_key = keys("tierlog-test\n", "hunter3"), "AWS_ACCESS_KEY_ID"),
         (&|it| it.access_key = keys("", ""), "AWS_ACCESS_KEY_ID"),
         (&|it| it.region = text("us east\n"), "bucket.region"),
@@ -31,6 +31,34 @@ async fn a_wrong_setting_is_named() {
         let line = place.with(|options| change(&mut options.bucket)).refusal().await;
         assert!(line.contains(names), "{names}: {line}");
     }
+}
+
+#[tokio::test]
+async fn a_refusal_is_given_in_the_stores_own_words_less_any_secret() {
+    let (server, place) = Server::with_place().await;
+    let unsupported = "<Error><Code>InvalidRequest</Code><Message>The mechanism isn&apos;t supported.\n\
+        RequestId:1</Message></Error>";
+    let echo = "<Error><Code>InvalidArgument</Code><Message>hunter2-hunter2 is odd</Message></Error>";
+    for (body, words, blames_the_address) in [
+        (unsupported, "400 InvalidRequest: \"The mechanism isn't supported.\"", false),
+        (echo, "is odd", false),
+        (r#"{"error": {"code": 400, "message": "The project is closed"}}"#, "The project is closed", false),
+        ("Client sent an HTTP request to an HTTPS server.\n", "try https://", false),
+        ("<html><body>Bad request</body></html>", "400", true),
+    ] {
+        server.inject(move |_| Some(Fault::Answer(400, body)));
+        let line = place.refusal().await;
+        assert!(line.contains(words) && line.contains("bucket.url") == blames_the_address, "{line}");
+    }
+}
+
+/// Without one, S3 makes a billed request to KMS for each PUT and each GET.
+#[tokio::test]
+async fn a_kms_key_is_used_through_a_bucket_key() {
+    let (server, place) = Server::with_place().await;
+    place.with(|options| options.bucket.kms_key = Some("alias/logs".into())).begin().await;
+    let put = server.calls().into_iter().find(|call| call.op == Op::Put).unwrap();
+    assert_eq!(put.headers["x-amz-server-side-encryption-bucket-key-enabled"], "true");
 }
 
 #[tokio::test]
