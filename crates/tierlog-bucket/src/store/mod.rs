@@ -7,6 +7,7 @@ mod backend;
 mod connect;
 mod create_bucket;
 mod failure;
+mod file;
 mod keys;
 mod list;
 mod options;

@@ -5,7 +5,7 @@ use std::ops::Range;
 use bytes::Bytes;
 use futures_util::TryStreamExt;
 use object_store::path::Path;
-use object_store::{GetOptions, ObjectStoreExt};
+use object_store::{GetOptions, GetResultPayload, ObjectStoreExt};
 use tierlog_core::parts::envelope::Kind;
 use tierlog_core::{Error, ErrorKind, Result, err};
 
@@ -57,9 +57,9 @@ impl Store {
             if length > MAX_WHOLE_BYTES {
                 return Err(wrong(ErrorKind::Damaged, "it is far too large"));
             }
-            if self.0.backend.directory.is_some() {
+            if let GetResultPayload::File(file, _) = answer.payload {
                 self.count(|requests| requests.downloaded_bytes += length);
-                return attempt.step(answer.bytes()).await;
+                return attempt.step(super::file::read(file, answer.range.start, length as usize)).await;
             }
             let (mut bytes, mut body) = (Vec::with_capacity(length as usize), answer.into_stream());
             while let Some(part) =

@@ -1,0 +1,20 @@
+//! Reading an object of a directory bucket.
+
+use std::fs::File;
+use std::os::unix::fs::FileExt;
+
+use bytes::Bytes;
+
+/// Reads `length` bytes from `start`, on a thread that may wait for the disk.
+///
+/// The buffer is allocated on the caller's thread. An allocator keeps freed memory for the thread that allocated it,
+/// and the threads that wait for the disk are many and take turns. If they allocated, as they do in `object_store`,
+/// each would come to hold a spare buffer of every size: hundreds of MiB in a broker that follows a busy writer.
+pub(super) async fn read(file: File, start: u64, length: usize) -> object_store::Result<Bytes> {
+    let mut buffer = vec![0; length];
+    let fill = move || file.read_exact_at(&mut buffer, start).map(|()| buffer);
+    match tokio::task::spawn_blocking(fill).await? {
+        Ok(filled) => Ok(filled.into()),
+        Err(error) => Err(object_store::Error::Generic { store: "directory", source: error.into() }),
+    }
+}
