@@ -15,6 +15,7 @@ mod access;
 mod api;
 mod broker;
 mod checker;
+mod fetched_epochs;
 mod group;
 mod holdback;
 mod limits;

@@ -8,6 +8,7 @@ use tierlog_core::{ErrorKind, Topic, TopicChange, TopicId};
 
 use crate::access::Access;
 use crate::broker::Broker;
+use crate::fetched_epochs::FetchedEpochs;
 use crate::holdback::Holdback;
 use crate::refusal::{Answer, Code, Hangup, Refusal};
 use crate::routing::Routing;
@@ -19,6 +20,7 @@ pub struct Session {
     pub routing: Routing,
     pub access: Access,
     pub holdback: Holdback,
+    pub fetched_epochs: FetchedEpochs,
     /// Whether the client says that it is Apache Kafka's own.
     pub is_java: bool,
     /// Set by a request after whose reply the connection closes.
@@ -32,6 +34,7 @@ impl Session {
             routing: Routing::new(&broker.options, listener, advertise),
             access: Access::new(&broker.auth),
             holdback: Holdback::default(),
+            fetched_epochs: FetchedEpochs::default(),
             is_java: false,
             last_word: None,
             broker,

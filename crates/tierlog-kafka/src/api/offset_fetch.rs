@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use kafka_protocol::messages::offset_fetch_response::*;
 use kafka_protocol::messages::{OffsetFetchRequest, TopicName};
-use tierlog_core::Commit;
+use tierlog_core::{Commit, Epoch, ShardId};
 
 use super::distinct;
 use super::group_access::{Gate, check_group, commits};
@@ -57,8 +57,15 @@ async fn handle(session: &mut Session, call: Call) -> Outcome {
 
 /// The group's error code, and its commits in the partitions that were asked for, or else in all.
 async fn find(session: &Session, gate: &mut Gate<'_>, group: &str, asked: Option<Asked>) -> (i16, Found) {
+    let mut present = BTreeMap::new();
     let commits = match check_group(session, group) {
-        Ok(()) => commits(session, group).await,
+        Ok(()) => {
+            // The Java client tracks epochs, and may look up a commit while it holds a position in a lost tail.
+            if let Some(asked) = asked.as_ref().filter(|_| !session.is_java) {
+                present = leader_epochs(session, asked).await;
+            }
+            commits(session, group).await
+        }
         Err(refusal) => Err(refusal),
     };
     let Some(asked) = asked else {
@@ -75,6 +82,11 @@ async fn find(session: &Session, gate: &mut Gate<'_>, group: &str, asked: Option
         return (found.code(), found.unwrap_or_default());
     };
 
+    for (shard, commit) in commits.iter().flatten() {
+        if let Some(present) = present.get(shard) {
+            session.fetched_epochs.note(group, *shard, commit, *present);
+        }
+    }
     let (mut found, mut seen) = (Found::new(), BTreeSet::new());
     for (name, numbers) in asked {
         let topic = session.topic(&name, Role::Read).await.map_err(Refusal::of_coordinator);
@@ -92,6 +104,22 @@ async fn find(session: &Session, gate: &mut Gate<'_>, group: &str, asked: Option
         found.push((name, partitions));
     }
     (commits.code(), found)
+}
+
+/// The present leader epoch of each partition that is asked for and has a leader.
+async fn leader_epochs(session: &Session, asked: &Asked) -> BTreeMap<ShardId, Epoch> {
+    let mut shards = BTreeSet::new();
+    for (name, numbers) in asked {
+        let topic = session.topic(name, Role::Read).await;
+        shards.extend(numbers.iter().filter_map(|number| slot(&topic, *number).ok().flatten()));
+    }
+    let mut epochs = BTreeMap::new();
+    for shard in shards {
+        if let Some(leader) = session.routing.leader(&session.broker, Some(shard)).await {
+            epochs.insert(shard, leader.epoch);
+        }
+    }
+    epochs
 }
 
 fn partition(number: i32, answer: Answer<Option<&Commit>>) -> OffsetFetchResponsePartitions {

@@ -4,6 +4,7 @@
 
 mod admin;
 mod client;
+mod epochs;
 mod faulty;
 mod fetch;
 mod groups;
