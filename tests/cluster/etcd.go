@@ -12,8 +12,12 @@ import (
 	"time"
 )
 
-// Longer than a broker's lease and than an election.
-const freezeTime = 4 * time.Second
+const (
+	// Longer than a broker's lease.
+	freezeTime = 4 * time.Second
+	// An election that needs a second round can outlast a lease, whatever a broker does.
+	oneElection = 2 * time.Second
+)
 
 type etcdMember struct {
 	process
@@ -60,66 +64,77 @@ func (e *etcd) kill() {
 	}
 }
 
-// leader gives the member that all of them follow.
-func (e *etcd) leader() (*etcdMember, error) {
-	byID := map[string]*etcdMember{}
-	var followed []string
-	for _, member := range e.members {
-		answer, err := web.Post("http://"+member.address+"/v3/maintenance/status", "", strings.NewReader("{}"))
-		if err != nil {
-			return nil, err
-		}
-		var status struct {
-			Header struct {
-				MemberID string `json:"member_id"`
-			}
-			Leader string
-		}
-		if err := errors.Join(json.NewDecoder(answer.Body).Decode(&status), answer.Body.Close()); err != nil {
-			return nil, err
-		}
-		byID[status.Header.MemberID] = member
-		followed = append(followed, status.Leader)
+// status gives the member's own id, and that of the leader that it follows.
+func (m *etcdMember) status() (id, leader string, err error) {
+	answer, err := web.Post("http://"+m.address+"/v3/maintenance/status", "", strings.NewReader("{}"))
+	if err != nil {
+		return "", "", err
 	}
-	if len(slices.Compact(followed)) > 1 || byID[followed[0]] == nil {
-		return nil, errors.New("etcd has no leader")
+	defer answer.Body.Close()
+	var status struct {
+		Header struct {
+			MemberID string `json:"member_id"`
+		}
+		Leader string
 	}
-	return byID[followed[0]], nil
+	err = json.NewDecoder(answer.Body).Decode(&status)
+	return status.Header.MemberID, status.Leader, err
 }
 
-// epochs gives each log's epoch, which rises when its broker loses its lease.
-func (c *cluster) epochs() (epochs []int) {
-	var status struct{ Logs []struct{ Epoch int } }
-	c.must(c.brokers[0].get("/v1/cluster", &status))
-	for _, it := range status.Logs {
-		epochs = append(epochs, it.Epoch)
+// awaitLeader gives the one of these members that leads, once all of them follow it.
+func awaitLeader(c *cluster, members []*etcdMember) (leader *etcdMember) {
+	c.until(func() error {
+		byID := map[string]*etcdMember{}
+		var followed []string
+		for _, member := range members {
+			id, follows, err := member.status()
+			if err != nil {
+				return err
+			}
+			byID[id] = member
+			followed = append(followed, follows)
+		}
+		if leader = byID[followed[0]]; leader == nil || len(slices.Compact(followed)) > 1 {
+			return errors.New("etcd has no leader")
+		}
+		return nil
+	})
+	return leader
+}
+
+// staysReady says whether every broker is ready, which takes its lease, from now until then.
+func (c *cluster) staysReady(until time.Time) bool {
+	for ; time.Now().Before(until); time.Sleep(20 * time.Millisecond) {
+		for _, b := range c.brokers {
+			var status struct{ Ready bool }
+			c.must(b.get("/v1/status", &status))
+			if !status.Ready {
+				return false
+			}
+		}
 	}
-	return epochs
+	return true
 }
 
 // freezeEtcdLeaders checks that brokers keep their leases while etcd elects another leader.
 func freezeEtcdLeaders(c *cluster, count int) {
-	lapses := 0
 	for round := 1; round <= count; round++ {
-		var leader *etcdMember
-		c.until(func() (err error) {
-			leader, err = c.etcd.leader()
-			return err
-		})
-		before := c.epochs()
-		leader.signal(syscall.SIGSTOP)
-		time.Sleep(freezeTime)
-		leader.signal(syscall.SIGCONT)
-		// A leader that wakes can do harm too.
+		frozen := awaitLeader(c, c.etcd.members)
+		others := slices.DeleteFunc(slices.Clone(c.etcd.members), func(it *etcdMember) bool { return it == frozen })
+		began := time.Now()
+		frozen.signal(syscall.SIGSTOP)
+		awaitLeader(c, others)
+		election := time.Since(began)
+		kept := c.staysReady(began.Add(freezeTime))
+		log.Printf("%d: froze etcd's leader; another led after %.1f s; leases kept: %v", round, election.Seconds(), kept)
+		if !kept && election < oneElection {
+			c.fail("a broker lost its lease, though etcd had a leader in time")
+		}
+
+		// Before etcd 3.4.31 and 3.5.13, a leader that wakes may revoke the leases that others have renewed. The
+		// clients' history must be right all the same.
+		frozen.signal(syscall.SIGCONT)
 		time.Sleep(time.Second)
 		c.settle()
-		after := c.epochs()
-		log.Printf("%d: froze etcd's leader; the epochs were %v and are %v", round, before, after)
-		if !slices.Equal(before, after) {
-			lapses++
-		}
-	}
-	if lapses > 0 {
-		c.fail("a broker lost its lease in %d of %d freezes", lapses, count)
 	}
 }

@@ -25,7 +25,7 @@ var (
 	followers   = flag.Int("followers", 1, "cluster.followers")
 	seed        = flag.Uint64("seed", uint64(time.Now().Unix()), "picks the faults")
 	etcdMembers = flag.Int("etcd-members", 1, "how many members etcd has")
-	freezes     = flag.Int("etcd-freezes", 0, "first freeze etcd's leader this often; no log may change hands")
+	freezes     = flag.Int("etcd-freezes", 0, "first freeze etcd's leader this often; brokers must keep their leases")
 	measure     = flag.String("measure", "", "failover or move: print timings, with default segments")
 )
 

@@ -10,7 +10,7 @@ pub const NAME_BYTES: usize = 249;
 pub const SETTING_BYTES: usize = 1024;
 /// The most partitions in one topic.
 pub const TOPIC_PARTITIONS: usize = 20_000;
-/// The most partitions in all topics together, deleted ones that can still be restored included.
+/// The most partitions in all topics together. Deleted ones that can be restored count until new ones need the room.
 pub const SHARDS: usize = 200_000;
 /// The most logs in a cluster.
 pub const LOGS: usize = 1024;
