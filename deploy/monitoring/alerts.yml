@@ -102,6 +102,22 @@ groups:
           summary: No broker serves one of the cluster's logs. tierlog cluster status says what it waits for.
           runbook: docs/cluster.md#a-log-is-not-served
 
+      - alert: TierlogBrokerDown
+        # Where targets are discovered, a broker that is gone has no `up` to be 0.
+        expr: tierlog_cluster_brokers_down > 0
+        for: 5m
+        labels: { severity: warning }
+        annotations:
+          summary: A broker of the cluster is down. tierlog cluster status says which, and since when.
+          runbook: docs/monitoring.md#a-broker-is-down
+
+      - alert: TierlogTakeoverWithLoss
+        expr: tierlog_cluster_lossy_epoch > min_over_time(tierlog_cluster_lossy_epoch[1h])
+        labels: { severity: critical }
+        annotations:
+          summary: A takeover in the last hour may have lost records. tierlog cluster status says which.
+          runbook: docs/cluster.md#a-log-is-not-served
+
       - alert: TierlogFollowerOutOfSync
         expr: tierlog_in_sync_followers < tierlog_wanted_followers
         for: 5m

@@ -213,3 +213,29 @@ tests:
             exp_annotations:
               summary: A log has too few followers in sync. With none, its writes wait for the bucket.
               runbook: docs/cluster.md#a-follower-is-out-of-sync
+
+  - interval: 1m
+    input_series:
+      - { series: 'tierlog_cluster_brokers_down{instance="bad"}', values: 1x60 }
+      - { series: 'tierlog_cluster_brokers_down{instance="good"}', values: 1 1 0x60 }
+    alert_rule_test:
+      - alertname: TierlogBrokerDown
+        eval_time: 6m
+        exp_alerts:
+          - exp_labels: { instance: bad, severity: warning }
+            exp_annotations:
+              summary: A broker of the cluster is down. tierlog cluster status says which, and since when.
+              runbook: docs/monitoring.md#a-broker-is-down
+
+  - interval: 1m
+    input_series:
+      - { series: 'tierlog_cluster_lossy_epoch{instance="bad",log="0"}', values: 0x80 4x20 }
+      - { series: 'tierlog_cluster_lossy_epoch{instance="good",log="0"}', values: 0x5 4x95 }
+    alert_rule_test:
+      - alertname: TierlogTakeoverWithLoss
+        eval_time: 90m
+        exp_alerts:
+          - exp_labels: { instance: bad, severity: critical, log: "0" }
+            exp_annotations:
+              summary: A takeover in the last hour may have lost records. tierlog cluster status says which.
+              runbook: docs/cluster.md#a-log-is-not-served

@@ -80,6 +80,7 @@ impl Joined {
             host: engine.host().child_here(),
             board: Board { registry, view: Default::default() },
             peers: Peers::new(network, Credentials::new(engine.info().cluster_id, &options.secret)),
+            notes: Default::default(),
             session: Mutex::default(),
             desks: Mutex::default(),
             logs_changed: Notify::new(),
@@ -103,6 +104,7 @@ impl Joined {
     }
 
     pub(crate) async fn start(&self) -> Result<()> {
+        self.node.host.spawn(crate::health::keep_notes(self.node.clone()));
         let node = self.node.clone();
         self.node.host.spawn(async move {
             let crashed = |_| {

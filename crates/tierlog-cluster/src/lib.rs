@@ -15,6 +15,7 @@
 
 mod board;
 mod face;
+mod health;
 mod joined;
 mod net;
 mod node;

@@ -16,6 +16,7 @@ use tokio::time::{Instant, timeout};
 
 use crate::Options;
 use crate::board::Board;
+use crate::health::Notes;
 use crate::net::{Peers, Request};
 use crate::record::{Holder, Member};
 use crate::replication::Lead;
@@ -36,6 +37,7 @@ pub struct Node {
     pub peers: Peers,
     pub groups: Arc<dyn GroupDirectory>,
     pub problems: Problems,
+    pub notes: Notes,
     pub session: Mutex<Option<Arc<Session>>>,
     pub desks: Mutex<BTreeMap<LogId, Arc<Desk>>>,
     pub logs_changed: Notify,

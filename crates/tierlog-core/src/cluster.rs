@@ -1,9 +1,12 @@
 //! What the servers know of a cluster: who leads what, and what an operator can ask of it.
 
+mod health;
+
 use std::fmt::Debug;
 
 use serde::{Deserialize, Serialize};
 
+pub use self::health::{BrokerHealth, BrokerState, Health, Report, Totals};
 use crate::{Epoch, LiveGroup, LogId, NodeId, Result, ShardId, async_trait};
 
 /// A cluster, as one of its brokers sees it.
@@ -35,8 +38,14 @@ pub trait Cluster: Debug + Send + Sync + 'static {
     /// A group, if it has a member.
     async fn live_group(&self, group: &str) -> Result<Option<LiveGroup>>;
 
-    /// The brokers and the logs.
+    /// Why a shard is not served, if that has lasted for longer than a change of leader takes.
+    fn outage(&self, shard: ShardId) -> Option<String>;
+
+    /// The brokers and the logs, as far as etcd tells of them.
     fn status(&self) -> ClusterStatus;
+
+    /// The same with its [`Health`], for which every broker is asked.
+    async fn survey(&self) -> ClusterStatus;
 
     /// Does what an operator asks, and waits until it is done. Gives a line for each step.
     async fn carry_out(&self, order: Order) -> Result<Vec<String>>;
@@ -76,15 +85,19 @@ pub struct Leader {
 }
 
 /// A cluster at one moment.
-#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
 pub struct ClusterStatus {
     /// The broker that answers.
     pub node_id: NodeId,
     /// The brokers that are running.
     pub brokers: Vec<Broker>,
+    /// The brokers that should be running, and are not.
+    pub down: Vec<NodeId>,
     /// Every log.
     pub logs: Vec<LogStatus>,
+    /// What the brokers report, if they were asked.
+    pub health: Option<Health>,
 }
 
 /// One log of a cluster.
@@ -113,6 +126,8 @@ pub struct LogStatus {
     pub in_sync: Vec<NodeId>,
     /// What the last takeover that could lose anything may have lost.
     pub may_have_lost: Option<String>,
+    /// The epoch that began with that takeover.
+    pub lossy_epoch: Option<Epoch>,
 }
 
 /// What an operator can ask.

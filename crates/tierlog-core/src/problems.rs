@@ -5,6 +5,9 @@ use std::sync::Arc;
 
 use parking_lot::Mutex;
 
+/// What starts the one line about a bucket that fails.
+const OUTAGE: &str = "waiting for the bucket: ";
+
 /// What is wrong at present, one line for each job. Clones share the list, so a server can show it while the
 /// storage that it was given to is still opening.
 #[derive(Clone, Debug, Default)]
@@ -35,5 +38,59 @@ impl Problems {
     /// Every present problem.
     pub fn list(&self) -> Vec<String> {
         self.0.lock().iter().map(|(job, problem)| format!("{job}: {problem}")).collect()
+    }
+
+    /// The lines for people. When the bucket fails, every job that uses it reports that in its own way, and those
+    /// lines become one, which comes first. `bucket_url` is empty while it is not known.
+    #[doc(hidden)]
+    pub fn merge(lines: Vec<String>, bucket_url: &str) -> Vec<String> {
+        let outage = lines.iter().find_map(|line| failed_request(line, bucket_url));
+        let others = lines.iter().filter(|line| failed_request(line, bucket_url).is_none());
+        outage.map(|cause| format!("{OUTAGE}{cause}")).into_iter().chain(others.cloned()).collect()
+    }
+
+    /// Whether two merged lines tell of the same fault. Those of one outage differ in the object that they name.
+    #[doc(hidden)]
+    pub fn are_alike(one: &str, other: &str) -> bool {
+        one == other || (one.starts_with(OUTAGE) && other.starts_with(OUTAGE))
+    }
+}
+
+/// The cause in a line, if that is a request to the bucket that failed. Such a cause has the bucket or the request as
+/// its subject. Damage has the object as its subject, and so keeps a line of its own.
+fn failed_request<'a>(line: &'a str, bucket_url: &str) -> Option<&'a str> {
+    if let Some((_, cause)) = line.split_once(OUTAGE) {
+        return Some(cause);
+    }
+    if let Some(cause) = line.strip_prefix("the bucket: ") {
+        return Some(cause);
+    }
+    if bucket_url.is_empty() || line.starts_with("stopped: ") {
+        return None;
+    }
+    let subjects =
+        [format!("{bucket_url} "), format!("the bucket {bucket_url} "), "a request for ".to_owned()];
+    let mut causes = line.match_indices(": ").map(|(at, separator)| &line[at + separator.len()..]);
+    causes.find(|cause| subjects.iter().any(|subject| cause.starts_with(subject)))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn an_outage_is_one_line_and_hides_no_other_problem() {
+        let lines = [
+            "reading: archives/1 in s3://b: it is missing",
+            "log 0: shipping: s3://b is unreachable (Connection refused)",
+            "log 0: the claim: s3://b answers 503 for epochs/2",
+            "reading the catalog: a request for catalog/3 to s3://b failed: reset",
+            "the bucket: s3://b gave no answer for tail/4 in 10s",
+            "syncing: no space left",
+        ];
+        let merged = Problems::merge(lines.map(String::from).into(), "s3://b");
+        let outage = "waiting for the bucket: s3://b is unreachable (Connection refused)";
+        assert_eq!(merged, [outage, lines[0], lines[5]]);
+        assert_eq!(Problems::merge(merged.clone(), "s3://b"), merged);
     }
 }

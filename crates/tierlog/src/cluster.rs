@@ -1,7 +1,8 @@
 //! `tierlog cluster`.
 
 use anyhow::{Result, ensure};
-use tierlog_core::cluster::{Broker, ClusterStatus, LogStatus, Order};
+use tierlog_core::cluster::{Broker, BrokerHealth, BrokerState, ClusterStatus, Health, LogStatus, Order};
+use tierlog_core::text::size;
 use tierlog_core::{LogId, NodeId};
 
 use crate::connect::Server;
@@ -26,7 +27,7 @@ pub struct Args {
 
 #[derive(clap::Subcommand)]
 enum Action {
-    /// Show the brokers, and each log's owner and followers
+    /// Show the brokers, each log's owner and followers, and what is wrong on any of them
     Status,
     /// Move a partition to another broker; its history stays where it is in the bucket
     Move {
@@ -83,17 +84,68 @@ fn ids(nodes: impl IntoIterator<Item = NodeId>) -> String {
     if ids.is_empty() { "-".to_owned() } else { ids.join(",") }
 }
 
-fn readable(ClusterStatus { brokers, logs, .. }: &ClusterStatus) -> String {
-    let broker = |it: &Broker| {
-        let own = logs.iter().filter(|log| log.serving && log.owner == Some(it.node_id));
+/// The cluster's health. A broker whose release gathers none leaves everything in doubt.
+pub fn health_of(status: &ClusterStatus) -> Health {
+    status.health.clone().unwrap_or_else(|| {
+        let unknown = |broker: &Broker| BrokerHealth { broker: broker.clone(), ..BrokerHealth::default() };
+        let unserved =
+            |log: &LogStatus| Some(format!("log {} is not served: {}", log.log, log.waiting.as_ref()?));
+        Health {
+            brokers: status.brokers.iter().map(unknown).collect(),
+            problems: status.logs.iter().filter_map(unserved).collect(),
+            doubts: vec![format!("the release of broker {} does not gather reports", status.node_id)],
+            ..Health::default()
+        }
+    })
+}
+
+/// What no broker has put in the bucket yet. It is never given as nothing while there is doubt.
+pub fn unshipped(Health { totals, doubts, .. }: &Health) -> String {
+    let known = crate::status::unshipped(totals.unshipped_bytes, totals.unshipped_age_ms);
+    match (doubts.join("; "), totals.unshipped_bytes) {
+        (why, _) if why.is_empty() => known,
+        (why, 0) => format!("unknown: {why}"),
+        (why, _) => format!("at least {known}; {why}"),
+    }
+}
+
+/// A row for each problem, possible loss and warning.
+pub fn notices(logs: &[LogStatus], health: &Health) -> Vec<(&'static str, String)> {
+    let loss =
+        |log: &LogStatus| Some(("May be lost", format!("log {}: {}", log.log, log.may_have_lost.as_ref()?)));
+    let mut rows = Vec::from_iter(health.problems.iter().map(|line| ("Problem", line.clone())));
+    rows.extend(logs.iter().filter_map(loss));
+    rows.extend(health.warnings.iter().map(|line| ("Warning", line.clone())));
+    rows
+}
+
+fn state(broker: &BrokerHealth) -> &'static str {
+    let has_problems = broker.report.as_ref().is_some_and(|report| !report.problems.is_empty());
+    match broker.state {
+        BrokerState::Down => "DOWN",
+        BrokerState::Silent => "NO ANSWER",
+        BrokerState::Up if has_problems => "IN TROUBLE",
+        _ if broker.broker.leaving => "leaving",
+        BrokerState::Up => "up",
+        BrokerState::Unknown => "unknown",
+    }
+}
+
+fn readable(status: &ClusterStatus) -> String {
+    let logs = &status.logs;
+    let health = health_of(status);
+    let or_dash = |text: String| if text.is_empty() { "-".to_owned() } else { text };
+    let broker = |it: &BrokerHealth| {
+        let own = logs.iter().filter(|log| log.serving && log.owner == Some(it.broker.node_id));
         [
-            it.node_id.to_string(),
-            if it.leaving { "leaving" } else { "up" }.to_owned(),
-            if it.zone.is_empty() { "-" } else { &it.zone }.to_owned(),
+            it.broker.node_id.to_string(),
+            state(it).to_owned(),
+            or_dash(it.broker.zone.clone()),
             own.clone().count().to_string(),
             own.map(|log| log.partitions).sum::<u64>().to_string(),
-            it.kafka.join(","),
-            it.version.clone(),
+            or_dash(it.broker.kafka.join(",")),
+            or_dash(it.broker.version.clone()),
+            it.report.as_ref().map_or("-".to_owned(), |report| size(report.tiers.unshipped_bytes)),
         ]
     };
     let log = |it: &LogStatus| {
@@ -110,17 +162,15 @@ fn readable(ClusterStatus { brokers, logs, .. }: &ClusterStatus) -> String {
     };
     let mut parts = vec![
         table(
-            Some(["BROKER", "STATE", "ZONE", "LOGS", "PARTITIONS", "KAFKA", "VERSION"]),
-            brokers.iter().map(broker),
+            Some(["BROKER", "STATE", "ZONE", "LOGS", "PARTITIONS", "KAFKA", "VERSION", "UNSHIPPED"]),
+            health.brokers.iter().map(broker),
         ),
         table(
             Some(["LOG", "STATE", "OWNER", "HOME", "EPOCH", "PARTITIONS", "FOLLOWERS", "IN SYNC"]),
             logs.iter().map(log),
         ),
     ];
-    let notes = logs.iter().flat_map(|it| {
-        it.waiting.iter().chain(&it.may_have_lost).map(|note| [format!("Log {}:", it.log), note.clone()])
-    });
-    parts.extend(Some(table(None, notes)).filter(|notes| !notes.is_empty()));
+    let summary = [("Not in the bucket", unshipped(&health))].into_iter().chain(notices(logs, &health));
+    parts.push(table(None, summary.map(|(name, text)| [name.to_owned(), text])));
     parts.join("\n")
 }

@@ -6,10 +6,12 @@ use std::time::Duration;
 
 use anyhow::Result;
 use serde::Serialize;
+use tierlog_core::cluster::{BrokerState, ClusterStatus};
 use tierlog_core::text::{duration, size};
 use tierlog_http::api::{Charge, Cost, Prices, TopicSummary};
 use tierlog_storage::{BucketStatus, Status, Tiers};
 
+use crate::cluster;
 use crate::connect::Server;
 use crate::output::{self, Listing, count};
 use crate::progress::Progress;
@@ -46,6 +48,9 @@ pub struct OffloadArgs {
 struct Report {
     #[serde(flatten)]
     status: Status,
+    /// The whole cluster, unless the broker runs alone.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    cluster: Option<ClusterStatus>,
     cost: Option<Cost>,
     /// The largest in the bucket first.
     by_topic: Vec<TopicSummary>,
@@ -53,20 +58,29 @@ struct Report {
 
 pub async fn run(args: Args) -> Result<()> {
     let client = args.server.client()?;
-    let mut report = Report { status: client.status().await?, cost: None, by_topic: Vec::new() };
-    if report.status.tiers.is_some() {
-        report.cost = Some(client.cost().await?);
-    }
+    let mut report =
+        Report { status: client.status().await?, cluster: None, cost: None, by_topic: Vec::new() };
     // Storage that is in trouble may refuse a listing, and its status matters most then.
     if report.status.ready {
         let is_in_trouble = !report.status.problems.is_empty();
         report.by_topic = client.topics().await.or_else(|error| is_in_trouble.then(Vec::new).ok_or(error))?;
         report.by_topic.sort_by_key(|topic| Reverse((topic.stored_bytes, topic.bytes)));
     }
-    args.listing.show(&report, |Report { status, cost, by_topic }| {
-        let mut parts = vec![readable(status)];
-        parts.extend(cost.iter().map(bill));
-        parts.extend(cost.iter().filter(|_| !by_topic.is_empty()).map(|cost| topics(by_topic, &cost.prices)));
+    // After the listing, which has the broker work out each topic's share.
+    if report.status.tiers.is_some() {
+        report.cost = Some(client.cost().await?);
+        report.cluster = match client.cluster().await {
+            Err(alone) if alone.code() == "unsupported" => None,
+            cluster => Some(cluster?),
+        };
+    }
+    args.listing.show(&report, |Report { status, cluster, cost, by_topic }| {
+        let mut parts = vec![readable(status, cluster.as_ref())];
+        if let Some(own) = cost {
+            let cost = own.cluster.as_deref().unwrap_or(own);
+            parts.push(bill(cost));
+            parts.extend((!by_topic.is_empty()).then(|| shares(by_topic, status.topics, cost)));
+        }
         parts.join("\n")
     })
 }
@@ -95,30 +109,56 @@ pub async fn offload(args: OffloadArgs) -> Result<()> {
     Ok(())
 }
 
-fn readable(status: &Status) -> String {
+fn readable(status: &Status, cluster: Option<&ClusterStatus>) -> String {
     let state = if status.ready { "ready" } else { "NOT READY" };
     let name = if status.storage_type.is_empty() { "opening" } else { &status.storage_type };
     let mut rows = vec![
         ("Storage", format!("{name}, {state}")),
         ("Topics", format!("{}, with {}", status.topics, count(status.partitions, "partition"))),
     ];
-    rows.extend(status.tiers.iter().flat_map(tier_rows));
-    rows.extend(status.problems.iter().map(|problem| ("Problem", problem.clone())));
+    match (&status.tiers, cluster) {
+        (Some(tiers), Some(cluster)) => {
+            let health = cluster::health_of(cluster);
+            let up = health.brokers.iter().filter(|broker| broker.state == BrokerState::Up).count();
+            let served = cluster.logs.iter().filter(|log| log.serving).count();
+            let brokers = count(health.brokers.len() as u64, "broker");
+            let logs = count(cluster.logs.len() as u64, "log");
+            rows.push(("Cluster", format!("{up} of {brokers} up, {served} of {logs} served")));
+            rows.push(("Not in the bucket", cluster::unshipped(&health)));
+            rows.extend(cluster::notices(&cluster.logs, &health));
+            if cluster.health.is_none() {
+                rows.extend(status.problems.iter().map(|problem| ("Problem", problem.clone())));
+            }
+            rows.push(("", String::new()));
+            rows.push(("This broker", cluster.node_id.to_string()));
+            rows.extend(tier_rows(tiers).into_iter().filter(|(name, _)| *name != "Not in the bucket"));
+        }
+        (tiers, _) => {
+            rows.extend(tiers.iter().flat_map(tier_rows));
+            if status.storage_type.is_empty() {
+                rows.push(("Not in the bucket", "unknown until the storage is open".to_owned()));
+            }
+            rows.extend(status.problems.iter().map(|problem| ("Problem", problem.clone())));
+        }
+    }
     output::table(None, rows.into_iter().map(|(name, value)| [name.to_owned(), value]))
+}
+
+pub fn unshipped(bytes: u64, age_ms: u64) -> String {
+    match age_ms {
+        0 => size(bytes),
+        ms => format!("{}, the oldest {} old", size(bytes), duration(Duration::from_millis(ms))),
+    }
 }
 
 fn tier_rows(tiers: &Tiers) -> Vec<(&'static str, String)> {
     let Tiers { disk, bucket, cache, .. } = tiers;
-    let age = match tiers.unshipped_age_ms {
-        0 => String::new(),
-        ms => format!(", the oldest {} old", duration(Duration::from_millis(ms))),
-    };
     let (segments, free) = (count(disk.segments, "segment"), size(disk.free_bytes));
     let (in_memory, on_disk) = (size(cache.memory_bytes), size(cache.disk_bytes));
     let mut rows = vec![
         ("Log", format!("{} written, epoch {}", size(tiers.written_bytes), tiers.epoch)),
         ("Not synced", size(tiers.unsynced_bytes)),
-        ("Not in the bucket", format!("{}{age}", size(tiers.unshipped_bytes))),
+        ("Not in the bucket", unshipped(tiers.unshipped_bytes, tiers.unshipped_age_ms)),
         ("Not archived", size(tiers.unarchived_bytes)),
         ("Disk", format!("{}: {} in {segments}, {free} free", disk.path, size(disk.bytes))),
         (
@@ -173,18 +213,65 @@ fn bill(cost: &Cost) -> String {
         bytes("Downloads", cost.downloads),
         row("Total", format!("at the rate of the last {window}"), cost.monthly),
     ];
-    output::table(Some(["ESTIMATE", "IN A MONTH", "COST"]), rows)
+    let mut text = output::table(Some(["ESTIMATE", "IN A MONTH", "COST"]), rows);
+    let mut notes = Vec::new();
+    if !cost.doubts.is_empty() {
+        notes.push(format!("The bill may be higher: {}.", cost.doubts.join("; ")));
+    }
+    if !cost.bucket_durability_topics.is_empty() {
+        notes.push(format!(
+            "Requests are most of the bill, and writes to {} wait for a PUT, as at bucket durability. \
+             A longer bucket.commit_interval makes fewer.",
+            cost.bucket_durability_topics.join(", ")
+        ));
+    }
+    text += &output::table(None, notes.into_iter().map(|note| [note]));
+    text
 }
 
-fn topics(topics: &[TopicSummary], prices: &Prices) -> String {
-    let row = |name: String, topics: &[TopicSummary]| {
-        let sum = |bytes: fn(&TopicSummary) -> u64| topics.iter().map(bytes).sum::<u64>();
-        let stored = sum(|topic| topic.stored_bytes);
-        let packed = compression(sum(|topic| topic.archived_bytes), stored);
-        [name, size(sum(|topic| topic.bytes)), size(stored), packed, money(prices.of_storing(stored), prices)]
+/// The bill by topic, and then all that is no one topic's, so that the rows add up to it.
+fn shares(topics: &[TopicSummary], topic_count: u64, cost: &Cost) -> String {
+    let prices = &cost.prices;
+    let stored_by = |topics: &[TopicSummary]| topics.iter().map(|topic| topic.stored_bytes).sum::<u64>();
+    let of_topics = |name: String, topics: &[TopicSummary]| {
+        let stored = stored_by(topics);
+        [
+            name,
+            size(topics.iter().map(|topic| topic.bytes).sum()),
+            size(stored),
+            compression(topics.iter().map(|topic| topic.archived_bytes).sum(), stored),
+            money(prices.of_storing(stored), prices),
+        ]
     };
     let (largest, rest) = topics.split_at(topics.len().min(TOPICS_SHOWN));
-    let rows = largest.chunks(1).map(|one| row(one[0].name.clone(), one));
-    let others = (!rest.is_empty()).then(|| row(format!("({})", count(rest.len() as u64, "other")), rest));
-    output::table(Some(["TOPIC", "SIZE", "IN ARCHIVES", "COMPRESSION", "A MONTH"]), rows.chain(others))
+    let mut rows = Vec::from_iter(largest.chunks(1).map(|one| of_topics(one[0].name.clone(), one)));
+    if !rest.is_empty() {
+        rows.push(of_topics(format!("({})", count(rest.len() as u64, "other")), rest));
+    }
+
+    let row = |name: &str, stored: String, amount| {
+        [name.to_owned(), String::new(), stored, String::new(), money(amount, prices)]
+    };
+    let stored = &cost.stored;
+    let are_all_listed =
+        topics.len() as u64 >= topic_count && topics.iter().all(|topic| topic.unavailable_partitions == 0);
+    let remainder = if are_all_listed { "(expired records)" } else { "(expired, or not listed)" };
+    for (name, bytes) in [
+        (remainder, stored.topics.saturating_sub(stored_by(topics))),
+        ("(deleted topics)", stored.deleted_topics),
+        ("(tail)", stored.tail),
+        ("(index)", stored.index),
+        ("(metadata)", stored.metadata),
+        ("(to be deleted)", stored.to_be_deleted),
+    ] {
+        rows.extend((bytes > 0).then(|| row(name, size(bytes), prices.of_storing(bytes))));
+    }
+    rows.push(row("(requests, downloads)", String::new(), cost.monthly - cost.storage.monthly));
+    rows.push(row("Total", size(cost.storage.quantity), cost.monthly));
+
+    let mut text = output::table(Some(["TOPIC", "SIZE", "IN THE BUCKET", "COMPRESSION", "A MONTH"]), rows);
+    if stored.shares_are_estimated {
+        text += "Topics' shares are estimates, until the broker has read every archive's directory.\n";
+    }
+    text
 }

@@ -124,6 +124,9 @@ impl StorageAdapter for Face {
         let mut status = self.node.engine.status().await;
         status.ready = self.node.session().is_ok();
         status.problems.extend(self.problems());
+        if let Some(tiers) = &mut status.tiers {
+            self.node.notes.add_leftovers(&self.node.board.view.borrow(), tiers);
+        }
         status
     }
 

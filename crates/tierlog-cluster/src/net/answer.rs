@@ -102,5 +102,7 @@ async fn answer(face: &Face, wire: &mut Wire, request: Request) -> Result<()> {
         }
         Request::ActiveGroups => reply(wire, async { Ok(node.groups.active_groups()) }).await,
         Request::LiveGroup(group) => reply(wire, node.live_group_here(&group)).await,
+
+        Request::Report => reply(wire, node.answer_with_report()).await,
     }
 }

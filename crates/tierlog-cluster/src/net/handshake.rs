@@ -21,7 +21,7 @@ use super::Wire;
 use crate::record::Holder;
 
 /// The versions that this release speaks.
-pub const PROTOCOL: RangeInclusive<u16> = 1..=1;
+pub const PROTOCOL: RangeInclusive<u16> = 1..=2;
 /// How long a caller has for TLS's handshake, and again for this one.
 pub const HANDSHAKE_TIME: Duration = Duration::from_secs(5);
 

@@ -62,4 +62,8 @@ pub enum Request {
     ActiveGroups,
     /// `Option<LiveGroup>`.
     LiveGroup(String),
+
+    // Version 2.
+    /// `String`: its own figures and problems, as JSON.
+    Report,
 }

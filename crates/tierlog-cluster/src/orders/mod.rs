@@ -12,6 +12,7 @@ use tierlog_core::{Epoch, LiveGroup, LogId, NodeId, Result, ShardId, async_trait
 
 use crate::board::View;
 use crate::face::Face;
+use crate::health;
 use crate::net::Request;
 use crate::node::Node;
 use crate::plan::{self, Succession};
@@ -74,11 +75,7 @@ impl Node {
 impl Cluster for Control {
     fn brokers(&self) -> Vec<Broker> {
         let view = self.0.board.view.borrow();
-        let owns = |node| {
-            view.records.keys().any(|log| view.owner(*log).is_some_and(|it| it.broker.node_id == node))
-        };
-        let running =
-            view.members.values().filter(|it| view.living(it.holder()).is_some() || owns(it.broker.node_id));
+        let running = view.members.values().filter(|member| health::is_running(&view, member));
         running.map(|member| member.broker.clone()).collect()
     }
 
@@ -118,6 +115,10 @@ impl Cluster for Control {
         Face::forwarding(self.0.clone()).anywhere(|| log, here, Request::LiveGroup(group.into())).await
     }
 
+    fn outage(&self, shard: ShardId) -> Option<String> {
+        self.0.outage(self.0.log_of(shard))
+    }
+
     fn status(&self) -> ClusterStatus {
         let (node, mut partitions) = (&self.0, BTreeMap::<LogId, u64>::new());
         let (view, topics) = (
@@ -144,9 +145,21 @@ impl Cluster for Control {
                 followers: plan::followers(&view, &record).iter().map(|it| it.node).collect(),
                 in_sync: in_sync.map(|it| it.node).collect(),
                 may_have_lost: record.may_have_lost,
+                lossy_epoch: record.lossy,
             }
         };
-        ClusterStatus { node_id: node.id(), brokers: self.brokers(), logs: node.logs().map(status).collect() }
+        ClusterStatus {
+            node_id: node.id(),
+            brokers: self.brokers(),
+            down: node.down(&view).into_iter().collect(),
+            logs: node.logs().map(status).collect(),
+            health: None,
+        }
+    }
+
+    async fn survey(&self) -> ClusterStatus {
+        let status = self.status();
+        ClusterStatus { health: Some(self.0.health(&status).await), ..status }
     }
 
     async fn carry_out(&self, order: Order) -> Result<Vec<String>> {

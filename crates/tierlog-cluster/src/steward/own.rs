@@ -67,7 +67,10 @@ impl Steward {
                 };
                 *self.desk.lead.lock() = None;
                 node.logs_changed.notify_one();
+                // Closing can take long, and ships what it can meanwhile.
+                node.notes.note_closing(log, &owned);
                 let is_shipped = owned.close().await;
+                node.notes.note_closing(log, &owned);
                 lead.over.cancel();
                 self.desk.has_unshipped.store(!is_shipped, Ordering::Relaxed);
                 *self.desk.has_whole.lock() = matches!(ending, Ending::Lost).then(|| owned.epoch());

@@ -6,6 +6,7 @@ mod failover;
 mod faulty_etcd;
 mod faulty_network;
 mod formats;
+mod health;
 mod history;
 mod moves;
 mod simulation;

@@ -1,6 +1,7 @@
 //! A log that this broker owns in a cluster.
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use tierlog_bucket::{Host, Slot};
 use tierlog_core::{Bytes, Durability, Epoch, Error, LogId, Offset, Position, Problems, Result, ShardId};
@@ -163,7 +164,14 @@ impl Owned {
         self.owner.log.reached_so_far().shipped
     }
 
-    /// Waits until that is at least this far.
+    /// How many bytes the bucket lacks, and the age of the oldest of them.
+    pub fn unshipped(&self) -> (u64, Duration) {
+        let inner = self.owner.log.lock();
+        let end = inner.state.position;
+        (end - inner.ship.done, inner.ship.age(end))
+    }
+
+    /// Waits until the bucket has the log this far.
     pub async fn ship(&self, until: Position) -> Result<()> {
         self.owner.log.make_durable(Marks::needed(Durability::Bucket, until)).await
     }

@@ -43,7 +43,7 @@ pub(crate) fn gib(bytes: u64) -> f64 {
 }
 
 /// The bill for a month of 730 hours, if the bucket stays its present size and requests go on as they have.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, ToSchema)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, ToSchema)]
 #[non_exhaustive]
 pub struct Cost {
     /// The sum of the charges.
@@ -60,10 +60,55 @@ pub struct Cost {
     pub window_seconds: u64,
     /// The `cost` settings.
     pub prices: Prices,
+    /// What the bytes of `storage` are.
+    #[serde(default)]
+    pub stored: StoredBytes,
+    /// While requests are most of the bill, the topics whose writes each wait for a PUT: those at `bucket`
+    /// durability, and at `replica` with no follower in sync. At most 10, of those that the user may read.
+    #[serde(default)]
+    pub bucket_durability_topics: Vec<String>,
+    /// Why the bill may be too low, a line each.
+    #[serde(default)]
+    pub doubts: Vec<String>,
+    /// In a cluster, the bill of all brokers together. The fields above are then the share of the one that answers.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    #[schema(no_recursion)]
+    pub cluster: Option<Box<Cost>>,
+}
+
+/// The bytes in the bucket, by what they are. The parts add up to the quantity of the bill's `storage`.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
+#[serde(default)]
+#[non_exhaustive]
+pub struct StoredBytes {
+    /// Archived records of the topics that exist. What exceeds the sum of their `stored_bytes` has expired or been
+    /// trimmed, and waits for its archive to be dropped or rewritten.
+    pub topics: u64,
+    /// Archived records of deleted topics, which can still be restored.
+    pub deleted_topics: u64,
+    /// Records of any topic that are in no archive yet.
+    pub tail: u64,
+    /// The index of keys and tags.
+    pub index: u64,
+    /// Manifests, and the archives' directories.
+    pub metadata: u64,
+    /// Objects that wait out `bucket.delete_grace`.
+    pub to_be_deleted: u64,
+    /// Whether topics' shares are estimates, because some archives' directories have not been read yet.
+    pub shares_are_estimated: bool,
+}
+
+impl StoredBytes {
+    /// The sum of the parts.
+    pub fn total(&self) -> u64 {
+        let parts =
+            [self.topics, self.deleted_topics, self.tail, self.index, self.metadata, self.to_be_deleted];
+        parts.into_iter().fold(0, u64::saturating_add)
+    }
 }
 
 /// A line of the bill.
-#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize, ToSchema)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize, ToSchema)]
 #[non_exhaustive]
 pub struct Charge {
     /// The bytes, or the requests, in a month.

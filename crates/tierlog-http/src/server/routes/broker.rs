@@ -8,8 +8,8 @@ use axum::http::Uri;
 use axum::response::IntoResponse;
 use axum::{Extension, Json};
 use tierlog_auth::Role;
-use tierlog_core::Status;
 use tierlog_core::cluster::{self, Cluster, ClusterStatus};
+use tierlog_core::{Problems, Status};
 
 use crate::api::{Broker, CLAIM_HEADER, Throughput};
 use crate::server::call::{Call, not_ready};
@@ -52,6 +52,8 @@ async fn storage_status(app: &App) -> Status {
     let mut problems = app.options.problems.list();
     problems.retain(|problem| !status.problems.contains(problem));
     status.problems.extend(problems);
+    let bucket_url = status.tiers.as_ref().map_or("", |tiers| &tiers.bucket.url);
+    status.problems = Problems::merge(status.problems, bucket_url);
     status.ready &= !app.stop.is_cancelled();
     status
 }
@@ -87,7 +89,7 @@ pub(super) async fn list_brokers(Call { app, storage, .. }: Call) -> Json<Vec<Br
         partitions: status.partitions,
         connections: Some(app.protocols().iter().map(|(_, traffic)| traffic.connections()).sum()),
     };
-    let Some(ClusterStatus { node_id, brokers, logs }) = app.cluster().map(Cluster::status) else {
+    let Some(ClusterStatus { node_id, brokers, logs, .. }) = app.cluster().map(Cluster::status) else {
         return Json(vec![own]);
     };
     let describe = |it: cluster::Broker| {

@@ -22,13 +22,22 @@ async fn carry_out(call: &Call, order: impl Future<Output = Result<Order>>) -> R
     Ok(Json(Steps { steps: cluster(call)?.carry_out(order.await?).await? }))
 }
 
-/// The brokers, and each log's owner and followers
+/// The brokers, each log's owner and followers, and the health of the whole cluster
+///
+/// Every broker is asked for its report. `health.doubts` says why `health.totals` may be too low.
 #[utoipa::path(get, path = "/v1/cluster", responses((status = 200, description = "The cluster", body = Object)))]
 pub(super) async fn cluster_status(call: Call) -> Result<Json<ClusterStatus>> {
-    let mut status = cluster(&call)?.status();
-    // It names topics.
-    for log in status.logs.iter_mut().filter(|_| !call.session.may_everywhere(Role::Read)) {
-        log.may_have_lost = None;
+    let mut status = cluster(&call)?.survey().await;
+    if let Some(health) = &mut status.health {
+        let own = call.app.auth.problems().into_iter();
+        health.problems.extend(own.map(|problem| format!("broker {}: {problem}", status.node_id)));
+    }
+    if !call.session.may_everywhere(Role::Read) {
+        // The full text names topics. That there was a loss is for every user to see.
+        for loss in status.logs.iter_mut().filter_map(|log| log.may_have_lost.as_mut()) {
+            "a takeover may have lost records; a user who may read every topic is told which"
+                .clone_into(loss);
+        }
     }
     Ok(Json(status))
 }

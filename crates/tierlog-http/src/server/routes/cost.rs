@@ -3,47 +3,138 @@
 use std::time::Duration;
 
 use axum::Json;
-use tierlog_core::{Requests, Tiers};
+use tierlog_core::cluster::Health;
+use tierlog_core::{BucketStatus, Durability, Requests, Tiers, Topic};
 
-use crate::api::{Charge, Cost, Prices, gib};
+use crate::api::{Charge, Cost, Prices, StoredBytes, gib};
 use crate::server::call::Call;
 
 const MONTH: Duration = Duration::from_hours(730);
 /// Over a shorter time, one request would stand for millions.
 const LEAST_WINDOW: Duration = Duration::from_secs(10);
+/// How many topics are named as the cause of the requests.
+const TOPICS_NAMED: usize = 10;
 
 /// The bucket's monthly bill, at its present size and the last day's rate of requests
 ///
-/// A back end with no bucket costs nothing.
+/// A back end with no bucket costs nothing. In a cluster, `cluster` has the bill of all brokers together.
 #[utoipa::path(get, path = "/v1/cost", responses((status = 200, description = "The estimate", body = Cost)))]
 pub(super) async fn cost(call: Call) -> Json<Cost> {
+    let prices = &call.app.options.prices;
     let tiers = call.storage.status().await.tiers.unwrap_or_default();
-    Json(estimate(&tiers, call.app.history.oldest_requests(), &call.app.options.prices))
+    let mut cost = estimate(&tiers, call.app.history.oldest_requests(), prices);
+    cost.bucket_durability_topics = topics_behind_requests(&call, &cost).await;
+    if let Some(cluster) = call.app.cluster() {
+        let mut whole = of_cluster(cluster.survey().await.health.unwrap_or_default(), prices);
+        whole.bucket_durability_topics = topics_behind_requests(&call, &whole).await;
+        cost.cluster = Some(Box::new(whole));
+    }
+    Json(cost)
 }
 
 /// `since` is an earlier count of requests, with its age.
 pub(super) fn estimate(tiers: &Tiers, since: Option<(Requests, Duration)>, prices: &Prices) -> Cost {
-    let (bucket, now) = (&tiers.bucket, &tiers.bucket.requests);
-    let (then, window) = since.unwrap_or_else(|| (now.clone(), Duration::ZERO));
-    let window = window.max(LEAST_WINDOW);
-    let in_a_month = |count: fn(&Requests) -> u64| {
-        (count(now).saturating_sub(count(&then)) as f64 * MONTH.div_duration_f64(window)).round() as u64
-    };
-    let requests = |quantity, per_1000| Charge { quantity, monthly: quantity as f64 / 1000.0 * per_1000 };
-
-    let stored = bucket.stored_bytes + bucket.index_bytes + tail_bytes(tiers) + bucket.condemned_bytes;
-    let storage = Charge { quantity: stored, monthly: prices.of_storing(stored) };
-    let puts = requests(in_a_month(|count| count.put + count.list), prices.put_per_1000);
-    let gets = requests(in_a_month(|count| count.get), prices.get_per_1000);
-    let downloaded = in_a_month(|count| count.downloaded_bytes);
-    let downloads = Charge { quantity: downloaded, monthly: gib(downloaded) * prices.download_per_gib };
-    let monthly = storage.monthly + puts.monthly + gets.monthly + downloads.monthly;
-    Cost { monthly, storage, puts, gets, downloads, window_seconds: window.as_secs(), prices: prices.clone() }
+    let mut usage = Usage::default();
+    usage.add(&tiers.bucket, since);
+    usage.priced(prices)
 }
 
-/// What is in the bucket as tail chunks.
-pub(super) fn tail_bytes(tiers: &Tiers) -> u64 {
-    if tiers.bucket.offload { tiers.unarchived_bytes.saturating_sub(tiers.unshipped_bytes) } else { 0 }
+fn of_cluster(health: Health, prices: &Prices) -> Cost {
+    let mut usage = Usage::default();
+    for report in health.brokers.into_iter().filter_map(|broker| broker.report) {
+        usage.add(
+            &report.tiers.bucket,
+            Some((report.earlier_requests, Duration::from_millis(report.window_ms))),
+        );
+    }
+    Cost { doubts: health.doubts, ..usage.priced(prices) }
+}
+
+/// A month's use of the bucket, by one broker or several.
+#[derive(Default)]
+struct Usage {
+    stored: StoredBytes,
+    puts: f64,
+    gets: f64,
+    downloaded_bytes: f64,
+    /// The longest over which a broker's requests were counted.
+    window: Duration,
+}
+
+impl Usage {
+    fn add(&mut self, bucket: &BucketStatus, since: Option<(Requests, Duration)>) {
+        let now = &bucket.requests;
+        let (then, window) = since.unwrap_or_else(|| (now.clone(), Duration::ZERO));
+        let window = window.max(LEAST_WINDOW);
+        let in_a_month = |count: fn(&Requests) -> u64| {
+            count(now).saturating_sub(count(&then)) as f64 * MONTH.div_duration_f64(window)
+        };
+        self.puts += in_a_month(|count| count.put + count.list);
+        self.gets += in_a_month(|count| count.get);
+        self.downloaded_bytes += in_a_month(|count| count.downloaded_bytes);
+        self.window = self.window.max(window);
+
+        // Both are parts of the archives. Each is bounded by what is left, so that the parts always add up.
+        let directories = bucket.directory_bytes.min(bucket.stored_bytes);
+        let deleted_topics = bucket.deleted_topic_bytes.min(bucket.stored_bytes - directories);
+        let stored = &mut self.stored;
+        for (sum, more) in [
+            (&mut stored.topics, bucket.stored_bytes - directories - deleted_topics),
+            (&mut stored.deleted_topics, deleted_topics),
+            (&mut stored.tail, bucket.tail_bytes),
+            (&mut stored.index, bucket.index_bytes),
+            (&mut stored.metadata, bucket.metadata_bytes.saturating_add(directories)),
+            (&mut stored.to_be_deleted, bucket.condemned_bytes),
+        ] {
+            *sum = sum.saturating_add(more);
+        }
+        stored.shares_are_estimated |= bucket.shares_are_estimated;
+    }
+
+    fn priced(self, prices: &Prices) -> Cost {
+        let requests = |count: f64, per_1000: f64| Charge {
+            quantity: count.round() as u64,
+            monthly: count.round() / 1000.0 * per_1000,
+        };
+        let stored_bytes = self.stored.total();
+        let storage = Charge { quantity: stored_bytes, monthly: prices.of_storing(stored_bytes) };
+        let puts = requests(self.puts, prices.put_per_1000);
+        let gets = requests(self.gets, prices.get_per_1000);
+        let downloaded = self.downloaded_bytes.round() as u64;
+        let downloads = Charge { quantity: downloaded, monthly: gib(downloaded) * prices.download_per_gib };
+        Cost {
+            monthly: storage.monthly + puts.monthly + gets.monthly + downloads.monthly,
+            storage,
+            puts,
+            gets,
+            downloads,
+            window_seconds: self.window.as_secs(),
+            prices: prices.clone(),
+            stored: self.stored,
+            ..Cost::default()
+        }
+    }
+}
+
+/// The topics whose writes wait for the bucket, if requests are most of this bill.
+async fn topics_behind_requests(call: &Call, cost: &Cost) -> Vec<String> {
+    if cost.puts.quantity == 0 || cost.puts.monthly + cost.gets.monthly <= cost.monthly / 2.0 {
+        return Vec::new();
+    }
+    let lacks_a_follower = |topic: &Topic| match call.app.cluster() {
+        Some(cluster) => topic
+            .shards()
+            .any(|shard| cluster.leader(shard.id).is_some_and(|leader| leader.in_sync.is_empty())),
+        None => true,
+    };
+    let waits = |topic: &Topic| match topic.settings.durability().unwrap_or(call.storage.info().durability) {
+        Durability::Bucket => true,
+        Durability::Replica => lacks_a_follower(topic),
+        _ => false,
+    };
+    // Storage that cannot list its topics still has a bill.
+    let topics = call.topics().await.unwrap_or_default();
+    topics.iter().filter(|topic| waits(topic)).take(TOPICS_NAMED).map(|topic| topic.name.clone()).collect()
 }
 
 #[cfg(test)]
@@ -53,9 +144,9 @@ mod tests {
     #[test]
     fn an_hours_requests_are_billed_730_times_and_earlier_ones_not_at_all() {
         let (mut tiers, mut then) = (Tiers::default(), Requests::default());
-        (tiers.unarchived_bytes, tiers.unshipped_bytes, then.put) = (3 << 30, 1 << 30, 500);
+        then.put = 500;
         let bucket = &mut tiers.bucket;
-        bucket.offload = true;
+        bucket.tail_bytes = 2 << 30;
         (bucket.stored_bytes, bucket.index_bytes, bucket.condemned_bytes) = (90 << 30, 5 << 30, 3 << 30);
         let now = &mut bucket.requests;
         (now.put, now.list, now.get, now.delete, now.downloaded_bytes) = (4000, 100, 10_000, 9999, 1 << 30);

@@ -55,6 +55,9 @@ impl<'a> Describer<'a> {
         let Some(cluster) = self.call.app.cluster() else {
             return self.call.storage.describe_shard(shard.id).await;
         };
+        if let Some(why) = cluster.outage(shard.id) {
+            return Err(Error::new(ErrorKind::Unavailable, why));
+        }
         let leader = cluster.leader(shard.id).map(|leader| leader.node_id);
         if let Some(error) = self.failed.get(&leader) {
             return Err(error.clone());

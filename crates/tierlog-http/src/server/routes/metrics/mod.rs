@@ -75,9 +75,20 @@ fn write_broker(out: &mut Exposition, app: &App, status: &Status) {
     }
 }
 
-fn write_cluster(out: &mut Exposition, ClusterStatus { node_id, brokers, logs }: &ClusterStatus) {
+fn write_cluster(out: &mut Exposition, ClusterStatus { node_id, brokers, down, logs, .. }: &ClusterStatus) {
     let own = Vec::from_iter(logs.iter().filter(|log| log.serving && log.owner == Some(*node_id)));
     out.single("tierlog_cluster_brokers", "Brokers that are running.", brokers.len());
+    out.single("tierlog_cluster_brokers_down", "Brokers that should be running, and are not.", down.len());
+    let moved = logs.iter().filter(|log| log.serving && log.owner != log.home);
+    out.single(
+        "tierlog_cluster_logs_moved",
+        "Logs that a broker other than their home serves.",
+        moved.count(),
+    );
+    out.family("tierlog_cluster_lossy_epoch", "The last epoch whose takeover may have lost records, or 0.");
+    for log in logs {
+        out.sample(&[("log", &log.log.to_string())], log.lossy_epoch.unwrap_or_default());
+    }
     out.single(
         "tierlog_cluster_logs_unserved",
         "Logs that no broker serves.",

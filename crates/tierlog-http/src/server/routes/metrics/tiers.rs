@@ -4,12 +4,11 @@ use tierlog_core::{BucketStatus, CacheStatus, DiskStatus, Tiers};
 
 use super::exposition::Exposition;
 use crate::api::Cost;
-use crate::server::routes::cost::tail_bytes;
 
 pub(super) fn write(out: &mut Exposition, tiers: &Tiers, cost: &Cost) {
     write_log(out, tiers);
     write_disk(out, &tiers.disk);
-    write_bucket(out, &tiers.bucket, tail_bytes(tiers));
+    write_bucket(out, &tiers.bucket);
     write_cache(out, &tiers.cache);
     out.family("tierlog_monthly_cost", "The estimate of the bucket's bill, in the currency of the prices.")
         .sample(&[("item", "storage")], cost.storage.monthly)
@@ -50,12 +49,13 @@ fn write_disk(out: &mut Exposition, disk: &DiskStatus) {
     }
 }
 
-fn write_bucket(out: &mut Exposition, bucket: &BucketStatus, tail_bytes: u64) {
+fn write_bucket(out: &mut Exposition, bucket: &BucketStatus) {
     let requests = &bucket.requests;
     out.family("tierlog_bucket_stored_bytes", "What the bucket holds.")
         .sample(&[("kind", "archives")], bucket.stored_bytes)
         .sample(&[("kind", "index")], bucket.index_bytes)
-        .sample(&[("kind", "tail")], tail_bytes)
+        .sample(&[("kind", "tail")], bucket.tail_bytes)
+        .sample(&[("kind", "metadata")], bucket.metadata_bytes)
         .sample(&[("kind", "deleted")], bucket.condemned_bytes);
     out.family("tierlog_bucket_requests_total", "Requests to the bucket, by what they are billed as.")
         .sample(&[("kind", "put")], requests.put)
