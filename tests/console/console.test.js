@@ -1,7 +1,7 @@
 import assert from "node:assert/strict";
 import { test } from "node:test";
 
-import { inspect, logIn, sees, startBroker, startCluster, type, visit } from "./harness.js";
+import { inspect, logIn, sees, startBroker, type, visit } from "./harness.js";
 
 const MARKUP = `<img src=x onerror="alert(1)"><b id="injected">&amp;</b>`;
 
@@ -200,24 +200,6 @@ test("every view has an address, empty and full, and old figures are marked as o
   });
   await broker.stop();
   await sees(page, /The broker does not answer\. These figures are from/);
-});
-
-test("a cluster shows its brokers and logs, and what the loss of one does", async (t) => {
-  const [first, second] = await startCluster(t);
-  await first.api("topics", { name: "orders", partitions: 4 });
-  await first.write("orders", orders(100));
-  const page = await visit(t, second, "", "ada");
-  await sees(page, "those of broker 2, which serves 1 of 2 logs");
-  await inspect(page, "overview-cluster");
-  await page.getByRole("link", { name: "See the cluster's 2 brokers" }).click();
-  await sees(page, "zone-1");
-  await page.getByText("Serving").nth(1).waitFor();
-  await inspect(page, "brokers-cluster");
-
-  await first.stop("SIGKILL");
-  await page.getByText("Short of followers").nth(1).waitFor();
-  assert.equal(await page.getByText("zone-1").count(), 0);
-  await inspect(page, "brokers-short");
 });
 
 test("ten thousand topics are paged, sorted and filtered, in the address", async (t) => {

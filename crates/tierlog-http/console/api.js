@@ -73,9 +73,8 @@ export async function logIn(name, password) {
   sessionStorage.setItem(TOKEN, (await answer.json()).token);
 }
 
-export async function logOut() {
-  // This browser forgets the token even if the broker cannot be told.
-  const ended = send("session", { method: "DELETE" }).catch(() => {});
+/** Forgets the token at once, and does not wait for the broker, which may hang. */
+export function logOut() {
+  send("session", { method: "DELETE", keepalive: true }).catch(() => {});
   sessionStorage.removeItem(TOKEN);
-  await ended;
 }

@@ -1,11 +1,11 @@
 // The brokers, a cluster's logs, and the disk and cache of the one that answers.
 
 import { get } from "./api.js";
-import { getCluster, logsCard } from "./cluster.js";
+import { brokersCard, logsCard } from "./cluster.js";
 import { badge, card, columns, facts, fill, h } from "./dom.js";
 import { duration, number, size, time } from "./format.js";
+import { getSituation, notices } from "./health.js";
 import { keepFresh } from "./refresh.js";
-import { numeric, table } from "./table.js";
 
 /** @param {Broker} broker */
 function describe(broker) {
@@ -29,23 +29,6 @@ function describe(broker) {
       ["Cluster id", broker.cluster_id],
     ]),
   );
-}
-
-/** @type {(brokers: Broker[], cluster: Cluster) => HTMLElement} */
-function members(brokers, cluster) {
-  /** @param {Broker} broker */
-  const member = ({ node_id }) => cluster.brokers.find((other) => other.node_id === node_id);
-  /** @type {Column<Broker>[]} */
-  const shown = [
-    { title: "Broker", cell: ({ node_id }) => node_id },
-    { title: "State", cell: (it) => (member(it)?.leaving ? badge("Leaving", "warn") : badge("Up", "good")) },
-    { title: "Zone", cell: (it) => member(it)?.zone || "–" },
-    { title: "Kafka", cell: ({ kafka }) => kafka.join(", ") },
-    { title: "HTTP", cell: ({ http }) => http },
-    { title: "Version", cell: ({ version }) => version },
-    numeric("Partitions", ({ partitions }) => partitions),
-  ];
-  return card("The cluster", table(shown, brokers));
 }
 
 /** @param {Tiers} tiers */
@@ -77,18 +60,17 @@ function resources({ disk, cache, unsynced_bytes, backlog_bytes }) {
 export async function brokersView({ signal }) {
   const body = h("div", { class: "stack" });
   await keepFresh(signal, 5000, async () => {
-    /** @type {[Broker[], Status, Cluster | null]} */
-    const [brokers, { tiers }, cluster] = await Promise.all([
-      get("brokers", signal),
-      get("status", signal),
-      getCluster(signal),
-    ]);
+    const situation = await getSituation(signal);
+    const { status, cluster } = situation;
+    /** @type {Broker[]} */
+    const brokers = status.storage_type ? await get("brokers", signal) : [];
     const own = brokers.filter(({ node_id }) => !cluster || node_id === cluster.node_id);
     fill(
       body,
-      cluster && [members(brokers, cluster), logsCard(cluster)],
+      notices(situation),
+      cluster && [brokersCard(cluster), logsCard(cluster)],
       own.map(describe),
-      tiers && resources(tiers),
+      status.tiers && resources(status.tiers),
     );
   });
   return [h("h1", {}, "Brokers"), body];

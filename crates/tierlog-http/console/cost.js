@@ -1,12 +1,13 @@
 // The estimate of the bill, line by line, and what it is made from.
 
 import { get } from "./api.js";
-import { getCluster, scope } from "./cluster.js";
+import { requestsCause, shares } from "./bill.js";
+import { scope } from "./cluster.js";
 import { card, columns, facts, fill, h, note } from "./dom.js";
 import { compression, count, duration, money, number, size } from "./format.js";
-import { keepFresh } from "./refresh.js";
-import { table } from "./table.js";
-import { topicListing } from "./topics.js";
+import { getSituation, notices, totals, warning } from "./health.js";
+import { keepFresh, part } from "./refresh.js";
+import { minor, table } from "./table.js";
 
 /** @param {Cost} cost */
 function estimate({ storage, puts, gets, downloads, monthly, window_seconds, prices }) {
@@ -33,6 +34,7 @@ function estimate({ storage, puts, gets, downloads, monthly, window_seconds, pri
     numeric: index > 0,
     cell: (row) => row[index],
   }));
+  shown[2] = minor(shown[2]);
   const window = duration(window_seconds * 1000);
   return card(
     "The month's bill, estimated",
@@ -43,50 +45,79 @@ function estimate({ storage, puts, gets, downloads, monthly, window_seconds, pri
   );
 }
 
-/** @param {Tiers} tiers */
-function usage({ bucket }) {
-  const { requests } = bucket;
+/** @type {(tiers: Tiers, cluster: Cluster | null, cost: Cost) => Child} */
+function usage(tiers, cluster, { stored }) {
+  const { archives, stored_bytes, record_bytes } = totals(tiers, cluster);
+  const all = cluster?.health.brokers.flatMap(({ report }) => (report ? [report.tiers] : [])) ?? [tiers];
+  /** @param {keyof Requests} field */
+  const sum = (field) => all.reduce((total, { bucket }) => total + bucket.requests[field], 0);
   return columns(
     card(
       "In the bucket",
       facts([
-        ["Bucket", bucket.url],
-        ["Archives", `${size(bucket.stored_bytes)} in ${number(bucket.archives)}`],
-        ["Records in them", size(bucket.record_bytes)],
-        ["Compression", compression(bucket.record_bytes, bucket.stored_bytes)],
-        ["Index", size(bucket.index_bytes)],
-        ["To be deleted", size(bucket.condemned_bytes)],
+        ["Bucket", tiers.bucket.url],
+        ["Archives", `${size(stored_bytes)} in ${number(archives)}`],
+        ["Records in them", size(record_bytes)],
+        ["Compression", compression(record_bytes, stored_bytes)],
+        ["Index", size(stored.index)],
+        ["To be deleted", size(stored.to_be_deleted)],
       ]),
     ),
     card(
       "Requests since the start",
       facts([
-        ["PUT", `${number(requests.put)}, with ${size(requests.uploaded_bytes)}`],
-        ["GET", `${number(requests.get)}, with ${size(requests.downloaded_bytes)}`],
-        ["LIST", number(requests.list)],
-        ["DELETE", number(requests.delete)],
-        ["Failed", number(requests.failed)],
+        ["PUT", `${number(sum("put"))}, with ${size(sum("uploaded_bytes"))}`],
+        ["GET", `${number(sum("get"))}, with ${size(sum("downloaded_bytes"))}`],
+        ["LIST", number(sum("list"))],
+        ["DELETE", number(sum("delete"))],
+        ["Failed", number(sum("failed"))],
       ]),
     ),
   );
 }
 
+/**
+ * The bill of the broker, or of its whole cluster.
+ * @param {AbortSignal} signal
+ */
+async function getCost(signal) {
+  /** @type {Cost} */
+  const cost = await get("cost", signal);
+  return cost.cluster ?? cost;
+}
+
+/** @param {AbortSignal} signal */
+async function byTopic(signal) {
+  // The listing comes first, since it has the broker work out each topic's share.
+  /** @type {TopicSummary[]} */
+  const topics = await get("topics", signal);
+  /** @type {[Cost, Status]} */
+  const [cost, status] = await Promise.all([getCost(signal), get("status", signal)]);
+  return shares(cost, topics, status.topics);
+}
+
 /** @param {Visit} visit */
 export async function costView({ signal }) {
-  const body = h("div", { class: "stack" });
+  const top = h("div", { class: "stack" });
+  const bottom = h("div");
+  const topics = card(
+    "By topic",
+    part(signal, 5000, () => byTopic(signal)),
+  );
   await keepFresh(signal, 5000, async () => {
-    /** @type {[Cost, Status, Cluster | null]} */
-    const [cost, { tiers }, cluster] = await Promise.all([
-      get("cost", signal),
-      get("status", signal),
-      getCluster(signal),
-    ]);
+    const situation = await getSituation(signal);
+    const { status, cluster } = situation;
+    const cost = status.tiers && (await getCost(signal));
     fill(
-      body,
+      top,
+      notices(situation),
       cluster && scope(cluster),
-      tiers ? [estimate(cost), usage(tiers)] : note("This back end has no bucket, and so no bill."),
+      cost?.doubts.length ? warning(`the bill may be higher: ${cost.doubts.join("; ")}`) : null,
+      cost && [requestsCause(cost), estimate(cost)],
+      !cost && status.storage_type && note("This back end has no bucket, and so no bill."),
     );
+    topics.hidden = !cost;
+    fill(bottom, status.tiers && cost && usage(status.tiers, cluster, cost));
   });
-  const topics = await topicListing(signal, { sort: "-Storage a month", pageRows: 20 });
-  return [h("h1", {}, "Cost"), body, card("By topic", topics)];
+  return [h("h1", {}, "Cost"), top, topics, bottom];
 }

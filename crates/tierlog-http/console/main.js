@@ -9,14 +9,24 @@ import { visible } from "./format.js";
 import { groupsView, groupView } from "./groups.js";
 import { loginView } from "./login.js";
 import { overview } from "./overview.js";
-import { reopen } from "./refresh.js";
+import { RETRY_MS } from "./refresh.js";
 import { searchView } from "./search.js";
 import { tailView } from "./tail.js";
 import { topicView } from "./topic.js";
 import { topicsView } from "./topics.js";
 
 const SECTIONS = { "": "Overview", topics: "Topics", groups: "Groups", brokers: "Brokers", cost: "Cost" };
-const RETRY_MS = 2000;
+/** The refusals that end by themselves, after which a view is opened again. */
+const PASSING = [
+  "unreachable",
+  "unavailable",
+  "not_owner",
+  "closed",
+  "fenced",
+  "busy",
+  "too_slow",
+  "internal",
+];
 const THEME = "tierlog-theme";
 const SYSTEM_IS_DARK = matchMedia("(prefers-color-scheme: dark)");
 
@@ -57,16 +67,23 @@ async function open() {
       : [h("h1", {}, "Not found"), note("The console has no page at this address.")];
   } catch (error) {
     if (signal.aborted) return;
-    if (isRefusal(error, "unauthorized")) {
-      for (const id of ["sections", "user"]) fill(byId(id));
-      content = loginView();
-    } else {
-      content = [h("h1", {}, visible(name) || label), problem(explain(error))];
-      if (isRefusal(error, "unreachable", "unavailable"))
-        setTimeout(() => signal.aborted || open(), RETRY_MS);
-    }
+    if (isRefusal(error, "unauthorized")) return askForLogin();
+    content = [h("h1", {}, visible(name) || label), problem(explain(error))];
+    if (isRefusal(error, ...PASSING)) setTimeout(() => signal.aborted || open(), RETRY_MS);
   }
   if (!signal.aborted) show(content);
+}
+
+/** Shows the form without asking the broker anything, so that it comes at once even if that hangs. */
+function askForLogin() {
+  leaving.abort();
+  for (const id of ["sections", "user"]) fill(byId(id));
+  show(loginView());
+}
+
+function leave() {
+  logOut();
+  askForLogin();
 }
 
 /** @param {Child} content */
@@ -91,7 +108,7 @@ function showFrame(current, user) {
     byId("user"),
     user && [
       h("span", { class: "who" }, h("b", {}, visible(user.name)), ` ${user.role}${visible(scope)}`),
-      button("Log out", () => logOut().then(reopen), { class: "quiet" }),
+      button("Log out", leave, { class: "quiet" }),
     ],
   );
 }

@@ -3,19 +3,17 @@
 import { address } from "./address.js";
 import { get } from "./api.js";
 import { chart } from "./chart.js";
-import { getCluster, scope } from "./cluster.js";
-import { card, columns, figure, fill, h, problem } from "./dom.js";
-import { compression, count, duration, money, size } from "./format.js";
+import { scope } from "./cluster.js";
+import { card, columns, figure, fill, h, note } from "./dom.js";
+import { compression, count, money, size } from "./format.js";
+import { getSituation, notices, safety, totals } from "./health.js";
 import { keepFresh } from "./refresh.js";
 import { picture } from "./tiers.js";
 import { topicListing } from "./topics.js";
 
-/** When the alert on the same figure starts to count. */
-const LATE_MS = 60_000;
-
 /** @param {Visit} visit */
 export async function overview({ signal }) {
-  const [state, topics] = [h("div", { class: "stack" }), h("div")];
+  const state = h("div", { class: "stack" });
   const clients = chart([
     ["Written", "written_bytes"],
     ["Read", "read_bytes"],
@@ -25,66 +23,67 @@ export async function overview({ signal }) {
     ["Downloaded", "downloaded_bytes"],
   ]);
   const bucketTraffic = card("Traffic with the bucket", bucket.element);
-  let listed = false;
+  const whose = h("div", { hidden: true });
 
   await keepFresh(signal, 2000, async () => {
-    /** @type {[Status, Throughput, Cluster | null]} */
-    const [status, rates, cluster] = await Promise.all([
-      get("status", signal),
-      get("throughput", signal),
-      getCluster(signal),
-    ]);
-    const { tiers } = status;
+    /** @type {[Situation, Throughput]} */
+    const [situation, rates] = await Promise.all([getSituation(signal), get("throughput", signal)]);
+    const { status, cluster } = situation;
     /** @type {Cost | null} */
-    const cost = tiers && (await get("cost", signal));
-    fill(
-      state,
-      !status.ready && problem("The broker is not ready."),
-      status.problems.map(problem),
-      tiers?.disk.set_aside.map((path) => problem(`A takeover set records aside in ${path}.`)),
-      cluster && scope(cluster),
-      tiers && cost
-        ? [columns(safety(tiers), holdings(tiers), bill(cost)), card("The log", picture(tiers))]
-        : status.ready &&
-            figure("Storage", status.storage_type, "This back end has no bucket, and so no bill."),
-    );
-    bucketTraffic.hidden = !tiers;
+    const cost = status.tiers && (await get("cost", signal));
+    fill(state, notices(situation), cluster && scope(cluster), figures(situation, cost));
+    bucketTraffic.hidden = !status.tiers;
+    whose.hidden = !cluster;
+    fill(whose, cluster && note(`The traffic is that of broker ${cluster.node_id} alone.`));
     for (const each of [clients, bucket]) each.show(rates);
-    // Storage that is not ready may refuse a listing, and its status matters most then.
-    if (status.ready && !listed) {
-      fill(topics, card("Topics", await topicListing(signal, { sort: "-Size", pageRows: 10 })));
-      listed = true;
-    }
   });
   const charts = columns(card("Traffic with clients", clients.element), bucketTraffic);
-  return [h("h1", { class: "unseen" }, "Overview"), state, charts, topics];
+  const topics = card("Topics", topicListing(signal, { sort: "-Size", pageRows: 10 }));
+  return [h("h1", { class: "unseen" }, "Overview"), state, charts, whose, topics];
 }
 
-/** @param {Tiers} tiers */
-function safety({ unshipped_bytes, unshipped_age_ms, disk, bucket }) {
-  const title = "Not in the bucket yet";
-  if (!bucket.offload)
-    return figure(title, size(disk.bytes), "Offload is off: records stay on this disk.", "warn");
-  if (!unshipped_bytes) return figure(title, "Nothing", "Losing the disk would lose no record.", "good");
-  const late = unshipped_age_ms > LATE_MS;
-  const detail = `${late ? "Shipping is behind. " : ""}The oldest of it is ${duration(unshipped_age_ms)} old.`;
-  return figure(title, size(unshipped_bytes), detail, late ? "bad" : "good");
+/** @type {(situation: Situation, cost: Cost | null) => Child} */
+function figures(situation, cost) {
+  const { tiers, storage_type } = situation.status;
+  if (!tiers || !cost) {
+    return storage_type
+      ? figure("Storage", storage_type, "This back end has no bucket, and so no bill.")
+      : safety(situation);
+  }
+  const sums = totals(tiers, situation.cluster);
+  const isInDoubt = Boolean(situation.cluster?.health.doubts.length);
+  return [
+    columns(safety(situation), holdings(sums, isInDoubt), bill(cost.cluster ?? cost)),
+    card(
+      situation.cluster ? "The logs" : "The log",
+      picture(sums, tiers.bucket.offload),
+      isInDoubt && note("Logs that no broker reports on are left out."),
+    ),
+  ];
 }
 
-/** @param {Tiers} tiers */
-function holdings({ bucket: { archives, record_bytes, stored_bytes } }) {
+/** @type {(totals: Totals, isInDoubt: boolean) => Child} */
+function holdings({ archives, record_bytes, stored_bytes }, isInDoubt) {
+  if (!archives) {
+    return isInDoubt
+      ? figure("Archived", "Unknown")
+      : figure("Archived", size(0), "No segment has been sealed yet.");
+  }
   const packed = `Stored as ${size(stored_bytes)} in ${count(archives, "archive")}`;
-  const detail = archives
-    ? `${packed}: ${compression(record_bytes, stored_bytes)}.`
-    : "No segment has been sealed yet.";
-  return figure("Archived", size(record_bytes), detail);
+  const detail = `${packed}: ${compression(record_bytes, stored_bytes)}.`;
+  return figure("Archived", `${isInDoubt ? "At least " : ""}${size(record_bytes)}`, detail);
 }
 
 /** @param {Cost} cost */
-function bill({ monthly, storage, prices }) {
-  const parts = `${money(storage.monthly, prices)} to store, ${money(monthly - storage.monthly, prices)} in requests. `;
-  return figure("The month's bill, estimated", money(monthly, prices), [
-    parts,
-    h("a", { href: address(["cost"]) }, "Details"),
-  ]);
+function bill({ monthly, storage, prices, doubts, bucket_durability_topics }) {
+  const cause = bucket_durability_topics.length > 0 ? ", with writes at bucket durability" : "";
+  const requests = `${money(monthly - storage.monthly, prices)} in requests${cause}`;
+  return figure(
+    "The month's bill, estimated",
+    `${doubts.length > 0 ? "At least " : ""}${money(monthly, prices)}`,
+    [
+      `${money(storage.monthly, prices)} to store, ${requests}. `,
+      h("a", { href: address(["cost"]) }, "Details"),
+    ],
+  );
 }

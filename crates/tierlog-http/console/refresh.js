@@ -1,10 +1,11 @@
 // Keeping a view up to date, and saying so when it is not: old figures must never pass for present ones.
 
 import { explain, isRefusal } from "./api.js";
-import { byId, fill } from "./dom.js";
+import { byId, fill, h, note, problem } from "./dom.js";
 import { clock } from "./format.js";
 
 const PATIENCE_MS = 10_000;
+export const RETRY_MS = 2000;
 
 /** @type {Map<object, string>} */
 const troubles = new Map();
@@ -52,4 +53,35 @@ export async function keepFresh(signal, pauseMs, update) {
   const timer = setInterval(again, pauseMs);
   document.addEventListener("visibilitychange", again, { signal });
   signal.addEventListener("abort", () => report(update));
+}
+
+/**
+ * A part of a view that loads by itself, so that the rest neither waits for it nor fails with it. While it cannot be
+ * had it says why, and it comes back when it can.
+ * @param {AbortSignal} signal
+ * @param {number} pauseMs
+ * @param {() => Promise<Child>} load
+ */
+export function part(signal, pauseMs, load) {
+  const element = h("div", {}, note("Loading…"));
+  async function update() {
+    if (signal.aborted) return;
+    if (document.hidden) return document.addEventListener("visibilitychange", update, { once: true, signal });
+    const slow = setTimeout(() => element.classList.add("stale"), PATIENCE_MS);
+    let nextMs = pauseMs;
+    try {
+      const content = await load();
+      // Putting an element back where it is would take the focus from a field in it.
+      if (content !== element.firstChild) fill(element, content);
+    } catch (error) {
+      if (isRefusal(error, "unauthorized") && !signal.aborted) reopen();
+      fill(element, problem(explain(error)));
+      nextMs = RETRY_MS;
+    }
+    clearTimeout(slow);
+    element.classList.remove("stale");
+    setTimeout(update, nextMs);
+  }
+  update();
+  return element;
 }

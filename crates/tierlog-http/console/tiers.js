@@ -3,12 +3,15 @@
 import { h, note } from "./dom.js";
 import { size } from "./format.js";
 
-/** @param {Tiers} tiers */
-function stretches({ unshipped_bytes, unarchived_bytes, disk, bucket }) {
-  const copied = bucket.offload ? Math.max(disk.bytes - unarchived_bytes, 0) : 0;
-  const tail = bucket.offload ? Math.max(unarchived_bytes - unshipped_bytes, 0) : 0;
-  const cold = Math.max(bucket.record_bytes - copied, 0);
-  const exposed = bucket.offload ? unshipped_bytes : disk.bytes;
+/**
+ * @param {Totals} totals
+ * @param {boolean} offload
+ */
+function stretches({ unshipped_bytes, unarchived_bytes, disk_bytes, record_bytes }, offload) {
+  const copied = offload ? Math.max(disk_bytes - unarchived_bytes, 0) : 0;
+  const tail = offload ? Math.max(unarchived_bytes - unshipped_bytes, 0) : 0;
+  const cold = Math.max(record_bytes - copied, 0);
+  const exposed = offload ? unshipped_bytes : disk_bytes;
   return [
     { kind: "archived", bytes: cold, title: "Archived, in the bucket only", bucket: "Archives" },
     {
@@ -23,9 +26,9 @@ function stretches({ unshipped_bytes, unarchived_bytes, disk, bucket }) {
   ];
 }
 
-/** @param {Tiers} tiers */
-export function picture(tiers) {
-  const all = stretches(tiers);
+/** @type {(totals: Totals, offload: boolean) => Child} */
+export function picture(totals, offload) {
+  const all = stretches(totals, offload);
   const total = all.reduce((sum, { bytes }) => sum + bytes, 1);
   const drawn = all.map(({ kind, bytes, title, disk, bucket }) => {
     /** @param {string} [label] */

@@ -2,34 +2,59 @@
 
 import { address } from "./address.js";
 import { get } from "./api.js";
-import { h, note } from "./dom.js";
-import { compression, money, size, visible } from "./format.js";
-import { keepFresh } from "./refresh.js";
-import { listing, numeric } from "./table.js";
+import { badge, h, note } from "./dom.js";
+import { compression, money, number, size, visible } from "./format.js";
+import { part } from "./refresh.js";
+import { listing, minor, numeric } from "./table.js";
 
 /** @param {string} name */
 export const topicLink = (name) => h("a", { href: address(["topics", name]) }, visible(name));
 
+/**
+ * A column of sizes, which a partition that is not served lacks.
+ * @type {(title: string, field: keyof Sizes) => Column<Sizes>}
+ */
+const sizes = (title, field) =>
+  numeric(
+    title,
+    (row) => row[field] ?? 0,
+    (bytes, row) => (field in row ? size(bytes) : "–"),
+  );
+
 /** @type {Column<Sizes>[]} */
 export const SIZE_COLUMNS = [
-  numeric("Size", (row) => row.bytes, size),
-  numeric("In archives", (row) => row.stored_bytes, size),
-  numeric(
-    "Compression",
-    (row) => row.archived_bytes / (row.stored_bytes || 1),
-    (_, row) => compression(row.archived_bytes, row.stored_bytes),
+  sizes("Size", "bytes"),
+  minor(sizes("In archives", "stored_bytes")),
+  minor(
+    numeric(
+      "Compression",
+      (row) => (row.stored_bytes ? row.archived_bytes / row.stored_bytes : 0),
+      (_, row) => compression(row.archived_bytes, row.stored_bytes),
+    ),
   ),
 ];
 
-/** @type {(signal: AbortSignal, options: {sort: string, pageRows?: number}) => Promise<HTMLElement>} */
-export async function topicListing(signal, options) {
-  /** @type {Cost} */
-  const { prices } = await get("cost", signal);
+/** @param {TopicSummary} topic */
+const nameAndState = ({ name, partitions, unavailable_partitions: unavailable }) => [
+  topicLink(name),
+  unavailable > 0 && [" ", badge(`${number(unavailable)} of ${number(partitions)} unavailable`, "bad")],
+];
+
+/** @type {(signal: AbortSignal, options: {sort: string, pageRows?: number}) => HTMLElement} */
+export function topicListing(signal, options) {
+  /** @type {Prices} */
+  let prices;
   /** @type {Column<TopicSummary>[]} */
   const columns = [
-    { title: "Topic", order: (topic) => topic.name, cell: (topic) => topicLink(topic.name) },
-    numeric("Partitions", (topic) => topic.partitions),
-    numeric("Records", (topic) => topic.records),
+    { title: "Topic", order: (topic) => topic.name, cell: nameAndState },
+    minor(numeric("Partitions", (topic) => topic.partitions)),
+    minor(
+      numeric(
+        "Records",
+        (topic) => topic.records,
+        (records, topic) => number(records) + (topic.unavailable_partitions ? " or more" : ""),
+      ),
+    ),
     ...SIZE_COLUMNS,
     numeric(
       "Storage a month",
@@ -42,11 +67,15 @@ export async function topicListing(signal, options) {
     h("code", {}, "echo hello | tierlog produce greetings"),
   ];
   const topics = listing({ columns, empty, text: (topic) => topic.name, ...options });
-  await keepFresh(signal, 10_000, async () => topics.show(await get("topics", signal)));
-  return topics.element;
+  return part(signal, 10_000, async () => {
+    prices ??= /** @type {Cost} */ (await get("cost", signal)).prices;
+    topics.show(await get("topics", signal));
+    return topics.element;
+  });
 }
 
 /** @param {Visit} visit */
-export async function topicsView({ signal }) {
-  return [h("h1", {}, "Topics"), h("div", { class: "card" }, await topicListing(signal, { sort: "Topic" }))];
-}
+export const topicsView = ({ signal }) => [
+  h("h1", {}, "Topics"),
+  h("div", { class: "card" }, topicListing(signal, { sort: "Topic" })),
+];

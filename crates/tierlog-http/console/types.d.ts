@@ -27,8 +27,22 @@ interface Status {
   storage_type: string;
   ready: boolean;
   problems: string[];
+  topics: number;
   tiers: Tiers | null;
 }
+
+/** All that is known of how things stand. */
+interface Situation {
+  status: Status;
+  cluster: Cluster | null;
+}
+
+type Totals = Record<
+  "archives" | "unshipped_age_ms" | `${"unshipped" | "unarchived" | "disk" | "stored" | "record"}_bytes`,
+  number
+>;
+
+type Requests = Record<"put" | "get" | "list" | "delete" | "failed" | `${"up" | "down"}loaded_bytes`, number>;
 
 interface Tiers {
   unsynced_bytes: number;
@@ -46,7 +60,7 @@ interface Tiers {
     record_bytes: number;
     index_bytes: number;
     condemned_bytes: number;
-    requests: Record<"put" | "get" | "list" | "delete" | "failed" | `${"up" | "down"}loaded_bytes`, number>;
+    requests: Requests;
   };
 }
 
@@ -65,6 +79,12 @@ interface Cost extends Record<
   monthly: number;
   window_seconds: number;
   prices: Prices;
+  stored: Record<"topics" | "deleted_topics" | "tail" | "index" | "metadata" | "to_be_deleted", number> & {
+    shares_are_estimated: boolean;
+  };
+  bucket_durability_topics: string[];
+  doubts: string[];
+  cluster?: Cost;
 }
 
 type Throughput = Record<
@@ -81,11 +101,17 @@ interface Sizes {
 interface TopicSummary extends Sizes {
   name: string;
   partitions: number;
+  unavailable_partitions: number;
   records: number;
 }
 
+/** One that is `unavailable` has no offsets and no sizes. */
 interface Partition extends Sizes {
   partition: number;
+  broker?: number;
+  replicas?: number[];
+  isr?: number[];
+  unavailable?: string;
   first: number;
   end: number;
 }
@@ -162,6 +188,7 @@ interface Broker {
 interface Log {
   log: number;
   owner: number | null;
+  home: number | null;
   serving: boolean;
   waiting: string | null;
   epoch: number;
@@ -170,10 +197,23 @@ interface Log {
   followers: number[];
   in_sync: number[];
   may_have_lost: string | null;
+  lossy_epoch: number | null;
+}
+
+interface BrokerHealth {
+  node_id: number;
+  version: string;
+  zone: string;
+  kafka: string[];
+  http: string;
+  leaving: boolean;
+  state: "up" | "silent" | "down" | "unknown";
+  down_since_ms: number | null;
+  report: { problems: string[]; tiers: Tiers } | null;
 }
 
 interface Cluster {
   node_id: number;
-  brokers: { node_id: number; zone: string; leaving: boolean }[];
   logs: Log[];
+  health: Record<"problems" | "warnings" | "doubts", string[]> & { brokers: BrokerHealth[]; totals: Totals };
 }
