@@ -11,6 +11,7 @@ use tierlog_auth::Role;
 use tierlog_core::cluster::{self, Cluster, ClusterStatus};
 use tierlog_core::{Problems, Status};
 
+use super::in_sync;
 use crate::api::{Broker, CLAIM_HEADER, Throughput};
 use crate::server::call::{Call, not_ready};
 use crate::server::connection::Peer;
@@ -29,7 +30,14 @@ pub(super) async fn health(State(app): State<Arc<App>>) -> impl IntoResponse {
 /// Whether it serves reads and writes
 ///
 /// If not, the answer is a 503 that says why.
-#[utoipa::path(get, path = "/readyz", security(()), responses((status = 200, description = "It does")))]
+#[utoipa::path(
+    get, path = "/readyz", security(()),
+    params((
+        "in_sync" = Option<bool>, Query,
+        description = "Also wait until this broker has its logs back, and the logs that it leads or follows are in sync"
+    )),
+    responses((status = 200, description = "It does")),
+)]
 pub(super) async fn readiness(
     State(app): State<Arc<App>>,
     Extension(peer): Extension<Peer>,
@@ -38,10 +46,19 @@ pub(super) async fn readiness(
     // A load balancer may probe under any name, but so may a rebound page, which is told no more than yes or no.
     let trusted = gate::check_host(&app, &peer, &request).is_ok();
     let status = storage_status(&app).await;
-    match status.ready {
-        true => Ok("ready\n"),
-        false => Err(not_ready("is not ready", if trusted { &status.problems } else { &[] })),
+    if !status.ready {
+        return Err(not_ready("is not ready", if trusted { &status.problems } else { &[] }));
     }
+    // Probes add parameters of their own, so other names pass.
+    let wants_in_sync =
+        request.uri().query().unwrap_or_default().split('&').any(|pair| pair == "in_sync=true");
+    if wants_in_sync && let Some(cluster) = app.cluster() {
+        let waits = in_sync::outstanding(&cluster.status());
+        if !waits.is_empty() {
+            return Err(not_ready("is not in sync yet", if trusted { &waits } else { &[] }));
+        }
+    }
+    Ok("ready\n")
 }
 
 async fn storage_status(app: &App) -> Status {

@@ -6,6 +6,7 @@ mod cluster;
 mod console;
 mod cost;
 mod groups;
+mod in_sync;
 mod journal;
 mod metrics;
 mod openapi;
