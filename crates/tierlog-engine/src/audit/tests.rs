@@ -292,3 +292,35 @@ async fn a_read_only_broker_forgets_purged_topics() {
     let crate::engine::Role::Reader(reader) = &follower.role else { unreachable!() };
     assert_eq!(reader.groups.lock().of("g").count(), 0);
 }
+
+#[tokio::test(start_paused = true)]
+async fn commands_give_up_on_a_request_that_always_fails_among_others_that_work() {
+    #[track_caller]
+    fn assert_gave_up<T>(outcome: std::result::Result<Result<T>, tokio::time::error::Elapsed>, prefix: &str) {
+        let error = outcome.expect(prefix).map(drop).expect_err(prefix).to_string();
+        assert!(error.contains("gave up") && error.contains(prefix), "{error}");
+    }
+
+    for prefix in ["tail/", "meta/catalog/", "meta/0/manifests/"] {
+        let (mut rig, broker) = hasty_owner().await;
+        broker.fill("t", 1, 100).await;
+        rest(2).await;
+        broker.kill().await;
+        let Process { options, host, .. } = hindered(&mut rig, prefix, None);
+        assert_gave_up(timeout(FOR_EVER, verify_on(options, host, Arc::new(|_, _| ()))).await, prefix);
+        let Process { options, host, .. } = hindered(&mut rig, prefix, None);
+        assert_gave_up(timeout(FOR_EVER, Engine::read_on(options, ReaderMode::Snapshot, host)).await, prefix);
+        let Process { options, host, disk: _kept, .. } = hindered(&mut rig, prefix, None);
+        assert_gave_up(timeout(FOR_EVER, super::repair_on(options, host, Arc::new(|_, _| ()))).await, prefix);
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_check_waits_out_an_outage_of_the_whole_bucket() {
+    let (mut rig, broker) = hasty_owner().await;
+    broker.kill().await;
+    let check = Paused::begin(&mut rig, false).await;
+    check.link.set(Weather::Down);
+    sleep(FOR_EVER).await;
+    assert!(check.resume().await.is_sound());
+}

@@ -72,7 +72,9 @@ impl StorageAdapter for Engine {
     async fn check_change(&self, change: &TopicChange) -> Result<()> {
         let stamp = self.owners().map(|_| self.site.catalog.stamp())?;
         let change = &change.checked()?;
-        self.catalog(|catalog| self.site.options.check_topic(&catalog.plan(change, stamp)?.topic))
+        self.catalog(|catalog| {
+            self.site.options.check_topic(&catalog.plan_with_purge(change, stamp)?.0.topic)
+        })
     }
 
     async fn new_producer_id(&self) -> Result<ProducerId> {

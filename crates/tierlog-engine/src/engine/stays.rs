@@ -65,10 +65,15 @@ impl Engine {
         let past = self.site.past(id, entry).await?;
         let mut results = past.fetch(wants, max_bytes).await;
         for (want, result) in wants.iter().zip(&mut results) {
+            let past_first = past.lock().state.offsets(want.shard).start;
             // A repair may have given up the end of the stay.
             let offset = past.manifest().contents.past_losses(want.shard, want.offset);
             if offset > want.offset && offset >= want.until {
                 *result = self.fetch_across(&[Want { offset, ..*want }], max_bytes).await.remove(0);
+            } else if self.site.reads.is_some() && result.is_err() && want.offset < past_first {
+                // The records have expired since this reader opened. Its bounds must say so, or its caller would ask
+                // for them for ever.
+                self.log(self.stay(want.shard).log)?.expire(want.shard, past_first);
             } else if let Ok(fetched) = result {
                 let batches = std::mem::take(&mut fetched.batches);
                 *result = self.bounds_of(want.shard).map(|bounds| Fetched { batches, bounds });

@@ -10,7 +10,7 @@ use std::sync::Arc;
 
 use futures_util::future::try_join;
 use tierlog_bucket::layout::Layout;
-use tierlog_bucket::{Backoff, Host, Ownership};
+use tierlog_bucket::{Host, Ownership};
 use tierlog_core::parts::Catalog;
 use tierlog_core::{Durability, Epoch, Error, ErrorKind, LogId, Position, Result, err};
 use tierlog_local::Identity;
@@ -22,6 +22,7 @@ use crate::Options;
 use crate::log::{Log, Marks, Parts};
 use crate::member::Past;
 use crate::owner::Owner;
+use crate::reader::Retries;
 use crate::site::Site;
 use crate::state::Manifest;
 
@@ -49,17 +50,18 @@ impl Losses {
     }
 }
 
-/// Repeats a step for as long as the bucket is unreachable, and says so meanwhile.
+/// Repeats a step for as long as the bucket is unreachable, and says so meanwhile. A command may give up: see
+/// [`Retries`].
 pub(crate) async fn patiently<T, F: Future<Output = Result<T>>>(
     options: &Options,
     step: impl Fn() -> F,
 ) -> Result<T> {
-    let mut backoff = Backoff::default();
+    let mut retries = Retries::default();
     loop {
         match step().await {
             Err(error) if error.kind() == ErrorKind::Unavailable => {
                 options.problems.report(JOB, format_args!("waiting for the bucket: {error}"));
-                backoff.pause().await;
+                retries.pause(options, &error).await?;
             }
             Err(error) => return Err(error),
             Ok(done) => {
