@@ -78,7 +78,8 @@ pub trait StorageAdapter: Send + Sync + 'static {
     /// The names of the groups that have a commit, in order.
     async fn groups(&self) -> Result<Vec<String>>;
 
-    /// A group's commits, in order of shard, each as [`clamp_commit`](Self::clamp_commit) gives it.
+    /// A group's commits, in order of shard. One that points into records since lost is moved back to the loss.
+    /// One that has an epoch has that of the record before it.
     async fn group_commits(&self, group: &str) -> Result<Vec<(ShardId, Commit)>>;
 
     /// Sets a group's commits, or with `None` removes them: all or none. It returns once the order is fixed,
@@ -93,6 +94,7 @@ pub trait StorageAdapter: Send + Sync + 'static {
 
     /// A commit as a consumer should resume from it. If it points into records since lost, it is moved back to the
     /// loss. If it has an epoch, that becomes the epoch of the record before it.
+    #[doc(hidden)]
     async fn clamp_commit(&self, shard: ShardId, commit: &Commit) -> Result<Commit> {
         let details = self.describe_shard(shard).await?;
         Ok(details.epochs.clamp(commit, details.bounds.epoch, details.bounds.end))
