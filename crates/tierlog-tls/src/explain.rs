@@ -78,6 +78,7 @@ fn explain_certificate(cause: &CertificateError, ca_setting: &str) -> String {
         CertificateError::ExpiredContext { not_after, .. } => {
             format!("its certificate expired at {}; renew it", date(*not_after))
         }
+        CertificateError::Expired => "its certificate has expired; renew it".to_owned(),
         CertificateError::NotValidYetContext { not_before, .. } => {
             format!("its certificate is valid only from {}; check this machine's clock", date(*not_before))
         }
