@@ -5,21 +5,29 @@ import pytest
 pytest.register_assert_rewrite("harness")
 
 from harness.broker import Broker  # noqa: E402
-from harness.servers import Tierlog  # noqa: E402
+from harness.clusters import ApacheKafkaCluster, TierlogCluster  # noqa: E402
+from harness.servers import ApacheKafka, Tierlog  # noqa: E402
 
 LOG_TAIL = 4000
 
 
 def pytest_addoption(parser):
     parser.addoption("--broker", metavar="HOST:PORT", help="test this broker instead of starting tierlog")
+    parser.addoption("--kafka", action="store_true", help="start Apache Kafka instead of tierlog")
+    parser.addoption("--cluster", action="store_true", help="start three brokers instead of one")
     parser.addoption("--slow", action="store_true", help="also run the tests that start Apache Kafka")
 
 
 def pytest_runtest_setup(item):
     if item.get_closest_marker("slow") and not item.config.getoption("slow"):
         pytest.skip("needs --slow")
-    if item.get_closest_marker("own_tierlog") and item.config.getoption("broker"):
-        pytest.skip("needs a tierlog that the suite starts, not --broker")
+    option = item.config.getoption
+    if item.get_closest_marker("own_broker") and option("broker"):
+        pytest.skip("needs a broker that the suite starts, not --broker")
+    if item.get_closest_marker("own_tierlog") and (option("broker") or option("kafka")):
+        pytest.skip("needs a tierlog that the suite starts, not --broker or --kafka")
+    if item.get_closest_marker("alone") and option("cluster"):
+        pytest.skip("starts a broker alone, not --cluster")
 
 
 @pytest.hookimpl(wrapper=True)
@@ -38,14 +46,41 @@ def pytest_runtest_makereport(item):
 def open_broker(pytestconfig, tmp_path_factory):
     def opened():
         directory = tmp_path_factory.mktemp("broker")
-        address = pytestconfig.getoption("broker")
-        return contextlib.nullcontext(Broker(address, directory)) if address else Tierlog(directory)
+        if address := pytestconfig.getoption("broker"):
+            return contextlib.nullcontext(Broker(address, directory))
+        if pytestconfig.getoption("kafka"):
+            return (
+                ApacheKafkaCluster(directory) if pytestconfig.getoption("cluster") else ApacheKafka(directory)
+            )
+        return TierlogCluster(directory) if pytestconfig.getoption("cluster") else Tierlog(directory)
 
     return opened
 
 
 @pytest.fixture
 def broker(open_broker):
-    """The broker given by --broker, or else a new tierlog."""
+    """The broker given by --broker, or else a new one, or with --cluster three."""
     with open_broker() as opened:
         yield opened
+
+
+@pytest.fixture
+def cluster(pytestconfig, tmp_path):
+    """Three new brokers."""
+    kind = ApacheKafkaCluster if pytestconfig.getoption("kafka") else TierlogCluster
+    with kind(tmp_path) as started:
+        yield started
+
+
+@pytest.fixture
+def lossy_broker(pytestconfig, tmp_path):
+    """A new broker, or with --cluster three, whose `lose_tail` works."""
+    if pytestconfig.getoption("kafka"):
+        server = ApacheKafka(tmp_path)
+    elif pytestconfig.getoption("cluster"):
+        unreplicated = {"storage.durability": "async", "cluster.followers": "0"}
+        server = TierlogCluster(tmp_path, unreplicated | {"bucket.ship_interval": "1h"})
+    else:
+        server = Tierlog(tmp_path, {"bucket.ship_interval": "off"})
+    with server:
+        yield server

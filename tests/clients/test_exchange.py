@@ -60,7 +60,7 @@ def test_writes_and_the_stored_batches_have_its_codec(broker, topic, write, clie
     codecs = {
         batch.codec
         for partition in broker.partitions(topic)
-        for batch in wire.batches(broker.address, topic, partition, 0)
+        for batch in wire.batches(broker.leader_address(topic, partition), topic, partition, 0)
         if (partition, batch.offsets.start) in acked
     }
     assert codecs == {codec}
@@ -88,7 +88,7 @@ def test_every_clients_records_are_found_by_time(broker, topic):
 @pytest.mark.own_tierlog
 def test_every_clients_records_are_found_by_key_and_tag(broker, topic, everything):
     def find(*filters):
-        lines = broker.command("consume", topic, *filters, "--format", "jsonl", "--server", broker.url)
+        lines = broker.ask("consume", topic, *filters, "--format", "jsonl")
         return sorted((r["partition"], r["offset"], r["key"], r["value"]) for r in map(json.loads, lines))
 
     assert find("--tag", "sample") == everything

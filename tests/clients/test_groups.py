@@ -4,7 +4,7 @@ import pytest
 
 from harness.broker import unique
 from harness.clients import CLIENTS, Consumer, as_lines, samples
-from harness.servers import Tierlog
+from harness.servers import TierlogCommands
 
 PARTITIONS = {0, 1, 2, 3}
 COOPERATIVE = {
@@ -95,7 +95,7 @@ def test_resumes_from_its_commit(broker, topic, group, client):
         consumer.read(old)
         consumer.until(lambda: broker.caught_up(group, topic), "it has committed")
         consumer.finish()
-    if isinstance(broker, Tierlog):
+    if isinstance(broker, TierlogCommands):
         broker.stop()
         broker.start_on_empty_disk()
     broker.write(topic, new)

@@ -5,7 +5,6 @@ import signal
 import pytest
 
 from harness.clients import CLIENTS, IDEMPOTENT, MAIN_CLIENTS, Consumer, Producer, as_lines, samples
-from harness.servers import Tierlog
 
 pytestmark = pytest.mark.own_tierlog
 
@@ -28,8 +27,7 @@ def test_an_idempotent_producer_leaves_each_record_once_through_three_kills(brok
             answered = len(producer.lines)
             producer.send(part[100:])
             producer.until(lambda answered=answered: len(producer.lines) > answered, "it is under way")
-            broker.process.kill()
-            broker.start()
+            broker.crash_and_restart(topic)
         producer.send(rounds[3])
         producer.finish()
     assert as_lines(broker.records(topic)) == lines
@@ -66,17 +64,11 @@ def test_clients_carry_on_through_eviction_and_restore(broker, client):
     assert sorted(committed_earlier) == sorted(local + evicted)
 
 
-@pytest.fixture
-def unshipped(tmp_path):
-    with Tierlog(tmp_path, {"bucket.ship_interval": "off"}) as started:
-        yield started
-
-
 @pytest.mark.parametrize("client", MAIN_CLIENTS)
 @pytest.mark.parametrize("log_then", ["shorter", "longer"])
-def test_clients_carry_on_after_a_lost_tail(unshipped, client, log_then):
+def test_clients_carry_on_after_a_lost_tail(lossy_broker, client, log_then):
     """The consumer comes back to a log that ends before its position, or has grown past it again."""
-    broker, topic = unshipped, unshipped.create_topic()
+    broker, topic = lossy_broker, lossy_broker.create_topic()
     kept, lost = samples("kept", 50), samples("lost", 50)
     later = samples("later", 20 if log_then == "shorter" else 80)
     with (
@@ -85,13 +77,12 @@ def test_clients_carry_on_after_a_lost_tail(unshipped, client, log_then):
     ):
         producer.write(kept)
         commit(broker, topic, consumer)
-        broker.offload()
+        broker.keep(topic)
         producer.write(lost)
         consumer.read(lost)
 
         consumer.signal(signal.SIGSTOP)
-        broker.process.kill()
-        broker.start_on_empty_disk()
+        broker.lose_tail(topic)
         producer.write(later)
         consumer.signal(signal.SIGCONT)
         consumer.read(later)

@@ -8,7 +8,7 @@ from harness.broker import unique
 from harness.clients import MAIN_CLIENTS, Consumer, Producer, as_lines, samples
 from harness.servers import SecureTierlog
 
-pytestmark = pytest.mark.own_tierlog
+pytestmark = [pytest.mark.own_tierlog, pytest.mark.alone]
 
 MECHANISMS = ["PLAIN", "SCRAM-SHA-256", "SCRAM-SHA-512"]
 LOGIN_FAILED = re.compile("SaslAuthenticationException|SASL authentication error|SASL_AUTHENTICATION_FAILED")

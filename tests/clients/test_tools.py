@@ -65,10 +65,9 @@ def test_get_offsets_and_delete_records(broker, tmp_path):
 def test_log_dirs(broker):
     topic = broker.create_topic(partitions=2)
     broker.write(topic, samples("key", 1))
-    (described,) = json.loads(tool(broker, f"log-dirs --describe --topic-list {topic}").split("\n")[-1])[
-        "brokers"
-    ]
-    sizes = {p["partition"]: p["size"] for directory in described["logDirs"] for p in directory["partitions"]}
+    described = json.loads(tool(broker, f"log-dirs --describe --topic-list {topic}").split("\n")[-1])
+    directories = [directory for node in described["brokers"] for directory in node["logDirs"]]
+    sizes = {p["partition"]: p["size"] for directory in directories for p in directory["partitions"]}
     assert sizes[f"{topic}-0"] > 320
     assert sizes[f"{topic}-1"] == 0
 

@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 import confluent_kafka as kafka
-from confluent_kafka.admin import AdminClient, ConfigResource, ResourceType
+from confluent_kafka.admin import AdminClient, BrokerMetadata, ConfigResource, ResourceType
 from confluent_kafka.cimpl import NewTopic
 
 from .process import DEADLINE_SECONDS, until
@@ -25,6 +25,8 @@ def unique(prefix: str) -> str:
 
 
 class Broker:
+    """`address` is a HOST:PORT, or several with commas between."""
+
     def __init__(self, address: str, directory: Path) -> None:
         self.address = address
         self.directory = directory
@@ -61,6 +63,20 @@ class Broker:
     def partitions(self, topic: str) -> list[int]:
         listed = self.admin().list_topics(timeout=DEADLINE_SECONDS).topics
         return sorted(listed[topic].partitions) if topic in listed else []
+
+    def leader(self, topic: str, partition: int = 0) -> BrokerMetadata:
+        """Waits until a partition has a leader, and gives it."""
+        deadline = time.monotonic() + DEADLINE_SECONDS
+        while True:
+            listed = self.admin().list_topics(timeout=DEADLINE_SECONDS)
+            if leader := listed.brokers.get(listed.topics[topic].partitions[partition].leader):
+                return leader
+            assert time.monotonic() < deadline, f"gave up waiting for a leader of {topic}"
+            time.sleep(0.1)
+
+    def leader_address(self, topic: str, partition: int) -> str:
+        leader = self.leader(topic, partition)
+        return f"{leader.host}:{leader.port}"
 
     def topic_config(self, topic: str) -> dict[str, str]:
         admin = self.admin()

@@ -1,6 +1,6 @@
 """The clients under test, each behind a driver in drivers/ that keeps this contract.
 
-    DRIVER produce|consume BROKER TOPIC [SETTING=VALUE]...
+    DRIVER produce|consume BROKER[,BROKER]... TOPIC [SETTING=VALUE]...
 
 `produce` sends a record for each input line "KEY VALUE", with the header tag=sample, and prints
 "acked PARTITION OFFSET" for each. `consume` joins `group.id`, starts at the earliest offset where

@@ -102,6 +102,9 @@ class Process:
 
         until(met, f"{what} ({self.name})")
 
+    def is_running(self) -> bool:
+        return self._child.poll() is None
+
     def errors(self) -> str:
         return self.log.read_text(errors="replace")
 

@@ -9,6 +9,7 @@ CLASSES = {
     "consumer-groups": "consumer.group.ConsumerGroupCommand",
     "get-offsets": "GetOffsetShell",
     "delete-records": "DeleteRecordsCommand",
+    "reassign-partitions": "reassign.ReassignPartitionsCommand",
     "log-dirs": "LogDirsCommand",
     "broker-api-versions": "BrokerApiVersionsCommand",
     "console-producer": "ConsoleProducer",

@@ -16,7 +16,7 @@ import (
 )
 
 func franzClient(j job, options ...kgo.Opt) *kgo.Client {
-	options = append(options, kgo.SeedBrokers(j.broker),
+	options = append(options, kgo.SeedBrokers(j.brokers...),
 		kgo.WithLogger(kgo.BasicLogger(os.Stderr, kgo.LogLevelInfo, nil)))
 	if mechanism, ok := j.settings["sasl.mechanism"]; ok {
 		pem, err := os.ReadFile(j.settings["ssl.ca.location"])

@@ -14,12 +14,13 @@ import (
 )
 
 type job struct {
-	broker, topic string
-	settings      map[string]string
+	brokers  []string
+	topic    string
+	settings map[string]string
 }
 
 func main() {
-	j := job{broker: os.Args[3], topic: os.Args[4], settings: map[string]string{}}
+	j := job{brokers: strings.Split(os.Args[3], ","), topic: os.Args[4], settings: map[string]string{}}
 	for _, setting := range os.Args[5:] {
 		name, value, _ := strings.Cut(setting, "=")
 		j.settings[name] = value

@@ -15,7 +15,7 @@ func saramaProduce(j job) {
 	if codec, ok := j.settings["compression.type"]; ok {
 		check(config.Producer.Compression.UnmarshalText([]byte(codec)))
 	}
-	producer, err := sarama.NewAsyncProducer([]string{j.broker}, config)
+	producer, err := sarama.NewAsyncProducer(j.brokers, config)
 	check(err)
 	var unanswered sync.WaitGroup
 	go func() {
@@ -47,7 +47,7 @@ func saramaConsume(j job) {
 	sarama.Logger = log.Default()
 	config := sarama.NewConfig()
 	config.Consumer.Offsets.Initial = sarama.OffsetOldest
-	group, err := sarama.NewConsumerGroup([]string{j.broker}, j.settings["group.id"], config)
+	group, err := sarama.NewConsumerGroup(j.brokers, j.settings["group.id"], config)
 	check(err)
 	for ctx := untilInputEnds(); ctx.Err() == nil; {
 		if err := group.Consume(ctx, []string{j.topic}, saramaHandler(j)); err != nil {

@@ -22,11 +22,11 @@ CompressionCodecs[CompressionTypes.ZSTD] = () => ({
 /** @type {Record<string, number>} */
 const CODECS = { gzip: CompressionTypes.GZIP, snappy: CompressionTypes.Snappy, lz4: CompressionTypes.LZ4 };
 
-const [action, broker, topic, ...pairs] = process.argv.slice(2);
+const [action, brokers, topic, ...pairs] = process.argv.slice(2);
 /** @type {Record<string, string>} */
 const settings = Object.fromEntries(pairs.map((pair) => pair.split("=")));
 const kafka = new Kafka({
-  brokers: [broker],
+  brokers: brokers.split(","),
   logLevel: logLevel.INFO,
   logCreator: () => (entry) => console.error(JSON.stringify(entry.log)),
 });
