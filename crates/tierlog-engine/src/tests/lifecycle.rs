@@ -240,3 +240,27 @@ async fn a_damaged_archive_keeps_no_other_from_being_dropped() {
     assert_eq!(rig.keys("archives/").await, damaged);
     assert!(broker.status().await.problems.concat().contains("its trailer is damaged"));
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_damaged_page_keeps_no_archive_outside_it_from_being_dropped() {
+    let mut rig = Rig::new(0);
+    rig.options.delete_grace = Duration::from_secs(30);
+    let broker = rig.start_empty().await;
+    for _ in 0..33 {
+        broker.fill("old", 1, 100).await;
+        broker.offload(true).await.unwrap();
+    }
+    let shard = broker.create("new", &[("retention.ms", "7d")]).await.unwrap();
+    broker.fill("new", 1, 100).await;
+    broker.offload(true).await.unwrap();
+    let newest = rig.keys("archives/").await.pop().unwrap();
+    let page = rig.keys("meta/0/pages").await.pop().unwrap();
+    let mut bytes = rig.get(&page).await;
+    bytes[40] ^= 1;
+    rig.put(&page, bytes).await;
+
+    broker.trim(shard, Offset(1)).await.unwrap();
+    rest(120).await;
+    assert!(!rig.keys("archives/").await.contains(&newest));
+    assert!(broker.status().await.problems.iter().any(|problem| problem.starts_with("rewriting archives")));
+}
