@@ -47,6 +47,7 @@ impl Compaction {
 
     pub async fn pass(self: Arc<Self>) -> Result<()> {
         tokio::time::sleep(super::interval(&self.owner.log.options)).await;
+        self.forget_condemned();
         self.commit_trims().await?;
         let outcome = self.finish(Scope::All).await;
         if outcome.is_err() {
@@ -59,6 +60,15 @@ impl Compaction {
     async fn finish(&self, scope: Scope) -> Result<()> {
         while self.step(scope).await? {}
         Ok(())
+    }
+
+    /// The archiver replaces pages too, each time that it folds archives into one.
+    fn forget_condemned(&self) {
+        let manifest = self.owner.log.manifest();
+        let mut settled = self.settled.lock();
+        for condemned in &manifest.contents.condemned {
+            settled.remove(&condemned.object);
+        }
     }
 
     /// Commits the state if the log has trims that the manifest does not, of records in this log's archives or an

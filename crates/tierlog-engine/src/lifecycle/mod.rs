@@ -2,6 +2,7 @@
 
 mod archives;
 mod clock;
+mod commits;
 mod departed;
 mod expiry;
 mod local_only;
@@ -29,6 +30,7 @@ pub(crate) fn start(owner: &Arc<Owner>) {
     log.keep("compaction", &Arc::new(archives::Compaction::new(owner)), archives::Compaction::pass);
     log.keep("merging index runs", owner, runs::merge_next);
     log.keep("hearing of trims", owner, departed::hear_of_trims);
+    log.keep("dropping commits", owner, commits::make_room);
     log.keep("deleting", &Arc::new(sweep::Deletion::new(owner, &clock)), sweep::Deletion::pass);
     log.keep("sweeping", &Arc::new(sweep::Sweep::new(owner)), sweep::Sweep::pass);
     if !log.options.offload {

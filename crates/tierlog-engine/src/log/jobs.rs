@@ -9,6 +9,7 @@ use tierlog_bucket::Backoff;
 use tierlog_core::{Error, ErrorKind, Result, err};
 
 use super::Log;
+use crate::reader::Retries;
 
 impl Log {
     /// Starts a job. If it panics the log stops, rather than take writes that nothing would sync or ship.
@@ -39,16 +40,20 @@ impl Log {
         });
     }
 
-    /// Repeats a request until it succeeds, or shows that the log has another owner.
+    /// Repeats a request until it succeeds, or shows that the log has another owner. If a command gives up on it,
+    /// the log stops.
     pub async fn persist<F: Future<Output = Result<()>>>(
         &self,
         job: &'static str,
         request: impl Fn() -> F,
     ) -> Result<()> {
-        let mut backoff = Backoff::default();
+        let mut retries = Retries::default();
         loop {
             match self.note(job, request().await) {
-                Err(error) if error.kind() != ErrorKind::Fenced => backoff.pause().await,
+                Err(error) if error.kind() != ErrorKind::Fenced => {
+                    // The request may yet land, so nothing may follow it.
+                    retries.pause(&self.options, &error).await.inspect_err(|why| self.stop(why.clone()))?;
+                }
                 ended => return ended,
             }
         }

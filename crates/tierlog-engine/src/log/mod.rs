@@ -164,12 +164,19 @@ impl Log {
     pub fn heed_the_catalog(self: &Arc<Self>) {
         let log = self.clone();
         self.spawn("heeding the catalog", async move {
+            // From 0, since a checkpoint may have shards that died after it was saved.
+            let mut forgotten = 0;
             loop {
-                let (version, deleted) = (log.catalog.version(), log.catalog.read().deleted().len());
+                let version = log.catalog.version();
+                let dead_shards = log.catalog.read().dead_shards();
+                log.update(|inner| {
+                    if dead_shards > forgotten {
+                        inner.state.forget_dead(&log.catalog.read());
+                    }
+                });
+                forgotten = dead_shards;
                 log.waiters.wake_all();
                 log.catalog.passes(version).await;
-                let may_have_purged = log.catalog.read().deleted().len() < deleted;
-                log.update(|inner| may_have_purged.then(|| inner.state.forget_dead(&log.catalog.read())));
             }
         });
     }

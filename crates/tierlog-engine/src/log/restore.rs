@@ -53,7 +53,7 @@ impl Log {
                 // Under another's ownership, a chunk that is gone has been archived, if all is well.
                 Err(error)
                     if error.kind() == ErrorKind::Damaged
-                        && log.reload().await.contents.archived > before =>
+                        && log.try_reload().await?.contents.archived > before =>
                 {
                     Ok(())
                 }

@@ -52,6 +52,7 @@ impl Log {
                     }
                 }
                 Place::Backlog => self.await_backlog(&view.backlog).await?,
+                Place::Nowhere if self.has_expired(shard, at).await? => {}
                 Place::Disk(_) | Place::Nowhere => return Err(missing(shard, at)),
             }
         }

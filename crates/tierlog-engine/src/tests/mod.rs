@@ -6,6 +6,7 @@ mod failed_writes;
 mod formats;
 mod full_bucket;
 mod fuzz;
+mod growth;
 mod lifecycle;
 mod long_history;
 mod model;

@@ -1,0 +1,54 @@
+//! What deleted topics and partitions leave behind must neither pile up nor use up a limit.
+
+use tierlog_core::{Commit, NewShards, Offset, ShardId, StorageAdapter, TopicChange, TopicSettings, limits};
+
+use super::rig::{Broker, Rig, numbered, rest};
+
+async fn create(broker: &Broker, topic: &str, partitions: u32) -> Vec<ShardId> {
+    let shards = NewShards::UpTo(partitions);
+    let change = TopicChange::Create { topic: topic.into(), shards, settings: TopicSettings::default() };
+    broker.change_topic(change).await.unwrap().shards().map(|shard| shard.id).collect()
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_deleted_partition_is_forgotten_at_once_and_after_a_restart() {
+    let mut rig = Rig::new(0);
+    let broker = rig.start_empty().await;
+    let shards = create(&broker, "t", 2).await;
+    for shard in ["0", "1"] {
+        broker.write("t", shard, numbered(0, 10)).await.unwrap();
+    }
+    broker.change_topic(TopicChange::DeleteShard { topic: "t".into(), shard: "1".into() }).await.unwrap();
+    let remembered = |broker: &Broker| {
+        let log = broker.log(Default::default()).unwrap();
+        Vec::from_iter(log.lock().state.shards.keys().copied())
+    };
+    rest(2).await;
+    assert_eq!(remembered(&broker), shards[..1]);
+
+    let disk = broker.kill().await;
+    let broker = rig.start(&disk).await.unwrap();
+    rest(2).await;
+    assert_eq!(remembered(&broker), shards[..1]);
+}
+
+#[tokio::test(start_paused = true)]
+async fn commits_in_the_oldest_deleted_topics_give_way_to_new_ones() {
+    /// Each topic's commits take a quarter of the room, or a little more.
+    const PARTITIONS: usize = limits::GROUP_OFFSETS_BYTES / limits::COMMIT_METADATA_BYTES / 4;
+    let mut rig = Rig::new(0);
+    rig.options.segment_size = 128 << 20;
+    let broker = rig.start_empty().await;
+    let commit = Commit { metadata: "m".repeat(limits::COMMIT_METADATA_BYTES), ..Commit::at(Offset(0)) };
+    for topic in ["a", "b", "c", "d"] {
+        let shards = create(&broker, topic, PARTITIONS as u32).await;
+        let commits = shards.into_iter().map(|shard| (shard, Some(commit.clone()))).collect();
+        broker.commit_group(topic, commits).await.unwrap().await.unwrap();
+        broker.change_topic(TopicChange::Delete { topic: topic.into() }).await.unwrap();
+        rest(30).await;
+    }
+    for (topic, kept) in [("b", 0), ("c", PARTITIONS), ("d", PARTITIONS)] {
+        broker.change_topic(TopicChange::Restore { topic: topic.into() }).await.unwrap();
+        assert_eq!(broker.group_commits(topic).await.unwrap().len(), kept, "{topic}");
+    }
+}
