@@ -13,7 +13,7 @@ use tierlog_core::parts::envelope::{self, Kind};
 use tierlog_core::{Epoch, Position, Result, err};
 
 use crate::layout::{self, Layout};
-use crate::{Contents, Ownership, Store};
+use crate::{Contents, Manifest, Ownership, Store};
 
 const KIND: Kind = Kind(*b"TAIL");
 const HEADER_BYTES: u64 = envelope::HEADER_BYTES as u64 + 32;
@@ -59,7 +59,27 @@ impl Chunk {
 impl ChunkRef {
     /// Every chunk of a log, in order of epoch and position.
     pub async fn list(store: &Store, layout: Layout) -> Result<Vec<Self>> {
-        let listed = store.list(&layout.tail(), None).await?;
+        Self::list_after(store, layout, None).await
+    }
+
+    /// The same, less chunks that cannot count under this manifest. Those are mostly deleted, but a versioned
+    /// bucket keeps a delete marker for each, and a listing from the start would page through all of them.
+    pub async fn list_for<S>(store: &Store, layout: Layout, manifest: &Manifest<S>) -> Result<Vec<Self>> {
+        let Contents { shippers, archived, .. } = &manifest.contents;
+        let after = shippers.first().map(|&(epoch, start)| {
+            // An epoch archives whole segments of its own, and none of its chunks crosses a segment's end. An earlier
+            // epoch's chunk may hold `archived`, since its successor can have cut the segments elsewhere.
+            let first = if epoch == manifest.epoch { start.max(*archived) } else { start };
+            match first.0.checked_sub(1) {
+                Some(before) => format!("{:010}-{before:020}", epoch.0),
+                None => format!("{:010}", epoch.0),
+            }
+        });
+        Self::list_after(store, layout, after.as_deref()).await
+    }
+
+    async fn list_after(store: &Store, layout: Layout, after: Option<&str>) -> Result<Vec<Self>> {
+        let listed = store.list(&layout.tail(), after).await?;
         let parse = |object: &crate::Listed| {
             let (epoch, start) = layout::epoch_and_number(&object.name)?;
             Some(Self {
