@@ -27,7 +27,7 @@ pub(super) async fn list(
         }
         _ => Arc::new(Manifest::newest(store, layout).await?.ok_or_else(|| lost_manifest(store, layout))?),
     };
-    let listed = ChunkRef::list(store, layout).await?;
+    let listed = ChunkRef::list_for(store, layout, &manifest).await?;
     let is_superseded = Claim::is_superseded(store, layout, manifest.epoch).await?;
     Ok((manifest, listed, !is_superseded))
 }
