@@ -93,7 +93,7 @@ test("an outage of the bucket is one plain line, and refused connections are not
   await broker.write("t", noise(2));
   // That sets more jobs to work, each of which fails.
   broker.api("offload", {}).catch(() => {});
-  await sees(page, /^Waiting for the bucket: s3:\/\/console is unreachable/);
+  await sees(page, /^Waiting for the bucket: s3:\/\/console .*is unreachable/);
   const requests = async () => (await broker.get("status")).tiers.bucket.requests;
   const before = await requests();
   await until(async () => (await requests()).failed > before.failed + 10);
@@ -107,7 +107,7 @@ test("an outage of the bucket is one plain line, and refused connections are not
   await until(() => isGreen(page));
   link.stall();
   await broker.write("t", noise(2));
-  await sees(page, /^Waiting for the bucket: s3:\/\/console gave no answer/);
+  await sees(page, /^Waiting for the bucket: s3:\/\/console .*gave no answer/);
   assert.equal((await problems(page)).length, 1);
   await sees(safety(page), /^128\.\d KiB/);
   assert(!(await isGreen(page)));
@@ -220,6 +220,7 @@ test("pages work while a log is not served, recover by themselves, and tell of a
   await sees(page, "Log 0 is not served");
   await sees(safety(page), "Unknown");
   await sees(page, "1 of 2 unavailable");
+  assert.equal(await page.getByText("On disk only").count(), 0);
   await inspect(page, "overview-unserved");
   assert.match(await second.command("status"), /Not in the bucket +unknown: no broker serves log 0/);
   assert.match(await second.command("topic list"), /2 \(1 unavailable\)/);

@@ -3,7 +3,7 @@
 import { h, note } from "./dom.js";
 import { compression, count, money, size } from "./format.js";
 import { minor, table } from "./table.js";
-import { topicLink } from "./topics.js";
+import { nameAndState, topicLink } from "./topics.js";
 
 /** How many of the largest topics get a row of their own. */
 const TOPICS_SHOWN = 20;
@@ -41,7 +41,7 @@ export function shares({ stored, storage, monthly, prices }, topics, topicCount)
   ];
   /** @type {Share[]} */
   const rows = [
-    ...sorted.slice(0, TOPICS_SHOWN).map((topic) => ofTopics(topicLink(topic.name), [topic])),
+    ...sorted.slice(0, TOPICS_SHOWN).map((topic) => ofTopics(nameAndState(topic), [topic])),
     ...(rest.length > 0 ? [ofTopics(count(rest.length, "other topic"), rest)] : []),
     ...others.filter((row) => row.stored > 0),
     { name: "Requests and downloads", amount: monthly - storage.monthly },

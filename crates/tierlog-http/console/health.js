@@ -1,7 +1,7 @@
 // What is wrong, and what could be lost, on this broker or anywhere in its cluster. Nothing is green on doubt.
 
 import { get, isRefusal } from "./api.js";
-import { figure, h, problem } from "./dom.js";
+import { figure, h } from "./dom.js";
 import { duration, sentence, size } from "./format.js";
 
 /** When the alert on the same figure starts to count. */
@@ -49,8 +49,20 @@ function losses({ cluster }) {
   };
 }
 
-/** @param {string} text */
-export const warning = (text) => h("p", { class: "problem warning", role: "status" }, sentence(text));
+/**
+ * A line from the broker, which puts commands between backticks.
+ * @param {string} line
+ */
+const prose = (line) =>
+  sentence(line)
+    .split("`")
+    .map((piece, index) => (index % 2 ? h("code", {}, piece) : piece));
+
+/** @param {string} line */
+const alarm = (line) => h("p", { class: "problem", role: "alert" }, prose(line));
+
+/** @param {string} line */
+export const warning = (line) => h("p", { class: "problem warning", role: "status" }, prose(line));
 
 /**
  * The lines that go on top of a page.
@@ -59,7 +71,7 @@ export const warning = (text) => h("p", { class: "problem warning", role: "statu
 export function notices(situation) {
   const { recent, earlier } = losses(situation);
   const lines = [
-    ...[...problems(situation), ...recent].map((text) => problem(sentence(text))),
+    ...[...problems(situation), ...recent].map(alarm),
     ...[...earlier, ...(situation.cluster?.health.warnings ?? [])].map(warning),
   ];
   return lines.length > 0 && h("div", { class: "notices" }, lines);

@@ -54,11 +54,8 @@ function figures(situation, cost) {
   const isInDoubt = Boolean(situation.cluster?.health.doubts.length);
   return [
     columns(safety(situation), holdings(sums, isInDoubt), bill(cost.cluster ?? cost)),
-    card(
-      situation.cluster ? "The logs" : "The log",
-      picture(sums, tiers.bucket.offload),
-      isInDoubt && note("Logs that no broker reports on are left out."),
-    ),
+    // With a log left out, the picture could show nothing on disk only while much is.
+    !isInDoubt && card(situation.cluster ? "The logs" : "The log", picture(sums, tiers.bucket.offload)),
   ];
 }
 

@@ -11,6 +11,12 @@ import { listing, minor, numeric } from "./table.js";
 export const topicLink = (name) => h("a", { href: address(["topics", name]) }, visible(name));
 
 /**
+ * What follows a topic's figure if that leaves out partitions.
+ * @param {Sizes | TopicSummary} row
+ */
+const orMore = (row) => ("unavailable_partitions" in row && row.unavailable_partitions > 0 ? " or more" : "");
+
+/**
  * A column of sizes, which a partition that is not served lacks.
  * @type {(title: string, field: keyof Sizes) => Column<Sizes>}
  */
@@ -18,7 +24,7 @@ const sizes = (title, field) =>
   numeric(
     title,
     (row) => row[field] ?? 0,
-    (bytes, row) => (field in row ? size(bytes) : "–"),
+    (bytes, row) => (field in row ? size(bytes) + orMore(row) : "–"),
   );
 
 /** @type {Column<Sizes>[]} */
@@ -35,7 +41,7 @@ export const SIZE_COLUMNS = [
 ];
 
 /** @param {TopicSummary} topic */
-const nameAndState = ({ name, partitions, unavailable_partitions: unavailable }) => [
+export const nameAndState = ({ name, partitions, unavailable_partitions: unavailable }) => [
   topicLink(name),
   unavailable > 0 && [" ", badge(`${number(unavailable)} of ${number(partitions)} unavailable`, "bad")],
 ];
@@ -52,7 +58,7 @@ export function topicListing(signal, options) {
       numeric(
         "Records",
         (topic) => topic.records,
-        (records, topic) => number(records) + (topic.unavailable_partitions ? " or more" : ""),
+        (records, topic) => number(records) + orMore(topic),
       ),
     ),
     ...SIZE_COLUMNS,
