@@ -181,6 +181,7 @@ test("any broker shows another's outage, its death, and the whole bill", async (
   await sees(page, "2 of 3 brokers up");
   await inspect(page, "overview-down");
   assert.match(await second.command("status"), down);
+  assert.match(await second.command("status"), /2 brokers up, 1 down; 3 of 3 logs served/);
   assert.match(await second.command("cluster status"), /^1 +DOWN +zone-1/m);
   assert.match(await second.metrics(), /^tierlog_cluster_brokers_down 1$/m);
   await page.getByRole("link", { name: "2 of 3 brokers up" }).click();

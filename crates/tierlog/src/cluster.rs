@@ -6,7 +6,7 @@ use tierlog_core::text::size;
 use tierlog_core::{LogId, NodeId};
 
 use crate::connect::Server;
-use crate::output::{self, Listing, table};
+use crate::output::{self, Listing, count, table};
 
 /// See a cluster's brokers and logs, and move work between them
 #[derive(clap::Args)]
@@ -97,6 +97,21 @@ pub fn health_of(status: &ClusterStatus) -> Health {
             ..Health::default()
         }
     })
+}
+
+/// `2 brokers up, 1 down; 3 of 3 logs served`.
+pub fn census(logs: &[LogStatus], health: &Health) -> String {
+    let brokers = |state| health.brokers.iter().filter(|broker| broker.state == state).count();
+    let mut states = vec![format!("{} up", count(brokers(BrokerState::Up) as u64, "broker"))];
+    for (state, name) in [
+        (BrokerState::Down, "down"),
+        (BrokerState::Silent, "not answering"),
+        (BrokerState::Unknown, "unknown"),
+    ] {
+        states.extend((brokers(state) > 0).then(|| format!("{} {name}", brokers(state))));
+    }
+    let served = logs.iter().filter(|log| log.serving).count();
+    format!("{}; {served} of {} served", states.join(", "), count(logs.len() as u64, "log"))
 }
 
 /// What no broker has put in the bucket yet. It is never given as nothing while there is doubt.

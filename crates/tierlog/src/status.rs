@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use anyhow::Result;
 use serde::Serialize;
-use tierlog_core::cluster::{BrokerState, ClusterStatus};
+use tierlog_core::cluster::ClusterStatus;
 use tierlog_core::text::{duration, size};
 use tierlog_http::api::{Charge, Cost, Prices, TopicSummary};
 use tierlog_storage::{BucketStatus, Status, Tiers};
@@ -119,11 +119,7 @@ fn readable(status: &Status, cluster: Option<&ClusterStatus>) -> String {
     match (&status.tiers, cluster) {
         (Some(tiers), Some(cluster)) => {
             let health = cluster::health_of(cluster);
-            let up = health.brokers.iter().filter(|broker| broker.state == BrokerState::Up).count();
-            let served = cluster.logs.iter().filter(|log| log.serving).count();
-            let brokers = count(health.brokers.len() as u64, "broker");
-            let logs = count(cluster.logs.len() as u64, "log");
-            rows.push(("Cluster", format!("{up} of {brokers} up, {served} of {logs} served")));
+            rows.push(("Cluster", cluster::census(&cluster.logs, &health)));
             rows.push(("Not in the bucket", cluster::unshipped(&health)));
             rows.extend(cluster::notices(&cluster.logs, &health));
             if cluster.health.is_none() {
@@ -267,7 +263,8 @@ fn shares(topics: &[TopicSummary], topic_count: u64, cost: &Cost) -> String {
         rows.extend((bytes > 0).then(|| row(name, size(bytes), prices.of_storing(bytes))));
     }
     rows.push(row("(requests, downloads)", String::new(), cost.monthly - cost.storage.monthly));
-    rows.push(row("Total", size(cost.storage.quantity), cost.monthly));
+    let total = if cost.doubts.is_empty() { "Total" } else { "Total, at least" };
+    rows.push(row(total, size(cost.storage.quantity), cost.monthly));
 
     let mut text = output::table(Some(["TOPIC", "SIZE", "IN THE BUCKET", "COMPRESSION", "A MONTH"]), rows);
     if stored.shares_are_estimated {
