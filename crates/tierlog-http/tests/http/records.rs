@@ -171,3 +171,91 @@ async fn a_stream_catches_up_follows_new_partitions_and_ends_with_its_topic() {
     let lines: Vec<_> = body.lines().filter(|line| !line.is_empty()).collect();
     assert!(lines.len() == 3 && lines[2].starts_with("{\"error\":{\"code\":\"unknown_"), "{body}");
 }
+
+fn values_of(page: &serde_json::Value) -> String {
+    page["records"].as_array().unwrap().iter().map(|record| record["value"].as_str().unwrap()).collect()
+}
+
+#[tokio::test]
+async fn pages_go_by_time_in_both_directions_and_give_their_range() {
+    let server = Server::start().await.with_topic("t", 2).await;
+    let records = json!([
+        {"value": "b", "partition": 0, "timestamp": 20, "key": "\0\0\0\n"},
+        {"value": "e", "partition": 0, "timestamp": 50},
+        {"value": "c", "partition": 0, "timestamp": 30, "tag_base64": "/w=="},
+        {"value": "a", "partition": 1, "timestamp": 10},
+        {"value": "d", "partition": 1, "timestamp": 40, "key": "\0\0\0\n"},
+    ]);
+    server.post("/v1/topics/t/records", &records.to_string()).await;
+    for (query, expected) in [
+        ("", "becad"),
+        ("order=offset", "becad"),
+        ("order=oldest", "abcde"),
+        ("order=newest", "edcba"),
+        ("order=newest&from=@20&until=@50", "dcb"),
+        ("order=newest&partition=1", "da"),
+        ("order=newest&key_hex=00+00+00+0A", "db"),
+        ("key_hex=0000000a", "bd"),
+        ("tag_hex=ff", "c"),
+        ("order=newest&from=latest", ""),
+    ] {
+        assert_eq!(values(&server, query).await, expected, "{query}");
+    }
+
+    let get = async |query: String| server.get(&format!("/v1/topics/t/records?{query}")).await.json();
+    let first = get("order=newest&limit=3".into()).await;
+    let cursor = first["next"].as_str().unwrap();
+    let second = get(format!("order=newest&limit=2&cursor={cursor}")).await;
+    assert_eq!(values_of(&second), "ba");
+    assert_eq!(second["next"], json!(null));
+    let back = get(format!("order=oldest&cursor={}", second["previous"].as_str().unwrap())).await;
+    assert_eq!(values_of(&back), "cde");
+
+    let range = json!({"from_offset": 2, "until_offset": null, "from_ms": null, "until_ms": 86_400_000});
+    assert_eq!(get("order=newest&from=2&until=1970-01-02".into()).await["range"], range);
+    assert_eq!(server.get("/v1/topics/t/records?from=9").await.body, "{\"records\":[\n],\"next\":null}\n");
+
+    for (query, words) in [
+        ("order=latest", "offset, newest or oldest"),
+        ("order=newest&cursor=0-5", "cursor"),
+        ("key_hex=0", "hexadecimal"),
+        ("key_hex=00&key=a", "not both"),
+    ] {
+        server.get(&format!("/v1/topics/t/records?{query}")).await.is_error(400, "invalid_request", words);
+    }
+}
+
+#[tokio::test]
+async fn a_poll_gives_the_newest_since_the_last_and_counts_the_rest() {
+    let server = Server::start().await.with_topic("t", 2).await;
+    let write = async |shard, value: &'static str, timestamp_ms| {
+        server.storage.write("t", shard, Record::new(value).at(timestamp_ms)).await.unwrap();
+    };
+    let poll =
+        async |body: serde_json::Value| server.post("/v1/topics/t/tail?limit=2", &body.to_string()).await;
+    write("0", "before", 99).await;
+    let start = poll(json!({})).await.json();
+    assert_eq!(values_of(&start), "");
+
+    server.client.alter_topic("t", Some(3), &[]).await.unwrap();
+    for (shard, value, timestamp_ms) in
+        [("0", "d", 4), ("1", "x", 0), ("1", "b", 2), ("1", "c", 3), ("2", "a", 1)]
+    {
+        write(shard, value, timestamp_ms).await;
+    }
+    server.post("/v1/topics/t/partitions/1/trim", r#"{"before": 1}"#).await;
+    let newest = poll(json!({"after": start["position"]})).await.json();
+    assert_eq!(values_of(&newest), "dc");
+    assert_eq!([&newest["arrived"], &newest["expired"], &newest["lost"]], [4, 1, 0]);
+
+    write("0", "late", 0).await;
+    let older = poll(json!({"cursor": newest["next"]})).await.json();
+    assert_eq!(values_of(&older), "ba");
+    assert_eq!(older["next"], json!(null));
+    assert_eq!(values_of(&poll(json!({"after": older["position"]})).await.json()), "late");
+
+    poll(json!({"after": "0-5"})).await.is_error(400, "invalid_request", "earlier poll");
+    server.client.delete_topic("t").await.unwrap();
+    server.client.create_topic("t", None, &[]).await.unwrap();
+    poll(json!({"after": older["position"]})).await.is_error(404, "unknown_topic", "created again");
+}

@@ -65,6 +65,7 @@ pub(super) fn router(app: &Arc<App>) -> Router {
         .route("/v1/topics/{topic}/offsets", get(read::find_offsets))
         .route("/v1/topics/{topic}/records", get(read::read_records).post(write::write_records))
         .route("/v1/topics/{topic}/stream", get(stream::follow))
+        .route("/v1/topics/{topic}/tail", post(read::tail::poll))
         .method_not_allowed_fallback(wrong_method)
         .fallback(unknown_route)
         .layer(from_fn_with_state(app.clone(), gate::logged_in));

@@ -40,6 +40,7 @@ use crate::error::Failure;
         read::find_offsets,
         write::write_records,
         stream::follow,
+        read::tail::poll,
         batches::append,
         batches::fetch,
         batches::new_producer,

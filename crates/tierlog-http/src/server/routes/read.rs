@@ -1,12 +1,22 @@
 //! Finding records and offsets.
 
+mod by_time;
+mod opaque;
+pub(super) mod tail;
+
+use std::ops::Range;
+use std::time::Instant;
+
 use axum::Json;
 use axum::http::Uri;
 use axum::http::header::CONTENT_TYPE;
-use axum::response::IntoResponse;
+use axum::response::{IntoResponse, Response};
+use serde::Serialize;
+use serde_json::json;
 use tierlog_auth::Role;
-use tierlog_core::{Bytes, Offset, Page, Query, ReadLimit};
+use tierlog_core::{Bytes, Offset, Query, ReadLimit, Shard, StoredRecord, Topic};
 
+use self::by_time::Order;
 use super::openapi::{Filters, RecordPage};
 use crate::api::{PartitionOffset, read_cursor, write_cursor};
 use crate::server::Result;
@@ -18,13 +28,30 @@ const DEFAULT_RECORDS: usize = 1000;
 pub(super) const PAGE_RECORDS: usize = 10_000;
 pub(super) const PAGE_BYTES: usize = 8 << 20;
 
-/// The query that `key`, `tag`, `partition`, `from` and `until` ask for. `from=latest` is left to the caller.
+/// The parameters that every way of reading takes.
+pub(super) const FILTERS: &[&str] =
+    &["key", "key_hex", "empty_key", "tag", "tag_hex", "empty_tag", "partition"];
+
+/// The key or the tag that is asked for, in any of its forms.
+fn term(params: &Params, name: &str) -> Result<Option<Bytes>> {
+    let hex_name = format!("{name}_hex");
+    let from_hex = |text: &str| hex::decode(text.replace(' ', "")).ok().map(Bytes::from);
+    let hex = params.parsed(&hex_name, "pairs of hexadecimal digits, such as 00ff", from_hex)?;
+    let empty = params.flag(&format!("empty_{name}"))?.then(Bytes::new);
+    match (params.bytes(name)?, hex) {
+        (Some(_), Some(_)) => {
+            Err(ClientError::new("invalid_request", format!("give {name} or {hex_name}, not both")))
+        }
+        (text, hex) => Ok(text.or(hex).or(empty)),
+    }
+}
+
+/// The query that the filters, `from` and `until` ask for. `from=latest` is left to the caller.
 pub(super) fn query(params: &Params) -> Result<Query> {
-    let term =
-        |name, empty| Ok::<_, ClientError>(params.bytes(name)?.or(params.flag(empty)?.then(Bytes::new)));
     let mut query = Query::default();
-    (query.key, query.tag, query.partition) =
-        (term("key", "empty_key")?, term("tag", "empty_tag")?, params.number("partition")?);
+    query.key = term(params, "key")?;
+    query.tag = term(params, "tag")?;
+    query.partition = params.number("partition")?;
     for from in params.points("from")? {
         match from {
             Point::Earliest | Point::Latest => {}
@@ -47,62 +74,119 @@ pub(super) fn limit(params: &Params) -> Result<Option<usize>> {
     params.parsed("limit", "a whole number from 1", |text| text.parse().ok().filter(|limit| *limit > 0))
 }
 
-/// A page of the records that match, in order of partition and offset
+fn read_limit(params: &Params) -> Result<ReadLimit> {
+    Ok(ReadLimit {
+        max_records: limit(params)?.unwrap_or(DEFAULT_RECORDS).min(PAGE_RECORDS),
+        max_bytes: params.number("max_bytes")?.unwrap_or(PAGE_BYTES).min(PAGE_BYTES),
+    })
+}
+
+/// The order by time that is asked for, or `None` for that of partition and offset.
+fn order(params: &Params) -> Result<Option<Order>> {
+    let order = params.parsed("order", "offset, newest or oldest", |text| match text {
+        "offset" => Some(None),
+        "newest" => Some(Some(Order::Newest)),
+        "oldest" => Some(Some(Order::Oldest)),
+        _ => None,
+    })?;
+    Ok(order.flatten())
+}
+
+/// A page of the records that match, in order of partition and offset, or of time
 ///
-/// The work for one page is bounded, so it may be short, or empty, and still have a `next`.
+/// The work for one page is bounded, so it may be short, or empty, and still have a `next`. With `order`
+/// the answer also has `range`, the offsets and times that were searched, and by time `previous`, the cursor for
+/// the records before this page, to use with the opposite order.
 #[utoipa::path(
     get, path = "/v1/topics/{topic}/records",
     params(
         Filters,
+        ("key_hex" = Option<String>, Query, description = "In place of `key`, its bytes in hexadecimal"),
+        ("tag_hex" = Option<String>, Query, description = "In place of `tag`, its bytes in hexadecimal"),
+        ("order" = Option<String>, Query, description = "`offset` (the default), or by timestamp `newest` or `oldest`"),
         ("until" = Option<String>, Query, description = "Where to stop before, in the forms of `from`"),
-        ("limit" = Option<u32>, Query, description = "The most records: 1,000 unless given, and never over 10,000"),
+        ("limit" = Option<u32>, Query, description = "The most records: 1,000 unless given, and never over 10,000, or by time 1,000"),
         ("max_bytes" = Option<u32>, Query, description = "The most bytes of records after the first, up to 8 MiB"),
         ("cursor" = Option<String>, Query, description = "The `next` of the page before"),
     ),
     responses((status = 200, description = "The page", body = RecordPage)),
 )]
-pub(super) async fn read_records(
-    call: Call,
-    Route(Name(name)): Route<Name>,
-    uri: Uri,
-) -> Result<impl IntoResponse> {
+pub(super) async fn read_records(call: Call, Route(Name(name)): Route<Name>, uri: Uri) -> Result<Response> {
     let topic = call.topic(Role::Read, &name).await?;
-    let known = [
-        "key",
-        "tag",
-        "empty_key",
-        "empty_tag",
-        "partition",
-        "from",
-        "until",
-        "limit",
-        "max_bytes",
-        "cursor",
-    ];
+    let known = [FILTERS, &["from", "until", "order", "limit", "max_bytes", "cursor"]].concat();
     let params = Params::parse(&uri, &known)?;
     let mut query = query(&params)?;
     if params.points("from")?.contains(&Point::Latest) {
         query.until_offset = Offset(0);
     }
-    let limit = ReadLimit {
-        max_records: limit(&params)?.unwrap_or(DEFAULT_RECORDS).min(PAGE_RECORDS),
-        max_bytes: params.number("max_bytes")?.unwrap_or(PAGE_BYTES).min(PAGE_BYTES),
+    let limit = read_limit(&params)?;
+
+    let (records, mut fields) = if let Some(order) = order(&params)? {
+        let from = params.parsed("cursor", "from a page in order of time", opaque::read)?.unwrap_or_default();
+        let with_offsets = |shard| (shard, query.from_offset..query.until_offset);
+        let scope = shards(&topic, query.partition)?.into_iter().map(with_offsets).collect();
+        let page = page_by_time(&call, &topic, &query, scope, order, from, limit).await?;
+        let next = page.next.as_ref().map(opaque::write);
+        let previous = page.previous.as_ref().map(opaque::write);
+        (page.records, json!({"next": next, "previous": previous}))
+    } else {
+        let from = params.parsed("cursor", "the `next` of a page", read_cursor)?.unwrap_or_default();
+        let page = call.app.cpu.scan(call.search(&topic, &query, from, limit)).await?;
+        (page.records, json!({"next": page.next.map(write_cursor)}))
     };
-    let from = params.parsed("cursor", "the `next` of a page", read_cursor)?.unwrap_or_default();
-    let page =
-        call.app.cpu.scan(async { call.search(&topic, &query, from, limit).await.map(write_page) }).await?;
-    Ok(([(CONTENT_TYPE, "application/json")], call.app.budget.hold(page)?))
+    // Without `order`, a page has only the fields that every release's write route takes back.
+    if params.bytes("order")?.is_some() {
+        fields["range"] = range(&query);
+    }
+    answer(&call, &records, &fields).await
 }
 
-fn write_page(page: Page) -> Vec<u8> {
-    let mut out = b"{\"records\":[".to_vec();
-    for (index, record) in page.records.iter().enumerate() {
-        out.extend_from_slice(if index == 0 { b"\n" } else { b",\n" });
-        jsonl::write(&mut out, record);
+/// How `from` and `until` were understood. An open end is null.
+fn range(query: &Query) -> serde_json::Value {
+    json!({
+        "from_offset": (query.from_offset > Offset(0)).then_some(query.from_offset),
+        "until_offset": (query.until_offset < Offset::MAX).then_some(query.until_offset),
+        "from_ms": (query.times.min_ms > i64::MIN).then_some(query.times.min_ms),
+        "until_ms": query.times.max_ms.checked_add(1),
+    })
+}
+
+/// Searches in order of time, and counts it.
+async fn page_by_time(
+    call: &Call,
+    topic: &Topic,
+    query: &Query,
+    scope: Vec<(&Shard, Range<Offset>)>,
+    order: Order,
+    from: by_time::Cursor,
+    limit: ReadLimit,
+) -> Result<by_time::Page> {
+    if scope.is_empty() {
+        return Ok(by_time::Page::default());
     }
-    let next = serde_json::Value::from(page.next.map(write_cursor));
-    out.extend_from_slice(format!("\n],\"next\":{next}}}\n").as_bytes());
-    out
+    let started = Instant::now();
+    let search =
+        by_time::Search { storage: &*call.storage, topic, query, scope, order, work: by_time::PAGE_WORK };
+    let page = call.app.cpu.scan(search.page(from, limit)).await;
+    let bytes = page.iter().flat_map(|page| &page.records).map(|found| found.record.size()).sum();
+    call.app.traffic.note_read(started, bytes, page.is_err());
+    Ok(page?)
+}
+
+/// An object with `records`, one on each line, and then `fields`.
+async fn answer(call: &Call, records: &[StoredRecord], fields: &(impl Serialize + Sync)) -> Result<Response> {
+    let write = async {
+        let mut out = b"{\"records\":[".to_vec();
+        for (index, record) in records.iter().enumerate() {
+            out.extend_from_slice(if index == 0 { b"\n" } else { b",\n" });
+            jsonl::write(&mut out, record);
+        }
+        let fields = json!(fields).to_string();
+        out.extend_from_slice(format!("\n],{}\n", fields.trim_start_matches('{')).as_bytes());
+        out
+    };
+    let body = call.app.budget.hold(call.app.cpu.scan(write).await)?;
+    Ok(([(CONTENT_TYPE, "application/json")], body).into_response())
 }
 
 /// The offset of a point in each partition

@@ -43,8 +43,7 @@ pub(super) async fn follow(
     uri: Uri,
 ) -> Result<impl IntoResponse> {
     let topic = call.topic(Role::Read, &name).await?;
-    let params =
-        Params::parse(&uri, &["key", "tag", "empty_key", "empty_tag", "partition", "from", "limit"])?;
+    let params = Params::parse(&uri, &[read::FILTERS, &["from", "limit"]].concat())?;
     let query = read::query(&params)?;
     let start = if params.points("from")?.contains(&Point::Latest) { Point::Latest } else { Point::Earliest };
     let starts = call.offsets_at(&shards(&topic, query.partition)?, start).await?;

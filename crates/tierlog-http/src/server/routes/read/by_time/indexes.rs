@@ -1,0 +1,175 @@
+//! Asking the time index and the key index which offsets are worth reading, in either direction.
+//!
+//! Both indexes only look forwards, so the last match in a range is found by bisection. Every answer is a range
+//! such that nothing nearer can match. An empty one says how far the walk may skip.
+
+use std::ops::Range;
+
+use tierlog_core::batch::{Term, TimeRange};
+use tierlog_core::{Candidates, Offset, Query, Result, ShardId, Span, StorageAdapter, Topic};
+
+use super::order::{Order, overlap};
+use super::{LOOKUP_COST, REQUEST_COST};
+
+pub(super) struct Indexes<'a> {
+    storage: &'a dyn StorageAdapter,
+    topic: &'a Topic,
+    query: &'a Query,
+    order: Order,
+    last_shard: ShardId,
+    /// The latest answer of the key index. For a rare key, one covers the whole topic.
+    known: Option<Known>,
+    /// The work that lookups have taken, as bytes scanned.
+    pub(super) cost: usize,
+}
+
+struct Known {
+    from: (ShardId, Offset),
+    candidates: Candidates,
+}
+
+impl Known {
+    /// The offsets of a shard that the answer is complete for.
+    fn covered(&self, shard: ShardId) -> Range<Offset> {
+        let edge = |(edge_shard, offset): (ShardId, Offset)| match edge_shard.cmp(&shard) {
+            std::cmp::Ordering::Less => Offset(0),
+            std::cmp::Ordering::Equal => offset,
+            std::cmp::Ordering::Greater => Offset::MAX,
+        };
+        edge(self.from)..self.candidates.resume.map_or(Offset::MAX, edge)
+    }
+
+    /// The spans that reach into `offsets`.
+    fn spans(&self, shard: ShardId, offsets: &Range<Offset>) -> &[Span] {
+        let spans = &self.candidates.spans;
+        let before = spans.partition_point(|span| (span.shard, span.offsets.end) <= (shard, offsets.start));
+        let spans = &spans[before..];
+        &spans[..spans.partition_point(|span| (span.shard, span.offsets.start) < (shard, offsets.end))]
+    }
+
+    /// The nearest span in `offsets`, or `None` if the answer does not cover their near end.
+    fn nearest(&self, order: Order, shard: ShardId, offsets: &Range<Offset>) -> Option<Range<Offset>> {
+        let covered = overlap(offsets, &self.covered(shard));
+        if !covered.contains(&order.nearest(offsets, 1).start) {
+            return None;
+        }
+        let span = match order {
+            Order::Newest => self.spans(shard, &covered).last(),
+            Order::Oldest => self.spans(shard, &covered).first(),
+        };
+        Some(span.map_or(order.far_end(&covered), |span| overlap(&span.offsets, &covered)))
+    }
+}
+
+impl<'a> Indexes<'a> {
+    pub(super) fn new(
+        storage: &'a dyn StorageAdapter,
+        topic: &'a Topic,
+        query: &'a Query,
+        order: Order,
+        last_shard: ShardId,
+    ) -> Self {
+        Self { storage, topic, query, order, last_shard, known: None, cost: 0 }
+    }
+
+    /// Whether it is known, with no lookup, that nothing in `offsets` has the key or the tag.
+    pub(super) fn rules_out(&self, shard: ShardId, offsets: &Range<Offset>) -> bool {
+        self.known.as_ref().is_some_and(|known| {
+            overlap(offsets, &known.covered(shard)) == *offsets && known.spans(shard, offsets).is_empty()
+        })
+    }
+
+    /// The nearest part of `offsets` that may hold a match. About `wanted` offsets of it will be read.
+    pub(super) async fn nearest(
+        &mut self,
+        shard: ShardId,
+        mut offsets: Range<Offset>,
+        times: TimeRange,
+        wanted: u64,
+    ) -> Result<Range<Offset>> {
+        let order = self.order;
+        if let Some(span) = self.known.as_ref().and_then(|known| known.nearest(order, shard, &offsets)) {
+            if span.is_empty() {
+                return Ok(span);
+            }
+            offsets = order.starting_with(&offsets, &span);
+        }
+        let run = match order {
+            _ if times == TimeRange::ALL => Some(offsets.clone()),
+            _ if times.min_ms > times.max_ms => None,
+            Order::Newest => self.last_run(shard, &offsets, times, wanted).await?,
+            Order::Oldest => self.first_run(shard, offsets.clone(), times).await?,
+        };
+        let Some(run) = run else { return Ok(order.far_end(&offsets)) };
+        let Some(term) = self.query.term() else { return Ok(run) };
+
+        let span = self.nearest_span(shard, &order.starting_with(&offsets, &run), term).await?;
+        let both = overlap(&run, &span);
+        Ok(if both.is_empty() { order.nearest(&span, 0) } else { both })
+    }
+
+    async fn first_run(
+        &mut self,
+        shard: ShardId,
+        offsets: Range<Offset>,
+        times: TimeRange,
+    ) -> Result<Option<Range<Offset>>> {
+        self.cost += LOOKUP_COST;
+        let run = self.storage.find_time(shard, offsets.start, times).await?;
+        Ok(run.map(|run| overlap(&run, &offsets)).filter(|run| !run.is_empty()))
+    }
+
+    async fn last_run(
+        &mut self,
+        shard: ShardId,
+        offsets: &Range<Offset>,
+        times: TimeRange,
+        wanted: u64,
+    ) -> Result<Option<Range<Offset>>> {
+        // Steps back from the end, so that a page of recent records asks nothing of the bucket. With a least
+        // time the index passes over all older archives by itself, and the second step can go to the start.
+        let growth = if times.min_ms == i64::MIN { 4 } else { u64::MAX };
+        let mut unsearched = offsets.clone();
+        let mut step = wanted;
+        let (mut last, mut end) = loop {
+            if unsearched.is_empty() {
+                return Ok(None);
+            }
+            let part = Order::Newest.nearest(&unsearched, step);
+            if let Some(run) = self.first_run(shard, part.clone(), times).await? {
+                break (run, part.end);
+            }
+            unsearched.end = part.start;
+            step = step.saturating_mul(growth);
+        };
+        while last.end < end {
+            let middle = last.end + (end - last.end) / 2;
+            match self.first_run(shard, middle..end, times).await? {
+                Some(later) => last = later,
+                None => end = middle,
+            }
+        }
+        Ok(Some(last))
+    }
+
+    async fn nearest_span(
+        &mut self,
+        shard: ShardId,
+        offsets: &Range<Offset>,
+        term: Term,
+    ) -> Result<Range<Offset>> {
+        let mut from = offsets.start;
+        loop {
+            if let Some(span) = self.known.as_ref().and_then(|it| it.nearest(self.order, shard, offsets)) {
+                return Ok(span);
+            }
+            self.cost += REQUEST_COST;
+            let place = (shard, from);
+            let candidates =
+                self.storage.find_term(self.topic, term, self.query.times, place, self.last_shard).await?;
+            self.known = Some(Known { from: place, candidates });
+            // An answer holds only so many spans. If it stopped short of the end, halve the distance.
+            from = from + (offsets.end - from) / 2;
+        }
+    }
+}
