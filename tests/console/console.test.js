@@ -41,7 +41,7 @@ test("a user logs in by keyboard, finds a cold record by key, and can come back 
     }
     await page.keyboard.press("Enter");
   }
-  await sees(page, "Found 50 records");
+  await sees(page, "Records 1 to 50, more follow");
   await page.keyboard.press("/");
   await type(page, "order-2718", "Enter");
   await sees(page, "Found 1 record");
@@ -59,8 +59,8 @@ test("a user logs in by keyboard, finds a cold record by key, and can come back 
 test("records are found by tag, time and offset, a page at a time", async (t) => {
   const broker = await startBroker(t);
   await broker.write("t", orders(120));
-  const page = await visit(t, broker, "topics/t/records", "ada");
-  await sees(page, "Found 50 records");
+  const page = await visit(t, broker, "topics/t/records?order=oldest", "ada");
+  await sees(page, "Records 1 to 50, more follow");
   await inspect(page, "records");
   for (const first of ["order-50", "order-100"]) {
     await page.getByRole("link", { name: "Next page" }).click();
@@ -121,7 +121,7 @@ test("users' text stays text, and JSON keeps every digit", async (t) => {
     { key: "\u202eabc", value_base64: "AP8KQQ==", timestamp: 9e15 },
     { key: "", value: null },
   ]);
-  const page = await visit(t, broker, "topics/t/records", "ada");
+  const page = await visit(t, broker, "topics/t/records?order=offset", "ada");
   await sees(page, "Found 4 records");
   assert.deepEqual(await keys(page), [MARKUP, "a+b &c=#%", "\\u202eabc", "empty"]);
   for (const row of await page.locator("summary").all()) await row.press("Enter");

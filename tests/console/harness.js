@@ -86,6 +86,7 @@ async function serve(test, directory, settings, user) {
   return {
     url,
     kafka,
+    directory,
     api,
     get: async (path) => JSON.parse(await send(`v1/${path}`)),
     metrics: () => send("metrics"),

@@ -48,23 +48,14 @@ async function send(path, options, authorization) {
 export const get = async (path, signal) => (await send(path, { signal })).json();
 
 /**
- * Opens a stream, and gives the whole lines of each piece that arrives.
+ * @template Answer
  * @param {string} path
+ * @param {object} body
  * @param {AbortSignal} signal
+ * @returns {Promise<Answer>}
  */
-export async function stream(path, signal) {
-  const body = /** @type {NonNullable<Response["body"]>} */ ((await send(path, { signal })).body);
-  const reader = body.pipeThrough(new TextDecoderStream()).getReader();
-  return (async function* () {
-    let rest = "";
-    for (let piece; !(piece = await reader.read()).done;) {
-      const lines = piece.value.split("\n");
-      lines[0] = rest + lines[0];
-      rest = lines.pop() ?? "";
-      yield lines.filter(Boolean);
-    }
-  })();
-}
+export const post = async (path, body, signal) =>
+  (await send(path, { method: "POST", body: JSON.stringify(body), signal })).json();
 
 /** @type {(name: string, password: string) => Promise<void>} */
 export async function logIn(name, password) {

@@ -1,42 +1,75 @@
-// A record as a row that opens, and the form that chooses records.
+// A record as a row that opens.
 
-import { address, hereWith } from "./address.js";
-import { facts, h } from "./dom.js";
-import { time, visible } from "./format.js";
-import { reopen } from "./refresh.js";
-import { hex, hexDump, laidOut } from "./value.js";
+import { address } from "./address.js";
+import { button, facts, fill, h } from "./dom.js";
+import { time } from "./format.js";
+import { forRecord, HEX_PREFIX } from "./term.js";
+import { draw, looksBinary } from "./text.js";
+import { hex, hexDump, laidOut, utf8 } from "./value.js";
 
-export const PAGE_RECORDS = 50;
 const PREVIEW_CHARACTERS = 200;
+/** What Kafka's producers send for a record with no timestamp. */
+export const NO_TIMESTAMP = -1;
 
-const FILTERS = {
-  key: ["Key", "any"],
-  tag: ["Tag", "any"],
-  partition: ["Partition", "all"],
-  from: ["From", "offset, date or age (2h)"],
-  until: ["Until", "offset, date or age"],
-};
+/** @typedef {"key" | "value" | "tag"} Name */
 
-/** @type {(fields: Fields, name: "key" | "value" | "tag", whole?: boolean) => Child} */
-function field(fields, name, whole = false) {
-  const [text, base64] = [fields[name], fields[`${name}_base64`]];
-  if (base64 && whole) return h("pre", {}, hexDump(atob(base64)));
-  if (base64) return [h("i", {}, "bytes "), hex(atob(base64.slice(0, PREVIEW_CHARACTERS)))];
-  if (!text) return h("i", {}, text === "" ? "empty" : "null");
-  return whole ? h("pre", {}, laidOut(text)) : visible(text.slice(0, PREVIEW_CHARACTERS));
+/** @param {string | null | undefined} text */
+const nothing = (text) => h("i", {}, text === "" ? "empty" : "null");
+
+/** @type {(fields: Fields, name: Name) => Child} */
+function preview(fields, name) {
+  const base64 = fields[`${name}_base64`];
+  // The cut must not leave half of a character.
+  const text = fields[name]?.slice(0, PREVIEW_CHARACTERS).replace(/\p{Cs}$/u, "");
+  /** @param {string} bytes */
+  const asHex = (bytes) => [h("i", {}, `${HEX_PREFIX} `), hex(bytes)];
+  if (base64) return asHex(atob(base64.slice(0, PREVIEW_CHARACTERS)));
+  if (!text) return nothing(text);
+  return looksBinary(text) ? asHex(utf8(text)) : draw(text, name === "value" ? "line" : "key");
 }
 
-/** @type {(topic: string, record: LogRecord) => Child} */
-function details(topic, record) {
-  const { partition, offset, headers } = record;
-  const href = address(["topics", topic, "records"], { partition, from: offset, until: offset + 1 });
-  const listed = facts(headers.map((header) => [field(header, "key"), field(header, "value", true)]));
+/** @type {(fields: Fields, name: Name, inHex: boolean) => Child} */
+function whole(fields, name, inHex) {
+  const base64 = fields[`${name}_base64`];
+  const text = fields[name];
+  if (base64) return hexDump(atob(base64));
+  if (!text) return nothing(text);
+  if (inHex || looksBinary(text)) return hexDump(utf8(text));
+  return h("pre", {}, laidOut(text, name === "value" ? "lines" : "key"));
+}
+
+/** @type {(record: LogRecord, inHex: boolean) => Child} */
+function contents(record, inHex) {
+  const headers = facts(
+    record.headers.map((header) => [preview(header, "key"), whole(header, "value", inHex)]),
+  );
   return facts([
-    ["Key", field(record, "key", true)],
-    ["Value", field(record, "value", true)],
-    ["Headers", headers.length ? listed : h("i", {}, "none")],
-    ["Link", h("a", { href }, `Partition ${partition}, offset ${offset}`)],
+    ["Key", whole(record, "key", inHex)],
+    ["Value", whole(record, "value", inHex)],
+    ["Headers", record.headers.length ? headers : h("i", {}, "none")],
   ]);
+}
+
+/** @type {(topic: string, record: LogRecord) => HTMLElement} */
+function details(topic, record) {
+  const { partition, offset } = record;
+  /** @type {(label: string, query: Record<string, string | number> | null) => Child} */
+  const link = (label, query) =>
+    query && h("a", { href: address(["topics", topic, "records"], query) }, label);
+  const shown = h("div", {}, contents(record, false));
+  let inHex = false;
+  const toggle = button("Show as hex", () => {
+    inHex = !inHex;
+    fill(toggle, inHex ? "Show as text" : "Show as hex");
+    fill(shown, contents(record, inHex));
+  });
+  const actions = [
+    toggle,
+    link("Records with this key", forRecord("key", record)),
+    link("Records with this tag", forRecord("tag", record)),
+    link(`Partition ${partition}, offset ${offset}`, { partition, from: offset, until: offset + 1 }),
+  ];
+  return h("div", {}, shown, h("div", { class: "actions" }, actions));
 }
 
 /** @type {(...cells: Child[]) => Child} */
@@ -52,39 +85,9 @@ export const recordHeadings = () =>
 /** @type {(topic: string, record: LogRecord) => HTMLDetailsElement} */
 export function recordRow(topic, record) {
   const { partition, offset, timestamp } = record;
-  const previews = [field(record, "key"), field(record, "tag"), field(record, "value")];
-  const row = h("details", {}, h("summary", {}, cells(partition, offset, time(timestamp), ...previews)));
-  row.addEventListener("toggle", () => row.append(h("div", {}, details(topic, record))), { once: true });
+  const when = timestamp === NO_TIMESTAMP ? h("i", {}, "no timestamp") : time(timestamp);
+  const previews = [preview(record, "key"), preview(record, "tag"), preview(record, "value")];
+  const row = h("details", {}, h("summary", {}, cells(partition, offset, when, ...previews)));
+  row.addEventListener("toggle", () => row.append(details(topic, record)), { once: true });
   return row;
-}
-
-/**
- * The form, and the API's parameters for what the address holds.
- * @param {URLSearchParams} query
- * @param {(keyof typeof FILTERS)[]} names
- * @param {string} action
- */
-export function filters(query, names, action) {
-  const inputs = names.map((name) => {
-    const attributes = { placeholder: FILTERS[name][1], autocomplete: "off", spellcheck: "false" };
-    return h("input", { id: name, value: query.get(name) ?? "", ...attributes });
-  });
-  const labelled = inputs.map((input, at) => h("label", { class: input.id }, FILTERS[names[at]][0], input));
-  const form = h(
-    "form",
-    { class: "filters" },
-    labelled,
-    h("button", { id: "submit", class: "primary" }, action),
-  );
-  form.onsubmit = (event) => {
-    event.preventDefault();
-    const wanted = hereWith({
-      ...Object.fromEntries(inputs.map(({ id, value }) => [id, value])),
-      cursor: "",
-    });
-    if (wanted === location.hash) reopen();
-    else location.hash = wanted;
-  };
-  const given = [...query].filter(([name]) => names.some((known) => known === name));
-  return { form, parameters: new URLSearchParams(given) };
 }

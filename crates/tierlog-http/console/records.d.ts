@@ -4,3 +4,39 @@ interface Column<Row> {
   /** Left out on a narrow screen. */
   minor?: boolean;
 }
+
+type Order = "newest" | "oldest" | "offset";
+
+/** How the broker understood `from` and `until`. An open end is null. */
+type SearchedRange = Record<`${"from" | "until"}_${"offset" | "ms"}`, number | null>;
+
+interface RecordPage {
+  previous?: string | null;
+  range: SearchedRange;
+}
+
+/** An answer of the tail's route. */
+interface Polled {
+  records: LogRecord[];
+  position: string;
+  next: string | null;
+  arrived: number;
+  expired: number;
+  lost: number;
+}
+
+interface GroupSummary {
+  backlog: number;
+}
+
+interface Group {
+  uncommitted: { topic: string; partition: number; first: number; end: number; backlog: number }[];
+  backlog: number;
+}
+
+/** With no commit, `offset` is the partition's first. */
+interface GroupPartition extends Place {
+  isCommitted: boolean;
+  /** The client that it is assigned to. */
+  reader?: string;
+}

@@ -1,79 +1,157 @@
 // A topic's new records as they arrive, the newest on top.
 
-import { explain, isRefusal, Refusal, segment, stream } from "./api.js";
+import { address } from "./address.js";
+import { explain, isRefusal, Refusal } from "./api.js";
 import { badge, button, fill, h, note, problem } from "./dom.js";
-import { count } from "./format.js";
-import { filters, recordHeadings, recordRow } from "./record.js";
+import { Feed } from "./feed.js";
+import { filters } from "./filters.js";
+import { clock, count, number } from "./format.js";
+import { recordHeadings, recordRow } from "./record.js";
 import { reopen } from "./refresh.js";
 import { topicHeading } from "./topic.js";
 
-const KEPT = 200;
-/** Of records that wait to be drawn. The newest always does. */
-const WAITING_CHARACTERS = 8 << 20;
-const DRAW_MS = 200;
+const POLL_MS = 500;
+const RETRY_MS = 1000;
+/** After this long with no answer, the tail is not called live. */
+const PATIENCE_MS = 3000;
+/** After this long it asks again, in case the connection is dead. */
+const DEADLINE_MS = 30_000;
+/** The refusals that asking again cannot mend. */
+const FINAL = ["unknown_topic", "unknown_partition", "forbidden", "invalid_request", "invalid_name"];
+
+/**
+ * A tail whose view is being opened again, by Follow or for a login, with its topic and filters.
+ * @type {{subject: string, feed: Feed} | undefined}
+ */
+let interrupted;
+
+/** @param {number} ms */
+const sleep = (ms) => new Promise((wake) => setTimeout(wake, ms));
+
+/** @type {(feed: Feed, recordsHref: string) => Child} */
+function tally({ seen, isSeenExact, entries, isPaused }, recordsHref) {
+  if (seen === 0) return "Waiting for new records.";
+  const total = `${isSeenExact ? "" : "Over "}${count(seen, "record")} so far`;
+  const dropped = seen - entries.length;
+  if (isPaused || (dropped === 0 && isSeenExact)) return `${total}.`;
+  const older = isSeenExact ? `${number(dropped)} older` : "the older ones";
+  return [
+    `${total}; the newest ${number(entries.length)} are shown, and ${older} dropped from this view. `,
+    h("a", { href: recordsHref }, "See all"),
+  ];
+}
+
+/** @param {Feed} feed */
+const losses = ({ expired, lost }) => [
+  expired > 0 &&
+    problem(`Retention or a trim deleted ${count(expired, "record")} before this tail read them.`),
+  lost > 0 &&
+    problem(
+      `The log lost ${count(lost, "record")} that this tail had passed. New records reuse their offsets.`,
+    ),
+];
 
 /** @param {Visit} visit */
 export function tailView({ name, query, signal }) {
   const { form, parameters } = filters(query, ["key", "tag", "partition"], "Follow");
-  const [rows, state] = [h("div"), h("div", { class: "state" }, note("Connecting…"))];
+  parameters.sort();
+  const subject = address([name], Object.fromEntries(parameters));
+  const feed = interrupted?.subject === subject ? interrupted.feed : new Feed(name, parameters);
+  interrupted = undefined;
+  feed.isPaused = false;
+  let hasEnded = false;
+  const ownAddress = location.hash;
+  signal.addEventListener("abort", () => {
+    if (!hasEnded && location.hash === ownAddress) interrupted = { subject, feed };
+  });
+
+  const state = h("div", { class: "state" }, note("Connecting…"));
+  const warnings = h("div", { class: "findings" });
+  const rows = h("div");
   const records = h("div", { class: "records", hidden: true }, recordHeadings(), rows);
-  /** @type {string[]} Lines are parsed only when they are drawn, which on a busy topic most never are. */
-  let waiting = [];
-  let [seen, paused] = [0, false];
+  const recordsHref = address(["topics", name, "records"], Object.fromEntries(parameters));
+  /** @type {WeakMap<LogRecord, HTMLElement>} */
+  const drawn = new WeakMap();
+  /**
+   * When the broker last answered this view. Until then no record is drawn, since an interrupted tail may have
+   * been another user's.
+   * @type {number | undefined}
+   */
+  let answeredAt;
+  /** @type {string | undefined} */
+  let trouble;
 
   const pause = button("Pause", () => {
-    paused = !paused;
-    fill(pause, paused ? "Resume" : "Pause");
+    feed.isPaused = !feed.isPaused;
+    fill(pause, feed.isPaused ? "Resume" : "Pause");
+    draw();
   });
 
   function draw() {
-    const shown = seen > KEPT ? `; the newest ${KEPT} are shown` : "";
-    const told = seen ? `${count(seen, "record")} so far${shown}.` : "Waiting for new records.";
-    fill(state, paused ? badge("Paused", "warn") : badge("Live", "good"), note(told));
-    if (paused) return;
-    rows.prepend(
-      ...waiting
-        .splice(0)
-        .map((line) => recordRow(name, JSON.parse(line)))
-        .reverse(),
-    );
-    while (rows.childElementCount > KEPT) rows.lastElementChild?.remove();
-    records.hidden = !rows.hasChildNodes();
+    if (trouble) {
+      const since = answeredAt ? ` Nothing has come since ${clock(answeredAt)} UTC.` : "";
+      const resumes = feed.position ? " The tail will resume where it was." : "";
+      fill(state, badge("Reconnecting", "bad"), note(`${trouble}.${since}${resumes}`));
+    } else if (answeredAt) {
+      fill(
+        state,
+        feed.isPaused ? badge("Paused", "warn") : badge("Live", "good"),
+        note(tally(feed, recordsHref)),
+      );
+    }
+    if (!answeredAt) return;
+    fill(warnings, losses(feed));
+    if (!feed.isPaused) drawRows();
   }
 
-  /** @param {string[]} lines */
-  function take(lines) {
-    seen += lines.length;
-    waiting = waiting.concat(lines).slice(-KEPT);
-    let characters = waiting.reduce((sum, line) => sum + line.length, 0);
-    while (characters > WAITING_CHARACTERS && waiting.length > 1) characters -= waiting.shift()?.length ?? 0;
+  /** Rows that stay are not touched, so an open one keeps its focus and its selection. */
+  function drawRows() {
+    const wanted = feed.entries.map(({ record }) => {
+      const row = drawn.get(record) ?? recordRow(name, record);
+      drawn.set(record, row);
+      return row;
+    });
+    const staying = new Set(/** @type {Element[]} */ (wanted));
+    for (const row of [...rows.children]) if (!staying.has(row)) row.remove();
+    wanted.forEach((row, index) => row.parentNode ?? rows.insertBefore(row, rows.children.item(index)));
+    records.hidden = wanted.length === 0;
+  }
+
+  /** @param {string | undefined} cause */
+  function report(cause) {
+    trouble = cause;
+    draw();
   }
 
   async function follow() {
-    parameters.set("from", "latest");
-    const pieces = await stream(`topics/${segment(name)}/stream?${parameters}`, signal);
-    const timer = setInterval(draw, DRAW_MS);
-    try {
-      for await (const lines of pieces) {
-        const failure = lines.at(-1)?.startsWith('{"error"') && lines.pop();
-        take(lines);
-        if (failure) throw new Refusal(JSON.parse(failure).error);
+    const deadline = () => AbortSignal.any([signal, AbortSignal.timeout(DEADLINE_MS)]);
+    while (!signal.aborted) {
+      const started = performance.now();
+      const slow = setTimeout(() => report(trouble ?? "The broker is slow to answer"), PATIENCE_MS);
+      try {
+        await feed.poll(deadline).finally(() => clearTimeout(slow));
+        answeredAt = Date.now();
+        report(undefined);
+        // A topic that is dear to poll is polled less often.
+        await sleep(Math.min(Math.max(POLL_MS, performance.now() - started), PATIENCE_MS));
+      } catch (error) {
+        if (signal.aborted) return;
+        if (isRefusal(error, "unauthorized")) return reopen();
+        if (isRefusal(error, ...FINAL)) return end(error);
+        report(error instanceof Refusal ? explain(error) : "The connection was lost");
+        await sleep(RETRY_MS);
       }
-    } finally {
-      clearInterval(timer);
-      draw();
     }
   }
 
-  /** @param {unknown} [error] */
-  function ended(error) {
-    if (isRefusal(error, "unauthorized") && !signal.aborted) reopen();
+  /** @param {unknown} error */
+  function end(error) {
+    hasEnded = true;
     pause.hidden = true;
-    const cause = error instanceof Refusal ? explain(error) : "The connection was lost";
-    fill(state, problem(`${cause}. Press Follow to start again.`));
+    fill(state, problem(`${explain(error)}. Press Follow to start again.`));
   }
 
-  follow().then(ended, ended);
+  follow();
   const outcome = h("div", { class: "outcome" }, state, pause);
-  return [topicHeading(name, "Live tail"), h("div", { class: "card" }, form, outcome, records)];
+  return [topicHeading(name, "Live tail"), h("div", { class: "card" }, form, outcome, warnings, records)];
 }

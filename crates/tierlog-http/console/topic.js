@@ -2,12 +2,13 @@
 
 import { address } from "./address.js";
 import { get, segment } from "./api.js";
-import { card, columns, facts, figure, fill, h, note, tabs } from "./dom.js";
-import { duration, number, size, visible } from "./format.js";
+import { badge, card, columns, facts, figure, fill, h, note, problem, tabs } from "./dom.js";
+import { exactDuration, number, size, visible } from "./format.js";
 import { keepFresh } from "./refresh.js";
-import { PAGE_RECORDS } from "./record.js";
-import { listing, numeric } from "./table.js";
+import { listing, minor, numeric } from "./table.js";
 import { SIZE_COLUMNS } from "./topics.js";
+
+const NAMED_PARTITIONS = 8;
 
 /** @type {(name: string, current: string) => Child} */
 export function topicHeading(name, current) {
@@ -28,40 +29,109 @@ export function topicHeading(name, current) {
  * @type {(key: string, value: string) => string | undefined}
  */
 function meaning(key, value) {
-  const show = key.endsWith(".ms") ? duration : key.endsWith(".bytes") ? size : null;
+  const show = key.endsWith(".ms") ? exactDuration : key.endsWith(".bytes") ? size : null;
   if (show && value === "-1") return "no limit";
   return /^\d{4,}$/.test(value) ? show?.(Number(value)) : undefined;
 }
 
+/** @param {Partition} row */
+function leader({ unavailable, broker, replicas = [], isr = [] }) {
+  if (unavailable) return badge("Unavailable", "bad");
+  return [broker, isr.length < replicas.length && [" ", badge("Under-replicated", "warn")]];
+}
+
+/** @type {Column<Partition>[]} */
+const CLUSTER_COLUMNS = [
+  { title: "Leader", order: (row) => row.broker ?? -1, cell: leader },
+  minor({ title: "Replicas", cell: (row) => row.replicas?.join(", ") }),
+  minor({ title: "ISR", cell: (row) => row.isr?.join(", ") }),
+];
+
+/**
+ * A column of figures that an unavailable partition lacks.
+ * @type {(column: Column<Partition>) => Column<Partition>}
+ */
+const ifAvailable = ({ cell, order, ...column }) => ({
+  ...column,
+  cell: (row) => (row.unavailable ? "–" : cell(row)),
+  order: order && ((row) => (row.unavailable ? -1 : order(row))),
+});
+
+/** @type {(name: string, isInCluster: boolean) => Column<Partition>[]} */
+function partitionColumns(name, isInCluster) {
+  /** @param {Partition} row */
+  const newest = ({ partition, first, end }) =>
+    end > first && h("a", { href: address(["topics", name, "records"], { partition }) }, "Newest");
+  const [bytes, ...archived] = SIZE_COLUMNS;
+  /** @type {Column<Partition>[]} */
+  const figures = [
+    minor(numeric("First offset", (row) => row.first, String)),
+    numeric("Next offset", (row) => row.end, String),
+    { ...bytes, minor: isInCluster },
+    ...archived.map(minor),
+    { title: "Records", numeric: true, minor: isInCluster, cell: newest },
+  ];
+  return [
+    { title: "Partition", order: (row) => row.partition, cell: (row) => row.partition },
+    ...(isInCluster ? CLUSTER_COLUMNS : []),
+    ...figures.map(ifAvailable),
+  ];
+}
+
+/** @param {Partition[]} unavailable */
+function outage(unavailable) {
+  if (unavailable.length === 0) return null;
+  const named = unavailable
+    .slice(0, NAMED_PARTITIONS)
+    .map((row) => row.partition)
+    .join(", ");
+  const others = unavailable.length - NAMED_PARTITIONS;
+  const which = others > 0 ? `${named} and ${number(others)} more` : named;
+  const subject = unavailable.length === 1 ? `Partition ${which} is` : `Partitions ${which} are`;
+  return problem(`${subject} unavailable: ${unavailable[0].unavailable}`);
+}
+
 /** @param {Visit} visit */
 export async function topicView({ name, signal }) {
-  /** @param {Partition} row */
-  const newest = ({ partition, first, end }) => {
-    const query = { partition, from: Math.max(first, end - PAGE_RECORDS) };
-    return end > first && h("a", { href: address(["topics", name, "records"], query) }, "Newest");
-  };
-  /** @type {Column<Partition>[]} */
-  const shown = [
-    { title: "Partition", order: (row) => row.partition, cell: (row) => row.partition },
-    numeric("First offset", (row) => row.first, String),
-    numeric("Next offset", (row) => row.end, String),
-    ...SIZE_COLUMNS,
-    { title: "Records", numeric: true, cell: newest },
-  ];
-  const partitions = listing({ columns: shown, sort: "Partition", empty: note("It has no partitions.") });
-  const [totals, settings] = [columns(), h("div")];
+  /** @type {ReturnType<typeof listing<Partition>> | undefined} */
+  let partitions;
+  const problems = h("div");
+  const totals = columns();
+  const settings = h("div");
 
   await keepFresh(signal, 5000, async () => {
     /** @type {Topic} */
     const topic = await get(`topics/${segment(name)}`, signal);
-    /** @param {(row: Partition) => number} part */
-    const sum = (part) => topic.partitions.reduce((total, row) => total + part(row), 0);
+    const available = topic.partitions.filter((row) => !row.unavailable);
+    const unavailable = topic.partitions.filter((row) => row.unavailable);
+    fill(problems, outage(unavailable));
+    problems.hidden = unavailable.length === 0;
+    /** @type {(part: (row: Partition) => number, show: (total: number) => string) => string} */
+    const total = (part, show) => {
+      const sum = show(available.reduce((sum, row) => sum + part(row), 0));
+      return unavailable.length ? `${sum} or more` : sum;
+    };
     fill(
       totals,
-      figure("Records", number(sum((row) => row.end - row.first))),
-      figure("Size", size(sum((row) => row.bytes))),
-      figure("In archives, compressed", size(sum((row) => row.stored_bytes))),
+      figure(
+        "Records",
+        total((row) => row.end - row.first, number),
+      ),
+      figure(
+        "Size",
+        total((row) => row.bytes, size),
+      ),
+      figure(
+        "In archives, compressed",
+        total((row) => row.stored_bytes, size),
+      ),
     );
+    const isInCluster = topic.partitions.some((row) => row.broker !== undefined || row.unavailable);
+    partitions ??= listing({
+      columns: partitionColumns(name, isInCluster),
+      sort: "Partition",
+      empty: note("It has no partitions."),
+    });
     partitions.show(topic.partitions);
     const all = Object.entries({ ...topic.defaults, ...topic.settings }).sort();
     /** @type {(key: string, value: string) => Child} */
@@ -73,8 +143,9 @@ export async function topicView({ name, signal }) {
   });
   return [
     topicHeading(name, "Partitions and settings"),
+    problems,
     totals,
-    card("Partitions", partitions.element),
+    card("Partitions", partitions?.element),
     card("Settings", settings),
   ];
 }

@@ -1,12 +1,14 @@
 // A record's bytes, laid out in full: JSON indented, other text as it is, and anything else in hexadecimal.
 
 import { h } from "./dom.js";
-import { size, visible } from "./format.js";
+import { size } from "./format.js";
+import { draw, drawStart } from "./text.js";
 
 /** Longer JSON is shown as plain text, since each token is an element. */
 const JSON_CHARACTERS = 256 << 10;
 const TEXT_CHARACTERS = 1 << 20;
 const HEX_BYTES = 16 << 10;
+const IS_NARROW = matchMedia("(width < 45rem)");
 const DEEPEST_INDENT = 32;
 const TOKENS = /"(?:[^"\\]|\\.)*"|\{\s*\}|\[\s*\]|[{}[\],:]|[^\s{}[\],:]+/g;
 
@@ -33,19 +35,30 @@ function indented(text) {
     if (["}", "]"].includes(token)) return newline() + token;
     if (token === ":") return ": ";
     const kind = tokens[index + 1] === ":" ? "name" : token.startsWith('"') ? "string" : "literal";
-    return h("span", { class: kind }, visible(token));
+    return h("span", { class: kind }, draw(token, "line"));
   });
 }
 
 /** @type {(rest: string) => Child} */
 const more = (rest) => h("i", {}, `\n… and ${rest} more, which tierlog consume prints`);
 
-/** @param {string} text */
-export function laidOut(text) {
-  if (isJson(text)) return indented(text);
-  const rest = new Blob([text.slice(TEXT_CHARACTERS)]).size;
-  return [visible(text.slice(0, TEXT_CHARACTERS)), rest > 0 && more(size(rest))];
+/**
+ * A key is never indented, since keys that differ only in their spaces are different keys.
+ * @type {(text: string, kind: "key" | "lines") => Child}
+ */
+export function laidOut(text, kind) {
+  if (kind === "lines" && isJson(text)) return indented(text);
+  const { drawn, rest } = drawStart(text.slice(0, TEXT_CHARACTERS), kind);
+  const restBytes = new Blob([rest, text.slice(TEXT_CHARACTERS)]).size;
+  return [drawn, restBytes > 0 && more(size(restBytes))];
 }
+
+/**
+ * A text's bytes, with one character for each.
+ * @param {string} text
+ */
+export const utf8 = (text) =>
+  Array.from(new TextEncoder().encode(text), (byte) => String.fromCharCode(byte)).join("");
 
 /** @param {string} bytes One character for each. */
 export const hex = (bytes) =>
@@ -53,9 +66,13 @@ export const hex = (bytes) =>
 
 /** @param {string} bytes One character for each. */
 export function hexDump(bytes) {
-  const lines = (bytes.slice(0, HEX_BYTES).match(/.{1,16}/gs) ?? []).map((line, index) => {
-    const offset = (index * 16).toString(16).padStart(4, "0");
-    return `${offset}  ${hex(line).padEnd(47)}  ${line.replace(/[^ -~]/g, ".")}`;
-  });
-  return [lines.join("\n"), bytes.length > HEX_BYTES && more(size(bytes.length - HEX_BYTES))];
+  const width = IS_NARROW.matches ? 8 : 16;
+  const lines = (bytes.slice(0, HEX_BYTES).match(new RegExp(`.{1,${width}}`, "gs")) ?? []).map(
+    (line, index) => {
+      const offset = (index * width).toString(16).padStart(4, "0");
+      return `${offset}  ${hex(line).padEnd(width * 3 - 1)}  ${line.replace(/[^ -~]/g, ".")}`;
+    },
+  );
+  const rest = bytes.length > HEX_BYTES && more(size(bytes.length - HEX_BYTES));
+  return h("pre", { class: "hex", tabindex: 0 }, lines.join("\n"), rest);
 }
