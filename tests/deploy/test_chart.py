@@ -149,7 +149,9 @@ def start_pod(objects, volumes, index=0, curl_options=()):
     mounts = [mount for mount in container["volumeMounts"] if mount["name"] != "disk"]
     options += [f"--volume={volumes / mount['name']}:{mount['mountPath']}:ro" for mount in mounts]
     run("docker", "run", "--detach", *options, container["image"], *container["args"])
-    for probe in [container[kind] for kind in ["startupProbe", "livenessProbe", "readinessProbe"] if kind in container]:
+    for probe in [
+        container[kind] for kind in ["startupProbe", "livenessProbe", "readinessProbe"] if kind in container
+    ]:
         url = f"{probe['httpGet']['scheme']}://{address}:9640{probe['httpGet']['path']}"
         curl = ["curl", "--fail", "--noproxy", "*", *curl_options, url]
         until(lambda curl=curl: attempt(*curl).returncode == 0, url)

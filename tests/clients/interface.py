@@ -1,0 +1,124 @@
+"""Lists what programs and scripts can depend on in a tierlog binary, a line each.
+
+    run interface [CONFIGURATION.md]
+
+A release's list goes into tests/released/, and test_released.py finds any line of it that has gone or changed. The
+settings come from the manual, which a test of the binary's keeps equal to the code.
+"""
+
+import json
+import re
+import subprocess
+import sys
+import tempfile
+import urllib.request
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+from harness.clients import samples
+from harness.clusters import TierlogCluster
+from harness.servers import TIERLOG
+
+ROOT = Path(__file__).resolve().parents[2]
+# The OpenAPI document gives these no schema.
+UNTYPED_ROUTES = ("/v1/status", "/v1/cluster")
+SUBCOMMAND = re.compile(r"^  ([a-z][a-z-]*)  ", re.MULTILINE)
+FLAG = re.compile(r"^ +(?:(-\w), )?(--[a-z-]+)( <)?", re.MULTILINE)
+
+
+def commands(*path: str) -> Iterator[str]:
+    command = " ".join(["tierlog", *path])
+    text = subprocess.run([TIERLOG, *path, "-h"], check=True, capture_output=True, text=True).stdout
+    yield f"command {command}"
+    for short, long, takes_value in FLAG.findall(text):
+        for flag in filter(None, [short, long]):
+            yield f"flag {command} {flag}{' VALUE' if takes_value else ''}"
+    for variable in re.findall(r"\[env: (\w+)", text):
+        yield f"variable {command} {variable}"
+    listing = text.partition("\nCommands:\n")[2].partition("\n\n")[0]
+    for name in SUBCOMMAND.findall(listing):
+        if name != "help":
+            yield from commands(*path, name)
+
+
+def settings(manual: Path) -> Iterator[str]:
+    for table in manual.read_text().split("\n\n"):
+        if re.match(r"\| [A-Za-z ]+ \| Default \|", table):
+            for row in table.splitlines()[2:]:
+                key, default = (cell.strip(" `") for cell in row.split("|")[1:3])
+                yield f"setting {key} = {default}".rstrip()
+
+
+def types_of(schema: dict[str, Any]) -> Iterator[str]:
+    """What a value may be, but for null."""
+    if "$ref" in schema:
+        yield schema["$ref"].rpartition("/")[2]
+    for option in schema.get("oneOf", []):
+        yield from types_of(option)
+    kinds = schema.get("type", [])
+    for kind in [kinds] if isinstance(kinds, str) else kinds:
+        if kind == "array":
+            yield from (f"[{item}]" for item in types_of(schema.get("items", {})))
+        elif kind != "null":
+            yield kind
+
+
+def routes(document: dict[str, Any]) -> Iterator[str]:
+    for path, methods in document["paths"].items():
+        shared = methods.pop("parameters", [])
+        for method, operation in methods.items():
+            yield f"route {method.upper()} {path}"
+            for parameter in shared + operation.get("parameters", []):
+                yield f"parameter {method.upper()} {path} {parameter['name']}"
+    for name, schema in document["components"]["schemas"].items():
+        for part in schema.get("allOf", [schema]):
+            for field, value in part.get("properties", {}).items():
+                yield from (f"field {name}.{field} {kind}" for kind in types_of(value))
+
+
+def fields(path: str, value: object) -> Iterator[str]:
+    if isinstance(value, dict):
+        for name, inner in value.items():
+            yield f"field {path}.{name}"
+            yield from fields(f"{path}.{name}", inner)
+    elif isinstance(value, list):
+        for item in value:
+            yield from fields(path, item)
+
+
+def metrics(exposition: str) -> Iterator[str]:
+    for name, kind in re.findall(r"^# TYPE (\S+) (\w+)", exposition, re.MULTILINE):
+        yield f"metric {name} {kind}"
+    for name, labels in re.findall(r"^(\w+)(?:\{(.*)\})? ", exposition, re.MULTILINE):
+        names = sorted(re.findall(r'(\w+)="', labels))
+        yield f"series {name}{{{','.join(names)}}}"
+
+
+def served(directory: Path) -> Iterator[str]:
+    """A cluster with a topic and a group has every route and metric."""
+    direct = urllib.request.build_opener(urllib.request.ProxyHandler({}))
+
+    def get(url: str) -> str:
+        with direct.open(url, timeout=60) as answer:
+            return str(answer.read().decode())
+
+    with TierlogCluster(directory) as cluster:
+        topic = cluster.create_topic(partitions=3)
+        cluster.write(topic, samples("key", 10))
+        cluster.reset(["group"], topic, "earliest")
+        cluster.offload()
+        yield from routes(json.loads(get(f"{cluster.server_url()}/openapi.json")))
+        for route in UNTYPED_ROUTES:
+            yield from fields(route, json.loads(get(cluster.server_url() + route)))
+        for node in cluster.nodes:
+            yield from metrics(get(f"{node.url}/metrics"))
+
+
+def interface(directory: Path, manual: Path = ROOT / "docs/configuration.md") -> set[str]:
+    return {*commands(), *settings(manual), *served(directory)}
+
+
+if __name__ == "__main__":
+    with tempfile.TemporaryDirectory() as scratch:
+        print(*sorted(interface(Path(scratch), *map(Path, sys.argv[1:]))), sep="\n")
