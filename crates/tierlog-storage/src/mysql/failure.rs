@@ -47,10 +47,13 @@ impl Failure {
                 )
             }
             Io(IoError::Tls(cause)) => Error::new(Config, format_args!("TLS failed: {cause}")),
-            Io(IoError::Io(cause)) if cause.get_ref().is_some_and(|inner| inner.is::<rustls::Error>()) => {
-                Error::new(Config, format_args!("TLS failed: {cause}"))
-            }
-            Io(IoError::Io(cause)) => Error::new(Unavailable, cause),
+            Io(IoError::Io(cause)) => match tierlog_tls::failure(cause) {
+                Some(failure) => {
+                    let cause = tierlog_tls::explain(failure, "storage.mysql_ca_file");
+                    Error::new(Config, format_args!("TLS failed: {cause}"))
+                }
+                None => Error::new(Unavailable, cause),
+            },
             Driver(DriverError::NoClientSslFlagFromServer) => Error::new(Config, "it does not offer TLS"),
             Driver(
                 cause @ (DriverError::UnknownAuthPlugin { .. } | DriverError::CleartextPluginDisabled),

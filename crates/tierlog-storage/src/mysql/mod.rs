@@ -64,15 +64,12 @@ fn options(config: &Config) -> Result<Opts> {
     }
     let mut tls = given.ssl_opts().cloned();
     if let Some(path) = &config.mysql_ca_file {
-        let pem = std::fs::read(path)
-            .map_err(|error| err!(Config, "cannot read storage.mysql_ca_file {path:?}: {error}"))?;
-        tls =
-            Some(tls.unwrap_or_default().with_root_certs(vec![pem.into()]).with_disable_built_in_roots(true));
+        let certificates = tierlog_tls::PemFile::read("storage.mysql_ca_file", path)?.certificates()?;
+        let roots = certificates.iter().map(|der| der.to_vec().into()).collect();
+        tls = Some(tls.unwrap_or_default().with_root_certs(roots).with_disable_built_in_roots(true));
     }
     if tls.is_some() {
-        // The library takes the process's default, and panics if a program has linked two and chosen none.
-        #[allow(deprecated, reason = "ring has no post-quantum key exchange, but it needs only a C compiler")]
-        let _chosen_already = rustls::crypto::ring::default_provider().install_default();
+        tierlog_tls::install_provider();
     }
     // A process that stalls with the lock is cut off, so that the others can go on.
     let seconds = config.request_timeout.as_secs().max(1);
