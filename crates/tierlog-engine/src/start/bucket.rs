@@ -77,9 +77,11 @@ impl Shipped {
 
 pub(super) async fn read(Ownership { store, epoch, layout, .. }: &Ownership) -> Result<Shipped> {
     let layout = *layout;
-    let (manifest, listed) =
-        futures_util::future::try_join(Manifest::newest(store, layout), ChunkRef::list(store, layout))
-            .await?;
+    let manifest = Manifest::newest(store, layout).await?;
+    let listed = match &manifest {
+        Some(manifest) => ChunkRef::list_for(store, layout, manifest).await?,
+        None => ChunkRef::list(store, layout).await?,
+    };
     let manifest = match manifest {
         Some(manifest) if manifest.epoch >= *epoch => {
             return Err(err!(Fenced, "another broker took over {store} while this one was starting"));
