@@ -2,8 +2,8 @@
 
     run interface [CONFIGURATION.md]
 
-A release's list goes into tests/released/, and test_released.py finds any line of it that has gone or changed. The
-settings come from the manual, which a test of the binary's keeps equal to the code.
+A release's list goes into tests/released/, and test_released.py finds any line that has gone or changed.
+The settings come from the manual, which a test of the binary's keeps equal to the code.
 """
 
 import json

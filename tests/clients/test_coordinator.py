@@ -22,7 +22,7 @@ def describe(broker, group):
 def test_a_consumer_that_waits_to_join_sees_no_error_when_its_coordinator_stops(request, brokers):
     broker = request.getfixturevalue(brokers)
     topic, group = broker.create_topic(), unique("group")
-    # The first member is frozen, so that the second waits in JoinGroup. librdkafka's driver fails on any error.
+    # The first member is frozen, so that the second waits in JoinGroup. Its driver fails on any error.
     with Consumer("confluent-kafka", broker, topic, group, {"session.timeout.ms": "15000"}) as frozen:
         frozen.own(1)
         frozen.signal(signal.SIGSTOP)
