@@ -5,8 +5,9 @@
 //! ```
 //!
 //! Bytes that are not UTF-8 go under `key_base64`, `value_base64` or `tag_base64`, in headers too. Null and
-//! empty differ. `tag` repeats the first header named `tag`.
+//! empty differ. `tag` repeats the first header named `tag`. What `kcat -C -J` prints is read too.
 
+mod kcat;
 mod parse;
 #[cfg(test)]
 mod tests;

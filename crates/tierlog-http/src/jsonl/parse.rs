@@ -5,10 +5,11 @@ use std::fmt;
 
 use base64::engine::{DecodePaddingMode, Engine, GeneralPurpose, GeneralPurposeConfig};
 use serde::Deserialize;
-use serde::de::{self, Deserializer, MapAccess, SeqAccess, Visitor};
+use serde::de::{self, DeserializeOwned, Deserializer, IgnoredAny, MapAccess, SeqAccess, Visitor};
 use serde_json::value::RawValue;
 use tierlog_core::{Bytes, Header, Offset, Record, Result, err};
 
+use super::kcat;
 use crate::error::{hint, quoted};
 use crate::point::parse_date;
 
@@ -45,8 +46,21 @@ pub struct Line {
 /// Reads one JSON object. Every field may be left out.
 ///
 /// A key, value or tag that is an object, a list, a number or a boolean stands for its JSON text as written.
-/// `timestamp` may be a date, and `headers` an object.
+/// `timestamp` may be a date, and `headers` an object. A line that `kcat -C -J` printed gives its record too.
 pub fn parse(line: &[u8]) -> Result<Line> {
+    let error = match read_json(line) {
+        Ok(parsed) => return Ok(parsed),
+        Err(error) => error,
+    };
+    if let Some(parsed) = kcat::parse(line) {
+        return parsed;
+    }
+    // Broken JSON is the truer cause. A kcat line that was cut would otherwise be blamed for its first field.
+    read_json::<IgnoredAny>(line)?;
+    Err(error)
+}
+
+fn read_json<T: DeserializeOwned>(line: &[u8]) -> Result<T> {
     let line = str::from_utf8(line).map_err(|error| {
         let column = error.valid_up_to() + 1;
         err!(InvalidRequest, "byte {column} is not UTF-8 text; put binary data in value_base64 or key_base64")
@@ -70,7 +84,7 @@ pub fn parse(line: &[u8]) -> Result<Line> {
     })
 }
 
-/// The same form as [`parse`], inside a larger JSON text.
+/// The form that [`write`](super::write) gives, inside a larger JSON text.
 impl<'de> Deserialize<'de> for Line {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
         let fields = deserializer.deserialize_map(Fields("a record", &RECORD_FIELDS))?;

@@ -69,8 +69,30 @@ fn loose_forms_read_like_the_clean_one() {
 }
 
 #[test]
+fn kcats_form_gives_the_same_record_binary_or_not() {
+    let start = br#"{"topic":"a","partition":2,"offset":3,"tstype":"create","ts":5,"broker":0,"#;
+    let cases: [(&[u8], &str); 3] = [
+        (br#""key":null,"payload":""}"#, r#""value":""}"#),
+        (
+            br#""headers":["h","","h",null],"key":"","payload":null}"#,
+            r#""key":"","headers":[{"key":"h","value":""},{"key":"h"}]}"#,
+        ),
+        (b"\"key\":\"\xff\\u0000\\n\",\"payload\":\"\xc3\xa9\"}", r#""key_base64":"/wAK","value":"é"}"#),
+    ];
+    for (kcats, ours) in cases {
+        let ours = format!(r#"{{"partition":2,"offset":3,"timestamp":5,{ours}"#);
+        assert_eq!(parse(&[start, kcats].concat()).unwrap(), parse(ours.as_bytes()).unwrap(), "{ours}");
+    }
+}
+
+#[test]
 fn refusals_name_their_cause() {
-    let cases: [(&[u8], &str); 15] = [
+    let cases: [(&[u8], &str); 20] = [
+        (br#"{"topic":"t","partition":0,"offset":0,"payl"#, "not JSON"),
+        (br#"{"topic":"lamp","payload":"on"}"#, "no field \"topic\""),
+        (br#"{"topic":"t","partition":0,"offset":0,"payload":{"a":1}}"#, "without -s"),
+        (br#"{"topic":"t","partition":0,"offset":0,"payload":"","headers":["h"]}"#, "in turn"),
+        (br#"{"topic":"t","partition":0,"offset":0,"payload":"","payload_error":"x"}"#, "payload_error"),
         (b"{\"value\":\"\xff\"}", "byte 11 is not UTF-8"),
         (b"{\"value\":", "not JSON"),
         (b"{} {}", "not JSON"),
