@@ -69,6 +69,10 @@ struct Wrapped<'a> {
     records: Vec<&'a RawValue>,
     #[serde(default, rename = "next")]
     _next: IgnoredAny,
+    #[serde(default, rename = "previous")]
+    _previous: IgnoredAny,
+    #[serde(default, rename = "range")]
+    _range: IgnoredAny,
 }
 
 fn parse(body: &[u8]) -> Result<Vec<Line>> {
