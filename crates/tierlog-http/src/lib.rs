@@ -14,13 +14,16 @@ pub mod api;
 mod client;
 mod error;
 pub mod jsonl;
+mod misread;
 mod partitioner;
 mod point;
+pub mod resume_point;
 #[cfg(feature = "server")]
 mod server;
 
 pub use client::{Client, ClientOptions, Remote, claim_at, trusting};
 pub use error::ClientError;
+pub use misread::NumberAsTime;
 pub use partitioner::partition_for_key;
 pub use point::Point;
 #[cfg(feature = "server")]

@@ -29,7 +29,7 @@ pub enum Point {
 }
 
 impl Point {
-    /// Reads `earliest`, `latest`, an offset, a date, a date and time, a time of the present UTC day, `now`,
+    /// Reads `earliest`, `latest`, an offset, a month, a date, a date and time, a time of the present UTC day, `now`,
     /// an age such as `2h`, or `@` and milliseconds since 1970.
     pub fn parse(text: &str, now_ms: i64) -> Result<Self> {
         let text = text.trim();
@@ -93,6 +93,11 @@ pub(crate) fn parse_date(text: &str) -> Result<i64> {
 
 /// `None` if it does not look like a date at all.
 fn read_date(text: &str) -> Result<Option<i64>> {
+    if let [_, _, _, _, b'-' | b'/', _, _] = text.as_bytes()
+        && let Ok(first_of_month) = read_year_first(&format!("{text}-01"))
+    {
+        return Ok(Some(first_of_month.as_millisecond()));
+    }
     let digits: Vec<_> = text.split(|c: char| !c.is_ascii_digit()).take(3).map(str::len).collect();
     match digits[..] {
         [1 | 2, 1 | 2, 2 | 4] if !text.get(..3).is_some_and(|start| start.contains(':')) => Err(err!(
@@ -162,6 +167,8 @@ mod tests {
         let times = [
             ("2026-03-04", 0),
             (" 2026/03/04 ", 0),
+            ("2026-03", -72 * HOUR),
+            ("2026/03", -72 * HOUR),
             ("4 March 2026", 0),
             ("Mar 4, 2026", 0),
             ("2026-03-04T10:00", 10 * HOUR),
@@ -204,9 +211,17 @@ mod tests {
         for text in ["03/04/2026", "3.4.2026", "03-04-26", "03/04/2026 10:00"] {
             assert!(refusal(text).contains("ambiguous"), "{text}");
         }
-        for text in
-            ["", "-5", "soon", "2026-02-30", "2026-03-04 10:00 CST", "25:00", "2026-03-04é", "4 Mar 26"]
-        {
+        for text in [
+            "",
+            "-5",
+            "soon",
+            "2026-13",
+            "2026-02-30",
+            "2026-03-04 10:00 CST",
+            "25:00",
+            "2026-03-04é",
+            "4 Mar 26",
+        ] {
             assert!(refusal(text).contains("is not"), "{text}");
         }
     }
