@@ -69,6 +69,14 @@ pub trait Run {
         process.stdout()
     }
 
+    /// Its standard error. It must succeed.
+    #[track_caller]
+    fn says(&mut self) -> String {
+        let mut process = self.start();
+        assert!(process.wait().success(), "{}", process.stderr());
+        process.stderr()
+    }
+
     #[track_caller]
     fn json(&mut self) -> Value {
         serde_json::from_str(&self.ok()).unwrap()
@@ -213,6 +221,11 @@ impl Broker {
         self.process.signal(Signal::TERM);
         assert!(self.process.wait().success(), "{}", self.process.stderr());
     }
+}
+
+#[track_caller]
+pub fn assert_contains(text: &str, words: &str) {
+    assert!(text.contains(words), "no {words:?} in: {text}");
 }
 
 /// A line for each number.

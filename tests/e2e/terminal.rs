@@ -10,7 +10,7 @@ use rustix::pty::{self, OpenptFlags};
 use crate::harness::*;
 
 /// Runs a command on a pseudo-terminal. Gives whether it succeeded, and all that the terminal was sent.
-fn at_a_terminal(mut command: Command, typed: &str) -> (bool, String) {
+pub fn at_a_terminal(mut command: Command, typed: &str) -> (bool, String) {
     let outside = pty::openpt(OpenptFlags::RDWR | OpenptFlags::NOCTTY).unwrap();
     pty::grantpt(&outside).and_then(|()| pty::unlockpt(&outside)).unwrap();
     let name = pty::ptsname(&outside, Vec::new()).unwrap();

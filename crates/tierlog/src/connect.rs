@@ -1,25 +1,39 @@
 //! How commands reach a broker.
 
 use std::env;
+use std::net::{IpAddr, Ipv4Addr, SocketAddr, TcpStream};
 use std::path::PathBuf;
 use std::time::{Duration, Instant};
 
-use anyhow::{Result, bail};
+use anyhow::{Context, Result, bail, ensure};
 use tierlog_http::{Client, ClientError, ClientOptions};
 use tierlog_storage::Remedy;
 
 use crate::output;
+use crate::settings::Settings;
 
 /// How long work that has begun waits for a broker that is away or full.
 const PATIENCE: Duration = Duration::from_secs(30);
 
+const DEFAULT_BROKER: SocketAddr = SocketAddr::new(IpAddr::V4(Ipv4Addr::LOCALHOST), 9640);
+
+/// The options of a command that needs only a broker.
+#[derive(clap::Args)]
+pub struct Server {
+    #[command(flatten)]
+    address: Address,
+    /// The broker's TOML file of settings, to take its address from
+    #[arg(long, global = true, value_name = "FILE")]
+    config: Option<PathBuf>,
+}
+
+/// The same without `--config`, for a command that reads settings anyway.
 #[derive(clap::Args)]
 #[command(next_help_heading = "Broker (log in with TIERLOG_USER and TIERLOG_PASSWORD)")]
-pub struct Server {
-    /// The broker's HTTP address
+pub struct Address {
+    /// The broker's HTTP address [default: the one in --config, or http://127.0.0.1:9640]
     #[arg(long, global = true, value_name = "URL", env = "TIERLOG_SERVER", hide_env_values = true)]
-    #[arg(default_value = "http://127.0.0.1:9640")]
-    server: String,
+    server: Option<String>,
     /// A PEM certificate to trust for https
     #[arg(long, global = true, value_name = "FILE", env = "TIERLOG_CA_FILE")]
     ca_file: Option<PathBuf>,
@@ -27,7 +41,31 @@ pub struct Server {
 
 impl Server {
     pub fn client(&self) -> Result<Client> {
-        let variable = |name| env::var(name).ok().filter(|value| !value.is_empty());
+        if let Some(path) = &self.config {
+            return self.address.client(Some(&Settings::from_file(path)?));
+        }
+        match variable("TIERLOG_CONFIG") {
+            // A script that has the variable set for other commands keeps the broker that it has always reached.
+            Some(path) if self.address.server.is_none() && !is_listening(DEFAULT_BROKER) => {
+                self.address.client(Some(&Settings::from_file(path.as_ref())?))
+            }
+            _ => self.address.client(None),
+        }
+    }
+}
+
+impl Address {
+    /// For settings that were given for their bucket. They may be those of a copy's source, while its target is the
+    /// broker at the default address; to follow them then would write into the wrong broker.
+    pub fn client_unless_default_listens(&self, settings: &Settings) -> Result<Client> {
+        if self.server.is_some() {
+            return self.client(None);
+        }
+        let follows = copy_follows(settings, DEFAULT_BROKER)?;
+        self.client(follows.then_some(settings))
+    }
+
+    fn client(&self, settings: Option<&Settings>) -> Result<Client> {
         let mut options = ClientOptions::default();
         options.ca_file = self.ca_file.clone();
         options.login = match (variable("TIERLOG_USER"), variable("TIERLOG_PASSWORD")) {
@@ -36,8 +74,61 @@ impl Server {
             }
             (user, password) => user.zip(password),
         };
-        Ok(Client::new(&self.server, options)?)
+        let url = match (&self.server, settings) {
+            (Some(url), _) => url.clone(),
+            (None, Some(settings)) => {
+                let own_certificate = settings.auth.tls_cert.clone().filter(|path| path.is_file());
+                options.ca_file = options.ca_file.or(own_certificate);
+                url_in(settings)?
+            }
+            (None, None) => format!("http://{DEFAULT_BROKER}"),
+        };
+        Ok(Client::new(&url, options)?)
     }
+}
+
+fn variable(name: &str) -> Option<String> {
+    env::var(name).ok().filter(|value| !value.is_empty())
+}
+
+fn is_listening(address: SocketAddr) -> bool {
+    TcpStream::connect_timeout(&address, Duration::from_secs(1)).is_ok()
+}
+
+/// Whether a copy goes to the broker in the settings, and not to the default one. If they differ, it says which.
+fn copy_follows(settings: &Settings, default: SocketAddr) -> Result<bool> {
+    let url = url_in(settings);
+    if url.as_ref().is_ok_and(|url| *url == format!("http://{default}")) {
+        return Ok(false);
+    }
+    if is_listening(default) {
+        output::say(format_args!("writing to the broker at http://{default}; --server names another"));
+        return Ok(false);
+    }
+    output::say(format_args!("writing to the broker at {}, which the settings name", url?));
+    Ok(true)
+}
+
+/// Where a broker with these settings is reached.
+fn url_in(settings: &Settings) -> Result<String> {
+    let speaks_tls = settings.auth.tls_cert.is_some();
+    let scheme = if speaks_tls { "https" } else { "http" };
+    if let Some(advertised) = &settings.http_advertise {
+        return Ok(format!("{scheme}://{advertised}"));
+    }
+    let (host, port) = settings.http_listen.rsplit_once(':').context("http.listen has no port")?;
+    ensure!(
+        port != "0",
+        "http.listen has port 0, so the settings do not say where the broker is; give --server"
+    );
+    let host = match host {
+        // Certificates are more often made for the name than for the address.
+        "0.0.0.0" | "[::]" | "127.0.0.1" if speaks_tls => "localhost",
+        "0.0.0.0" => "127.0.0.1",
+        "[::]" => "[::1]",
+        host => host,
+    };
+    Ok(format!("{scheme}://{host}:{port}"))
 }
 
 /// What to do about a failure, where the client cannot know how the command line says it.
@@ -66,5 +157,42 @@ pub async fn persist<T>(mut call: impl AsyncFnMut() -> tierlog_storage::Result<T
             }
             outcome => return Ok(outcome?),
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::net::TcpListener;
+
+    use tierlog_storage::config::Layers;
+
+    use super::*;
+
+    fn settings(toml: &str) -> Settings {
+        let mut layers = Layers::default();
+        layers.add_toml(toml, "the test").unwrap();
+        Settings::read(&mut layers).unwrap()
+    }
+
+    #[test]
+    fn settings_give_the_brokers_url() {
+        for (toml, url) in [
+            ("", "http://127.0.0.1:9640"),
+            ("http.listen = '[::]:80'", "http://[::1]:80"),
+            ("http.advertise = 'logs.test:443'\ntls.cert = 'c'\ntls.key = 'k'", "https://logs.test:443"),
+        ] {
+            assert_eq!(url_in(&settings(toml)).unwrap(), url);
+        }
+    }
+
+    #[test]
+    fn a_copy_goes_to_the_broker_in_its_settings_only_if_the_default_one_is_absent() {
+        let settings = settings("http.advertise = 'source.test:9640'");
+        let listener = TcpListener::bind("127.0.0.1:0").unwrap();
+        assert!(!copy_follows(&settings, listener.local_addr().unwrap()).unwrap());
+
+        let bound_but_deaf = tokio::net::TcpSocket::new_v4().unwrap();
+        bound_but_deaf.bind("127.0.0.1:0".parse().unwrap()).unwrap();
+        assert!(copy_follows(&settings, bound_but_deaf.local_addr().unwrap()).unwrap());
     }
 }

@@ -10,6 +10,7 @@ mod connect;
 mod consume;
 mod group;
 mod logging;
+mod names;
 mod output;
 mod patience;
 mod produce;

@@ -20,9 +20,18 @@ pub fn say(message: impl Display) {
     let _nobody_to_tell = stderr.write_all(line.as_bytes());
 }
 
+pub fn warn(message: impl Display) {
+    say(format_args!("warning: {message}"));
+}
+
+/// Whether [`confirm`] would ask.
+pub fn would_ask(already_agreed: bool) -> bool {
+    !already_agreed && io::stdin().is_terminal()
+}
+
 /// Asks first if someone is at the terminal. Scripts are not asked.
 pub fn confirm(question: impl Display, already_agreed: bool) -> Result<()> {
-    if already_agreed || !io::stdin().is_terminal() {
+    if !would_ask(already_agreed) {
         return Ok(());
     }
     write!(io::stderr(), "{question} [y/N] ")?;

@@ -36,9 +36,13 @@ pub async fn run(args: Args) -> Result<()> {
         None => None,
     };
     let (mut buffer, mut line, mut count, mut printed) = (Vec::new(), Vec::new(), 0, Ok(()));
+    let mut passed_over = 0;
     let salvaged = audit::salvage(&args.dir, |shard, stored| {
         match partitions.as_ref().map(|partitions| partitions.get(&shard)) {
-            Some(None) => return Ok(()),
+            Some(None) => {
+                passed_over += 1;
+                return Ok(());
+            }
             Some(Some(&partition)) => {
                 jsonl::write(&mut buffer, &StoredRecord::new(partition, stored.offset, stored.record))
             }
@@ -63,6 +67,13 @@ pub async fn run(args: Args) -> Result<()> {
         .iter()
         .for_each(|damage| output::say(format_args!("{damage}; going on from the next sound record")));
     output::say(format_args!("salvaged {}", output::count(count, "record")));
+    if count == 0 && passed_over > 0 {
+        output::warn(format_args!(
+            "the directory has {}, all of other topics, or of an earlier one of this name; \
+             without --topic they are printed",
+            output::count(passed_over, "record")
+        ));
+    }
     Ok(())
 }
 

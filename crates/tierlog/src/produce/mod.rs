@@ -4,20 +4,23 @@
 //! a file goes in large requests and a typed line goes at once. Everything before a bad line is written, and
 //! nothing after it.
 
+mod doubts;
+mod file;
 mod input;
 
 use std::ffi::OsString;
-use std::fs::File;
-use std::io::{self, IsTerminal, Read};
+use std::io::{self, IsTerminal};
 use std::os::unix::ffi::OsStringExt;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, anyhow, ensure};
-use tierlog_http::{jsonl, partition_for_key};
+use tierlog_http::api::TopicDescription;
+use tierlog_http::{Client, jsonl, partition_for_key};
 use tierlog_storage::{Bytes, Record};
 use tokio::sync::mpsc;
 
 use crate::connect::Server;
+use crate::names;
 use crate::output::{self, count};
 use crate::progress::Progress;
 use crate::records::{self, Format, Packed, Packer};
@@ -26,12 +29,12 @@ use crate::records::{self, Format, Packed, Packer};
 #[derive(clap::Args)]
 #[command(after_help = "Examples:
   echo paid | tierlog produce orders --key order-1042 --tag payment
-  tierlog produce logs app.log
+  tierlog produce logs app.log.gz
   tierlog produce orders orders.jsonl --format jsonl")]
 pub struct Args {
     /// The topic, which is created if the broker allows that
     topic: String,
-    /// What to read [default: standard input]
+    /// What to read; a name that ends in .gz or .zst is unpacked [default: standard input]
     file: Option<PathBuf>,
     /// What a line is
     #[arg(long, value_enum, ignore_case = true, default_value_t)]
@@ -48,14 +51,19 @@ pub struct Args {
     /// Write an empty line as an empty record, instead of skipping it (lines format)
     #[arg(long)]
     keep_empty: bool,
+    /// Do not ask first, when the input may have been meant another way
+    #[arg(long, short)]
+    yes: bool,
     #[command(flatten)]
     server: Server,
 }
 
 pub async fn run(args: Args) -> Result<()> {
-    let (source, size) = open(args.file.filter(|path| path.as_os_str() != "-"))?;
-    let (client, name) = (args.server.client()?, args.topic);
-    let topic = client.topic_for_writing(&name).await?;
+    let path = args.file.as_deref().filter(|path| path.as_os_str() != "-");
+    let file::Input { reader, size } = file::open(path)?;
+    let client = args.server.client()?;
+    let topic = open_topic(&client, &args).await?;
+    let name = args.topic;
     let partitions: Vec<_> = topic.partitions.iter().map(|it| it.partition).collect();
     if let Some(partition) = args.partition {
         let has = count(partitions.len() as u64, "partition");
@@ -72,6 +80,9 @@ pub async fn run(args: Args) -> Result<()> {
         tag: args.tag.map(bytes),
         partition: args.partition,
         keep_empty: args.keep_empty,
+        // With no file, a terminal is where the records come from, and an answer would be taken for one.
+        yes: args.yes || path.is_none(),
+        has_warned: false,
         packer: Packer::new(producer, partitions.last().map_or(1, |last| last + 1), topic.max_batch_bytes()),
         turn: producer.0 as usize,
         partitions,
@@ -80,7 +91,7 @@ pub async fn run(args: Args) -> Result<()> {
     };
     // JSON spells a byte in up to six, and each header in about thirty.
     let max_line_bytes = topic.max_batch_bytes() * if args.format == Format::Jsonl { 16 } else { 1 };
-    let lines = input::read_lines(source, max_line_bytes.clamp(1 << 16, 256 << 20));
+    let lines = input::read_lines(reader, max_line_bytes.clamp(1 << 16, 256 << 20));
     let (sender, mut rounds) = mpsc::channel(1);
     let parsing = tokio::task::spawn_blocking(move || parser.run(lines, &sender));
 
@@ -105,13 +116,20 @@ pub async fn run(args: Args) -> Result<()> {
     Ok(())
 }
 
-/// The input, and its size if it has one.
-fn open(path: Option<PathBuf>) -> Result<(Box<dyn Read + Send>, Option<u64>)> {
-    let Some(path) = path else { return Ok((Box::new(io::stdin()), None)) };
-    let file = File::open(&path).with_context(|| format!("cannot read {path:?}"))?;
-    let metadata = file.metadata()?;
-    ensure!(!metadata.is_dir(), "cannot read {path:?}: it is a directory");
-    Ok((Box::new(file), metadata.is_file().then_some(metadata.len())))
+/// The topic, which is created if it is missing and the broker allows that.
+async fn open_topic(client: &Client, args: &Args) -> Result<TopicDescription> {
+    let name = &args.topic;
+    // A writer's errors come from the second request, which also checks the right to write.
+    let is_missing = matches!(names::find_topic(client, name).await, Ok(None));
+    if is_missing && args.file.is_none() && Path::new(name).is_file() {
+        let question = format!("The topic comes before the file. Create a topic named {name:?}?");
+        output::confirm(question, args.yes)?;
+    }
+    let topic = client.topic_for_writing(name).await?;
+    if is_missing {
+        names::say_created(&topic, names::topic_hint(client, name).await);
+    }
+    Ok(topic)
 }
 
 struct Parser {
@@ -120,6 +138,9 @@ struct Parser {
     tag: Option<Bytes>,
     partition: Option<u32>,
     keep_empty: bool,
+    yes: bool,
+    /// One warning stands for the whole input.
+    has_warned: bool,
     packer: Packer,
     /// The topic's partition numbers, in order.
     partitions: Vec<u32>,
@@ -153,14 +174,12 @@ impl Parser {
         for line in input::split(&lines) {
             match self.format {
                 Format::Lines if line.is_empty() && !self.keep_empty => self.skipped += 1,
-                Format::Lines => self.add(None, Record::new(lines.slice_ref(line)))?,
+                Format::Lines => self.add_value(lines.slice_ref(line))?,
                 // Files that were joined end to end have a byte-order mark at each seam.
                 Format::Jsonl => {
                     match line.strip_prefix("\u{feff}".as_bytes()).unwrap_or(line).trim_ascii() {
                         [] => {}
-                        line => {
-                            jsonl::parse(line).map(|parsed| self.add(parsed.partition, parsed.record))??
-                        }
+                        line => self.add_json(line)?,
                     }
                 }
             }
@@ -168,6 +187,34 @@ impl Parser {
         }
         self.turn = self.turn.wrapping_add(1);
         Ok(())
+    }
+
+    fn add_value(&mut self, line: Bytes) -> Result<()> {
+        let is_first = self.line_number == self.skipped;
+        if is_first && let Some(warning) = doubts::whole_record_as_value(&line) {
+            self.warn(warning)?;
+        }
+        self.add(None, Record::new(line))
+    }
+
+    fn add_json(&mut self, line: &[u8]) -> Result<()> {
+        let parsed = jsonl::parse(line)?;
+        // A record with an offset was read from a topic, and its timestamp is what that topic had.
+        if !self.has_warned
+            && parsed.offset.is_none()
+            && let Some(warning) = doubts::timestamp_in_another_unit(&parsed.record)
+        {
+            self.warn(&warning)?;
+        }
+        self.add(parsed.partition, parsed.record)
+    }
+
+    fn warn(&mut self, warning: &str) -> Result<()> {
+        self.has_warned = true;
+        output::warn(format_args!("line {}: {warning}", self.line_number + 1));
+        // Once records are written, stopping would leave half a file in the topic.
+        let is_first = self.line_number == self.skipped;
+        output::confirm("Write it all the same?", self.yes || !is_first)
     }
 
     fn add(&mut self, own_partition: Option<u32>, mut record: Record) -> Result<()> {

@@ -10,12 +10,14 @@ mod selection;
 mod source;
 #[cfg(test)]
 mod tests;
+mod typed_point;
 mod writer;
 
 pub use lane::Lane;
 pub use pace::Pace;
 pub use print::{Format, Printer};
 pub use scan::Scan;
-pub use selection::{Filter, Order, Selection};
+pub use selection::{Doubts, Filter, Order, Selection};
 pub use source::{BrokerTopic, Source, StoredTopic};
+pub use typed_point::{Doubt, TypedPoint};
 pub use writer::{Packed, Packer, send};

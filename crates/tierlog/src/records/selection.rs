@@ -2,7 +2,6 @@
 
 use std::ffi::OsString;
 use std::os::unix::ffi::OsStrExt;
-use std::str::FromStr;
 
 use anyhow::{Result, ensure};
 use memchr::memmem::Finder;
@@ -10,7 +9,7 @@ use tierlog_http::Point;
 use tierlog_storage::batch::TimeRange;
 use tierlog_storage::{Bounds, Bytes, Offset, Query};
 
-use super::{Lane, Source};
+use super::{Doubt, Lane, Source, TypedPoint};
 use crate::output::{self, count};
 
 const SECOND_CHANCE: &str = "`tierlog replay --include-trimmed` reads what bucket.delete_grace still keeps";
@@ -52,23 +51,22 @@ pub enum Order {
     Time,
 }
 
-/// A point with the words that it was typed as. Unlike the point, they are the same each time for an age.
-#[derive(Clone)]
-pub struct TypedPoint {
-    typed: String,
-    point: Point,
+/// Why the ends of a range may not be those that were meant.
+pub struct Doubts {
+    pub from: Option<Doubt>,
+    pub until: Option<Doubt>,
 }
 
-impl FromStr for TypedPoint {
-    type Err = tierlog_storage::Error;
-
-    fn from_str(typed: &str) -> Result<Self, Self::Err> {
-        Ok(Self { typed: typed.to_owned(), point: typed.parse()? })
+impl Doubts {
+    pub fn warnings(&self) -> Vec<String> {
+        let from = self.from.iter().map(|doubt| format!("--from: {doubt}"));
+        let until = self.until.iter().map(|doubt| format!("--until: {doubt}"));
+        from.chain(until).collect()
     }
 }
 
 /// What each record is judged by.
-#[derive(Clone)]
+#[derive(Clone, Default)]
 pub struct Filter {
     pub query: Query,
     contains: Option<Finder<'static>>,
@@ -92,9 +90,22 @@ impl Selection {
         (or(&self.from, Point::Earliest), or(&self.until, Point::Latest))
     }
 
-    /// The same bytes whenever the same options are typed. Resume points are named after them.
+    /// The same bytes for options that select the same records. Resume points are named after them.
     pub fn fingerprint(&self) -> Result<Vec<u8>> {
-        let points = [&self.from, &self.until].map(|point| point.as_ref().map(|point| &point.typed));
+        let from =
+            self.from.as_ref().filter(|it| !matches!(it.point, Point::Earliest | Point::Offset(Offset(0))));
+        let until = self.until.as_ref().filter(|it| it.point != Point::Latest);
+        self.fingerprint_with([from, until].map(|point| point.map(TypedPoint::canonical)))
+    }
+
+    /// What version 0.1.0 named resume points after: the range as it was typed.
+    pub fn fingerprint_as_typed(&self) -> Result<Vec<u8>> {
+        self.fingerprint_with(
+            [&self.from, &self.until].map(|point| point.as_ref().map(|it| it.typed.clone())),
+        )
+    }
+
+    fn fingerprint_with(&self, points: [Option<String>; 2]) -> Result<Vec<u8>> {
         let texts =
             [&self.key, &self.tag, &self.contains].map(|text| text.as_ref().map(|text| text.as_bytes()));
         Ok(postcard::to_stdvec(&(points, texts, self.partition, self.limit, self.order == Order::Time))?)
@@ -124,6 +135,19 @@ impl Selection {
             query,
             contains: self.contains.as_ref().map(|text| Finder::new(text.as_bytes()).into_owned()),
         })
+    }
+
+    pub async fn doubts(&self, source: &dyn Source) -> Result<Doubts> {
+        let mut highest_end = Offset::MAX;
+        if matches!(self.points(), (Point::Offset(_), _) | (_, Point::Offset(_))) {
+            let mut partitions = source.partitions().await?;
+            partitions.retain(|(partition, _)| self.partition.is_none_or(|only| *partition == only));
+            highest_end = partitions.iter().map(|(_, bounds)| bounds.end).max().unwrap_or(Offset::MAX);
+        }
+        let doubt = |point: &Option<TypedPoint>| point.as_ref()?.doubt(highest_end);
+        // To stop at an offset that is not reached yet is no slip.
+        let until = doubt(&self.until).filter(|doubt| !matches!(doubt, Doubt::PastTheEnd(_)));
+        Ok(Doubts { from: doubt(&self.from), until })
     }
 
     /// A lane for each selected partition. It warns of a range that has partly expired, and fails for one of

@@ -41,8 +41,11 @@ pub struct BrokerTopic<'a> {
 #[async_trait(?Send)]
 impl Source for BrokerTopic<'_> {
     async fn partitions(&self) -> Result<Vec<(u32, Bounds)>> {
-        let partitions = self.client.topic(self.name).await?.partitions.into_iter();
+        let partitions = self.client.topic(self.name).await?.partitions;
+        // A partition that is not served has no bounds, and must not be taken for an empty one.
+        partitions.iter().try_for_each(|partition| partition.check_available())?;
         Ok(partitions
+            .into_iter()
             .map(|it| (it.partition, Bounds { first: it.first, end: it.end, epoch: it.epoch }))
             .collect())
     }

@@ -18,25 +18,28 @@ use std::time::Duration;
 use anyhow::{Context, Result, ensure};
 use serde::{Deserialize, Serialize};
 use tierlog_http::api::{PartitionWant, TopicDescription};
-use tierlog_http::{Client, ClientError, partition_for_key};
+use tierlog_http::{Client, ClientError, partition_for_key, resume_point};
 use tierlog_storage::batch::{Batch, TimeRange};
-use tierlog_storage::{ErrorKind, Offset, Remedy, StoredRecord};
+use tierlog_storage::{Offset, Remedy, StoredRecord};
 
+use super::duplicates;
 use super::ledger::Ledger;
+use crate::connect::persist;
+use crate::names;
 use crate::output::{self, count};
 use crate::records::{self, *};
 
 const ROUND_BYTES: usize = 8 << 20;
 
 #[derive(Serialize, Deserialize)]
-struct State {
+pub struct State {
     /// As they were at the first run, so that an age means the same at the next.
     times: TimeRange,
     /// By source partition, the offsets of the round. All before them are copied.
     round: BTreeMap<u32, Range<Offset>>,
     /// These three are as they were before the round.
     packer: Packer,
-    copied: u64,
+    pub copied: u64,
     /// By target partition, an offset that is not past any of the round's records.
     target_ends: BTreeMap<u32, Offset>,
     /// Whether the last run reached its end. The round is then empty.
@@ -51,38 +54,60 @@ struct Copy<'a> {
     state: State,
 }
 
+/// Where a copy goes, and how.
+pub struct Target<'a> {
+    pub topic: BrokerTopic<'a>,
+    pub rate: Option<NonZeroU64>,
+    /// Whether to go on past a warning without asking.
+    pub yes: bool,
+}
+
 pub async fn run(
     source: &StoredTopic,
     selection: &Selection,
     mut filter: Filter,
-    client: &Client,
-    into: &str,
-    rate: Option<NonZeroU64>,
+    to: Target<'_>,
 ) -> Result<()> {
-    let identity = postcard::to_stdvec(&(source.topic.id, selection.fingerprint()?))?;
-    let group = format!("replay-{into}-{:016x}", xxhash_rust::xxh3::xxh3_64(&identity));
-    let start_over = format!("to start over, run `tierlog group delete {group}`");
-    let mut ledger = Ledger::new(client, into, group);
-    let saved =
-        async { anyhow::Ok(ledger.load().await?.map(|bytes| postcard::from_bytes(&bytes)).transpose()?) };
+    let Target { topic: target, rate, yes } = to;
+    let BrokerTopic { client, name: into } = target;
+    let mut ledger = find_ledger(source, selection, &target).await?;
+    let start_over = format!("to start over, run `tierlog group delete {}`", ledger.group);
     let advise = |error: anyhow::Error, what: &str| match error.is::<ClientError>() || is_passing(&error) {
         // Starting over makes duplicates, and is no cure for a broker that is away or refuses a login.
         true => error,
         false => error.context(format!("{what} ({start_over})")),
     };
-    let saved: Option<State> = saved.await.map_err(|error| advise(error, "cannot read the resume point"))?;
+    let saved =
+        State::load(&mut ledger).await.map_err(|error| advise(error, "cannot read the resume point"))?;
     // After a finished copy, an age stands for a new period.
     let saved = saved.filter(|state| !state.finished || state.times == filter.query.times);
-
-    let lanes = selection.lanes(source, |partition| Some(saved.as_ref()?.round.get(&partition)?.end)).await?;
     let resuming = saved.is_some();
+    if let Some(state) = &saved {
+        filter.query.times = state.times;
+    }
+
+    let mut lanes =
+        selection.lanes(source, |partition| Some(saved.as_ref()?.round.get(&partition)?.end)).await?;
+    let existing = names::find_topic(client, into).await?;
+    if existing.as_ref().is_some_and(|topic| topic.id == source.topic.id) {
+        duplicates::guard_own_topic(source, &target, &filter, &mut lanes, resuming).await?;
+    }
     let state = match saved {
         Some(state) => state,
-        None => State::new(client, &open_target(source, client, into).await?, filter.query.times).await?,
+        None => {
+            let mut warnings = selection.doubts(source).await?.warnings();
+            if existing.is_some() {
+                warnings.extend(duplicates::earlier_copy(&target, &lanes, filter.query.times).await);
+            }
+            duplicates::confirm(&warnings, into, yes)?;
+            let topic = match existing {
+                Some(topic) => topic,
+                None => create_target(source, client, into).await?,
+            };
+            State::new(client, &topic, filter.query.times).await?
+        }
     };
-    filter.query.times = state.times;
-    let mut copy =
-        Copy { source, target: BrokerTopic { client, name: into }, order: selection.order, ledger, state };
+    let mut copy = Copy { source, target, order: selection.order, ledger, state };
     if resuming {
         copy.finish_last_round(&filter).await.map_err(|error| advise(error, "cannot resume"))?;
         output::say(format_args!("resuming after {}; {start_over}", count(copy.state.copied, "record")));
@@ -99,27 +124,60 @@ pub async fn run(
     Ok(())
 }
 
+/// A copy that version 0.1.0 began is named after its range as that was typed, and goes on under that name.
+async fn find_ledger<'a>(
+    source: &StoredTopic,
+    selection: &Selection,
+    target: &BrokerTopic<'a>,
+) -> Result<Ledger<'a>> {
+    let group_for = |fingerprint: Vec<u8>| {
+        let identity = postcard::to_stdvec(&(source.topic.id, fingerprint))?;
+        anyhow::Ok(resume_point::group(target.name, xxhash_rust::xxh3::xxh3_64(&identity)))
+    };
+    let mut group = group_for(selection.fingerprint_as_typed()?)?;
+    if target.client.commits(&group).await?.is_empty() {
+        group = group_for(selection.fingerprint()?)?;
+    }
+    Ok(Ledger::new(target.client, target.name, group))
+}
+
 fn is_passing(error: &anyhow::Error) -> bool {
     let remedy = error.downcast_ref::<tierlog_storage::Error>().map(|error| error.remedy());
     matches!(remedy, Some(Remedy::Retry | Remedy::Reopen))
 }
 
 /// A new target gets as many partitions as the source, and takes records as large, if this user may say so.
-async fn open_target(source: &StoredTopic, client: &Client, name: &str) -> Result<TopicDescription> {
-    match client.topic(name).await {
-        Err(error) if error.kind() == ErrorKind::UnknownTopic => {}
-        found => return Ok(found?),
-    }
+async fn create_target(source: &StoredTopic, client: &Client, name: &str) -> Result<TopicDescription> {
     let own = source.topic.settings.iter().filter(|(key, _)| *key == "max.message.bytes");
     let settings: Vec<_> = own.map(|(key, value)| (key.to_owned(), value.to_owned())).collect();
-    match client.create_topic(name, Some(source.topic.partition_count()), &settings).await {
-        Err(_not_an_admin) => Ok(client.topic_for_writing(name).await?),
-        created => Ok(created?),
-    }
+    let topic = match client.create_topic(name, Some(source.topic.partition_count()), &settings).await {
+        Err(_not_an_admin) => client.topic_for_writing(name).await?,
+        Ok(topic) => topic,
+    };
+    // A copy's name is often near its source's, so no other name is suggested.
+    names::say_created(&topic, None);
+    Ok(topic)
 }
 
 impl State {
+    pub async fn load(ledger: &mut Ledger<'_>) -> Result<Option<Self>> {
+        let Some(bytes) = ledger.load().await? else { return Ok(None) };
+        Ok(Some(postcard::from_bytes(&bytes)?))
+    }
+
+    /// Whether this copy has been through any of the offsets of these lanes, at any of these times.
+    pub fn may_have_copied(&self, lanes: &[Lane], times: TimeRange) -> bool {
+        let wrote_nothing = self.finished && self.copied == 0;
+        let shares_times = self.times.min_ms <= times.max_ms && times.min_ms <= self.times.max_ms;
+        let shares_offsets = |lane: &Lane| {
+            lane.has_more_to_read()
+                && self.round.get(&lane.partition).is_some_and(|round| lane.next < round.end)
+        };
+        !wrote_nothing && shares_times && lanes.iter().any(shares_offsets)
+    }
+
     async fn new(client: &Client, target: &TopicDescription, times: TimeRange) -> Result<Self> {
+        target.partitions.iter().try_for_each(|partition| partition.check_available())?;
         let partitions = target.partitions.last().map_or(1, |last| last.partition + 1);
         Ok(Self {
             times,
@@ -140,15 +198,28 @@ impl Copy<'_> {
             let covered =
                 scan.lanes().iter().zip(starts).map(|(lane, start)| (lane.partition, start..lane.position()));
             (self.state.round, self.state.finished) = (covered.collect(), round.is_empty());
-            self.ledger.save(&postcard::to_stdvec(&self.state)?, self.state.packer.partitions()).await?;
             if self.state.finished {
-                return Ok(());
+                return self.finish().await;
             }
+            self.save().await?;
             let (records, batches) = (round.len(), self.pack(round)?);
             self.send(batches, records).await?;
             scan.show_progress();
             pace.wait(records).await;
         }
+    }
+
+    async fn save(&mut self) -> Result<()> {
+        let bytes = postcard::to_stdvec(&self.state)?;
+        self.ledger.save(&bytes, self.state.packer.partitions(), &self.state.target_ends).await
+    }
+
+    /// Saves at the target's present ends. Those that sending has noted miss a round that an earlier run stored.
+    async fn finish(&mut self) -> Result<()> {
+        let partitions = persist(async || self.target.partitions().await).await?;
+        self.state.target_ends =
+            partitions.iter().map(|(partition, bounds)| (*partition, bounds.end)).collect();
+        self.save().await
     }
 
     async fn finish_last_round(&mut self, filter: &Filter) -> Result<()> {
@@ -229,7 +300,11 @@ impl Copy<'_> {
 }
 
 /// Empty only at the end of the scan.
-async fn next_round(scan: &mut Scan<'_>, max_records: usize, max_bytes: usize) -> Result<Vec<StoredRecord>> {
+pub async fn next_round(
+    scan: &mut Scan<'_>,
+    max_records: usize,
+    max_bytes: usize,
+) -> Result<Vec<StoredRecord>> {
     let (mut round, mut bytes) = (Vec::new(), 0);
     while round.len() < max_records && bytes < max_bytes {
         match scan.pop()? {

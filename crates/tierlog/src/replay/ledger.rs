@@ -8,6 +8,9 @@
 //! The group holds one piece for each partition. Pieces beyond those go first, into groups of the side that the
 //! last save did not use; so the commit of the group itself is always what makes a save count.
 
+use std::borrow::Cow;
+use std::collections::BTreeMap;
+
 use anyhow::{Context, Result, ensure};
 use base64::Engine;
 use base64::prelude::BASE64_STANDARD_NO_PAD as BASE64;
@@ -50,16 +53,19 @@ impl<'a> Ledger<'a> {
         BASE64.decode(pieces[..count].concat()).map(Some).context("it is not base64")
     }
 
-    /// `partitions` must be the same at every save.
-    pub async fn save(&mut self, bytes: &[u8], partitions: u32) -> Result<()> {
+    /// `partitions` must be the same at every save. The commits are at `ends`, so that tools which work a group's
+    /// lag out from its offsets find none.
+    pub async fn save(&mut self, bytes: &[u8], partitions: u32, ends: &BTreeMap<u32, Offset>) -> Result<()> {
         self.side = !self.side;
         let text = BASE64.encode(bytes);
         let mut pieces: Vec<_> = text.as_bytes().chunks(PIECE_BYTES).map(String::from_utf8_lossy).collect();
         pieces[0] = format!("{VERSION} {} {} {}", self.side, pieces.len(), pieces[0]).into();
         for (page, pieces) in pieces.chunks(partitions as usize).enumerate().rev() {
-            let commit = |piece: &str| Some(Commit { metadata: piece.to_owned(), ..Commit::at(Offset(0)) });
-            let commits: Vec<_> =
-                (0..).zip(pieces).map(|(at, piece)| (self.topic, at, commit(piece))).collect();
+            let commit = |(partition, piece): (u32, &Cow<'_, str>)| {
+                let end = ends.get(&partition).copied().unwrap_or_default();
+                (self.topic, partition, Some(Commit { metadata: piece.to_string(), ..Commit::at(end) }))
+            };
+            let commits: Vec<_> = (0..).zip(pieces).map(commit).collect();
             persist(async || Ok(self.client.commit(&self.group_of(page), &commits).await?)).await?;
         }
         Ok(())

@@ -1,6 +1,7 @@
 //! `tierlog replay`, which reads the bucket alone and never writes to it.
 
 mod copy;
+mod duplicates;
 mod ledger;
 #[cfg(test)]
 mod tests;
@@ -8,12 +9,14 @@ mod tests;
 use std::num::NonZeroU64;
 use std::sync::Arc;
 
-use anyhow::Result;
-use tierlog_storage::{ReaderMode, StorageAdapter};
+use anyhow::{Result, anyhow};
+use tierlog_http::Client;
+use tierlog_storage::{BucketOptions, ReaderMode, StorageAdapter};
 
-use crate::connect::Server;
+use crate::connect::Address;
+use crate::output;
 use crate::patience::while_reachable;
-use crate::records::{Filter, Format, Pace, Printer, Scan, Selection, StoredTopic};
+use crate::records::{BrokerTopic, Filter, Format, Pace, Printer, Scan, Selection, StoredTopic};
 use crate::settings::BucketSources;
 use crate::signals::Signals;
 
@@ -34,6 +37,9 @@ pub struct Args {
     /// Write into this topic on the broker; the same command again resumes without duplicates
     #[arg(long, value_name = "TOPIC")]
     into: Option<String>,
+    /// Do not ask first, when --into may write records twice or the range may have been meant another way
+    #[arg(long, short)]
+    yes: bool,
     /// At most this many records a second
     #[arg(long, value_name = "RECORDS_A_SECOND")]
     rate: Option<NonZeroU64>,
@@ -43,15 +49,30 @@ pub struct Args {
     #[command(flatten)]
     bucket: BucketSources,
     #[command(flatten)]
-    server: Server,
+    server: Address,
 }
 
 pub async fn run(args: Args) -> Result<()> {
     let (filter, settings) = (args.selection.filter()?, args.bucket.read()?);
     let mode = if args.include_trimmed { ReaderMode::SnapshotWithTrimmed } else { ReaderMode::Snapshot };
     let bucket = settings.storage.tiered.bucket.clone();
+    let client =
+        args.into.as_ref().map(|_| args.server.client_unless_default_listens(&settings)).transpose()?;
+    let brokers_bucket = match &client {
+        Some(client) if !args.bucket.is_given() && bucket.url == BucketOptions::default().url => {
+            bucket_of(client).await
+        }
+        _ => None,
+    };
     let opening = tierlog_storage::open_read_only(settings.storage, mode);
-    let storage = while_reachable(&bucket, opening).await?;
+    let storage = match (while_reachable(&bucket, opening).await, brokers_bucket) {
+        (Ok(storage), Some(url)) if url != bucket.url => {
+            output::warn(format_args!("reading {:?}, as no bucket is given; {}", bucket.url, advice(&url)));
+            storage
+        }
+        (Err(error), Some(url)) => return Err(anyhow!("{error:#}; {}", advice(&url))),
+        (opened, _) => opened?,
+    };
 
     // Closing removes the reader's scratch files. A task does it, since this thread may be stuck in a full pipe.
     let (mut signals, interrupted) = (Signals::new()?, storage.clone());
@@ -60,16 +81,34 @@ pub async fn run(args: Args) -> Result<()> {
         let _best_effort = interrupted.close().await;
         std::process::exit(128 + signal);
     });
-    let outcome = while_reachable(&bucket, replay(&args, filter, storage.clone())).await;
+    let outcome = while_reachable(&bucket, replay(&args, filter, storage.clone(), client)).await;
     outcome.and(storage.close().await.map_err(Into::into))
 }
 
-async fn replay(args: &Args, filter: Filter, storage: Arc<dyn StorageAdapter>) -> Result<()> {
+/// The URL of a broker's bucket, if it answers and has one.
+async fn bucket_of(client: &Client) -> Option<String> {
+    Some(client.status().await.ok()?.tiers?.bucket.url)
+}
+
+fn advice(url: &str) -> String {
+    let is_relative = !url.contains("://") && !url.starts_with('/');
+    let place = if is_relative { ", from the directory that it runs in" } else { "" };
+    format!("the broker's bucket is {url:?}{place}: give that as --bucket, or the broker's --config")
+}
+
+async fn replay(
+    args: &Args,
+    filter: Filter,
+    storage: Arc<dyn StorageAdapter>,
+    client: Option<Client>,
+) -> Result<()> {
     let (selection, source) = (&args.selection, StoredTopic::find(storage, &args.topic).await?);
-    if let Some(into) = &args.into {
-        return copy::run(&source, selection, filter, &args.server.client()?, into, args.rate).await;
+    if let (Some(client), Some(name)) = (&client, &args.into) {
+        let target = copy::Target { topic: BrokerTopic { client, name }, rate: args.rate, yes: args.yes };
+        return copy::run(&source, selection, filter, target).await;
     }
 
+    selection.doubts(&source).await?.warnings().iter().for_each(output::warn);
     let lanes = selection.lanes(&source, |_| None).await?;
     let mut printer = Printer::new(args.format, Pace::new(args.rate));
     let mut scan = Scan::new(&source, filter, selection.order, lanes, selection.limit)

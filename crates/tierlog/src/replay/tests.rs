@@ -12,7 +12,7 @@ use tierlog_storage::*;
 use tokio::net::TcpListener;
 
 use super::copy;
-use crate::records::{Order, Selection, StoredTopic};
+use crate::records::{BrokerTopic, Order, Selection, StoredTopic};
 
 async fn store_with(topic: &str, partitions: u32) -> Arc<dyn StorageAdapter> {
     let store = Arc::new(MemoryAdapter::new(64 << 20));
@@ -36,6 +36,10 @@ async fn serve(store: Arc<dyn StorageAdapter>) -> Client {
         Default::default(),
     ));
     Client::new(&url, Default::default()).unwrap()
+}
+
+fn into<'a>(client: &'a Client, name: &'a str) -> copy::Target<'a> {
+    copy::Target { topic: BrokerTopic { client, name }, rate: None, yes: true }
 }
 
 async fn contents(store: &dyn StorageAdapter, topic: &str) -> Vec<StoredRecord> {
@@ -80,7 +84,8 @@ async fn each_record_is_copied_once_and_in_order_however_often_the_copy_is_cut_o
             (StoredTopic::find(origin.clone(), "a").await.unwrap(), serve(target.clone()).await);
         let selection = Selection { order, ..Selection::default() };
         let copy = || {
-            copy::run(&source, &selection, selection.filter().unwrap(), &client, "b", NonZeroU64::new(1500))
+            let target = copy::Target { rate: NonZeroU64::new(1500), ..into(&client, "b") };
+            copy::run(&source, &selection, selection.filter().unwrap(), target)
         };
         let mut cuts = 0;
         while !cut_off(copy(), dice.u32(..10 + cuts)).await {
@@ -106,4 +111,34 @@ async fn each_record_is_copied_once_and_in_order_however_often_the_copy_is_cut_o
         }
         assert!(order == Order::Offset || copies.is_sorted_by_key(|copy| copy.record.timestamp_ms));
     }
+}
+
+/// The group and its metadata are what version 0.1.0 left when it was killed in this copy.
+#[tokio::test]
+async fn a_copy_that_the_first_release_began_is_resumed() {
+    const JUNE_2025_MS: i64 = 1_748_736_000_000;
+    let record = |day: i64| Record::new(day.to_string()).at(JUNE_2025_MS + (day - 1) * 86_400_000);
+    let origin = store_with("src", 2).await;
+    for (partition, days) in [("0", &[3, 4, 5, 7, 8, 9][..]), ("1", &[1, 2, 6])] {
+        for day in days {
+            origin.write("src", partition, record(*day)).await.unwrap();
+        }
+    }
+    let mut source = StoredTopic::find(origin, "src").await.unwrap();
+    Arc::make_mut(&mut source.topic).id = TopicId(0xf4d7ae11c8f072e490cc9eb75305b206);
+
+    let target = store_with("half", 2).await;
+    for day in [3, 4] {
+        target.write("half", "0", record(day)).await.unwrap();
+    }
+    let client = serve(target.clone()).await;
+    let metadata = "1 true 1 gPCA3+Vl/v//////////AQIAAgMBAACEgICACIyAQAIEAAICAAIBAAA".to_owned();
+    let commit = Commit { metadata, ..Commit::at(Offset(0)) };
+    client.commit("replay-half-03cc9fc451bdbc71", &[("half", 0, Some(commit))]).await.unwrap();
+
+    let selection = Selection { from: Some("2025-06-02T00:00Z".parse().unwrap()), ..Selection::default() };
+    copy::run(&source, &selection, selection.filter().unwrap(), into(&client, "half")).await.unwrap();
+    let copies = Vec::from_iter(contents(&*target, "half").await.into_iter().map(|copy| copy.record));
+    assert_eq!(copies, [3, 4, 5, 7, 8, 9, 2, 6].map(record));
+    assert_eq!(client.groups().await.unwrap().len(), 1);
 }

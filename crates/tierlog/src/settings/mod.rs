@@ -4,7 +4,7 @@ mod cluster;
 #[cfg(test)]
 mod tests;
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use tierlog_http::api::Prices;
 use tierlog_kafka::Address;
@@ -46,6 +46,11 @@ pub struct BucketSources {
 }
 
 impl BucketSources {
+    /// Whether `--bucket` was given.
+    pub fn is_given(&self) -> bool {
+        self.bucket.is_some()
+    }
+
     /// Also starts logging, of warnings only unless more than the usual is asked for.
     pub fn read(&self) -> Result<Settings> {
         let mut layers = Layers::default();
@@ -107,6 +112,13 @@ pub struct Settings {
 }
 
 impl Settings {
+    /// Those of a broker that was started with this file, in this environment.
+    pub fn from_file(path: &Path) -> Result<Self> {
+        let mut layers = Layers::default();
+        Sources { config: Some(path.to_owned()), set: Vec::new() }.add_to(&mut layers)?;
+        Self::read(&mut layers)
+    }
+
     /// Reads every key, and refuses any other.
     pub fn read(layers: &mut Layers) -> Result<Self> {
         let mut storage = Config::read(layers)?;

@@ -1,9 +1,10 @@
 //! `tierlog group`.
 
+mod reset;
+
 use anyhow::Result;
 use tierlog_core::GroupMember;
-use tierlog_http::Point;
-use tierlog_http::api::{GroupDescription, GroupSummary, Moved};
+use tierlog_http::api::{GroupDescription, GroupSummary};
 
 use crate::connect::Server;
 use crate::output::{self, Listing, table};
@@ -33,24 +34,7 @@ enum Action {
         listing: Listing,
     },
     /// Move a group's offsets; its consumers must be stopped
-    Reset {
-        /// The group
-        name: String,
-        /// earliest, latest, an offset, a date or time (UTC unless it names a zone), or an age such as 2h
-        #[arg(long, value_name = "X")]
-        to: Point,
-        /// Only in this topic [default: every topic that the group has an offset in]
-        #[arg(long)]
-        topic: Option<String>,
-        /// Only in this partition
-        #[arg(long, value_name = "N", requires = "topic")]
-        partition: Option<u32>,
-        /// Show the new offsets, and change nothing
-        #[arg(long)]
-        dry_run: bool,
-        #[command(flatten)]
-        listing: Listing,
-    },
+    Reset(reset::Args),
     /// Delete a group's offsets; its consumers must be stopped
     Delete {
         /// The group
@@ -66,13 +50,7 @@ pub async fn run(args: Args) -> Result<()> {
     match args.action {
         Action::List(listing) => listing.show(&client.groups().await?, |groups| list(groups))?,
         Action::Describe { name, listing } => listing.show(&client.group(&name).await?, describe)?,
-        Action::Reset { name, to, topic, partition, dry_run, listing } => {
-            let moved = client.reset_group(&name, topic.as_deref(), partition, to, dry_run).await?;
-            listing.show(&moved, |moved| moves(moved))?;
-            if dry_run {
-                output::say("this was a dry run: nothing was changed");
-            }
-        }
+        Action::Reset(args) => reset::run(&client, args).await?,
         Action::Delete { name, yes } => {
             client.group(&name).await?;
             output::confirm(format_args!("Delete the offsets of group {name:?}?"), yes)?;
@@ -122,12 +100,4 @@ fn member(member: &GroupMember) -> [String; 4] {
     let share: Vec<_> =
         member.assignment.iter().map(|(topic, partitions)| format!("{topic} {partitions:?}")).collect();
     [member.member_id.clone(), member.client_id.clone(), member.host.clone(), share.join(", ")]
-}
-
-fn moves(moved: &[Moved]) -> String {
-    let rows = moved.iter().map(|it| {
-        let from = it.from.map_or_else(|| "-".to_owned(), |offset| offset.to_string());
-        [it.topic.clone(), it.partition.to_string(), from, it.to.to_string()]
-    });
-    table(Some(["TOPIC", "PARTITION", "FROM", "TO"]), rows)
 }

@@ -1,0 +1,69 @@
+//! `tierlog consume`.
+
+mod group;
+
+use anyhow::Result;
+
+use self::group::Group;
+use crate::connect::Server;
+use crate::output;
+use crate::records::{BrokerTopic, Format, Pace, Printer, Scan, Selection};
+
+/// Print a topic's records, from the earliest to the end unless told otherwise
+#[derive(clap::Args)]
+#[command(after_help = "Examples:
+  tierlog consume orders --key order-1042 --format jsonl
+  tierlog consume orders --from 2026-03-17 --until 2026-03-18 --tag refund
+  tierlog consume logs --from latest --follow --contains ERROR
+  tierlog consume jobs --group nightly --limit 1000")]
+pub struct Args {
+    /// The topic
+    topic: String,
+    #[command(flatten)]
+    selection: Selection,
+    /// Start where this group left off, if it has been here, and commit what is printed
+    #[arg(long)]
+    group: Option<String>,
+    /// Do not ask first, when a filter would move the group past records
+    #[arg(long, short)]
+    yes: bool,
+    /// Wait for new records instead of stopping at the end
+    #[arg(long, short, conflicts_with = "until")]
+    follow: bool,
+    /// How records are printed
+    #[arg(long, value_enum, ignore_case = true, default_value_t)]
+    format: Format,
+    #[command(flatten)]
+    server: Server,
+}
+
+pub async fn run(Args { topic, selection, group, yes, follow, format, server }: Args) -> Result<()> {
+    let (client, filter) = (server.client()?, selection.filter()?);
+    let source = BrokerTopic { client: &client, name: &topic };
+    let mut group = match group {
+        Some(name) => Some(Group::load(&client, name, &topic).await?),
+        None => None,
+    };
+    let doubts = selection.doubts(&source).await?;
+    if let Some(group) = &group {
+        group.check(&selection, &doubts, yes)?;
+    }
+    doubts.warnings().iter().for_each(output::warn);
+    let lanes = selection.lanes(&source, |partition| group.as_ref()?.offset(partition)).await?;
+    if let Some(group) = &mut group {
+        group.stop_after(filter.query.times, &lanes).await?;
+    }
+    let mut printer = Printer::new(format, Pace::new(None));
+    let mut scan = Scan::new(&source, filter, selection.order, lanes, selection.limit)
+        .with_progress(!printer.to_terminal);
+    loop {
+        // Only what has been flushed is committed, so a crash repeats records and never skips one.
+        printer.drain(&mut scan).await?;
+        if let Some(group) = &mut group {
+            group.commit(scan.lanes()).await?;
+        }
+        if !(scan.read().await? || (follow && scan.follow())) {
+            return Ok(());
+        }
+    }
+}
