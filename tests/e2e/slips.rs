@@ -2,7 +2,7 @@
 
 use std::fs;
 
-use crate::harness::{Broker, MEMORY, Run, assert_contains, tierlog};
+use crate::harness::{Broker, MEMORY, Run, assert_contains, numbers, tierlog};
 use crate::terminal::at_a_terminal;
 
 /// A broker whose topic `t` has the records 1 to 5, on those days of March 2026. The group `billing` has read one.
@@ -115,6 +115,35 @@ fn produce_warns_of_input_that_it_likely_misreads() {
     let (created, shown) = at_a_terminal(broker.run("produce dump.jsonl"), "\n\x04");
     assert!(!created, "{shown}");
     broker.run("topic describe dump.jsonl").fails_with("there is no topic");
+}
+
+#[test]
+fn a_retention_that_would_delete_records_says_how_many_and_asks() {
+    let broker = five_days("--set topics.retention=1h");
+    broker.run("topic alter t --set retention.ms=forever").ok();
+    broker.run("produce t").input(numbers(0..3)).ok();
+    for (change, count) in [
+        ("--set retention.ms=1M", "about 8 of the 8 records"),
+        ("--unset retention.ms", "about 5 of the 8 records"),
+        ("--set retention.bytes=0", "about 8 of the 8 records"),
+    ] {
+        let (altered, shown) = at_a_terminal(broker.run(&format!("topic alter t {change}")), "\n");
+        assert!(!altered, "{shown}");
+        assert_contains(&shown, count);
+    }
+    assert_eq!(broker.run("topic describe t --json").json()["settings"]["retention.ms"], "-1");
+
+    for harmless in ["retention.ms=100y", "cleanup.policy=compact", "retention.ms=1d", "index.keys=false"] {
+        let (altered, shown) = at_a_terminal(broker.run(&format!("topic alter t --set {harmless}")), "\n");
+        assert!(altered, "{shown}");
+    }
+    assert!(!at_a_terminal(broker.run("topic alter t --set cleanup.policy=delete"), "\n").0);
+    assert!(at_a_terminal(broker.run("topic alter t --set cleanup.policy=delete --yes"), "\n").0);
+
+    assert_contains(&broker.run("topic alter t --set retention.ms=1M").says(), "minute");
+    assert_eq!(broker.run("topic describe t --json").json()["settings"]["retention.ms"], "60000");
+    assert_contains(&broker.run("topic create u --set retention.ms=1M").says(), "minute");
+    assert_contains(&broker.run("topic create v --set retention.ms=7").says(), "7d");
 }
 
 #[test]

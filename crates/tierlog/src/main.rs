@@ -17,6 +17,7 @@ mod produce;
 mod progress;
 mod records;
 mod replay;
+mod retention;
 mod salvage;
 mod serve;
 mod settings;

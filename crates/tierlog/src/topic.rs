@@ -8,6 +8,7 @@ use tierlog_http::api::{Partition, TopicDescription, TopicSummary};
 
 use crate::connect::Server;
 use crate::output::{self, Listing, count, table};
+use crate::retention;
 
 /// Create, list, describe, alter, delete and restore topics
 #[derive(clap::Args)]
@@ -58,6 +59,9 @@ enum Action {
         /// Return a setting to its default; repeatable
         #[arg(long, value_name = "KEY", group = "change")]
         unset: Vec<String>,
+        /// Do not ask first, when the change would delete records
+        #[arg(long, short)]
+        yes: bool,
     },
     /// Delete a topic; it can be restored for the broker's bucket.delete_grace
     Delete {
@@ -85,12 +89,15 @@ pub async fn run(args: Args) -> Result<()> {
         Action::List(listing) => return listing.show(&client.topics().await?, |topics| list(topics)),
         Action::Describe { name, listing } => return listing.show(&client.topic(&name).await?, describe),
         Action::Create { name, partitions, set } => {
+            retention::warn_of_units(&set);
             ("created", client.create_topic(&name, partitions, &set).await?)
         }
-        Action::Alter { name, partitions, set, unset } => {
+        Action::Alter { name, partitions, set, unset, yes } => {
+            retention::warn_of_units(&set);
             let unset = unset.into_iter().map(|key| (key, None));
             let values: Vec<_> =
                 unset.chain(set.into_iter().map(|(key, value)| (key, Some(value)))).collect();
+            retention::confirm_deletion(&client, &name, &values, yes).await?;
             ("altered", client.alter_topic(&name, partitions, &values).await?)
         }
         Action::Delete { name, yes } => {
