@@ -67,7 +67,7 @@ fn list(groups: &[GroupSummary]) -> String {
             it.name.clone(),
             it.state.name().to_owned(),
             it.members.to_string(),
-            it.lag.to_string(),
+            (it.lag + it.backlog).to_string(),
             it.topics.join(", "),
         ]
     });
@@ -75,7 +75,8 @@ fn list(groups: &[GroupSummary]) -> String {
 }
 
 fn describe(group: &GroupDescription) -> String {
-    let whole = [group.name.clone(), group.state.name().to_owned(), group.lag.to_string()];
+    let unread = group.lag + group.backlog;
+    let whole = [group.name.clone(), group.state.name().to_owned(), unread.to_string()];
     let offsets = group.offsets.iter().map(|it| {
         [
             it.topic.clone(),
@@ -85,9 +86,18 @@ fn describe(group: &GroupDescription) -> String {
             it.lag.to_string(),
         ]
     });
+    let uncommitted = group.uncommitted.iter().map(|it| {
+        [
+            it.topic.clone(),
+            it.partition.to_string(),
+            "-".to_owned(),
+            it.end.to_string(),
+            it.backlog.to_string(),
+        ]
+    });
     let mut tables = vec![
         table(Some(["GROUP", "STATE", "LAG"]), [whole]),
-        table(Some(["TOPIC", "PARTITION", "OFFSET", "END", "LAG"]), offsets),
+        table(Some(["TOPIC", "PARTITION", "OFFSET", "END", "LAG"]), offsets.chain(uncommitted)),
     ];
     if !group.members.is_empty() {
         tables
@@ -100,4 +110,23 @@ fn member(member: &GroupMember) -> [String; 4] {
     let share: Vec<_> =
         member.assignment.iter().map(|(topic, partitions)| format!("{topic} {partitions:?}")).collect();
     [member.member_id.clone(), member.client_id.clone(), member.host.clone(), share.join(", ")]
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    #[test]
+    fn an_assigned_partition_with_no_commit_shows_its_backlog() {
+        let group = json!({
+            "name": "g", "state": "Stable", "members": [], "lag": 2, "backlog": 7,
+            "offsets": [{"topic": "t", "partition": 0, "offset": 3, "metadata": "", "end": 5, "lag": 2}],
+            "uncommitted": [{"topic": "t", "partition": 1, "member_id": "m", "first": 1, "end": 8, "backlog": 7}],
+        });
+        let shown = describe(&serde_json::from_value(group).unwrap());
+        let words = Vec::from_iter(shown.split_whitespace()).join(" ");
+        assert_eq!(words, "GROUP STATE LAG g Stable 9 TOPIC PARTITION OFFSET END LAG t 0 3 5 2 t 1 - 8 7");
+    }
 }
