@@ -13,8 +13,7 @@ use std::time::Duration;
 use percent_encoding::{NON_ALPHANUMERIC, percent_encode};
 use reqwest::header::CONTENT_TYPE;
 use reqwest::{Method, RequestBuilder, Url};
-use rustls::CertificateError;
-use rustls::Error::{InvalidCertificate, InvalidMessage};
+use rustls::Error::InvalidMessage;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 use tierlog_core::{Bytes, Token};
@@ -122,13 +121,12 @@ impl Client {
     fn unreachable(&self, error: &reqwest::Error) -> ClientError {
         let causes = std::iter::successors(Some(error as &dyn std::error::Error), |error| error.source());
         let (base, cause) = (&self.base, causes.last().unwrap_or(error));
-        let (code, message) = match tls::failure(error) {
+        let (code, message) = match tierlog_tls::failure(error) {
             Some(InvalidMessage(_)) => ("misconfigured", format!("{base} does not speak TLS: try http://")),
-            Some(InvalidCertificate(CertificateError::UnknownIssuer | CertificateError::Other(_))) => (
-                "misconfigured",
-                format!("the certificate of {base} is not trusted: give its CA in a CA file"),
-            ),
-            Some(failure) => ("misconfigured", format!("TLS with {base} failed: {failure}")),
+            Some(failure) => {
+                let cause = tierlog_tls::explain(failure, "a CA file");
+                ("misconfigured", format!("TLS with {base} failed: {cause}"))
+            }
             None if error.is_timeout() => {
                 ("unavailable", format!("the broker at {base} did not answer in time"))
             }
