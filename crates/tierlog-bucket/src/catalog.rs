@@ -15,6 +15,7 @@ use tierlog_core::{ErrorKind, LogId, Result, Topic, TopicChange, err, limits};
 use tokio::sync::watch;
 
 use crate::layout::{self, CATALOG, CATALOG_SNAPSHOTS, CLUSTER};
+use crate::placement::RecentChanges;
 use crate::{Move, Placement, Slot, Store, placement};
 
 const ENTRY: Kind = Kind(*b"CATE");
@@ -52,6 +53,7 @@ pub struct CatalogLog {
     /// The same number, for those who must not wait.
     version: AtomicU64,
     changed: watch::Sender<()>,
+    recent: RwLock<RecentChanges>,
 }
 
 fn key(folder: &str, number: u64) -> String {
@@ -95,6 +97,7 @@ impl CatalogLog {
             applied: applied.into(),
             version: applied.into(),
             changed: watch::Sender::default(),
+            recent: RwLock::new(RecentChanges::after(applied)),
         };
         log.refresh().await.map(|_| log)
     }
@@ -107,6 +110,11 @@ impl CatalogLog {
     /// Where shards and groups are.
     pub fn placement(&self) -> RwLockReadGuard<'_, Placement> {
         self.placement.read()
+    }
+
+    /// The last changes to topics. Each is here before `version` counts it.
+    pub fn recent(&self) -> RwLockReadGuard<'_, RecentChanges> {
+        self.recent.read()
     }
 
     /// How many changes have been read.
@@ -292,6 +300,7 @@ impl CatalogLog {
                 let plan = self.read().plan(&change, stamp).map_err(misfit)?;
                 self.placement.write().note_shards(&plan.topic);
                 self.catalog.write().install(plan);
+                self.recent.write().push(number, change);
             }
             Action::Place(change) => {
                 self.placement().check(&change).map_err(misfit)?;

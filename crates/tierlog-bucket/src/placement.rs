@@ -1,11 +1,11 @@
 //! Which log carries each shard from which offset, and each group. It follows from the catalog's entries alone.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, VecDeque};
 use std::ops::Range;
 
 use serde::{Deserialize, Serialize};
 use tierlog_core::parts::Handover;
-use tierlog_core::{Epoch, LogId, Offset, Result, ShardId, Topic, err, limits};
+use tierlog_core::{Epoch, LogId, Offset, Result, ShardId, Topic, TopicChange, err, limits};
 
 /// The part of a shard's life that it spends on one log.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -55,6 +55,40 @@ pub(crate) enum Change {
     Move(Vec<Move>),
 }
 
+/// The last changes to topics that a broker has read, so that it can tell brokers which cannot read them.
+#[derive(Debug)]
+pub struct RecentChanges {
+    complete_after: u64,
+    changes: VecDeque<(u64, TopicChange)>,
+}
+
+impl RecentChanges {
+    const KEPT: usize = 256;
+
+    pub(crate) fn after(entry: u64) -> Self {
+        Self { complete_after: entry, changes: VecDeque::new() }
+    }
+
+    pub(crate) fn push(&mut self, entry: u64, change: TopicChange) {
+        self.changes.push_back((entry, change));
+        if self.changes.len() > Self::KEPT
+            && let Some((forgotten, _)) = self.changes.pop_front()
+        {
+            self.complete_after = forgotten;
+        }
+    }
+
+    /// Every change after this catalog entry is here.
+    pub fn complete_after(&self) -> u64 {
+        self.complete_after
+    }
+
+    /// Each change with the number of its entry, oldest first.
+    pub fn iter(&self) -> impl Iterator<Item = (u64, &TopicChange)> {
+        self.changes.iter().map(|(entry, change)| (*entry, change))
+    }
+}
+
 /// Where everything is. A broker alone has all of it in log 0.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Placement {
@@ -76,6 +110,11 @@ impl Placement {
     /// Every log.
     pub fn logs(&self) -> impl ExactSizeIterator<Item = LogId> + use<> {
         (0..self.added.len() as u16 + 1).map(LogId)
+    }
+
+    /// The id that the next new shard gets.
+    pub fn next_shard(&self) -> ShardId {
+        self.next_shard
     }
 
     /// Where a shard is now.
