@@ -2,15 +2,14 @@
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
 use parking_lot::Mutex;
 use tierlog_core::*;
 use tierlog_engine::simulation::rig::EVERYTHING;
-use tokio::time::sleep;
 
-use super::world::{Up, Ups, sent};
+use super::clients::Clients;
+use super::world::sent;
 use crate::Joined;
 
 pub const PRODUCERS: i64 = 2;
@@ -32,8 +31,7 @@ fn mark(record: &Record) -> Mark {
 pub struct History {
     pub topic: &'static str,
     pub shard: Shard,
-    ups: Ups,
-    pub is_over: AtomicBool,
+    clients: Arc<Clients>,
     /// What has been acknowledged at each offset, or read there.
     told: Mutex<BTreeMap<Offset, Mark>>,
     highest_epoch: Mutex<Epoch>,
@@ -42,27 +40,13 @@ pub struct History {
 }
 
 impl History {
-    pub fn new(topic: &'static str, shard: Shard, ups: Ups) -> Arc<Self> {
-        let (is_over, told, highest_epoch, committed) = Default::default();
-        Arc::new(Self { topic, shard, ups, is_over, told, highest_epoch, committed })
+    pub fn new(topic: &'static str, shard: Shard, clients: Arc<Clients>) -> Arc<Self> {
+        let (told, highest_epoch, committed) = Default::default();
+        Arc::new(Self { topic, shard, clients, told, highest_epoch, committed })
     }
 
     fn group(&self) -> String {
         self.shard.id.to_string()
-    }
-
-    fn goes_on(&self) -> bool {
-        !self.is_over.load(Ordering::Relaxed)
-    }
-
-    /// Pauses, and picks a broker.
-    async fn broker(&self, random: &mut fastrand::Rng, pause_ms: u64) -> Arc<Up> {
-        loop {
-            sleep(Duration::from_millis(random.u64(1..pause_ms))).await;
-            if let Some(up) = random.choice(Vec::from_iter(self.ups.lock().values().cloned())) {
-                return up;
-            }
-        }
     }
 
     fn tell(&self, offset: Offset, mark: Mark) {
@@ -72,13 +56,13 @@ impl History {
 
     pub async fn produce(self: Arc<Self>, producer: i64, mut random: fastrand::Rng) {
         let mut next = 0;
-        while self.goes_on() {
+        while self.clients.go_on() {
             let sequences = next..next + random.i32(1..=5);
             let batches = Vec::from_iter(
                 sequences.clone().map(|it| sent(self.shard.id, producer, it, &record((producer, it)))),
             );
             let places = loop {
-                let up = self.broker(&mut random, 1500).await;
+                let up = self.clients.broker(&mut random, 1500).await;
                 let write = async {
                     let Appended { places, durable } = up.append(&batches).await;
                     durable.await.and(places.into_iter().collect::<Result<Vec<_>>>())
@@ -103,9 +87,9 @@ impl History {
     /// Mostly waits at the end, as that is where a record could be shown too early.
     pub async fn consume(self: Arc<Self>, mut random: fastrand::Rng) {
         let mut next = Offset(0);
-        while self.goes_on() {
+        while self.clients.go_on() {
             let (up, from) = (
-                self.broker(&mut random, 300).await,
+                self.clients.broker(&mut random, 300).await,
                 if random.u8(..8) == 0 { Offset(random.u64(..=next.0)) } else { next },
             );
             let epoch =
@@ -134,8 +118,9 @@ impl History {
     /// As a Kafka client does, it speaks to the coordinator itself.
     pub async fn commit(self: Arc<Self>, mut random: fastrand::Rng) {
         let (group, mut count) = (self.group(), 0);
-        while self.goes_on() {
-            let (up, (last, last_epoch)) = (self.broker(&mut random, 800).await, *self.committed.lock());
+        while self.clients.go_on() {
+            let (up, (last, last_epoch)) =
+                (self.clients.broker(&mut random, 800).await, *self.committed.lock());
             count += 1;
             let commit = async {
                 let Joined { local, cluster, node, .. } = &up.joined;

@@ -1,7 +1,12 @@
 //! Whole brokers over a faulty disk, bucket, network and etcd, on one thread and a paused clock.
 
+mod churn;
+mod clients;
 mod comeback;
+mod cut_off;
 mod entry;
+mod expiry;
+mod failed_moves;
 mod failover;
 mod faulty_etcd;
 mod faulty_network;

@@ -1,10 +1,10 @@
 //! Random lives of a cluster. `TIERLOG_SEEDS=from..until` picks the seeds, and `TIERLOG_TRACE=1` shows the log.
 //!
 //! Faults overlap freely, but for those that destroy something. After one of those the cluster is left to heal
-//! before the next, so nothing that was acknowledged may ever be lost.
+//! before the next, so nothing that was acknowledged may ever be lost. `history` checks that, `churn` that changes to
+//! topics bind every broker, and `expiry` that retention is neither early nor stuck.
 
 use std::sync::Arc;
-use std::sync::atomic::Ordering;
 use std::time::Duration;
 
 use tierlog_core::cluster::Order;
@@ -15,11 +15,16 @@ use tierlog_engine::simulation::rig::{each_seed, rest};
 use tokio::task::JoinSet;
 use tokio::time::sleep;
 
+use super::churn::Churn;
+use super::clients::Clients;
+use super::expiry::{Expiry, Limit};
 use super::history::{History, PRODUCERS};
-use super::world::World;
+use super::world::{World, plain};
 use crate::record::member_key;
 
 const BROKERS: std::ops::RangeInclusive<i32> = 1..=3;
+/// A topic that is moved only to see the move fail.
+const PARKED: &str = "parked";
 
 #[test]
 fn nothing_acknowledged_is_lost_doubled_or_reordered() {
@@ -39,7 +44,11 @@ enum Third {
 struct Run {
     world: World,
     third: Third,
+    clients: Arc<Clients>,
     histories: Vec<Arc<History>>,
+    churn: Arc<Churn>,
+    expiries: Vec<Arc<Expiry>>,
+    orders: JoinSet<()>,
     is_harmed: bool,
 }
 
@@ -52,7 +61,17 @@ impl Run {
         options.local_size = [0, u64::MAX][random.usize(..2)];
         options.ship_interval = Some(Duration::from_secs([1, 20][random.usize(..2)]));
         world.options.takeover_after = Duration::from_secs(if third == Third::Synced { 100_000 } else { 2 });
-        let mut run = Self { world, third, histories: Vec::new(), is_harmed: false };
+        let clients = Clients::new(world.ups.clone());
+        let mut run = Self {
+            world,
+            third,
+            churn: Churn::new(clients.clone()),
+            clients,
+            histories: Vec::new(),
+            expiries: Vec::new(),
+            orders: JoinSet::new(),
+            is_harmed: false,
+        };
         run.heal().await;
         let mut clients = run.start_clients().await;
         for _ in 0..run.world.rig.random.u8(5..25) {
@@ -62,10 +81,11 @@ impl Run {
             assert!(clients.try_join_next().is_none(), "a client has failed");
         }
         run.heal().await;
-        run.histories.iter().for_each(|history| history.is_over.store(true, Ordering::Relaxed));
+        run.clients.stop();
         if tokio::time::timeout(Duration::from_mins(3), clients.join_all()).await.is_err() {
             run.world.give_up("a client").await;
         }
+        run.finish_orders().await;
         run.end().await;
     }
 
@@ -75,7 +95,7 @@ impl Run {
         for (level, partitions) in [("replica", 3), ("bucket", 1)].into_iter().chain(synced) {
             up.create(level, partitions, &[("durability", level)]).await;
             for shard in up.topic(level).await.unwrap().shards() {
-                let history = History::new(level, shard.clone(), self.world.ups.clone());
+                let history = History::new(level, shard.clone(), self.clients.clone());
                 (0..PRODUCERS)
                     .for_each(|producer| _ = clients.spawn(history.clone().produce(producer, random.fork())));
                 clients.spawn(history.clone().consume(random.fork()));
@@ -86,6 +106,17 @@ impl Run {
         if self.third == Third::Loose {
             up.create("loose", 2, &[("durability", "async")]).await;
         }
+        up.create(PARKED, 1, &[]).await;
+        for limit in [Limit::Age, Limit::Size] {
+            let expiry = Expiry::create(self.clients.clone(), &up, limit).await;
+            clients.spawn(expiry.clone().run(random.fork()));
+            clients.spawn(expiry.clone().watch(random.fork()));
+            self.expiries.push(expiry);
+        }
+        clients.spawn(self.churn.clone().administer(random.fork()));
+        for _ in BROKERS {
+            clients.spawn(self.churn.clone().use_the_topic(random.fork()));
+        }
         clients
     }
 
@@ -93,7 +124,7 @@ impl Run {
         let world = &mut self.world;
         let [id, other] = [(); 2].map(|()| world.rig.random.i32(BROKERS));
         let (fault, weather) = (
-            world.rig.random.u8(..100),
+            world.rig.random.u8(..115),
             [Weather::Stormy, Weather::Down, Weather::Frozen][world.rig.random.usize(..3)],
         );
         tracing::info!("fault {fault} on broker {id}, with {other} and {weather:?}");
@@ -113,13 +144,16 @@ impl Run {
             29..37 => world.wires.cut(id, other),
             37..42 => world.wires.reset(id),
             42..48 => *running.etcd.weather.lock() = weather,
-            48..51 => world.etcd.with(|state| state.expire(&member_key(NodeId(id)))),
+            48..51 => {
+                self.churn.excuse_a_lease();
+                world.etcd.with(|state| state.expire(&member_key(NodeId(id))));
+            }
             51..57 => running.process.link.set(weather),
             57..61 => {
                 BROKERS.filter(|other| *other != id).for_each(|other| world.wires.cut(id, other));
                 *running.etcd.weather.lock() = Weather::Down;
             }
-            61..69 => self.mend(),
+            61..69 => world.mend(),
             69..86 => up.into_iter().for_each(|up| self.order(up, fault, other)),
             86..95 if self.third != Third::Synced && !self.is_harmed => {
                 self.is_harmed = true;
@@ -128,8 +162,23 @@ impl Run {
             95..98 => self.cut_the_power(id).await,
             98 => {
                 self.heal().await;
+                self.churn.excuse_a_lease();
                 self.world.etcd.with(|state| state.lose_everything());
                 self.is_harmed = true;
+            }
+            100..108 => {
+                running.process.link.set(weather);
+                if fault % 2 == 0 {
+                    world.wires.cut(id, other);
+                }
+                rest(4).await;
+            }
+            108..111 => self.move_without_the_bucket(fault == 108).await,
+            111..115 if up.is_some() => {
+                // A failover, and then a handback.
+                world.kill(id).await;
+                rest(6).await;
+                world.launch(id, id);
             }
             _ => self.heal().await,
         }
@@ -156,7 +205,34 @@ impl Run {
                 assert_ne!(error.kind(), ErrorKind::Damaged, "{error}");
             }
         };
-        tokio::spawn(work);
+        self.orders.spawn(work);
+    }
+
+    async fn finish_orders(&mut self) {
+        std::mem::take(&mut self.orders).join_all().await;
+    }
+
+    /// The move must fail, and leave the partition open.
+    async fn move_without_the_bucket(&mut self, cuts_the_new_owner: bool) {
+        self.heal().await;
+        self.finish_orders().await;
+        rest(11).await;
+        self.heal().await;
+        let world = &self.world;
+        let shard = world.any().topic(PARKED).await.unwrap().shard(0).unwrap().id;
+        let from = world.any().joined.cluster.leader(shard).unwrap().node_id.0;
+        let to = from % 3 + 1;
+        let third = to % 3 + 1;
+        world.running[if cuts_the_new_owner { &to } else { &from }].process.link.set(Weather::Down);
+
+        let up = world.up(third);
+        let order =
+            up.joined.cluster.carry_out(Order::Move { topic: PARKED.into(), partition: 0, to: NodeId(to) });
+        let moved = tokio::time::timeout(Duration::from_mins(3), order).await.expect("a move does not end");
+        assert!(moved.is_err(), "a move was made without the bucket");
+        let placed = up.append(&[plain(shard)]).await.places.remove(0);
+        assert!(placed.is_ok(), "a move that failed has left its partition closed: {placed:?}");
+        world.mend();
     }
 
     /// `replica` outlives this only if a follower stays up. The broker may be back before it is missed.
@@ -168,15 +244,9 @@ impl Run {
         self.heal().await;
     }
 
-    fn mend(&self) {
-        self.world.wires.mend();
-        self.world.set_bucket(Weather::Calm);
-        self.world.set_etcd(Weather::Calm);
-    }
-
     /// An operator steps in only if a disk was lost.
     async fn heal(&mut self) {
-        self.mend();
+        self.world.mend();
         for id in BROKERS {
             if self.world.running.get(&id).is_none_or(|running| running.process.life.is_over()) {
                 self.world.kill(id).await;
@@ -209,6 +279,14 @@ impl Run {
         self.heal().await;
         for (history, id) in self.histories.iter().zip(BROKERS.cycle()) {
             history.check(&**self.world.up(id)).await;
+        }
+        let up = self.world.any();
+        let random = &mut self.world.rig.random;
+        for expiry in &self.expiries {
+            if random.u8(..4) == 0 {
+                expiry.merge_across_stays(&up, random).await;
+            }
+            expiry.check_all_expires(&up).await;
         }
         for id in BROKERS {
             self.world.stop(id).await.unwrap();

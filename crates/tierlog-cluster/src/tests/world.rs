@@ -185,6 +185,13 @@ impl World {
         self.running.values().for_each(|running| *running.etcd.weather.lock() = weather);
     }
 
+    /// Ends every cut.
+    pub fn mend(&self) {
+        self.wires.mend();
+        self.set_bucket(Weather::Calm);
+        self.set_etcd(Weather::Calm);
+    }
+
     pub fn log(&self, log: usize) -> LogStatus {
         self.any().joined.cluster.status().logs.remove(log)
     }
@@ -252,6 +259,22 @@ pub fn sent(shard: ShardId, producer: i64, first: i32, record: &Record) -> Appen
     assert!(builder.push(record, usize::MAX));
     let sequence = Sequence { producer: ProducerId(producer), epoch: 0, first };
     Append { shard, batch: builder.finish_with(Codec::None, Some(sequence)).unwrap() }
+}
+
+/// One record from a producer that is not idempotent.
+pub fn plain(shard: ShardId) -> Append {
+    let mut builder = BatchBuilder::new(0);
+    assert!(builder.push(&Record::new("plain"), usize::MAX));
+    Append { shard, batch: builder.finish_with(Codec::None, None).unwrap() }
+}
+
+pub fn configure(topic: &str, setting: &str, value: &str) -> TopicChange {
+    let values = vec![(setting.to_owned(), Some(value.to_owned()))];
+    TopicChange::Configure { topic: topic.into(), values, reset_others: false }
+}
+
+pub fn delete(topic: &str) -> TopicChange {
+    TopicChange::Delete { topic: topic.into() }
 }
 
 /// For topics in which each record is [`numbered`] by its offset.

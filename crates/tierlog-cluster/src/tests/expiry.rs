@@ -1,0 +1,170 @@
+//! A partition that has a retention and keeps moving, and the check that its records go in the end, and never early.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use parking_lot::Mutex;
+use tierlog_core::cluster::Order;
+use tierlog_core::{Appended, NodeId, Offset, ShardId};
+use tierlog_engine::simulation::rig::{numbered, rest};
+use tokio::time::Instant;
+
+use super::clients::Clients;
+use super::world::{Up, configure, sent};
+
+const AGE: Duration = Duration::from_secs(20);
+const BYTES: usize = 3000;
+/// Enough small archives for a merge.
+const ARCHIVES: usize = 9;
+
+#[derive(Clone, Copy, Debug)]
+pub enum Limit {
+    Age,
+    Size,
+}
+
+/// A record, which is a batch of its own.
+struct Sent {
+    first_tried: Instant,
+    batch_bytes: usize,
+}
+
+pub struct Expiry {
+    clients: Arc<Clients>,
+    limit: Limit,
+    topic: &'static str,
+    shard: ShardId,
+    /// By offset. The last may not have been acknowledged yet.
+    sent: Mutex<Vec<Sent>>,
+}
+
+impl Expiry {
+    pub async fn create(clients: Arc<Clients>, up: &Up, limit: Limit) -> Arc<Self> {
+        let topic = match limit {
+            Limit::Age => "aged",
+            Limit::Size => "sized",
+        };
+        let shard = up.create(topic, 1, &[]).await[0];
+        Arc::new(Self { clients, limit, topic, shard, sent: Mutex::default() })
+    }
+
+    /// Writes, moves the partition, and at some point sets its retention.
+    pub async fn run(self: Arc<Self>, mut random: fastrand::Rng) {
+        let mut has_retention = false;
+        while self.clients.go_on() {
+            match random.u8(..20) {
+                0 => self.move_away_and_back(&mut random).await,
+                1 => self.move_to(random.i32(1..=3), &mut random).await,
+                2..5 if !has_retention => {
+                    let up = self.clients.broker(&mut random, 100).await;
+                    let changed = up.life.survives(up.change_topic(self.retention(BYTES))).await;
+                    has_retention = matches!(changed, Some(Ok(_)));
+                }
+                _ => self.write(&mut random).await,
+            }
+        }
+    }
+
+    pub async fn watch(self: Arc<Self>, mut random: fastrand::Rng) {
+        while self.clients.go_on() {
+            let up = self.clients.broker(&mut random, 1000).await;
+            if let Some(Ok(bounds)) = up.life.survives(up.bounds(self.shard)).await {
+                self.check_not_early(bounds.first);
+            }
+        }
+    }
+
+    /// Makes archives that span two stays on one log merge, with the retention off so that they live to.
+    pub async fn merge_across_stays(&self, up: &Up, random: &mut fastrand::Rng) {
+        up.change_topic(configure(self.topic, self.setting(), "-1")).await.unwrap();
+        self.write(random).await;
+        self.move_away_and_back(random).await;
+        for _ in 0..ARCHIVES {
+            self.write(random).await;
+            up.offload(false).await.unwrap();
+        }
+        rest(25).await;
+    }
+
+    /// On a cluster that has healed, and with nothing being written.
+    pub async fn check_all_expires(&self, up: &Up) {
+        self.check_not_early(up.bounds(self.shard).await.unwrap().first);
+        // Archived records go a block at a time, so only a limit of no bytes says exactly what must be left.
+        up.change_topic(self.retention(0)).await.unwrap();
+        let end = Offset(self.sent.lock().len() as u64);
+        let began = Instant::now();
+        while let first = up.bounds(self.shard).await.unwrap().first
+            && first < end
+        {
+            assert!(began.elapsed() < 3 * AGE, "offsets {first} to {end} of {:?} do not expire", self.topic);
+            rest(1).await;
+        }
+        if let Limit::Age = self.limit {
+            self.check_not_early(end);
+        }
+    }
+
+    fn check_not_early(&self, first: Offset) {
+        let sent = self.sent.lock();
+        let (expired, kept) = sent.split_at(first.0 as usize);
+        let Some(newest_expired) = expired.last() else { return };
+        match self.limit {
+            Limit::Age => {
+                let age = newest_expired.first_tried.elapsed();
+                assert!(age >= AGE, "the record before offset {first} has expired after {age:?}");
+            }
+            Limit::Size => {
+                let bytes: usize = kept.iter().map(|record| record.batch_bytes).sum();
+                assert!(bytes >= BYTES, "retention has left only {bytes} bytes, from offset {first}");
+            }
+        }
+    }
+
+    fn setting(&self) -> &'static str {
+        match self.limit {
+            Limit::Age => "retention.ms",
+            Limit::Size => "retention.bytes",
+        }
+    }
+
+    fn retention(&self, bytes: usize) -> tierlog_core::TopicChange {
+        let value = match self.limit {
+            Limit::Age => AGE.as_millis().to_string(),
+            Limit::Size => bytes.to_string(),
+        };
+        configure(self.topic, self.setting(), &value)
+    }
+
+    /// Keeps at one record until it is acknowledged.
+    async fn write(&self, random: &mut fastrand::Rng) {
+        let offset = self.sent.lock().len();
+        let batches = [sent(self.shard, 0, offset as i32, &numbered(offset as u64, 100))];
+        let batch_bytes = batches[0].batch.batch().bytes().len();
+        self.sent.lock().push(Sent { first_tried: Instant::now(), batch_bytes });
+        loop {
+            let up = self.clients.broker(random, 300).await;
+            let write = async {
+                let Appended { mut places, durable } = up.append(&batches).await;
+                durable.await.and(places.remove(0))
+            };
+            if let Some(Ok(placed)) = up.life.survives(write).await {
+                return assert_eq!(placed.base_offset, Offset(offset as u64));
+            }
+        }
+    }
+
+    /// With no write between, so that two stays on one log have offsets that touch.
+    async fn move_away_and_back(&self, random: &mut fastrand::Rng) {
+        let up = self.clients.broker(random, 100).await;
+        let Some(leader) = up.joined.cluster.leader(self.shard) else { return };
+        let home = leader.node_id.0;
+        self.move_to(home % 3 + 1, random).await;
+        self.move_to(home, random).await;
+    }
+
+    async fn move_to(&self, broker: i32, random: &mut fastrand::Rng) {
+        let up = self.clients.broker(random, 100).await;
+        let order = Order::Move { topic: self.topic.into(), partition: 0, to: NodeId(broker) };
+        let _it_may_fail = up.life.survives(up.joined.cluster.carry_out(order)).await;
+    }
+}
