@@ -89,6 +89,50 @@ fn commands_and_clients_work_through_any_broker() {
 }
 
 #[test]
+fn a_broker_without_the_bucket_takes_nothing_by_old_rules_and_is_given_no_partition() {
+    let directory = TempDir::new().unwrap();
+    let Some((_etcd, url)) = etcd(directory.path(), "http", "") else { return };
+    let common = format!("--set cluster.etcd={url} --set cluster.followers=1");
+    let one = Broker::start_in(directory.path(), &as_node(1, &format!("{common} --set bucket.url=bucket")));
+    // Broker 2 reaches the bucket's folders through links, so that it alone can lose them.
+    let mount = directory.path().join("mount");
+    fs::create_dir(&mount).unwrap();
+    for folder in ["meta", "tail", "archives", "index"] {
+        let shared = directory.path().join("bucket").join(folder);
+        fs::create_dir_all(&shared).unwrap();
+        std::os::unix::fs::symlink(shared, mount.join(folder)).unwrap();
+    }
+    let two = Broker::start_in(directory.path(), &as_node(2, &format!("{common} --set bucket.url=mount")));
+    for topic in ["deleted", "grown", "kept"] {
+        one.run(&format!("topic create {topic} --partitions 2 --set durability=async")).ok();
+    }
+    let brokers = |topic: &str| {
+        each(&one.run(&format!("topic describe {topic} --json")).json()["partitions"], "broker")
+    };
+    assert_eq!(brokers("kept"), [1, 2]);
+    fs::rename(mount.join("meta"), mount.join("unmounted")).unwrap();
+    fs::write(mount.join("meta"), "").unwrap();
+
+    one.run("topic delete deleted --yes").ok();
+    one.run("topic create deleted --partitions 2").ok();
+    two.run("produce kept --partition 1").input(numbers(0..3)).ok();
+    two.run("topic describe deleted").fails_with("cannot read the change from the bucket");
+    one.run("topic alter grown --partitions 4").ok();
+    assert_eq!(brokers("grown"), [1.into(), 2.into(), 1.into(), Value::Null]);
+    if let Some(mut metadata) = kcat(&one, "-L -J -t grown") {
+        assert_eq!(each(&metadata.json()["topics"][0]["partitions"], "leader"), [1, 2, 1, -1]);
+    }
+    if let Some(mut producer) = kcat(&two, "-P -t deleted -p 1 -X message.timeout.ms=1500") {
+        assert!(!producer.input("lost\n").start().wait().success());
+    }
+
+    one.run("cluster move kept --partition 0 --to 2").fails_with("broker 2 cannot");
+    one.run("cluster move kept --partition 1 --to 1").fails_with("broker 2 cannot");
+    one.run("produce kept --partition 0").input(numbers(0..3)).ok();
+    one.run("produce kept --partition 1").input(numbers(3..6)).ok();
+}
+
+#[test]
 fn brokers_and_etcd_can_demand_tls_and_a_login() {
     let (directory, issued) =
         (TempDir::new().unwrap(), rcgen::generate_simple_self_signed(["127.0.0.1".into()]).unwrap());

@@ -9,6 +9,7 @@ use tierlog_core::{LogId, NodeId, Result, Token, err};
 use tokio::sync::watch;
 use tokio::time::{sleep, timeout};
 
+use crate::catalog::Notice;
 use crate::record::*;
 use crate::registry::{Lease, Registry, Revision, Snapshot, Swap};
 
@@ -30,6 +31,7 @@ pub struct View {
     snapshot: Snapshot,
     pub members: BTreeMap<NodeId, Member>,
     pub records: BTreeMap<LogId, Record>,
+    pub notice: Arc<Notice>,
     /// By session.
     pub links: BTreeMap<Token, Link>,
 }
@@ -101,6 +103,9 @@ impl View {
             Some((LogId(log.parse().ok()?), serde_json::from_str(value).ok()?))
         };
         self.records = under(RECORDS).filter_map(record).collect();
+        let notice =
+            snapshot.entries.get(CATALOG_KEY).and_then(|(value, _)| serde_json::from_str(value).ok());
+        self.notice = Arc::new(notice.unwrap_or_default());
         self.links.retain(|session, _| self.members.values().any(|member| member.session == *session));
         self.snapshot = snapshot;
     }

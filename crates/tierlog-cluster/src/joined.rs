@@ -81,6 +81,7 @@ impl Joined {
             board: Board { registry, view: Default::default() },
             peers: Peers::new(network, Credentials::new(engine.info().cluster_id, &options.secret)),
             notes: Default::default(),
+            heard: Default::default(),
             session: Mutex::default(),
             desks: Mutex::default(),
             logs_changed: Notify::new(),

@@ -11,12 +11,15 @@
 //!   for before it is listed, a leaver until it is struck off, and the last leaves only once the bucket has as much.
 //! - A new owner writes no frame until the bucket has all that it found, and the record has an empty set.
 //! - A broker serves nothing once its lease may have lapsed.
+//! - Once a change to a topic is acknowledged, no broker acknowledges a new write or commit by its old rules.
 //! - A log is taken from its owner at once only if nothing acknowledged can be lost.
 
 mod board;
+mod catalog;
 mod face;
 mod health;
 mod joined;
+mod moves;
 mod net;
 mod node;
 mod options;

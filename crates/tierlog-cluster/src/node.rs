@@ -16,6 +16,7 @@ use tokio::time::{Instant, timeout};
 
 use crate::Options;
 use crate::board::Board;
+use crate::catalog::Heard;
 use crate::health::Notes;
 use crate::net::{Peers, Request};
 use crate::record::{Holder, Member};
@@ -23,8 +24,6 @@ use crate::replication::Lead;
 use crate::session::Session;
 
 pub const ETCD_JOB: &str = "etcd";
-/// How long a change of the catalog waits for the other brokers to read it. They look by themselves too.
-const ANNOUNCING: Duration = Duration::from_secs(1);
 /// A broker is given its logs back once it has been up for this long.
 const SETTLING: Duration = Duration::from_secs(2);
 
@@ -34,6 +33,7 @@ pub struct Node {
     /// The cluster's own tasks run beside those that serve clients, so a replicated write crosses no thread.
     pub host: Host,
     pub board: Board,
+    pub heard: Heard,
     pub peers: Peers,
     pub groups: Arc<dyn GroupDirectory>,
     pub problems: Problems,
@@ -116,11 +116,20 @@ impl Node {
         self.read_catalog_up_to(u64::MAX).await
     }
 
+    /// `u64::MAX` is as far as it goes.
     pub async fn read_catalog_up_to(&self, version: u64) -> Result<()> {
-        if self.engine.catalog_log().version() >= version {
-            return Ok(());
+        let catalog = self.engine.catalog_log();
+        if version == u64::MAX {
+            return self.engine.read_the_catalog().await;
         }
-        self.engine.with_catalog(|catalog| async move { catalog.refresh().await.map(drop) }).await
+        if catalog.version() < version {
+            self.engine.with_catalog(|catalog| async move { catalog.refresh().await }).await?;
+        }
+        // The broker that asked takes success to mean that this one goes by the change.
+        if catalog.version() < version {
+            return Err(err!(Unavailable, "broker {} does not find catalog entry {version}", self.id()));
+        }
+        Ok(())
     }
 
     /// Asks every other broker, and gives what each has answered within this time.
@@ -135,22 +144,6 @@ impl Node {
             Some((Member::holder(member), timeout(patience, self.ask(member, request)).await.ok()?.ok()?))
         };
         join_all(others.map(ask)).await.into_iter().flatten().collect()
-    }
-
-    /// Has the others read what this broker has just put in the catalog.
-    pub async fn announce(self: &Arc<Self>) {
-        self.ask_all::<()>(&Request::Catalog(self.engine.catalog_log().version()), ANNOUNCING).await;
-    }
-
-    /// It goes on if its caller does not wait.
-    pub async fn move_out(self: &Arc<Self>, log: LogId, moves: Vec<(ShardId, LogId)>) -> Result<()> {
-        let (node, lead) = (self.clone(), self.lead(log)?);
-        let work = async move {
-            let moved = lead.owned.move_out(moves).await;
-            node.announce().await;
-            moved
-        };
-        self.host.run(work).await
     }
 
     /// From now on this broker is given nothing, and hands on what it has.

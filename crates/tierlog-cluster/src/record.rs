@@ -2,6 +2,7 @@
 //!
 //! ```text
 //! cluster          the id in the bucket
+//! catalog          a Notice of the topics that have changed lately
 //! brokers/<node>   a Member, under its broker's lease
 //! logs/<log>       a Record
 //! ```
@@ -17,9 +18,11 @@ use serde::{Deserialize, Serialize};
 use tierlog_core::cluster::Broker;
 use tierlog_core::{Durability, Epoch, LogId, NodeId, Token};
 
+use crate::catalog::Progress;
 use crate::plan::Levels;
 
 pub const CLUSTER_KEY: &str = "cluster";
+pub const CATALOG_KEY: &str = "catalog";
 pub const MEMBERS: &str = "brokers/";
 pub const RECORDS: &str = "logs/";
 
@@ -46,6 +49,9 @@ pub struct Member {
     pub followers: usize,
     /// The versions of the brokers' protocol that it speaks.
     pub protocol: RangeInclusive<u16>,
+    /// How far it had come with the catalog when it last said. A release that reads no notices has none.
+    #[serde(default)]
+    pub catalog: Option<Progress>,
 }
 
 impl Member {

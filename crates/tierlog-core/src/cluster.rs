@@ -23,6 +23,12 @@ pub trait Cluster: Debug + Send + Sync + 'static {
     /// until another has taken its place, so that the shard shows as under-replicated.
     fn replicas(&self, shard: ShardId) -> Vec<NodeId>;
 
+    /// How many partitions a topic has. They are more than `topic` says if it has grown while this broker cannot
+    /// read the catalog.
+    fn partition_count(&self, topic: &crate::Topic) -> u32 {
+        topic.partition_count()
+    }
+
     /// The broker that coordinates a group.
     async fn coordinator(&self, group: &str) -> Result<NodeId>;
 

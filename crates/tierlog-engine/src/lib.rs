@@ -16,6 +16,7 @@
 //! 6. Records are dead only by a trim in a committed state, or a purge in the catalog. A trim that is just on the
 //!    disk may be lost, and the records must then still be there.
 //! 7. A shard's move enters the catalog only once a checked manifest has archives up to its close.
+//! 8. A closed shard is opened again only by the owner that closed it, and before that has sent the catalog entry.
 
 mod audit;
 mod engine;

@@ -88,7 +88,8 @@ impl Face {
         request: Request,
     ) -> Result<T> {
         if self.forwards {
-            self.anywhere(|| self.node.log_of(shard), here, request).await
+            let outcome = self.anywhere(|| self.node.log_of(shard), here, request).await;
+            outcome.map_err(|error| self.unless_they_exist(&[shard], error))
         } else {
             here().await
         }
@@ -108,7 +109,10 @@ impl Face {
                 (indexes, self.append_to(log, &own).await.unwrap_or_else(refused))
             };
             for (indexes, appended) in join_all(by_log.into_iter().map(send)).await {
-                indexes.into_iter().zip(appended.places).for_each(|(index, place)| places[index] = place);
+                for (index, place) in indexes.into_iter().zip(appended.places) {
+                    places[index] =
+                        place.map_err(|error| self.unless_they_exist(&[batches[index].shard], error));
+                }
                 acks.push(appended.durable);
             }
             if !places.iter().any(is_misdirected) || !may_retry(began).await {
@@ -141,7 +145,12 @@ impl Face {
             let route = |want: &Want| Ok((self.node.log_of(want.shard), *want));
             let results = fetch_apart(wants, max_bytes, Duration::MAX, route, fetch).await;
             let unanswered = || Err(err!(Unavailable, "another broker left a partition out of its answer"));
-            let results = Vec::from_iter(results.into_iter().map(|result| result.unwrap_or_else(unanswered)));
+            let answer = |(want, result): (&Want, Option<Result<Fetched>>)| {
+                result
+                    .unwrap_or_else(unanswered)
+                    .map_err(|error| self.unless_they_exist(&[want.shard], error))
+            };
+            let results = Vec::from_iter(wants.iter().zip(results).map(answer));
             if !results.iter().any(is_misdirected) || !may_retry(began).await {
                 return results;
             }

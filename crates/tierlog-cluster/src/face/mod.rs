@@ -1,5 +1,6 @@
 //! The cluster as a `StorageAdapter`: this broker's engine, and for what that does not serve, the broker that does.
 
+mod behind;
 mod forward;
 
 use std::collections::BTreeSet;
@@ -35,6 +36,9 @@ impl Face {
         match self.node.stopped.borrow().clone() {
             Some(why) => why,
             None if error.remedy() == Remedy::Reopen => Error::new(ErrorKind::NotOwner, error),
+            None if error.kind() == ErrorKind::UnknownShard && self.node.is_behind() => {
+                self.node.has_not_read("the partition may be new")
+            }
             None => error,
         }
     }
@@ -55,6 +59,7 @@ impl Face {
 
     async fn append_here(&self, batches: &[Append]) -> Appended {
         let Appended { places, durable } = match self.node.session() {
+            Ok(_) if self.node.is_behind() => Box::pin(self.append_while_behind(batches)).await,
             Ok(_) => self.node.engine.append(batches).await,
             Err(error) => Appended { places: vec![Err(error); batches.len()], durable: Ack::done() },
         };
@@ -135,17 +140,17 @@ impl StorageAdapter for Face {
     }
 
     async fn topic(&self, name: &str) -> Result<Arc<Topic>> {
+        self.node.when_caught_up(|| self.node.check_topic(name, self.lookup_access())).await?;
         self.node.engine.topic(name).await
     }
 
     async fn topic_by_id(&self, id: TopicId) -> Result<Arc<Topic>> {
+        self.node.when_caught_up(|| self.check_topic_id(id)).await?;
         self.node.engine.topic_by_id(id).await
     }
 
     async fn change_topic(&self, change: TopicChange) -> Result<Arc<Topic>> {
-        let topic = self.node.engine.change_topic(change).await?;
-        self.node.announce().await;
-        Ok(topic)
+        self.node.change_topic(change).await
     }
 
     async fn check_change(&self, change: &TopicChange) -> Result<()> {
@@ -192,8 +197,8 @@ impl StorageAdapter for Face {
     }
 
     async fn trim(&self, shard: ShardId, before: Offset) -> Result<Offset> {
-        self.on_shard(shard, || self.here(self.node.engine.trim(shard, before)), Request::Trim(shard, before))
-            .await
+        let here = || self.here(self.change_by_present_rules([shard], self.node.engine.trim(shard, before)));
+        self.on_shard(shard, here, Request::Trim(shard, before)).await
     }
 
     async fn groups(&self) -> Result<Vec<String>> {
@@ -235,15 +240,17 @@ impl StorageAdapter for Face {
     }
 
     async fn commit_group(&self, group: &str, commits: Vec<(ShardId, Option<Commit>)>) -> Result<Ack> {
-        let (log, engine) = (self.log_of_group(group).await?, &self.node.engine);
+        let log = self.log_of_group(group).await?;
+        let shards = Vec::from_iter(commits.iter().map(|(shard, _)| *shard));
+        let commit = |commits| {
+            self.change_by_present_rules(shards.clone(), self.node.engine.commit_group(group, commits))
+        };
         if !self.forwards {
-            return self.here(engine.commit_group(group, commits)).await.map(undecided);
+            return self.here(commit(commits)).await.map(undecided);
         }
-        let here =
-            || self.here(async { undecided(engine.commit_group(group, commits.clone()).await?).await });
-        self.anywhere(|| log, here, Request::Commit(group.into(), commits.clone()))
-            .await
-            .map(|()| Ack::done())
+        let here = || self.here(async { undecided(commit(commits.clone()).await?).await });
+        let committed = self.anywhere(|| log, here, Request::Commit(group.into(), commits.clone())).await;
+        committed.map(|()| Ack::done()).map_err(|error| self.unless_they_exist(&shards, error))
     }
 
     async fn close(&self) -> Result<()> {
@@ -267,7 +274,8 @@ impl StorageAdapter for Face {
             let part = lookup.within(shards);
             let here = || self.here(engine.look_up(&part));
             if self.forwards {
-                self.on_owner(log, here, &Request::FindTerm(part.clone())).await
+                let found = self.on_owner(log, here, &Request::FindTerm(part.clone())).await;
+                found.map_err(|error| self.unless_they_exist(&Vec::from_iter(part.shards()), error))
             } else {
                 here().await
             }

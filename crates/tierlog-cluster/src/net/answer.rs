@@ -59,6 +59,7 @@ async fn answer(face: &Face, wire: &mut Wire, request: Request) -> Result<()> {
         Request::CanTake { log, is_urgent } => reply(wire, node.can_take(log, is_urgent)).await,
         Request::Catalog(version) => reply(wire, node.read_catalog_up_to(version)).await,
         Request::MoveOut(log, moves) => reply(wire, node.move_out(log, moves)).await,
+        Request::RecordMoves(moves) => reply(wire, node.record_moves(moves)).await,
         Request::Drain => reply(wire, node.leave()).await,
 
         Request::Append(batches) => {

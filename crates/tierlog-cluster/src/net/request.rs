@@ -2,6 +2,7 @@
 
 use bytes::Bytes;
 use serde::{Deserialize, Serialize};
+use tierlog_bucket::Move;
 use tierlog_core::batch::TimeRange;
 use tierlog_core::{Bounds, Commit, LogId, Offset, Result, ShardId, Want};
 use tierlog_engine::Lookup;
@@ -66,4 +67,6 @@ pub enum Request {
     // Version 2.
     /// `String`: its own figures and problems, as JSON.
     Report,
+    /// `()`, once the catalog has these moves, which the caller could not put there itself.
+    RecordMoves(Vec<Move>),
 }

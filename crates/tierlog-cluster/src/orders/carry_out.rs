@@ -90,13 +90,15 @@ impl Errand<'_> {
             let own = self.node.logs().filter(|log| view.record(*log).home == Some(broker));
             let log = match own.min_by_key(|log| !Self::is_served_by(&view, *log, broker)) {
                 Some(log) => log,
-                None => match self.node.add_log(&self.session, member.holder()).await? {
-                    Some(log) => {
-                        self.done.push(format!("added log {log} on broker {broker}"));
-                        log
-                    }
-                    None => continue,
-                },
+                None => {
+                    // New partitions go to a new log at once, and would wait for an owner that cannot open it.
+                    self.node.check_reaches_the_bucket(member).await?;
+                    let Some(log) = self.node.add_log(&self.session, member.holder()).await? else {
+                        continue;
+                    };
+                    self.done.push(format!("added log {log} on broker {broker}"));
+                    log
+                }
             };
             let what = format!("giving log {log} to broker {broker}");
             return self.settle(&what, |view| Self::is_served_by(view, log, broker)).await.map(|()| log);
@@ -144,7 +146,7 @@ impl Errand<'_> {
         };
         try_join_all(by_log.into_iter().map(from_one_log)).await.map_err(interrupted)?;
         for shard in moves.keys() {
-            face.bounds(*shard).await?;
+            face.bounds(*shard).await.map_err(|error| error.context("moved, but not served yet"))?;
         }
         Ok(())
     }

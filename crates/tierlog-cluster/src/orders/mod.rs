@@ -28,6 +28,9 @@ impl Node {
         let (version, stay) = (catalog.version(), catalog.placement().stay(shard));
         let view = self.board.view.borrow();
         let (owner, record) = (view.server(stay.log)?, &view.records[&stay.log]);
+        if !self.is_known_to_owner(&view, owner, shard, stay) {
+            return None;
+        }
         (version >= record.catalog).then(|| Leader {
             node_id: owner.broker.node_id,
             epoch: Epoch(stay.epoch_base.0.saturating_add(record.epoch.0)),
@@ -86,6 +89,10 @@ impl Cluster for Control {
     fn replicas(&self, shard: ShardId) -> Vec<NodeId> {
         let log = self.0.log_of(shard);
         replicas::of(&self.0.board.view.borrow(), log, self.0.options.followers)
+    }
+
+    fn partition_count(&self, topic: &tierlog_core::Topic) -> u32 {
+        self.0.partition_count(topic)
     }
 
     async fn coordinator(&self, group: &str) -> Result<NodeId> {

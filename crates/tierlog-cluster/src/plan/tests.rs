@@ -17,7 +17,7 @@ fn view(zones: &[&str], followers: usize) -> View {
         let broker = Broker { node_id: NodeId(node), zone: (*zone).into(), ..Broker::default() };
         view.members.insert(
             NodeId(node),
-            Member { broker, session: holder(node).session, followers, protocol: 1..=1 },
+            Member { broker, session: holder(node).session, followers, protocol: 1..=1, catalog: None },
         );
     }
     view

@@ -12,10 +12,8 @@ use tokio::time::{sleep, timeout};
 use super::{Session, register};
 use crate::board::{RETRY_PAUSE, View};
 use crate::node::Node;
-use crate::{plan, steward};
+use crate::{catalog, plan, steward};
 
-/// How often the catalog is read when nothing says that it has changed.
-const CATALOG_INTERVAL: Duration = Duration::from_secs(10);
 /// How long a start waits for every log to be served, to see whether it is to have one of its own.
 const STARTING: Duration = Duration::from_secs(5);
 
@@ -38,7 +36,7 @@ pub async fn run(node: &Arc<Node>) -> Result<()> {
                 () = node.board.until(is_gone) => tracing::warn!("etcd no longer lists this broker"),
                 never = node.board.keep_fresh() => never,
                 never = watch_the_others(node) => never,
-                never = follow_the_catalog(node) => never,
+                never = catalog::heed(node, &session) => never,
                 never = get_a_log(node, &session) => never,
             }
             *node.session.lock() = None;
@@ -94,23 +92,6 @@ async fn watch_the_others(node: &Node) -> ! {
                 node.peers.forget_all_but(&node.board.view.borrow());
             }
         }
-    }
-}
-
-async fn follow_the_catalog(node: &Node) -> ! {
-    const JOB: &str = "reading the catalog";
-    let catalog = node.engine.catalog_log();
-    loop {
-        let is_behind =
-            |view: &View| view.records.values().any(|it| it.catalog > catalog.version()).then_some(());
-        let _either = timeout(CATALOG_INTERVAL, node.board.until(is_behind)).await;
-        match node.engine.with_catalog(|catalog| async move { catalog.poll().await }).await {
-            Ok(_) => node.problems.clear(JOB),
-            Err(error) => node.problems.report(JOB, error),
-        }
-        // Those who wait on the view may be waiting for this.
-        node.board.view.send_modify(|_| ());
-        sleep(RETRY_PAUSE).await;
     }
 }
 

@@ -35,11 +35,25 @@ impl Session {
     fn member(&self, node: &Node) -> Member {
         let broker =
             Broker { leaving: node.is_leaving.load(Ordering::Relaxed), ..node.options.broker.clone() };
-        Member { broker, session: self.me.session, followers: node.options.followers, protocol: PROTOCOL }
+        Member {
+            broker,
+            session: self.me.session,
+            followers: node.options.followers,
+            protocol: PROTOCOL,
+            catalog: Some(node.catalog_progress()),
+        }
     }
 
     /// Puts what has changed about this broker in etcd.
     pub async fn publish(&self, node: &Node) -> Result<()> {
+        // The first try fails if another task of this broker has just published.
+        match self.try_to_publish(node).await {
+            Ok(()) => Ok(()),
+            Err(_) => self.try_to_publish(node).await,
+        }
+    }
+
+    async fn try_to_publish(&self, node: &Node) -> Result<()> {
         let expected = Some(node.board.view.borrow()).filter(|view| view.member(self.me).is_some());
         let expected = Vec::from_iter(expected.map(|view| view.expect(member_key(self.me.node))));
         let is_set = !expected.is_empty()

@@ -106,6 +106,7 @@ impl Steward {
     async fn open(&mut self, host: &Host) -> Result<Owned> {
         let (node, session, log, problems) =
             (self.node.clone(), self.session.clone(), self.log, self.desk.problems.clone());
+        let posted = node.board.view.borrow().notice.version;
         let claimed = join(node.engine.claim(log, host, &problems), self.closed()).await.0?;
         let ((epoch, opened), known) = (claimed.epochs(), node.board.view.borrow().record(log).claimed);
         if known > Epoch(0) && known < opened {
@@ -129,23 +130,37 @@ impl Steward {
         let (record, default) = (node.board.view.borrow().record(log), node.engine.info().durability);
         let lossy = record.at_risk.map_or(record.lossy, |_| Some(epoch));
         let owned = claimed.open(Past { served: record.epoch, lossy }).await?;
+        node.withdraw_false_notice(posted).await;
         let loss = record.at_risk.map(|level| self.describe_loss(&owned, &record, level));
         loss.iter().for_each(|loss| tracing::warn!("log {log}: {loss}"));
-        let serve = |record: &mut Record| {
+        let begin_the_epoch = |record: &mut Record| {
             *record = Record {
                 home: record.home.or(Some(node.id())),
-                serving: true,
+                serving: false,
                 epoch,
                 lossy,
                 levels: node.levels(log, default),
                 durability: Some(default),
                 catalog: node.engine.catalog_log().version(),
                 in_sync: Vec::new(),
-                tail: Tail::Tracked,
+                tail: Tail::Nowhere,
                 at_risk: None,
                 may_have_lost: loss.clone().or(record.may_have_lost.take()),
                 ..*record
             };
+            true
+        };
+        let inherited = owned.inherited_departure();
+        if !inherited.is_empty() {
+            // A longer copy of the last epoch may have given these moves up, and taken writes again. If this broker
+            // died after sending their catalog entry, such a copy must not count for the next owner.
+            session.change_own(&node, log, begin_the_epoch).await?;
+            inherited.finish().await?;
+        }
+        let serve = |record: &mut Record| {
+            begin_the_epoch(record);
+            record.serving = true;
+            record.tail = Tail::Tracked;
             true
         };
         session.change_own(&node, log, serve).await.map(|_| owned)
@@ -175,7 +190,9 @@ impl Steward {
                     self.node.ask::<()>(member, &Request::CanTake { log: self.log, is_urgent }).await?;
                     owned.ship(owned.end()).await
                 };
-                if let Ok(Ok(())) = timeout(PREPARING, prepare).await {
+                if let Ok(Ok(())) = timeout(PREPARING, prepare).await
+                    && self.pause_and_ship(owned).await
+                {
                     return Some(member.holder());
                 }
             }
@@ -185,6 +202,20 @@ impl Steward {
             self.rest(&view, if receivers.is_empty() && !is_urgent { Duration::MAX } else { RESTING / 2 })
                 .await;
         }
+    }
+
+    /// Ships the last writes while it takes no more, and serves again if that fails. A log that had been closed with
+    /// them could be neither handed over nor opened again until the bucket was back.
+    async fn pause_and_ship(&mut self, owned: &Owned) -> bool {
+        let lead = self.desk.lead.lock().take();
+        owned.pause();
+        if let Ok(Ok(())) = timeout(PREPARING, owned.ship(owned.end())).await {
+            return true;
+        }
+        owned.resume();
+        *self.desk.lead.lock() = lead;
+        self.node.logs_changed.notify_one();
+        false
     }
 
     async fn let_go(&mut self, ending: Ending, is_shipped: bool) {

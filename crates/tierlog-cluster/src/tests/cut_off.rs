@@ -2,14 +2,16 @@
 
 use std::time::Duration;
 
+use tierlog_core::cluster::Broker;
 use tierlog_core::{
-    Commit, ErrorKind, NewShards, NodeId, Offset, Record, Result, ShardId, TopicChange, TopicSettings,
+    Commit, ErrorKind, NewShards, NodeId, Offset, Record, Result, ShardId, Token, TopicChange, TopicSettings,
 };
 use tierlog_engine::simulation::faulty_bucket::Weather;
 use tierlog_engine::simulation::rig::rest;
 use tokio::time::Instant;
 
 use super::world::{World, configure, delete, plain};
+use crate::record::{CATALOG_KEY, member_key, to_json};
 
 /// What broker 2 cannot reach.
 #[derive(Clone, Copy, Debug)]
@@ -203,4 +205,55 @@ async fn a_new_partition_that_its_owner_has_not_read_of_is_unavailable_and_not_m
         assert_eq!(up.joined.cluster.leader(shard).unwrap().node_id, NodeId(2));
         assert_eq!(scene.write(shard).await, Ok(()));
     }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_broker_counts_the_partitions_that_it_has_only_heard_of() {
+    let scene = Scene::new(BUCKET).await;
+    scene.change(grow("t", 6)).await;
+    let joined = &scene.world.up(2).joined;
+    let topic = joined.local.topic("t").await.unwrap();
+    assert_eq!((topic.partition_count(), joined.cluster.partition_count(&topic)), (3, 6));
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_broker_of_the_first_release_that_does_not_answer_holds_up_only_what_it_could_get_wrong() {
+    let world = World::of_three(0).await;
+    let broker = to_json(&Broker { node_id: NodeId(9), address: "9".into(), ..Broker::default() });
+    let session = to_json(&Token(9));
+    let entry = format!(
+        r#"{{"broker":{broker},"session":{session},"followers":0,"protocol":{{"start":1,"end":1}}}}"#
+    );
+    world.etcd.with(|state| state.put(member_key(NodeId(9)), entry));
+
+    let up = world.up(1);
+    for harmless in [create("t"), grow("t", 4), configure("t", "retention.ms", "7d")] {
+        up.change_topic(harmless).await.unwrap();
+    }
+    // It reads no notice, so it could be acknowledging writes to the old topic.
+    for binding in [delete("t"), create("t")] {
+        let doubt = up.change_topic(binding).await.unwrap_err();
+        assert_eq!(doubt.kind(), ErrorKind::Unavailable);
+        assert!(doubt.to_string().starts_with("the change is made, but broker 9 has not"), "{doubt}");
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_notice_of_changes_that_the_bucket_lacks_is_withdrawn() {
+    let mut world = World::of_three(1).await;
+    world.any().create("t", 1, &[]).await;
+    for id in 1..=3 {
+        world.stop(id).await.unwrap();
+    }
+    let notice = r#"{"version":90,"complete_after":50,"topics":{"t":{"deleted":90}},"roll_call":{"2":90}}"#;
+    world.etcd.with(|state| state.put(CATALOG_KEY.into(), notice.into()));
+    for id in 1..=3 {
+        world.launch(id, id);
+    }
+    world.settle().await;
+    world.up(2).fill("t", 0..3).await;
+
+    world.running[&2].process.link.set(Weather::Down);
+    world.up(1).change_topic(delete("t")).await.unwrap();
+    assert_eq!(world.up(2).topic("t").await.unwrap_err().kind(), ErrorKind::Unavailable);
 }

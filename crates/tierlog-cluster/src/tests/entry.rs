@@ -66,7 +66,7 @@ async fn a_broker_that_does_not_belong_is_refused_by_name() {
     world.rig.objects = ours;
 
     let broker = Broker { node_id: NodeId(9), address: "9".into(), ..Broker::default() };
-    let future = Member { broker, session: Token(9), followers: 0, protocol: 7..=8 };
+    let future = Member { broker, session: Token(9), followers: 0, protocol: 7..=8, catalog: None };
     world.etcd.with(|state| state.put(member_key(NodeId(9)), to_json(&future)));
     refused(&mut world, 4, "broker 9: the brokers share no protocol version").await;
 
@@ -101,7 +101,7 @@ async fn a_running_clusters_bucket_is_refused_with_another_etcd() {
 
 #[tokio::test]
 async fn peers_use_the_highest_version_that_they_share_or_say_that_they_have_none() {
-    for (theirs, agrees) in [(1..=3, true), (2..=3, false)] {
+    for (theirs, agrees) in [(1..=1, true), (1..=3, true), (3..=4, false)] {
         let (near, far) = tokio::io::duplex(4096);
         let (caller, mut callee) = (Credentials::new(Token(1), "s"), Credentials::new(Token(1), "s"));
         callee.protocol = theirs;

@@ -10,7 +10,7 @@ use tierlog_engine::simulation::rig::{numbered, rest};
 use tokio::time::Instant;
 
 use super::clients::Clients;
-use super::world::{Up, configure, sent};
+use super::world::{Up, World, configure, sent};
 
 const AGE: Duration = Duration::from_secs(20);
 const BYTES: usize = 3000;
@@ -86,6 +86,37 @@ impl Expiry {
         rest(25).await;
     }
 
+    /// Gets the partition's owner a segment of which only the first part is archived, with the retention on.
+    pub async fn archive_half_a_segment(&self, world: &mut World, random: &mut fastrand::Rng) {
+        let owner = world.any().joined.cluster.leader(self.shard).unwrap().node_id.0;
+        let up = world.up(owner);
+        let log = up.joined.node.log_of(self.shard);
+        up.change_topic(configure(self.topic, self.setting(), "-1")).await.unwrap();
+        up.offload(false).await.unwrap();
+        for _ in 0..20 {
+            self.write_after(2, random).await;
+        }
+        // A follower ends its segment when it loses the connection, and the owner does not.
+        let middle = up.joined.node.lead(log).unwrap().owned.end();
+        world.wires.reset(owner);
+        world.settle().await;
+        for _ in 0..5 {
+            self.write_after(2, random).await;
+        }
+
+        let second_part: &str = format!("archives/{log}/{:020}", middle.0).leak();
+        refuse(world, Some(second_part));
+        world.stop(owner).await.unwrap();
+        rest(2).await;
+        world.launch(owner, owner);
+        refuse(world, Some(second_part));
+        world.settle().await;
+        world.any().change_topic(self.retention(BYTES)).await.unwrap();
+        rest(12).await;
+        self.check_not_early(world.any().bounds(self.shard).await.unwrap().first);
+        refuse(world, None);
+    }
+
     /// On a cluster that has healed, and with nothing being written.
     pub async fn check_all_expires(&self, up: &Up) {
         self.check_not_early(up.bounds(self.shard).await.unwrap().first);
@@ -135,14 +166,18 @@ impl Expiry {
         configure(self.topic, self.setting(), &value)
     }
 
-    /// Keeps at one record until it is acknowledged.
     async fn write(&self, random: &mut fastrand::Rng) {
+        self.write_after(300, random).await;
+    }
+
+    /// Keeps at one record until it is acknowledged.
+    async fn write_after(&self, pause_ms: u64, random: &mut fastrand::Rng) {
         let offset = self.sent.lock().len();
         let batches = [sent(self.shard, 0, offset as i32, &numbered(offset as u64, 100))];
         let batch_bytes = batches[0].batch.batch().bytes().len();
         self.sent.lock().push(Sent { first_tried: Instant::now(), batch_bytes });
         loop {
-            let up = self.clients.broker(random, 300).await;
+            let up = self.clients.broker(random, pause_ms).await;
             let write = async {
                 let Appended { mut places, durable } = up.append(&batches).await;
                 durable.await.and(places.remove(0))
@@ -166,5 +201,12 @@ impl Expiry {
         let up = self.clients.broker(random, 100).await;
         let order = Order::Move { topic: self.topic.into(), partition: 0, to: NodeId(broker) };
         let _it_may_fail = up.life.survives(up.joined.cluster.carry_out(order)).await;
+    }
+}
+
+/// Makes the bucket refuse every broker the keys that start with this.
+fn refuse(world: &World, keys: Option<&'static str>) {
+    for running in world.running.values() {
+        *running.process.link.refused.lock() = keys;
     }
 }

@@ -151,6 +151,8 @@ async fn writes_go_on_at_whichever_step_of_a_drain_the_owner_loses_the_bucket() 
     let mut leaders = Vec::new();
     for millis in (0..400).step_by(20) {
         let world = with_three_records(0, "async").await;
+        // A broker that has just started is given nothing.
+        rest(3).await;
         let up = world.up(2);
         let drain = tokio::spawn(async move { up.joined.cluster.carry_out(Order::Drain(NodeId(1))).await });
         let cut = cut_from_the_bucket(&world, 1, Duration::from_millis(millis));

@@ -280,13 +280,17 @@ impl Run {
         for (history, id) in self.histories.iter().zip(BROKERS.cycle()) {
             history.check(&**self.world.up(id)).await;
         }
-        let up = self.world.any();
-        let random = &mut self.world.rig.random;
+        let mut random = self.world.rig.random.fork();
         for expiry in &self.expiries {
-            if random.u8(..4) == 0 {
-                expiry.merge_across_stays(&up, random).await;
+            // Random faults seldom get to these.
+            match random.u8(..6) {
+                0 => expiry.merge_across_stays(&self.world.any(), &mut random).await,
+                1 if self.world.options.followers > 0 => {
+                    expiry.archive_half_a_segment(&mut self.world, &mut random).await;
+                }
+                _ => {}
             }
-            expiry.check_all_expires(&up).await;
+            expiry.check_all_expires(&self.world.any()).await;
         }
         for id in BROKERS {
             self.world.stop(id).await.unwrap();

@@ -2,16 +2,19 @@
 //!
 //! A log's directory is in use by one [`Owned`] or one [`Replica`] at a time, which must be closed before the next.
 
+mod departure;
 mod owned;
 mod replica;
 
 use std::sync::Arc;
 
+use futures_util::future::try_join;
 use tierlog_bucket::layout::Layout;
-use tierlog_bucket::{CatalogLog, Claim, Host, Running};
+use tierlog_bucket::{CatalogLog, Claim, Host, Running, cluster};
 use tierlog_core::{Epoch, LogId, Position, Problems, Result, Token, err};
 use tierlog_local::{DiskHook, Identity};
 
+pub use self::departure::Departure;
 pub use self::owned::{Claimed, Owned, Past};
 pub use self::replica::{Offer, Replica};
 use crate::engine::Role;
@@ -77,6 +80,19 @@ impl Engine {
         F: Future<Output = Result<T>> + Send + 'static,
     {
         for_caller(&self.site.store, work(self.site.catalog.clone())).await
+    }
+
+    /// Reads the catalog to its end. A volume that is no longer mounted lists nothing new, and must not pass for that.
+    pub async fn read_the_catalog(&self) -> Result<()> {
+        let site = self.site.clone();
+        let read = async move {
+            let (_, found) = try_join(site.catalog.refresh(), cluster::read(&site.store)).await?;
+            if found != Some(site.cluster) {
+                return Err(err!(Unavailable, "{} is another bucket, or is not mounted", site.store));
+            }
+            Ok(())
+        };
+        for_caller(&self.site.store, read).await
     }
 
     /// Adds the next log, unless another broker has.

@@ -6,7 +6,7 @@ use std::time::Duration;
 use tierlog_bucket::{Host, Slot};
 use tierlog_core::{Bytes, Durability, Epoch, Error, LogId, Offset, Position, Problems, Result, ShardId};
 
-use super::{Offer, Run};
+use super::{Departure, Offer, Run};
 use crate::engine::{Role, Serving};
 use crate::log::Marks;
 use crate::owner::Owner;
@@ -53,14 +53,11 @@ impl Claimed {
         self.claimed.epochs()
     }
 
-    /// Gives the log once the bucket has all of it, and the catalog every move that it had begun. No frame has been
-    /// written by then.
+    /// Gives the log once the bucket has all of it. No frame has been written by then.
     pub async fn open(self, past: Past) -> Result<Owned> {
         let Self { claimed, host, serving } = self;
         let open = async move {
             let owner = claimed.open(Some(past), &mut Losses::Refuse).await?;
-            owner.start_departures();
-            owner.moved_out().await?;
             let log = &owner.log;
             if !log.catalog.placement().is_cluster() {
                 let used = log.lock().state.groups.names(|_| true);
@@ -95,9 +92,19 @@ impl Owned {
 
     /// Lets the engine's calls reach it.
     pub fn serve(&self) {
-        self.serving.write().insert(self.owner.log.layout.0, self.owner.clone());
+        self.resume();
         self.owner.start_arrivals();
         lifecycle::start(&self.owner);
+    }
+
+    /// Keeps new calls from it. Its background work goes on.
+    pub fn pause(&self) {
+        self.serving.write().remove(&self.owner.log.layout.0);
+    }
+
+    /// Ends a pause.
+    pub fn resume(&self) {
+        self.serving.write().insert(self.owner.log.layout.0, self.owner.clone());
     }
 
     /// Resolves, with the reason, once it takes no more writes.
@@ -108,17 +115,31 @@ impl Owned {
     /// Stops serving, and ships what it can. Says whether the bucket has all of it.
     pub async fn close(&self) -> bool {
         let log = &self.owner.log;
-        self.serving.write().remove(&log.layout.0);
+        self.pause();
         if let Err(error) = self.owner.close().await {
             tracing::warn!("closing log {}: {error}", log.layout.0);
         }
         log.reached_so_far().shipped >= self.end()
     }
 
-    /// Moves shards, each to another log.
-    pub async fn move_out(&self, moves: Vec<(ShardId, LogId)>) -> Result<()> {
-        let owner = self.owner.clone();
-        self.owner.log.host.run(async move { owner.move_out(&moves).await }).await
+    /// Begins a move.
+    pub fn departure(&self) -> Departure {
+        Departure::new(self.owner.clone(), Vec::new())
+    }
+
+    /// A whole move, with no cluster to ask.
+    #[cfg(test)]
+    pub(crate) async fn move_out(&self, moves: Vec<(ShardId, LogId)>) -> Result<()> {
+        let mut departure = self.departure();
+        departure.prepare(&moves).await?;
+        departure.close(&moves).await?;
+        departure.finish().await
+    }
+
+    /// The moves that an earlier owner left half made. Finish them before the log serves: that owner may have sent
+    /// their catalog entry.
+    pub fn inherited_departure(&self) -> Departure {
+        Departure::new(self.owner.clone(), self.owner.closed_shards())
     }
 
     /// What a follower starts from.
