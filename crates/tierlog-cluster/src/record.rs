@@ -75,6 +75,9 @@ pub struct Record {
     pub claimed: Epoch,
     /// The last epoch that began with a takeover which may have lost records.
     pub lossy: Option<Epoch>,
+    /// Every owner from this epoch on shipped all that it had before the next began. If missing, that is `epoch`.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub intact_since: Option<Epoch>,
     /// The levels at which its owner has acknowledged records that the bucket may lack. A topic's may since have risen.
     pub levels: Levels,
     /// The default level of the last epoch that took writes.

@@ -1,6 +1,7 @@
 //! The cluster as a `StorageAdapter`: this broker's engine, and for what that does not serve, the broker that does.
 
 mod behind;
+mod commits;
 mod forward;
 
 use std::collections::BTreeSet;
@@ -227,20 +228,22 @@ impl StorageAdapter for Face {
         }?;
         // Only a partition's owner knows where its epochs ended.
         for (shard, commit) in commits.iter_mut().filter(|(_, commit)| commit.epoch.is_some()) {
-            let (shard, made) = (*shard, &commit.clone());
-            if self.node.leader(shard).is_none_or(|leader| Some(leader.epoch) != made.epoch) {
-                let here = || self.here(async move { engine.clamp(shard, made) });
-                let clamped = self
-                    .anywhere(|| self.node.log_of(shard), here, Request::Clamp(shard, made.clone()))
-                    .await;
+            if self.node.leader(*shard).is_none_or(|leader| Some(leader.epoch) != commit.epoch) {
+                let clamped = self.clamp_commit(*shard, commit).await;
                 *commit = clamped.map_err(|error| Error::new(ErrorKind::Unavailable, error))?;
             }
         }
         Ok(commits)
     }
 
-    async fn commit_group(&self, group: &str, commits: Vec<(ShardId, Option<Commit>)>) -> Result<Ack> {
+    async fn clamp_commit(&self, shard: ShardId, commit: &Commit) -> Result<Commit> {
+        let here = || self.here(async { self.node.engine.clamp(shard, commit) });
+        self.anywhere(|| self.node.log_of(shard), here, Request::Clamp(shard, commit.clone())).await
+    }
+
+    async fn commit_group(&self, group: &str, mut commits: Vec<(ShardId, Option<Commit>)>) -> Result<Ack> {
         let log = self.log_of_group(group).await?;
+        self.correct_epochs(group, &mut commits).await;
         let shards = Vec::from_iter(commits.iter().map(|(shard, _)| *shard));
         let commit = |commits| {
             self.change_by_present_rules(shards.clone(), self.node.engine.commit_group(group, commits))

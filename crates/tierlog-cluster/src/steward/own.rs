@@ -129,6 +129,9 @@ impl Steward {
         session.change_own(&node, log, confirm).await?;
         let (record, default) = (node.board.view.borrow().record(log), node.engine.info().durability);
         let lossy = record.at_risk.map_or(record.lossy, |_| Some(epoch));
+        let was_handed_over =
+            record.tail == Tail::Nowhere && record.at_risk.is_none() && record.epoch > Epoch(0);
+        let intact_since = was_handed_over.then(|| record.intact_since.unwrap_or(record.epoch));
         let owned = claimed.open(Past { served: record.epoch, lossy }).await?;
         node.withdraw_false_notice(posted).await;
         let loss = record.at_risk.map(|level| self.describe_loss(&owned, &record, level));
@@ -139,6 +142,7 @@ impl Steward {
                 serving: false,
                 epoch,
                 lossy,
+                intact_since,
                 levels: node.levels(log, default),
                 durability: Some(default),
                 catalog: node.engine.catalog_log().version(),

@@ -3,6 +3,7 @@
 mod churn;
 mod clients;
 mod comeback;
+mod commits;
 mod cut_off;
 mod entry;
 mod expiry;
