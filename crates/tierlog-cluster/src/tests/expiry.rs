@@ -92,15 +92,19 @@ impl Expiry {
         let up = world.up(owner);
         let log = up.joined.node.log_of(self.shard);
         up.change_topic(configure(self.topic, self.setting(), "-1")).await.unwrap();
-        up.offload(false).await.unwrap();
+        // The limit falls within these, and they would go if the first part of the next segment counted twice.
         for _ in 0..20 {
+            self.write_after(2, random).await;
+        }
+        up.offload(false).await.unwrap();
+        for _ in 0..10 {
             self.write_after(2, random).await;
         }
         // A follower ends its segment when it loses the connection, and the owner does not.
         let middle = up.joined.node.lead(log).unwrap().owned.end();
         world.wires.reset(owner);
         world.settle().await;
-        for _ in 0..5 {
+        for _ in 0..2 {
             self.write_after(2, random).await;
         }
 
