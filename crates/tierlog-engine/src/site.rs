@@ -46,6 +46,7 @@ impl Site {
         let (path, hooked) = (options.data_dir.clone(), hook.clone());
         let open = move || DataDir::open(&path, hooked).and_then(|dir| Ok((dir.identity()?, dir)));
         let (identity, root) = host.blocking(open).await?;
+        tierlog_bucket::mounts::warn_of_data_dir(root.path());
         let is_new = identity.is_none() && expected.is_none();
         let found = patiently(&options, || find_cluster(&options, &store, is_new)).await?;
         let what = if found.is_some() { "another cluster's" } else { "empty" };

@@ -29,7 +29,11 @@ impl Network for Tcp {
         let host = address.rsplit_once(':').map_or(address, |(host, _)| host).trim_matches(['[', ']']);
         let name = ServerName::try_from(host.to_owned())
             .map_err(|error| io::Error::new(io::ErrorKind::InvalidData, error))?;
-        Ok(Box::new(TlsConnector::from(client.clone()).connect(name, socket).await?))
+        let explained = |error: io::Error| match tierlog_tls::failure(&error) {
+            Some(failure) => io::Error::new(error.kind(), tierlog_tls::explain(failure, "cluster.ca_file")),
+            None => error,
+        };
+        Ok(Box::new(TlsConnector::from(client.clone()).connect(name, socket).await.map_err(explained)?))
     }
 }
 
