@@ -11,6 +11,7 @@ use tokio::task::coop::consume_budget;
 use tokio::time::timeout;
 
 use crate::checker::Checker;
+use crate::group::Turns;
 use crate::net::{Budget, Pool};
 use crate::refusal::{Answer, Code, Refusal};
 use crate::{Coordinator, Options};
@@ -19,6 +20,7 @@ pub struct Broker {
     pub storage: Arc<dyn StorageAdapter>,
     pub auth: Auth,
     pub groups: Arc<Coordinator>,
+    pub commit_turns: Turns,
     pub options: Options,
     pub budget: Arc<Budget>,
     pub pool: Pool,
@@ -37,7 +39,16 @@ impl Broker {
         options: Options,
     ) -> Self {
         let budget = Arc::new(Budget::new(options.buffer_bytes));
-        Self { storage, auth, groups, options, budget, pool: Pool::default(), checker: Checker::default() }
+        Self {
+            storage,
+            auth,
+            groups,
+            commit_turns: Turns::default(),
+            options,
+            budget,
+            pool: Pool::default(),
+            checker: Checker::default(),
+        }
     }
 
     pub fn cluster_id(&self) -> StrBytes {

@@ -62,6 +62,7 @@ async fn store(session: &Session, group: &str, caller: Caller<'_>, mut commits: 
     check_group(session, group)?;
     // This may wait for another broker, so it comes before the check that the member is still in the group.
     session.fetched_epochs.correct(&*broker.storage, group, &mut commits).await;
+    let _turn = broker.commit_turns.take(group).await;
     if broker.groups.check_commit(group, caller)? == MayCommit::OnlyForward {
         let present = group_access::commits(session, group).await?;
         if commits.iter().any(|change| goes_back(&present, change)) {

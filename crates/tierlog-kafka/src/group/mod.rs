@@ -11,6 +11,7 @@ mod messages;
 mod rebalance;
 #[cfg(test)]
 mod tests;
+mod turns;
 mod view;
 
 pub use consumer::CONSUMER;
@@ -18,3 +19,4 @@ pub use coordinator::Coordinator;
 pub use machine::Group;
 pub use member::Profile;
 pub use messages::{Caller, Candidate, Joined, MayCommit, Proposal};
+pub use turns::Turns;

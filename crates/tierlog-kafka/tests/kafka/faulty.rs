@@ -10,7 +10,7 @@ use tierlog_core::batch::TimeRange;
 use tierlog_core::parts::EpochHistory;
 use tierlog_core::*;
 use tierlog_storage::{Config, StorageType};
-use tokio::sync::watch;
+use tokio::sync::{oneshot, watch};
 
 pub struct Faulty {
     inner: Arc<dyn StorageAdapter>,
@@ -32,6 +32,8 @@ pub struct Faults {
     pub reads: Option<ErrorKind>,
     /// A shard that gives no records.
     pub cold: Option<ShardId>,
+    /// The next commit is written only once this is sent to.
+    pub slow_commit: Option<oneshot::Receiver<()>>,
     pub append_calls: usize,
     pub fetch_calls: usize,
 }
@@ -201,6 +203,10 @@ impl StorageAdapter for Faulty {
     }
 
     async fn commit_group(&self, group: &str, commits: Vec<(ShardId, Option<Commit>)>) -> Result<Ack> {
+        let held = self.faults.lock().slow_commit.take();
+        if let Some(released) = held {
+            released.await.unwrap();
+        }
         self.inner.commit_group(group, commits).await.map(|_| self.ack())
     }
 

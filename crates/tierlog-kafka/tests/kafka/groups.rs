@@ -104,6 +104,28 @@ async fn a_member_that_was_expelled_before_a_restart_cannot_move_a_commit_back()
 }
 
 #[tokio::test]
+async fn a_slow_commit_does_not_overwrite_that_of_its_members_successor() {
+    let server = Server::start().await;
+    let mut slow = server.client().await;
+    let member = slow.lead("g", "t").await;
+    let (release, released) = tokio::sync::oneshot::channel();
+    server.storage.faults.lock().slow_commit = Some(released);
+    slow.send(8, commit_as(&member, 50)).await;
+    until(async || server.storage.faults.lock().slow_commit.is_none()).await;
+
+    let mut client = server.client().await;
+    let leave = LeaveGroupRequest::default().with_group_id(text("g")).with_member_id(member.member_id);
+    assert_eq!(client.call(1, leave).await.error_code, 0);
+    let successor = client.lead("g", "t").await;
+    client.send(8, commit_as(&successor, 60)).await;
+    // A round trip on another connection gives that commit the time to overtake.
+    assert!(server.client().await.is_served().await);
+    release.send(()).unwrap();
+    let _: [OffsetCommitResponse; 2] = [slow.receive().await, client.receive().await];
+    assert_eq!(client.committed("g").await, Ok(vec![("t".into(), 60)]));
+}
+
+#[tokio::test]
 async fn a_static_leader_comes_back_without_a_rebalance_and_fences_its_former_self() {
     for version in [5, 9] {
         let mut client = Server::start().await.client().await;
