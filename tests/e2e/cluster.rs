@@ -122,6 +122,9 @@ fn a_broker_without_the_bucket_takes_nothing_by_old_rules_and_is_given_no_partit
     if let Some(mut metadata) = kcat(&one, "-L -J -t grown") {
         assert_eq!(each(&metadata.json()["topics"][0]["partitions"], "leader"), [1, 2, 1, -1]);
     }
+    if let Some(mut metadata) = kcat(&two, "-L -J -t grown") {
+        assert_eq!(each(&metadata.json()["topics"][0]["partitions"], "leader"), [1, 2, -1, -1]);
+    }
     if let Some(mut producer) = kcat(&two, "-P -t deleted -p 1 -X message.timeout.ms=1500") {
         assert!(!producer.input("lost\n").start().wait().success());
     }

@@ -56,6 +56,11 @@ impl Routing {
         &self.local
     }
 
+    /// More than the topic has, if it has grown while this broker cannot read the catalog.
+    pub fn partition_count(&self, topic: &tierlog_core::Topic) -> u32 {
+        self.cluster.as_ref().map_or(topic.partition_count(), |cluster| cluster.partition_count(topic))
+    }
+
     /// Any broker answers for the hole that a deleted shard leaves.
     pub async fn leader(&self, broker: &Broker, slot: Slot) -> Option<Leader> {
         if let Some((cluster, shard)) = self.cluster.as_ref().zip(slot) {

@@ -100,6 +100,14 @@ async fn describe(session: &Session, topic: &Topic, running: &[Node]) -> Metadat
     for (number, slot) in slots(topic) {
         partitions.push(describe_partition(session, slot, running).await.with_partition_index(number));
     }
+    // With the old count, a producer would send keys to the wrong partitions.
+    for number in topic.partition_count()..session.routing.partition_count(topic) {
+        let unread = MetadataResponsePartition::default()
+            .with_partition_index(number as i32)
+            .with_error_code(Code::LeaderNotAvailable.code())
+            .with_leader_id(BrokerId(-1));
+        partitions.push(unread);
+    }
     MetadataResponseTopic::default()
         .with_name(Some(TopicName(topic.name.clone().into())))
         .with_topic_id(Uuid::from_u128(topic.id.0))
