@@ -4,7 +4,7 @@ import signal
 
 import pytest
 
-from harness.clients import samples
+from harness.clients import CLIENTS, samples
 from harness.groups import Groups, keys
 
 pytestmark = pytest.mark.own_broker
@@ -47,8 +47,9 @@ def test_a_group_goes_on_from_where_the_consume_command_stopped(broker):
 
 
 def test_running_groups_commit_through_a_restart(broker):
+    """kcat is left out because it exits when no broker answers."""
     topic = broker.create_topic()
-    groups = Groups(broker, topic)
+    groups = Groups(broker, topic, [client for client in CLIENTS if client != "kcat"])
     broker.write(topic, samples("skipped", 10))
     broker.reset(groups.names.values(), topic, "latest")
     before = samples("before", 20)
