@@ -107,6 +107,17 @@ fn a_finished_copy_leaves_no_lag() {
 }
 
 #[test]
+fn a_resume_point_gets_no_lag_from_other_writers() {
+    let broker = five_days();
+    broker.run(&format!("{REPLAY} --into copy")).ok();
+    broker.run("produce copy").input("later\n").ok();
+    assert_eq!(broker.run("group list --json").json()[0]["lag"], 0);
+    let metrics = metrics(&broker);
+    let lag = metrics.lines().find(|line| line.starts_with("tierlog_group_lag_records{")).unwrap();
+    assert!(lag.ends_with(" 0"), "{lag}");
+}
+
+#[test]
 fn a_copy_with_no_bucket_is_told_the_brokers() {
     let broker = Broker::start("--set bucket.url=elsewhere");
     broker.run("produce t").input("a\n").ok();

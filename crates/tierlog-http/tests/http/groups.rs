@@ -49,6 +49,9 @@ async fn a_reset_moves_a_group_unless_it_is_a_dry_run() {
     assert_eq!(places().await, [5, 0]);
     assert_eq!(server.post("/v1/groups/g/reset", r#"{"to":3}"#).await.status, 200);
     assert_eq!(places().await, [3, 0]);
+    let a_date = server.post("/v1/groups/g/reset", r#"{"to":20260301}"#).await;
+    a_date.is_error(400, "invalid_request", "write 2026-03-01");
+    assert_eq!(places().await, [3, 0]);
     server.post("/v1/groups/g/offsets", r#"[{"topic":"t","partition":0}]"#).await.is_error(
         400,
         "invalid_json",

@@ -17,7 +17,7 @@ use crate::error::{hint, quoted};
 use crate::server::Result;
 use crate::server::call::{Call, shards, unless_deleted};
 use crate::server::params::{Name, Route};
-use crate::{ClientError, Point};
+use crate::{ClientError, Point, resume_point};
 
 /// The topic and partition of each shard that the user may read.
 struct Readable(HashMap<ShardId, (Arc<Topic>, u32)>);
@@ -38,7 +38,9 @@ impl Readable {
             let Some(Bounds { first, end, .. }) = unless_deleted(call.storage.bounds(shard).await)? else {
                 continue;
             };
-            let (topic, lag) = (topic.name.clone(), end - offset.max(first));
+            let topic = topic.name.clone();
+            let is_reading = !resume_point::is_commit(group, &topic, &metadata);
+            let lag = if is_reading { end - offset.max(first) } else { 0 };
             places.push(GroupPlace { topic, partition: *partition, offset, epoch, metadata, end, lag });
         }
         places.sort_by(|a, b| (&a.topic, a.partition).cmp(&(&b.topic, b.partition)));
@@ -274,6 +276,8 @@ pub(super) async fn reset_group(
             commits.push((shard.id, Some(Commit { epoch, ..Commit::at(offset) })));
         }
     }
+    // An offset is brought within each partition's bounds, so one that is past every end has gone to those ends.
+    to.check_is_no_time(moves.iter().map(|moved| moved.to).max().unwrap_or(Offset::MAX))?;
     if !dry_run {
         store(&call, &group, commits).await?;
     }
