@@ -4,7 +4,6 @@ use std::path::PathBuf;
 
 use rustls::ClientConfig;
 use tierlog_tls::PemFile;
-pub(super) use tierlog_tls::failure;
 
 use crate::ClientError;
 

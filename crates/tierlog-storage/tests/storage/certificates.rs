@@ -2,12 +2,14 @@
 //!
 //! The cluster's links and etcd's client get their settings from the same function as the commands' client.
 
+use std::process::{Child, Command, Stdio};
+
 use tierlog_http::{Client, ClientOptions};
 
 use crate::journal::Broker;
 use crate::openssl::{Openssl, SELF_SIGNED};
 use crate::s3::server::Server;
-use crate::support::until;
+use crate::support::{open_with, skip, until};
 
 const SIGNED: &str = "sign -extfile <(echo $IP)";
 const FROM_NOTEPAD: &str =
@@ -71,6 +73,36 @@ async fn usual_keys_and_certificates_work() {
     assert!(failures.is_empty(), "{failures:#?}");
 }
 
+#[tokio::test]
+async fn a_server_that_cannot_be_verified_is_refused_with_the_cause_and_the_mend() {
+    let pinned = |arguments: &str| {
+        format!(
+            "openssl req -x509 -key key.pem -subj /CN=127.0.0.1 -out cert.pem {arguments}; cp cert.pem ca.pem"
+        )
+    };
+    for (script, words) in [
+        ("sign".to_owned(), "-extfile <(echo subjectAltName="),
+        (pinned(""), "-addext subjectAltName=IP:127.0.0.1"),
+        (pinned("-addext subjectAltName=DNS:other.example"), "other.example"),
+        (SELF_SIGNED.to_owned(), "is not trusted"),
+        (format!("{SELF_SIGNED} -CA ca.pem -CAkey ca.key"), "basicConstraints=CA:FALSE"),
+        (format!("{SIGNED} -days -1"), "expired"),
+        (format!("{SIGNED} -sha1"), "-sha256"),
+        ("sign -extfile <(echo $IP; echo extendedKeyUsage=clientAuth)".to_owned(), "serverAuth"),
+        (
+            format!("{SIGNED}; openssl req -x509 -key key.pem -subj /CN=authority -out ca.pem"),
+            "is not trusted",
+        ),
+    ] {
+        let Some(openssl) = Openssl::new() else { return };
+        openssl.run(&script);
+        for verdict in verdicts(&openssl).await {
+            let line = verdict.expect_err(&script);
+            assert!(line.contains(words), "{script}: {line}");
+        }
+    }
+}
+
 #[test]
 fn a_file_that_cannot_be_used_is_named_with_the_cause_and_the_mend() {
     let encrypt = "-in key.pem -aes256 -passout pass:hunter2 -out new; mv new key.pem";
@@ -97,5 +129,58 @@ fn a_file_that_cannot_be_used_is_named_with_the_cause_and_the_mend() {
         openssl.run(&format!("{SIGNED}; {script}"));
         let line = openssl.auth().expect_err(script).to_string();
         assert!(line.starts_with(setting) && line.contains(words), "{script}: {line}");
+    }
+}
+
+/// A MariaDB of its own, which presents `cert.pem`.
+struct Mariadb(Child, u16);
+
+impl Mariadb {
+    async fn start(openssl: &Openssl) -> Option<Self> {
+        let port = std::net::TcpListener::bind("127.0.0.1:0").unwrap().local_addr().unwrap().port();
+        let paths =
+            [("datadir", "data"), ("socket", "socket"), ("ssl-cert", "cert.pem"), ("ssl-key", "key.pem")];
+        openssl.run("mkdir data");
+        let server = Command::new("mariadbd")
+            .args(["--no-defaults", "--user=root", "--skip-grant-tables", "--innodb-log-file-size=4M"])
+            .args(["--bind-address=127.0.0.1", &format!("--port={port}")])
+            .args(paths.map(|(option, name)| format!("--{option}={}", openssl.path(name).display())))
+            .stderr(Stdio::null())
+            .spawn();
+        let server = Self(server.map_err(|_| skip("mysql")).ok()?, port);
+        until(async || std::net::TcpStream::connect(("127.0.0.1", port)).is_ok()).await;
+        Some(server)
+    }
+}
+
+impl Drop for Mariadb {
+    fn drop(&mut self) {
+        let _has_ended = self.0.kill().and_then(|()| self.0.wait());
+    }
+}
+
+#[tokio::test]
+async fn mysql_takes_a_ca_file_or_says_what_is_wrong_with_its_certificate() {
+    // As MySQL makes one at its first start.
+    let generated = "openssl req -new -key key.pem -subj /CN=MySQL_Server_Auto_Generated -out server.csr
+        sign -extfile <(echo basicConstraints=CA:FALSE)";
+    for (script, refusal) in
+        [(SIGNED, None), (generated, Some("-extfile <(echo subjectAltName=IP:127.0.0.1)"))]
+    {
+        let Some(openssl) = Openssl::new() else { return };
+        openssl.run(script);
+        let Some(server) = Mariadb::start(&openssl).await else { return };
+        openssl.run(FROM_NOTEPAD);
+        let address = format!("mysql://root@127.0.0.1:{}/logs", server.1);
+        let ca_file = openssl.path("ca.pem");
+        let opened = open_with(&format!(
+            "storage_type = 'mysql'\nmysql_addr = '{address}'\nmysql_ca_file = {ca_file:?}"
+        ))
+        .await;
+        match (opened, refusal) {
+            (Ok(_), None) => {}
+            (Err(error), Some(words)) if error.to_string().contains(words) => {}
+            (opened, _) => panic!("{script}: {:?}", opened.map(drop)),
+        }
     }
 }

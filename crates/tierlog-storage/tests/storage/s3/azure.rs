@@ -2,12 +2,13 @@
 //! `TIERLOG_TEST_AZURITE_KEY`. Each test leaves a container behind.
 
 use futures_util::TryStreamExt;
+use object_store::ObjectStore;
 use object_store::azure::{AzureAuthorizer, MicrosoftAzureBuilder};
-use object_store::client::{HttpConnector, HttpRequest, HttpRequestBody, ReqwestConnector};
-use object_store::{ClientOptions, ObjectStore};
+use object_store::client::{HttpRequest, HttpRequestBody};
 use tierlog_storage::Token;
 
 use super::environment::{Environment, is_the_child};
+use super::server::{Fault, Op, Server, http_client};
 use crate::support::skip;
 
 const ACCOUNT: &str = "AZURE_STORAGE_ACCOUNT_NAME";
@@ -37,13 +38,10 @@ impl Azurite {
 
     /// Each blob's name, size and access tier.
     async fn blobs(&self) -> Vec<(String, u64, String)> {
-        #[allow(deprecated, reason = "it is the provider that the engine uses")]
-        let _already_chosen = rustls::crypto::ring::default_provider().install_default();
-        let options = ClientOptions::new().with_allow_http(true);
-        let client = ReqwestConnector::default().connect(&options).unwrap();
+        let client = http_client();
         let builder = MicrosoftAzureBuilder::new().with_account(&self.account).with_access_key(&self.key);
         let builder = builder.with_endpoint(self.endpoint.clone()).with_container_name(&self.container);
-        let azure = builder.with_client_options(options).build().unwrap();
+        let azure = builder.with_allow_http(true).build().unwrap();
         let credential = azure.credentials().get_credential().await.unwrap();
         let mut blobs = Vec::new();
         for blob in azure.list(None).try_collect::<Vec<_>>().await.unwrap() {
@@ -76,6 +74,27 @@ async fn a_large_archive_is_stored_in_its_tier_read_cold_and_restored() {
             assert_eq!(tier, if name.contains("/archives/") { archive_tier } else { "Hot" }, "{name}");
         }
     }
+}
+
+#[tokio::test]
+async fn passing_faults_do_not_make_an_upload_with_a_tier_start_again() {
+    if is_the_child().await {
+        return;
+    }
+    let Some(mut azurite) = Azurite::new() else { return };
+    let door = Server::in_front_of(azurite.endpoint.rsplit_once('/').unwrap().0).await;
+    azurite.endpoint = format!("{}/{}", door.endpoint.url, azurite.account);
+    let mut refusals = 0..2;
+    door.inject(move |call| {
+        if call.is(Op::Put, "comp=blocklist") {
+            return Some(Fault::LoseReply);
+        }
+        (call.is(Op::Put, "blockid=") && refusals.next().is_some())
+            .then_some(Fault::Refuse(503, "ServerBusy"))
+    });
+    let environment = Environment::new(&[(ACCOUNT, &azurite.account), (KEY, &azurite.key)]);
+    environment.with_records(600).run(&(azurite.settings() + "storage_class = 'Cool'")).await.unwrap();
+    assert_eq!((door.count(Op::Put, "blockid="), door.count(Op::Put, "comp=blocklist")), (4, 1));
 }
 
 #[tokio::test]

@@ -2,12 +2,10 @@
 
 use std::time::Duration;
 
-use object_store::ClientOptions;
 use object_store::aws::{AwsAuthorizer, AwsCredential};
-use object_store::client::{HttpConnector, ReqwestConnector};
 
 use super::place::{Endpoint, Place, expect, write};
-use super::server::{Call, Fault, Op, Server};
+use super::server::{Call, Fault, Op, Server, http_client};
 
 const RETENTION: &str = "<ObjectLockConfiguration><ObjectLockEnabled>Enabled</ObjectLockEnabled><Rule>\
     <DefaultRetention><Mode>GOVERNANCE</Mode><Days>1</Days></DefaultRetention></Rule></ObjectLockConfiguration>";
@@ -46,8 +44,7 @@ async fn it_works_on_the_named_server() {
     if std::env::var_os("TIERLOG_TEST_S3_BUCKET").is_some() {
         return crate::support::skip("right to create buckets");
     }
-    let _installs_the_provider = place.objects();
-    let client = ReqwestConnector::default().connect(&ClientOptions::new().with_allow_http(true)).unwrap();
+    let client = http_client();
     let (key_id, secret_key) = place.config.tiered.bucket.access_key.clone().unwrap();
     let credential = AwsCredential { key_id, secret_key, token: None };
     for (query, body) in [("", ""), ("?object-lock=", RETENTION)] {

@@ -14,6 +14,8 @@ use hyper::body::{Frame, Incoming};
 use hyper::http::request::Parts;
 use hyper::{Request, Response};
 use hyper_util::rt::TokioIo;
+use object_store::ClientOptions;
+use object_store::client::{HttpClient, HttpConnector, ReqwestConnector};
 use parking_lot::Mutex;
 use s3s::service::{S3Service, S3ServiceBuilder};
 use tierlog_auth::TlsAcceptor;
@@ -116,6 +118,8 @@ struct Disk {
     service: tokio::sync::Mutex<S3Service>,
     /// Whether it takes requests as GCS's XML API does.
     is_gcs: bool,
+    /// The address of another server, which takes the requests in its place.
+    upstream: Option<String>,
 }
 
 struct Door {
@@ -145,6 +149,12 @@ impl Server {
         let disk = Disk::new(true);
         std::fs::create_dir(disk.file("logs")).unwrap();
         Self::door_to(disk, None).await
+    }
+
+    /// A door to another server, at `http://host:port`.
+    pub async fn in_front_of(upstream: &str) -> Self {
+        let disk = Arc::into_inner(Disk::new(false)).unwrap();
+        Self::door_to(Arc::new(Disk { upstream: Some(upstream.to_owned()), ..disk }), None).await
     }
 
     /// A new server, and a place in it.
@@ -265,12 +275,29 @@ impl Door {
             Some(Fault::Overwrite) => drop(std::fs::remove_file(self.disk.file(&head.uri.path()[1..]))),
             _ => {}
         }
-        let answer = self.disk.apply(Request::from_parts(head, body.into())).await;
+        let answer = match &self.disk.upstream {
+            Some(upstream) => forward(upstream, head, body).await,
+            None => self.disk.apply(Request::from_parts(head, body.into())).await,
+        };
         Ok(match fault {
             Some(Fault::LoseReply) => refusal(500, "InternalError"),
             _ => reply(answer, fault),
         })
     }
+}
+
+/// A client for requests that a test makes itself.
+pub fn http_client() -> HttpClient {
+    tierlog_tls::install_provider();
+    let options = ClientOptions::new().with_allow_http(true).with_no_system_certificates(true);
+    ReqwestConnector::default().connect(&options).unwrap()
+}
+
+async fn forward(upstream: &str, mut head: Parts, body: Bytes) -> Response<Bytes> {
+    head.uri = format!("{upstream}{}", head.uri).parse().unwrap();
+    let answer = http_client().execute(Request::from_parts(head, body.into())).await.unwrap();
+    let (head, body) = answer.into_parts();
+    Response::from_parts(head, body.bytes().await.unwrap())
 }
 
 /// Turns a request to GCS into the same one to S3, with no signature.
@@ -289,7 +316,7 @@ impl Disk {
         if !is_gcs {
             service.set_auth(s3s::auth::SimpleAuth::from_single(KEYS.0, KEYS.1));
         }
-        Arc::new(Self { dir, service: service.build().into(), is_gcs })
+        Arc::new(Self { dir, service: service.build().into(), is_gcs, upstream: None })
     }
 
     fn file(&self, name: &str) -> PathBuf {
