@@ -8,6 +8,8 @@ use rustls::{AlertDescription, CertificateError, Error};
 
 pub(crate) const VERSION_1: &str = "its certificate is of X.509 version 1, which has no subjectAltName to name a \
     host; sign it again, adding to openssl x509 -req: -extfile <(echo subjectAltName=DNS:HOST)";
+const NOT_FOR_SERVERS: &str =
+    "its certificate is not for servers; make it again with extendedKeyUsage=serverAuth";
 /// The end of the year 9999, which is the last that a certificate can name.
 const LAST_SECOND: u64 = 253_402_300_799;
 
@@ -88,9 +90,10 @@ fn explain_certificate(cause: &CertificateError, ca_setting: &str) -> String {
              a CA whose key is RSA, P-256, P-384 or Ed25519"
                 .to_owned()
         }
-        CertificateError::InvalidPurpose | CertificateError::InvalidPurposeContext { .. } => {
-            "its certificate is not for servers; make it again with extendedKeyUsage=serverAuth".to_owned()
-        }
+        CertificateError::InvalidPurpose | CertificateError::InvalidPurposeContext { .. } => NOT_FOR_SERVERS.to_owned(),
+        // The system's verifier reports the same with a type that it keeps private.
+        CertificateError::Other(cause) if format!("{cause:?}").contains("EkuError") => NOT_FOR_SERVERS.to_owned(),
+        CertificateError::Other(cause) => format!("its certificate is not valid ({cause})"),
         other => format!("its certificate is not valid ({other})"),
     }
 }
