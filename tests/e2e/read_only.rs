@@ -75,6 +75,62 @@ fn its_groups_are_its_own_and_outlive_it_and_it_changes_nothing() {
     assert!(files_under(&bucket) == before);
 }
 
+/// A field of `/proc/<process>/status`.
+#[cfg(target_os = "linux")]
+fn process_status(process: &str, field: &str) -> String {
+    let status = std::fs::read_to_string(format!("/proc/{process}/status")).unwrap();
+    status.lines().find_map(|line| line.strip_prefix(field)).unwrap().trim().to_owned()
+}
+
+/// The same command on one core, so that its number of threads is the same on every machine.
+#[cfg(target_os = "linux")]
+fn on_one_core(command: &Command) -> Command {
+    let cores = process_status("self", "Cpus_allowed_list:");
+    let mut pinned = Command::new("taskset");
+    pinned.args(["--cpu-list", cores.split([',', '-']).next().unwrap()]);
+    pinned.arg(command.get_program()).args(command.get_args());
+    pinned.current_dir(command.get_current_dir().unwrap()).env_clear();
+    pinned.envs(env::var_os("PATH").map(|path| ("PATH", path)));
+    pinned.envs(command.get_envs().filter_map(|(name, value)| Some((name, value?))));
+    pinned
+}
+
+#[test]
+#[cfg(target_os = "linux")]
+fn its_heap_stays_level_through_bursts_of_chunks_of_many_sizes() {
+    const SEGMENTS: &str = "--set storage.segment_size=64MiB";
+    const BURSTS: usize = 5;
+    const CHUNKS: usize = 32;
+    /// It levels off at about 13 MiB. If each thread that reads a file keeps its own buffers, each burst adds 8 MiB.
+    const MOST_GROWTH_KIB: u64 = 28 << 10;
+
+    let owner = Broker::start(&format!("{SEGMENTS} --set storage.durability=bucket"));
+    owner.run("topic create t").ok();
+    let command = serve(&owner.directory, &format!("{READER} {SEGMENTS} --set log.format=json"));
+    // What is free goes back to the system at once, so the heap does not depend on when it is looked at.
+    let mut reader = on_one_core(&command).env("MIMALLOC_PURGE_DELAY", "0").start();
+    let address = reader.logged("listening")["http"].as_str().unwrap().to_owned();
+    reader.logged("ready");
+    let heap_kib = || {
+        let heap = process_status(&reader.child.id().to_string(), "RssAnon:");
+        heap.trim_end_matches(" kB").parse::<u64>().unwrap()
+    };
+
+    let before = heap_kib();
+    for burst in 1..=BURSTS {
+        reader.signal(Signal::STOP);
+        for chunk in 1..=CHUNKS {
+            owner.run("produce t").input("x".repeat(16_000 * chunk)).ok();
+        }
+        reader.signal(Signal::CONT);
+        let last = format!("consume t --from {} --server http://{address}", burst * CHUNKS - 1);
+        let has_last = || !owner.run(&last).start().wait_for_stdout().is_empty();
+        wait_for("the reader to catch up", || has_last().then_some(()));
+    }
+    let growth = heap_kib().saturating_sub(before);
+    assert!(growth < MOST_GROWTH_KIB, "the heap grew by {growth} KiB");
+}
+
 /// The variables of keys that have only the shipped reader's policy, from the test store's AssumeRole.
 fn reader_keys(endpoint: &str, login: &str, prefix: &str) -> [(&'static str, String); 3] {
     let policy = include_str!("../../deploy/aws/reader-policy.json")
