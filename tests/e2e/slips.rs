@@ -159,3 +159,14 @@ fn replacing_a_user_says_what_rights_change() {
     assert!(!replaced, "{shown}");
     assert_contains(&add("--role write").input("c").says(), "from write on orders* to write on *");
 }
+
+#[test]
+fn a_repair_without_the_brokers_disk_is_warned_of_and_a_terminal_is_asked() {
+    let mut broker = five_days("--set storage.data_dir=disk");
+    broker.stop();
+    assert_contains(&broker.run("repair").says(), "there is no data directory \"data/local\"");
+    let (repaired, shown) = at_a_terminal(broker.run("repair --accept-loss"), "\n");
+    assert!(!repaired, "{shown}");
+    assert!(!broker.directory.join("data/local").exists());
+    assert!(at_a_terminal(broker.run("repair --accept-loss --set storage.data_dir=disk"), "\n").0);
+}

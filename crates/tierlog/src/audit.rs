@@ -34,6 +34,9 @@ pub struct RepairArgs {
     /// Give up for good the records that have no sound copy; without this, only say which those are
     #[arg(long)]
     accept_loss: bool,
+    /// Do not ask first, when the data directory is missing
+    #[arg(long, short)]
+    yes: bool,
     #[command(flatten)]
     bucket: BucketSources,
     #[command(flatten)]
@@ -52,7 +55,19 @@ pub async fn verify(args: VerifyArgs) -> Result<()> {
 pub async fn repair(args: RepairArgs) -> Result<()> {
     let mut options = options(&args.bucket)?;
     let bucket = options.bucket.clone();
+    // With the broker's settings forgotten, a repair would give up records of which its disk has sound copies.
+    let lacks_disk = !options.data_dir.is_dir();
+    if lacks_disk {
+        output::warn(format_args!(
+            "there is no data directory {:?}, so only the bucket's copies count; \
+             unless the disk is lost, give the broker's --config",
+            options.data_dir
+        ));
+    }
     if args.accept_loss {
+        if lacks_disk {
+            output::confirm("Repair without the disk?", args.yes)?;
+        }
         options.presence = Some(presence::silent());
         let report = while_reachable(&bucket, audit::repair(options, progress())).await?;
         return args
