@@ -1,13 +1,14 @@
 //! Groups' commits, and what the engine knows of whether the records before them were lost.
 
 use tierlog_core::commit_epochs::{self, Continuity};
-use tierlog_core::{Commit, Durability, Epoch, ErrorKind, Result, ShardId, parts};
+use tierlog_core::{Commit, Durability, Epoch, ErrorKind, Result, ShardId, closed, parts};
 
 use super::{Engine, Role};
 use crate::ReaderMode;
 use crate::owner::Owner;
 use crate::reader::Reader;
 use crate::start::PreviousRun;
+use crate::state::LogState;
 
 impl Engine {
     /// A reader whose groups are its own.
@@ -103,13 +104,24 @@ impl Engine {
 }
 
 /// Closes the log of a broker alone, and tells its next start if nothing can have been lost.
+///
+/// The note removes the synced position. A start then takes nothing for a torn tail, and has only the checkpoint to
+/// say where the log ends.
 pub(super) async fn close_alone(owner: &Owner) -> Result<()> {
     let log = &owner.log;
     // A second close no longer has the directory's lock, and another process may be writing there.
     let was_serving = log.serving().is_ok();
+    // A segment whose first write failed is never sealed, and may keep a part of that write, which would read as
+    // damage. Writes are refused first, so that no such segment begins after this look.
+    let may_be_torn = log.update(|inner| {
+        inner.refusal.get_or_insert_with(closed);
+        inner.head.active().is_some_and(|segment| segment.end() == segment.base())
+    });
     let outcome = owner.close().await;
+
     let end = log.lock().state.position;
-    if was_serving && log.reached_so_far().synced >= end {
+    let is_whole = was_serving && !may_be_torn && log.reached_so_far().synced >= end;
+    if is_whole && matches!(log.dir.checkpoint::<LogState>(), Ok(Some(saved)) if saved.position == end) {
         let _the_next_start_assumes_a_crash_otherwise = log.dir.note_clean_stop();
     }
     outcome

@@ -5,7 +5,8 @@ use std::time::Duration;
 use tierlog_core::parts::EpochHistory;
 use tierlog_core::{Commit, Epoch, Offset, ShardId, StorageAdapter};
 
-use crate::simulation::rig::{Broker, Rig};
+use crate::simulation::faulty_disk::flip;
+use crate::simulation::rig::{Broker, Rig, numbered, rest};
 
 const SHARD: ShardId = ShardId(0);
 
@@ -109,6 +110,34 @@ async fn a_clean_stop_does_not_vouch_for_the_run_after_it() {
         assert_eq!(committed(&broker, "g").await.0, kept, "seed {seed}");
     }
     assert!(losses > 0, "no power cut lost anything");
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_stop_is_not_clean_after_a_first_write_that_failed_partway() {
+    let mut rig = Rig::new(0);
+    let broker = rig.start_empty().await;
+    broker.fill("t", 1, 100).await;
+    broker.offload(false).await.unwrap();
+    rest(1).await;
+    broker.process.disk.state.lock().fails_next_write = true;
+    broker.write("t", "0", numbered(1, 100)).await.unwrap_err();
+    flip(&broker.process.disk.path().join("spare/commitlog"), 100);
+    broker.close().await.unwrap();
+
+    let disk = broker.kill().await;
+    assert!(disk.path().join("synced").exists());
+    rig.start(&disk).await.unwrap().has("t", 0..1).await;
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_stop_is_not_clean_if_its_checkpoint_was_not_saved() {
+    let mut rig = Rig::new(0);
+    let broker = rig.start_empty().await;
+    broker.fill("t", 3, 100).await;
+    rest(5).await;
+    broker.process.disk.state.lock().full_for = Some("");
+    broker.close().await.unwrap();
+    assert!(broker.kill().await.path().join("synced").exists());
 }
 
 #[tokio::test(start_paused = true)]
