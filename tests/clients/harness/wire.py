@@ -15,7 +15,8 @@ class Batch(NamedTuple):
 
 
 def connect(address: str) -> socket.socket:
-    host, port = address.rsplit(":", 1)
+    """Connects to a HOST:PORT, or to the first of several."""
+    host, port = address.split(",")[0].rsplit(":", 1)
     return socket.create_connection((host, int(port)), timeout=60)
 
 
