@@ -155,11 +155,15 @@ impl Cluster for Control {
                 lossy_epoch: record.lossy,
             }
         };
+        // A broker that is cut from the bucket has not read of a log that was added since, and would call the cluster
+        // safe while that log's owner is dead. A record with no epoch is of a log that never took a write.
+        let opened = view.records.iter().filter(|(_, record)| record.epoch > Epoch(0)).map(|(log, _)| *log);
+        let logs = BTreeSet::from_iter(node.logs().chain(opened));
         ClusterStatus {
             node_id: node.id(),
             brokers: self.brokers(),
             down: node.down(&view).into_iter().collect(),
-            logs: node.logs().map(status).collect(),
+            logs: logs.into_iter().map(status).collect(),
             health: None,
         }
     }

@@ -140,3 +140,18 @@ async fn a_broker_that_does_not_answer_or_is_too_old_to_is_a_doubt() {
     assert_eq!(mixed.brokers[1].state, BrokerState::Unknown);
     assert_eq!(mixed.doubts, ["there is no report from brokers 1, 2"]);
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_log_that_a_broker_has_not_read_of_is_a_doubt_once_its_owner_dies() {
+    let mut world = World::of_three(0).await;
+    world.running[&3].process.link.set(Weather::Down);
+    world.start(4).await.unwrap();
+    rest(5).await;
+    world.up(1).create("t", 4, &[("durability", "async")]).await;
+    rest(5).await;
+    assert_eq!(world.up(3).joined.node.logs().len(), 3);
+    assert_eq!(health(&world, 3).await.doubts, [""; 0]);
+    world.kill(4).await;
+    rest(10).await;
+    assert_eq!(health(&world, 3).await.doubts, ["no broker serves log 3"]);
+}
