@@ -324,3 +324,26 @@ async fn a_check_waits_out_an_outage_of_the_whole_bucket() {
     sleep(FOR_EVER).await;
     assert!(check.resume().await.is_sound());
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_replay_of_trimmed_records_tells_a_damaged_archive_from_a_deleted_one() {
+    for (is_deleted, expected) in [(false, ErrorKind::Damaged), (true, ErrorKind::OffsetOutOfRange)] {
+        let mut rig = Rig::new(0);
+        let broker = rig.start_empty().await;
+        add_archives(&broker, 2).await;
+        trim(&broker, 20).await;
+        rest(60).await;
+        let replay = rig.read(ReaderMode::SnapshotWithTrimmed).await.unwrap();
+        let oldest = rig.keys("archives/").await.remove(0);
+        if is_deleted {
+            rig.remove(&oldest).await;
+        } else {
+            let mut bytes = rig.get(&oldest).await;
+            bytes[60] ^= 1;
+            rig.put(&oldest, bytes).await;
+        }
+        let error = replay.records("t", Offset(0)).await.unwrap_err();
+        assert_eq!(error.kind(), expected, "{error}");
+        assert_eq!(replay.records("t", Offset(10)).await.unwrap().len(), 10);
+    }
+}

@@ -21,7 +21,12 @@ const SHARDS_PER_FRAME: usize = 4096;
 pub(super) async fn make_room(owner: Arc<Owner>) -> Result<()> {
     let log = &owner.log;
     tokio::time::sleep(super::interval(&log.options)).await;
-    for (group, shards) in log.look(|inner| to_drop(&inner.state.groups, &log.catalog.read())) {
+    let due = log.look(|inner| to_drop(&inner.state.groups, &log.catalog.read()));
+    // A topic may have been restored through another broker, and its groups would lose their commits.
+    if !due.is_empty() {
+        log.catalog.refresh().await?;
+    }
+    for (group, shards) in due {
         for shards in shards.chunks(SHARDS_PER_FRAME) {
             let check = |_: &mut Inner| {
                 // The topic may have been restored meanwhile.

@@ -10,6 +10,7 @@ mod walk;
 
 use std::sync::Arc;
 
+use tierlog_bucket::Condemned;
 use tierlog_core::parts::FetchBudget;
 use tierlog_core::{Error, ErrorKind, Fetched, Offset, Result, ShardId, Want, err};
 
@@ -139,7 +140,15 @@ impl Log {
         if error.kind() != ErrorKind::Damaged {
             return Err(error);
         }
-        if self.is_outdated(view).await? || self.has_expired(want.shard, want.offset).await? {
+        if self.is_outdated(view).await? {
+            return Ok(());
+        }
+        // A trimmed record that is there but unreadable is damage, to a reader that has asked for trimmed records.
+        let is_deleted =
+            |condemned: &Condemned| error == self.store.missing(&self.layout.key(condemned.object));
+        let is_absent = error == missing(want.shard, want.offset)
+            || view.manifest.contents.condemned.iter().any(is_deleted);
+        if is_absent && self.has_expired(want.shard, want.offset).await? {
             return Ok(());
         }
         Err(self.note_damage(error))

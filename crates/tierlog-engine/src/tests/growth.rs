@@ -1,7 +1,12 @@
 //! What deleted topics and partitions leave behind must neither pile up nor use up a limit.
 
-use tierlog_core::{Commit, NewShards, Offset, ShardId, StorageAdapter, TopicChange, TopicSettings, limits};
+use std::time::Duration;
 
+use tierlog_bucket::{CatalogLog, Store};
+use tierlog_core::{Commit, NewShards, Offset, ShardId, StorageAdapter, TopicChange, TopicSettings, limits};
+use tokio::time::{Instant, sleep_until};
+
+use super::faulty_disk::Disk;
 use super::rig::{Broker, Rig, numbered, rest};
 
 async fn create(broker: &Broker, topic: &str, partitions: u32) -> Vec<ShardId> {
@@ -51,4 +56,28 @@ async fn commits_in_the_oldest_deleted_topics_give_way_to_new_ones() {
         broker.change_topic(TopicChange::Restore { topic: topic.into() }).await.unwrap();
         assert_eq!(broker.group_commits(topic).await.unwrap().len(), kept, "{topic}");
     }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_topic_that_another_broker_has_just_restored_keeps_its_commits() {
+    /// Their commits take a little over three quarters of the room.
+    const PARTITIONS: usize = limits::GROUP_OFFSETS_BYTES / limits::COMMIT_METADATA_BYTES / 4 * 3;
+    let mut rig = Rig::new(0);
+    rig.options.segment_size = 128 << 20;
+    let broker = rig.start_empty().await;
+    let started = Instant::now();
+    let commit = Commit { metadata: "m".repeat(limits::COMMIT_METADATA_BYTES), ..Commit::at(Offset(0)) };
+    let shards = create(&broker, "t", PARTITIONS as u32).await;
+    let commits = shards.into_iter().map(|shard| (shard, Some(commit.clone()))).collect();
+    broker.commit_group("g", commits).await.unwrap().await.unwrap();
+    broker.change_topic(TopicChange::Delete { topic: "t".into() }).await.unwrap();
+
+    // After the owner's first poll of the catalog, and before both its second and its first look at the commits.
+    sleep_until(started + Duration::from_secs(15)).await;
+    let other = rig.process(&Disk::new());
+    let store = Store::connect(&other.options.bucket, other.host, true).unwrap();
+    let catalog = CatalogLog::load(&store).await.unwrap();
+    catalog.change(TopicChange::Restore { topic: "t".into() }, |_| Ok(())).await.unwrap();
+    rest(30).await;
+    assert_eq!(broker.group_commits("g").await.unwrap().len(), PARTITIONS);
 }
