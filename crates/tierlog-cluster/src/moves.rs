@@ -124,10 +124,10 @@ impl Node {
     }
 
     async fn have_another_record(self: &Arc<Self>, departure: &Departure) {
+        let Some(moves) = departure.archived_moves() else { return std::future::pending().await };
+        let request = Request::RecordMoves(moves);
         loop {
             sleep(RECORDING).await;
-            let Some(moves) = departure.archived_moves() else { continue };
-            let request = Request::RecordMoves(moves);
             for member in self.other_members().into_iter().filter(has_reversible_moves) {
                 if let Ok(Ok(())) = timeout(ASKING, self.ask::<()>(&member, &request)).await {
                     return;

@@ -49,7 +49,7 @@ impl Departure {
         Ok(())
     }
 
-    /// What the catalog is to be told, once that is safe.
+    /// What the catalog is to be told, if that is safe yet. Ask once, for the reason in [`finish`](Self::finish).
     pub fn archived_moves(&self) -> Option<Vec<Move>> {
         self.is_archived.then(|| self.owner.unrecorded_moves(&self.closed))
     }
@@ -57,8 +57,10 @@ impl Departure {
     /// Keeps trying until the catalog has the moves or the log stops, whether or not it is waited for.
     pub async fn finish(&self) -> Result<()> {
         let owner = self.owner.clone();
-        let closed = self.closed.clone();
+        // These name the stay that they end. Another broker may record them, and a shard come back and be closed
+        // again, while this still tries. Worked out anew, they would be that later move, which may yet be given up.
+        let moves = owner.unrecorded_moves(&self.closed);
         let is_archived = self.is_archived;
-        self.owner.log.host.run(async move { owner.record_moves(&closed, is_archived).await }).await
+        self.owner.log.host.run(async move { owner.record_moves(&moves, is_archived).await }).await
     }
 }

@@ -104,15 +104,13 @@ impl Owner {
         }
     }
 
-    /// Keeps trying until the catalog has these closed shards on their next logs.
-    pub async fn record_moves(&self, shards: &[ShardId], is_archived: bool) -> Result<()> {
+    /// Keeps trying until the catalog has these moves.
+    pub async fn record_moves(&self, moves: &[Move], is_archived: bool) -> Result<()> {
         const JOB: &str = "moving partitions away";
         if !is_archived {
             self.log.persist(JOB, || self.archive_all()).await?;
         }
-        self.log
-            .persist(JOB, || async { self.log.catalog.record(&self.unrecorded_moves(shards)).await })
-            .await
+        self.log.persist(JOB, || self.log.catalog.record(moves)).await
     }
 
     /// The shards that are closed here, and that the catalog still has here.
