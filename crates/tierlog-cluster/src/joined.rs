@@ -85,6 +85,7 @@ impl Joined {
             session: Mutex::default(),
             desks: Mutex::default(),
             logs_changed: Notify::new(),
+            has_lost_a_lease: false.into(),
             is_leaving: false.into(),
             is_stopping: false.into(),
             started: Default::default(),

@@ -41,6 +41,8 @@ pub struct Node {
     pub session: Mutex<Option<Arc<Session>>>,
     pub desks: Mutex<BTreeMap<LogId, Arc<Desk>>>,
     pub logs_changed: Notify,
+    /// Whether an earlier session of this process has ended.
+    pub has_lost_a_lease: AtomicBool,
     pub is_leaving: AtomicBool,
     pub is_stopping: AtomicBool,
     /// Set once it has a session, and a log if it is to have one.

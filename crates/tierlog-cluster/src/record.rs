@@ -75,6 +75,10 @@ pub struct Record {
     pub claimed: Epoch,
     /// The last epoch that began with a takeover which may have lost records.
     pub lossy: Option<Epoch>,
+    /// The last epoch that began with no proof that nothing above `async` was lost, as after a power cut on the owner
+    /// and its followers. It only keeps commits from being believed across that epoch.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub unproven: Option<Epoch>,
     /// Every owner from this epoch on shipped all that it had before the next began. If missing, that is `epoch`.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub intact_since: Option<Epoch>,

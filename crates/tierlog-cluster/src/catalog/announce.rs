@@ -1,11 +1,12 @@
 //! Telling the other brokers of a change to the catalog, and waiting until none can go by the old one.
 
 use std::sync::Arc;
+use std::sync::atomic::Ordering;
 use std::time::Duration;
 
 use futures_util::future::{join, join_all};
 use tierlog_core::{Error, ErrorKind, Result, StorageAdapter, Topic, TopicChange, err};
-use tokio::time::{Instant, sleep, timeout, timeout_at};
+use tokio::time::{Instant, sleep, sleep_until, timeout, timeout_at};
 
 use super::notice::{Notice, topic_of};
 use crate::board::{RETRY_PAUSE, View};
@@ -68,12 +69,24 @@ impl Node {
         let others = self.other_members();
         let wait = |member| timeout_at(deadline, self.confirmation(member, version));
         let outcomes = join_all(others.iter().map(wait)).await;
-        match others.iter().zip(outcomes).find(|(_, outcome)| outcome.is_err()) {
-            Some((member, _)) => {
-                Err(in_doubt(format!("broker {} has not confirmed it", member.broker.node_id)))
-            }
-            None => Ok(()),
+        if let Some((member, _)) = others.iter().zip(outcomes).find(|(_, outcome)| outcome.is_err()) {
+            return Err(in_doubt(format!("broker {} has not confirmed it", member.broker.node_id)));
         }
+
+        // An etcd that has lost its data does not list a broker that is cut from it, which counts on its old lease
+        // until that runs out. It was last renewed before this session began.
+        let session = self.session().map_err(|error| in_doubt(error.to_string()))?;
+        if self.etcd_may_have_forgotten() {
+            sleep_until(session.began + self.options.lease).await;
+        }
+        Ok(())
+    }
+
+    /// A broker that ran through the loss has lost its lease. One that started since finds logs with no record.
+    fn etcd_may_have_forgotten(&self) -> bool {
+        let view = self.board.view.borrow();
+        self.has_lost_a_lease.load(Ordering::Relaxed)
+            || self.logs().any(|log| !view.records.contains_key(&log))
     }
 
     pub fn other_members(&self) -> Vec<Member> {

@@ -56,14 +56,17 @@ impl Face {
         let view = self.node.board.view.borrow();
         let record = view.records.get(&stay.log)?;
 
-        // Above `async`, readers see only what outlives its owner, unless a takeover gives it up.
+        // Above `async`, readers see only what outlives its owner, unless a takeover gives it up or every
+        // copy loses power.
         let log_intact_since = if is_async {
             record.intact_since.unwrap_or(record.epoch)
         } else {
-            record.lossy.unwrap_or_default()
+            record.lossy.max(record.unproven).unwrap_or_default()
         };
-        let no_log_has_lost =
-            view.records.values().all(|record| record.lossy.is_none() && record.at_risk.is_none());
+        let no_log_has_lost = view
+            .records
+            .values()
+            .all(|record| record.lossy.is_none() && record.unproven.is_none() && record.at_risk.is_none());
         let arrived_in_this_epoch = stay.entry > record.catalog;
         let intact_since = if !is_async && no_log_has_lost {
             Epoch(0)

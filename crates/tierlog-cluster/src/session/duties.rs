@@ -2,6 +2,7 @@
 
 use std::collections::BTreeSet;
 use std::sync::Arc;
+use std::sync::atomic::Ordering;
 use std::time::Duration;
 
 use futures_util::StreamExt;
@@ -45,6 +46,7 @@ pub async fn run(node: &Arc<Node>) -> Result<()> {
         futures_util::future::join(duties, tend_the_logs(node, &session)).await;
         let _it_lapses_otherwise = node.board.registry.revoke(session.lease).await;
         last = Some(session.me.session);
+        node.has_lost_a_lease.store(true, Ordering::Relaxed);
     }
 }
 

@@ -132,6 +132,7 @@ impl Steward {
         let was_handed_over =
             record.tail == Tail::Nowhere && record.at_risk.is_none() && record.epoch > Epoch(0);
         let intact_since = was_handed_over.then(|| record.intact_since.unwrap_or(record.epoch));
+        let unproven = if self.may_lack_records(&record, opened) { Some(epoch) } else { record.unproven };
         let owned = claimed.open(Past { served: record.epoch, lossy }).await?;
         node.withdraw_false_notice(posted).await;
         let loss = record.at_risk.map(|level| self.describe_loss(&owned, &record, level));
@@ -142,6 +143,7 @@ impl Steward {
                 serving: false,
                 epoch,
                 lossy,
+                unproven,
                 intact_since,
                 levels: node.levels(log, default),
                 durability: Some(default),
@@ -168,6 +170,21 @@ impl Steward {
             true
         };
         session.change_own(&node, log, serve).await.map(|_| owned)
+    }
+
+    /// Whether `replica` records may have gone, or a loss been forgotten, though no takeover gave any up.
+    fn may_lack_records(&self, record: &Record, last_opened: Epoch) -> bool {
+        if record.epoch == Epoch(0) {
+            // The log is new, or was a lone broker's, or etcd has lost its record.
+            return last_opened > Epoch(0) && self.node.engine.catalog_log().placement().is_cluster();
+        }
+        let is_in_the_bucket =
+            record.tail == Tail::Nowhere || (record.tail == Tail::Tracked && record.in_sync.is_empty());
+        // A process that has not restarted has not lost power.
+        let has_run_on = *self.desk.has_whole.lock() == Some(record.epoch);
+        let view = self.node.board.view.borrow();
+        let a_follower_has_run_on = record.in_sync.iter().any(|follower| view.member(*follower).is_some());
+        !is_in_the_bucket && !has_run_on && !a_follower_has_run_on
     }
 
     fn begin(&mut self, owned: &Owned) -> Arc<Lead> {

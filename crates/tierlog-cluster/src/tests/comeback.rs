@@ -122,3 +122,38 @@ async fn it_is_waited_for_though_etcd_is_back_from_a_snapshot_that_names_another
     (2..=3).for_each(|id| world.launch(id, id));
     assert_whole(&world, 10).await;
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_late_commit_into_records_that_every_copy_lost_with_its_power_moves_back() {
+    let mut world = World::new(0, 1);
+    world.rig.options.flush_interval = Duration::from_hours(1);
+    for id in 1..=2 {
+        world.start(id).await.unwrap();
+    }
+    world.settle().await;
+    let shard = world.any().create("t", 1, &[]).await[0];
+    world.any().fill("t", 0..1).await;
+    world.any().trim(shard, Offset(0)).await.unwrap();
+    world.set_bucket(Weather::Down);
+    world.any().fill("t", 1..200).await;
+    let lost_in = world.any().bounds(shard).await.unwrap().epoch;
+    world.set_etcd(Weather::Down);
+    // The follower had synced nothing.
+    world.wipe(2).await;
+    world.kill(1).await;
+    let segment = std::fs::File::options().write(true).open(&world.disks[&1].files("commitlog")[0]).unwrap();
+    segment.set_len(4096).unwrap();
+    rest(2 * LEASE.as_secs()).await;
+    for id in 1..=2 {
+        world.launch(id, id);
+    }
+    world.settle().await;
+
+    let up = world.any();
+    let kept = up.bounds(shard).await.unwrap().end;
+    assert!(kept < Offset(150) && world.log(0).may_have_lost.is_none());
+    up.fill("t", kept.0..200).await;
+    let late = Commit { epoch: Some(lost_in), ..Commit::at(Offset(150)) };
+    up.commit_group("g", vec![(shard, Some(late))]).await.unwrap().await.unwrap();
+    assert_eq!(up.group_commits("g").await.unwrap()[0].1.offset, kept);
+}

@@ -257,3 +257,17 @@ async fn a_notice_of_changes_that_the_bucket_lacks_is_withdrawn() {
     world.up(1).change_topic(delete("t")).await.unwrap();
     assert_eq!(world.up(2).topic("t").await.unwrap_err().kind(), ErrorKind::Unavailable);
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_deletion_waits_out_the_leases_that_etcd_has_forgotten() {
+    let scene = Scene::new(Cut { broker_1: true, etcd: true, ..BUCKET }).await;
+    let began = Instant::now();
+    scene.world.etcd.with(|state| state.lose_everything());
+    let node = scene.world.up(1).joined.node.clone();
+    let old = node.session().unwrap().me;
+    scene.world.until(|| node.session().is_ok_and(|session| session.me != old)).await;
+    assert_eq!(scene.write(scene.changing).await, Ok(()), "its lease is over after {:?}", began.elapsed());
+
+    scene.change(delete("t")).await;
+    assert!(scene.write(scene.changing).await.is_err());
+}

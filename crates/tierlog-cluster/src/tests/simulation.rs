@@ -162,7 +162,6 @@ impl Run {
             95..98 => self.cut_the_power(id).await,
             98 => {
                 self.heal().await;
-                self.churn.excuse_a_lease();
                 self.world.etcd.with(|state| state.lose_everything());
                 self.is_harmed = true;
             }
