@@ -46,3 +46,10 @@ pub fn now_ms() -> i64 {
     let elapsed = std::time::UNIX_EPOCH.elapsed().unwrap_or_default();
     i64::try_from(elapsed.as_millis()).unwrap_or(i64::MAX)
 }
+
+/// Whether a time that was stored earlier is so far after `now_ms` that one of the two is from a wrong clock.
+pub fn is_from_the_future(stored_ms: i64, now_ms: i64) -> bool {
+    /// Clocks that are further apart than this cannot both be right. S3 draws the same line.
+    const TOLERANCE_MS: i64 = 15 * 60 * 1000;
+    stored_ms > now_ms.saturating_add(TOLERANCE_MS)
+}

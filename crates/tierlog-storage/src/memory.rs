@@ -11,7 +11,7 @@ use tierlog_core::parts::*;
 use tierlog_core::*;
 use tokio_util::sync::CancellationToken;
 
-use crate::retention::Retention;
+use crate::retention::{Retention, probes};
 
 const EPOCH: Epoch = Epoch(1);
 
@@ -52,6 +52,14 @@ struct Stored {
 }
 
 impl ShardLog {
+    /// If the oldest batch is undated, the end of a later one that has expired.
+    fn expired_past_undated(&self, retention: Retention) -> Option<Offset> {
+        self.batches.front().filter(|oldest| retention.is_undated(oldest.broker_ms))?;
+        let mut later = probes(self.batches.len() as u64 - 1).map(|index| &self.batches[index as usize]);
+        let dated = later.find(|batch| !retention.is_undated(batch.broker_ms))?;
+        retention.is_too_old(dated.broker_ms).then_some(dated.end)
+    }
+
     /// Drops batches from the front while `is_dead` says so, given the shard's size. Gives the bytes freed.
     fn drop_while(&mut self, is_dead: impl Fn(&Stored, u64) -> bool) -> u64 {
         let before = self.size;
@@ -169,8 +177,10 @@ impl State {
     fn expire(&mut self, shard: ShardId) -> Result<()> {
         let retention = Retention::new(&self.catalog.topic_of(shard)?.settings, self.retention, now_ms());
         self.used_bytes -= self.shards.get_mut(&shard).map_or(0, |log| {
+            let expired_until = log.expired_past_undated(retention).unwrap_or_default();
             log.drop_while(|oldest, size| {
-                retention.expires(oldest.broker_ms, size - oldest.bytes.len() as u64)
+                oldest.end <= expired_until
+                    || retention.expires(oldest.broker_ms, size - oldest.bytes.len() as u64)
             })
         });
         Ok(())
@@ -318,5 +328,31 @@ impl StorageAdapter for MemoryAdapter {
     async fn stopped(&self) -> Error {
         self.closed.cancelled().await;
         closed()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    const HOUR_MS: i64 = 3_600_000;
+
+    #[tokio::test]
+    async fn batches_from_a_clock_that_was_ahead_go_with_the_next_that_expires() {
+        let store = MemoryAdapter::new(1 << 20).with_retention(Some(Duration::from_hours(1)));
+        store.create_shard("t", "0").await.unwrap();
+        for _ in 0..8 {
+            store.write("t", "0", Record::new("a")).await.unwrap();
+        }
+        let first_with_ages = |hours_old: [i64; 8]| {
+            let mut state = store.state.lock();
+            let batches = &mut state.shards.get_mut(&ShardId(0)).unwrap().batches;
+            for (batch, hours) in batches.iter_mut().zip(hours_old) {
+                batch.broker_ms = now_ms() - hours * HOUR_MS;
+            }
+            state.bounds(ShardId(0)).unwrap().first
+        };
+        assert_eq!(first_with_ages([-9000, -9000, -9000, 0, 0, 0, 0, 0]), Offset(0));
+        assert_eq!(first_with_ages([-9000, -9000, -9000, 2, 2, 2, 0, 0]), Offset(6));
     }
 }

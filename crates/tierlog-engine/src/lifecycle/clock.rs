@@ -4,22 +4,15 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use parking_lot::Mutex;
-use tierlog_core::err;
+use tierlog_core::{err, is_from_the_future};
 use tokio::time::Instant;
 
 use super::millis;
 use crate::log::Log;
 
 const JOB: &str = "keeping time";
-/// Clocks that are further apart than this cannot both be right. S3 draws the same line.
-const TOLERANCE: Duration = Duration::from_mins(15);
 /// How long the wall clock must stay ahead after a jump before anything is deleted by it.
 const PROBATION: Duration = Duration::from_hours(1);
-
-/// Whether a time that was stored earlier is so far after `now_ms` that one of the two is from a wrong clock.
-pub(crate) fn is_from_the_future(stored_ms: i64, now_ms: i64) -> bool {
-    stored_ms > now_ms.saturating_add(millis(TOLERANCE))
-}
 
 /// The wall clock, without its jumps ahead until they have lasted. A jump of a year that is corrected a minute later
 /// would otherwise expire every record, and end every grace.

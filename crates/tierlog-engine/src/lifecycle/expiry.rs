@@ -6,9 +6,8 @@ use std::sync::Arc;
 
 use parking_lot::Mutex;
 use tierlog_bucket::tree::{Extent, Level};
-use tierlog_core::{LogId, Offset, Result, ShardId};
+use tierlog_core::{LogId, Offset, Result, ShardId, is_from_the_future};
 
-use super::clock::is_from_the_future;
 use crate::log::{Log, View};
 use crate::owner::Owner;
 

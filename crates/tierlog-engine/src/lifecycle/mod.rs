@@ -17,7 +17,6 @@ use std::time::Duration;
 use tierlog_core::parts::Catalog;
 use tierlog_core::{Offset, ShardId};
 
-pub(crate) use self::clock::is_from_the_future;
 use crate::Options;
 use crate::log::Log;
 use crate::owner::Owner;

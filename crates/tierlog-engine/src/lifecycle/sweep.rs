@@ -8,10 +8,10 @@ use std::time::Duration;
 use parking_lot::Mutex;
 use tierlog_bucket::Condemned;
 use tierlog_bucket::layout::{Object, ObjectKind};
-use tierlog_core::{Position, Result};
+use tierlog_core::{Position, Result, is_from_the_future};
 use tokio::time::Instant;
 
-use super::clock::{Clock, is_from_the_future};
+use super::clock::Clock;
 use super::{interval, millis};
 use crate::owner::Owner;
 

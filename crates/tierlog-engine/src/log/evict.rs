@@ -3,11 +3,10 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use tierlog_core::{Offset, Position, Result};
+use tierlog_core::{Offset, Position, Result, is_from_the_future};
 use tierlog_local::{DataDir, Segment};
 
 use super::{Inner, Log};
-use crate::lifecycle::is_from_the_future;
 
 /// How often age, free room and trims are looked at.
 const INTERVAL: Duration = Duration::from_secs(5);

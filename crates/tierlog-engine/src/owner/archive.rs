@@ -10,12 +10,11 @@ use parking_lot::Mutex;
 use tierlog_bucket::archive::{ArchiveWriter, BLOCK_BYTES, SealedBlock};
 use tierlog_bucket::runs::Run;
 use tierlog_bucket::tree::{Editor, Extent, Node};
-use tierlog_core::{ErrorKind, Offset, Position, Result, ShardId};
+use tierlog_core::{ErrorKind, Offset, Position, Result, ShardId, is_from_the_future};
 use tierlog_local::{Entry, Segment};
 
 use super::trims::{TrimHistory, Trims};
 use super::{Owner, index_run};
-use crate::lifecycle::is_from_the_future;
 use crate::log::{Fault, Inner, Log};
 use crate::read::extent_of;
 

@@ -9,8 +9,8 @@ use tokio::time::{Instant, sleep};
 
 use super::change::move_first;
 use super::database::*;
-use super::store::Store;
-use crate::retention::Retention;
+use super::store::{Store, Transaction};
+use crate::retention::{Retention, probes};
 
 const TIDY_INTERVAL: Duration = Duration::from_secs(1);
 /// With very many shards, listing them takes one part in this many of the time at most.
@@ -85,7 +85,10 @@ async fn untidy(store: &Store) -> Result<Vec<ShardId>> {
     let rows = store.look(None).await?.view.shards;
     let has_work = |(shard, row): &(ShardId, ShardRow)| {
         let bytes = row.position.saturating_sub(row.first_position);
-        let expires = |retention: Retention| row.first < row.end && retention.expires(row.first_ms, bytes);
+        let expires = |retention: Retention| {
+            row.first < row.end
+                && (retention.expires(row.first_ms, bytes) || retention.is_undated(row.first_ms))
+        };
         row.swept < row.first || retention(store, *shard).is_none_or(expires)
     };
     Ok(rows.into_iter().filter(has_work).map(|(shard, _)| shard).collect())
@@ -97,9 +100,14 @@ async fn step(store: &Store, shards: &[ShardId]) -> Result<bool> {
     let (mut room_bytes, mut more, limit) = (STEP_BYTES, false, STEP_BATCHES / shards.len());
     for &shard in shards {
         let (row, retention) = (transaction.row(shard), retention(store, shard));
+        let expired_until = match retention {
+            Some(retention) => expired_past_undated(&mut transaction, shard, retention).await?,
+            None => None,
+        };
+        let dead_until = row.first.max(expired_until.unwrap_or_default());
         let is_dead = |entry: &Entry| {
             let later_bytes = row.position.saturating_sub(entry.position + entry.size);
-            entry.end <= row.first || retention.is_none_or(|it| it.expires(entry.broker_ms, later_bytes))
+            entry.end <= dead_until || retention.is_none_or(|it| it.expires(entry.broker_ms, later_bytes))
         };
         // A shard at its size limit comes here every round, and seldom has anything to give up.
         let mut entries =
@@ -132,4 +140,24 @@ async fn step(store: &Store, shards: &[ShardId]) -> Result<bool> {
         transaction.commit().await?;
     }
     Ok(more)
+}
+
+/// If a shard's oldest batch is undated, the end of a later one that has expired.
+async fn expired_past_undated(
+    transaction: &mut Transaction<'_>,
+    shard: ShardId,
+    retention: Retention,
+) -> Result<Option<Offset>> {
+    let row = transaction.row(shard);
+    if row.first == row.end || !retention.is_undated(row.first_ms) {
+        return Ok(None);
+    }
+    for distance in probes(row.end - row.first - 1) {
+        let probe = Scan { shard, from: row.first + distance, limit: 1 };
+        let found = transaction.session.entries(&[probe]).await?.concat();
+        if let Some(dated) = found.first().filter(|entry| !retention.is_undated(entry.broker_ms)) {
+            return Ok(retention.is_too_old(dated.broker_ms).then_some(dated.end));
+        }
+    }
+    Ok(None)
 }

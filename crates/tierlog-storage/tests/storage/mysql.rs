@@ -204,3 +204,26 @@ async fn a_bad_address_is_named_without_its_password() {
         assert!(message.contains(words), "{message}");
     }
 }
+
+#[tokio::test]
+async fn batches_from_a_clock_that_was_ahead_go_with_the_next_that_expires() {
+    const HOUR_MS: i64 = 3_600_000;
+    let Some(database) = Database::new() else { return };
+    let store = open_with(&database.lines()).await.unwrap();
+    store.create_shard("t", "0").await.unwrap();
+    for _ in 0..8 {
+        store.write("t", "0", Record::new("a")).await.unwrap();
+    }
+    let next_year = now_ms() + 9000 * HOUR_MS;
+    let expired = now_ms() - 2 * HOUR_MS;
+    let times = format!("IF(end_offset <= 3, {next_year}, {expired}) WHERE end_offset <= 6");
+    database.run(&format!("UPDATE tierlog_batches SET broker_ms = {times}")).await;
+    database.run(&format!("UPDATE tierlog_shards SET first_ms = {next_year}")).await;
+
+    let values = vec![("retention.ms".to_owned(), Some("1h".to_owned()))];
+    store
+        .change_topic(TopicChange::Configure { topic: "t".into(), values, reset_others: false })
+        .await
+        .unwrap();
+    until(async || store.bounds(ShardId(0)).await.unwrap().first == Offset(6)).await;
+}
