@@ -286,13 +286,13 @@ async fn authorized_operations_are_the_users_own() {
     let numbers = |bits: i32| Vec::from_iter((0..32).filter(|number| bits & (1 << number) != 0));
     let guarded = Guarded::start().await;
     assert_eq!(guarded.login("root").await.commit(commit("g", "t", 0)).await, Ok(()));
-    let cases: [(&str, &[i32], &[i32], &[i32]); 4] = [
-        ("reader", &[3, 8, 10], &[3, 8, 10], &[8, 10]),
-        ("writer", &[3, 4, 8, 10], &[3, 8, 10], &[8, 10, 12]),
-        ("admin", &[3, 4, 5, 6, 7, 8, 10, 11], &[3, 6, 8, 10, 11], &[8, 10, 12]),
-        ("root", &[3, 4, 5, 6, 7, 8, 10, 11], &[3, 6, 8, 10, 11], &[5, 7, 8, 9, 10, 11, 12]),
+    let cases: [(&str, [&[i32]; 3]); 4] = [
+        ("reader", [&[3, 8, 10], &[3, 8, 10], &[8, 10]]),
+        ("writer", [&[3, 4, 8, 10], &[3, 8, 10], &[8, 10, 12]]),
+        ("admin", [&[3, 4, 5, 6, 7, 8, 10, 11], &[3, 6, 8, 10, 11], &[8, 10, 12]]),
+        ("root", [&[3, 4, 5, 6, 7, 8, 10, 11], &[3, 6, 8, 10, 11], &[5, 7, 8, 9, 10, 11, 12]]),
     ];
-    for (user, on_topic, on_group, on_cluster) in cases {
+    for (user, [on_topic, on_group, on_cluster]) in cases {
         let mut client = guarded.login(user).await;
         let request = metadata(&["t"])
             .with_include_topic_authorized_operations(true)
