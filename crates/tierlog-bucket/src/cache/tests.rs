@@ -42,7 +42,8 @@ async fn downloads_at_once(block_bytes: usize) -> u64 {
         tokio::spawn(async move { block.await.unwrap().len() })
     });
     let readers = Vec::from_iter(readers);
-    sleep(ANSWER_TIME / 2).await;
+    // A request is counted when it is answered.
+    sleep(ANSWER_TIME * 3 / 2).await;
     let begun = store.requests().get;
     assert_eq!(try_join_all(readers).await.unwrap(), [block_bytes; READERS as usize]);
     begun
