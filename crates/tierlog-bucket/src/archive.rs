@@ -22,7 +22,7 @@ use crate::store::Upload;
 use crate::tree::{Child, Extent, Node, Row, Target, Totals};
 use crate::{Ownership, Store};
 
-const KIND: Kind = Kind(*b"ARCH");
+const KIND: Kind = Kind::new(*b"ARCH");
 const TRAILER_BYTES: u64 = 16;
 /// The batches in a block, before compression: a usual fetch's limit, so that one fetch takes a block whole.
 pub const BLOCK_BYTES: usize = 1 << 20;

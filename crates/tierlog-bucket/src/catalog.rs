@@ -3,48 +3,30 @@
 //! Create-if-absent puts the changes of all writers in one order. A snapshot now and then keeps a start short;
 //! the changes alone are the truth, so a bad snapshot is passed over.
 
+mod entry;
+
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 
 use futures_util::{StreamExt, stream};
 use parking_lot::{RwLock, RwLockReadGuard};
-use serde::{Deserialize, Serialize};
-use tierlog_core::parts::envelope::Kind;
-use tierlog_core::parts::{Catalog, Stamp};
-use tierlog_core::{ErrorKind, LogId, Result, Topic, TopicChange, err, limits};
+use tierlog_core::parts::{Catalog, Plan, Stamp};
+use tierlog_core::{ErrorKind, Format, LogId, Result, Topic, TopicChange, err, limits};
 use tokio::sync::watch;
 
+use self::entry::{Action, Entry, SNAPSHOT, Snapshot};
 use crate::layout::{self, CATALOG, CATALOG_SNAPSHOTS, CLUSTER};
 use crate::placement::RecentChanges;
-use crate::{Move, Placement, Slot, Store, placement};
+use crate::{Move, Placement, Slot, Store, cluster, placement};
 
-const ENTRY: Kind = Kind(*b"CATE");
-const SNAPSHOT: Kind = Kind(*b"CATS");
 const ENTRIES_PER_SNAPSHOT: u64 = 64;
 const SNAPSHOTS_KEPT: u64 = 2;
-
-#[derive(Debug, Serialize, Deserialize)]
-struct Entry {
-    number: u64,
-    stamp: Stamp,
-    action: Action,
-}
-
-#[derive(Clone, Debug, Serialize, Deserialize)]
-enum Action {
-    Change(TopicChange),
-    /// The topics deleted up to this time can no longer be restored.
-    Purge(i64),
-    Place(placement::Change),
-}
-
-/// The state after an entry of this number.
-type Snapshot = (u64, Catalog, Placement);
 
 /// The catalog, and the bucket that holds its changes.
 #[derive(Debug)]
 pub struct CatalogLog {
     store: Store,
+    format: RwLock<Format>,
     catalog: RwLock<Catalog>,
     /// Never taken before `catalog` by one who holds both.
     placement: RwLock<Placement>,
@@ -68,12 +50,11 @@ async fn numbers_in(store: &Store, folder: &str, after: u64) -> Result<Vec<u64>>
 impl CatalogLog {
     /// Reads the newest sound snapshot, and the changes after it.
     pub async fn load(store: &Store) -> Result<Self> {
-        let mut start = Snapshot::default();
         for number in numbers_in(store, CATALOG_SNAPSHOTS, 0).await?.into_iter().rev() {
-            match store.get_value::<Snapshot>(&key(CATALOG_SNAPSHOTS, number), SNAPSHOT).await {
-                Ok(Some(snapshot)) if snapshot.0 == number => {
-                    start = snapshot;
-                    break;
+            let decode = |bytes: &[u8]| SNAPSHOT.decode_any::<Snapshot>(bytes);
+            match store.get_decoded(&key(CATALOG_SNAPSHOTS, number), decode).await {
+                Ok(Some((_, snapshot))) if snapshot.number == number => {
+                    return Self::load_from(store, snapshot).await;
                 }
                 // A writer has deleted it since the listing, as it has newer ones.
                 Ok(None) => {}
@@ -81,17 +62,20 @@ impl CatalogLog {
                 _ => tracing::warn!("passing over the damaged {}", key(CATALOG_SNAPSHOTS, number)),
             }
         }
-        Self::load_from(store, start).await
+        Self::replay(store).await
     }
 
     /// Reads every change from the first, and no snapshot.
     pub async fn replay(store: &Store) -> Result<Self> {
-        Self::load_from(store, Default::default()).await
+        let format = cluster::read(store).await?.map(|founded| founded.format).unwrap_or_default();
+        Self::load_from(store, Snapshot { format, ..Snapshot::default() }).await
     }
 
-    async fn load_from(store: &Store, (applied, catalog, placement): Snapshot) -> Result<Self> {
+    async fn load_from(store: &Store, start: Snapshot) -> Result<Self> {
+        let Snapshot { number: applied, format, catalog, placement } = start;
         let log = Self {
             store: store.clone(),
+            format: RwLock::new(format),
             catalog: RwLock::new(catalog),
             placement: RwLock::new(placement),
             applied: applied.into(),
@@ -100,6 +84,11 @@ impl CatalogLog {
             recent: RwLock::new(RecentChanges::after(applied)),
         };
         log.refresh().await.map(|_| log)
+    }
+
+    /// The bucket's format, as far as the catalog has been read. It never falls.
+    pub fn format(&self) -> Format {
+        *self.format.read()
     }
 
     /// The topics, as far as they have been read.
@@ -150,6 +139,7 @@ impl CatalogLog {
         let mut applied = self.applied.lock().await;
         loop {
             let stamp = self.stamp();
+            let change = change.checked_for(self.format())?;
             let plan = self.read().plan_with_purge(&change, stamp);
             let is_shared = self.placement().is_cluster();
             // Another broker may have made the change that this one needs.
@@ -160,7 +150,13 @@ impl CatalogLog {
             allow(&plan.topic)?;
             if let Some(until_ms) = purge_until_ms {
                 self.purge_early(&mut applied, until_ms).await?;
-            } else if self.append(&mut applied, stamp, Action::Change(change.clone())).await? {
+                continue;
+            }
+            let action = match self.format() {
+                Format::V1 => Action::Requested(change),
+                _ => Action::Changed(self.read().outcome(&change, &plan)),
+            };
+            if self.append(&mut applied, stamp, action).await? {
                 return Ok(plan.topic);
             }
         }
@@ -190,6 +186,15 @@ impl CatalogLog {
         let mut applied = self.applied.lock().await;
         while self.read().deleted().iter().any(|deleted| deleted.at_ms <= until_ms) {
             self.append(&mut applied, self.stamp(), Action::Purge(until_ms)).await?;
+        }
+        Ok(())
+    }
+
+    /// Raises the bucket to the newest format, unless it is there. No earlier release may be running on it.
+    pub async fn raise(&self) -> Result<()> {
+        let mut applied = self.applied.lock().await;
+        while self.format() < Format::NEWEST {
+            self.append(&mut applied, self.stamp(), Action::Raise(Format::NEWEST)).await?;
         }
         Ok(())
     }
@@ -254,7 +259,12 @@ impl CatalogLog {
             ));
         }
         let entry = Entry { number: *applied + 1, stamp, action };
-        if self.store.create(&key(CATALOG, entry.number), &[ENTRY.encode(&entry).into()]).await?.is_some() {
+        if self
+            .store
+            .create(&key(CATALOG, entry.number), &[entry.encode(self.format()).into()])
+            .await?
+            .is_some()
+        {
             if self.catch_up(applied).await? {
                 return Ok(false);
             }
@@ -283,7 +293,7 @@ impl CatalogLog {
 
     async fn entry(&self, number: u64) -> Result<Entry> {
         let key = key(CATALOG, number);
-        let entry: Option<Entry> = self.store.get_value(&key, ENTRY).await?;
+        let entry = self.store.get_decoded(&key, Entry::decode).await?;
         entry.filter(|entry| entry.number == number).ok_or_else(|| self.store.missing(&key))
     }
 
@@ -296,11 +306,18 @@ impl CatalogLog {
                 catalog.purge(until_ms);
                 self.placement.write().retain_shards(|shard| !catalog.is_dead(shard));
             }
-            Action::Change(change) => {
+            Action::Requested(change) => {
                 let plan = self.read().plan(&change, stamp).map_err(misfit)?;
-                self.placement.write().note_shards(&plan.topic);
-                self.catalog.write().install(plan);
-                self.recent.write().push(number, change);
+                self.install(number, change, plan);
+            }
+            Action::Changed(outcome) => {
+                let plan = self.read().plan_outcome(&outcome).map_err(misfit)?;
+                self.install(number, outcome.as_change(&plan.topic), plan);
+            }
+            Action::Raise(format) => {
+                entry::check_known(format).map_err(|error| self.store.blame(&key(CATALOG, number), error))?;
+                let raised = format.max(self.format());
+                *self.format.write() = raised;
             }
             Action::Place(change) => {
                 self.placement().check(&change).map_err(misfit)?;
@@ -313,9 +330,18 @@ impl CatalogLog {
         Ok(())
     }
 
+    fn install(&self, number: u64, change: TopicChange, plan: Plan) {
+        self.placement.write().note_shards(&plan.topic);
+        self.catalog.write().install(plan);
+        self.recent.write().push(number, change);
+    }
+
     fn snapshot(&self, number: u64) {
-        let (store, bytes) =
-            (self.store.clone(), SNAPSHOT.encode(&(number, &*self.read(), &*self.placement())));
+        let format = self.format();
+        let catalog = self.read().clone();
+        let placement = self.placement().clone();
+        let bytes = SNAPSHOT.encode_in(format, &Snapshot { number, format, catalog, placement });
+        let store = self.store.clone();
         self.store.host().spawn(async move {
             let save = async {
                 store.create(&key(CATALOG_SNAPSHOTS, number), &[bytes.into()]).await?;

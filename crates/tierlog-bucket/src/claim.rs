@@ -16,7 +16,7 @@ use tierlog_core::{Epoch, Error, ErrorKind, Position, Result, Token, err};
 use crate::Store;
 use crate::layout::{self, Layout, Object, ObjectKind};
 
-const KIND: Kind = Kind(*b"CLAM");
+const KIND: Kind = Kind::new(*b"CLAM");
 
 /// A claim on a log.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]

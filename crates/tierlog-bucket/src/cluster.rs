@@ -1,45 +1,89 @@
 //! The object that makes a bucket a cluster's, and the probe that the store can fence.
 
 use bytes::Bytes;
+use tierlog_core::format::{Frozen, Need, Sectioned, Sections, SectionsBuilder, Tag};
 use tierlog_core::parts::envelope::Kind;
-use tierlog_core::{Result, Token, err};
+use tierlog_core::{Format, Result, Token, err};
 
 use crate::Store;
 use crate::layout::CLUSTER;
 
-const KIND: Kind = Kind(*b"CLUS");
+const KIND: Kind = Kind::new(*b"CLUS").up_to(Format::V2);
+const HEAD: Tag = *b"HEAD";
 
-/// The cluster's id, or `None` if the bucket is empty.
-pub async fn read(store: &Store) -> Result<Option<Token>> {
+/// How a bucket was founded.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Founded {
+    /// The cluster's id.
+    pub id: Token,
+    /// The format that it began in. The catalog may have raised it since.
+    pub format: Format,
+}
+
+impl Frozen for Founded {
+    type V1 = Token;
+
+    fn freeze(&self) -> Token {
+        self.id
+    }
+
+    fn thaw(id: Token) -> Self {
+        Self { id, format: Format::V1 }
+    }
+}
+
+impl Sectioned for Founded {
+    fn write_sections(&self, sections: &mut SectionsBuilder) {
+        sections.add(HEAD, Need::MustUnderstand, &self.id);
+    }
+
+    /// Every format gives this object a version of its own, so that earlier releases refuse a new bucket at once.
+    fn read_sections(sections: &mut Sections<'_>) -> Result<Self> {
+        Ok(Self { id: sections.required(HEAD)?, format: Format::V2 })
+    }
+}
+
+impl Founded {
+    fn encode(&self) -> Bytes {
+        KIND.encode_in(self.format, self).into()
+    }
+
+    fn decode(bytes: &[u8]) -> Result<Self> {
+        KIND.decode_any(bytes).map(|(_, founded)| founded)
+    }
+}
+
+/// How the bucket was founded, or `None` if it is empty.
+pub async fn read(store: &Store) -> Result<Option<Founded>> {
     let hint = |error: tierlog_core::Error| match error.kind() {
         tierlog_core::ErrorKind::Damaged => {
             err!(Damaged, "{error}; check that bucket.url and bucket.endpoint name tierlog's bucket")
         }
         _ => error,
     };
-    if let Some(id) = store.get_value(CLUSTER, KIND).await.map_err(hint)? {
-        return Ok(Some(id));
+    if let Some(founded) = store.get_decoded(CLUSTER, Founded::decode).await.map_err(hint)? {
+        return Ok(Some(founded));
     }
     // Consoles and Hadoop make an empty object for each folder, and none of ours is empty.
     if store.list("meta", None).await?.iter().all(|object| object.size == 0) {
         return Ok(None);
     }
     // Another broker may have founded the cluster between the two requests.
-    store.get_value(CLUSTER, KIND).await?.map(Some).ok_or_else(|| store.missing(CLUSTER))
+    store.get_decoded(CLUSTER, Founded::decode).await?.map(Some).ok_or_else(|| store.missing(CLUSTER))
 }
 
-/// Founds a cluster in an empty bucket. Gives its id, which is another's if that came first.
-pub async fn found(store: &Store) -> Result<Token> {
-    let id = store.host().token();
-    match store.create(CLUSTER, &[encode(id)]).await? {
-        None => Ok(id),
-        Some(other) => KIND.decode(&other).map_err(|error| store.blame(CLUSTER, error)),
+/// Founds a cluster in an empty bucket. The result is another's if that came first.
+pub async fn found(store: &Store, format: Format) -> Result<Founded> {
+    let founded = Founded { id: store.host().token(), format };
+    match store.create(CLUSTER, &[founded.encode()]).await? {
+        None => Ok(founded),
+        Some(other) => Founded::decode(&other).map_err(|error| store.blame(CLUSTER, error)),
     }
 }
 
 /// Checks that the store enforces create-if-absent, by creating the cluster's object again with the same bytes.
-pub async fn probe(store: &Store, id: Token) -> Result<()> {
-    if store.refuses_to_replace(CLUSTER, encode(id)).await? {
+pub async fn probe(store: &Store, founded: Founded) -> Result<()> {
+    if store.refuses_to_replace(CLUSTER, founded.encode()).await? {
         return Ok(());
     }
     Err(err!(
@@ -47,8 +91,4 @@ pub async fn probe(store: &Store, id: Token) -> Result<()> {
         "{store} ignores create-if-absent (If-None-Match), so two brokers could overwrite each other; use a store, \
          or a release of it, that enforces conditional writes"
     ))
-}
-
-fn encode(id: Token) -> Bytes {
-    KIND.encode(&id).into()
 }

@@ -4,10 +4,10 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use bytes::Bytes;
-use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
+use tierlog_core::format::{Frozen, Need, Sectioned, Sections, SectionsBuilder, Tag};
 use tierlog_core::parts::envelope::Kind;
-use tierlog_core::{Epoch, Offset, Position, Result, ShardId, Token, err};
+use tierlog_core::{Epoch, Format, Offset, Position, Result, ShardId, Token, err};
 
 use crate::layout::{self, Layout, Object};
 use crate::runs::Run;
@@ -15,11 +15,16 @@ use crate::tail::ChunkRef;
 use crate::tree::Node;
 use crate::{Ownership, Store};
 
-const KIND: Kind = Kind(*b"MANI");
+const KIND: Kind = Kind::new(*b"MANI").up_to(Format::V2);
+// The state's sections follow these.
+const HEAD: Tag = *b"HEAD";
+const CONTENTS: Tag = *b"OBJS";
 
 /// One manifest. `S` is the log's state at some position at or after `contents.archived`.
-#[derive(Debug, Serialize, Deserialize)]
+#[derive(Debug)]
 pub struct Manifest<S> {
+    /// The format that it is stored in: the bucket's, as its writer knew it.
+    pub format: Format,
     /// The epoch that wrote it.
     pub epoch: Epoch,
     /// Counts that epoch's manifests.
@@ -98,7 +103,34 @@ impl Contents {
     }
 }
 
-impl<S: Serialize + DeserializeOwned> Manifest<S> {
+impl<S: Frozen> Frozen for Manifest<S> {
+    type V1 = (Epoch, u64, Token, Contents, S::V1);
+
+    fn freeze(&self) -> Self::V1 {
+        (self.epoch, self.number, self.claim, self.contents.clone(), self.state.freeze())
+    }
+
+    fn thaw((epoch, number, claim, contents, state): Self::V1) -> Self {
+        Self { format: Format::V1, epoch, number, claim, contents, state: Arc::new(S::thaw(state)) }
+    }
+}
+
+impl<S: Sectioned> Sectioned for Manifest<S> {
+    fn write_sections(&self, sections: &mut SectionsBuilder) {
+        sections.add(HEAD, Need::MustUnderstand, &(self.epoch, self.number, self.claim));
+        sections.add(CONTENTS, Need::MustUnderstand, &self.contents);
+        self.state.write_sections(sections);
+    }
+
+    fn read_sections(sections: &mut Sections<'_>) -> Result<Self> {
+        let (epoch, number, claim) = sections.required(HEAD)?;
+        let contents = sections.required(CONTENTS)?;
+        let state = Arc::new(S::read_sections(sections)?);
+        Ok(Self { format: Format::V2, epoch, number, claim, contents, state })
+    }
+}
+
+impl<S: Sectioned> Manifest<S> {
     /// The epochs and numbers of a log's manifests, in order.
     pub async fn list(store: &Store, layout: Layout) -> Result<Vec<(Epoch, u64)>> {
         let listed = store.list(&layout.meta("manifests"), None).await?;
@@ -110,7 +142,7 @@ impl<S: Serialize + DeserializeOwned> Manifest<S> {
         let mut vanished = None;
         while let Some(name @ (epoch, number)) = Self::list(store, layout).await?.pop() {
             let key = layout.manifest(epoch, number);
-            match store.get_value::<Self>(&key, KIND).await? {
+            match store.get_decoded(&key, Self::decode).await? {
                 Some(manifest) if (manifest.epoch, manifest.number) == name => return Ok(Some(manifest)),
                 Some(_) => return Err(store.blame(&key, err!(Damaged, "it holds another manifest"))),
                 None if vanished.replace(name) == Some(name) => return Err(store.missing(&key)),
@@ -123,20 +155,21 @@ impl<S: Serialize + DeserializeOwned> Manifest<S> {
 
     /// Its stored form.
     pub fn encode(&self) -> Bytes {
-        KIND.encode(self).into()
+        KIND.encode_in(self.format, self).into()
     }
 
     /// What [`encode`](Self::encode) gave.
     pub fn decode(bytes: &[u8]) -> Result<Self> {
-        KIND.decode(bytes)
+        KIND.decode_any(bytes).map(|(_, manifest)| manifest)
     }
 
-    /// The manifest of a log before its first owner.
+    /// The manifest of a log before its first owner. It has nothing that format 1 cannot hold.
     pub fn empty() -> Self
     where
         S: Default,
     {
         Self {
+            format: Format::V1,
             epoch: Epoch(0),
             number: 0,
             claim: Token(0),

@@ -4,6 +4,7 @@ use std::collections::{BTreeMap, VecDeque};
 use std::ops::Range;
 
 use serde::{Deserialize, Serialize};
+use tierlog_core::format::as_v1;
 use tierlog_core::parts::Handover;
 use tierlog_core::{Epoch, LogId, Offset, Result, ShardId, Topic, TopicChange, err, limits};
 
@@ -30,6 +31,7 @@ pub struct Move {
     /// Its next log.
     pub to: LogId,
     /// Its state.
+    #[serde(with = "as_v1")]
     pub handover: Handover,
 }
 

@@ -15,7 +15,7 @@ use tierlog_core::{Epoch, Position, Result, err};
 use crate::layout::{self, Layout};
 use crate::{Contents, Manifest, Ownership, Store};
 
-const KIND: Kind = Kind(*b"TAIL");
+const KIND: Kind = Kind::new(*b"TAIL");
 const HEADER_BYTES: u64 = envelope::HEADER_BYTES as u64 + 32;
 
 /// A chunk as a listing shows it.

@@ -7,7 +7,7 @@ use std::fmt::Debug;
 use serde::{Deserialize, Serialize};
 
 pub use self::health::{BrokerHealth, BrokerState, Health, Report, Totals};
-use crate::{Epoch, LiveGroup, LogId, NodeId, Result, ShardId, async_trait};
+use crate::{Epoch, Format, LiveGroup, LogId, NodeId, Result, ShardId, async_trait};
 
 /// A cluster, as one of its brokers sees it.
 #[async_trait]
@@ -65,6 +65,8 @@ pub struct Broker {
     pub node_id: NodeId,
     /// Its release of tierlog.
     pub version: String,
+    /// The newest format of a bucket that its release reads.
+    pub newest_format: Format,
     /// Its zone, or nothing.
     pub zone: String,
     /// Where other brokers reach it.

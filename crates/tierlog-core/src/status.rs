@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
-use crate::{Durability, Epoch, Token};
+use crate::{Durability, Epoch, Format, Token};
 
 /// What stays the same for as long as an adapter is open.
 #[derive(Clone, Debug, Default)]
@@ -109,6 +109,10 @@ pub struct DiskStatus {
 pub struct BucketStatus {
     /// The bucket's URL.
     pub url: String,
+    /// The format that it is in. `tierlog upgrade` raises it.
+    pub format: Format,
+    /// The newest format that this release reads and writes.
+    pub newest_format: Format,
     /// Whether records go to the bucket at all.
     pub offload: bool,
     /// How many archives there are.

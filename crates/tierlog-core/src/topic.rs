@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
-use crate::{Result, ShardId, TopicId, TopicSettings, err, limits, settings};
+use crate::{Format, Result, ShardId, TopicId, TopicSettings, err, limits, settings};
 
 /// One partition of a topic.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -30,8 +30,8 @@ pub struct Topic {
     /// Its settings.
     pub settings: TopicSettings,
     /// By partition number. A deleted shard leaves a hole, so that the others keep their numbers.
-    partitions: Vec<Option<Shard>>,
-    partition_of_name: BTreeMap<Arc<str>, u32>,
+    pub(crate) partitions: Vec<Option<Shard>>,
+    pub(crate) partition_of_name: BTreeMap<Arc<str>, u32>,
 }
 
 impl Topic {
@@ -144,8 +144,14 @@ impl TopicChange {
     /// The change as it is to be stored, with its settings' values checked. An adapter calls this on a new change
     /// and never on a stored one, which must replay even if today's checks would refuse it.
     pub fn checked(&self) -> Result<Self> {
+        self.checked_for(Format::V1)
+    }
+
+    /// The same, for a catalog in this format.
+    #[doc(hidden)]
+    pub fn checked_for(&self, format: Format) -> Result<Self> {
         let Self::Configure { topic, values, reset_others } = self else { return Ok(self.clone()) };
-        let values = settings::checked_values(values)?;
+        let values = settings::checked_values(values, format)?;
         Ok(Self::Configure { topic: topic.clone(), values, reset_others: *reset_others })
     }
 }

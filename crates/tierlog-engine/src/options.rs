@@ -7,7 +7,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use tierlog_bucket::BucketOptions;
-use tierlog_core::{Durability, Problems, Result, Token, Topic, async_trait, err, text};
+use tierlog_core::{Durability, Format, Problems, Result, Token, Topic, async_trait, err, text};
 
 /// The sizes that a segment may have.
 pub const SEGMENT_SIZES: RangeInclusive<u64> = 1 << 20..=2 << 30;
@@ -53,6 +53,9 @@ pub struct Options {
     /// How to tell that the log's owner is still running. Without it, opening always takes the log over.
     #[doc(hidden)]
     pub presence: Option<Arc<dyn Presence>>,
+    /// The format that an empty bucket is founded in. Only tests choose another than the newest.
+    #[doc(hidden)]
+    pub new_bucket_format: Format,
     /// Whether a step that keeps failing ends the work, as it must for a command. A broker keeps trying.
     pub(crate) gives_up: bool,
 }
@@ -78,6 +81,7 @@ impl Default for Options {
             cache_disk_size: 0,
             problems: Problems::default(),
             presence: None,
+            new_bucket_format: Format::NEWEST,
             gives_up: false,
         }
     }

@@ -5,6 +5,7 @@ use std::sync::Arc;
 
 use futures_util::future::try_join;
 use parking_lot::Mutex;
+use tierlog_bucket::cluster::Founded;
 use tierlog_bucket::layout::Layout;
 use tierlog_bucket::{Cache, CatalogLog, Host, Store, cluster};
 use tierlog_core::{LogId, Result, Token, err};
@@ -50,7 +51,7 @@ impl Site {
         let is_new = identity.is_none() && expected.is_none();
         let found = patiently(&options, || find_cluster(&options, &store, is_new)).await?;
         let what = if found.is_some() { "another cluster's" } else { "empty" };
-        if identity.is_some_and(|identity| Some(identity.cluster) != found) {
+        if identity.is_some_and(|identity| Some(identity.cluster) != found.map(|founded| founded.id)) {
             return Err(err!(
                 Config,
                 "{:?} holds a log, but {store} is {what}; set bucket.url to that log's bucket, or use a new \
@@ -58,7 +59,8 @@ impl Site {
                 root.path()
             ));
         }
-        let Some(id) = found.filter(|id| expected.is_none_or(|expected| expected == *id)) else {
+        let Some(founded) = found.filter(|founded| expected.is_none_or(|expected| expected == founded.id))
+        else {
             return Err(err!(
                 Config,
                 "etcd has the cluster {}, but {store} is {what}; check bucket.url, cluster.etcd and cluster.name",
@@ -66,8 +68,9 @@ impl Site {
             ));
         };
         let ((), catalog) =
-            patiently(&options, || try_join(cluster::probe(&store, id), CatalogLog::load(&store))).await?;
-        Ok(Arc::new(Self { hook, ..Self::new(options, store, id, catalog, root, None) }))
+            patiently(&options, || try_join(cluster::probe(&store, founded), CatalogLog::load(&store)))
+                .await?;
+        Ok(Arc::new(Self { hook, ..Self::new(options, store, founded.id, catalog, root, None) }))
     }
 
     pub fn new(
@@ -144,7 +147,7 @@ impl Site {
 }
 
 /// The cluster in the bucket. Only a new disk founds one, and asks for a bucket that is missing.
-async fn find_cluster(options: &Options, store: &Store, is_new: bool) -> Result<Option<Token>> {
+async fn find_cluster(options: &Options, store: &Store, is_new: bool) -> Result<Option<Founded>> {
     let found = match cluster::read(store).await {
         Err(error) if is_new && options.bucket.create && store.is_missing(&error) => {
             store.create_bucket(&options.bucket).await?;
@@ -159,5 +162,9 @@ async fn find_cluster(options: &Options, store: &Store, is_new: bool) -> Result<
         }
         read => read?,
     };
-    if found.is_none() && is_new { cluster::found(store).await.map(Some) } else { Ok(found) }
+    if found.is_none() && is_new {
+        cluster::found(store, options.new_bucket_format).await.map(Some)
+    } else {
+        Ok(found)
+    }
 }

@@ -1,10 +1,11 @@
 //! Everything that follows from a log's frames, but for the records themselves.
 //!
-//! Checkpoints and manifests store it, so a change to a field is a change of format.
+//! Checkpoints and manifests store it, in the forms of [`stored`].
+
+mod stored;
 
 use std::ops::Range;
 
-use serde::{Deserialize, Serialize};
 use tierlog_core::batch::Batch;
 use tierlog_core::parts::{Catalog, EpochHistory, GroupOffsets, Handover, Producers};
 use tierlog_core::{Epoch, LogId, Offset, Position, Result, ShardId, ShardMap, err};
@@ -13,7 +14,7 @@ use tierlog_local::frame::{Content, Event, Frame, Frames, Origin};
 pub(crate) type Manifest = tierlog_bucket::Manifest<LogState>;
 
 /// The state after every frame before `position`.
-#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default)]
 pub(crate) struct LogState {
     pub position: Position,
     /// The first position of each epoch that wrote a frame.
@@ -23,7 +24,7 @@ pub(crate) struct LogState {
     pub groups: GroupOffsets,
 }
 
-#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default)]
 pub(crate) struct ShardState {
     pub first: Offset,
     pub next: Offset,

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use tierlog_core::{BucketStatus, ErrorKind, Offset, Result, ShardDetails, ShardId, Status, Tiers};
+use tierlog_core::{BucketStatus, ErrorKind, Format, Offset, Result, ShardDetails, ShardId, Status, Tiers};
 
 use crate::log::{Log, View};
 use crate::site::Site;
@@ -25,6 +25,8 @@ impl Site {
         let set_aside = self.dirs().into_iter().flat_map(|dir| dir.set_aside_dirs());
         disk.set_aside = set_aside.map(|dir| dir.display().to_string()).collect();
         (bucket.url, bucket.offload) = (self.store.to_string(), self.options.offload);
+        bucket.format = self.catalog.format();
+        bucket.newest_format = Format::NEWEST;
         bucket.requests = self.store.requests();
         tiers.cache = self.cache.status();
         status.tiers = Some(tiers);

@@ -7,8 +7,16 @@ import { duration, number, size, time } from "./format.js";
 import { getSituation, notices } from "./health.js";
 import { keepFresh } from "./refresh.js";
 
-/** @param {Broker} broker */
-function describe(broker) {
+/** @param {Tiers["bucket"]} bucket */
+function bucketFormat({ format, newest_format }) {
+  return format < newest_format ? `${format}; tierlog upgrade raises it to ${newest_format}` : format;
+}
+
+/**
+ * @param {Broker} broker
+ * @param {Tiers | null} tiers
+ */
+function describe(broker, tiers) {
   const state = broker.ready
     ? badge(broker.read_only ? "Read-only" : "Ready", "good")
     : badge("Not ready", "bad");
@@ -22,6 +30,7 @@ function describe(broker) {
       ["Started", `${time(broker.started_ms).slice(0, 19)} UTC, ${age} ago`],
       ["Version", broker.version],
       ["Storage", broker.storage_type],
+      ["Bucket format", tiers ? bucketFormat(tiers.bucket) : "–"],
       ["Default durability", broker.durability],
       ["Partitions", number(broker.partitions)],
       ["Connections", broker.connections === null ? "–" : number(broker.connections)],
@@ -69,7 +78,7 @@ export async function brokersView({ signal }) {
       body,
       notices(situation),
       cluster && [brokersCard(cluster), logsCard(cluster)],
-      own.map(describe),
+      own.map((broker) => describe(broker, status.tiers)),
       status.tiers && resources(status.tiers),
     );
   });

@@ -54,6 +54,8 @@ interface Tiers {
   cache: { memory_bytes: number; disk_bytes: number; hits: number; misses: number };
   bucket: {
     url: string;
+    format: number;
+    newest_format: number;
     offload: boolean;
     archives: number;
     stored_bytes: number;

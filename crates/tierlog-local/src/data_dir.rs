@@ -18,8 +18,10 @@ use bytes::Buf;
 use parking_lot::Mutex;
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
+use tierlog_core::format::{Frozen, Sectioned};
+use tierlog_core::parts::GroupOffsets;
 use tierlog_core::parts::envelope::Kind;
-use tierlog_core::{Epoch, LogId, Position, Result, Token, err};
+use tierlog_core::{Epoch, Format, LogId, Position, Result, Token, err};
 
 use crate::disk::{self, Disk, DiskHook, failure};
 
@@ -30,10 +32,10 @@ pub(crate) const SPARE: &str = "spare";
 const SET_ASIDE: &str = "set-aside";
 const CACHE: &str = "cache";
 
-const IDENTITY: (&str, Kind) = ("identity", Kind(*b"DISK"));
-const CHECKPOINT: (&str, Kind) = ("checkpoint", Kind(*b"CKPT"));
-const GROUPS: (&str, Kind) = ("groups", Kind(*b"GRPS"));
-const SYNCED: (&str, Kind) = ("synced", Kind(*b"SYNC"));
+const IDENTITY: (&str, Kind) = ("identity", Kind::new(*b"DISK"));
+const CHECKPOINT: (&str, Kind) = ("checkpoint", Kind::new(*b"CKPT").up_to(Format::V2));
+const GROUPS: (&str, Kind) = ("groups", Kind::new(*b"GRPS"));
+const SYNCED: (&str, Kind) = ("synced", Kind::new(*b"SYNC"));
 
 /// Whose log a disk holds.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -143,23 +145,26 @@ impl DataDir {
     }
 
     /// The last checkpoint.
-    pub fn checkpoint<T: DeserializeOwned>(&self) -> Result<Option<T>> {
-        self.load(CHECKPOINT)
+    pub fn checkpoint<T: Sectioned>(&self) -> Result<Option<T>> {
+        let (name, kind) = CHECKPOINT;
+        self.load_with(name, |bytes| kind.decode_any(bytes).map(|(_, state)| state))
     }
 
     /// Durably replaces the checkpoint. Every segment before it must have been [closed](crate::Segment::close).
-    pub fn save_checkpoint(&self, state: &impl Serialize) -> Result<()> {
-        self.save(CHECKPOINT, state)
+    /// `format` is at most the bucket's, so that a release which opens the bucket also opens the disk.
+    pub fn save_checkpoint(&self, format: Format, state: &impl Sectioned) -> Result<()> {
+        let (name, kind) = CHECKPOINT;
+        self.disk.replace(&self.root.join(name), &kind.encode_in(format, state)).map(drop)
     }
 
     /// The group offsets of a read-only broker, which cannot put them in the log.
-    pub fn groups<T: DeserializeOwned>(&self) -> Result<Option<T>> {
-        self.load(GROUPS)
+    pub fn groups(&self) -> Result<Option<GroupOffsets>> {
+        Ok(self.load(GROUPS)?.map(GroupOffsets::thaw))
     }
 
     /// Durably replaces those offsets.
-    pub fn save_groups(&self, groups: &impl Serialize) -> Result<()> {
-        self.save(GROUPS, groups)
+    pub fn save_groups(&self, groups: &GroupOffsets) -> Result<()> {
+        self.save(GROUPS, &groups.freeze())
     }
 
     /// The first positions of the segments, in order.
@@ -241,8 +246,12 @@ impl DataDir {
     }
 
     fn load<T: DeserializeOwned>(&self, (name, kind): (&str, Kind)) -> Result<Option<T>> {
+        self.load_with(name, |bytes| kind.decode(bytes))
+    }
+
+    fn load_with<T>(&self, name: &str, decode: impl FnOnce(&[u8]) -> Result<T>) -> Result<Option<T>> {
         let path = self.root.join(name);
-        let decoded = self.disk.read(&path)?.map(|bytes| kind.decode(&bytes)).transpose();
+        let decoded = self.disk.read(&path)?.map(|bytes| decode(&bytes)).transpose();
         decoded.map_err(|error| error.context(format_args!("{path:?}")))
     }
 

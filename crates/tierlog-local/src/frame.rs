@@ -18,6 +18,7 @@
 
 use bytes::{Buf, BufMut};
 use tierlog_core::batch::{Batch, CheckedBatch, PLACE_BYTES, Term, TimeRange};
+use tierlog_core::format::{AsV1, Frozen};
 use tierlog_core::parts::{Handover, envelope};
 use tierlog_core::{Commit, Epoch, LogId, Offset, Position, Result, ShardId, err};
 
@@ -146,11 +147,11 @@ impl<'a> Frame<'a> {
             }
             COMMITS => envelope::parse(payload)
                 .ok()
-                .map(|(group, commits)| Content::Event(Event::Commits(group, commits))),
+                .map(|(group, AsV1(commits))| Content::Event(Event::Commits(group, commits))),
             LEAVE => payload.try_get_u16_le().ok().map(|to| Content::Event(Event::Leave(shard, LogId(to)))),
-            ARRIVE => envelope::parse(payload)
-                .ok()
-                .map(|(entry, handover)| Content::Event(Event::Arrive(shard, entry, handover))),
+            ARRIVE => envelope::parse(payload).ok().map(|(entry, AsV1(handover))| {
+                Content::Event(Event::Arrive(shard, entry, Box::new(handover)))
+            }),
             kind => {
                 return Err(err!(
                     Unsupported,
@@ -280,13 +281,17 @@ impl<'a> Draft<'a> {
             Event::EpochStart => (EPOCH_START, ShardId(0), Vec::new()),
             Event::Filler(bytes) => (FILLER, ShardId(0), vec![0; *bytes]),
             Event::Trim(shard, first) => (TRIM, *shard, first.0.to_le_bytes().to_vec()),
-            Event::Commits(group, commits) => {
-                (COMMITS, ShardId(0), postcard::to_stdvec(&(group, commits)).expect("commits can be encoded"))
-            }
+            Event::Commits(group, commits) => (
+                COMMITS,
+                ShardId(0),
+                postcard::to_stdvec(&(group, commits.freeze())).expect("commits can be encoded"),
+            ),
             Event::Leave(shard, to) => (LEAVE, *shard, to.0.to_le_bytes().to_vec()),
-            Event::Arrive(shard, entry, handover) => {
-                (ARRIVE, *shard, postcard::to_stdvec(&(entry, handover)).expect("a state can be encoded"))
-            }
+            Event::Arrive(shard, entry, handover) => (
+                ARRIVE,
+                *shard,
+                postcard::to_stdvec(&(entry, handover.freeze())).expect("a state can be encoded"),
+            ),
         };
         Self::new(origin, [kind, 0], shard, &[], payload.into())
     }

@@ -19,7 +19,7 @@ use tierlog_core::{Position, Result, err};
 use crate::disk::Disk;
 use crate::table::{Ending, Table};
 
-const KIND: Kind = Kind(*b"INDX");
+const KIND: Kind = Kind::new(*b"INDX");
 const SLOT_BYTES: usize = 4;
 const ENTRY_BYTES: usize = 16;
 /// A term with more frames than this in a segment is so common that scanning finds it as quickly.

@@ -22,7 +22,7 @@ use tierlog_core::{Offset, Position, Result, ShardId, ShardMap, err};
 use crate::disk::Disk;
 use crate::table::{Ending, Table};
 
-const KIND: Kind = Kind(*b"QUEU");
+const KIND: Kind = Kind::new(*b"QUEU");
 const ENTRY_BYTES: usize = 44;
 const FULL_PAGE: u32 = 256;
 

@@ -24,6 +24,7 @@ mod settings;
 mod signals;
 mod status;
 mod topic;
+mod upgrade;
 mod user;
 
 use std::io;
@@ -64,6 +65,7 @@ enum Command {
     Offload(status::OffloadArgs),
     Status(status::Args),
     Cluster(cluster::Args),
+    Upgrade(upgrade::Args),
     Bench(bench::Args),
     User(user::Args),
     /// Print a shell's completion script
@@ -91,6 +93,7 @@ impl Command {
             Self::Offload(args) => status::offload(args).await,
             Self::Status(args) => status::run(args).await,
             Self::Cluster(args) => cluster::run(args).await,
+            Self::Upgrade(args) => upgrade::run(args).await,
             Self::Bench(args) => bench::run(args).await,
             Self::User(args) => user::run(args),
             Self::Completions { shell } => {

@@ -163,8 +163,17 @@ fn tier_rows(tiers: &Tiers) -> Vec<(&'static str, String)> {
         ),
     ];
     rows.extend(bucket_rows(bucket));
+    rows.push(("Format", bucket_format(bucket)));
     rows.extend(disk.set_aside.iter().map(|directory| ("Set aside", directory.clone())));
     rows
+}
+
+fn bucket_format(BucketStatus { format, newest_format, .. }: &BucketStatus) -> String {
+    if format < newest_format {
+        format!("{format}; `tierlog upgrade` raises it to {newest_format}")
+    } else {
+        format.to_string()
+    }
 }
 
 fn bucket_rows(bucket: &BucketStatus) -> [(&'static str, String); 7] {

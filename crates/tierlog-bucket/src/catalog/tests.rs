@@ -1,6 +1,6 @@
 use std::time::Duration;
 
-use tierlog_core::{ErrorKind, NewShards, Result, TopicChange, TopicSettings, err, limits};
+use tierlog_core::{ErrorKind, Format, NewShards, Result, TopicChange, TopicSettings, err, limits};
 
 use super::CatalogLog;
 use crate::tree::tests::owner;
@@ -23,8 +23,10 @@ fn restorable(catalog: &CatalogLog) -> Vec<String> {
 
 /// Ten of the largest topics fill it. They are named `0` to `9`, and the first three are deleted.
 async fn full_catalog() -> CatalogLog {
-    let catalog = CatalogLog::load(&owner().await.store).await.unwrap();
-    catalog.store.create(crate::layout::CLUSTER, &["cluster".into()]).await.unwrap();
+    let store = owner().await.store;
+    // Only format 1 replays a change through the limit.
+    crate::cluster::found(&store, Format::V1).await.unwrap();
+    let catalog = CatalogLog::load(&store).await.unwrap();
     for topic in 0..10 {
         change(&catalog, create(&topic.to_string(), LARGEST)).await.unwrap();
     }

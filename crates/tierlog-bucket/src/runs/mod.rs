@@ -27,7 +27,7 @@ pub use self::merge::{RunReader, due_for_merging, merge};
 pub use self::writer::RunWriter;
 use crate::layout::Object;
 
-const KIND: Kind = Kind(*b"IRUN");
+const KIND: Kind = Kind::new(*b"IRUN");
 const LEAF: u8 = 0;
 const BRANCH: u8 = 1;
 

@@ -26,10 +26,17 @@ impl Store {
         key: &str,
         kind: Kind,
     ) -> Result<Option<T>> {
-        self.get(key)
-            .await?
-            .map(|bytes| kind.decode(&bytes).map_err(|error| self.blame(key, error)))
-            .transpose()
+        self.get_decoded(key, |bytes| kind.decode(bytes)).await
+    }
+
+    /// The same, for an object with a decoder of its own.
+    pub(crate) async fn get_decoded<T>(
+        &self,
+        key: &str,
+        decode: impl FnOnce(&[u8]) -> Result<T>,
+    ) -> Result<Option<T>> {
+        let Some(bytes) = self.get(key).await? else { return Ok(None) };
+        decode(&bytes).map(Some).map_err(|error| self.blame(key, error))
     }
 
     /// Part of an object that must be there.

@@ -25,7 +25,7 @@ const PART_BYTES: usize = 8 << 20;
 const PARTS_IN_FLIGHT: usize = 4;
 /// When one step is given up the whole upload starts again, so each is tried more often than other requests.
 const STEP_ATTEMPTS: usize = 8;
-const NOTE: Kind = Kind(*b"UPLD");
+const NOTE: Kind = Kind::new(*b"UPLD");
 
 /// An object on its way to the bucket. It appears whole at [`finish`](Self::finish), or not at all.
 pub(crate) struct Upload {

@@ -9,7 +9,7 @@ use crate::layout::{Layout, Object, ObjectKind};
 use crate::piece::{self, Salt};
 use crate::{Ownership, Store};
 
-const KIND: Kind = Kind(*b"PAGE");
+const KIND: Kind = Kind::new(*b"PAGE");
 const MAX_CHILDREN: usize = 64;
 /// A page is read whole to be changed, so with very many shards it takes fewer children, down to this many.
 const MIN_CHILDREN: usize = 4;

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use futures_util::FutureExt;
 use futures_util::future::{join_all, select_all, try_join_all};
-use serde::de::DeserializeOwned;
+use tierlog_core::format::{AsV1, Frozen};
 use tierlog_core::*;
 use tierlog_engine::{fetch_apart, split};
 use tokio::time::{Instant, sleep};
@@ -56,7 +56,7 @@ impl Face {
         }
     }
 
-    pub(super) async fn on_owner<T: DeserializeOwned, F: Future<Output = Result<T>>>(
+    pub(super) async fn on_owner<T: Frozen, F: Future<Output = Result<T>>>(
         &self,
         log: LogId,
         here: impl Fn() -> F,
@@ -66,13 +66,13 @@ impl Face {
             return here().await;
         }
         match self.server(log)? {
-            Some(member) => self.node.ask(&member, request).await,
+            Some(member) => self.node.ask(&member, request).await.map(|AsV1(answer)| answer),
             None => here().await,
         }
     }
 
     /// Makes a call wherever a log is served.
-    pub async fn anywhere<T: DeserializeOwned, F: Future<Output = Result<T>>>(
+    pub async fn anywhere<T: Frozen, F: Future<Output = Result<T>>>(
         &self,
         log: impl Fn() -> LogId,
         here: impl Fn() -> F,
@@ -81,7 +81,7 @@ impl Face {
         self.patiently(|| self.on_owner(log(), &here, &request)).await
     }
 
-    pub(super) async fn on_shard<T: DeserializeOwned, F: Future<Output = Result<T>>>(
+    pub(super) async fn on_shard<T: Frozen, F: Future<Output = Result<T>>>(
         &self,
         shard: ShardId,
         here: impl Fn() -> F,
@@ -130,7 +130,8 @@ impl Face {
 
     pub(super) async fn fetch_anywhere(&self, wants: &[Want], max_bytes: usize) -> Vec<Result<Fetched>> {
         let fetch = |log, wants: Vec<Want>, max_bytes: usize| async move {
-            let from_wire = |result: WireFetched| result.map(|(batches, bounds)| Fetched { batches, bounds });
+            let from_wire =
+                |result: WireFetched| result.map(|(batches, AsV1(bounds))| Fetched { batches, bounds });
             let fetched = async {
                 let Some(member) = self.server(log)? else {
                     return Ok(self.fetch_here(&wants, max_bytes).await);

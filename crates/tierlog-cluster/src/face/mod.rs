@@ -3,6 +3,7 @@
 mod behind;
 mod commits;
 mod forward;
+mod upgrade;
 
 use std::collections::BTreeSet;
 use std::ops::Range;
@@ -101,6 +102,10 @@ impl Face {
             .filter(|it| view.links.get(&it.session).is_some_and(|link| *link != Link::Up));
         let cut_off = cut_off
             .map(|it| format!("broker {} at {:?} does not answer", it.broker.node_id, it.broker.address));
+        let format = node.engine.catalog_log().format();
+        let too_old = self.too_old_for(format).into_iter().map(|id| {
+            format!("broker {id} runs a release that cannot read format {format}; restart it with this one")
+        });
         node.session()
             .err()
             .map(|error| error.to_string())
@@ -108,6 +113,7 @@ impl Face {
             .chain(of_logs)
             .chain(unserved)
             .chain(cut_off)
+            .chain(too_old)
             .collect()
     }
 }
@@ -156,6 +162,10 @@ impl StorageAdapter for Face {
 
     async fn check_change(&self, change: &TopicChange) -> Result<()> {
         self.node.engine.check_change(change).await
+    }
+
+    fn upgrades(&self) -> Option<&dyn Upgrades> {
+        Some(self)
     }
 
     async fn new_producer_id(&self) -> Result<ProducerId> {

@@ -5,6 +5,7 @@ use std::time::Duration;
 
 use serde::Serialize;
 use tierlog_core::batch::CheckedBatch;
+use tierlog_core::format::{AsV1, Frozen};
 use tierlog_core::{Append, Appended, Bytes, Result, ShardId, StorageAdapter, err};
 use tokio::time::{sleep, timeout};
 
@@ -24,7 +25,8 @@ pub async fn attend(node: Arc<Node>, stream: Box<dyn Stream>) -> Result<()> {
     timeout(HANDSHAKE_TIME, handshake).await.map_err(silent)??;
     let face = Face::local(node);
     loop {
-        let request = timeout(IDLE_TIME, wire.receive()).await.map_err(silent)??;
+        let request: Request = timeout(IDLE_TIME, wire.receive()).await.map_err(silent)??;
+        request.check_version(wire.version())?;
         answer(&face, &mut wire, request).await?;
     }
 }
@@ -37,6 +39,11 @@ async fn reply<T: Serialize>(wire: &mut Wire, work: impl Future<Output = Result<
         () = wire.receiver.stirs() => return Err(err!(Unavailable, "it hung up")),
     };
     wire.send(&outcome).await
+}
+
+/// The same for a type that programs see, which is sent in its frozen form.
+async fn reply_frozen<T: Frozen>(wire: &mut Wire, work: impl Future<Output = Result<T>>) -> Result<()> {
+    reply(wire, async { work.await.map(AsV1) }).await
 }
 
 async fn answer(face: &Face, wire: &mut Wire, request: Request) -> Result<()> {
@@ -74,7 +81,7 @@ async fn answer(face: &Face, wire: &mut Wire, request: Request) -> Result<()> {
         Request::Fetch(wants, max_bytes) => {
             let results = async { face.fetch(&wants, max_bytes).await.into_iter() };
             let to_wire = |result: Result<tierlog_core::Fetched>| -> WireFetched {
-                result.map(|it| (it.batches, it.bounds))
+                result.map(|it| (it.batches, AsV1(it.bounds)))
             };
             reply(wire, async { Ok(Vec::from_iter(results.await.map(to_wire))) }).await
         }
@@ -85,24 +92,24 @@ async fn answer(face: &Face, wire: &mut Wire, request: Request) -> Result<()> {
             };
             reply(wire, wait).await
         }
-        Request::Bounds(shard) => reply(wire, face.bounds(shard)).await,
-        Request::Describe(shard) => reply(wire, face.describe_shard(shard)).await,
+        Request::Bounds(shard) => reply_frozen(wire, face.bounds(shard)).await,
+        Request::Describe(shard) => reply_frozen(wire, face.describe_shard(shard)).await,
         Request::Trim(shard, before) => reply(wire, face.trim(shard, before)).await,
-        Request::FindTerm(lookup) => reply(wire, face.here(node.engine.look_up(&lookup))).await,
+        Request::FindTerm(lookup) => reply_frozen(wire, face.here(node.engine.look_up(&lookup))).await,
         Request::FindTime(shard, from, times) => reply(wire, face.find_time(shard, from, times)).await,
         Request::NewProducer => reply(wire, face.here(node.engine.new_producer_id())).await,
         Request::Offload(log, evict) => reply(wire, face.offload_here(log, evict)).await,
 
         Request::Groups(log) => reply(wire, face.groups_here(log)).await,
-        Request::Commits(group) => reply(wire, face.here(node.engine.commits_as_made(&group))).await,
+        Request::Commits(group) => reply_frozen(wire, face.here(node.engine.commits_as_made(&group))).await,
         Request::Commit(group, commits) => {
             reply(wire, async { face.commit_group(&group, commits).await?.await }).await
         }
         Request::Clamp(shard, commit) => {
-            reply(wire, face.here(async { node.engine.clamp(shard, &commit) })).await
+            reply_frozen(wire, face.here(async { node.engine.clamp(shard, &commit) })).await
         }
         Request::ActiveGroups => reply(wire, async { Ok(node.groups.active_groups()) }).await,
-        Request::LiveGroup(group) => reply(wire, node.live_group_here(&group)).await,
+        Request::LiveGroup(group) => reply_frozen(wire, node.live_group_here(&group)).await,
 
         Request::Report => reply(wire, node.answer_with_report()).await,
     }

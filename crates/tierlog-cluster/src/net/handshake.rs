@@ -68,7 +68,7 @@ impl Credentials {
         wire.send(&self.prove(0, [ours, theirs], address)).await?;
         let (proof, holder) = wire.receive::<Result<(Vec<u8>, Option<Holder>)>>().await??;
         self.verify(1, [ours, theirs], address, &proof)?;
-        wire.trust();
+        wire.trust(version);
         Ok(holder)
     }
 
@@ -79,10 +79,11 @@ impl Credentials {
             false => Err(err!(Config, "the brokers are of different clusters")),
         };
         wire.send(&agreed).await?;
-        let nonces = [theirs, agreed?.1];
+        let (version, ours) = agreed?;
+        let nonces = [theirs, ours];
         let proof: Vec<u8> = wire.receive().await?;
         let verdict = self.verify(0, nonces, address, &proof).map(|()| (self.prove(1, nonces, address), me));
         wire.send(&verdict).await?;
-        verdict.map(|_| wire.trust())
+        verdict.map(|_| wire.trust(version))
     }
 }

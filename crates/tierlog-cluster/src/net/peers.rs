@@ -111,6 +111,7 @@ impl Node {
             .while_linked(holder, connect)
             .await
             .map_err(|error| Error::new(ErrorKind::NotOwner, error))?;
+        request.check_version(wire.version())?;
         self.while_linked(holder, wire.send(request)).await?;
         Ok(Call { node: self.clone(), holder, wire })
     }

@@ -4,12 +4,13 @@ use bytes::Bytes;
 use serde::{Deserialize, Serialize};
 use tierlog_bucket::Move;
 use tierlog_core::batch::TimeRange;
-use tierlog_core::{Bounds, Commit, LogId, Offset, Result, ShardId, Want};
+use tierlog_core::format::{AsV1, as_v1};
+use tierlog_core::{Bounds, Commit, LogId, Offset, Result, ShardId, Want, err};
 use tierlog_engine::Lookup;
 
 use crate::record::Holder;
 
-pub type WireFetched = Result<(Vec<Bytes>, Bounds)>;
+pub type WireFetched = Result<(Vec<Bytes>, AsV1<Bounds>)>;
 
 /// A request goes by its place here, so a new one goes last, with a new version of the protocol. Fields
 /// go by their places too, in answers as well, so a change to any type named here needs a new request.
@@ -56,9 +57,9 @@ pub enum Request {
     /// `Vec<(ShardId, Commit)>`.
     Commits(String),
     /// `()`, once they are durable.
-    Commit(String, Vec<(ShardId, Option<Commit>)>),
+    Commit(String, #[serde(with = "as_v1")] Vec<(ShardId, Option<Commit>)>),
     /// `Commit`.
-    Clamp(ShardId, Commit),
+    Clamp(ShardId, #[serde(with = "as_v1")] Commit),
     /// `Vec<String>`.
     ActiveGroups,
     /// `Option<LiveGroup>`.
@@ -69,4 +70,19 @@ pub enum Request {
     Report,
     /// `()`, once the catalog has these moves, which the caller could not put there itself.
     RecordMoves(Vec<Move>),
+}
+
+impl Request {
+    /// Checks that the version which a link has agreed on has this request. A broker without it would hang up, and
+    /// so seem dead.
+    pub fn check_version(&self, agreed: u16) -> Result<()> {
+        let since = match self {
+            Self::Report | Self::RecordMoves(_) => 2,
+            _ => 1,
+        };
+        if since <= agreed {
+            return Ok(());
+        }
+        Err(err!(Unsupported, "it needs version {since} of the brokers' protocol, and the link has {agreed}"))
+    }
 }

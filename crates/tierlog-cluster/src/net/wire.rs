@@ -24,6 +24,8 @@ const READ_BYTES: std::ops::RangeInclusive<usize> = 16 << 10..=2 << 20;
 pub struct Wire {
     pub sender: Sender,
     pub receiver: Receiver,
+    /// The version of the protocol that the handshake agreed on. Until then it is 0.
+    version: u16,
 }
 
 pub struct Sender(WriteHalf<Box<dyn Stream>>);
@@ -44,10 +46,17 @@ impl Wire {
         Self {
             sender: Sender(writer),
             receiver: Receiver { stream, unread: BytesMut::new(), limit_bytes: STRANGER_BYTES },
+            version: 0,
         }
     }
 
-    pub(super) fn trust(&mut self) {
+    pub fn version(&self) -> u16 {
+        self.version
+    }
+
+    /// Ends the handshake.
+    pub(super) fn trust(&mut self, version: u16) {
+        self.version = version;
         self.receiver.limit_bytes = MESSAGE_BYTES;
     }
 

@@ -77,7 +77,7 @@ impl Lead {
             .await
             .map_err(|_| err!(Unavailable, "the follower did not open its copy"))??;
         self.note_end(follower, start)?;
-        let Wire { sender, receiver } = wire;
+        let Wire { sender, receiver, .. } = wire;
         try_join3(self.send(sender, start), self.hear(receiver, follower), self.keep_listed(follower))
             .await
             .map(drop)

@@ -119,5 +119,5 @@ async fn write_the_present_version() {
         bytes.len() < 8192
     });
     stored.add_bucket(&world.rig).await;
-    stored.write("1-cluster");
+    stored.write_unreleased("-cluster");
 }

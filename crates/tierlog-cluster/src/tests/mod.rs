@@ -16,4 +16,5 @@ mod health;
 mod history;
 mod moves;
 mod simulation;
+mod upgrade;
 mod world;

@@ -60,6 +60,9 @@ impl Run {
         options.segment_age = Duration::from_secs([5, 3600][random.usize(..2)]);
         options.local_size = [0, u64::MAX][random.usize(..2)];
         options.ship_interval = Some(Duration::from_secs([1, 20][random.usize(..2)]));
+        if seed % 5 < 2 {
+            options.new_bucket_format = Format::V1;
+        }
         world.options.takeover_after = Duration::from_secs(if third == Third::Synced { 100_000 } else { 2 });
         let clients = Clients::new(world.ups.clone());
         let mut run = Self {
@@ -124,7 +127,7 @@ impl Run {
         let world = &mut self.world;
         let [id, other] = [(); 2].map(|()| world.rig.random.i32(BROKERS));
         let (fault, weather) = (
-            world.rig.random.u8(..115),
+            world.rig.random.u8(..123),
             [Weather::Stormy, Weather::Down, Weather::Frozen][world.rig.random.usize(..3)],
         );
         tracing::info!("fault {fault} on broker {id}, with {other} and {weather:?}");
@@ -179,6 +182,7 @@ impl Run {
                 rest(6).await;
                 world.launch(id, id);
             }
+            115..123 => up.into_iter().for_each(|up| self.order(up, fault, other)),
             _ => self.heal().await,
         }
     }
@@ -192,6 +196,7 @@ impl Run {
                 match fault {
                     69..72 => up.offload(true).await,
                     72 => up.joined.cluster.carry_out(Order::Rebalance).await.map(drop),
+                    115.. => up.upgrades().unwrap().upgrade().await.map(drop),
                     _ => up
                         .joined
                         .cluster

@@ -73,7 +73,7 @@ impl World {
         rig.options.durability = Durability::Replica;
         let takeover_after = Duration::from_secs(60);
         let options = Options {
-            broker: Broker::default(),
+            broker: Broker { newest_format: Format::NEWEST, ..Broker::default() },
             followers,
             takeover_after,
             lease: LEASE,
@@ -100,6 +100,7 @@ impl World {
             (Arc::new(self.rig.process(&disk)), Link::new(&self.etcd, self.rig.random.fork()));
         let broker = Broker {
             node_id: NodeId(id),
+            newest_format: self.options.broker.newest_format,
             address: address.to_string(),
             http: address.to_string(),
             ..Broker::default()

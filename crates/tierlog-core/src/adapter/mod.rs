@@ -5,6 +5,7 @@ mod plain;
 mod search;
 mod seek;
 mod types;
+mod upgrades;
 
 use std::ops::Range;
 use std::sync::Arc;
@@ -15,6 +16,7 @@ pub use plain::{GroupOffset, ReadLimit, ShardInfo, Subscription};
 pub use search::{Cursor, Page, Query};
 pub use seek::Moment;
 pub use types::*;
+pub use upgrades::{Upgrade, Upgrades};
 
 use crate::batch::{Term, TimeRange};
 use crate::*;
@@ -98,6 +100,11 @@ pub trait StorageAdapter: Send + Sync + 'static {
     async fn clamp_commit(&self, shard: ShardId, commit: &Commit) -> Result<Commit> {
         let details = self.describe_shard(shard).await?;
         Ok(details.epochs.clamp(commit, details.bounds.epoch, details.bounds.end))
+    }
+
+    /// What it can do about its bucket's format. A back end without a bucket has nothing.
+    fn upgrades(&self) -> Option<&dyn Upgrades> {
+        None
     }
 
     /// Where records with `term` and a time in `times` may be, from `from` up to the end of shard `last`.

@@ -35,13 +35,13 @@ pub struct DeletedTopic {
 /// Every topic.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Catalog {
-    by_name: BTreeMap<String, TopicId>,
-    live: BTreeMap<TopicId, Arc<Topic>>,
+    pub(crate) by_name: BTreeMap<String, TopicId>,
+    pub(crate) live: BTreeMap<TopicId, Arc<Topic>>,
     /// Oldest first.
-    deleted: Vec<DeletedTopic>,
+    pub(crate) deleted: Vec<DeletedTopic>,
     /// The topic of each shard that is live or can be restored.
-    owners: BTreeMap<ShardId, TopicId>,
-    next_shard: ShardId,
+    pub(crate) owners: BTreeMap<ShardId, TopicId>,
+    pub(crate) next_shard: ShardId,
 }
 
 /// The outcome of a change, ready to be installed.
@@ -49,7 +49,7 @@ pub struct Catalog {
 pub struct Plan {
     /// The topic afterwards or, if it is deleted, before.
     pub topic: Arc<Topic>,
-    deleted_at_ms: Option<i64>,
+    pub(crate) deleted_at_ms: Option<i64>,
 }
 
 impl Catalog {
@@ -199,7 +199,7 @@ impl Catalog {
         }
     }
 
-    fn check_free(&self, name: &str) -> Result<()> {
+    pub(super) fn check_free(&self, name: &str) -> Result<()> {
         if self.by_name.contains_key(name) {
             Err(err!(AlreadyExists, "topic {name:?} already exists"))
         } else {

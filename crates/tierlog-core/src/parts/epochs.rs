@@ -6,7 +6,7 @@ use crate::{Commit, Epoch, Offset};
 
 /// The first offset of each epoch in which a shard was written to, but for those whose records are long gone.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-pub struct EpochHistory(Vec<(Epoch, Offset)>);
+pub struct EpochHistory(pub(crate) Vec<(Epoch, Offset)>);
 
 impl EpochHistory {
     /// Notes a batch at `offset`.

@@ -10,8 +10,8 @@ use crate::{Commit, Error, Result, ShardId, err, limits};
 /// Every group's commits, within [`limits::GROUP_OFFSETS_BYTES`].
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct GroupOffsets {
-    groups: BTreeMap<String, BTreeMap<ShardId, Commit>>,
-    weight: usize,
+    pub(crate) groups: BTreeMap<String, BTreeMap<ShardId, Commit>>,
+    pub(crate) weight: usize,
 }
 
 /// What a commit counts as against [`limits::GROUP_OFFSETS_BYTES`].

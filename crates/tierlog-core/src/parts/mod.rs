@@ -1,6 +1,6 @@
 //! The pieces that back ends share: state machines with no I/O, and the envelope around stored bytes.
 //!
-//! Their serde forms are stored, so a change to a field is a change of format.
+//! Programs may store their serde forms, so those stay. What tierlog itself stores is in [`format`](crate::format).
 
 mod catalog;
 pub mod envelope;
@@ -8,8 +8,9 @@ mod epochs;
 mod fetch_budget;
 mod groups;
 mod handover;
+mod outcome;
 mod packing;
-mod producers;
+pub(crate) mod producers;
 mod skips;
 mod waiters;
 mod write_rules;
@@ -19,6 +20,7 @@ pub use epochs::EpochHistory;
 pub use fetch_budget::{Allowance, FetchBudget};
 pub use groups::{GroupOffsets, commit_weight, commits_full};
 pub use handover::Handover;
+pub use outcome::Outcome;
 pub use packing::pack;
 pub use producers::{Producers, ShardProducers, Verdict};
 pub use skips::Skips;

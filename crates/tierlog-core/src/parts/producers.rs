@@ -16,29 +16,29 @@ const SWEEP_INTERVAL_MS: i64 = 10 * 60 * 1000;
 /// The last batches of every producer in every shard, within [`limits::PRODUCERS`].
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Producers {
-    shards: ShardMap<ShardProducers>,
-    count: usize,
-    last_sweep_ms: i64,
+    pub(crate) shards: ShardMap<ShardProducers>,
+    pub(crate) count: usize,
+    pub(crate) last_sweep_ms: i64,
 }
 
 /// One shard's producers.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-pub struct ShardProducers(BTreeMap<ProducerId, State>);
+pub struct ShardProducers(pub(crate) BTreeMap<ProducerId, State>);
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-struct State {
-    epoch: i16,
-    leader_epoch: Epoch,
-    last_write_ms: i64,
+pub(crate) struct State {
+    pub(crate) epoch: i16,
+    pub(crate) leader_epoch: Epoch,
+    pub(crate) last_write_ms: i64,
     /// Oldest first, and never empty.
-    recent: Vec<Sent>,
+    pub(crate) recent: Vec<Sent>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-struct Sent {
-    first: i32,
-    span: u32,
-    base_offset: Offset,
+pub(crate) struct Sent {
+    pub(crate) first: i32,
+    pub(crate) span: u32,
+    pub(crate) base_offset: Offset,
 }
 
 /// What to do with a batch.

@@ -2,7 +2,7 @@
 
 use std::ops::RangeInclusive;
 
-use crate::{Result, err, text};
+use crate::{Format, Result, err, text};
 
 /// The type of a setting's value, with the number that DescribeConfigs gives it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -110,8 +110,9 @@ pub const IGNORED: &[Ignored] = &[
 ///
 /// The first release does not know these three, and takes a catalog that alters one for damaged. It does not look
 /// at the settings that a topic was created with, so they may stand there.
-pub(super) fn can_be_altered(name: &str) -> bool {
-    !matches!(name, "max.decompressed.message.bytes" | "remote.copy.lag.bytes" | "remote.copy.lag.ms")
+pub(super) fn can_be_altered(name: &str, format: Format) -> bool {
+    format >= Format::V2
+        || !matches!(name, "max.decompressed.message.bytes" | "remote.copy.lag.bytes" | "remote.copy.lag.ms")
 }
 
 impl Ignored {

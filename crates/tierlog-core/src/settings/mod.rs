@@ -10,7 +10,7 @@ use serde::{Deserialize, Serialize};
 
 pub use self::durability::Durability;
 pub use self::ignored::{IGNORED, Ignored, ValueType};
-use crate::{Result, err, limits, text};
+use crate::{Format, Result, err, limits, text};
 
 /// The settings that have an effect, with their defaults. A broker can change the defaults of `retention.ms`
 /// and `durability`: see [`Info`](crate::Info).
@@ -29,7 +29,7 @@ const LARGEST_BATCH: &str = "33554432";
 
 /// The settings that a topic was given, each checked and in its plain form.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-pub struct TopicSettings(BTreeMap<String, String>);
+pub struct TopicSettings(pub(crate) BTreeMap<String, String>);
 
 impl TopicSettings {
     /// Checks names and values.
@@ -141,14 +141,19 @@ pub fn month_warning(typed: &str) -> Option<String> {
 }
 
 /// Checks the values of a new [`TopicChange::Configure`](crate::TopicChange), and gives them as they are to be stored.
-pub(crate) fn checked_values(values: &[(String, Option<String>)]) -> Result<Vec<(String, Option<String>)>> {
+pub(crate) fn checked_values(
+    values: &[(String, Option<String>)],
+    format: Format,
+) -> Result<Vec<(String, Option<String>)>> {
     let mut checked = Vec::with_capacity(values.len());
     for (name, value) in values {
         let value = checked_value(name, value.as_deref())?;
-        if ignored::can_be_altered(name) {
+        if ignored::can_be_altered(name, format) {
             checked.push((name.clone(), value));
         } else if value.is_some() {
-            tracing::warn!("{name} has no effect, and is kept only if it is given when a topic is created");
+            tracing::warn!(
+                "{name} has no effect, and a change to it is kept only in a bucket of format 2: see tierlog upgrade"
+            );
         }
     }
     Ok(checked)
@@ -321,5 +326,7 @@ mod tests {
         let nothing = TopicChange::Configure { topic: "t".into(), values: Vec::new(), reset_others: false };
         assert_eq!(configure("remote.copy.lag.ms", "5").checked(), Ok(nothing));
         assert!(configure("remote.copy.lag.ms", "soon").checked().is_err());
+        let change = configure("remote.copy.lag.ms", "5");
+        assert_eq!(change.checked_for(Format::V2), Ok(change));
     }
 }

@@ -62,7 +62,6 @@ impl StorageAdapter for Engine {
     }
 
     async fn change_topic(&self, change: TopicChange) -> Result<Arc<Topic>> {
-        let change = change.checked()?;
         let Role::Member(_) = self.role else { return self.owner(LogId(0))?.change_topic(change).await };
         let site = self.site.clone();
         let work = async move { site.catalog.change(change, |topic| site.options.check_topic(topic)).await };
@@ -71,10 +70,14 @@ impl StorageAdapter for Engine {
 
     async fn check_change(&self, change: &TopicChange) -> Result<()> {
         let stamp = self.owners().map(|_| self.site.catalog.stamp())?;
-        let change = &change.checked()?;
+        let change = &change.checked_for(self.site.catalog.format())?;
         self.catalog(|catalog| {
             self.site.options.check_topic(&catalog.plan_with_purge(change, stamp)?.0.topic)
         })
+    }
+
+    fn upgrades(&self) -> Option<&dyn Upgrades> {
+        Some(self)
     }
 
     async fn new_producer_id(&self) -> Result<ProducerId> {

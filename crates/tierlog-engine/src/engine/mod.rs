@@ -5,6 +5,7 @@ mod commits;
 #[cfg(test)]
 mod epoch_tests;
 mod stays;
+mod upgrade;
 
 use std::collections::BTreeMap;
 use std::fmt;

@@ -268,7 +268,7 @@ impl Log {
         if let Some(state) =
             self.look(|inner| (!was_stopped && inner.head.is_closed()).then(|| inner.state.clone()))
         {
-            let _the_next_start_scans_otherwise = self.dir.save_checkpoint(&state);
+            let _the_next_start_scans_otherwise = self.dir.save_checkpoint(self.catalog.format(), &state);
         }
         self.close().await;
     }

@@ -16,8 +16,9 @@ pub(super) async fn close_next(log: Arc<Log>) -> Result<()> {
         Ok(segment) => segment,
         Err(state) => {
             let dir = log.dir.clone();
+            let format = log.catalog.format();
             // One that cannot be saved only leaves the next start more to scan.
-            return log.host.blocking(move || dir.save_checkpoint(&state)).await;
+            return log.host.blocking(move || dir.save_checkpoint(format, &state)).await;
         }
     };
 

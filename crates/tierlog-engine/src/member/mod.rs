@@ -87,7 +87,7 @@ impl Engine {
         let site = self.site.clone();
         let read = async move {
             let (_, found) = try_join(site.catalog.refresh(), cluster::read(&site.store)).await?;
-            if found != Some(site.cluster) {
+            if found.map(|founded| founded.id) != Some(site.cluster) {
                 return Err(err!(Unavailable, "{} is another bucket, or is not mounted", site.store));
             }
             Ok(())
@@ -172,7 +172,7 @@ impl Engine {
             surplus::keep_only(&dir, &history, Position::MAX, site.host().now_ms())?;
             dir.save_identity(&Identity::blank(site.cluster))?;
             dir.discard_segments()?;
-            dir.save_checkpoint(&LogState::default())?;
+            dir.save_checkpoint(site.catalog.format(), &LogState::default())?;
             dir.reset_synced(Position(0)).map(|()| true)
         };
         self.host().blocking(empty).await

@@ -59,7 +59,7 @@ impl Engine {
                 }
             };
             view.backlog = gaps(&view.segments, view.archived()..state.position);
-            disk.save_checkpoint(&state)?;
+            disk.save_checkpoint(view.manifest.format, &state)?;
             disk.reset_synced(state.position)?;
             // Only now is all that the disk has part of this epoch's log.
             disk.save_identity(&Identity { epoch: offer.epoch, claims: Vec::new(), ..identity })?;

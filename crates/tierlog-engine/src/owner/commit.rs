@@ -78,6 +78,7 @@ impl Change<'_> {
         let Owner { log, ownership, .. } = self.owner;
         *self.number += 1;
         let manifest = Arc::new(Manifest {
+            format: log.catalog.format(),
             epoch: ownership.epoch,
             number: *self.number,
             claim: ownership.token,

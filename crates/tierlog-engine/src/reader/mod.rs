@@ -209,7 +209,9 @@ async fn open_log(site: &Arc<Site>, id: LogId) -> Result<Arc<Log>> {
 
 pub(crate) async fn find_cluster(options: &Options, store: &Store) -> Result<Token> {
     let found = patiently(options, || cluster::read(store)).await?;
-    found.ok_or_else(|| err!(Config, "{store} holds no log; check bucket.url, with its prefix"))
+    found
+        .map(|founded| founded.id)
+        .ok_or_else(|| err!(Config, "{store} holds no log; check bucket.url, with its prefix"))
 }
 
 /// Opens a follower's directory, or else makes a temporary one.

@@ -44,8 +44,8 @@ pub(crate) async fn widen(store: &Store, layout: Layout, manifest: &Arc<Manifest
     }
     root.rows.extend(found);
     root.rows.sort_by_key(|row| (row.shard, row.extent.offsets.start));
-    let Manifest { epoch, number, claim, .. } = **manifest;
-    Ok(Arc::new(Manifest { epoch, number, claim, contents, state: manifest.state.clone() }))
+    let Manifest { format, epoch, number, claim, .. } = **manifest;
+    Ok(Arc::new(Manifest { format, epoch, number, claim, contents, state: manifest.state.clone() }))
 }
 
 /// Moves each shard's first offset back to the oldest record that the bucket has.

@@ -4,11 +4,13 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use tierlog_core::Bytes;
+use tierlog_core::{Bytes, Format};
 use tierlog_local::frame::Frame;
 
 use super::faulty_disk::Disk;
 use super::rig::Rig;
+
+const LAST_RELEASED: Format = Format::V1;
 
 /// Files by their paths under one version's folder.
 #[derive(Clone, Default)]
@@ -41,10 +43,26 @@ impl Stored {
         stored
     }
 
-    pub fn write(mut self, version: &str) {
+    /// Replaces the files of the newest format, which must not have been released. `suffix` ends the folder's name.
+    pub fn write_unreleased(mut self, suffix: &str) {
+        assert!(
+            Format::NEWEST > LAST_RELEASED,
+            "format {LAST_RELEASED} is released, so its files never change"
+        );
+        let version = &format!("{}{suffix}", Format::NEWEST);
         self.0.retain(|path, _| !["/spare/", "/set-aside/", "/lock"].iter().any(|part| path.contains(part)));
         _ = std::fs::remove_dir_all(folder(version));
         self.0.iter().for_each(|(path, bytes)| write_file(&folder(version).join(path), bytes));
+    }
+
+    /// A hash of every path and byte.
+    pub fn fingerprint(&self) -> u64 {
+        let mut all = Vec::new();
+        for (path, bytes) in &self.0 {
+            all.extend(format!("{path} {}\n", bytes.len()).bytes());
+            all.extend(bytes);
+        }
+        tierlog_core::batch::Term::key(&all).0
     }
 
     pub fn add_tree(&mut self, dir: &Path, prefix: &str) {

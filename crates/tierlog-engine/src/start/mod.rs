@@ -12,7 +12,7 @@ use futures_util::future::try_join;
 use tierlog_bucket::layout::Layout;
 use tierlog_bucket::{Host, Ownership};
 use tierlog_core::parts::Catalog;
-use tierlog_core::{Durability, Epoch, Error, ErrorKind, LogId, Position, Result, err};
+use tierlog_core::{Durability, Epoch, Error, ErrorKind, Format, LogId, Position, Result, err};
 use tierlog_local::Identity;
 
 pub(crate) use self::bucket::{Shipped, lost_manifest};
@@ -184,13 +184,15 @@ impl Claimed {
         // From here on the disk holds the log, whichever of the two manifests turns out to be the newest.
         identity.claims.push(ownership.token);
         let (saving, saved, noted) = (dir.clone(), state.clone(), identity.clone());
+        let format = catalog.format();
         let save = move || {
-            saving.save_checkpoint(&saved)?;
+            saving.save_checkpoint(format, &saved)?;
             saving.reset_synced(saved.position)?;
             saving.save_identity(&noted)
         };
         host.blocking(save).await?;
-        view.manifest = Arc::new(first_manifest(&options, &ownership, shipped, state.position, is_named));
+        view.manifest =
+            Arc::new(first_manifest(&options, format, &ownership, shipped, state.position, is_named));
         let encoded = view.manifest.encode();
         let commit = || async {
             view.manifest.write(&ownership, encoded.clone()).await?;
@@ -228,6 +230,7 @@ fn highest_level(options: &Options, catalog: &Catalog) -> Durability {
 /// Names this disk, and ends every earlier epoch's chunks where the bucket's run ends.
 fn first_manifest(
     options: &Options,
+    format: Format,
     ownership: &Ownership,
     shipped: Shipped,
     end: Position,
@@ -241,6 +244,7 @@ fn first_manifest(
         () => Position(0),
     };
     Manifest {
+        format,
         epoch: ownership.epoch,
         number: 0,
         claim: ownership.token,

@@ -148,8 +148,14 @@ async fn write_the_present_version() {
     let mut files = Stored([("expected.txt".into(), expected.into())].into());
     files.add_tree(disk.path(), "local/");
     files.add_bucket(&rig).await;
-    let note = parts::envelope::Kind(*b"UPLD")
+    let note = parts::envelope::Kind::new(*b"UPLD")
         .encode(&("archives/0/00000000000000000000-0000000001-0000009999", "an id"));
     files.0.insert("bucket/meta/0/uploads/00000000000000000000-0000000001-0000009999".into(), note);
-    files.write("1");
+    files.write_unreleased("");
+}
+
+#[test]
+fn released_files_are_as_they_were_released() {
+    let fingerprints = ["1", "1-cluster"].map(|version| Stored::read(version).fingerprint());
+    assert_eq!(fingerprints, [15_878_631_490_304_761_235, 6_056_679_605_396_661_259]);
 }

@@ -15,6 +15,7 @@ mod recovery;
 mod simulation;
 mod sizes;
 mod tiering;
+mod upgrade;
 mod wrong_bucket;
 
 use crate::simulation::{faulty_bucket, faulty_disk, rig};

@@ -63,6 +63,9 @@ impl World {
         options.delete_grace = Duration::from_secs([120, 3600][random.usize(..2)]);
         options.local_size = [0, 100_000, u64::MAX][random.usize(..3)];
         options.cache_memory_size = [1 << 20, 64 << 20][random.usize(..2)];
+        if seed % 3 == 1 {
+            options.new_bucket_format = Format::V1;
+        }
         let (is_local, (partitions, promises, old_disks, count)) = (random.u8(..5) == 0, Default::default());
         let mut world = Self { rig, partitions, promises, is_local, is_calm: true, old_disks, count };
 
@@ -145,7 +148,7 @@ impl World {
     }
 
     async fn step(&mut self, broker: &Broker) {
-        let (index, action) = (self.rig.random.usize(..self.partitions.len()), self.rig.random.u8(..102));
+        let (index, action) = (self.rig.random.usize(..self.partitions.len()), self.rig.random.u8(..104));
         match action {
             0..45 => self.write(broker, index).await,
             45..52 => self.commit(broker, index).await,
@@ -159,6 +162,7 @@ impl World {
             93..95 => self.read_the_bucket(broker, index).await,
             95 => self.write_under_a_wrong_clock(broker).await,
             96 => self.fill_the_bucket(broker).await,
+            97 | 98 => drop(broker.upgrade().await.map_err(expect_refusal)),
             _ => self.disturb(broker),
         }
     }

@@ -9,6 +9,8 @@ pub(crate) struct Broker {
     /// Its id in Kafka's metadata.
     pub node_id: i32,
     pub version: String,
+    /// The newest format of a bucket that its release reads.
+    pub newest_format: u16,
     /// The addresses of its Kafka listeners, as advertised or else as bound.
     pub kafka: Vec<String>,
     /// Its own URL.

@@ -4,7 +4,7 @@ use reqwest::Method;
 use reqwest::header::CONTENT_TYPE;
 use serde_json::json;
 use tierlog_core::cluster::{ClusterStatus, Order};
-use tierlog_core::{Commit, Offset, Status};
+use tierlog_core::{Commit, Offset, Status, Upgrade};
 
 use super::{Client, Result, path};
 use crate::Point;
@@ -24,6 +24,16 @@ impl Client {
     /// Archives everything written so far, and waits however long that takes. `evict` then drops local copies.
     pub async fn offload(&self, evict: bool) -> Result<()> {
         self.json(self.patient(Method::POST, &format!("offload?evict={evict}"))).await.map(|_: Status| ())
+    }
+
+    /// What [`upgrade`](Self::upgrade) would do.
+    pub async fn check_upgrade(&self) -> Result<Upgrade> {
+        self.get("upgrade").await
+    }
+
+    /// Raises the bucket to the broker's newest format.
+    pub async fn upgrade(&self) -> Result<Upgrade> {
+        self.json(self.request(Method::POST, "upgrade")).await
     }
 
     /// The cluster's brokers and logs.

@@ -26,7 +26,7 @@ use crate::frame::{BATCH_OVERHEAD_BYTES, Frame, Frames, StoredBatch};
 use crate::mapping::Published;
 use crate::{Entry, Index, Queue};
 
-const KIND: Kind = Kind(*b"SEGM");
+const KIND: Kind = Kind::new(*b"SEGM");
 pub(crate) const HEADER_BYTES: usize = envelope::HEADER_BYTES + 8;
 
 pub(crate) fn header(base: Position) -> Vec<u8> {

@@ -10,6 +10,7 @@ use rocksdb::{
     ColumnFamily, ColumnFamilyDescriptor, CompactionDecision, DB, Options, ReadOptions, WriteBatch,
 };
 use serde::{Deserialize, Serialize};
+use tierlog_core::format::Frozen;
 use tierlog_core::parts::envelope::Kind;
 use tierlog_core::*;
 
@@ -17,7 +18,7 @@ use super::keys::*;
 use crate::tables::database::*;
 
 const POSTINGS: &str = "tierlog-postings";
-const KIND: Kind = Kind(*b"ROCK");
+const KIND: Kind = Kind::new(*b"ROCK");
 
 #[derive(Serialize, Deserialize)]
 pub(super) struct Identity {
@@ -193,7 +194,7 @@ impl Disk {
         }
         for ((group, shard), commit) in &changes.commits {
             match commit {
-                Some(commit) => batch.put(commit_key(group, *shard), encode(&(group, commit))),
+                Some(commit) => batch.put(commit_key(group, *shard), encode(&(group, commit.freeze()))),
                 None => batch.delete(commit_key(group, *shard)),
             }
         }

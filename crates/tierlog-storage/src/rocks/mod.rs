@@ -9,6 +9,7 @@ use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
 
 use parking_lot::RwLock;
 use tierlog_core::batch::{Term, TimeRange};
+use tierlog_core::format::AsV1;
 use tierlog_core::*;
 
 use self::disk::{Disk, Heads, Identity, ending_in};
@@ -217,7 +218,7 @@ impl Session for Rocks {
     async fn commits(&mut self, group: Option<&str>) -> Result<Vec<(String, ShardId, Commit)>> {
         let prefix = group.map_or(vec![COMMIT], group_prefix);
         let commit = |key: &[u8], value: &[u8]| {
-            decode(value).map(|(group, commit): (String, _)| (group, ShardId(last_number(key)), commit))
+            decode(value).map(|(group, AsV1(commit)): (String, _)| (group, ShardId(last_number(key)), commit))
         };
         let mut commits = self.on_disk(move |disk| disk.all(&prefix, usize::MAX, commit)).await?;
         commits.sort_by(|a, b| a.0.cmp(&b.0));

@@ -3,6 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
+use tierlog_core::format::Frozen;
 use tierlog_core::parts::{Producers, Verdict, WriteRules};
 use tierlog_core::*;
 use tokio::sync::{mpsc, oneshot};
@@ -82,7 +83,7 @@ async fn write(store: &Store, jobs: &[Job]) -> Result<Vec<Result<Placed>>> {
     let mut producers = BTreeMap::new();
     if !keys.is_empty() {
         for (key, state) in transaction.session.producers(&Vec::from_iter(keys)).await? {
-            producers.insert(key, decode(&state)?);
+            producers.insert(key, Producers::thaw(decode(&state)?));
         }
     }
     let (now_ms, mut places) = (now_ms(), Vec::new());
@@ -95,7 +96,7 @@ async fn write(store: &Store, jobs: &[Job]) -> Result<Vec<Result<Placed>>> {
         }));
     }
     transaction.changes.producers =
-        producers.iter().map(|(key, state)| (*key, now_ms, encode(state))).collect();
+        producers.iter().map(|(key, state)| (*key, now_ms, encode(&state.freeze()))).collect();
     transaction.commit().await.map(|()| places)
 }
 

@@ -1,19 +1,20 @@
 //! The topics as a database holds them: a snapshot, and the changes since.
 
 use serde::{Deserialize, Serialize};
+use tierlog_core::format::as_v1;
 use tierlog_core::parts::envelope::Kind;
 use tierlog_core::parts::{Catalog, Plan, Stamp};
 use tierlog_core::*;
 
 use super::database::CatalogEntry;
 
-const KIND: Kind = Kind(*b"DBCA");
+const KIND: Kind = Kind::new(*b"DBCA");
 const SNAPSHOT_EVERY: u64 = 256;
 
 #[derive(Serialize, Deserialize)]
 enum Stored {
-    Change(TopicChange, Stamp),
-    Snapshot(Catalog),
+    Change(#[serde(with = "as_v1")] TopicChange, Stamp),
+    Snapshot(#[serde(with = "as_v1")] Catalog),
 }
 
 /// The catalog as it was after one entry.

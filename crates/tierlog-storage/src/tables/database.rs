@@ -124,6 +124,7 @@ pub(crate) struct ShardRow {
     pub first_ms: i64,
     /// The last batches, which are too few for a stored zone.
     pub zone: Option<Zone>,
+    #[serde(with = "tierlog_core::format::as_v1")]
     pub epochs: EpochHistory,
 }
 

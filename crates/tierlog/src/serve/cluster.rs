@@ -7,7 +7,7 @@ use anyhow::{Context, Result, ensure};
 use tierlog_auth::Auth;
 use tierlog_cluster::{EtcdOptions, Joined, Options, Tls};
 use tierlog_core::cluster::Broker;
-use tierlog_core::{GroupDirectory, NodeId};
+use tierlog_core::{Format, GroupDirectory, NodeId};
 use tierlog_storage::TieredOptions;
 use tierlog_tls::{Identity, PemFile, Trust};
 use tokio::net::TcpListener;
@@ -52,6 +52,7 @@ impl Joining {
         let broker = Broker {
             node_id: NodeId(cluster.node_id),
             version: env!("CARGO_PKG_VERSION").to_owned(),
+            newest_format: Format::NEWEST,
             zone: cluster.zone.clone().unwrap_or_default(),
             kafka: kafka.collect(),
             http: settings.http.url.clone(),

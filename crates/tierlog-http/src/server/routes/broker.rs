@@ -94,6 +94,7 @@ pub(super) async fn list_brokers(Call { app, storage, .. }: Call) -> Json<Vec<Br
     let own = Broker {
         node_id: app.options.node_id,
         version: env!("CARGO_PKG_VERSION").into(),
+        newest_format: tierlog_core::Format::NEWEST.0,
         kafka: app.options.kafka_addresses.clone(),
         http: app.options.url.clone(),
         started_ms: app.started_ms,
@@ -115,6 +116,7 @@ pub(super) async fn list_brokers(Call { app, storage, .. }: Call) -> Json<Vec<Br
         Broker {
             node_id: it.node_id.0,
             version: it.version,
+            newest_format: it.newest_format.0,
             kafka: it.kafka,
             http: it.http,
             started_ms: it.started_ms,

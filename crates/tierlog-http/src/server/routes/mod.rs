@@ -15,6 +15,7 @@ mod read;
 mod session;
 mod stream;
 mod topics;
+mod upgrade;
 mod write;
 
 use std::sync::Arc;
@@ -40,6 +41,7 @@ pub(super) fn router(app: &Arc<App>) -> Router {
         .route("/v1/cluster/drain", post(cluster::drain))
         .route("/v1/cluster/rebalance", post(cluster::rebalance))
         .route("/v1/cluster/takeover", post(cluster::take_over))
+        .route("/v1/upgrade", get(upgrade::check_upgrade).post(upgrade::upgrade))
         .route("/v1/journal", post(journal::call))
         .route("/v1/producers", post(batches::new_producer))
         .route("/v1/topics", get(topics::list_topics).post(topics::create_topic))

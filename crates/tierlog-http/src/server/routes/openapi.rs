@@ -4,7 +4,9 @@ use axum::Json;
 use serde_json::{Value, json};
 use utoipa::{IntoParams, OpenApi, ToSchema};
 
-use super::{batches, broker, cluster, cost, groups, journal, metrics, read, session, stream, topics, write};
+use super::{
+    batches, broker, cluster, cost, groups, journal, metrics, read, session, stream, topics, upgrade, write,
+};
 use crate::error::Failure;
 
 #[derive(OpenApi)]
@@ -23,6 +25,8 @@ use crate::error::Failure;
         cluster::drain,
         cluster::rebalance,
         cluster::take_over,
+        upgrade::check_upgrade,
+        upgrade::upgrade,
         cost::cost,
         metrics::metrics,
         session::identity,

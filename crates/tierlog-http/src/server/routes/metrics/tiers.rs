@@ -51,6 +51,7 @@ fn write_disk(out: &mut Exposition, disk: &DiskStatus) {
 
 fn write_bucket(out: &mut Exposition, bucket: &BucketStatus) {
     let requests = &bucket.requests;
+    out.single("tierlog_bucket_format", "The format that the bucket is in.", u64::from(bucket.format.0));
     out.family("tierlog_bucket_stored_bytes", "What the bucket holds.")
         .sample(&[("kind", "archives")], bucket.stored_bytes)
         .sample(&[("kind", "index")], bucket.index_bytes)

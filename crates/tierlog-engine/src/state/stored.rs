@@ -1,0 +1,99 @@
+//! The stored forms of a log's state. A feature that needs more adds a section, which only format 2 can hold.
+
+use std::ops::Range;
+
+use serde::{Deserialize, Serialize};
+use tierlog_core::format::{Frozen, Need, Sectioned, Sections, SectionsBuilder, Tag, v1};
+use tierlog_core::{Epoch, LogId, Offset, Position, Result, ShardId};
+
+use super::{LogState, ShardState};
+
+const LOG: Tag = *b"LOGP";
+const SHARDS: Tag = *b"SHRD";
+const PRODUCERS: Tag = *b"PROD";
+const COMMITS: Tag = *b"CMTS";
+
+#[derive(Serialize, Deserialize)]
+pub(crate) struct StateV1 {
+    position: Position,
+    epochs: Vec<(Epoch, Position)>,
+    shards: Vec<(ShardId, ShardV1)>,
+    producers: v1::Producers,
+    groups: v1::Groups,
+}
+
+#[derive(Serialize, Deserialize)]
+pub(crate) struct ShardV1 {
+    first: Offset,
+    next: Offset,
+    epochs: v1::Epochs,
+    unindexed: Option<Range<Offset>>,
+    entry: u64,
+    epoch_base: Epoch,
+    leaving: Option<LogId>,
+}
+
+impl Frozen for ShardState {
+    type V1 = ShardV1;
+
+    fn freeze(&self) -> ShardV1 {
+        ShardV1 {
+            first: self.first,
+            next: self.next,
+            epochs: self.epochs.freeze(),
+            unindexed: self.unindexed.clone(),
+            entry: self.entry,
+            epoch_base: self.epoch_base,
+            leaving: self.leaving,
+        }
+    }
+
+    fn thaw(ShardV1 { first, next, epochs, unindexed, entry, epoch_base, leaving }: ShardV1) -> Self {
+        Self { first, next, epochs: Frozen::thaw(epochs), unindexed, entry, epoch_base, leaving }
+    }
+}
+
+impl Frozen for LogState {
+    type V1 = StateV1;
+
+    fn freeze(&self) -> StateV1 {
+        StateV1 {
+            position: self.position,
+            epochs: self.epochs.clone(),
+            shards: self.shards.iter().map(|(id, shard)| (*id, shard.freeze())).collect(),
+            producers: self.producers.freeze(),
+            groups: self.groups.freeze(),
+        }
+    }
+
+    fn thaw(StateV1 { position, epochs, shards, producers, groups }: StateV1) -> Self {
+        Self {
+            position,
+            epochs,
+            shards: shards.into_iter().map(|(id, shard)| (id, ShardState::thaw(shard))).collect(),
+            producers: Frozen::thaw(producers),
+            groups: Frozen::thaw(groups),
+        }
+    }
+}
+
+impl Sectioned for LogState {
+    fn write_sections(&self, sections: &mut SectionsBuilder) {
+        let StateV1 { position, epochs, shards, producers, groups } = self.freeze();
+        sections.add(LOG, Need::MustUnderstand, &(position, epochs));
+        sections.add(SHARDS, Need::MustUnderstand, &shards);
+        sections.add(PRODUCERS, Need::MustUnderstand, &producers);
+        sections.add(COMMITS, Need::MustUnderstand, &groups);
+    }
+
+    fn read_sections(sections: &mut Sections<'_>) -> Result<Self> {
+        let (position, epochs) = sections.required(LOG)?;
+        Ok(Self::thaw(StateV1 {
+            position,
+            epochs,
+            shards: sections.required(SHARDS)?,
+            producers: sections.required(PRODUCERS)?,
+            groups: sections.required(COMMITS)?,
+        }))
+    }
+}

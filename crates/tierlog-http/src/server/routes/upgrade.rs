@@ -1,0 +1,30 @@
+//! Raising the bucket's format.
+
+use axum::Json;
+use axum::body::Body;
+use tierlog_auth::Role;
+use tierlog_core::{Upgrade, Upgrades, err};
+
+use crate::server::Result;
+use crate::server::call::Call;
+
+fn upgrades(call: &Call) -> Result<&dyn Upgrades> {
+    call.insist(call.session.may_everywhere(Role::Admin), || "the admin role for all topics".into())?;
+    let back_end = call.storage.info().storage_type;
+    let upgrades = call.storage.upgrades();
+    Ok(upgrades.ok_or_else(|| err!(Unsupported, "the {back_end} back end has no bucket to upgrade"))?)
+}
+
+/// What raising the bucket's format would do, or why it would be refused
+#[utoipa::path(get, path = "/v1/upgrade", responses((status = 200, description = "`from`, `to` and `enables`", body = Object)))]
+pub(super) async fn check_upgrade(call: Call) -> Result<Json<Upgrade>> {
+    Ok(Json(upgrades(&call)?.check_upgrade().await?))
+}
+
+/// Raise the bucket to the newest format, which no earlier release opens
+#[utoipa::path(post, path = "/v1/upgrade", responses((status = 200, description = "`from`, `to` and `enables`", body = Object)))]
+pub(super) async fn upgrade(call: Call, body: Body) -> Result<Json<Upgrade>> {
+    let upgrades = upgrades(&call)?;
+    call.no_fields(body).await?;
+    Ok(Json(upgrades.upgrade().await?))
+}
