@@ -106,6 +106,8 @@ class Tierlog(TierlogCommands):
         super().__init__(directory)
         http = f"127.0.0.1:{free_port()}"
         self.url = f"http://{http}"
+        self.binary = TIERLOG
+        self.flags: list[str] = []
         self.tls: ssl.SSLContext | None = None
         self.settings = {
             "kafka.listen": self.address,
@@ -117,7 +119,7 @@ class Tierlog(TierlogCommands):
 
     def start(self) -> None:
         settings = [f"--set={name}={value}" for name, value in self.settings.items()]
-        self.process = Process("tierlog", [TIERLOG, "serve", *settings], self.directory)
+        self.process = Process("tierlog", [self.binary, "serve", *self.flags, *settings], self.directory)
         self.process.until(self._ready, "it is ready")
 
     def _ready(self) -> bool:

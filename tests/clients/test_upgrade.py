@@ -1,0 +1,162 @@
+"""From the released binary to this one, and then from format 1 to format 2, under real clients."""
+
+import contextlib
+import json
+import os
+import threading
+from pathlib import Path
+
+import pytest
+
+from harness.clients import IDEMPOTENT, MAIN_CLIENTS, Producer, as_lines, samples
+from harness.clusters import TierlogCluster
+from harness.process import Process, until
+from harness.servers import TIERLOG, Tierlog
+
+pytestmark = pytest.mark.own_tierlog
+
+
+@pytest.fixture
+def released():
+    """The binary that tests/released/build makes."""
+    binary = os.environ.get("TIERLOG_RELEASED_BIN")
+    if not binary:
+        assert "released" not in os.environ.get("TIERLOG_TEST_REQUIRE", "").split(",")
+        pytest.skip("needs TIERLOG_RELEASED_BIN")
+    return binary
+
+
+@contextlib.contextmanager
+def writing(broker, topic):
+    """Has each main client write all the while. The topic must then have each line once."""
+    written, failures, done = [], [], threading.Event()
+
+    def write(client):
+        try:
+            with Producer(client, broker, topic, IDEMPOTENT) as producer:
+                for number in range(1_000_000):
+                    lines = samples(f"{client}-{number}", 5)
+                    producer.write(lines)
+                    written.extend(lines)
+                    if done.wait(0.1):
+                        break
+                producer.finish()
+        except Exception as failure:
+            failures.append(failure)
+
+    def await_more():
+        for client in MAIN_CLIENTS:
+            had = len(written)
+            until(
+                lambda client=client, had=had: failures or any(it.startswith(client) for it in written[had:]),
+                f"{client} has written",
+            )
+
+    threads = [threading.Thread(target=write, args=[client]) for client in MAIN_CLIENTS]
+    for thread in threads:
+        thread.start()
+    try:
+        await_more()
+        yield await_more
+        await_more()
+    finally:
+        done.set()
+        for thread in threads:
+            thread.join()
+    assert failures == []
+    assert sorted(as_lines(broker.records(topic))) == sorted(written)
+
+
+def run_with(node, binary):
+    node.binary = binary
+    node.restart()
+
+
+def format_of(broker):
+    return json.loads("".join(broker.ask("status", "--json")))["tiers"]["bucket"]["format"]
+
+
+def refusal(broker, *arguments):
+    with Process(
+        "command", [TIERLOG, *arguments, "--server", broker.server_url()], broker.directory
+    ) as command:
+        command.end_input()
+        return command.failure()
+
+
+def assert_refuses_the_bucket(binary, node):
+    """With its own disk or an empty one, and before it has claimed anything."""
+    bucket = Path(node.settings["bucket.url"])
+    claims = sorted(bucket.glob("meta/*/epochs/*"))
+    for disk in [node.settings["storage.data_dir"], node.directory / "empty-disk"]:
+        settings = node.settings | {"storage.data_dir": disk}
+        command = [binary, "serve", *(f"--set={name}={value}" for name, value in settings.items())]
+        with Process("released", command, node.directory) as process:
+            assert "format version 2, and this tierlog reads 1: upgrade" in process.failure()
+    assert sorted(bucket.glob("meta/*/epochs/*")) == claims
+
+
+def test_a_cluster_is_upgraded_a_broker_at_a_time(tmp_path, released):
+    cluster = TierlogCluster(tmp_path)
+    for node in cluster.nodes:
+        node.binary = released
+    first, second, third = cluster.nodes
+    with cluster:
+        topic = cluster.create_topic(partitions=3)
+        with writing(cluster, topic) as await_more:
+            assert "runs an earlier release" in refusal(cluster, "upgrade", "--yes")
+            for node, binary in [(first, TIERLOG), (second, TIERLOG), (third, TIERLOG), (second, released)]:
+                run_with(node, binary)
+                cluster.settle()
+                await_more()
+            # Old and new brokers agree on changes to the catalog.
+            cluster.create_topic(partitions=3)
+            cluster.move(topic)
+            assert "cannot read format 2: 2;" in refusal(cluster, "upgrade", "--yes")
+            assert format_of(cluster) == 1
+
+            run_with(second, TIERLOG)
+            cluster.settle()
+            cluster.ask("upgrade", "--yes")
+            assert format_of(cluster) == 2
+            cluster.offload()
+            await_more()
+            third.kill()
+        assert first.is_running()
+        until(lambda: len(first.admin().list_topics().brokers) == 2, "the third's lease has lapsed")
+        assert_refuses_the_bucket(released, third)
+
+
+def test_a_broker_alone_and_a_read_only_one_are_upgraded(tmp_path, released):
+    broker = Tierlog(tmp_path, {"storage.durability": "bucket"})
+    reader = Tierlog(tmp_path, {"storage.data_dir": str(tmp_path / "reader")})
+    reader.flags = ["--read-only"]
+    broker.binary = reader.binary = released
+    with broker, reader:
+        topic = broker.create_topic(partitions=2)
+        with writing(broker, topic) as await_more:
+            for binary in [TIERLOG, released, TIERLOG]:
+                run_with(broker, binary)
+                broker.offload()
+                await_more()
+            count = len(broker.records(topic))
+            until(lambda: len(reader.records(topic)) >= count, "the released reader has followed")
+            run_with(reader, TIERLOG)
+
+            assert "There is no way back" in "".join(broker.ask("upgrade", "--dry-run"))
+            assert "add --yes" in refusal(broker, "upgrade")
+            assert format_of(broker) == 1
+            broker.ask("upgrade", "--yes")
+            broker.offload()
+            await_more()
+            broker.kill()
+            assert_refuses_the_bucket(released, broker)
+            broker.start_on_empty_disk()
+        until(lambda: reader.records(topic) == broker.records(topic), "the reader has followed")
+        assert format_of(reader) == 2
+
+
+def test_the_release_refuses_a_new_bucket(tmp_path, released):
+    with Tierlog(tmp_path) as broker:
+        assert format_of(broker) == 2
+    assert_refuses_the_bucket(released, broker)
