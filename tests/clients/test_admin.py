@@ -11,6 +11,7 @@ from kafka.record.util import calc_crc32c
 from harness import wire
 from harness.broker import unique
 from harness.process import DEADLINE_SECONDS, until
+from harness.wire import string
 
 PRODUCE, CREATE_TOPICS, DELETE_TOPICS, CREATE_PARTITIONS = 0, 19, 20, 37
 Error = kafka.KafkaError
@@ -21,10 +22,6 @@ def refusal(futures):
     with pytest.raises(kafka.KafkaException) as raised:
         future.result()
     return raised.value.args[0].code()
-
-
-def string(text):
-    return struct.pack(">h", len(text)) + text.encode()
 
 
 def any_broker_id(broker):

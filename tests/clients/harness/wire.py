@@ -14,6 +14,10 @@ class Batch(NamedTuple):
     codec: str
 
 
+def string(text: str) -> bytes:
+    return struct.pack(">h", len(text)) + text.encode()
+
+
 def connect(address: str) -> socket.socket:
     """Connects to a HOST:PORT, or to the first of several."""
     host, port = address.split(",")[0].rsplit(":", 1)
@@ -31,7 +35,7 @@ def call(connection: socket.socket, api: int, version: int, body: bytes = b"") -
 
 def batches(address: str, topic: str, partition: int, offset: int) -> Iterator[Batch]:
     """The batches that one Fetch (version 10, the first with zstd) finds from an offset on."""
-    name = struct.pack(">h", len(topic)) + topic.encode()
+    name = string(topic)
     limit = 1 << 24
     request = struct.pack(">iiiibiii", -1, 0, 0, limit, 0, 0, -1, 1) + name
     request += struct.pack(">iiiqqii", 1, partition, -1, offset, -1, limit, 0)

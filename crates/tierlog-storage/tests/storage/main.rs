@@ -14,3 +14,4 @@ mod rocksdb;
 mod s3;
 mod support;
 mod tables;
+mod upgrade;
