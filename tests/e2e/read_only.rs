@@ -97,6 +97,7 @@ fn on_one_core(command: &Command) -> Command {
 
 #[test]
 #[cfg(target_os = "linux")]
+#[ignore = "a benchmark of memory, which needs taskset"]
 fn its_heap_stays_level_through_bursts_of_chunks_of_many_sizes() {
     const SEGMENTS: &str = "--set storage.segment_size=64MiB";
     const BURSTS: usize = 5;
@@ -128,7 +129,8 @@ fn its_heap_stays_level_through_bursts_of_chunks_of_many_sizes() {
         wait_for("the reader to catch up", || has_last().then_some(()));
     }
     let growth = heap_kib().saturating_sub(before);
-    assert!(growth < MOST_GROWTH_KIB, "the heap grew by {growth} KiB");
+    println!("the heap grew by {growth} KiB");
+    assert!(growth < MOST_GROWTH_KIB);
 }
 
 /// The variables of keys that have only the shipped reader's policy, from the test store's AssumeRole.
