@@ -1,10 +1,17 @@
-module tierlog/clients
+// The tests and benchmarks that are written in Go. Nothing here is part of the product.
+module tierlog
 
 go 1.26.0
+
+ignore (
+	node_modules
+	target
+)
 
 require (
 	github.com/IBM/sarama v1.62.0
 	github.com/twmb/franz-go v1.22.4
+	github.com/twmb/franz-go/pkg/kadm v1.20.0
 )
 
 require (
