@@ -27,7 +27,7 @@ services:
       AWS_SECRET_ACCESS_KEY: &password ${MINIO_ROOT_PASSWORD:-minioadmin}
     ports: ["127.0.0.1:9092:9092", "127.0.0.1:9640:9640"]
     volumes: ["disk:/var/lib/tierlog"]
-    # The broker waits for the bucket by itself. This makes it stop first, while it can still ship its tail.
+    # The broker waits for the bucket by itself. This makes it stop first, while it can still upload its tail.
     depends_on: [minio]
     healthcheck:
       test: [CMD, tierlog, topic, list]

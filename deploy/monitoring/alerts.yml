@@ -87,7 +87,7 @@ groups:
           runbook: docs/runbooks.md#fenced-broker
 
       - alert: TierlogOwnerKeepsChanging
-        # In a cluster, logs change owners as a matter of course.
+        # In a cluster, logs change leaders routinely.
         expr: tierlog_log_epoch - min_over_time(tierlog_log_epoch[30m]) >= 4 unless tierlog_cluster_brokers
         labels: { severity: warning }
         annotations:

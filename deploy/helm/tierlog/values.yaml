@@ -6,7 +6,7 @@ image:
   pullPolicy: IfNotPresent
   pullSecrets: []
 
-# More than one needs settings.cluster.etcd. Drain the last broker before you lower it.
+# More than one needs settings.cluster.etcd. Before you lower it, drain the broker with the highest number.
 replicas: 1
 
 # Any setting of docs/configuration.md, by section. The chart sets the listeners and the paths.
@@ -63,8 +63,8 @@ external:
 # Without it the disk is an emptyDir, and a new pod carries on from the bucket.
 persistence:
   enabled: false
-  # For each log that a broker owns, allow storage.local_size (10 GiB) and three segments (1 GiB each). After a
-  # failover it owns two.
+  # For each log that a broker leads, allow storage.local_size (10 GiB) and three segments (1 GiB each). After a
+  # failover it leads two.
   size: 30Gi
   storageClass: ""
 

@@ -23,7 +23,7 @@ app.kubernetes.io/managed-by: {{ .Release.Service }}
 {{ if .Values.secrets.tls }}https{{ else }}http{{ end }}
 {{- end }}
 
-{{/* Empty for a broker that runs alone. */}}
+{{/* Empty for a standalone broker. */}}
 {{- define "tierlog.isCluster" -}}
 {{ if dig "cluster" "etcd" "" .Values.settings }}true{{ end }}
 {{- end }}

@@ -12,7 +12,7 @@ metadata:
 spec:
   replicas: {{ .Values.replicas }}
   serviceName: {{ $name }}-pods
-  # With the default, a pod that never got ready would not be replaced by an upgrade that mends its settings.
+  # With the default, a pod that never got ready would not be replaced by an upgrade that fixes its settings.
   podManagementPolicy: Parallel
   selector:
     matchLabels: {{- include "tierlog.selector" . | nindent 6 }}
@@ -108,7 +108,7 @@ spec:
             {{- end }}
           {{- if $isCluster }}
           # A rolling upgrade goes on as soon as a pod is ready: with Parallel, Kubernetes ignores minReadySeconds.
-          # So a new pod is not ready until it has its logs back and their followers are in sync. A restart would
+          # So a new pod is not ready until it leads its logs again and their ISRs are full. A restart would
           # not bring that any sooner, so this never gives up.
           startupProbe:
             httpGet: { path: "/readyz?in_sync=true", port: http, scheme: {{ $scheme }} }
