@@ -3,7 +3,6 @@ package main
 import (
 	"log"
 	"math/rand/v2"
-	"os"
 	"slices"
 	"strconv"
 	"sync"
@@ -11,102 +10,177 @@ import (
 	"time"
 )
 
-// A fault strikes a broker, lasts for a while, and is over when it returns.
-type fault struct {
-	name   string
+type faultKind struct {
+	name string
+	// How often it is picked, relative to the others.
 	weight int
-	// It destroys something, so nothing else goes wrong until the cluster has settled.
-	isAlone bool
-	strike  func(b *broker, last func(), choice int)
+	// A fault that destroys data runs alone, so that no second fault takes the other copy.
+	destroysData bool
+	// The fault is over when this returns.
+	inject func(fault)
 }
 
-func cut(links func(*broker) []*link) func(*broker, func(), int) {
-	return func(b *broker, last func(), choice int) {
-		for _, l := range links(b) {
-			l.set([]linkState{silent, refusing}[choice%2])
-			defer l.set(open)
-		}
-		last()
-	}
+// fault is one use of a faultKind.
+type fault struct {
+	cluster  *cluster
+	topics   []string
+	broker   *broker
+	duration time.Duration
+	// A random number, from which a kind makes its own choices.
+	choice int
 }
 
-func kinds(c *cluster, l *load) []fault {
-	wipes := 4
-	if slices.Contains(l.topics, "sync") {
-		wipes = 0
+// faultKinds lists the kinds. A change to their order or their weights changes what every seed does.
+func faultKinds(topics []string) []faultKind {
+	wipeWeight := 4
+	// At sync, an acknowledged record may be on the leader's disk alone.
+	if slices.Contains(topics, "sync") {
+		wipeWeight = 0
 	}
-	everyPeer := func(*broker) []*link { return []*link{c.brokers[0].peers, c.brokers[1].peers, c.brokers[2].peers} }
-	return []fault{
-		{"kill", 5, false, func(b *broker, last func(), _ int) {
-			b.end(syscall.SIGKILL)
-			last()
-			b.start()
-		}},
-		{"kill and wipe", wipes, true, func(b *broker, last func(), _ int) {
-			b.end(syscall.SIGKILL)
-			c.must(os.RemoveAll(b.disk))
-			last()
-			b.start()
-		}},
-		{"restart", 2, false, func(b *broker, _ func(), _ int) {
-			b.end(syscall.SIGTERM)
-			b.start()
-		}},
-		{"freeze", 4, false, func(b *broker, last func(), _ int) {
-			b.signal(syscall.SIGSTOP)
-			last()
-			b.signal(syscall.SIGCONT)
-		}},
-		{"reset links", 2, false, func(b *broker, _ func(), _ int) { cut(everyPeer)(b, func() {}, 1) }},
-		{"cut from brokers", 3, false, cut(func(b *broker) []*link { return []*link{b.peers} })},
-		{"cut all brokers apart", 1, false, cut(everyPeer)},
-		{"cut from etcd", 3, false, cut(func(b *broker) []*link { return b.etcd })},
-		{"cut from the bucket", 3, false, cut(func(b *broker) []*link { return []*link{b.bucket} })},
-		{"cut from everything", 1, false, cut(func(b *broker) []*link { return append([]*link{b.peers, b.bucket}, b.etcd...) })},
-		{"move", 6, false, func(b *broker, _ func(), choice int) {
-			topic, number, to := l.topics[choice%len(l.topics)], strconv.Itoa(choice/2%partitions), strconv.Itoa(1+choice/100%3)
-			// Beside another fault it may well fail.
-			_ = c.run(b, "cluster", "move", topic, "--partition", number, "--to", to)
-		}},
-		{"stop etcd, and perhaps wipe it", 1, true, func(_ *broker, last func(), choice int) {
-			c.etcd.kill()
-			if choice%2 == 0 {
-				c.must(os.RemoveAll(c.etcd.data))
-			}
-			last()
-			c.etcd.start()
-			// Until their leases have lapsed, the brokers look settled.
-			time.Sleep(4 * time.Second)
-		}},
+	return []faultKind{
+		{name: "kill", weight: 5, inject: fault.kill},
+		{name: "kill and wipe", weight: wipeWeight, destroysData: true, inject: fault.killAndWipe},
+		{name: "restart", weight: 2, inject: fault.restart},
+		{name: "freeze", weight: 4, inject: fault.freeze},
+		{name: "reset links", weight: 2, inject: fault.resetPeerLinks},
+		{name: "cut from brokers", weight: 3, inject: fault.cutFromBrokers},
+		{name: "cut all brokers apart", weight: 1, inject: fault.cutAllBrokersApart},
+		{name: "cut from etcd", weight: 3, inject: fault.cutFromEtcd},
+		{name: "cut from the bucket", weight: 3, inject: fault.cutFromBucket},
+		{name: "cut from everything", weight: 1, inject: fault.cutFromEverything},
+		{name: "move", weight: 6, inject: fault.movePartition},
+		{name: "stop etcd, and perhaps wipe it", weight: 1, destroysData: true, inject: fault.stopEtcd},
 	}
 }
 
-// strike makes rounds of up to three faults at once, each on another broker.
-func strike(c *cluster, l *load, random *rand.Rand, count int) {
-	var weighted []fault
-	for _, kind := range kinds(c, l) {
-		weighted = append(weighted, slices.Repeat([]fault{kind}, kind.weight)...)
+// Some faults outlast a lease, and some are over before anyone notices.
+var durationLimitsMs = []int{300, 2000, 5000}
+
+// injectFaults runs rounds of up to three faults at once, each on another broker. After each, the cluster must settle.
+func injectFaults(c *cluster, topics []string, random *rand.Rand, count int) {
+	var weighted []faultKind
+	for _, kind := range faultKinds(topics) {
+		weighted = append(weighted, slices.Repeat([]faultKind{kind}, kind.weight)...)
 	}
-	for struck := 0; struck < count; c.settle() {
+	injected := 0
+	for injected < count {
 		var round sync.WaitGroup
-		for place, index := range random.Perm(3)[:1+random.IntN(3)] {
-			f, b, choice := weighted[random.IntN(len(weighted))], c.brokers[index], random.IntN(1<<20)
-			if f.isAlone && place > 0 {
+		shuffled := random.Perm(brokerCount)
+		targets := shuffled[:1+random.IntN(brokerCount)]
+		for place, target := range targets {
+			kind := weighted[random.IntN(len(weighted))]
+			f := fault{cluster: c, topics: topics, broker: c.brokers[target], choice: random.IntN(1 << 20)}
+			if kind.destroysData && place > 0 {
 				continue
 			}
-			// Some outlast a lease, and some are over before anyone notices.
 			delay := time.Duration(random.IntN(600)) * time.Millisecond
-			length := time.Duration(random.IntN([]int{300, 2000, 5000}[random.IntN(3)])) * time.Millisecond
-			struck++
-			log.Printf("%d: %s, on broker %d, in %v for %v", struck, f.name, b.id, delay, length)
+			limitMs := durationLimitsMs[random.IntN(len(durationLimitsMs))]
+			f.duration = time.Duration(random.IntN(limitMs)) * time.Millisecond
+			injected++
+			log.Printf("%d: %s, on broker %d, in %v for %v", injected, kind.name, f.broker.id, delay, f.duration)
 			round.Go(func() {
 				time.Sleep(delay)
-				f.strike(b, func() { time.Sleep(length) }, choice)
+				kind.inject(f)
 			})
-			if f.isAlone {
+			if kind.destroysData {
 				break
 			}
 		}
 		round.Wait()
+		c.settle()
 	}
+}
+
+func (f fault) kill() {
+	f.broker.Kill()
+	time.Sleep(f.duration)
+	f.broker.Start()
+}
+
+func (f fault) killAndWipe() {
+	f.broker.Kill()
+	f.broker.WipeDisk()
+	time.Sleep(f.duration)
+	f.broker.Start()
+}
+
+func (f fault) restart() {
+	// Beside another fault, the broker may be unable to stop cleanly.
+	_ = f.broker.Terminate()
+	f.broker.Start()
+}
+
+func (f fault) freeze() {
+	f.broker.Signal(syscall.SIGSTOP)
+	time.Sleep(f.duration)
+	f.broker.Signal(syscall.SIGCONT)
+}
+
+func (f fault) resetPeerLinks() {
+	setLinks(f.peerLinks(), refusing)
+	setLinks(f.peerLinks(), open)
+}
+
+func (f fault) cutFromBrokers() {
+	f.cut(f.broker.fromPeers)
+}
+
+func (f fault) cutAllBrokersApart() {
+	f.cut(f.peerLinks()...)
+}
+
+func (f fault) cutFromEtcd() {
+	f.cut(f.broker.toEtcd...)
+}
+
+func (f fault) cutFromBucket() {
+	f.cut(f.broker.toBucket)
+}
+
+func (f fault) cutFromEverything() {
+	f.cut(append([]*link{f.broker.fromPeers, f.broker.toBucket}, f.broker.toEtcd...)...)
+}
+
+func (f fault) peerLinks() []*link {
+	var links []*link
+	for _, b := range f.cluster.brokers {
+		links = append(links, b.fromPeers)
+	}
+	return links
+}
+
+func (f fault) cut(links ...*link) {
+	state := refusing
+	if f.choice%2 == 0 {
+		state = silent
+	}
+	setLinks(links, state)
+	time.Sleep(f.duration)
+	setLinks(links, open)
+}
+
+func setLinks(links []*link, state linkState) {
+	for _, l := range links {
+		l.set(state)
+	}
+}
+
+func (f fault) movePartition() {
+	topic := f.topics[f.choice%len(f.topics)]
+	partition := f.choice / 2 % partitions
+	destination := 1 + f.choice/100%brokerCount
+	// Beside another fault, the move may fail.
+	_ = f.broker.Command("cluster", "move", topic, "--partition", strconv.Itoa(partition), "--to", strconv.Itoa(destination))
+}
+
+func (f fault) stopEtcd() {
+	etcd := f.cluster.etcd
+	etcd.Kill()
+	if f.choice%2 == 0 {
+		etcd.WipeDisks()
+	}
+	time.Sleep(f.duration)
+	etcd.Start()
+	// Until their leases have expired, the brokers look settled.
+	time.Sleep(leaseExpiry)
 }

@@ -4,6 +4,8 @@ import (
 	"net"
 	"sync"
 	"sync/atomic"
+
+	"tierlog/tests/internal/servers"
 )
 
 type linkState int
@@ -19,20 +21,19 @@ const (
 // A link relays TCP connections, and can be cut.
 type link struct {
 	address string
-	bytes   atomic.Int64
+	// How much it has relayed, in both directions.
+	bytes atomic.Int64
 
-	mutex   sync.Mutex
-	changed *sync.Cond
-	state   linkState
-	ends    map[net.Conn]bool
+	mutex    sync.Mutex
+	changed  *sync.Cond
+	state    linkState
+	accepted map[net.Conn]bool
 }
 
-func newLink(to string) *link {
+func newLink(run *servers.Run, to string) *link {
 	listener, err := net.Listen("tcp", "127.0.0.1:0")
-	if err != nil {
-		panic(err)
-	}
-	l := &link{address: listener.Addr().String(), ends: map[net.Conn]bool{}}
+	run.Must(err)
+	l := &link{address: listener.Addr().String(), accepted: map[net.Conn]bool{}}
 	l.changed = sync.NewCond(&l.mutex)
 	go func() {
 		for {
@@ -49,14 +50,14 @@ func (l *link) set(state linkState) {
 	defer l.mutex.Unlock()
 	l.state = state
 	if state == refusing {
-		for end := range l.ends {
-			end.Close()
+		for connection := range l.accepted {
+			connection.Close()
 		}
 	}
 	l.changed.Broadcast()
 }
 
-// passes waits out a silence.
+// passes reports whether traffic may pass. While the link is silent, it waits.
 func (l *link) passes() bool {
 	l.mutex.Lock()
 	defer l.mutex.Unlock()
@@ -76,19 +77,20 @@ func (l *link) relay(near net.Conn, to string) {
 		return
 	}
 	l.mutex.Lock()
-	l.ends[near] = true
+	l.accepted[near] = true
 	l.mutex.Unlock()
 	go l.copy(near, far)
 	l.copy(far, near)
 	l.mutex.Lock()
-	delete(l.ends, near)
+	delete(l.accepted, near)
 	l.mutex.Unlock()
 }
 
 func (l *link) copy(from, to net.Conn) {
 	defer from.Close()
 	defer to.Close()
-	for buffer := make([]byte, 64<<10); ; {
+	buffer := make([]byte, 64<<10)
+	for {
 		count, err := from.Read(buffer)
 		if !l.passes() || err != nil {
 			return

@@ -1,9 +1,4 @@
-// Strikes three real brokers with random faults while idempotent producers and group consumers run, and checks their
-// history: no acknowledged record is lost, doubled or reordered, no offset is read with two values, and no commit
-// goes back. With -measure it times failovers and moves instead.
-//
-// TIERLOG_BIN names the binary. The S3 server's keys are TIERLOG_TEST_S3_ACCESS_KEY and TIERLOG_TEST_S3_SECRET_KEY.
-// It must be a server for tests: each run leaves a bucket behind.
+// Cluster is the fault run of three brokers. Its description is below, and `run -help` prints it.
 package main
 
 import (
@@ -11,15 +6,25 @@ import (
 	"fmt"
 	"log"
 	"math/rand/v2"
-	"os"
-	"os/signal"
+	"slices"
+	"strconv"
 	"strings"
-	"syscall"
 	"time"
+
+	"tierlog/tests/internal/load"
+	"tierlog/tests/internal/servers"
+)
+
+const description = `Injects random faults into three real brokers while idempotent producers and group consumers run, and checks their
+history: no acknowledged record is lost, doubled or reordered, no offset is read with two values, and no commit goes
+back. With -measure it times failovers and moves instead.`
+
+const (
+	partitions     = 6
+	requestTimeout = 2 * time.Second
 )
 
 var (
-	endpoint    = flag.String("s3", "127.0.0.1:9000", "the S3 server, as host:port")
 	faults      = flag.Int("faults", 20, "how many faults")
 	levels      = flag.String("levels", "replica,bucket", "a topic at each of these; with sync, no disk is wiped")
 	followers   = flag.Int("followers", 1, "cluster.followers")
@@ -30,29 +35,53 @@ var (
 )
 
 func main() {
-	log.SetFlags(log.Ltime | log.Lmicroseconds)
-	flag.Parse()
-	c := newCluster()
-	interrupted := make(chan os.Signal, 1)
-	signal.Notify(interrupted, os.Interrupt, syscall.SIGTERM)
-	go func() { c.fail("%v", <-interrupted) }()
-	c.start()
+	options := servers.ParseOptions(description)
+	if !slices.Contains([]string{"", "failover", "move"}, *measure) {
+		log.Fatal("-measure takes failover or move")
+	}
+	run := servers.NewRun("cluster", options)
+	c := startCluster(run, clusterConfig{
+		etcdMembers:   *etcdMembers,
+		followers:     *followers,
+		smallSegments: *measure == "",
+	})
+	// Each topic is named after its durability level.
+	topics := strings.Split(*levels, ",")
+	clients := startLoad(c, topics)
 
-	load := startLoad(c, strings.Split(*levels, ","))
 	switch *measure {
-	case "":
+	case "failover":
+		timeFailovers(c, clients)
+	case "move":
+		timeMoves(c, clients)
+	default:
 		freezeEtcdLeaders(c, *freezes)
 		log.Printf("seed %d", *seed)
-		strike(c, load, rand.New(rand.NewPCG(*seed, 0)), *faults)
-	case "failover":
-		timeFailovers(c, load)
-	case "move":
-		timeMoves(c)
-	default:
-		c.fail("-measure takes failover or move")
+		injectFaults(c, topics, rand.New(rand.NewPCG(*seed, 0)), *faults)
 	}
+
 	c.settle()
-	summary := load.finish()
+	clients.Finish()
 	c.stop()
-	fmt.Println("passed:", summary)
+	run.VerifyBucket()
+	run.Close()
+	fmt.Printf("passed: %d records, each acknowledged, consumed and kept once and in order\n", clients.Acknowledged())
+}
+
+func startLoad(c *cluster, topics []string) *load.Load {
+	for _, topic := range topics {
+		c.mustCommand("topic", "create", topic, "--partitions", strconv.Itoa(partitions), "--set", "durability="+topic)
+	}
+	return load.Start(c.run, load.Config{
+		Seeds:             c.kafkaAddresses(),
+		RequestTimeout:    requestTimeout,
+		Topics:            topics,
+		Partitions:        partitions,
+		Producers:         2,
+		RecordsPerSecond:  200,
+		MaxUnacknowledged: 10_000,
+		MaxPaddingBytes:   300,
+		Consumers:         2,
+		LogConsumerErrors: *measure != "",
+	})
 }

@@ -1,0 +1,161 @@
+// Package load runs idempotent producers and group consumers (franz-go) against real brokers. It passes everything that
+// they are told to a history, and fails the run at the first violation.
+package load
+
+import (
+	"context"
+	"os"
+	"path/filepath"
+	"slices"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"github.com/twmb/franz-go/pkg/kgo"
+
+	"tierlog/tests/internal/history"
+	"tierlog/tests/internal/servers"
+)
+
+const backOff = 50 * time.Millisecond
+
+// Config describes the clients. Each topic has producers and consumers of its own.
+type Config struct {
+	// The brokers' Kafka addresses.
+	Seeds []string
+	// The limit on one attempt at a request. Clients retry until the run ends.
+	RequestTimeout time.Duration
+
+	Topics     []string
+	Partitions int32
+
+	// Each producer writes to every partition in turn.
+	Producers int
+	// For each producer.
+	RecordsPerSecond int
+	// A producer makes no new record while this many of its own are unacknowledged.
+	MaxUnacknowledged int
+	// A value holds the record's ID, and then a random number of random bytes, below this.
+	MaxPaddingBytes int
+	WithKeys        bool
+	ProducerOptions []kgo.Opt
+
+	// The size of the consumer group, which has the topic's name. With 0 there is no group.
+	Consumers         int
+	LogConsumerErrors bool
+}
+
+// Load is a set of running clients. They outlive every broker, and never give up on a record.
+type Load struct {
+	run       *servers.Run
+	config    Config
+	history   *history.History
+	clientLog *os.File
+
+	stopProducers context.CancelFunc
+	stopConsumers context.CancelFunc
+	producers     sync.WaitGroup
+
+	unacknowledged atomic.Int64
+	acknowledged   atomic.Int64
+
+	mutex sync.Mutex
+	stats Stats
+}
+
+// Stats say how much the clients were disturbed.
+type Stats struct {
+	// The longest time from producing a record to its acknowledgement.
+	LongestWait    time.Duration
+	ConsumerErrors int
+}
+
+// Start starts the clients. Their log is in the run's directory.
+func Start(run *servers.Run, config Config) *Load {
+	clientLog, err := os.Create(filepath.Join(run.Directory(), "clients.log"))
+	run.Must(err)
+	producing, stopProducers := context.WithCancel(context.Background())
+	consuming, stopConsumers := context.WithCancel(context.Background())
+	l := &Load{
+		run:           run,
+		config:        config,
+		history:       history.New(config.Producers),
+		clientLog:     clientLog,
+		stopProducers: stopProducers,
+		stopConsumers: stopConsumers,
+	}
+	for _, topic := range config.Topics {
+		for producer := range config.Producers {
+			l.producers.Go(func() { l.produce(producing, topic, producer) })
+		}
+		for range config.Consumers {
+			go l.consume(consuming, topic)
+		}
+		if config.Consumers > 0 {
+			go l.watchCommits(consuming, topic)
+		}
+	}
+	return l
+}
+
+// Finish stops the clients, once every record is acknowledged and each group has committed all of its topic.
+// It checks the logs as CheckLogs does.
+func (l *Load) Finish() {
+	l.stopProducers()
+	l.producers.Wait()
+	l.CheckLogs()
+	if l.config.Consumers > 0 {
+		for _, topic := range l.config.Topics {
+			l.awaitCommitsAtEnd(topic)
+		}
+	}
+	l.stopConsumers()
+}
+
+// Acknowledged counts the records that have been acknowledged.
+func (l *Load) Acknowledged() int64 {
+	return l.acknowledged.Load()
+}
+
+// Unacknowledged counts the records that have been produced, and still wait for their acknowledgement.
+func (l *Load) Unacknowledged() int64 {
+	return l.unacknowledged.Load()
+}
+
+// TakeStats returns the figures since it was last called.
+func (l *Load) TakeStats() Stats {
+	l.mutex.Lock()
+	defer l.mutex.Unlock()
+	stats := l.stats
+	l.stats = Stats{}
+	return stats
+}
+
+// NewClient returns a client with short back-offs. The given options override its own.
+func (l *Load) NewClient(overrides ...kgo.Opt) *kgo.Client {
+	options := []kgo.Opt{
+		kgo.SeedBrokers(l.config.Seeds...),
+		kgo.WithLogger(kgo.BasicLogger(l.clientLog, kgo.LogLevelInfo, timestamp)),
+		kgo.MetadataMinAge(backOff),
+		kgo.RetryBackoffFn(func(int) time.Duration { return backOff }),
+		kgo.RequestRetries(1000),
+		kgo.UnknownTopicRetries(-1),
+		// A broker may be killed just as it has accepted a connection.
+		kgo.AlwaysRetryEOF(),
+		// The client waits for the sum of these two.
+		kgo.ProduceRequestTimeout(l.config.RequestTimeout / 2),
+		kgo.RequestTimeoutOverhead(l.config.RequestTimeout / 2),
+		kgo.RecordPartitioner(kgo.ManualPartitioner()),
+		kgo.ProducerLinger(0),
+		kgo.ProducerBatchCompression(kgo.NoCompression()),
+		kgo.StopProducerOnDataLossDetected(),
+		kgo.FetchMaxWait(500 * time.Millisecond),
+	}
+	client, err := kgo.NewClient(slices.Concat(options, overrides)...)
+	l.run.Must(err)
+	return client
+}
+
+func timestamp() string {
+	return time.Now().Format("15:04:05.000000 ")
+}
