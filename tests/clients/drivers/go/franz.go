@@ -23,7 +23,8 @@ func franzClient(j job, options ...kgo.Opt) *kgo.Client {
 		check(err)
 		roots := x509.NewCertPool()
 		roots.AppendCertsFromPEM(pem)
-		user, password := j.settings["sasl.username"], j.settings["sasl.password"]
+		user := j.settings["sasl.username"]
+		password := j.settings["sasl.password"]
 		options = append(options, kgo.DialTLSConfig(&tls.Config{RootCAs: roots}),
 			kgo.SASL(map[string]sasl.Mechanism{
 				"PLAIN":         plain.Auth{User: user, Pass: password}.AsMechanism(),
