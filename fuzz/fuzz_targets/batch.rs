@@ -20,7 +20,8 @@ libfuzzer_sys::fuzz_target!(|input: (u8, u8, Vec<(u8, u8)>, &[u8])| {
         let at = usize::from(at) % bytes.len();
         bytes[at] = byte;
     }
-    let (length, checksum) = (bytes.len() as u32 - 12, crc_fast::crc32_iscsi(&bytes[21..]));
+    let length = bytes.len() as u32 - 12;
+    let checksum = crc_fast::crc32_iscsi(&bytes[21..]);
     bytes[8..12].copy_from_slice(&length.to_be_bytes());
     bytes[17..21].copy_from_slice(&checksum.to_be_bytes());
 

@@ -6,7 +6,8 @@
 const SEPARATOR: &[u8] = b"\xaa\x55";
 
 libfuzzer_sys::fuzz_target!(|input: &[u8]| {
-    let (mut rest, mut stream) = (input, Vec::new());
+    let mut rest = input;
+    let mut stream = Vec::new();
     while let [key, version, after @ ..] = rest {
         let end = after.windows(SEPARATOR.len()).position(|window| window == SEPARATOR);
         let body = &after[..end.unwrap_or(after.len())];

@@ -9,10 +9,8 @@ use crate::harness::*;
 #[test]
 fn a_lost_archive_is_named_and_then_given_up_and_the_rest_is_kept() {
     let directory = TempDir::new().unwrap();
-    let (mut broker, run) =
-        (Broker::start_in(directory.path(), "--set storage.flush_interval=1h"), |arguments| {
-            tierlog(directory.path(), arguments)
-        });
+    let mut broker = Broker::start_in(directory.path(), "--set storage.flush_interval=1h");
+    let run = |arguments| tierlog(directory.path(), arguments);
     broker.run("produce t").input(numbers(0..10)).ok();
     broker.run("offload --evict").ok();
     broker.run("produce t").input(numbers(10..12)).ok();

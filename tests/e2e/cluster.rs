@@ -17,7 +17,8 @@ fn free_address() -> String {
 /// An etcd and its URL, if one is installed.
 pub fn etcd(directory: &Path, scheme: &str, arguments: &str) -> Option<(Process, String)> {
     Command::new("etcd").arg("--version").output().map_err(|_| skip("etcd")).ok()?;
-    let (clients, peers) = (format!("{scheme}://{}", free_address()), format!("http://{}", free_address()));
+    let clients = format!("{scheme}://{}", free_address());
+    let peers = format!("http://{}", free_address());
     let arguments = format!(
         "--data-dir etcd --listen-client-urls {clients} --advertise-client-urls {clients} --listen-peer-urls {peers} \
          --initial-advertise-peer-urls {peers} --initial-cluster default={peers} {arguments}"
@@ -137,8 +138,8 @@ fn a_broker_without_the_bucket_takes_nothing_by_old_rules_and_is_given_no_partit
 
 #[test]
 fn brokers_and_etcd_can_demand_tls_and_a_login() {
-    let (directory, issued) =
-        (TempDir::new().unwrap(), rcgen::generate_simple_self_signed(["127.0.0.1".into()]).unwrap());
+    let directory = TempDir::new().unwrap();
+    let issued = rcgen::generate_simple_self_signed(["127.0.0.1".into()]).unwrap();
     fs::write(directory.path().join("cert.pem"), issued.cert.pem()).unwrap();
     fs::write(directory.path().join("key.pem"), issued.signing_key.serialize_pem()).unwrap();
     let Some((_etcd, url)) = etcd(directory.path(), "https", "--cert-file cert.pem --key-file key.pem")

@@ -136,7 +136,8 @@ impl Process {
 
     #[track_caller]
     pub fn fails_with(&mut self, words: &str) -> String {
-        let (status, stderr) = (self.wait(), self.stderr());
+        let status = self.wait();
+        let stderr = self.stderr();
         let last = stderr.lines().last().unwrap_or_default();
         assert!(status.code() == Some(1) && last.contains(words), "{status}, and no {words:?} in: {stderr}");
         last.to_owned()
@@ -146,7 +147,8 @@ impl Process {
     #[track_caller]
     pub fn logged(&mut self, message: &str) -> Value {
         wait_for(message, || {
-            let (ended, log) = (self.child.try_wait().unwrap(), self.stderr());
+            let ended = self.child.try_wait().unwrap();
+            let log = self.stderr();
             let mut events = log.lines().filter_map(|line| serde_json::from_str::<Value>(line).ok());
             let found = events.find(|event| event["message"] == message);
             assert!(found.is_some() || ended.is_none(), "it ended before {message:?}: {log}");

@@ -164,7 +164,8 @@ fn keys_that_cannot_write_do_for_it_and_for_replay() {
     let Ok(endpoint) = env::var("TIERLOG_TEST_S3_ENDPOINT") else { return skip("s3") };
     let [id, secret] =
         ["ACCESS", "SECRET"].map(|key| env::var(format!("TIERLOG_TEST_S3_{key}_KEY")).unwrap());
-    let (directory, prefix) = (TempDir::new().unwrap(), Token::random().to_string());
+    let directory = TempDir::new().unwrap();
+    let prefix = Token::random().to_string();
     let bucket = format!("--set bucket.url=s3://tierlog-readers/{prefix} --set bucket.endpoint={endpoint}");
     let keys = reader_keys(&endpoint, &format!("{id}:{secret}"), &prefix);
     let full_keys = format!("--set bucket.access_key_id={id} --set bucket.secret_access_key={secret}");

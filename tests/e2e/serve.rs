@@ -24,7 +24,8 @@ fn either_signal_stops_it_and_every_line_of_a_json_log_is_json() {
 
 #[test]
 fn a_taken_port_is_one_line_and_storage_is_not_touched() {
-    let (directory, taken) = (TempDir::new().unwrap(), TcpListener::bind("127.0.0.1:0").unwrap());
+    let directory = TempDir::new().unwrap();
+    let taken = TcpListener::bind("127.0.0.1:0").unwrap();
     let address = taken.local_addr().unwrap();
     for key in ["kafka.listen", "http.listen"] {
         let mut process = serve(directory.path(), &format!("--set {key}={address}")).start();

@@ -18,7 +18,8 @@ pub fn at_a_terminal(mut command: Command, typed: &str) -> (bool, String) {
         || rustix::fs::open(&*name, OFlags::RDWR | OFlags::NOCTTY | OFlags::CLOEXEC, Mode::empty()).unwrap();
     let mut child = command.stdin(inside()).stdout(inside()).stderr(inside()).spawn().unwrap();
     drop(command);
-    let (mut outside, mut shown) = (File::from(outside), Vec::new());
+    let mut outside = File::from(outside);
+    let mut shown = Vec::new();
     outside.write_all(typed.as_bytes()).unwrap();
     let _closed_by_the_child = outside.read_to_end(&mut shown);
     (child.wait().unwrap().success(), String::from_utf8(shown).unwrap())

@@ -38,7 +38,8 @@ impl<'a> Hello<'a> {
         }
         let mut fields = bare.split(',');
         let mut field = |prefix| fields.next().and_then(|field| field.strip_prefix(prefix)).ok_or(malformed);
-        let (name, nonce) = (field("n=")?, field("r=")?);
+        let name = field("n=")?;
+        let nonce = field("r=")?;
         if nonce.is_empty() {
             return Err(malformed);
         }
@@ -82,7 +83,8 @@ impl Challenge {
     pub(crate) fn verify(&self, message: &str) -> Option<String> {
         let (signed, proof) = message.rsplit_once(",p=")?;
         let mut fields = signed.split(',');
-        let (binding, nonce) = (fields.next()?.strip_prefix("c=")?, fields.next()?.strip_prefix("r=")?);
+        let binding = fields.next()?.strip_prefix("c=")?;
+        let nonce = fields.next()?.strip_prefix("r=")?;
         if binding != self.binding || !self.nonces.iter().any(|ours| ours == nonce) {
             return None;
         }

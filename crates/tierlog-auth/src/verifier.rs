@@ -90,7 +90,8 @@ impl Verifier {
 
     fn parse(text: &str) -> Option<Self> {
         let (recipe, keys) = text.split_once('$')?;
-        let ((iterations, salt), (stored_key, server_key)) = (recipe.split_once(':')?, keys.split_once(':')?);
+        let (iterations, salt) = recipe.split_once(':')?;
+        let (stored_key, server_key) = keys.split_once(':')?;
         let bytes = |text| BASE64_STANDARD.decode(text).ok();
         Some(Self {
             iterations: NonZeroU32::new(

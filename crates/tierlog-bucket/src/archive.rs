@@ -106,8 +106,10 @@ impl ArchiveWriter {
 
     /// Completes it, and gives its entries for the manifest.
     pub async fn finish(mut self) -> Result<Node> {
-        let (object, directory_start) = (self.object, self.upload.size());
-        let (mut directory, mut rows) = (Vec::new(), Vec::new());
+        let object = self.object;
+        let directory_start = self.upload.size();
+        let mut directory = Vec::new();
+        let mut rows = Vec::new();
         for share in &self.shares {
             let start = directory_start + directory.len() as u64;
             directory.extend_from_slice(&piece::seal_value(share, Salt::at(object, start)));
@@ -151,7 +153,8 @@ pub struct ArchiveReader {
 impl ArchiveReader {
     /// Reads the directory.
     pub async fn open(store: &Store, layout: Layout, object: Object, size: u64) -> Result<Self> {
-        let (key, end) = (layout.key(object), size.saturating_sub(TRAILER_BYTES));
+        let key = layout.key(object);
+        let end = size.saturating_sub(TRAILER_BYTES);
         let mut trailer = store.get_range(&key, end..end + TRAILER_BYTES).await?;
         let start = trailer.get_u64_le();
         if start != !trailer.get_u64_le() {
@@ -211,7 +214,8 @@ pub struct BlockStream<'a> {
 impl BlockStream<'_> {
     /// One block, checked against its checksum.
     pub async fn read(&mut self, shard: ShardId, block: &BlockRef) -> Result<SealedBlock> {
-        let (reader, range) = (self.reader, &block.range);
+        let reader = self.reader;
+        let range = &block.range;
         if range.is_empty()
             || range.start < self.window_start
             || range.end > self.window_start + self.window.len() as u64

@@ -114,7 +114,8 @@ impl Ownership {
     }
 
     async fn check_or(&self, if_astray: ErrorKind) -> Result<()> {
-        let (Self { store, layout, epoch, .. }, tokens) = (self, &[self.token]);
+        let Self { store, layout, epoch, .. } = self;
+        let tokens = &[self.token];
         let (is_superseded, own) = join(
             Claim::is_superseded(store, *layout, *epoch),
             Claim::is_one_of(store, *layout, *epoch, tokens),

@@ -123,7 +123,8 @@ impl Host {
         T: Send + 'static,
         F: Future<Output = Result<T>> + Send + 'static,
     {
-        let (stop, tracked) = (self.stop.clone(), self.tracked_above());
+        let stop = self.stop.clone();
+        let tracked = self.tracked_above();
         let guarded = async move {
             let _tracked = tracked;
             tokio::select! {
@@ -140,7 +141,8 @@ impl Host {
         &self,
         work: impl FnOnce() -> Result<T> + Send + 'static,
     ) -> Result<T> {
-        let (stop, tracked) = (self.stop.clone(), self.tracked_above());
+        let stop = self.stop.clone();
+        let tracked = self.tracked_above();
         let guarded = move || {
             let _tracked = tracked;
             if stop.is_cancelled() { Err(closed()) } else { work() }

@@ -111,7 +111,8 @@ impl Layout {
 
 /// The numbers in a name, if it has just these widths of digits with dashes between.
 pub(crate) fn numbers<const N: usize>(name: &str, widths: [usize; N]) -> Option<[u64; N]> {
-    let (mut parts, mut numbers) = (name.split('-'), [0; N]);
+    let mut parts = name.split('-');
+    let mut numbers = [0; N];
     for (number, width) in numbers.iter_mut().zip(widths) {
         let digits =
             parts.next().filter(|part| part.len() == width && part.bytes().all(|b| b.is_ascii_digit()))?;

@@ -85,7 +85,8 @@ pub(crate) fn check(piece: &[u8], salt: Salt) -> Result<()> {
 /// A piece's content, in a buffer of its own, so that keeping it does not keep the download that it came in.
 pub(crate) fn open(piece: &[u8], salt: Salt) -> Result<Bytes> {
     check(piece, salt)?;
-    let (length, content) = ((&piece[8..]).get_u32_le() as usize, &piece[HEADER_BYTES..]);
+    let length = (&piece[8..]).get_u32_le() as usize;
+    let content = &piece[HEADER_BYTES..];
     let plain = match piece[12] {
         0 => Some(content.to_vec()),
         1 if length <= MAX_BYTES => {

@@ -211,7 +211,8 @@ mod tests {
 
     #[test]
     fn adding_a_log_remaps_no_shard_and_no_group() {
-        let (mut placement, [old, new]) = (Placement::default(), ["billing", "audit"].map(Slot::of));
+        let mut placement = Placement::default();
+        let [old, new] = ["billing", "audit"].map(Slot::of);
         placement.next_shard = ShardId(3);
         [Change::Found(vec![old]), Change::AddLog].into_iter().for_each(|change| placement.apply(1, change));
         assert_eq!(placement.log_of(new), None);

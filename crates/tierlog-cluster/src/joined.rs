@@ -48,8 +48,9 @@ pub async fn join(
     (listener, tls): (TcpListener, Option<Tls>),
     groups: Arc<dyn GroupDirectory>,
 ) -> Result<Joined> {
-    let (registry, problems, tcp) =
-        (Arc::new(Etcd::new(etcd)?), storage.problems.clone(), Arc::new(Tcp(tls)));
+    let registry = Arc::new(Etcd::new(etcd)?);
+    let problems = storage.problems.clone();
+    let tcp = Arc::new(Tcp(tls));
     let engine = Engine::join(storage, cluster_in(registry.clone(), &problems).await?).await?;
     let joined = Joined::new(options, engine, (registry, tcp.clone()), groups, problems);
     joined.node.host.spawn(tcp.listen(listener, joined.node.clone()));
@@ -58,7 +59,8 @@ pub async fn join(
 
 /// The cluster that etcd knows, if any. A bucket that is not that one's is refused before it is touched.
 pub async fn cluster_in(registry: Arc<dyn Registry>, problems: &Problems) -> Result<Option<Token>> {
-    let (board, mut backoff) = (Board { registry, view: Default::default() }, Backoff::default());
+    let board = Board { registry, view: Default::default() };
+    let mut backoff = Backoff::default();
     loop {
         match board.reset().await {
             Err(error) if error.kind() == ErrorKind::Unavailable => problems.report(ETCD_JOB, error),
@@ -129,7 +131,8 @@ impl Joined {
 
     /// Hands this broker's logs to the others, and waits a little for those to serve them.
     pub async fn hand_over(&self) {
-        let (node, board) = (&self.node, &self.node.board);
+        let node = &self.node;
+        let board = &self.node.board;
         let Ok(session) = node.session() else { return };
         node.is_stopping.store(true, Ordering::Relaxed);
         let mine = |record: &Record| record.owner == Some(session.me);

@@ -43,7 +43,8 @@ impl Drop for Listing {
 }
 
 fn find<T>(bytes: &[u8], found: impl FnOnce(&Mapping, usize) -> T) -> Option<T> {
-    let (mappings, at) = (MAPPINGS.read(), bytes.as_ptr().addr());
+    let mappings = MAPPINGS.read();
+    let at = bytes.as_ptr().addr();
     let (start, mapping) = mappings.range(..=at).next_back().filter(|(_, it)| at + bytes.len() <= it.end)?;
     Some(found(mapping, at - start))
 }

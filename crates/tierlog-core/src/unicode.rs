@@ -37,7 +37,8 @@ impl<R: Read> Utf8Reader<R> {
     /// It does not wait past a line's end, so that a short line typed at a terminal is not held back.
     fn detect(&mut self) -> io::Result<()> {
         while self.raw.len() < 4 && !self.raw.contains(&b'\n') && self.read_raw()? {}
-        let (little, big) = (Encoding::Utf16(u16::from_le_bytes), Encoding::Utf16(u16::from_be_bytes));
+        let little = Encoding::Utf16(u16::from_le_bytes);
+        let big = Encoding::Utf16(u16::from_be_bytes);
         let (encoding, mark_bytes) = match self.raw[..] {
             [0xff, 0xfe, 0, 0, ..] | [0, 0, 0xfe, 0xff, ..] => {
                 return Err(broken("UTF-32; save it as UTF-8"));

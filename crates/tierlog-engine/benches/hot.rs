@@ -22,7 +22,8 @@ fn main() {
 
 /// Keyed events that compress about as real ones do.
 fn batch((count, size): (usize, usize), sequence: Option<Sequence>) -> CheckedBatch {
-    let (mut builder, mut random) = (BatchBuilder::new(0), fastrand::Rng::with_seed(0));
+    let mut builder = BatchBuilder::new(0);
+    let mut random = fastrand::Rng::with_seed(0);
     for number in 0..count {
         let mut event = || {
             format!(
@@ -63,7 +64,9 @@ fn check_a_batch(bencher: Bencher<'_, '_>, shape: (usize, usize)) {
 /// The frame, its queue entry and its postings, to one of many shards.
 #[divan::bench(args = SHAPES, sample_count = 50, sample_size = 10)]
 fn append_a_frame(bencher: Bencher<'_, '_>, shape: (usize, usize)) {
-    let ((mut writer, _scratch), batch, mut numbers) = (writer(), batch(shape, None), 0..);
+    let (mut writer, _scratch) = writer();
+    let batch = batch(shape, None);
+    let mut numbers = 0..;
     // A segment's first frames go by system call.
     let small = self::batch(SHAPES[0], None);
     numbers.by_ref().take(SHARDS as usize).for_each(|number| append(&mut writer, number, &small));
@@ -73,7 +76,9 @@ fn append_a_frame(bencher: Bencher<'_, '_>, shape: (usize, usize)) {
 /// As recovery, shipping and followers do.
 #[divan::bench(args = SHAPES)]
 fn check_frames(bencher: Bencher<'_, '_>, (count, size): (usize, usize)) {
-    let ((mut writer, _scratch), batch, batches) = (writer(), batch((count, size), None), 8000 / count);
+    let (mut writer, _scratch) = writer();
+    let batch = batch((count, size), None);
+    let batches = 8000 / count;
     (0..batches as u64).for_each(|number| append(&mut writer, number, &batch));
     let frames = writer.segment().frames();
     counted(bencher, (count * batches, size))
@@ -83,7 +88,8 @@ fn check_frames(bencher: Bencher<'_, '_>, (count, size): (usize, usize)) {
 #[divan::bench]
 fn judge_a_producer(bencher: Bencher<'_, '_>) {
     let sent = batch(SHAPES[0], Some(Sequence { producer: ProducerId(7), epoch: 0, first: 0 }));
-    let (mut producers, mut random) = (Producers::default(), fastrand::Rng::with_seed(0));
+    let mut producers = Producers::default();
+    let mut random = fastrand::Rng::with_seed(0);
     (0..SHARDS).for_each(|shard| producers.record(ShardId(shard), sent.batch(), Offset(0), ORIGIN.epoch, 0));
     bencher
         .bench_local(|| producers.judge(ShardId(random.u64(..SHARDS)), sent.batch(), ORIGIN.epoch).unwrap());

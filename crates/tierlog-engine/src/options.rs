@@ -90,7 +90,8 @@ impl Default for Options {
 impl Options {
     pub(crate) fn check(&self) -> Result<()> {
         if !SEGMENT_SIZES.contains(&self.segment_size) {
-            let (least, most) = (text::size(*SEGMENT_SIZES.start()), text::size(*SEGMENT_SIZES.end()));
+            let least = text::size(*SEGMENT_SIZES.start());
+            let most = text::size(*SEGMENT_SIZES.end());
             return Err(err!(Config, "storage.segment_size must be from {least} to {most}"));
         }
         let misfit = self.misfit(self.durability);

@@ -44,7 +44,8 @@ impl Site {
     ) -> Result<Arc<Self>> {
         options.check()?;
         let store = Store::connect(&options.bucket, host.clone(), true)?.reporting_to(&options.problems);
-        let (path, hooked) = (options.data_dir.clone(), hook.clone());
+        let path = options.data_dir.clone();
+        let hooked = hook.clone();
         let open = move || DataDir::open(&path, hooked).and_then(|dir| Ok((dir.identity()?, dir)));
         let (identity, root) = host.blocking(open).await?;
         tierlog_bucket::mounts::warn_of_data_dir(root.path());

@@ -132,15 +132,17 @@ impl LogState {
             Event::EpochStart | Event::Filler(_) => {}
             Event::Trim(id, first) => {
                 let shard = self.shards.entry(id).or_default();
-                (shard.first, shard.next) = (shard.first.max(first), shard.next.max(first));
+                shard.first = shard.first.max(first);
+                shard.next = shard.next.max(first);
                 shard.epochs.forget_before(shard.first);
             }
             Event::Commits(group, commits) => self.groups.apply(&group, commits),
             Event::Leave(id, to) => self.shards.entry(id).or_default().leaving = Some(to),
             Event::Arrive(id, entry, handover) => {
-                let (Handover { first, next, epoch, epochs, producers }, shard) =
-                    (*handover, self.shards.entry(id).or_default());
-                let (first, unindexed) = (first.max(shard.first), shard.unindexed.take());
+                let Handover { first, next, epoch, epochs, producers } = *handover;
+                let shard = self.shards.entry(id).or_default();
+                let first = first.max(shard.first);
+                let unindexed = shard.unindexed.take();
                 *shard =
                     ShardState { first, next, epochs, unindexed, entry, epoch_base: epoch, leaving: None };
                 shard.epochs.forget_before(first);
@@ -152,7 +154,8 @@ impl LogState {
     /// What a closed shard takes to its next log from this one, which is in `log_epoch`.
     pub fn handover(&self, id: ShardId, log_epoch: Epoch) -> Handover {
         let shard = self.shards.get(&id).cloned().unwrap_or_default();
-        let (epoch, producers) = (shard.leader_epoch(log_epoch), self.producers.hand_over(id));
+        let epoch = shard.leader_epoch(log_epoch);
+        let producers = self.producers.hand_over(id);
         Handover { first: shard.first, next: shard.next, epoch, epochs: shard.epochs, producers }
     }
 

@@ -9,9 +9,11 @@ use crate::site::Site;
 
 impl Site {
     pub fn status(&self, storage_type: &str, logs: &[Arc<Log>]) -> Status {
-        let (mut status, mut tiers) = (Status::default(), Tiers::default());
+        let mut status = Status::default();
+        let mut tiers = Tiers::default();
         status.storage_type = storage_type.to_owned();
-        (status.ready, status.problems) = (!self.host().is_stopped(), self.options.problems.list());
+        status.ready = !self.host().is_stopped();
+        status.problems = self.options.problems.list();
         {
             let catalog = self.catalog.read();
             status.topics = catalog.topics().len() as u64;
@@ -19,12 +21,15 @@ impl Site {
         }
         logs.iter().for_each(|log| log.add_to(&mut status, &mut tiers));
 
-        let (disk, bucket) = (&mut tiers.disk, &mut tiers.bucket);
+        let disk = &mut tiers.disk;
+        let bucket = &mut tiers.bucket;
         disk.path = self.root.path().display().to_string();
-        (disk.free_bytes, disk.capacity_bytes) = (self.root.free_bytes(), self.root.capacity_bytes());
+        disk.free_bytes = self.root.free_bytes();
+        disk.capacity_bytes = self.root.capacity_bytes();
         let set_aside = self.dirs().into_iter().flat_map(|dir| dir.set_aside_dirs());
         disk.set_aside = set_aside.map(|dir| dir.display().to_string()).collect();
-        (bucket.url, bucket.offload) = (self.store.to_string(), self.options.offload);
+        bucket.url = self.store.to_string();
+        bucket.offload = self.options.offload;
         bucket.format = self.catalog.format();
         bucket.newest_format = Format::NEWEST;
         bucket.requests = self.store.requests();
@@ -38,7 +43,8 @@ impl Log {
     fn add_to(&self, status: &mut Status, tiers: &mut Tiers) {
         let view = {
             let inner = self.lock();
-            let (end, archived) = (inner.state.position, inner.view.archived());
+            let end = inner.state.position;
+            let archived = inner.view.archived();
             status.ready &= inner.refusal.is_none();
             status.problems.extend(inner.stopped.iter().map(|why| format!("stopped: {why}")));
             tiers.epoch = tiers.epoch.max(inner.epoch.0);
@@ -64,8 +70,9 @@ impl Log {
         tiers.disk.segments += view.segments.len() as u64;
         tiers.disk.bytes += view.segments.iter().map(|segment| segment.end() - segment.base()).sum::<u64>();
 
-        let (bucket, contents, totals) =
-            (&mut tiers.bucket, &view.manifest.contents, view.archives().totals());
+        let bucket = &mut tiers.bucket;
+        let contents = &view.manifest.contents;
+        let totals = view.archives().totals();
         let add = |sum: &mut u64, more: u64| *sum = sum.saturating_add(more);
         add(&mut bucket.archives, totals.archives);
         add(&mut bucket.stored_bytes, totals.stored_bytes);

@@ -91,7 +91,8 @@ impl Access {
         match exchange.step(message).await.map_err(|why| Refusal::new(Code::SaslAuthenticationFailed, why))? {
             Step::Continue(answer) => Ok(answer),
             Step::Done(answer, rights) => {
-                (self.login, self.rights) = (Login::Over, Some(rights.clone()));
+                self.login = Login::Over;
+                self.rights = Some(rights.clone());
                 self.revoked = Some(Box::pin(async move { rights.revoked().await }));
                 Ok(answer)
             }

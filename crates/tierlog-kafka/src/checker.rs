@@ -31,7 +31,8 @@ impl Checker {
         if batches.iter().map(|batch| most_bytes(batch)).fold(0, usize::saturating_add) <= QUICK_BYTES {
             return Ok(batches.into_iter().map(CheckedBatch::check_and_number).collect());
         }
-        let (mut verdicts, mut left) = (Vec::with_capacity(batches.len()), VecDeque::from(batches));
+        let mut verdicts = Vec::with_capacity(batches.len());
+        let mut left = VecDeque::from(batches);
         while !left.is_empty() {
             let _turn = self.0.acquire().await.map_err(Hangup::new)?;
             let work = tokio::task::spawn_blocking(move || {

@@ -88,7 +88,8 @@ mod tests {
 
     #[test]
     fn holds_are_bounded_and_old_ones_make_room() {
-        let (mut holdback, now) = (Holdback::default(), Instant::now());
+        let mut holdback = Holdback::default();
+        let now = Instant::now();
         let fitted = (0..).take_while(|partition| holdback.hold((1, *partition), batch(0, 0), now)).count();
         assert_eq!(fitted, MOST_HOLDS);
         assert!(holdback.hold((2, 0), batch(0, 0), now + HOLD_TIME));

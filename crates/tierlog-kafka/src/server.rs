@@ -54,7 +54,8 @@ async fn listen(
     seats: &Arc<Semaphore>,
     stop: &CancellationToken,
 ) {
-    let (mut connections, mut next_warning) = (JoinSet::new(), Instant::now());
+    let mut connections = JoinSet::new();
+    let mut next_warning = Instant::now();
     let mut complain = |problem: String| {
         if Instant::now() >= next_warning {
             next_warning = Instant::now() + WARNING_INTERVAL;

@@ -27,7 +27,8 @@ fn main() -> Result<()> {
 
 /// Gives the server's CPU seconds, and the seconds that passed.
 fn round(bytes: usize, request_bytes: usize, writers: usize) -> Result<(f64, f64)> {
-    let (file, listener) = (tempfile::tempfile()?, TcpListener::bind("127.0.0.1:0")?);
+    let file = tempfile::tempfile()?;
+    let listener = TcpListener::bind("127.0.0.1:0")?;
     rustix::fs::fallocate(&file, rustix::fs::FallocateFlags::empty(), 0, bytes as u64)?;
     // SAFETY: the file has no name, so nothing else changes it.
     let mut log = unsafe { memmap2::MmapMut::map_mut(&file) }?;
@@ -35,8 +36,8 @@ fn round(bytes: usize, request_bytes: usize, writers: usize) -> Result<(f64, f64
     let cpu = std::thread::scope(|scope| {
         let mut servers = Vec::new();
         for share in log.chunks_mut(bytes / writers) {
-            let (client, requests) =
-                (TcpStream::connect(listener.local_addr()?)?, share.len() / request_bytes);
+            let client = TcpStream::connect(listener.local_addr()?)?;
+            let requests = share.len() / request_bytes;
             let (socket, _) = listener.accept()?;
             scope.spawn(move || write(client, requests, request_bytes));
             servers.push(scope.spawn(move || serve(socket, share, request_bytes)));

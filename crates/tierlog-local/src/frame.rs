@@ -122,7 +122,8 @@ impl<'a> Frame<'a> {
 
     /// What it says.
     pub fn content(self) -> Result<Content<'a>> {
-        let (shard, mut payload) = (ShardId((&self.bytes[16..]).get_u64_le()), &self.bytes[HEADER_BYTES..]);
+        let shard = ShardId((&self.bytes[16..]).get_u64_le());
+        let mut payload = &self.bytes[HEADER_BYTES..];
         if self.bytes[9] & !INDEXED_FLAG != 0 || self.bytes[10..12] != [0, 0] {
             return Err(err!(
                 Unsupported,
@@ -220,7 +221,8 @@ impl<'a> Iterator for Frames<'a> {
 
     fn next(&mut self) -> Option<Frame<'a>> {
         let frame = (self.read)(self.rest, self.position)?;
-        (self.rest, self.position) = (&self.rest[frame.bytes.len()..], frame.end());
+        self.rest = &self.rest[frame.bytes.len()..];
+        self.position = frame.end();
         Some(frame)
     }
 }
@@ -255,8 +257,10 @@ impl<'a> Draft<'a> {
         (base_offset, leader_epoch): (Offset, Epoch),
         indexed: bool,
     ) -> Self {
-        let ((place, rest), times) = (batch.placed(base_offset, leader_epoch), batch.times());
-        let (min, max) = (times.min_ms.to_le_bytes(), times.max_ms.to_le_bytes());
+        let (place, rest) = batch.placed(base_offset, leader_epoch);
+        let times = batch.times();
+        let min = times.min_ms.to_le_bytes();
+        let max = times.max_ms.to_le_bytes();
         let (flags, terms) = if indexed { (INDEXED_FLAG, batch.terms()) } else { (0, &[][..]) };
         let draft = Self::new(origin, [BATCH, flags], shard, &[&min, &max, &place], rest.into());
         Self { batch: Some(DraftBatch { shard, batch: batch.batch(), base_offset, times, terms }), ..draft }
@@ -336,8 +340,10 @@ impl<'a> Draft<'a> {
 fn checksum(position: Position, parts: &[&[u8]]) -> u32 {
     /// Short slices are summed by a slow method, so up to this much is gathered and summed at once.
     const GATHERED_BYTES: usize = 384;
-    let (position, mut hasher) = (position.0.to_le_bytes(), crc32fast::Hasher::new());
-    let (mut gathered, mut used) = ([0; GATHERED_BYTES], 0);
+    let position = position.0.to_le_bytes();
+    let mut hasher = crc32fast::Hasher::new();
+    let mut gathered = [0; GATHERED_BYTES];
+    let mut used = 0;
     for part in [&position, &parts[0][4..]].iter().chain(&parts[1..]) {
         let (head, rest) = part.split_at(part.len().min(GATHERED_BYTES - used));
         gathered[used..][..head.len()].copy_from_slice(head);

@@ -81,8 +81,8 @@ impl Index {
     pub(crate) fn insert(&mut self, place: u32, terms: &[Term]) {
         let mask = self.slots as usize - 1;
         let (slots, entries) = self.table.body_mut().split_at_mut(self.slots as usize * SLOT_BYTES);
-        let (slots, entries) =
-            (slots.as_chunks_mut::<SLOT_BYTES>().0, entries.as_chunks_mut::<ENTRY_BYTES>().0);
+        let slots = slots.as_chunks_mut::<SLOT_BYTES>().0;
+        let entries = entries.as_chunks_mut::<ENTRY_BYTES>().0;
         let before_frame = self.count;
         for term in terms {
             let slot = &mut slots[term.0 as usize & mask];

@@ -50,7 +50,8 @@ impl Published {
 
     /// Brings in the pages that the next `bytes` will be stored in.
     pub(crate) fn fault_ahead(&self, bytes: usize) {
-        let (start, length) = (self.len(), bytes.min(self.map.len() - self.len()));
+        let start = self.len();
+        let length = bytes.min(self.map.len() - self.len());
         #[cfg(target_os = "linux")]
         let _faulted_in_later_otherwise = self.map.advise_range(memmap2::Advice::PopulateRead, start, length);
     }
@@ -109,7 +110,8 @@ impl Appender {
     pub(crate) fn write<const N: usize>(&mut self, parts: [&[u8]; N]) -> io::Result<()> {
         let total: usize = parts.iter().map(|part| part.len()).sum();
         assert!(total <= self.room(), "the caller checked for room");
-        let (mut at, end) = (self.target.len(), self.target.len() + total);
+        let mut at = self.target.len();
+        let end = self.target.len() + total;
         let mut slices = parts.map(IoSlice::new);
         let mut slices = &mut slices[..];
         while at < end {

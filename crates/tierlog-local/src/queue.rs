@@ -186,7 +186,8 @@ impl<'a> ShardQueue<'a> {
 
     /// The entries that end after `offset`, in order.
     pub fn from(self, offset: Offset) -> impl DoubleEndedIterator<Item = Entry> + use<'a> {
-        let (mut low, mut high) = (0, self.pages.count);
+        let mut low = 0;
+        let mut high = self.pages.count;
         while low < high {
             let middle = low.midpoint(high);
             if self.entry(middle).offsets().end <= offset { low = middle + 1 } else { high = middle }
@@ -212,12 +213,16 @@ impl<'a> ShardQueue<'a> {
 mod tests {
     #[test]
     fn pages_double_and_leave_no_holes() {
-        let (mut page, mut place, mut size) = (0, 0, 2);
+        let mut page = 0;
+        let mut place = 0;
+        let mut size = 2;
         for index in 0..5000 {
             assert_eq!(super::locate(index), (page, place, size));
             place += 1;
             if place == size {
-                (page, place, size) = (page + 1, 0, (size * 2).min(256));
+                page = page + 1;
+                place = 0;
+                size = (size * 2).min(256);
             }
         }
     }

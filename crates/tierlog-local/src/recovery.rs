@@ -58,7 +58,8 @@ impl DataDir {
         let recorded = self.synced()?;
         let synced = recorded.unwrap_or_default().max(checkpoint);
 
-        let (mut segments, mut end) = (Vec::new(), checkpoint);
+        let mut segments = Vec::new();
+        let mut end = checkpoint;
         for (index, &base) in bases.iter().enumerate() {
             let path = self.file(COMMITLOG, base);
             let damage = |position| Ok(Err(Damage { path: path.clone(), base, position }));
@@ -83,7 +84,8 @@ impl DataDir {
                 }
                 let unsynced = (synced.clamp(base, valid_end) - base) as usize..(valid_end - base) as usize;
                 self.settle(&path, &bytes, unsynced)?;
-                (segment, end) = (Segment::closed(self, base)?, valid_end);
+                segment = Segment::closed(self, base)?;
+                end = valid_end;
             }
             if segment.end() > base { segments.push(segment) } else { self.remove_segment(base)? }
         }
@@ -175,7 +177,8 @@ pub fn readable_frames(
     for (base, path) in files {
         let bytes = map(&path)?;
         let used = bytes.iter().rposition(|byte| *byte != 0).map_or(0, |last| last + 1);
-        let (mut at, mut in_damage) = (HEADER_BYTES, false);
+        let mut at = HEADER_BYTES;
+        let mut in_damage = false;
         while at < used {
             let position = base + (at - HEADER_BYTES) as u64;
             let plausible = Frame::trusted(&bytes[at..], position).filter(|frame| frame.content().is_ok());
@@ -185,8 +188,8 @@ pub fn readable_frames(
                 None if !in_damage => damage.push(Damage { path: path.clone(), base, position }),
                 None => {}
             }
-            (at, in_damage) =
-                (at + frame.map_or(1, |frame| (frame.end() - position) as usize), frame.is_none());
+            at = at + frame.map_or(1, |frame| (frame.end() - position) as usize);
+            in_damage = frame.is_none();
         }
     }
     Ok(damage)

@@ -83,7 +83,8 @@ impl DataDir {
             let mut part = Restoring::begin(self, positions.start)?;
             part.append(&segment.frames_in(positions)).map(|()| part)
         };
-        let (surplus, (dir, path)) = (copy(at..segment.end())?, self.place_aside(at, now_ms)?);
+        let surplus = copy(at..segment.end())?;
+        let (dir, path) = self.place_aside(at, now_ms)?;
         self.disk.publish(&surplus.draft, &surplus.file, &path)?;
         drop(surplus);
         Ok((copy(segment.base()..at)?.finish()?, dir))

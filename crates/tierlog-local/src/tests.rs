@@ -65,7 +65,8 @@ fn a_log_cut_at_any_byte_keeps_exactly_its_whole_frames() {
         ends.extend(write(&mut writer, ends.len() as u64));
     }
     writer.segment().close().unwrap();
-    let (path, whole) = (writer.segment().path().to_owned(), fs::read(writer.segment().path()).unwrap());
+    let path = writer.segment().path().to_owned();
+    let whole = fs::read(writer.segment().path()).unwrap();
     drop(writer);
 
     for cut in HEADER_BYTES..=whole.len() {
@@ -136,7 +137,8 @@ fn a_queue_and_an_index_come_back_the_same_whether_kept_damaged_or_missing() {
     let count = (0..).take_while(|n| write(&mut writer, *n).is_some()).count() as u64;
     let segment = writer.segment().clone();
     drop(writer);
-    let (queue, postings) = (entries(&segment), segment.index().unwrap().postings().collect::<Vec<_>>());
+    let queue = entries(&segment);
+    let postings = segment.index().unwrap().postings().collect::<Vec<_>>();
     assert_eq!(queue.iter().map(|(_, entries)| entries.len() as u64).sum::<u64>(), count);
     segment.close().and_then(|()| segment.finish()).unwrap();
     let end = segment.end();

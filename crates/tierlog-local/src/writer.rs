@@ -32,7 +32,8 @@ pub struct Spare {
 impl Spare {
     /// Allocates the files. The active segment must not be [unnamed](Segment::is_unnamed).
     pub fn prepare(dir: &Arc<DataDir>, segment_bytes: u64) -> Result<Self> {
-        let (disk, path) = (&dir.disk, dir.spare(COMMITLOG));
+        let disk = &dir.disk;
+        let path = dir.spare(COMMITLOG);
         let prepare = || {
             let file = Arc::new(disk.create(&path, segment_bytes)?);
             let log = Appender::new(file.clone()).map_err(|error| failure("map", &path, error))?;
@@ -103,7 +104,8 @@ impl Writer {
 
     /// Appends a frame, with its queue entry and its postings. Gives false if one of the three has no room.
     pub fn append(&mut self, draft: &mut Draft<'_>) -> Result<bool> {
-        let (segment, terms) = (&self.segment, draft.batch.map_or(&[][..], |batch| batch.terms));
+        let segment = &self.segment;
+        let terms = draft.batch.map_or(&[][..], |batch| batch.terms);
         let index_is_full = || {
             !terms.is_empty() && segment.index.read().as_ref().is_none_or(|index| index.room() < terms.len())
         };

@@ -41,7 +41,8 @@ async fn main() -> Result<()> {
         "| Back end | Batches | With keys and tags | One at a time | {WRITERS} writers | Read | By key | By tag | By time |"
     );
     for config in configs {
-        let (name, store) = (config.storage_type.name(), open(config).await?);
+        let name = config.storage_type.name();
+        let store = open(config).await?;
         let [batches, single, crowd] =
             [write(&store, BATCH, 1).await?, write(&store, 1, 1).await?, write(&store, 1, WRITERS).await?];
         let (keyed, reads) = history(&store).await?;
@@ -63,12 +64,15 @@ async fn delete(store: &Store, topic: String) -> Result<()> {
 
 /// The rate of records with no key, from writers that each wait for one call before they make the next.
 async fn write(store: &Store, per_call: u64, writers: u64) -> Result<String> {
-    let (namespace, mut tasks) = (new_namespace(store).await?, tokio::task::JoinSet::new());
+    let namespace = new_namespace(store).await?;
+    let mut tasks = tokio::task::JoinSet::new();
     let start = Instant::now();
     for _ in 0..writers {
-        let (store, namespace) = (store.clone(), namespace.clone());
+        let store = store.clone();
+        let namespace = namespace.clone();
         tasks.spawn(async move {
-            let (records, mut written) = (vec![Record::new(VALUE); per_call as usize], 0);
+            let records = vec![Record::new(VALUE); per_call as usize];
+            let mut written = 0;
             while written < WRITE_RECORDS / writers && start.elapsed() < WRITE_TIME {
                 match per_call {
                     1 => store.write(&namespace, SHARD, Record::new(VALUE)).await.map(drop)?,
@@ -87,16 +91,20 @@ async fn write(store: &Store, per_call: u64, writers: u64) -> Result<String> {
 
 /// The rate at which a history is written, and the cells for reading it back.
 async fn history(store: &Store) -> Result<(String, String)> {
-    let (key, tag) = (|number| format!("key-{number}"), |number| format!("tag-{}", number / TAGGED));
+    let key = |number| format!("key-{number}");
+    let tag = |number| format!("tag-{}", number / TAGGED);
     let record = |number| Record::new(VALUE).with_key(key(number)).with_tag(tag(number)).at(number as i64);
-    let (records, namespace) = (Vec::from_iter((0..HISTORY).map(record)), new_namespace(store).await?);
+    let records = Vec::from_iter((0..HISTORY).map(record));
+    let namespace = new_namespace(store).await?;
     let start = Instant::now();
     for batch in records.chunks(BATCH as usize) {
         store.batch_write(&namespace, SHARD, batch).await?;
     }
     let written = rate(HISTORY, start);
 
-    let (start, mut next, limit) = (Instant::now(), Offset(0), ReadLimit::records(10_000));
+    let start = Instant::now();
+    let mut next = Offset(0);
+    let limit = ReadLimit::records(10_000);
     while let Some(last) = store.read_by_offset(&namespace, SHARD, next, limit).await?.last() {
         next = last.offset + 1;
     }

@@ -91,7 +91,8 @@ struct Log {
 impl Log {
     fn open(path: &Path) -> std::io::Result<Self> {
         let mut file = File::options().read(true).append(true).create(true).open(path)?;
-        let (mut bytes, mut state) = (Vec::new(), State::default());
+        let mut bytes = Vec::new();
+        let mut state = State::default();
         file.try_lock()?;
         file.read_to_end(&mut bytes)?;
         let mut rest = &bytes[..];
@@ -119,7 +120,8 @@ impl Log {
     }
 
     fn append(&mut self, Append { shard, batch }: &Append) -> Result<Placed> {
-        let (shard, at_ms) = (*shard, now_ms());
+        let shard = *shard;
+        let at_ms = now_ms();
         let Bounds { first, end, .. } = self.state.bounds(shard)?;
         let rules = WriteRules::new(&self.state.catalog.topic_of(shard)?.settings, Durability::Sync);
         let batch = rules.admit(batch, at_ms)?;
@@ -151,7 +153,9 @@ impl FileAdapter {
     fn open(path: &Path) -> Result<Self> {
         let mut log = Log::open(path).map_err(|why| err!(Config, "cannot open {path:?}: {why}"))?;
         let mut info = Info::default();
-        (info.storage_type, info.epoch, info.durability) = ("file", EPOCH, Durability::Sync);
+        info.storage_type = "file";
+        info.epoch = EPOCH;
+        info.durability = Durability::Sync;
         info.cluster_id = log.state.cluster_id.unwrap_or_else(Token::random);
         log.record(Event::Created(info.cluster_id))?;
         Ok(Self { info, log: Mutex::new(Some(log)), waiters: Waiters::default(), closed: Default::default() })
@@ -170,8 +174,10 @@ impl StorageAdapter for FileAdapter {
     }
 
     async fn status(&self) -> Status {
-        let (topics, mut status) = (self.topics().await, Status::default());
-        (status.storage_type, status.ready) = (self.info.storage_type.into(), topics.is_ok());
+        let topics = self.topics().await;
+        let mut status = Status::default();
+        status.storage_type = self.info.storage_type.into();
+        status.ready = topics.is_ok();
         for topic in topics.unwrap_or_default() {
             status.topics += 1;
             status.partitions += topic.shards().count() as u64;
@@ -196,7 +202,8 @@ impl StorageAdapter for FileAdapter {
     }
 
     async fn change_topic(&self, change: TopicChange) -> Result<Arc<Topic>> {
-        let (mut log, stamp) = (self.log()?, Stamp { token: Token::random(), at_ms: now_ms() });
+        let mut log = self.log()?;
+        let stamp = Stamp { token: Token::random(), at_ms: now_ms() };
         let plan = log.state.plan(&change, stamp)?;
         log.record(Event::Changed(change, stamp))?;
         self.waiters.wake_all();
@@ -218,7 +225,8 @@ impl StorageAdapter for FileAdapter {
     async fn fetch(&self, wants: &[Want], max_bytes: usize) -> Vec<Result<Fetched>> {
         let mut budget = FetchBudget::new(max_bytes);
         let fetch = |want: &Want| {
-            let (log, mut allowance) = (self.log()?, budget.allow(want));
+            let log = self.log()?;
+            let mut allowance = budget.allow(want);
             let bounds = log.state.bounds(want.shard)?;
             bounds.check(want.offset)?;
             let batches = log.state.batches_from(want.shard, want.offset);
@@ -240,8 +248,10 @@ impl StorageAdapter for FileAdapter {
     }
 
     async fn describe_shard(&self, shard: ShardId) -> Result<ShardDetails> {
-        let (log, mut details) = (self.log()?, ShardDetails::default());
-        (details.bounds, details.producers) = (log.state.bounds(shard)?, log.state.producers.describe(shard));
+        let log = self.log()?;
+        let mut details = ShardDetails::default();
+        details.bounds = log.state.bounds(shard)?;
+        details.producers = log.state.producers.describe(shard);
         details.bytes = log.state.batches_from(shard, details.bounds.first).map(|it| it.len() as u64).sum();
         details.epochs.record(EPOCH, Offset(0));
         Ok(details)

@@ -71,12 +71,13 @@ impl ObjectStore for Counted {
 
 #[tokio::main]
 async fn main() -> tierlog_storage::Result<()> {
-    let (objects, disks) =
-        (Arc::new(Counted::default()), tempfile::tempdir().expect("a temporary directory"));
+    let objects = Arc::new(Counted::default());
+    let disks = tempfile::tempdir().expect("a temporary directory");
     let open_on = |disk: &str| {
         let mut config = Config::default();
         config.tiered.bucket.store = Some(objects.clone());
-        (config.tiered.data_dir, config.tiered.segment_size) = (disks.path().join(disk), 1 << 20);
+        config.tiered.data_dir = disks.path().join(disk);
+        config.tiered.segment_size = 1 << 20;
         tierlog_storage::open(config)
     };
 

@@ -64,7 +64,8 @@ impl ShardLog {
     fn drop_while(&mut self, is_dead: impl Fn(&Stored, u64) -> bool) -> u64 {
         let before = self.size;
         while let Some(oldest) = self.batches.front().filter(|oldest| is_dead(oldest, self.size)) {
-            (self.first, self.size) = (self.first.max(oldest.end), self.size - oldest.bytes.len() as u64);
+            self.first = self.first.max(oldest.end);
+            self.size = self.size - oldest.bytes.len() as u64;
             self.batches.pop_front();
         }
         before - self.size
@@ -75,7 +76,9 @@ impl MemoryAdapter {
     /// An empty store that refuses writes with [`ErrorKind::Full`] once its batches fill `max_bytes`.
     pub fn new(max_bytes: u64) -> Self {
         let mut info = Info::default();
-        (info.storage_type, info.cluster_id, info.epoch) = ("memory", Token::random(), EPOCH);
+        info.storage_type = "memory";
+        info.cluster_id = Token::random();
+        info.epoch = EPOCH;
         Self {
             info,
             max_bytes,
@@ -86,7 +89,8 @@ impl MemoryAdapter {
     }
 
     pub(crate) fn with_retention(mut self, retention: Option<Duration>) -> Self {
-        (self.info.retention, self.state.get_mut().retention) = (retention, retention);
+        self.info.retention = retention;
+        self.state.get_mut().retention = retention;
         self
     }
 
@@ -98,13 +102,15 @@ impl MemoryAdapter {
     /// that a write which is refused can be sent again.
     fn lacking_room(&self, state: &mut State, batches: &[Append]) -> Result<BTreeMap<ShardId, Error>> {
         let size = |append: &Append| append.batch.batch().bytes().len() as u64;
-        let (mut needs, mut lacking) = (BTreeMap::<_, u64>::new(), BTreeMap::new());
+        let mut needs = BTreeMap::<_, u64>::new();
+        let mut lacking = BTreeMap::new();
         if state.used_bytes + batches.iter().map(size).sum::<u64>() <= self.max_bytes {
             return Ok(lacking);
         }
         Vec::from_iter(state.shards.keys().copied()).into_iter().try_for_each(|shard| state.expire(shard))?;
         batches.iter().for_each(|append| *needs.entry(append.shard).or_default() += size(append));
-        let (mut room, limit) = (self.max_bytes - state.used_bytes, text::size(self.max_bytes));
+        let mut room = self.max_bytes - state.used_bytes;
+        let limit = text::size(self.max_bytes);
         for (shard, need) in needs {
             if need <= room {
                 room -= need;
@@ -119,7 +125,8 @@ impl MemoryAdapter {
     }
 
     fn append_all(&self, batches: &[Append]) -> Result<Vec<Result<Placed>>> {
-        let (state, now_ms) = (&mut *self.state()?, now_ms());
+        let state = &mut *self.state()?;
+        let now_ms = now_ms();
         let lacking = self.lacking_room(state, batches)?;
         Ok(batches.iter().map(|it| self.append_one(state, it, lacking.get(&it.shard), now_ms)).collect())
     }
@@ -222,7 +229,8 @@ impl StorageAdapter for MemoryAdapter {
     }
 
     async fn status(&self) -> Status {
-        let (state, mut status) = (self.state.lock(), Status::default());
+        let state = self.state.lock();
+        let mut status = Status::default();
         status.storage_type = self.info.storage_type.to_owned();
         status.ready = !self.closed.is_cancelled();
         status.topics = state.catalog.topics().len() as u64;
@@ -285,7 +293,8 @@ impl StorageAdapter for MemoryAdapter {
     }
 
     async fn describe_shard(&self, shard: ShardId) -> Result<ShardDetails> {
-        let (mut state, mut details) = (self.state()?, ShardDetails::default());
+        let mut state = self.state()?;
+        let mut details = ShardDetails::default();
         details.bounds = state.bounds(shard)?;
         details.epochs.record(EPOCH, Offset(0));
         details.bytes = state.shards.get(&shard).map_or(0, |log| log.size);

@@ -100,8 +100,9 @@ fn describe(report: &Report, loss: &str) -> String {
     let mut section = |heading: &str, runs: &[Offsets]| {
         let _infallible = writeln!(out, "{}", output::visible(heading.as_bytes()));
         for Offsets { topic, partition, offsets, .. } in runs {
-            let (topic, first, last) =
-                (output::visible(topic.as_bytes()), offsets.start, offsets.end.0.saturating_sub(1));
+            let topic = output::visible(topic.as_bytes());
+            let first = offsets.start;
+            let last = offsets.end.0.saturating_sub(1);
             let _infallible = writeln!(out, "  {topic}, partition {partition}: offsets {first} to {last}");
         }
     };
@@ -118,8 +119,8 @@ fn describe(report: &Report, loss: &str) -> String {
         [] => section(&format!("{loss}: no record that the bucket or this disk knows of."), &[]),
         lost => section(&format!("{loss}:"), lost),
     }
-    let (objects, records) =
-        (output::count(report.objects, "object"), output::count(report.records, "sound record"));
+    let objects = output::count(report.objects, "object");
+    let records = output::count(report.records, "sound record");
     let verdict = if report.is_sound() { " Nothing is wrong." } else { "" };
     format!("{out}Read {objects} of {}, with {records}.{verdict}\n", text::size(report.bytes))
 }

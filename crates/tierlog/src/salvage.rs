@@ -35,7 +35,10 @@ pub async fn run(args: Args) -> Result<()> {
         Some(topic) => Some(partitions(topic, &args.bucket).await.context("cannot look the topic up")?),
         None => None,
     };
-    let (mut buffer, mut line, mut count, mut printed) = (Vec::new(), Vec::new(), 0, Ok(()));
+    let mut buffer = Vec::new();
+    let mut line = Vec::new();
+    let mut count = 0;
+    let mut printed = Ok(());
     let mut passed_over = 0;
     let salvaged = audit::salvage(&args.dir, |shard, stored| {
         match partitions.as_ref().map(|partitions| partitions.get(&shard)) {

@@ -89,7 +89,8 @@ pub async fn offload(args: OffloadArgs) -> Result<()> {
     let client = args.server.client()?;
     let unarchived = |status: &Status| status.tiers.as_ref().map_or(0, |tiers| tiers.unarchived_bytes);
     let total = unarchived(&client.status().await?);
-    let (progress, mut told) = (Progress::bytes(Some(total)), Vec::new());
+    let progress = Progress::bytes(Some(total));
+    let mut told = Vec::new();
     let mut offloading = pin!(client.offload(args.evict));
     loop {
         match tokio::time::timeout(Duration::from_millis(600), &mut offloading).await {
@@ -149,8 +150,10 @@ pub fn unshipped(bytes: u64, age_ms: u64) -> String {
 
 fn tier_rows(tiers: &Tiers) -> Vec<(&'static str, String)> {
     let Tiers { disk, bucket, cache, .. } = tiers;
-    let (segments, free) = (count(disk.segments, "segment"), size(disk.free_bytes));
-    let (in_memory, on_disk) = (size(cache.memory_bytes), size(cache.disk_bytes));
+    let segments = count(disk.segments, "segment");
+    let free = size(disk.free_bytes);
+    let in_memory = size(cache.memory_bytes);
+    let on_disk = size(cache.disk_bytes);
     let mut rows = vec![
         ("Log", format!("{} written, epoch {}", size(tiers.written_bytes), tiers.epoch)),
         ("Not synced", size(tiers.unsynced_bytes)),
@@ -178,9 +181,14 @@ fn bucket_format(BucketStatus { format, newest_format, .. }: &BucketStatus) -> S
 
 fn bucket_rows(bucket: &BucketStatus) -> [(&'static str, String); 7] {
     let BucketStatus { url, requests, stored_bytes, index_bytes, condemned_bytes, .. } = bucket;
-    let (put, get, list, delete) = (requests.put, requests.get, requests.list, requests.delete);
-    let (archives, records) = (count(bucket.archives, "archive"), size(bucket.record_bytes));
-    let (up, down) = (size(requests.uploaded_bytes), size(requests.downloaded_bytes));
+    let put = requests.put;
+    let get = requests.get;
+    let list = requests.list;
+    let delete = requests.delete;
+    let archives = count(bucket.archives, "archive");
+    let records = size(bucket.record_bytes);
+    let up = size(requests.uploaded_bytes);
+    let down = size(requests.downloaded_bytes);
     [
         ("Bucket", format!("{url}{}", if bucket.offload { "" } else { " (offload is off)" })),
         ("Archived", format!("{records} of records, stored as {} in {archives}", size(*stored_bytes))),

@@ -19,7 +19,8 @@ async fn presents(auth: &Auth, certificate: &CertificateDer<'static>) -> bool {
 #[tokio::test]
 async fn a_new_certificate_is_used_once_its_key_is_there_too() {
     let directory = tempfile::tempdir().unwrap();
-    let (cert, key) = (directory.path().join("cert.pem"), directory.path().join("key.pem"));
+    let cert = directory.path().join("cert.pem");
+    let key = directory.path().join("key.pem");
     let [old, new] = [(); 2].map(|()| rcgen::generate_simple_self_signed(["localhost".into()]).unwrap());
     fs::write(&cert, old.cert.pem()).unwrap();
     fs::write(&key, old.signing_key.serialize_pem()).unwrap();

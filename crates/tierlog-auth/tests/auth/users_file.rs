@@ -45,7 +45,8 @@ fn bad_edits_are_refused_and_change_nothing() {
 #[test]
 fn a_file_cut_anywhere_never_widens_a_role() {
     let users = Users::new();
-    let (whole, ann) = (fs::read(&users.path).unwrap(), list_users(&users.path).unwrap());
+    let whole = fs::read(&users.path).unwrap();
+    let ann = list_users(&users.path).unwrap();
     for end in 0..whole.len() {
         fs::write(&users.path, &whole[..end]).unwrap();
         let listed = list_users(&users.path).unwrap_or_default();
@@ -61,8 +62,9 @@ async fn only_removed_and_changed_users_lose_their_sessions() {
     }
     let auth = users.open();
     let login = async |name| auth.login(name, b"pencil", PEER).await;
-    let (ann, bob, cy) =
-        (login("ann").await.unwrap(), login("bob").await.unwrap(), login("cy").await.unwrap());
+    let ann = login("ann").await.unwrap();
+    let bob = login("bob").await.unwrap();
+    let cy = login("cy").await.unwrap();
 
     assert!(add_user(&users.path, "cy", "other", Role::Admin, &[]).unwrap());
     remove_user(&users.path, "bob").unwrap();
@@ -74,7 +76,8 @@ async fn only_removed_and_changed_users_lose_their_sessions() {
 #[tokio::test]
 async fn a_damaged_or_missing_file_keeps_the_last_good_users_and_says_so() {
     let users = Users::new();
-    let (auth, good) = (users.open(), fs::read(&users.path).unwrap());
+    let auth = users.open();
+    let good = fs::read(&users.path).unwrap();
     for damage in [Some(""), Some("[users"), None] {
         damage.map_or_else(|| fs::remove_file(&users.path), |text| fs::write(&users.path, text)).unwrap();
         auth.reload();

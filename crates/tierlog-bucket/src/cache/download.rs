@@ -83,10 +83,13 @@ impl Cache {
 
     /// Fetches pieces that lie back to back in one request.
     async fn download(&self, run: Vec<Job>) {
-        let (first, last) = (&run[0].piece, &run[run.len() - 1].piece);
-        let (key, start) = (Layout(run[0].key.0.0).key(first.object), first.range.start);
+        let first = &run[0].piece;
+        let last = &run[run.len() - 1].piece;
+        let key = Layout(run[0].key.0.0).key(first.object);
+        let start = first.range.start;
         self.0.misses.fetch_add(run.len() as u64, Ordering::Relaxed);
-        let (downloaded, cache) = (self.0.store.get_range(&key, start..last.range.end).await, self.clone());
+        let downloaded = self.0.store.get_range(&key, start..last.range.end).await;
+        let cache = self.clone();
         let decode_all = move || {
             for job in run {
                 let at = |offset: u64| offset.saturating_sub(start) as usize;

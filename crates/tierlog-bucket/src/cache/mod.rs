@@ -142,8 +142,8 @@ impl Cache {
         let mut status = CacheStatus::default();
         status.memory_bytes = self.0.memory.weighted_size();
         status.disk_bytes = self.0.disk.as_ref().map_or(0, DiskCache::size);
-        (status.hits, status.misses) =
-            (self.0.hits.load(Ordering::Relaxed), self.0.misses.load(Ordering::Relaxed));
+        status.hits = self.0.hits.load(Ordering::Relaxed);
+        status.misses = self.0.misses.load(Ordering::Relaxed);
         status
     }
 

@@ -96,8 +96,9 @@ impl Queue {
             self.workers -= 1;
             return None;
         };
-        let (object, mut range, mut plain_bytes) =
-            (first.key.0, first.piece.range.clone(), first.piece.plain_bytes);
+        let object = first.key.0;
+        let mut range = first.piece.range.clone();
+        let mut plain_bytes = first.piece.plain_bytes;
         let mut jobs = VecDeque::from([first]);
         while range.end.saturating_sub(range.start) < REQUEST_STORED_BYTES
             && plain_bytes < REQUEST_PLAIN_BYTES

@@ -26,7 +26,8 @@ pub async fn find(
 }
 
 async fn find_in(cache: &Cache, run: &Run, after: Key, last: ShardId) -> Result<Candidates> {
-    let (mut range, mut is_last_leaf) = (run.root.clone(), true);
+    let mut range = run.root.clone();
+    let mut is_last_leaf = true;
     let postings = loop {
         let plain = cache.bytes(Piece::at(run.object, range.clone()), Urgency::Waited).await?;
         let fences = match Content::decode(&plain)
@@ -40,7 +41,8 @@ async fn find_in(cache: &Cache, run: &Run, after: Key, last: ShardId) -> Result<
         if fence.range.start >= range.start {
             return Err(err!(Damaged, "index run {} has a branch that points forwards", run.object));
         }
-        (range, is_last_leaf) = (fence.range.clone(), is_last_leaf && index + 1 == fences.len());
+        range = fence.range.clone();
+        is_last_leaf = is_last_leaf && index + 1 == fences.len();
     };
 
     let rest = &postings[postings.partition_point(|posting| posting.key() <= after)..];

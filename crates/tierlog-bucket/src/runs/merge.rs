@@ -34,7 +34,8 @@ pub fn due_for_merging(runs: &[Run]) -> Option<Range<usize>> {
 
 /// Writes one run with the postings of `runs` that `live` accepts, unless there are none.
 pub async fn merge(owner: &Ownership, runs: &[Run], live: impl Fn(&Posting) -> bool) -> Result<Option<Run>> {
-    let (first, last) = (&runs[0].scope, &runs[runs.len() - 1].scope);
+    let first = &runs[0].scope;
+    let last = &runs[runs.len() - 1].scope;
     let scope = Scope {
         positions: first.positions.start..last.positions.end,
         times: runs.iter().fold(first.times, |times, run| times.join(run.scope.times)),
@@ -43,7 +44,8 @@ pub async fn merge(owner: &Ownership, runs: &[Run], live: impl Fn(&Posting) -> b
     };
     let mut readers: Vec<_> =
         runs.iter().map(|run| RunReader::new(&owner.store, owner.layout, run)).collect();
-    let (mut writer, mut heads) = (RunWriter::begin(owner, scope).await?, BinaryHeap::new());
+    let mut writer = RunWriter::begin(owner, scope).await?;
+    let mut heads = BinaryHeap::new();
     let firsts = futures_util::future::try_join_all(readers.iter_mut().map(RunReader::next_posting)).await?;
     heads.extend(firsts.into_iter().enumerate().filter_map(|(index, first)| Some(Reverse((first?, index)))));
     while let Some(Reverse((posting, index))) = heads.pop() {

@@ -105,7 +105,8 @@ impl Content {
         match plain.split_first() {
             Some((&BRANCH, fences)) => crate::piece::parse(fences).map(Self::Branch),
             Some((&LEAF, mut rest)) => {
-                let (mut postings, mut term) = (Vec::with_capacity(rest.len() / 8), 0u64);
+                let mut postings = Vec::with_capacity(rest.len() / 8);
+                let mut term = 0u64;
                 while !rest.is_empty() {
                     let [step, shard, start, count]: [u64; 4];
                     ([step, shard, start, count], rest) = postcard::take_from_bytes(rest)

@@ -28,7 +28,8 @@ async fn write(owner: &Ownership, postings: &BTreeSet<Posting>) -> Run {
 }
 
 async fn find_all(cache: &Cache, run: &Run, term: ShortTerm) -> Vec<Posting> {
-    let (mut found, mut resume) = (Vec::new(), Some((ShardId(0), Offset(0))));
+    let mut found = Vec::new();
+    let mut resume = Some((ShardId(0), Offset(0)));
     while let Some(from) = resume {
         let page = find(cache, &[run], Term(term.0 << 16), from, ShardId(3)).await.unwrap();
         found.extend(page.spans.iter().map(|span| Posting {
@@ -44,8 +45,10 @@ async fn find_all(cache: &Cache, run: &Run, term: ShortTerm) -> Vec<Posting> {
 
 #[tokio::test(start_paused = true)]
 async fn a_merged_run_finds_what_was_live_and_pages_through_a_common_term() {
-    let (owner, mut random) = (owner().await, fastrand::Rng::with_seed(3));
-    let (mut all, mut runs) = (BTreeSet::new(), Vec::new());
+    let owner = owner().await;
+    let mut random = fastrand::Rng::with_seed(3);
+    let mut all = BTreeSet::new();
+    let mut runs = Vec::new();
     for segment in 0..3 {
         let postings = postings(&mut random, segment);
         runs.push(write(&owner, &postings).await);

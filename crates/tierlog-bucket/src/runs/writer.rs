@@ -71,7 +71,8 @@ impl RunWriter {
             self.write_branch(level).await?;
             level += 1;
         }
-        let (object, root) = (self.object, self.levels[level][0].range.clone());
+        let object = self.object;
+        let root = self.levels[level][0].range.clone();
         Ok(Some(Run { object, size: self.upload.finish().await?, scope: self.scope, dropped_bytes: 0, root }))
     }
 

@@ -119,10 +119,13 @@ impl Attempt<'_> {
 
     /// One step of the request, under the deadline.
     async fn step<T>(self, step: impl Future<Output = object_store::Result<T>>) -> Result<T, Failure> {
-        let (backend, key) = (&self.store.0.backend, self.key);
+        let backend = &self.store.0.backend;
+        let key = self.key;
         let bucket = &backend.shown;
         let unused_checksums = backend.unused_checksums();
-        let (problems, outage, began) = (self.store.0.problems.get(), &self.store.0.outage, Instant::now());
+        let problems = self.store.0.problems.get();
+        let outage = &self.store.0.outage;
+        let began = Instant::now();
         let Ok(outcome) = tokio::time::timeout(self.patience, step).await else {
             let silence = err!(Unavailable, "{bucket} gave no answer for {key} in {:?}", self.patience);
             problems.inspect(|problems| problems.report(SILENCE, &silence));
@@ -267,7 +270,8 @@ impl Store {
     where
         F: Future<Output = Result<T, Failure>>,
     {
-        let (mut backoff, mut patience) = (Backoff::default(), patience.iter().copied().peekable());
+        let mut backoff = Backoff::default();
+        let mut patience = patience.iter().copied().peekable();
         loop {
             let outcome =
                 request(Attempt { store: self, key, patience: patience.next().unwrap_or_default() }).await;

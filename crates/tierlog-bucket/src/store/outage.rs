@@ -44,7 +44,8 @@ mod tests {
 
     #[tokio::test(start_paused = true)]
     async fn only_failures_with_no_progress_between_them_add_up() {
-        let (outage, limit) = (Outage::default(), Duration::from_secs(60));
+        let outage = Outage::default();
+        let limit = Duration::from_secs(60);
         let error = err!(Unavailable, "it is away");
         outage.note_failure(Instant::now(), &error);
         tokio::time::advance(limit).await;

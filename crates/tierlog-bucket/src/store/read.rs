@@ -48,7 +48,8 @@ impl Store {
     }
 
     async fn download(&self, key: &str, range: Option<Range<u64>>) -> Result<Option<Bytes>> {
-        let (path, range) = (&self.path(key), &range);
+        let path = &self.path(key);
+        let range = &range;
         let wrong = |kind, problem: &str| Failure::Other(self.blame(key, Error::new(kind, problem)));
         let downloaded = self.attempts(key, |attempt| async move {
             let options = GetOptions { range: range.clone().map(Into::into), ..GetOptions::default() };
@@ -68,7 +69,8 @@ impl Store {
                 self.count(|requests| requests.downloaded_bytes += length);
                 return attempt.step(super::file::read(file, answer.range.start, length as usize)).await;
             }
-            let (mut bytes, mut body) = (Vec::with_capacity(length as usize), answer.into_stream());
+            let mut bytes = Vec::with_capacity(length as usize);
+            let mut body = answer.into_stream();
             while let Some(part) =
                 attempt.step(body.try_next()).await?.filter(|_| bytes.len() as u64 <= length)
             {

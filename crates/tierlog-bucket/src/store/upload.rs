@@ -116,13 +116,17 @@ impl Upload {
         }
         self.send_part().await?;
         self.settle(0).await?;
-        let (store, key, path) = (&self.owner.store, self.key.as_str(), self.owner.store.path(&self.key));
+        let store = &self.owner.store;
+        let key = self.key.as_str();
+        let path = self.owner.store.path(&self.key);
         // A store may take minutes to join many parts.
         let patience = PATIENCE[2] * (1 + self.parts.len() as u32 / 32);
         let size = self.size;
         let completed = match (&mut self.target, store.0.backend.cloud()) {
             (Some(Target::Noted(id)), Some(cloud)) => {
-                let (id, path, parts) = (&*id, &path, &self.parts);
+                let id = &*id;
+                let path = &path;
+                let parts = &self.parts;
                 let complete = |attempt| async move {
                     match Attempt::send(attempt, 0, cloud.complete_multipart(path, id, parts.clone())).await {
                         Ok(_) => Ok(()),
@@ -153,13 +157,15 @@ impl Upload {
             self.begin().await?;
         }
         self.settle(PARTS_IN_FLIGHT - 1).await?;
-        let (payload, size): (PutPayload, _) =
-            (self.buffer.drain(..).collect(), std::mem::take(&mut self.buffered_bytes));
-        let (store, key, index) =
-            (self.owner.store.clone(), self.key.clone(), self.parts.len() + self.in_flight.len());
+        let payload: PutPayload = self.buffer.drain(..).collect();
+        let size: _ = std::mem::take(&mut self.buffered_bytes);
+        let store = self.owner.store.clone();
+        let key = self.key.clone();
+        let index = self.parts.len() + self.in_flight.len();
         let sending = match &mut self.target {
             Some(Target::Noted(id)) => {
-                let (id, path) = (id.clone(), store.path(&key));
+                let id = id.clone();
+                let path = store.path(&key);
                 async move {
                     let part = |attempt| {
                         let cloud = store.0.backend.cloud().expect("only a cloud gives an upload an id");
@@ -199,7 +205,9 @@ impl Upload {
     }
 
     async fn begin(&mut self) -> Result<()> {
-        let (store, key, path) = (&self.owner.store, self.key.as_str(), &self.owner.store.path(&self.key));
+        let store = &self.owner.store;
+        let key = self.key.as_str();
+        let path = &self.owner.store.path(&self.key);
         let options =
             || PutMultipartOptions { attributes: store.attributes(key), ..PutMultipartOptions::default() };
         let unexpected = |failure| store.unexpected(key, failure);
@@ -228,7 +236,9 @@ impl Upload {
 
 impl Drop for Upload {
     fn drop(&mut self) {
-        let (store, key, note_key) = (self.owner.store.clone(), self.key.clone(), self.note_key.clone());
+        let store = self.owner.store.clone();
+        let key = self.key.clone();
+        let note_key = self.note_key.clone();
         store.0.uploading.lock().remove(&note_key);
         let Some(target) = self.target.take() else { return };
         let in_flight = std::mem::take(&mut self.in_flight);

@@ -89,7 +89,8 @@ impl Store {
         parts: &[Bytes],
         attributes: Attributes,
     ) -> Result<(), Failure> {
-        let (payload, path): (PutPayload, _) = (parts.iter().cloned().collect(), self.path(attempt.key));
+        let payload: PutPayload = parts.iter().cloned().collect();
+        let path: _ = self.path(attempt.key);
         let options = PutOptions { mode: PutMode::Create, attributes, ..PutOptions::default() };
         attempt
             .send(payload.content_length(), self.0.backend.objects().put_opts(&path, payload, options))

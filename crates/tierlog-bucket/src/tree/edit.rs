@@ -54,7 +54,8 @@ impl<'a> Editor<'a> {
 
     /// Moves some of the root's children into the page before them if that has room, or else into a new one.
     async fn fold(&mut self, root: &mut Node, indexes: Range<usize>) -> Result<()> {
-        let (mut at, mut page) = (indexes.start, root.split_off(indexes));
+        let mut at = indexes.start;
+        let mut page = root.split_off(indexes);
         let open = root.children[..at]
             .last()
             .filter(|before| !before.full && before.height == page.children[0].height + 1);
@@ -62,7 +63,8 @@ impl<'a> Editor<'a> {
             let mut earlier = open.read_page(&self.owner.store, self.owner.layout).await?;
             self.unused.push((open.object, open.size));
             earlier.append(page);
-            (at, page) = (at - 1, earlier);
+            at = at - 1;
+            page = earlier;
             root.split_off(at..at + 1);
         }
         root.insert(at, page.write_page(self.owner).await?);
@@ -81,8 +83,8 @@ impl<'a> Editor<'a> {
                 if child.height > 0
                     && changes.keys().any(|archive| child.positions.contains(&archive.position))
                 {
-                    let (mut page, pending) =
-                        (child.read_page(&self.owner.store, self.owner.layout).await?, changes.len());
+                    let mut page = child.read_page(&self.owner.store, self.owner.layout).await?;
+                    let pending = changes.len();
                     self.replace_under(&mut page, changes).await?;
                     if changes.len() < pending {
                         replacement = Some(page.write_page(self.owner).await?);

@@ -18,7 +18,8 @@ const MAX_ROWS: usize = 256 << 10;
 impl Child {
     /// Reads a page whole.
     pub async fn read_page(&self, store: &Store, layout: Layout) -> Result<Node> {
-        let (key, page) = (layout.key(self.object), self.clone());
+        let key = layout.key(self.object);
+        let page = self.clone();
         let bytes = store.get_range(&key, 0..self.size).await?;
         let decode = move || {
             let (head, sections) = bytes.split_at((page.head_bytes as usize).min(bytes.len()));
@@ -52,7 +53,8 @@ impl Node {
 
     fn encode(&self, object: Object) -> (Bytes, Node) {
         let mut bytes = KIND.encode(&(object, &self.children));
-        let (head_bytes, mut rows) = (bytes.len() as u32, Vec::new());
+        let head_bytes = bytes.len() as u32;
+        let mut rows = Vec::new();
         for section in self.rows.chunk_by(|a, b| a.shard == b.shard) {
             let start = bytes.len() as u64;
             bytes.extend_from_slice(&piece::seal_value(section, Salt::at(object, start)));
@@ -65,7 +67,8 @@ impl Node {
                 range: start..bytes.len() as u64,
             });
         }
-        let (count, end) = (self.children.len(), self.children.iter().map(|child| child.positions.end).max());
+        let count = self.children.len();
+        let end = self.children.iter().map(|child| child.positions.end).max();
         let page = Child {
             object,
             size: bytes.len() as u64,

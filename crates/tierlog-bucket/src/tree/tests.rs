@@ -44,7 +44,8 @@ fn made_up(owner: &Ownership, n: u64) -> Node {
 
 /// The position of the archive that holds an offset or the next after it, and the requests that finding it took.
 async fn locate(owner: &Ownership, root: &Node, offset: u64) -> (Option<u64>, u64) {
-    let (cache, before) = (Cache::new(&owner.store, owner.layout, 1 << 20, None), owner.store.requests().get);
+    let cache = Cache::new(&owner.store, owner.layout, 1 << 20, None);
+    let before = owner.store.requests().get;
     let block = History::new(&cache, root, ShardId(1)).seek(Offset(offset), |_| true).await.unwrap();
     (block.map(|block| block.object.position.0), owner.store.requests().get - before)
 }
@@ -53,7 +54,9 @@ async fn locate(owner: &Ownership, root: &Node, offset: u64) -> (Option<u64>, u6
 async fn a_long_history_stays_shallow_and_survives_edits() {
     const ARCHIVES: u64 = 4500;
     let owner = owner().await;
-    let (mut root, mut editor, mut objects) = (Node::default(), Editor::new(&owner), Vec::new());
+    let mut root = Node::default();
+    let mut editor = Editor::new(&owner);
+    let mut objects = Vec::new();
     for n in 0..ARCHIVES {
         let archive = made_up(&owner, n);
         objects.push(archive.children[0].object);
@@ -78,7 +81,8 @@ async fn a_long_history_stays_shallow_and_survives_edits() {
     }
 
     // Every page that was ever written is either reached or noted as unused, and none is both.
-    let (mut reached, mut pending) = (Vec::new(), root.children.clone());
+    let mut reached = Vec::new();
+    let mut pending = root.children.clone();
     while let Some(child) = pending.pop() {
         if child.height > 0 {
             pending.extend(child.read_page(&owner.store, owner.layout).await.unwrap().children);

@@ -97,7 +97,8 @@ impl Face {
 
     /// Only batches that are known not to have been placed are sent again.
     pub(super) async fn append_anywhere(&self, batches: &[Append]) -> Appended {
-        let (began, mut acks) = (Instant::now(), Vec::new());
+        let began = Instant::now();
+        let mut acks = Vec::new();
         let mut places = vec![Err(err!(NotOwner, "it has not been sent")); batches.len()];
         loop {
             let unplaced = batches.iter().enumerate().filter(|(index, _)| is_misdirected(&places[*index]));

@@ -79,7 +79,8 @@ impl Face {
 
     /// A group's log, which it is given now if it has none.
     pub async fn log_of_group(&self, group: &str) -> Result<LogId> {
-        let (engine, slot) = (&self.node.engine, tierlog_bucket::Slot::of(group));
+        let engine = &self.node.engine;
+        let slot = tierlog_bucket::Slot::of(group);
         if engine.log_of_group(group).is_none() {
             engine.with_catalog(|catalog| async move { catalog.assign(slot).await }).await?;
             self.node.announce().await;
@@ -88,7 +89,8 @@ impl Face {
     }
 
     fn problems(&self) -> Vec<String> {
-        let (node, view) = (&self.node, self.node.board.view.borrow().clone());
+        let node = &self.node;
+        let view = self.node.board.view.borrow().clone();
         let desks = node.desks.lock().clone();
         let of_logs = desks
             .iter()
@@ -282,7 +284,8 @@ impl StorageAdapter for Face {
         from: (ShardId, Offset),
         last: ShardId,
     ) -> Result<Candidates> {
-        let (lookup, engine) = (&Lookup::new(topic, term, times, from, last), &self.node.engine);
+        let lookup = &Lookup::new(topic, term, times, from, last);
+        let engine = &self.node.engine;
         let find = |(log, (_, shards))| async move {
             let part = lookup.within(shards);
             let here = || self.here(engine.look_up(&part));

@@ -19,7 +19,8 @@ use crate::node::Node;
 const IDLE_TIME: Duration = Duration::from_mins(5);
 
 pub async fn attend(node: Arc<Node>, stream: Box<dyn Stream>) -> Result<()> {
-    let (mut wire, me) = (Wire::new(stream), node.session().ok().map(|session| session.me));
+    let mut wire = Wire::new(stream);
+    let me = node.session().ok().map(|session| session.me);
     let silent = |_| err!(Unavailable, "it fell silent");
     let handshake = node.peers.credentials.answer(&mut wire, &node.options.broker.address, me);
     timeout(HANDSHAKE_TIME, handshake).await.map_err(silent)??;

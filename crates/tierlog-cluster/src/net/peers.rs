@@ -37,7 +37,8 @@ impl Peers {
     /// A new connection to a member. The error is of kind `Closed` if its session is known not to be at its
     /// address, `Config` if one side refuses the other, and else `Unavailable`.
     pub async fn connect(&self, member: &Member) -> Result<Wire> {
-        let (node, address) = (member.broker.node_id, &member.broker.address);
+        let node = member.broker.node_id;
+        let address = &member.broker.address;
         let connect = async {
             let stream = self.network.dial(address).await.map_err(|error| match error.kind() {
                 Io::ConnectionRefused | Io::ConnectionReset | Io::UnexpectedEof => {
@@ -134,14 +135,16 @@ impl Node {
     /// Keeps the state of the link to a member in the view. A process that has died closes its connections and takes
     /// no new one, which shows long before its lease lapses.
     pub async fn watch(&self, member: &Member) -> ! {
-        let (mut was_up, mut dead_since) = (false, None::<Instant>);
+        let mut was_up = false;
+        let mut dead_since = None::<Instant>;
         loop {
             match self.peers.connect(member).await {
                 Ok(mut wire) => {
                     let began = Instant::now();
                     if wire.send(&Request::Watch).await.is_ok() {
                         while let Ok(Ok(_)) = timeout(SILENCE, wire.receive::<Result<()>>()).await {
-                            (was_up, dead_since) = (true, None);
+                            was_up = true;
+                            dead_since = None;
                             self.board.set_link(member.session, Link::Up);
                         }
                     }
@@ -155,7 +158,8 @@ impl Node {
                     if let Ok(revision) = self.board.refresh().await {
                         tracing::info!("{error}");
                         self.board.set_link(member.session, Link::Dead(revision));
-                        (was_up, dead_since) = (false, Some(Instant::now()));
+                        was_up = false;
+                        dead_since = Some(Instant::now());
                     }
                 }
                 Err(_) => self.board.set_link(member.session, Link::Silent),

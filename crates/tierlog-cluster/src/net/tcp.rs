@@ -45,7 +45,8 @@ impl Tcp {
                 sleep(RETRY_PAUSE).await;
                 continue;
             };
-            let (tcp, attending) = (self.clone(), node.clone());
+            let tcp = self.clone();
+            let attending = node.clone();
             node.host.spawn(async move {
                 if let Ok(Ok(stream)) = timeout(HANDSHAKE_TIME, tcp.accept(socket)).await
                     && let Err(error) = attend(attending, stream).await

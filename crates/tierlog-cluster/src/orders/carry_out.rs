@@ -106,7 +106,8 @@ impl Errand<'_> {
     }
 
     async fn move_partition(&mut self, topic: &str, partition: u32, to: NodeId) -> Result<()> {
-        let (shard, view) = (self.node.engine.topic(topic).await?.shard(partition)?.id, self.view());
+        let shard = self.node.engine.topic(topic).await?.shard(partition)?.id;
+        let view = self.view();
         let Some(member) = view.candidates().find(|member| member.broker.node_id == to) else {
             let why = if view.members.contains_key(&to) {
                 "is drained, or does not answer"
@@ -127,7 +128,8 @@ impl Errand<'_> {
 
     /// Waits until each is served where it has gone.
     async fn move_shards(&self, moves: BTreeMap<ShardId, LogId>) -> Result<()> {
-        let (node, face) = (self.node, &Face::forwarding(self.node.clone()));
+        let node = self.node;
+        let face = &Face::forwarding(self.node.clone());
         let from_one_log = |(log, (_, moves)): (LogId, (_, Vec<(ShardId, LogId)>))| async move {
             for some in moves.chunks(MOVES_AT_ONCE) {
                 face.anywhere(
@@ -153,7 +155,8 @@ impl Errand<'_> {
 
     /// Gives each log a home among these brokers, and waits until it is served there.
     async fn spread_logs(&mut self, brokers: &[NodeId]) -> Result<()> {
-        let (view, node) = (self.view(), self.node);
+        let view = self.view();
+        let node = self.node;
         let wanted = |log| {
             let Record { home, owner, .. } = view.record(log);
             (log, home.filter(|home| brokers.contains(home)).or(owner.map(|owner| owner.node)))
@@ -202,7 +205,8 @@ impl Errand<'_> {
         for member in &members {
             logs.insert(member.broker.node_id, self.log_on(member).await?);
         }
-        let (view, topics) = (self.view(), self.node.engine.topics().await?);
+        let view = self.view();
+        let topics = self.node.engine.topics().await?;
         let placed = |shard: &Shard| {
             Some((shard.id, view.record(self.node.log_of(shard.id)).home.filter(|it| brokers.contains(it))?))
         };
@@ -222,7 +226,8 @@ impl Errand<'_> {
 
     /// The broker whose copy goes furthest gets it.
     async fn take_over(&mut self, log: LogId) -> Result<()> {
-        let (node, view) = (self.node, self.view());
+        let node = self.node;
+        let view = self.view();
         let desk = node.desk(log).map_err(|_| err!(InvalidRequest, "there is no log {log}"))?;
         if let Some(owner) = view.owner(log) {
             return Err(err!(

@@ -25,9 +25,11 @@ impl Node {
         self.session().ok()?;
         let catalog = self.engine.catalog_log();
         // The version first, so that the stay is at least as new.
-        let (version, stay) = (catalog.version(), catalog.placement().stay(shard));
+        let version = catalog.version();
+        let stay = catalog.placement().stay(shard);
         let view = self.board.view.borrow();
-        let (owner, record) = (view.server(stay.log)?, &view.records[&stay.log]);
+        let owner = view.server(stay.log)?;
+        let record = &view.records[&stay.log];
         if !self.is_known_to_owner(&view, owner, shard, stay) {
             return None;
         }
@@ -127,11 +129,10 @@ impl Cluster for Control {
     }
 
     fn status(&self) -> ClusterStatus {
-        let (node, mut partitions) = (&self.0, BTreeMap::<LogId, u64>::new());
-        let (view, topics) = (
-            node.board.view.borrow().clone(),
-            Vec::from_iter(node.engine.catalog_log().read().topics().cloned()),
-        );
+        let node = &self.0;
+        let mut partitions = BTreeMap::<LogId, u64>::new();
+        let view = node.board.view.borrow().clone();
+        let topics = Vec::from_iter(node.engine.catalog_log().read().topics().cloned());
         topics
             .iter()
             .flat_map(|topic| topic.shards())

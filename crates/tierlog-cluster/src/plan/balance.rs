@@ -24,8 +24,8 @@ pub fn even_homes(homes: &BTreeMap<LogId, Option<NodeId>>, brokers: &[NodeId]) -
 /// `topics` has its shards with their brokers, which are among `brokers`.
 pub fn even_partitions(topics: &[Vec<(ShardId, NodeId)>], brokers: &[NodeId]) -> BTreeMap<ShardId, NodeId> {
     let nothing = BTreeMap::from_iter(brokers.iter().map(|node| (*node, Vec::new())));
-    let (mut shares, mut totals) =
-        (vec![nothing; topics.len()], BTreeMap::from_iter(brokers.iter().map(|node| (*node, 0))));
+    let mut shares = vec![nothing; topics.len()];
+    let mut totals = BTreeMap::from_iter(brokers.iter().map(|node| (*node, 0)));
     for (share, shards) in shares.iter_mut().zip(topics) {
         for (shard, node) in shards {
             share.entry(*node).or_default().push(*shard);

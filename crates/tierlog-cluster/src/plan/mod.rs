@@ -26,7 +26,8 @@ pub struct Levels {
 impl Levels {
     /// A group's commits meet the levels of its topics, which may be any.
     pub fn of(catalog: &Catalog, placement: &Placement, log: LogId, default: Durability) -> Self {
-        let (has_groups, mut levels) = (placement.has_groups(log), Self::default());
+        let has_groups = placement.has_groups(log);
+        let mut levels = Self::default();
         for topic in catalog.topics() {
             if has_groups || topic.shards().any(|shard| placement.stay(shard.id).log == log) {
                 let level = topic.settings.durability().unwrap_or(default);
@@ -98,11 +99,13 @@ pub fn receivers<'a>(view: &'a View, record: &Record, owner: &Member) -> Vec<&'a
 pub fn followers(view: &View, record: &Record) -> Vec<Holder> {
     let Some(owner) = record.owner.and_then(|owner| view.member(owner)) else { return Vec::new() };
     let others = view.members.values().filter(|it| !it.broker.leaving && it.session != owner.session);
-    let (mut left, mut zones, mut chosen) =
-        (Vec::from_iter(others), BTreeSet::from([&owner.broker.zone]), Vec::new());
+    let mut left = Vec::from_iter(others);
+    let mut zones = BTreeSet::from([&owner.broker.zone]);
+    let mut chosen = Vec::new();
     while chosen.len() < owner.followers {
         let rank = |it: &&Member| {
-            let (id, zone) = (it.broker.node_id, &it.broker.zone);
+            let id = it.broker.node_id;
+            let zone = &it.broker.zone;
             let is_home = record.home == Some(id);
             (!is_home, zones.contains(zone), id < owner.broker.node_id, id)
         };

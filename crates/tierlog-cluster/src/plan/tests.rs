@@ -72,10 +72,12 @@ fn a_new_broker_gets_a_log_from_one_that_has_two() {
 #[test]
 fn partitions_end_up_even_and_then_stay() {
     for seed in 0..200 {
-        let (mut random, mut next) = (fastrand::Rng::with_seed(seed), 0..);
+        let mut random = fastrand::Rng::with_seed(seed);
+        let mut next = 0..;
         let brokers = Vec::from_iter((0..random.i32(1..6)).map(NodeId));
         let mut topic = |_| {
-            let (count, used) = (random.usize(1..12), random.usize(1..=brokers.len()));
+            let count = random.usize(1..12);
+            let used = random.usize(1..=brokers.len());
             Vec::from_iter(
                 next.by_ref().take(count).map(|shard| (ShardId(shard), brokers[random.usize(..used)])),
             )

@@ -143,7 +143,8 @@ impl Lead {
 
     /// Whether a follower gets, within this time, to where the log ends now.
     async fn catches_up(&self, follower: Holder, time: Duration) -> bool {
-        let (end, mut set) = (self.owned.end(), self.set.subscribe());
+        let end = self.owned.end();
+        let mut set = self.set.subscribe();
         timeout(time, set.wait_for(|set| set.0[&follower].1 >= end)).await.is_ok()
     }
 

@@ -52,7 +52,8 @@ pub async fn run(node: &Arc<Node>) -> Result<()> {
 
 /// Runs a steward for each log, and ends once the session is over and all of them have.
 async fn tend_the_logs(node: &Arc<Node>, session: &Arc<Session>) {
-    let (catalog, mut stewards) = (node.engine.catalog_log(), FuturesUnordered::new());
+    let catalog = node.engine.catalog_log();
+    let mut stewards = FuturesUnordered::new();
     while !session.over.is_cancelled() {
         let version = catalog.version();
         for log in node.logs().skip(stewards.len()) {
@@ -69,7 +70,8 @@ async fn tend_the_logs(node: &Arc<Node>, session: &Arc<Session>) {
 }
 
 async fn watch_the_others(node: &Node) -> ! {
-    let (mut watched, mut watches) = (BTreeSet::<Token>::new(), FuturesUnordered::new());
+    let mut watched = BTreeSet::<Token>::new();
+    let mut watches = FuturesUnordered::new();
     loop {
         let unwatched = |view: &View| {
             view.members
@@ -99,7 +101,8 @@ async fn watch_the_others(node: &Node) -> ! {
 
 /// Adds a log for this broker if it is the only one without, and then counts it as started.
 async fn get_a_log(node: &Arc<Node>, session: &Session) -> ! {
-    let (catalog, board) = (node.engine.catalog_log(), &node.board);
+    let catalog = node.engine.catalog_log();
+    let board = &node.board;
     while let version = catalog.version()
         && !catalog.placement().is_cluster()
     {

@@ -88,7 +88,8 @@ impl Session {
 
     /// Renews the lease until it lapses.
     async fn keep(&self, node: &Node) {
-        let (time, mut pause) = (node.options.lease, node.options.lease / 6);
+        let time = node.options.lease;
+        let mut pause = node.options.lease / 6;
         loop {
             let until = *self.holds_until.lock();
             let renew = async {
@@ -97,7 +98,8 @@ impl Session {
             };
             match timeout_at(until, renew).await {
                 Ok((sent, Ok(true))) if self.holds() => {
-                    (*self.holds_until.lock(), pause) = (sent + time, time / 6);
+                    *self.holds_until.lock() = sent + time;
+                    pause = time / 6;
                     node.problems.clear(ETCD_JOB);
                 }
                 Ok((_, Err(error))) => {

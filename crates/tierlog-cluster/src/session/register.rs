@@ -15,7 +15,8 @@ use crate::record::{CLUSTER_KEY, Holder, member_key, to_json};
 
 /// `last` is this process's last session.
 pub(super) async fn until_done(node: &Arc<Node>, last: Option<Token>) -> Result<Session> {
-    let (mut contested_since, token) = (None, node.host.token());
+    let mut contested_since = None;
+    let token = node.host.token();
     loop {
         match attempt(node, token, last).await {
             Ok(session) => {
@@ -39,7 +40,8 @@ pub(super) async fn until_done(node: &Arc<Node>, last: Option<Token>) -> Result<
 }
 
 async fn attempt(node: &Arc<Node>, token: Token, last: Option<Token>) -> Result<Session> {
-    let (board, cluster) = (&node.board, node.engine.info().cluster_id);
+    let board = &node.board;
+    let cluster = node.engine.info().cluster_id;
     let view = board.reset().await?;
     if let Some(other) = view.cluster()?.filter(|other| *other != cluster) {
         return Err(err!(
@@ -77,7 +79,9 @@ async fn check_the_id(node: &Node, view: &View, ours: [Option<Token>; 2]) -> Res
     else {
         return Ok(());
     };
-    let (id, address, own) = (node.id(), &other.broker.address, &node.options.broker);
+    let id = node.id();
+    let address = &other.broker.address;
+    let own = &node.options.broker;
     let taken =
         format!("the broker at {address:?} has cluster.node_id {id} already; give each broker its own");
     match node.peers.connect(other).await {

@@ -49,7 +49,8 @@ pub async fn run(node: Arc<Node>, session: Arc<Session>, log: LogId) -> Result<(
 
 impl Steward {
     async fn step(&mut self) {
-        let (view, me) = (self.node.board.view.borrow().clone(), self.session.me);
+        let view = self.node.board.view.borrow().clone();
+        let me = self.session.me;
         let record = view.record(self.log);
         if view.owner(self.log).is_some() {
             self.desk.problems.clear(TAKING);
@@ -97,7 +98,10 @@ impl Steward {
 
     async fn follow(&mut self, owner: &Member) {
         self.closed().await;
-        let (node, log, me, mut copy) = (&self.node, self.log, self.session.me, Copy::new(&self.node));
+        let node = &self.node;
+        let log = self.log;
+        let me = self.session.me;
+        let mut copy = Copy::new(&self.node);
         let has_ended = |view: &View| {
             let goes_on = view.server(log).is_some_and(|now| now.session == owner.session);
             (!goes_on || !plan::is_to_follow(view, &view.records[&log], me)).then_some(())

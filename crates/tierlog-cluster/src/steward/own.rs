@@ -41,7 +41,9 @@ enum Ending {
 
 impl Steward {
     pub(super) async fn own(&mut self) {
-        let (node, session, log) = (self.node.clone(), self.session.clone(), self.log);
+        let node = self.node.clone();
+        let session = self.session.clone();
+        let log = self.log;
         let running = Running(node.engine.host().child());
         let lost = || async {
             let is_lost = |view: &View| {
@@ -86,8 +88,8 @@ impl Steward {
 
     /// A broker that cannot open a log leaves it to the others, unless it has records which those could lose.
     async fn open_in_time(&mut self, host: &Host) -> Result<Owned> {
-        let (record, resting) =
-            (self.node.board.view.borrow().record(self.log), *self.desk.resting_until.lock());
+        let record = self.node.board.view.borrow().record(self.log);
+        let resting = *self.desk.resting_until.lock();
         if let Some(until) = resting {
             sleep_until(until).await;
         }
@@ -104,11 +106,14 @@ impl Steward {
     }
 
     async fn open(&mut self, host: &Host) -> Result<Owned> {
-        let (node, session, log, problems) =
-            (self.node.clone(), self.session.clone(), self.log, self.desk.problems.clone());
+        let node = self.node.clone();
+        let session = self.session.clone();
+        let log = self.log;
+        let problems = self.desk.problems.clone();
         let posted = node.board.view.borrow().notice.version;
         let claimed = join(node.engine.claim(log, host, &problems), self.closed()).await.0?;
-        let ((epoch, opened), known) = (claimed.epochs(), node.board.view.borrow().record(log).claimed);
+        let (epoch, opened) = claimed.epochs();
+        let known = node.board.view.borrow().record(log).claimed;
         if known > Epoch(0) && known < opened {
             // etcd is back from a snapshot, or the log has been repaired. With no record, the bucket is asked.
             let forget = |record: &mut Record| {
@@ -123,11 +128,13 @@ impl Steward {
         }
         // Whoever takes the record from here on claims a later epoch.
         let confirm = |record: &mut Record| {
-            (record.serving, record.claimed) = (false, record.claimed.max(epoch));
+            record.serving = false;
+            record.claimed = record.claimed.max(epoch);
             true
         };
         session.change_own(&node, log, confirm).await?;
-        let (record, default) = (node.board.view.borrow().record(log), node.engine.info().durability);
+        let record = node.board.view.borrow().record(log);
+        let default = node.engine.info().durability;
         let lossy = record.at_risk.map_or(record.lossy, |_| Some(epoch));
         let was_handed_over =
             record.tail == Tail::Nowhere && record.at_risk.is_none() && record.epoch > Epoch(0);
@@ -190,7 +197,8 @@ impl Steward {
     fn begin(&mut self, owned: &Owned) -> Arc<Lead> {
         let lead = Arc::new(Lead::new(self.node.clone(), self.session.clone(), self.log, owned.clone()));
         owned.serve();
-        (*self.desk.lead.lock(), *self.desk.copy.lock()) = (Some(lead.clone()), Default::default());
+        *self.desk.lead.lock() = Some(lead.clone());
+        *self.desk.copy.lock() = Default::default();
         self.desk.problems.clear(OWNING);
         self.failures = 0;
         self.node.logs_changed.notify_one();
@@ -201,9 +209,10 @@ impl Steward {
     /// Waits until the log should be handed over and can be, and gives to whom.
     async fn heir(&mut self, owned: &Owned) -> Option<Holder> {
         loop {
-            let (view, is_stopping) =
-                (self.node.board.view.borrow().clone(), self.node.is_stopping.load(Ordering::Relaxed));
-            let (record, me) = (view.record(self.log), view.member(self.session.me));
+            let view = self.node.board.view.borrow().clone();
+            let is_stopping = self.node.is_stopping.load(Ordering::Relaxed);
+            let record = view.record(self.log);
+            let me = view.member(self.session.me);
             let is_urgent = me.is_some_and(|me| me.broker.leaving);
             let receivers = me.map(|me| plan::receivers(&view, &record, me)).unwrap_or_default();
             for member in &receivers {
@@ -240,7 +249,9 @@ impl Steward {
     }
 
     async fn let_go(&mut self, ending: Ending, is_shipped: bool) {
-        let (me, mut heir, mut is_damaged) = (self.session.me, None, false);
+        let me = self.session.me;
+        let mut heir = None;
+        let mut is_damaged = false;
         match ending {
             Ending::Lost => return,
             Ending::HandOver(to) => heir = to.filter(|_| is_shipped),
@@ -251,8 +262,8 @@ impl Steward {
                 } else {
                     RESTING * (1 << self.failures.min(5))
                 };
-                (*self.desk.resting_until.lock(), self.failures) =
-                    (Some(Instant::now() + rest), self.failures + 1);
+                *self.desk.resting_until.lock() = Some(Instant::now() + rest);
+                self.failures = self.failures + 1;
                 self.desk.problems.report(OWNING, why);
             }
         }
@@ -260,7 +271,8 @@ impl Steward {
             self.desk.copy.lock().1 = Default::default();
         }
         let let_go = |record: &mut Record| {
-            (record.owner, record.serving) = (heir, false);
+            record.owner = heir;
+            record.serving = false;
             if is_shipped {
                 // Its followers stay listed, only so that they are preferred.
                 record.tail = Tail::Nowhere;
@@ -290,7 +302,9 @@ impl Steward {
         let mut text =
             format!("the takeover in epoch {} may have lost the last group commits", owned.epoch());
         for (topic, shard) in shards.iter().take(NAMED) {
-            let (name, partition, offset) = (&topic.name, shard.partition, owned.next_offset(shard.id));
+            let name = &topic.name;
+            let partition = shard.partition;
+            let offset = owned.next_offset(shard.id);
             let _infallible = write!(text, ", {name:?} partition {partition} from offset {offset}");
         }
         if shards.len() > NAMED {
@@ -305,8 +319,8 @@ async fn keep_the_levels(node: &Node, session: &Session, log: LogId, owned: &Own
     let catalog = node.engine.catalog_log();
     loop {
         let version = catalog.version();
-        let (noted, present) =
-            (node.board.view.borrow().record(log).levels, node.levels(log, node.engine.info().durability));
+        let noted = node.board.view.borrow().record(log).levels;
+        let present = node.levels(log, node.engine.info().durability);
         let note =
             |levels| session.change_own(node, log, move |it| replace(&mut it.levels, levels) != levels);
         if noted.and(present) != noted {

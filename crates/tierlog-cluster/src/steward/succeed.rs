@@ -26,7 +26,8 @@ impl Node {
     /// The levels of what a log takes from now on.
     pub fn levels(&self, log: LogId, default: Durability) -> Levels {
         let catalog = self.engine.catalog_log();
-        let (topics, placement) = (catalog.read(), catalog.placement());
+        let topics = catalog.read();
+        let placement = catalog.placement();
         if placement.is_cluster() { Levels::of(&topics, &placement, log, default) } else { Levels::default() }
     }
 
@@ -56,7 +57,8 @@ impl Node {
 impl Steward {
     /// Takes the log, or gives it to a better heir, if the time has come. Gives how long to wait before looking again.
     pub(super) async fn see_to_succession(&mut self, view: &View) -> Result<Duration> {
-        let (node, record) = (self.node.clone(), view.record(self.log));
+        let node = self.node.clone();
+        let record = view.record(self.log);
         let (_, since, former) = match self.orphaned.filter(|(served, ..)| *served == record.epoch) {
             Some(known) => known,
             None => *self.orphaned.insert((
@@ -103,7 +105,8 @@ impl Steward {
     /// Its own disk has all that it acknowledged, but for `replica` records after a power cut. So it goes on only if
     /// no copy is further, and waits to hear of one that must have those.
     async fn come_back(&mut self, view: &View, record: &Record, since: Instant) -> Result<()> {
-        let (node, me) = (self.node.clone(), self.session.me);
+        let node = self.node.clone();
+        let me = self.session.me;
         let served =
             if record.epoch > Epoch(0) { record.epoch } else { node.engine.disk_epoch(self.log).await? };
         let copies = node.copies(self.log, served).await;
@@ -126,7 +129,9 @@ impl Steward {
 
     /// Finds out how far the disk goes, unless that is known from following.
     async fn measure_the_copy(&mut self, record: &Record) -> Result<()> {
-        let (node, log, known) = (self.node.clone(), self.log, *self.desk.copy.lock());
+        let node = self.node.clone();
+        let log = self.log;
+        let known = *self.desk.copy.lock();
         let epoch = node.engine.disk_epoch(log).await?;
         if known.0 < epoch && epoch >= record.epoch {
             self.closed().await;
@@ -142,7 +147,8 @@ impl Steward {
     async fn give(&mut self, judged: &Record, heir: Holder, at_risk: Option<Durability>) -> Result<()> {
         let give = |record: &mut Record| {
             let is_unchanged = record == judged;
-            (record.owner, record.serving) = (Some(heir), false);
+            record.owner = Some(heir);
+            record.serving = false;
             record.at_risk = at_risk.max(record.at_risk);
             is_unchanged
         };

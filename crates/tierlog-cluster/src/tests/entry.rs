@@ -103,9 +103,11 @@ async fn a_running_clusters_bucket_is_refused_with_another_etcd() {
 async fn peers_use_the_highest_version_that_they_share_or_say_that_they_have_none() {
     for (theirs, agrees) in [(1..=1, true), (1..=3, true), (3..=4, false)] {
         let (near, far) = tokio::io::duplex(4096);
-        let (caller, mut callee) = (Credentials::new(Token(1), "s"), Credentials::new(Token(1), "s"));
+        let caller = Credentials::new(Token(1), "s");
+        let mut callee = Credentials::new(Token(1), "s");
         callee.protocol = theirs;
-        let (mut near, mut far) = (Wire::new(Box::new(near)), Wire::new(Box::new(far)));
+        let mut near = Wire::new(Box::new(near));
+        let mut far = Wire::new(Box::new(far));
         let (called, answered) =
             tokio::join!(caller.call(&mut near, "a"), callee.answer(&mut far, "a", None));
         assert_eq!((called.is_ok(), answered.is_ok()), (agrees, agrees));
@@ -118,8 +120,10 @@ async fn peers_use_the_highest_version_that_they_share_or_say_that_they_have_non
 
 #[tokio::test]
 async fn a_handshake_that_reaches_another_address_than_was_dialled_fails() {
-    let ((near, far), both) = (tokio::io::duplex(4096), Credentials::new(Token(1), "s"));
-    let (mut near, mut far) = (Wire::new(Box::new(near)), Wire::new(Box::new(far)));
+    let (near, far) = tokio::io::duplex(4096);
+    let both = Credentials::new(Token(1), "s");
+    let mut near = Wire::new(Box::new(near));
+    let mut far = Wire::new(Box::new(far));
     let (called, answered) = tokio::join!(both.call(&mut near, "a"), both.answer(&mut far, "b", None));
     assert_eq!((called.map_err(|it| it.kind()), answered.is_ok()), (Err(ErrorKind::Config), false));
 }
@@ -128,7 +132,8 @@ async fn a_handshake_that_reaches_another_address_than_was_dialled_fails() {
 async fn whatever_a_stranger_sends_it_is_turned_away() {
     use tokio::io::AsyncWriteExt;
     for seed in 0..2000 {
-        let (mut random, (mut near, far)) = (fastrand::Rng::with_seed(seed), tokio::io::duplex(4096));
+        let mut random = fastrand::Rng::with_seed(seed);
+        let (mut near, far) = tokio::io::duplex(4096);
         let lengths = [[random.u32(..100), 0], [random.u32(..), random.u32(..)]][random.usize(..2)];
         near.write_all(lengths.map(u32::to_le_bytes).as_flattened()).await.unwrap();
         near.write_all(&Vec::from_iter((0..200).map(|_| random.u8(..) >> random.u8(..8)))).await.unwrap();

@@ -20,7 +20,8 @@ pub async fn with_unshipped_records(followers: usize, level: &str) -> World {
 
 #[tokio::test(start_paused = true)]
 async fn a_dead_owner_is_replaced_before_its_lease_lapses_and_gets_its_log_back() {
-    let (mut world, began) = (with_unshipped_records(1, "replica").await, Instant::now());
+    let mut world = with_unshipped_records(1, "replica").await;
+    let began = Instant::now();
     world.wipe(1).await;
     world.up(3).fill("t", 10..11).await;
     assert!(began.elapsed() < LEASE / 2);
@@ -58,7 +59,8 @@ async fn five_batches_whose_answers_were_lost_keep_their_first_offsets() {
 #[tokio::test(start_paused = true)]
 async fn a_write_that_is_pending_when_the_owner_changes_is_neither_shown_nor_acknowledged() {
     let world = with_unshipped_records(1, "replica").await;
-    let (old, shard) = (world.up(1), ShardId(0));
+    let old = world.up(1);
+    let shard = ShardId(0);
     [2, 3].into_iter().for_each(|other| world.wires.cut(1, other));
     *world.running[&1].etcd.weather.lock() = Weather::Down;
     let pending = old.joined.local.append(&[sent(shard, 7, 0, &Record::new("pending"))]).await;
@@ -75,7 +77,8 @@ async fn a_write_that_is_pending_when_the_owner_changes_is_neither_shown_nor_ack
     world.set_etcd(Weather::Calm);
     world.settle().await;
     assert_eq!(offsets(&*old.joined.local, "t").await, 0..12);
-    let (aside, mut values) = (old.status().await.tiers.unwrap().disk.set_aside.remove(0), Vec::new());
+    let aside = old.status().await.tiers.unwrap().disk.set_aside.remove(0);
+    let mut values = Vec::new();
     let found = |_, stored: StoredRecord| {
         values.extend(stored.record.value);
         Ok(())

@@ -98,8 +98,9 @@ impl Link {
         &self,
         apply: impl FnOnce(&mut State) -> T + Send + 'static,
     ) -> Result<T> {
-        let (weather, mut random, etcd) =
-            (*self.weather.lock(), self.random.lock().fork(), self.etcd.clone());
+        let weather = *self.weather.lock();
+        let mut random = self.random.lock().fork();
+        let etcd = self.etcd.clone();
         let fault = if weather == Weather::Stormy { random.u8(..12) } else { u8::MAX };
         if !matches!(weather, Weather::Down | Weather::Frozen) {
             let delay = Duration::from_millis(random.u64(1..if fault == 0 { 8000 } else { 5 }));

@@ -77,17 +77,22 @@ pub struct Port(pub Arc<Wires>, pub i32);
 #[async_trait]
 impl Network for Port {
     async fn dial(&self, address: &str) -> io::Result<Box<dyn Stream>> {
-        let (wires, from, to) = (self.0.clone(), self.1, address.parse().unwrap());
+        let wires = self.0.clone();
+        let from = self.1;
+        let to = address.parse().unwrap();
         wires.travel((from, to)).await;
         let callee =
             wires.listening.lock().get(&to).and_then(Weak::upgrade).filter(|node| !node.host.is_stopped());
         let callee = callee.ok_or(io::ErrorKind::ConnectionRefused)?;
-        let ((near, near_wire), (far, far_wire)) = (duplex(64 << 10), duplex(64 << 10));
+        let (near, near_wire) = duplex(64 << 10);
+        let (far, far_wire) = duplex(64 << 10);
         callee.host.clone().spawn(async move { drop(attend(callee, Box::new(far)).await) });
         tokio::spawn(async move {
             let resets = |faults: &Faults| [from, to].map(|end| faults.resets.get(&end).copied());
-            let (mut faults, before) = (wires.faults.subscribe(), resets(&wires.faults.borrow()));
-            let ((near_out, near_in), (far_out, far_in)) = (split(near_wire), split(far_wire));
+            let mut faults = wires.faults.subscribe();
+            let before = resets(&wires.faults.borrow());
+            let (near_out, near_in) = split(near_wire);
+            let (far_out, far_in) = split(far_wire);
             let both = futures_util::future::join(
                 wires.relay((from, to), near_out, far_in),
                 wires.relay((to, from), far_out, near_in),

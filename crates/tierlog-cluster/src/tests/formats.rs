@@ -17,7 +17,9 @@ fn encoded(message: &impl serde::Serialize) -> Vec<u8> {
 
 #[test]
 fn messages_of_version_1_keep_their_bytes() {
-    let (log, shard, offset) = (LogId(1), ShardId(2), Offset(3));
+    let log = LogId(1);
+    let shard = ShardId(2);
+    let offset = Offset(3);
     let want = Want { shard, offset, max_bytes: 4, until: Offset(5) };
     for (request, bytes) in [
         (Request::Watch, vec![0]),
@@ -104,7 +106,8 @@ async fn write_the_present_version() {
     world.any().fill("t", 10..12).await;
     rest(1).await;
 
-    let (mut stored, keys) = (Stored::default(), world.etcd.with(|state| state.keys.entries.clone()));
+    let mut stored = Stored::default();
+    let keys = world.etcd.with(|state| state.keys.entries.clone());
     let keys = keys.into_iter().filter(|(key, _)| !key.starts_with(MEMBERS));
     stored.0.extend(keys.map(|(key, (value, _))| (format!("etcd/{key}"), value.into())));
     for id in 1..=2 {

@@ -88,10 +88,8 @@ impl History {
     pub async fn consume(self: Arc<Self>, mut random: fastrand::Rng) {
         let mut next = Offset(0);
         while self.clients.go_on() {
-            let (up, from) = (
-                self.clients.broker(&mut random, 300).await,
-                if random.u8(..8) == 0 { Offset(random.u64(..=next.0)) } else { next },
-            );
+            let up = self.clients.broker(&mut random, 300).await;
+            let from = if random.u8(..8) == 0 { Offset(random.u64(..=next.0)) } else { next };
             let epoch =
                 up.joined.cluster.leader(self.shard.id).map(|leader| leader.epoch).unwrap_or_default();
             let highest = epoch.max(*self.highest_epoch.lock());
@@ -117,10 +115,11 @@ impl History {
 
     /// As a Kafka client does, it speaks to the coordinator itself.
     pub async fn commit(self: Arc<Self>, mut random: fastrand::Rng) {
-        let (group, mut count) = (self.group(), 0);
+        let group = self.group();
+        let mut count = 0;
         while self.clients.go_on() {
-            let (up, (last, last_epoch)) =
-                (self.clients.broker(&mut random, 800).await, *self.committed.lock());
+            let up = self.clients.broker(&mut random, 800).await;
+            let (last, last_epoch) = *self.committed.lock();
             count += 1;
             let commit = async {
                 let Joined { local, cluster, node, .. } = &up.joined;
@@ -142,7 +141,10 @@ impl History {
 
     /// Checks that nothing was lost, doubled or reordered, and that lookups give what a scan does.
     pub async fn check(&self, storage: &dyn StorageAdapter) {
-        let (topic, name, id, mut marks) = (self.topic, &*self.shard.name, self.shard.id, Vec::new());
+        let topic = self.topic;
+        let name = &*self.shard.name;
+        let id = self.shard.id;
+        let mut marks = Vec::new();
         let Bounds { end, epoch, .. } = storage.bounds(id).await.unwrap();
         while let next = Offset(marks.len() as u64)
             && next < end

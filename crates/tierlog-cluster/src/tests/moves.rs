@@ -30,14 +30,15 @@ async fn well_travelled(mut world: World) -> World {
 #[tokio::test(start_paused = true)]
 async fn offsets_lookups_producers_and_epochs_carry_on() {
     let mut world = well_travelled(World::new(0, 1)).await;
-    let (follower, batch) =
-        (world.rig.read(ReaderMode::Follow).await.unwrap(), [sent(ShardId(0), 7, 0, &numbered(40, 100))]);
+    let follower = world.rig.read(ReaderMode::Follow).await.unwrap();
+    let batch = [sent(ShardId(0), 7, 0, &numbered(40, 100))];
     world.any().append(&batch).await.durable.await.unwrap();
     let before = (world.any().bounds(ShardId(0)).await.unwrap().epoch, world.rig.keys("archives/").await);
     move_to(&world, 2).await;
     assert_eq!(world.any().append(&batch).await.places[0].as_ref().unwrap().base_offset, Offset(40));
     world.any().fill("t", 41..42).await;
-    let (up, archives) = (world.up(2), world.rig.keys("archives/").await);
+    let up = world.up(2);
+    let archives = world.rig.keys("archives/").await;
     assert!(before.1.iter().all(|key| archives.contains(key)) && archives.len() == before.1.len() + 1);
     let details = up.describe_shard(ShardId(0)).await.unwrap();
     assert!(details.bounds.epoch > before.0 && details.bytes > 4200);

@@ -56,7 +56,8 @@ impl Run {
     async fn whole(seed: u64) {
         let mut world = World::new(seed, [1, 1, 2, 0][seed as usize % 4]);
         let third = [Third::Nothing, Third::Synced, Third::Loose][seed as usize % 3];
-        let (random, options) = (&mut world.rig.random, &mut world.rig.options);
+        let random = &mut world.rig.random;
+        let options = &mut world.rig.options;
         options.segment_age = Duration::from_secs([5, 3600][random.usize(..2)]);
         options.local_size = [0, u64::MAX][random.usize(..2)];
         options.ship_interval = Some(Duration::from_secs([1, 20][random.usize(..2)]));
@@ -93,7 +94,9 @@ impl Run {
     }
 
     async fn start_clients(&mut self) -> JoinSet<()> {
-        let (up, mut clients, random) = (self.world.any(), JoinSet::new(), &mut self.world.rig.random);
+        let up = self.world.any();
+        let mut clients = JoinSet::new();
+        let random = &mut self.world.rig.random;
         let synced = (self.third == Third::Synced).then_some(("sync", 2));
         for (level, partitions) in [("replica", 3), ("bucket", 1)].into_iter().chain(synced) {
             up.create(level, partitions, &[("durability", level)]).await;
@@ -126,10 +129,8 @@ impl Run {
     async fn strike(&mut self) {
         let world = &mut self.world;
         let [id, other] = [(); 2].map(|()| world.rig.random.i32(BROKERS));
-        let (fault, weather) = (
-            world.rig.random.u8(..123),
-            [Weather::Stormy, Weather::Down, Weather::Frozen][world.rig.random.usize(..3)],
-        );
+        let fault = world.rig.random.u8(..123);
+        let weather = [Weather::Stormy, Weather::Down, Weather::Frozen][world.rig.random.usize(..3)];
         tracing::info!("fault {fault} on broker {id}, with {other} and {weather:?}");
         let Some(running) = world.running.get(&id).filter(|running| !running.process.life.is_over()) else {
             world.kill(id).await;
@@ -191,7 +192,8 @@ impl Run {
     fn order(&mut self, up: Arc<super::world::Up>, fault: u8, to: i32) {
         let history = self.histories[self.world.rig.random.usize(..self.histories.len())].clone();
         let work = async move {
-            let (topic, partition) = (history.topic.to_owned(), history.shard.partition);
+            let topic = history.topic.to_owned();
+            let partition = history.shard.partition;
             let order = async {
                 match fault {
                     69..72 => up.offload(true).await,

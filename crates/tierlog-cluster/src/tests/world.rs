@@ -96,8 +96,8 @@ impl World {
     /// Begins to start the broker at this address.
     pub fn launch(&mut self, address: i32, id: i32) {
         let disk = self.disks.entry(address).or_insert_with(Disk::new).clone();
-        let (process, etcd) =
-            (Arc::new(self.rig.process(&disk)), Link::new(&self.etcd, self.rig.random.fork()));
+        let process = Arc::new(self.rig.process(&disk));
+        let etcd = Link::new(&self.etcd, self.rig.random.fork());
         let broker = Broker {
             node_id: NodeId(id),
             newest_format: self.options.broker.newest_format,
@@ -105,10 +105,13 @@ impl World {
             http: address.to_string(),
             ..Broker::default()
         };
-        let (options, wires, ups) =
-            (Options { broker, ..self.options.clone() }, self.wires.clone(), self.ups.clone());
-        let (own, registry, life, host) =
-            (process.clone(), etcd.clone(), process.life.clone(), process.host.clone());
+        let options = Options { broker, ..self.options.clone() };
+        let wires = self.wires.clone();
+        let ups = self.ups.clone();
+        let own = process.clone();
+        let registry = etcd.clone();
+        let life = process.life.clone();
+        let host = process.host.clone();
         let start = async move {
             let problems = own.options.problems.clone();
             let engine = own.join(cluster_in(registry.clone(), &problems).await?).await?;
@@ -222,7 +225,8 @@ impl World {
 
     #[track_caller]
     pub fn until(&self, holds: impl Fn() -> bool) -> impl Future<Output = ()> {
-        let (caller, began) = (std::panic::Location::caller(), Instant::now());
+        let caller = std::panic::Location::caller();
+        let began = Instant::now();
         async move {
             while !holds() {
                 if began.elapsed() > Duration::from_mins(3) {
@@ -281,8 +285,8 @@ pub fn delete(topic: &str) -> TopicChange {
 /// For topics in which each record is [`numbered`] by its offset.
 impl Up {
     pub async fn create(&self, topic: &str, partitions: u32, settings: &[(&str, &str)]) -> Vec<ShardId> {
-        let (shards, settings) =
-            (NewShards::UpTo(partitions), TopicSettings::parse(settings.iter().copied()).unwrap());
+        let shards = NewShards::UpTo(partitions);
+        let settings = TopicSettings::parse(settings.iter().copied()).unwrap();
         let topic =
             self.change_topic(TopicChange::Create { topic: topic.into(), shards, settings }).await.unwrap();
         topic.shards().map(|shard| shard.id).collect()

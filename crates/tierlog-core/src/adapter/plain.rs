@@ -70,7 +70,8 @@ pub(super) async fn create_shard<S: StorageAdapter + ?Sized>(
     namespace: &str,
     shard: &str,
 ) -> Result<()> {
-    let (topic, shards) = (namespace.to_owned(), NewShards::Named(shard.to_owned()));
+    let topic = namespace.to_owned();
+    let shards = NewShards::Named(shard.to_owned());
     let create =
         TopicChange::Create { topic: topic.clone(), shards: shards.clone(), settings: Default::default() };
     match store.change_topic(create).await {
@@ -111,7 +112,8 @@ pub(super) async fn write<S: StorageAdapter + ?Sized>(
     record: Record,
 ) -> Result<Offset> {
     let topic = store.topic(namespace).await?;
-    let (shard, records) = (topic.shard_named(shard)?.id, [record]);
+    let shard = topic.shard_named(shard)?.id;
+    let records = [record];
     let batch = parts::pack(&topic, &records, now_ms()).next().expect("a record makes a batch")?.finish()?;
     let Appended { mut places, durable } = store.append(&[Append { shard, batch }]).await;
     let placed = places.pop().expect("each batch has its answer")?;
@@ -125,7 +127,8 @@ pub(super) async fn batch_write<S: StorageAdapter + ?Sized>(
     records: &[Record],
 ) -> Result<Vec<Offset>> {
     let topic = store.topic(namespace).await?;
-    let (shard, mut appends) = (topic.shard_named(shard)?.id, Vec::with_capacity(1));
+    let shard = topic.shard_named(shard)?.id;
+    let mut appends = Vec::with_capacity(1);
     for builder in parts::pack(&topic, records, now_ms()) {
         appends.push(Append { shard, batch: builder?.finish()? });
     }
@@ -161,7 +164,8 @@ pub(super) async fn read_matching<S: StorageAdapter + ?Sized>(
 ) -> Result<Vec<StoredRecord>> {
     let topic = store.topic(namespace).await?;
     query.partition = Some(topic.shard_named(shard)?.partition);
-    let (mut records, mut next) = (Vec::new(), Some(Cursor::default()));
+    let mut records = Vec::new();
+    let mut next = Some(Cursor::default());
     while let Some(cursor) = next.filter(|_| limit.max_records > 0) {
         let page = store.search(&topic, &query, cursor, limit).await?;
         for found in page.records {
@@ -200,7 +204,8 @@ pub(super) fn subscribe<S: StorageAdapter + ?Sized>(
     const RETRY_PAUSE: Duration = Duration::from_millis(200);
     const LIMIT: ReadLimit = ReadLimit { max_records: 16_384, max_bytes: 1 << 20 };
     let pages = stream::unfold(Some((offset, false)), move |state| {
-        let (store, shard) = (store.clone(), shard.clone());
+        let store = store.clone();
+        let shard = shard.clone();
         async move {
             let (offset, failed) = state?;
             if failed {

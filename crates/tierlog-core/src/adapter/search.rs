@@ -35,7 +35,8 @@ pub struct Query {
 /// Everything.
 impl Default for Query {
     fn default() -> Self {
-        let (from_offset, until_offset) = (Offset(0), Offset::MAX);
+        let from_offset = Offset(0);
+        let until_offset = Offset::MAX;
         Self { key: None, tag: None, partition: None, from_offset, until_offset, times: TimeRange::ALL }
     }
 }

@@ -39,7 +39,8 @@ pub(super) async fn first_at_time<S: StorageAdapter + ?Sized>(
                 for record in batch.records(slice)?.iter() {
                     let record = record?;
                     if record.offset >= run.start && record.timestamp_ms >= timestamp_ms {
-                        let (offset, timestamp_ms) = (record.offset, record.timestamp_ms);
+                        let offset = record.offset;
+                        let timestamp_ms = record.timestamp_ms;
                         return Ok(Some(Moment { offset, timestamp_ms, epoch: batch.leader_epoch() }));
                     }
                 }
@@ -56,7 +57,8 @@ pub(super) async fn latest_in_time<S: StorageAdapter + ?Sized>(
     shard: ShardId,
 ) -> Result<Option<Moment>> {
     let first = store.bounds(shard).await?.first;
-    let (mut low, mut high) = (i64::MIN, i64::MAX);
+    let mut low = i64::MIN;
+    let mut high = i64::MAX;
     while low < high {
         let middle = upper_middle(low, high);
         match store.find_time(shard, first, TimeRange::since(middle)).await? {

@@ -92,7 +92,10 @@ impl CheckedBatch {
     fn check_with(bytes: Bytes, misnumbered: Misnumbered) -> Result<Self> {
         let batch = Batch::first_of(&bytes)?;
         check_header(batch, bytes.len())?;
-        let (mut times, mut terms, mut last_tag, mut count) = (TimeRange::EMPTY, Vec::new(), None, 0u32);
+        let mut times = TimeRange::EMPTY;
+        let mut terms = Vec::new();
+        let mut last_tag = None;
+        let mut count = 0u32;
         let records = batch.records(&bytes)?;
         for record in records.iter() {
             let record = record?;

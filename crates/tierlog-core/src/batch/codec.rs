@@ -113,7 +113,8 @@ fn unsnap(input: &[u8], output: &mut Vec<u8>) -> io::Result<()> {
 fn unsnap_block(block: &[u8], output: &mut Vec<u8>) -> io::Result<()> {
     /// Snappy's best case is a 64-byte copy in a 3-byte element.
     const MAX_EXPANSION: usize = 22;
-    let (start, length) = (output.len(), snap::raw::decompress_len(block)?);
+    let start = output.len();
+    let length = snap::raw::decompress_len(block)?;
     if length > block.len().saturating_mul(MAX_EXPANSION) {
         return Err(io::Error::other("a block declares more than it can hold"));
     }

@@ -129,7 +129,8 @@ impl<'a> Batch<'a> {
     /// Its place in its producer's order, if the producer is idempotent.
     pub fn sequence(self) -> Option<Sequence> {
         let producer = ProducerId(i64::from_be_bytes(self.field(43)));
-        let (epoch, first) = (i16::from_be_bytes(self.field(51)), i32::from_be_bytes(self.field(53)));
+        let epoch = i16::from_be_bytes(self.field(51));
+        let first = i32::from_be_bytes(self.field(53));
         (producer.0 >= 0).then_some(Sequence { producer, epoch, first })
     }
 

@@ -111,9 +111,11 @@ impl Records {
         record.take(1)?;
         let timestamp_ms = self.base_timestamp_ms.wrapping_add(record.varint(10)?);
         let offset = self.base_offset.0.wrapping_add(u64::try_from(record.int()?).ok()?);
-        let (key, value) = (record.nullable()?, record.nullable()?);
+        let key = record.nullable()?;
+        let value = record.nullable()?;
         let header_count = u32::try_from(record.int()?).ok()?;
-        let (headers, mut tag) = (record.0, None);
+        let headers = record.0;
+        let mut tag = None;
         for _ in 0..header_count {
             let (name, value) = record.header()?;
             if tag.is_none() && name == TAG_HEADER {

@@ -216,7 +216,9 @@ impl Catalog {
             }
         };
         if total <= had || total > limits::TOPIC_PARTITIONS {
-            let (name, least, most) = (&topic.name, had + 1, limits::TOPIC_PARTITIONS);
+            let name = &topic.name;
+            let least = had + 1;
+            let most = limits::TOPIC_PARTITIONS;
             return Err(err!(
                 InvalidPartitions,
                 "topic {name:?} can go to {least} to {most} partitions, not {total}"

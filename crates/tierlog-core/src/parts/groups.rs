@@ -101,7 +101,8 @@ mod tests {
             let metadata = "m".repeat(limits::COMMIT_METADATA_BYTES);
             vec![(ShardId(shard), Some(Commit { metadata, ..Commit::at(Offset(1)) }))]
         };
-        let (mut groups, mut next) = (GroupOffsets::default(), 0);
+        let mut groups = GroupOffsets::default();
+        let mut next = 0;
         while groups.check("g", &commit(next)).is_ok() {
             groups.apply("g", commit(next));
             next += 1;

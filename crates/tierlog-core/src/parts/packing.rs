@@ -19,7 +19,8 @@ pub fn pack(
         let guess = (first.size() + 16).saturating_mul(1 + rest.len()).min(TARGET_BYTES);
         let mut builder = BatchBuilder::with_capacity(now_ms, guess);
         if !builder.push(first, max_bytes) {
-            let (size, topic) = (first.size(), &topic.name);
+            let size = first.size();
+            let topic = &topic.name;
             return Some(Err(err!(
                 TooLarge,
                 "a record of {size} bytes does not fit {topic:?}'s limit of {max_bytes} (max.message.bytes)"

@@ -66,9 +66,11 @@ impl Producers {
         let Some(sequence) = batch.sequence() else { return Ok(Verdict::New) };
         let known = self.shards.get(&shard).and_then(|producers| producers.0.get(&sequence.producer));
         let Some(state) = known else { return Ok(Verdict::New) };
-        let (producer, first) = (sequence.producer, sequence.first);
+        let producer = sequence.producer;
+        let first = sequence.first;
         if sequence.epoch < state.epoch {
-            let (old, present) = (sequence.epoch, state.epoch);
+            let old = sequence.epoch;
+            let present = state.epoch;
             return Err(err!(StaleProducerEpoch, "producer {producer} has left epoch {old} for {present}"));
         }
         let same_epoch = sequence.epoch == state.epoch;
@@ -105,7 +107,8 @@ impl Producers {
             state.recent.remove(0);
         }
         state.recent.push(Sent { first: sequence.first, span: batch.span(), base_offset });
-        (state.leader_epoch, state.last_write_ms) = (leader_epoch, now_ms);
+        state.leader_epoch = leader_epoch;
+        state.last_write_ms = now_ms;
         if self.count > limits::PRODUCERS || now_ms.saturating_sub(self.last_sweep_ms) > SWEEP_INTERVAL_MS {
             self.sweep(now_ms);
         }
@@ -234,7 +237,8 @@ mod tests {
 
     #[test]
     fn a_million_producers_stay_within_the_bound() {
-        let (mut producers, batch) = (Producers::default(), batch(1, 0));
+        let mut producers = Producers::default();
+        let batch = batch(1, 0);
         for shard in 0..1_000_000 {
             producers.record(ShardId(shard), batch.batch(), Offset(0), Epoch(1), shard as i64 / 1000);
             assert!(producers.shards.len() <= limits::PRODUCERS);

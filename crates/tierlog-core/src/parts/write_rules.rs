@@ -32,7 +32,8 @@ impl WriteRules {
 
     /// The batch as the topic stores it, or the reason that it doesn't.
     pub fn admit<'a>(&self, batch: &'a CheckedBatch, now_ms: i64) -> Result<Cow<'a, CheckedBatch>> {
-        let (size, limit) = (batch.batch().bytes().len(), self.max_batch_bytes);
+        let size = batch.batch().bytes().len();
+        let limit = self.max_batch_bytes;
         if size > limit {
             return Err(err!(
                 TooLarge,

@@ -20,14 +20,16 @@ impl Coverage {
             && until >= start
         {
             self.0.remove(&key);
-            (start, end) = (start.min(key.1), end.max(until));
+            start = start.min(key.1);
+            end = end.max(until);
         }
         self.0.insert((shard, start), end);
     }
 
     /// The parts of `wanted` that are not covered.
     pub fn missing(&self, shard: ShardId, wanted: Range<Offset>) -> Spans {
-        let (mut missing, mut at) = (Vec::new(), wanted.start);
+        let mut missing = Vec::new();
+        let mut at = wanted.start;
         let runs =
             self.0.range((shard, Offset(0))..(shard, wanted.end)).map(|((_, start), end)| *start..*end);
         for run in runs.chain([wanted.end..wanted.end]) {
@@ -61,8 +63,9 @@ mod tests {
     #[test]
     fn coverage_equals_a_plain_set() {
         for seed in 0..200 {
-            let (mut random, mut coverage, mut plain) =
-                (fastrand::Rng::with_seed(seed), Coverage::default(), [false; 60]);
+            let mut random = fastrand::Rng::with_seed(seed);
+            let mut coverage = Coverage::default();
+            let mut plain = [false; 60];
             coverage.add(ShardId(0), Offset(0)..Offset(60));
             for _ in 0..random.usize(..12) {
                 let start = random.usize(..50);

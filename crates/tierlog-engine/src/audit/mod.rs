@@ -51,7 +51,8 @@ impl Report {
 impl std::iter::Sum for Report {
     fn sum<I: Iterator<Item = Self>>(reports: I) -> Self {
         reports.fold(Self::default(), |mut all, one| {
-            (all.objects, all.bytes) = (all.objects + one.objects, all.bytes + one.bytes);
+            all.objects = all.objects + one.objects;
+            all.bytes = all.bytes + one.bytes;
             all.records += one.records;
             all.findings.extend(one.findings);
             all.lost.extend(one.lost);

@@ -68,14 +68,16 @@ impl Seen {
     }
 
     pub fn absorb(&mut self, other: Self) {
-        (self.objects, self.bytes) = (self.objects + other.objects, self.bytes + other.bytes);
+        self.objects = self.objects + other.objects;
+        self.bytes = self.bytes + other.bytes;
         other.sound.spans().into_iter().for_each(|(shard, offsets)| self.sound.add(shard, offsets));
         self.faults.extend(other.faults);
     }
 }
 
 pub(super) async fn read_tail(store: &Store, layout: Layout, shipped: &Shipped) -> Result<Seen> {
-    let (mut seen, mut at) = (Seen::default(), shipped.manifest.contents.archived);
+    let mut seen = Seen::default();
+    let mut at = shipped.manifest.contents.archived;
     let end = shipped.broken.as_ref().map_or(shipped.state.position, |(promised, _)| *promised);
     let listed = shipped
         .tail
@@ -112,14 +114,16 @@ pub(super) async fn read_tail(store: &Store, layout: Layout, shipped: &Shipped) 
 }
 
 pub(super) async fn read_run(store: &Store, layout: Layout, run: &Run) -> Result<Seen> {
-    let (mut seen, mut reader) = (Seen::object(run.size), RunReader::new(store, layout, run));
+    let mut seen = Seen::object(run.size);
+    let mut reader = RunReader::new(store, layout, run);
     while let Some(Some(_)) = seen.note(reader.next_posting().await, || Place::Run(run.object))? {}
     Ok(seen)
 }
 
 /// Goes on past a damaged block, and notes the first.
 pub(super) async fn read_archive(store: &Store, layout: Layout, child: &Child, rows: &[Row]) -> Result<Seen> {
-    let (mut seen, place) = (Seen::object(child.size), || Place::Tree(child.clone(), rows.to_vec()));
+    let mut seen = Seen::object(child.size);
+    let place = || Place::Tree(child.clone(), rows.to_vec());
     let opened = ArchiveReader::open(store, layout, child.object, child.size).await;
     let Some(archive) = seen.note(opened, place)? else { return Ok(seen) };
     seen.note(archive.check_header().await, place)?;
@@ -146,7 +150,8 @@ pub(super) async fn read_archive(store: &Store, layout: Layout, child: &Child, r
 
 /// Checks that a block's batches have their own checksums right, and are the offsets that it is listed with.
 pub(super) fn check_block(block: &SealedBlock) -> Result<()> {
-    let (batches, Extent { offsets, .. }): (Bytes, _) = (block.open()?, block.extent());
+    let batches: Bytes = block.open()?;
+    let Extent { offsets, .. }: _ = block.extent();
     let wrong =
         || err!(Damaged, "the block of offsets {} to {} holds other records", offsets.start, offsets.end);
     let follow = |at, batch: Result<Batch<'_>>| {

@@ -58,7 +58,8 @@ fn add_disk(survey: &mut Survey, path: &Path) -> Result<()> {
     let Survey { state, seen, .. } = survey;
     for (id, saved) in dir.checkpoint::<LogState>().ok().flatten().unwrap_or_default().shards {
         let shard = state.shards.entry(id).or_default();
-        (shard.first, shard.next) = (shard.first.max(saved.first), shard.next.max(saved.next));
+        shard.first = shard.first.max(saved.first);
+        shard.next = shard.next.max(saved.next);
     }
     let damage = tierlog_local::readable_frames(path, |frame, _| {
         match frame.content()? {
@@ -87,10 +88,12 @@ pub async fn repair(options: Options, progress: impl Fn(u64, u64) + Send + Sync 
 pub(crate) async fn repair_on(options: Options, host: Host, progress: Progress) -> Result<Report> {
     let mut options = options.for_a_command();
     // Local copies may be needed for damaged archives.
-    (options.local_size, options.local_age) = (u64::MAX, Duration::MAX);
+    options.local_size = u64::MAX;
+    options.local_age = Duration::MAX;
     let running = Running(host.clone());
     let work = async move {
-        let (site, mut reports) = (Site::for_writing(options, host, None, None).await?, Vec::new());
+        let site = Site::for_writing(options, host, None, None).await?;
+        let mut reports = Vec::new();
         let logs = site.catalog.placement().logs();
         for id in logs {
             if let Some(losses) = needs_repair(&site, id, progress.clone()).await? {
@@ -160,7 +163,8 @@ async fn mend(owner: &Arc<Owner>, progress: Progress) -> Result<Report> {
         .into_iter()
         .for_each(|(shard, offsets)| survey.seen.sound.add(shard, offsets));
 
-    let (mut archives, mut runs) = (BTreeMap::new(), Vec::new());
+    let mut archives = BTreeMap::new();
+    let mut runs = Vec::new();
     for Damage { error, place } in &survey.seen.faults {
         match place {
             Place::Tree(child, rows) if child.height == 0 => {
@@ -176,8 +180,10 @@ async fn mend(owner: &Arc<Owner>, progress: Progress) -> Result<Report> {
         }
     }
 
-    let (report, given_up) = (survey.report(), survey.missing(&survey.seen.sound));
-    let (mut change, mut editor) = (owner.change(Position(0)).await?, Editor::new(&owner.ownership));
+    let report = survey.report();
+    let given_up = survey.missing(&survey.seen.sound);
+    let mut change = owner.change(Position(0)).await?;
+    let mut editor = Editor::new(&owner.ownership);
     editor.replace(Arc::make_mut(&mut change.contents.archives), archives).await?;
     let mut unused = editor.unused;
     unused.extend(
@@ -242,9 +248,11 @@ async fn copy_from_disk(
     offsets: Range<Offset>,
     sound: &mut Coverage,
 ) -> Result<()> {
-    let (log, compress) = (&owner.log, owner.log.options.compress);
+    let log = &owner.log;
+    let compress = owner.log.options.compress;
     for segment in log.view().segments.clone() {
-        let (planning, offsets) = (segment.clone(), offsets.clone());
+        let planning = segment.clone();
+        let offsets = offsets.clone();
         let plan =
             move || archive::plan(&planning, |of, entry| of == shard && offsets.contains(&entry.base_offset));
         for block in unless_damaged(log.host.blocking(plan).await)? {

@@ -53,7 +53,8 @@ impl Survey {
         reader::find_cluster(options, store).await?;
         let mut surveys = Vec::<Self>::new();
         while surveys.last().is_none_or(|last| surveys.len() < last.placement.logs().len()) {
-            let (before, progress) = (surveys.iter().map(|it| it.seen.bytes).sum::<u64>(), progress.clone());
+            let before = surveys.iter().map(|it| it.seen.bytes).sum::<u64>();
+            let progress = progress.clone();
             let progress = Arc::new(move |done, total| progress(before + done, before + total));
             surveys.push(Self::of(options, store, Layout(LogId(surveys.len() as u16)), progress).await?);
         }
@@ -70,7 +71,8 @@ impl Survey {
             shard.next = shard.next.max(offsets.end);
         }
         let loaded = patiently(options, || CatalogLog::load(store)).await?;
-        let (catalog, placement) = (loaded.read().clone(), loaded.placement().clone());
+        let catalog = loaded.read().clone();
+        let placement = loaded.placement().clone();
         if layout.0 == LogId(0) {
             let every_change = patiently(options, || CatalogLog::replay(store)).await;
             seen.note(every_change.map(drop), || Place::Other)?;
@@ -104,7 +106,8 @@ impl Survey {
     }
 
     pub fn report(&self) -> Report {
-        let (given_up, mut excused) = (&self.manifest.contents.given_up, self.seen.sound.clone());
+        let given_up = &self.manifest.contents.given_up;
+        let mut excused = self.seen.sound.clone();
         given_up.iter().for_each(|(shard, offsets)| excused.add(*shard, offsets.clone()));
         let finding = |Damage { error, place }: &Damage| {
             let rows = if let Place::Tree(_, rows) = place { &rows[..] } else { &[] };

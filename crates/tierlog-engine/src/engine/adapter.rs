@@ -21,7 +21,8 @@ impl Engine {
 
     /// Appends to several logs, one after the other.
     async fn append_apart(&self, batches: &[Append]) -> Appended {
-        let (mut places, mut acks) = (vec![Err(closed()); batches.len()], Vec::new());
+        let mut places = vec![Err(closed()); batches.len()];
+        let mut acks = Vec::new();
         let routed = batches.iter().enumerate().map(|(index, it)| (self.stay(it.shard).log, index, it));
         for (id, (indexes, own)) in split(routed) {
             let appended = match self.owner(id) {

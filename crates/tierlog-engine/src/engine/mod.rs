@@ -80,8 +80,11 @@ impl Engine {
 
     pub(crate) fn new(site: Arc<Site>, role: Role, running: Running) -> Self {
         let mut info = Info::default();
-        (info.storage_type, info.cluster_id, info.read_only) = ("tiered", site.cluster, site.reads.is_some());
-        (info.durability, info.retention) = (site.options.durability, site.options.retention);
+        info.storage_type = "tiered";
+        info.cluster_id = site.cluster;
+        info.read_only = site.reads.is_some();
+        info.durability = site.options.durability;
+        info.retention = site.options.retention;
         info.claim = (!info.read_only).then_some(site.process);
         info.epoch = role.main_log().map_or(Epoch(1), |log| log.lock().epoch);
         Self { info, site, role, previous_run: PreviousRun::default(), _running: running }

@@ -103,7 +103,8 @@ impl Engine {
         from: Offset,
         times: TimeRange,
     ) -> Result<Option<Range<Offset>>> {
-        let (present, from) = (self.stay(shard), from.max(self.bounds_of(shard)?.first));
+        let present = self.stay(shard);
+        let from = from.max(self.bounds_of(shard)?.first);
         for (id, offsets) in self.site.stays_before(shard, present).into_iter().filter(|it| it.1.end > from) {
             let past = self.site.past(id, present.entry).await?;
             let run = past.find_time(shard, from.max(offsets.start), times).await?;
@@ -116,7 +117,8 @@ impl Engine {
 
     /// Where a term may be, in shards that this engine serves.
     pub async fn look_up(&self, lookup: &Lookup) -> Result<Candidates> {
-        let (mut sources, mut entry) = (Vec::new(), 0);
+        let mut sources = Vec::new();
+        let mut entry = 0;
         for shard in lookup.shards() {
             let present = self.stay(shard);
             if present.entry > 0 {

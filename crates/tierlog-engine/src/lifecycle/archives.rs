@@ -98,15 +98,18 @@ impl Compaction {
 
     /// Does one commit's worth of work, and says whether there was any.
     async fn step(&self, scope: Scope) -> Result<bool> {
-        let (Owner { log, ownership, uploading, .. }, began) = (&*self.owner, tokio::time::Instant::now());
-        let (deaths, manifest) = (Deaths::committed(log), log.manifest());
+        let Owner { log, ownership, uploading, .. } = &*self.owner;
+        let began = tokio::time::Instant::now();
+        let deaths = Deaths::committed(log);
+        let manifest = log.manifest();
         let tasks = self.find_tasks(&manifest.contents.archives, &deaths, scope).await?;
         if tasks.is_empty() {
             return Ok(false);
         }
 
         let uploading = uploading.read().await;
-        let (mut changes, mut dropped) = (BTreeMap::new(), Vec::new());
+        let mut changes = BTreeMap::new();
+        let mut dropped = Vec::new();
         let mut outcome = Ok(true);
         for Task { old, has_live_records } in tasks {
             let new = match has_live_records {
@@ -130,7 +133,8 @@ impl Compaction {
             changes.insert(old[0].object, new);
         }
         if !changes.is_empty() {
-            let (mut change, mut editor) = (self.owner.change(Position(0)).await?, Editor::new(ownership));
+            let mut change = self.owner.change(Position(0)).await?;
+            let mut editor = Editor::new(ownership);
             editor.replace(Arc::make_mut(&mut change.contents.archives), changes).await?;
             self.settled.lock().retain(|object, _| editor.unused.iter().all(|(unused, _)| unused != object));
             change.contents.condemn(editor.unused, log.host.now_ms());
@@ -153,11 +157,14 @@ impl Compaction {
 
     /// Looks through the root, and the pages in which something has died or archives are small.
     async fn find_tasks(&self, root: &Arc<Node>, deaths: &Deaths, scope: Scope) -> Result<Vec<Task>> {
-        let (store, mut tasks) = (&self.owner.log.store, Vec::new());
-        let (mut pages, mut node) = (Vec::<(Child, u64)>::new(), Node::clone(root));
+        let store = &self.owner.log.store;
+        let mut tasks = Vec::new();
+        let mut pages = Vec::<(Child, u64)>::new();
+        let mut node = Node::clone(root);
         let mut reading: Option<(Child, u64)> = None;
         loop {
-            let (found, pending) = (tasks.len(), pages.len());
+            let found = tasks.len();
+            let pending = pages.len();
             let rows = node.rows_by_object();
             let mut small = Vec::new();
             for child in &node.children {
@@ -219,7 +226,8 @@ impl Compaction {
     /// rows suggest so.
     async fn is_half_dead(&self, child: &Child, rows: &[&Row], deaths: &Deaths, dead: u64) -> Result<bool> {
         let guess = |row: &&Row| {
-            let (dead, all) = (dead_offsets(row, deaths), row.extent.offsets.end - row.extent.offsets.start);
+            let dead = dead_offsets(row, deaths);
+            let all = row.extent.offsets.end - row.extent.offsets.start;
             let has_dead_blocks = row.target != Target::Block || dead == all;
             u128::from(row.extent.bytes) * u128::from(dead) * u128::from(has_dead_blocks)
                 / u128::from(all.max(1))

@@ -14,7 +14,8 @@ use crate::owner::Owner;
 use crate::state::Manifest;
 
 pub(super) async fn hear_of_trims(owner: Arc<Owner>) -> Result<()> {
-    let (log, store) = (&owner.log, &owner.log.store);
+    let log = &owner.log;
+    let store = &owner.log.store;
     // Each look costs three requests for each of the other logs, and space is not back before the grace anyway.
     tokio::time::sleep(log.options.delete_grace.clamp(Duration::from_secs(1), Duration::from_mins(10))).await;
     let mut departed = BTreeMap::<LogId, Vec<ShardId>>::new();

@@ -13,7 +13,8 @@ pub(super) async fn retire_dead(owner: Arc<Owner>) -> Result<()> {
     tokio::time::sleep(super::interval(&log.options)).await;
     let judge = log.clone();
     let end_of_dead = move || {
-        let (view, mut end) = (judge.view(), Position(0));
+        let view = judge.view();
+        let mut end = Position(0);
         for segment in view.after(view.archived()).iter().filter(|_| view.backlog.is_empty()) {
             if !judge.lock().head.has_closed(segment) || !judge.is_dead(segment)? {
                 break;

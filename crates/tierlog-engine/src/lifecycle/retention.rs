@@ -72,7 +72,9 @@ impl Retention {
     pub async fn apply(self: Arc<Self>) -> Result<()> {
         let log = &self.owner.log;
         tokio::time::sleep(super::interval(&log.options).min(INTERVAL)).await;
-        let (rules, mut trims, mut failure) = (self.rules(), Vec::new(), Ok(()));
+        let rules = self.rules();
+        let mut trims = Vec::new();
+        let mut failure = Ok(());
         self.seen.lock().retain(|shard, _| rules.contains_key(shard));
         self.sightings.lock().retain(|shard, _| rules.contains_key(shard));
         for (&shard, &rule) in &rules {
@@ -97,7 +99,8 @@ impl Retention {
     }
 
     fn rules(&self) -> BTreeMap<ShardId, Rule> {
-        let (log, mut rules) = (&self.owner.log, BTreeMap::new());
+        let log = &self.owner.log;
+        let mut rules = BTreeMap::new();
         for topic in log.catalog.read().topics() {
             let rule = Rule {
                 age: topic.settings.retention(log.options.retention),

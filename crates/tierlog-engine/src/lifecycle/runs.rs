@@ -18,7 +18,8 @@ pub(super) async fn merge_next(owner: Arc<Owner>) -> Result<()> {
         due_for_merging(runs).map(|places| (runs[places.clone()].to_vec(), places))
     };
     let (old, places) = log.until(due).await;
-    let (_uploading, deaths) = (owner.uploading.read().await, Deaths::committed(log));
+    let _uploading = owner.uploading.read().await;
+    let deaths = Deaths::committed(log);
     let mut merged =
         runs::merge(&owner.ownership, &old, |posting| posting.end > deaths.before(posting.shard)).await?;
 

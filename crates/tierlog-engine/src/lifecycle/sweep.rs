@@ -77,7 +77,8 @@ impl Sweep {
 
     /// Runs soon after the start, as a crash is what leaves orphans, and then once in each `delete_grace`.
     pub async fn pass(self: Arc<Self>) -> Result<()> {
-        let (Owner { log, ownership, uploading, .. }, options) = (&*self.owner, &self.owner.log.options);
+        let Owner { log, ownership, uploading, .. } = &*self.owner;
+        let options = &self.owner.log.options;
         let seldom = options.delete_grace.clamp(Duration::from_secs(30), Duration::from_hours(24));
         tokio::time::sleep(if self.has_run.load(Ordering::Relaxed) { seldom } else { interval(options) })
             .await;
@@ -107,7 +108,8 @@ impl Sweep {
             }));
         }
         if !orphans.is_empty() {
-            let (mut change, since_ms) = (self.owner.change(Position(0)).await?, log.host.now_ms());
+            let mut change = self.owner.change(Position(0)).await?;
+            let since_ms = log.host.now_ms();
             let condemn = |(object, size)| Condemned { object, size, was_committed: false, since_ms };
             change.contents.condemned.extend(orphans.into_iter().map(condemn));
             change.commit().await?;

@@ -64,7 +64,8 @@ impl Log {
     pub async fn copy_in(self: &Arc<Self>, run: &Run) -> Result<()> {
         let is_quick = run.is_quick_to_check();
         loop {
-            let (log, copied) = (self.clone(), run.clone());
+            let log = self.clone();
+            let copied = run.clone();
             let append = move || log.append_copies(&copied);
             let is_done = if is_quick { append() } else { self.host.blocking(append).await }?;
             self.waiters.wake_all();
@@ -77,11 +78,14 @@ impl Log {
 
     /// Gives false if it must wait for a segment.
     fn append_copies(&self, run: &Run) -> Result<bool> {
-        let (start, size) = (self.lock().state.position.max(run.start), self.options.segment_size);
+        let start = self.lock().state.position.max(run.start);
+        let size = self.options.segment_size;
         let mut frames =
             Frames::checked(run.frames.get((start - run.start) as usize..).unwrap_or(&[]), start);
         for frame in frames.by_ref() {
-            let (origin, content, stored) = (frame.origin(), frame.content()?, frame.batch()?);
+            let origin = frame.origin();
+            let content = frame.content()?;
+            let stored = frame.batch()?;
             let indexed = stored.filter(|stored| stored.indexed);
             let checked =
                 indexed.map(|it| CheckedBatch::check(run.frames.slice_ref(it.batch.bytes()))).transpose()?;

@@ -184,10 +184,12 @@ impl Log {
     pub fn reach(&self, marks: Marks) {
         let (reached, risen) = {
             let inner = &mut *self.lock();
-            let (synced, shipped) = (inner.flush.done, inner.ship.done);
+            let synced = inner.flush.done;
+            let shipped = inner.ship.done;
             let reached = Marks { synced, copied: inner.copied.max(marks.shipped), shipped }.join(marks);
-            (inner.flush.done, inner.copied, inner.ship.done) =
-                (reached.synced, reached.copied, reached.shipped);
+            inner.flush.done = reached.synced;
+            inner.copied = reached.copied;
+            inner.ship.done = reached.shipped;
             inner.ship.take(reached.shipped, inner.state.position);
             (reached, inner.holds.release(reached))
         };

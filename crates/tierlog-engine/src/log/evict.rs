@@ -21,7 +21,9 @@ pub(super) async fn when_due(log: Arc<Log>) -> Result<()> {
     let view = log.view();
     let archived = view.segments.iter().take_while(|segment| segment.end() <= view.archived());
     let kept_bytes: u64 = archived.map(|segment| segment.end() - segment.base()).sum();
-    let (archived, judge, segment) = (view.archived(), log.clone(), oldest.clone());
+    let archived = view.archived();
+    let judge = log.clone();
+    let segment = oldest.clone();
     drop(view);
     if kept_bytes > log.options.local_size || log.host.blocking(move || Ok(judge.is_stale(&segment))).await? {
         return log.evict(&oldest).await;
@@ -53,7 +55,8 @@ impl Log {
     pub fn is_dead(&self, segment: &Segment) -> Result<bool> {
         let ends: Vec<_> =
             segment.queue()?.shards().map(|(id, entries)| (id, entries.offsets().end)).collect();
-        let (inner, catalog) = (self.lock(), self.catalog.read());
+        let inner = self.lock();
+        let catalog = self.catalog.read();
         Ok(ends
             .into_iter()
             .all(|(shard, end)| inner.state.offsets(shard).start >= end || catalog.is_dead(shard)))

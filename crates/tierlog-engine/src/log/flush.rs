@@ -55,7 +55,9 @@ fn sync_once(log: &Log) -> Result<bool> {
         (inner.view.after(inner.flush.done).to_vec(), inner.flush.done..end)
     };
     if let Some(active) = segments.last().filter(|_| STEADY_BYTES.contains(&(written.end - written.start))) {
-        let (host, active, bytes) = (log.host.clone(), active.clone(), 2 * (written.end - written.start));
+        let host = log.host.clone();
+        let active = active.clone();
+        let bytes = 2 * (written.end - written.start);
         let fault = move || {
             active.fault_ahead(bytes);
             Ok(())

@@ -220,12 +220,14 @@ pub(super) async fn keep_a_spare(log: Arc<Log>) {
 }
 
 async fn prepare(log: &Arc<Log>) -> Result<Spare> {
-    let (size, needed) = (log.options.segment_size, log.room_for_a_segment());
+    let size = log.options.segment_size;
+    let needed = log.room_for_a_segment();
     loop {
         let dir = log.dir.clone();
         let prepare = move || {
             if dir.free_bytes() < needed {
-                let (path, needed) = (dir.path(), text::size(needed));
+                let path = dir.path();
+                let needed = text::size(needed);
                 return Err(err!(
                     Full,
                     "the disk of {path:?} lacks the {needed} that a new segment needs; free some, or lower \

@@ -28,7 +28,8 @@ impl Log {
         T: Send + Sync + 'static,
         F: Future<Output = Result<()>> + Send + 'static,
     {
-        let (log, subject) = (self.clone(), subject.clone());
+        let log = self.clone();
+        let subject = subject.clone();
         self.spawn(job, async move {
             let mut backoff = Backoff::default();
             loop {

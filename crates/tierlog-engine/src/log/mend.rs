@@ -15,7 +15,8 @@ impl Log {
         if !view.has(&segment) {
             return Ok(());
         }
-        let (log, archived) = (self.clone(), segment.end() <= view.archived());
+        let log = self.clone();
+        let archived = segment.end() <= view.archived();
         if !archived && error.kind() != ErrorKind::Damaged {
             return Err(error);
         }

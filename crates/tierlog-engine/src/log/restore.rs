@@ -31,7 +31,8 @@ impl Log {
         chunks: &[ChunkRef],
     ) -> stream::BoxStream<'static, Result<Chunk>> {
         let largest = chunks.iter().map(|chunk| chunk.end - chunk.start).max().unwrap_or_default();
-        let (store, chunks) = (store.clone(), chunks.to_vec());
+        let store = store.clone();
+        let chunks = chunks.to_vec();
         let start = move |listed: ChunkRef| {
             let store = store.clone();
             store.host().clone().run(async move {
@@ -73,7 +74,8 @@ impl Log {
         let run = tail.run_from(range.start);
         let run = &run[..run.partition_point(|chunk| chunk.start < range.end)];
         if run.is_empty() {
-            let (store, position) = (&self.store, range.start);
+            let store = &self.store;
+            let position = range.start;
             return Err(err!(
                 Damaged,
                 "{store} has lost the tail chunk at position {position}; run tierlog repair"
@@ -86,9 +88,11 @@ impl Log {
     }
 
     async fn restore(&self, run: &[ChunkRef], range: Range<Position>) -> Result<()> {
-        let (dir, base) = (self.dir.clone(), range.start);
+        let dir = self.dir.clone();
+        let base = range.start;
         let mut restoring = self.host.blocking(move || Restoring::begin(&dir, base)).await?;
-        let (mut chunks, mut first_segment) = (Self::download(&self.store, self.layout, run), None);
+        let mut chunks = Self::download(&self.store, self.layout, run);
+        let mut first_segment = None;
         while let Some(chunk) = chunks.try_next().await?
             && *first_segment.get_or_insert(chunk.segment) == chunk.segment
         {

@@ -25,7 +25,8 @@ pub(crate) struct Seat {
 
 impl Log {
     fn listed(&self, inner: &mut Inner, shard: ShardId) -> Result<Listed> {
-        let ((known, known_version), version) = (&mut inner.listed, self.catalog.version());
+        let (known, known_version) = &mut inner.listed;
+        let version = self.catalog.version();
         if std::mem::replace(known_version, version) != version {
             known.clear();
         }
@@ -46,7 +47,8 @@ impl Log {
 
     /// A live shard. An owner serves it only from its arrival until the catalog has it elsewhere.
     pub fn seat(&self, inner: &mut Inner, shard: ShardId) -> Result<Seat> {
-        let (Listed { rules, entry }, unwritten) = (self.listed(inner, shard)?, ShardState::default());
+        let Listed { rules, entry } = self.listed(inner, shard)?;
+        let unwritten = ShardState::default();
         let state = inner.state.shards.get(&shard).unwrap_or(&unwritten);
         if self.reads.is_none() && entry != Some(state.entry) {
             return Err(moving(shard));

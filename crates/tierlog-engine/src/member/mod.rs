@@ -158,11 +158,13 @@ impl Engine {
     /// an earlier epoch had is set aside. What this one has is kept until the bucket has it too, as its owner may
     /// have just died.
     pub async fn retire(&self, id: LogId, epoch: Epoch) -> Result<bool> {
-        let (site, had) = (self.site.clone(), self.disk_epoch(id).await?);
+        let site = self.site.clone();
+        let had = self.disk_epoch(id).await?;
         if had == Epoch(0) || had > epoch {
             return Ok(had == Epoch(0));
         }
-        let (store, (dir, _)) = (site.store.clone(), site.dir(id).await?);
+        let store = site.store.clone();
+        let (dir, _) = site.dir(id).await?;
         let history =
             for_caller(&site.store, async move { reader::read(&store, Layout(id), true).await }).await?.state;
         if had == epoch && self.disk_end(id).await? > history.position {

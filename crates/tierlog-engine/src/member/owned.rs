@@ -40,7 +40,9 @@ impl Engine {
     /// Claims a log, and reads what the bucket has of it. All its work runs on `host`, a child of the engine's.
     pub async fn claim(&self, id: LogId, host: &Host, problems: &Problems) -> Result<Claimed> {
         let Role::Member(serving) = &self.role else { panic!("only a member of a cluster claims logs") };
-        let (site, options, own) = (self.site.clone(), self.options_for(problems), host.clone());
+        let site = self.site.clone();
+        let options = self.options_for(problems);
+        let own = host.clone();
         let claimed =
             host.run(async move { start::Claimed::stake(&site, id, options, own, false).await }).await?;
         Ok(Claimed { claimed, host: host.clone(), serving: serving.clone() })

@@ -36,7 +36,8 @@ impl Engine {
         host: &Host,
         problems: &Problems,
     ) -> Result<Replica> {
-        let (manifest, (dir, identity)) = (Arc::new(Manifest::decode(manifest)?), self.site.dir(id).await?);
+        let manifest = Arc::new(Manifest::decode(manifest)?);
+        let (dir, identity) = self.site.dir(id).await?;
         if identity.epoch > offer.epoch {
             return Err(err!(
                 Fenced,
@@ -45,7 +46,8 @@ impl Engine {
                 offer.epoch
             ));
         }
-        let (disk, now_ms) = (dir.clone(), host.now_ms());
+        let disk = dir.clone();
+        let now_ms = host.now_ms();
         let recover = move || {
             let history = LogState { position: offer.end, epochs: offer.epochs, ..LogState::default() };
             let segments = surplus::keep_only(&disk, &history, Position::MAX, now_ms)?;
@@ -66,8 +68,8 @@ impl Engine {
             Ok((state, view))
         };
         let (state, view) = host.blocking(recover).await?;
-        let (options, store) =
-            (Options { local_size: 0, ..self.options_for(problems) }, self.site.store.on(host.clone()));
+        let options = Options { local_size: 0, ..self.options_for(problems) };
+        let store = self.site.store.on(host.clone());
         let log = Log::new(
             &self.site,
             Parts { id, options, store, dir, state, view, reads: Some(ReaderMode::Follow) },

@@ -104,7 +104,9 @@ async fn upload(
     left_out: Arc<Trims>,
     archives: &mut Node,
 ) -> Result<Option<Run>> {
-    let (log, planning, from) = (&owner.log, segment.clone(), positions.start - segment.base());
+    let log = &owner.log;
+    let planning = segment.clone();
+    let from = positions.start - segment.base();
     // Another disk may have ended a segment, and archived it, in the middle of this one.
     let is_new = move |shard, entry: &Entry| {
         u64::from(entry.place) >= from && entry.offsets().end > left_out.first(shard)
@@ -147,7 +149,8 @@ fn class_of(age: Option<Duration>, bytes: Option<u64>) -> u8 {
 
 /// Groups the wanted batches into blocks, in order of shard and offset.
 pub(crate) fn plan(segment: &Segment, is_wanted: impl Fn(ShardId, &Entry) -> bool) -> Result<Vec<Planned>> {
-    let (queue, mut blocks) = (segment.queue()?, Vec::<Planned>::new());
+    let queue = segment.queue()?;
+    let mut blocks = Vec::<Planned>::new();
     for (shard, entries) in queue.shards() {
         let entries = entries.from(Offset(0)).filter(|entry| is_wanted(shard, entry));
         for extent in entries.map(extent_of) {
@@ -175,7 +178,8 @@ fn seal_all(
     segment: &Arc<Segment>,
     blocks: Vec<Planned>,
 ) -> stream::BoxStream<'static, Result<Vec<SealedBlock>>> {
-    let (mut steps, mut bytes) = (Vec::<Vec<Planned>>::new(), STEP_BYTES);
+    let mut steps = Vec::<Vec<Planned>>::new();
+    let mut bytes = STEP_BYTES;
     for block in blocks {
         if bytes >= STEP_BYTES {
             bytes = 0;
@@ -184,9 +188,12 @@ fn seal_all(
         bytes += block.extent.bytes;
         steps.last_mut().expect("a step was begun").push(block);
     }
-    let (host, segment, compress) = (log.host.clone(), segment.clone(), log.options.compress);
+    let host = log.host.clone();
+    let segment = segment.clone();
+    let compress = log.options.compress;
     let start = move |step: Vec<Planned>| {
-        let (host, segment) = (host.clone(), segment.clone());
+        let host = host.clone();
+        let segment = segment.clone();
         async move { host.blocking(move || seal(&segment, step, compress)).await }
     };
     stream::iter(steps).map(start).buffered(STEPS_AT_ONCE).boxed()
@@ -194,7 +201,9 @@ fn seal_all(
 
 /// Gathers each block's batches, and checks them on the way.
 pub(crate) fn seal(segment: &Segment, blocks: Vec<Planned>, compress: bool) -> Result<Vec<SealedBlock>> {
-    let (frames, queue, mut batches) = (segment.frames(), segment.queue()?, Vec::with_capacity(BLOCK_BYTES));
+    let frames = segment.frames();
+    let queue = segment.queue()?;
+    let mut batches = Vec::with_capacity(BLOCK_BYTES);
     let seal = |Planned { shard, extent }| {
         let entries = queue.shard(shard).into_iter().flat_map(|entries| entries.from(extent.offsets.start));
         batches.clear();

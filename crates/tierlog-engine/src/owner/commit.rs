@@ -26,7 +26,8 @@ pub(crate) struct Change<'a> {
 impl Owner {
     /// Begins a manifest with the state as far as the log is shipped, or at `archived` if that is further.
     pub async fn change(&self, archived: Position) -> Result<Change<'_>> {
-        let (log, number) = (&self.log, self.committing.lock().await);
+        let log = &self.log;
+        let number = self.committing.lock().await;
         let until = archived.max(log.lock().ship.done);
         let advance = move |view: &Arc<View>| {
             let mut state = LogState::clone(&view.manifest.state);
@@ -60,7 +61,8 @@ impl Owner {
 
     /// Manifests go first, so that none is ever left that relies on a deleted chunk.
     pub(super) async fn tidy(&self, chunks_too: bool) -> Result<()> {
-        let (store, manifest) = (&self.log.store, self.log.manifest());
+        let store = &self.log.store;
+        let manifest = self.log.manifest();
         manifest.delete_superseded(&self.ownership).await?;
         if !chunks_too {
             return Ok(());

@@ -22,7 +22,8 @@ pub(super) async fn upload(
     positions: Range<Position>,
     blocks: Vec<Planned>,
 ) -> Result<Option<Run>> {
-    let (host, counted) = (&owner.log.host, segment.clone());
+    let host = &owner.log.host;
+    let counted = segment.clone();
     let count = host.blocking(move || Ok(counted.index()?.count())).await?;
     let times = blocks.iter().map(|block| block.extent.times).reduce(|all, next| all.join(next));
     let Some(times) = times.filter(|_| count > 0) else { return Ok(None) };
@@ -33,7 +34,8 @@ pub(super) async fn upload(
     let blocks = Arc::new(blocks);
     let width = SHORT_TERMS.div_ceil(u64::from(count).div_ceil(PASS_POSTINGS as u64));
     for first in (0..SHORT_TERMS).step_by(width as usize) {
-        let (segment, planned) = (segment.clone(), blocks.clone());
+        let segment = segment.clone();
+        let planned = blocks.clone();
         let sorted = host.blocking(move || gather(&segment, &planned, first..first + width)).await?;
         let posting = |(term, block): (ShortTerm, u32)| {
             let Planned { shard, extent } = &blocks[block as usize];
@@ -46,11 +48,13 @@ pub(super) async fn upload(
 
 /// The terms in this range, each with the number of a block that has it, in order.
 fn gather(segment: &Segment, blocks: &[Planned], terms: Range<u64>) -> Result<Vec<(ShortTerm, u32)>> {
-    let (frames, index) = (segment.frames(), segment.index()?);
+    let frames = segment.frames();
+    let index = segment.index()?;
     let block_at = |place: u32| {
         let frame = Frame::trusted(frames.get(place as usize..)?, segment.base() + u64::from(place))?;
         let stored = frame.batch().ok()??;
-        let (shard, offset) = (stored.shard, stored.batch.base_offset());
+        let shard = stored.shard;
+        let offset = stored.batch.base_offset();
         let number =
             blocks.partition_point(|block| (block.shard, block.extent.offsets.end) <= (shard, offset));
         let has_it = |block: &&Planned| block.shard == shard && block.extent.offsets.contains(&offset);
@@ -61,7 +65,9 @@ fn gather(segment: &Segment, blocks: &[Planned], terms: Range<u64>) -> Result<Ve
         found.dedup();
     };
 
-    let (mut found, mut last, mut limit) = (Vec::new(), (u32::MAX, None), 2 * PASS_POSTINGS);
+    let mut found = Vec::new();
+    let mut last = (u32::MAX, None);
+    let mut limit = 2 * PASS_POSTINGS;
     for posting in index.postings() {
         let term = ShortTerm::from(posting.term);
         if !terms.contains(&term.0) {

@@ -96,8 +96,8 @@ impl Owner {
 
     pub fn new_producer_id(&self) -> Result<ProducerId> {
         drop(self.log.serving()?);
-        let (epoch, count) =
-            (u64::from(self.ownership.epoch.0), self.producers.fetch_add(1, Ordering::Relaxed));
+        let epoch = u64::from(self.ownership.epoch.0);
+        let count = self.producers.fetch_add(1, Ordering::Relaxed);
         if count >> COUNTER_BITS != 0 || epoch >> EPOCH_BITS != 0 {
             return Err(err!(Unavailable, "epoch {epoch} has no producer ids left; restart tierlog"));
         }
@@ -132,7 +132,8 @@ impl Owner {
             if let Ok(outcome) = timeout(PATIENCE, log.until(outcome)).await {
                 return outcome;
             }
-            let (inner, jobs) = (log.lock(), [archive::JOB, commit::JOB, crate::log::RESTORING]);
+            let inner = log.lock();
+            let jobs = [archive::JOB, commit::JOB, crate::log::RESTORING];
             jobs.iter().find_map(|job| inner.failures.get(job).cloned()).map_or(Ok(()), Err)?;
         }
     }
@@ -174,7 +175,8 @@ impl Owner {
         let finished = if was_stopped { Ok(Ok(())) } else { timeout(CLOSING, finish).await };
         log.close_with_checkpoint().await;
         let Marks { synced, shipped, .. } = log.reached_so_far();
-        let (store, path) = (&log.store, log.dir.path());
+        let store = &log.store;
+        let path = log.dir.path();
         finished.unwrap_or_else(|_| match text::size(end - shipped) {
             _ if synced < end => Err(err!(Unavailable, "the disk of {path:?} did not sync in {CLOSING:?}")),
             _ if shipped >= Marks::needed(level, end).shipped => Ok(()),

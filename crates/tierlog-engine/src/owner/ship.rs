@@ -33,8 +33,11 @@ pub(super) fn wake_if_full(inner: &Inner) {
 }
 
 pub(super) async fn run(owner: Arc<Owner>, interval: Duration) {
-    let (log, wake) = (&owner.log, owner.log.lock().ship.wake.clone());
-    let (mut flying, mut cutter, mut since_checkpoint) = (FuturesOrdered::new(), Cutter::default(), 0);
+    let log = &owner.log;
+    let wake = owner.log.lock().ship.wake.clone();
+    let mut flying = FuturesOrdered::new();
+    let mut cutter = Cutter::default();
+    let mut since_checkpoint = 0;
     loop {
         let has_room = flying.len() < IN_FLIGHT;
         let due = cutter.due(&log.lock(), interval, log.options.commit_interval).filter(|_| has_room);
@@ -91,7 +94,8 @@ impl Cutter {
         let log = &owner.log;
         let (segment, mut range) = {
             let inner = &mut *log.lock();
-            let (taken, end) = (inner.ship.taken, inner.state.position);
+            let taken = inner.ship.taken;
+            let end = inner.state.position;
             let Some(segment) = inner.view.after(taken).first().filter(|it| it.base() < end).cloned() else {
                 inner.ship.take(end, end);
                 return Ok(None);
@@ -109,7 +113,8 @@ impl Cutter {
             (segment, range)
         };
         if range.end - range.start > CHUNK_BYTES {
-            let (frames, Range { start, end }) = (segment.frames_in(range.clone()), range.clone());
+            let frames = segment.frames_in(range.clone());
+            let Range { start, end } = range.clone();
             let find_end = move || {
                 let found = Frames::trusted(&frames, start).end_within(CHUNK_BYTES);
                 Ok(if found > start { found } else { end })
@@ -125,11 +130,13 @@ impl Cutter {
 
 /// Ships one chunk, however long that takes, and gives its end once ownership has been checked.
 async fn ship(owner: Arc<Owner>, segment: Arc<Segment>, range: Range<Position>) -> Result<Position> {
-    let (log, frames) = (&owner.log, segment.frames_in(range.clone()));
+    let log = &owner.log;
+    let frames = segment.frames_in(range.clone());
     let chunk =
         Chunk { start: range.start, segment: segment.base(), confirmed: log.lock().ship.done, frames };
     let check = || {
-        let (chunk, segment) = (chunk.clone(), segment.clone());
+        let chunk = chunk.clone();
+        let segment = segment.clone();
         log.host.blocking(move || {
             Frames::checked(&chunk.frames, chunk.start).finish().map_err(|error| segment.blame(error))
         })

@@ -156,7 +156,8 @@ impl Owner {
     ) -> Result<T> {
         loop {
             let room = {
-                let (origin, inner) = (self.origin(), &mut *self.log.lock());
+                let origin = self.origin();
+                let inner = &mut *self.log.lock();
                 inner.check_takes_writes()?;
                 let Some(event) = check(inner)? else { return Ok(settle(inner)) };
                 let mut draft = Draft::event(origin, &event);

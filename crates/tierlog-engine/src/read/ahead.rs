@@ -88,7 +88,8 @@ impl ReadAhead {
 
     /// Keeps the blocks that lie straight ahead of these wants reserved, however slowly they are read.
     pub(super) fn renew<'a>(&self, wants: impl Iterator<Item = &'a Want>) {
-        let (mut tables, now) = (self.tables.lock(), Instant::now());
+        let mut tables = self.tables.lock();
+        let now = Instant::now();
         for want in wants {
             let mut at = want.offset;
             for ((_, end), block) in
@@ -97,7 +98,8 @@ impl ReadAhead {
                 if block.start > at {
                     break;
                 }
-                (block.seen, at) = (now, *end);
+                block.seen = now;
+                at = *end;
             }
         }
     }
@@ -111,7 +113,8 @@ impl ReadAhead {
 
     /// Says whether the block was reserved just now, or gives `None` if there is no room for it.
     fn reserve(&self, shard: ShardId, block: &Block) -> Option<bool> {
-        let (mut tables, key) = (self.tables(), (shard, block.extent.offsets.end));
+        let mut tables = self.tables();
+        let key = (shard, block.extent.offsets.end);
         if tables.reserved.contains_key(&key) {
             return Some(false);
         }
@@ -143,7 +146,9 @@ impl Log {
         if misses.is_empty() && ahead.is_empty() {
             return;
         }
-        let (log, view, mut must_load) = (self.clone(), view.clone(), !misses.is_empty());
+        let log = self.clone();
+        let view = view.clone();
+        let mut must_load = !misses.is_empty();
         let one_fetch =
             |want: Want| Want { max_bytes: want.max_bytes.min(FIRST_WINDOW_BYTES as usize), ..want };
         let wants: Vec<_> = misses.into_iter().map(one_fetch).chain(ahead).collect();

@@ -33,8 +33,9 @@ pub async fn fetch_apart<K: Ord, F: Future<Output = Vec<Result<Fetched>>>>(
         routed.ok().map(|(place, want)| (place, index, want))
     });
     let places = split(routed);
-    let (share, mut fetching, mut deadline) =
-        (max_bytes / places.len().max(1), FuturesUnordered::new(), None);
+    let share = max_bytes / places.len().max(1);
+    let mut fetching = FuturesUnordered::new();
+    let mut deadline = None;
     for (place, (indexes, wants)) in places {
         let fetched = fetch(place, wants, share);
         fetching.push(async move { (indexes, fetched.await) });

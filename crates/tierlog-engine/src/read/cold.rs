@@ -18,11 +18,15 @@ impl Log {
     /// Serves the open wants from what is cached, and starts the downloads that they will need next. Gives the
     /// miss that is downloaded first.
     pub(super) async fn read_cached(self: &Arc<Self>, fetch: &mut Fetch) -> Option<(usize, Want)> {
-        let (mut misses, mut ahead, readers) = (Vec::new(), Vec::new(), fetch.open.len());
+        let mut misses = Vec::new();
+        let mut ahead = Vec::new();
+        let readers = fetch.open.len();
         self.read_ahead.renew(fetch.open.iter().map(|(_, want)| want));
         for (index, want) in std::mem::take(&mut fetch.open) {
             let history = self.history(&fetch.view, &want).with(Urgency::IfCached);
-            let (mut allowance, mut batches, mut at) = (fetch.budget.allow(&want), Vec::new(), want.offset);
+            let mut allowance = fetch.budget.allow(&want);
+            let mut batches = Vec::new();
+            let mut at = want.offset;
             let mut missed = false;
             while at < want.until {
                 let Ok((block, bytes)) = block_at(history, want, at).await else {
@@ -55,7 +59,8 @@ impl Log {
         index: usize,
         want: Want,
     ) -> Result<()> {
-        let (log, view) = (self.clone(), fetch.view.clone());
+        let log = self.clone();
+        let view = fetch.view.clone();
         let download = async move { block_at(log.history(&view, &want), want, want.offset).await };
         let (block, bytes) = self.for_caller(download).await?;
         let mut batches = Vec::new();
@@ -76,13 +81,15 @@ impl Log {
         allowance: &mut Allowance<'_>,
         batches: &mut Vec<Bytes>,
     ) -> Offset {
-        let (mut slice, mut at) = (0..0, want.offset);
+        let mut slice = 0..0;
+        let mut at = want.offset;
         for batch in Batch::each(bytes).map_while(Result::ok) {
             let size = batch.bytes().len();
             if batch.end_offset() <= want.offset {
                 slice = slice.end + size..slice.end + size;
             } else if batch.base_offset() <= at && at < want.until && allowance.take(size) {
-                (slice.end, at) = (slice.end + size, batch.end_offset());
+                slice.end = slice.end + size;
+                at = batch.end_offset();
             } else {
                 break;
             }

@@ -23,9 +23,11 @@ pub(super) struct Left {
 impl View {
     pub(super) fn locate(&self, shard: ShardId, offset: Offset) -> Result<Place, Fault> {
         // A bisection in which segments that have nothing of the shard are stepped over.
-        let (mut low, mut high) = (0, self.segments.len());
+        let mut low = 0;
+        let mut high = self.segments.len();
         while low < high {
-            let (middle, mut probed) = (low.midpoint(high), None);
+            let middle = low.midpoint(high);
+            let mut probed = None;
             for (index, segment) in self.segments.iter().enumerate().take(high).skip(middle) {
                 probed = segment.queue().of(segment)?.shard(shard).map(|entries| (index, entries.offsets()));
                 if probed.is_some() {
@@ -101,7 +103,8 @@ impl Fetch {
     }
 
     fn read_segments(&mut self, first: usize, want: Want, batches: &mut Vec<Bytes>) -> Result<(), Fault> {
-        let (mut allowance, mut at) = (self.budget.allow(&want), want.offset);
+        let mut allowance = self.budget.allow(&want);
+        let mut at = want.offset;
         for segment in &self.view.segments[first..] {
             let mut room = allowance.room();
             let fits = |entry: &Entry| {

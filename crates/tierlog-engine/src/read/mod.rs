@@ -68,7 +68,8 @@ impl Log {
         wants: &[Want],
         max_bytes: usize,
     ) -> Result<(Fetch, Option<Arc<tierlog_local::Segment>>)> {
-        let (mut inner, mut open) = (self.serving()?, Vec::new());
+        let mut inner = self.serving()?;
+        let mut open = Vec::new();
         let view = inner.view.clone();
         let begin = |(index, want): (usize, &Want)| {
             let bounds = self.bounds(&mut inner, want.shard)?;
@@ -168,7 +169,8 @@ impl Log {
         F: FnOnce(&Arc<View>) -> Result<T, Fault> + Clone + Send + 'static,
     {
         loop {
-            let (view, work) = (self.serving()?.view.clone(), work.clone());
+            let view = self.serving()?.view.clone();
+            let work = work.clone();
             match self.host.blocking(move || Ok(work(&view))).await? {
                 Ok(done) => return Ok(done),
                 Err(fault) => self.mend(fault).await?,

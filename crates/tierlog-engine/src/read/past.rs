@@ -44,7 +44,8 @@ impl Site {
             if let Some(log) = fresh(&pasts) {
                 return Ok(log);
             }
-            let (version, log) = (site.catalog.version(), site.load_past(id).await?);
+            let version = site.catalog.version();
+            let log = site.load_past(id).await?;
             pasts.insert(id, (version, log.clone()));
             Ok(log)
         };
@@ -52,7 +53,8 @@ impl Site {
     }
 
     async fn load_past(&self, id: LogId) -> Result<Arc<Log>> {
-        let (store, layout) = (self.store.on(self.host().child()), Layout(id));
+        let store = self.store.on(self.host().child());
+        let layout = Layout(id);
         let newest = Manifest::newest(&store, layout).await?;
         let mut manifest = Arc::new(newest.ok_or_else(|| lost_manifest(&store, layout))?);
         let with_trimmed = self.reads.filter(|mode| *mode == ReaderMode::SnapshotWithTrimmed);
@@ -65,8 +67,9 @@ impl Site {
             shard.next = shard.next.min(manifest.contents.past_losses(*id, archived));
         }
         let view = View { segments: Vec::new(), backlog: Vec::new(), manifest };
-        let (options, dir, reads) =
-            (self.options.clone(), self.root.clone(), with_trimmed.or(Some(ReaderMode::Snapshot)));
+        let options = self.options.clone();
+        let dir = self.root.clone();
+        let reads = with_trimmed.or(Some(ReaderMode::Snapshot));
         let log = Log::new(self, Parts { id, options, store, dir, state, view, reads });
         if with_trimmed.is_some() {
             trimmed::untrim(&log).await?;

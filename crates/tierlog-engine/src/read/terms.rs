@@ -26,8 +26,8 @@ pub struct Lookup {
 
 impl Log {
     pub async fn find_term(self: &Arc<Self>, lookup: &Lookup) -> Result<Candidates> {
-        let (&Lookup { term, times, from, .. }, last) =
-            (lookup, lookup.shards.last().copied().unwrap_or_default());
+        let &Lookup { term, times, from, .. } = lookup;
+        let last = lookup.shards.last().copied().unwrap_or_default();
         loop {
             let on_disk = lookup.clone();
             let (view, mut found) =
@@ -36,7 +36,8 @@ impl Log {
                 self.await_backlog(&view.backlog).await?;
                 continue;
             }
-            let (log, seen) = (self.clone(), view.clone());
+            let log = self.clone();
+            let seen = view.clone();
             let in_runs = async move {
                 let runs: Vec<_> =
                     needed_runs(&seen).iter().filter(|run| run.scope.times.overlaps(times)).collect();
@@ -122,7 +123,8 @@ impl Lookup {
             let whole = |&shard| Some(Span { shard, offsets: queue.shard(shard)?.offsets() });
             return Ok(self.shards.iter().filter_map(whole).collect());
         };
-        let (frames, mut spans) = (segment.frames(), Vec::new());
+        let frames = segment.frames();
+        let mut spans = Vec::new();
         for place in places {
             // The queue vouches for the frame's header, so a batch of another topic need not be read whole.
             let header = frames.get(place as usize..).and_then(|rest| Frame::trusted(rest, Position(0)));

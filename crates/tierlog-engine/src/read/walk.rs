@@ -41,7 +41,8 @@ impl Log {
             from = at;
             match place {
                 Place::Archives => {
-                    let (log, seen) = (self.clone(), view.clone());
+                    let log = self.clone();
+                    let seen = view.clone();
                     match self
                         .for_caller(async move { log.find_in_archives(&seen, shard, at, times).await })
                         .await

@@ -28,7 +28,8 @@ pub(super) async fn catch_up(log: Arc<Log>) -> Result<()> {
         ));
     }
     log.catalog.poll().await?;
-    let (tail, end) = (Tail::new(listed, &manifest.contents), log.lock().state.position);
+    let tail = Tail::new(listed, &manifest.contents);
+    let end = log.lock().state.position;
     if tail.reach(end) < manifest.state.position {
         skip_to(&log, &manifest);
     }

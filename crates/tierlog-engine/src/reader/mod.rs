@@ -53,7 +53,8 @@ impl Reader {
         let catalog = patiently(&options, || CatalogLog::load(&store)).await?;
         let own_dir = (mode == ReaderMode::Follow).then(|| options.data_dir.join("reader"));
         let (dir, scratch, groups) = host.blocking(move || open_dir(own_dir, cluster)).await?;
-        (options.segment_size, options.local_size) = (options.segment_size.min(SEGMENT_BYTES), 0);
+        options.segment_size = options.segment_size.min(SEGMENT_BYTES);
+        options.local_size = 0;
         let site = Arc::new(Site::new(options, store, cluster, catalog, dir, Some(mode)));
 
         let log = open_log(&site, LogId(0)).await?;
@@ -81,7 +82,8 @@ impl Reader {
     async fn open_new_logs(&self) -> Result<()> {
         let new = || self.site.catalog.placement().logs().find(|id| !self.logs.read().contains_key(id));
         while let Some(id) = new() {
-            let (log, first) = (open_log(&self.site, id).await?, self.log.clone());
+            let log = open_log(&self.site, id).await?;
+            let first = self.log.clone();
             self.logs.write().insert(id, log.clone());
             self.log.host.spawn(async move { first.stop(log.until(|inner| inner.stopped.clone()).await) });
         }
@@ -90,7 +92,8 @@ impl Reader {
 
     /// Takes a follower's commits at the `async` level: they are saved within `flush_interval`.
     pub fn commit_group(&self, group: &str, commits: Vec<(ShardId, Option<Commit>)>) -> Result<Ack> {
-        let (mut inner, mut groups) = (self.log.serving()?, self.groups.lock());
+        let mut inner = self.log.serving()?;
+        let mut groups = self.groups.lock();
         commits.iter().try_for_each(|(shard, _)| self.log.rules(&mut inner, *shard).map(drop))?;
         if groups.check(group, &commits).is_err_and(|refusal| refusal.kind() == ErrorKind::LimitReached) {
             self.drop_commits_in_deleted_topics(&mut groups);
@@ -164,7 +167,9 @@ impl Reader {
 }
 
 async fn open_log(site: &Arc<Site>, id: LogId) -> Result<Arc<Log>> {
-    let (options, store, layout) = (site.options.clone(), site.store.on(site.host().child()), Layout(id));
+    let options = site.options.clone();
+    let store = site.store.on(site.host().child());
+    let layout = Layout(id);
     let follows = site.reads == Some(ReaderMode::Follow);
     let Shipped { mut manifest, state, broken, .. } =
         patiently(&options, || read(&store, layout, follows)).await?;
@@ -176,7 +181,8 @@ async fn open_log(site: &Arc<Site>, id: LogId) -> Result<Arc<Log>> {
     if state.position < manifest.contents.local_only_until {
         tracing::warn!("{store} lacks the records that were written with bucket.offload = false");
     }
-    let ((dir, _), identity) = (site.dir(id).await?, Identity::blank(site.cluster));
+    let (dir, _) = site.dir(id).await?;
+    let identity = Identity::blank(site.cluster);
     let emptied = dir.clone();
     let empty = move || {
         emptied.save_identity(&identity)?;

@@ -20,7 +20,9 @@ impl Log {
     /// The newest manifest: the owner's own, or what a reader finds in the bucket. Without it, a reader cannot tell
     /// an object that is lost from one that its owner has replaced.
     pub async fn try_reload(&self) -> Result<Arc<Manifest>> {
-        let (store, layout, reads) = (self.store.clone(), self.layout, self.reads);
+        let store = self.store.clone();
+        let layout = self.layout;
+        let reads = self.reads;
         let newest = async move {
             let newest = Arc::new(
                 Manifest::newest(&store, layout).await?.ok_or_else(|| lost_manifest(&store, layout))?,

@@ -82,7 +82,9 @@ impl Link {
             return Err(failure());
         }
         let delay = Duration::from_millis(if fault == 1 { self.random.lock().u64(..30_000) } else { 0 });
-        let (link, applied, is_change) = (self.clone(), apply(self.objects.clone()), changed.is_some());
+        let link = self.clone();
+        let applied = apply(self.objects.clone());
+        let is_change = changed.is_some();
         let arrival = tokio::spawn(async move {
             sleep(delay).await;
             link.travel().await;
@@ -119,8 +121,8 @@ impl fmt::Debug for Link {
 impl ObjectStore for Link {
     async fn put_opts(&self, location: &Path, payload: PutPayload, options: PutOptions) -> Result<PutResult> {
         // As on a wire: the bucket must not share a mapping with the sender.
-        let (key, payload) =
-            (location.clone(), payload.iter().map(|part| &part[..]).collect::<Vec<_>>().concat());
+        let key = location.clone();
+        let payload = payload.iter().map(|part| &part[..]).collect::<Vec<_>>().concat();
         let capacity = self.capacity.lock().filter(|_| !key.as_ref().starts_with("meta/"));
         let put = |to: Arc<InMemory>| async move {
             if let Some(capacity) = capacity
@@ -151,7 +153,8 @@ impl ObjectStore for Link {
     fn delete_stream(&self, locations: BoxStream<'static, Result<Path>>) -> BoxStream<'static, Result<Path>> {
         let link = self.clone();
         let delete = move |key: Path| {
-            let (link, named) = (link.clone(), key.clone());
+            let link = link.clone();
+            let named = key.clone();
             async move {
                 link.request(Some(&named), |from| async move { from.delete(&key).await.map(|()| key) }).await
             }
@@ -160,7 +163,8 @@ impl ObjectStore for Link {
     }
 
     fn list(&self, prefix: Option<&Path>) -> BoxStream<'static, Result<ObjectMeta>> {
-        let (link, prefix) = (self.clone(), prefix.cloned());
+        let link = self.clone();
+        let prefix = prefix.cloned();
         let listed =
             async move { link.request(None, |from| async move { Ok(from.list(prefix.as_ref())) }).await };
         stream::once(listed).try_flatten().boxed()

@@ -94,7 +94,8 @@ impl Disk {
         for path in present.keys().chain(state.names.keys()).collect::<BTreeSet<_>>() {
             let Some(file) = [&present, &state.names][random.usize(..2)].get(path) else { continue };
             let synced = state.contents.get(&number(file)).map_or(&[][..], |(_, bytes)| bytes);
-            let (mut bytes, percent_lost) = (read(file), [0, 30, 100][random.usize(..3)]);
+            let mut bytes = read(file);
+            let percent_lost = [0, 30, 100][random.usize(..3)];
             if random.bool() {
                 bytes.resize(synced.len(), 0);
             }

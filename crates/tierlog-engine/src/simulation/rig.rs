@@ -31,7 +31,8 @@ pub fn each_seed(usual: Range<u64>, test: impl AsyncFn(u64) + Sync) {
         let (from, until) = text.split_once("..").expect("TIERLOG_SEEDS is from..until");
         from.parse().unwrap()..until.parse().unwrap()
     });
-    let (next, failed) = (AtomicU64::new(seeds.start), Mutex::new(Vec::new()));
+    let next = AtomicU64::new(seeds.start);
+    let failed = Mutex::new(Vec::new());
     let work = || {
         while let seed = next.fetch_add(1, Ordering::Relaxed)
             && seed < seeds.end

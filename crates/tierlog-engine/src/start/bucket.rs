@@ -32,8 +32,10 @@ impl Shipped {
         manifest: Arc<Manifest>,
         listed: Vec<ChunkRef>,
     ) -> Result<Self> {
-        let (tail, mut state) = (Tail::new(listed, &manifest.contents), LogState::clone(&manifest.state));
-        let (run, mut broken) = (tail.run_from(state.position), None);
+        let tail = Tail::new(listed, &manifest.contents);
+        let mut state = LogState::clone(&manifest.state);
+        let run = tail.run_from(state.position);
+        let mut broken = None;
         let mut chunks = Log::download(store, layout, run);
         while let Some(chunk) = chunks.next().await {
             match chunk.and_then(|chunk| state.replay(&chunk.frames, chunk.start)) {

@@ -11,7 +11,8 @@ use crate::site::Site;
 
 /// The address of the process that made a log's newest claim, if that is another and still answers there.
 pub(crate) async fn rival(site: &Site, newest: Option<&Claim>) -> Option<String> {
-    let (presence, Claim { address, process, .. }) = (site.options.presence.as_ref()?, newest?);
+    let presence = site.options.presence.as_ref()?;
+    let Claim { address, process, .. } = newest?;
     let answers =
         !address.is_empty() && *process != site.process && presence.answers(address, *process).await;
     answers.then(|| address.clone())

@@ -34,9 +34,10 @@ impl Joining<'_> {
     /// Gives the log's state at its end, and where its frames are. The named disk and a copy keep all that they
     /// have. Any other keeps only what is part of the bucket's history.
     pub async fn join(&self, mut standing: Standing, losses: &mut Losses) -> Result<(LogState, View)> {
-        let (shipped, archived) = (self.shipped, self.shipped.manifest.contents.archived);
-        let (checkpoint, now_ms) =
-            (self.on_disk(surplus::checkpoint).await?, self.ownership.store.host().now_ms());
+        let shipped = self.shipped;
+        let archived = self.shipped.manifest.contents.archived;
+        let checkpoint = self.on_disk(surplus::checkpoint).await?;
+        let now_ms = self.ownership.store.host().now_ms();
         let (mut segments, mut synced) = Default::default();
         if standing != Standing::Other {
             Recovered { segments, synced } = self.recover(checkpoint.position, losses).await?;
@@ -48,9 +49,11 @@ impl Joining<'_> {
             standing = Standing::Other;
         }
         if standing == Standing::Other {
-            let (history, checked_from) = (shipped.state.clone(), losses.checked_from(archived));
+            let history = shipped.state.clone();
+            let checked_from = losses.checked_from(archived);
             let keep = move |dir: &Arc<DataDir>| surplus::keep_only(dir, &history, checked_from, now_ms);
-            (segments, synced) = (self.on_disk(keep).await?, Position(0));
+            segments = self.on_disk(keep).await?;
+            synced = Position(0);
         }
         if let Losses::Accept(_) = losses {
             rescue::chunks(self, &mut segments).await?;
@@ -67,7 +70,8 @@ impl Joining<'_> {
         for Range { start, end } in gaps(&view.segments, archived..end) {
             let reach = shipped.tail.reach(start).min(shipped.state.position).clamp(start, end);
             if reach < end {
-                let (path, store) = (self.dir.path(), &self.ownership.store);
+                let path = self.dir.path();
+                let store = &self.ownership.store;
                 losses.meet(err!(
                     Damaged,
                     "the log from position {reach} to {end} is neither in {path:?} nor in {store}"
@@ -89,9 +93,10 @@ impl Joining<'_> {
     }
 
     async fn recover(&self, checkpoint: Position, losses: &mut Losses) -> Result<Recovered> {
-        let (archived, now_ms) =
-            (self.shipped.manifest.contents.archived, self.ownership.store.host().now_ms());
-        let (checked_from, mut patched) = (losses.checked_from(archived), None);
+        let archived = self.shipped.manifest.contents.archived;
+        let now_ms = self.ownership.store.host().now_ms();
+        let checked_from = losses.checked_from(archived);
+        let mut patched = None;
         loop {
             let recover = move |dir: &Arc<DataDir>| {
                 Ok(dir
@@ -104,8 +109,8 @@ impl Joining<'_> {
             };
             let Damage { base, position, .. } = damage;
             let bases = self.on_disk(|dir| dir.bases()).await?;
-            let (next, found) =
-                (bases.into_iter().find(|it| *it > base).unwrap_or(Position::MAX), damage.to_string());
+            let next = bases.into_iter().find(|it| *it > base).unwrap_or(Position::MAX);
+            let found = damage.to_string();
             if next <= archived {
                 tracing::warn!("{found}; dropping it, as it is archived");
                 self.on_disk(move |dir| dir.remove_segment(base)).await?;
@@ -135,7 +140,8 @@ impl Joining<'_> {
                 Err(error) if error.kind() != ErrorKind::Damaged => return Err(error),
                 _ => return Ok(()),
             };
-            let (position, frames) = (range.start.max(chunk.start), slice_of(&chunk, range.clone()));
+            let position = range.start.max(chunk.start);
+            let frames = slice_of(&chunk, range.clone());
             self.on_disk(move |dir| dir.patch(base, position, &frames)).await?;
         }
     }

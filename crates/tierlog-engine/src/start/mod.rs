@@ -112,7 +112,8 @@ impl Claimed {
         host: Host,
         spares_rival: bool,
     ) -> Result<Self> {
-        let (store, (_, identity)) = (site.store.on(host), site.dir(id).await?);
+        let store = site.store.on(host);
+        let (_, identity) = site.dir(id).await?;
         let ownership = claim::stake(site, &options, (&store, Layout(id)), &identity, spares_rival).await?;
         let (shipped, _) =
             patiently(&options, || try_join(bucket::read(&ownership), site.catalog.refresh())).await?;
@@ -143,8 +144,10 @@ impl Claimed {
     /// Only a cluster knows a log's `past`.
     pub async fn open(self, past: Option<Past>, losses: &mut Losses) -> Result<Arc<Owner>> {
         let Self { site, options, ownership, mut shipped } = self;
-        let (Ownership { store, layout, .. }, catalog) = (&ownership, &site.catalog);
-        let (host, (dir, mut identity)) = (store.host(), site.dir(layout.0).await?);
+        let Ownership { store, layout, .. } = &ownership;
+        let catalog = &site.catalog;
+        let host = store.host();
+        let (dir, mut identity) = site.dir(layout.0).await?;
         let is_named = shipped.check_against(&identity, &catalog.read(), &ownership)?;
         catalog.read().topics().try_for_each(|topic| options.check_topic(topic))?;
         if !is_named
@@ -183,7 +186,9 @@ impl Claimed {
 
         // From here on the disk holds the log, whichever of the two manifests turns out to be the newest.
         identity.claims.push(ownership.token);
-        let (saving, saved, noted) = (dir.clone(), state.clone(), identity.clone());
+        let saving = dir.clone();
+        let saved = state.clone();
+        let noted = identity.clone();
         let format = catalog.format();
         let save = move || {
             saving.save_checkpoint(format, &saved)?;
@@ -199,18 +204,16 @@ impl Claimed {
             ownership.check().await
         };
         patiently(&options, commit).await?;
-        let (saving, noted) =
-            (dir.clone(), Identity { epoch: ownership.epoch, claims: vec![ownership.token], ..identity });
+        let saving = dir.clone();
+        let noted = Identity { epoch: ownership.epoch, claims: vec![ownership.token], ..identity };
         host.blocking(move || saving.save_identity(&noted)).await?;
 
         // The disk may have records that were never shipped. Readers of some topics must not see those, and in a
         // cluster no follower is in sync yet.
         let level =
             if past.is_some() { Durability::Bucket } else { highest_level(&options, &catalog.read()) };
-        let (end, parts) = (
-            state.position,
-            Parts { id: layout.0, options, store: store.clone(), dir, state, view, reads: None },
-        );
+        let end = state.position;
+        let parts = Parts { id: layout.0, options, store: store.clone(), dir, state, view, reads: None };
         let lossy = past.map_or(Some(ownership.epoch), |past| past.lossy);
         let owner = Owner::start(site.clone(), Log::new(&site, parts), ownership, lossy);
         owner.log.make_durable(Marks::needed(level, end)).await.map(|()| owner)

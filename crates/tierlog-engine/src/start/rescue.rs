@@ -39,7 +39,8 @@ impl Runs {
 /// Checks the frames that recovery takes on trust, in the segments that end after `from`.
 pub(super) fn check_all(recovered: Recovered, from: Position) -> Result<Recovered, Damage> {
     for segment in recovered.segments.iter().filter(|segment| segment.end() > from) {
-        let (base, position) = (segment.base(), segment.sound_end());
+        let base = segment.base();
+        let position = segment.sound_end();
         if position < segment.end() {
             return Err(Damage { path: segment.path().to_owned(), base, position });
         }
@@ -50,7 +51,8 @@ pub(super) fn check_all(recovered: Recovered, from: Position) -> Result<Recovere
 /// Sets a damaged segment aside, and puts back its sound frames.
 pub(super) fn frames(dir: &Arc<DataDir>, base: Position, now_ms: i64) -> Result<()> {
     let next = dir.bases()?.into_iter().find(|other| *other > base).unwrap_or(Position::MAX);
-    let (aside, mut runs) = (dir.set_aside(base, now_ms)?, Runs::new(dir));
+    let aside = dir.set_aside(base, now_ms)?;
+    let mut runs = Runs::new(dir);
     readable_frames(&aside, |frame, _| {
         if (base..next).contains(&frame.position) { runs.add(frame.position, frame.bytes()) } else { Ok(()) }
     })?;
@@ -59,7 +61,9 @@ pub(super) fn frames(dir: &Arc<DataDir>, base: Position, now_ms: i64) -> Result<
 
 /// Fills every gap between `segments` with what sound chunks have of it.
 pub(super) async fn chunks(joining: &Joining<'_>, segments: &mut Vec<Arc<Segment>>) -> Result<()> {
-    let (shipped, mut runs, mut last_segment) = (joining.shipped, Runs::new(joining.dir), None);
+    let shipped = joining.shipped;
+    let mut runs = Runs::new(joining.dir);
+    let mut last_segment = None;
     for gap in gaps(segments, shipped.manifest.contents.archived..Position::MAX) {
         for listed in
             shipped.tail.beyond(Position(0)).iter().filter(|it| it.start < gap.end && it.end > gap.start)
@@ -71,7 +75,8 @@ pub(super) async fn chunks(joining: &Joining<'_>, segments: &mut Vec<Arc<Segment
                 }
                 read => read?,
             };
-            let (start, frames) = (gap.start.max(chunk.start), slice_of(&chunk, gap.clone()));
+            let start = gap.start.max(chunk.start);
+            let frames = slice_of(&chunk, gap.clone());
             let is_new_segment = last_segment.replace(chunk.segment) != Some(chunk.segment);
             let add = move |_: &Arc<DataDir>| {
                 if is_new_segment {

@@ -84,7 +84,8 @@ async fn a_queue_whose_sync_failed_is_not_archived_from() {
 async fn damage_with_no_copy_is_refused_until_a_repair_gives_it_up() {
     for (is_closed, offload) in [(false, false), (false, true), (true, false), (true, true)] {
         let mut rig = Rig::new(0);
-        (rig.options.offload, rig.options.ship_interval) = (offload, None);
+        rig.options.offload = offload;
+        rig.options.ship_interval = None;
         let disk = stopped_disk(&mut rig, is_closed).await;
         flip(&disk.files("commitlog")[0], IN_THE_FOURTH);
         let error = match rig.start(&disk).await {
@@ -139,7 +140,8 @@ async fn a_lost_chunk_is_told_from_a_crash_and_the_later_ones_are_kept() {
         let broker = rig.start_empty().await;
         broker.create("t", &[("durability", "bucket")]).await.unwrap();
         broker.fill("t", 5, 100).await;
-        let (disk, chunk) = (broker.kill().await, rig.keys("tail/").await.remove(2));
+        let disk = broker.kill().await;
+        let chunk = rig.keys("tail/").await.remove(2);
         if is_removed {
             rig.remove(&chunk).await
         } else {
@@ -162,7 +164,8 @@ async fn a_lost_chunk_is_told_from_a_crash_and_the_later_ones_are_kept() {
 async fn a_damaged_archive_is_named_with_its_offsets_and_repaired_as_far_as_can_be() {
     for (is_removed, evict) in [(false, true), (true, true), (false, false), (true, false)] {
         let mut rig = Rig::new(0);
-        (rig.options.segment_size, rig.options.compress) = (4 << 20, false);
+        rig.options.segment_size = 4 << 20;
+        rig.options.compress = false;
         let broker = rig.start_empty().await;
         for _ in 0..2 {
             broker.fill("t", 30, 100_000).await;
@@ -177,7 +180,8 @@ async fn a_damaged_archive_is_named_with_its_offsets_and_repaired_as_far_as_can_
         if evict {
             assert_names(&broker.records("t", Offset(0)).await.unwrap_err(), &archive);
         }
-        let (disk, lost) = (broker.kill().await, if is_removed { 0..30 } else { 10..20 });
+        let disk = broker.kill().await;
+        let lost = if is_removed { 0..30 } else { 10..20 };
         let report = rig.verify().await.unwrap();
         assert!(
             report.findings[0].problem.contains(&archive)

@@ -21,8 +21,8 @@ pub async fn unpack(files: &Stored) -> (Rig, Arc<Disk>) {
 
 /// Everything that a user can see of a log, as text.
 pub async fn dump(broker: &Broker) -> Result<String> {
-    let (mut text, shown) =
-        (String::new(), |bytes: &Option<Bytes>| bytes.as_ref().map(|it| it.escape_ascii().to_string()));
+    let mut text = String::new();
+    let shown = |bytes: &Option<Bytes>| bytes.as_ref().map(|it| it.escape_ascii().to_string());
     for topic in broker.topics().await? {
         writeln!(text, "topic {} {:?}", topic.name, topic.settings.iter().collect::<Vec<_>>()).unwrap();
         let details = broker.describe_shard(topic.shard(0)?.id).await?;
@@ -35,8 +35,8 @@ pub async fn dump(broker: &Broker) -> Result<String> {
         )
         .unwrap();
         for StoredRecord { offset, record, .. } in broker.records(&topic.name, details.bounds.first).await? {
-            let (time, key) =
-                (record.timestamp_ms.unwrap_or_default(), record.key.clone().unwrap_or_default());
+            let time = record.timestamp_ms.unwrap_or_default();
+            let key = record.key.clone().unwrap_or_default();
             let by_key =
                 broker.read_by_key(&topic.name, "0", &key, details.bounds.first, EVERYTHING).await?.len();
             let by_time = broker.get_offset_by_timestamp(&topic.name, "0", time).await?.map(|found| found.0);

@@ -42,10 +42,11 @@ fn damage_gives_an_error_that_names_it_or_the_right_records() {
     let kinds: Vec<_> = paths.chunk_by(|one, next| files[*one][..12] == files[*next][..12]).collect();
     // Seed 587 makes a chunk whose frames pass their checksums and cannot be read.
     each_seed(450..600, async |seed| {
-        let (mut files, random) = (files.clone(), &mut fastrand::Rng::with_seed(seed));
+        let mut files = files.clone();
+        let random = &mut fastrand::Rng::with_seed(seed);
         let kind = kinds[seed as usize % kinds.len()];
-        let (path, other) =
-            (kind[random.usize(..kind.len())], files[kind[random.usize(..kind.len())]].clone());
+        let path = kind[random.usize(..kind.len())];
+        let other = files[kind[random.usize(..kind.len())]].clone();
         let is_plain = damage(files.get_mut(path).unwrap(), &other, random);
         let check = |outcome: Result<String, Error>| match outcome {
             Ok(found) => assert!(!is_plain || found == expected, "{path} gave wrong records"),

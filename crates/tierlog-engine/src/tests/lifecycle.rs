@@ -10,7 +10,8 @@ use crate::ReaderMode;
 
 pub fn hasty_rig() -> Rig {
     let mut rig = Rig::new(0);
-    (rig.options.segment_age, rig.options.delete_grace) = (Duration::from_secs(10), Duration::from_secs(10));
+    rig.options.segment_age = Duration::from_secs(10);
+    rig.options.delete_grace = Duration::from_secs(10);
     rig.options.compress = false;
     rig
 }
@@ -29,7 +30,8 @@ async fn expired_records_leave_both_tiers_and_the_rest_is_not_rewritten() {
 
     rest(95).await;
     broker.has("brief", 30..30).await;
-    let (left, tiers) = (rig.keys("archives/").await, broker.tiers().await);
+    let left = rig.keys("archives/").await;
+    let tiers = broker.tiers().await;
     assert!(left.len() == 1 && archives.contains(&left[0]), "{left:?}");
     assert!(
         tiers.bucket.index_runs == 1
@@ -161,7 +163,8 @@ async fn the_bucket_converges_on_the_manifest_after_failed_deletes_and_kills() {
 #[tokio::test(start_paused = true)]
 async fn with_offloading_off_only_dead_segments_go() {
     let mut rig = hasty_rig();
-    (rig.options.offload, rig.options.local_size) = (false, 0);
+    rig.options.offload = false;
+    rig.options.local_size = 0;
     let broker = rig.start_empty().await;
     let shard = broker.create("t", &[]).await.unwrap();
     broker.commit_offset("g", "t", "0", Offset(0)).await.unwrap();
@@ -186,7 +189,8 @@ async fn a_write_under_a_clock_that_is_behind_expires_no_earlier_record() {
     rig.options.offload = false;
     rest(7200).await;
     let mut disk = Disk::new();
-    let (right, behind) = (rig.began, tokio::time::Instant::now());
+    let right = rig.began;
+    let behind = tokio::time::Instant::now();
     for began in [right, behind] {
         rig.began = began;
         let broker = rig.start(&disk).await.unwrap();

@@ -29,10 +29,12 @@ async fn measure(dir: &std::path::Path, archives: u64, shards: u32) -> (u64, u64
         settings: Default::default(),
     };
     let shards: Vec<_> = owner.change_topic(create).await.unwrap().shards().map(|shard| shard.id).collect();
-    let (log, mut random) = (&owner.log, fastrand::Rng::with_seed(0));
+    let log = &owner.log;
+    let mut random = fastrand::Rng::with_seed(0);
     for number in 0..archives {
         let positions = Position(number * SEGMENT)..Position((number + 1) * SEGMENT);
-        let (object, mut at) = (owner.ownership.name(ObjectKind::Archive, positions.start), 32);
+        let object = owner.ownership.name(ObjectKind::Archive, positions.start);
+        let mut at = 32;
         let row = |&shard| {
             let min_ms = 1_800_000_000_000 + number as i64 * 50_000 + random.i64(0..1000);
             let times = TimeRange { min_ms, max_ms: min_ms + random.i64(48_000..50_000) };
@@ -47,10 +49,11 @@ async fn measure(dir: &std::path::Path, archives: u64, shards: u32) -> (u64, u64
         let totals = Totals { archives: 1, stored_bytes: at, record_bytes: SEGMENT };
         let archive = Node { children: vec![Child::archive(object, positions.clone(), 0, totals)], rows };
 
-        let (mut change, mut editor) =
-            (owner.change(Position(0)).await.unwrap(), Editor::new(&owner.ownership));
+        let mut change = owner.change(Position(0)).await.unwrap();
+        let mut editor = Editor::new(&owner.ownership);
         editor.add(Arc::make_mut(&mut change.contents.archives), archive).await.unwrap();
-        (change.contents.archived, change.state.position) = (positions.end, positions.end);
+        change.contents.archived = positions.end;
+        change.state.position = positions.end;
         shards.iter().for_each(|shard| {
             change.state.shards.entry(*shard).or_default().next = Offset((number + 1) * RECORDS)
         });
@@ -61,14 +64,15 @@ async fn measure(dir: &std::path::Path, archives: u64, shards: u32) -> (u64, u64
     let commit_bytes = log.store.requests().uploaded_bytes / archives;
     owner.close().await.unwrap();
 
-    let (mut most_requests, manifest) = (0, log.manifest());
+    let mut most_requests = 0;
+    let manifest = log.manifest();
     let store =
         tierlog_bucket::Store::connect(&log.options.bucket, tierlog_bucket::Host::new().unwrap(), false)
             .unwrap();
     for _ in 0..100 {
         let cache = tierlog_bucket::Cache::new(&store, log.layout, 16 << 20, None);
-        let (shard, offset) =
-            (shards[random.usize(..shards.len())], Offset(random.u64(..archives * RECORDS)));
+        let shard = shards[random.usize(..shards.len())];
+        let offset = Offset(random.u64(..archives * RECORDS));
         let before = store.requests().get;
         let block = History::new(&cache, &manifest.contents.archives, shard)
             .seek(offset, |_| true)

@@ -101,13 +101,15 @@ impl Partition {
 
     /// Checks a log after a blow against the promises, and goes on from what it has.
     pub async fn check_after(&mut self, broker: &Broker, blow: Blow) {
-        let (found, promised) = (self.check_records(broker).await, self.promised[blow as usize]);
+        let found = self.check_records(broker).await;
+        let promised = self.promised[blow as usize];
         assert_eq!(found.join(promised), found, "{} broke a promise after {blow:?}", self.topic);
         self.records.truncate(found.end as usize);
         self.expired = found.first;
         // Retention's trims are not promised.
         let found = Facts { first: found.first.min(self.asked.first), ..found };
-        (self.asked, self.written) = (found, found);
+        self.asked = found;
+        self.written = found;
         let kept = |facts: Facts| Facts {
             first: facts.first.min(found.first),
             end: facts.end.min(found.end),
@@ -153,8 +155,11 @@ impl Partition {
 
     /// Checks that lookups of one record's key, tag and time give what a scan does.
     pub async fn check_lookups(&self, broker: &Broker, like: &Record) {
-        let (topic, end) = (self.topic, broker.bounds(self.shard).await.unwrap().end);
-        let (key, tag, time) = (like.key.as_ref().unwrap(), like.tag().unwrap(), like.timestamp_ms.unwrap());
+        let topic = self.topic;
+        let end = broker.bounds(self.shard).await.unwrap().end;
+        let key = like.key.as_ref().unwrap();
+        let tag = like.tag().unwrap();
+        let time = like.timestamp_ms.unwrap();
         let (by_key, by_tag, by_time, first) = eventually(async || {
             let first = broker.bounds(self.shard).await?.first;
             let by_key = broker.read_by_key(topic, "0", key, first, EVERYTHING).await?;

@@ -84,7 +84,8 @@ async fn it_starts_unaided_after_a_crash_at_any_step_of_a_roll_and_of_recovery()
         let broker = rig.start_empty().await;
         broker.create("t", &[("durability", "sync")]).await.unwrap();
         broker.fill("t", 2, 400_000).await;
-        let (life, mut acknowledged) = (broker.process.life.clone(), 2);
+        let life = broker.process.life.clone();
+        let mut acknowledged = 2;
         life.die_after(step);
         while acknowledged < 5
             && matches!(
@@ -127,7 +128,8 @@ async fn a_disk_is_refused_by_a_bucket_that_is_not_its_own() {
     broker.fill("t", 1, 10).await;
     let mut old_copy = rig.on(rig.objects.fork());
     let disk = rig.start(&broker.kill().await).await.unwrap().kill().await;
-    let (mut empty, mut foreign) = (rig.on(Default::default()), rig.on(Default::default()));
+    let mut empty = rig.on(Default::default());
+    let mut foreign = rig.on(Default::default());
     foreign.start_empty().await;
 
     for (bucket, cause) in
@@ -198,7 +200,8 @@ async fn a_snapshot_of_the_running_disk_catches_up_with_the_bucket() {
     let broker = rig.start_empty().await;
     broker.fill("t", 3, 10).await;
     rest(1).await;
-    let (disk, snapshot) = (&broker.process.disk, Disk::new());
+    let disk = &broker.process.disk;
+    let snapshot = Disk::new();
     std::fs::create_dir(snapshot.path().join("commitlog")).unwrap();
     for path in [disk.files(""), disk.files("commitlog")].concat() {
         std::fs::copy(&path, snapshot.path().join(path.strip_prefix(disk.path()).unwrap())).unwrap();

@@ -58,7 +58,8 @@ struct World {
 impl World {
     async fn run(seed: u64) {
         let mut rig = Rig::new(seed);
-        let (random, options) = (&mut rig.random, &mut rig.options);
+        let random = &mut rig.random;
+        let options = &mut rig.options;
         options.segment_age = Duration::from_secs([1, 10, 3600][random.usize(..3)]);
         options.delete_grace = Duration::from_secs([120, 3600][random.usize(..2)]);
         options.local_size = [0, 100_000, u64::MAX][random.usize(..3)];
@@ -66,7 +67,8 @@ impl World {
         if seed % 3 == 1 {
             options.new_bucket_format = Format::V1;
         }
-        let (is_local, (partitions, promises, old_disks, count)) = (random.u8(..5) == 0, Default::default());
+        let is_local = random.u8(..5) == 0;
+        let (partitions, promises, old_disks, count) = Default::default();
         let mut world = Self { rig, partitions, promises, is_local, is_calm: true, old_disks, count };
 
         let mut broker = world.start(Disk::new()).await;
@@ -82,7 +84,8 @@ impl World {
 
     async fn create_topics(&mut self, broker: &Broker) {
         let highest = if self.is_local { Durability::Sync } else { Durability::Bucket };
-        let (age, size) = (KEPT_FOR.as_millis().to_string(), KEPT_BYTES.to_string());
+        let age = KEPT_FOR.as_millis().to_string();
+        let size = KEPT_BYTES.to_string();
         let topics = [
             (
                 "plain",
@@ -135,7 +138,8 @@ impl World {
     /// Uses a broker until it dies, or for a while.
     async fn live(&mut self, broker: &Broker) {
         let life = broker.process.life.clone();
-        let (steps, doom) = (self.rig.random.u8(10..80), self.rig.random.u8(..100));
+        let steps = self.rig.random.u8(10..80);
+        let doom = self.rig.random.u8(..100);
         for step in 0..steps {
             if step == doom {
                 life.die_after(self.rig.random.u64(..60));
@@ -148,7 +152,8 @@ impl World {
     }
 
     async fn step(&mut self, broker: &Broker) {
-        let (index, action) = (self.rig.random.usize(..self.partitions.len()), self.rig.random.u8(..104));
+        let index = self.rig.random.usize(..self.partitions.len());
+        let action = self.rig.random.u8(..104);
         match action {
             0..45 => self.write(broker, index).await,
             45..52 => self.commit(broker, index).await,
@@ -168,7 +173,8 @@ impl World {
     }
 
     fn batch(&mut self) -> (Vec<Record>, batch::CheckedBatch) {
-        let (count, random) = (self.rig.random.u8(1..5), &mut self.rig.random);
+        let count = self.rig.random.u8(1..5);
+        let random = &mut self.rig.random;
         let record = |_| {
             self.count += 1;
             let size = if random.u8(..40) == 0 { random.usize(..150_000) } else { random.usize(..2000) };
@@ -186,18 +192,20 @@ impl World {
     async fn write(&mut self, broker: &Broker, index: usize) {
         let (records, batch) = self.batch();
         let partition = &mut self.partitions[index];
-        let (at, append) = (Instant::now(), Append { shard: partition.shard, batch: batch.clone() });
+        let at = Instant::now();
+        let append = Append { shard: partition.shard, batch: batch.clone() };
         let Appended { mut places, durable } = broker.append(&[append]).await;
         let Ok(placed) = places.remove(0).map_err(expect_refusal) else { return };
         assert_eq!(placed.base_offset.0, partition.records.len() as u64);
-        let (mut size, last) = (batch.batch().bytes().len(), records.last().cloned());
+        let mut size = batch.batch().bytes().len();
+        let last = records.last().cloned();
         partition.records.extend(records.into_iter().map(|record| Written {
             record,
             at,
             batch_bytes: std::mem::take(&mut size),
         }));
-        (partition.written.end, partition.last_batch) =
-            (partition.records.len() as u64, Some((placed.base_offset, batch)));
+        partition.written.end = partition.records.len() as u64;
+        partition.last_batch = Some((placed.base_offset, batch));
         let facts = Facts { end: partition.written.end, ..Facts::default() };
         self.await_ack(broker, index, facts, last, durable);
     }
@@ -236,7 +244,8 @@ impl World {
             level: self.partitions[partition].level,
             last,
         };
-        let (promises, life) = (self.promises.clone(), broker.process.life.clone());
+        let promises = self.promises.clone();
+        let life = broker.process.life.clone();
         tokio::spawn(async move {
             if let Some(Ok(())) = life.survives(ack.into_future()).await {
                 promises.lock().push(promise);
@@ -291,8 +300,8 @@ impl World {
 
     async fn read_the_bucket(&mut self, broker: &Broker, index: usize) {
         self.collect_promises(broker.info().epoch);
-        let (reader, partition) =
-            (self.rig.read(ReaderMode::Snapshot).await.unwrap(), &self.partitions[index]);
+        let reader = self.rig.read(ReaderMode::Snapshot).await.unwrap();
+        let partition = &self.partitions[index];
         let seen = partition.check_records(&reader).await;
         assert!(
             seen.end >= partition.promised[Blow::DiskLost as usize].end,
@@ -334,7 +343,8 @@ impl World {
     }
 
     fn disturb(&mut self, broker: &Broker) {
-        let (process, fault) = (&broker.process, self.rig.random.u8(..10));
+        let process = &broker.process;
+        let fault = self.rig.random.u8(..10);
         self.is_calm = false;
         match fault {
             0..3 => process.link.set(Weather::Stormy),
@@ -358,7 +368,8 @@ impl World {
 
     /// Ends a broker in some way, starts the next, and checks what that has.
     async fn replace(&mut self, old: Broker) -> Broker {
-        let (epoch, ending) = (old.info().epoch, self.rig.random.u8(..if self.is_local { 6 } else { 10 }));
+        let epoch = old.info().epoch;
+        let ending = self.rig.random.u8(..if self.is_local { 6 } else { 10 });
         self.recover(&old, Weather::Stormy);
         if ending == 0 && matches!(old.process.life.survives(old.close()).await, Some(Ok(()))) {
             self.promise_all(&Blow::ALL[..if self.rig.options.shipping().is_some() { 3 } else { 2 }]);
@@ -425,7 +436,8 @@ impl World {
 
     /// Everything is in the bucket in the end, and nothing else is.
     async fn end(mut self, broker: Broker, follower: Option<Broker>) {
-        (self.rig.options.offload, self.rig.options.delete_grace) = (true, Duration::from_secs(30));
+        self.rig.options.offload = true;
+        self.rig.options.delete_grace = Duration::from_secs(30);
         let disk = broker.kill().await;
         rest(30).await;
         let last = self.rig.start(&disk).await.unwrap();
@@ -447,8 +459,8 @@ impl World {
         );
 
         last.kill().await;
-        let (restored, like) =
-            (self.rig.start_empty().await, self.batch().0.remove(0).at(self.count as i64 * 5));
+        let restored = self.rig.start_empty().await;
+        let like = self.batch().0.remove(0).at(self.count as i64 * 5);
         for partition in &mut self.partitions {
             partition.check_after(&restored, Blow::DiskLost).await;
             partition.check_lookups(&restored, &like).await;

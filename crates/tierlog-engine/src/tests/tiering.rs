@@ -57,7 +57,8 @@ async fn a_successor_reads_little_of_a_long_tail_before_it_takes_writes() {
 #[tokio::test(start_paused = true)]
 async fn nothing_unarchived_is_dropped_while_the_bucket_is_down() {
     let mut rig = Rig::new(0);
-    (rig.options.local_size, rig.options.local_age) = (0, Duration::from_secs(1));
+    rig.options.local_size = 0;
+    rig.options.local_age = Duration::from_secs(1);
     let broker = rig.start_empty().await;
     broker.create("t", &[]).await.unwrap();
     broker.process.link.set(Weather::Down);
@@ -73,7 +74,8 @@ async fn nothing_unarchived_is_dropped_while_the_bucket_is_down() {
 
     broker.process.link.set(Weather::Calm);
     rest(30).await;
-    let (status, tiers) = (broker.status().await, broker.tiers().await);
+    let status = broker.status().await;
+    let tiers = broker.tiers().await;
     assert_eq!((status.problems, tiers.disk.segments, tiers.unshipped_bytes), (vec![], 1, 0));
     broker.has("t", 0..50).await;
 }
@@ -81,7 +83,8 @@ async fn nothing_unarchived_is_dropped_while_the_bucket_is_down() {
 #[tokio::test(start_paused = true)]
 async fn a_segment_whose_manifest_never_landed_is_archived_after_a_restart() {
     let mut rig = Rig::new(0);
-    (rig.options.ship_interval, rig.options.delete_grace) = (None, Duration::from_secs(10));
+    rig.options.ship_interval = None;
+    rig.options.delete_grace = Duration::from_secs(10);
     let broker = rig.start_empty().await;
     broker.fill("t", 5, 10).await;
     *broker.process.link.refused.lock() = Some("meta/0/manifests");
@@ -101,8 +104,10 @@ async fn a_copy_of_the_bucket_after_any_request_restores() {
     rig.options.delete_grace = Duration::from_secs(5);
     let broker = rig.start_empty().await;
     let shard = broker.create("t", &[("durability", "bucket")]).await.unwrap();
-    let (copies, promised) = (Arc::new(Mutex::new(Vec::new())), Arc::new(Mutex::new(0..0)));
-    let (taken, so_far) = (copies.clone(), promised.clone());
+    let copies = Arc::new(Mutex::new(Vec::new()));
+    let promised = Arc::new(Mutex::new(0..0));
+    let taken = copies.clone();
+    let so_far = promised.clone();
     let copy = move |objects: &object_store::memory::InMemory| {
         taken.lock().push((objects.fork(), so_far.lock().clone()))
     };
@@ -143,8 +148,8 @@ async fn a_parked_reader_and_a_failed_upload_keep_no_evicted_file() {
     engine.offload(true).await.unwrap();
     rest(10).await;
 
-    let (maps, path) =
-        (std::fs::read_to_string("/proc/self/maps").unwrap(), broker.process.disk.path().to_str().unwrap());
+    let maps = std::fs::read_to_string("/proc/self/maps").unwrap();
+    let path = broker.process.disk.path().to_str().unwrap();
     assert_eq!(maps.lines().find(|line| line.contains(path) && line.ends_with("(deleted)")), None);
     assert_eq!(parked.next().await.unwrap().unwrap().offset, Offset(1));
 }
@@ -152,7 +157,8 @@ async fn a_parked_reader_and_a_failed_upload_keep_no_evicted_file() {
 #[tokio::test(start_paused = true)]
 async fn cold_readers_that_hang_up_keep_to_the_cache_and_delay_no_write() {
     let mut rig = Rig::new(0);
-    (rig.options.segment_size, rig.options.cache_memory_size) = (8 << 20, 4 << 20);
+    rig.options.segment_size = 8 << 20;
+    rig.options.cache_memory_size = 4 << 20;
     let broker = Arc::new(rig.start_empty().await);
     let shard = broker.create("t", &[]).await.unwrap();
     broker.fill("t", 200, 100_000).await;
@@ -161,7 +167,8 @@ async fn cold_readers_that_hang_up_keep_to_the_cache_and_delay_no_write() {
 
     broker.process.link.set(Weather::Frozen);
     let read = |number: u64| {
-        let (broker, offset) = (broker.clone(), Offset(number * 37 % 200));
+        let broker = broker.clone();
+        let offset = Offset(number * 37 % 200);
         tokio::spawn(async move {
             broker.fetch(&[Want::new(shard, offset, 1)], 1).await.remove(0).unwrap().batches.len()
         })
@@ -209,7 +216,8 @@ async fn a_paused_owner_is_fenced_and_deletes_nothing() {
     new.kill().await;
     let returned = rig.start(&old.kill().await).await.unwrap();
     returned.has("t", 0..6).await;
-    let (aside, mut values) = (returned.tiers().await.disk.set_aside.remove(0), Vec::new());
+    let aside = returned.tiers().await.disk.set_aside.remove(0);
+    let mut values = Vec::new();
     let found = |_, stored: StoredRecord| {
         values.extend(stored.record.value);
         Ok(())
@@ -223,8 +231,8 @@ async fn five_batches_whose_answers_were_lost_keep_their_first_offsets() {
     for loses_the_disk in [false, true] {
         let mut rig = Rig::new(0);
         let broker = rig.start_empty().await;
-        let (shard, producer) =
-            (broker.create("t", &[]).await.unwrap(), broker.new_producer_id().await.unwrap());
+        let shard = broker.create("t", &[]).await.unwrap();
+        let producer = broker.new_producer_id().await.unwrap();
         let append = |first| {
             let mut builder = BatchBuilder::new(0);
             assert!(builder.push(&numbered(first as u64, 10), usize::MAX));
@@ -263,7 +271,8 @@ async fn a_commit_past_a_lost_tail_is_clamped() {
     let mut rig = Rig::new(0);
     let broker = rig.start_empty().await;
     broker.fill("t", 3, 10).await;
-    let (shard, epoch) = (broker.create("t", &[]).await.unwrap(), broker.info().epoch);
+    let shard = broker.create("t", &[]).await.unwrap();
+    let epoch = broker.info().epoch;
     rest(2).await;
     broker.fill("t", 2, 10).await;
     broker.kill().await;
@@ -285,7 +294,8 @@ async fn every_record_arrives_by_tiny_fetches_after_a_restart() {
     }
     broker.fill("t", 10, 1000).await;
     let restarted = rig.start(&broker.kill().await).await.unwrap();
-    let (shard, mut offset) = (restarted.create("t", &[]).await.unwrap(), Offset(0));
+    let shard = restarted.create("t", &[]).await.unwrap();
+    let mut offset = Offset(0);
     while offset < Offset(30) {
         let batches = restarted.fetch(&[Want::new(shard, offset, 1)], 1).await.remove(0).unwrap().batches;
         assert_eq!(batch::Batch::first_of(&batches[0]).unwrap().base_offset(), offset);

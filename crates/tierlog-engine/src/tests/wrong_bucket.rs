@@ -13,7 +13,8 @@ async fn nothing_is_acknowledged_into_a_bucket_that_lacks_the_claim() {
     let broker = rig.start_empty().await;
     broker.create("t", &[("durability", "bucket")]).await.unwrap();
     broker.fill("t", 1, 10).await;
-    let (claim, chunks) = (rig.get(FIRST_CLAIM).await, rig.keys("tail/").await);
+    let claim = rig.get(FIRST_CLAIM).await;
+    let chunks = rig.keys("tail/").await;
     rig.remove(FIRST_CLAIM).await;
     assert_eq!(broker.write("t", "0", numbered(1, 10)).await.unwrap_err().kind(), ErrorKind::Unavailable);
     assert!(broker.status().await.problems.concat().contains("lacks this broker's claim"));
@@ -44,7 +45,8 @@ async fn nothing_is_evicted_for_an_archive_in_such_a_bucket() {
 async fn no_topic_is_made_in_an_empty_stand_in() {
     let mut rig = Rig::new(0);
     let broker = rig.start_empty().await;
-    let (id, entries) = (rig.get("meta/cluster").await, rig.keys("meta/catalog/").await);
+    let id = rig.get("meta/cluster").await;
+    let entries = rig.keys("meta/catalog/").await;
     rig.remove("meta/cluster").await;
     assert_eq!(broker.create("t", &[]).await.unwrap_err().kind(), ErrorKind::Unavailable);
     assert_eq!(rig.keys("meta/catalog/").await, entries);
@@ -68,7 +70,8 @@ async fn a_disk_is_refused_by_a_copy_that_has_had_a_history_of_its_own() {
     let first = rig.start_empty().await;
     first.fill("t", 1, 10).await;
     first.close().await.unwrap();
-    let (disk, mut copy) = (first.kill().await, rig.on(rig.objects.fork()));
+    let disk = first.kill().await;
+    let mut copy = rig.on(rig.objects.fork());
     rig.start(&disk).await.unwrap().kill().await;
     copy.start_empty().await.kill().await;
 

@@ -74,7 +74,8 @@ pub(crate) struct Revision {
 
 impl Revision {
     pub(crate) fn of(topic: &Topic) -> Self {
-        let (shards, last_shard) = (topic.shards().count(), topic.shards().next_back().map(|shard| shard.id));
+        let shards = topic.shards().count();
+        let last_shard = topic.shards().next_back().map(|shard| shard.id);
         Self { id: topic.id, settings: topic.settings.clone(), shards, last_shard }
     }
 }

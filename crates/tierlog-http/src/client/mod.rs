@@ -120,7 +120,8 @@ impl Client {
 
     fn unreachable(&self, error: &reqwest::Error) -> ClientError {
         let causes = std::iter::successors(Some(error as &dyn std::error::Error), |error| error.source());
-        let (base, cause) = (&self.base, causes.last().unwrap_or(error));
+        let base = &self.base;
+        let cause = causes.last().unwrap_or(error);
         let (code, message) = match tierlog_tls::failure(error) {
             Some(InvalidMessage(_)) => ("misconfigured", format!("{base} does not speak TLS: try http://")),
             Some(failure) => {

@@ -66,8 +66,8 @@ fn read_json<T: DeserializeOwned>(line: &[u8]) -> Result<T> {
         err!(InvalidRequest, "byte {column} is not UTF-8 text; put binary data in value_base64 or key_base64")
     })?;
     serde_json::from_str(line).map_err(|error| {
-        let (text, place) =
-            (error.to_string(), format!(" at line {} column {}", error.line(), error.column()));
+        let text = error.to_string();
+        let place = format!(" at line {} column {}", error.line(), error.column());
         let cause = text.strip_suffix(&place).unwrap_or(&text);
         let cause = &cause[..cause.floor_char_boundary(400)];
         let stop = line.as_bytes().get(..error.column()).unwrap_or_default();
@@ -192,7 +192,8 @@ impl<'de, const N: usize> Visitor<'de> for Fields<N> {
     }
 
     fn visit_map<A: MapAccess<'de>>(self, mut map: A) -> Result<Self::Value, A::Error> {
-        let (Self(what, names), mut fields) = (self, [None; N]);
+        let Self(what, names) = self;
+        let mut fields = [None; N];
         while let Some(Name(name)) = map.next_key()? {
             let Some(index) = names.iter().position(|known| *known == name) else {
                 let hint = Some(hint(&name, *names)).filter(|hint| !hint.is_empty());

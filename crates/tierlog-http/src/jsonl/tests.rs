@@ -38,7 +38,8 @@ fn any_record_reads_back_the_same_and_holds_no_control_character() {
                 value: random_bytes(random),
             })
             .collect();
-        let (key, value) = (random_bytes(random), random_bytes(random));
+        let key = random_bytes(random);
+        let value = random_bytes(random);
         let record = Record { key, value, headers, timestamp_ms: Some(random.i64(..) >> random.u8(..64)) };
         let line = written(&record);
         assert!(!line.contains(char::is_control), "seed {seed}");

@@ -88,7 +88,9 @@ pub(super) async fn read(app: &App, body: Body, limit: usize) -> Result<Bytes> {
     };
     let declared =
         usize::try_from(body.size_hint().lower()).ok().filter(|size| *size <= limit).ok_or_else(too_large)?;
-    let (mut chunks, mut bytes, mut charge) = (body.into_data_stream(), Vec::new(), Charge::default());
+    let mut chunks = body.into_data_stream();
+    let mut bytes = Vec::new();
+    let mut charge = Charge::default();
     let started = Instant::now();
     loop {
         let earned = started + Duration::from_secs_f64(bytes.len() as f64 / LEAST_RATE);

@@ -73,7 +73,8 @@ impl Call {
         self.require(role, name)?;
         match self.storage.topic(name).await {
             Err(error) if error.kind() == ErrorKind::UnknownTopic => {
-                let (topics, name) = (self.topics().await?, name.to_owned());
+                let topics = self.topics().await?;
+                let name = name.to_owned();
                 let hint = self
                     .app
                     .cpu

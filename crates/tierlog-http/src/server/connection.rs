@@ -55,8 +55,8 @@ async fn accept(app: &App, router: Router, socket: TcpStream) -> io::Result<()> 
         let mut first = [0];
         socket.peek(&mut first).await?;
         if first[0].is_ascii_uppercase() {
-            let (mut socket, error) =
-                (socket, ClientError::new("tls_required", "this port speaks TLS: use https://"));
+            let mut socket = socket;
+            let error = ClientError::new("tls_required", "this port speaks TLS: use https://");
             socket.write_all(bare_answer(error).as_bytes()).await?;
             return linger(socket).await.map(|()| None);
         }
@@ -76,7 +76,8 @@ async fn converse(
     stream: impl AsyncRead + AsyncWrite + Unpin,
 ) -> io::Result<()> {
     let mut stream = StallGuard::new(stream, app.options.client_timeout);
-    let (router, sessions) = (TowerToHyperService::new(router), peer.session.subscribe());
+    let router = TowerToHyperService::new(router);
+    let sessions = peer.session.subscribe();
     let service = service_fn(|mut request: hyper::Request<_>| {
         request.extensions_mut().insert(peer.clone());
         router.call(request)
@@ -137,7 +138,8 @@ pub(super) fn refuse(app: &App, socket: TcpStream) {
 
 /// A whole answer, for a connection that no HTTP library is driving.
 fn bare_answer(error: ClientError) -> String {
-    let (status, body) = (super::gate::status_of(&error), serde_json::json!(Failure { error }).to_string());
+    let status = super::gate::status_of(&error);
+    let body = serde_json::json!(Failure { error }).to_string();
     let length = body.len();
     format!(
         "HTTP/1.1 {status}\r\ncontent-type: application/json\r\ncontent-length: {length}\r\nconnection: close\r\n\r\n{body}"

@@ -76,7 +76,8 @@ impl History {
     }
 
     pub(super) fn throughput(&self) -> Throughput {
-        let (samples, mut rates) = (self.recent.lock(), Throughput::default());
+        let samples = self.recent.lock();
+        let mut rates = Throughput::default();
         for (before, after) in samples.iter().zip(samples.iter().skip(1)) {
             let seconds = (after.at - before.at).as_secs_f32();
             let rate =
@@ -98,7 +99,8 @@ mod tests {
 
     #[test]
     fn two_days_of_samples_leave_an_hour_of_rates_and_a_day_of_requests() {
-        let (history, mut sample) = (History::default(), Sample::take(&[], Status::default()));
+        let history = History::default();
+        let mut sample = Sample::take(&[], Status::default());
         for _ in 0..48 * 60 {
             sample.at += Duration::from_secs(60);
             sample.written_bytes += 6000;

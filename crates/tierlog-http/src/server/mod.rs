@@ -157,7 +157,8 @@ pub async fn serve(
 }
 
 async fn listen(listener: TcpListener, app: &Arc<App>) {
-    let (router, mut connections) = (routes::router(app), JoinSet::new());
+    let router = routes::router(app);
+    let mut connections = JoinSet::new();
     while let Some(accepted) = app.stop.run_until_cancelled(listener.accept()).await {
         while connections.try_join_next().is_some() {}
         match accepted {

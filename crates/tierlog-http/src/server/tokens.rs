@@ -55,7 +55,8 @@ mod tests {
 
     #[tokio::test(start_paused = true)]
     async fn tokens_expire_and_a_user_has_only_so_many() {
-        let (tokens, session) = (Tokens::default(), tierlog_auth::Auth::default().anonymous().unwrap());
+        let tokens = Tokens::default();
+        let session = tierlog_auth::Auth::default().anonymous().unwrap();
         let first = tokens.issue(&session);
         tokio::time::advance(Duration::from_secs(1)).await;
         let later: Vec<_> = (0..PER_USER).map(|_| tokens.issue(&session)).collect();

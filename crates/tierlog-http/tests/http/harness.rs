@@ -34,10 +34,13 @@ impl Server {
     /// A server whose storage is not open yet.
     pub async fn starting(auth: Auth, configure: impl FnOnce(&mut Options)) -> Self {
         let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
-        let (address, mut options) = (listener.local_addr().unwrap(), Options::default());
+        let address = listener.local_addr().unwrap();
+        let mut options = Options::default();
         options.client_timeout = Duration::from_secs(600);
         configure(&mut options);
-        let (slot, members, stop) = (Arc::default(), Arc::new(Members::default()), CancellationToken::new());
+        let slot = Arc::default();
+        let members = Arc::new(Members::default());
+        let stop = CancellationToken::new();
         let serve =
             tierlog_http::serve(listener, Arc::clone(&slot), auth, members.clone(), options, stop.clone());
         let client = Client::new(&address.to_string(), ClientOptions::default()).unwrap();

@@ -136,7 +136,8 @@ async fn paged_searches_equal_the_storages_own() {
         query.until_offset = if random.bool() { Offset::MAX } else { Offset(random.u64(..80)) };
         query.times =
             if random.bool() { TimeRange::ALL } else { TimeRange { min_ms: random.i64(-5..20), max_ms: 30 } };
-        let (mut found, mut next) = (Vec::new(), Some(Cursor::default()));
+        let mut found = Vec::new();
+        let mut next = Some(Cursor::default());
         while let Some(from) = next {
             let page = server.client.search("t", &query, from, ReadLimit::records(7)).await.unwrap();
             assert!(page.records.len() <= 7);

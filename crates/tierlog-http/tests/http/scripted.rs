@@ -81,9 +81,11 @@ impl GroupDirectory for Members {
 
     fn describe(&self, group: &str) -> Option<LiveGroup> {
         let (_, topics) = self.0.lock().unwrap().clone().filter(|(name, _)| *name == group)?;
-        let (mut live, mut member) = (LiveGroup::default(), GroupMember::default());
+        let mut live = LiveGroup::default();
+        let mut member = GroupMember::default();
         member.assignment = topics.iter().map(|topic| (topic.to_string(), vec![0])).collect();
-        (live.state, live.members) = (GroupState::Stable, vec![member]);
+        live.state = GroupState::Stable;
+        live.members = vec![member];
         Some(live)
     }
 }

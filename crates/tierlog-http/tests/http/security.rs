@@ -13,7 +13,8 @@ const AS_READER: &str = "Authorization: Basic cmVhZDpwdw==";
 
 /// Each role has a user of its name, limited to `eu.`; `root` has no limit. The topics are `eu.orders` and `us.orders`.
 async fn server_with_users() -> (Server, TempDir) {
-    let (directory, mut options) = (TempDir::new().unwrap(), tierlog_auth::Options::default());
+    let directory = TempDir::new().unwrap();
+    let mut options = tierlog_auth::Options::default();
     let path = directory.path().join("users");
     for role in [Role::Read, Role::Write, Role::Admin] {
         add_user(&path, &role.to_string(), "pw", role, &["eu.".into()]).unwrap();
@@ -44,7 +45,8 @@ async fn only_the_probes_need_no_login() {
         }
     }
     assert!(server.get("/nothing").await.head.contains("www-authenticate: Basic"));
-    let (wrong, unknown) = (client(&server, "root:secret"), client(&server, "nobody:secret"));
+    let wrong = client(&server, "root:secret");
+    let unknown = client(&server, "nobody:secret");
     let refusal = wrong.status().await.unwrap_err();
     assert_eq!((refusal.code(), &refusal), ("unauthorized", &unknown.status().await.unwrap_err()));
     assert!(!format!("{wrong:?}{refusal}").contains("secret"));
@@ -202,7 +204,8 @@ async fn tls_works_with_a_private_ca_or_a_self_signed_certificate_and_says_what_
         (&expired, &expired, false),
     ] {
         let mut tls = tierlog_auth::Options::default();
-        (tls.tls_cert, tls.tls_key) = (save("cert", presented.clone()), save("key", key.serialize_pem()));
+        tls.tls_cert = save("cert", presented.clone());
+        tls.tls_key = save("key", key.serialize_pem());
         let server = Server::starting(Auth::open(tls).unwrap(), |_| ()).await.opened();
         let mut options = ClientOptions::default();
         options.ca_file = save("ca", trusted.clone());
@@ -224,7 +227,8 @@ async fn a_token_has_its_users_rights_until_it_is_ended_or_the_user_is_removed()
         let answer = server.ask("POST /v1/session", &[AS_READER], "").await.json();
         format!("Authorization: Bearer {}", answer["token"].as_str().unwrap())
     };
-    let (first, second) = (log_in().await, log_in().await);
+    let first = log_in().await;
+    let second = log_in().await;
     let ask = async |request, token: &str| server.ask(request, &[token], "").await;
     assert_eq!(ask("GET /v1/session", &first).await.json()["user"]["name"], "read");
     ask("GET /v1/topics/us.orders", &first).await.is_error(403, "forbidden", "read");

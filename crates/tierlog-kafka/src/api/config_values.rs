@@ -50,7 +50,9 @@ pub fn of_topic(settings: &TopicSettings, info: &Info) -> impl Iterator<Item = C
 }
 
 pub fn of_broker(broker: &Broker) -> impl Iterator<Item = Config> {
-    let (options, info, sessions) = (&broker.options, broker.storage.info(), crate::limits::SESSION_TIMEOUTS);
+    let options = &broker.options;
+    let info = broker.storage.info();
+    let sessions = crate::limits::SESSION_TIMEOUTS;
     let values = [
         ("auto.create.topics.enable", options.auto_create.to_string()),
         ("broker.id", options.node_id.to_string()),

@@ -29,7 +29,8 @@ async fn handle(session: &mut Session, call: Call) -> Outcome {
             Ok(()) => create(session, &asked, request.validate_only).await,
             Err(refusal) => Err(refusal),
         };
-        let (code, message) = (answer.code(), answer.message());
+        let code = answer.code();
+        let message = answer.message();
         let result = answer.unwrap_or_default().with_name(asked.name.clone());
         results.push(result.with_error_code(code).with_error_message(message));
     }

@@ -9,7 +9,8 @@ use super::prelude::*;
 api!(DeleteGroups, 0..=2, &[Array(&Str)]);
 
 async fn handle(session: &mut Session, call: Call) -> Outcome {
-    let (mut gate, mut results) = (Gate::new(session), Vec::new());
+    let mut gate = Gate::new(session);
+    let mut results = Vec::new();
     for group in call.decode::<DeleteGroupsRequest>()?.groups_names {
         let answer = delete(session, &mut gate, &group).await;
         results.push(DeletableGroupResult::default().with_group_id(group).with_error_code(answer.code()));

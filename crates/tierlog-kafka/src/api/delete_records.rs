@@ -16,7 +16,8 @@ const CONCURRENCY: usize = 256;
 
 async fn handle(session: &mut Session, call: Call) -> Outcome {
     let request: DeleteRecordsRequest = call.decode()?;
-    let (broker, mut topics) = (&*session.broker, Vec::new());
+    let broker = &*session.broker;
+    let mut topics = Vec::new();
     for asked in request.topics {
         let topic = &session.topic(&asked.name, Role::Admin).await;
         let trims = stream::iter(asked.partitions).map(|asked| async move {

@@ -31,7 +31,8 @@ async fn handle(session: &mut Session, call: Call) -> Outcome {
 }
 
 async fn configs(session: &Session, asked: &DescribeConfigsResource) -> Answer<Vec<Config>> {
-    let (name, broker) = (asked.resource_name.as_str(), &*session.broker);
+    let name = asked.resource_name.as_str();
+    let broker = &*session.broker;
     match asked.resource_type {
         resource::TOPIC => {
             let topic = session.topic(name, Role::Read).await?;

@@ -14,7 +14,8 @@ async fn handle(session: &mut Session, call: Call) -> Outcome {
     let request: DescribeProducersRequest = call.decode()?;
     let mut topics = Vec::new();
     for asked in distinct(request.topics, |asked| asked.name.clone()) {
-        let (topic, mut partitions) = (session.topic(&asked.name, Role::Read).await, Vec::new());
+        let topic = session.topic(&asked.name, Role::Read).await;
+        let mut partitions = Vec::new();
         for number in distinct(asked.partition_indexes, |number| *number) {
             let details = async { session.broker.details(slot(&topic, number)?).await }.await;
             let producers = details.iter().flat_map(|details| &details.producers).map(state).collect();

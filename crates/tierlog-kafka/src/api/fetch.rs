@@ -65,21 +65,26 @@ struct Read {
 }
 
 async fn handle(session: &mut Session, call: Call) -> Outcome {
-    let (version, mut reader) = (call.version(), call.reader());
+    let version = call.version();
+    let mut reader = call.reader();
     if version <= 14 {
         let _replica = reader.i32()?;
     }
     let wait = Duration::from_millis(size(reader.i32()?) as u64).min(limits::WAIT_TIME);
-    let (min_bytes, max_bytes, _isolation) = (size(reader.i32()?), size(reader.i32()?), reader.take(1)?);
+    let min_bytes = size(reader.i32()?);
+    let max_bytes = size(reader.i32()?);
+    let _isolation = reader.take(1)?;
     let (_session_id, session_epoch) = if version >= 7 { (reader.i32()?, reader.i32()?) } else { (0, -1) };
-    let (head, deadline) = (call.head, Instant::now() + wait);
+    let head = call.head;
+    let deadline = Instant::now() + wait;
     let mut request = Request { head, deadline, min_bytes, max_bytes, topics: Vec::new(), reads: Vec::new() };
     if session_epoch > 0 {
         return Ok(Reply::Now(request.answer(Code::FetchSessionIdNotFound.code(), Vec::new())));
     }
 
     for _ in 0..reader.count()? {
-        let (name, count) = (TopicRef::read(&mut reader, version)?, reader.count()?);
+        let name = TopicRef::read(&mut reader, version)?;
+        let count = reader.count()?;
         let topic = name.find(session, Role::Read).await;
         request.topics.push((name, count));
         request.reads.reserve(count);

@@ -41,7 +41,8 @@ impl<'a> Gate<'a> {
 
     pub async fn check(&mut self, group: &str) -> Answer {
         check_group(self.session, group)?;
-        let (access, groups) = (&self.session.access, &self.session.broker.groups);
+        let access = &self.session.access;
+        let groups = &self.session.broker.groups;
         let Some(user) = access.user().filter(|_| !access.may_everywhere(Role::Read)) else { return Ok(()) };
         let readable = |topic: &str| access.may(Role::Read, topic);
         let admitted = match groups.look(group, |live| live.is_open_to(&user.name, readable)).flatten() {

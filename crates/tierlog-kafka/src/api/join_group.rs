@@ -31,7 +31,8 @@ api!(
 const CLIENT_ID_BYTES: usize = 255;
 
 async fn handle(session: &mut Session, call: Call) -> Outcome {
-    let (request, head): (JoinGroupRequest, _) = (call.decode()?, call.head);
+    let request: JoinGroupRequest = call.decode()?;
+    let head: _ = call.head;
     let admitted = Gate::new(session).check(&request.group_id).await;
     let candidate = admitted.and_then(|()| candidate(session, &call, &request));
     let joining = candidate.map(|candidate| session.broker.groups.join(&request.group_id, candidate));
@@ -90,7 +91,8 @@ fn welcome(mut joined: Joined, version: i16) -> JoinGroupResponse {
     let former_self = joined.replaced_leader.take();
     let skip_assignment = former_self.is_some() && version >= 9;
     if let Some(former_self) = former_self.filter(|_| !skip_assignment) {
-        (joined.leader, joined.members) = (former_self, Vec::new());
+        joined.leader = former_self;
+        joined.members = Vec::new();
     }
     let members = joined.members.into_iter().map(|(member_id, instance_id, metadata)| {
         JoinGroupResponseMember::default()

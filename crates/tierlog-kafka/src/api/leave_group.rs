@@ -14,8 +14,9 @@ api!(
 
 async fn handle(session: &mut Session, call: Call) -> Outcome {
     let request: LeaveGroupRequest = call.decode()?;
-    let (group, groups, response) =
-        (&request.group_id, &session.broker.groups, LeaveGroupResponse::default());
+    let group = &request.group_id;
+    let groups = &session.broker.groups;
+    let response = LeaveGroupResponse::default();
     let code = |outcome: &Result<(), Code>| outcome.err().map_or(0, |code| code.code());
     if let elsewhere @ Err(_) = session.routing.check_coordinator(group) {
         return call.reply(&response.with_error_code(code(&elsewhere)));

@@ -33,7 +33,9 @@ async fn list(session: &Session, request: &ListGroupsRequest) -> Answer<Vec<List
         stored.into_iter().map(|name| (name, (GroupState::Empty, CONSUMER.to_owned()))).collect();
     all.extend(session.broker.groups.list());
 
-    let (mut gate, mut wanted_states, mut listed) = (Gate::new(session), BTreeMap::new(), Vec::new());
+    let mut gate = Gate::new(session);
+    let mut wanted_states = BTreeMap::new();
+    let mut listed = Vec::new();
     for (name, (state, protocol_type)) in all {
         let state = state.name();
         if !*wanted_states.entry(state).or_insert_with(|| passes(&request.states_filter, state)) {

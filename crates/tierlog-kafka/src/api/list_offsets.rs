@@ -28,7 +28,9 @@ const CONCURRENCY: usize = 16;
 
 async fn handle(session: &mut Session, call: Call) -> Outcome {
     let request: ListOffsetsRequest = call.decode()?;
-    let (broker, version, mut topics) = (&*session.broker, call.version(), Vec::new());
+    let broker = &*session.broker;
+    let version = call.version();
+    let mut topics = Vec::new();
     for asked in request.topics {
         let topic = &session.topic(&asked.name, Role::Read).await;
         let lookups = stream::iter(asked.partitions).map(|asked| async move {

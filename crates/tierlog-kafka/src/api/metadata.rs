@@ -87,7 +87,8 @@ async fn find(
     check_kafka_topic_name(name)?;
     let left = creations_left.as_mut().filter(|_| session.access.may(Role::Write, name)).ok_or(unknown)?;
     *left = left.checked_sub(1).ok_or(Code::LeaderNotAvailable)?;
-    let (storage, shards) = (&session.broker.storage, NewShards::UpTo(session.broker.options.partitions));
+    let storage = &session.broker.storage;
+    let shards = NewShards::UpTo(session.broker.options.partitions);
     let create = TopicChange::Create { topic: name.to_string(), shards, settings: TopicSettings::default() };
     match storage.change_topic(create).await {
         Err(raced) if raced.kind() == ErrorKind::AlreadyExists => Ok(storage.topic(name).await?),

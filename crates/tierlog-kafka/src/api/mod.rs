@@ -137,7 +137,9 @@ pub fn handle(session: &mut Session, request: Bytes) -> Result<BoxFuture<'_, Out
         return Ok(sasl_authenticate::handle_bare(session, request).boxed());
     }
     let mut reader = Reader::new(&request, false);
-    let (key, version, correlation_id) = (reader.i16()?, reader.i16()?, reader.i32()?);
+    let key = reader.i16()?;
+    let version = reader.i16()?;
+    let correlation_id = reader.i32()?;
     let api = ALL.iter().find(|api| api.key as i16 == key);
     let api = api.ok_or_else(|| Hangup::new(format_args!("API number {key} is not supported")))?;
     let key = api.key;

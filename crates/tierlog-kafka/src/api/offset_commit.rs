@@ -29,8 +29,10 @@ api!(
 type Change = (ShardId, Option<Commit>);
 
 async fn handle(session: &mut Session, call: Call) -> Outcome {
-    let (request, head): (OffsetCommitRequest, _) = (call.decode()?, call.head);
-    let (mut response, mut commits) = (OffsetCommitResponse::default(), Vec::new());
+    let request: OffsetCommitRequest = call.decode()?;
+    let head: _ = call.head;
+    let mut response = OffsetCommitResponse::default();
+    let mut commits = Vec::new();
     for asked in &request.topics {
         let topic = session.topic(&asked.name, Role::Read).await.map_err(Refusal::of_coordinator);
         let partitions = asked.partitions.iter().map(|asked| {

@@ -25,7 +25,8 @@ async fn delete(session: &Session, request: OffsetDeleteRequest) -> Answer<Vec<O
         None if commits(session, group).await?.is_empty() => return Err(Code::GroupIdNotFound.into()),
         None => BTreeSet::new(),
     };
-    let (mut topics, mut shards) = (Vec::new(), Vec::new());
+    let mut topics = Vec::new();
+    let mut shards = Vec::new();
     for asked in request.topics {
         let topic = match session.topic(&asked.name, Role::Admin).await {
             Ok(topic) if subscribed.contains(&topic.name) => Err(Code::GroupSubscribedToTopic.into()),

@@ -30,7 +30,8 @@ type Asked = Vec<(TopicName, Vec<i32>)>;
 type Found = Vec<(TopicName, Vec<OffsetFetchResponsePartitions>)>;
 
 async fn handle(session: &mut Session, call: Call) -> Outcome {
-    let (request, mut gate): (OffsetFetchRequest, _) = (call.decode()?, Gate::new(session));
+    let request: OffsetFetchRequest = call.decode()?;
+    let mut gate: _ = Gate::new(session);
     let mut response = OffsetFetchResponse::default();
     if call.version() < 8 {
         let asked =
@@ -70,7 +71,8 @@ async fn find(session: &Session, gate: &mut Gate<'_>, group: &str, asked: Option
     };
     let Some(asked) = asked else {
         let found = async {
-            let (places, mut by_topic) = (gate.places().await?, BTreeMap::<_, Vec<_>>::new());
+            let places = gate.places().await?;
+            let mut by_topic = BTreeMap::<_, Vec<_>>::new();
             for (shard, commit) in &commits? {
                 if let Some((topic, number)) = places.of(*shard) {
                     by_topic.entry(&topic.name).or_default().push(partition(number, Ok(Some(commit))));
@@ -87,7 +89,8 @@ async fn find(session: &Session, gate: &mut Gate<'_>, group: &str, asked: Option
             session.fetched_epochs.note(group, *shard, commit, *present);
         }
     }
-    let (mut found, mut seen) = (Found::new(), BTreeSet::new());
+    let mut found = Found::new();
+    let mut seen = BTreeSet::new();
     for (name, numbers) in asked {
         let topic = session.topic(&name, Role::Read).await.map_err(Refusal::of_coordinator);
         let commit_in = |number| {

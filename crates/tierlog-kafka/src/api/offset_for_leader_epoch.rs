@@ -15,7 +15,8 @@ async fn handle(session: &mut Session, call: Call) -> Outcome {
     let request: OffsetForLeaderEpochRequest = call.decode()?;
     let mut topics = Vec::new();
     for asked in request.topics {
-        let (topic, mut partitions) = (session.topic(&asked.topic, Role::Read).await, Vec::new());
+        let topic = session.topic(&asked.topic, Role::Read).await;
+        let mut partitions = Vec::new();
         for asked in asked.partitions {
             let answer = end_of(&session.broker, slot(&topic, asked.partition), &asked).await;
             let result =
@@ -39,7 +40,8 @@ async fn end_of(
     asked: &OffsetForLeaderPartition,
 ) -> Answer<Option<(Epoch, Offset)>> {
     let details = broker.details(slot?).await?;
-    let (present, end) = (details.bounds.epoch, details.bounds.end);
+    let present = details.bounds.epoch;
+    let end = details.bounds.end;
     check_epoch(asked.current_leader_epoch, present)?;
     let epoch = u32::try_from(asked.leader_epoch).ok().map(Epoch).filter(|epoch| *epoch <= present);
     Ok(epoch.map(|epoch| match epoch {

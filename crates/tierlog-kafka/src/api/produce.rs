@@ -84,7 +84,8 @@ async fn handle(session: &mut Session, call: Call) -> Outcome {
     if durable.is_done() {
         return Ok(Reply::Now(request.answer(&outcomes)));
     }
-    let (durable, traffic) = (durable_within(request.timeout, durable), traffic.clone());
+    let durable = durable_within(request.timeout, durable);
+    let traffic = traffic.clone();
     Ok(Reply::after(request.reply_bytes(), async move {
         if let Err(refusal) = durable.await {
             outcomes
@@ -104,18 +105,22 @@ async fn route(
 ) -> Result<(Request, Vec<Answer<ShardId>>, Vec<Bytes>), Hangup> {
     let mut reader = call.reader();
     let transactional = call.version() >= 3 && reader.string()?.is_some_and(|id| !id.is_empty());
-    let (acks, timeout_ms) = (reader.i16()?, reader.i32()?);
+    let acks = reader.i16()?;
+    let timeout_ms = reader.i32()?;
     let timeout = Duration::from_millis(timeout_ms.max(0) as u64).clamp(LEAST_TIMEOUT, WAIT_TIME);
     let allowed = check_request(call.version(), acks, transactional);
     let mut request = Request { head: call.head, acks, timeout, topics: Vec::new(), writes: Vec::new() };
-    let (mut targets, mut batches) = (Vec::new(), Vec::new());
+    let mut targets = Vec::new();
+    let mut batches = Vec::new();
 
     for index in 0..reader.count()? {
-        let (name, count) = (TopicRef::read(&mut reader, call.version())?, reader.count()?);
+        let name = TopicRef::read(&mut reader, call.version())?;
+        let count = reader.count()?;
         let topic = name.find(session, Role::Write).await;
         request.topics.push((name, count));
         for _ in 0..count {
-            let (partition, records) = (reader.i32()?, reader.bytes()?.unwrap_or_default());
+            let partition = reader.i32()?;
+            let records = reader.bytes()?.unwrap_or_default();
             reader.tags()?;
             let sequence = Batch::first_of(records).ok().and_then(Batch::sequence);
             let write = Write { topic: index, partition, sequence };
@@ -176,14 +181,16 @@ impl Request {
     }
 
     fn answer(&self, outcomes: &[Answer<Placed>]) -> Frame {
-        let (version, mut out) = (self.head.version, self.head.writer(self.reply_bytes()));
+        let version = self.head.version;
+        let mut out = self.head.writer(self.reply_bytes());
         let mut writes = self.writes.iter().zip(outcomes);
         out.length(self.topics.len());
         for (topic, count) in &self.topics {
             topic.write(&mut out);
             out.length(*count);
             for (write, outcome) in writes.by_ref().take(*count) {
-                let (placed, refusal) = (outcome.as_ref().ok(), outcome.as_ref().err());
+                let placed = outcome.as_ref().ok();
+                let refusal = outcome.as_ref().err();
                 out.i32(write.partition);
                 out.i16(refusal.map_or(0, |refusal| refusal.code_for(version >= 4)));
                 out.i64(placed.map_or(-1, |placed| placed.base_offset.0 as i64));

@@ -10,7 +10,8 @@ api!(SaslHandshake, 0..=1, &[Str]);
 
 async fn handle(session: &mut Session, call: Call) -> Outcome {
     let request: SaslHandshakeRequest = call.decode()?;
-    let (auth, bare) = (&session.broker.auth, call.version() == 0);
+    let auth = &session.broker.auth;
+    let bare = call.version() == 0;
     let answer = session.access.start_login(auth, &request.mechanism, session.peer, bare);
     session.last_word = answer.as_ref().err().map(Hangup::new);
     let mechanisms = Mechanism::ALL.iter().map(|mechanism| mechanism.name().into()).collect();

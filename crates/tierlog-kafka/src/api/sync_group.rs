@@ -21,7 +21,8 @@ api!(
 );
 
 async fn handle(session: &mut Session, call: Call) -> Outcome {
-    let (request, head): (SyncGroupRequest, _) = (call.decode()?, call.head);
+    let request: SyncGroupRequest = call.decode()?;
+    let head: _ = call.head;
     if let Err(code) = session.routing.check_coordinator(&request.group_id) {
         return call.reply(&SyncGroupResponse::default().with_error_code(code.code()));
     }

@@ -21,7 +21,8 @@ pub fn subscription(bytes: &[u8]) -> Option<BTreeSet<&str>> {
 pub fn assignment(bytes: &[u8]) -> Option<Vec<(String, Vec<u32>)>> {
     let (mut reader, count) = topics(bytes)?;
     let topic = |_| {
-        let (name, count) = (reader.string().ok()??, reader.count().ok()?);
+        let name = reader.string().ok()??;
+        let count = reader.count().ok()?;
         let partitions = (0..count).map(|_| u32::try_from(reader.i32().ok()?).ok());
         Some((name.to_owned(), partitions.collect::<Option<_>>()?))
     };

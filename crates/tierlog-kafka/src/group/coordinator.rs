@@ -69,7 +69,8 @@ impl Groups {
     }
 
     fn put(&mut self, name: &str, group: Group) {
-        let (deadline, weight) = (group.next_deadline(), group.weight() + 2 * name.len());
+        let deadline = group.next_deadline();
+        let weight = group.weight() + 2 * name.len();
         self.weight += weight;
         self.deadlines.extend(deadline.map(|deadline| (deadline, name.to_owned())));
         self.by_name.insert(name.to_owned(), Entry { group, deadline, weight });
@@ -121,7 +122,8 @@ impl Coordinator {
 
     /// The id that the candidate has now, and its answer.
     pub(crate) fn join(&self, name: &str, candidate: Candidate) -> (String, Awaited<Joined>) {
-        let (old_id, profile) = (candidate.member_id.clone(), &candidate.profile);
+        let old_id = candidate.member_id.clone();
+        let profile = &candidate.profile;
         self.is_survivor(name, Caller::new(&old_id, profile.instance_id.as_deref(), 0));
         // Assignors sort by id, so a static member's starts with what stays the same.
         let prefix = profile.instance_id.as_ref().unwrap_or(&profile.client_id);
@@ -207,8 +209,10 @@ impl Coordinator {
         create: bool,
         change: impl FnOnce(&mut Group, usize, Instant) -> Result<T, Code>,
     ) -> Result<T, Code> {
-        let (mut groups, now) = (self.groups.lock(), Instant::now());
-        let (room_bytes, earliest) = (limits::GROUPS_BYTES.saturating_sub(groups.weight), groups.earliest());
+        let mut groups = self.groups.lock();
+        let now = Instant::now();
+        let room_bytes = limits::GROUPS_BYTES.saturating_sub(groups.weight);
+        let earliest = groups.earliest();
         let mut group = match groups.take(name) {
             Some(group) => group,
             None if !create => return Err(Code::UnknownMemberId),

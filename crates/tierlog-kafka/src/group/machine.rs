@@ -111,8 +111,8 @@ impl Group {
         now: Instant,
     ) -> Awaited<Joined> {
         let former = former_id.as_deref().and_then(|former_id| self.take_member(former_id));
-        let (is_replacement, led) =
-            (former_id.as_deref() != Some(id), former_id.as_ref() == Some(&self.leader));
+        let is_replacement = former_id.as_deref() != Some(id);
+        let led = former_id.as_ref() == Some(&self.leader);
         let keeps_generation = former.as_ref().is_some_and(|former| match (self.state, is_replacement) {
             // A static member restarted. Its subscription's own data may differ, but not its topics.
             (Stable, true) => {
@@ -127,7 +127,8 @@ impl Group {
         let mut member = Member::new(profile, now);
         if let Some(mut former) = former {
             former.turn_away(if is_replacement { Code::FencedInstanceId } else { Code::RebalanceInProgress });
-            (member.assignment, member.is_new) = (former.assignment, former.is_new);
+            member.assignment = former.assignment;
+            member.is_new = former.is_new;
         }
         let (promise, awaited) = promise();
         let answer_now = if keeps_generation { Some(promise) } else { member.joining.replace(promise) };
@@ -294,6 +295,7 @@ impl Group {
 }
 
 fn share(protocol_type: &str, protocol: &str, member: &Member) -> Share {
-    let (protocol_type, protocol) = (protocol_type.to_owned(), protocol.to_owned());
+    let protocol_type = protocol_type.to_owned();
+    let protocol = protocol.to_owned();
     Share { protocol_type, protocol, assignment: member.assignment.clone() }
 }

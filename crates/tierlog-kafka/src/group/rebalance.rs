@@ -50,7 +50,8 @@ impl Group {
                     member.hear(now);
                 }
             }
-            (self.state, self.deadline) = (PreparingRebalance, now + self.rebalance_timeout());
+            self.state = PreparingRebalance;
+            self.deadline = now + self.rebalance_timeout();
         }
         self.try_to_complete(now);
     }
@@ -68,7 +69,9 @@ impl Group {
             None => member.profile.instance_id.is_none(),
         });
         if self.members.is_empty() {
-            (self.state, self.deadline, self.protocol) = (Empty, now + EMPTY_TIME, String::new());
+            self.state = Empty;
+            self.deadline = now + EMPTY_TIME;
+            self.protocol = String::new();
             return;
         }
         self.deadline = now + self.rebalance_timeout().max(*limits::SESSION_TIMEOUTS.start());
@@ -76,8 +79,10 @@ impl Group {
         let Some(leader) = present().find(|id| **id == self.leader).or_else(|| present().next()) else {
             return;
         };
-        (self.leader, self.protocol) = (leader.clone(), self.elect_protocol());
-        (self.state, self.is_fresh) = (CompletingRebalance, false);
+        self.leader = leader.clone();
+        self.protocol = self.elect_protocol();
+        self.state = CompletingRebalance;
+        self.is_fresh = false;
         self.generation = self.generation.checked_add(1).unwrap_or(1);
 
         let mut promises = Vec::new();

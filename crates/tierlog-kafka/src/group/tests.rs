@@ -137,7 +137,8 @@ fn a_follower_that_joins_again_unchanged_starts_no_rebalance_but_the_leader_does
 
 #[test]
 fn a_changed_subscription_starts_a_rebalance_as_cooperative_assignors_need() {
-    let (mut world, mut changed) = (World::of_two(None), profile(None, &["range"]));
+    let mut world = World::of_two(None);
+    let mut changed = profile(None, &["range"]);
     changed.protocols[0].1 = "owns less".into();
     let mut waiting = world.offer("m2", false, changed).unwrap();
     let leader = answer(&mut world.join("m1", None)).unwrap().unwrap();
@@ -185,7 +186,8 @@ fn a_new_member_that_hung_up_is_left_out_of_the_generation() {
 
 #[test]
 fn a_static_member_that_restarts_with_other_topics_starts_a_rebalance() {
-    let (mut world, mut other) = (World::of_two(Some("pod")), profile(Some("pod"), &["range"]));
+    let mut world = World::of_two(Some("pod"));
+    let mut other = profile(Some("pod"), &["range"]);
     other.protocols[0].1 = Bytes::from_static(b"\0\0\0\0\0\x01\0\x01t");
     let mut first = world.offer("", false, other.clone()).unwrap();
     assert_eq!(world.group.state(), PreparingRebalance);
@@ -205,7 +207,8 @@ fn the_assignor_is_the_favourite_among_those_that_all_have() {
 
 #[test]
 fn survivors_are_waited_for_only_until_the_first_generation() {
-    let (mut world, survivor) = (World::new(), |id| Caller::new(id, None, 7));
+    let mut world = World::new();
+    let survivor = |id| Caller::new(id, None, 7);
     assert!(world.group.expect_survivor(survivor("a"), world.now));
     let mut first = world.join("a", None);
     world.pass(REGROUP_TIME / 2);
@@ -313,8 +316,9 @@ fn owners(world: &mut World, consumers: &[Consumer]) -> Vec<Bytes> {
 #[test]
 fn whatever_members_do_no_share_has_two_owners_and_the_group_settles() {
     for seed in 0..400 {
-        let (mut random, mut world, mut consumers) =
-            (fastrand::Rng::with_seed(seed), World::new(), Vec::new());
+        let mut random = fastrand::Rng::with_seed(seed);
+        let mut world = World::new();
+        let mut consumers = Vec::new();
         let has_deaths = seed % 2 == 0;
         for _ in 0..150 {
             let chosen = random.usize(..consumers.len().max(1));

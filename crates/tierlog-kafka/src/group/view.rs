@@ -51,16 +51,20 @@ impl Group {
         let has_assignments = self.state == GroupState::Stable && self.protocol_type == CONSUMER;
         let members = self.members().map(|(id, Member { profile, assignment, .. })| {
             let mut member = GroupMember::default();
-            (member.member_id, member.instance_id) = (id.clone(), profile.instance_id.clone());
-            (member.client_id, member.host) = (profile.client_id.clone(), profile.host.to_string());
+            member.member_id = id.clone();
+            member.instance_id = profile.instance_id.clone();
+            member.client_id = profile.client_id.clone();
+            member.host = profile.host.to_string();
             if has_assignments {
                 member.assignment = consumer::assignment(assignment).unwrap_or_default();
             }
             member
         });
         let mut group = LiveGroup::default();
-        (group.state, group.members) = (self.state, members.collect());
-        (group.protocol_type, group.protocol) = (self.protocol_type.clone(), self.protocol.clone());
+        group.state = self.state;
+        group.members = members.collect();
+        group.protocol_type = self.protocol_type.clone();
+        group.protocol = self.protocol.clone();
         group
     }
 

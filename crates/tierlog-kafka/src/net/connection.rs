@@ -72,7 +72,8 @@ pub async fn run(
     let mut outcome = Ok(());
     loop {
         if let Err(hangup) = connection.handle_requests(&mut session).await {
-            (connection.phase, outcome) = (Phase::Closing, Err(hangup));
+            connection.phase = Phase::Closing;
+            outcome = Err(hangup);
         }
         if !poll_fn(|context| connection.poll_work(context, &mut session)).await? {
             // One try at TLS's farewell, which a client that doesn't read must not be able to hold up.
@@ -111,7 +112,8 @@ impl Connection {
 
     /// Awaits `work`. If that takes a while, earlier replies are sent in the meantime.
     async fn meanwhile<T>(&mut self, work: impl Future<Output = Result<T, Hangup>>) -> Result<T, Hangup> {
-        let (mut work, mut deadline) = (pin!(work), None);
+        let mut work = pin!(work);
+        let mut deadline = None;
         poll_fn(|context| {
             let outcome = work.as_mut().poll(context);
             if outcome.is_pending() {

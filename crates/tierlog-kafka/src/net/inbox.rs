@@ -146,7 +146,8 @@ mod tests {
     use super::*;
 
     fn read(inbox: &mut Inbox, source: &mut &[u8], pool: &Pool) {
-        let (size, context) = (inbox.wanted_size().unwrap(), &mut Context::from_waker(Waker::noop()));
+        let size = inbox.wanted_size().unwrap();
+        let context = &mut Context::from_waker(Waker::noop());
         assert!(matches!(inbox.poll_read(context, Pin::new(source), size, pool), Poll::Ready(Ok(1..))));
     }
 
@@ -159,7 +160,10 @@ mod tests {
         let framed = sent.iter().map(|body| [&(body.len() as u32).to_be_bytes(), &body[..]].concat());
         let stream = framed.collect::<Vec<_>>().concat();
 
-        let (mut inbox, pool, mut rest, mut got) = (Inbox::default(), Pool::default(), &stream[..], 0);
+        let mut inbox = Inbox::default();
+        let pool = Pool::default();
+        let mut rest = &stream[..];
+        let mut got = 0;
         let mut pinned = None;
         while !rest.is_empty() {
             let most = 1 << random.u32(1..22);
@@ -168,7 +172,8 @@ mod tests {
                 read(&mut inbox, &mut piece, &pool);
                 while let Some(request) = inbox.next(usize::MAX).unwrap() {
                     assert!(request == sent[got], "request {got}");
-                    (got, pinned) = (got + 1, random.bool().then_some(request));
+                    got = got + 1;
+                    pinned = random.bool().then_some(request);
                 }
             }
             inbox.shrink(&pool);
@@ -179,7 +184,8 @@ mod tests {
 
     #[test]
     fn a_declared_length_holds_only_what_arrived() {
-        let (mut inbox, pool) = (Inbox::default(), Pool::default());
+        let mut inbox = Inbox::default();
+        let pool = Pool::default();
         read(&mut inbox, &mut &[1, 0, 0, 0, 7][..], &pool);
         inbox.shrink(&pool);
         assert_eq!((inbox.next(32 << 20), inbox.held_bytes()), (Ok(None), 5));

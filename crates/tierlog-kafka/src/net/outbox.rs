@@ -177,7 +177,8 @@ impl Outbox {
     }
 
     fn advance(&mut self, mut written: usize) {
-        (self.unsent_bytes, self.unflushed) = (self.unsent_bytes - written, true);
+        self.unsent_bytes = self.unsent_bytes - written;
+        self.unflushed = true;
         while let Some(piece) = self.unsent.front_mut() {
             if written < piece.len() {
                 return piece.advance(written);

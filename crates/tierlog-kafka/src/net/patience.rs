@@ -86,7 +86,8 @@ mod tests {
 
     #[tokio::test(start_paused = true)]
     async fn a_wait_for_the_broker_is_not_held_against_the_client() {
-        let (mut patience, spent) = (Patience::new(Duration::from_secs(600)), Budget::new(0));
+        let mut patience = Patience::new(Duration::from_secs(600));
+        let spent = Budget::new(0);
         let mut lasts = async |blameless, time| {
             let standing = Standing { logged_in: true, charged: true, blameless };
             timeout(time, poll_fn(|context| patience.poll(context, standing, &spent))).await.is_err()

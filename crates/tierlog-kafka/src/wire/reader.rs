@@ -72,7 +72,8 @@ impl<'a> Reader<'a> {
     pub fn tags(&mut self) -> Read<usize> {
         let count = if self.flexible { self.varint()? } else { 0 };
         for _ in 0..count {
-            let (_tag, length) = (self.varint()?, self.varint()?);
+            let _tag = self.varint()?;
+            let length = self.varint()?;
             self.take(length as usize)?;
         }
         Ok(count as usize)

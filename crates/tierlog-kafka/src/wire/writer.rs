@@ -24,7 +24,8 @@ impl Frame {
 
     /// Adds its pieces, none of them empty, to `out`.
     pub fn pour(self, out: &mut impl Extend<Bytes>) {
-        let (mut own, mut done) = (Bytes::from(self.own), 0);
+        let mut own = Bytes::from(self.own);
+        let mut done = 0;
         for (at, slice) in self.splices {
             out.extend((at > done).then(|| own.split_to(at - done)).into_iter().chain([slice]));
             done = at;

@@ -40,7 +40,8 @@ async fn bad_topics_are_refused_with_a_reason() {
 #[tokio::test]
 async fn validate_only_changes_nothing() {
     let server = Server::with(|options| options.partitions = 6).await;
-    let (mut client, before) = (server.client().await, server.storage.topics().await);
+    let mut client = server.client().await;
+    let before = server.storage.topics().await;
     let result = client.call(7, create_topic("new", -1, &[]).with_validate_only(true)).await.topics.remove(0);
     assert_eq!((result.error_code, result.num_partitions), (0, 6));
     assert_eq!(client.call(3, grow("t", 9).with_validate_only(true)).await.results[0].error_code, 0);
@@ -167,7 +168,8 @@ async fn a_read_only_broker_refuses_changes_for_good_and_its_groups_work() {
 
 #[tokio::test]
 async fn each_listener_advertises_its_own_address() {
-    let (mut listeners, mut addresses) = (Vec::new(), Vec::new());
+    let mut listeners = Vec::new();
+    let mut addresses = Vec::new();
     for advertised in ["inside:19092", "outside.example:9092"] {
         let socket = TcpListener::bind("127.0.0.1:0").await.unwrap();
         addresses.push((socket.local_addr().unwrap(), advertised));

@@ -70,7 +70,8 @@ impl Faulty {
     }
 
     fn around(inner: Arc<dyn StorageAdapter>, directory: Arc<TempDir>) -> Self {
-        let (info, durable) = (inner.info().clone(), watch::Sender::new(Some(Ok(()))));
+        let info = inner.info().clone();
+        let durable = watch::Sender::new(Some(Ok(())));
         Self {
             inner,
             directory,

@@ -31,7 +31,8 @@ async fn a_long_poll_wakes_on_records_or_else_at_its_deadline() {
 #[tokio::test]
 async fn a_long_poll_ends_when_its_client_hangs_up_or_its_topic_goes() {
     let server = Server::start().await;
-    let (mut leaving, mut staying) = (server.client().await, server.client().await);
+    let mut leaving = server.client().await;
+    let mut staying = server.client().await;
     leaving.send(12, long_poll(&[(0, 0)])).await;
     leaving.send(12, long_poll(&[(1, 0)])).await;
     staying.send(12, long_poll(&[(0, 0)])).await;
@@ -46,7 +47,8 @@ async fn a_long_poll_ends_when_its_client_hangs_up_or_its_topic_goes() {
 #[tokio::test]
 async fn min_bytes_is_waited_for_without_spinning() {
     let server = Server::start().await;
-    let (mut reader, mut writer) = (server.client().await, server.client().await);
+    let mut reader = server.client().await;
+    let mut writer = server.client().await;
     writer.produce(0, batch(&["a"])).await.unwrap();
     reader.send(12, long_poll(&[(0, 0)]).with_min_bytes(batch(&["a"]).len() as i32 + 1)).await;
     until(async || server.storage.waits() == 1).await;
@@ -144,7 +146,8 @@ async fn a_reader_from_before_a_lost_tail_is_led_to_the_loss_and_not_reset() {
 
 #[tokio::test]
 async fn a_namespace_with_an_odd_name_and_a_hole_is_read_like_any_topic() {
-    let (server, name) = (Server::start().await, "made by/the library");
+    let server = Server::start().await;
+    let name = "made by/the library";
     for shard in ["gone", "kept"] {
         server.storage.create_shard(name, shard).await.unwrap();
         server.storage.write(name, shard, Record::new(shard)).await.unwrap();

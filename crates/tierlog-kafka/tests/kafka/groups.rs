@@ -16,7 +16,8 @@ async fn pair(server: &Server, first: &mut Client, second: &mut Client) -> [Join
     second.send(3, join("g", "", "t")).await;
     until(async || beat(first, &alone).await == Err(Code::RebalanceInProgress)).await;
     assert_eq!(first.commit(commit_as(&alone, 1)).await, Ok(()));
-    let (leader, follower) = (first.call(3, join("g", &alone.member_id, "t")).await, second.receive().await);
+    let leader = first.call(3, join("g", &alone.member_id, "t")).await;
+    let follower = second.receive().await;
     second.send(3, sync("g", &follower)).await;
     assert_eq!(server.groups.describe("g").unwrap().state, GroupState::CompletingRebalance);
     let shares: [SyncGroupResponse; 2] = [first.call(3, sync("g", &leader)).await, second.receive().await];

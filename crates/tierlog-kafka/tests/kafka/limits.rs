@@ -41,7 +41,8 @@ async fn too_long_a_request_is_refused_while_earlier_ones_fill_the_outbox() {
 
 #[tokio::test]
 async fn a_produce_cut_at_any_byte_stores_nothing() {
-    let (server, mut body) = (Server::start().await, Vec::new());
+    let server = Server::start().await;
+    let mut body = Vec::new();
     produce_many("t", [(0, batch(&["a"])), (1, batch(&["b"]))]).encode(&mut body, 9).unwrap();
     for length in 0..body.len() {
         let mut client = server.client().await;
@@ -156,7 +157,8 @@ async fn more_large_requests_than_the_budget_holds_all_get_through() {
 #[tokio::test]
 async fn a_client_that_does_not_read_is_not_fetched_for_and_holds_nobody_up() {
     let server = Server::start().await;
-    let (mut deaf, mut other) = (server.client().await, server.client().await);
+    let mut deaf = server.client().await;
+    let mut other = server.client().await;
     let value = "x".repeat(1_000_000);
     other.produce(0, batch(&[&value])).await.unwrap();
     for _ in 0..200 {

@@ -149,7 +149,8 @@ async fn waiting_writes_are_bounded_and_all_are_answered_in_the_end() {
 #[tokio::test]
 async fn a_stopping_server_answers_the_writes_that_it_took() {
     let server = Server::start().await;
-    let (mut writer, mut reader) = (server.client().await, server.client().await);
+    let mut writer = server.client().await;
+    let mut reader = server.client().await;
     server.storage.durable.send_replace(None);
     writer.send(9, produce("t", 0, batch(&["a"]))).await;
     reader.send(12, long_poll(&[(1, 0)])).await;

@@ -43,7 +43,8 @@ pub fn numbered(first: i32) -> Bytes {
 pub fn patched(batch: &[u8], at: usize, patch: &[u8]) -> Bytes {
     let mut bytes = batch.to_vec();
     bytes[at..at + patch.len()].copy_from_slice(patch);
-    let (length, crc) = (bytes.len() as u32 - 12, crc_fast::crc32_iscsi(&bytes[21..]));
+    let length = bytes.len() as u32 - 12;
+    let crc = crc_fast::crc32_iscsi(&bytes[21..]);
     bytes[8..12].copy_from_slice(&length.to_be_bytes());
     bytes[17..21].copy_from_slice(&crc.to_be_bytes());
     bytes.into()
@@ -89,7 +90,8 @@ pub fn long_poll(places: &[(i32, i64)]) -> FetchRequest {
 /// The values in each partition of the first topic. Records must never be null.
 pub fn fetched(response: &FetchResponse) -> Vec<Result<Vec<String>, Code>> {
     let values = |partition: &fetch_response::PartitionData| {
-        let (bytes, mut values) = (partition.records.as_ref().unwrap(), Vec::new());
+        let bytes = partition.records.as_ref().unwrap();
+        let mut values = Vec::new();
         for batch in Batch::each(bytes) {
             for record in batch.unwrap().records(bytes).unwrap().iter() {
                 values.push(String::from_utf8(record.unwrap().value.unwrap().to_vec()).unwrap());

@@ -143,8 +143,10 @@ async fn every_act_on_a_topic_needs_its_role_and_its_prefix() {
     for ((user, role), topic) in users.into_iter().flat_map(|user| [(user, "other"), (user, "t")]) {
         let mut client = guarded.login(user).await;
         let id = uuid::Uuid::from_u128(guarded.server.storage.topic(topic).await.unwrap().id.0);
-        let (mut fetch_by_id, mut epoch) = (fetch(topic, &[(0, 0)]), end_of_epoch(1));
-        (fetch_by_id.topics[0].topic_id, epoch.topics[0].topic) = (id, text(topic));
+        let mut fetch_by_id = fetch(topic, &[(0, 0)]);
+        let mut epoch = end_of_epoch(1);
+        fetch_by_id.topics[0].topic_id = id;
+        epoch.topics[0].topic = text(topic);
         let reads = [
             client.call(12, metadata(&[topic])).await.topics[0].error_code,
             client.call(12, fetch_by_id.clone()).await.responses[0].partitions[0].error_code,
@@ -182,7 +184,8 @@ async fn every_act_on_a_topic_needs_its_role_and_its_prefix() {
 #[tokio::test]
 async fn others_topics_are_not_listed_and_only_a_writer_creates_by_asking() {
     let guarded = Guarded::start().await;
-    let (mut reader, mut writer) = (guarded.login("reader").await, guarded.login("writer").await);
+    let mut reader = guarded.login("reader").await;
+    let mut writer = guarded.login("writer").await;
     assert_eq!(reader.topic_names().await, ["t"]);
     assert_eq!(
         reader.call(4, DescribeLogDirsRequest::default().with_topics(None)).await.results[0].topics.len(),
@@ -208,7 +211,8 @@ async fn others_topics_are_not_listed_and_only_a_writer_creates_by_asking() {
 #[tokio::test]
 async fn a_user_is_kept_out_of_groups_that_read_others_topics() {
     let guarded = Guarded::start().await;
-    let (mut root, mut admin) = (guarded.login("root").await, guarded.login("admin").await);
+    let mut root = guarded.login("root").await;
+    let mut admin = guarded.login("admin").await;
     root.call(5, join("live", "", "other").with_group_instance_id(Some(text("pod")))).await;
     root.lead("shared", "t").await;
     for (group, topic) in [("stored", "other"), ("mixed", "other"), ("mixed", "t"), ("own", "t")] {
@@ -237,7 +241,8 @@ async fn a_user_is_kept_out_of_groups_that_read_others_topics() {
 #[tokio::test]
 async fn a_removed_user_loses_its_connections_even_in_a_long_poll() {
     let guarded = Guarded::start().await;
-    let (mut idle, mut polling) = (guarded.login("reader").await, guarded.login("reader").await);
+    let mut idle = guarded.login("reader").await;
+    let mut polling = guarded.login("reader").await;
     let mut other = guarded.login("writer").await;
     polling.send(12, long_poll(&[(0, 0)])).await;
     until(async || guarded.server.storage.waits() == 1).await;
@@ -248,14 +253,15 @@ async fn a_removed_user_loses_its_connections_even_in_a_long_poll() {
 
 #[tokio::test]
 async fn tls_carries_large_requests_and_replies_and_refuses_plain_text() {
-    let (directory, mut options) = (tempfile::tempdir().unwrap(), tierlog_auth::Options::default());
+    let directory = tempfile::tempdir().unwrap();
+    let mut options = tierlog_auth::Options::default();
     let made = rcgen::generate_simple_self_signed(["localhost".to_owned()]).unwrap();
     let write = |name: &str, pem: String| {
         std::fs::write(directory.path().join(name), pem).unwrap();
         Some(directory.path().join(name))
     };
-    (options.tls_cert, options.tls_key) =
-        (write("cert", made.cert.pem()), write("key", made.signing_key.serialize_pem()));
+    options.tls_cert = write("cert", made.cert.pem());
+    options.tls_key = write("key", made.signing_key.serialize_pem());
     let server =
         Server::over(Arc::new(Faulty::new().await), Auth::open(options).unwrap(), Default::default()).await;
     server.create("t", 1).await;

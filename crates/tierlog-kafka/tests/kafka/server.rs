@@ -48,8 +48,9 @@ impl Server {
 impl<S: StorageAdapter> Server<S> {
     pub async fn over(storage: Arc<S>, auth: Auth, options: Options) -> Self {
         let socket = TcpListener::bind("127.0.0.1:0").await.unwrap();
-        let (address, groups, stop) =
-            (socket.local_addr().unwrap(), Arc::default(), CancellationToken::new());
+        let address = socket.local_addr().unwrap();
+        let groups = Arc::default();
+        let stop = CancellationToken::new();
         let listeners = vec![Listener::new(socket, None)];
         let serving =
             tokio::spawn(serve(listeners, storage.clone(), auth, Arc::clone(&groups), options, stop.clone()));

@@ -19,7 +19,8 @@ async fn every_advertised_version_works() {
         for version in first..=last {
             println!("{key:?} v{version}");
             let server = Server::start().await;
-            let (mut client, topic) = (server.client().await, server.storage.topic("t").await.unwrap());
+            let mut client = server.client().await;
+            let topic = server.storage.topic("t").await.unwrap();
             assert_eq!(client.produce(0, numbered(0)).await, Ok(0));
             assert_eq!(client.commit(commit("old", "t", 1)).await, Ok(()));
             let mut exercise = Exercise { server, client, topic, version };
@@ -93,8 +94,8 @@ impl Exercise {
                 self.client.write(&request).await;
                 let refusal: &[u8] =
                     b"\0\0\0\x01\0\x01t\0\0\0\x01\0\0\0\0\0\x23\xff\xff\xff\xff\xff\xff\xff\xff";
-                let (time, throttle) =
-                    (&[0xff; 8][..8 * usize::from(version == 2)], &[0; 4][..4 * usize::from(version > 0)]);
+                let time = &[0xff; 8][..8 * usize::from(version == 2)];
+                let throttle = &[0; 4][..4 * usize::from(version > 0)];
                 assert_eq!(self.client.frame().await.unwrap()[4..], [refusal, time, throttle].concat());
             }
             Produce => {
@@ -115,7 +116,8 @@ impl Exercise {
                 let forgotten = fetch_request::ForgottenTopic::default().with_partitions(vec![1]);
                 request.forgotten_topics_data.extend((version >= 7).then_some(forgotten));
                 let response = self.call(request.with_cluster_id(self.since(12, "tagged"))).await;
-                let (missing, beyond) = (Err(Code::UnknownTopicOrPartition), Err(Code::OffsetOutOfRange));
+                let missing = Err(Code::UnknownTopicOrPartition);
+                let beyond = Err(Code::OffsetOutOfRange);
                 assert_eq!(fetched(&response), [values(&[]), missing, values(&["0", &long]), beyond]);
                 let full = &response.responses[0].partitions[2];
                 assert_eq!((full.high_watermark, full.last_stable_offset), (2, 2));
@@ -129,7 +131,8 @@ impl Exercise {
                 );
             }
             InitProducerId => {
-                let (first, second) = (self.call(idempotent()).await, self.call(idempotent()).await);
+                let first = self.call(idempotent()).await;
+                let second = self.call(idempotent()).await;
                 assert!(
                     first.error_code == 0
                         && first.producer_id.0 >= 0
@@ -168,7 +171,8 @@ impl Exercise {
     }
 
     async fn cluster(&mut self, key: ApiKey) -> bool {
-        let (version, port) = (self.version, i32::from(self.server.address.port()));
+        let version = self.version;
+        let port = i32::from(self.server.address.port());
         match key {
             ApiVersions => assert_eq!(self.call(ApiVersionsRequest::default()).await.api_keys[0].api_key, 0),
             Metadata => {
@@ -311,8 +315,8 @@ impl Exercise {
                 );
             }
             LeaveGroup => {
-                let (id, request) =
-                    (self.client.lead("g", "t").await.member_id, LeaveGroupRequest::default());
+                let id = self.client.lead("g", "t").await.member_id;
+                let request = LeaveGroupRequest::default();
                 let member = leave_group_request::MemberIdentity::default().with_member_id(id.clone());
                 let request =
                     if version < 3 { request.with_member_id(id) } else { request.with_members(vec![member]) };

@@ -83,7 +83,8 @@ impl Segment {
             if let Ok(loaded) = RwLockReadGuard::try_map(slot.read(), Option::as_ref) {
                 return Ok(loaded);
             }
-            let (_deriving, path) = (self.begin_deriving()?, self.dir.file(kind, self.base));
+            let _deriving = self.begin_deriving()?;
+            let path = self.dir.file(kind, self.base);
             if slot.read().is_none() {
                 let loaded = open(&self.dir.disk, &path, &(self.base..self.end())).or_else(|error| {
                     if error.kind() == ErrorKind::Damaged {
@@ -155,7 +156,9 @@ impl Segment {
     }
 
     fn finished_index(&self, index: &Index) -> Result<Index> {
-        let (disk, path, span) = (&self.dir.disk, self.dir.file(INDEX, self.base), self.base..self.end());
+        let disk = &self.dir.disk;
+        let path = self.dir.file(INDEX, self.base);
+        let span = self.base..self.end();
         if !index.is_sparse() {
             return index.finish(disk, &path, span);
         }

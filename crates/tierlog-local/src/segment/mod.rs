@@ -73,7 +73,8 @@ impl Segment {
     ) -> Self {
         let segment = Self::new(dir, base, log);
         *segment.open.lock() = Some(Open { file, named: false });
-        (*segment.queue.write(), *segment.index.write()) = (Some(derived.0), Some(derived.1));
+        *segment.queue.write() = Some(derived.0);
+        *segment.index.write() = Some(derived.1);
         segment
     }
 
@@ -90,7 +91,8 @@ impl Segment {
     }
 
     fn new(dir: Arc<DataDir>, base: Position, log: Arc<Published>) -> Self {
-        let (path, removed) = (dir.file(COMMITLOG, base), false.into());
+        let path = dir.file(COMMITLOG, base);
+        let removed = false.into();
         let (open, queue, index, deriving) = Default::default();
         Self { dir, base, path, log, open, queue, index, deriving, removed }
     }
@@ -165,7 +167,8 @@ impl Segment {
 
     /// Makes the frames so far durable.
     pub fn sync(&self) -> Result<()> {
-        let (mut open, disk) = (self.open.lock(), &self.dir.disk);
+        let mut open = self.open.lock();
+        let disk = &self.dir.disk;
         match &mut *open {
             None => Ok(()),
             Some(Open { file, named: true }) => disk.sync(&self.path, file),

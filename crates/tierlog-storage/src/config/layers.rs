@@ -68,7 +68,8 @@ impl Layers {
         let mut tables = vec![(String::new(), root.get_ref())];
         while let Some((prefix, table)) = tables.pop() {
             for (name, value) in table {
-                let (key, origin) = (format!("{prefix}{}", name.get_ref()), origin(name.span().start));
+                let key = format!("{prefix}{}", name.get_ref());
+                let origin = origin(name.span().start);
                 match (value.get_ref(), plain(value.get_ref())) {
                     (DeValue::Table(inner), _) => tables.push((format!("{key}."), inner)),
                     (_, Some(value)) => self.set(&key, &value, &origin),
@@ -135,7 +136,8 @@ impl Layers {
             |key: &str, joint| format!("{VARIABLE_PREFIX}{}", key.replace('.', joint).to_uppercase());
         match self.keys().find(|key| self.other_variables.contains(&variable(key, "_"))) {
             Some(key) => {
-                let (typed, meant) = (variable(key, "_"), variable(key, "__"));
+                let typed = variable(key, "_");
+                let meant = variable(key, "__");
                 Err(err!(Config, "the variable {typed} sets nothing; did you mean {meant}?"))
             }
             None => Ok(()),

@@ -251,7 +251,8 @@ fn read_bucket(layers: &mut Layers, to: &mut BucketOptions) -> Result<()> {
     layers.read("bucket.storage_class", &mut to.storage_class, unless("", string))?;
     layers.read("bucket.create", &mut to.create, flag)?;
 
-    let (mut id, mut secret) = (None, None);
+    let mut id = None;
+    let mut secret = None;
     layers.read("bucket.access_key_id", &mut id, unless("", string))?;
     layers.read("bucket.secret_access_key", &mut secret, unless("", string))?;
     to.access_key = match (id, secret) {

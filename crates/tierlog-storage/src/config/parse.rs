@@ -43,7 +43,8 @@ pub fn number<T: FromStr + PartialOrd + Display>(range: RangeInclusive<T>) -> im
 /// A size in a range.
 pub fn size_in(range: RangeInclusive<u64>) -> impl Fn(&str) -> Result<u64> {
     move |typed| {
-        let (least, most) = (text::size(*range.start()), text::size(*range.end()));
+        let least = text::size(*range.start());
+        let most = text::size(*range.end());
         let size = Some(size(typed)?).filter(|size| range.contains(size));
         size.ok_or_else(|| err!(Config, "{typed:?} is not a size from {least} to {most}"))
     }

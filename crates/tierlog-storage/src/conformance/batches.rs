@@ -41,7 +41,8 @@ async fn batches_are_stored_as_sent_in_every_codec(subject: &mut Subject) {
 
 async fn each_batch_of_an_append_has_its_own_outcome(subject: &mut Subject) {
     let [a, b] = subject.create("t", &[("max.message.bytes", "200")]).await;
-    let (small, large) = (numbered(0..2), numbered(0..50));
+    let small = numbered(0..2);
+    let large = numbered(0..50);
     let appends = [(a, &small), (ShardId(1 << 40), &small), (b, &large), (a, &small), (b, &small)];
     let Appended { places, durable } = subject.append(&appends.map(|(to, records)| batch(to, records))).await;
     durable.await.unwrap();
@@ -94,7 +95,8 @@ async fn a_fetch_keeps_to_its_limits_but_for_the_first_batch(subject: &mut Subje
         for (each, in_all) in [(0, PLENTY), (PLENTY, 0), (size * 5 / 2, PLENTY), (PLENTY, size * 11 / 2)] {
             let results = subject.fetch(&shards.map(|shard| Want::new(shard, Offset(0), each)), in_all).await;
             let sizes: Vec<_> = results.iter().map(|fetched| fetched.as_ref().unwrap().size()).collect();
-            let (total, most) = (sizes.iter().sum(), in_all.min(each * shards.len()).max(size));
+            let total = sizes.iter().sum();
+            let most = in_all.min(each * shards.len()).max(size);
             assert!((size..=most).contains(&total), "{sizes:?} for {each} each and {in_all} in all");
             assert!(sizes.iter().all(|got| got % size == 0 && *got <= each.max(size)), "{sizes:?}");
         }

@@ -19,9 +19,11 @@ super::cases![
 
 async fn identity_lasts_and_epochs_never_fall(subject: &mut Subject) {
     let [shard] = subject.create("t", &[]).await;
-    let (cluster_id, mut last_epoch) = (subject.info().cluster_id, Epoch(0));
+    let cluster_id = subject.info().cluster_id;
+    let mut last_epoch = Epoch(0);
     while subject.next_stage().await {
-        let (info, status) = (subject.info(), subject.status().await);
+        let info = subject.info();
+        let status = subject.status().await;
         assert!(status.ready && !info.read_only && !info.storage_type.is_empty());
         assert_eq!((&*status.storage_type, info.cluster_id), (info.storage_type, cluster_id));
         assert!(is_waiting(subject.stopped()).await);

@@ -106,11 +106,14 @@ async fn times_are_found_out_of_order(subject: &mut Subject) {
 /// Writes rare keys, common tags and jittered times to both tiers, and gives what a scan would find.
 async fn write_mixture(subject: &Subject) -> Vec<StoredRecord> {
     let shards: [_; 3] = subject.create("t", &[]).await;
-    let (mut dice, mut all) = (dice(), Vec::new());
+    let mut dice = dice();
+    let mut all = Vec::new();
     for round in 0..60 {
-        let (partition, count) = (dice.usize(..3), dice.usize(1..20));
+        let partition = dice.usize(..3);
+        let count = dice.usize(1..20);
         let mut record = || {
-            let (key, tag) = (format!("k{}", dice.u8(..40)), format!("t{}", dice.u8(..2)));
+            let key = format!("k{}", dice.u8(..40));
+            let tag = format!("t{}", dice.u8(..2));
             Record::new("v").with_key(key).with_tag(tag).at(round * 10 + dice.i64(-80..20))
         };
         let records: Vec<_> = (0..count).map(|_| record()).collect();
@@ -149,11 +152,14 @@ fn is_match(query: &Query, StoredRecord { partition, offset, record, .. }: &Stor
 
 async fn searches_equal_a_scan(subject: &mut Subject) {
     let all = write_mixture(subject).await;
-    let (topic, mut dice) = (subject.topic("t").await.unwrap(), dice());
+    let topic = subject.topic("t").await.unwrap();
+    let mut dice = dice();
     while subject.next_stage().await {
         for _ in 0..60 {
-            let (query, limit) = (random_query(&mut dice), ReadLimit::records(dice.usize(1..100)));
-            let (mut found, mut next) = (Vec::new(), Some(Cursor::default()));
+            let query = random_query(&mut dice);
+            let limit = ReadLimit::records(dice.usize(1..100));
+            let mut found = Vec::new();
+            let mut next = Some(Cursor::default());
             while let Some(cursor) = next {
                 let page = subject.search(&topic, &query, cursor, limit).await.unwrap();
                 assert!(page.records.len() <= limit.max_records);
@@ -171,14 +177,18 @@ async fn searches_equal_a_scan(subject: &mut Subject) {
 
 async fn indexes_rule_out_no_match(subject: &mut Subject) {
     let all = write_mixture(subject).await;
-    let (topic, mut dice) = (subject.topic("t").await.unwrap(), dice());
+    let topic = subject.topic("t").await.unwrap();
+    let mut dice = dice();
     let id = |partition| topic.shard(partition).unwrap().id;
     while subject.next_stage().await {
         for _ in 0..20 {
             let mut query = random_query(&mut dice);
-            (query.tag, query.partition) = (Some("t0".into()), None);
-            let (term, times) = (query.term().unwrap(), query.times);
-            let (mut spans, mut resume) = (Vec::new(), Some((id(0), query.from_offset)));
+            query.tag = Some("t0".into());
+            query.partition = None;
+            let term = query.term().unwrap();
+            let times = query.times;
+            let mut spans = Vec::new();
+            let mut resume = Some((id(0), query.from_offset));
             while let Some(from) = resume {
                 let candidates = subject.find_term(&topic, term, times, from, id(2)).await.unwrap();
                 assert!(candidates.resume.is_none_or(|next| next > from));

@@ -32,7 +32,8 @@ async fn no_producer_id_is_given_twice(subject: &mut Subject) {
 }
 
 async fn the_last_five_batches_are_stored_once(subject: &mut Subject) {
-    let ([shard], id) = (subject.create("t", &[]).await, subject.new_producer_id().await.unwrap());
+    let [shard] = subject.create("t", &[]).await;
+    let id = subject.new_producer_id().await.unwrap();
     for first in (0..14).step_by(2) {
         subject.put(pair(shard, id, 0, first)).await.unwrap();
     }
@@ -48,7 +49,8 @@ async fn the_last_five_batches_are_stored_once(subject: &mut Subject) {
 }
 
 async fn a_duplicate_within_one_append_is_stored_once(subject: &mut Subject) {
-    let ([shard], id) = (subject.create("t", &[]).await, subject.new_producer_id().await.unwrap());
+    let [shard] = subject.create("t", &[]).await;
+    let id = subject.new_producer_id().await.unwrap();
     let Appended { places, durable } =
         subject.append(&[0, 0, 2].map(|first| pair(shard, id, 0, first))).await;
     durable.await.unwrap();
@@ -57,7 +59,8 @@ async fn a_duplicate_within_one_append_is_stored_once(subject: &mut Subject) {
 }
 
 async fn gaps_and_old_epochs_are_refused(subject: &mut Subject) {
-    let ([shard], id) = (subject.create("t", &[]).await, subject.new_producer_id().await.unwrap());
+    let [shard] = subject.create("t", &[]).await;
+    let id = subject.new_producer_id().await.unwrap();
     subject.put(pair(shard, id, 0, 0)).await.unwrap();
     assert_fails(subject.put(pair(shard, id, 0, 3)).await, OutOfOrderSequence);
     assert_fails(subject.put(pair(shard, id, 1, 2)).await, OutOfOrderSequence);
@@ -71,7 +74,8 @@ async fn gaps_and_old_epochs_are_refused(subject: &mut Subject) {
 /// Also: a producer that a shard has not met may start anywhere, and sequences wrap round.
 async fn sequences_are_kept_apart_by_producer_and_shard(subject: &mut Subject) {
     let [a, b] = subject.create("t", &[]).await;
-    let (one, two) = (subject.new_producer_id().await.unwrap(), subject.new_producer_id().await.unwrap());
+    let one = subject.new_producer_id().await.unwrap();
+    let two = subject.new_producer_id().await.unwrap();
     for first in [i32::MAX - 1, 0] {
         for (shard, producer) in [(a, one), (a, two), (b, one)] {
             subject.put(pair(shard, producer, 0, first)).await.unwrap();

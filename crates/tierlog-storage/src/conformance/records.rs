@@ -153,9 +153,11 @@ async fn concurrent_writers_each_keep_their_order(subject: &mut Subject) {
 /// Enough to fill several small segments, with the shards interleaved and a seam between the tiers.
 async fn a_long_history_reads_back_from_anywhere(subject: &mut Subject) {
     subject.create::<3>("t", &[]).await;
-    let (mut dice, mut model) = (dice(), [const { Vec::new() }; 3]);
+    let mut dice = dice();
+    let mut model = [const { Vec::new() }; 3];
     for round in 0..120 {
-        let (partition, count) = (dice.usize(..3), dice.usize(1..60));
+        let partition = dice.usize(..3);
+        let count = dice.usize(1..60);
         let records: Vec<_> =
             (0..count).map(|_| Record::new(vec![dice.u8(..); dice.usize(..3000)]).at(round)).collect();
         subject.batch_write("t", &partition.to_string(), &records).await.unwrap();

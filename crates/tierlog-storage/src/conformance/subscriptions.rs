@@ -84,7 +84,8 @@ async fn a_subscriber_misses_nothing_from_a_racing_writer(subject: &mut Subject)
 async fn a_subscription_ends_with_the_error_that_stops_it(subject: &mut Subject) {
     subject.create::<2>("t", &[]).await;
     let beyond = subscribe(subject, "0", 1).await;
-    let (mut deleted, mut closed) = (subscribe(subject, "1", 0).await, subscribe(subject, "0", 0).await);
+    let mut deleted = subscribe(subject, "1", 0).await;
+    let mut closed = subscribe(subject, "0", 0).await;
     let assert_ends = async |subscription: Subscription, kind| {
         let outcomes: Vec<_> = subscription.map(|item| item.map_err(|error| error.kind())).collect().await;
         assert_eq!(outcomes, [Err(kind)]);

@@ -93,7 +93,8 @@ async fn prepare(pool: &Arc<Pool>) -> Result<Facts, Failure> {
     };
     if row.is_none() {
         // The row comes last, so a start that is cut short is finished by the next.
-        let (tables, id) = (include_str!("schema.sql"), Token::random());
+        let tables = include_str!("schema.sql");
+        let id = Token::random();
         let insert = "INSERT IGNORE INTO tierlog_meta (id, schema_version, cluster_id)";
         let script = format!("{tables}; {insert} VALUES (1, {SCHEMA_VERSION}, '{id}'); {ASK}");
         row = pool.lease().await?.first(script).await?.into_iter().flatten().next();

@@ -59,7 +59,8 @@ impl Pool {
 
     /// The error, with the server's address and without the login.
     pub(super) fn explain(&self, failure: Failure) -> Error {
-        let (host, port) = (self.options.ip_or_hostname(), self.options.tcp_port());
+        let host = self.options.ip_or_hostname();
+        let port = self.options.tcp_port();
         match self.options.socket() {
             Some(socket) => failure.into_error().context(format_args!("MySQL at {socket:?}")),
             None => failure.into_error().context(format_args!("MySQL at {host}:{port}")),
@@ -116,7 +117,8 @@ impl Lease {
     pub(super) async fn script(&mut self, statements: &str) -> Result<Vec<Vec<Row>>, Failure> {
         let mut connection = self.take()?;
         let sets = self.pool.in_time(async {
-            let (mut answer, mut sets) = (connection.query_iter(statements).await?, Vec::new());
+            let mut answer = connection.query_iter(statements).await?;
+            let mut sets = Vec::new();
             // `columns` is there for as long as a statement's result is unread, rows or no rows.
             while answer.columns().is_some() {
                 sets.push(answer.collect().await?);

@@ -53,7 +53,9 @@ fn view(counters: Vec<Row>, shards: Vec<Row>) -> Result<View> {
     let shards = each(shards, |row: (_, _, _, _, _, _, _, _, i64, _, _)| {
         let (shard, swept, first, end, batches, position, first_position, first_ms, base, min_ms, max_ms) =
             row;
-        let (swept, first, end) = (Offset(swept), Offset(first), Offset(end));
+        let swept = Offset(swept);
+        let first = Offset(first);
+        let end = Offset(end);
         let zone = u64::try_from(base)
             .ok()
             .map(|base| Zone { base: Offset(base), times: TimeRange { min_ms, max_ms } });
@@ -166,7 +168,9 @@ impl Session for Lease {
         from: Offset,
         limit: usize,
     ) -> Result<Vec<Span>> {
-        let (term, first, shards) = (term.0 as i64, shards[0], list(shards));
+        let term = term.0 as i64;
+        let first = shards[0];
+        let shards = list(shards);
         let query = format!(
             "SELECT shard, base_offset, end_offset FROM tierlog_terms FORCE INDEX (by_term) \
              WHERE shard IN ({shards}) AND term = {term} AND (shard > {first} OR end_offset > {from}) \

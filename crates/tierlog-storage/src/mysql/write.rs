@@ -128,7 +128,8 @@ async fn set_commits(
     lease: &mut Lease,
     commits: impl IntoIterator<Item = ((String, ShardId), Option<Commit>)>,
 ) -> Result<(), Failure> {
-    let (mut rows, mut removed) = (Vec::new(), Vec::new());
+    let mut rows = Vec::new();
+    let mut removed = Vec::new();
     for ((group, shard), commit) in commits {
         match commit {
             Some(Commit { offset, epoch, metadata }) => {
@@ -158,7 +159,8 @@ async fn set_commits(
 
 /// Sends rows as the parameters of prepared statements.
 async fn insert<const N: usize>(lease: &mut Lease, into: &str, rows: Vec<[Value; N]>) -> Result<(), Failure> {
-    let (mut rows, marks) = (rows.into_iter(), format!("({})", list(["?"; N])));
+    let mut rows = rows.into_iter();
+    let marks = format!("({})", list(["?"; N]));
     while rows.len() > 0 {
         let mut size = 0;
         let fitting = rows.as_slice().iter().take(PREPARED_ROWS).take_while(|row| {

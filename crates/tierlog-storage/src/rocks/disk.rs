@@ -74,7 +74,9 @@ impl Disk {
         max_open_files: i32,
         heads: &Arc<RwLock<Heads>>,
     ) -> Result<(Self, Identity)> {
-        let (main, mut postings, trims) = (options(max_open_files), options(max_open_files), heads.clone());
+        let main = options(max_open_files);
+        let mut postings = options(max_open_files);
+        let trims = heads.clone();
         // Postings are not in order of offset, so those of trimmed batches are dropped as they are compacted.
         postings.set_compaction_filter("trimmed", move |_: u32, key: &[u8], _: &[u8]| {
             let first = trims.read().shards.get(&ShardId(first_number(key))).map_or(0, |row| row.first.0);
@@ -169,7 +171,8 @@ impl Disk {
     }
 
     pub(super) fn write(&self, changes: &Changes) -> Result<()> {
-        let (mut batch, postings) = (WriteBatch::default(), self.postings());
+        let mut batch = WriteBatch::default();
+        let postings = self.postings();
         batch.put(COUNTERS, encode(&changes.counters));
         if let Some(entry) = &changes.catalog {
             let own = key(CATALOG, &[changes.counters.catalog]);

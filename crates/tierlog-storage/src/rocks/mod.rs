@@ -28,8 +28,8 @@ struct Rocks {
 
 pub(crate) async fn open(config: &Config) -> Result<TableAdapter> {
     let path = Config::needs(&config.rocksdb_data_path, "rocksdb_data_path", "data/rocksdb")?.clone();
-    let (place, max_open_files) =
-        (format!("storage.rocksdb_data_path {path:?}"), config.rocksdb_max_open_files);
+    let place = format!("storage.rocksdb_data_path {path:?}");
+    let max_open_files = config.rocksdb_max_open_files;
     let opened = blocking(move || {
         std::fs::create_dir_all(&path)
             .map_err(|error| err!(Config, "it cannot be made a directory: {error}"))?;
@@ -157,7 +157,8 @@ impl Session for Rocks {
     ) -> Result<Vec<Span>> {
         let shards = shards.to_vec();
         self.on_disk(move |disk| {
-            let (mut spans, mut from) = (Vec::new(), from);
+            let mut spans = Vec::new();
+            let mut from = from;
             for shard in shards {
                 let start = after(&key(POSTING, &[shard.0, term.0, std::mem::take(&mut from).0]));
                 let span = |key: &[u8], base: &[u8]| {

@@ -54,7 +54,8 @@ pub(super) async fn run(store: Arc<Store>, mut queue: mpsc::Receiver<Job>) {
             }
         };
         let Some(first) = first else { return };
-        let (mut size, mut jobs) = (first.size(), vec![first]);
+        let mut size = first.size();
+        let mut jobs = vec![first];
         while size < GROUP_BYTES
             && let Ok(job) = queue.try_recv()
         {
@@ -86,7 +87,8 @@ async fn write(store: &Store, jobs: &[Job]) -> Result<Vec<Result<Placed>>> {
             producers.insert(key, Producers::thaw(decode(&state)?));
         }
     }
-    let (now_ms, mut places) = (now_ms(), Vec::new());
+    let now_ms = now_ms();
+    let mut places = Vec::new();
     for job in jobs {
         let oversized = job.oversized(&store.facts);
         places.extend(job.batches.iter().map(|append| {
@@ -112,7 +114,8 @@ fn place(
     producer: Option<&mut Producers>,
     now_ms: i64,
 ) -> Result<Placed> {
-    let (shard, epoch) = (append.shard, store.info.epoch);
+    let shard = append.shard;
+    let epoch = store.info.epoch;
     let rules =
         WriteRules::new(&store.replica.read().catalog.topic_of(shard)?.settings, store.info.durability);
     let batch = rules.admit(&append.batch, now_ms)?;
@@ -128,7 +131,9 @@ fn place(
         producer.record(shard, batch.batch(), row.end, epoch, now_ms);
     }
 
-    let (base, end, times) = (row.end, row.end + u64::from(batch.batch().span()), batch.times());
+    let base = row.end;
+    let end = row.end + u64::from(batch.batch().span());
+    let times = batch.times();
     let entry = Entry { base, end, position: row.position, size: size as u64, broker_ms: now_ms, times };
     if let Some(zone) = extend(row, &entry, epoch) {
         transaction.changes.zones.push((shard, end, zone));
@@ -147,7 +152,9 @@ fn extend(row: &mut ShardRow, entry: &Entry, epoch: Epoch) -> Option<Zone> {
         row.first_ms = entry.broker_ms;
     }
     row.epochs.record(epoch, entry.base);
-    (row.end, row.position, row.batches) = (entry.end, row.position + entry.size, row.batches + 1);
+    row.end = entry.end;
+    row.position = row.position + entry.size;
+    row.batches = row.batches + 1;
     let zone = row.zone.get_or_insert(Zone { base: entry.base, times: entry.times });
     zone.times = zone.times.join(entry.times);
     row.zone.take_if(|_| row.batches.is_multiple_of(ZONE_BATCHES as u64))

@@ -11,7 +11,8 @@ use super::store::{Store, Transaction};
 
 impl Store {
     pub(super) fn plan(&self, change: &TopicChange, stamp: Stamp) -> Result<Plan> {
-        let (name, replica) = (self.info.storage_type, self.replica.read());
+        let name = self.info.storage_type;
+        let replica = self.replica.read();
         if matches!(change, TopicChange::Restore { topic } if replica.catalog.topic(topic).is_err()) {
             return Err(err!(UnknownTopic, "the {name} back end keeps no deleted topics to restore"));
         }
@@ -56,14 +57,16 @@ impl Store {
         }
         let changes = &mut transaction.changes;
         changes.catalog = Some(self.replica.read().entry(change, stamp, &plan));
-        (changes.counters.catalog, changes.sync) = (changes.counters.catalog + 1, true);
+        changes.counters.catalog = changes.counters.catalog + 1;
+        changes.sync = true;
         transaction.commit().await.map(|()| plan.topic)
     }
 
     pub(super) async fn new_producer_id(&self) -> Result<ProducerId> {
         let mut transaction = self.begin(&[]).await?;
         let changes = &mut transaction.changes;
-        (changes.counters.producers, changes.sync) = (changes.counters.producers + 1, true);
+        changes.counters.producers = changes.counters.producers + 1;
+        changes.sync = true;
         let id = ProducerId(changes.counters.producers as i64);
         transaction.commit().await.map(|()| id)
     }

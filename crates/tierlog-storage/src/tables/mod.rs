@@ -45,9 +45,11 @@ pub(crate) struct TableAdapter {
 impl TableAdapter {
     pub(crate) async fn open(database: impl Database, facts: Facts, config: &Config) -> Result<Self> {
         let mut info = Info::default();
-        (info.storage_type, info.cluster_id) = (config.storage_type.name(), facts.cluster_id);
-        (info.epoch, info.durability, info.retention) =
-            (facts.epoch, config.tiered.durability, config.tiered.retention);
+        info.storage_type = config.storage_type.name();
+        info.cluster_id = facts.cluster_id;
+        info.epoch = facts.epoch;
+        info.durability = config.tiered.durability;
+        info.retention = config.tiered.retention;
         let store = Arc::new(Store {
             info,
             facts,
@@ -68,7 +70,8 @@ impl TableAdapter {
             .map_err(|error| err!(Config, "storage.durability: {error}"))?;
         store.look(Some(&[])).await?;
 
-        let ((appends, queue), tasks) = (mpsc::channel(append::QUEUE), TaskTracker::new());
+        let (appends, queue) = mpsc::channel(append::QUEUE);
+        let tasks = TaskTracker::new();
         tasks.spawn(append::run(store.clone(), queue));
         tasks.spawn(upkeep::pulse(store.clone()));
         tasks.spawn(upkeep::tidy(store.clone()));
@@ -106,7 +109,8 @@ impl StorageAdapter for TableAdapter {
     }
 
     async fn status(&self) -> Status {
-        let (store, mut status) = (&self.store, Status::default());
+        let store = &self.store;
+        let mut status = Status::default();
         status.storage_type = store.info.storage_type.to_owned();
         status.ready = !store.closed.is_cancelled() && !store.down.load(SeqCst);
         status.problems = store.problems.list();

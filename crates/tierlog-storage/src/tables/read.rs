@@ -26,7 +26,9 @@ impl Store {
         let Look { mut session, view } = self.look(Some(&shards)).await?;
         let max_bytes = max_bytes.min(FETCH_BYTES);
         let mut guess = Guess { bytes: max_bytes as u64, batches: FETCH_BATCHES as u64 };
-        let (mut results, mut scans, mut scanned) = (Vec::new(), Vec::new(), Vec::new());
+        let mut results = Vec::new();
+        let mut scans = Vec::new();
+        let mut scanned = Vec::new();
         for (index, want) in wants.iter().enumerate() {
             results.push(self.row(&view.shards, want.shard).and_then(|row| {
                 let bounds = self.bounds(&row);
@@ -42,10 +44,13 @@ impl Store {
             return Ok(results);
         }
 
-        let (mut budget, mut spans, mut spanned, mut holes) =
-            (FetchBudget::new(max_bytes), vec![], vec![], vec![]);
+        let mut budget = FetchBudget::new(max_bytes);
+        let mut spans = vec![];
+        let mut spanned = vec![];
+        let mut holes = vec![];
         for ((index, end), entries) in scanned.into_iter().zip(session.entries(&scans).await?) {
-            let (want, mut allowance) = (&wants[index], budget.allow(&wants[index]));
+            let want = &wants[index];
+            let mut allowance = budget.allow(&wants[index]);
             let Some(first) = entries.first().filter(|first| first.base <= want.offset) else {
                 holes.push(index);
                 continue;
@@ -102,7 +107,8 @@ impl Store {
     pub(super) async fn find_term(&self, term: Term, shards: &[ShardId], from: Offset) -> Result<Candidates> {
         let mut session = self.look(Some(&[])).await?.session;
         let (shards, later) = shards.split_at(shards.len().min(LOOKUP_PAGE));
-        let (mut found, mut resume) = (Vec::new(), later.first().map(|next| (*next, Offset(0))));
+        let mut found = Vec::new();
+        let mut resume = later.first().map(|next| (*next, Offset(0)));
         for term in [term, UNINDEXED] {
             let postings = session.postings(term, shards, from, LOOKUP_PAGE).await?;
             let stop = postings.get(LOOKUP_PAGE - 1).map(|last| (last.shard, last.offsets.end));
@@ -146,12 +152,13 @@ impl Store {
     }
 
     pub(super) async fn describe_shard(&self, shard: ShardId) -> Result<ShardDetails> {
-        let ((mut session, row), mut details) = (self.look_at(shard).await?, ShardDetails::default());
+        let (mut session, row) = self.look_at(shard).await?;
+        let mut details = ShardDetails::default();
         for state in session.producers_of(shard).await? {
             details.producers.extend(decode::<Producers>(&state)?.describe(shard));
         }
-        (details.bounds, details.bytes) =
-            (self.bounds(&row), row.position.saturating_sub(row.first_position));
+        details.bounds = self.bounds(&row);
+        details.bytes = row.position.saturating_sub(row.first_position);
         details.epochs = row.epochs;
         Ok(details)
     }
@@ -184,7 +191,8 @@ impl Guess {
         let batches = (self.bytes.min(want.max_bytes as u64) / mean_bytes + 1).min(records).min(self.batches);
         // A reader near the end has few batches to come, and leaves the room to others.
         let likely = batches.min(records.saturating_mul(row.batches).div_ceil(row.end.0.max(1)));
-        (self.bytes, self.batches) = (self.bytes.saturating_sub(likely * mean_bytes), self.batches - batches);
+        self.bytes = self.bytes.saturating_sub(likely * mean_bytes);
+        self.batches = self.batches - batches;
         batches as usize
     }
 }

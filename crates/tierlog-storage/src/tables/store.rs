@@ -53,7 +53,8 @@ impl Store {
         if self.closed.is_cancelled() {
             return Err(closed());
         }
-        let (mut session, known) = (self.database.session().await?, self.replica.read().number);
+        let mut session = self.database.session().await?;
+        let known = self.replica.read().number;
         let view = match shards {
             Some(shards) => session.look(shards).await?,
             None => session.look_at_all().await?,
@@ -73,7 +74,8 @@ impl Store {
         let busy =
             |_| err!(Unavailable, "the {} back end is busy with earlier writes", self.info.storage_type);
         let _turn = tokio::time::timeout(self.turn_timeout, self.turn.lock()).await.map_err(busy)?;
-        let (mut session, known) = (self.database.session().await?, self.replica.read().number);
+        let mut session = self.database.session().await?;
+        let known = self.replica.read().number;
         let View { counters, shards: rows } = session.lock(shards).await?;
         self.catch_up(&mut *session, known, counters).await?;
         self.notice(counters);
@@ -130,7 +132,8 @@ impl Transaction<'_> {
     }
 
     pub(super) async fn commit(mut self) -> Result<()> {
-        let (store, counters) = (self.store, self.changes.counters);
+        let store = self.store;
+        let counters = self.changes.counters;
         let entry = self.changes.catalog.as_ref().map(|entry| entry.bytes.clone());
         let written = Vec::from_iter(self.changes.shards.keys().copied());
         self.session.commit(self.changes).await?;

@@ -38,7 +38,8 @@ pub(super) async fn pulse(store: Arc<Store>) {
 }
 
 pub(super) async fn tidy(store: Arc<Store>) {
-    let (mut pause, mut forget_at) = (TIDY_INTERVAL, Instant::now());
+    let mut pause = TIDY_INTERVAL;
+    let mut forget_at = Instant::now();
     while store.closed.run_until_cancelled(sleep(pause)).await.is_some() {
         let round = async {
             let start = Instant::now();
@@ -97,9 +98,12 @@ async fn untidy(store: &Store) -> Result<Vec<ShardId>> {
 /// Trims and deletes from the front of each shard. Says whether it had to leave some for later.
 async fn step(store: &Store, shards: &[ShardId]) -> Result<bool> {
     let mut transaction = store.begin(shards).await?;
-    let (mut room_bytes, mut more, limit) = (STEP_BYTES, false, STEP_BATCHES / shards.len());
+    let mut room_bytes = STEP_BYTES;
+    let mut more = false;
+    let limit = STEP_BATCHES / shards.len();
     for &shard in shards {
-        let (row, retention) = (transaction.row(shard), retention(store, shard));
+        let row = transaction.row(shard);
+        let retention = retention(store, shard);
         let expired_until = match retention {
             Some(retention) => expired_past_undated(&mut transaction, shard, retention).await?,
             None => None,

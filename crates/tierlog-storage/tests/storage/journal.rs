@@ -35,9 +35,11 @@ impl Broker {
     pub fn start(auth: Auth) -> Self {
         let listener = std::net::TcpListener::bind("127.0.0.1:0").unwrap();
         listener.set_nonblocking(true).unwrap();
-        let (address, stop) = (listener.local_addr().unwrap().to_string(), CancellationToken::new());
+        let address = listener.local_addr().unwrap().to_string();
+        let stop = CancellationToken::new();
         let storage: Store = Arc::new(MemoryAdapter::new(64 << 20));
-        let (listener, slot) = (TcpListener::from_std(listener).unwrap(), OnceLock::from(storage.clone()));
+        let listener = TcpListener::from_std(listener).unwrap();
+        let slot = OnceLock::from(storage.clone());
         let options = tierlog_http::Options::default();
         tokio::spawn(tierlog_http::serve(
             listener,
@@ -100,7 +102,8 @@ async fn a_write_whose_answers_are_lost_lands_once() {
 
 /// Each role has a user of its name, limited to `eu.`. The namespaces are `eu.orders` and `us.orders`.
 async fn guarded_broker() -> (Broker, TempDir) {
-    let (directory, mut options) = (TempDir::new().unwrap(), tierlog_auth::Options::default());
+    let directory = TempDir::new().unwrap();
+    let mut options = tierlog_auth::Options::default();
     let [users, cert, key] = ["users", "cert.pem", "key.pem"].map(|name| directory.path().join(name));
     for role in [Role::Read, Role::Write, Role::Admin] {
         add_user(&users, &role.to_string(), "hunter2", role, &["eu.".into()]).unwrap();
@@ -109,7 +112,9 @@ async fn guarded_broker() -> (Broker, TempDir) {
     std::fs::write(&cert, made.cert.pem())
         .and(std::fs::write(&key, made.signing_key.serialize_pem()))
         .unwrap();
-    (options.users_file, options.tls_cert, options.tls_key) = (Some(users), Some(cert), Some(key));
+    options.users_file = Some(users);
+    options.tls_cert = Some(cert);
+    options.tls_key = Some(key);
     let broker = Broker::start(Auth::open(options).unwrap());
     for namespace in ["eu.orders", "us.orders"] {
         broker.storage.create_shard(namespace, "s").await.unwrap();
@@ -120,7 +125,8 @@ async fn guarded_broker() -> (Broker, TempDir) {
 }
 
 fn login(broker: &Broker, directory: &TempDir, user: &str, password: &str) -> String {
-    let (start, ca_file) = (lines(&format!("https://{}", broker.address)), directory.path().join("cert.pem"));
+    let start = lines(&format!("https://{}", broker.address));
+    let ca_file = directory.path().join("cert.pem");
     format!("{start}journal_ca_file = {ca_file:?}\njournal_user = '{user}'\njournal_password = '{password}'")
 }
 

@@ -125,7 +125,8 @@ async fn records_share_their_round_trips() {
 async fn a_producers_batch_whose_commit_was_in_doubt_lands_once() {
     let Some(database) = Database::new() else { return };
     let (relay, store) = database.behind_a_relay("1m").await;
-    let (topic, producer) = (store.topic("n").await.unwrap(), store.new_producer_id().await.unwrap());
+    let topic = store.topic("n").await.unwrap();
+    let producer = store.new_producer_id().await.unwrap();
     let builder = parts::pack(&topic, &[Record::new("once")], 0).next().unwrap().unwrap();
     let batch =
         builder.finish_with(batch::Codec::None, Some(batch::Sequence { producer, epoch: 0, first: 0 }));

@@ -28,9 +28,12 @@ pub struct Relay {
 
 impl Relay {
     pub async fn to(server: &str) -> Self {
-        let (listener, server) = (TcpListener::bind("127.0.0.1:0").await.unwrap(), server.to_owned());
-        let (address, (mode, modes)) = (listener.local_addr().unwrap().to_string(), watch::channel(Mode::Up));
-        let (requests, mut connections) = (Arc::new(AtomicUsize::new(0)), tokio::task::JoinSet::new());
+        let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
+        let server = server.to_owned();
+        let address = listener.local_addr().unwrap().to_string();
+        let (mode, modes) = watch::channel(Mode::Up);
+        let requests = Arc::new(AtomicUsize::new(0));
+        let mut connections = tokio::task::JoinSet::new();
         let counter = requests.clone();
         let task = tokio::spawn(async move {
             while let Ok((client, _)) = listener.accept().await {
@@ -58,12 +61,16 @@ async fn carry(
 ) -> std::io::Result<()> {
     let mut server = TcpStream::connect(server).await?;
     client.set_nodelay(true).and(server.set_nodelay(true))?;
-    let (mut up, mut down, mut answered, mut doomed) = (vec![0; 1 << 16], vec![0; 1 << 16], true, false);
+    let mut up = vec![0; 1 << 16];
+    let mut down = vec![0; 1 << 16];
+    let mut answered = true;
+    let mut doomed = false;
     while *modes.borrow() != Mode::Down {
         tokio::select! {
             Ok(()) = modes.changed() => {}
             count = client.read(&mut up) => {
-                let (bytes, mode) = (&up[..count?], *modes.borrow());
+                let bytes = &up[..count?];
+                let mode = *modes.borrow();
                 match mode {
                     Mode::Silent if bytes.is_empty() => std::future::pending().await,
                     _ if bytes.is_empty() => break,

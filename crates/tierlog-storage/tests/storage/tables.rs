@@ -11,7 +11,8 @@ pub async fn create(
     partitions: u32,
     settings: &[(&str, &str)],
 ) -> Result<Vec<ShardId>> {
-    let (shards, settings) = (NewShards::UpTo(partitions), TopicSettings::parse(settings.iter().copied())?);
+    let shards = NewShards::UpTo(partitions);
+    let settings = TopicSettings::parse(settings.iter().copied())?;
     let topic = store.change_topic(TopicChange::Create { topic: topic.into(), shards, settings }).await?;
     Ok(topic.shards().map(|shard| shard.id).collect())
 }
@@ -27,7 +28,9 @@ async fn append_each(store: &Store, topic: &str, records: &[(u32, Record)]) {
 }
 
 async fn search(store: &Store, query: &Query) -> Vec<StoredRecord> {
-    let (topic, mut found, mut next) = (store.topic("t").await.unwrap(), Vec::new(), Some(Cursor::default()));
+    let topic = store.topic("t").await.unwrap();
+    let mut found = Vec::new();
+    let mut next = Some(Cursor::default());
     while let Some(cursor) = next {
         let page = store.search(&topic, query, cursor, ReadLimit::records(700)).await.unwrap();
         found.extend(page.records);
@@ -38,8 +41,8 @@ async fn search(store: &Store, query: &Query) -> Vec<StoredRecord> {
 
 /// More batches than a zone or a page of postings has, in more shards than one lookup covers.
 pub async fn long_indexes_answer_as_a_scan_does(store: &Store) {
-    let (model, mut dice) =
-        (open_with("storage_type = 'memory'").await.unwrap(), fastrand::Rng::with_seed(8));
+    let model = open_with("storage_type = 'memory'").await.unwrap();
+    let mut dice = fastrand::Rng::with_seed(8);
     let mut rounds = vec![Vec::new(); 5];
     for time in 0..2500 {
         let partition = if dice.u8(..4) > 0 { 1 } else { dice.u32(..300) };

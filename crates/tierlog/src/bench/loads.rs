@@ -37,7 +37,8 @@ struct Bench {
 
 pub async fn run(client: Arc<dyn StorageAdapter>, size: u64, ships: bool) -> Result<Vec<Figure>> {
     let bench = Bench { client, text: events(), records: size / RECORD_BYTES as u64 / u64::from(PARTITIONS) };
-    let (mut figures, progress) = (Vec::new(), Progress::steps());
+    let mut figures = Vec::new();
+    let progress = Progress::steps();
     let mut note = |name: &str, value, unit| figures.push(Figure { name: name.to_owned(), value, unit });
     let megabytes = (bench.records * u64::from(PARTITIONS)) as f64 * RECORD_BYTES as f64 / 1e6;
 
@@ -69,7 +70,8 @@ pub async fn run(client: Arc<dyn StorageAdapter>, size: u64, ships: bool) -> Res
     bench.client.offload(true).await?;
     note("Cold reads", megabytes / read_all().await?, "MB/s");
     bench.client.offload(true).await?;
-    let (middle, one) = (Offset(bench.records / 2), ReadLimit::records(1));
+    let middle = Offset(bench.records / 2);
+    let one = ReadLimit::records(1);
     let by_offset = async { found_one(bench.client.read_by_offset("events", "0", middle, one).await?) };
     note("One cold record, by offset", seconds(by_offset).await? * 1e3, "ms");
     let key = key(topic.shard(1)?.id, middle.0);
@@ -98,7 +100,9 @@ fn events() -> Bytes {
     while text.len() < 16 << 20 {
         let chance = xxh3_64(&text.len().to_le_bytes());
         let kind = ["view", "search", "add_to_cart", "checkout", "refund", "login"][chance as usize % 6];
-        let (user, product, cents) = (chance % 1_000_003, chance % 4999, chance % 19_997);
+        let user = chance % 1_000_003;
+        let product = chance % 4999;
+        let cents = chance % 19_997;
         let _infallible = write!(
             text,
             r#"{{"event":"{kind}","user":{user},"visitor":"{chance:016x}","path":"/products/{product}","status":200,"cents":{cents}}}"#
@@ -112,7 +116,8 @@ impl Bench {
         let settings = TopicSettings::parse(
             level.map(|level| ("durability", level.name())).into_iter().chain([("retention.ms", "-1")]),
         )?;
-        let (topic, shards) = (topic.to_owned(), NewShards::UpTo(partitions));
+        let topic = topic.to_owned();
+        let shards = NewShards::UpTo(partitions);
         Ok(self.client.change_topic(TopicChange::Create { topic, shards, settings }).await?)
     }
 
@@ -135,9 +140,11 @@ impl Bench {
     /// The waits of one writer that sends a record at a time, in order of length.
     async fn time_single_writes(&self, level: Durability) -> Result<Vec<Duration>> {
         let shard = self.create(level.name(), 1, Some(level)).await?.shard(0)?.id;
-        let (began, mut waits) = (Instant::now(), Vec::new());
+        let began = Instant::now();
+        let mut waits = Vec::new();
         while began.elapsed() < LATENCY_TIME && waits.len() < 1000 {
-            let (sent, number) = (Instant::now(), waits.len() as u64);
+            let sent = Instant::now();
+            let number = waits.len() as u64;
             self.send(shard, number..number + 1).await?;
             waits.push(sent.elapsed());
         }

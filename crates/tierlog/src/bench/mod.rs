@@ -48,10 +48,13 @@ pub async fn run(args: Args) -> Result<()> {
     ensure!(config.tiered.offload, "with bucket.offload = false there are no cold reads to measure");
     ensure!(args.size >= 1 << 20, "--size must be at least 1MiB");
     // Hot reads need all of it on the disk.
-    (config.tiered.local_size, config.tiered.local_age) = (u64::MAX, std::time::Duration::MAX);
+    config.tiered.local_size = u64::MAX;
+    config.tiered.local_age = std::time::Duration::MAX;
 
-    let (mut signals, scratch) = (Signals::new()?, Scratch::redirect(&mut config.tiered)?);
-    let (broker, bucket) = (Arc::new(OnceLock::new()), config.tiered.bucket.clone());
+    let mut signals = Signals::new()?;
+    let scratch = Scratch::redirect(&mut config.tiered)?;
+    let broker = Arc::new(OnceLock::new());
+    let bucket = config.tiered.bucket.clone();
     let measured = tokio::select! {
         measured = while_reachable(&bucket, measure(config, &broker, args.size)) => measured,
         _ = signals.next() => Err(anyhow::anyhow!("interrupted")),
@@ -83,12 +86,14 @@ async fn measure(
     let ships = config.tiered.ship_interval.is_some();
     let storage = tierlog_storage::open(config).await?;
     broker.get_or_init(|| storage);
-    let (listener, stop) = (TcpListener::bind("127.0.0.1:0").await?, CancellationToken::new());
+    let listener = TcpListener::bind("127.0.0.1:0").await?;
+    let stop = CancellationToken::new();
     let address = format!(
         "storage.storage_type = 'journal'\nstorage.journal_addr = 'http://{}'",
         listener.local_addr()?
     );
-    let (auth, groups) = (Auth::open(Default::default())?, Arc::new(Coordinator::default()));
+    let auth = Auth::open(Default::default())?;
+    let groups = Arc::new(Coordinator::default());
     tokio::spawn(tierlog_http::serve(
         listener,
         broker.clone(),

@@ -27,7 +27,8 @@ fn beside(path: &Path) -> Result<TempDir> {
 impl Scratch {
     /// Points the options at places that nothing else uses.
     pub fn redirect(options: &mut TieredOptions) -> Result<Self> {
-        let (disk, url) = (beside(&options.data_dir)?, &options.bucket.url);
+        let disk = beside(&options.data_dir)?;
+        let url = &options.bucket.url;
         let path = url.strip_prefix("file://").or((!url.contains("://")).then_some(url)).map(PathBuf::from);
         let directory = path.as_deref().map(beside).transpose()?;
         options.data_dir = disk.path().to_owned();

@@ -38,7 +38,8 @@ pub struct Args {
 }
 
 pub async fn run(Args { topic, selection, group, yes, follow, format, server }: Args) -> Result<()> {
-    let (client, filter) = (server.client()?, selection.filter()?);
+    let client = server.client()?;
+    let filter = selection.filter()?;
     let source = BrokerTopic { client: &client, name: &topic };
     let mut group = match group {
         Some(name) => Some(Group::load(&client, name, &topic).await?),

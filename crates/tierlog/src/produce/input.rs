@@ -17,11 +17,12 @@ pub fn read_lines(
 ) -> mpsc::Receiver<io::Result<Bytes>> {
     let (sender, receiver) = mpsc::channel(WAITING_READS);
     std::thread::spawn(move || {
-        let (mut source, mut unfinished) = (Utf8Reader::new(source), Vec::new());
+        let mut source = Utf8Reader::new(source);
+        let mut unfinished = Vec::new();
         while let Some(lines) = next_lines(&mut source, &mut unfinished, max_line_bytes).transpose() {
             // A long line takes the room of as many reads as it needed, which bounds the bytes that wait.
-            let (failed, reads) =
-                (lines.is_err(), lines.as_ref().map_or(0, |lines| lines.len() / READ_BYTES));
+            let failed = lines.is_err();
+            let reads = lines.as_ref().map_or(0, |lines| lines.len() / READ_BYTES);
             let mut items = std::iter::once(lines).chain((1..reads).map(|_| Ok(Bytes::new())));
             if items.any(|item| sender.blocking_send(item).is_err()) || failed {
                 return;
@@ -75,7 +76,8 @@ mod tests {
     use super::*;
 
     fn lines_of(source: impl Read + Send + 'static) -> Vec<Result<String, String>> {
-        let (mut receiver, mut all) = (read_lines(source, 3 * READ_BYTES), Vec::new());
+        let mut receiver = read_lines(source, 3 * READ_BYTES);
+        let mut all = Vec::new();
         while let Some(lines) = receiver.blocking_recv() {
             match lines {
                 Ok(lines) => {

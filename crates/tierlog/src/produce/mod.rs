@@ -96,7 +96,8 @@ pub async fn run(args: Args) -> Result<()> {
     let parsing = tokio::task::spawn_blocking(move || parser.run(lines, &sender));
 
     let progress = Progress::bytes(size).only_if(size.is_some() || !io::stdin().is_terminal());
-    let (mut read_bytes, mut written) = (0, 0);
+    let mut read_bytes = 0;
+    let mut written = 0;
     let sending = async {
         while let Some((batches, bytes)) = rounds.recv().await {
             records::send(&client, &name, batches, |_, records, _| written += u64::from(records)).await?;

@@ -89,7 +89,8 @@ impl Lane {
                     && filter.query.matches(&view)
                     && filter.accepts_value(view.value)
                 {
-                    let (partition, record) = (self.partition, records.to_record(&view));
+                    let partition = self.partition;
+                    let record = records.to_record(&view);
                     self.records.push_back(StoredRecord::new(partition, view.offset, record));
                 }
             }

@@ -115,7 +115,9 @@ impl Selection {
         let bytes =
             |text: &Option<OsString>| text.as_ref().map(|text| Bytes::copy_from_slice(text.as_bytes()));
         let mut query = Query::default();
-        (query.key, query.tag, query.partition) = (bytes(&self.key), bytes(&self.tag), self.partition);
+        query.key = bytes(&self.key);
+        query.tag = bytes(&self.tag);
+        query.partition = self.partition;
         let (from, until) = self.points();
         match from {
             Point::Offset(offset) => query.from_offset = offset,
@@ -166,7 +168,9 @@ impl Selection {
                 "there is no partition {only}: the topic has {has}, numbered from 0"
             );
         }
-        let (mut lanes, mut expired, mut any_left) = (Vec::new(), Vec::new(), false);
+        let mut lanes = Vec::new();
+        let mut expired = Vec::new();
+        let mut any_left = false;
         for (partition, bounds) in partitions {
             let (from, until) = self.points();
             let from = resume(partition).map_or(from, Point::Offset);

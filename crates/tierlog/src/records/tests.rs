@@ -51,7 +51,9 @@ impl Source for Stingy {
 
     async fn next_run(&self, partition: u32, from: Offset, times: TimeRange) -> Result<Range<Offset>> {
         let mut query = Query::default();
-        (query.partition, query.from_offset, query.times) = (Some(partition), from, times);
+        query.partition = Some(partition);
+        query.from_offset = from;
+        query.times = times;
         let page = self.whole.search(&query, Cursor::default(), ReadLimit::records(1)).await?;
         let start = page.records.first().map_or(Offset::MAX, |found| found.offset);
         Ok(start..start + 3)
@@ -60,12 +62,14 @@ impl Source for Stingy {
 
 /// A topic whose last partition is empty, and its records in order of partition and offset.
 async fn mixture(dice: &mut Rng, finds_ends: bool) -> (Stingy, Vec<StoredRecord>) {
-    let (storage, mut all) = (Arc::new(MemoryAdapter::new(1 << 20)), Vec::new());
+    let storage = Arc::new(MemoryAdapter::new(1 << 20));
+    let mut all = Vec::new();
     for partition in 0..PARTITIONS {
         storage.create_shard("t", &partition.to_string()).await.unwrap();
     }
     for round in 0..40 {
-        let (partition, count) = (dice.u32(..PARTITIONS - 1), dice.usize(1..9));
+        let partition = dice.u32(..PARTITIONS - 1);
+        let count = dice.usize(1..9);
         let mut record = || {
             let record = Record::new(dice.u8(..).to_string()).with_key(dice.u8(..5).to_string());
             record.with_tag(dice.u8(..2).to_string()).at(100 + round * 5 + dice.i64(-30..10))

@@ -82,7 +82,8 @@ pub async fn send(
     while !unsent.is_empty() {
         let mut request = next_request(&mut unsent);
         persist(async || {
-            let (mut places, mut failure) = (client.append(topic, &request).await?.into_iter(), None);
+            let mut places = client.append(topic, &request).await?.into_iter();
+            let mut failure = None;
             request.retain(|(partition, batch)| match places.next() {
                 Some(Ok(placed)) => {
                     let count = batch.batch().span();
@@ -104,7 +105,8 @@ pub async fn send(
 /// Takes the batches that can go together. A partition's first goes without its followers: a broker lets an
 /// unknown producer start anywhere, so it would store the second even if it had refused the first.
 fn next_request(unsent: &mut Packed) -> Packed {
-    let (mut room_by_partition, mut bytes) = (BTreeMap::new(), 0);
+    let mut room_by_partition = BTreeMap::new();
+    let mut bytes = 0;
     let mut fits = |partition, batch: &CheckedBatch| {
         let is_first = batch.batch().sequence().is_some_and(|sequence| sequence.first == 0);
         let room =

@@ -197,12 +197,14 @@ impl Copy<'_> {
             let round = next_round(&mut scan, pace.burst(), ROUND_BYTES).await?;
             let covered =
                 scan.lanes().iter().zip(starts).map(|(lane, start)| (lane.partition, start..lane.position()));
-            (self.state.round, self.state.finished) = (covered.collect(), round.is_empty());
+            self.state.round = covered.collect();
+            self.state.finished = round.is_empty();
             if self.state.finished {
                 return self.finish().await;
             }
             self.save().await?;
-            let (records, batches) = (round.len(), self.pack(round)?);
+            let records = round.len();
+            let batches = self.pack(round)?;
             self.send(batches, records).await?;
             scan.show_progress();
             pace.wait(records).await;
@@ -239,7 +241,8 @@ impl Copy<'_> {
         }
         let mut scan = Scan::new(self.source, filter.clone(), self.order, lanes, None);
         let round = next_round(&mut scan, usize::MAX, usize::MAX).await?;
-        let (records, mut batches) = (round.len(), self.pack(round)?);
+        let records = round.len();
+        let mut batches = self.pack(round)?;
         let stored = self.stored_sequences(&batches).await?;
         batches.retain(|(partition, batch)| {
             batch.batch().sequence().is_none_or(|sequence| !stored.contains(&(*partition, sequence.first)))
@@ -274,8 +277,8 @@ impl Copy<'_> {
     /// The partition and first sequence number of each batch that our producer has put past `target_ends`. The
     /// records are the witness, since a broker forgets a producer after a day.
     async fn stored_sequences(&self, round: &Packed) -> Result<BTreeSet<(u32, i32)>> {
-        let (touched, mut stored): (BTreeSet<_>, _) =
-            (round.iter().map(|it| it.0).collect(), BTreeSet::new());
+        let touched: BTreeSet<_> = round.iter().map(|it| it.0).collect();
+        let mut stored: _ = BTreeSet::new();
         for (partition, bounds) in
             self.target.partitions().await?.into_iter().filter(|it| touched.contains(&it.0))
         {
@@ -305,7 +308,8 @@ pub async fn next_round(
     max_records: usize,
     max_bytes: usize,
 ) -> Result<Vec<StoredRecord>> {
-    let (mut round, mut bytes) = (Vec::new(), 0);
+    let mut round = Vec::new();
+    let mut bytes = 0;
     while round.len() < max_records && bytes < max_bytes {
         match scan.pop()? {
             Some(stored) => {

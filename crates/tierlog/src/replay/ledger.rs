@@ -42,7 +42,8 @@ impl<'a> Ledger<'a> {
             anyhow::bail!("it is not in format {VERSION}");
         };
         let count: usize = count.parse()?;
-        (self.side, pieces[0]) = (side.parse()?, body.to_owned());
+        self.side = side.parse()?;
+        pieces[0] = body.to_owned();
         let mut page = 0;
         while pieces.len() < count {
             page += 1;

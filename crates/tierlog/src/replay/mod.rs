@@ -53,7 +53,8 @@ pub struct Args {
 }
 
 pub async fn run(args: Args) -> Result<()> {
-    let (filter, settings) = (args.selection.filter()?, args.bucket.read()?);
+    let filter = args.selection.filter()?;
+    let settings = args.bucket.read()?;
     let mode = if args.include_trimmed { ReaderMode::SnapshotWithTrimmed } else { ReaderMode::Snapshot };
     let bucket = settings.storage.tiered.bucket.clone();
     let client =
@@ -75,7 +76,8 @@ pub async fn run(args: Args) -> Result<()> {
     };
 
     // Closing removes the reader's scratch files. A task does it, since this thread may be stuck in a full pipe.
-    let (mut signals, interrupted) = (Signals::new()?, storage.clone());
+    let mut signals = Signals::new()?;
+    let interrupted = storage.clone();
     tokio::spawn(async move {
         let signal = signals.next().await;
         let _best_effort = interrupted.close().await;
@@ -102,7 +104,8 @@ async fn replay(
     storage: Arc<dyn StorageAdapter>,
     client: Option<Client>,
 ) -> Result<()> {
-    let (selection, source) = (&args.selection, StoredTopic::find(storage, &args.topic).await?);
+    let selection = &args.selection;
+    let source = StoredTopic::find(storage, &args.topic).await?;
     if let (Some(client), Some(name)) = (&client, &args.into) {
         let target = copy::Target { topic: BrokerTopic { client, name }, rate: args.rate, yes: args.yes };
         return copy::run(&source, selection, filter, target).await;

@@ -25,8 +25,8 @@ async fn store_with(topic: &str, partitions: u32) -> Arc<dyn StorageAdapter> {
 async fn serve(store: Arc<dyn StorageAdapter>) -> Client {
     let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
     let url = format!("http://{}", listener.local_addr().unwrap());
-    let (storage, groups) =
-        (Arc::new(OnceLock::from(store)), Arc::new(tierlog_kafka::Coordinator::default()));
+    let storage = Arc::new(OnceLock::from(store));
+    let groups = Arc::new(tierlog_kafka::Coordinator::default());
     tokio::spawn(tierlog_http::serve(
         listener,
         storage,
@@ -44,7 +44,9 @@ fn into<'a>(client: &'a Client, name: &'a str) -> copy::Target<'a> {
 
 async fn contents(store: &dyn StorageAdapter, topic: &str) -> Vec<StoredRecord> {
     let everything = ReadLimit { max_records: usize::MAX, max_bytes: usize::MAX };
-    let (topic, mut all, mut next) = (store.topic(topic).await.unwrap(), Vec::new(), Some(Cursor::default()));
+    let topic = store.topic(topic).await.unwrap();
+    let mut all = Vec::new();
+    let mut next = Some(Cursor::default());
     while let Some(from) = next {
         let page = store.search(&topic, &Query::default(), from, everything).await.unwrap();
         all.extend(page.records);
@@ -74,14 +76,15 @@ async fn each_record_is_copied_once_and_in_order_however_often_the_copy_is_cut_o
         [(3, 3, Order::Offset), (5, 2, Order::Offset), (3, 1, Order::Time), (3000, 1, Order::Offset)]
     {
         let mut dice = Rng::with_seed(u64::from(from));
-        let (origin, target) = (store_with("a", from).await, store_with("b", to).await);
+        let origin = store_with("a", from).await;
+        let target = store_with("b", to).await;
         for number in 0..600 {
             let record = Record::new(format!("{number:03}")).with_header("h", "v").at(number);
             let key = dice.bool().then(|| dice.u8(..9).to_string().into());
             origin.write("a", &dice.u32(..from).to_string(), Record { key, ..record }).await.unwrap();
         }
-        let (source, client) =
-            (StoredTopic::find(origin.clone(), "a").await.unwrap(), serve(target.clone()).await);
+        let source = StoredTopic::find(origin.clone(), "a").await.unwrap();
+        let client = serve(target.clone()).await;
         let selection = Selection { order, ..Selection::default() };
         let copy = || {
             let target = copy::Target { rate: NonZeroU64::new(1500), ..into(&client, "b") };

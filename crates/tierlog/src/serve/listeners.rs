@@ -25,8 +25,9 @@ pub struct Listeners {
 impl Listeners {
     /// Binds every port, and logs the addresses that they got.
     pub fn bind(settings: &Settings, auth: &Auth) -> Result<Self> {
-        let (mut kafka, mut addresses, allowed) =
-            (Vec::new(), Vec::new(), |address| Ok(auth.check_listener(address)?));
+        let mut kafka = Vec::new();
+        let mut addresses = Vec::new();
+        let allowed = |address| Ok(auth.check_listener(address)?);
         for (index, address) in settings.kafka_listen.iter().enumerate() {
             let socket = bind("kafka.listen", address, allowed)?;
             addresses.push(socket.local_addr()?.to_string());

@@ -58,15 +58,18 @@ pub async fn run(args: Args) -> Result<()> {
     let auth = Auth::open(settings.auth.clone())?;
     let listeners = Listeners::bind(&settings, &auth)?;
     let presence = presence::of(&settings, listeners.http.local_addr()?, &auth);
-    (settings.http.url, settings.http.kafka_addresses) = (presence.address(), listeners.kafka_addresses()?);
+    settings.http.url = presence.address();
+    settings.http.kafka_addresses = listeners.kafka_addresses()?;
     let announcement = args.dev.then(|| dev::announcement(&settings.http));
     let is_alone = settings.cluster.etcd.is_empty() || args.read_only;
     let joining = (!is_alone).then(|| Joining::prepare(&settings, &listeners, &auth)).transpose()?;
-    let (Listeners { kafka, http }, cluster) = (listeners, settings.http.cluster.clone());
+    let Listeners { kafka, http } = listeners;
+    let cluster = settings.http.cluster.clone();
     settings.storage.tiered.presence = Some(presence);
     settings.http.problems = settings.storage.tiered.problems.clone();
 
-    let (opened, groups) = (Arc::new(OnceLock::new()), Arc::new(Coordinator::default()));
+    let opened = Arc::new(OnceLock::new());
+    let groups = Arc::new(Coordinator::default());
     let mut http = Server::start(|stop| {
         tierlog_http::serve(http, opened.clone(), auth.clone(), groups.clone(), settings.http, stop)
     });

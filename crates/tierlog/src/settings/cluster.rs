@@ -117,7 +117,8 @@ fn both_or_neither<A, B>(
 /// etcd's own tools take an address with no scheme too. It is shown in messages, so it may hold no password.
 fn etcd_url(typed: &str) -> Result<String> {
     let (scheme, rest) = typed.split_once("://").unwrap_or(("http", typed));
-    let (scheme, rest) = (scheme.to_lowercase(), rest.trim_end_matches('/'));
+    let scheme = scheme.to_lowercase();
+    let rest = rest.trim_end_matches('/');
     if rest.contains(['@', '?']) {
         return Err(err!(Config, "a URL may hold no login; use cluster.etcd_user and cluster.etcd_password"));
     } else if !["http", "https"].contains(&&*scheme) || rest.is_empty() {

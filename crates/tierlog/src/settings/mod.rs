@@ -168,8 +168,10 @@ impl Settings {
         layers.finish()?;
 
         to.kafka.node_id = to.cluster.node_id;
-        (to.http.auto_create, to.http.partitions) = (to.kafka.auto_create, to.kafka.partitions);
-        (to.http.node_id, to.http.kafka_traffic) = (to.kafka.node_id, to.kafka.traffic.clone());
+        to.http.auto_create = to.kafka.auto_create;
+        to.http.partitions = to.kafka.partitions;
+        to.http.node_id = to.kafka.node_id;
+        to.http.kafka_traffic = to.kafka.traffic.clone();
         match (to.kafka_listen.len(), to.kafka_advertise.len()) {
             (0, _) => Err(layers.refuse("kafka.listen", "it needs an address, such as 127.0.0.1:9092")),
             (listeners, advertised) if advertised != 0 && advertised != listeners => Err(layers.refuse(

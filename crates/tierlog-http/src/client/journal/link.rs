@@ -76,7 +76,9 @@ impl Link {
         most: usize,
         repeat: Repeat,
     ) -> Result<Vec<Result<Placed>>> {
-        let (mut shards, mut tail, mut size) = (Vec::new(), Vec::new(), 0);
+        let mut shards = Vec::new();
+        let mut tail = Vec::new();
+        let mut size = 0;
         for Append { shard, batch } in batches.iter().take(most) {
             size += batch.batch().bytes().len();
             if size > APPEND_BYTES && !tail.is_empty() {
@@ -94,7 +96,8 @@ impl Link {
     }
 
     async fn exchange(&self, body: Bytes, repeat: Repeat) -> Result<Bytes> {
-        let (last_try, mut pause) = (Instant::now() + REPEAT_FOR.min(self.timeout), PAUSES[0]);
+        let last_try = Instant::now() + REPEAT_FOR.min(self.timeout);
+        let mut pause = PAUSES[0];
         loop {
             let request = self.client.patient(Method::POST, "journal").timeout(self.timeout);
             let request = request.header(CONTENT_TYPE, "application/octet-stream").body(body.clone());

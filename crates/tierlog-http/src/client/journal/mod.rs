@@ -37,9 +37,13 @@ impl Remote {
     /// Logs in at the broker. `timeout` is how long one request may take.
     pub async fn connect(client: Client, timeout: Duration) -> Result<Self> {
         let link = Arc::new(Link::new(client, timeout));
-        let (facts, mut info): (Facts, _) = (link.ask(Request::Info).await?, Info::default());
-        (info.storage_type, info.cluster_id, info.epoch) = ("journal", facts.cluster_id, facts.epoch);
-        (info.durability, info.read_only) = (facts.durability.parse()?, facts.read_only);
+        let facts: Facts = link.ask(Request::Info).await?;
+        let mut info: _ = Info::default();
+        info.storage_type = "journal";
+        info.cluster_id = facts.cluster_id;
+        info.epoch = facts.epoch;
+        info.durability = facts.durability.parse()?;
+        info.read_only = facts.read_only;
         info.retention = facts.retention_ms.map(Duration::from_millis);
         Ok(Self { info, link, writer: Arc::default(), known: Mutex::default() })
     }
@@ -134,7 +138,8 @@ impl StorageAdapter for Remote {
     }
 
     async fn fetch(&self, wants: &[Want], max_bytes: usize) -> Vec<Result<Fetched>> {
-        let (mut results, mut taken) = (Vec::with_capacity(wants.len()), 0);
+        let mut results = Vec::with_capacity(wants.len());
+        let mut taken = 0;
         for some in wants.chunks(REQUEST_PARTS) {
             let room = max_bytes.saturating_sub(taken);
             let mut more = match self.fetch_some(some, room).await {

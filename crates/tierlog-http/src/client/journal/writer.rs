@@ -73,7 +73,8 @@ impl Writer {
         };
         let (appends, next) = attempt.batches(records)?;
         // It is a task, so that a write of several requests is finished even if its caller leaves.
-        let (writer, link) = (self.clone(), link.clone());
+        let writer = self.clone();
+        let link = link.clone();
         let task = tokio::spawn(async move {
             let outcome = attempt.send(&link, &appends).await;
             if outcome.is_ok() {
@@ -84,7 +85,8 @@ impl Writer {
         });
         let (outcome, attempt) = task.await.map_err(|_| closed())?;
         if outcome.as_ref().is_err_and(|error| error.remedy() == Remedy::Retry) {
-            let (hash, mut doubted) = (self.hash(records), self.doubted.lock());
+            let hash = self.hash(records);
+            let mut doubted = self.doubted.lock();
             if doubted.len() >= DOUBTED_WRITES {
                 doubted.pop_front();
             }
@@ -117,7 +119,8 @@ impl Writer {
 
     fn take_doubted(&self, lane: Lane, records: &[Record]) -> Option<Attempt> {
         let any = self.doubted.lock().iter().any(|(_, attempt)| attempt.lane == lane);
-        let (wanted, mut doubted) = (any.then(|| self.hash(records))?, self.doubted.lock());
+        let wanted = any.then(|| self.hash(records))?;
+        let mut doubted = self.doubted.lock();
         let index = doubted.iter().position(|(hash, attempt)| (*hash, attempt.lane) == (wanted, lane))?;
         doubted.remove(index).map(|(_, attempt)| attempt)
     }
@@ -135,7 +138,8 @@ impl Writer {
 impl Attempt {
     /// The batches, and the sequence after them.
     fn batches(&self, records: &[Record]) -> Result<(Vec<Append>, Sequence)> {
-        let (mut appends, mut next) = (Vec::new(), self.start);
+        let mut appends = Vec::new();
+        let mut next = self.start;
         for builder in parts::pack(&self.topic, records, self.now_ms) {
             let batch = builder?.finish_with(Codec::None, Some(next))?;
             next.first = next.first.wrapping_add_unsigned(batch.batch().span()) & i32::MAX;

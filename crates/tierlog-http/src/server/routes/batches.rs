@@ -72,7 +72,8 @@ pub(super) async fn append(
 }
 
 fn check_batches(topic: &Topic, body: &Bytes) -> Result<Vec<Append>, Error> {
-    let (mut appends, mut rest) = (Vec::new(), &body[..]);
+    let mut appends = Vec::new();
+    let mut rest = &body[..];
     while !rest.is_empty() {
         check_parts(appends.len() + 1)?;
         let mut next = || {
@@ -145,7 +146,8 @@ pub(super) async fn fetch(
 fn frame(results: Vec<Result<Fetched, Error>>) -> Vec<Bytes> {
     let mut pieces = vec![Bytes::new()];
     let mut share = |fetched: Fetched| {
-        let (bytes, Bounds { first, end, epoch }) = (fetched.size(), fetched.bounds);
+        let bytes = fetched.size();
+        let Bounds { first, end, epoch } = fetched.bounds;
         pieces.extend(fetched.batches);
         Share { bytes, first: first.0, end: end.0, epoch: epoch.0 }
     };

@@ -90,7 +90,8 @@ pub(super) async fn status(State(app): State<Arc<App>>) -> Json<Status> {
 /// The brokers that are running
 #[utoipa::path(get, path = "/v1/brokers", responses((status = 200, description = "The brokers", body = [Broker])))]
 pub(super) async fn list_brokers(Call { app, storage, .. }: Call) -> Json<Vec<Broker>> {
-    let (info, status) = (storage.info(), storage_status(&app).await);
+    let info = storage.info();
+    let status = storage_status(&app).await;
     let own = Broker {
         node_id: app.options.node_id,
         version: env!("CARGO_PKG_VERSION").into(),
@@ -111,8 +112,8 @@ pub(super) async fn list_brokers(Call { app, storage, .. }: Call) -> Json<Vec<Br
         return Json(vec![own]);
     };
     let describe = |it: cluster::Broker| {
-        let (is_own, logs) =
-            (it.node_id == node_id, logs.iter().filter(|log| log.serving && log.owner == Some(it.node_id)));
+        let is_own = it.node_id == node_id;
+        let logs = logs.iter().filter(|log| log.serving && log.owner == Some(it.node_id));
         Broker {
             node_id: it.node_id.0,
             version: it.version,

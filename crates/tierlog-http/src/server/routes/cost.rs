@@ -143,13 +143,20 @@ mod tests {
 
     #[test]
     fn an_hours_requests_are_billed_730_times_and_earlier_ones_not_at_all() {
-        let (mut tiers, mut then) = (Tiers::default(), Requests::default());
+        let mut tiers = Tiers::default();
+        let mut then = Requests::default();
         then.put = 500;
         let bucket = &mut tiers.bucket;
         bucket.tail_bytes = 2 << 30;
-        (bucket.stored_bytes, bucket.index_bytes, bucket.condemned_bytes) = (90 << 30, 5 << 30, 3 << 30);
+        bucket.stored_bytes = 90 << 30;
+        bucket.index_bytes = 5 << 30;
+        bucket.condemned_bytes = 3 << 30;
         let now = &mut bucket.requests;
-        (now.put, now.list, now.get, now.delete, now.downloaded_bytes) = (4000, 100, 10_000, 9999, 1 << 30);
+        now.put = 4000;
+        now.list = 100;
+        now.get = 10_000;
+        now.delete = 9999;
+        now.downloaded_bytes = 1 << 30;
         let prices = Prices { download_per_gib: 0.01, ..Prices::default() };
 
         let cost = estimate(&tiers, Some((then, Duration::from_hours(1))), &prices);

@@ -49,8 +49,8 @@ impl Readable {
 
     /// A group, if the user may see any of it.
     async fn group(&self, call: &Call, name: &str) -> Result<Option<GroupDescription>> {
-        let (offsets, live) =
-            (self.places(call, name).await?, call.app.live_group(name).await?.unwrap_or_default());
+        let offsets = self.places(call, name).await?;
+        let live = call.app.live_group(name).await?.unwrap_or_default();
         let mut members = live.members;
         for member in &mut members {
             member.assignment.retain(|(topic, _)| call.session.may(Role::Read, topic));
@@ -102,7 +102,8 @@ impl Readable {
         if let Some(group) = self.group(call, name).await? {
             return Ok(group);
         }
-        let (groups, typed) = (self.groups(call).await?, name.to_owned());
+        let groups = self.groups(call).await?;
+        let typed = name.to_owned();
         let hint =
             call.app.cpu.work(move || hint(&typed, groups.iter().map(|group| group.name.as_str()))).await?;
         Err(ClientError::new("unknown_group", format!("there is no group {}{hint}", quoted(name))))
@@ -155,7 +156,8 @@ pub(super) struct TopicLag {
 
 /// The lag of every group that this broker coordinates, in each topic that the user may read, in order of group and topic.
 pub(super) async fn lags(call: &Call) -> Result<Vec<TopicLag>> {
-    let (readable, mut lags) = (Readable::new(call).await?, Vec::new());
+    let readable = Readable::new(call).await?;
+    let mut lags = Vec::new();
     let active = BTreeSet::from_iter(call.app.groups.active_groups());
     let is_ours = |group: &String| call.app.cluster().is_none_or(|cluster| cluster.coordinates(group));
     for group in call.storage.groups().await?.into_iter().filter(is_ours) {
@@ -177,7 +179,8 @@ pub(super) async fn store(
     commits: Vec<(ShardId, Option<Commit>)>,
 ) -> Result<StatusCode> {
     if !call.session.may_everywhere(Role::Read) {
-        let (readable, present) = (Readable::new(call).await?, call.storage.group_commits(group).await?);
+        let readable = Readable::new(call).await?;
+        let present = call.storage.group_commits(group).await?;
         let open = present.is_empty() || present.iter().any(|(shard, _)| readable.0.contains_key(shard));
         call.insist(open, || format!("the read role for any topic of the group {}", quoted(group)))?;
     }
@@ -261,7 +264,8 @@ pub(super) async fn reset_group(
         }
     };
     let before = HashMap::<_, _>::from_iter(call.storage.group_commits(&group).await?);
-    let (mut moves, mut commits) = (Vec::new(), Vec::new());
+    let mut moves = Vec::new();
+    let mut commits = Vec::new();
     for name in names {
         let topic = call.topic(Role::Admin, &name).await?;
         let shards = shards(&topic, partition)?;

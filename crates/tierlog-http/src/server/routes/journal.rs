@@ -79,7 +79,8 @@ async fn answer(call: &Call, request: Request, tail: Bytes) -> Result<Vec<u8>> {
         Request::Append(shards) => append(call, shards, tail).await?,
         Request::Fetch { wants, max_bytes } => fetch(call, wants, max_bytes).await?,
         Request::Wait { wants, wait_ms } => {
-            let (wants, wait) = (visible_wants(call, wants).await?, Duration::from_millis(wait_ms));
+            let wants = visible_wants(call, wants).await?;
+            let wait = Duration::from_millis(wait_ms);
             let wait = tokio::time::timeout(wait.min(LONGEST_WAIT), storage.wait_for_records(&wants));
             just(call.app.stop.run_until_cancelled(wait).await.is_none_or(|ended| ended.is_ok()))
         }
@@ -91,7 +92,8 @@ async fn answer(call: &Call, request: Request, tail: Bytes) -> Result<Vec<u8>> {
         }
         Request::Groups => just(visible_groups(call).await?),
         Request::GroupCommits(group) => {
-            let (visible, mut commits) = (Visible::to(call).await?, storage.group_commits(&group).await?);
+            let visible = Visible::to(call).await?;
+            let mut commits = storage.group_commits(&group).await?;
             commits.retain(|(shard, _)| visible.has(*shard));
             just(commits)
         }
@@ -161,7 +163,8 @@ async fn visible_wants(call: &Call, wants: Vec<Want>) -> Result<Vec<Want>> {
 }
 
 async fn visible_groups(call: &Call) -> Result<Vec<String>> {
-    let (visible, mut seen) = (Visible::to(call).await?, Vec::new());
+    let visible = Visible::to(call).await?;
+    let mut seen = Vec::new();
     for group in call.storage.groups().await? {
         if visible.0.is_none()
             || call.storage.group_commits(&group).await?.iter().any(|(shard, _)| visible.has(*shard))
@@ -181,7 +184,8 @@ async fn append(call: &Call, shards: Vec<ShardId>, tail: Bytes) -> Result<Vec<u8
     let quick = tail.len() <= QUICK_BYTES && Batch::each(&tail).all(|batch| batch.is_ok_and(is_plain));
     let visible = Visible::to(call).await?;
     let check = move || {
-        let (mut batches, mut appends) = (Batch::each(&tail), Vec::new());
+        let mut batches = Batch::each(&tail);
+        let mut appends = Vec::new();
         for shard in shards {
             let batch = batches.next().ok_or_else(|| err!(CorruptBatch, "a batch is missing"))??;
             let batch = CheckedBatch::check(tail.slice_ref(batch.bytes()))?;
@@ -226,7 +230,8 @@ async fn search(call: &Call, asked: Search) -> Result<Vec<u8>> {
         max_records: asked.max_records.min(PAGE_RECORDS),
         max_bytes: asked.max_bytes.min(PAGE_BYTES),
     };
-    let (page, mut lines) = (call.search(&topic, &query, asked.from, limit).await?, Vec::new());
+    let page = call.search(&topic, &query, asked.from, limit).await?;
+    let mut lines = Vec::new();
     for record in &page.records {
         jsonl::write(&mut lines, record);
         lines.push(b'\n');

@@ -73,7 +73,8 @@ impl Follower {
         if self.left == 0 {
             return None;
         }
-        let (session, stop) = (self.call.session.clone(), self.call.app.stop.clone());
+        let session = self.call.session.clone();
+        let stop = self.call.app.stop.clone();
         let piece = tokio::select! {
             biased;
             () = session.revoked() => Err(gate::revoked()),
@@ -104,7 +105,8 @@ impl Follower {
             return self.find_behind().await.map(|()| Bytes::new());
         };
         let mut query = self.query.clone();
-        (query.partition, query.until_offset) = (Some(partition), end);
+        query.partition = Some(partition);
+        query.until_offset = end;
         let from = Cursor { partition, offset: self.place(partition) };
         let limit = ReadLimit { max_records: PIECE.max_records.min(self.left), ..PIECE };
         let (page, lines) = self
@@ -112,8 +114,8 @@ impl Follower {
             .app
             .cpu
             .scan(async {
-                let (page, mut lines) =
-                    (self.call.search(&self.topic, &query, from, limit).await?, Vec::new());
+                let page = self.call.search(&self.topic, &query, from, limit).await?;
+                let mut lines = Vec::new();
                 for record in &page.records {
                     jsonl::write(&mut lines, record);
                     lines.push(b'\n');

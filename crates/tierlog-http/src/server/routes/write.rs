@@ -138,7 +138,8 @@ impl<'a> Packer<'a> {
         {
             Some(open) => open,
             None => {
-                let (mut builder, limit) = (BatchBuilder::new(now_ms()), self.limit);
+                let mut builder = BatchBuilder::new(now_ms());
+                let limit = self.limit;
                 if !builder.push(record, limit) {
                     return Err(err!(
                         TooLarge,

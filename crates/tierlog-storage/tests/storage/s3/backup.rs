@@ -88,8 +88,10 @@ async fn a_copy_under_load_verifies_and_restores() {
     let (_server, place) = Server::with_place().await;
     // Archives are made, merged and dropped all the while, and deleted some seconds later.
     let place = place.with(|options| {
-        (options.segment_size, options.durability) = (1 << 20, Durability::Bucket);
-        (options.segment_age, options.delete_grace) = (Duration::from_secs(1), Duration::from_secs(3));
+        options.segment_size = 1 << 20;
+        options.durability = Durability::Bucket;
+        options.segment_age = Duration::from_secs(1);
+        options.delete_grace = Duration::from_secs(3);
     });
     let store = place.begin().await;
     let load = async |offsets: Range<u64>| {
@@ -122,7 +124,8 @@ async fn a_copy_that_verifies_is_whole_whatever_happens_between_its_steps() {
     for step in folders() {
         let (_server, place) = Server::with_place().await;
         let place = place.with(|options| options.durability = Durability::Bucket);
-        let (store, backup) = (place.begin().await, Backup::of(&place));
+        let store = place.begin().await;
+        let backup = Backup::of(&place);
         write(&store, 0..10).await;
         let mut successor = None;
         let disturb = async |done: &str| {
@@ -145,7 +148,8 @@ async fn a_copy_that_verifies_is_whole_whatever_happens_between_its_steps() {
 #[tokio::test]
 async fn a_copy_in_order_of_name_is_broken_by_one_archive() {
     let (_server, place) = Server::with_place().await;
-    let (store, backup) = (place.begin().await, Backup::of(&place));
+    let store = place.begin().await;
+    let backup = Backup::of(&place);
     write(&store, 0..10).await;
     for folder in ["archives", "index", "meta", "tail"] {
         backup.copy_folder(folder).await;

@@ -84,11 +84,14 @@ async fn an_owner_that_wakes_after_its_successor_has_collected_deletes_nothing()
         is_paused |= call.is(Op::Put, "/manifests/");
         is_paused.then_some(Fault::Hold)
     });
-    let (offloader, writer, manifests) = (old.clone(), old.clone(), paused.count(Op::Put, "/manifests/"));
+    let offloader = old.clone();
+    let writer = old.clone();
+    let manifests = paused.count(Op::Put, "/manifests/");
     let offloading = tokio::spawn(async move { offloader.offload(true).await });
     until(async || paused.count(Op::Put, "/manifests/") > manifests).await;
     let writing = tokio::spawn(async move { writer.write("n", "s", Record::new("late")).await });
-    let (orphan, asleep_since) = (place.list("archives").await.remove(0), paused.calls().len());
+    let orphan = place.list("archives").await.remove(0);
+    let asleep_since = paused.calls().len();
 
     let new = place.open().await;
     write(&new, 10..20).await;

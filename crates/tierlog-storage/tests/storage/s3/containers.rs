@@ -24,8 +24,8 @@ async fn run_in(mut image: ContainerRequest<impl Image>, variable: &str, port: u
     }
     let container =
         image.start().await.unwrap_or_else(|error| panic!("{error}; {variable} names another image"));
-    let (host, port) =
-        (container.get_host().await.unwrap(), container.get_host_port_ipv4(port).await.unwrap());
+    let host = container.get_host().await.unwrap();
+    let port = container.get_host_port_ipv4(port).await.unwrap();
     run_every_case(&Endpoint::new(format!("http://{host}:{port}"), "minioadmin", "minioadmin")).await;
 }
 

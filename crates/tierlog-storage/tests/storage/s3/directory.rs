@@ -31,7 +31,8 @@ async fn files_and_folders_are_synced_before_the_local_copy_goes() {
         return archive_and_evict(dir.as_ref()).await;
     }
     let dir = tempfile::tempdir().unwrap();
-    let (root, log) = (dir.path().canonicalize().unwrap(), dir.path().join("trace"));
+    let root = dir.path().canonicalize().unwrap();
+    let log = dir.path().join("trace");
     let strace = || {
         let mut strace = Command::new("strace");
         strace
@@ -42,8 +43,8 @@ async fn files_and_folders_are_synced_before_the_local_copy_goes() {
     if !strace().arg("true").output().is_ok_and(|ran| ran.status.success()) {
         return skip("strace");
     }
-    let (program, test) =
-        (std::env::current_exe().unwrap(), std::thread::current().name().unwrap().to_owned());
+    let program = std::env::current_exe().unwrap();
+    let test = std::thread::current().name().unwrap().to_owned();
     let ran = strace().arg(program).args(["--exact", &test]).env(TRACED_DIR, &root).output().unwrap();
     assert!(ran.status.success(), "{ran:?}");
 

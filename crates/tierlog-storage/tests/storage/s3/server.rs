@@ -248,7 +248,8 @@ impl Door {
             from_gcs(&mut head);
         }
         let body = body.collect().await.map_err(io::Error::other)?.to_bytes();
-        let (call, mut rule_changed) = (Call::new(&head, body.len()), self.rule_changed.subscribe());
+        let call = Call::new(&head, body.len());
+        let mut rule_changed = self.rule_changed.subscribe();
         let fault = self.rule.lock()(&call);
         self.calls.lock().push(call);
         match fault {
@@ -332,7 +333,8 @@ impl Disk {
         {
             return error(404, "NoSuchUpload");
         }
-        let (is_get, file) = (request.method() == "GET", self.file(&request.uri().path()[1..]));
+        let is_get = request.method() == "GET";
+        let file = self.file(&request.uri().path()[1..]);
         let (head, body) = service.call(request).await.unwrap().into_parts();
         // `s3s-fs` would pass each 4 KiB of an object from thread to thread, which is very slow on a busy machine.
         if is_get && head.status.is_success() && file.is_file() {

@@ -56,7 +56,8 @@ async fn the_tail_is_shipped_unasked_and_outlives_the_disk(endpoint: &Endpoint) 
 }
 
 async fn a_large_archive_is_read_cold_and_restored(endpoint: &Endpoint) {
-    let (place, count) = (endpoint.place(), 1100);
+    let place = endpoint.place();
+    let count = 1100;
     let store = place.begin().await;
     write(&store, 0..count).await;
     expect(&store, count).await;
@@ -152,7 +153,8 @@ async fn verify_names_what_is_damaged_or_missing(endpoint: &Endpoint) {
     let report = place.verify().await.unwrap();
     assert!(report.is_sound() && report.records == 40, "{report:?}");
 
-    let (objects, archives) = (place.objects(), place.list("archives").await);
+    let objects = place.objects();
+    let archives = place.list("archives").await;
     let [flipped, cut, gone] = [0, 1, 2].map(|index| archives[index].0.as_str().into());
     let mut bytes = objects.get(&flipped).await.unwrap().bytes().await.unwrap().to_vec();
     bytes[RECORD_BYTES] ^= 1;

@@ -68,7 +68,8 @@ async fn an_upload_whose_part_is_refused_is_aborted() {
 #[tokio::test]
 async fn an_upload_that_a_kill_cut_off_is_aborted_by_the_next_owner() {
     let (server, place) = archiving().await;
-    let (config, door) = (place.new_disk(), server.other_door().await);
+    let config = place.new_disk();
+    let door = server.other_door().await;
     let mut doomed = config.clone();
     doomed.tiered.bucket.endpoint = Some(door.endpoint.url.clone());
     let store = open(doomed).await.unwrap();

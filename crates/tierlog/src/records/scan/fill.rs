@@ -39,7 +39,8 @@ impl Scan<'_> {
         let in_line = (0..count).map(|place| (self.first_in_line + place) % count);
         let most_records = if self.filter.accepts_all() { self.remaining } else { u64::MAX };
         // When the first lanes are sure to meet the limit, the others are not downloaded.
-        let (mut needed, is_sure) = (most_records, self.order == Order::Offset && self.following.is_none());
+        let mut needed = most_records;
+        let is_sure = self.order == Order::Offset && self.following.is_none();
         let mut is_needed = |lane: &Lane| {
             let before = needed;
             needed = needed.saturating_sub(lane.end - lane.next);
@@ -69,13 +70,15 @@ impl Scan<'_> {
         })
         .await?;
 
-        let (mut bytes, mut bounds_moved) = (0, false);
+        let mut bytes = 0;
+        let mut bounds_moved = false;
         for (index, result) in asking.into_iter().zip(results) {
             let lane = &mut self.lanes[index];
             match result {
                 Ok(fetched) if fetched.size() > 0 => {
                     lane.add_fetched(&fetched)?;
-                    (bytes, self.first_in_line) = (bytes + fetched.size(), index + 1);
+                    bytes = bytes + fetched.size();
+                    self.first_in_line = index + 1;
                 }
                 Ok(fetched) => bounds_moved |= self.following.is_none() && fetched.bounds.end < lane.end,
                 Err(_out_of_range) => bounds_moved = true,
@@ -89,7 +92,8 @@ impl Scan<'_> {
 
     /// Moves each lane that has finished a run to the next one that may hold the wanted times.
     async fn skip_other_times(&mut self) -> Result<()> {
-        let (source, times) = (self.source, self.filter.query.times);
+        let source = self.source;
+        let times = self.filter.query.times;
         let due = self.lanes.iter_mut().filter(|lane| lane.has_more_to_read() && lane.next >= lane.run_end);
         let lookups = stream::iter(due).map(async |lane: &mut Lane| {
             let run = match times {
@@ -124,7 +128,8 @@ impl Scan<'_> {
     /// Reads a page from one lane's place on. It may run through the lanes after that one.
     pub(super) async fn search(&mut self, index: usize) -> Result<()> {
         let from = Cursor { partition: self.lanes[index].partition, offset: self.lanes[index].next };
-        let (later, mut query) = (&self.lanes[index..], self.filter.query.clone());
+        let later = &self.lanes[index..];
+        let mut query = self.filter.query.clone();
         query.from_offset =
             later.iter().map(|lane| lane.next).min().unwrap_or_default().max(query.from_offset);
         query.until_offset = later.iter().map(|lane| lane.end).max().unwrap_or_default();

@@ -46,7 +46,8 @@ impl<'a> Scan<'a> {
         lanes: Vec<Lane>,
         limit: Option<u64>,
     ) -> Self {
-        let (unranked, ranked) = ((0..lanes.len()).rev().collect(), BinaryHeap::new());
+        let unranked = (0..lanes.len()).rev().collect();
+        let ranked = BinaryHeap::new();
         let remaining = limit.unwrap_or(u64::MAX);
         Self {
             source,
@@ -140,9 +141,12 @@ impl<'a> Scan<'a> {
 
     /// Lifts the ends of a scan that has reached them, unless it has also reached its limit. Says whether it did.
     pub fn follow(&mut self) -> bool {
-        (self.following, self.order, self.progress) = (Some(Instant::now()), Order::Offset, None);
+        self.following = Some(Instant::now());
+        self.order = Order::Offset;
+        self.progress = None;
         for lane in &mut self.lanes {
-            (lane.end, lane.run_end) = (Offset::MAX, Offset::MAX);
+            lane.end = Offset::MAX;
+            lane.run_end = Offset::MAX;
         }
         self.remaining > 0
     }

@@ -40,7 +40,8 @@ pub(super) async fn metrics(
     State(app): State<Arc<App>>,
     Extension(session): Extension<Session>,
 ) -> impl IntoResponse {
-    let (status, mut out) = (broker::full_status(&app).await, Exposition::default());
+    let status = broker::full_status(&app).await;
+    let mut out = Exposition::default();
     write_broker(&mut out, &app, &status);
     write_traffic(&mut out, &app);
     if let Some(tiers) = &status.tiers {
