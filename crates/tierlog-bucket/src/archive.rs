@@ -1,12 +1,12 @@
-//! Archives: a segment's batches, regrouped so that one shard's share is one range of bytes.
+//! Archives: a segment's batches, regrouped so that one partition's share is one range of bytes.
 //!
 //! ```text
 //! envelope     blocks     directory     trailer: where the directory starts u64, and that with its bits flipped
-//! block        a piece: whole batches of one shard, about 1 MiB before compression
-//! directory    a piece for each shard: its id, and the extent and byte range of each of its blocks
+//! block        a piece: whole batches of one partition, about 1 MiB before compression
+//! directory    a piece for each partition: its id, and the extent and byte range of each of its blocks
 //! ```
 //!
-//! The manifest points straight at a shard's part of the directory, or at its block if it has just one. The
+//! The manifest points straight at a partition's part of the directory, or at its block if it has just one. The
 //! trailer is for reading an archive that the manifest no longer lists.
 
 use std::ops::Range;
@@ -14,13 +14,13 @@ use std::ops::Range;
 use bytes::{Buf, Bytes};
 use serde::{Deserialize, Serialize};
 use tierlog_core::parts::envelope::Kind;
-use tierlog_core::{Position, Result, ShardId, err};
+use tierlog_core::{PartitionId, Position, Result, err};
 
 use crate::layout::{Layout, Object, ObjectKind};
 use crate::piece::{self, Salt};
 use crate::store::Upload;
 use crate::tree::{Child, Extent, Node, Row, Target, Totals};
-use crate::{Ownership, Store};
+use crate::{Leadership, Store};
 
 const KIND: Kind = Kind::new(*b"ARCH");
 const TRAILER_BYTES: u64 = 16;
@@ -38,11 +38,11 @@ pub struct BlockRef {
     pub range: Range<u64>,
 }
 
-/// One shard's part of a directory.
+/// One partition's part of a directory.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Share {
-    /// The shard.
-    pub shard: ShardId,
+    /// The partition.
+    pub partition: PartitionId,
     /// Its blocks, in order.
     pub blocks: Vec<BlockRef>,
 }
@@ -50,17 +50,17 @@ pub struct Share {
 /// A block in its stored form.
 #[derive(Clone, Debug)]
 pub struct SealedBlock {
-    shard: ShardId,
+    partition: PartitionId,
     extent: Extent,
     piece: Bytes,
 }
 
 impl SealedBlock {
     /// Seals batches that lie back to back. With `compress` this is slow.
-    pub fn new(shard: ShardId, extent: Extent, batches: &[u8], compress: bool) -> Self {
+    pub fn new(partition: PartitionId, extent: Extent, batches: &[u8], compress: bool) -> Self {
         Self {
-            piece: piece::seal(batches, Salt::of_block(shard, extent.offsets.start), compress),
-            shard,
+            piece: piece::seal(batches, Salt::of_block(partition, extent.offsets.start), compress),
+            partition,
             extent,
         }
     }
@@ -72,7 +72,7 @@ impl SealedBlock {
 
     /// Its batches.
     pub fn open(&self) -> Result<Bytes> {
-        piece::open(&self.piece, Salt::of_block(self.shard, self.extent.offsets.start))
+        piece::open(&self.piece, Salt::of_block(self.partition, self.extent.offsets.start))
     }
 }
 
@@ -87,19 +87,19 @@ pub struct ArchiveWriter {
 
 impl ArchiveWriter {
     /// Begins an archive, under a new name, of one retention class's records from these positions.
-    pub async fn begin(owner: &Ownership, positions: Range<Position>, class: u8) -> Result<Self> {
-        let object = owner.name(ObjectKind::Archive, positions.start);
-        let mut upload = Upload::new(owner, object);
+    pub async fn begin(leader: &Leadership, positions: Range<Position>, class: u8) -> Result<Self> {
+        let object = leader.name(ObjectKind::Archive, positions.start);
+        let mut upload = Upload::new(leader, object);
         upload.write(KIND.wrap(&[]).into()).await?;
         Ok(Self { object, positions, class, upload, shares: Vec::new() })
     }
 
-    /// Adds a block. They come in order of shard and offset.
-    pub async fn push(&mut self, SealedBlock { shard, extent, piece }: SealedBlock) -> Result<()> {
+    /// Adds a block. They come in order of partition and offset.
+    pub async fn push(&mut self, SealedBlock { partition, extent, piece }: SealedBlock) -> Result<()> {
         let block = BlockRef { extent, range: self.upload.size()..self.upload.size() + piece.len() as u64 };
-        match self.shares.last_mut().filter(|share| share.shard == shard) {
+        match self.shares.last_mut().filter(|share| share.partition == partition) {
             Some(share) => share.blocks.push(block),
-            None => self.shares.push(Share { shard, blocks: vec![block] }),
+            None => self.shares.push(Share { partition, blocks: vec![block] }),
         }
         self.upload.write(piece).await
     }
@@ -134,7 +134,7 @@ impl Share {
             [only] => (Target::Block, only.range.clone()),
             _ => (Target::Share, listed_at),
         };
-        Some(Row { shard: self.shard, extent, object, target, range })
+        Some(Row { partition: self.partition, extent, object, target, range })
     }
 }
 
@@ -144,7 +144,7 @@ pub struct ArchiveReader {
     store: Store,
     object: Object,
     key: String,
-    /// Its directory, in order of shard.
+    /// Its directory, in order of partition.
     pub shares: Vec<Share>,
     /// The rows that describe it in a manifest.
     pub rows: Vec<Row>,
@@ -177,7 +177,7 @@ impl ArchiveReader {
     pub fn block_rows(&self) -> impl Iterator<Item = Row> {
         self.shares.iter().flat_map(|share| {
             share.blocks.iter().cloned().map(|BlockRef { extent, range }| Row {
-                shard: share.shard,
+                partition: share.partition,
                 extent,
                 object: self.object,
                 target: Target::Block,
@@ -213,7 +213,7 @@ pub struct BlockStream<'a> {
 
 impl BlockStream<'_> {
     /// One block, checked against its checksum.
-    pub async fn read(&mut self, shard: ShardId, block: &BlockRef) -> Result<SealedBlock> {
+    pub async fn read(&mut self, partition: PartitionId, block: &BlockRef) -> Result<SealedBlock> {
         let reader = self.reader;
         let range = &block.range;
         if range.is_empty()
@@ -228,8 +228,8 @@ impl BlockStream<'_> {
         }
         let at = |offset: u64| offset.saturating_sub(self.window_start) as usize;
         let piece = Bytes::copy_from_slice(&self.window[at(range.start)..at(range.end)]);
-        piece::check(&piece, Salt::of_block(shard, block.extent.offsets.start))
+        piece::check(&piece, Salt::of_block(partition, block.extent.offsets.start))
             .map_err(|error| reader.blame(error))?;
-        Ok(SealedBlock { shard, extent: block.extent.clone(), piece })
+        Ok(SealedBlock { partition, extent: block.extent.clone(), piece })
     }
 }

@@ -96,7 +96,7 @@ impl CatalogLog {
         self.catalog.read()
     }
 
-    /// Where shards and groups are.
+    /// Where partitions and groups are.
     pub fn placement(&self) -> RwLockReadGuard<'_, Placement> {
         self.placement.read()
     }
@@ -304,7 +304,7 @@ impl CatalogLog {
             Action::Purge(until_ms) => {
                 let mut catalog = self.catalog.write();
                 catalog.purge(until_ms);
-                self.placement.write().retain_shards(|shard| !catalog.is_dead(shard));
+                self.placement.write().retain_shards(|partition| !catalog.is_dead(partition));
             }
             Action::Requested(change) => {
                 let plan = self.read().plan(&change, stamp).map_err(misfit)?;
@@ -331,7 +331,7 @@ impl CatalogLog {
     }
 
     fn install(&self, number: u64, change: TopicChange, plan: Plan) {
-        self.placement.write().note_shards(&plan.topic);
+        self.placement.write().note_partitions(&plan.topic);
         self.catalog.write().install(plan);
         self.recent.write().push(number, change);
     }

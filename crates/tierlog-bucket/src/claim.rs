@@ -1,9 +1,9 @@
 //! Fencing: a log is owned by whoever created its highest epoch.
 //!
-//! An owner checks that the next epoch is absent *after* it writes a chunk or a manifest, and *before* it acts
+//! A leader checks that the next epoch is absent *after* it writes a chunk or a manifest, and *before* it acts
 //! on that write. A successor claims *before* it reads. So if the check passes, every successor sees the write.
-//! The owner's own claim must still be there, or the absence could be that of a wrong or an empty bucket.
-//! Claims are never deleted, so a stalled owner cannot create a name again that was collected.
+//! The leader's own claim must still be there, or the absence could be that of a wrong or an empty bucket.
+//! Claims are never deleted, so a stalled leader cannot create a name again that was collected.
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU32, Ordering};
@@ -69,9 +69,9 @@ impl Claim {
     }
 
     /// Makes the claim. After an error it can be made again.
-    pub async fn stake(&self, store: &Store, layout: Layout) -> Result<Ownership> {
+    pub async fn stake(&self, store: &Store, layout: Layout) -> Result<Leadership> {
         match store.create(&layout.claim(self.epoch), &[KIND.encode(self).into()]).await? {
-            None => Ok(Ownership {
+            None => Ok(Leadership {
                 store: store.clone(),
                 layout,
                 epoch: self.epoch,
@@ -89,7 +89,7 @@ impl Claim {
 
 /// A claim that succeeded, and so the right to write a log's objects.
 #[derive(Clone, Debug)]
-pub struct Ownership {
+pub struct Leadership {
     /// The bucket.
     pub store: Store,
     /// The log.
@@ -101,8 +101,8 @@ pub struct Ownership {
     named: Arc<AtomicU32>,
 }
 
-impl Ownership {
-    /// Fails with [`Fenced`](ErrorKind::Fenced) if the log has a later owner. If the bucket is not the one that was
+impl Leadership {
+    /// Fails with [`Fenced`](ErrorKind::Fenced) if the log has a later leader. If the bucket is not the one that was
     /// claimed, the write is to be made again.
     pub async fn check(&self) -> Result<()> {
         self.check_or(ErrorKind::Unavailable).await

@@ -1,8 +1,8 @@
-//! Walking one shard's archived records, through the cache.
+//! Walking one partition's archived records, through the cache.
 
 use futures_util::FutureExt;
 use futures_util::future::{BoxFuture, try_join_all};
-use tierlog_core::{Bytes, Offset, Result, ShardId, err};
+use tierlog_core::{Bytes, Offset, PartitionId, Result, err};
 
 use crate::archive::{BlockRef, Share};
 use crate::cache::{Cache, Piece, Urgency};
@@ -23,12 +23,12 @@ pub struct Block {
     range: std::ops::Range<u64>,
 }
 
-/// One shard's archived records.
+/// One partition's archived records.
 #[derive(Clone, Copy, Debug)]
 pub struct History<'a> {
     cache: &'a Cache,
     root: &'a Node,
-    shard: ShardId,
+    partition: PartitionId,
     urgency: Urgency,
 }
 
@@ -37,8 +37,8 @@ type Wanted<'a> = dyn FnMut(&Extent, Level) -> bool + Send + 'a;
 
 impl<'a> History<'a> {
     /// A view for a reader that waits.
-    pub fn new(cache: &'a Cache, root: &'a Node, shard: ShardId) -> Self {
-        Self { cache, root, shard, urgency: Urgency::Waited }
+    pub fn new(cache: &'a Cache, root: &'a Node, partition: PartitionId) -> Self {
+        Self { cache, root, partition, urgency: Urgency::Waited }
     }
 
     /// The same view, for a reader of another kind.
@@ -61,7 +61,7 @@ impl<'a> History<'a> {
         from: Offset,
         mut wanted: impl FnMut(&Extent, Level) -> bool + Send,
     ) -> Result<Option<Block>> {
-        self.seek_in(self.root.rows_of(self.shard), from, &mut wanted, MAX_DEPTH).await
+        self.seek_in(self.root.rows_of(self.partition), from, &mut wanted, MAX_DEPTH).await
     }
 
     /// The blocks from the one that holds `from`: enough for `max_bytes`, and none that starts at `until` or
@@ -69,7 +69,7 @@ impl<'a> History<'a> {
     pub async fn blocks(self, from: Offset, until: Offset, max_bytes: u64) -> Result<Vec<Block>> {
         let mut shares = Vec::new();
         self.shares_in(
-            self.root.rows_of(self.shard),
+            self.root.rows_of(self.partition),
             from..until,
             &mut { max_bytes },
             &mut shares,
@@ -97,7 +97,7 @@ impl<'a> History<'a> {
 
     /// A block's batches. If it is not cached its download starts at once, whether or not this is awaited.
     pub fn read(self, block: &Block) -> impl Future<Output = Result<Bytes>> + Send + use<> {
-        let salt = Salt::of_block(self.shard, block.extent.offsets.start);
+        let salt = Salt::of_block(self.partition, block.extent.offsets.start);
         let piece =
             Piece { object: block.object, range: block.range.clone(), salt, plain_bytes: block.extent.bytes };
         self.cache.bytes(piece, self.urgency)

@@ -10,13 +10,11 @@
 //! - Every byte that is read is checked against a checksum that also says where it belongs.
 
 pub mod archive;
-mod backoff;
 mod cache;
 mod catalog;
 mod claim;
 pub mod cluster;
 mod history;
-mod host;
 pub mod layout;
 mod manifest;
 pub mod mounts;
@@ -27,12 +25,10 @@ mod store;
 pub mod tail;
 pub mod tree;
 
-pub use backoff::Backoff;
 pub use cache::{Cache, Urgency};
 pub use catalog::CatalogLog;
-pub use claim::{Claim, Ownership};
+pub use claim::{Claim, Leadership};
 pub use history::{Block, History};
-pub use host::{Host, Running};
 pub use manifest::{Condemned, Contents, Manifest};
-pub use placement::{Move, Placement, Slot, Stay};
+pub use placement::{Assignment, Move, Placement, Slot};
 pub use store::{BucketOptions, Listed, Store};

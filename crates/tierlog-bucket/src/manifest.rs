@@ -7,13 +7,13 @@ use bytes::Bytes;
 use serde::{Deserialize, Serialize};
 use tierlog_core::format::{Frozen, Need, Sectioned, Sections, SectionsBuilder, Tag};
 use tierlog_core::parts::envelope::Kind;
-use tierlog_core::{Epoch, Format, Offset, Position, Result, ShardId, Token, err};
+use tierlog_core::{Epoch, Format, Offset, PartitionId, Position, Result, Token, err};
 
 use crate::layout::{self, Layout, Object};
 use crate::runs::Run;
 use crate::tail::ChunkRef;
 use crate::tree::Node;
-use crate::{Ownership, Store};
+use crate::{Leadership, Store};
 
 const KIND: Kind = Kind::new(*b"MANI").up_to(Format::V2);
 // The state's sections follow these.
@@ -45,7 +45,7 @@ pub struct Contents {
     /// From where each epoch shipped chunks. An epoch's chunks count only up to where the next one's start, so
     /// that one which lands after a takeover is ignored.
     pub shippers: Vec<(Epoch, Position)>,
-    /// Records before this position may be on the owner's disk alone, because offloading was off.
+    /// Records before this position may be on the leader's disk alone, because offloading was off.
     pub local_only_until: Position,
     /// The archives.
     pub archives: Arc<Node>,
@@ -54,7 +54,7 @@ pub struct Contents {
     /// Objects that are no longer used, and wait to be deleted. Oldest first.
     pub condemned: Vec<Condemned>,
     /// The offsets that a repair gave up, in order. Reads pass over these, and over no other gap.
-    pub given_up: Vec<(ShardId, Range<Offset>)>,
+    pub given_up: Vec<(PartitionId, Range<Offset>)>,
 }
 
 /// An object that waits out `delete_grace`.
@@ -89,9 +89,9 @@ impl Contents {
     }
 
     /// `offset`, or the first one after it that was not given up.
-    pub fn past_losses(&self, shard: ShardId, offset: Offset) -> Offset {
-        let skip = |at, (of, lost): &(ShardId, Range<Offset>)| {
-            if *of == shard && lost.contains(&at) { lost.end } else { at }
+    pub fn past_losses(&self, partition: PartitionId, offset: Offset) -> Offset {
+        let skip = |at, (of, lost): &(PartitionId, Range<Offset>)| {
+            if *of == partition && lost.contains(&at) { lost.end } else { at }
         };
         self.given_up.iter().fold(offset, skip)
     }
@@ -163,7 +163,7 @@ impl<S: Sectioned> Manifest<S> {
         KIND.decode_any(bytes).map(|(_, manifest)| manifest)
     }
 
-    /// The manifest of a log before its first owner. It has nothing that format 1 cannot hold.
+    /// The manifest of a log before its first leader. It has nothing that format 1 cannot hold.
     pub fn empty() -> Self
     where
         S: Default,
@@ -186,20 +186,20 @@ impl<S: Sectioned> Manifest<S> {
         store.create(&layout.manifest(Epoch(0), 0), &[Self::empty().encode()]).await.map(drop)
     }
 
-    /// Writes what [`encode`](Self::encode) gave. Ownership must be checked before anything relies on that.
-    pub async fn write(&self, owner: &Ownership, encoded: Bytes) -> Result<()> {
-        owner.store.create_own(&owner.layout.manifest(self.epoch, self.number), &[encoded]).await
+    /// Writes what [`encode`](Self::encode) gave. Leadership must be checked before anything relies on that.
+    pub async fn write(&self, leader: &Leadership, encoded: Bytes) -> Result<()> {
+        leader.store.create_own(&leader.layout.manifest(self.epoch, self.number), &[encoded]).await
     }
 
     /// Deletes the manifests before this one, which must have been written and checked.
-    pub async fn delete_superseded(&self, owner: &Ownership) -> Result<()> {
-        let older = Self::list(&owner.store, owner.layout)
+    pub async fn delete_superseded(&self, leader: &Leadership) -> Result<()> {
+        let older = Self::list(&leader.store, leader.layout)
             .await?
             .into_iter()
             .filter(|name| *name < (self.epoch, self.number));
-        owner
+        leader
             .store
-            .delete(&older.map(|(epoch, number)| owner.layout.manifest(epoch, number)).collect::<Vec<_>>())
+            .delete(&older.map(|(epoch, number)| leader.layout.manifest(epoch, number)).collect::<Vec<_>>())
             .await
     }
 }

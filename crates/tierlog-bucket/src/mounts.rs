@@ -30,8 +30,8 @@ fn warn(setting: &str, directory: &Path, hazard: fn(&Mount<'_>) -> Option<&'stat
     }
 }
 
-/// An owner learns that it is fenced by looking for the next epoch's claim. A client that remembers that the name
-/// was absent hides the claim, and the old owner goes on acknowledging writes that its successor never sees.
+/// A leader learns that it is fenced by looking for the next epoch's claim. A client that remembers that the name
+/// was absent hides the claim, and the old leader goes on acknowledging writes that its successor never sees.
 fn bucket_hazard(mount: &Mount<'_>) -> Option<&'static str> {
     let has_option = |wanted: &[&str]| mount.options.split(',').any(|option| wanted.contains(&option));
     match mount.file_system {

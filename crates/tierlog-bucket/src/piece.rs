@@ -13,7 +13,7 @@ use bytes::{Buf, BufMut, Bytes};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 use tierlog_core::parts::envelope;
-use tierlog_core::{Offset, Result, ShardId, err, limits};
+use tierlog_core::{Offset, PartitionId, Result, err, limits};
 
 use crate::layout::Object;
 
@@ -32,8 +32,8 @@ pub(crate) struct Salt([u64; 2]);
 
 impl Salt {
     /// A block's salt leaves out where it lies, so that it can be copied into another archive as it is.
-    pub(crate) fn of_block(shard: ShardId, first: Offset) -> Self {
-        Self([shard.0, first.0])
+    pub(crate) fn of_block(partition: PartitionId, first: Offset) -> Self {
+        Self([partition.0, first.0])
     }
 
     pub(crate) fn at(object: Object, start: u64) -> Self {

@@ -1,4 +1,4 @@
-//! Which log carries each shard from which offset, and each group. It follows from the catalog's entries alone.
+//! Which log carries each partition from which offset, and each group. It follows from the catalog's entries alone.
 
 use std::collections::{BTreeMap, VecDeque};
 use std::ops::Range;
@@ -6,11 +6,11 @@ use std::ops::Range;
 use serde::{Deserialize, Serialize};
 use tierlog_core::format::as_v1;
 use tierlog_core::parts::Handover;
-use tierlog_core::{Epoch, LogId, Offset, Result, ShardId, Topic, TopicChange, err, limits};
+use tierlog_core::{Epoch, LogId, Offset, PartitionId, Result, Topic, TopicChange, err, limits};
 
-/// The part of a shard's life that it spends on one log.
+/// The part of a partition's life that it spends on one log.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Stay {
+pub struct Assignment {
     /// The log.
     pub log: LogId,
     /// The first offset that it gets there.
@@ -21,11 +21,11 @@ pub struct Stay {
     pub entry: u64,
 }
 
-/// A shard that one log has closed, and that goes on in another.
+/// A partition that one log has closed, and that goes on in another.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Move {
-    /// The shard.
-    pub shard: ShardId,
+    /// The partition.
+    pub partition: PartitionId,
     /// The entry of the stay that ends, so that a move is made once however many report it.
     pub after: u64,
     /// Its next log.
@@ -95,11 +95,11 @@ impl RecentChanges {
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Placement {
     is_cluster: bool,
-    next_shard: ShardId,
-    /// For each log after log 0, the first shard that was made after it. New shards go round the logs in turn.
-    added: Vec<ShardId>,
-    /// The stays after a shard's first.
-    moved: BTreeMap<ShardId, Vec<Stay>>,
+    next_partition_id: PartitionId,
+    /// For each log after log 0, the first partition that was made after it. New partitions go round the logs in turn.
+    added: Vec<PartitionId>,
+    /// The stays after a partition's first.
+    moved: BTreeMap<PartitionId, Vec<Assignment>>,
     slots: BTreeMap<Slot, LogId>,
 }
 
@@ -114,31 +114,31 @@ impl Placement {
         (0..self.added.len() as u16 + 1).map(LogId)
     }
 
-    /// The id that the next new shard gets.
-    pub fn next_shard(&self) -> ShardId {
-        self.next_shard
+    /// The id that the next new partition gets.
+    pub fn next_partition_id(&self) -> PartitionId {
+        self.next_partition_id
     }
 
-    /// Where a shard is now.
-    pub fn stay(&self, shard: ShardId) -> Stay {
+    /// Where a partition is now.
+    pub fn assignment(&self, partition: PartitionId) -> Assignment {
         self.moved
-            .get(&shard)
+            .get(&partition)
             .and_then(|later| later.last())
             .copied()
-            .unwrap_or_else(|| self.first_stay(shard))
+            .unwrap_or_else(|| self.first_stay(partition))
     }
 
-    /// Each of a shard's stays in order, with its offsets. The last has no end.
-    pub fn stays(&self, shard: ShardId) -> Vec<(Stay, Range<Offset>)> {
-        let later = self.moved.get(&shard).map_or(&[][..], Vec::as_slice);
+    /// Each of a partition's stays in order, with its offsets. The last has no end.
+    pub fn assignments(&self, partition: PartitionId) -> Vec<(Assignment, Range<Offset>)> {
+        let later = self.moved.get(&partition).map_or(&[][..], Vec::as_slice);
         let ends = later.iter().map(|next| next.from).chain([Offset::MAX]);
-        let all = [self.first_stay(shard)].into_iter().chain(later.iter().copied());
-        all.zip(ends).map(|(stay, end)| (stay, stay.from..end)).collect()
+        let all = [self.first_stay(partition)].into_iter().chain(later.iter().copied());
+        all.zip(ends).map(|(assignment, end)| (assignment, assignment.from..end)).collect()
     }
 
-    /// The shards that have ever moved, each with its present stay.
-    pub fn moved(&self) -> impl Iterator<Item = (ShardId, Stay)> {
-        self.moved.keys().map(|shard| (*shard, self.stay(*shard)))
+    /// The partitions that have ever moved, each with its present stay.
+    pub fn moved(&self) -> impl Iterator<Item = (PartitionId, Assignment)> {
+        self.moved.keys().map(|partition| (*partition, self.assignment(*partition)))
     }
 
     /// The log of a slot's commits. In a cluster, one that has never been used has none.
@@ -151,24 +151,26 @@ impl Placement {
         !self.is_cluster || self.slots.values().any(|assigned| *assigned == log)
     }
 
-    fn first_stay(&self, shard: ShardId) -> Stay {
-        let logs = self.added.partition_point(|first| *first <= shard) as u64 + 1;
-        Stay { log: LogId((shard.0 % logs) as u16), ..Stay::default() }
+    fn first_stay(&self, partition: PartitionId) -> Assignment {
+        let logs = self.added.partition_point(|first| *first <= partition) as u64 + 1;
+        Assignment { log: LogId((partition.0 % logs) as u16), ..Assignment::default() }
     }
 
-    pub(crate) fn note_shards(&mut self, topic: &Topic) {
-        let next = topic.shards().next_back().map(|last| ShardId(last.id.0 + 1));
-        self.next_shard = self.next_shard.max(next.unwrap_or_default());
+    pub(crate) fn note_partitions(&mut self, topic: &Topic) {
+        let next = topic.shards().next_back().map(|last| PartitionId(last.id.0 + 1));
+        self.next_partition_id = self.next_partition_id.max(next.unwrap_or_default());
     }
 
-    pub(crate) fn retain_shards(&mut self, keep: impl Fn(ShardId) -> bool) {
-        self.moved.retain(|shard, _| keep(*shard));
+    pub(crate) fn retain_shards(&mut self, keep: impl Fn(PartitionId) -> bool) {
+        self.moved.retain(|partition, _| keep(*partition));
     }
 
     /// Whether a move is still to be made.
     pub(crate) fn awaits(&self, it: &Move) -> bool {
-        let stay = self.stay(it.shard);
-        stay.entry == it.after && stay.from <= it.handover.next && usize::from(it.to.0) < self.logs().len()
+        let assignment = self.assignment(it.partition);
+        assignment.entry == it.after
+            && assignment.from <= it.handover.next
+            && usize::from(it.to.0) < self.logs().len()
     }
 
     pub(crate) fn check(&self, change: &Change) -> Result<()> {
@@ -177,7 +179,7 @@ impl Placement {
                 Err(err!(LimitReached, "a cluster may have {} logs", limits::LOGS))
             }
             Change::Move(moves) if !moves.iter().all(|it| self.awaits(it)) => {
-                Err(err!(InvalidRequest, "it moves a shard from where that is not"))
+                Err(err!(InvalidRequest, "it moves a partition from where that is not"))
             }
             _ => Ok(()),
         }
@@ -189,16 +191,17 @@ impl Placement {
                 self.is_cluster = true;
                 self.slots.extend(used.into_iter().map(|slot| (slot, LogId(0))));
             }
-            Change::AddLog => self.added.push(self.next_shard),
+            Change::AddLog => self.added.push(self.next_partition_id),
             Change::Assign(slot) => {
                 let load = |log: &LogId| self.slots.values().filter(|assigned| *assigned == log).count();
                 let log = self.logs().min_by_key(load).unwrap_or_default();
                 self.slots.entry(slot).or_insert(log);
             }
             Change::Move(moves) => {
-                for Move { shard, to, handover, .. } in moves {
-                    let stay = Stay { log: to, from: handover.next, epoch_base: handover.epoch, entry };
-                    self.moved.entry(shard).or_default().push(stay);
+                for Move { partition, to, handover, .. } in moves {
+                    let assignment =
+                        Assignment { log: to, from: handover.next, epoch_base: handover.epoch, entry };
+                    self.moved.entry(partition).or_default().push(assignment);
                 }
             }
         }
@@ -210,15 +213,15 @@ mod tests {
     use super::*;
 
     #[test]
-    fn adding_a_log_remaps_no_shard_and_no_group() {
+    fn adding_a_log_remaps_no_partition_and_no_group() {
         let mut placement = Placement::default();
         let [old, new] = ["billing", "audit"].map(Slot::of);
-        placement.next_shard = ShardId(3);
+        placement.next_partition_id = PartitionId(3);
         [Change::Found(vec![old]), Change::AddLog].into_iter().for_each(|change| placement.apply(1, change));
         assert_eq!(placement.log_of(new), None);
-        placement.next_shard = ShardId(6);
+        placement.next_partition_id = PartitionId(6);
         [Change::Assign(new), Change::AddLog].into_iter().for_each(|change| placement.apply(1, change));
-        let logs = Vec::from_iter((0..9).map(|shard| placement.stay(ShardId(shard)).log.0));
+        let logs = Vec::from_iter((0..9).map(|partition| placement.assignment(PartitionId(partition)).log.0));
         assert_eq!(logs, [0, 0, 0, 1, 0, 1, 0, 1, 2]);
         assert_eq!([old, new].map(|slot| placement.log_of(slot)), [Some(LogId(0)), Some(LogId(1))]);
     }

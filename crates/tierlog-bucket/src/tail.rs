@@ -13,7 +13,7 @@ use tierlog_core::parts::envelope::{self, Kind};
 use tierlog_core::{Epoch, Position, Result, err};
 
 use crate::layout::{self, Layout};
-use crate::{Contents, Manifest, Ownership, Store};
+use crate::{Contents, Leadership, Manifest, Store};
 
 const KIND: Kind = Kind::new(*b"TAIL");
 const HEADER_BYTES: u64 = envelope::HEADER_BYTES as u64 + 32;
@@ -48,11 +48,11 @@ impl Chunk {
         self.start + self.frames.len() as u64
     }
 
-    /// Writes it. Ownership must be checked before anything relies on that.
-    pub async fn ship(&self, owner: &Ownership) -> Result<()> {
+    /// Writes it. Leadership must be checked before anything relies on that.
+    pub async fn ship(&self, leader: &Leadership) -> Result<()> {
         let header = [self.start, self.end(), self.segment, self.confirmed].map(|at| at.0.to_le_bytes());
         let parts = [KIND.wrap(header.as_flattened()).into(), self.frames.clone()];
-        owner.store.create_own(&owner.layout.chunk(owner.epoch, self.start), &parts).await
+        leader.store.create_own(&leader.layout.chunk(leader.epoch, self.start), &parts).await
     }
 }
 

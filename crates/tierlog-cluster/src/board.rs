@@ -4,8 +4,8 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
 
-use tierlog_bucket::Host;
 use tierlog_core::{LogId, NodeId, Result, Token, err};
+use tierlog_runtime::Host;
 use tokio::sync::watch;
 use tokio::time::{sleep, timeout};
 
@@ -76,20 +76,20 @@ impl View {
             .filter(|member| !member.broker.leaving && self.living(member.holder()).is_some())
     }
 
-    /// A log's owner, unless it is gone. One that has been given the log since it was found dead is only cut off.
-    pub fn owner(&self, log: LogId) -> Option<&Member> {
-        let owner = self.member(self.records.get(&log)?.owner?)?;
+    /// A log's leader, unless it is gone. One that has been given the log since it was found dead is only cut off.
+    pub fn leader(&self, log: LogId) -> Option<&Member> {
+        let leader = self.member(self.records.get(&log)?.leader?)?;
         let written = self.snapshot.entries.get(&record_key(log)).map_or(0, |(_, revision)| *revision);
-        (!matches!(self.links.get(&owner.session), Some(Link::Dead(since)) if *since >= written))
-            .then_some(owner)
+        (!matches!(self.links.get(&leader.session), Some(Link::Dead(since)) if *since >= written))
+            .then_some(leader)
     }
 
     /// The same, once it has opened the log.
     pub fn server(&self, log: LogId) -> Option<&Member> {
-        self.owner(log).filter(|_| self.records[&log].serving)
+        self.leader(log).filter(|_| self.records[&log].serving)
     }
 
-    /// An entry that cannot be read counts as missing, so its log is taken for ownerless or its broker for gone.
+    /// An entry that cannot be read counts as missing, so its log is taken for leaderless or its broker for gone.
     fn take_in(&mut self, snapshot: Snapshot) {
         let under = |folder: &'static str| {
             snapshot

@@ -7,10 +7,11 @@ use std::time::Duration;
 
 use futures_util::FutureExt;
 use parking_lot::Mutex;
-use tierlog_bucket::{Backoff, Running};
-use tierlog_core::cluster::Cluster;
-use tierlog_core::*;
+use tierlog_core::{ErrorKind, Problems, Result, StorageAdapter, Token, err};
 use tierlog_engine::Engine;
+use tierlog_runtime::{Backoff, Running};
+use tierlog_server::GroupDirectory;
+use tierlog_server::cluster::Cluster;
 use tokio::net::TcpListener;
 use tokio::sync::Notify;
 use tokio::time::timeout;
@@ -24,7 +25,7 @@ use crate::record::Record;
 use crate::registry::{Etcd, Registry};
 use crate::{EtcdOptions, Options, Tls, session};
 
-/// How long stopping waits for the logs to be handed over, and then for their new owners to open them.
+/// How long stopping waits for the logs to be handed over, and then for their new leaders to open them.
 const HANDING_OVER: Duration = Duration::from_secs(40);
 const REOPENING: Duration = Duration::from_secs(5);
 
@@ -135,13 +136,13 @@ impl Joined {
         let board = &self.node.board;
         let Ok(session) = node.session() else { return };
         node.is_stopping.store(true, Ordering::Relaxed);
-        let mine = |record: &Record| record.owner == Some(session.me);
+        let mine = |record: &Record| record.leader == Some(session.me);
         let had = Vec::from_iter(board.view.borrow().records.iter().filter(|it| mine(it.1)).map(|it| *it.0));
         let hand_over = async {
             node.leave().await.ok()?;
             board.until(|view| (!view.records.values().any(mine)).then_some(())).await;
             let is_settled = |view: &View| {
-                had.iter().all(|log| view.owner(*log).is_none() || view.server(*log).is_some()).then_some(())
+                had.iter().all(|log| view.leader(*log).is_none() || view.server(*log).is_some()).then_some(())
             };
             timeout(REOPENING, board.until(is_settled)).await.ok()
         };

@@ -5,7 +5,7 @@
 //! | For either broker, before the partitions are closed | The move fails |
 //! | For either, before the catalog entry is sent | The move fails, and they are opened again |
 //! | For this one, after that | The entry may yet land, so they stay closed, and another broker writes it |
-//! | For the new owner, before it has read the entry | They wait for it to reach the bucket |
+//! | For the new leader, before it has read the entry | They wait for it to reach the bucket |
 
 use std::collections::BTreeSet;
 use std::sync::Arc;
@@ -13,8 +13,8 @@ use std::time::Duration;
 
 use futures_util::future::try_join_all;
 use tierlog_bucket::Move;
-use tierlog_core::{Error, ErrorKind, LogId, Remedy, Result, ShardId, err};
-use tierlog_engine::member::Departure;
+use tierlog_core::{Error, ErrorKind, LogId, PartitionId, Remedy, Result, err};
+use tierlog_engine::member::OutgoingMove;
 use tokio::time::{sleep, timeout};
 
 use crate::net::Request;
@@ -34,7 +34,7 @@ fn has_reversible_moves(member: &Member) -> bool {
     member.protocol.contains(&REVERSIBLE_MOVES)
 }
 
-/// Says that nothing has moved, unless the log has closed: its next owner finishes what this one had begun.
+/// Says that nothing has moved, unless the log has closed: its next leader finishes what this one had begun.
 fn given_up(error: Error) -> Error {
     match error.remedy() {
         Remedy::Retry => error.context("the move has failed, and writes go on"),
@@ -44,44 +44,44 @@ fn given_up(error: Error) -> Error {
 
 impl Node {
     /// It goes on if its caller does not wait.
-    pub async fn move_out(self: &Arc<Self>, log: LogId, moves: Vec<(ShardId, LogId)>) -> Result<()> {
-        let departure = self.lead(log)?.owned.departure();
-        self.host.run(self.clone().carry_out_move(departure, moves)).await
+    pub async fn move_out(self: &Arc<Self>, log: LogId, moves: Vec<(PartitionId, LogId)>) -> Result<()> {
+        let outgoing_move = self.lead(log)?.owned.outgoing_move();
+        self.host.run(self.clone().carry_out_move(outgoing_move, moves)).await
     }
 
     async fn carry_out_move(
         self: Arc<Self>,
-        mut departure: Departure,
-        moves: Vec<(ShardId, LogId)>,
+        mut outgoing_move: OutgoingMove,
+        moves: Vec<(PartitionId, LogId)>,
     ) -> Result<()> {
         let cannot_archive = |error: Error| match error.kind() {
             ErrorKind::Unavailable => error.context(format_args!("broker {} cannot archive", self.id())),
             _ => error,
         };
-        departure.prepare(&moves).await.map_err(cannot_archive).map_err(given_up)?;
-        self.check_new_owners(&moves).await.map_err(given_up)?;
+        outgoing_move.prepare(&moves).await.map_err(cannot_archive).map_err(given_up)?;
+        self.check_new_leaders(&moves).await.map_err(given_up)?;
 
-        let ready = match departure.close(&moves).await {
-            Ok(()) => self.check_new_owners(&moves).await,
+        let ready = match outgoing_move.close(&moves).await {
+            Ok(()) => self.check_new_leaders(&moves).await,
             Err(error) => Err(cannot_archive(error)),
         };
-        let Err(error) = ready else { return self.finish_move(departure).await };
+        let Err(error) = ready else { return self.finish_move(outgoing_move).await };
         // A successor of an earlier release would finish a move that it found half made, and yet let a longer copy
         // of the log, in which the partitions have taken writes again, count after it.
         let may_give_up = self.other_members().iter().all(has_reversible_moves);
-        if departure.is_empty() || (may_give_up && departure.reopen().await.is_ok()) {
+        if outgoing_move.is_empty() || (may_give_up && outgoing_move.reopen().await.is_ok()) {
             return Err(given_up(error));
         }
-        let _the_first_error_says_why = self.finish_move(departure).await;
+        let _the_first_error_says_why = self.finish_move(outgoing_move).await;
         Err(error.context("the move was interrupted, and may yet finish"))
     }
 
     /// A broker that cannot read the catalog would never learn that it has been given a partition.
-    async fn check_new_owners(self: &Arc<Self>, moves: &[(ShardId, LogId)]) -> Result<()> {
+    async fn check_new_leaders(self: &Arc<Self>, moves: &[(PartitionId, LogId)]) -> Result<()> {
         let check = async |log: LogId| {
-            let owner = self.board.view.borrow().server(log).cloned();
-            let owner = owner.ok_or_else(|| err!(NotOwner, "log {log} is not served at present"))?;
-            self.check_reaches_the_bucket(&owner).await
+            let leader = self.board.view.borrow().server(log).cloned();
+            let leader = leader.ok_or_else(|| err!(NotOwner, "log {log} is not served at present"))?;
+            self.check_reaches_the_bucket(&leader).await
         };
         let logs = BTreeSet::from_iter(moves.iter().map(|(_, to)| *to));
         try_join_all(logs.into_iter().map(check)).await.map(drop)
@@ -103,13 +103,13 @@ impl Node {
     }
 
     /// It goes on after its caller has been told that it is late.
-    async fn finish_move(self: &Arc<Self>, departure: Departure) -> Result<()> {
+    async fn finish_move(self: &Arc<Self>, outgoing_move: OutgoingMove) -> Result<()> {
         let node = self.clone();
         let finish = async move {
             let recorded = tokio::select! {
                 biased;
-                recorded = departure.finish() => recorded,
-                () = node.have_another_record(&departure) => Ok(()),
+                recorded = outgoing_move.finish() => recorded,
+                () = node.have_another_record(&outgoing_move) => Ok(()),
             };
             node.announce().await;
             recorded
@@ -123,8 +123,8 @@ impl Node {
         })
     }
 
-    async fn have_another_record(self: &Arc<Self>, departure: &Departure) {
-        let Some(moves) = departure.archived_moves() else { return std::future::pending().await };
+    async fn have_another_record(self: &Arc<Self>, outgoing_move: &OutgoingMove) {
+        let Some(moves) = outgoing_move.archived_moves() else { return std::future::pending().await };
         let request = Request::RecordMoves(moves);
         loop {
             sleep(RECORDING).await;

@@ -8,9 +8,12 @@ use std::time::Duration;
 
 use futures_util::future::join_all;
 use parking_lot::Mutex;
-use tierlog_bucket::Host;
-use tierlog_core::*;
+use tierlog_core::{
+    Epoch, Error, LogId, NodeId, PartitionId, Position, Problems, Result, StorageAdapter, closed, err,
+};
 use tierlog_engine::Engine;
+use tierlog_runtime::Host;
+use tierlog_server::GroupDirectory;
 use tokio::sync::{Notify, watch};
 use tokio::time::{Instant, timeout};
 
@@ -91,8 +94,8 @@ impl Node {
         self.engine.catalog_log().placement().logs()
     }
 
-    pub fn log_of(&self, shard: ShardId) -> LogId {
-        self.engine.catalog_log().placement().stay(shard).log
+    pub fn log_of(&self, partition: PartitionId) -> LogId {
+        self.engine.catalog_log().placement().assignment(partition).log
     }
 
     pub fn desk(&self, log: LogId) -> Result<Arc<Desk>> {

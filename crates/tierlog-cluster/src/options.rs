@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use rustls::ClientConfig;
-use tierlog_core::cluster::Broker;
+use tierlog_server::cluster::Broker;
 use tokio_rustls::TlsAcceptor;
 
 /// This broker's part in the cluster.
@@ -14,7 +14,7 @@ pub struct Options {
     pub broker: Broker,
     /// How many followers each of its logs should have.
     pub followers: usize,
-    /// How long it waits for an owner when a takeover could lose `async` or `sync` records.
+    /// How long it waits for a leader when a takeover could lose `async` or `sync` records.
     pub takeover_after: Duration,
     /// How long it may be silent before it counts as gone.
     pub lease: Duration,

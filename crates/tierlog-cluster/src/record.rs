@@ -15,8 +15,8 @@
 use std::ops::RangeInclusive;
 
 use serde::{Deserialize, Serialize};
-use tierlog_core::cluster::Broker;
 use tierlog_core::{Durability, Epoch, LogId, NodeId, Token};
+use tierlog_server::cluster::Broker;
 
 use crate::catalog::Progress;
 use crate::plan::Levels;
@@ -66,8 +66,9 @@ impl Member {
 pub struct Record {
     /// The broker that it goes back to.
     pub home: Option<NodeId>,
-    pub owner: Option<Holder>,
-    /// Whether the owner has opened it.
+    #[serde(rename = "owner")]
+    pub leader: Option<Holder>,
+    /// Whether the leader has opened it.
     pub serving: bool,
     /// The last epoch that took writes, or 0 if that is not known.
     pub epoch: Epoch,
@@ -75,14 +76,14 @@ pub struct Record {
     pub claimed: Epoch,
     /// The last epoch that began with a takeover which may have lost records.
     pub lossy: Option<Epoch>,
-    /// The last epoch that began with no proof that nothing above `async` was lost, as after a power cut on the owner
+    /// The last epoch that began with no proof that nothing above `async` was lost, as after a power cut on the leader
     /// and its followers. It only keeps commits from being believed across that epoch.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub unproven: Option<Epoch>,
-    /// Every owner from this epoch on shipped all that it had before the next began. If missing, that is `epoch`.
+    /// Every leader from this epoch on shipped all that it had before the next began. If missing, that is `epoch`.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub intact_since: Option<Epoch>,
-    /// The levels at which its owner has acknowledged records that the bucket may lack. A topic's may since have risen.
+    /// The levels at which its leader has acknowledged records that the bucket may lack. A topic's may since have risen.
     pub levels: Levels,
     /// The default level of the last epoch that took writes.
     pub durability: Option<Durability>,
@@ -101,7 +102,7 @@ pub struct Record {
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Tail {
-    /// On the last owner's disk, if anywhere.
+    /// On the last leader's disk, if anywhere.
     #[default]
     Unknown,
     /// On that disk, and those at `replica` on each follower in the set too. With an empty set there are none of those.

@@ -77,7 +77,7 @@ measurable!(Offset);
 measurable!(Position);
 
 /// A map for what every write looks up. Clients do not choose shards' ids, so one multiplication hashes them.
-pub type ShardMap<V> = HashMap<ShardId, V, BuildHasherDefault<IdHasher>>;
+pub type PartitionMap<V> = HashMap<ShardId, V, BuildHasherDefault<IdHasher>>;
 
 #[derive(Debug, Default)]
 pub struct IdHasher(u64);

@@ -11,12 +11,10 @@
 
 mod adapter;
 pub mod batch;
-pub mod cluster;
 mod error;
 pub mod format;
 mod ids;
 pub mod limits;
-mod live_groups;
 pub mod mapped;
 pub mod parts;
 mod problems;
@@ -25,7 +23,6 @@ pub mod settings;
 mod status;
 pub mod text;
 mod topic;
-mod traffic;
 mod unicode;
 
 pub use adapter::*;
@@ -33,14 +30,14 @@ pub use async_trait::async_trait;
 pub use bytes::Bytes;
 pub use error::{Error, ErrorKind, Remedy, Result, closed};
 pub use format::Format;
-pub use ids::{Epoch, LogId, NodeId, Offset, Position, ProducerId, ShardId, ShardMap, Token, TopicId};
-pub use live_groups::{GroupDirectory, GroupMember, GroupState, LiveGroup};
+/// The library was released with the word "shard". Below `StorageAdapter`, the code says "partition".
+pub use ids::ShardId as PartitionId;
+pub use ids::{Epoch, LogId, NodeId, Offset, PartitionMap, Position, ProducerId, ShardId, Token, TopicId};
 pub use problems::Problems;
 pub use record::{Header, Record, StoredRecord};
 pub use settings::{Durability, TopicSettings};
 pub use status::{BucketStatus, CacheStatus, DiskStatus, Info, Requests, Status, Tiers};
 pub use topic::{NewShards, Shard, Topic, TopicChange, check_kafka_topic_name};
-pub use traffic::{Flow, Traffic};
 pub use unicode::Utf8Reader;
 
 /// Milliseconds since 1970, by the system's clock.

@@ -7,7 +7,7 @@ use tierlog_bucket::archive::SealedBlock;
 use tierlog_bucket::tree::Extent;
 use tierlog_core::batch::{BatchBuilder, CheckedBatch, Codec, Sequence, TimeRange};
 use tierlog_core::parts::Producers;
-use tierlog_core::*;
+use tierlog_core::{Bytes, Epoch, Offset, PartitionId, Position, ProducerId, Record};
 use tierlog_local::frame::{Draft, Frames, Origin};
 use tierlog_local::{DataDir, Spare, Writer};
 
@@ -51,7 +51,9 @@ fn writer() -> (Writer, tempfile::TempDir) {
 
 fn append(writer: &mut Writer, number: u64, batch: &CheckedBatch) {
     let place = (Offset(number / SHARDS * u64::from(batch.batch().span())), ORIGIN.epoch);
-    assert!(writer.append(&mut Draft::batch(ORIGIN, ShardId(number % SHARDS), batch, place, true)).unwrap());
+    assert!(
+        writer.append(&mut Draft::batch(ORIGIN, PartitionId(number % SHARDS), batch, place, true)).unwrap()
+    );
 }
 
 /// Its checksum, its records, and the hashes of their keys.
@@ -61,7 +63,7 @@ fn check_a_batch(bencher: Bencher<'_, '_>, shape: (usize, usize)) {
     counted(bencher, shape).bench(|| CheckedBatch::check(bytes.clone()).unwrap());
 }
 
-/// The frame, its queue entry and its postings, to one of many shards.
+/// The frame, its queue entry and its postings, to one of many partitions.
 #[divan::bench(args = SHAPES, sample_count = 50, sample_size = 10)]
 fn append_a_frame(bencher: Bencher<'_, '_>, shape: (usize, usize)) {
     let (mut writer, _scratch) = writer();
@@ -90,9 +92,12 @@ fn judge_a_producer(bencher: Bencher<'_, '_>) {
     let sent = batch(SHAPES[0], Some(Sequence { producer: ProducerId(7), epoch: 0, first: 0 }));
     let mut producers = Producers::default();
     let mut random = fastrand::Rng::with_seed(0);
-    (0..SHARDS).for_each(|shard| producers.record(ShardId(shard), sent.batch(), Offset(0), ORIGIN.epoch, 0));
-    bencher
-        .bench_local(|| producers.judge(ShardId(random.u64(..SHARDS)), sent.batch(), ORIGIN.epoch).unwrap());
+    (0..SHARDS).for_each(|partition| {
+        producers.record(PartitionId(partition), sent.batch(), Offset(0), ORIGIN.epoch, 0)
+    });
+    bencher.bench_local(|| {
+        producers.judge(PartitionId(random.u64(..SHARDS)), sent.batch(), ORIGIN.epoch).unwrap()
+    });
 }
 
 fn sealed(batch: &CheckedBatch) -> SealedBlock {
@@ -103,7 +108,7 @@ fn sealed(batch: &CheckedBatch) -> SealedBlock {
         broker_ms: 0,
         bytes: bytes.len() as u64,
     };
-    SealedBlock::new(ShardId(0), extent, bytes, true)
+    SealedBlock::new(PartitionId(0), extent, bytes, true)
 }
 
 #[divan::bench]

@@ -50,7 +50,7 @@ pub struct Options {
     pub cache_disk_size: u64,
     /// Where the engine says what is wrong, from the moment that it begins to open.
     pub problems: Problems,
-    /// How to tell that the log's owner is still running. Without it, opening always takes the log over.
+    /// How to tell that the log's leader is still running. Without it, opening always takes the log over.
     #[doc(hidden)]
     pub presence: Option<Arc<dyn Presence>>,
     /// The format that an empty bucket is founded in. Only tests choose another than the newest.

@@ -7,9 +7,10 @@ use futures_util::future::try_join;
 use parking_lot::Mutex;
 use tierlog_bucket::cluster::Founded;
 use tierlog_bucket::layout::Layout;
-use tierlog_bucket::{Cache, CatalogLog, Host, Store, cluster};
+use tierlog_bucket::{Cache, CatalogLog, Store, cluster};
 use tierlog_core::{LogId, Result, Token, err};
 use tierlog_local::{DataDir, DiskHook, Identity};
+use tierlog_runtime::Host;
 
 use crate::read::{Pasts, ReadAhead};
 use crate::start::patiently;

@@ -8,7 +8,7 @@ use std::ops::Range;
 
 use tierlog_core::batch::Batch;
 use tierlog_core::parts::{Catalog, EpochHistory, GroupOffsets, Handover, Producers};
-use tierlog_core::{Epoch, LogId, Offset, Position, Result, ShardId, ShardMap, err};
+use tierlog_core::{Epoch, LogId, Offset, PartitionId, PartitionMap, Position, Result, err};
 use tierlog_local::frame::{Content, Event, Frame, Frames, Origin};
 
 pub(crate) type Manifest = tierlog_bucket::Manifest<LogState>;
@@ -19,13 +19,13 @@ pub(crate) struct LogState {
     pub position: Position,
     /// The first position of each epoch that wrote a frame.
     pub epochs: Vec<(Epoch, Position)>,
-    pub shards: ShardMap<ShardState>,
+    pub partitions: PartitionMap<PartitionState>,
     pub producers: Producers,
     pub groups: GroupOffsets,
 }
 
 #[derive(Clone, Debug, Default)]
-pub(crate) struct ShardState {
+pub(crate) struct PartitionState {
     pub first: Offset,
     pub next: Offset,
     pub epochs: EpochHistory,
@@ -39,7 +39,7 @@ pub(crate) struct ShardState {
     pub leaving: Option<LogId>,
 }
 
-impl ShardState {
+impl PartitionState {
     pub fn leader_epoch(&self, log_epoch: Epoch) -> Epoch {
         Epoch(self.epoch_base.0.saturating_add(log_epoch.0))
     }
@@ -51,9 +51,11 @@ impl ShardState {
 }
 
 impl LogState {
-    /// A shard's first offset and its next.
-    pub fn offsets(&self, shard: ShardId) -> Range<Offset> {
-        self.shards.get(&shard).map_or(Offset(0)..Offset(0), |shard| shard.first..shard.next)
+    /// A partition's first offset and its next.
+    pub fn offsets(&self, partition: PartitionId) -> Range<Offset> {
+        self.partitions
+            .get(&partition)
+            .map_or(Offset(0)..Offset(0), |partition| partition.first..partition.next)
     }
 
     /// The epoch of the last frame.
@@ -92,7 +94,7 @@ impl LogState {
     /// go back.
     pub fn check_next(&self, frame: Frame<'_>, content: &Content<'_>) -> Result<()> {
         let reuses_offsets = matches!(content, Content::Batch(stored)
-            if stored.batch.base_offset() < self.offsets(stored.shard).end);
+            if stored.batch.base_offset() < self.offsets(stored.partition).end);
         if frame.position != self.position || frame.origin().epoch < self.epoch() || reuses_offsets {
             return Err(err!(Damaged, "the frame at position {} is from another history", frame.position));
         }
@@ -102,7 +104,7 @@ impl LogState {
     pub fn add(&mut self, origin: Origin, content: Content<'_>) {
         match content {
             Content::Batch(it) => {
-                self.add_batch(origin, it.shard, it.batch, it.batch.base_offset(), it.indexed)
+                self.add_batch(origin, it.partition, it.batch, it.batch.base_offset(), it.indexed)
             }
             Content::Event(event) => self.add_event(event),
         }
@@ -116,13 +118,20 @@ impl LogState {
         self.position = self.position + frame_bytes as u64;
     }
 
-    pub fn add_batch(&mut self, origin: Origin, id: ShardId, batch: Batch<'_>, base: Offset, indexed: bool) {
-        let shard = self.shards.entry(id).or_default();
-        shard.next = base + u64::from(batch.span());
-        let leader_epoch = shard.leader_epoch(origin.epoch);
-        shard.epochs.record(leader_epoch, base);
+    pub fn add_batch(
+        &mut self,
+        origin: Origin,
+        id: PartitionId,
+        batch: Batch<'_>,
+        base: Offset,
+        indexed: bool,
+    ) {
+        let partition = self.partitions.entry(id).or_default();
+        partition.next = base + u64::from(batch.span());
+        let leader_epoch = partition.leader_epoch(origin.epoch);
+        partition.epochs.record(leader_epoch, base);
         if !indexed {
-            shard.note_unindexed(base..shard.next);
+            partition.note_unindexed(base..partition.next);
         }
         self.producers.record(id, batch, base, leader_epoch, origin.broker_ms);
     }
@@ -131,56 +140,67 @@ impl LogState {
         match event {
             Event::EpochStart | Event::Filler(_) => {}
             Event::Trim(id, first) => {
-                let shard = self.shards.entry(id).or_default();
-                shard.first = shard.first.max(first);
-                shard.next = shard.next.max(first);
-                shard.epochs.forget_before(shard.first);
+                let partition = self.partitions.entry(id).or_default();
+                partition.first = partition.first.max(first);
+                partition.next = partition.next.max(first);
+                partition.epochs.forget_before(partition.first);
             }
             Event::Commits(group, commits) => self.groups.apply(&group, commits),
-            Event::Leave(id, to) => self.shards.entry(id).or_default().leaving = Some(to),
+            Event::Leave(id, to) => self.partitions.entry(id).or_default().leaving = Some(to),
             Event::Arrive(id, entry, handover) => {
                 let Handover { first, next, epoch, epochs, producers } = *handover;
-                let shard = self.shards.entry(id).or_default();
-                let first = first.max(shard.first);
-                let unindexed = shard.unindexed.take();
-                *shard =
-                    ShardState { first, next, epochs, unindexed, entry, epoch_base: epoch, leaving: None };
-                shard.epochs.forget_before(first);
+                let partition = self.partitions.entry(id).or_default();
+                let first = first.max(partition.first);
+                let unindexed = partition.unindexed.take();
+                *partition = PartitionState {
+                    first,
+                    next,
+                    epochs,
+                    unindexed,
+                    entry,
+                    epoch_base: epoch,
+                    leaving: None,
+                };
+                partition.epochs.forget_before(first);
                 self.producers.take_over(id, producers);
             }
         }
     }
 
-    /// What a closed shard takes to its next log from this one, which is in `log_epoch`.
-    pub fn handover(&self, id: ShardId, log_epoch: Epoch) -> Handover {
-        let shard = self.shards.get(&id).cloned().unwrap_or_default();
-        let epoch = shard.leader_epoch(log_epoch);
+    /// What a closed partition takes to its next log from this one, which is in `log_epoch`.
+    pub fn handover(&self, id: PartitionId, log_epoch: Epoch) -> Handover {
+        let partition = self.partitions.get(&id).cloned().unwrap_or_default();
+        let epoch = partition.leader_epoch(log_epoch);
         let producers = self.producers.hand_over(id);
-        Handover { first: shard.first, next: shard.next, epoch, epochs: shard.epochs, producers }
+        Handover { first: partition.first, next: partition.next, epoch, epochs: partition.epochs, producers }
     }
 
     /// Forgets the leader epochs of trimmed records. A trim does that itself, but an earlier release kept them all.
     pub fn forget_trimmed_epochs(&mut self) {
-        for shard in self.shards.values_mut() {
-            shard.epochs.forget_before(shard.first);
+        for partition in self.partitions.values_mut() {
+            partition.epochs.forget_before(partition.first);
         }
     }
 
-    /// Forgets the shards that are gone for good.
+    /// Forgets the partitions that are gone for good.
     pub fn forget_dead(&mut self, catalog: &Catalog) {
-        let live = |shard| !catalog.is_dead(shard);
-        self.shards.retain(|shard, _| live(*shard));
+        let live = |partition| !catalog.is_dead(partition);
+        self.partitions.retain(|partition, _| live(*partition));
         self.producers.retain_shards(live);
         self.groups.retain_shards(live);
     }
 
-    /// Checks that the catalog knows every shard here. If not, it would hand their ids out again.
+    /// Checks that the catalog knows every partition here. If not, it would hand their ids out again.
     pub fn check_against(&self, catalog: &Catalog) -> Result<()> {
-        match self.shards.keys().find(|shard| catalog.owner(**shard).is_none() && !catalog.is_dead(**shard)) {
+        match self
+            .partitions
+            .keys()
+            .find(|partition| catalog.owner(**partition).is_none() && !catalog.is_dead(**partition))
+        {
             None => Ok(()),
-            Some(shard) => Err(err!(
+            Some(partition) => Err(err!(
                 Damaged,
-                "the log has records of shard {shard}, which the catalog does not know; put back the newest \
+                "the log has records of partition {partition}, which the catalog does not know; put back the newest \
                  objects of meta/catalog/"
             )),
         }

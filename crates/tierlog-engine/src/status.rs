@@ -2,7 +2,9 @@
 
 use std::sync::Arc;
 
-use tierlog_core::{BucketStatus, ErrorKind, Format, Offset, Result, ShardDetails, ShardId, Status, Tiers};
+use tierlog_core::{
+    BucketStatus, ErrorKind, Format, Offset, PartitionId, Result, ShardDetails, Status, Tiers,
+};
 
 use crate::log::{Log, View};
 use crate::site::Site;
@@ -86,20 +88,25 @@ impl Log {
     /// Adds the metadata, and the parts of the archives that are no live partition's.
     fn add_shares(&self, view: &View, bucket: &mut BucketStatus) {
         let root = view.archives();
-        let shards = root.rows.chunk_by(|one, next| one.shard == next.shard).map(|rows| rows[0].shard);
+        let partitions =
+            root.rows.chunk_by(|one, next| one.partition == next.partition).map(|rows| rows[0].partition);
         let (sizes, firsts) = self.look(|inner| {
-            let firsts = Vec::from_iter(shards.map(|shard| (shard, inner.state.offsets(shard).start)));
+            let firsts =
+                Vec::from_iter(partitions.map(|partition| (partition, inner.state.offsets(partition).start)));
             (inner.measuring.sizes.clone(), firsts)
         });
         let add = |sum: &mut u64, more: u64| *sum = sum.saturating_add(more);
         let mut directory_bytes = root.totals().stored_bytes;
-        for (shard, first) in firsts {
+        for (partition, first) in firsts {
             let (is_purged, is_deleted) = {
                 let catalog = self.catalog.read();
-                (catalog.is_dead(shard), catalog.owner(shard).is_some() && catalog.topic_of(shard).is_err())
+                (
+                    catalog.is_dead(partition),
+                    catalog.owner(partition).is_some() && catalog.topic_of(partition).is_err(),
+                )
             };
-            let all = sizes.of(root, shard, Offset(0)).stored_bytes;
-            let live = if is_purged { 0 } else { sizes.of(root, shard, first).stored_bytes };
+            let all = sizes.of(root, partition, Offset(0)).stored_bytes;
+            let live = if is_purged { 0 } else { sizes.of(root, partition, first).stored_bytes };
             directory_bytes = directory_bytes.saturating_sub(all);
             add(&mut bucket.dead_bytes, all.saturating_sub(live));
             if is_deleted {
@@ -121,17 +128,17 @@ impl Log {
         *self.lock().measuring.manifest_bytes.get_or_insert(bytes)
     }
 
-    pub async fn describe(self: &Arc<Self>, shard: ShardId) -> Result<ShardDetails> {
+    pub async fn describe(self: &Arc<Self>, partition: PartitionId) -> Result<ShardDetails> {
         let mut details = ShardDetails::default();
         {
             let mut inner = self.serving()?;
-            details.bounds = self.bounds(&mut inner, shard)?;
+            details.bounds = self.bounds(&mut inner, partition)?;
             details.epochs =
-                inner.state.shards.get(&shard).map(|state| state.epochs.clone()).unwrap_or_default();
-            details.producers = inner.state.producers.describe(shard);
+                inner.state.partitions.get(&partition).map(|state| state.epochs.clone()).unwrap_or_default();
+            details.producers = inner.state.producers.describe(partition);
         }
-        let archived = self.archived_size(shard, details.bounds.first).await;
-        let unarchived = self.on_disk(move |view| view.unarchived_bytes(shard)).await?;
+        let archived = self.archived_size(partition, details.bounds.first).await;
+        let unarchived = self.on_disk(move |view| view.unarchived_bytes(partition)).await?;
         details.stored_bytes = archived.stored_bytes;
         details.archived_bytes = archived.record_bytes;
         details.bytes = details.archived_bytes.saturating_add(unarchived);

@@ -6,8 +6,9 @@ use std::str::FromStr;
 use std::sync::Arc;
 use std::time::Duration;
 
-use tierlog_core::cluster::Cluster;
-use tierlog_core::{Error, Traffic, err};
+use tierlog_core::{Error, err};
+use tierlog_server::Traffic;
+use tierlog_server::cluster::Cluster;
 use tokio::net::TcpListener;
 
 /// The server's settings.

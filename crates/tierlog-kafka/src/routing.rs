@@ -4,8 +4,8 @@ use std::sync::Arc;
 
 use kafka_protocol::messages::BrokerId;
 use kafka_protocol::protocol::StrBytes;
-use tierlog_core::cluster::{Cluster, Leader};
 use tierlog_core::{Epoch, NodeId};
+use tierlog_server::cluster::{Cluster, PartitionLeader};
 
 use crate::broker::{Broker, Slot};
 use crate::refusal::{Answer, Code, Refusal};
@@ -62,12 +62,12 @@ impl Routing {
     }
 
     /// Any broker answers for the hole that a deleted shard leaves.
-    pub async fn leader(&self, broker: &Broker, slot: Slot) -> Option<Leader> {
+    pub async fn leader(&self, broker: &Broker, slot: Slot) -> Option<PartitionLeader> {
         if let Some((cluster, shard)) = self.cluster.as_ref().zip(slot) {
             return cluster.leader(shard);
         }
         let epoch = broker.bounds(slot).await.ok()?.epoch;
-        Some(Leader { node_id: NodeId(self.local.id.0), epoch, in_sync: Vec::new() })
+        Some(PartitionLeader { node_id: NodeId(self.local.id.0), epoch, in_sync: Vec::new() })
     }
 
     /// The brokers that should have a partition, whether they run or not. It is empty for a broker alone.

@@ -2,15 +2,15 @@
 //!
 //! ```text
 //! 0 CRC-32 u32     4 length u32 (of the whole frame)     8 kind u8     9 flags u8     10 zero u16
-//! 12 epoch u32     16 shard u64     24 broker time i64     32 payload
+//! 12 epoch u32     16 partition u64     24 broker time i64     32 payload
 //!
 //! 1 batch        min record time i64, max record time i64, a Kafka batch.  Flag 1: its terms are indexed
 //! 2 epoch start  nothing
-//! 3 trim         the shard's new first offset u64
+//! 3 trim         the partition's new first offset u64
 //! 4 commits      a group's name, and its changed commits, in postcard's encoding
 //! 5 filler       zeros, in the place of frames that a repair gave up
-//! 6 leave        the log that the shard moves to u16. No batch of it follows, unless it arrives again
-//! 7 arrive       the catalog entry that moved the shard here, and its state, in postcard's encoding
+//! 6 leave        the log that the partition moves to u16. No batch of it follows, unless it arrives again
+//! 7 arrive       the catalog entry that moved the partition here, and its state, in postcard's encoding
 //! ```
 //!
 //! Numbers are little-endian. The checksum covers the frame's position, as a u64, and then bytes 4 onwards,
@@ -20,7 +20,7 @@ use bytes::{Buf, BufMut};
 use tierlog_core::batch::{Batch, CheckedBatch, PLACE_BYTES, Term, TimeRange};
 use tierlog_core::format::{AsV1, Frozen};
 use tierlog_core::parts::{Handover, envelope};
-use tierlog_core::{Commit, Epoch, LogId, Offset, Position, Result, ShardId, err};
+use tierlog_core::{Commit, Epoch, LogId, Offset, PartitionId, Position, Result, err};
 
 /// The size of a frame with no payload.
 pub const HEADER_BYTES: usize = 32;
@@ -50,23 +50,23 @@ pub struct Origin {
 pub enum Event {
     /// The first frame of an epoch.
     EpochStart,
-    /// A shard's first offset moves up.
-    Trim(ShardId, Offset),
+    /// A partition's first offset moves up.
+    Trim(PartitionId, Offset),
     /// A group's commits are set or removed.
-    Commits(String, Vec<(ShardId, Option<Commit>)>),
+    Commits(String, Vec<(PartitionId, Option<Commit>)>),
     /// This many bytes that say nothing, so that positions have no holes.
     Filler(usize),
-    /// A shard is closed for good, to go on in that log.
-    Leave(ShardId, LogId),
-    /// A shard goes on here, by the catalog entry of this number.
-    Arrive(ShardId, u64, Box<Handover>),
+    /// A partition is closed for good, to go on in that log.
+    Leave(PartitionId, LogId),
+    /// A partition goes on here, by the catalog entry of this number.
+    Arrive(PartitionId, u64, Box<Handover>),
 }
 
 /// A batch as a frame holds it.
 #[derive(Clone, Copy, Debug)]
 pub struct StoredBatch<'a> {
-    /// Its shard.
-    pub shard: ShardId,
+    /// Its partition.
+    pub partition: PartitionId,
     /// The batch, with its offset and epoch filled in.
     pub batch: Batch<'a>,
     /// The true range of its records' times.
@@ -122,7 +122,7 @@ impl<'a> Frame<'a> {
 
     /// What it says.
     pub fn content(self) -> Result<Content<'a>> {
-        let shard = ShardId((&self.bytes[16..]).get_u64_le());
+        let partition = PartitionId((&self.bytes[16..]).get_u64_le());
         let mut payload = &self.bytes[HEADER_BYTES..];
         if self.bytes[9] & !INDEXED_FLAG != 0 || self.bytes[10..12] != [0, 0] {
             return Err(err!(
@@ -135,7 +135,7 @@ impl<'a> Frame<'a> {
             BATCH => payload.get(16..).and_then(|batch| Batch::first_of(batch).ok()).map(|batch| {
                 let times = TimeRange { min_ms: payload.get_i64_le(), max_ms: payload.get_i64_le() };
                 Content::Batch(StoredBatch {
-                    shard,
+                    partition,
                     batch,
                     times,
                     indexed: self.bytes[9] & INDEXED_FLAG != 0,
@@ -143,15 +143,18 @@ impl<'a> Frame<'a> {
             }),
             EPOCH_START => Some(Content::Event(Event::EpochStart)),
             FILLER => Some(Content::Event(Event::Filler(payload.len()))),
-            TRIM => {
-                payload.try_get_u64_le().ok().map(|first| Content::Event(Event::Trim(shard, Offset(first))))
-            }
+            TRIM => payload
+                .try_get_u64_le()
+                .ok()
+                .map(|first| Content::Event(Event::Trim(partition, Offset(first)))),
             COMMITS => envelope::parse(payload)
                 .ok()
                 .map(|(group, AsV1(commits))| Content::Event(Event::Commits(group, commits))),
-            LEAVE => payload.try_get_u16_le().ok().map(|to| Content::Event(Event::Leave(shard, LogId(to)))),
+            LEAVE => {
+                payload.try_get_u16_le().ok().map(|to| Content::Event(Event::Leave(partition, LogId(to))))
+            }
             ARRIVE => envelope::parse(payload).ok().map(|(entry, AsV1(handover))| {
-                Content::Event(Event::Arrive(shard, entry, Box::new(handover)))
+                Content::Event(Event::Arrive(partition, entry, Box::new(handover)))
             }),
             kind => {
                 return Err(err!(
@@ -239,7 +242,7 @@ pub struct Draft<'a> {
 
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct DraftBatch<'a> {
-    pub(crate) shard: ShardId,
+    pub(crate) partition: PartitionId,
     /// Its header, which need not have its place yet.
     pub(crate) batch: Batch<'a>,
     pub(crate) base_offset: Offset,
@@ -252,7 +255,7 @@ impl<'a> Draft<'a> {
     /// A frame that puts a batch at an offset, in a leader epoch.
     pub fn batch(
         origin: Origin,
-        shard: ShardId,
+        partition: PartitionId,
         batch: &'a CheckedBatch,
         (base_offset, leader_epoch): (Offset, Epoch),
         indexed: bool,
@@ -262,15 +265,18 @@ impl<'a> Draft<'a> {
         let min = times.min_ms.to_le_bytes();
         let max = times.max_ms.to_le_bytes();
         let (flags, terms) = if indexed { (INDEXED_FLAG, batch.terms()) } else { (0, &[][..]) };
-        let draft = Self::new(origin, [BATCH, flags], shard, &[&min, &max, &place], rest.into());
-        Self { batch: Some(DraftBatch { shard, batch: batch.batch(), base_offset, times, terms }), ..draft }
+        let draft = Self::new(origin, [BATCH, flags], partition, &[&min, &max, &place], rest.into());
+        Self {
+            batch: Some(DraftBatch { partition, batch: batch.batch(), base_offset, times, terms }),
+            ..draft
+        }
     }
 
     /// Another disk's frame, byte for byte, which is valid at its own position only. `terms` are its batch's, if
     /// that is indexed.
     pub fn copy(frame: Frame<'a>, stored: Option<StoredBatch<'a>>, terms: &'a [Term]) -> Self {
-        let batch = stored.map(|StoredBatch { shard, batch, times, .. }| DraftBatch {
-            shard,
+        let batch = stored.map(|StoredBatch { partition, batch, times, .. }| DraftBatch {
+            partition,
             batch,
             base_offset: batch.base_offset(),
             times,
@@ -281,23 +287,23 @@ impl<'a> Draft<'a> {
 
     /// A frame of an event.
     pub fn event(origin: Origin, event: &Event) -> Self {
-        let (kind, shard, payload) = match event {
-            Event::EpochStart => (EPOCH_START, ShardId(0), Vec::new()),
-            Event::Filler(bytes) => (FILLER, ShardId(0), vec![0; *bytes]),
-            Event::Trim(shard, first) => (TRIM, *shard, first.0.to_le_bytes().to_vec()),
+        let (kind, partition, payload) = match event {
+            Event::EpochStart => (EPOCH_START, PartitionId(0), Vec::new()),
+            Event::Filler(bytes) => (FILLER, PartitionId(0), vec![0; *bytes]),
+            Event::Trim(partition, first) => (TRIM, *partition, first.0.to_le_bytes().to_vec()),
             Event::Commits(group, commits) => (
                 COMMITS,
-                ShardId(0),
+                PartitionId(0),
                 postcard::to_stdvec(&(group, commits.freeze())).expect("commits can be encoded"),
             ),
-            Event::Leave(shard, to) => (LEAVE, *shard, to.0.to_le_bytes().to_vec()),
-            Event::Arrive(shard, entry, handover) => (
+            Event::Leave(partition, to) => (LEAVE, *partition, to.0.to_le_bytes().to_vec()),
+            Event::Arrive(partition, entry, handover) => (
                 ARRIVE,
-                *shard,
+                *partition,
                 postcard::to_stdvec(&(entry, handover.freeze())).expect("a state can be encoded"),
             ),
         };
-        Self::new(origin, [kind, 0], shard, &[], payload.into())
+        Self::new(origin, [kind, 0], partition, &[], payload.into())
     }
 
     /// The frame's size.
@@ -318,7 +324,7 @@ impl<'a> Draft<'a> {
     fn new(
         origin: Origin,
         kind_and_flags: [u8; 2],
-        shard: ShardId,
+        partition: PartitionId,
         lead: &[&[u8]],
         rest: std::borrow::Cow<'a, [u8]>,
     ) -> Self {
@@ -329,7 +335,7 @@ impl<'a> Draft<'a> {
         out.put_slice(&kind_and_flags);
         out.put_u16_le(0);
         out.put_u32_le(origin.epoch.0);
-        out.put_u64_le(shard.0);
+        out.put_u64_le(partition.0);
         out.put_i64_le(origin.broker_ms);
         lead.iter().for_each(|part| out.put_slice(part));
         Self { front, front_bytes, rest, origin, batch: None }

@@ -27,7 +27,7 @@ mod writer;
 pub use data_dir::{DataDir, Identity};
 pub use disk::{DiskHook, DiskOp};
 pub use index::{Index, Posting};
-pub use queue::{Entry, Queue, ShardQueue};
+pub use queue::{Entry, PartitionQueue, Queue};
 pub use recovery::{Damage, Recovered, readable_frames};
 pub use restore::Restoring;
 pub use segment::Segment;

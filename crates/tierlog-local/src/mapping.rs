@@ -13,10 +13,10 @@ use bytes::Bytes;
 use memmap2::{MmapMut, MmapRaw};
 use tierlog_core::mapped::Listing;
 
-/// Maps a file for one owner, who lends it out as Rust's rules allow.
+/// Maps a file for one leader, who lends it out as Rust's rules allow.
 pub(crate) fn exclusive(file: &File) -> io::Result<MmapMut> {
     // SAFETY: each queue or index file has one mapping in use, and is not otherwise written while that is
-    // borrowed. It is cut only down to the part that its owner still reads.
+    // borrowed. It is cut only down to the part that its leader still reads.
     unsafe { MmapMut::map_mut(file) }
 }
 

@@ -1,13 +1,13 @@
-//! The ConsumeQueue: for each shard, one fixed-width entry per batch. One file serves a whole segment, so
-//! files, mappings and syncs do not grow with shards.
+//! The ConsumeQueue: for each partition, one fixed-width entry per batch. One file serves a whole segment, so
+//! files, mappings and syncs do not grow with partitions.
 //!
 //! ```text
-//! body     pages of entries, then the directory of every shard's pages in postcard's encoding
+//! body     pages of entries, then the directory of every partition's pages in postcard's encoding
 //! entry    0 base offset u64     8 offsets spanned u32     12 frame's place in the segment u32
 //!          16 batch's size u32   20 min record time i64    28 max record time i64    36 broker time i64
 //! ```
 //!
-//! A shard's pages hold 2, 4, ... 256, 256, ... entries, so a quiet shard wastes little. The table's own number
+//! A partition's pages hold 2, 4, ... 256, 256, ... entries, so a quiet partition wastes little. The table's own number
 //! is how many entries the pages have room for.
 
 use std::ops::Range;
@@ -17,7 +17,7 @@ use bytes::{Buf, BufMut};
 use serde::{Deserialize, Serialize};
 use tierlog_core::batch::TimeRange;
 use tierlog_core::parts::envelope::Kind;
-use tierlog_core::{Offset, Position, Result, ShardId, ShardMap, err};
+use tierlog_core::{Offset, PartitionId, PartitionMap, Position, Result, err};
 
 use crate::disk::Disk;
 use crate::table::{Ending, Table};
@@ -60,7 +60,7 @@ struct Pages {
     bytes: u64,
 }
 
-/// The page that a shard's entry is in, its place there, and that page's size.
+/// The page that a partition's entry is in, its place there, and that page's size.
 fn locate(index: u32) -> (usize, u32, u32) {
     let shifted = index + 2;
     if shifted < 2 * FULL_PAGE {
@@ -74,13 +74,13 @@ fn locate(index: u32) -> (usize, u32, u32) {
 #[derive(Debug)]
 pub struct Queue {
     pub(crate) table: Table,
-    shards: ShardMap<Pages>,
+    partitions: PartitionMap<Pages>,
     allotted: u32,
 }
 
-/// One shard's entries in one segment. There is at least one.
+/// One partition's entries in one segment. There is at least one.
 #[derive(Clone, Copy, Debug)]
-pub struct ShardQueue<'a> {
+pub struct PartitionQueue<'a> {
     pages: &'a Pages,
     body: &'a [u8],
 }
@@ -93,7 +93,7 @@ impl Queue {
 
     pub(crate) fn create(disk: &Disk, path: &Path, capacity: u32) -> Result<Self> {
         let table = Table::create(disk, path, capacity as usize * ENTRY_BYTES)?;
-        Ok(Self { table, shards: ShardMap::default(), allotted: 0 })
+        Ok(Self { table, partitions: PartitionMap::default(), allotted: 0 })
     }
 
     pub(crate) fn open(disk: &Disk, path: &Path, span: &Range<Position>) -> Result<Self> {
@@ -108,19 +108,19 @@ impl Queue {
             });
             fit && (1..=index).contains(&pages.count)
         };
-        match directory.and_then(|bytes| postcard::from_bytes::<ShardMap<Pages>>(bytes).ok()) {
-            Some(shards) if shards.values().all(within) => Ok(Self { table, shards, allotted }),
+        match directory.and_then(|bytes| postcard::from_bytes::<PartitionMap<Pages>>(bytes).ok()) {
+            Some(partitions) if partitions.values().all(within) => Ok(Self { table, partitions, allotted }),
             _ => Err(err!(Damaged, "its directory is malformed")),
         }
     }
 
-    /// Whether any shard's next entry would fit.
+    /// Whether any partition's next entry would fit.
     pub(crate) fn has_room(&self) -> bool {
         (self.allotted + FULL_PAGE) as usize * ENTRY_BYTES <= self.table.body().len()
     }
 
-    pub(crate) fn push(&mut self, shard: ShardId, entry: Entry) {
-        let pages = self.shards.entry(shard).or_insert_with(|| Pages {
+    pub(crate) fn push(&mut self, partition: PartitionId, entry: Entry) {
+        let pages = self.partitions.entry(partition).or_insert_with(|| Pages {
             starts: Vec::new(),
             count: 0,
             offsets: entry.offsets(),
@@ -145,30 +145,32 @@ impl Queue {
     }
 
     pub(crate) fn finish(&self, disk: &Disk, path: &Path, span: Range<Position>) -> Result<Self> {
-        let trailer = &postcard::to_stdvec(&self.shards).expect("a directory can be encoded");
+        let trailer = &postcard::to_stdvec(&self.partitions).expect("a directory can be encoded");
         let used_bytes = self.allotted as usize * ENTRY_BYTES;
         let table = self.table.finish(
             disk,
             path,
             Ending { kind: KIND, span, used_bytes, trailer, own: self.allotted },
         )?;
-        Ok(Self { table, shards: self.shards.clone(), allotted: self.allotted })
+        Ok(Self { table, partitions: self.partitions.clone(), allotted: self.allotted })
     }
 
-    /// A shard's entries, if it has any here.
-    pub fn shard(&self, shard: ShardId) -> Option<ShardQueue<'_>> {
-        self.shards.get(&shard).map(|pages| ShardQueue { pages, body: self.table.body() })
+    /// A partition's entries, if it has any here.
+    pub fn partition(&self, partition: PartitionId) -> Option<PartitionQueue<'_>> {
+        self.partitions.get(&partition).map(|pages| PartitionQueue { pages, body: self.table.body() })
     }
 
-    /// Every shard that has entries here, in order.
-    pub fn shards(&self) -> impl Iterator<Item = (ShardId, ShardQueue<'_>)> {
-        let mut shards = Vec::from_iter(&self.shards);
-        shards.sort_unstable_by_key(|(shard, _)| **shard);
-        shards.into_iter().map(|(shard, pages)| (*shard, ShardQueue { pages, body: self.table.body() }))
+    /// Every partition that has entries here, in order.
+    pub fn partitions(&self) -> impl Iterator<Item = (PartitionId, PartitionQueue<'_>)> {
+        let mut partitions = Vec::from_iter(&self.partitions);
+        partitions.sort_unstable_by_key(|(partition, _)| **partition);
+        partitions
+            .into_iter()
+            .map(|(partition, pages)| (*partition, PartitionQueue { pages, body: self.table.body() }))
     }
 }
 
-impl<'a> ShardQueue<'a> {
+impl<'a> PartitionQueue<'a> {
     /// The offsets of all the entries.
     pub fn offsets(self) -> Range<Offset> {
         self.pages.offsets.clone()

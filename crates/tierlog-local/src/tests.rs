@@ -3,7 +3,7 @@ use std::sync::Arc;
 
 use tempfile::TempDir;
 use tierlog_core::batch::{BatchBuilder, CheckedBatch, Term};
-use tierlog_core::{Commit, Epoch, ErrorKind, Offset, Position, Record, ShardId, Token};
+use tierlog_core::{Commit, Epoch, ErrorKind, Offset, PartitionId, Position, Record, Token};
 
 use crate::frame::{Draft, Event, Origin};
 use crate::segment::HEADER_BYTES;
@@ -31,10 +31,10 @@ fn batch(key: &str) -> CheckedBatch {
     builder.finish().unwrap()
 }
 
-/// Writes record `n` to shard `n % 3`, and gives the end of its frame.
+/// Writes record `n` to partition `n % 3`, and gives the end of its frame.
 fn write(writer: &mut Writer, n: u64) -> Option<Position> {
     let batch = batch(&format!("key-{n}"));
-    let mut draft = Draft::batch(ORIGIN, ShardId(n % 3), &batch, (Offset(n / 3), ORIGIN.epoch), true);
+    let mut draft = Draft::batch(ORIGIN, PartitionId(n % 3), &batch, (Offset(n / 3), ORIGIN.epoch), true);
     writer.append(&mut draft).unwrap().then(|| writer.segment().end())
 }
 
@@ -43,8 +43,13 @@ fn recovered_end(dir: &Arc<DataDir>) -> Result<Position, Position> {
     Ok(recovered.segments.last().map_or(START, |last| last.end()))
 }
 
-fn entries(segment: &Segment) -> Vec<(ShardId, Vec<Entry>)> {
-    segment.queue().unwrap().shards().map(|(shard, queue)| (shard, queue.from(Offset(0)).collect())).collect()
+fn entries(segment: &Segment) -> Vec<(PartitionId, Vec<Entry>)> {
+    segment
+        .queue()
+        .unwrap()
+        .partitions()
+        .map(|(partition, queue)| (partition, queue.from(Offset(0)).collect()))
+        .collect()
 }
 
 fn flip(path: &std::path::Path, at: usize) {
@@ -58,8 +63,8 @@ fn a_log_cut_at_any_byte_keeps_exactly_its_whole_frames() {
     let temp = scratch();
     let (dir, mut writer) = start(&temp);
     let mut ends = vec![START];
-    let commits = Event::Commits("group".into(), vec![(ShardId(1), Some(Commit::at(Offset(1))))]);
-    for event in [Event::EpochStart, Event::Trim(ShardId(0), Offset(0)), commits] {
+    let commits = Event::Commits("group".into(), vec![(PartitionId(1), Some(Commit::at(Offset(1))))]);
+    for event in [Event::EpochStart, Event::Trim(PartitionId(0), Offset(0)), commits] {
         assert!(writer.append(&mut Draft::event(ORIGIN, &event)).unwrap());
         ends.push(writer.segment().end());
         ends.extend(write(&mut writer, ends.len() as u64));

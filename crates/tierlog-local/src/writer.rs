@@ -130,7 +130,7 @@ impl Writer {
             times: batch.times,
             broker_ms: draft.origin.broker_ms,
         };
-        segment.queue.write().as_mut().expect("the active segment has a queue").push(batch.shard, entry);
+        segment.queue.write().as_mut().expect("the active segment has a queue").push(batch.partition, entry);
         if !terms.is_empty() {
             segment
                 .index

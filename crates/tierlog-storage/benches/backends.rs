@@ -9,7 +9,9 @@
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use tierlog_storage::*;
+use tierlog_storage::{
+    Bytes, Config, Offset, ReadLimit, Record, Result, StorageAdapter, StorageType, Token, TopicChange, open,
+};
 
 const VALUE: Bytes = Bytes::from_static(&[b'v'; 100]);
 const BATCH: u64 = 1000;

@@ -14,8 +14,14 @@ use parking_lot::{MappedMutexGuard, Mutex, MutexGuard};
 use serde::{Deserialize, Serialize};
 use tierlog_storage::batch::Batch;
 use tierlog_storage::conformance::{self, Fixture};
-use tierlog_storage::parts::*;
-use tierlog_storage::*;
+use tierlog_storage::parts::{
+    Catalog, FetchBudget, GroupOffsets, Plan, Producers, Stamp, Verdict, Waiters, WriteRules,
+};
+use tierlog_storage::{
+    Ack, Append, Appended, Bounds, Bytes, Commit, Durability, Epoch, Error, Fetched, Info, Offset, Placed,
+    ProducerId, Result, ShardDetails, ShardId, Status, StorageAdapter, Token, Topic, TopicChange, TopicId,
+    Want, async_trait, err, now_ms,
+};
 
 /// Nothing that was acknowledged is ever lost, so clients never have to be told of a new epoch.
 const EPOCH: Epoch = Epoch(1);

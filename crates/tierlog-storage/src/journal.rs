@@ -1,6 +1,6 @@
 //! The `journal` back end: its settings here, and its calls in `tierlog-http`, beside the route that they go to.
 
-use tierlog_core::*;
+use tierlog_core::{Result, err};
 use tierlog_http::{Client, ClientOptions, Remote};
 
 use crate::Config;

@@ -7,8 +7,14 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use parking_lot::{Mutex, MutexGuard};
-use tierlog_core::parts::*;
-use tierlog_core::*;
+use tierlog_core::parts::{
+    Allowance, Catalog, FetchBudget, GroupOffsets, Plan, Producers, Stamp, Verdict, Waiters, WriteRules,
+};
+use tierlog_core::{
+    Ack, Append, Appended, Bounds, Bytes, Commit, Durability, Epoch, Error, Fetched, Info, Offset, Placed,
+    ProducerId, Result, ShardDetails, ShardId, Status, StorageAdapter, Token, Topic, TopicChange, TopicId,
+    Want, async_trait, closed, err, now_ms, text,
+};
 use tokio_util::sync::CancellationToken;
 
 use crate::retention::{Retention, probes};

@@ -1,9 +1,9 @@
 //! `tierlog cluster`.
 
 use anyhow::{Result, ensure};
-use tierlog_core::cluster::{Broker, BrokerHealth, BrokerState, ClusterStatus, Health, LogStatus, Order};
 use tierlog_core::text::size;
 use tierlog_core::{LogId, NodeId};
+use tierlog_server::cluster::{Broker, BrokerHealth, BrokerState, ClusterStatus, Health, LogStatus, Order};
 
 use crate::connect::Server;
 use crate::output::{self, Listing, count, table};

@@ -6,9 +6,9 @@ use std::time::Duration;
 
 use anyhow::Result;
 use serde::Serialize;
-use tierlog_core::cluster::ClusterStatus;
 use tierlog_core::text::{duration, size};
 use tierlog_http::api::{Charge, Cost, Prices, TopicSummary};
+use tierlog_server::cluster::ClusterStatus;
 use tierlog_storage::{BucketStatus, Status, Tiers};
 
 use crate::cluster;

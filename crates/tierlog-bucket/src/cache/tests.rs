@@ -5,13 +5,14 @@ use futures_util::future::try_join_all;
 use object_store::ObjectStoreExt;
 use object_store::memory::InMemory;
 use object_store::throttle::{ThrottleConfig, ThrottledStore};
-use tierlog_core::{Epoch, LogId, Offset, Position, ShardId};
+use tierlog_core::{Epoch, LogId, Offset, PartitionId, Position};
 use tokio::time::{Instant, sleep};
 
 use super::{Cache, Piece, Urgency};
 use crate::layout::{Layout, Object, ObjectKind};
 use crate::piece::{self, Salt};
-use crate::{BucketOptions, Host, Store};
+use crate::{BucketOptions, Store};
+use tierlog_runtime::Host;
 
 const LAYOUT: Layout = Layout(LogId(0));
 const ANSWER_TIME: Duration = Duration::from_secs(1);
@@ -20,7 +21,7 @@ const READERS: u32 = 24;
 /// How many downloads begin before the first is answered, when each reader waits for its own block of this size.
 /// Every reader must get its block in the end.
 async fn downloads_at_once(block_bytes: usize) -> u64 {
-    let salt = Salt::of_block(ShardId(0), Offset(0));
+    let salt = Salt::of_block(PartitionId(0), Offset(0));
     let stored = piece::seal(&vec![7; block_bytes], salt, false);
     let objects = InMemory::new();
     let mut pieces = Vec::new();

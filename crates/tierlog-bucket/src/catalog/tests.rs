@@ -3,13 +3,13 @@ use std::time::Duration;
 use tierlog_core::{ErrorKind, Format, NewShards, Result, TopicChange, TopicSettings, err, limits};
 
 use super::CatalogLog;
-use crate::tree::tests::owner;
+use crate::tree::tests::leader;
 
 const LARGEST: u32 = limits::TOPIC_PARTITIONS as u32;
 
 fn create(topic: &str, partitions: u32) -> TopicChange {
-    let shards = NewShards::UpTo(partitions);
-    TopicChange::Create { topic: topic.into(), shards, settings: TopicSettings::default() }
+    let partitions = NewShards::UpTo(partitions);
+    TopicChange::Create { topic: topic.into(), shards: partitions, settings: TopicSettings::default() }
 }
 
 async fn change(catalog: &CatalogLog, change: TopicChange) -> Result<()> {
@@ -23,7 +23,7 @@ fn restorable(catalog: &CatalogLog) -> Vec<String> {
 
 /// Ten of the largest topics fill it. They are named `0` to `9`, and the first three are deleted.
 async fn full_catalog() -> CatalogLog {
-    let store = owner().await.store;
+    let store = leader().await.store;
     // Only format 1 replays a change through the limit.
     crate::cluster::found(&store, Format::V1).await.unwrap();
     let catalog = CatalogLog::load(&store).await.unwrap();

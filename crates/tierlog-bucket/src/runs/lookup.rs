@@ -2,19 +2,19 @@
 
 use futures_util::future::try_join_all;
 use tierlog_core::batch::Term;
-use tierlog_core::{Candidates, Offset, Result, ShardId, Span, err};
+use tierlog_core::{Candidates, Offset, PartitionId, Result, Span, err};
 
 use super::{Content, Key, Run, ShortTerm};
 use crate::cache::{Cache, Piece, Urgency};
 
-/// Where `term` may be, from `from` to the end of shard `last`. Each run gives one leaf's worth at most, and
+/// Where `term` may be, from `from` to the end of partition `last`. Each run gives one leaf's worth at most, and
 /// the spans are neither sorted nor cut at `resume`.
 pub async fn find(
     cache: &Cache,
     runs: &[&Run],
     term: Term,
-    from: (ShardId, Offset),
-    last: ShardId,
+    from: (PartitionId, Offset),
+    last: PartitionId,
 ) -> Result<Candidates> {
     let mut lookups = Vec::new();
     for run in runs {
@@ -25,7 +25,7 @@ pub async fn find(
     Ok(Candidates { spans: found.into_iter().flat_map(|candidates| candidates.spans).collect(), resume })
 }
 
-async fn find_in(cache: &Cache, run: &Run, after: Key, last: ShardId) -> Result<Candidates> {
+async fn find_in(cache: &Cache, run: &Run, after: Key, last: PartitionId) -> Result<Candidates> {
     let mut range = run.root.clone();
     let mut is_last_leaf = true;
     let postings = loop {
@@ -46,10 +46,10 @@ async fn find_in(cache: &Cache, run: &Run, after: Key, last: ShardId) -> Result<
     };
 
     let rest = &postings[postings.partition_point(|posting| posting.key() <= after)..];
-    let hits = &rest[..rest.partition_point(|posting| posting.term == after.0 && posting.shard <= last)];
+    let hits = &rest[..rest.partition_point(|posting| posting.term == after.0 && posting.partition <= last)];
     let goes_on = !is_last_leaf && hits.len() == rest.len();
     Ok(Candidates {
-        spans: hits.iter().map(|hit| Span { shard: hit.shard, offsets: hit.start..hit.end }).collect(),
-        resume: hits.last().filter(|_| goes_on).map(|hit| (hit.shard, hit.end)),
+        spans: hits.iter().map(|hit| Span { shard: hit.partition, offsets: hit.start..hit.end }).collect(),
+        resume: hits.last().filter(|_| goes_on).map(|hit| (hit.partition, hit.end)),
     })
 }

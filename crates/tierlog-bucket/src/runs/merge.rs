@@ -11,7 +11,7 @@ use tierlog_core::{Result, err};
 use super::{Content, KIND, Posting, Run, RunWriter, Scope};
 use crate::layout::Layout;
 use crate::piece::{self, Salt};
-use crate::{Ownership, Store};
+use crate::{Leadership, Store};
 
 /// Up to 11 runs wait at each level, and each costs a lookup two requests. With 16, 255 segments would cost 60.
 const FAN_IN: usize = 12;
@@ -33,7 +33,11 @@ pub fn due_for_merging(runs: &[Run]) -> Option<Range<usize>> {
 }
 
 /// Writes one run with the postings of `runs` that `live` accepts, unless there are none.
-pub async fn merge(owner: &Ownership, runs: &[Run], live: impl Fn(&Posting) -> bool) -> Result<Option<Run>> {
+pub async fn merge(
+    leader: &Leadership,
+    runs: &[Run],
+    live: impl Fn(&Posting) -> bool,
+) -> Result<Option<Run>> {
     let first = &runs[0].scope;
     let last = &runs[runs.len() - 1].scope;
     let scope = Scope {
@@ -43,8 +47,8 @@ pub async fn merge(owner: &Ownership, runs: &[Run], live: impl Fn(&Posting) -> b
         level: first.level + u8::from(runs.len() > 1),
     };
     let mut readers: Vec<_> =
-        runs.iter().map(|run| RunReader::new(&owner.store, owner.layout, run)).collect();
-    let mut writer = RunWriter::begin(owner, scope).await?;
+        runs.iter().map(|run| RunReader::new(&leader.store, leader.layout, run)).collect();
+    let mut writer = RunWriter::begin(leader, scope).await?;
     let mut heads = BinaryHeap::new();
     let firsts = futures_util::future::try_join_all(readers.iter_mut().map(RunReader::next_posting)).await?;
     heads.extend(firsts.into_iter().enumerate().filter_map(|(index, first)| Some(Reverse((first?, index)))));

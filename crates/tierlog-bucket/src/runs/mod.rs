@@ -1,8 +1,8 @@
-//! Index runs: sorted postings that say which offsets of which shards may hold a key or a tag.
+//! Index runs: sorted postings that say which offsets of which partitions may hold a key or a tag.
 //!
 //! ```text
 //! envelope          pieces, each a leaf or a branch, with the root last
-//! leaf              0, then about 16 KiB of postings: term less the one before, shard, first offset, count
+//! leaf              0, then about 16 KiB of postings: term less the one before, partition, first offset, count
 //! branch            1, then up to 1,024 fences: the last key under a piece, and that piece's byte range
 //! ```
 //!
@@ -20,7 +20,7 @@ use std::ops::Range;
 use serde::{Deserialize, Serialize};
 use tierlog_core::batch::{Term, TimeRange};
 use tierlog_core::parts::envelope::Kind;
-use tierlog_core::{Offset, Position, Result, ShardId, err};
+use tierlog_core::{Offset, PartitionId, Position, Result, err};
 
 pub use self::lookup::find;
 pub use self::merge::{RunReader, due_for_merging, merge};
@@ -73,19 +73,19 @@ impl From<Term> for ShortTerm {
 pub struct Posting {
     /// The term.
     pub term: ShortTerm,
-    /// The shard.
-    pub shard: ShardId,
+    /// The partition.
+    pub partition: PartitionId,
     /// The first offset.
     pub start: Offset,
     /// The offset after the last.
     pub end: Offset,
 }
 
-type Key = (ShortTerm, ShardId, Offset);
+type Key = (ShortTerm, PartitionId, Offset);
 
 impl Posting {
     fn key(&self) -> Key {
-        (self.term, self.shard, self.end)
+        (self.term, self.partition, self.end)
     }
 }
 
@@ -108,13 +108,13 @@ impl Content {
                 let mut postings = Vec::with_capacity(rest.len() / 8);
                 let mut term = 0u64;
                 while !rest.is_empty() {
-                    let [step, shard, start, count]: [u64; 4];
-                    ([step, shard, start, count], rest) = postcard::take_from_bytes(rest)
+                    let [step, partition, start, count]: [u64; 4];
+                    ([step, partition, start, count], rest) = postcard::take_from_bytes(rest)
                         .map_err(|_| err!(Damaged, "a posting is malformed"))?;
                     term = term.wrapping_add(step);
                     postings.push(Posting {
                         term: ShortTerm(term),
-                        shard: ShardId(shard),
+                        partition: PartitionId(partition),
                         start: Offset(start),
                         end: Offset(start) + count,
                     });

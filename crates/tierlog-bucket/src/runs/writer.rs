@@ -3,7 +3,7 @@
 use tierlog_core::Result;
 
 use super::{BRANCH, Fence, KIND, Key, LEAF, Posting, Run, Scope, ShortTerm};
-use crate::Ownership;
+use crate::Leadership;
 use crate::layout::{Object, ObjectKind};
 use crate::piece::{self, Salt};
 use crate::store::Upload;
@@ -27,9 +27,9 @@ pub struct RunWriter {
 
 impl RunWriter {
     /// Begins a run under a new name.
-    pub async fn begin(owner: &Ownership, scope: Scope) -> Result<Self> {
-        let object = owner.name(ObjectKind::Run, scope.positions.start);
-        let mut upload = Upload::new(owner, object);
+    pub async fn begin(leader: &Leadership, scope: Scope) -> Result<Self> {
+        let object = leader.name(ObjectKind::Run, scope.positions.start);
+        let mut upload = Upload::new(leader, object);
         upload.write(KIND.wrap(&[]).into()).await?;
         Ok(Self {
             object,
@@ -42,11 +42,12 @@ impl RunWriter {
         })
     }
 
-    /// Adds postings, in order. Those that touch become one, so a tag on every record costs one for each shard.
+    /// Adds postings, in order. Those that touch become one, so a tag on every record costs one for each partition.
     pub async fn extend(&mut self, postings: impl IntoIterator<Item = Posting>) -> Result<()> {
         for posting in postings {
             let joins = |before: &&mut Posting| {
-                (before.term, before.shard) == (posting.term, posting.shard) && posting.start <= before.end
+                (before.term, before.partition) == (posting.term, posting.partition)
+                    && posting.start <= before.end
             };
             if let Some(before) = self.pending.as_mut().filter(joins) {
                 before.end = before.end.max(posting.end);
@@ -81,8 +82,12 @@ impl RunWriter {
             self.leaf.push(LEAF);
             self.last.0 = ShortTerm(0);
         }
-        let numbers =
-            [posting.term.0 - self.last.0.0, posting.shard.0, posting.start.0, posting.end - posting.start];
+        let numbers = [
+            posting.term.0 - self.last.0.0,
+            posting.partition.0,
+            posting.start.0,
+            posting.end - posting.start,
+        ];
         let mut buffer = [0; 40];
         self.leaf.extend_from_slice(postcard::to_slice(&numbers, &mut buffer).expect("four varints fit"));
         self.last = posting.key();

@@ -34,7 +34,7 @@ use self::failure::Failure;
 pub use self::options::BucketOptions;
 use self::outage::Outage;
 pub(crate) use self::upload::Upload;
-use crate::{Backoff, Host};
+use tierlog_runtime::{Backoff, Host};
 
 /// How long each attempt may make no progress. It grows, so that a very slow bucket still gets its turn.
 const PATIENCE: [Duration; 3] = [Duration::from_secs(10), Duration::from_secs(20), Duration::from_secs(40)];

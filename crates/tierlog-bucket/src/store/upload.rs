@@ -17,8 +17,9 @@ use tierlog_core::{Epoch, Result, async_trait, err};
 
 use super::backend::Client;
 use super::{Attempt, Billed, Failure, PATIENCE, Store};
+use crate::Leadership;
 use crate::layout::{Layout, Object, ObjectKind};
-use crate::{Backoff, Ownership};
+use tierlog_runtime::Backoff;
 
 /// Every part but the last is exactly this size, as R2 demands.
 const PART_BYTES: usize = 8 << 20;
@@ -29,7 +30,7 @@ const NOTE: Kind = Kind::new(*b"UPLD");
 
 /// An object on its way to the bucket. It appears whole at [`finish`](Self::finish), or not at all.
 pub(crate) struct Upload {
-    owner: Ownership,
+    leader: Leadership,
     key: String,
     note_key: String,
     size: u64,
@@ -67,13 +68,13 @@ impl RetryPolicy for RepeatPart {
 }
 
 impl Upload {
-    pub(crate) fn new(owner: &Ownership, object: Object) -> Self {
-        let Ownership { store, layout, .. } = owner;
+    pub(crate) fn new(leader: &Leadership, object: Object) -> Self {
+        let Leadership { store, layout, .. } = leader;
         let note_key = format!("{}/{object}", layout.meta("uploads"));
         store.0.uploading.lock().insert(note_key.clone());
         let (buffer, in_flight, parts) = Default::default();
         Self {
-            owner: owner.clone(),
+            leader: leader.clone(),
             key: layout.key(object),
             note_key,
             size: 0,
@@ -107,18 +108,18 @@ impl Upload {
     /// Completes the object, checks that it went to the bucket that was claimed, and gives its size.
     pub(crate) async fn finish(mut self) -> Result<u64> {
         let size = self.complete().await?;
-        self.owner.check().await.map(|()| size)
+        self.leader.check().await.map(|()| size)
     }
 
     async fn complete(&mut self) -> Result<u64> {
         if self.target.is_none() {
-            return self.owner.store.create_own(&self.key, &self.buffer).await.map(|()| self.size);
+            return self.leader.store.create_own(&self.key, &self.buffer).await.map(|()| self.size);
         }
         self.send_part().await?;
         self.settle(0).await?;
-        let store = &self.owner.store;
+        let store = &self.leader.store;
         let key = self.key.as_str();
-        let path = self.owner.store.path(&self.key);
+        let path = self.leader.store.path(&self.key);
         // A store may take minutes to join many parts.
         let patience = PATIENCE[2] * (1 + self.parts.len() as u32 / 32);
         let size = self.size;
@@ -159,7 +160,7 @@ impl Upload {
         self.settle(PARTS_IN_FLIGHT - 1).await?;
         let payload: PutPayload = self.buffer.drain(..).collect();
         let size: _ = std::mem::take(&mut self.buffered_bytes);
-        let store = self.owner.store.clone();
+        let store = self.leader.store.clone();
         let key = self.key.clone();
         let index = self.parts.len() + self.in_flight.len();
         let sending = match &mut self.target {
@@ -190,7 +191,7 @@ impl Upload {
             }
             None => unreachable!("the upload has begun"),
         };
-        self.in_flight.push_back(self.owner.store.host().run(sending).boxed());
+        self.in_flight.push_back(self.leader.store.host().run(sending).boxed());
         Ok(())
     }
 
@@ -205,9 +206,9 @@ impl Upload {
     }
 
     async fn begin(&mut self) -> Result<()> {
-        let store = &self.owner.store;
+        let store = &self.leader.store;
         let key = self.key.as_str();
-        let path = &self.owner.store.path(&self.key);
+        let path = &self.leader.store.path(&self.key);
         let options =
             || PutMultipartOptions { attributes: store.attributes(key), ..PutMultipartOptions::default() };
         let unexpected = |failure| store.unexpected(key, failure);
@@ -236,13 +237,13 @@ impl Upload {
 
 impl Drop for Upload {
     fn drop(&mut self) {
-        let store = self.owner.store.clone();
+        let store = self.leader.store.clone();
         let key = self.key.clone();
         let note_key = self.note_key.clone();
         store.0.uploading.lock().remove(&note_key);
         let Some(target) = self.target.take() else { return };
         let in_flight = std::mem::take(&mut self.in_flight);
-        self.owner.store.host().spawn(async move {
+        self.leader.store.host().spawn(async move {
             // A part that lands after the abort would be kept.
             futures_util::future::join_all(in_flight).await;
             match target {

@@ -6,7 +6,7 @@ use object_store::{Attributes, PutMode, PutOptions, PutPayload};
 use tierlog_core::{ErrorKind, Result, err};
 
 use super::{Attempt, Billed, Failure, KEYS_PER_REQUEST, PATIENCE, Store};
-use crate::Backoff;
+use tierlog_runtime::Backoff;
 
 impl Store {
     /// Creates an object unless it is there. Gives `None` if it now holds `parts`, and else what it holds.

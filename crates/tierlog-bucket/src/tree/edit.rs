@@ -8,7 +8,7 @@ use futures_util::future::BoxFuture;
 use tierlog_core::Result;
 
 use super::{Node, Target};
-use crate::Ownership;
+use crate::Leadership;
 use crate::layout::Object;
 
 /// Every commit writes the root, so it keeps only this many archives, or this many of their rows.
@@ -18,15 +18,15 @@ const ROOT_ROWS: usize = 8 << 10;
 /// One change to a tree, which takes effect when a manifest with the new root is committed.
 #[derive(Debug)]
 pub struct Editor<'a> {
-    owner: &'a Ownership,
+    leader: &'a Leadership,
     /// The pages and archives that the new root no longer reaches, with their sizes.
     pub unused: Vec<(Object, u64)>,
 }
 
 impl<'a> Editor<'a> {
     /// Begins a change.
-    pub fn new(owner: &'a Ownership) -> Self {
-        Self { owner, unused: Vec::new() }
+    pub fn new(leader: &'a Leadership) -> Self {
+        Self { leader, unused: Vec::new() }
     }
 
     /// Adds the newest archives, and folds the root's archives into pages if it has too many.
@@ -60,14 +60,14 @@ impl<'a> Editor<'a> {
             .last()
             .filter(|before| !before.full && before.height == page.children[0].height + 1);
         if let Some(open) = open {
-            let mut earlier = open.read_page(&self.owner.store, self.owner.layout).await?;
+            let mut earlier = open.read_page(&self.leader.store, self.leader.layout).await?;
             self.unused.push((open.object, open.size));
             earlier.append(page);
             at = at - 1;
             page = earlier;
             root.split_off(at..at + 1);
         }
-        root.insert(at, page.write_page(self.owner).await?);
+        root.insert(at, page.write_page(self.leader).await?);
         Ok(())
     }
 
@@ -83,11 +83,11 @@ impl<'a> Editor<'a> {
                 if child.height > 0
                     && changes.keys().any(|archive| child.positions.contains(&archive.position))
                 {
-                    let mut page = child.read_page(&self.owner.store, self.owner.layout).await?;
+                    let mut page = child.read_page(&self.leader.store, self.leader.layout).await?;
                     let pending = changes.len();
                     self.replace_under(&mut page, changes).await?;
                     if changes.len() < pending {
-                        replacement = Some(page.write_page(self.owner).await?);
+                        replacement = Some(page.write_page(self.leader).await?);
                     }
                 }
                 if let Some(replacement) = replacement {

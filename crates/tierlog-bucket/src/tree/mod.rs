@@ -1,13 +1,13 @@
 //! The list of archives, as a tree that keeps commits, starts and lookups small however long the history is.
 //!
-//! A *node* has children, which are archives or pages, and a *row* for each shard in each child. The manifest
+//! A *node* has children, which are archives or pages, and a *row* for each partition in each child. The manifest
 //! holds the root: the newest archives, and one page of each height. Every other node is an immutable page:
 //!
 //! ```text
-//! envelope: the children          a piece for each shard: its rows
+//! envelope: the children          a piece for each partition: its rows
 //! ```
 //!
-//! A row has the byte range in its child where that shard goes on, so finding an offset reads one small piece
+//! A row has the byte range in its child where that partition goes on, so finding an offset reads one small piece
 //! for each level. Three levels hold a quarter of a million archives.
 
 mod edit;
@@ -20,13 +20,13 @@ use std::ops::Range;
 
 use serde::{Deserialize, Serialize};
 use tierlog_core::batch::TimeRange;
-use tierlog_core::{Offset, Position, ShardId};
+use tierlog_core::{Offset, PartitionId, Position};
 
 pub use self::edit::Editor;
 pub use self::sizes::{Size, Sizes};
 use crate::layout::Object;
 
-/// A run of one shard's records.
+/// A run of one partition's records.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Extent {
     /// Their offsets.
@@ -68,19 +68,19 @@ pub enum Level {
 /// What a row points at.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Target {
-    /// The shard's only block in an archive.
+    /// The partition's only block in an archive.
     Block,
-    /// The shard's part of an archive's directory.
+    /// The partition's part of an archive's directory.
     Share,
-    /// The shard's rows in a page.
+    /// The partition's rows in a page.
     Rows,
 }
 
-/// What one child holds of one shard.
+/// What one child holds of one partition.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Row {
-    /// The shard.
-    pub shard: ShardId,
+    /// The partition.
+    pub partition: PartitionId,
     /// Its records.
     pub extent: Extent,
     /// The child.
@@ -144,15 +144,15 @@ impl Child {
 pub struct Node {
     /// In order of position.
     pub children: Vec<Child>,
-    /// In order of shard and offset.
+    /// In order of partition and offset.
     pub rows: Vec<Row>,
 }
 
 impl Node {
-    /// One shard's rows.
-    pub fn rows_of(&self, shard: ShardId) -> &[Row] {
-        &self.rows[self.rows.partition_point(|row| row.shard < shard)
-            ..self.rows.partition_point(|row| row.shard <= shard)]
+    /// One partition's rows.
+    pub fn rows_of(&self, partition: PartitionId) -> &[Row] {
+        &self.rows[self.rows.partition_point(|row| row.partition < partition)
+            ..self.rows.partition_point(|row| row.partition <= partition)]
     }
 
     /// The rows of each child.
@@ -162,14 +162,14 @@ impl Node {
         rows
     }
 
-    /// The offset after a shard's last archived record.
-    pub fn end_of(&self, shard: ShardId) -> Offset {
-        self.rows_of(shard).last().map_or(Offset(0), |row| row.extent.offsets.end)
+    /// The offset after a partition's last archived record.
+    pub fn end_of(&self, partition: PartitionId) -> Offset {
+        self.rows_of(partition).last().map_or(Offset(0), |row| row.extent.offsets.end)
     }
 
-    /// The size of a shard's archived batches.
-    pub fn bytes_of(&self, shard: ShardId) -> u64 {
-        self.rows_of(shard).iter().fold(0, |sum, row| sum.saturating_add(row.extent.bytes))
+    /// The size of a partition's archived batches.
+    pub fn bytes_of(&self, partition: PartitionId) -> u64 {
+        self.rows_of(partition).iter().fold(0, |sum, row| sum.saturating_add(row.extent.bytes))
     }
 
     /// The sums over every archive under it.
@@ -189,7 +189,7 @@ impl Node {
     fn insert(&mut self, index: usize, other: Self) {
         self.children.splice(index..index, other.children);
         self.rows.extend(other.rows);
-        self.rows.sort_by_key(|row| (row.shard, row.extent.offsets.start));
+        self.rows.sort_by_key(|row| (row.partition, row.extent.offsets.start));
     }
 
     /// Takes some children out, with their rows.

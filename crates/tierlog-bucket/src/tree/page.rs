@@ -7,11 +7,11 @@ use tierlog_core::{Result, err};
 use super::{Child, Extent, Node, Row, Target};
 use crate::layout::{Layout, Object, ObjectKind};
 use crate::piece::{self, Salt};
-use crate::{Ownership, Store};
+use crate::{Leadership, Store};
 
 const KIND: Kind = Kind::new(*b"PAGE");
 const MAX_CHILDREN: usize = 64;
-/// A page is read whole to be changed, so with very many shards it takes fewer children, down to this many.
+/// A page is read whole to be changed, so with very many partitions it takes fewer children, down to this many.
 const MIN_CHILDREN: usize = 4;
 const MAX_ROWS: usize = 256 << 10;
 
@@ -44,23 +44,23 @@ impl Child {
 impl Node {
     /// Writes it as a page under a new name, and gives the entries that stand for it in its parent. An empty
     /// node needs no page, and has none.
-    pub(super) async fn write_page(self, owner: &Ownership) -> Result<Node> {
+    pub(super) async fn write_page(self, leader: &Leadership) -> Result<Node> {
         let Some(first) = self.children.first() else { return Ok(Node::default()) };
-        let object = owner.name(ObjectKind::Page, first.positions.start);
-        let (bytes, summary) = owner.store.host().blocking(move || Ok(self.encode(object))).await?;
-        owner.store.create_own(&owner.layout.key(object), &[bytes]).await.map(|()| summary)
+        let object = leader.name(ObjectKind::Page, first.positions.start);
+        let (bytes, summary) = leader.store.host().blocking(move || Ok(self.encode(object))).await?;
+        leader.store.create_own(&leader.layout.key(object), &[bytes]).await.map(|()| summary)
     }
 
     fn encode(&self, object: Object) -> (Bytes, Node) {
         let mut bytes = KIND.encode(&(object, &self.children));
         let head_bytes = bytes.len() as u32;
         let mut rows = Vec::new();
-        for section in self.rows.chunk_by(|a, b| a.shard == b.shard) {
+        for section in self.rows.chunk_by(|a, b| a.partition == b.partition) {
             let start = bytes.len() as u64;
             bytes.extend_from_slice(&piece::seal_value(section, Salt::at(object, start)));
             let extent = Extent::of_all(section.iter().map(|row| &row.extent)).expect("a section has a row");
             rows.push(Row {
-                shard: section[0].shard,
+                partition: section[0].partition,
                 extent,
                 object,
                 target: Target::Rows,

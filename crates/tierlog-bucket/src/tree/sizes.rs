@@ -1,4 +1,4 @@
-//! What each shard takes in the bucket.
+//! What each partition takes in the bucket.
 //!
 //! A row has the size of its batches but not of its blocks, unless it points at just one. So the others' are read from
 //! the archives' directories: two requests for an archive, and one for a page. Objects never change, so what has been
@@ -12,12 +12,13 @@ use std::sync::Arc;
 use futures_util::future::BoxFuture;
 use futures_util::stream::BoxStream;
 use futures_util::{FutureExt, StreamExt, TryStreamExt, stream};
-use tierlog_core::{ErrorKind, Offset, Result, ShardId};
+use tierlog_core::{ErrorKind, Offset, PartitionId, Result};
 
 use super::{Child, Node, Row, Target};
+use crate::Store;
 use crate::archive::ArchiveReader;
 use crate::layout::{Layout, Object};
-use crate::{Backoff, Store};
+use tierlog_runtime::Backoff;
 
 const DIRECTORIES_AT_ONCE: usize = 4;
 
@@ -48,7 +49,7 @@ pub struct Sizes(BTreeMap<Object, Arc<Measured>>);
 /// An archive or a page.
 #[derive(Debug, Default)]
 struct Measured {
-    /// In order of shard: an archive's blocks, or a page's rows.
+    /// In order of partition: an archive's blocks, or a page's rows.
     parts: Vec<Part>,
     sums: Arc<Sums>,
     /// Those of a page's children.
@@ -58,8 +59,8 @@ struct Measured {
 /// What a parent needs to know of a child.
 #[derive(Debug, Default)]
 struct Sums {
-    /// Each shard's stored bytes, in order of shard.
-    stored: Vec<(ShardId, u64)>,
+    /// Each partition's stored bytes, in order of partition.
+    stored: Vec<(PartitionId, u64)>,
     /// The size of the pages under it, without its own.
     page_bytes: u64,
     /// Whether something under it could not be read.
@@ -68,7 +69,7 @@ struct Sums {
 
 #[derive(Debug)]
 struct Part {
-    shard: ShardId,
+    partition: PartitionId,
     offsets: Range<Offset>,
     size: Size,
     is_block: bool,
@@ -81,7 +82,7 @@ impl Part {
         let stored_bytes =
             if is_block { row.range.end.saturating_sub(row.range.start) } else { stored_bytes };
         let size = Size { record_bytes: row.extent.bytes, stored_bytes };
-        Self { shard: row.shard, offsets: row.extent.offsets.clone(), size, is_block }
+        Self { partition: row.partition, offsets: row.extent.offsets.clone(), size, is_block }
     }
 
     /// A row of a child that has not been read, in which compression is taken to be even.
@@ -109,30 +110,32 @@ fn portion(bytes: u64, part: u64, whole: u64) -> u64 {
 
 impl Measured {
     fn new(mut parts: Vec<Part>, page_bytes: u64, is_estimate: bool) -> Self {
-        parts.sort_by_key(|part| part.shard);
+        parts.sort_by_key(|part| part.partition);
         let sum = |parts: &[Part]| {
             let size = parts.iter().fold(Size::default(), |sum, part| sum.plus(part.size));
-            (parts[0].shard, size.stored_bytes)
+            (parts[0].partition, size.stored_bytes)
         };
-        let stored = parts.chunk_by(|one, next| one.shard == next.shard).map(sum).collect();
+        let stored = parts.chunk_by(|one, next| one.partition == next.partition).map(sum).collect();
         Self { parts, sums: Arc::new(Sums { stored, page_bytes, is_estimate }), children: BTreeMap::new() }
     }
 
-    fn parts_of(&self, shard: ShardId) -> &[Part] {
-        let start = self.parts.partition_point(|part| part.shard < shard);
-        let end = self.parts.partition_point(|part| part.shard <= shard);
+    fn parts_of(&self, partition: PartitionId) -> &[Part] {
+        let start = self.parts.partition_point(|part| part.partition < partition);
+        let end = self.parts.partition_point(|part| part.partition <= partition);
         &self.parts[start..end]
     }
 }
 
 impl Sizes {
-    /// The size of a shard's blocks under `root` that end after `first`. It makes no request.
-    pub fn of(&self, root: &Node, shard: ShardId, first: Offset) -> Size {
+    /// The size of a partition's blocks under `root` that end after `first`. It makes no request.
+    pub fn of(&self, root: &Node, partition: PartitionId, first: Offset) -> Size {
         let mut size = Size::default();
-        for row in root.rows_of(shard) {
+        for row in root.rows_of(partition) {
             if let Some(measured) = self.0.get(&row.object) {
-                size =
-                    measured.parts_of(shard).iter().fold(size, |sum, part| sum.plus(part.size_from(first)));
+                size = measured
+                    .parts_of(partition)
+                    .iter()
+                    .fold(size, |sum, part| sum.plus(part.size_from(first)));
             } else if let Some(child) = root.children.iter().find(|child| child.object == row.object) {
                 size = size.plus(Part::estimate(row, child).size_from(first));
             }
@@ -248,7 +251,7 @@ impl Survey<'_> {
         }
         let stored_bytes = |row: &Row| {
             let stored = &children.get(&row.object)?.stored;
-            let index = stored.binary_search_by_key(&row.shard, |(shard, _)| *shard).ok()?;
+            let index = stored.binary_search_by_key(&row.partition, |(partition, _)| *partition).ok()?;
             Some(stored[index].1)
         };
         let parts =

@@ -5,8 +5,8 @@ use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::Duration;
 
 use parking_lot::RwLock;
-use tierlog_bucket::Stay;
-use tierlog_core::{Error, Result, ShardId, Topic, err, limits};
+use tierlog_bucket::Assignment;
+use tierlog_core::{Error, PartitionId, Result, Topic, err, limits};
 use tokio::time::{Instant, sleep, sleep_until, timeout, timeout_at};
 
 use super::notice::{Access, Notice, Progress};
@@ -67,7 +67,7 @@ impl Node {
         Progress {
             heard: self.heard.version.load(Ordering::Acquire),
             read: catalog.version(),
-            next_shard: catalog.placement().next_shard(),
+            next_partition_id: catalog.placement().next_partition_id(),
         }
     }
 
@@ -80,14 +80,14 @@ impl Node {
         Ok(())
     }
 
-    pub fn check_shard(&self, shard: ShardId, access: Access) -> Result<()> {
+    pub fn check_partition(&self, partition: PartitionId, access: Access) -> Result<()> {
         if !self.is_behind() {
             return Ok(());
         }
-        let topic = self.engine.catalog_log().read().topic_of(shard).cloned();
+        let topic = self.engine.catalog_log().read().topic_of(partition).cloned();
         match topic {
             Ok(topic) => self.check_topic(&topic.name, access),
-            Err(_) => Err(self.has_not_read(format_args!("shard {shard} may be new"))),
+            Err(_) => Err(self.has_not_read(format_args!("partition {partition} may be new"))),
         }
     }
 
@@ -130,17 +130,23 @@ impl Node {
         topic.partition_count().max(grown_to.min(limits::TOPIC_PARTITIONS as u32))
     }
 
-    /// Whether this broker and the owner of a shard's log have both read what makes that owner its leader.
-    pub fn is_known_to_owner(&self, view: &View, owner: &Member, shard: ShardId, stay: Stay) -> bool {
-        if self.check_shard(shard, Access::Lookup).is_err() {
+    /// Whether this broker and the leader of a partition's log have both read what makes that leader its leader.
+    pub fn is_known_to_leader(
+        &self,
+        view: &View,
+        leader: &Member,
+        partition: PartitionId,
+        assignment: Assignment,
+    ) -> bool {
+        if self.check_partition(partition, Access::Lookup).is_err() {
             return false;
         }
-        let Some(progress) = owner.catalog.filter(Progress::is_behind) else { return true };
+        let Some(progress) = leader.catalog.filter(Progress::is_behind) else { return true };
         let catalog = self.engine.catalog_log().read();
         let is_restored = catalog
-            .topic_of(shard)
+            .topic_of(partition)
             .is_ok_and(|topic| view.notice.names(&topic.name, Access::Lookup, progress.read));
-        shard < progress.next_shard && stay.entry <= progress.read && !is_restored
+        partition < progress.next_partition_id && assignment.entry <= progress.read && !is_restored
     }
 }
 

@@ -3,9 +3,9 @@
 use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
-use tierlog_core::{NewShards, NodeId, ShardId, TopicChange};
+use tierlog_core::{NewShards, NodeId, PartitionId, TopicChange};
 
-/// The settings behind `WriteRules`. Retention needs no notice: an owner reads the catalog before it trims.
+/// The settings behind `WriteRules`. Retention needs no notice: a leader reads the catalog before it trims.
 const WRITE_SETTINGS: [&str; 4] = ["durability", "index.keys", "max.message.bytes", "message.timestamp.type"];
 
 /// Which topics have changed lately. Numbers are versions of the catalog.
@@ -35,7 +35,7 @@ pub struct Changed {
 /// What a topic is wanted for. Each is spoilt by other changes.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Access {
-    /// To find its shards by its name or its id.
+    /// To find its partitions by its name or its id.
     Lookup,
     /// The same, for a caller that takes them for all that there are, as to pick one by a record's key.
     AllPartitions,
@@ -50,8 +50,8 @@ pub struct Progress {
     /// It goes by the notice of this version.
     pub heard: u64,
     pub read: u64,
-    /// It knows of no shard from this one on.
-    pub next_shard: ShardId,
+    /// It knows of no partition from this one on.
+    pub next_partition_id: PartitionId,
 }
 
 impl Progress {
@@ -103,9 +103,9 @@ impl Notice {
         let mut changed = Changed::default();
         match change {
             TopicChange::Create { .. } | TopicChange::Restore { .. } => changed.created = version,
-            TopicChange::Grow { shards, .. } => {
+            TopicChange::Grow { shards: partitions, .. } => {
                 changed.grown = version;
-                if let NewShards::UpTo(partitions) = shards {
+                if let NewShards::UpTo(partitions) = partitions {
                     changed.partitions = *partitions;
                 }
             }

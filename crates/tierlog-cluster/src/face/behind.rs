@@ -1,6 +1,8 @@
 //! The calls that go differently while this broker, or the one that it asks, is behind the catalog.
 
-use tierlog_core::{Ack, Append, Appended, Error, ErrorKind, Result, ShardId, StorageAdapter, TopicId, err};
+use tierlog_core::{
+    Ack, Append, Appended, Error, ErrorKind, PartitionId, Result, StorageAdapter, TopicId, err,
+};
 
 use super::Face;
 use crate::catalog::Access;
@@ -25,11 +27,13 @@ impl Face {
     /// Makes a trim or a commit, unless one of its topics has changed and this broker cannot read how.
     pub(super) async fn change_by_present_rules<T>(
         &self,
-        shards: impl AsRef<[ShardId]>,
+        partitions: impl AsRef<[PartitionId]>,
         change: impl Future<Output = Result<T>>,
     ) -> Result<T> {
-        let shards = shards.as_ref();
-        let check = || shards.iter().try_for_each(|shard| self.node.check_shard(*shard, Access::Write));
+        let partitions = partitions.as_ref();
+        let check = || {
+            partitions.iter().try_for_each(|partition| self.node.check_partition(*partition, Access::Write))
+        };
         self.node.when_caught_up(check).await?;
         // The lease may have lapsed during the wait, and with it the others' wait for this broker.
         self.node.session()?;
@@ -38,13 +42,13 @@ impl Face {
 
     /// Refuses the batches of topics that have changed, and takes the others.
     pub(super) async fn append_while_behind(&self, batches: &[Append]) -> Appended {
-        let check = |append: &Append| self.node.check_shard(append.shard, Access::Write);
+        let check = |append: &Append| self.node.check_partition(append.shard, Access::Write);
         let _each_is_checked_below = self.node.when_caught_up(|| batches.iter().try_for_each(check)).await;
         if let Err(error) = self.node.session() {
             return Appended { places: vec![Err(error); batches.len()], durable: Ack::done() };
         }
 
-        // One verdict for each shard. If the catalog arrived between two, a batch could overtake a refused one.
+        // One verdict for each partition. If the catalog arrived between two, a batch could overtake a refused one.
         let mut verdicts = std::collections::BTreeMap::new();
         for append in batches {
             verdicts.entry(append.shard).or_insert_with(|| check(append));
@@ -59,14 +63,14 @@ impl Face {
         Appended { places: batches.iter().map(place).collect(), durable }
     }
 
-    /// An owner that has not read of a new partition, and has not heard that it is behind, calls it unknown. Callers
+    /// A leader that has not read of a new partition, and has not heard that it is behind, calls it unknown. Callers
     /// would take that for deleted, and leave the partition out.
-    pub(super) fn unless_they_exist(&self, shards: &[ShardId], error: Error) -> Error {
+    pub(super) fn unless_they_exist(&self, partitions: &[PartitionId], error: Error) -> Error {
         if error.kind() != ErrorKind::UnknownShard {
             return error;
         }
         let catalog = self.node.engine.catalog_log().read();
-        if shards.iter().all(|shard| catalog.topic_of(*shard).is_ok()) {
+        if partitions.iter().all(|partition| catalog.topic_of(*partition).is_ok()) {
             return err!(
                 Unavailable,
                 "the broker that serves the partition has not read of it in the bucket yet"

@@ -2,31 +2,32 @@
 
 use futures_util::future::join_all;
 use tierlog_core::commit_epochs::{self, Continuity};
-use tierlog_core::{Commit, Durability, Epoch, Offset, ShardId};
+use tierlog_core::{Commit, Durability, Epoch, Offset, PartitionId};
 
 use super::Face;
 
 impl Face {
     /// Corrects the epochs of commits that are about to be stored.
-    pub(super) async fn correct_epochs(&self, group: &str, commits: &mut [(ShardId, Option<Commit>)]) {
+    pub(super) async fn correct_epochs(&self, group: &str, commits: &mut [(PartitionId, Option<Commit>)]) {
         let mut corrections = Vec::new();
-        for (shard, commit) in commits {
+        for (partition, commit) in commits {
             if let Some(commit) = commit {
-                corrections.push(self.correct_epoch(group, *shard, commit));
+                corrections.push(self.correct_epoch(group, *partition, commit));
             }
         }
         join_all(corrections).await;
     }
 
-    async fn correct_epoch(&self, group: &str, shard: ShardId, commit: &mut Commit) {
-        let last = self.node.engine.last_commit(group, shard);
-        let continuity = self.continuity(shard);
+    async fn correct_epoch(&self, group: &str, partition: PartitionId, commit: &mut Commit) {
+        let last = self.node.engine.last_commit(group, partition);
+        let continuity = self.continuity(partition);
         let present = continuity.map(|it| it.present);
         if commit.known_epoch().is_none() {
             // The group's log may outlive a tail that the partition's log loses. With no epoch, the commit would
             // then skip the records that take those offsets.
             if present.is_some() && commit.offset > Offset(0) {
-                commit.epoch = commit_epochs::epoch_before(self, shard, commit.offset).await.or(commit.epoch);
+                commit.epoch =
+                    commit_epochs::epoch_before(self, partition, commit.offset).await.or(commit.epoch);
             }
             return;
         }
@@ -40,23 +41,23 @@ impl Face {
             return;
         }
         if present.is_some() {
-            commit_epochs::correct(self, shard, commit, good_in).await;
+            commit_epochs::correct(self, partition, commit, good_in).await;
         } else {
             commit.epoch = Some(good_in);
         }
     }
 
-    /// `None` while the shard has no leader.
-    fn continuity(&self, shard: ShardId) -> Option<Continuity> {
+    /// `None` while the partition has no leader.
+    fn continuity(&self, partition: PartitionId) -> Option<Continuity> {
         let engine = &self.node.engine;
         // The leader comes first, so that what is known of losses is at least as new as its epoch.
-        let present = self.node.leader(shard)?.epoch;
-        let stay = engine.catalog_log().placement().stay(shard);
-        let is_async = engine.durability_of(shard)? == Durability::Async;
+        let present = self.node.leader(partition)?.epoch;
+        let assignment = engine.catalog_log().placement().assignment(partition);
+        let is_async = engine.durability_of(partition)? == Durability::Async;
         let view = self.node.board.view.borrow();
-        let record = view.records.get(&stay.log)?;
+        let record = view.records.get(&assignment.log)?;
 
-        // Above `async`, readers see only what outlives its owner, unless a takeover gives it up or every
+        // Above `async`, readers see only what outlives its leader, unless a takeover gives it up or every
         // copy loses power.
         let log_intact_since = if is_async {
             record.intact_since.unwrap_or(record.epoch)
@@ -67,14 +68,14 @@ impl Face {
             .records
             .values()
             .all(|record| record.lossy.is_none() && record.unproven.is_none() && record.at_risk.is_none());
-        let arrived_in_this_epoch = stay.entry > record.catalog;
+        let arrived_in_this_epoch = assignment.entry > record.catalog;
         let intact_since = if !is_async && no_log_has_lost {
             Epoch(0)
         } else if arrived_in_this_epoch {
             // A move loses nothing, but what the old log lost before its last epoch is not known here.
-            stay.epoch_base
+            assignment.epoch_base
         } else {
-            Epoch(stay.epoch_base.0.saturating_add(log_intact_since.0))
+            Epoch(assignment.epoch_base.0.saturating_add(log_intact_since.0))
         };
         Some(Continuity { intact_since, present })
     }

@@ -1,11 +1,13 @@
-//! Passing a call on to the broker that serves it, and waiting out a change of owner.
+//! Passing a call on to the broker that serves it, and waiting out a change of leader.
 
 use std::time::Duration;
 
 use futures_util::FutureExt;
 use futures_util::future::{join_all, select_all, try_join_all};
 use tierlog_core::format::{AsV1, Frozen};
-use tierlog_core::*;
+use tierlog_core::{
+    Ack, Append, Appended, Bytes, ErrorKind, Fetched, LogId, PartitionId, Result, StorageAdapter, Want, err,
+};
 use tierlog_engine::{fetch_apart, split};
 use tokio::time::{Instant, sleep};
 
@@ -14,7 +16,7 @@ use crate::board::RETRY_PAUSE;
 use crate::net::{Request, WireFetched};
 use crate::record::Member;
 
-/// How long a call waits for a log to have an owner. A handover and a promotion take less.
+/// How long a call waits for a log to have a leader. A handover and a promotion take less.
 const PATIENCE: Duration = Duration::from_secs(5);
 const FETCH_BYTES: usize = 32 << 20;
 
@@ -56,7 +58,7 @@ impl Face {
         }
     }
 
-    pub(super) async fn on_owner<T: Frozen, F: Future<Output = Result<T>>>(
+    pub(super) async fn on_leader<T: Frozen, F: Future<Output = Result<T>>>(
         &self,
         log: LogId,
         here: impl Fn() -> F,
@@ -78,18 +80,18 @@ impl Face {
         here: impl Fn() -> F,
         request: Request,
     ) -> Result<T> {
-        self.patiently(|| self.on_owner(log(), &here, &request)).await
+        self.patiently(|| self.on_leader(log(), &here, &request)).await
     }
 
-    pub(super) async fn on_shard<T: Frozen, F: Future<Output = Result<T>>>(
+    pub(super) async fn on_partition<T: Frozen, F: Future<Output = Result<T>>>(
         &self,
-        shard: ShardId,
+        partition: PartitionId,
         here: impl Fn() -> F,
         request: Request,
     ) -> Result<T> {
         if self.forwards {
-            let outcome = self.anywhere(|| self.node.log_of(shard), here, request).await;
-            outcome.map_err(|error| self.unless_they_exist(&[shard], error))
+            let outcome = self.anywhere(|| self.node.log_of(partition), here, request).await;
+            outcome.map_err(|error| self.unless_they_exist(&[partition], error))
         } else {
             here().await
         }

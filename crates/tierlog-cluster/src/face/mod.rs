@@ -11,7 +11,11 @@ use std::sync::Arc;
 
 use futures_util::future::try_join_all;
 use tierlog_core::batch::{Term, TimeRange};
-use tierlog_core::*;
+use tierlog_core::{
+    Ack, Append, Appended, Bounds, Candidates, Commit, Error, ErrorKind, Fetched, Info, LogId, Offset,
+    PartitionId, ProducerId, Remedy, Result, ShardDetails, Status, StorageAdapter, Topic, TopicChange,
+    TopicId, Upgrades, Want, async_trait, err,
+};
 use tierlog_engine::{Lookup, split};
 
 use crate::board::Link;
@@ -33,7 +37,7 @@ impl Face {
         Self { node, forwards: true }
     }
 
-    /// A log that closes does not close the broker. Its callers are to look for its next owner.
+    /// A log that closes does not close the broker. Its callers are to look for its next leader.
     fn translate(&self, error: Error) -> Error {
         match self.node.stopped.borrow().clone() {
             Some(why) => why,
@@ -120,7 +124,7 @@ impl Face {
     }
 }
 
-/// A write whose log has closed under it may or may not be kept by the next owner.
+/// A write whose log has closed under it may or may not be kept by the next leader.
 fn undecided(ack: Ack) -> Ack {
     let undecided = |error: Error| {
         if error.remedy() == Remedy::Reopen { Error::new(ErrorKind::Unavailable, error) } else { error }
@@ -200,18 +204,28 @@ impl StorageAdapter for Face {
         }
     }
 
-    async fn bounds(&self, shard: ShardId) -> Result<Bounds> {
-        self.on_shard(shard, || self.here(self.node.engine.bounds(shard)), Request::Bounds(shard)).await
+    async fn bounds(&self, partition: PartitionId) -> Result<Bounds> {
+        self.on_partition(
+            partition,
+            || self.here(self.node.engine.bounds(partition)),
+            Request::Bounds(partition),
+        )
+        .await
     }
 
-    async fn describe_shard(&self, shard: ShardId) -> Result<ShardDetails> {
-        self.on_shard(shard, || self.here(self.node.engine.describe_shard(shard)), Request::Describe(shard))
-            .await
+    async fn describe_shard(&self, partition: PartitionId) -> Result<ShardDetails> {
+        self.on_partition(
+            partition,
+            || self.here(self.node.engine.describe_shard(partition)),
+            Request::Describe(partition),
+        )
+        .await
     }
 
-    async fn trim(&self, shard: ShardId, before: Offset) -> Result<Offset> {
-        let here = || self.here(self.change_by_present_rules([shard], self.node.engine.trim(shard, before)));
-        self.on_shard(shard, here, Request::Trim(shard, before)).await
+    async fn trim(&self, partition: PartitionId, before: Offset) -> Result<Offset> {
+        let here =
+            || self.here(self.change_by_present_rules([partition], self.node.engine.trim(partition, before)));
+        self.on_partition(partition, here, Request::Trim(partition, before)).await
     }
 
     async fn groups(&self) -> Result<Vec<String>> {
@@ -225,7 +239,7 @@ impl StorageAdapter for Face {
         Ok(BTreeSet::from_iter(try_join_all(logs.into_iter().map(of)).await?.concat()).into_iter().collect())
     }
 
-    async fn group_commits(&self, group: &str) -> Result<Vec<(ShardId, Commit)>> {
+    async fn group_commits(&self, group: &str) -> Result<Vec<(PartitionId, Commit)>> {
         let engine = &self.node.engine;
         if engine.log_of_group(group).is_none() {
             // Its first commit may have been acknowledged since this broker read the catalog.
@@ -238,34 +252,38 @@ impl StorageAdapter for Face {
         } else {
             here().await
         }?;
-        // Only a partition's owner knows where its epochs ended.
-        for (shard, commit) in commits.iter_mut().filter(|(_, commit)| commit.epoch.is_some()) {
-            if self.node.leader(*shard).is_none_or(|leader| Some(leader.epoch) != commit.epoch) {
-                let clamped = self.clamp_commit(*shard, commit).await;
+        // Only a partition's leader knows where its epochs ended.
+        for (partition, commit) in commits.iter_mut().filter(|(_, commit)| commit.epoch.is_some()) {
+            if self.node.leader(*partition).is_none_or(|leader| Some(leader.epoch) != commit.epoch) {
+                let clamped = self.clamp_commit(*partition, commit).await;
                 *commit = clamped.map_err(|error| Error::new(ErrorKind::Unavailable, error))?;
             }
         }
         Ok(commits)
     }
 
-    async fn clamp_commit(&self, shard: ShardId, commit: &Commit) -> Result<Commit> {
-        let here = || self.here(async { self.node.engine.clamp(shard, commit) });
-        self.anywhere(|| self.node.log_of(shard), here, Request::Clamp(shard, commit.clone())).await
+    async fn clamp_commit(&self, partition: PartitionId, commit: &Commit) -> Result<Commit> {
+        let here = || self.here(async { self.node.engine.clamp(partition, commit) });
+        self.anywhere(|| self.node.log_of(partition), here, Request::Clamp(partition, commit.clone())).await
     }
 
-    async fn commit_group(&self, group: &str, mut commits: Vec<(ShardId, Option<Commit>)>) -> Result<Ack> {
+    async fn commit_group(
+        &self,
+        group: &str,
+        mut commits: Vec<(PartitionId, Option<Commit>)>,
+    ) -> Result<Ack> {
         let log = self.log_of_group(group).await?;
         self.correct_epochs(group, &mut commits).await;
-        let shards = Vec::from_iter(commits.iter().map(|(shard, _)| *shard));
+        let partitions = Vec::from_iter(commits.iter().map(|(partition, _)| *partition));
         let commit = |commits| {
-            self.change_by_present_rules(shards.clone(), self.node.engine.commit_group(group, commits))
+            self.change_by_present_rules(partitions.clone(), self.node.engine.commit_group(group, commits))
         };
         if !self.forwards {
             return self.here(commit(commits)).await.map(undecided);
         }
         let here = || self.here(async { undecided(commit(commits.clone()).await?).await });
         let committed = self.anywhere(|| log, here, Request::Commit(group.into(), commits.clone())).await;
-        committed.map(|()| Ack::done()).map_err(|error| self.unless_they_exist(&shards, error))
+        committed.map(|()| Ack::done()).map_err(|error| self.unless_they_exist(&partitions, error))
     }
 
     async fn close(&self) -> Result<()> {
@@ -281,24 +299,26 @@ impl StorageAdapter for Face {
         topic: &Topic,
         term: Term,
         times: TimeRange,
-        from: (ShardId, Offset),
-        last: ShardId,
+        from: (PartitionId, Offset),
+        last: PartitionId,
     ) -> Result<Candidates> {
         let lookup = &Lookup::new(topic, term, times, from, last);
         let engine = &self.node.engine;
-        let find = |(log, (_, shards))| async move {
-            let part = lookup.within(shards);
+        let find = |(log, (_, partitions))| async move {
+            let part = lookup.within(partitions);
             let here = || self.here(engine.look_up(&part));
             if self.forwards {
-                let found = self.on_owner(log, here, &Request::FindTerm(part.clone())).await;
-                found.map_err(|error| self.unless_they_exist(&Vec::from_iter(part.shards()), error))
+                let found = self.on_leader(log, here, &Request::FindTerm(part.clone())).await;
+                found.map_err(|error| self.unless_they_exist(&Vec::from_iter(part.partitions()), error))
             } else {
                 here().await
             }
         };
         let everywhere = || {
             try_join_all(
-                split(lookup.shards().map(|shard| (self.node.log_of(shard), 0, shard))).into_iter().map(find),
+                split(lookup.partitions().map(|partition| (self.node.log_of(partition), 0, partition)))
+                    .into_iter()
+                    .map(find),
             )
         };
         Ok(lookup.merge(self.patiently(everywhere).await?))
@@ -306,12 +326,12 @@ impl StorageAdapter for Face {
 
     async fn find_time(
         &self,
-        shard: ShardId,
+        partition: PartitionId,
         from: Offset,
         times: TimeRange,
     ) -> Result<Option<Range<Offset>>> {
-        let here = || self.here(self.node.engine.find_time(shard, from, times));
-        self.on_shard(shard, here, Request::FindTime(shard, from, times)).await
+        let here = || self.here(self.node.engine.find_time(partition, from, times));
+        self.on_partition(partition, here, Request::FindTime(partition, from, times)).await
     }
 
     async fn offload(&self, evict: bool) -> Result<()> {

@@ -12,8 +12,8 @@ use std::time::Duration;
 
 use futures_util::future::join_all;
 use serde::{Deserialize, Serialize};
-use tierlog_core::cluster::{Broker, BrokerHealth, BrokerState, ClusterStatus, Health, Report};
 use tierlog_core::{LogId, NodeId, Problems, Result, StorageAdapter};
+use tierlog_server::cluster::{Broker, BrokerHealth, BrokerState, ClusterStatus, Health, Report};
 use tokio::time::timeout;
 
 use self::notes::Departure;
@@ -129,6 +129,6 @@ impl Node {
 
 /// One that has been given a log since its connections closed is only cut off from this broker.
 pub fn is_running(view: &View, member: &Member) -> bool {
-    let owns = |log: &LogId| view.owner(*log).is_some_and(|owner| owner.session == member.session);
+    let owns = |log: &LogId| view.leader(*log).is_some_and(|leader| leader.session == member.session);
     view.living(member.holder()).is_some() || view.records.keys().any(owns)
 }

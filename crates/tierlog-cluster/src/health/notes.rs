@@ -6,9 +6,9 @@ use std::time::Duration;
 
 use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
-use tierlog_core::cluster::Broker;
 use tierlog_core::{Epoch, LogId, NodeId, Requests, StorageAdapter, Tiers};
-use tierlog_engine::member::Owned;
+use tierlog_engine::member::LeaderLog;
+use tierlog_server::cluster::Broker;
 use tokio::time::{Instant, sleep};
 
 use crate::board::View;
@@ -143,13 +143,13 @@ impl Notes {
 
     /// Notes what the bucket lacks of a log that is being closed. The engine's status covers only open logs, so
     /// without this a broker that loses its lease during an outage of the bucket would say that nothing is unshipped.
-    pub fn note_closing(&self, log: LogId, owned: &Owned) {
+    pub fn note_closing(&self, log: LogId, owned: &LeaderLog) {
         let (bytes, age_when_noted) = owned.unshipped();
         let leftover = Leftover { epoch: owned.epoch(), bytes, age_when_noted, noted: Instant::now() };
         self.0.lock().leftovers.insert(log, leftover);
     }
 
-    /// Adds those bytes to a status. They count until a later epoch serves the log: by then its owner has shipped
+    /// Adds those bytes to a status. They count until a later epoch serves the log: by then its leader has shipped
     /// them, or has recorded that they may be lost.
     pub fn add_leftovers(&self, view: &View, tiers: &mut Tiers) {
         let mut noted = self.0.lock();

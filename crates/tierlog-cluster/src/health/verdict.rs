@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 use std::fmt::{Display, Write};
 
 use tierlog_core::NodeId;
-use tierlog_core::cluster::{BrokerHealth, BrokerState, ClusterStatus, Health, LogStatus};
+use tierlog_server::cluster::{BrokerHealth, BrokerState, ClusterStatus, Health, LogStatus};
 
 use crate::node::ETCD_JOB;
 
@@ -78,11 +78,11 @@ fn down(broker: &BrokerHealth, logs: &[LogStatus]) -> String {
         None => format!("broker {id} is down, since before the others started"),
     };
     for log in logs.iter().filter(|log| log.serving && log.home == Some(id)) {
-        if let Some(owner) = log.owner {
+        if let Some(leader) = log.owner {
             let partitions = if log.partitions == 1 { "partition" } else { "partitions" };
             let _infallible = write!(
                 line,
-                "; its log {}, with {} {partitions}, moved to broker {owner}",
+                "; its log {}, with {} {partitions}, moved to broker {leader}",
                 log.log, log.partitions
             );
         }

@@ -6,7 +6,7 @@ use std::time::Duration;
 use serde::Serialize;
 use tierlog_core::batch::CheckedBatch;
 use tierlog_core::format::{AsV1, Frozen};
-use tierlog_core::{Append, Appended, Bytes, Result, ShardId, StorageAdapter, err};
+use tierlog_core::{Append, Appended, Bytes, PartitionId, Result, StorageAdapter, err};
 use tokio::time::{sleep, timeout};
 
 use super::handshake::HANDSHAKE_TIME;
@@ -71,8 +71,9 @@ async fn answer(face: &Face, wire: &mut Wire, request: Request) -> Result<()> {
         Request::Drain => reply(wire, node.leave()).await,
 
         Request::Append(batches) => {
-            let check =
-                |(shard, bytes): (ShardId, Bytes)| Ok(Append { shard, batch: CheckedBatch::check(bytes)? });
+            let check = |(partition, bytes): (PartitionId, Bytes)| {
+                Ok(Append { shard: partition, batch: CheckedBatch::check(bytes)? })
+            };
             let checked =
                 node.host.blocking(move || batches.into_iter().map(check).collect::<Result<Vec<_>>>());
             let Appended { places, durable } = face.append(&checked.await?).await;
@@ -93,11 +94,13 @@ async fn answer(face: &Face, wire: &mut Wire, request: Request) -> Result<()> {
             };
             reply(wire, wait).await
         }
-        Request::Bounds(shard) => reply_frozen(wire, face.bounds(shard)).await,
-        Request::Describe(shard) => reply_frozen(wire, face.describe_shard(shard)).await,
-        Request::Trim(shard, before) => reply(wire, face.trim(shard, before)).await,
+        Request::Bounds(partition) => reply_frozen(wire, face.bounds(partition)).await,
+        Request::Describe(partition) => reply_frozen(wire, face.describe_shard(partition)).await,
+        Request::Trim(partition, before) => reply(wire, face.trim(partition, before)).await,
         Request::FindTerm(lookup) => reply_frozen(wire, face.here(node.engine.look_up(&lookup))).await,
-        Request::FindTime(shard, from, times) => reply(wire, face.find_time(shard, from, times)).await,
+        Request::FindTime(partition, from, times) => {
+            reply(wire, face.find_time(partition, from, times)).await
+        }
         Request::NewProducer => reply(wire, face.here(node.engine.new_producer_id())).await,
         Request::Offload(log, evict) => reply(wire, face.offload_here(log, evict)).await,
 
@@ -106,8 +109,8 @@ async fn answer(face: &Face, wire: &mut Wire, request: Request) -> Result<()> {
         Request::Commit(group, commits) => {
             reply(wire, async { face.commit_group(&group, commits).await?.await }).await
         }
-        Request::Clamp(shard, commit) => {
-            reply_frozen(wire, face.here(async { node.engine.clamp(shard, &commit) })).await
+        Request::Clamp(partition, commit) => {
+            reply_frozen(wire, face.here(async { node.engine.clamp(partition, &commit) })).await
         }
         Request::ActiveGroups => reply(wire, async { Ok(node.groups.active_groups()) }).await,
         Request::LiveGroup(group) => reply_frozen(wire, node.live_group_here(&group)).await,

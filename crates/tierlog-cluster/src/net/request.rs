@@ -5,7 +5,7 @@ use serde::{Deserialize, Serialize};
 use tierlog_bucket::Move;
 use tierlog_core::batch::TimeRange;
 use tierlog_core::format::{AsV1, as_v1};
-use tierlog_core::{Bounds, Commit, LogId, Offset, Result, ShardId, Want, err};
+use tierlog_core::{Bounds, Commit, LogId, Offset, PartitionId, Result, Want, err};
 use tierlog_engine::Lookup;
 
 use crate::record::Holder;
@@ -18,7 +18,7 @@ pub type WireFetched = Result<(Vec<Bytes>, AsV1<Bounds>)>;
 pub enum Request {
     /// `()`, again and again for as long as the session lasts.
     Watch,
-    /// An `Offer` with a manifest, and then the connection carries the log.
+    /// An `LeaderHistory` with a manifest, and then the connection carries the log.
     Follow(LogId, Holder),
     /// `(Epoch, Position)`: how far this disk has the log.
     CopyEnd(LogId),
@@ -26,27 +26,27 @@ pub enum Request {
     CanTake { log: LogId, is_urgent: bool },
     /// `()`, once it has read the catalog up to this version.
     Catalog(u64),
-    /// `()`, once the catalog has the shards of this log on those.
-    MoveOut(LogId, Vec<(ShardId, LogId)>),
+    /// `()`, once the catalog has the partitions of this log on those.
+    MoveOut(LogId, Vec<(PartitionId, LogId)>),
     /// `()`, once it is given nothing more.
     Drain,
 
     /// `Vec<Result<Placed>>`, and then `()` once they are durable.
-    Append(Vec<(ShardId, Bytes)>),
+    Append(Vec<(PartitionId, Bytes)>),
     /// `Vec<WireFetched>`.
     Fetch(Vec<Want>, usize),
     /// `()`.
     Wait(Vec<Want>),
     /// `Bounds`.
-    Bounds(ShardId),
+    Bounds(PartitionId),
     /// `ShardDetails`.
-    Describe(ShardId),
+    Describe(PartitionId),
     /// `Offset`.
-    Trim(ShardId, Offset),
+    Trim(PartitionId, Offset),
     /// `Candidates`.
     FindTerm(Lookup),
     /// `Option<Range<Offset>>`.
-    FindTime(ShardId, Offset, TimeRange),
+    FindTime(PartitionId, Offset, TimeRange),
     /// `ProducerId`.
     NewProducer,
     /// `()`.
@@ -54,12 +54,12 @@ pub enum Request {
 
     /// `Vec<String>`, of all the logs that it serves, which must include this one.
     Groups(LogId),
-    /// `Vec<(ShardId, Commit)>`.
+    /// `Vec<(PartitionId, Commit)>`.
     Commits(String),
     /// `()`, once they are durable.
-    Commit(String, #[serde(with = "as_v1")] Vec<(ShardId, Option<Commit>)>),
+    Commit(String, #[serde(with = "as_v1")] Vec<(PartitionId, Option<Commit>)>),
     /// `Commit`.
-    Clamp(ShardId, #[serde(with = "as_v1")] Commit),
+    Clamp(PartitionId, #[serde(with = "as_v1")] Commit),
     /// `Vec<String>`.
     ActiveGroups,
     /// `Option<LiveGroup>`.

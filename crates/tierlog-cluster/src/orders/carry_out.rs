@@ -5,9 +5,11 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use futures_util::future::try_join_all;
-use tierlog_core::cluster::Order;
-use tierlog_core::*;
+use tierlog_core::{
+    Durability, Error, LogId, NodeId, PartitionId, Remedy, Result, Shard, StorageAdapter, err, limits,
+};
 use tierlog_engine::split;
+use tierlog_server::cluster::Order;
 use tokio::time::timeout;
 
 use crate::board::View;
@@ -44,7 +46,7 @@ pub(super) async fn order(node: &Arc<Node>, order: Order) -> Result<Vec<String>>
 
 impl Node {
     /// Adds a log for a broker, or finishes adding the one that another has begun. Says which.
-    pub async fn add_log(self: &Arc<Self>, session: &Session, owner: Holder) -> Result<Option<LogId>> {
+    pub async fn add_log(self: &Arc<Self>, session: &Session, leader: Holder) -> Result<Option<LogId>> {
         self.read_catalog_up_to(u64::MAX).await?;
         let log = LogId(self.logs().len() as u16);
         if self.logs().len() >= limits::LOGS {
@@ -52,8 +54,8 @@ impl Node {
         }
         let begin = |record: &mut Record| {
             let new = Record {
-                home: Some(owner.node),
-                owner: Some(owner),
+                home: Some(leader.node),
+                leader: Some(leader),
                 tail: Tail::Nowhere,
                 ..Record::default()
             };
@@ -91,7 +93,7 @@ impl Errand<'_> {
             let log = match own.min_by_key(|log| !Self::is_served_by(&view, *log, broker)) {
                 Some(log) => log,
                 None => {
-                    // New partitions go to a new log at once, and would wait for an owner that cannot open it.
+                    // New partitions go to a new log at once, and would wait for a leader that cannot open it.
                     self.node.check_reaches_the_bucket(member).await?;
                     let Some(log) = self.node.add_log(&self.session, member.holder()).await? else {
                         continue;
@@ -105,8 +107,8 @@ impl Errand<'_> {
         }
     }
 
-    async fn move_partition(&mut self, topic: &str, partition: u32, to: NodeId) -> Result<()> {
-        let shard = self.node.engine.topic(topic).await?.shard(partition)?.id;
+    async fn move_partition(&mut self, topic: &str, number: u32, to: NodeId) -> Result<()> {
+        let partition = self.node.engine.topic(topic).await?.shard(number)?.id;
         let view = self.view();
         let Some(member) = view.candidates().find(|member| member.broker.node_id == to) else {
             let why = if view.members.contains_key(&to) {
@@ -116,21 +118,21 @@ impl Errand<'_> {
             };
             return Err(err!(InvalidRequest, "broker {to} {why}; tierlog cluster status lists the brokers"));
         };
-        if view.record(self.node.log_of(shard)).home == Some(to) {
-            self.done.push(format!("partition {partition} of {topic:?} is on broker {to} already"));
+        if view.record(self.node.log_of(partition)).home == Some(to) {
+            self.done.push(format!("partition {number} of {topic:?} is on broker {to} already"));
             return Ok(());
         }
         let log = self.log_on(member).await?;
-        self.move_shards([(shard, log)].into()).await?;
-        self.done.push(format!("moved partition {partition} of {topic:?} to log {log} on broker {to}"));
+        self.move_partitions([(partition, log)].into()).await?;
+        self.done.push(format!("moved partition {number} of {topic:?} to log {log} on broker {to}"));
         Ok(())
     }
 
     /// Waits until each is served where it has gone.
-    async fn move_shards(&self, moves: BTreeMap<ShardId, LogId>) -> Result<()> {
+    async fn move_partitions(&self, moves: BTreeMap<PartitionId, LogId>) -> Result<()> {
         let node = self.node;
         let face = &Face::forwarding(self.node.clone());
-        let from_one_log = |(log, (_, moves)): (LogId, (_, Vec<(ShardId, LogId)>))| async move {
+        let from_one_log = |(log, (_, moves)): (LogId, (_, Vec<(PartitionId, LogId)>))| async move {
             for some in moves.chunks(MOVES_AT_ONCE) {
                 face.anywhere(
                     || log,
@@ -141,14 +143,15 @@ impl Errand<'_> {
             }
             Ok(())
         };
-        let by_log = split(moves.iter().map(|(shard, to)| (node.log_of(*shard), 0, (*shard, *to))));
+        let by_log =
+            split(moves.iter().map(|(partition, to)| (node.log_of(*partition), 0, (*partition, *to))));
         let interrupted = |error: Error| match error.remedy() {
             Remedy::Reopen => err!(Unavailable, "a log changed hands, and the move may yet finish: {error}"),
             _ => error,
         };
         try_join_all(by_log.into_iter().map(from_one_log)).await.map_err(interrupted)?;
-        for shard in moves.keys() {
-            face.bounds(*shard).await.map_err(|error| error.context("moved, but not served yet"))?;
+        for partition in moves.keys() {
+            face.bounds(*partition).await.map_err(|error| error.context("moved, but not served yet"))?;
         }
         Ok(())
     }
@@ -158,8 +161,8 @@ impl Errand<'_> {
         let view = self.view();
         let node = self.node;
         let wanted = |log| {
-            let Record { home, owner, .. } = view.record(log);
-            (log, home.filter(|home| brokers.contains(home)).or(owner.map(|owner| owner.node)))
+            let Record { home, leader, .. } = view.record(log);
+            (log, home.filter(|home| brokers.contains(home)).or(leader.map(|leader| leader.node)))
         };
         let homes = plan::even_homes(&node.logs().map(wanted).collect(), brokers);
         for (&log, &home) in homes.iter().filter(|(log, home)| view.record(**log).home != Some(**home)) {
@@ -188,7 +191,7 @@ impl Errand<'_> {
             None => {}
         }
         let is_used =
-            |record: &Record| record.in_sync.iter().chain(&record.owner).any(|it| it.node == broker);
+            |record: &Record| record.in_sync.iter().chain(&record.leader).any(|it| it.node == broker);
         self.settle("replacing it as a follower", |view| !view.records.values().any(is_used)).await?;
         self.done.push(format!("broker {broker} has nothing left, and can be stopped and deleted"));
         Ok(())
@@ -207,12 +210,15 @@ impl Errand<'_> {
         }
         let view = self.view();
         let topics = self.node.engine.topics().await?;
-        let placed = |shard: &Shard| {
-            Some((shard.id, view.record(self.node.log_of(shard.id)).home.filter(|it| brokers.contains(it))?))
+        let placed = |partition: &Shard| {
+            Some((
+                partition.id,
+                view.record(self.node.log_of(partition.id)).home.filter(|it| brokers.contains(it))?,
+            ))
         };
         let topics = Vec::from_iter(topics.iter().map(|topic| topic.shards().filter_map(placed).collect()));
         let moves = plan::even_partitions(&topics, &brokers);
-        self.move_shards(moves.iter().map(|(shard, to)| (*shard, logs[to])).collect()).await?;
+        self.move_partitions(moves.iter().map(|(partition, to)| (*partition, logs[to])).collect()).await?;
         for to in brokers {
             match moves.values().filter(|node| **node == to).count() {
                 0 => {}
@@ -229,11 +235,11 @@ impl Errand<'_> {
         let node = self.node;
         let view = self.view();
         let desk = node.desk(log).map_err(|_| err!(InvalidRequest, "there is no log {log}"))?;
-        if let Some(owner) = view.owner(log) {
+        if let Some(leader) = view.leader(log) {
             return Err(err!(
                 InvalidRequest,
-                "log {log} has a running owner, broker {}",
-                owner.broker.node_id
+                "log {log} has a running leader, broker {}",
+                leader.broker.node_id
             ));
         }
         let judged = view.record(log);
@@ -245,7 +251,7 @@ impl Errand<'_> {
             if node.succession(&view, log).heirs.is_empty() { Durability::Replica } else { Durability::Sync };
         let give = |record: &mut Record| {
             let new = Record {
-                owner: Some(heir),
+                leader: Some(heir),
                 serving: false,
                 tail: Tail::Nowhere,
                 at_risk: Some(at_risk),

@@ -7,8 +7,9 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 use std::time::Duration;
 
-use tierlog_core::cluster::*;
-use tierlog_core::{Epoch, LiveGroup, LogId, NodeId, Result, ShardId, async_trait, err};
+use tierlog_core::{Epoch, LogId, NodeId, PartitionId, Result, async_trait, err};
+use tierlog_server::LiveGroup;
+use tierlog_server::cluster::{Broker, Cluster, ClusterStatus, LogStatus, Order, PartitionLeader};
 
 use crate::board::View;
 use crate::face::Face;
@@ -21,45 +22,45 @@ use crate::plan::{self, Succession};
 pub struct Control(pub Arc<Node>);
 
 impl Node {
-    pub fn leader(&self, shard: ShardId) -> Option<Leader> {
+    pub fn leader(&self, partition: PartitionId) -> Option<PartitionLeader> {
         self.session().ok()?;
         let catalog = self.engine.catalog_log();
         // The version first, so that the stay is at least as new.
         let version = catalog.version();
-        let stay = catalog.placement().stay(shard);
+        let assignment = catalog.placement().assignment(partition);
         let view = self.board.view.borrow();
-        let owner = view.server(stay.log)?;
-        let record = &view.records[&stay.log];
-        if !self.is_known_to_owner(&view, owner, shard, stay) {
+        let leader = view.server(assignment.log)?;
+        let record = &view.records[&assignment.log];
+        if !self.is_known_to_leader(&view, leader, partition, assignment) {
             return None;
         }
-        (version >= record.catalog).then(|| Leader {
-            node_id: owner.broker.node_id,
-            epoch: Epoch(stay.epoch_base.0.saturating_add(record.epoch.0)),
+        (version >= record.catalog).then(|| PartitionLeader {
+            node_id: leader.broker.node_id,
+            epoch: Epoch(assignment.epoch_base.0.saturating_add(record.epoch.0)),
             in_sync: record.in_sync.iter().filter_map(|it| Some(view.member(*it)?.broker.node_id)).collect(),
         })
     }
 
     /// What a log waits for, unless it is served.
     pub fn waiting(&self, view: &View, log: LogId) -> Option<String> {
-        if let Some(owner) = view.owner(log) {
+        if let Some(leader) = view.leader(log) {
             return view
                 .server(log)
                 .is_none()
-                .then(|| format!("broker {} is opening it", owner.broker.node_id));
+                .then(|| format!("broker {} is opening it", leader.broker.node_id));
         }
         let order = format!("`tierlog cluster takeover {log} --accept-loss`");
         Some(match self.succession(view, log) {
-            _ if view.record(log).owner.is_some_and(|owner| view.member(owner).is_some()) => {
-                "its owner has stopped answering".to_owned()
+            _ if view.record(log).leader.is_some_and(|leader| view.member(leader).is_some()) => {
+                "its leader has stopped answering".to_owned()
             }
             Succession { heirs, .. } if heirs.is_empty() => {
                 format!(
-                    "no broker that runs is known to have all of it; start its last owner, or run {order}"
+                    "no broker that runs is known to have all of it; start its last leader, or run {order}"
                 )
             }
             Succession { may_lose: true, .. } => format!(
-                "its owner has {} to come back, as a takeover could lose records; {order} ends the wait",
+                "its leader has {} to come back, as a takeover could lose records; {order} ends the wait",
                 tierlog_core::text::duration(self.options.takeover_after)
             ),
             Succession { .. } => "it is being taken over".to_owned(),
@@ -84,12 +85,12 @@ impl Cluster for Control {
         running.map(|member| member.broker.clone()).collect()
     }
 
-    fn leader(&self, shard: ShardId) -> Option<Leader> {
-        self.0.leader(shard)
+    fn leader(&self, partition: PartitionId) -> Option<PartitionLeader> {
+        self.0.leader(partition)
     }
 
-    fn replicas(&self, shard: ShardId) -> Vec<NodeId> {
-        let log = self.0.log_of(shard);
+    fn replicas(&self, partition: PartitionId) -> Vec<NodeId> {
+        let log = self.0.log_of(partition);
         replicas::of(&self.0.board.view.borrow(), log, self.0.options.followers)
     }
 
@@ -124,8 +125,8 @@ impl Cluster for Control {
         Face::forwarding(self.0.clone()).anywhere(|| log, here, Request::LiveGroup(group.into())).await
     }
 
-    fn outage(&self, shard: ShardId) -> Option<String> {
-        self.0.outage(self.0.log_of(shard))
+    fn outage(&self, partition: PartitionId) -> Option<String> {
+        self.0.outage(self.0.log_of(partition))
     }
 
     fn status(&self) -> ClusterStatus {
@@ -143,13 +144,13 @@ impl Cluster for Control {
             let in_sync = record.in_sync.iter().filter(|it| view.member(**it).is_some());
             LogStatus {
                 log,
-                owner: record.owner.map(|owner| owner.node),
+                owner: record.leader.map(|leader| leader.node),
                 home: record.home,
                 serving: waiting.is_none(),
                 waiting,
                 epoch: record.epoch,
                 partitions: partitions.get(&log).copied().unwrap_or(0),
-                wanted_followers: view.owner(log).map_or(0, |owner| owner.followers as u64),
+                wanted_followers: view.leader(log).map_or(0, |leader| leader.followers as u64),
                 followers: plan::followers(&view, &record).iter().map(|it| it.node).collect(),
                 in_sync: in_sync.map(|it| it.node).collect(),
                 may_have_lost: record.may_have_lost,
@@ -157,7 +158,7 @@ impl Cluster for Control {
             }
         };
         // A broker that is cut from the bucket has not read of a log that was added since, and would call the cluster
-        // safe while that log's owner is dead. A record with no epoch is of a log that never took a write.
+        // safe while that log's leader is dead. A record with no epoch is of a log that never took a write.
         let opened = view.records.iter().filter(|(_, record)| record.epoch > Epoch(0)).map(|(log, _)| *log);
         let logs = BTreeSet::from_iter(node.logs().chain(opened));
         ClusterStatus {

@@ -9,18 +9,18 @@ use tierlog_core::{LogId, NodeId};
 use crate::board::View;
 use crate::plan;
 
-/// `default_followers` stands in for the owner's own setting while the owner is gone.
+/// `default_followers` stands in for the leader's own setting while the leader is gone.
 pub(super) fn of(view: &View, log: LogId, default_followers: usize) -> Vec<NodeId> {
     let record = view.record(log);
-    let owner = record.owner.map(|owner| owner.node).or(record.home);
-    let mut replicas = Vec::from_iter(owner);
+    let leader = record.leader.map(|leader| leader.node).or(record.home);
+    let mut replicas = Vec::from_iter(leader);
     for follower in plan::followers(view, &record).iter().chain(&record.in_sync) {
         if !replicas.contains(&follower.node) {
             replicas.push(follower.node);
         }
     }
 
-    let wanted = 1 + view.owner(log).map_or(default_followers, |owner| owner.followers);
+    let wanted = 1 + view.leader(log).map_or(default_followers, |leader| leader.followers);
     // A broker stays a log's home while it is down, and until it is drained or the cluster is rebalanced.
     let homes = record.home.into_iter().chain(view.records.values().filter_map(|other| other.home));
     for home in homes {

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use tierlog_core::{LogId, NodeId, ShardId};
+use tierlog_core::{LogId, NodeId, PartitionId};
 
 /// A home for each log among `brokers`, so that none has two more than another. A log stays where it is if it can.
 pub fn even_homes(homes: &BTreeMap<LogId, Option<NodeId>>, brokers: &[NodeId]) -> BTreeMap<LogId, NodeId> {
@@ -21,21 +21,24 @@ pub fn even_homes(homes: &BTreeMap<LogId, Option<NodeId>>, brokers: &[NodeId]) -
 }
 
 /// The moves after which no broker has two partitions more than another, of any topic or of all together. Each of
-/// `topics` has its shards with their brokers, which are among `brokers`.
-pub fn even_partitions(topics: &[Vec<(ShardId, NodeId)>], brokers: &[NodeId]) -> BTreeMap<ShardId, NodeId> {
+/// `topics` has its partitions with their brokers, which are among `brokers`.
+pub fn even_partitions(
+    topics: &[Vec<(PartitionId, NodeId)>],
+    brokers: &[NodeId],
+) -> BTreeMap<PartitionId, NodeId> {
     let nothing = BTreeMap::from_iter(brokers.iter().map(|node| (*node, Vec::new())));
     let mut shares = vec![nothing; topics.len()];
     let mut totals = BTreeMap::from_iter(brokers.iter().map(|node| (*node, 0)));
-    for (share, shards) in shares.iter_mut().zip(topics) {
-        for (shard, node) in shards {
-            share.entry(*node).or_default().push(*shard);
+    for (share, partitions) in shares.iter_mut().zip(topics) {
+        for (partition, node) in partitions {
+            share.entry(*node).or_default().push(*partition);
             *totals.entry(*node).or_default() += 1;
         }
     }
     let shift =
-        |share: &mut BTreeMap<NodeId, Vec<ShardId>>, totals: &mut BTreeMap<NodeId, usize>, from, to| {
-            let shard = share.entry(from).or_default().pop();
-            share.entry(to).or_default().extend(shard);
+        |share: &mut BTreeMap<NodeId, Vec<PartitionId>>, totals: &mut BTreeMap<NodeId, usize>, from, to| {
+            let partition = share.entry(from).or_default().pop();
+            share.entry(to).or_default().extend(partition);
             *totals.entry(from).or_default() -= 1;
             *totals.entry(to).or_default() += 1;
         };
@@ -54,9 +57,11 @@ pub fn even_partitions(topics: &[Vec<(ShardId, NodeId)>], brokers: &[NodeId]) ->
         shift(share, &mut totals, most, least);
     }
     let before = BTreeMap::from_iter(topics.iter().flatten().copied());
-    let after =
-        shares.into_iter().flatten().flat_map(|(node, own)| own.into_iter().map(move |shard| (shard, node)));
-    after.filter(|(shard, node)| before[shard] != *node).collect()
+    let after = shares
+        .into_iter()
+        .flatten()
+        .flat_map(|(node, own)| own.into_iter().map(move |partition| (partition, node)));
+    after.filter(|(partition, node)| before[partition] != *node).collect()
 }
 
 /// The brokers with the most and the least.

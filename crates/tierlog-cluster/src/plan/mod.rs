@@ -18,7 +18,7 @@ use crate::record::{Holder, Member, Record, Tail};
 /// What a log may have acknowledged, and not put in the bucket.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Levels {
-    /// Records at `async` or `sync`, which only its owner is sure to have.
+    /// Records at `async` or `sync`, which only its leader is sure to have.
     pub weak: bool,
     pub replica: bool,
 }
@@ -29,7 +29,7 @@ impl Levels {
         let has_groups = placement.has_groups(log);
         let mut levels = Self::default();
         for topic in catalog.topics() {
-            if has_groups || topic.shards().any(|shard| placement.stay(shard.id).log == log) {
+            if has_groups || topic.shards().any(|partition| placement.assignment(partition.id).log == log) {
                 let level = topic.settings.durability().unwrap_or(default);
                 levels.weak |= level < Durability::Replica;
                 levels.replica |= level == Durability::Replica;
@@ -43,12 +43,12 @@ impl Levels {
     }
 }
 
-/// Who may take a log whose owner is gone, besides a broker with that owner's disk.
+/// Who may take a log whose leader is gone, besides a broker with that leader's disk.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Succession {
     /// In their order. With none, only that disk or an operator can end the wait.
     pub heirs: Vec<Holder>,
-    /// Whether `async` or `sync` records may be lost, so that the owner gets time to come back.
+    /// Whether `async` or `sync` records may be lost, so that the leader gets time to come back.
     pub may_lose: bool,
 }
 
@@ -58,16 +58,16 @@ pub fn succession(view: &View, record: &Record, levels: Levels) -> Succession {
         return Succession { heirs: anyone(), may_lose: false };
     }
     let members = Vec::from_iter(record.in_sync.iter().copied().filter(|it| view.living(*it).is_some()));
-    // A member that only seems dead could still be acknowledging for an owner that only seems so.
+    // A member that only seems dead could still be acknowledging for a leader that only seems so.
     let may_be_running = record.in_sync.iter().any(|it| view.member(*it).is_some());
     let is_in_the_bucket = !levels.replica || (record.tail == Tail::Tracked && record.in_sync.is_empty());
-    let owner_may_be_running = record.owner.is_some_and(|owner| view.member(owner).is_some());
+    let leader_may_be_running = record.leader.is_some_and(|leader| view.member(leader).is_some());
     let heirs = match () {
-        // Nothing is given up for an owner that only seems dead.
-        () if levels.weak && owner_may_be_running => Vec::new(),
+        // Nothing is given up for a leader that only seems dead.
+        () if levels.weak && leader_may_be_running => Vec::new(),
         () if is_in_the_bucket && !may_be_running => anyone(),
         // A member may be unable to open it, and has nothing that the others lack.
-        () if levels == Levels::default() && !owner_may_be_running => {
+        () if levels == Levels::default() && !leader_may_be_running => {
             members.iter().copied().chain(anyone().into_iter().filter(|it| !members.contains(it))).collect()
         }
         () => members,
@@ -77,37 +77,38 @@ pub fn succession(view: &View, record: &Record, levels: Levels) -> Succession {
 
 /// The brokers that may be given a log: its home, its followers in sync, and then those that have least.
 fn by_preference<'a>(view: &'a View, record: &Record) -> Vec<&'a Member> {
-    let load = |member: &Member| view.records.values().filter(|it| it.owner == Some(member.holder())).count();
+    let load =
+        |member: &Member| view.records.values().filter(|it| it.leader == Some(member.holder())).count();
     let mut members =
-        Vec::from_iter(view.candidates().filter(|member| record.owner != Some(member.holder())));
+        Vec::from_iter(view.candidates().filter(|member| record.leader != Some(member.holder())));
     members.sort_by_key(|it| {
         (record.home != Some(it.broker.node_id), !record.in_sync.contains(&it.holder()), load(it))
     });
     members
 }
 
-/// Whom an owner should hand a log to: anyone if it is leaving, and else the log's home once that has a copy.
-pub fn receivers<'a>(view: &'a View, record: &Record, owner: &Member) -> Vec<&'a Member> {
+/// Whom a leader should hand a log to: anyone if it is leaving, and else the log's home once that has a copy.
+pub fn receivers<'a>(view: &'a View, record: &Record, leader: &Member) -> Vec<&'a Member> {
     let is_home = |it: &Member| {
         record.home == Some(it.broker.node_id)
-            && (owner.followers == 0 || record.in_sync.contains(&it.holder()))
+            && (leader.followers == 0 || record.in_sync.contains(&it.holder()))
     };
-    by_preference(view, record).into_iter().filter(|it| owner.broker.leaving || is_home(it)).collect()
+    by_preference(view, record).into_iter().filter(|it| leader.broker.leaving || is_home(it)).collect()
 }
 
-/// The brokers that should follow a log: its home, then one from each other zone, going round from the owner's id.
+/// The brokers that should follow a log: its home, then one from each other zone, going round from the leader's id.
 pub fn followers(view: &View, record: &Record) -> Vec<Holder> {
-    let Some(owner) = record.owner.and_then(|owner| view.member(owner)) else { return Vec::new() };
-    let others = view.members.values().filter(|it| !it.broker.leaving && it.session != owner.session);
+    let Some(leader) = record.leader.and_then(|leader| view.member(leader)) else { return Vec::new() };
+    let others = view.members.values().filter(|it| !it.broker.leaving && it.session != leader.session);
     let mut left = Vec::from_iter(others);
-    let mut zones = BTreeSet::from([&owner.broker.zone]);
+    let mut zones = BTreeSet::from([&leader.broker.zone]);
     let mut chosen = Vec::new();
-    while chosen.len() < owner.followers {
+    while chosen.len() < leader.followers {
         let rank = |it: &&Member| {
             let id = it.broker.node_id;
             let zone = &it.broker.zone;
             let is_home = record.home == Some(id);
-            (!is_home, zones.contains(zone), id < owner.broker.node_id, id)
+            (!is_home, zones.contains(zone), id < leader.broker.node_id, id)
         };
         let Some(next) = left.iter().copied().min_by_key(rank) else { break };
         left.retain(|it| it.session != next.session);

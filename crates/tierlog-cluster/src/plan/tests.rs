@@ -1,7 +1,7 @@
 use std::collections::BTreeMap;
 
-use tierlog_core::cluster::Broker;
-use tierlog_core::{ShardId, Token};
+use tierlog_core::{PartitionId, Token};
+use tierlog_server::cluster::Broker;
 
 use super::*;
 use crate::board::Link;
@@ -48,15 +48,15 @@ fn a_log_is_taken_at_once_only_if_nothing_acknowledged_can_be_lost() {
         let expected = Succession { heirs: heirs.iter().copied().map(holder).collect(), may_lose };
         assert_eq!(succession(&view, &record, levels), expected, "{tail:?} {in_sync:?} {levels:?}");
     }
-    // An owner that only seems dead may be acknowledging with its follower, for a topic that is new.
-    let record = Record { owner: Some(holder(3)), in_sync: vec![holder(2)], ..Record::default() };
+    // A leader that only seems dead may be acknowledging with its follower, for a topic that is new.
+    let record = Record { leader: Some(holder(3)), in_sync: vec![holder(2)], ..Record::default() };
     assert_eq!(succession(&view, &record, bucket).heirs, [holder(2)]);
     assert_eq!(succession(&view, &record, weak).heirs, []);
 }
 
 #[test]
 fn followers_are_in_other_zones() {
-    let record = Record { owner: Some(holder(2)), home: Some(NodeId(2)), ..Record::default() };
+    let record = Record { leader: Some(holder(2)), home: Some(NodeId(2)), ..Record::default() };
     assert_eq!(followers(&view(&["", "", "", ""], 2), &record), [3, 4].map(holder));
     assert_eq!(followers(&view(&["c", "a", "a", "b", "b"], 2), &record), [4, 1].map(holder));
     assert_eq!(followers(&view(&["a", "a"], 2), &record), [holder(1)]);
@@ -79,14 +79,19 @@ fn partitions_end_up_even_and_then_stay() {
             let count = random.usize(1..12);
             let used = random.usize(1..=brokers.len());
             Vec::from_iter(
-                next.by_ref().take(count).map(|shard| (ShardId(shard), brokers[random.usize(..used)])),
+                next.by_ref()
+                    .take(count)
+                    .map(|partition| (PartitionId(partition), brokers[random.usize(..used)])),
             )
         };
         let mut topics = Vec::from_iter((0..5).map(&mut topic));
         let moves = even_partitions(&topics, &brokers);
-        topics.iter_mut().flatten().for_each(|(shard, node)| *node = *moves.get(shard).unwrap_or(node));
-        for shards in topics.iter().chain([&topics.concat()]) {
-            let counts = brokers.iter().map(|node| shards.iter().filter(|it| it.1 == *node).count());
+        topics
+            .iter_mut()
+            .flatten()
+            .for_each(|(partition, node)| *node = *moves.get(partition).unwrap_or(node));
+        for partitions in topics.iter().chain([&topics.concat()]) {
+            let counts = brokers.iter().map(|node| partitions.iter().filter(|it| it.1 == *node).count());
             assert!(counts.clone().max().unwrap() <= counts.min().unwrap() + 1, "seed {seed}");
         }
         assert_eq!(even_partitions(&topics, &brokers), BTreeMap::new(), "seed {seed}");

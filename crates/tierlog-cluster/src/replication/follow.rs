@@ -2,9 +2,9 @@
 
 use std::convert::Infallible;
 
-use tierlog_bucket::Running;
 use tierlog_core::{LogId, Result, err};
-use tierlog_engine::member::{Offer, Replica, Run};
+use tierlog_engine::member::{FollowerLog, LeaderHistory, Run};
+use tierlog_runtime::Running;
 use tokio::time::timeout;
 
 use super::{Feed, SILENCE};
@@ -15,7 +15,7 @@ use crate::record::{Holder, Member};
 /// A copy that is open, or being opened. It outlasts its link, and must be closed.
 pub struct Copy {
     running: Running,
-    replica: Option<Replica>,
+    replica: Option<FollowerLog>,
 }
 
 impl Copy {
@@ -37,12 +37,12 @@ pub async fn follow(
     node: &Node,
     desk: &Desk,
     (log, me): (LogId, Holder),
-    owner: &Member,
+    leader: &Member,
     copy: &mut Copy,
 ) -> Result<Infallible> {
-    let mut wire = node.peers.connect(owner).await?;
+    let mut wire = node.peers.connect(leader).await?;
     wire.send(&Request::Follow(log, me)).await?;
-    let (offer, manifest) = hear::<Offer>(&mut wire).await?;
+    let (offer, manifest) = hear::<LeaderHistory>(&mut wire).await?;
     let epoch = offer.epoch;
     *desk.copy.lock() = Default::default();
     let replica = copy
@@ -67,6 +67,6 @@ pub async fn follow(
 
 async fn hear<T: serde::de::DeserializeOwned>(wire: &mut Wire) -> Result<(T, tierlog_core::Bytes)> {
     let heard = timeout(SILENCE, wire.receiver.receive::<Result<T>>()).await;
-    let (head, body) = heard.map_err(|_| err!(Unavailable, "the owner fell silent"))??;
+    let (head, body) = heard.map_err(|_| err!(Unavailable, "the leader fell silent"))??;
     Ok((head?, body))
 }

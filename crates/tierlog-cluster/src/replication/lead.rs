@@ -1,11 +1,11 @@
-//! The owner's side.
+//! The leader's side.
 
 use std::sync::Arc;
 use std::time::Duration;
 
 use futures_util::future::try_join3;
 use tierlog_core::{Bytes, LogId, Position, Result, err};
-use tierlog_engine::member::Owned;
+use tierlog_engine::member::LeaderLog;
 use tokio::sync::watch;
 use tokio::time::{sleep, timeout};
 use tokio_util::sync::CancellationToken;
@@ -25,7 +25,7 @@ const OPENING: Duration = Duration::from_mins(5);
 
 /// A log that this broker serves.
 pub struct Lead {
-    pub owned: Owned,
+    pub owned: LeaderLog,
     log: LogId,
     node: Arc<Node>,
     session: Arc<Session>,
@@ -34,7 +34,7 @@ pub struct Lead {
 }
 
 impl Lead {
-    pub fn new(node: Arc<Node>, session: Arc<Session>, log: LogId, owned: Owned) -> Self {
+    pub fn new(node: Arc<Node>, session: Arc<Session>, log: LogId, owned: LeaderLog) -> Self {
         Self { owned, log, node, over: session.over.child_token(), session, set: Default::default() }
     }
 
@@ -156,10 +156,10 @@ impl Lead {
         // Once nobody is sure to be listed, nothing more is acknowledged but by the bucket.
         let strike = |record: &mut Record| {
             record.in_sync.retain(|listed| *listed != follower);
-            !record.in_sync.is_empty() || self.owned.shipped() >= self.owned.copied()
+            !record.in_sync.is_empty() || self.owned.shipped() >= self.owned.replicated()
         };
         while !self.session.change_own(&self.node, self.log, strike).await? {
-            timeout(5 * RETRY_PAUSE, self.owned.ship(self.owned.copied())).await.unwrap_or(Ok(()))?;
+            timeout(5 * RETRY_PAUSE, self.owned.ship(self.owned.replicated())).await.unwrap_or(Ok(()))?;
         }
         self.set_phase(follower, Phase::Behind);
         tracing::info!("log {}: broker {} is out of sync", self.log, follower.node);
@@ -173,8 +173,8 @@ impl Lead {
     fn update(&self, change: impl FnOnce(&mut Set)) {
         self.set.send_modify(|set| {
             change(set);
-            self.owned.count_on_followers(set.can_be_counted_on());
-            set.copied().into_iter().for_each(|copied| self.owned.note_copied(copied));
+            self.owned.set_has_isr(set.can_be_counted_on());
+            set.replicated().into_iter().for_each(|replicated| self.owned.note_replicated(replicated));
         });
     }
 }

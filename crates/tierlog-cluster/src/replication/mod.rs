@@ -1,7 +1,7 @@
 //! Streaming a log to its followers, and keeping the set of those that are in sync.
 //!
-//! The follower asks. The owner offers its history and its manifest, and the follower says where its copy then
-//! ends. From there the owner sends frames without waiting, and the follower says how far it has come.
+//! The follower asks. The leader offers its history and its manifest, and the follower says where its copy then
+//! ends. From there the leader sends frames without waiting, and the follower says how far it has come.
 
 mod follow;
 mod lead;
@@ -15,12 +15,12 @@ use tierlog_core::Position;
 pub use self::follow::{Copy, follow};
 pub use self::lead::Lead;
 
-/// How often an owner with nothing to send says so.
+/// How often a leader with nothing to send says so.
 const BEAT: Duration = Duration::from_secs(1);
 /// Either side hangs up after hearing nothing for this long.
 const SILENCE: Duration = Duration::from_secs(5);
 
-/// What an owner sends, as the `Ok` of a `Result`.
+/// What a leader sends, as the `Ok` of a `Result`.
 #[derive(Debug, Serialize, Deserialize)]
 enum Feed {
     /// The body has frames.

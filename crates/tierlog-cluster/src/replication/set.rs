@@ -1,4 +1,4 @@
-//! How far an owner may count its followers to have come, as a state machine.
+//! How far a leader may count its followers to have come, as a state machine.
 
 use std::collections::BTreeMap;
 
@@ -28,7 +28,7 @@ impl Set {
 
     /// How far everyone has come who could be promoted. With nobody who is sure to be listed, that promises nothing:
     /// a successor that finds the set empty takes the bucket to have all.
-    pub fn copied(&self) -> Option<Position> {
+    pub fn replicated(&self) -> Option<Position> {
         let awaited = self.0.values().filter(|(phase, _)| *phase != Phase::Behind);
         awaited.map(|(_, end)| *end).min().filter(|_| self.has(Phase::Listed))
     }
@@ -48,7 +48,7 @@ mod tests {
 
     #[test]
     fn whoever_may_be_listed_is_waited_for() {
-        for (followers, copied, counts) in [
+        for (followers, replicated, counts) in [
             (&[(Joining, 9)][..], None, false),
             (&[(Leaving, 9), (Leaving, 5)], None, false),
             (&[(Listed, 9), (Behind, 1)], Some(9), true),
@@ -59,8 +59,8 @@ mod tests {
             let set =
                 Set((0..).zip(followers).map(|(node, it)| (holder(node), (it.0, Position(it.1)))).collect());
             assert_eq!(
-                (set.copied(), set.can_be_counted_on()),
-                (copied.map(Position), counts),
+                (set.replicated(), set.can_be_counted_on()),
+                (replicated.map(Position), counts),
                 "{followers:?}"
             );
         }

@@ -6,8 +6,8 @@ mod register;
 use std::sync::atomic::Ordering;
 
 use parking_lot::Mutex;
-use tierlog_core::cluster::Broker;
 use tierlog_core::{LogId, Result, err};
+use tierlog_server::cluster::Broker;
 use tokio::time::{Instant, sleep, timeout_at};
 use tokio_util::sync::CancellationToken;
 
@@ -76,10 +76,10 @@ impl Session {
         edit: impl Fn(&mut Record) -> bool,
     ) -> Result<bool> {
         loop {
-            match self.change(node, log, |record| record.owner == Some(self.me) && edit(record)).await {
+            match self.change(node, log, |record| record.leader == Some(self.me) && edit(record)).await {
                 Err(_) if !self.over.is_cancelled() => sleep(RETRY_PAUSE).await,
-                Ok(false) if node.board.view.borrow().record(log).owner != Some(self.me) => {
-                    return Err(err!(Fenced, "log {log} has another owner"));
+                Ok(false) if node.board.view.borrow().record(log).leader != Some(self.me) => {
+                    return Err(err!(Fenced, "log {log} has another leader"));
                 }
                 ended => return ended,
             }

@@ -10,7 +10,7 @@ use std::time::Duration;
 use futures_util::FutureExt;
 use futures_util::future::BoxFuture;
 use tierlog_core::{Epoch, ErrorKind, LogId, Result};
-use tierlog_engine::member::Former;
+use tierlog_engine::member::DiskRole;
 use tokio::time::{Instant, timeout};
 
 use crate::board::{RETRY_PAUSE, View};
@@ -32,7 +32,7 @@ struct Steward {
     /// A copy that is being closed or measured. Nothing else may touch the directory until then.
     closing: Option<BoxFuture<'static, Result<()>>>,
     /// The last epoch that served the log, since when nobody has, and what this disk was to it.
-    orphaned: Option<(Epoch, Instant, Former)>,
+    orphaned: Option<(Epoch, Instant, DiskRole)>,
     /// How often in a row this broker has failed with the log.
     failures: u32,
 }
@@ -52,17 +52,17 @@ impl Steward {
         let view = self.node.board.view.borrow().clone();
         let me = self.session.me;
         let record = view.record(self.log);
-        if view.owner(self.log).is_some() {
+        if view.leader(self.log).is_some() {
             self.desk.problems.clear(TAKING);
         }
-        match view.owner(self.log) {
-            Some(owner) if owner.holder() == me => self.own().await,
-            Some(owner) if record.serving => {
+        match view.leader(self.log) {
+            Some(leader) if leader.holder() == me => self.own().await,
+            Some(leader) if record.serving => {
                 self.orphaned = None;
                 self.desk.has_unshipped.store(false, Ordering::Relaxed);
                 self.desk.problems.clear(own::OWNING);
                 if plan::is_to_follow(&view, &record, me) {
-                    self.follow(owner).await;
+                    self.follow(leader).await;
                 } else {
                     self.keep_out(&view, &record).await;
                 }
@@ -96,25 +96,25 @@ impl Steward {
         self.closing = None;
     }
 
-    async fn follow(&mut self, owner: &Member) {
+    async fn follow(&mut self, leader: &Member) {
         self.closed().await;
         let node = &self.node;
         let log = self.log;
         let me = self.session.me;
         let mut copy = Copy::new(&self.node);
         let has_ended = |view: &View| {
-            let goes_on = view.server(log).is_some_and(|now| now.session == owner.session);
+            let goes_on = view.server(log).is_some_and(|now| now.session == leader.session);
             (!goes_on || !plan::is_to_follow(view, &view.records[&log], me)).then_some(())
         };
         let failure = tokio::select! {
             biased;
             () = self.session.over.cancelled() => None,
             () = node.board.until(has_ended) => None,
-            Err(error) = follow(node, &self.desk, (log, me), owner, &mut copy) => Some(error),
+            Err(error) = follow(node, &self.desk, (log, me), leader, &mut copy) => Some(error),
         };
         self.closing = Some(node.host.run(copy.close().map(Ok)).boxed());
         let Some(error) = failure else { return self.desk.problems.clear(FOLLOWING) };
-        // An owner that has died is no problem of this broker's, and shows in a moment.
+        // A leader that has died is no problem of this broker's, and shows in a moment.
         let pause = if error.kind() == ErrorKind::NotOwner { RETRY_PAUSE } else { 3 * RETRY_PAUSE };
         match timeout(pause, node.board.until(has_ended)).await {
             Err(_) if error.kind() != ErrorKind::NotOwner => self.desk.problems.report(FOLLOWING, error),

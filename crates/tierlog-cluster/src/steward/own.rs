@@ -7,9 +7,9 @@ use std::sync::atomic::Ordering;
 use std::time::Duration;
 
 use futures_util::future::join;
-use tierlog_bucket::{Host, Running};
 use tierlog_core::{Durability, Epoch, Error, ErrorKind, LogId, Result, StorageAdapter, err};
-use tierlog_engine::member::{Owned, Past};
+use tierlog_engine::member::{LeaderLog, PriorEpochs};
+use tierlog_runtime::{Host, Running};
 use tokio::time::{Instant, sleep_until, timeout};
 
 use super::Steward;
@@ -47,7 +47,7 @@ impl Steward {
         let running = Running(node.engine.host().child());
         let lost = || async {
             let is_lost = |view: &View| {
-                view.records.get(&log).is_none_or(|it| it.owner != Some(session.me)).then_some(())
+                view.records.get(&log).is_none_or(|it| it.leader != Some(session.me)).then_some(())
             };
             session.over.run_until_cancelled(node.board.until(is_lost)).await;
         };
@@ -87,7 +87,7 @@ impl Steward {
     }
 
     /// A broker that cannot open a log leaves it to the others, unless it has records which those could lose.
-    async fn open_in_time(&mut self, host: &Host) -> Result<Owned> {
+    async fn open_in_time(&mut self, host: &Host) -> Result<LeaderLog> {
         let record = self.node.board.view.borrow().record(self.log);
         let resting = *self.desk.resting_until.lock();
         if let Some(until) = resting {
@@ -105,7 +105,7 @@ impl Steward {
             .map_err(|_| err!(Unavailable, "it did not open in {patience:?}"))?
     }
 
-    async fn open(&mut self, host: &Host) -> Result<Owned> {
+    async fn open(&mut self, host: &Host) -> Result<LeaderLog> {
         let node = self.node.clone();
         let session = self.session.clone();
         let log = self.log;
@@ -140,7 +140,7 @@ impl Steward {
             record.tail == Tail::Nowhere && record.at_risk.is_none() && record.epoch > Epoch(0);
         let intact_since = was_handed_over.then(|| record.intact_since.unwrap_or(record.epoch));
         let unproven = if self.may_lack_records(&record, opened) { Some(epoch) } else { record.unproven };
-        let owned = claimed.open(Past { served: record.epoch, lossy }).await?;
+        let owned = claimed.open(PriorEpochs { served: record.epoch, lossy }).await?;
         node.withdraw_false_notice(posted).await;
         let loss = record.at_risk.map(|level| self.describe_loss(&owned, &record, level));
         loss.iter().for_each(|loss| tracing::warn!("log {log}: {loss}"));
@@ -163,10 +163,10 @@ impl Steward {
             };
             true
         };
-        let inherited = owned.inherited_departure();
+        let inherited = owned.inherited_move();
         if !inherited.is_empty() {
             // A longer copy of the last epoch may have given these moves up, and taken writes again. If this broker
-            // died after sending their catalog entry, such a copy must not count for the next owner.
+            // died after sending their catalog entry, such a copy must not count for the next leader.
             session.change_own(&node, log, begin_the_epoch).await?;
             inherited.finish().await?;
         }
@@ -194,7 +194,7 @@ impl Steward {
         !is_in_the_bucket && !has_run_on && !a_follower_has_run_on
     }
 
-    fn begin(&mut self, owned: &Owned) -> Arc<Lead> {
+    fn begin(&mut self, owned: &LeaderLog) -> Arc<Lead> {
         let lead = Arc::new(Lead::new(self.node.clone(), self.session.clone(), self.log, owned.clone()));
         owned.serve();
         *self.desk.lead.lock() = Some(lead.clone());
@@ -207,7 +207,7 @@ impl Steward {
     }
 
     /// Waits until the log should be handed over and can be, and gives to whom.
-    async fn heir(&mut self, owned: &Owned) -> Option<Holder> {
+    async fn heir(&mut self, owned: &LeaderLog) -> Option<Holder> {
         loop {
             let view = self.node.board.view.borrow().clone();
             let is_stopping = self.node.is_stopping.load(Ordering::Relaxed);
@@ -236,7 +236,7 @@ impl Steward {
 
     /// Ships the last writes while it takes no more, and serves again if that fails. A log that had been closed with
     /// them could be neither handed over nor opened again until the bucket was back.
-    async fn pause_and_ship(&mut self, owned: &Owned) -> bool {
+    async fn pause_and_ship(&mut self, owned: &LeaderLog) -> bool {
         let lead = self.desk.lead.lock().take();
         owned.pause();
         if let Ok(Ok(())) = timeout(PREPARING, owned.ship(owned.end())).await {
@@ -271,7 +271,7 @@ impl Steward {
             self.desk.copy.lock().1 = Default::default();
         }
         let let_go = |record: &mut Record| {
-            record.owner = heir;
+            record.leader = heir;
             record.serving = false;
             if is_shipped {
                 // Its followers stay listed, only so that they are preferred.
@@ -287,7 +287,7 @@ impl Steward {
         let _it_is_no_longer_ours_otherwise = self.session.change_own(&self.node, self.log, let_go).await;
     }
 
-    fn describe_loss(&self, owned: &Owned, record: &Record, at_risk: Durability) -> String {
+    fn describe_loss(&self, owned: &LeaderLog, record: &Record, at_risk: Durability) -> String {
         let default = record.durability.unwrap_or(self.node.engine.info().durability);
         let topics = Vec::from_iter(self.node.engine.catalog_log().read().topics().cloned());
         // Once a topic's level has been raised, there is no telling which it was.
@@ -297,25 +297,26 @@ impl Steward {
             Durability::Bucket
         };
         let exposed = topics.iter().filter(|topic| topic.settings.durability().unwrap_or(default) <= at_risk);
-        let shards = exposed.flat_map(|topic| topic.shards().map(move |shard| (topic, shard)));
-        let shards = Vec::from_iter(shards.filter(|(_, shard)| self.node.log_of(shard.id) == self.log));
+        let partitions = exposed.flat_map(|topic| topic.shards().map(move |partition| (topic, partition)));
+        let partitions =
+            Vec::from_iter(partitions.filter(|(_, partition)| self.node.log_of(partition.id) == self.log));
         let mut text =
             format!("the takeover in epoch {} may have lost the last group commits", owned.epoch());
-        for (topic, shard) in shards.iter().take(NAMED) {
+        for (topic, partition) in partitions.iter().take(NAMED) {
             let name = &topic.name;
-            let partition = shard.partition;
-            let offset = owned.next_offset(shard.id);
-            let _infallible = write!(text, ", {name:?} partition {partition} from offset {offset}");
+            let number = partition.partition;
+            let offset = owned.next_offset(partition.id);
+            let _infallible = write!(text, ", {name:?} partition {number} from offset {offset}");
         }
-        if shards.len() > NAMED {
-            let _infallible = write!(text, ", and the ends of {} more partitions", shards.len() - NAMED);
+        if partitions.len() > NAMED {
+            let _infallible = write!(text, ", and the ends of {} more partitions", partitions.len() - NAMED);
         }
         text
     }
 }
 
 /// Keeps in the record each level at which records may be unshipped, for as long as the log is this session's.
-async fn keep_the_levels(node: &Node, session: &Session, log: LogId, owned: &Owned) -> Result<()> {
+async fn keep_the_levels(node: &Node, session: &Session, log: LogId, owned: &LeaderLog) -> Result<()> {
     let catalog = node.engine.catalog_log();
     loop {
         let version = catalog.version();

@@ -1,11 +1,11 @@
-//! Finding a log its next owner.
+//! Finding a log its next leader.
 
 use std::sync::atomic::Ordering;
 use std::time::Duration;
 
 use futures_util::FutureExt;
 use tierlog_core::{Durability, Epoch, LogId, Position, Result, StorageAdapter, err};
-use tierlog_engine::member::Former;
+use tierlog_engine::member::DiskRole;
 use tokio::time::Instant;
 
 use super::Steward;
@@ -59,12 +59,12 @@ impl Steward {
     pub(super) async fn see_to_succession(&mut self, view: &View) -> Result<Duration> {
         let node = self.node.clone();
         let record = view.record(self.log);
-        let (_, since, former) = match self.orphaned.filter(|(served, ..)| *served == record.epoch) {
+        let (_, since, disk_role) = match self.orphaned.filter(|(served, ..)| *served == record.epoch) {
             Some(known) => known,
             None => *self.orphaned.insert((
                 record.epoch,
                 Instant::now(),
-                node.engine.former(self.log, record.epoch).await?,
+                node.engine.disk_role(self.log, record.epoch).await?,
             )),
         };
         self.measure_the_copy(&record).await?;
@@ -72,20 +72,21 @@ impl Steward {
         if !resting.is_zero() {
             return Ok(resting);
         }
-        if former == Former::Owner && record.tail != Tail::Nowhere {
+        if disk_role == DiskRole::Leader && record.tail != Tail::Nowhere {
             return self.come_back(view, &record, since).await.map(|()| Duration::ZERO);
         }
 
         let due = |view: &View| {
-            let Succession { heirs, may_lose } = match former {
-                Former::Unused => plan::succession(view, &record, Levels::default()),
+            let Succession { heirs, may_lose } = match disk_role {
+                DiskRole::Unused => plan::succession(view, &record, Levels::default()),
                 _ => node.succession(view, self.log),
             };
-            let is_founded = former == Former::Unused || node.engine.catalog_log().placement().is_cluster();
+            let is_founded =
+                disk_role == DiskRole::Unused || node.engine.catalog_log().placement().is_cluster();
             let wait = if may_lose { node.options.takeover_after } else { FOUNDING * u32::from(!is_founded) };
-            // With no record, the last owner's disk cannot be told from here, so it gets the first turn.
+            // With no record, the last leader's disk cannot be told from here, so it gets the first turn.
             let turn = heirs.iter().position(|heir| *heir == self.session.me)?
-                + usize::from(record.tail == Tail::Unknown && former == Former::Other);
+                + usize::from(record.tail == Tail::Unknown && disk_role == DiskRole::Other);
             Some((wait.saturating_add(TURN * turn as u32).saturating_sub(since.elapsed()), may_lose))
         };
         if due(view).is_some_and(|(wait, _)| wait.is_zero()) {
@@ -143,11 +144,11 @@ impl Steward {
         Ok(())
     }
 
-    /// Names the next owner, unless the record has changed since it was judged.
+    /// Names the next leader, unless the record has changed since it was judged.
     async fn give(&mut self, judged: &Record, heir: Holder, at_risk: Option<Durability>) -> Result<()> {
         let give = |record: &mut Record| {
             let is_unchanged = record == judged;
-            record.owner = Some(heir);
+            record.leader = Some(heir);
             record.serving = false;
             record.at_risk = at_risk.max(record.at_risk);
             is_unchanged

@@ -6,7 +6,7 @@ use std::sync::Arc;
 
 use parking_lot::Mutex;
 use tierlog_core::{
-    Commit, ErrorKind, NewShards, Offset, Result, ShardId, Topic, TopicChange, TopicSettings,
+    Commit, ErrorKind, NewShards, Offset, PartitionId, Result, Topic, TopicChange, TopicSettings,
 };
 use tokio::time::Instant;
 
@@ -20,7 +20,7 @@ const GROUPS: [&str; 3] = ["churn-a", "churn-b", "churn-c"];
 /// What the changes that have been acknowledged so far promise.
 #[derive(Clone, Default)]
 struct Promises {
-    deleted: BTreeSet<ShardId>,
+    deleted: BTreeSet<PartitionId>,
     /// An older catalog than this has the topic's old rules.
     version: u64,
 }
@@ -64,7 +64,7 @@ impl Churn {
             match change {
                 TopicChange::Delete { .. } => {
                     let mut promises = self.promises.lock();
-                    promises.deleted.extend(topic.shards().map(|shard| shard.id));
+                    promises.deleted.extend(topic.shards().map(|partition| partition.id));
                     promises.version = promises.version.max(version_before + 1);
                 }
                 TopicChange::Configure { .. } => {
@@ -82,19 +82,22 @@ impl Churn {
             let up = self.clients.broker(&mut random, 400).await;
             let catalog = up.joined.node.engine.catalog_log();
             let Ok(topic) = catalog.read().topic(TOPIC).cloned() else { continue };
-            let is_here = |shard: &ShardId| up.joined.node.lead(up.joined.node.log_of(*shard)).is_ok();
-            let Some(shard) = topic.shards().map(|shard| shard.id).find(is_here) else { continue };
+            let is_here =
+                |partition: &PartitionId| up.joined.node.lead(up.joined.node.log_of(*partition)).is_ok();
+            let Some(partition) = topic.shards().map(|partition| partition.id).find(is_here) else {
+                continue;
+            };
             let group = random.bool().then(|| GROUPS[random.usize(..GROUPS.len())]);
 
             let is_excused = Instant::now() < *self.excused_until.lock();
             let promises = self.promises.lock().clone();
-            let Some(Ok(version)) = up.life.survives(write_or_commit(&up, shard, group)).await else {
+            let Some(Ok(version)) = up.life.survives(write_or_commit(&up, partition, group)).await else {
                 continue;
             };
             if !is_excused {
                 let broker = up.joined.node.id();
                 assert!(
-                    !promises.deleted.contains(&shard),
+                    !promises.deleted.contains(&partition),
                     "broker {broker} acknowledged into a deleted topic"
                 );
                 assert!(version >= promises.version, "broker {broker} acknowledged by old rules");
@@ -104,12 +107,12 @@ impl Churn {
 }
 
 /// Gives the version of the catalog by which the broker took it.
-async fn write_or_commit(up: &Up, shard: ShardId, group: Option<&str>) -> Result<u64> {
+async fn write_or_commit(up: &Up, partition: PartitionId, group: Option<&str>) -> Result<u64> {
     let local = &up.joined.local;
     let durable = match group {
-        Some(group) => local.commit_group(group, vec![(shard, Some(Commit::at(Offset(0))))]).await?,
+        Some(group) => local.commit_group(group, vec![(partition, Some(Commit::at(Offset(0))))]).await?,
         None => {
-            let appended = local.append(&[plain(shard)]).await;
+            let appended = local.append(&[plain(partition)]).await;
             appended.places[0].clone()?;
             appended.durable
         }
@@ -119,11 +122,11 @@ async fn write_or_commit(up: &Up, shard: ShardId, group: Option<&str>) -> Result
 }
 
 async fn check_no_partition_is_missing(up: &Up, topic: &Topic) {
-    for shard in topic.shards() {
+    for partition in topic.shards() {
         let is_unknown =
-            up.describe_shard(shard.id).await.is_err_and(|it| it.kind() == ErrorKind::UnknownShard);
+            up.describe_shard(partition.id).await.is_err_and(|it| it.kind() == ErrorKind::UnknownShard);
         // A deletion that had failed may have landed since.
-        let exists = up.joined.node.engine.catalog_log().read().topic_of(shard.id).is_ok();
-        assert!(!(is_unknown && exists), "partition {} is missing from a new topic", shard.partition);
+        let exists = up.joined.node.engine.catalog_log().read().topic_of(partition.id).is_ok();
+        assert!(!(is_unknown && exists), "partition {} is missing from a new topic", partition.partition);
     }
 }

@@ -1,8 +1,8 @@
-//! An owner that comes back on its own disk. Partition 0 is on log 0, which broker 1 owns and broker 2 follows.
+//! A leader that comes back on its own disk. Partition 0 is on log 0, which broker 1 owns and broker 2 follows.
 
 use std::time::Duration;
 
-use tierlog_core::*;
+use tierlog_core::{Commit, Offset, PartitionId, TopicChange};
 use tierlog_engine::simulation::faulty_bucket::Weather;
 use tierlog_engine::simulation::rig::rest;
 
@@ -14,7 +14,7 @@ async fn assert_whole(world: &World, records: u64) {
     assert_eq!((offsets(&**world.any(), "t").await, world.log(0).may_have_lost), (0..records, None));
 }
 
-/// The owner has lost records with its power, and its follower has lost its lease.
+/// The leader has lost records with its power, and its follower has lost its lease.
 async fn after_a_power_cut() -> World {
     let mut world = World::new(0, 1);
     world.rig.options.flush_interval = Duration::from_hours(1);
@@ -25,7 +25,7 @@ async fn after_a_power_cut() -> World {
     world.any().create("t", 1, &[]).await;
     world.any().fill("t", 0..1).await;
     // This syncs the segment, so that it has its name.
-    world.any().trim(ShardId(0), Offset(0)).await.unwrap();
+    world.any().trim(PartitionId(0), Offset(0)).await.unwrap();
     world.running[&1].process.link.set(Weather::Down);
     world.any().fill("t", 1..200).await;
     world.set_etcd(Weather::Down);
@@ -110,9 +110,9 @@ async fn it_is_waited_for_though_etcd_is_back_from_a_snapshot_that_names_another
     world.any().create("t", 1, &[("durability", "sync")]).await;
     let snapshot = world.etcd.with(|state| state.keys.clone());
     world.stop(1).await.unwrap();
-    let owner = world.log(0).owner.unwrap().0;
-    world.running[&owner].process.link.set(Weather::Down);
-    world.up(owner).fill("t", 0..10).await;
+    let leader = world.log(0).owner.unwrap().0;
+    world.running[&leader].process.link.set(Weather::Down);
+    world.up(leader).fill("t", 0..10).await;
     for id in 2..=3 {
         world.kill(id).await;
     }
@@ -131,12 +131,12 @@ async fn a_late_commit_into_records_that_every_copy_lost_with_its_power_moves_ba
         world.start(id).await.unwrap();
     }
     world.settle().await;
-    let shard = world.any().create("t", 1, &[]).await[0];
+    let partition = world.any().create("t", 1, &[]).await[0];
     world.any().fill("t", 0..1).await;
-    world.any().trim(shard, Offset(0)).await.unwrap();
+    world.any().trim(partition, Offset(0)).await.unwrap();
     world.set_bucket(Weather::Down);
     world.any().fill("t", 1..200).await;
-    let lost_in = world.any().bounds(shard).await.unwrap().epoch;
+    let lost_in = world.any().bounds(partition).await.unwrap().epoch;
     world.set_etcd(Weather::Down);
     // The follower had synced nothing.
     world.wipe(2).await;
@@ -150,10 +150,10 @@ async fn a_late_commit_into_records_that_every_copy_lost_with_its_power_moves_ba
     world.settle().await;
 
     let up = world.any();
-    let kept = up.bounds(shard).await.unwrap().end;
+    let kept = up.bounds(partition).await.unwrap().end;
     assert!(kept < Offset(150) && world.log(0).may_have_lost.is_none());
     up.fill("t", kept.0..200).await;
     let late = Commit { epoch: Some(lost_in), ..Commit::at(Offset(150)) };
-    up.commit_group("g", vec![(shard, Some(late))]).await.unwrap().await.unwrap();
+    up.commit_group("g", vec![(partition, Some(late))]).await.unwrap().await.unwrap();
     assert_eq!(up.group_commits("g").await.unwrap()[0].1.offset, kept);
 }

@@ -1,14 +1,14 @@
 //! Groups' commits while the leader epoch of their partition changes. The partition starts on broker 1.
 
-use tierlog_core::cluster::Order;
 use tierlog_core::parts::EpochHistory;
-use tierlog_core::{Commit, Epoch, LogId, NodeId, Offset, ShardId};
+use tierlog_core::{Commit, Epoch, LogId, NodeId, Offset, PartitionId};
 use tierlog_engine::simulation::faulty_bucket::Weather;
 use tierlog_engine::simulation::rig::rest;
+use tierlog_server::cluster::Order;
 
 use super::world::World;
 
-const SHARD: ShardId = ShardId(0);
+const PARTITION: PartitionId = PartitionId(0);
 
 async fn with_ten_records(followers: usize, level: &str) -> (World, Epoch) {
     let world = World::of_three(followers).await;
@@ -19,12 +19,12 @@ async fn with_ten_records(followers: usize, level: &str) -> (World, Epoch) {
 }
 
 async fn present(world: &World) -> Epoch {
-    world.any().bounds(SHARD).await.unwrap().epoch
+    world.any().bounds(PARTITION).await.unwrap().epoch
 }
 
 async fn commit(world: &World, group: &str, offset: u64, epoch: Option<Epoch>) {
     let commit = Commit { epoch, ..Commit::at(Offset(offset)) };
-    world.any().commit_group(group, vec![(SHARD, Some(commit))]).await.unwrap().await.unwrap();
+    world.any().commit_group(group, vec![(PARTITION, Some(commit))]).await.unwrap().await.unwrap();
 }
 
 async fn committed(world: &World, group: &str) -> (u64, Option<Epoch>) {
@@ -84,7 +84,7 @@ async fn a_commit_into_a_lost_tail_moves_back_whenever_it_was_made() {
     world.up(1).fill("t", 10..20).await;
     for (group, epoch) in [(&before, Some(lost_in)), (&unlabelled, None)] {
         let commit = Commit { epoch, ..Commit::at(Offset(20)) };
-        world.up(2).commit_group(group, vec![(SHARD, Some(commit))]).await.unwrap().await.unwrap();
+        world.up(2).commit_group(group, vec![(PARTITION, Some(commit))]).await.unwrap().await.unwrap();
     }
     world.wipe(1).await;
     rest(5).await;
@@ -108,11 +108,11 @@ async fn an_old_offset_gets_its_own_epoch_and_history_is_handed_over_without_wha
     commit(&world, "g", 10, Some(second)).await;
     assert_eq!(committed(&world, "g").await, (10, Some(first)));
 
-    world.any().trim(SHARD, Offset(15)).await.unwrap();
+    world.any().trim(PARTITION, Offset(15)).await.unwrap();
     move_to(&world, 3).await;
     let mut left = EpochHistory::default();
     left.record(second, Offset(10));
-    assert_eq!(world.any().describe_shard(SHARD).await.unwrap().epochs, left);
+    assert_eq!(world.any().describe_shard(PARTITION).await.unwrap().epochs, left);
 }
 
 #[tokio::test(start_paused = true)]

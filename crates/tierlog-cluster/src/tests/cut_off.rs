@@ -2,12 +2,13 @@
 
 use std::time::Duration;
 
-use tierlog_core::cluster::Broker;
 use tierlog_core::{
-    Commit, ErrorKind, NewShards, NodeId, Offset, Record, Result, ShardId, Token, TopicChange, TopicSettings,
+    Commit, ErrorKind, NewShards, NodeId, Offset, PartitionId, Record, Result, Token, TopicChange,
+    TopicSettings,
 };
 use tierlog_engine::simulation::faulty_bucket::Weather;
 use tierlog_engine::simulation::rig::rest;
+use tierlog_server::cluster::Broker;
 use tokio::time::Instant;
 
 use super::world::{World, configure, delete, plain};
@@ -36,8 +37,8 @@ const CUTS: [Cut; 7] = [
 struct Scene {
     world: World,
     /// Partition 1 of the topics "t" and "other", as they were before the cut.
-    changing: ShardId,
-    other: ShardId,
+    changing: PartitionId,
+    other: PartitionId,
     /// One that broker 2 coordinates.
     group: String,
 }
@@ -66,14 +67,14 @@ impl Scene {
     }
 
     /// Through broker 2, as a Kafka client does.
-    async fn write(&self, shard: ShardId) -> Result<()> {
-        let appended = self.world.up(2).joined.local.append(&[plain(shard)]).await;
+    async fn write(&self, partition: PartitionId) -> Result<()> {
+        let appended = self.world.up(2).joined.local.append(&[plain(partition)]).await;
         appended.places[0].clone()?;
         appended.durable.await
     }
 
-    async fn commit(&self, shard: ShardId) -> Result<()> {
-        let commits = vec![(shard, Some(Commit::at(Offset(0))))];
+    async fn commit(&self, partition: PartitionId) -> Result<()> {
+        let commits = vec![(partition, Some(Commit::at(Offset(0))))];
         self.world.up(2).joined.local.commit_group(&self.group, commits).await?.await
     }
 
@@ -186,24 +187,24 @@ async fn a_change_is_heard_of_wherever_the_broker_that_made_it_dies() {
 }
 
 #[tokio::test(start_paused = true)]
-async fn a_new_partition_that_its_owner_has_not_read_of_is_unavailable_and_not_missing() {
-    for (change, partition) in [(create("new"), 1), (grow("t", 6), 4)] {
+async fn a_new_partition_that_its_leader_has_not_read_of_is_unavailable_and_not_missing() {
+    for (change, number) in [(create("new"), 1), (grow("t", 6), 4)] {
         let scene = Scene::new(BUCKET).await;
         let up = scene.world.up(1);
         let topic = up.change_topic(change).await.unwrap();
-        let shard = topic.shard(partition).unwrap().id;
-        assert_eq!(up.describe_shard(shard).await.unwrap_err().kind(), ErrorKind::Unavailable);
+        let partition = topic.shard(number).unwrap().id;
+        assert_eq!(up.describe_shard(partition).await.unwrap_err().kind(), ErrorKind::Unavailable);
         assert_eq!(
-            up.append(&[plain(shard)]).await.places[0].clone().unwrap_err().kind(),
+            up.append(&[plain(partition)]).await.places[0].clone().unwrap_err().kind(),
             ErrorKind::Unavailable
         );
         let leaderless = topic.shards().filter(|it| up.joined.cluster.leader(it.id).is_none());
-        assert_eq!(Vec::from_iter(leaderless.map(|it| it.partition)), [partition]);
+        assert_eq!(Vec::from_iter(leaderless.map(|it| it.partition)), [number]);
         assert_eq!(scene.world.up(2).topic(&topic.name).await.unwrap_err().kind(), ErrorKind::Unavailable);
 
         scene.mend().await;
-        assert_eq!(up.joined.cluster.leader(shard).unwrap().node_id, NodeId(2));
-        assert_eq!(scene.write(shard).await, Ok(()));
+        assert_eq!(up.joined.cluster.leader(partition).unwrap().node_id, NodeId(2));
+        assert_eq!(scene.write(partition).await, Ok(()));
     }
 }
 

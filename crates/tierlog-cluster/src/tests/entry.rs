@@ -2,11 +2,11 @@
 
 use std::sync::Arc;
 
-use tierlog_core::cluster::{Broker, Order};
-use tierlog_core::*;
+use tierlog_core::{Durability, Epoch, ErrorKind, NodeId, Offset, StorageAdapter, Token, async_trait};
 use tierlog_engine::simulation::faulty_bucket::Weather;
 use tierlog_engine::simulation::faulty_disk::Disk;
 use tierlog_engine::simulation::rig::numbered;
+use tierlog_server::cluster::{Broker, Order};
 
 use super::faulty_etcd::Etcd;
 use super::world::{World, offsets};

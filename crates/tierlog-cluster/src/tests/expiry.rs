@@ -4,9 +4,9 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use parking_lot::Mutex;
-use tierlog_core::cluster::Order;
-use tierlog_core::{Appended, NodeId, Offset, ShardId};
+use tierlog_core::{Appended, NodeId, Offset, PartitionId};
 use tierlog_engine::simulation::rig::{numbered, rest};
+use tierlog_server::cluster::Order;
 use tokio::time::Instant;
 
 use super::clients::Clients;
@@ -33,7 +33,7 @@ pub struct Expiry {
     clients: Arc<Clients>,
     limit: Limit,
     topic: &'static str,
-    shard: ShardId,
+    partition: PartitionId,
     /// By offset. The last may not have been acknowledged yet.
     sent: Mutex<Vec<Sent>>,
 }
@@ -44,8 +44,8 @@ impl Expiry {
             Limit::Age => "aged",
             Limit::Size => "sized",
         };
-        let shard = up.create(topic, 1, &[]).await[0];
-        Arc::new(Self { clients, limit, topic, shard, sent: Mutex::default() })
+        let partition = up.create(topic, 1, &[]).await[0];
+        Arc::new(Self { clients, limit, topic, partition, sent: Mutex::default() })
     }
 
     /// Writes, moves the partition, and at some point sets its retention.
@@ -68,7 +68,7 @@ impl Expiry {
     pub async fn watch(self: Arc<Self>, mut random: fastrand::Rng) {
         while self.clients.go_on() {
             let up = self.clients.broker(&mut random, 1000).await;
-            if let Some(Ok(bounds)) = up.life.survives(up.bounds(self.shard)).await {
+            if let Some(Ok(bounds)) = up.life.survives(up.bounds(self.partition)).await {
                 self.check_not_early(bounds.first);
             }
         }
@@ -86,11 +86,11 @@ impl Expiry {
         rest(25).await;
     }
 
-    /// Gets the partition's owner a segment of which only the first part is archived, with the retention on.
+    /// Gets the partition's leader a segment of which only the first part is archived, with the retention on.
     pub async fn archive_half_a_segment(&self, world: &mut World, random: &mut fastrand::Rng) {
-        let owner = world.any().joined.cluster.leader(self.shard).unwrap().node_id.0;
-        let up = world.up(owner);
-        let log = up.joined.node.log_of(self.shard);
+        let leader = world.any().joined.cluster.leader(self.partition).unwrap().node_id.0;
+        let up = world.up(leader);
+        let log = up.joined.node.log_of(self.partition);
         up.change_topic(configure(self.topic, self.setting(), "-1")).await.unwrap();
         // The limit falls within these, and they would go if the first part of the next segment counted twice.
         for _ in 0..20 {
@@ -100,9 +100,9 @@ impl Expiry {
         for _ in 0..10 {
             self.write_after(2, random).await;
         }
-        // A follower ends its segment when it loses the connection, and the owner does not.
+        // A follower ends its segment when it loses the connection, and the leader does not.
         let middle = up.joined.node.lead(log).unwrap().owned.end();
-        world.wires.reset(owner);
+        world.wires.reset(leader);
         world.settle().await;
         for _ in 0..2 {
             self.write_after(2, random).await;
@@ -110,25 +110,25 @@ impl Expiry {
 
         let second_part: &str = format!("archives/{log}/{:020}", middle.0).leak();
         refuse(world, Some(second_part));
-        world.stop(owner).await.unwrap();
+        world.stop(leader).await.unwrap();
         rest(2).await;
-        world.launch(owner, owner);
+        world.launch(leader, leader);
         refuse(world, Some(second_part));
         world.settle().await;
         world.any().change_topic(self.retention(BYTES)).await.unwrap();
         rest(12).await;
-        self.check_not_early(world.any().bounds(self.shard).await.unwrap().first);
+        self.check_not_early(world.any().bounds(self.partition).await.unwrap().first);
         refuse(world, None);
     }
 
     /// On a cluster that has healed, and with nothing being written.
     pub async fn check_all_expires(&self, up: &Up) {
-        self.check_not_early(up.bounds(self.shard).await.unwrap().first);
+        self.check_not_early(up.bounds(self.partition).await.unwrap().first);
         // Archived records go a block at a time, so only a limit of no bytes says exactly what must be left.
         up.change_topic(self.retention(0)).await.unwrap();
         let end = Offset(self.sent.lock().len() as u64);
         let began = Instant::now();
-        while let first = up.bounds(self.shard).await.unwrap().first
+        while let first = up.bounds(self.partition).await.unwrap().first
             && first < end
         {
             assert!(began.elapsed() < 3 * AGE, "offsets {first} to {end} of {:?} do not expire", self.topic);
@@ -177,7 +177,7 @@ impl Expiry {
     /// Keeps at one record until it is acknowledged.
     async fn write_after(&self, pause_ms: u64, random: &mut fastrand::Rng) {
         let offset = self.sent.lock().len();
-        let batches = [sent(self.shard, 0, offset as i32, &numbered(offset as u64, 100))];
+        let batches = [sent(self.partition, 0, offset as i32, &numbered(offset as u64, 100))];
         let batch_bytes = batches[0].batch.batch().bytes().len();
         self.sent.lock().push(Sent { first_tried: Instant::now(), batch_bytes });
         loop {
@@ -195,7 +195,7 @@ impl Expiry {
     /// With no write between, so that two stays on one log have offsets that touch.
     async fn move_away_and_back(&self, random: &mut fastrand::Rng) {
         let up = self.clients.broker(random, 100).await;
-        let Some(leader) = up.joined.cluster.leader(self.shard) else { return };
+        let Some(leader) = up.joined.cluster.leader(self.partition) else { return };
         let home = leader.node_id.0;
         self.move_to(home % 3 + 1, random).await;
         self.move_to(home, random).await;

@@ -2,10 +2,10 @@
 
 use std::time::Duration;
 
-use tierlog_core::cluster::Order;
-use tierlog_core::{ErrorKind, NodeId, Offset, Result, ShardId};
+use tierlog_core::{ErrorKind, NodeId, Offset, PartitionId, Result};
 use tierlog_engine::simulation::faulty_bucket::Weather;
 use tierlog_engine::simulation::rig::{numbered, rest};
+use tierlog_server::cluster::Order;
 use tokio::time::{Instant, sleep};
 
 use super::world::{World, offsets, sent};
@@ -31,7 +31,7 @@ async fn cut_from_the_bucket(world: &World, broker: i32, after: Duration) {
 }
 
 fn leader(world: &World) -> Option<NodeId> {
-    world.up(2).joined.cluster.leader(ShardId(0)).map(|leader| leader.node_id)
+    world.up(2).joined.cluster.leader(PartitionId(0)).map(|leader| leader.node_id)
 }
 
 #[tokio::test(start_paused = true)]
@@ -63,7 +63,7 @@ async fn a_move_from_or_to_a_broker_without_the_bucket_fails_and_no_write_waits(
 }
 
 #[tokio::test(start_paused = true)]
-async fn writes_go_on_at_whichever_step_of_a_move_the_old_owner_loses_the_bucket() {
+async fn writes_go_on_at_whichever_step_of_a_move_the_old_leader_loses_the_bucket() {
     let mut leaders = Vec::new();
     for millis in (0..600).step_by(25) {
         let world = with_three_records(1, "replica").await;
@@ -83,7 +83,7 @@ async fn writes_go_on_at_whichever_step_of_a_move_the_old_owner_loses_the_bucket
 }
 
 #[tokio::test(start_paused = true)]
-async fn a_move_is_given_up_if_the_new_owner_loses_the_bucket_while_the_old_one_archives() {
+async fn a_move_is_given_up_if_the_new_leader_loses_the_bucket_while_the_old_one_archives() {
     let world = with_three_records(1, "replica").await;
     let refused = world.running[&1].process.link.refused.clone();
     *refused.lock() = Some("archives/");
@@ -97,14 +97,14 @@ async fn a_move_is_given_up_if_the_new_owner_loses_the_bucket_while_the_old_one_
 }
 
 #[tokio::test(start_paused = true)]
-async fn a_partition_that_was_opened_again_keeps_its_producers_and_its_epoch_and_outlives_its_owner() {
+async fn a_partition_that_was_opened_again_keeps_its_producers_and_its_epoch_and_outlives_its_leader() {
     let mut world = with_three_records(1, "replica").await;
-    let batch = [sent(ShardId(0), 7, 0, &numbered(3, 100))];
+    let batch = [sent(PartitionId(0), 7, 0, &numbered(3, 100))];
     world.up(2).append(&batch).await.durable.await.unwrap();
-    let before = world.up(2).bounds(ShardId(0)).await;
+    let before = world.up(2).bounds(PartitionId(0)).await;
     *world.running[&1].process.link.refused.lock() = Some("archives/");
     move_to_broker_3(&world).await.unwrap_err();
-    assert_eq!(world.up(2).bounds(ShardId(0)).await, before);
+    assert_eq!(world.up(2).bounds(PartitionId(0)).await, before);
     assert_eq!(world.up(2).append(&batch).await.places[0].as_ref().unwrap().base_offset, Offset(3));
     world.up(2).fill("t", 4..6).await;
 
@@ -147,7 +147,7 @@ async fn once_a_successor_has_finished_a_move_no_disk_that_had_given_it_up_count
 }
 
 #[tokio::test(start_paused = true)]
-async fn writes_go_on_at_whichever_step_of_a_drain_the_owner_loses_the_bucket() {
+async fn writes_go_on_at_whichever_step_of_a_drain_the_leader_loses_the_bucket() {
     let mut leaders = Vec::new();
     for millis in (0..400).step_by(20) {
         let world = with_three_records(0, "async").await;

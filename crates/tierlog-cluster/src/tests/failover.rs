@@ -1,15 +1,15 @@
-//! Changes of owner. Partition 0 of the first topic is on log 0, which broker 1 owns and broker 2 follows.
+//! Changes of leader. Partition 0 of the first topic is on log 0, which broker 1 owns and broker 2 follows.
 
-use tierlog_core::cluster::Order;
-use tierlog_core::*;
+use tierlog_core::{ErrorKind, LogId, NodeId, Offset, PartitionId, Position, Record, StoredRecord};
 use tierlog_engine::simulation::faulty_bucket::Weather;
 use tierlog_engine::simulation::faulty_disk::flip;
 use tierlog_engine::simulation::rig::{numbered, rest};
+use tierlog_server::cluster::Order;
 use tokio::time::Instant;
 
 use super::world::{LEASE, World, offsets, sent};
 
-/// Ten records that the bucket does not have, and will not from their owner.
+/// Ten records that the bucket does not have, and will not from their leader.
 pub async fn with_unshipped_records(followers: usize, level: &str) -> World {
     let world = World::of_three(followers).await;
     world.any().create("t", 1, &[("durability", level)]).await;
@@ -19,7 +19,7 @@ pub async fn with_unshipped_records(followers: usize, level: &str) -> World {
 }
 
 #[tokio::test(start_paused = true)]
-async fn a_dead_owner_is_replaced_before_its_lease_lapses_and_gets_its_log_back() {
+async fn a_dead_leader_is_replaced_before_its_lease_lapses_and_gets_its_log_back() {
     let mut world = with_unshipped_records(1, "replica").await;
     let began = Instant::now();
     world.wipe(1).await;
@@ -47,8 +47,9 @@ async fn with_no_followers_any_broker_takes_over_from_the_bucket() {
 #[tokio::test(start_paused = true)]
 async fn five_batches_whose_answers_were_lost_keep_their_first_offsets() {
     let mut world = World::of_three(1).await;
-    let shard = world.any().create("t", 1, &[]).await[0];
-    let batches = Vec::from_iter((0..5).map(|number| sent(shard, 7, number, &numbered(number as u64, 100))));
+    let partition = world.any().create("t", 1, &[]).await[0];
+    let batches =
+        Vec::from_iter((0..5).map(|number| sent(partition, 7, number, &numbered(number as u64, 100))));
     world.up(1).append(&batches).await.durable.await.unwrap();
     world.wipe(1).await;
     let again = world.any().append(&batches).await;
@@ -57,17 +58,17 @@ async fn five_batches_whose_answers_were_lost_keep_their_first_offsets() {
 }
 
 #[tokio::test(start_paused = true)]
-async fn a_write_that_is_pending_when_the_owner_changes_is_neither_shown_nor_acknowledged() {
+async fn a_write_that_is_pending_when_the_leader_changes_is_neither_shown_nor_acknowledged() {
     let world = with_unshipped_records(1, "replica").await;
     let old = world.up(1);
-    let shard = ShardId(0);
+    let partition = PartitionId(0);
     [2, 3].into_iter().for_each(|other| world.wires.cut(1, other));
     *world.running[&1].etcd.weather.lock() = Weather::Down;
-    let pending = old.joined.local.append(&[sent(shard, 7, 0, &Record::new("pending"))]).await;
+    let pending = old.joined.local.append(&[sent(partition, 7, 0, &Record::new("pending"))]).await;
     assert_eq!(pending.places[0].as_ref().unwrap().base_offset, Offset(10));
-    assert_eq!(old.joined.local.bounds(shard).await.unwrap().end, Offset(10));
+    assert_eq!(old.joined.local.bounds(partition).await.unwrap().end, Offset(10));
     rest(5).await;
-    assert_eq!(old.joined.local.bounds(shard).await.unwrap_err().kind(), ErrorKind::NotOwner);
+    assert_eq!(old.joined.local.bounds(partition).await.unwrap_err().kind(), ErrorKind::NotOwner);
     world.up(2).fill("t", 10..12).await;
     world.set_bucket(Weather::Calm);
     assert_eq!(pending.durable.await.unwrap_err().kind(), ErrorKind::Unavailable);
@@ -90,7 +91,7 @@ async fn a_write_that_is_pending_when_the_owner_changes_is_neither_shown_nor_ack
 }
 
 #[tokio::test(start_paused = true)]
-async fn at_sync_the_owner_is_waited_for_and_a_takeover_says_what_it_may_have_lost() {
+async fn at_sync_the_leader_is_waited_for_and_a_takeover_says_what_it_may_have_lost() {
     let mut world = with_unshipped_records(0, "sync").await;
     world.wires.reset(1);
     rest(5).await;
@@ -109,7 +110,7 @@ async fn at_sync_the_owner_is_waited_for_and_a_takeover_says_what_it_may_have_lo
 }
 
 #[tokio::test(start_paused = true)]
-async fn an_owner_that_dropped_unsynced_records_is_not_chosen_until_it_has_caught_up() {
+async fn a_leader_that_dropped_unsynced_records_is_not_chosen_until_it_has_caught_up() {
     let mut world = World::new(0, 1);
     world.rig.options.flush_interval = std::time::Duration::from_hours(1);
     for id in 1..=2 {
@@ -191,7 +192,7 @@ async fn brokers_stop_without_etcd_and_come_back_even_if_it_has_lost_everything(
         world.set_etcd(Weather::Down);
         rest(LEASE.as_secs()).await;
         assert_eq!(
-            world.up(1).joined.local.bounds(ShardId(0)).await.unwrap_err().kind(),
+            world.up(1).joined.local.bounds(PartitionId(0)).await.unwrap_err().kind(),
             ErrorKind::NotOwner
         );
         assert!(!world.up(1).status().await.ready);
@@ -218,11 +219,11 @@ async fn a_broker_that_is_stopped_hands_over_first_at_any_level() {
 }
 
 #[tokio::test(start_paused = true)]
-async fn a_batch_does_not_overtake_one_that_went_to_the_last_owner_unless_records_were_given_up() {
+async fn a_batch_does_not_overtake_one_that_went_to_the_last_leader_unless_records_were_given_up() {
     for (level, refusal) in [("replica", Some(ErrorKind::OutOfOrderSequence)), ("sync", None)] {
         let mut world = World::of_three(1).await;
-        let shard = world.any().create("t", 1, &[("durability", level)]).await[0];
-        let batch = |number| [sent(shard, 7, number, &Record::new("x"))];
+        let partition = world.any().create("t", 1, &[("durability", level)]).await[0];
+        let batch = |number| [sent(partition, 7, number, &Record::new("x"))];
         world.up(1).append(&batch(0)).await.durable.await.unwrap();
         rest(2).await;
         world.wipe(1).await;

@@ -1,11 +1,14 @@
 //! A cluster's bucket, disks, keys in etcd and messages, in each format version.
 
 use tierlog_core::batch::TimeRange;
-use tierlog_core::cluster::Order;
-use tierlog_core::*;
+use tierlog_core::{
+    Bounds, Bytes, Commit, Epoch, Error, ErrorKind, LogId, NodeId, Offset, PartitionId, Placed, Result,
+    StorageAdapter, Token, Want,
+};
 use tierlog_engine::simulation::faulty_bucket::Weather;
 use tierlog_engine::simulation::rig::{numbered, rest};
 use tierlog_engine::simulation::stored::Stored;
+use tierlog_server::cluster::Order;
 
 use super::world::{World, offsets, sent};
 use crate::net::Request;
@@ -18,30 +21,30 @@ fn encoded(message: &impl serde::Serialize) -> Vec<u8> {
 #[test]
 fn messages_of_version_1_keep_their_bytes() {
     let log = LogId(1);
-    let shard = ShardId(2);
+    let partition = PartitionId(2);
     let offset = Offset(3);
-    let want = Want { shard, offset, max_bytes: 4, until: Offset(5) };
+    let want = Want { shard: partition, offset, max_bytes: 4, until: Offset(5) };
     for (request, bytes) in [
         (Request::Watch, vec![0]),
         (Request::Follow(log, Holder { node: NodeId(1), session: Token(3) }), vec![1, 1, 2, 3]),
         (Request::CopyEnd(log), vec![2, 1]),
         (Request::CanTake { log, is_urgent: false }, vec![3, 1, 0]),
         (Request::Catalog(9), vec![4, 9]),
-        (Request::MoveOut(log, vec![(shard, log)]), vec![5, 1, 1, 2, 1]),
+        (Request::MoveOut(log, vec![(partition, log)]), vec![5, 1, 1, 2, 1]),
         (Request::Drain, vec![6]),
-        (Request::Append(vec![(shard, Bytes::from_static(b"b"))]), vec![7, 1, 2, 1, b'b']),
+        (Request::Append(vec![(partition, Bytes::from_static(b"b"))]), vec![7, 1, 2, 1, b'b']),
         (Request::Fetch(vec![want], 9), vec![8, 1, 2, 3, 4, 5, 9]),
         (Request::Wait(vec![want]), vec![9, 1, 2, 3, 4, 5]),
-        (Request::Bounds(shard), vec![10, 2]),
-        (Request::Describe(shard), vec![11, 2]),
-        (Request::Trim(shard, offset), vec![12, 2, 3]),
-        (Request::FindTime(shard, offset, TimeRange { min_ms: 1, max_ms: 2 }), vec![14, 2, 3, 2, 4]),
+        (Request::Bounds(partition), vec![10, 2]),
+        (Request::Describe(partition), vec![11, 2]),
+        (Request::Trim(partition, offset), vec![12, 2, 3]),
+        (Request::FindTime(partition, offset, TimeRange { min_ms: 1, max_ms: 2 }), vec![14, 2, 3, 2, 4]),
         (Request::NewProducer, vec![15]),
         (Request::Offload(log, false), vec![16, 1, 0]),
         (Request::Groups(log), vec![17, 1]),
         (Request::Commits("g".into()), vec![18, 1, b'g']),
-        (Request::Commit("g".into(), vec![(shard, None)]), vec![19, 1, b'g', 1, 2, 0]),
-        (Request::Clamp(shard, Commit::at(offset)), vec![20, 2, 3, 0, 0]),
+        (Request::Commit("g".into(), vec![(partition, None)]), vec![19, 1, b'g', 1, 2, 0]),
+        (Request::Clamp(partition, Commit::at(offset)), vec![20, 2, 3, 0, 0]),
         (Request::ActiveGroups, vec![21]),
         (Request::LiveGroup("g".into()), vec![22, 1, b'g']),
     ] {
@@ -74,10 +77,13 @@ async fn version_1_is_read_whole() {
         world.settle().await;
         let up = world.any();
         assert_eq!((offsets(&**up, "t").await, world.log(0).may_have_lost), (0..12, None));
-        let again = up.append(&[sent(ShardId(0), 7, 0, &numbered(0, 100))]).await.places.remove(0);
+        let again = up.append(&[sent(PartitionId(0), 7, 0, &numbered(0, 100))]).await.places.remove(0);
         assert_eq!(again.unwrap().base_offset, Offset(0));
         for (group, offset) in [("before", 1), ("after", 5)] {
-            assert_eq!(up.group_commits(group).await.unwrap(), [(ShardId(0), Commit::at(Offset(offset)))]);
+            assert_eq!(
+                up.group_commits(group).await.unwrap(),
+                [(PartitionId(0), Commit::at(Offset(offset)))]
+            );
         }
     }
 }
@@ -87,8 +93,8 @@ async fn version_1_is_read_whole() {
 async fn write_the_present_version() {
     let mut world = World::new(0, 1);
     let alone = world.rig.start_empty().await;
-    let shard = alone.create("t", &[]).await.unwrap();
-    alone.append(&[sent(shard, 7, 0, &numbered(0, 100))]).await.durable.await.unwrap();
+    let partition = alone.create("t", &[]).await.unwrap();
+    alone.append(&[sent(partition, 7, 0, &numbered(0, 100))]).await.durable.await.unwrap();
     alone.commit_offset("before", "t", "0", Offset(1)).await.unwrap();
     alone.close().await.unwrap();
     world.disks.insert(1, alone.kill().await);

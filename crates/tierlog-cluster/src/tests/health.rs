@@ -1,9 +1,9 @@
 //! What any broker says of the whole cluster. Partition 0 of the first topic is on log 0, which broker 1 owns.
 
-use tierlog_core::cluster::{BrokerState, Health, Order};
-use tierlog_core::{LogId, NodeId, ShardId};
+use tierlog_core::{LogId, NodeId, PartitionId};
 use tierlog_engine::simulation::faulty_bucket::Weather;
 use tierlog_engine::simulation::rig::rest;
+use tierlog_server::cluster::{BrokerState, Health, Order};
 
 use super::failover::with_unshipped_records;
 use super::world::World;
@@ -18,7 +18,7 @@ fn states(health: &Health) -> Vec<BrokerState> {
 }
 
 fn replicas(world: &World, id: i32) -> Vec<i32> {
-    world.up(id).joined.cluster.replicas(ShardId(0)).iter().map(|node| node.0).collect()
+    world.up(id).joined.cluster.replicas(PartitionId(0)).iter().map(|node| node.0).collect()
 }
 
 #[tokio::test(start_paused = true)]
@@ -38,7 +38,7 @@ async fn a_lost_follower_stays_a_replica_unless_a_spare_takes_its_place() {
         world.kill(2).await;
         rest(10).await;
         assert_eq!(replicas(&world, 3), after);
-        assert_eq!(world.up(3).joined.cluster.leader(ShardId(0)).unwrap().in_sync, [NodeId(3)]);
+        assert_eq!(world.up(3).joined.cluster.leader(PartitionId(0)).unwrap().in_sync, [NodeId(3)]);
     }
 }
 
@@ -114,13 +114,13 @@ async fn a_log_that_nobody_serves_is_a_doubt_and_its_takeover_a_possible_loss() 
     rest(10).await;
     assert_eq!(health(&world, 2).await.doubts, ["no broker serves log 0"]);
     assert_eq!(replicas(&world, 2), [1]);
-    assert!(world.up(2).joined.cluster.outage(ShardId(0)).unwrap().starts_with("log 0 is not served"));
+    assert!(world.up(2).joined.cluster.outage(PartitionId(0)).unwrap().starts_with("log 0 is not served"));
 
     world.order(Order::Takeover(LogId(0))).await.unwrap();
     rest(1).await;
     assert_eq!(health(&world, 3).await.doubts, [""; 0]);
     assert_eq!(world.log(0).lossy_epoch, Some(world.log(0).epoch));
-    assert_eq!(world.up(2).joined.cluster.outage(ShardId(0)), None);
+    assert_eq!(world.up(2).joined.cluster.outage(PartitionId(0)), None);
 }
 
 #[tokio::test(start_paused = true)]
@@ -142,7 +142,7 @@ async fn a_broker_that_does_not_answer_or_is_too_old_to_is_a_doubt() {
 }
 
 #[tokio::test(start_paused = true)]
-async fn a_log_that_a_broker_has_not_read_of_is_a_doubt_once_its_owner_dies() {
+async fn a_log_that_a_broker_has_not_read_of_is_a_doubt_once_its_leader_dies() {
     let mut world = World::of_three(0).await;
     world.running[&3].process.link.set(Weather::Down);
     world.start(4).await.unwrap();

@@ -5,7 +5,10 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use parking_lot::Mutex;
-use tierlog_core::*;
+use tierlog_core::{
+    Appended, Bounds, Commit, Epoch, ErrorKind, Offset, ReadLimit, Record, Result, Shard, StorageAdapter,
+    Want,
+};
 use tierlog_engine::simulation::rig::EVERYTHING;
 
 use super::clients::Clients;
@@ -30,7 +33,7 @@ fn mark(record: &Record) -> Mark {
 /// One partition, and a group of its own.
 pub struct History {
     pub topic: &'static str,
-    pub shard: Shard,
+    pub partition: Shard,
     clients: Arc<Clients>,
     /// What has been acknowledged at each offset, or read there.
     told: Mutex<BTreeMap<Offset, Mark>>,
@@ -40,18 +43,18 @@ pub struct History {
 }
 
 impl History {
-    pub fn new(topic: &'static str, shard: Shard, clients: Arc<Clients>) -> Arc<Self> {
+    pub fn new(topic: &'static str, partition: Shard, clients: Arc<Clients>) -> Arc<Self> {
         let (told, highest_epoch, committed) = Default::default();
-        Arc::new(Self { topic, shard, clients, told, highest_epoch, committed })
+        Arc::new(Self { topic, partition, clients, told, highest_epoch, committed })
     }
 
     fn group(&self) -> String {
-        self.shard.id.to_string()
+        self.partition.id.to_string()
     }
 
     fn tell(&self, offset: Offset, mark: Mark) {
         let before = *self.told.lock().entry(offset).or_insert(mark);
-        assert_eq!(before, mark, "offset {offset} of shard {} has had two values", self.shard.id);
+        assert_eq!(before, mark, "offset {offset} of partition {} has had two values", self.partition.id);
     }
 
     pub async fn produce(self: Arc<Self>, producer: i64, mut random: fastrand::Rng) {
@@ -59,7 +62,7 @@ impl History {
         while self.clients.go_on() {
             let sequences = next..next + random.i32(1..=5);
             let batches = Vec::from_iter(
-                sequences.clone().map(|it| sent(self.shard.id, producer, it, &record((producer, it)))),
+                sequences.clone().map(|it| sent(self.partition.id, producer, it, &record((producer, it)))),
             );
             let places = loop {
                 let up = self.clients.broker(&mut random, 1500).await;
@@ -91,16 +94,16 @@ impl History {
             let up = self.clients.broker(&mut random, 300).await;
             let from = if random.u8(..8) == 0 { Offset(random.u64(..=next.0)) } else { next };
             let epoch =
-                up.joined.cluster.leader(self.shard.id).map(|leader| leader.epoch).unwrap_or_default();
+                up.joined.cluster.leader(self.partition.id).map(|leader| leader.epoch).unwrap_or_default();
             let highest = epoch.max(*self.highest_epoch.lock());
             *self.highest_epoch.lock() = highest;
             let read = async {
                 _ = tokio::time::timeout(
                     Duration::from_secs(2),
-                    up.wait_for_records(&[Want::new(self.shard.id, from, 0)]),
+                    up.wait_for_records(&[Want::new(self.partition.id, from, 0)]),
                 )
                 .await;
-                up.read_by_offset(self.topic, &self.shard.name, from, ReadLimit::records(20)).await
+                up.read_by_offset(self.topic, &self.partition.name, from, ReadLimit::records(20)).await
             };
             match up.life.survives(read).await {
                 Some(Ok(records)) => {
@@ -128,7 +131,7 @@ impl History {
                 let found = local.group_commits(&group).await?.pop().map_or(0, |(_, commit)| commit.offset.0);
                 assert!(found >= last || epoch < last_epoch, "the commit of group {group} has gone back");
                 local
-                    .commit_group(&group, vec![(self.shard.id, Some(Commit::at(Offset(count))))])
+                    .commit_group(&group, vec![(self.partition.id, Some(Commit::at(Offset(count))))])
                     .await?
                     .await?;
                 Result::<_>::Ok(epoch)
@@ -142,8 +145,8 @@ impl History {
     /// Checks that nothing was lost, doubled or reordered, and that lookups give what a scan does.
     pub async fn check(&self, storage: &dyn StorageAdapter) {
         let topic = self.topic;
-        let name = &*self.shard.name;
-        let id = self.shard.id;
+        let name = &*self.partition.name;
+        let id = self.partition.id;
         let mut marks = Vec::new();
         let Bounds { end, epoch, .. } = storage.bounds(id).await.unwrap();
         while let next = Offset(marks.len() as u64)
@@ -159,12 +162,12 @@ impl History {
             );
         }
         let told = BTreeMap::from_iter((0..).map(Offset).zip(marks.iter().copied()));
-        assert_eq!(*self.told.lock(), told, "shard {id}");
+        assert_eq!(*self.told.lock(), told, "partition {id}");
         for producer in 0..PRODUCERS {
             let own = marks.iter().filter(|mark| mark.0 == producer);
-            assert!(own.zip(0..).all(|(mark, sequence)| mark.1 == sequence), "shard {id}: {marks:?}");
+            assert!(own.zip(0..).all(|(mark, sequence)| mark.1 == sequence), "partition {id}: {marks:?}");
         }
-        assert!(epoch >= *self.highest_epoch.lock(), "the leader epoch of shard {id} has fallen");
+        assert!(epoch >= *self.highest_epoch.lock(), "the leader epoch of partition {id} has fallen");
 
         let scan = |wanted: &dyn Fn(&Mark) -> bool| {
             Vec::from_iter(told.iter().filter(|it| wanted(it.1)).map(|it| *it.0))

@@ -2,10 +2,10 @@
 
 use std::time::Duration;
 
-use tierlog_core::cluster::Order;
-use tierlog_core::*;
+use tierlog_core::{NodeId, Offset, PartitionId, TopicChange};
 use tierlog_engine::ReaderMode;
 use tierlog_engine::simulation::rig::{EVERYTHING, numbered, rest};
+use tierlog_server::cluster::Order;
 
 use super::world::{World, offsets, sent};
 
@@ -31,19 +31,19 @@ async fn well_travelled(mut world: World) -> World {
 async fn offsets_lookups_producers_and_epochs_carry_on() {
     let mut world = well_travelled(World::new(0, 1)).await;
     let follower = world.rig.read(ReaderMode::Follow).await.unwrap();
-    let batch = [sent(ShardId(0), 7, 0, &numbered(40, 100))];
+    let batch = [sent(PartitionId(0), 7, 0, &numbered(40, 100))];
     world.any().append(&batch).await.durable.await.unwrap();
-    let before = (world.any().bounds(ShardId(0)).await.unwrap().epoch, world.rig.keys("archives/").await);
+    let before = (world.any().bounds(PartitionId(0)).await.unwrap().epoch, world.rig.keys("archives/").await);
     move_to(&world, 2).await;
     assert_eq!(world.any().append(&batch).await.places[0].as_ref().unwrap().base_offset, Offset(40));
     world.any().fill("t", 41..42).await;
     let up = world.up(2);
     let archives = world.rig.keys("archives/").await;
     assert!(before.1.iter().all(|key| archives.contains(key)) && archives.len() == before.1.len() + 1);
-    let details = up.describe_shard(ShardId(0)).await.unwrap();
+    let details = up.describe_shard(PartitionId(0)).await.unwrap();
     assert!(details.bounds.epoch > before.0 && details.bytes > 4200);
     assert_eq!(
-        up.joined.cluster.leader(ShardId(0)).map(|it| (it.node_id, it.epoch)),
+        up.joined.cluster.leader(PartitionId(0)).map(|it| (it.node_id, it.epoch)),
         Some((NodeId(2), details.bounds.epoch))
     );
     assert_eq!(details.epochs.end_of(before.0, details.bounds.end), Offset(41));
@@ -100,7 +100,7 @@ async fn retention_reaches_what_was_left_in_earlier_logs() {
 }
 
 #[tokio::test(start_paused = true)]
-async fn a_move_is_finished_or_never_begun_wherever_its_owner_dies() {
+async fn a_move_is_finished_or_never_begun_wherever_its_leader_dies() {
     for steps in (0..60).step_by(2) {
         let mut world = World::of_three(1).await;
         world.any().create("t", 1, &[]).await;

@@ -7,11 +7,11 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use tierlog_core::cluster::Order;
-use tierlog_core::*;
+use tierlog_core::{ErrorKind, Format, NodeId};
 use tierlog_engine::ReaderMode;
 use tierlog_engine::simulation::faulty_bucket::Weather;
 use tierlog_engine::simulation::rig::{each_seed, rest};
+use tierlog_server::cluster::Order;
 use tokio::task::JoinSet;
 use tokio::time::sleep;
 
@@ -35,9 +35,9 @@ fn nothing_acknowledged_is_lost_doubled_or_reordered() {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 enum Third {
     Nothing,
-    /// Owners are waited for however long it takes, and no disk is lost.
+    /// Leaders are waited for however long it takes, and no disk is lost.
     Synced,
-    /// It is not checked, as owners are soon given up.
+    /// It is not checked, as leaders are soon given up.
     Loose,
 }
 
@@ -100,8 +100,8 @@ impl Run {
         let synced = (self.third == Third::Synced).then_some(("sync", 2));
         for (level, partitions) in [("replica", 3), ("bucket", 1)].into_iter().chain(synced) {
             up.create(level, partitions, &[("durability", level)]).await;
-            for shard in up.topic(level).await.unwrap().shards() {
-                let history = History::new(level, shard.clone(), self.clients.clone());
+            for partition in up.topic(level).await.unwrap().shards() {
+                let history = History::new(level, partition.clone(), self.clients.clone());
                 (0..PRODUCERS)
                     .for_each(|producer| _ = clients.spawn(history.clone().produce(producer, random.fork())));
                 clients.spawn(history.clone().consume(random.fork()));
@@ -193,7 +193,7 @@ impl Run {
         let history = self.histories[self.world.rig.random.usize(..self.histories.len())].clone();
         let work = async move {
             let topic = history.topic.to_owned();
-            let partition = history.shard.partition;
+            let partition = history.partition.partition;
             let order = async {
                 match fault {
                     69..72 => up.offload(true).await,
@@ -219,24 +219,24 @@ impl Run {
     }
 
     /// The move must fail, and leave the partition open.
-    async fn move_without_the_bucket(&mut self, cuts_the_new_owner: bool) {
+    async fn move_without_the_bucket(&mut self, cuts_the_new_leader: bool) {
         self.heal().await;
         self.finish_orders().await;
         rest(11).await;
         self.heal().await;
         let world = &self.world;
-        let shard = world.any().topic(PARKED).await.unwrap().shard(0).unwrap().id;
-        let from = world.any().joined.cluster.leader(shard).unwrap().node_id.0;
+        let partition = world.any().topic(PARKED).await.unwrap().shard(0).unwrap().id;
+        let from = world.any().joined.cluster.leader(partition).unwrap().node_id.0;
         let to = from % 3 + 1;
         let third = to % 3 + 1;
-        world.running[if cuts_the_new_owner { &to } else { &from }].process.link.set(Weather::Down);
+        world.running[if cuts_the_new_leader { &to } else { &from }].process.link.set(Weather::Down);
 
         let up = world.up(third);
         let order =
             up.joined.cluster.carry_out(Order::Move { topic: PARKED.into(), partition: 0, to: NodeId(to) });
         let moved = tokio::time::timeout(Duration::from_mins(3), order).await.expect("a move does not end");
         assert!(moved.is_err(), "a move was made without the bucket");
-        let placed = up.append(&[plain(shard)]).await.places.remove(0);
+        let placed = up.append(&[plain(partition)]).await.places.remove(0);
         assert!(placed.is_ok(), "a move that failed has left its partition closed: {placed:?}");
         world.mend();
     }

@@ -7,12 +7,16 @@ use std::time::Duration;
 
 use parking_lot::Mutex;
 use tierlog_core::batch::{BatchBuilder, Codec, Sequence};
-use tierlog_core::cluster::{Broker, LogStatus, Order};
-use tierlog_core::*;
+use tierlog_core::{
+    Append, Bounds, Durability, Format, NewShards, NodeId, Offset, PartitionId, ProducerId, Record, Result,
+    StorageAdapter, TopicChange, TopicSettings,
+};
 use tierlog_engine::simulation::faulty_bucket::Weather;
 use tierlog_engine::simulation::faulty_disk::Disk;
 use tierlog_engine::simulation::life::Life;
 use tierlog_engine::simulation::rig::{EVERYTHING, Process, Rig, numbered, unlock};
+use tierlog_server::cluster::{Broker, LogStatus, Order};
+use tierlog_server::{GroupDirectory, LiveGroup};
 use tokio::task::JoinHandle;
 use tokio::time::{Instant, sleep};
 
@@ -259,18 +263,18 @@ impl Deref for Up {
 }
 
 /// One record from an idempotent producer.
-pub fn sent(shard: ShardId, producer: i64, first: i32, record: &Record) -> Append {
+pub fn sent(partition: PartitionId, producer: i64, first: i32, record: &Record) -> Append {
     let mut builder = BatchBuilder::new(0);
     assert!(builder.push(record, usize::MAX));
     let sequence = Sequence { producer: ProducerId(producer), epoch: 0, first };
-    Append { shard, batch: builder.finish_with(Codec::None, Some(sequence)).unwrap() }
+    Append { shard: partition, batch: builder.finish_with(Codec::None, Some(sequence)).unwrap() }
 }
 
 /// One record from a producer that is not idempotent.
-pub fn plain(shard: ShardId) -> Append {
+pub fn plain(partition: PartitionId) -> Append {
     let mut builder = BatchBuilder::new(0);
     assert!(builder.push(&Record::new("plain"), usize::MAX));
-    Append { shard, batch: builder.finish_with(Codec::None, None).unwrap() }
+    Append { shard: partition, batch: builder.finish_with(Codec::None, None).unwrap() }
 }
 
 pub fn configure(topic: &str, setting: &str, value: &str) -> TopicChange {
@@ -284,12 +288,14 @@ pub fn delete(topic: &str) -> TopicChange {
 
 /// For topics in which each record is [`numbered`] by its offset.
 impl Up {
-    pub async fn create(&self, topic: &str, partitions: u32, settings: &[(&str, &str)]) -> Vec<ShardId> {
-        let shards = NewShards::UpTo(partitions);
+    pub async fn create(&self, topic: &str, partitions: u32, settings: &[(&str, &str)]) -> Vec<PartitionId> {
+        let partitions = NewShards::UpTo(partitions);
         let settings = TopicSettings::parse(settings.iter().copied()).unwrap();
-        let topic =
-            self.change_topic(TopicChange::Create { topic: topic.into(), shards, settings }).await.unwrap();
-        topic.shards().map(|shard| shard.id).collect()
+        let topic = self
+            .change_topic(TopicChange::Create { topic: topic.into(), shards: partitions, settings })
+            .await
+            .unwrap();
+        topic.shards().map(|partition| partition.id).collect()
     }
 
     pub async fn fill(&self, topic: &str, offsets: std::ops::Range<u64>) {

@@ -41,7 +41,7 @@ pub struct Catalog {
     pub(crate) deleted: Vec<DeletedTopic>,
     /// The topic of each shard that is live or can be restored.
     pub(crate) owners: BTreeMap<ShardId, TopicId>,
-    pub(crate) next_shard: ShardId,
+    pub(crate) next_partition_id: ShardId,
 }
 
 /// The outcome of a change, ready to be installed.
@@ -89,13 +89,13 @@ impl Catalog {
 
     /// Whether a shard is gone for good. One that this catalog has not heard of yet is not.
     pub fn is_dead(&self, shard: ShardId) -> bool {
-        shard < self.next_shard && !self.owners.contains_key(&shard)
+        shard < self.next_partition_id && !self.owners.contains_key(&shard)
     }
 
     /// How many shards are gone for good. It never falls.
     #[doc(hidden)]
-    pub fn dead_shards(&self) -> u64 {
-        self.next_shard.0.saturating_sub(self.owners.len() as u64)
+    pub fn dead_partitions(&self) -> u64 {
+        self.next_partition_id.0.saturating_sub(self.owners.len() as u64)
     }
 
     /// Works out what a change would do. The shards of deleted topics count against [`limits::SHARDS`].
@@ -116,7 +116,7 @@ impl Catalog {
         }
         let deleted_shards: usize = self.deleted.iter().map(|deleted| deleted.topic.shards().count()).sum();
         let plan = self.plan_beside(self.owners.len().saturating_sub(deleted_shards), change, stamp)?;
-        let new_shards = plan.topic.shards().filter(|shard| shard.id >= self.next_shard).count();
+        let new_shards = plan.topic.shards().filter(|shard| shard.id >= self.next_partition_id).count();
         let mut lacking = (self.owners.len() + new_shards).saturating_sub(limits::SHARDS);
 
         // A purge goes by time, and brokers' clocks need not agree with the order of their changes.
@@ -177,7 +177,7 @@ impl Catalog {
         }
         for shard in topic.shards() {
             self.owners.insert(shard.id, topic.id);
-            self.next_shard = self.next_shard.max(ShardId(shard.id.0 + 1));
+            self.next_partition_id = self.next_partition_id.max(ShardId(shard.id.0 + 1));
         }
         if let Some(at_ms) = deleted_at_ms {
             self.deleted.push(DeletedTopic { topic, at_ms });
@@ -228,7 +228,7 @@ impl Catalog {
             return Err(err!(LimitReached, "all topics together may have {} partitions", limits::SHARDS));
         }
         for index in 0..(total - had) as u64 {
-            topic.push_shard(ShardId(self.next_shard.0 + index), name.map(String::as_str))?;
+            topic.push_shard(ShardId(self.next_partition_id.0 + index), name.map(String::as_str))?;
         }
         Ok(topic)
     }

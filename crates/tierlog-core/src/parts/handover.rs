@@ -2,7 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::{EpochHistory, ShardProducers};
+use super::{EpochHistory, PartitionProducers};
 use crate::{Epoch, Offset};
 
 /// A shard's state where its old log closed it. The records stay in that log's archives.
@@ -17,5 +17,5 @@ pub struct Handover {
     /// Where its leader epochs began.
     pub epochs: EpochHistory,
     /// Its idempotent producers.
-    pub producers: ShardProducers,
+    pub producers: PartitionProducers,
 }

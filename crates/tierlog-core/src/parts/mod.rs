@@ -22,7 +22,7 @@ pub use groups::{GroupOffsets, commit_weight, commits_full};
 pub use handover::Handover;
 pub use outcome::Outcome;
 pub use packing::pack;
-pub use producers::{Producers, ShardProducers, Verdict};
+pub use producers::{PartitionProducers, Producers, Verdict};
 pub use skips::Skips;
 pub use waiters::Waiters;
 pub use write_rules::WriteRules;

@@ -56,7 +56,7 @@ struct Added {
 
 impl Added {
     fn add_to(&self, catalog: &Catalog, mut topic: Topic) -> Result<Topic> {
-        if self.first != catalog.next_shard || self.count > MOST_NEW_SHARDS {
+        if self.first != catalog.next_partition_id || self.count > MOST_NEW_SHARDS {
             return Err(err!(Damaged, "it adds {} shards from {}", self.count, self.first));
         }
         for index in 0..u64::from(self.count) {
@@ -72,8 +72,8 @@ impl Catalog {
     pub fn outcome(&self, change: &TopicChange, plan: &Plan) -> Outcome {
         let topic = &plan.topic;
         let added = |shards: &NewShards| Added {
-            first: self.next_shard,
-            count: topic.shards().filter(|shard| shard.id >= self.next_shard).count() as u32,
+            first: self.next_partition_id,
+            count: topic.shards().filter(|shard| shard.id >= self.next_partition_id).count() as u32,
             name: match shards {
                 NewShards::UpTo(_) => None,
                 NewShards::Named(name) => Some(name.clone()),

@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use serde::{Deserialize, Serialize};
 
 use crate::batch::{Batch, Sequence};
-use crate::{Epoch, Offset, ProducerDetails, ProducerId, Result, ShardId, ShardMap, err, limits};
+use crate::{Epoch, Offset, PartitionMap, ProducerDetails, ProducerId, Result, ShardId, err, limits};
 
 /// Kafka's clients have at most this many batches in flight for a partition.
 const WINDOW: usize = 5;
@@ -16,14 +16,14 @@ const SWEEP_INTERVAL_MS: i64 = 10 * 60 * 1000;
 /// The last batches of every producer in every shard, within [`limits::PRODUCERS`].
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Producers {
-    pub(crate) shards: ShardMap<ShardProducers>,
+    pub(crate) shards: PartitionMap<PartitionProducers>,
     pub(crate) count: usize,
     pub(crate) last_sweep_ms: i64,
 }
 
 /// One shard's producers.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-pub struct ShardProducers(pub(crate) BTreeMap<ProducerId, State>);
+pub struct PartitionProducers(pub(crate) BTreeMap<ProducerId, State>);
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub(crate) struct State {
@@ -129,15 +129,15 @@ impl Producers {
 
     /// The producers that have written to a shard most lately, for the log that it moves to.
     #[doc(hidden)]
-    pub fn hand_over(&self, shard: ShardId) -> ShardProducers {
+    pub fn hand_over(&self, shard: ShardId) -> PartitionProducers {
         let mut all = Vec::from_iter(self.shards.get(&shard).cloned().unwrap_or_default().0);
         all.sort_by_key(|(_, state)| std::cmp::Reverse(state.last_write_ms));
-        ShardProducers(all.into_iter().take(HANDED_OVER).collect())
+        PartitionProducers(all.into_iter().take(HANDED_OVER).collect())
     }
 
     /// Puts those of a shard that has arrived in the place of what is known of it.
     #[doc(hidden)]
-    pub fn take_over(&mut self, shard: ShardId, producers: ShardProducers) {
+    pub fn take_over(&mut self, shard: ShardId, producers: PartitionProducers) {
         self.count = self.count.saturating_add(producers.0.len());
         let old = self.shards.insert(shard, producers).unwrap_or_default();
         self.count = self.count.saturating_sub(old.0.len());

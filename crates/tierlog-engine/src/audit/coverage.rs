@@ -4,52 +4,54 @@ use std::collections::BTreeMap;
 use std::ops::Range;
 
 use tierlog_core::parts::Catalog;
-use tierlog_core::{Offset, ShardId};
+use tierlog_core::{Offset, PartitionId};
 
 use super::Offsets;
 
-pub(super) type Spans = Vec<(ShardId, Range<Offset>)>;
+pub(super) type Spans = Vec<(PartitionId, Range<Offset>)>;
 
 /// Runs of offsets that do not touch, by where they start.
 #[derive(Clone, Debug, Default)]
-pub(super) struct Coverage(BTreeMap<(ShardId, Offset), Offset>);
+pub(super) struct Coverage(BTreeMap<(PartitionId, Offset), Offset>);
 
 impl Coverage {
-    pub fn add(&mut self, shard: ShardId, Range { mut start, mut end }: Range<Offset>) {
-        while let Some((&key, &until)) = self.0.range((shard, Offset(0))..=(shard, end)).next_back()
+    pub fn add(&mut self, partition: PartitionId, Range { mut start, mut end }: Range<Offset>) {
+        while let Some((&key, &until)) = self.0.range((partition, Offset(0))..=(partition, end)).next_back()
             && until >= start
         {
             self.0.remove(&key);
             start = start.min(key.1);
             end = end.max(until);
         }
-        self.0.insert((shard, start), end);
+        self.0.insert((partition, start), end);
     }
 
     /// The parts of `wanted` that are not covered.
-    pub fn missing(&self, shard: ShardId, wanted: Range<Offset>) -> Spans {
+    pub fn missing(&self, partition: PartitionId, wanted: Range<Offset>) -> Spans {
         let mut missing = Vec::new();
         let mut at = wanted.start;
-        let runs =
-            self.0.range((shard, Offset(0))..(shard, wanted.end)).map(|((_, start), end)| *start..*end);
+        let runs = self
+            .0
+            .range((partition, Offset(0))..(partition, wanted.end))
+            .map(|((_, start), end)| *start..*end);
         for run in runs.chain([wanted.end..wanted.end]) {
-            missing.extend((at < run.start).then_some((shard, at..run.start)));
+            missing.extend((at < run.start).then_some((partition, at..run.start)));
             at = at.max(run.end);
         }
         missing
     }
 
     pub fn spans(&self) -> Spans {
-        self.0.iter().map(|((shard, start), end)| (*shard, *start..*end)).collect()
+        self.0.iter().map(|((partition, start), end)| (*partition, *start..*end)).collect()
     }
 }
 
-/// Puts spans in users' words. Shards that are gone for good are left out.
+/// Puts spans in users' words. Partitions that are gone for good are left out.
 pub(super) fn named(catalog: &Catalog, spans: &Spans) -> Vec<Offsets> {
-    let name = |(id, offsets): &(ShardId, Range<Offset>)| {
+    let name = |(id, offsets): &(PartitionId, Range<Offset>)| {
         let deleted = catalog.deleted().iter().map(|deleted| &deleted.topic);
         catalog.topic_of(*id).into_iter().chain(deleted).find_map(|topic| {
-            let partition = topic.shards().find(|shard| shard.id == *id)?.partition;
+            let partition = topic.shards().find(|partition| partition.id == *id)?.partition;
             Some(Offsets { topic: topic.name.clone(), partition, offsets: offsets.clone() })
         })
     };
@@ -66,14 +68,14 @@ mod tests {
             let mut random = fastrand::Rng::with_seed(seed);
             let mut coverage = Coverage::default();
             let mut plain = [false; 60];
-            coverage.add(ShardId(0), Offset(0)..Offset(60));
+            coverage.add(PartitionId(0), Offset(0)..Offset(60));
             for _ in 0..random.usize(..12) {
                 let start = random.usize(..50);
                 let end = start + random.usize(1..10);
-                coverage.add(ShardId(1), Offset(start as u64)..Offset(end as u64));
+                coverage.add(PartitionId(1), Offset(start as u64)..Offset(end as u64));
                 plain[start..end].fill(true);
             }
-            let missing = coverage.missing(ShardId(1), Offset(5)..Offset(55));
+            let missing = coverage.missing(PartitionId(1), Offset(5)..Offset(55));
             let missing: Vec<_> = missing.iter().flat_map(|(_, run)| run.start.0..run.end.0).collect();
             assert_eq!(missing, (5..55).filter(|at| !plain[*at as usize]).collect::<Vec<_>>(), "seed {seed}");
         }

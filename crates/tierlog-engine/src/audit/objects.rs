@@ -70,7 +70,7 @@ impl Seen {
     pub fn absorb(&mut self, other: Self) {
         self.objects = self.objects + other.objects;
         self.bytes = self.bytes + other.bytes;
-        other.sound.spans().into_iter().for_each(|(shard, offsets)| self.sound.add(shard, offsets));
+        other.sound.spans().into_iter().for_each(|(partition, offsets)| self.sound.add(partition, offsets));
         self.faults.extend(other.faults);
     }
 }
@@ -101,7 +101,7 @@ pub(super) async fn read_tail(store: &Store, layout: Layout, shipped: &Shipped) 
         let Some(chunk) = seen.note(chunk, || Place::Tail(listed.end))? else { continue };
         let mut frames = Frames::checked(&chunk.frames, chunk.start);
         for stored in frames.by_ref().filter_map(|frame| frame.batch().ok()?) {
-            seen.sound.add(stored.shard, stored.batch.base_offset()..stored.batch.end_offset());
+            seen.sound.add(stored.partition, stored.batch.base_offset()..stored.batch.end_offset());
         }
         seen.note(frames.finish().map_err(|error| store.blame(&listed.key(layout), error)), || {
             Place::Tail(listed.end)
@@ -137,10 +137,10 @@ pub(super) async fn read_archive(store: &Store, layout: Layout, child: &Child, r
     let mut blocks = archive.blocks();
     for share in &archive.shares {
         for block in &share.blocks {
-            let Some(sealed) = seen.note(blocks.read(share.shard, block).await, place)? else { continue };
+            let Some(sealed) = seen.note(blocks.read(share.partition, block).await, place)? else { continue };
             let checked = store.host().blocking(move || check_block(&sealed)).await;
             if seen.note(checked.map_err(|error| archive.blame(error)), place)?.is_some() {
-                seen.sound.add(share.shard, block.extent.offsets.clone());
+                seen.sound.add(share.partition, block.extent.offsets.clone());
             }
         }
     }

@@ -9,17 +9,18 @@ use std::time::Duration;
 use tierlog_bucket::archive::{ArchiveReader, ArchiveWriter, BlockRef};
 use tierlog_bucket::layout::Layout;
 use tierlog_bucket::tree::{Child, Editor, Node, Row};
-use tierlog_bucket::{Claim, Host, Running, Store};
-use tierlog_core::{ErrorKind, LogId, Offset, Position, Result, ShardId, err};
+use tierlog_bucket::{Claim, Store};
+use tierlog_core::{ErrorKind, LogId, Offset, PartitionId, Position, Result, err};
 use tierlog_local::DataDir;
 use tierlog_local::frame::{Content, Event};
+use tierlog_runtime::{Host, Running};
 
 use super::coverage::{Coverage, named};
 use super::objects::{Damage, Place, check_block};
 use super::verify::{Progress, Survey};
 use super::{Finding, Report};
 use crate::Options;
-use crate::owner::{Owner, archive};
+use crate::leader::{Leader, archive};
 use crate::site::Site;
 use crate::start::{self, Losses};
 use crate::state::LogState;
@@ -56,17 +57,17 @@ fn add_disk(survey: &mut Survey, path: &Path) -> Result<()> {
         return Ok(());
     }
     let Survey { state, seen, .. } = survey;
-    for (id, saved) in dir.checkpoint::<LogState>().ok().flatten().unwrap_or_default().shards {
-        let shard = state.shards.entry(id).or_default();
-        shard.first = shard.first.max(saved.first);
-        shard.next = shard.next.max(saved.next);
+    for (id, saved) in dir.checkpoint::<LogState>().ok().flatten().unwrap_or_default().partitions {
+        let partition = state.partitions.entry(id).or_default();
+        partition.first = partition.first.max(saved.first);
+        partition.next = partition.next.max(saved.next);
     }
     let damage = tierlog_local::readable_frames(path, |frame, _| {
         match frame.content()? {
             Content::Batch(stored) => {
-                let shard = state.shards.entry(stored.shard).or_default();
-                shard.next = shard.next.max(stored.batch.end_offset());
-                seen.sound.add(stored.shard, stored.batch.base_offset()..stored.batch.end_offset());
+                let partition = state.partitions.entry(stored.partition).or_default();
+                partition.next = partition.next.max(stored.batch.end_offset());
+                seen.sound.add(stored.partition, stored.batch.base_offset()..stored.batch.end_offset());
             }
             Content::Event(trim @ Event::Trim(..)) => state.add_event(trim),
             Content::Event(_) => {}
@@ -128,18 +129,18 @@ async fn needs_repair(site: &Arc<Site>, id: LogId, progress: Progress) -> Result
 }
 
 async fn repair_log(site: &Arc<Site>, id: LogId, mut losses: Losses, progress: Progress) -> Result<Report> {
-    let owner = start::own(site, id, &mut losses).await?;
-    let mut report = mend(&owner, progress).await?;
+    let leader = start::own(site, id, &mut losses).await?;
+    let mut report = mend(&leader, progress).await?;
     if let Losses::Accept(met) = losses {
         report.findings.splice(..0, met.into_iter().map(|problem| Finding { problem, holds: Vec::new() }));
     }
-    owner.close().await.map(|()| report)
+    leader.close().await.map(|()| report)
 }
 
-async fn mend(owner: &Arc<Owner>, progress: Progress) -> Result<Report> {
-    let log = &owner.log;
+async fn mend(leader: &Arc<Leader>, progress: Progress) -> Result<Report> {
+    let log = &leader.log;
     if log.options.offload {
-        owner.offload(false).await?;
+        leader.offload(false).await?;
     }
     let mut survey = Survey::of(&log.options, &log.store, log.layout, progress).await?;
     log.store
@@ -153,7 +154,7 @@ async fn mend(owner: &Arc<Owner>, progress: Progress) -> Result<Report> {
         for segment in view.after(view.archived()) {
             archive::plan(segment, |_, _| true)?
                 .into_iter()
-                .for_each(|block| sound.add(block.shard, block.extent.offsets));
+                .for_each(|block| sound.add(block.partition, block.extent.offsets));
         }
         Ok(sound.spans())
     };
@@ -161,14 +162,14 @@ async fn mend(owner: &Arc<Owner>, progress: Progress) -> Result<Report> {
         .blocking(on_disk)
         .await?
         .into_iter()
-        .for_each(|(shard, offsets)| survey.seen.sound.add(shard, offsets));
+        .for_each(|(partition, offsets)| survey.seen.sound.add(partition, offsets));
 
     let mut archives = BTreeMap::new();
     let mut runs = Vec::new();
     for Damage { error, place } in &survey.seen.faults {
         match place {
             Place::Tree(child, rows) if child.height == 0 => {
-                archives.insert(child.object, rewrite(owner, child, rows, &mut survey.seen.sound).await?);
+                archives.insert(child.object, rewrite(leader, child, rows, &mut survey.seen.sound).await?);
             }
             Place::Run(object) => runs.push(*object),
             Place::Tree(..) | Place::Tail(_) | Place::Disk | Place::Other => {
@@ -182,8 +183,8 @@ async fn mend(owner: &Arc<Owner>, progress: Progress) -> Result<Report> {
 
     let report = survey.report();
     let given_up = survey.missing(&survey.seen.sound);
-    let mut change = owner.change(Position(0)).await?;
-    let mut editor = Editor::new(&owner.ownership);
+    let mut change = leader.change(Position(0)).await?;
+    let mut editor = Editor::new(&leader.leadership);
     editor.replace(Arc::make_mut(&mut change.contents.archives), archives).await?;
     let mut unused = editor.unused;
     unused.extend(
@@ -197,7 +198,7 @@ async fn mend(owner: &Arc<Owner>, progress: Progress) -> Result<Report> {
     if !runs.is_empty() {
         // Which records they indexed is not known, so lookups scan all that there are so far.
         let unindex = |state: &mut LogState| {
-            state.shards.values_mut().for_each(|it| it.note_unindexed(it.first..it.next))
+            state.partitions.values_mut().for_each(|it| it.note_unindexed(it.first..it.next))
         };
         unindex(&mut change.state);
         unindex(&mut log.lock().state);
@@ -209,29 +210,33 @@ async fn mend(owner: &Arc<Owner>, progress: Progress) -> Result<Report> {
 }
 
 /// Writes an archive again, from its sound blocks and from what the disk has of the others.
-async fn rewrite(owner: &Owner, old: &Child, rows: &[Row], sound: &mut Coverage) -> Result<Node> {
-    let log = &owner.log;
+async fn rewrite(leader: &Leader, old: &Child, rows: &[Row], sound: &mut Coverage) -> Result<Node> {
+    let log = &leader.log;
     let archive = match ArchiveReader::open(&log.store, log.layout, old.object, old.size).await {
         Err(error) if error.kind() != ErrorKind::Damaged => return Err(error),
         opened => opened.ok().filter(|archive| archive.rows == rows),
     };
-    let mut writer = ArchiveWriter::begin(&owner.ownership, old.positions.clone(), old.class).await?;
+    let mut writer = ArchiveWriter::begin(&leader.leadership, old.positions.clone(), old.class).await?;
     match &archive {
         None => {
             for row in rows {
-                copy_from_disk(owner, &mut writer, row.shard, row.extent.offsets.clone(), sound).await?;
+                copy_from_disk(leader, &mut writer, row.partition, row.extent.offsets.clone(), sound).await?;
             }
         }
         Some(archive) => {
             let mut blocks = archive.blocks();
-            for Row { shard, extent, range, .. } in archive.block_rows().collect::<Vec<_>>() {
+            for Row { partition, extent, range, .. } in archive.block_rows().collect::<Vec<_>>() {
                 let block = &BlockRef { extent, range };
-                match blocks.read(shard, block).await.and_then(|sealed| check_block(&sealed).map(|()| sealed))
+                match blocks
+                    .read(partition, block)
+                    .await
+                    .and_then(|sealed| check_block(&sealed).map(|()| sealed))
                 {
                     Ok(sealed) => writer.push(sealed).await?,
                     Err(error) if error.kind() != ErrorKind::Damaged => return Err(error),
                     Err(_) => {
-                        copy_from_disk(owner, &mut writer, shard, block.extent.offsets.clone(), sound).await?
+                        copy_from_disk(leader, &mut writer, partition, block.extent.offsets.clone(), sound)
+                            .await?
                     }
                 }
             }
@@ -242,25 +247,26 @@ async fn rewrite(owner: &Owner, old: &Child, rows: &[Row], sound: &mut Coverage)
 }
 
 async fn copy_from_disk(
-    owner: &Owner,
+    leader: &Leader,
     writer: &mut ArchiveWriter,
-    shard: ShardId,
+    partition: PartitionId,
     offsets: Range<Offset>,
     sound: &mut Coverage,
 ) -> Result<()> {
-    let log = &owner.log;
-    let compress = owner.log.options.compress;
+    let log = &leader.log;
+    let compress = leader.log.options.compress;
     for segment in log.view().segments.clone() {
         let planning = segment.clone();
         let offsets = offsets.clone();
-        let plan =
-            move || archive::plan(&planning, |of, entry| of == shard && offsets.contains(&entry.base_offset));
+        let plan = move || {
+            archive::plan(&planning, |of, entry| of == partition && offsets.contains(&entry.base_offset))
+        };
         for block in unless_damaged(log.host.blocking(plan).await)? {
             let segment = segment.clone();
             for sealed in unless_damaged(
                 log.host.blocking(move || archive::seal(&segment, vec![block], compress)).await,
             )? {
-                sound.add(shard, sealed.extent().offsets.clone());
+                sound.add(partition, sealed.extent().offsets.clone());
                 writer.push(sealed).await?;
             }
         }

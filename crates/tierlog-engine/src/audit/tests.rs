@@ -92,8 +92,8 @@ fn hindered(rig: &mut Rig, prefix: &'static str, delay: Option<Duration>) -> Pro
     process
 }
 
-/// A running owner that deletes after a second, with 70 records of `t` in seven archives: one too few to merge.
-async fn hasty_owner() -> (Rig, Broker) {
+/// A running leader that deletes after a second, with 70 records of `t` in seven archives: one too few to merge.
+async fn hasty_leader() -> (Rig, Broker) {
     let mut rig = Rig::new(0);
     rig.options.delete_grace = Duration::from_secs(1);
     let broker = rig.start_empty().await;
@@ -116,7 +116,7 @@ async fn delete(broker: &Broker) {
     broker.change_topic(TopicChange::Delete { topic: "t".into() }).await.unwrap();
 }
 
-/// Makes a change, and waits until the owner has deleted the oldest archive because of it.
+/// Makes a change, and waits until the leader has deleted the oldest archive because of it.
 async fn outdate(rig: &Rig, change: impl Future<Output = ()>) {
     let oldest = rig.keys("archives/").await.remove(0);
     change.await;
@@ -161,7 +161,7 @@ impl Paused {
 #[tokio::test(start_paused = true)]
 async fn a_check_raises_no_alarm_over_records_that_expire_meanwhile() {
     for is_assessment in [false, true] {
-        let (mut rig, broker) = hasty_owner().await;
+        let (mut rig, broker) = hasty_leader().await;
         let check = Paused::begin(&mut rig, is_assessment).await;
         outdate(&rig, trim(&broker, 50)).await;
         let report = check.resume().await;
@@ -171,7 +171,7 @@ async fn a_check_raises_no_alarm_over_records_that_expire_meanwhile() {
 
 #[tokio::test(start_paused = true)]
 async fn a_check_raises_no_alarm_over_a_topic_that_is_purged_meanwhile() {
-    let (mut rig, broker) = hasty_owner().await;
+    let (mut rig, broker) = hasty_leader().await;
     let check = Paused::begin(&mut rig, false).await;
     outdate(&rig, delete(&broker)).await;
     let report = check.resume().await;
@@ -181,7 +181,7 @@ async fn a_check_raises_no_alarm_over_a_topic_that_is_purged_meanwhile() {
 #[tokio::test(start_paused = true)]
 async fn a_check_follows_records_into_the_archives_and_runs_that_they_are_merged_into() {
     for damages_the_merged in [false, true] {
-        let (mut rig, broker) = hasty_owner().await;
+        let (mut rig, broker) = hasty_leader().await;
         let check = Paused::begin(&mut rig, false).await;
         let last_run = rig.keys("index/").await.pop().unwrap();
         outdate(&rig, add_archives(&broker, 5)).await;
@@ -202,7 +202,7 @@ async fn a_check_follows_records_into_the_archives_and_runs_that_they_are_merged
 
 #[tokio::test(start_paused = true)]
 async fn a_check_still_names_what_is_lost_beside_retention() {
-    let (mut rig, broker) = hasty_owner().await;
+    let (mut rig, broker) = hasty_leader().await;
     let check = Paused::begin(&mut rig, false).await;
     outdate(&rig, trim(&broker, 50)).await;
     let lost = rig.keys("archives/").await.pop().unwrap();
@@ -247,7 +247,7 @@ async fn a_check_and_a_replay_end_though_every_chunk_is_archived_before_they_get
 async fn a_replay_finds_records_expired_and_not_damaged() {
     for mode in [ReaderMode::Snapshot, ReaderMode::SnapshotWithTrimmed] {
         for before in [50, 70] {
-            let (mut rig, broker) = hasty_owner().await;
+            let (mut rig, broker) = hasty_leader().await;
             let replay = rig.read(mode).await.unwrap();
             outdate(&rig, trim(&broker, before)).await;
             let error = replay.records("t", Offset(0)).await.unwrap_err();
@@ -260,7 +260,7 @@ async fn a_replay_finds_records_expired_and_not_damaged() {
 
 #[tokio::test(start_paused = true)]
 async fn a_replay_finds_a_purged_topic_deleted_and_not_damaged() {
-    let (mut rig, broker) = hasty_owner().await;
+    let (mut rig, broker) = hasty_leader().await;
     let replay = rig.read(ReaderMode::Snapshot).await.unwrap();
     outdate(&rig, delete(&broker)).await;
     let error = replay.records("t", Offset(0)).await.unwrap_err();
@@ -269,8 +269,8 @@ async fn a_replay_finds_a_purged_topic_deleted_and_not_damaged() {
 
 #[tokio::test(start_paused = true)]
 async fn a_replay_that_cannot_read_the_newest_manifest_does_not_call_a_merged_archive_lost() {
-    let (mut rig, broker) = hasty_owner().await;
-    // The manifests of the first owner can be read, and those of the next cannot.
+    let (mut rig, broker) = hasty_leader().await;
+    // The manifests of the first leader can be read, and those of the next cannot.
     let process = hindered(&mut rig, "meta/0/manifests/0000000002", None);
     let engine = Engine::read_on(process.options.clone(), ReaderMode::Snapshot, process.host.clone());
     let replay = Broker { engine: engine.await.unwrap(), process };
@@ -283,11 +283,11 @@ async fn a_replay_that_cannot_read_the_newest_manifest_does_not_call_a_merged_ar
 
 #[tokio::test(start_paused = true)]
 async fn a_read_only_broker_forgets_purged_topics() {
-    let (mut rig, broker) = hasty_owner().await;
-    let shard = broker.create("t", &[]).await.unwrap();
+    let (mut rig, broker) = hasty_leader().await;
+    let partition = broker.create("t", &[]).await.unwrap();
     let follower = rig.read(ReaderMode::Follow).await.unwrap();
     let commit = tierlog_core::Commit::at(Offset(1));
-    follower.commit_group("g", vec![(shard, Some(commit))]).await.unwrap().await.unwrap();
+    follower.commit_group("g", vec![(partition, Some(commit))]).await.unwrap().await.unwrap();
     outdate(&rig, delete(&broker)).await;
     let crate::engine::Role::Reader(reader) = &follower.role else { unreachable!() };
     assert_eq!(reader.groups.lock().of("g").count(), 0);
@@ -302,7 +302,7 @@ async fn commands_give_up_on_a_request_that_always_fails_among_others_that_work(
     }
 
     for prefix in ["tail/", "meta/catalog/", "meta/0/manifests/"] {
-        let (mut rig, broker) = hasty_owner().await;
+        let (mut rig, broker) = hasty_leader().await;
         broker.fill("t", 1, 100).await;
         rest(2).await;
         broker.kill().await;
@@ -317,7 +317,7 @@ async fn commands_give_up_on_a_request_that_always_fails_among_others_that_work(
 
 #[tokio::test(start_paused = true)]
 async fn a_check_waits_out_an_outage_of_the_whole_bucket() {
-    let (mut rig, broker) = hasty_owner().await;
+    let (mut rig, broker) = hasty_leader().await;
     broker.kill().await;
     let check = Paused::begin(&mut rig, false).await;
     check.link.set(Weather::Down);

@@ -3,9 +3,10 @@
 use std::sync::Arc;
 
 use tierlog_bucket::layout::Layout;
-use tierlog_bucket::{CatalogLog, Claim, Host, Placement, Running, Store};
+use tierlog_bucket::{CatalogLog, Claim, Placement, Store};
 use tierlog_core::parts::Catalog;
 use tierlog_core::{LogId, Result, err};
+use tierlog_runtime::{Host, Running};
 
 use super::coverage::{Coverage, Spans, named};
 use super::objects::{Damage, Place, Seen, read_tail};
@@ -20,7 +21,7 @@ use crate::state::{LogState, Manifest};
 pub(super) type Progress = Arc<dyn Fn(u64, u64) + Send + Sync>;
 
 /// Checks every checksum, and that no offset is missing. It needs only to read the bucket, beside a running
-/// owner or with none. `progress` is told how many bytes have been read, and how many there are.
+/// leader or with none. `progress` is told how many bytes have been read, and how many there are.
 pub async fn verify(options: Options, progress: impl Fn(u64, u64) + Send + Sync + 'static) -> Result<Report> {
     verify_on(options, Host::new()?, Arc::new(progress)).await
 }
@@ -67,8 +68,8 @@ impl Survey {
         let Shipped { manifest, mut state, .. } = shipped;
         // The chunks beyond a lost one show which offsets that had.
         for (id, offsets) in seen.sound.spans() {
-            let shard = state.shards.entry(id).or_default();
-            shard.next = shard.next.max(offsets.end);
+            let partition = state.partitions.entry(id).or_default();
+            partition.next = partition.next.max(offsets.end);
         }
         let loaded = patiently(options, || CatalogLog::load(store)).await?;
         let catalog = loaded.read().clone();
@@ -94,10 +95,16 @@ impl Survey {
 
     /// The live offsets that have no sound copy, whether or not they have been given up.
     pub fn missing(&self, sound: &Coverage) -> Spans {
-        let live = self.state.shards.iter().filter(|(id, _)| !self.catalog.is_dead(**id));
-        let wanted = live.flat_map(|(&id, shard)| {
-            let here = self.placement.stays(id).into_iter().filter(|(stay, _)| stay.log == self.log);
-            here.map(move |(_, offsets)| (id, shard.first.max(offsets.start)..shard.next.min(offsets.end)))
+        let live = self.state.partitions.iter().filter(|(id, _)| !self.catalog.is_dead(**id));
+        let wanted = live.flat_map(|(&id, partition)| {
+            let here = self
+                .placement
+                .assignments(id)
+                .into_iter()
+                .filter(|(assignment, _)| assignment.log == self.log);
+            here.map(move |(_, offsets)| {
+                (id, partition.first.max(offsets.start)..partition.next.min(offsets.end))
+            })
         });
         let mut missing: Spans =
             wanted.filter(|it| !it.1.is_empty()).flat_map(|it| sound.missing(it.0, it.1)).collect();
@@ -108,10 +115,10 @@ impl Survey {
     pub fn report(&self) -> Report {
         let given_up = &self.manifest.contents.given_up;
         let mut excused = self.seen.sound.clone();
-        given_up.iter().for_each(|(shard, offsets)| excused.add(*shard, offsets.clone()));
+        given_up.iter().for_each(|(partition, offsets)| excused.add(*partition, offsets.clone()));
         let finding = |Damage { error, place }: &Damage| {
             let rows = if let Place::Tree(_, rows) = place { &rows[..] } else { &[] };
-            let holds = rows.iter().map(|row| (row.shard, row.extent.offsets.clone())).collect();
+            let holds = rows.iter().map(|row| (row.partition, row.extent.offsets.clone())).collect();
             Finding { problem: error.to_string(), holds: named(&self.catalog, &holds) }
         };
         Report {

@@ -1,10 +1,10 @@
-//! Reading a log's index runs and archives while its owner expires, merges and rewrites them.
+//! Reading a log's index runs and archives while its leader expires, merges and rewrites them.
 //!
-//! An owner deletes an object only after it has committed a manifest without it. So a read that fails is damage
+//! A leader deletes an object only after it has committed a manifest without it. So a read that fails is damage
 //! only if a manifest that is read *after* the failure still has the object. If that manifest does not, it says what
 //! became of the records: they are trimmed, or they are in other objects, which the next round reads.
 //!
-//! Later rounds read only what holds records of the first, so a busy owner cannot keep the walk going.
+//! Later rounds read only what holds records of the first, so a busy leader cannot keep the walk going.
 
 use std::collections::BTreeSet;
 use std::sync::Arc;
@@ -65,7 +65,7 @@ impl<'a> Walk<'a> {
         }
     }
 
-    /// Leaves in the survey only the faults that the owner's work does not explain.
+    /// Leaves in the survey only the faults that the leader's work does not explain.
     pub async fn run(mut self) -> Result<()> {
         for _ in 0..MOST_ROUNDS {
             // The tail's faults are from before the first round, and no manifest has been read since.
@@ -83,7 +83,7 @@ impl<'a> Walk<'a> {
         }
         Err(err!(
             Unavailable,
-            "the owner of {} deletes objects faster than they can be checked; raise bucket.delete_grace",
+            "the leader of {} deletes objects faster than they can be checked; raise bucket.delete_grace",
             self.store
         ))
     }
@@ -101,8 +101,8 @@ impl<'a> Walk<'a> {
         patiently(options, || catalog.refresh()).await?;
         survey.catalog = catalog.read().clone();
         survey.placement = catalog.placement().clone();
-        for (id, shard) in &mut survey.state.shards {
-            shard.first = shard.first.max(newest.state.offsets(*id).start);
+        for (id, partition) in &mut survey.state.partitions {
+            partition.first = partition.first.max(newest.state.offsets(*id).start);
         }
         let is_archived =
             |place: &Place| matches!(place, Place::Tail(end) if *end <= newest.contents.archived);
@@ -177,11 +177,11 @@ impl<'a> Walk<'a> {
     /// Whether a row has live records, from before the walk began, of which no sound copy has been seen.
     fn is_unchecked(&self, row: &Row) -> bool {
         let Survey { state, catalog, seen, .. } = &*self.survey;
-        let live = state.offsets(row.shard);
+        let live = state.offsets(row.partition);
         let offsets = row.extent.offsets.start.max(live.start)..row.extent.offsets.end.min(live.end);
         !offsets.is_empty()
-            && !catalog.is_dead(row.shard)
-            && !seen.sound.missing(row.shard, offsets).is_empty()
+            && !catalog.is_dead(row.partition)
+            && !seen.sound.missing(row.partition, offsets).is_empty()
     }
 
     /// Whether an object whose read failed may be under this page. It is damaged if it is, even with no live record.

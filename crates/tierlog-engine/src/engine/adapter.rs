@@ -7,7 +7,11 @@ use std::sync::Arc;
 use futures_util::FutureExt;
 use futures_util::future::{select_all, try_join_all};
 use tierlog_core::batch::{Term, TimeRange};
-use tierlog_core::*;
+use tierlog_core::{
+    Ack, Append, Appended, Bounds, Candidates, Commit, Error, Fetched, Info, LogId, Offset, PartitionId,
+    ProducerId, Result, ShardDetails, Status, StorageAdapter, Topic, TopicChange, TopicId, Upgrades, Want,
+    async_trait, closed, err, parts,
+};
 
 use super::{Engine, Role};
 use crate::log::for_caller;
@@ -23,10 +27,10 @@ impl Engine {
     async fn append_apart(&self, batches: &[Append]) -> Appended {
         let mut places = vec![Err(closed()); batches.len()];
         let mut acks = Vec::new();
-        let routed = batches.iter().enumerate().map(|(index, it)| (self.stay(it.shard).log, index, it));
+        let routed = batches.iter().enumerate().map(|(index, it)| (self.assignment(it.shard).log, index, it));
         for (id, (indexes, own)) in split(routed) {
-            let appended = match self.owner(id) {
-                Ok(owner) => owner.append(&own).await,
+            let appended = match self.leader(id) {
+                Ok(leader) => leader.append(&own).await,
                 Err(error) => Appended { places: vec![Err(error); own.len()], durable: Ack::done() },
             };
             indexes.into_iter().zip(appended.places).for_each(|(index, place)| places[index] = place);
@@ -63,14 +67,14 @@ impl StorageAdapter for Engine {
     }
 
     async fn change_topic(&self, change: TopicChange) -> Result<Arc<Topic>> {
-        let Role::Member(_) = self.role else { return self.owner(LogId(0))?.change_topic(change).await };
+        let Role::Member(_) = self.role else { return self.leader(LogId(0))?.change_topic(change).await };
         let site = self.site.clone();
         let work = async move { site.catalog.change(change, |topic| site.options.check_topic(topic)).await };
         for_caller(&self.site.store, work).await
     }
 
     async fn check_change(&self, change: &TopicChange) -> Result<()> {
-        let stamp = self.owners().map(|_| self.site.catalog.stamp())?;
+        let stamp = self.leaders().map(|_| self.site.catalog.stamp())?;
         let change = &change.checked_for(self.site.catalog.format())?;
         self.catalog(|catalog| {
             self.site.options.check_topic(&catalog.plan_with_purge(change, stamp)?.0.topic)
@@ -82,19 +86,19 @@ impl StorageAdapter for Engine {
     }
 
     async fn new_producer_id(&self) -> Result<ProducerId> {
-        self.owners()?.first().ok_or_else(|| err!(NotOwner, "this broker serves no log"))?.new_producer_id()
+        self.leaders()?.first().ok_or_else(|| err!(NotOwner, "this broker serves no log"))?.new_producer_id()
     }
 
     async fn append(&self, batches: &[Append]) -> Appended {
         match &self.role {
-            Role::Alone(owner) => owner.append(batches).await,
+            Role::Alone(leader) => leader.append(batches).await,
             _ => self.append_apart(batches).boxed().await,
         }
     }
 
     async fn fetch(&self, wants: &[Want], max_bytes: usize) -> Vec<Result<Fetched>> {
         match &self.role {
-            Role::Alone(owner) => owner.log.fetch(wants, max_bytes).await,
+            Role::Alone(leader) => leader.log.fetch(wants, max_bytes).await,
             _ => self.fetch_across(wants, max_bytes).await,
         }
     }
@@ -107,28 +111,28 @@ impl StorageAdapter for Engine {
                 }
             })
         };
-        match split(wants.iter().map(|want| (self.stay(want.shard).log, 0, *want))) {
+        match split(wants.iter().map(|want| (self.assignment(want.shard).log, 0, *want))) {
             logs if logs.is_empty() => drop(self.stopped().await),
             logs => drop(select_all(logs.into_iter().map(wait)).await),
         }
     }
 
-    async fn bounds(&self, shard: ShardId) -> Result<Bounds> {
-        self.bounds_of(shard)
+    async fn bounds(&self, partition: PartitionId) -> Result<Bounds> {
+        self.bounds_of(partition)
     }
 
-    async fn describe_shard(&self, shard: ShardId) -> Result<ShardDetails> {
-        self.describe_across(shard).await
+    async fn describe_shard(&self, partition: PartitionId) -> Result<ShardDetails> {
+        self.describe_across(partition).await
     }
 
-    async fn trim(&self, shard: ShardId, before: Offset) -> Result<Offset> {
-        self.owner(self.stay(shard).log)?.trim(shard, before).await
+    async fn trim(&self, partition: PartitionId, before: Offset) -> Result<Offset> {
+        self.leader(self.assignment(partition).log)?.trim(partition, before).await
     }
 
     async fn groups(&self) -> Result<Vec<String>> {
         let names = |groups: &parts::GroupOffsets| {
             let catalog = self.site.catalog.read();
-            groups.names(|shard| catalog.topic_of(shard).is_ok())
+            groups.names(|partition| catalog.topic_of(partition).is_ok())
         };
         self.check_open()?;
         if let Some(follower) = self.follower() {
@@ -138,16 +142,20 @@ impl StorageAdapter for Engine {
         Ok(BTreeSet::from_iter(all).into_iter().collect())
     }
 
-    async fn group_commits(&self, group: &str) -> Result<Vec<(ShardId, Commit)>> {
+    async fn group_commits(&self, group: &str) -> Result<Vec<(PartitionId, Commit)>> {
         let commits = self.commits_as_made(group).await?;
-        commits.iter().map(|(shard, commit)| Ok((*shard, self.clamp(*shard, commit)?))).collect()
+        commits.iter().map(|(partition, commit)| Ok((*partition, self.clamp(*partition, commit)?))).collect()
     }
 
-    async fn clamp_commit(&self, shard: ShardId, commit: &Commit) -> Result<Commit> {
-        self.clamp(shard, commit)
+    async fn clamp_commit(&self, partition: PartitionId, commit: &Commit) -> Result<Commit> {
+        self.clamp(partition, commit)
     }
 
-    async fn commit_group(&self, group: &str, mut commits: Vec<(ShardId, Option<Commit>)>) -> Result<Ack> {
+    async fn commit_group(
+        &self,
+        group: &str,
+        mut commits: Vec<(PartitionId, Option<Commit>)>,
+    ) -> Result<Ack> {
         self.correct_epochs(group, &mut commits).await;
         if let Some(follower) = self.follower() {
             return follower.commit_group(group, commits);
@@ -155,12 +163,12 @@ impl StorageAdapter for Engine {
         let unplaced = || {
             if self.info.read_only { super::read_only() } else { err!(NotOwner, "the group has no log yet") }
         };
-        self.owner(self.log_of_group(group).ok_or_else(unplaced)?)?.commit_group(group, commits).await
+        self.leader(self.log_of_group(group).ok_or_else(unplaced)?)?.commit_group(group, commits).await
     }
 
     async fn close(&self) -> Result<()> {
         let outcome = match &self.role {
-            Role::Alone(owner) => super::commits::close_alone(owner).await,
+            Role::Alone(leader) => super::commits::close_alone(leader).await,
             Role::Reader(reader) => reader.close().await,
             Role::Member(_) => Ok(()),
         };
@@ -181,8 +189,8 @@ impl StorageAdapter for Engine {
         topic: &Topic,
         term: Term,
         times: TimeRange,
-        from: (ShardId, Offset),
-        last: ShardId,
+        from: (PartitionId, Offset),
+        last: PartitionId,
     ) -> Result<Candidates> {
         self.check_open()?;
         self.look_up(&Lookup::new(topic, term, times, from, last)).await
@@ -190,15 +198,15 @@ impl StorageAdapter for Engine {
 
     async fn find_time(
         &self,
-        shard: ShardId,
+        partition: PartitionId,
         from: Offset,
         times: TimeRange,
     ) -> Result<Option<Range<Offset>>> {
-        self.find_time_across(shard, from, times).await
+        self.find_time_across(partition, from, times).await
     }
 
     async fn offload(&self, evict: bool) -> Result<()> {
-        let owners = self.owners()?;
-        try_join_all(owners.iter().map(|owner| owner.offload(evict))).await.map(drop)
+        let leaders = self.leaders()?;
+        try_join_all(leaders.iter().map(|leader| leader.offload(evict))).await.map(drop)
     }
 }

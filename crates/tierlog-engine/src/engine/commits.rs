@@ -1,11 +1,11 @@
 //! Groups' commits, and what the engine knows of whether the records before them were lost.
 
 use tierlog_core::commit_epochs::{self, Continuity};
-use tierlog_core::{Commit, Durability, Epoch, ErrorKind, Result, ShardId, closed, parts};
+use tierlog_core::{Commit, Durability, Epoch, ErrorKind, PartitionId, Result, closed, parts};
 
 use super::{Engine, Role};
 use crate::ReaderMode;
-use crate::owner::Owner;
+use crate::leader::Leader;
 use crate::reader::Reader;
 use crate::start::PreviousRun;
 use crate::state::LogState;
@@ -20,11 +20,11 @@ impl Engine {
     }
 
     /// A group's commits as they were made, once they are durable.
-    pub async fn commits_as_made(&self, group: &str) -> Result<Vec<(ShardId, Commit)>> {
+    pub async fn commits_as_made(&self, group: &str) -> Result<Vec<(PartitionId, Commit)>> {
         let live = |groups: &parts::GroupOffsets| {
             let catalog = self.site.catalog.read();
-            let live = groups.of(group).filter(|(shard, _)| catalog.topic_of(*shard).is_ok());
-            live.map(|(shard, commit)| (shard, commit.clone())).collect()
+            let live = groups.of(group).filter(|(partition, _)| catalog.topic_of(*partition).is_ok());
+            live.map(|(partition, commit)| (partition, commit.clone())).collect()
         };
         self.check_open()?;
         if let Some(follower) = self.follower() {
@@ -38,17 +38,17 @@ impl Engine {
         log.ack(needed).await.map(|()| commits)
     }
 
-    /// A commit as a consumer should resume from it. The shard must be served here.
-    pub fn clamp(&self, shard: ShardId, commit: &Commit) -> Result<Commit> {
-        let log = self.log(self.stay(shard).log)?;
+    /// A commit as a consumer should resume from it. The partition must be served here.
+    pub fn clamp(&self, partition: PartitionId, commit: &Commit) -> Result<Commit> {
+        let log = self.log(self.assignment(partition).log)?;
         let mut inner = log.serving()?;
-        let written = match log.seat(&mut inner, shard) {
+        let written = match log.seat(&mut inner, partition) {
             Err(deleted) if deleted.kind() == ErrorKind::UnknownShard => return Ok(commit.clone()),
             seat => seat?.written,
         };
-        let high_watermark = log.bounds(&mut inner, shard)?.end;
+        let high_watermark = log.bounds(&mut inner, partition)?.end;
         let never_written = parts::EpochHistory::default();
-        let history = inner.state.shards.get(&shard).map_or(&never_written, |state| &state.epochs);
+        let history = inner.state.partitions.get(&partition).map_or(&never_written, |state| &state.epochs);
         let mut clamped = history.clamp(commit, written.epoch, written.end);
         // Nobody has read a record above the high watermark, so no commit takes its epoch and its fate.
         if clamped.offset > high_watermark {
@@ -57,42 +57,43 @@ impl Engine {
         Ok(clamped)
     }
 
-    /// A group's last commit in a shard, durable or not, if the group is served here.
-    pub fn last_commit(&self, group: &str, shard: ShardId) -> Option<Commit> {
+    /// A group's last commit in a partition, durable or not, if the group is served here.
+    pub fn last_commit(&self, group: &str, partition: PartitionId) -> Option<Commit> {
         if let Some(follower) = self.follower() {
-            return follower.groups.lock().get(group, shard).cloned();
+            return follower.groups.lock().get(group, partition).cloned();
         }
         let log = self.log(self.log_of_group(group)?).ok()?;
-        log.lock().state.groups.get(group, shard).cloned()
+        log.lock().state.groups.get(group, partition).cloned()
     }
 
-    /// The durability of a shard's topic.
-    pub fn durability_of(&self, shard: ShardId) -> Option<Durability> {
-        let level = self.site.catalog.read().topic_of(shard).ok()?.settings.durability();
+    /// The durability of a partition's topic.
+    pub fn durability_of(&self, partition: PartitionId) -> Option<Durability> {
+        let level = self.site.catalog.read().topic_of(partition).ok()?.settings.durability();
         Some(level.unwrap_or(self.info.durability))
     }
 
-    /// Corrects the epochs of commits that are about to be stored. A cluster does that itself, since their shards
+    /// Corrects the epochs of commits that are about to be stored. A cluster does that itself, since their partitions
     /// may be on other brokers.
-    pub(super) async fn correct_epochs(&self, group: &str, commits: &mut [(ShardId, Option<Commit>)]) {
+    pub(super) async fn correct_epochs(&self, group: &str, commits: &mut [(PartitionId, Option<Commit>)]) {
         if let Role::Member(_) = self.role {
             return;
         }
-        for (shard, commit) in commits {
+        for (partition, commit) in commits {
             let Some(commit) = commit.as_mut().filter(|commit| commit.known_epoch().is_some()) else {
                 continue;
             };
-            let last = self.last_commit(group, *shard);
-            if let Some(good_in) = commit_epochs::good_in(commit, last.as_ref(), self.continuity(*shard)) {
-                commit_epochs::correct(self, *shard, commit, good_in).await;
+            let last = self.last_commit(group, *partition);
+            if let Some(good_in) = commit_epochs::good_in(commit, last.as_ref(), self.continuity(*partition))
+            {
+                commit_epochs::correct(self, *partition, commit, good_in).await;
             }
         }
     }
 
-    fn continuity(&self, shard: ShardId) -> Option<Continuity> {
-        let present = self.bounds_of(shard).ok()?.epoch;
+    fn continuity(&self, partition: PartitionId) -> Option<Continuity> {
+        let present = self.bounds_of(partition).ok()?.epoch;
         // Readers see a record only once it has met its topic's durability.
-        let intact_since = match (self.durability_of(shard)?, self.previous_run) {
+        let intact_since = match (self.durability_of(partition)?, self.previous_run) {
             // A read-only broker gives out only what is in the bucket.
             _ if self.info.read_only => Epoch(0),
             (Durability::Replica | Durability::Bucket, _) => Epoch(0),
@@ -107,8 +108,8 @@ impl Engine {
 ///
 /// The note removes the synced position. A start then takes nothing for a torn tail, and has only the checkpoint to
 /// say where the log ends.
-pub(super) async fn close_alone(owner: &Owner) -> Result<()> {
-    let log = &owner.log;
+pub(super) async fn close_alone(leader: &Leader) -> Result<()> {
+    let log = &leader.log;
     // A second close no longer has the directory's lock, and another process may be writing there.
     let was_serving = log.serving().is_ok();
     // A segment whose first write failed is never sealed, and may keep a part of that write, which would read as
@@ -117,7 +118,7 @@ pub(super) async fn close_alone(owner: &Owner) -> Result<()> {
         inner.refusal.get_or_insert_with(closed);
         inner.head.active().is_some_and(|segment| segment.end() == segment.base())
     });
-    let outcome = owner.close().await;
+    let outcome = leader.close().await;
 
     let end = log.lock().state.position;
     let is_whole = was_serving && !may_be_torn && log.reached_so_far().synced >= end;

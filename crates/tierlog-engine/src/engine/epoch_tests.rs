@@ -3,16 +3,16 @@
 use std::time::Duration;
 
 use tierlog_core::parts::EpochHistory;
-use tierlog_core::{Commit, Epoch, Offset, ShardId, StorageAdapter};
+use tierlog_core::{Commit, Epoch, Offset, PartitionId, StorageAdapter};
 
 use crate::simulation::faulty_disk::flip;
 use crate::simulation::rig::{Broker, Rig, numbered, rest};
 
-const SHARD: ShardId = ShardId(0);
+const PARTITION: PartitionId = PartitionId(0);
 
 async fn commit(broker: &Broker, group: &str, offset: u64, epoch: u32) {
     let commit = Commit { epoch: Some(Epoch(epoch)), ..Commit::at(Offset(offset)) };
-    broker.commit_group(group, vec![(SHARD, Some(commit))]).await.unwrap().await.unwrap();
+    broker.commit_group(group, vec![(PARTITION, Some(commit))]).await.unwrap().await.unwrap();
 }
 
 async fn committed(broker: &Broker, group: &str) -> (u64, Option<u32>) {
@@ -101,7 +101,7 @@ async fn a_clean_stop_does_not_vouch_for_the_run_after_it() {
         disk.lose_power(&mut rig.random);
 
         let broker = rig.start(&disk).await.unwrap();
-        let kept = broker.bounds(SHARD).await.unwrap().end.0;
+        let kept = broker.bounds(PARTITION).await.unwrap().end.0;
         if kept < 25 {
             losses += 1;
         }
@@ -155,8 +155,8 @@ async fn a_commit_reads_back_with_the_epoch_of_the_record_before_it() {
 
         // An earlier release stored the present epoch.
         let unchecked = Commit { epoch: Some(Epoch(2)), ..Commit::at(Offset(offset)) };
-        let owner = broker.owners().unwrap().remove(0);
-        owner.commit_group("old", vec![(SHARD, Some(unchecked))]).await.unwrap().await.unwrap();
+        let leader = broker.leaders().unwrap().remove(0);
+        leader.commit_group("old", vec![(PARTITION, Some(unchecked))]).await.unwrap().await.unwrap();
         assert_eq!(committed(&broker, "old").await, (offset, epoch));
     }
 }
@@ -172,12 +172,12 @@ async fn epoch_history_goes_with_its_records() {
     commit(&broker, "g", 60, 6).await;
     let mut last_only = EpochHistory::default();
     last_only.record(Epoch(6), Offset(50));
-    broker.trim(SHARD, Offset(60)).await.unwrap();
-    assert_eq!(broker.describe_shard(SHARD).await.unwrap().epochs, last_only);
+    broker.trim(PARTITION, Offset(60)).await.unwrap();
+    assert_eq!(broker.describe_shard(PARTITION).await.unwrap().epochs, last_only);
 
     broker.offload(true).await.unwrap();
     broker.kill().await;
     let restored = rig.start_empty().await;
-    assert_eq!(restored.describe_shard(SHARD).await.unwrap().epochs, last_only);
+    assert_eq!(restored.describe_shard(PARTITION).await.unwrap().epochs, last_only);
     assert_eq!(committed(&restored, "g").await, (60, Some(6)));
 }

@@ -1,4 +1,4 @@
-//! The engine: a process's logs, and which of them has a shard or a group.
+//! The engine: a process's logs, and which of them has a partition or a group.
 
 mod adapter;
 mod commits;
@@ -12,12 +12,13 @@ use std::fmt;
 use std::sync::Arc;
 
 use parking_lot::RwLock;
-use tierlog_bucket::{Host, Running, Slot, Stay};
-use tierlog_core::{Epoch, Error, Info, LogId, Result, ShardId, closed, err};
+use tierlog_bucket::{Assignment, Slot};
+use tierlog_core::{Epoch, Error, Info, LogId, PartitionId, Result, closed, err};
 use tierlog_local::DiskHook;
+use tierlog_runtime::{Host, Running};
 
+use crate::leader::Leader;
 use crate::log::Log;
-use crate::owner::Owner;
 use crate::reader::Reader;
 use crate::site::Site;
 use crate::start::{self, PreviousRun};
@@ -34,10 +35,10 @@ pub struct Engine {
 }
 
 /// The logs that a member of a cluster serves.
-pub(crate) type Serving = Arc<RwLock<BTreeMap<LogId, Arc<Owner>>>>;
+pub(crate) type Serving = Arc<RwLock<BTreeMap<LogId, Arc<Leader>>>>;
 
 pub(crate) enum Role {
-    Alone(Arc<Owner>),
+    Alone(Arc<Leader>),
     Member(Serving),
     Reader(Arc<Reader>),
 }
@@ -60,9 +61,9 @@ impl Engine {
             let owned = start::own_alone(&site).await?;
             refuse_a_cluster(&site).map(|()| owned)
         };
-        let (owner, previous_run) = running.0.run(opening).await?;
-        lifecycle::start(&owner);
-        let mut engine = Self::new(owner.site.clone(), Role::Alone(owner), running);
+        let (leader, previous_run) = running.0.run(opening).await?;
+        lifecycle::start(&leader);
+        let mut engine = Self::new(leader.site.clone(), Role::Alone(leader), running);
         engine.previous_run = previous_run;
         Ok(engine)
     }
@@ -98,18 +99,18 @@ impl Engine {
         }
     }
 
-    fn owner(&self, id: LogId) -> Result<Arc<Owner>> {
+    fn leader(&self, id: LogId) -> Result<Arc<Leader>> {
         match &self.role {
-            Role::Alone(owner) => Ok(owner.clone()),
+            Role::Alone(leader) => Ok(leader.clone()),
             Role::Member(serving) => serving.read().get(&id).cloned().ok_or_else(|| elsewhere(id)),
             Role::Reader(_) => Err(read_only()),
         }
     }
 
-    fn owners(&self) -> Result<Vec<Arc<Owner>>> {
+    fn leaders(&self) -> Result<Vec<Arc<Leader>>> {
         match &self.role {
             Role::Member(serving) => Ok(serving.read().values().cloned().collect()),
-            _ => self.owner(LogId(0)).map(|owner| vec![owner]),
+            _ => self.leader(LogId(0)).map(|leader| vec![leader]),
         }
     }
 
@@ -119,32 +120,33 @@ impl Engine {
                 let opening = || err!(Unavailable, "log {id} is new, and is being opened");
                 reader.logs.read().get(&id).cloned().ok_or_else(opening)
             }
-            _ => self.owner(id).map(|owner| owner.log.clone()),
+            _ => self.leader(id).map(|leader| leader.log.clone()),
         }
     }
 
     fn logs(&self) -> Vec<Arc<Log>> {
         match &self.role {
             Role::Reader(reader) => reader.logs.read().values().cloned().collect(),
-            _ => self.owners().into_iter().flatten().map(|owner| owner.log.clone()).collect(),
+            _ => self.leaders().into_iter().flatten().map(|leader| leader.log.clone()).collect(),
         }
     }
 
-    /// Where a shard is. To a reader, it has moved only once it has been seen to arrive.
-    fn stay(&self, shard: ShardId) -> Stay {
-        let stay = match self.role {
-            Role::Alone(_) => Stay::default(),
-            _ => self.site.catalog.placement().stay(shard),
+    /// Where a partition is. To a reader, it has moved only once it has been seen to arrive.
+    fn assignment(&self, partition: PartitionId) -> Assignment {
+        let assignment = match self.role {
+            Role::Alone(_) => Assignment::default(),
+            _ => self.site.catalog.placement().assignment(partition),
         };
-        if stay.entry == 0 || self.site.reads.is_none() {
-            return stay;
+        if assignment.entry == 0 || self.site.reads.is_none() {
+            return assignment;
         }
-        let has_arrived = |stay: &Stay| {
-            let entry = |log: Arc<Log>| log.lock().state.shards.get(&shard).map_or(0, |state| state.entry);
-            self.log(stay.log).map_or(0, entry) >= stay.entry
+        let has_arrived = |assignment: &Assignment| {
+            let entry =
+                |log: Arc<Log>| log.lock().state.partitions.get(&partition).map_or(0, |state| state.entry);
+            self.log(assignment.log).map_or(0, entry) >= assignment.entry
         };
-        let stays = self.site.catalog.placement().stays(shard);
-        stays.into_iter().map(|(stay, _)| stay).rfind(has_arrived).unwrap_or(stay)
+        let assignments = self.site.catalog.placement().assignments(partition);
+        assignments.into_iter().map(|(assignment, _)| assignment).rfind(has_arrived).unwrap_or(assignment)
     }
 
     /// The log of a group's commits, if it has one.
@@ -157,7 +159,7 @@ impl Role {
     /// The log that the engine stops with.
     fn main_log(&self) -> Option<&Arc<Log>> {
         match self {
-            Self::Alone(owner) => Some(&owner.log),
+            Self::Alone(leader) => Some(&leader.log),
             Self::Reader(reader) => Some(&reader.log),
             Self::Member(_) => None,
         }
@@ -176,7 +178,7 @@ fn elsewhere(id: LogId) -> Error {
 }
 
 fn read_only() -> Error {
-    err!(Unsupported, "this broker is read-only; send changes to the log's owner")
+    err!(Unsupported, "this broker is read-only; send changes to the log's leader")
 }
 
 impl Drop for Engine {

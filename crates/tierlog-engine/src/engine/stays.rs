@@ -1,4 +1,4 @@
-//! Reading a shard across the logs that it has been on. Its present log has its bounds, and earlier ones archives.
+//! Reading a partition across the logs that it has been on. Its present log has its bounds, and earlier ones archives.
 
 use std::collections::BTreeSet;
 use std::ops::Range;
@@ -7,7 +7,7 @@ use std::time::Duration;
 use futures_util::FutureExt;
 use futures_util::future::{BoxFuture, try_join_all};
 use tierlog_core::batch::TimeRange;
-use tierlog_core::{Bounds, Candidates, Fetched, LogId, Offset, Result, ShardDetails, ShardId, Want};
+use tierlog_core::{Bounds, Candidates, Fetched, LogId, Offset, PartitionId, Result, ShardDetails, Want};
 
 use super::Engine;
 use crate::read::{Lookup, fetch_apart, split};
@@ -22,9 +22,9 @@ enum Source {
 }
 
 impl Engine {
-    pub(super) fn bounds_of(&self, shard: ShardId) -> Result<Bounds> {
-        let log = self.log(self.stay(shard).log)?;
-        log.bounds(&mut *log.serving()?, shard)
+    pub(super) fn bounds_of(&self, partition: PartitionId) -> Result<Bounds> {
+        let log = self.log(self.assignment(partition).log)?;
+        log.bounds(&mut *log.serving()?, partition)
     }
 
     pub(super) fn fetch_across<'a>(
@@ -49,7 +49,7 @@ impl Engine {
     }
 
     fn source(&self, want: &Want) -> Result<(Source, Want)> {
-        let present = self.stay(want.shard);
+        let present = self.assignment(want.shard);
         let earlier =
             if want.offset < present.from { self.site.stays_before(want.shard, present) } else { Vec::new() };
         let Some((id, offsets)) = earlier.into_iter().find(|(_, offsets)| offsets.contains(&want.offset))
@@ -61,7 +61,7 @@ impl Engine {
     }
 
     async fn fetch_past(&self, id: LogId, wants: &[Want], max_bytes: usize) -> Result<Vec<Result<Fetched>>> {
-        let entry = wants.iter().map(|want| self.stay(want.shard).entry).max().unwrap_or_default();
+        let entry = wants.iter().map(|want| self.assignment(want.shard).entry).max().unwrap_or_default();
         let past = self.site.past(id, entry).await?;
         let mut results = past.fetch(wants, max_bytes).await;
         for (want, result) in wants.iter().zip(&mut results) {
@@ -73,7 +73,7 @@ impl Engine {
             } else if self.site.reads.is_some() && result.is_err() && want.offset < past_first {
                 // The records have expired since this reader opened. Its bounds must say so, or its caller would ask
                 // for them for ever.
-                self.log(self.stay(want.shard).log)?.expire(want.shard, past_first);
+                self.log(self.assignment(want.shard).log)?.expire(want.shard, past_first);
             } else if let Ok(fetched) = result {
                 let batches = std::mem::take(&mut fetched.batches);
                 *result = self.bounds_of(want.shard).map(|bounds| Fetched { batches, bounds });
@@ -82,14 +82,14 @@ impl Engine {
         Ok(results)
     }
 
-    pub(super) async fn describe_across(&self, shard: ShardId) -> Result<ShardDetails> {
-        let present = self.stay(shard);
-        let mut details = self.log(present.log)?.describe(shard).await?;
-        let earlier = self.site.stays_before(shard, present).into_iter();
+    pub(super) async fn describe_across(&self, partition: PartitionId) -> Result<ShardDetails> {
+        let present = self.assignment(partition);
+        let mut details = self.log(present.log)?.describe(partition).await?;
+        let earlier = self.site.stays_before(partition, present).into_iter();
         let live = earlier.filter(|(id, offsets)| *id != present.log && offsets.end > details.bounds.first);
         for id in BTreeSet::from_iter(live.map(|(id, _)| id)) {
             let past = self.site.past(id, present.entry).await?;
-            let left = past.archived_size(shard, details.bounds.first).await;
+            let left = past.archived_size(partition, details.bounds.first).await;
             details.bytes += left.record_bytes;
             details.archived_bytes += left.record_bytes;
             details.stored_bytes += left.stored_bytes;
@@ -99,43 +99,45 @@ impl Engine {
 
     pub(super) async fn find_time_across(
         &self,
-        shard: ShardId,
+        partition: PartitionId,
         from: Offset,
         times: TimeRange,
     ) -> Result<Option<Range<Offset>>> {
-        let present = self.stay(shard);
-        let from = from.max(self.bounds_of(shard)?.first);
-        for (id, offsets) in self.site.stays_before(shard, present).into_iter().filter(|it| it.1.end > from) {
+        let present = self.assignment(partition);
+        let from = from.max(self.bounds_of(partition)?.first);
+        for (id, offsets) in
+            self.site.stays_before(partition, present).into_iter().filter(|it| it.1.end > from)
+        {
             let past = self.site.past(id, present.entry).await?;
-            let run = past.find_time(shard, from.max(offsets.start), times).await?;
+            let run = past.find_time(partition, from.max(offsets.start), times).await?;
             if let Some(run) = run.filter(|run| run.start < offsets.end) {
                 return Ok(Some(run.start..run.end.min(offsets.end)));
             }
         }
-        self.log(present.log)?.find_time(shard, from.max(present.from), times).await
+        self.log(present.log)?.find_time(partition, from.max(present.from), times).await
     }
 
-    /// Where a term may be, in shards that this engine serves.
+    /// Where a term may be, in partitions that this engine serves.
     pub async fn look_up(&self, lookup: &Lookup) -> Result<Candidates> {
         let mut sources = Vec::new();
         let mut entry = 0;
-        for shard in lookup.shards() {
-            let present = self.stay(shard);
+        for partition in lookup.partitions() {
+            let present = self.assignment(partition);
             if present.entry > 0 {
-                let first = self.bounds_of(shard)?.first;
-                let earlier = self.site.stays_before(shard, present).into_iter();
+                let first = self.bounds_of(partition)?.first;
+                let earlier = self.site.stays_before(partition, present).into_iter();
                 let live = earlier.filter(|(id, offsets)| *id != present.log && offsets.end > first);
-                sources.extend(live.map(|(id, _)| (Source::Past(id), 0, shard)));
+                sources.extend(live.map(|(id, _)| (Source::Past(id), 0, partition)));
             }
-            sources.push((Source::Present(present.log), 0, shard));
+            sources.push((Source::Present(present.log), 0, partition));
             entry = entry.max(present.entry);
         }
-        let find = |(source, (_, shards))| async move {
+        let find = |(source, (_, partitions))| async move {
             let log = match source {
                 Source::Present(id) => self.log(id)?,
                 Source::Past(id) => self.site.past(id, entry).await?,
             };
-            log.find_term(&lookup.within(shards)).await
+            log.find_term(&lookup.within(partitions)).await
         };
         Ok(lookup.merge(try_join_all(split(sources).into_iter().map(find)).await?))
     }

@@ -8,26 +8,26 @@ use crate::log::for_caller;
 #[async_trait]
 impl Upgrades for Engine {
     async fn check_upgrade(&self) -> Result<Upgrade> {
-        self.owners()?;
+        self.leaders()?;
         Ok(Upgrade::to_newest(self.site.catalog.format()))
     }
 
     async fn upgrade(&self) -> Result<Upgrade> {
         let upgrade = self.check_upgrade().await?;
-        let owner = match self.role {
+        let leader = match self.role {
             Role::Member(_) => None,
-            _ => Some(self.owner(LogId(0))?),
+            _ => Some(self.leader(LogId(0))?),
         };
         let catalog = self.site.catalog.clone();
         let raise = async move {
-            let Some(owner) = owner else { return catalog.raise().await };
+            let Some(leader) = leader else { return catalog.raise().await };
             // A broker that has been fenced and not noticed must not raise the bucket under its successor, which may
             // be of an earlier release. One that takes over while the entry is on its way can only be reported.
-            owner.ownership.check_strictly().await?;
+            leader.leadership.check_strictly().await?;
             catalog.raise().await?;
-            let after = owner.ownership.check_strictly().await;
+            let after = leader.leadership.check_strictly().await;
             after.map_err(|error| {
-                error.context("the bucket is raised, but its owner may be of an earlier release")
+                error.context("the bucket is raised, but its leader may be of an earlier release")
             })
         };
         for_caller(&self.site.store, raise).await.map(|()| upgrade)

@@ -10,7 +10,7 @@ use tierlog_bucket::tree::{Child, Editor, Node, Row, Target};
 use tierlog_core::{Error, ErrorKind, Position, Result};
 
 use super::{Deaths, rewrite, runs};
-use crate::owner::Owner;
+use crate::leader::Leader;
 
 /// An archive with less than this of batches is small.
 const SMALL_BYTES: u64 = 64 << 20;
@@ -35,18 +35,18 @@ enum Scope {
 }
 
 pub(super) struct Compaction {
-    owner: Arc<Owner>,
+    leader: Arc<Leader>,
     /// The objects in which there was nothing to do, by how many of their offsets were dead at the time.
     settled: Mutex<BTreeMap<Object, u64>>,
 }
 
 impl Compaction {
-    pub fn new(owner: &Arc<Owner>) -> Self {
-        Self { owner: owner.clone(), settled: Mutex::default() }
+    pub fn new(leader: &Arc<Leader>) -> Self {
+        Self { leader: leader.clone(), settled: Mutex::default() }
     }
 
     pub async fn pass(self: Arc<Self>) -> Result<()> {
-        tokio::time::sleep(super::interval(&self.owner.log.options)).await;
+        tokio::time::sleep(super::interval(&self.leader.log.options)).await;
         self.forget_condemned();
         self.commit_trims().await?;
         let outcome = self.finish(Scope::All).await;
@@ -64,7 +64,7 @@ impl Compaction {
 
     /// The archiver replaces pages too, each time that it folds archives into one.
     fn forget_condemned(&self) {
-        let manifest = self.owner.log.manifest();
+        let manifest = self.leader.log.manifest();
         let mut settled = self.settled.lock();
         for condemned in &manifest.contents.condemned {
             settled.remove(&condemned.object);
@@ -74,22 +74,22 @@ impl Compaction {
     /// Commits the state if the log has trims that the manifest does not, of records in this log's archives or an
     /// earlier log's. They wait until they are shipped, unless shipping fails.
     async fn commit_trims(&self) -> Result<()> {
-        let log = &self.owner.log;
+        let log = &self.leader.log;
         let manifest = log.manifest();
         let trims_archives = |state: &crate::state::LogState| {
             let placement = log.catalog.placement();
-            state.shards.iter().any(|(id, shard)| {
-                let archived = manifest.contents.archives.end_of(*id).max(placement.stay(*id).from);
-                manifest.state.offsets(*id).start < shard.first.min(archived.min(shard.next))
+            state.partitions.iter().any(|(id, partition)| {
+                let archived = manifest.contents.archives.end_of(*id).max(placement.assignment(*id).from);
+                manifest.state.offsets(*id).start < partition.first.min(archived.min(partition.next))
             })
         };
-        let uploads_fail = self.owner.uploads_fail();
+        let uploads_fail = self.leader.uploads_fail();
         let has_shipped = log.look(|inner| inner.ship.done > manifest.state.position);
         if !(has_shipped || uploads_fail) || !log.look(|inner| trims_archives(&inner.state)) {
             return Ok(());
         }
-        let unshipped = if uploads_fail { self.owner.synced_trims().await.ok() } else { None };
-        let mut change = self.owner.change(Position(0)).await?;
+        let unshipped = if uploads_fail { self.leader.synced_trims().await.ok() } else { None };
+        let mut change = self.leader.change(Position(0)).await?;
         if let Some(trims) = unshipped {
             trims.apply_to(&mut change.state);
         }
@@ -98,7 +98,7 @@ impl Compaction {
 
     /// Does one commit's worth of work, and says whether there was any.
     async fn step(&self, scope: Scope) -> Result<bool> {
-        let Owner { log, ownership, uploading, .. } = &*self.owner;
+        let Leader { log, leadership, uploading, .. } = &*self.leader;
         let began = tokio::time::Instant::now();
         let deaths = Deaths::committed(log);
         let manifest = log.manifest();
@@ -114,7 +114,7 @@ impl Compaction {
         for Task { old, has_live_records } in tasks {
             let new = match has_live_records {
                 false => Node::default(),
-                true => match rewrite::live_blocks(&self.owner, &old, &deaths).await {
+                true => match rewrite::live_blocks(&self.leader, &old, &deaths).await {
                     Err(error) if error.kind() == ErrorKind::Damaged => {
                         self.pass_over(&old, error);
                         continue;
@@ -133,8 +133,8 @@ impl Compaction {
             changes.insert(old[0].object, new);
         }
         if !changes.is_empty() {
-            let mut change = self.owner.change(Position(0)).await?;
-            let mut editor = Editor::new(ownership);
+            let mut change = self.leader.change(Position(0)).await?;
+            let mut editor = Editor::new(leadership);
             editor.replace(Arc::make_mut(&mut change.contents.archives), changes).await?;
             self.settled.lock().retain(|object, _| editor.unused.iter().all(|(unused, _)| unused != object));
             change.contents.condemn(editor.unused, log.host.now_ms());
@@ -152,12 +152,12 @@ impl Compaction {
     /// Reports damage, and reads these objects no more, so that it does not stop the work on all others.
     fn pass_over(&self, damaged: &[Child], error: Error) {
         self.settled.lock().extend(damaged.iter().map(|child| (child.object, u64::MAX)));
-        drop(self.owner.log.note("rewriting archives", Err::<(), _>(error)));
+        drop(self.leader.log.note("rewriting archives", Err::<(), _>(error)));
     }
 
     /// Looks through the root, and the pages in which something has died or archives are small.
     async fn find_tasks(&self, root: &Arc<Node>, deaths: &Deaths, scope: Scope) -> Result<Vec<Task>> {
-        let store = &self.owner.log.store;
+        let store = &self.leader.log.store;
         let mut tasks = Vec::new();
         let mut pages = Vec::<(Child, u64)>::new();
         let mut node = Node::clone(root);
@@ -178,7 +178,7 @@ impl Compaction {
                     if is_news && (dead_offsets > 0 || (is_small && scope == Scope::All)) {
                         pages.push((child.clone(), dead_offsets));
                     }
-                } else if rows.iter().all(|row| row.extent.offsets.end <= deaths.before(row.shard)) {
+                } else if rows.iter().all(|row| row.extent.offsets.end <= deaths.before(row.partition)) {
                     tasks.push(Task { old: vec![child.clone()], has_live_records: false });
                 } else if scope == Scope::Drops {
                     continue;
@@ -210,8 +210,8 @@ impl Compaction {
                 return Ok(tasks);
             };
             // A page of an earlier root may be missing only because it has been replaced.
-            let is_present = || Arc::ptr_eq(root, &self.owner.log.manifest().contents.archives);
-            node = match page.read_page(store, self.owner.log.layout).await {
+            let is_present = || Arc::ptr_eq(root, &self.leader.log.manifest().contents.archives);
+            node = match page.read_page(store, self.leader.log.layout).await {
                 Err(error) if error.kind() == ErrorKind::Damaged && is_present() => {
                     self.pass_over(std::slice::from_ref(page), error);
                     reading = None;
@@ -236,7 +236,7 @@ impl Compaction {
         if rows.iter().map(guess).sum::<u128>() <= half.into() {
             return Ok(false);
         }
-        let log = &self.owner.log;
+        let log = &self.leader.log;
         let archive = match ArchiveReader::open(&log.store, log.layout, child.object, child.size).await {
             Err(error) if error.kind() == ErrorKind::Damaged => {
                 self.pass_over(std::slice::from_ref(child), error);
@@ -245,7 +245,7 @@ impl Compaction {
             opened => opened?,
         };
         let blocks =
-            archive.block_rows().filter(|block| block.extent.offsets.end <= deaths.before(block.shard));
+            archive.block_rows().filter(|block| block.extent.offsets.end <= deaths.before(block.partition));
         let is_half_dead = blocks.map(|block| block.extent.bytes).fold(0, u64::saturating_add) > half;
         if !is_half_dead {
             self.settled.lock().insert(child.object, dead);
@@ -255,7 +255,7 @@ impl Compaction {
 }
 
 fn dead_offsets(row: &Row, deaths: &Deaths) -> u64 {
-    deaths.before(row.shard).min(row.extent.offsets.end) - row.extent.offsets.start
+    deaths.before(row.partition).min(row.extent.offsets.end) - row.extent.offsets.start
 }
 
 /// Groups of small archives of one class and of like size, so that a byte is copied only a few times.
@@ -277,10 +277,10 @@ fn merges(node: &Node, small: &[&Child]) -> Vec<Task> {
     tasks
 }
 
-/// Whether no other archive has records of a shard between those that these have.
+/// Whether no other archive has records of a partition between those that these have.
 fn are_neighbours(node: &Node, group: &[&Child]) -> bool {
     let is_in = |row: &Row| group.iter().any(|child| child.object == row.object);
-    node.rows.chunk_by(|one, next| one.shard == next.shard).all(|rows| {
+    node.rows.chunk_by(|one, next| one.partition == next.partition).all(|rows| {
         rows.chunk_by(|one, next| is_in(one) == is_in(next)).filter(|run| is_in(&run[0])).count() <= 1
     })
 }

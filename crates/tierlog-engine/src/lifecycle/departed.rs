@@ -1,4 +1,4 @@
-//! Letting go of the records that a shard left here, once the log that it has moved to has trimmed them.
+//! Letting go of the records that a partition left here, once the log that it has moved to has trimmed them.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -6,39 +6,39 @@ use std::time::Duration;
 
 use tierlog_bucket::Claim;
 use tierlog_bucket::layout::Layout;
-use tierlog_core::{LogId, Result, ShardId};
+use tierlog_core::{LogId, PartitionId, Result};
 use tierlog_local::frame::Event;
 
+use crate::leader::Leader;
 use crate::log::Inner;
-use crate::owner::Owner;
 use crate::state::Manifest;
 
-pub(super) async fn hear_of_trims(owner: Arc<Owner>) -> Result<()> {
-    let log = &owner.log;
-    let store = &owner.log.store;
+pub(super) async fn hear_of_trims(leader: Arc<Leader>) -> Result<()> {
+    let log = &leader.log;
+    let store = &leader.log.store;
     // Each look costs three requests for each of the other logs, and space is not back before the grace anyway.
     tokio::time::sleep(log.options.delete_grace.clamp(Duration::from_secs(1), Duration::from_mins(10))).await;
-    let mut departed = BTreeMap::<LogId, Vec<ShardId>>::new();
+    let mut departed = BTreeMap::<LogId, Vec<PartitionId>>::new();
     log.look(|inner| {
-        for (shard, stay) in log.catalog.placement().moved() {
-            if stay.log != log.layout.0 && !inner.state.offsets(shard).is_empty() {
-                departed.entry(stay.log).or_default().push(shard);
+        for (partition, assignment) in log.catalog.placement().moved() {
+            if assignment.log != log.layout.0 && !inner.state.offsets(partition).is_empty() {
+                departed.entry(assignment.log).or_default().push(partition);
             }
         }
     });
-    for (other, shards) in departed {
+    for (other, partitions) in departed {
         let Some(manifest) = Manifest::newest(store, Layout(other)).await? else { continue };
-        // A fenced owner's manifest may have trims that its successor never saw.
+        // A fenced leader's manifest may have trims that its successor never saw.
         if Claim::is_superseded(store, Layout(other), manifest.epoch).await? {
             continue;
         }
-        for shard in shards {
+        for partition in partitions {
             let check = |inner: &mut Inner| {
-                let here = inner.state.offsets(shard);
-                let first = manifest.state.offsets(shard).start.min(here.end);
-                Ok((first > here.start).then_some(Event::Trim(shard, first)))
+                let here = inner.state.offsets(partition);
+                let first = manifest.state.offsets(partition).start.min(here.end);
+                Ok((first > here.start).then_some(Event::Trim(partition, first)))
             };
-            owner.write_event(check, |_| ()).await?;
+            leader.write_event(check, |_| ()).await?;
         }
     }
     Ok(())

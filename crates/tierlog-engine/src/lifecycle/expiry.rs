@@ -1,4 +1,4 @@
-//! Finding where a limit in age or in bytes cuts a shard, across the logs that it has been on.
+//! Finding where a limit in age or in bytes cuts a partition, across the logs that it has been on.
 
 use std::collections::BTreeMap;
 use std::ops::Range;
@@ -6,15 +6,15 @@ use std::sync::Arc;
 
 use parking_lot::Mutex;
 use tierlog_bucket::tree::{Extent, Level};
-use tierlog_core::{LogId, Offset, Result, ShardId, is_from_the_future};
+use tierlog_core::{LogId, Offset, PartitionId, Result, is_from_the_future};
 
+use crate::leader::Leader;
 use crate::log::{Log, View};
-use crate::owner::Owner;
 
-/// Where one shard's records are at one moment.
+/// Where one partition's records are at one moment.
 pub(super) struct Records {
-    shard: ShardId,
-    /// Oldest first. The last is on the owner's log.
+    partition: PartitionId,
+    /// Oldest first. The last is on the leader's log.
     stretches: Vec<Stretch>,
 }
 
@@ -42,16 +42,16 @@ pub(super) struct Dated {
 }
 
 impl Records {
-    /// `view` is of the owner's log, and has no backlog.
-    pub async fn locate(owner: &Owner, shard: ShardId, view: Arc<View>) -> Result<Self> {
-        let Owner { site, log, .. } = owner;
-        let present = log.catalog.placement().stay(shard);
-        let mut stays = site.stays_before(shard, present);
-        stays.push((log.layout.0, present.from..Offset::MAX));
+    /// `view` is of the leader's log, and has no backlog.
+    pub async fn locate(leader: &Leader, partition: PartitionId, view: Arc<View>) -> Result<Self> {
+        let Leader { site, log, .. } = leader;
+        let present = log.catalog.placement().assignment(partition);
+        let mut assignments = site.stays_before(partition, present);
+        assignments.push((log.layout.0, present.from..Offset::MAX));
 
         let mut logs = BTreeMap::from([(log.layout.0, (log.clone(), view))]);
         let mut stretches = Vec::new();
-        for (id, offsets) in join_neighbours(stays) {
+        for (id, offsets) in join_neighbours(assignments) {
             let (log, view) = match logs.get(&id) {
                 Some(known) => known.clone(),
                 None => {
@@ -62,17 +62,18 @@ impl Records {
             logs.insert(id, (log.clone(), view.clone()));
             stretches.push(Stretch { log, view, offsets });
         }
-        Ok(Self { shard, stretches })
+        Ok(Self { partition, stretches })
     }
 
     /// The first offset that must stay so that at least `limit` bytes do, if any must.
     pub async fn cut_by_size(&self, limit: u64) -> Result<Option<Offset>> {
-        let shard = self.shard;
-        let archived_in = |stretch: &Stretch| (stretch.log.layout.0, stretch.view.archives().bytes_of(shard));
+        let partition = self.partition;
+        let archived_in =
+            |stretch: &Stretch| (stretch.log.layout.0, stretch.view.archives().bytes_of(partition));
         let archived = BTreeMap::from_iter(self.stretches.iter().map(archived_in));
-        let present = self.stretches.last().expect("a shard is on a log");
+        let present = self.stretches.last().expect("a partition is on a log");
         let view = present.view.clone();
-        let count = move || view.unarchived_bytes(shard).map_err(|fault| fault.error);
+        let count = move || view.unarchived_bytes(partition).map_err(|fault| fault.error);
         let unarchived = present.log.host.blocking(count).await?;
         let total = archived.into_values().fold(unarchived, u64::saturating_add);
 
@@ -123,11 +124,11 @@ impl Records {
         for Stretch { log, view, offsets } in self.stretches.iter().filter(|it| it.offsets.end > from) {
             let Range { start, end } = *offsets;
             let is_kept = is_kept.clone();
-            // A shard that came back to a log has branches there that span two stretches. Those are looked into.
+            // A partition that came back to a log has branches there that span two stretches. Those are looked into.
             let wanted = move |extent: &Extent, level| {
                 extent.offsets.start < start || extent.offsets.end > end || is_kept(extent, level)
             };
-            match log.first_accepted(view, self.shard, from.max(start), wanted).await {
+            match log.first_accepted(view, self.partition, from.max(start), wanted).await {
                 Ok(Some(found)) if found.offsets.start < end => return Ok(Some(found)),
                 Ok(_) => {}
                 Err(error) => {
@@ -143,9 +144,9 @@ impl Records {
 
 /// Joins the stays on one log between which nothing was written elsewhere. A merge of archives puts records of both
 /// in one block, which would belong to neither stay, and so never expire.
-fn join_neighbours(stays: Vec<(LogId, Range<Offset>)>) -> Vec<(LogId, Range<Offset>)> {
+fn join_neighbours(assignments: Vec<(LogId, Range<Offset>)>) -> Vec<(LogId, Range<Offset>)> {
     let mut joined = Vec::<(LogId, Range<Offset>)>::new();
-    for (log, offsets) in stays {
+    for (log, offsets) in assignments {
         match joined.last_mut() {
             Some((last, earlier)) if *last == log => earlier.end = offsets.end,
             _ => joined.push((log, offsets)),

@@ -6,10 +6,10 @@ use std::sync::Arc;
 
 use tierlog_core::{Position, Result};
 
-use crate::owner::Owner;
+use crate::leader::Leader;
 
-pub(super) async fn retire_dead(owner: Arc<Owner>) -> Result<()> {
-    let log = &owner.log;
+pub(super) async fn retire_dead(leader: Arc<Leader>) -> Result<()> {
+    let log = &leader.log;
     tokio::time::sleep(super::interval(&log.options)).await;
     let judge = log.clone();
     let end_of_dead = move || {
@@ -29,8 +29,8 @@ pub(super) async fn retire_dead(owner: Arc<Owner>) -> Result<()> {
     }
 
     // The trims that made them dead lie later in the log.
-    let trims = owner.synced_trims().await?;
-    let mut change = owner.change(end).await?;
+    let trims = leader.synced_trims().await?;
+    let mut change = leader.change(end).await?;
     trims.apply_to(&mut change.state);
     change.contents.archived = end;
     change.commit().await

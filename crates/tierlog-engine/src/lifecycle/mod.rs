@@ -15,25 +15,25 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use tierlog_core::parts::Catalog;
-use tierlog_core::{Offset, ShardId};
+use tierlog_core::{Offset, PartitionId};
 
 use crate::Options;
+use crate::leader::Leader;
 use crate::log::Log;
-use crate::owner::Owner;
 
 /// Starts retention, and the jobs that give space back.
-pub(crate) fn start(owner: &Arc<Owner>) {
-    let log = &owner.log;
+pub(crate) fn start(leader: &Arc<Leader>) {
+    let log = &leader.log;
     let clock = Arc::new(clock::Clock::new(log));
-    log.keep("retention", &Arc::new(retention::Retention::new(owner, &clock)), retention::Retention::apply);
-    log.keep("compaction", &Arc::new(archives::Compaction::new(owner)), archives::Compaction::pass);
-    log.keep("merging index runs", owner, runs::merge_next);
-    log.keep("hearing of trims", owner, departed::hear_of_trims);
-    log.keep("dropping commits", owner, commits::make_room);
-    log.keep("deleting", &Arc::new(sweep::Deletion::new(owner, &clock)), sweep::Deletion::pass);
-    log.keep("sweeping", &Arc::new(sweep::Sweep::new(owner)), sweep::Sweep::pass);
+    log.keep("retention", &Arc::new(retention::Retention::new(leader, &clock)), retention::Retention::apply);
+    log.keep("compaction", &Arc::new(archives::Compaction::new(leader)), archives::Compaction::pass);
+    log.keep("merging index runs", leader, runs::merge_next);
+    log.keep("hearing of trims", leader, departed::hear_of_trims);
+    log.keep("dropping commits", leader, commits::make_room);
+    log.keep("deleting", &Arc::new(sweep::Deletion::new(leader, &clock)), sweep::Deletion::pass);
+    log.keep("sweeping", &Arc::new(sweep::Sweep::new(leader)), sweep::Sweep::pass);
     if !log.options.offload {
-        log.keep("dropping dead segments", owner, local_only::retire_dead);
+        log.keep("dropping dead segments", leader, local_only::retire_dead);
     }
 }
 
@@ -44,23 +44,24 @@ fn interval(options: &Options) -> Duration {
 
 /// Which records are dead, at one moment.
 struct Deaths {
-    firsts: std::collections::BTreeMap<ShardId, Offset>,
+    firsts: std::collections::BTreeMap<PartitionId, Offset>,
     catalog: Catalog,
 }
 
 impl Deaths {
-    /// By the trims in the newest manifest. No later owner can undo those.
+    /// By the trims in the newest manifest. No later leader can undo those.
     fn committed(log: &Log) -> Self {
-        let firsts = log.manifest().state.shards.iter().map(|(id, shard)| (*id, shard.first)).collect();
+        let firsts =
+            log.manifest().state.partitions.iter().map(|(id, partition)| (*id, partition.first)).collect();
         Self { firsts, catalog: log.catalog.read().clone() }
     }
 
-    /// A shard's records before this are dead.
-    fn before(&self, shard: ShardId) -> Offset {
-        if self.catalog.is_dead(shard) {
+    /// A partition's records before this are dead.
+    fn before(&self, partition: PartitionId) -> Offset {
+        if self.catalog.is_dead(partition) {
             Offset::MAX
         } else {
-            self.firsts.get(&shard).copied().unwrap_or_default()
+            self.firsts.get(&partition).copied().unwrap_or_default()
         }
     }
 }

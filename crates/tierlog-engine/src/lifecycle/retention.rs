@@ -1,30 +1,30 @@
-//! Trimming shards by their topics' retention, and giving up deleted topics after `delete_grace`.
+//! Trimming partitions by their topics' retention, and giving up deleted topics after `delete_grace`.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
 
 use parking_lot::Mutex;
-use tierlog_core::{Bounds, Offset, Result, ShardId};
+use tierlog_core::{Bounds, Offset, PartitionId, Result};
 use tierlog_local::frame::Event;
 use tokio::time::Instant;
 
 use super::clock::Clock;
 use super::expiry::{AgeCut, Records};
 use super::millis;
+use crate::leader::Leader;
 use crate::log::Inner;
-use crate::owner::Owner;
 
 const INTERVAL: Duration = Duration::from_secs(5);
 
-/// What a shard keeps.
+/// What a partition keeps.
 #[derive(Clone, Copy, PartialEq, Eq)]
 struct Rule {
     age: Option<Duration>,
     bytes: Option<u64>,
 }
 
-/// Why a shard need not be looked at again yet.
+/// Why a partition need not be looked at again yet.
 #[derive(Clone, Copy)]
 struct Seen {
     rule: Rule,
@@ -44,7 +44,7 @@ impl Seen {
     }
 }
 
-/// A moment at which a shard began with records from the future. Whatever any wall clock says, all that it had then
+/// A moment at which a partition began with records from the future. Whatever any wall clock says, all that it had then
 /// is at least as old as that moment.
 #[derive(Clone, Copy)]
 struct Sighting {
@@ -53,16 +53,16 @@ struct Sighting {
 }
 
 pub(super) struct Retention {
-    owner: Arc<Owner>,
+    leader: Arc<Leader>,
     clock: Arc<Clock>,
-    seen: Mutex<BTreeMap<ShardId, Seen>>,
-    sightings: Mutex<BTreeMap<ShardId, Sighting>>,
+    seen: Mutex<BTreeMap<PartitionId, Seen>>,
+    sightings: Mutex<BTreeMap<PartitionId, Sighting>>,
 }
 
 impl Retention {
-    pub fn new(owner: &Arc<Owner>, clock: &Arc<Clock>) -> Self {
+    pub fn new(leader: &Arc<Leader>, clock: &Arc<Clock>) -> Self {
         Self {
-            owner: owner.clone(),
+            leader: leader.clone(),
             clock: clock.clone(),
             seen: Mutex::default(),
             sightings: Mutex::default(),
@@ -70,16 +70,16 @@ impl Retention {
     }
 
     pub async fn apply(self: Arc<Self>) -> Result<()> {
-        let log = &self.owner.log;
+        let log = &self.leader.log;
         tokio::time::sleep(super::interval(&log.options).min(INTERVAL)).await;
         let rules = self.rules();
         let mut trims = Vec::new();
         let mut failure = Ok(());
-        self.seen.lock().retain(|shard, _| rules.contains_key(shard));
-        self.sightings.lock().retain(|shard, _| rules.contains_key(shard));
-        for (&shard, &rule) in &rules {
-            match self.first_kept(shard, rule).await {
-                Ok(first) => trims.extend(first.map(|first| (shard, first))),
+        self.seen.lock().retain(|partition, _| rules.contains_key(partition));
+        self.sightings.lock().retain(|partition, _| rules.contains_key(partition));
+        for (&partition, &rule) in &rules {
+            match self.first_kept(partition, rule).await {
+                Ok(first) => trims.extend(first.map(|first| (partition, first))),
                 Err(error) => failure = Err(error),
             }
         }
@@ -88,18 +88,20 @@ impl Retention {
             log.catalog.refresh().await?;
         }
         let present = self.rules();
-        for (shard, first) in trims.into_iter().filter(|(shard, _)| present.get(shard) == rules.get(shard)) {
+        for (partition, first) in
+            trims.into_iter().filter(|(partition, _)| present.get(partition) == rules.get(partition))
+        {
             let check = |inner: &mut Inner| {
-                let is_due = log.open_seat(inner, shard).is_ok_and(|seat| first > seat.written.first);
-                Ok(is_due.then_some(Event::Trim(shard, first)))
+                let is_due = log.open_seat(inner, partition).is_ok_and(|seat| first > seat.written.first);
+                Ok(is_due.then_some(Event::Trim(partition, first)))
             };
-            self.owner.write_event(check, |_| ()).await?;
+            self.leader.write_event(check, |_| ()).await?;
         }
         self.purge().await.and(failure)
     }
 
-    fn rules(&self) -> BTreeMap<ShardId, Rule> {
-        let log = &self.owner.log;
+    fn rules(&self) -> BTreeMap<PartitionId, Rule> {
+        let log = &self.leader.log;
         let mut rules = BTreeMap::new();
         for topic in log.catalog.read().topics() {
             let rule = Rule {
@@ -108,34 +110,35 @@ impl Retention {
             };
             if rule.age.is_some() || rule.bytes.is_some() {
                 let placement = log.catalog.placement();
-                let here = topic.shards().filter(|shard| placement.stay(shard.id).log == log.layout.0);
-                rules.extend(here.map(|shard| (shard.id, rule)));
+                let here =
+                    topic.shards().filter(|partition| placement.assignment(partition.id).log == log.layout.0);
+                rules.extend(here.map(|partition| (partition.id, rule)));
             }
         }
         rules
     }
 
-    /// A shard's new first offset, if it has one. Records go a batch at a time, or a block once archived.
-    async fn first_kept(&self, shard: ShardId, rule: Rule) -> Result<Option<Offset>> {
-        let log = &self.owner.log;
+    /// A partition's new first offset, if it has one. Records go a batch at a time, or a block once archived.
+    async fn first_kept(&self, partition: PartitionId, rule: Rule) -> Result<Option<Offset>> {
+        let log = &self.leader.log;
         let now_ms = self.clock.now_ms();
         let (bounds, view) = {
             let mut inner = log.lock();
-            (log.bounds(&mut inner, shard), inner.view.clone())
+            (log.bounds(&mut inner, partition), inner.view.clone())
         };
         let Some(bounds) = bounds.ok().filter(|it| it.first < it.end && view.backlog.is_empty()) else {
             return Ok(None);
         };
         if let Some(end) =
-            rule.age.and_then(|age| self.sighted_end(shard, age)).filter(|end| *end > bounds.first)
+            rule.age.and_then(|age| self.sighted_end(partition, age)).filter(|end| *end > bounds.first)
         {
             return Ok(Some(end));
         }
-        if self.seen.lock().get(&shard).is_some_and(|seen| seen.still_holds(rule, bounds, now_ms)) {
+        if self.seen.lock().get(&partition).is_some_and(|seen| seen.still_holds(rule, bounds, now_ms)) {
             return Ok(None);
         }
 
-        let records = Records::locate(&self.owner, shard, view).await?;
+        let records = Records::locate(&self.leader, partition, view).await?;
         let mut first = bounds.first;
         let mut seen = Seen { rule, first, end: None, looked_ms: now_ms, expires_ms: i64::MAX };
         if let Some(limit) = rule.bytes {
@@ -151,39 +154,39 @@ impl Retention {
             if young.is_none() {
                 seen.end = Some(bounds.end);
             }
-            self.note_sighting(shard, bounds, undated.is_some());
+            self.note_sighting(partition, bounds, undated.is_some());
         }
         let first = first.min(bounds.end);
         if first == bounds.first {
-            self.seen.lock().insert(shard, seen);
+            self.seen.lock().insert(partition, seen);
         }
         Ok((first > bounds.first).then_some(first))
     }
 
-    /// The end that a shard had at a sighting longer than `age` ago.
-    fn sighted_end(&self, shard: ShardId, age: Duration) -> Option<Offset> {
-        let sighting = *self.sightings.lock().get(&shard)?;
+    /// The end that a partition had at a sighting longer than `age` ago.
+    fn sighted_end(&self, partition: PartitionId, age: Duration) -> Option<Offset> {
+        let sighting = *self.sightings.lock().get(&partition)?;
         (sighting.at.elapsed() > age).then_some(sighting.end)
     }
 
-    fn note_sighting(&self, shard: ShardId, bounds: Bounds, begins_in_the_future: bool) {
+    fn note_sighting(&self, partition: PartitionId, bounds: Bounds, begins_in_the_future: bool) {
         let mut sightings = self.sightings.lock();
-        if sightings.get(&shard).is_some_and(|earlier| earlier.end <= bounds.first) {
-            sightings.remove(&shard);
+        if sightings.get(&partition).is_some_and(|earlier| earlier.end <= bounds.first) {
+            sightings.remove(&partition);
         }
         if begins_in_the_future {
-            sightings.entry(shard).or_insert(Sighting { at: Instant::now(), end: bounds.end });
+            sightings.entry(partition).or_insert(Sighting { at: Instant::now(), end: bounds.end });
         }
     }
 
     async fn purge(&self) -> Result<()> {
-        let log = &self.owner.log;
+        let log = &self.leader.log;
         let grace = log.options.delete_grace;
         let until_ms = self.clock.now_ms().saturating_sub(millis(grace));
         // A topic takes writes until its deletion is known, so the grace runs from then.
-        let is_known = self.owner.surprised_at.lock().is_none_or(|at| at.elapsed() >= grace);
+        let is_known = self.leader.surprised_at.lock().is_none_or(|at| at.elapsed() >= grace);
         if is_known && log.catalog.read().deleted().iter().any(|deleted| deleted.at_ms <= until_ms) {
-            self.owner.ownership.check().await?;
+            self.leader.leadership.check().await?;
             log.catalog.purge(until_ms).await?;
         }
         Ok(())

@@ -5,68 +5,68 @@ use std::ops::Range;
 
 use tierlog_bucket::archive::{ArchiveReader, ArchiveWriter, SealedBlock};
 use tierlog_bucket::tree::{Child, Node};
-use tierlog_core::{Position, Result, ShardId};
+use tierlog_core::{PartitionId, Position, Result};
 
 use super::Deaths;
-use crate::owner::Owner;
-use crate::owner::archive::fits_after;
+use crate::leader::Leader;
+use crate::leader::archive::fits_after;
 
 /// The positions that some archives, in order, came from.
 pub(super) fn positions(archives: &[Child]) -> Range<Position> {
     archives[0].positions.start..archives.iter().map(|child| child.positions.end).max().unwrap_or_default()
 }
 
-/// Small blocks of one shard are joined. The others are copied as they are.
-pub(super) async fn live_blocks(owner: &Owner, old: &[Child], deaths: &Deaths) -> Result<Node> {
+/// Small blocks of one partition are joined. The others are copied as they are.
+pub(super) async fn live_blocks(leader: &Leader, old: &[Child], deaths: &Deaths) -> Result<Node> {
     let open =
-        |child: &Child| ArchiveReader::open(&owner.log.store, owner.log.layout, child.object, child.size);
+        |child: &Child| ArchiveReader::open(&leader.log.store, leader.log.layout, child.object, child.size);
     let archives = futures_util::future::try_join_all(old.iter().map(open)).await?;
     let mut streams: Vec<_> = archives.iter().map(ArchiveReader::blocks).collect();
-    let shards: BTreeSet<_> =
-        archives.iter().flat_map(|archive| &archive.shares).map(|share| share.shard).collect();
+    let partitions: BTreeSet<_> =
+        archives.iter().flat_map(|archive| &archive.shares).map(|share| share.partition).collect();
 
-    let mut writer = ArchiveWriter::begin(&owner.ownership, positions(old), old[0].class).await?;
-    for shard in shards {
+    let mut writer = ArchiveWriter::begin(&leader.leadership, positions(old), old[0].class).await?;
+    for partition in partitions {
         let mut joining = Vec::<SealedBlock>::new();
         let mut joined = None;
         for (archive, stream) in archives.iter().zip(&mut streams) {
-            let Ok(share) = archive.shares.binary_search_by_key(&shard, |share| share.shard) else {
+            let Ok(share) = archive.shares.binary_search_by_key(&partition, |share| share.partition) else {
                 continue;
             };
             for block in &archive.shares[share].blocks {
-                if block.extent.offsets.end <= deaths.before(shard) {
+                if block.extent.offsets.end <= deaths.before(partition) {
                     continue;
                 }
                 joined = match joined.take().filter(|earlier| fits_after(earlier, &block.extent)) {
                     Some(earlier) => Some(earlier.join(&block.extent)),
                     None => {
-                        push(owner, &mut writer, shard, std::mem::take(&mut joining)).await?;
+                        push(leader, &mut writer, partition, std::mem::take(&mut joining)).await?;
                         Some(block.extent.clone())
                     }
                 };
-                joining.push(stream.read(shard, block).await?);
+                joining.push(stream.read(partition, block).await?);
             }
         }
-        push(owner, &mut writer, shard, joining).await?;
+        push(leader, &mut writer, partition, joining).await?;
     }
     writer.finish().await
 }
 
 /// Adds some blocks as one.
 async fn push(
-    owner: &Owner,
+    leader: &Leader,
     writer: &mut ArchiveWriter,
-    shard: ShardId,
+    partition: PartitionId,
     mut blocks: Vec<SealedBlock>,
 ) -> Result<()> {
     if let [first, _, ..] = &blocks[..] {
         let extent = blocks[1..].iter().fold(first.extent().clone(), |all, next| all.join(next.extent()));
-        let compress = owner.log.options.compress;
+        let compress = leader.log.options.compress;
         let join = move || {
             let batches = blocks.iter().map(SealedBlock::open).collect::<Result<Vec<_>>>()?;
-            Ok(vec![SealedBlock::new(shard, extent, &batches.concat(), compress)])
+            Ok(vec![SealedBlock::new(partition, extent, &batches.concat(), compress)])
         };
-        blocks = owner.log.host.blocking(join).await?;
+        blocks = leader.log.host.blocking(join).await?;
     }
     for block in blocks {
         writer.push(block).await?;

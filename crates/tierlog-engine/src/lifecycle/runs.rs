@@ -7,23 +7,24 @@ use tierlog_bucket::runs::{self, Run, due_for_merging};
 use tierlog_core::{Position, Result};
 
 use super::Deaths;
+use crate::leader::Leader;
 use crate::log::Inner;
-use crate::owner::Owner;
 
 /// Only this job removes runs, and the archiver adds them at the end, so their places hold until the commit.
-pub(super) async fn merge_next(owner: Arc<Owner>) -> Result<()> {
-    let log = &owner.log;
+pub(super) async fn merge_next(leader: Arc<Leader>) -> Result<()> {
+    let log = &leader.log;
     let due = |inner: &mut Inner| {
         let runs = &inner.view.manifest.contents.runs;
         due_for_merging(runs).map(|places| (runs[places.clone()].to_vec(), places))
     };
     let (old, places) = log.until(due).await;
-    let _uploading = owner.uploading.read().await;
+    let _uploading = leader.uploading.read().await;
     let deaths = Deaths::committed(log);
     let mut merged =
-        runs::merge(&owner.ownership, &old, |posting| posting.end > deaths.before(posting.shard)).await?;
+        runs::merge(&leader.leadership, &old, |posting| posting.end > deaths.before(posting.partition))
+            .await?;
 
-    let mut change = owner.change(Position(0)).await?;
+    let mut change = leader.change(Position(0)).await?;
     let dropped = |runs: &[Run]| runs.iter().map(|run| run.dropped_bytes).sum::<u64>();
     if let Some(merged) = &mut merged {
         merged.dropped_bytes = dropped(&change.contents.runs[places.clone()]) - dropped(&old);

@@ -13,29 +13,29 @@ use tokio::time::Instant;
 
 use super::clock::Clock;
 use super::{interval, millis};
-use crate::owner::Owner;
+use crate::leader::Leader;
 
 pub(super) struct Deletion {
-    owner: Arc<Owner>,
+    leader: Arc<Leader>,
     clock: Arc<Clock>,
     /// When this process first saw each object that was condemned at a time in the future.
     sightings: Mutex<BTreeMap<Object, Instant>>,
 }
 
 impl Deletion {
-    pub fn new(owner: &Arc<Owner>, clock: &Arc<Clock>) -> Self {
-        Self { owner: owner.clone(), clock: clock.clone(), sightings: Mutex::default() }
+    pub fn new(leader: &Arc<Leader>, clock: &Arc<Clock>) -> Self {
+        Self { leader: leader.clone(), clock: clock.clone(), sightings: Mutex::default() }
     }
 
     pub async fn pass(self: Arc<Self>) -> Result<()> {
-        let log = &self.owner.log;
+        let log = &self.leader.log;
         tokio::time::sleep(interval(&log.options)).await;
         let due = self.due(&log.manifest().contents.condemned);
         if due.is_empty() {
             return Ok(());
         }
         log.store.delete(&due.iter().map(|object| log.layout.key(*object)).collect::<Vec<_>>()).await?;
-        let mut change = self.owner.change(Position(0)).await?;
+        let mut change = self.leader.change(Position(0)).await?;
         change.contents.condemned.retain(|condemned| !due.contains(&condemned.object));
         self.sightings.lock().retain(|object, _| !due.contains(object));
         change.commit().await
@@ -44,7 +44,7 @@ impl Deletion {
     /// The objects whose grace is over. One that was condemned under a clock that was ahead would wait for that
     /// time to come. It goes with the next that has a credible time, or once it has been seen to wait for the grace.
     fn due(&self, condemned: &[Condemned]) -> BTreeSet<Object> {
-        let grace = self.owner.log.options.delete_grace;
+        let grace = self.leader.log.options.delete_grace;
         let now_ms = self.clock.now_ms();
         let until_ms = now_ms.saturating_sub(millis(grace));
         let mut sightings = self.sightings.lock();
@@ -66,26 +66,26 @@ impl Deletion {
 }
 
 pub(super) struct Sweep {
-    owner: Arc<Owner>,
+    leader: Arc<Leader>,
     has_run: AtomicBool,
 }
 
 impl Sweep {
-    pub fn new(owner: &Arc<Owner>) -> Self {
-        Self { owner: owner.clone(), has_run: AtomicBool::new(false) }
+    pub fn new(leader: &Arc<Leader>) -> Self {
+        Self { leader: leader.clone(), has_run: AtomicBool::new(false) }
     }
 
     /// Runs soon after the start, as a crash is what leaves orphans, and then once in each `delete_grace`.
     pub async fn pass(self: Arc<Self>) -> Result<()> {
-        let Owner { log, ownership, uploading, .. } = &*self.owner;
-        let options = &self.owner.log.options;
+        let Leader { log, leadership, uploading, .. } = &*self.leader;
+        let options = &self.leader.log.options;
         let seldom = options.delete_grace.clamp(Duration::from_secs(30), Duration::from_hours(24));
         tokio::time::sleep(if self.has_run.load(Ordering::Relaxed) { seldom } else { interval(options) })
             .await;
-        log.store.abort_abandoned_uploads(log.layout, ownership.epoch).await?;
+        log.store.abort_abandoned_uploads(log.layout, leadership.epoch).await?;
 
         // While no upload awaits its commit, each of our names so far is in the manifest or never will be.
-        let settled = uploading.try_write().map_or(0, |_idle| ownership.next_number());
+        let settled = uploading.try_write().map_or(0, |_idle| leadership.next_number());
         let manifest = log.manifest();
         let contents = &manifest.contents;
         let mut known: BTreeSet<_> = contents.runs.iter().map(|run| run.object).collect();
@@ -104,11 +104,11 @@ impl Sweep {
             let named =
                 listed.iter().filter_map(|listed| Some((Object::parse(kind, &listed.name)?, listed.size)));
             orphans.extend(named.filter(|(object, _)| {
-                (object.epoch, object.number) < (ownership.epoch, settled) && !known.contains(object)
+                (object.epoch, object.number) < (leadership.epoch, settled) && !known.contains(object)
             }));
         }
         if !orphans.is_empty() {
-            let mut change = self.owner.change(Position(0)).await?;
+            let mut change = self.leader.change(Position(0)).await?;
             let since_ms = log.host.now_ms();
             let condemn = |(object, size)| Condemned { object, size, was_committed: false, since_ms };
             change.contents.condemned.extend(orphans.into_iter().map(condemn));

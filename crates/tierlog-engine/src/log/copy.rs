@@ -65,8 +65,8 @@ impl Log {
         let is_quick = run.is_quick_to_check();
         loop {
             let log = self.clone();
-            let copied = run.clone();
-            let append = move || log.append_copies(&copied);
+            let replicated = run.clone();
+            let append = move || log.append_copies(&replicated);
             let is_done = if is_quick { append() } else { self.host.blocking(append).await }?;
             self.waiters.wake_all();
             if is_done {
@@ -93,7 +93,7 @@ impl Log {
             if frame.bytes().len() > Spare::frame_limit(size) || terms.len() > Spare::term_limit(size) {
                 return Err(err!(
                     Config,
-                    "the owner has a batch that no segment takes; raise storage.segment_size"
+                    "the leader has a batch that no segment takes; raise storage.segment_size"
                 ));
             }
             let inner = &mut *self.lock();

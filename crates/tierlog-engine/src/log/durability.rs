@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, VecDeque};
 use std::sync::Arc;
 use std::time::Duration;
 
-use tierlog_core::{Ack, Durability, Error, ErrorKind, Offset, Position, Result, ShardId, closed, err};
+use tierlog_core::{Ack, Durability, Error, ErrorKind, Offset, PartitionId, Position, Result, closed, err};
 use tokio::sync::Notify;
 use tokio::time::Instant;
 
@@ -17,7 +17,7 @@ const MAX_HELD: usize = 1 << 20;
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub(crate) struct Marks {
     pub synced: Position,
-    pub copied: Position,
+    pub replicated: Position,
     pub shipped: Position,
 }
 
@@ -27,7 +27,7 @@ impl Marks {
         match level {
             Durability::Async => Self::default(),
             Durability::Sync => Self { synced: end, ..Self::default() },
-            Durability::Replica => Self { copied: end, ..Self::default() },
+            Durability::Replica => Self { replicated: end, ..Self::default() },
             // `bucket`, which is the most that any level can ask.
             _ => Self { shipped: end, ..Self::default() },
         }
@@ -36,7 +36,7 @@ impl Marks {
     pub fn join(self, other: Self) -> Self {
         Self {
             synced: self.synced.max(other.synced),
-            copied: self.copied.max(other.copied),
+            replicated: self.replicated.max(other.replicated),
             shipped: self.shipped.max(other.shipped),
         }
     }
@@ -116,7 +116,7 @@ impl Lag {
 #[derive(Debug, Default)]
 pub(crate) struct Holds {
     /// What each batch needs, and its first offset.
-    shards: BTreeMap<ShardId, VecDeque<(Marks, Offset)>>,
+    partitions: BTreeMap<PartitionId, VecDeque<(Marks, Offset)>>,
     count: usize,
     groups: BTreeMap<String, Marks>,
 }
@@ -129,8 +129,8 @@ impl Holds {
         Err(err!(Unavailable, "{MAX_HELD} batches are already waiting to become durable"))
     }
 
-    pub fn hold(&mut self, shard: ShardId, base_offset: Offset, needed: Marks) {
-        self.shards.entry(shard).or_default().push_back((needed, base_offset));
+    pub fn hold(&mut self, partition: PartitionId, base_offset: Offset, needed: Marks) {
+        self.partitions.entry(partition).or_default().push_back((needed, base_offset));
         self.count += 1;
     }
 
@@ -139,9 +139,9 @@ impl Holds {
         *held = held.join(needed);
     }
 
-    /// A shard's high watermark, unless that is its end.
-    pub fn first_held(&self, shard: ShardId) -> Option<Offset> {
-        self.shards.get(&shard)?.front().map(|(_, base_offset)| *base_offset)
+    /// A partition's high watermark, unless that is its end.
+    pub fn first_held(&self, partition: PartitionId) -> Option<Offset> {
+        self.partitions.get(&partition)?.front().map(|(_, base_offset)| *base_offset)
     }
 
     /// What a group's commits still need.
@@ -149,15 +149,15 @@ impl Holds {
         self.groups.get(group).copied().unwrap_or_default()
     }
 
-    /// Gives the shards whose high watermarks have risen.
-    fn release(&mut self, reached: Marks) -> Vec<ShardId> {
+    /// Gives the partitions whose high watermarks have risen.
+    fn release(&mut self, reached: Marks) -> Vec<PartitionId> {
         let mut risen = Vec::new();
         self.groups.retain(|_, needed| !reached.covers(*needed));
-        self.shards.retain(|shard, held| {
+        self.partitions.retain(|partition, held| {
             let met = held.iter().take_while(|(needed, _)| reached.covers(*needed)).count();
             held.drain(..met);
             self.count -= met;
-            risen.extend((met > 0).then_some(*shard));
+            risen.extend((met > 0).then_some(*partition));
             !held.is_empty()
         });
         risen
@@ -168,7 +168,7 @@ impl Inner {
     /// Asks for a sync, a chunk or both.
     pub fn ask(&mut self, needed: Marks) {
         self.flush.want(needed.synced);
-        self.ship.want(if self.has_copies { needed.shipped } else { needed.shipped.max(needed.copied) });
+        self.ship.want(if self.has_copies { needed.shipped } else { needed.shipped.max(needed.replicated) });
     }
 
     /// Says whether followers can be counted on. Writes that waited for them go to the bucket if not.
@@ -186,14 +186,15 @@ impl Log {
             let inner = &mut *self.lock();
             let synced = inner.flush.done;
             let shipped = inner.ship.done;
-            let reached = Marks { synced, copied: inner.copied.max(marks.shipped), shipped }.join(marks);
+            let reached =
+                Marks { synced, replicated: inner.replicated.max(marks.shipped), shipped }.join(marks);
             inner.flush.done = reached.synced;
-            inner.copied = reached.copied;
+            inner.replicated = reached.replicated;
             inner.ship.done = reached.shipped;
             inner.ship.take(reached.shipped, inner.state.position);
             (reached, inner.holds.release(reached))
         };
-        risen.into_iter().for_each(|shard| self.waiters.wake(shard));
+        risen.into_iter().for_each(|partition| self.waiters.wake(partition));
         self.progress.send_modify(|progress| progress.reached = progress.reached.join(reached));
     }
 

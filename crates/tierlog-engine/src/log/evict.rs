@@ -38,7 +38,7 @@ impl Log {
     /// Whether an archived segment is old, dead, unreadable or in the way.
     fn is_stale(&self, segment: &Segment) -> bool {
         let newest_ms = |queue: &tierlog_local::Queue| {
-            let last = queue.shards().filter_map(|(_, entries)| entries.from(Offset(0)).next_back());
+            let last = queue.partitions().filter_map(|(_, entries)| entries.from(Offset(0)).next_back());
             last.map(|entry| entry.broker_ms).max().unwrap_or_default()
         };
         let Ok(newest_ms) = segment.queue().map(|queue| newest_ms(&queue)) else { return true };
@@ -54,12 +54,12 @@ impl Log {
     /// Whether every record in a segment is trimmed or purged, by trims that may not be durable yet.
     pub fn is_dead(&self, segment: &Segment) -> Result<bool> {
         let ends: Vec<_> =
-            segment.queue()?.shards().map(|(id, entries)| (id, entries.offsets().end)).collect();
+            segment.queue()?.partitions().map(|(id, entries)| (id, entries.offsets().end)).collect();
         let inner = self.lock();
         let catalog = self.catalog.read();
-        Ok(ends
-            .into_iter()
-            .all(|(shard, end)| inner.state.offsets(shard).start >= end || catalog.is_dead(shard)))
+        Ok(ends.into_iter().all(|(partition, end)| {
+            inner.state.offsets(partition).start >= end || catalog.is_dead(partition)
+        }))
     }
 
     /// Drops the oldest segment if it is archived, and says whether it was.

@@ -5,8 +5,8 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use futures_util::FutureExt;
-use tierlog_bucket::Backoff;
 use tierlog_core::{Error, ErrorKind, Result, err};
+use tierlog_runtime::Backoff;
 
 use super::Log;
 use crate::reader::Retries;
@@ -41,7 +41,7 @@ impl Log {
         });
     }
 
-    /// Repeats a request until it succeeds, or shows that the log has another owner. If a command gives up on it,
+    /// Repeats a request until it succeeds, or shows that the log has another leader. If a command gives up on it,
     /// the log stops.
     pub async fn persist<F: Future<Output = Result<()>>>(
         &self,

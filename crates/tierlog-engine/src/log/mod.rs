@@ -22,10 +22,11 @@ use std::time::Duration;
 
 use parking_lot::{Mutex, MutexGuard};
 use tierlog_bucket::layout::Layout;
-use tierlog_bucket::{Cache, CatalogLog, Host, Store};
+use tierlog_bucket::{Cache, CatalogLog, Store};
 use tierlog_core::parts::Waiters;
-use tierlog_core::{Epoch, Error, ErrorKind, LogId, Position, Result, ShardMap, closed, err};
+use tierlog_core::{Epoch, Error, ErrorKind, LogId, PartitionMap, Position, Result, closed, err};
 use tierlog_local::DataDir;
+use tierlog_runtime::Host;
 use tokio::sync::{Notify, watch};
 
 pub use self::copy::Run;
@@ -63,7 +64,7 @@ pub(crate) struct Log {
 }
 
 pub(crate) struct Inner {
-    /// The epoch of its owner.
+    /// The epoch of its leader.
     pub epoch: Epoch,
     pub state: LogState,
     pub view: Arc<View>,
@@ -72,7 +73,7 @@ pub(crate) struct Inner {
     pub flush: Lag,
     pub ship: Lag,
     /// How far every follower that is in sync has come.
-    copied: Position,
+    replicated: Position,
     /// Whether followers can be counted on. If not, the bucket stands in for them.
     has_copies: bool,
     /// Set by whoever waits for the log to grow.
@@ -89,8 +90,8 @@ pub(crate) struct Inner {
     pub measuring: sizes::Measuring,
     /// The segments that have been made again from tail chunks, by their first positions.
     mended: BTreeSet<Position>,
-    /// What the catalog says of live shards, and its version.
-    listed: (ShardMap<Listed>, u64),
+    /// What the catalog says of live partitions, and its version.
+    listed: (PartitionMap<Listed>, u64),
     changed: Arc<Notify>,
 }
 
@@ -110,7 +111,7 @@ impl Log {
     /// Everything in `view.segments` must be synced, and the bucket must hold the log up to the manifest's state.
     pub fn new(site: &Site, Parts { id, options, store, dir, state, view, reads }: Parts) -> Arc<Self> {
         let shipped = view.manifest.state.position;
-        let reached = Marks { synced: state.position, copied: shipped, shipped };
+        let reached = Marks { synced: state.position, replicated: shipped, shipped };
         let changed = Arc::new(Notify::new());
         let inner = Inner {
             epoch: view.manifest.epoch,
@@ -118,7 +119,7 @@ impl Log {
             holds: Holds::default(),
             flush: Lag::new(reached.synced, state.position),
             ship: Lag::new(reached.shipped, state.position),
-            copied: shipped,
+            replicated: shipped,
             has_copies: false,
             grown: None,
             state,
@@ -160,21 +161,21 @@ impl Log {
         self.keep("eviction", self, evict::when_due);
     }
 
-    /// Keeps readers from waiting on shards that have gone, and forgets those that are purged.
+    /// Keeps readers from waiting on partitions that have gone, and forgets those that are purged.
     pub fn heed_the_catalog(self: &Arc<Self>) {
         let log = self.clone();
         self.spawn("heeding the catalog", async move {
-            // From 0, since a checkpoint may have shards that died after it was saved.
+            // From 0, since a checkpoint may have partitions that died after it was saved.
             let mut forgotten = 0;
             loop {
                 let version = log.catalog.version();
-                let dead_shards = log.catalog.read().dead_shards();
+                let dead_partitions = log.catalog.read().dead_partitions();
                 log.update(|inner| {
-                    if dead_shards > forgotten {
+                    if dead_partitions > forgotten {
                         inner.state.forget_dead(&log.catalog.read());
                     }
                 });
-                forgotten = dead_shards;
+                forgotten = dead_partitions;
                 log.waiters.wake_all();
                 log.catalog.passes(version).await;
             }

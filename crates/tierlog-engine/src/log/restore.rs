@@ -51,7 +51,7 @@ impl Log {
         self.keep(JOB, self, |log| async move {
             let before = log.view().archived();
             match log.restore_next().await {
-                // Under another's ownership, a chunk that is gone has been archived, if all is well.
+                // Under another's leadership, a chunk that is gone has been archived, if all is well.
                 Err(error)
                     if error.kind() == ErrorKind::Damaged
                         && log.try_reload().await?.contents.archived > before =>

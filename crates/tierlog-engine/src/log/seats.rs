@@ -1,20 +1,20 @@
-//! Which shards a log serves, under which rules, and how much of each readers can see.
+//! Which partitions a log serves, under which rules, and how much of each readers can see.
 
 use tierlog_core::parts::WriteRules;
-use tierlog_core::{Bounds, Error, Result, ShardId, Want, err};
+use tierlog_core::{Bounds, Error, PartitionId, Result, Want, err};
 
 use super::{Inner, Log};
 use crate::ReaderMode;
-use crate::state::ShardState;
+use crate::state::PartitionState;
 
 #[derive(Clone, Copy)]
 pub(super) struct Listed {
     rules: WriteRules,
-    /// The catalog entry of the shard's present stay, if that is on this log.
+    /// The catalog entry of the partition's present stay, if that is on this log.
     entry: Option<u64>,
 }
 
-/// A shard that a log serves.
+/// A partition that a log serves.
 #[derive(Clone, Copy)]
 pub(crate) struct Seat {
     pub rules: WriteRules,
@@ -24,53 +24,55 @@ pub(crate) struct Seat {
 }
 
 impl Log {
-    fn listed(&self, inner: &mut Inner, shard: ShardId) -> Result<Listed> {
+    fn listed(&self, inner: &mut Inner, partition: PartitionId) -> Result<Listed> {
         let (known, known_version) = &mut inner.listed;
         let version = self.catalog.version();
         if std::mem::replace(known_version, version) != version {
             known.clear();
         }
-        if let Some(listed) = known.get(&shard) {
+        if let Some(listed) = known.get(&partition) {
             return Ok(*listed);
         }
-        let rules = WriteRules::new(&self.catalog.read().topic_of(shard)?.settings, self.options.durability);
-        let stay = self.catalog.placement().stay(shard);
-        let listed = Listed { rules, entry: (stay.log == self.layout.0).then_some(stay.entry) };
-        known.insert(shard, listed);
+        let rules =
+            WriteRules::new(&self.catalog.read().topic_of(partition)?.settings, self.options.durability);
+        let assignment = self.catalog.placement().assignment(partition);
+        let listed = Listed { rules, entry: (assignment.log == self.layout.0).then_some(assignment.entry) };
+        known.insert(partition, listed);
         Ok(listed)
     }
 
-    /// The rules of a live shard, on whichever log.
-    pub fn rules(&self, inner: &mut Inner, shard: ShardId) -> Result<WriteRules> {
-        self.listed(inner, shard).map(|listed| listed.rules)
+    /// The rules of a live partition, on whichever log.
+    pub fn rules(&self, inner: &mut Inner, partition: PartitionId) -> Result<WriteRules> {
+        self.listed(inner, partition).map(|listed| listed.rules)
     }
 
-    /// A live shard. An owner serves it only from its arrival until the catalog has it elsewhere.
-    pub fn seat(&self, inner: &mut Inner, shard: ShardId) -> Result<Seat> {
-        let Listed { rules, entry } = self.listed(inner, shard)?;
-        let unwritten = ShardState::default();
-        let state = inner.state.shards.get(&shard).unwrap_or(&unwritten);
+    /// A live partition. A leader serves it only from its arrival until the catalog has it elsewhere.
+    pub fn seat(&self, inner: &mut Inner, partition: PartitionId) -> Result<Seat> {
+        let Listed { rules, entry } = self.listed(inner, partition)?;
+        let unwritten = PartitionState::default();
+        let state = inner.state.partitions.get(&partition).unwrap_or(&unwritten);
         if self.reads.is_none() && entry != Some(state.entry) {
-            return Err(moving(shard));
+            return Err(moving(partition));
         }
         let mut first = state.first;
         if self.reads == Some(ReaderMode::Follow) {
             // A manifest can have a trim before any chunk does, and the archives then go.
-            first = first.max(inner.view.manifest.state.offsets(shard).start.min(state.next));
+            first = first.max(inner.view.manifest.state.offsets(partition).start.min(state.next));
         }
         let written = Bounds { first, end: state.next, epoch: state.leader_epoch(inner.epoch) };
         Ok(Seat { rules, written, is_closed: state.leaving.is_some() })
     }
 
     /// The same, for a change.
-    pub fn open_seat(&self, inner: &mut Inner, shard: ShardId) -> Result<Seat> {
-        self.seat(inner, shard).and_then(|seat| if seat.is_closed { Err(moving(shard)) } else { Ok(seat) })
+    pub fn open_seat(&self, inner: &mut Inner, partition: PartitionId) -> Result<Seat> {
+        self.seat(inner, partition)
+            .and_then(|seat| if seat.is_closed { Err(moving(partition)) } else { Ok(seat) })
     }
 
-    /// What readers can see of a live shard.
-    pub fn bounds(&self, inner: &mut Inner, shard: ShardId) -> Result<Bounds> {
-        let written = self.seat(inner, shard)?.written;
-        Ok(Bounds { end: inner.holds.first_held(shard).unwrap_or(written.end), ..written })
+    /// What readers can see of a live partition.
+    pub fn bounds(&self, inner: &mut Inner, partition: PartitionId) -> Result<Bounds> {
+        let written = self.seat(inner, partition)?.written;
+        Ok(Bounds { end: inner.holds.first_held(partition).unwrap_or(written.end), ..written })
     }
 
     pub async fn wait_for_records(&self, wants: &[Want]) {
@@ -85,6 +87,6 @@ impl Log {
     }
 }
 
-fn moving(shard: ShardId) -> Error {
-    err!(NotOwner, "shard {shard} is moving between brokers")
+fn moving(partition: PartitionId) -> Error {
+    err!(NotOwner, "partition {partition} is moving between brokers")
 }

@@ -1,10 +1,10 @@
-//! Keeping up with what each shard takes in the bucket. Nothing is read until somebody asks about a shard.
+//! Keeping up with what each partition takes in the bucket. Nothing is read until somebody asks about a partition.
 
 use std::sync::Arc;
 use std::time::Duration;
 
 use tierlog_bucket::tree::{Node, Size, Sizes};
-use tierlog_core::{Offset, ShardId};
+use tierlog_core::{Offset, PartitionId};
 use tokio::time::{Instant, timeout_at};
 
 use super::{Inner, Log};
@@ -26,14 +26,14 @@ pub(crate) struct Measuring {
 }
 
 impl Log {
-    /// The size of a shard's archived blocks that end after `first`.
-    pub async fn archived_size(self: &Arc<Self>, shard: ShardId, first: Offset) -> Size {
+    /// The size of a partition's archived blocks that end after `first`.
+    pub async fn archived_size(self: &Arc<Self>, partition: PartitionId, first: Offset) -> Size {
         if let Some(began) = self.begin_measuring() {
             let ended = self.until(|inner| (inner.measuring.began != Some(began)).then_some(()));
             let _estimated_otherwise = timeout_at(began + WAIT, ended).await;
         }
         let (sizes, view) = self.look(|inner| (inner.measuring.sizes.clone(), inner.view.clone()));
-        sizes.of(view.archives(), shard, first)
+        sizes.of(view.archives(), partition, first)
     }
 
     /// Starts a round if the archives have changed since the last, and says when the present one began.
@@ -51,7 +51,7 @@ impl Log {
         let known = self.lock().measuring.sizes.clone();
         let Ok(mut sizes) = known.updated(&self.store, self.layout, &root).await else { return };
         if self.reads.is_some() && sizes.are_estimates(&root) {
-            // The log's owner may have replaced what could not be read.
+            // The log's leader may have replaced what could not be read.
             root = self.reload().await.contents.archives.clone();
             let Ok(later) = sizes.updated(&self.store, self.layout, &root).await else { return };
             sizes = later;

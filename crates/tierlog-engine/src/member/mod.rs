@@ -1,6 +1,6 @@
 //! The steps that a broker in a cluster takes with its logs. When to take them is the cluster's business.
 //!
-//! A log's directory is in use by one [`Owned`] or one [`Replica`] at a time, which must be closed before the next.
+//! A log's directory is in use by one [`LeaderLog`] or one [`FollowerLog`] at a time, which must be closed before the next.
 
 mod departure;
 mod owned;
@@ -10,13 +10,14 @@ use std::sync::Arc;
 
 use futures_util::future::try_join;
 use tierlog_bucket::layout::Layout;
-use tierlog_bucket::{CatalogLog, Claim, Host, Running, cluster};
+use tierlog_bucket::{CatalogLog, Claim, cluster};
 use tierlog_core::{Epoch, LogId, Position, Problems, Result, Token, err};
 use tierlog_local::{DiskHook, Identity};
+use tierlog_runtime::{Host, Running};
 
-pub use self::departure::Departure;
-pub use self::owned::{Claimed, Owned, Past};
-pub use self::replica::{Offer, Replica};
+pub use self::departure::OutgoingMove;
+pub use self::owned::{Claimed, LeaderLog, PriorEpochs};
+pub use self::replica::{FollowerLog, LeaderHistory};
 use crate::engine::Role;
 pub use crate::log::Run;
 use crate::log::for_caller;
@@ -27,12 +28,12 @@ use crate::{Engine, Options, reader};
 
 /// What a disk was to a log.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Former {
-    /// That of its last owner.
-    Owner,
+pub enum DiskRole {
+    /// That of its last leader.
+    Leader,
     /// Any other.
     Other,
-    /// The log has never had an owner.
+    /// The log has never had a leader.
     Unused,
 }
 
@@ -68,7 +69,7 @@ impl Engine {
         self.site.host()
     }
 
-    /// The topics, and where their shards are.
+    /// The topics, and where their partitions are.
     pub fn catalog_log(&self) -> &Arc<CatalogLog> {
         &self.site.catalog
     }
@@ -123,21 +124,21 @@ impl Engine {
     }
 
     /// What this disk was to a log that last took writes in `served`. If that is not known, the bucket says.
-    pub async fn former(&self, id: LogId, served: Epoch) -> Result<Former> {
+    pub async fn disk_role(&self, id: LogId, served: Epoch) -> Result<DiskRole> {
         let identity = if self.site.has_dir(id) {
             self.site.dir(id).await?.1
         } else {
             Identity::blank(self.site.cluster)
         };
-        let was_owner = if served > Epoch(0) {
+        let was_leader = if served > Epoch(0) {
             identity.epoch >= served && !identity.claims.is_empty()
         } else {
             match self.newest_manifest(id).await?.filter(|manifest| manifest.epoch > Epoch(0)) {
                 Some(manifest) => identity.claims.contains(&manifest.claim),
-                None => return Ok(Former::Unused),
+                None => return Ok(DiskRole::Unused),
             }
         };
-        Ok(if was_owner { Former::Owner } else { Former::Other })
+        Ok(if was_leader { DiskRole::Leader } else { DiskRole::Other })
     }
 
     /// Recovers a log's directory, and gives where its frames end: nowhere, if they are damaged.
@@ -155,7 +156,7 @@ impl Engine {
     }
 
     /// Empties the directory of a log that another broker serves in `epoch`, and says whether it is empty. What only
-    /// an earlier epoch had is set aside. What this one has is kept until the bucket has it too, as its owner may
+    /// an earlier epoch had is set aside. What this one has is kept until the bucket has it too, as its leader may
     /// have just died.
     pub async fn retire(&self, id: LogId, epoch: Epoch) -> Result<bool> {
         let site = self.site.clone();

@@ -3,17 +3,18 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use tierlog_bucket::{Host, Slot};
-use tierlog_core::{Bytes, Durability, Epoch, Error, LogId, Offset, Position, Problems, Result, ShardId};
+use tierlog_bucket::Slot;
+use tierlog_core::{Bytes, Durability, Epoch, Error, LogId, Offset, PartitionId, Position, Problems, Result};
+use tierlog_runtime::Host;
 
-use super::{Departure, Offer, Run};
+use super::{LeaderHistory, OutgoingMove, Run};
 use crate::engine::{Role, Serving};
+use crate::leader::Leader;
 use crate::log::Marks;
-use crate::owner::Owner;
 use crate::start::{self, Losses};
 use crate::{Engine, lifecycle};
 
-/// A log whose earlier owners are fenced. The disk has not been touched.
+/// A log whose earlier leaders are fenced. The disk has not been touched.
 pub struct Claimed {
     claimed: start::Claimed,
     host: Host,
@@ -22,7 +23,7 @@ pub struct Claimed {
 
 /// What the cluster remembers of a log.
 #[derive(Clone, Copy, Debug)]
-pub struct Past {
+pub struct PriorEpochs {
     /// The last epoch that took writes, or 0 if that is not known.
     pub served: Epoch,
     /// The last epoch that began with a takeover which may have lost records.
@@ -31,8 +32,8 @@ pub struct Past {
 
 /// A log that is open, and that takes writes once it is told to [`serve`](Self::serve).
 #[derive(Clone)]
-pub struct Owned {
-    owner: Arc<Owner>,
+pub struct LeaderLog {
+    leader: Arc<Leader>,
     serving: Serving,
 }
 
@@ -56,100 +57,103 @@ impl Claimed {
     }
 
     /// Gives the log once the bucket has all of it. No frame has been written by then.
-    pub async fn open(self, past: Past) -> Result<Owned> {
+    pub async fn open(self, past: PriorEpochs) -> Result<LeaderLog> {
         let Self { claimed, host, serving } = self;
         let open = async move {
-            let owner = claimed.open(Some(past), &mut Losses::Refuse).await?;
-            let log = &owner.log;
+            let leader = claimed.open(Some(past), &mut Losses::Refuse).await?;
+            let log = &leader.log;
             if !log.catalog.placement().is_cluster() {
                 let used = log.lock().state.groups.names(|_| true);
                 log.catalog.found(used.iter().map(|group| Slot::of(group)).collect()).await?;
             }
-            Ok(owner)
+            Ok(leader)
         };
-        Ok(Owned { owner: host.run(open).await?, serving })
+        Ok(LeaderLog { leader: host.run(open).await?, serving })
     }
 }
 
-impl Owned {
+impl LeaderLog {
     /// Its epoch.
     pub fn epoch(&self) -> Epoch {
-        self.owner.ownership.epoch
+        self.leader.leadership.epoch
     }
 
     /// The position after its last frame.
     pub fn end(&self) -> Position {
-        self.owner.log.lock().state.position
+        self.leader.log.lock().state.position
     }
 
-    /// The offset that a shard's next record will get.
-    pub fn next_offset(&self, shard: ShardId) -> Offset {
-        self.owner.log.lock().state.offsets(shard).end
+    /// The offset that a partition's next record will get.
+    pub fn next_offset(&self, partition: PartitionId) -> Offset {
+        self.leader.log.lock().state.offsets(partition).end
     }
 
     /// Archives everything written so far. `evict` then drops local copies and the cache.
     pub async fn offload(&self, evict: bool) -> Result<()> {
-        self.owner.offload(evict).await
+        self.leader.offload(evict).await
     }
 
     /// Lets the engine's calls reach it.
     pub fn serve(&self) {
         self.resume();
-        self.owner.start_arrivals();
-        lifecycle::start(&self.owner);
+        self.leader.start_arrivals();
+        lifecycle::start(&self.leader);
     }
 
     /// Keeps new calls from it. Its background work goes on.
     pub fn pause(&self) {
-        self.serving.write().remove(&self.owner.log.layout.0);
+        self.serving.write().remove(&self.leader.log.layout.0);
     }
 
     /// Ends a pause.
     pub fn resume(&self) {
-        self.serving.write().insert(self.owner.log.layout.0, self.owner.clone());
+        self.serving.write().insert(self.leader.log.layout.0, self.leader.clone());
     }
 
     /// Resolves, with the reason, once it takes no more writes.
     pub async fn failed(&self) -> Error {
-        self.owner.log.until(|inner| inner.refusal.clone()).await
+        self.leader.log.until(|inner| inner.refusal.clone()).await
     }
 
     /// Stops serving, and ships what it can. Says whether the bucket has all of it.
     pub async fn close(&self) -> bool {
-        let log = &self.owner.log;
+        let log = &self.leader.log;
         self.pause();
-        if let Err(error) = self.owner.close().await {
+        if let Err(error) = self.leader.close().await {
             tracing::warn!("closing log {}: {error}", log.layout.0);
         }
         log.reached_so_far().shipped >= self.end()
     }
 
     /// Begins a move.
-    pub fn departure(&self) -> Departure {
-        Departure::new(self.owner.clone(), Vec::new())
+    pub fn outgoing_move(&self) -> OutgoingMove {
+        OutgoingMove::new(self.leader.clone(), Vec::new())
     }
 
     /// A whole move, with no cluster to ask.
     #[cfg(test)]
-    pub(crate) async fn move_out(&self, moves: Vec<(ShardId, LogId)>) -> Result<()> {
-        let mut departure = self.departure();
-        departure.prepare(&moves).await?;
-        departure.close(&moves).await?;
-        departure.finish().await
+    pub(crate) async fn move_out(&self, moves: Vec<(PartitionId, LogId)>) -> Result<()> {
+        let mut outgoing_move = self.outgoing_move();
+        outgoing_move.prepare(&moves).await?;
+        outgoing_move.close(&moves).await?;
+        outgoing_move.finish().await
     }
 
-    /// The moves that an earlier owner left half made. Finish them before the log serves: that owner may have sent
+    /// The moves that an earlier leader left half made. Finish them before the log serves: that leader may have sent
     /// their catalog entry.
-    pub fn inherited_departure(&self) -> Departure {
-        Departure::new(self.owner.clone(), self.owner.closed_shards())
+    pub fn inherited_move(&self) -> OutgoingMove {
+        OutgoingMove::new(self.leader.clone(), self.leader.closed_partitions())
     }
 
     /// What a follower starts from.
-    pub fn offer(&self) -> (Offer, Bytes) {
-        let log = &self.owner.log;
+    pub fn offer(&self) -> (LeaderHistory, Bytes) {
+        let log = &self.leader.log;
         let (offer, manifest) = log.look(|inner| {
-            let offer =
-                Offer { epoch: inner.epoch, epochs: inner.state.epochs.clone(), end: inner.state.position };
+            let offer = LeaderHistory {
+                epoch: inner.epoch,
+                epochs: inner.state.epochs.clone(),
+                end: inner.state.position,
+            };
             (offer, inner.view.manifest.clone())
         });
         (offer, manifest.encode())
@@ -157,45 +161,45 @@ impl Owned {
 
     /// Its manifest, if that has archives beyond `archived`, which is then raised.
     pub fn manifest_beyond(&self, archived: &mut Position) -> Option<Bytes> {
-        let manifest = self.owner.log.manifest();
+        let manifest = self.leader.log.manifest();
         let is_beyond = std::mem::replace(archived, manifest.contents.archived) < manifest.contents.archived;
         is_beyond.then(|| manifest.encode())
     }
 
     /// Waits for the frames that start at `start`.
     pub async fn run_from(&self, start: Position) -> Result<Run> {
-        self.owner.log.run_from(start).await
+        self.leader.log.run_from(start).await
     }
 
     /// Says whether followers can be counted on. While they cannot, `replica` writes wait for the bucket.
-    pub fn count_on_followers(&self, can: bool) {
-        self.owner.log.lock().count_on_copies(can);
+    pub fn set_has_isr(&self, can: bool) {
+        self.leader.log.lock().count_on_copies(can);
     }
 
     /// Notes that every follower that could be promoted has the log up to here.
-    pub fn note_copied(&self, copied: Position) {
-        self.owner.log.reach(Marks { copied, ..Marks::default() });
+    pub fn note_replicated(&self, replicated: Position) {
+        self.leader.log.reach(Marks { replicated, ..Marks::default() });
     }
 
     /// How far `replica` writes may have been acknowledged.
-    pub fn copied(&self) -> Position {
-        self.owner.log.reached_so_far().copied
+    pub fn replicated(&self) -> Position {
+        self.leader.log.reached_so_far().replicated
     }
 
     /// How far the bucket has the log.
     pub fn shipped(&self) -> Position {
-        self.owner.log.reached_so_far().shipped
+        self.leader.log.reached_so_far().shipped
     }
 
     /// How many bytes the bucket lacks, and the age of the oldest of them.
     pub fn unshipped(&self) -> (u64, Duration) {
-        let inner = self.owner.log.lock();
+        let inner = self.leader.log.lock();
         let end = inner.state.position;
         (end - inner.ship.done, inner.ship.age(end))
     }
 
     /// Waits until the bucket has the log this far.
     pub async fn ship(&self, until: Position) -> Result<()> {
-        self.owner.log.make_durable(Marks::needed(Durability::Bucket, until)).await
+        self.leader.log.make_durable(Marks::needed(Durability::Bucket, until)).await
     }
 }

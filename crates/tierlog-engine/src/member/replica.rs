@@ -1,11 +1,11 @@
-//! A follower's copy of a log: the owner's frames, byte for byte, from where the archives end.
+//! A follower's copy of a log: the leader's frames, byte for byte, from where the archives end.
 
 use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
-use tierlog_bucket::Host;
 use tierlog_core::{Durability, Epoch, LogId, Position, Problems, Result, closed, err};
 use tierlog_local::Identity;
+use tierlog_runtime::Host;
 
 use super::Run;
 use crate::log::{Inner, Log, Marks, PATIENCE, Parts, View, gaps};
@@ -13,10 +13,10 @@ use crate::start::surplus;
 use crate::state::{LogState, Manifest};
 use crate::{Engine, Options, ReaderMode};
 
-/// An owner's history, by which a follower cuts its own copy back.
+/// A leader's history, by which a follower cuts its own copy back.
 #[derive(Clone, Debug, Serialize, Deserialize)]
-pub struct Offer {
-    /// The owner's epoch.
+pub struct LeaderHistory {
+    /// The leader's epoch.
     pub epoch: Epoch,
     pub(super) epochs: Vec<(Epoch, Position)>,
     pub(super) end: Position,
@@ -24,24 +24,24 @@ pub struct Offer {
 
 /// A copy that is being kept.
 #[derive(Clone)]
-pub struct Replica(Arc<Log>);
+pub struct FollowerLog(Arc<Log>);
 
 impl Engine {
-    /// Cuts the disk's copy back to the owner's history, and goes on from its end or from the owner's manifest,
+    /// Cuts the disk's copy back to the leader's history, and goes on from its end or from the leader's manifest,
     /// whichever is further. The bucket gives what lies between. All its work runs on `host`.
     pub async fn follow(
         &self,
         id: LogId,
-        (offer, manifest): (Offer, &[u8]),
+        (offer, manifest): (LeaderHistory, &[u8]),
         host: &Host,
         problems: &Problems,
-    ) -> Result<Replica> {
+    ) -> Result<FollowerLog> {
         let manifest = Arc::new(Manifest::decode(manifest)?);
         let (dir, identity) = self.site.dir(id).await?;
         if identity.epoch > offer.epoch {
             return Err(err!(
                 Fenced,
-                "this disk has epoch {}, after the owner's {}",
+                "this disk has epoch {}, after the leader's {}",
                 identity.epoch,
                 offer.epoch
             ));
@@ -77,11 +77,11 @@ impl Engine {
         log.lock().wants_backlog = true;
         log.start_disk_jobs();
         log.start_restoring();
-        Ok(Replica(log))
+        Ok(FollowerLog(log))
     }
 }
 
-impl Replica {
+impl FollowerLog {
     /// The position after its last frame.
     pub fn end(&self) -> Position {
         self.0.lock().state.position
@@ -92,7 +92,7 @@ impl Replica {
         self.0.copy_in(run).await
     }
 
-    /// Takes a later manifest of the owner's, and so lets go of what is archived.
+    /// Takes a later manifest of the leader's, and so lets go of what is archived.
     pub fn adopt(&self, manifest: &[u8]) -> Result<()> {
         Manifest::decode(manifest).map(|manifest| self.0.adopt(Arc::new(manifest)))
     }

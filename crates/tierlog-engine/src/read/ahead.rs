@@ -11,7 +11,7 @@ use std::time::Duration;
 use futures_util::future::join_all;
 use parking_lot::Mutex;
 use tierlog_bucket::{Block, Urgency};
-use tierlog_core::{Offset, ShardId, Want};
+use tierlog_core::{Offset, PartitionId, Want};
 use tokio::time::Instant;
 
 use crate::log::{Log, View};
@@ -22,7 +22,7 @@ const LEAST_BLOCK_BYTES: u64 = 32 << 10;
 /// A reader that is silent for this long has gone.
 const EXPIRY: Duration = Duration::from_secs(5);
 const MAX_READERS: usize = 64 << 10;
-/// How many shards' directories are loaded together.
+/// How many partitions' directories are loaded together.
 const GROUP: usize = 256;
 
 pub(crate) struct ReadAhead {
@@ -31,9 +31,9 @@ pub(crate) struct ReadAhead {
 }
 
 struct Tables {
-    readers: BTreeMap<(ShardId, Offset), Reader>,
+    readers: BTreeMap<(PartitionId, Offset), Reader>,
     /// By the offset at which each block ends.
-    reserved: BTreeMap<(ShardId, Offset), Reservation>,
+    reserved: BTreeMap<(PartitionId, Offset), Reservation>,
     reserved_bytes: u64,
     swept: Instant,
 }
@@ -104,17 +104,17 @@ impl ReadAhead {
         }
     }
 
-    pub(super) fn release(&self, shard: ShardId, block: &Block) {
+    pub(super) fn release(&self, partition: PartitionId, block: &Block) {
         let mut tables = self.tables();
-        if let Some(released) = tables.reserved.remove(&(shard, block.extent.offsets.end)) {
+        if let Some(released) = tables.reserved.remove(&(partition, block.extent.offsets.end)) {
             tables.reserved_bytes -= released.cost;
         }
     }
 
     /// Says whether the block was reserved just now, or gives `None` if there is no room for it.
-    fn reserve(&self, shard: ShardId, block: &Block) -> Option<bool> {
+    fn reserve(&self, partition: PartitionId, block: &Block) -> Option<bool> {
         let mut tables = self.tables();
-        let key = (shard, block.extent.offsets.end);
+        let key = (partition, block.extent.offsets.end);
         if tables.reserved.contains_key(&key) {
             return Some(false);
         }
@@ -187,13 +187,14 @@ mod tests {
     #[tokio::test(start_paused = true)]
     async fn a_slow_reader_keeps_the_blocks_straight_ahead_of_it_and_no_others() {
         let ahead = ReadAhead::new(100);
-        for (shard, start, end) in [(1, 0, 10), (1, 10, 20), (1, 20, 30), (1, 50, 60), (2, 10, 20)] {
+        for (partition, start, end) in [(1, 0, 10), (1, 10, 20), (1, 20, 30), (1, 50, 60), (2, 10, 20)] {
             let block = Reservation { start: Offset(start), cost: 1, seen: Instant::now() };
-            ahead.tables().reserved.insert((ShardId(shard), Offset(end)), block);
+            ahead.tables().reserved.insert((PartitionId(partition), Offset(end)), block);
         }
         tokio::time::advance(2 * EXPIRY).await;
-        ahead.renew([Want::new(ShardId(1), Offset(15), 1)].iter());
-        let kept = Vec::from_iter(ahead.tables().reserved.keys().map(|(shard, end)| (shard.0, end.0)));
+        ahead.renew([Want::new(PartitionId(1), Offset(15), 1)].iter());
+        let kept =
+            Vec::from_iter(ahead.tables().reserved.keys().map(|(partition, end)| (partition.0, end.0)));
         assert_eq!((kept, ahead.tables().reserved_bytes), (vec![(1, 20), (1, 30)], 2));
     }
 }

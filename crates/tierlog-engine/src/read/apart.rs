@@ -1,4 +1,4 @@
-//! One call on shards that are in several places.
+//! One call on partitions that are in several places.
 
 use std::collections::BTreeMap;
 use std::time::Duration;

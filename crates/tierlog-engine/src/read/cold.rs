@@ -46,7 +46,7 @@ impl Log {
                 misses.push((index, want));
             }
         }
-        // Shards lie in order in an archive, so in this order neighbours share a request.
+        // Partitions lie in order in an archive, so in this order neighbours share a request.
         misses.sort_by_key(|(_, want)| want.shard);
         self.prefetch(&fetch.view, misses.iter().map(|(_, want)| *want).collect(), ahead);
         misses.first().copied()

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use tierlog_core::{Bytes, Offset, Result, ShardId, Want};
+use tierlog_core::{Bytes, Offset, PartitionId, Result, Want};
 use tierlog_local::{Entry, Segment};
 
 use super::{Fetch, Place};
@@ -21,15 +21,19 @@ pub(super) struct Left {
 }
 
 impl View {
-    pub(super) fn locate(&self, shard: ShardId, offset: Offset) -> Result<Place, Fault> {
-        // A bisection in which segments that have nothing of the shard are stepped over.
+    pub(super) fn locate(&self, partition: PartitionId, offset: Offset) -> Result<Place, Fault> {
+        // A bisection in which segments that have nothing of the partition are stepped over.
         let mut low = 0;
         let mut high = self.segments.len();
         while low < high {
             let middle = low.midpoint(high);
             let mut probed = None;
             for (index, segment) in self.segments.iter().enumerate().take(high).skip(middle) {
-                probed = segment.queue().of(segment)?.shard(shard).map(|entries| (index, entries.offsets()));
+                probed = segment
+                    .queue()
+                    .of(segment)?
+                    .partition(partition)
+                    .map(|entries| (index, entries.offsets()));
                 if probed.is_some() {
                     break;
                 }
@@ -41,7 +45,7 @@ impl View {
             }
         }
         Ok(match () {
-            () if offset < self.archives().end_of(shard) => Place::Archives,
+            () if offset < self.archives().end_of(partition) => Place::Archives,
             () if !self.backlog.is_empty() => Place::Backlog,
             () => Place::Nowhere,
         })
@@ -53,7 +57,7 @@ impl Fetch {
     pub(super) fn read_recent(&mut self, active: &Segment, now_ms: i64) -> bool {
         let Ok(queue) = active.queue() else { return false };
         let entries = |want: &Want| {
-            queue.shard(want.shard).into_iter().flat_map({
+            queue.partition(want.shard).into_iter().flat_map({
                 let offset = want.offset;
                 move |entries| entries.from(offset)
             })
@@ -134,13 +138,13 @@ impl Fetch {
 
 fn entries_of(
     segment: &Arc<Segment>,
-    shard: ShardId,
+    partition: PartitionId,
     from: Offset,
     mut wanted: impl FnMut(&Entry) -> bool,
 ) -> Result<Vec<Entry>, Fault> {
     let queue = segment.queue().of(segment)?;
     Ok(queue
-        .shard(shard)
+        .partition(partition)
         .into_iter()
         .flat_map(|entries| entries.from(from))
         .take_while(&mut wanted)

@@ -12,7 +12,7 @@ use std::sync::Arc;
 
 use tierlog_bucket::Condemned;
 use tierlog_core::parts::FetchBudget;
-use tierlog_core::{Error, ErrorKind, Fetched, Offset, Result, ShardId, Want, err};
+use tierlog_core::{Error, ErrorKind, Fetched, Offset, PartitionId, Result, Want, err};
 
 pub(crate) use self::ahead::ReadAhead;
 pub use self::apart::{fetch_apart, split};
@@ -179,6 +179,6 @@ impl Log {
     }
 }
 
-fn missing(shard: ShardId, offset: Offset) -> Error {
-    err!(Damaged, "offset {offset} of shard {shard} is in neither tier; run tierlog verify")
+fn missing(partition: PartitionId, offset: Offset) -> Error {
+    err!(Damaged, "offset {offset} of partition {partition} is in neither tier; run tierlog verify")
 }

@@ -1,12 +1,12 @@
-//! The logs that shards have moved away from, as far as their archives go.
+//! The logs that partitions have moved away from, as far as their archives go.
 
 use std::collections::BTreeMap;
 use std::ops::Range;
 use std::sync::Arc;
 
-use tierlog_bucket::Stay;
+use tierlog_bucket::Assignment;
 use tierlog_bucket::layout::Layout;
-use tierlog_core::{LogId, Offset, Result, ShardId};
+use tierlog_core::{LogId, Offset, PartitionId, Result};
 
 use crate::ReaderMode;
 use crate::log::{Log, Parts, View, for_caller};
@@ -20,14 +20,15 @@ use crate::state::{LogState, Manifest};
 pub(crate) struct Pasts(tokio::sync::Mutex<BTreeMap<LogId, (u64, Arc<Log>)>>);
 
 impl Site {
-    /// The logs and offsets of a shard's stays before this one, in order.
-    pub fn stays_before(&self, shard: ShardId, present: Stay) -> Vec<(LogId, Range<Offset>)> {
+    /// The logs and offsets of a partition's stays before this one, in order.
+    pub fn stays_before(&self, partition: PartitionId, present: Assignment) -> Vec<(LogId, Range<Offset>)> {
         if present.entry == 0 {
             return Vec::new();
         }
-        let stays = self.catalog.placement().stays(shard).into_iter();
-        let earlier = stays.filter(|(stay, offsets)| stay.entry < present.entry && !offsets.is_empty());
-        earlier.map(|(stay, offsets)| (stay.log, offsets)).collect()
+        let assignments = self.catalog.placement().assignments(partition).into_iter();
+        let earlier = assignments
+            .filter(|(assignment, offsets)| assignment.entry < present.entry && !offsets.is_empty());
+        earlier.map(|(assignment, offsets)| (assignment.log, offsets)).collect()
     }
 
     /// A log with the archives of every stay that the catalog's entries up to `entry` ended.
@@ -61,10 +62,10 @@ impl Site {
         if with_trimmed.is_some() {
             manifest = trimmed::widen(&store, layout, &manifest).await?;
         }
-        let mut state = LogState { shards: manifest.state.shards.clone(), ..LogState::default() };
-        for (id, shard) in &mut state.shards {
-            let archived = manifest.contents.archives.end_of(*id).max(shard.first);
-            shard.next = shard.next.min(manifest.contents.past_losses(*id, archived));
+        let mut state = LogState { partitions: manifest.state.partitions.clone(), ..LogState::default() };
+        for (id, partition) in &mut state.partitions {
+            let archived = manifest.contents.archives.end_of(*id).max(partition.first);
+            partition.next = partition.next.min(manifest.contents.past_losses(*id, archived));
         }
         let view = View { segments: Vec::new(), backlog: Vec::new(), manifest };
         let options = self.options.clone();

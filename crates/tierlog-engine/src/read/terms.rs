@@ -6,7 +6,7 @@ use std::sync::Arc;
 use serde::{Deserialize, Serialize};
 use tierlog_bucket::runs::{self, Run};
 use tierlog_core::batch::{Term, TimeRange};
-use tierlog_core::{Candidates, Offset, Position, Result, ShardId, Span, Topic};
+use tierlog_core::{Candidates, Offset, PartitionId, Position, Result, Span, Topic};
 use tierlog_local::Segment;
 use tierlog_local::frame::Frame;
 
@@ -15,19 +15,19 @@ use crate::log::{Blame, Fault, Log, View};
 /// The most spans in one answer.
 const MAX_SPANS: usize = 16 << 10;
 
-/// A search for a term in some shards.
+/// A search for a term in some partitions.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Lookup {
     term: Term,
     times: TimeRange,
-    from: (ShardId, Offset),
-    shards: Arc<BTreeSet<ShardId>>,
+    from: (PartitionId, Offset),
+    partitions: Arc<BTreeSet<PartitionId>>,
 }
 
 impl Log {
     pub async fn find_term(self: &Arc<Self>, lookup: &Lookup) -> Result<Candidates> {
         let &Lookup { term, times, from, .. } = lookup;
-        let last = lookup.shards.last().copied().unwrap_or_default();
+        let last = lookup.partitions.last().copied().unwrap_or_default();
         loop {
             let on_disk = lookup.clone();
             let (view, mut found) =
@@ -50,16 +50,16 @@ impl Log {
         }
     }
 
-    /// Adds the offsets that no index covers. Gives false if some of the shards' records may be in the backlog.
+    /// Adds the offsets that no index covers. Gives false if some of the partitions' records may be in the backlog.
     fn add_unindexed(&self, view: &View, lookup: &Lookup, found: &mut Candidates) -> Result<bool> {
         let inner = self.serving()?;
-        for (&shard, state) in
-            lookup.shards.iter().filter_map(|shard| inner.state.shards.get_key_value(shard))
+        for (&partition, state) in
+            lookup.partitions.iter().filter_map(|partition| inner.state.partitions.get_key_value(partition))
         {
-            if !view.backlog.is_empty() && state.next > view.archives().end_of(shard).max(state.first) {
+            if !view.backlog.is_empty() && state.next > view.archives().end_of(partition).max(state.first) {
                 return Ok(false);
             }
-            found.spans.extend(state.unindexed.clone().map(|offsets| Span { shard, offsets }));
+            found.spans.extend(state.unindexed.clone().map(|offsets| Span { shard: partition, offsets }));
         }
         Ok(true)
     }
@@ -79,20 +79,29 @@ fn needed_runs(view: &View) -> &[Run] {
 
 impl Lookup {
     /// That of [`find_term`](tierlog_core::StorageAdapter::find_term).
-    pub fn new(topic: &Topic, term: Term, times: TimeRange, from: (ShardId, Offset), last: ShardId) -> Self {
-        let shards = topic.shards().map(|shard| shard.id).filter(|shard| (from.0..=last).contains(shard));
-        Self { term, times, from, shards: Arc::new(shards.collect()) }
+    pub fn new(
+        topic: &Topic,
+        term: Term,
+        times: TimeRange,
+        from: (PartitionId, Offset),
+        last: PartitionId,
+    ) -> Self {
+        let partitions = topic
+            .shards()
+            .map(|partition| partition.id)
+            .filter(|partition| (from.0..=last).contains(partition));
+        Self { term, times, from, partitions: Arc::new(partitions.collect()) }
     }
 
-    /// Its shards, in order.
-    pub fn shards(&self) -> impl Iterator<Item = ShardId> {
-        self.shards.iter().copied()
+    /// Its partitions, in order.
+    pub fn partitions(&self) -> impl Iterator<Item = PartitionId> {
+        self.partitions.iter().copied()
     }
 
     /// The same search in some of them.
     #[must_use]
-    pub fn within(&self, shards: Vec<ShardId>) -> Self {
-        Self { shards: Arc::new(shards.into_iter().collect()), ..*self }
+    pub fn within(&self, partitions: Vec<PartitionId>) -> Self {
+        Self { partitions: Arc::new(partitions.into_iter().collect()), ..*self }
     }
 
     /// One answer from those of several places.
@@ -120,8 +129,9 @@ impl Lookup {
     fn in_segment(&self, segment: &Arc<Segment>) -> Result<Vec<Span>> {
         let Some(places) = segment.index()?.find(self.term) else {
             let queue = segment.queue()?;
-            let whole = |&shard| Some(Span { shard, offsets: queue.shard(shard)?.offsets() });
-            return Ok(self.shards.iter().filter_map(whole).collect());
+            let whole =
+                |&partition| Some(Span { shard: partition, offsets: queue.partition(partition)?.offsets() });
+            return Ok(self.partitions.iter().filter_map(whole).collect());
         };
         let frames = segment.frames();
         let mut spans = Vec::new();
@@ -131,12 +141,12 @@ impl Lookup {
             let claimed = header.and_then(|frame| frame.batch().ok()?);
             let queue = segment.queue()?;
             let vouched = claimed.and_then(|stored| {
-                let entry = queue.shard(stored.shard)?.from(stored.batch.base_offset()).next()?;
-                (entry.place == place).then_some((stored.shard, entry))
+                let entry = queue.partition(stored.partition)?.from(stored.batch.base_offset()).next()?;
+                (entry.place == place).then_some((stored.partition, entry))
             });
             match vouched {
-                Some((shard, entry)) if entry.times.overlaps(self.times) => {
-                    spans.push(Span { shard, offsets: entry.offsets() });
+                Some((partition, entry)) if entry.times.overlaps(self.times) => {
+                    spans.push(Span { shard: partition, offsets: entry.offsets() });
                 }
                 Some(_) => {}
                 None => drop(segment.frame_at(&frames, place)?),
@@ -152,11 +162,13 @@ impl Lookup {
                 span.offsets.start = span.offsets.start.max(self.from.1);
             }
             match resume {
-                Some((shard, _)) if span.shard > shard => return false,
-                Some((shard, end)) if span.shard == shard => span.offsets.end = span.offsets.end.min(end),
+                Some((partition, _)) if span.shard > partition => return false,
+                Some((partition, end)) if span.shard == partition => {
+                    span.offsets.end = span.offsets.end.min(end)
+                }
                 _ => {}
             }
-            self.shards.contains(&span.shard) && !span.offsets.is_empty()
+            self.partitions.contains(&span.shard) && !span.offsets.is_empty()
         });
         spans.sort_unstable_by_key(|span| (span.shard, span.offsets.start));
         spans.dedup_by(|next, kept| {

@@ -6,8 +6,8 @@ use std::sync::Arc;
 use tierlog_bucket::tree::{Extent, Level};
 use tierlog_bucket::{History, Urgency};
 use tierlog_core::batch::TimeRange;
-use tierlog_core::{Offset, Result, ShardId};
-use tierlog_local::{Entry, Segment, ShardQueue};
+use tierlog_core::{Offset, PartitionId, Result};
+use tierlog_local::{Entry, PartitionQueue, Segment};
 
 use super::{Place, missing};
 use crate::log::{Blame, Fault, Log, View};
@@ -26,15 +26,15 @@ impl Log {
     /// The first run of offsets, not before `from`, that may hold a record with a time in `times`.
     pub async fn find_time(
         self: &Arc<Self>,
-        shard: ShardId,
+        partition: PartitionId,
         mut from: Offset,
         times: TimeRange,
     ) -> Result<Option<Range<Offset>>> {
         loop {
-            let bounds = self.bounds(&mut *self.serving()?, shard)?;
+            let bounds = self.bounds(&mut *self.serving()?, partition)?;
             let offsets = from.max(bounds.first)..bounds.end;
             let (at, place, view) =
-                match self.on_disk(move |view| find_on_disk(view, shard, offsets, times)).await? {
+                match self.on_disk(move |view| find_on_disk(view, partition, offsets, times)).await? {
                     Step::Found(run) => return Ok(run),
                     Step::Left(at, place, view) => (at, place, view),
                 };
@@ -44,17 +44,17 @@ impl Log {
                     let log = self.clone();
                     let seen = view.clone();
                     match self
-                        .for_caller(async move { log.find_in_archives(&seen, shard, at, times).await })
+                        .for_caller(async move { log.find_in_archives(&seen, partition, at, times).await })
                         .await
                     {
-                        Ok(None) => from = view.archives().end_of(shard),
+                        Ok(None) => from = view.archives().end_of(partition),
                         Ok(run) => return Ok(run),
                         Err(error) => self.outgrow(&view, error).await?,
                     }
                 }
                 Place::Backlog => self.await_backlog(&view.backlog).await?,
-                Place::Nowhere if self.has_expired(shard, at).await? => {}
-                Place::Disk(_) | Place::Nowhere => return Err(missing(shard, at)),
+                Place::Nowhere if self.has_expired(partition, at).await? => {}
+                Place::Disk(_) | Place::Nowhere => return Err(missing(partition, at)),
             }
         }
     }
@@ -62,11 +62,11 @@ impl Log {
     async fn find_in_archives(
         &self,
         view: &View,
-        shard: ShardId,
+        partition: PartitionId,
         from: Offset,
         times: TimeRange,
     ) -> Result<Option<Range<Offset>>> {
-        let history = History::new(&self.cache, view.archives(), shard);
+        let history = History::new(&self.cache, view.archives(), partition);
         let Some(first) = history.seek(from, |extent| extent.times.overlaps(times)).await? else {
             return Ok(None);
         };
@@ -77,16 +77,16 @@ impl Log {
         Ok(Some(start.max(from)..last.map_or(end, |last| last.extent.offsets.end)))
     }
 
-    /// Shows `wanted` a shard's records from `from` on, each once and the archived ones first, in ever smaller extents
+    /// Shows `wanted` a partition's records from `from` on, each once and the archived ones first, in ever smaller extents
     /// where it accepts one. Gives the first block or batch that it accepts. `view` has no backlog.
     pub async fn first_accepted(
         self: &Arc<Self>,
         view: &Arc<View>,
-        shard: ShardId,
+        partition: PartitionId,
         from: Offset,
         mut wanted: impl FnMut(&Extent, Level) -> bool + Send + 'static,
     ) -> Result<Option<Extent>> {
-        let history = History::new(&self.cache, view.archives(), shard);
+        let history = History::new(&self.cache, view.archives(), partition);
         if let Some(block) = history.seek_by_level(from, &mut wanted).await? {
             return Ok(Some(block.extent));
         }
@@ -94,7 +94,7 @@ impl Log {
         let search = move || {
             for segment in view.after(view.archived()) {
                 let queue = segment.queue()?;
-                let Some(entries) = queue.shard(shard) else { continue };
+                let Some(entries) = queue.partition(partition) else { continue };
                 let Some(all) = view.unarchived_part(segment, entries) else { continue };
                 if all.offsets.end <= from || !wanted(&all, Level::Branch) {
                     continue;
@@ -111,19 +111,19 @@ impl Log {
 }
 
 impl View {
-    /// The size of a shard's batches that are not archived.
-    pub fn unarchived_bytes(&self, shard: ShardId) -> Result<u64, Fault> {
+    /// The size of a partition's batches that are not archived.
+    pub fn unarchived_bytes(&self, partition: PartitionId) -> Result<u64, Fault> {
         let bytes_in = |segment: &Arc<Segment>| {
             let queue = segment.queue().of(segment)?;
-            let part = queue.shard(shard).and_then(|entries| self.unarchived_part(segment, entries));
+            let part = queue.partition(partition).and_then(|entries| self.unarchived_part(segment, entries));
             Ok(part.map_or(0, |part| part.bytes))
         };
         self.after(self.archived()).iter().map(bytes_in).sum()
     }
 
-    /// Those of a shard's entries in a segment that are not archived. Another disk may have ended a segment, and
+    /// Those of a partition's entries in a segment that are not archived. Another disk may have ended a segment, and
     /// archived it, in the middle of this one. If that part counted twice, a limit in bytes would trim too much.
-    fn unarchived_part(&self, segment: &Segment, entries: ShardQueue<'_>) -> Option<Extent> {
+    fn unarchived_part(&self, segment: &Segment, entries: PartitionQueue<'_>) -> Option<Extent> {
         // The last batch need not be the newest, as clocks can be set back.
         let broker_ms = i64::MAX;
         let mut part =
@@ -150,22 +150,22 @@ pub(crate) fn extent_of(entry: Entry) -> Extent {
 
 fn find_on_disk(
     view: &Arc<View>,
-    shard: ShardId,
+    partition: PartitionId,
     offsets: Range<Offset>,
     times: TimeRange,
 ) -> Result<Step, Fault> {
     let mut at = offsets.start;
     loop {
-        at = view.manifest.contents.past_losses(shard, at);
+        at = view.manifest.contents.past_losses(partition, at);
         if at >= offsets.end {
             return Ok(Step::Found(None));
         }
-        let segment = match view.locate(shard, at)? {
+        let segment = match view.locate(partition, at)? {
             Place::Disk(index) => &view.segments[index],
             elsewhere => return Ok(Step::Left(at, elsewhere, view.clone())),
         };
         let queue = segment.queue().of(segment)?;
-        let entries = queue.shard(shard).expect("the offset was located here");
+        let entries = queue.partition(partition).expect("the offset was located here");
         match first_run(entries, at, times) {
             ControlFlow::Break(run) => return Ok(Step::Found(Some(run))),
             ControlFlow::Continue(end) => at = end,
@@ -174,7 +174,11 @@ fn find_on_disk(
 }
 
 /// The first batches in a row that overlap `times`, or else the end of the entries.
-fn first_run(entries: ShardQueue<'_>, from: Offset, times: TimeRange) -> ControlFlow<Range<Offset>, Offset> {
+fn first_run(
+    entries: PartitionQueue<'_>,
+    from: Offset,
+    times: TimeRange,
+) -> ControlFlow<Range<Offset>, Offset> {
     /// Bounds the time for which the active segment's writer can be kept waiting.
     const RUN_BATCHES: usize = 4096;
     let mut rest = entries.from(if entries.times().overlaps(times) { from } else { Offset::MAX });

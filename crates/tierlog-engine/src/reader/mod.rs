@@ -1,4 +1,4 @@
-//! Logs that are read from the bucket alone, beside their owners or with none.
+//! Logs that are read from the bucket alone, beside their leaders or with none.
 
 mod follow;
 mod reload;
@@ -13,10 +13,11 @@ use std::sync::atomic::{AtomicU64, Ordering};
 use parking_lot::{Mutex, RwLock};
 use tempfile::TempDir;
 use tierlog_bucket::layout::Layout;
-use tierlog_bucket::{CatalogLog, Host, Store, cluster};
+use tierlog_bucket::{CatalogLog, Store, cluster};
 use tierlog_core::parts::GroupOffsets;
-use tierlog_core::{Ack, Commit, ErrorKind, LogId, Position, Result, ShardId, Token, closed, err};
+use tierlog_core::{Ack, Commit, ErrorKind, LogId, PartitionId, Position, Result, Token, closed, err};
 use tierlog_local::{DataDir, Identity};
+use tierlog_runtime::Host;
 use tokio::sync::Notify;
 
 pub(crate) use self::retries::Retries;
@@ -91,10 +92,10 @@ impl Reader {
     }
 
     /// Takes a follower's commits at the `async` level: they are saved within `flush_interval`.
-    pub fn commit_group(&self, group: &str, commits: Vec<(ShardId, Option<Commit>)>) -> Result<Ack> {
+    pub fn commit_group(&self, group: &str, commits: Vec<(PartitionId, Option<Commit>)>) -> Result<Ack> {
         let mut inner = self.log.serving()?;
         let mut groups = self.groups.lock();
-        commits.iter().try_for_each(|(shard, _)| self.log.rules(&mut inner, *shard).map(drop))?;
+        commits.iter().try_for_each(|(partition, _)| self.log.rules(&mut inner, *partition).map(drop))?;
         if groups.check(group, &commits).is_err_and(|refusal| refusal.kind() == ErrorKind::LimitReached) {
             self.drop_commits_in_deleted_topics(&mut groups);
         }
@@ -110,22 +111,22 @@ impl Reader {
         // One scan for each version of the catalog, so that repeated refusals stay quick.
         if self.groups_pruned_at.swap(version, Ordering::Relaxed) != version {
             let catalog = self.site.catalog.read();
-            groups.retain_shards(|shard| catalog.topic_of(shard).is_ok());
+            groups.retain_shards(|partition| catalog.topic_of(partition).is_ok());
         }
     }
 
-    /// Forgets the commits in shards that are gone for good, and waits until more are.
+    /// Forgets the commits in partitions that are gone for good, and waits until more are.
     async fn forget_dead_commits(self: Arc<Self>) -> Result<()> {
         let catalog = &self.site.catalog;
-        let dead_shards = {
+        let dead_partitions = {
             let mut groups = self.groups.lock();
             let catalog = catalog.read();
-            groups.retain_shards(|shard| !catalog.is_dead(shard));
-            catalog.dead_shards()
+            groups.retain_shards(|partition| !catalog.is_dead(partition));
+            catalog.dead_partitions()
         };
         loop {
             let version = catalog.version();
-            if catalog.read().dead_shards() > dead_shards {
+            if catalog.read().dead_partitions() > dead_partitions {
                 return Ok(());
             }
             catalog.passes(version).await;
@@ -176,7 +177,7 @@ async fn open_log(site: &Arc<Site>, id: LogId) -> Result<Arc<Log>> {
     if let Some((_, loss)) = broken {
         return Err(err!(Damaged, "{loss}; run tierlog verify"));
     }
-    // After the log, so that it knows every shard there.
+    // After the log, so that it knows every partition there.
     patiently(&options, || site.catalog.refresh()).await?;
     if state.position < manifest.contents.local_only_until {
         tracing::warn!("{store} lacks the records that were written with bucket.offload = false");

@@ -1,9 +1,9 @@
-//! Giving a reader's log a newer manifest. An owner always has the newest.
+//! Giving a reader's log a newer manifest. A leader always has the newest.
 
 use std::sync::Arc;
 
 use tierlog_bucket::Claim;
-use tierlog_core::{Offset, Result, ShardId, err};
+use tierlog_core::{Offset, PartitionId, Result, err};
 
 use super::trimmed;
 use crate::ReaderMode;
@@ -17,8 +17,8 @@ impl Log {
         self.try_reload().await.unwrap_or_else(|_| self.manifest())
     }
 
-    /// The newest manifest: the owner's own, or what a reader finds in the bucket. Without it, a reader cannot tell
-    /// an object that is lost from one that its owner has replaced.
+    /// The newest manifest: the leader's own, or what a reader finds in the bucket. Without it, a reader cannot tell
+    /// an object that is lost from one that its leader has replaced.
     pub async fn try_reload(&self) -> Result<Arc<Manifest>> {
         let store = self.store.clone();
         let layout = self.layout;
@@ -53,30 +53,31 @@ impl Log {
     }
 
     /// Says whether an offset that a reader cannot find has been trimmed or purged since it opened the log. If so,
-    /// the shard's bounds say that from here on.
-    pub async fn has_expired(self: &Arc<Self>, shard: ShardId, offset: Offset) -> Result<bool> {
+    /// the partition's bounds say that from here on.
+    pub async fn has_expired(self: &Arc<Self>, partition: PartitionId, offset: Offset) -> Result<bool> {
         if self.reads.is_none() {
             return Ok(false);
         }
         let manifest = self.manifest();
-        let Some(trimmed) = manifest.state.shards.get(&shard).map(|state| state.first) else {
+        let Some(trimmed) = manifest.state.partitions.get(&partition).map(|state| state.first) else {
             let catalog = self.catalog.clone();
             self.for_caller(async move { catalog.poll().await }).await?;
-            return Ok(self.catalog.read().is_dead(shard));
+            return Ok(self.catalog.read().is_dead(partition));
         };
         if offset >= trimmed {
             return Ok(false);
         }
         // A reader of trimmed records goes on with the next that the bucket still has.
-        let mut starts = manifest.contents.archives.rows_of(shard).iter().map(|row| row.extent.offsets.start);
+        let mut starts =
+            manifest.contents.archives.rows_of(partition).iter().map(|row| row.extent.offsets.start);
         let next_kept = starts.find(|start| *start > offset).unwrap_or(trimmed);
-        self.expire(shard, next_kept.min(trimmed));
+        self.expire(partition, next_kept.min(trimmed));
         Ok(true)
     }
 
-    /// Moves a reader's first offset of a shard up, past records that the owner has trimmed and deleted.
-    pub fn expire(&self, shard: ShardId, before: Offset) {
-        if let Some(state) = self.lock().state.shards.get_mut(&shard) {
+    /// Moves a reader's first offset of a partition up, past records that the leader has trimmed and deleted.
+    pub fn expire(&self, partition: PartitionId, before: Offset) {
+        if let Some(state) = self.lock().state.partitions.get_mut(&partition) {
             state.first = state.first.max(before.min(state.next));
         }
     }

@@ -5,8 +5,8 @@
 
 use std::time::Duration;
 
-use tierlog_bucket::Backoff;
 use tierlog_core::{Error, Result, err};
+use tierlog_runtime::Backoff;
 use tokio::time::Instant;
 
 use crate::Options;

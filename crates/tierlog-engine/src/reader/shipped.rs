@@ -1,4 +1,4 @@
-//! Finding how far a log goes in the bucket, while its owner ships chunks and deletes them.
+//! Finding how far a log goes in the bucket, while its leader ships chunks and deletes them.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -11,11 +11,11 @@ use tierlog_core::{Position, Result, err};
 use crate::start::{Shipped, lost_manifest};
 use crate::state::Manifest;
 
-/// How often a reader looks again when the owner is in the middle of something, and how long it waits between.
+/// How often a reader looks again when the leader is in the middle of something, and how long it waits between.
 const LOOKS: u32 = 10;
 const BETWEEN_LOOKS: Duration = Duration::from_millis(200);
 
-/// The newest manifest, the chunks, and whether any later owner is sure to see them too.
+/// The newest manifest, the chunks, and whether any later leader is sure to see them too.
 pub(super) async fn list(
     store: &Store,
     layout: Layout,
@@ -32,12 +32,12 @@ pub(super) async fn list(
     Ok((manifest, listed, !is_superseded))
 }
 
-/// The log as far as the bucket has it. The owner may be deleting chunks meanwhile, or changing.
+/// The log as far as the bucket has it. The leader may be deleting chunks meanwhile, or changing.
 ///
 /// A broker that stopped while it took over leaves a claim with no manifest. The chunks then still have all that
 /// was acknowledged, and perhaps a little that its successor will discard. A follower must never see that.
 pub(crate) async fn read(store: &Store, layout: Layout, follows: bool) -> Result<Shipped> {
-    // The end of the first listing. A reader that chased the present end would never catch a faster owner.
+    // The end of the first listing. A reader that chased the present end would never catch a faster leader.
     let mut goal = None;
     let mut archived = Position(0);
     let mut looks = 0;

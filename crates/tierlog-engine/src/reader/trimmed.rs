@@ -7,18 +7,18 @@ use tierlog_bucket::Store;
 use tierlog_bucket::archive::ArchiveReader;
 use tierlog_bucket::layout::{Layout, ObjectKind};
 use tierlog_bucket::tree::Row;
-use tierlog_core::{ErrorKind, Offset, Result, ShardId};
+use tierlog_core::{ErrorKind, Offset, PartitionId, Result};
 
 use super::Retries;
 use crate::log::{Blame, Log, RESTORING, View};
 use crate::site::Site;
 use crate::state::Manifest;
 
-/// Puts in front of each shard's rows the blocks of condemned archives that lead up to them with no gap.
+/// Puts in front of each partition's rows the blocks of condemned archives that lead up to them with no gap.
 pub(crate) async fn widen(store: &Store, layout: Layout, manifest: &Arc<Manifest>) -> Result<Arc<Manifest>> {
     let mut contents = manifest.contents.clone();
-    // For each shard, the condemned blocks by the offset at which they end. Later archives win.
-    let mut blocks = BTreeMap::<ShardId, BTreeMap<Offset, Row>>::new();
+    // For each partition, the condemned blocks by the offset at which they end. Later archives win.
+    let mut blocks = BTreeMap::<PartitionId, BTreeMap<Offset, Row>>::new();
     for condemned in
         contents.condemned.iter().filter(|it| it.was_committed && it.object.kind == ObjectKind::Archive)
     {
@@ -28,14 +28,14 @@ pub(crate) async fn widen(store: &Store, layout: Layout, manifest: &Arc<Manifest
             opened => opened?,
         };
         for row in archive.block_rows() {
-            blocks.entry(row.shard).or_default().insert(row.extent.offsets.end, row);
+            blocks.entry(row.partition).or_default().insert(row.extent.offsets.end, row);
         }
     }
 
     let root = Arc::make_mut(&mut contents.archives);
     let mut found = Vec::new();
-    for (shard, blocks) in blocks {
-        let listed = root.rows_of(shard).first().map(|row| row.extent.offsets.start);
+    for (partition, blocks) in blocks {
+        let listed = root.rows_of(partition).first().map(|row| row.extent.offsets.start);
         let mut start = listed.or(blocks.keys().next_back().copied()).unwrap_or_default();
         while let Some(row) = blocks.get(&start).filter(|row| row.extent.offsets.start < start) {
             start = row.extent.offsets.start;
@@ -43,12 +43,12 @@ pub(crate) async fn widen(store: &Store, layout: Layout, manifest: &Arc<Manifest
         }
     }
     root.rows.extend(found);
-    root.rows.sort_by_key(|row| (row.shard, row.extent.offsets.start));
+    root.rows.sort_by_key(|row| (row.partition, row.extent.offsets.start));
     let Manifest { format, epoch, number, claim, .. } = **manifest;
     Ok(Arc::new(Manifest { format, epoch, number, claim, contents, state: manifest.state.clone() }))
 }
 
-/// Moves each shard's first offset back to the oldest record that the bucket has.
+/// Moves each partition's first offset back to the oldest record that the bucket has.
 pub(crate) async fn untrim(log: &Arc<Log>) -> Result<()> {
     let mut retries = Retries::default();
     while let view = log.view()
@@ -73,26 +73,29 @@ pub(crate) async fn untrim(log: &Arc<Log>) -> Result<()> {
         let mut oldest = BTreeMap::new();
         for segment in view.segments.iter().rev() {
             oldest.extend(
-                segment.queue().of(segment)?.shards().map(|(id, entries)| (id, entries.offsets().start)),
+                segment.queue().of(segment)?.partitions().map(|(id, entries)| (id, entries.offsets().start)),
             );
         }
-        oldest.extend(view.archives().rows.iter().rev().map(|row| (row.shard, row.extent.offsets.start)));
+        oldest.extend(view.archives().rows.iter().rev().map(|row| (row.partition, row.extent.offsets.start)));
         Ok(oldest)
     };
     for (id, oldest) in log.on_disk(find).await? {
-        if let Some(shard) = log.lock().state.shards.get_mut(&id).filter(|shard| oldest < shard.first) {
+        if let Some(partition) =
+            log.lock().state.partitions.get_mut(&id).filter(|partition| oldest < partition.first)
+        {
             // Index runs may have been pruned of them.
-            shard.note_unindexed(oldest..shard.first);
-            shard.first = oldest;
+            partition.note_unindexed(oldest..partition.first);
+            partition.first = oldest;
         }
     }
     Ok(())
 }
 
-/// Does the same for the shards that have moved to this log, as far back as the earlier logs lead with no gap.
+/// Does the same for the partitions that have moved to this log, as far back as the earlier logs lead with no gap.
 pub(super) async fn untrim_moved(site: &Arc<Site>, log: &Log) -> Result<()> {
-    let arrived =
-        Vec::from_iter(site.catalog.placement().moved().filter(|(_, stay)| stay.log == log.layout.0));
+    let arrived = Vec::from_iter(
+        site.catalog.placement().moved().filter(|(_, assignment)| assignment.log == log.layout.0),
+    );
     for (id, present) in arrived {
         let mut first = log.lock().state.offsets(id).start.max(present.from);
         for (earlier, offsets) in site.stays_before(id, present).into_iter().rev() {
@@ -101,8 +104,10 @@ pub(super) async fn untrim_moved(site: &Arc<Site>, log: &Log) -> Result<()> {
                 first = oldest.clamp(offsets.start, offsets.end);
             }
         }
-        if let Some(shard) = log.lock().state.shards.get_mut(&id).filter(|it| it.entry == present.entry) {
-            shard.first = first;
+        if let Some(partition) =
+            log.lock().state.partitions.get_mut(&id).filter(|it| it.entry == present.entry)
+        {
+            partition.first = first;
         }
     }
     Ok(())

@@ -9,8 +9,11 @@ use futures_util::TryStreamExt;
 use object_store::memory::InMemory;
 use object_store::{ObjectStore, ObjectStoreExt};
 use parking_lot::Mutex;
-use tierlog_bucket::Host;
-use tierlog_core::*;
+use tierlog_core::{
+    ErrorKind, NewShards, Offset, PartitionId, Problems, ReadLimit, Record, Result, StorageAdapter,
+    StoredRecord, Tiers, Token, TopicChange, TopicSettings,
+};
+use tierlog_runtime::Host;
 use tokio::time::Instant;
 
 use super::faulty_bucket::Link;
@@ -216,7 +219,7 @@ impl Broker {
     }
 
     /// Makes a topic of one partition, unless it is there.
-    pub async fn create(&self, topic: &str, settings: &[(&str, &str)]) -> Result<ShardId> {
+    pub async fn create(&self, topic: &str, settings: &[(&str, &str)]) -> Result<PartitionId> {
         if let Ok(topic) = self.topic(topic).await {
             return Ok(topic.shard(0)?.id);
         }

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use futures_util::StreamExt;
 use tierlog_bucket::layout::{Layout, ObjectKind};
 use tierlog_bucket::tail::{ChunkRef, Tail};
-use tierlog_bucket::{Ownership, Store};
+use tierlog_bucket::{Leadership, Store};
 use tierlog_core::parts::Catalog;
 use tierlog_core::{Epoch, Error, ErrorKind, LogId, Position, Result, err};
 use tierlog_local::Identity;
@@ -63,7 +63,7 @@ impl Shipped {
         &self,
         identity: &Identity,
         catalog: &Catalog,
-        Ownership { store, layout, .. }: &Ownership,
+        Leadership { store, layout, .. }: &Leadership,
     ) -> Result<bool> {
         let was_in_use =
             identity.epoch > Epoch(0) || (layout.0 == LogId(0) && super::has_had_topics(catalog));
@@ -77,7 +77,7 @@ impl Shipped {
     }
 }
 
-pub(super) async fn read(Ownership { store, epoch, layout, .. }: &Ownership) -> Result<Shipped> {
+pub(super) async fn read(Leadership { store, epoch, layout, .. }: &Leadership) -> Result<Shipped> {
     let layout = *layout;
     let manifest = Manifest::newest(store, layout).await?;
     let listed = match &manifest {

@@ -1,7 +1,7 @@
 //! Claiming a log's next epoch.
 
 use tierlog_bucket::layout::Layout;
-use tierlog_bucket::{Claim, Ownership, Store};
+use tierlog_bucket::{Claim, Leadership, Store};
 use tierlog_core::{Epoch, Result, err};
 use tierlog_local::Identity;
 
@@ -18,14 +18,14 @@ pub(crate) async fn rival(site: &Site, newest: Option<&Claim>) -> Option<String>
     answers.then(|| address.clone())
 }
 
-/// Everything that can be refused without reading the log is refused before the claim, which fences the owner.
+/// Everything that can be refused without reading the log is refused before the claim, which fences the leader.
 pub(super) async fn stake(
     site: &Site,
     options: &Options,
     (store, layout): (&Store, Layout),
     disk: &Identity,
     spares_rival: bool,
-) -> Result<Ownership> {
+) -> Result<Leadership> {
     let newest = patiently(options, || Claim::newest(store, layout)).await?;
     let last = newest.as_ref().map_or(Epoch(0), |claim| claim.epoch);
     if last < disk.epoch {

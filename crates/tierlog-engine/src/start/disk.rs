@@ -4,7 +4,7 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use futures_util::TryStreamExt;
-use tierlog_bucket::Ownership;
+use tierlog_bucket::Leadership;
 use tierlog_core::{ErrorKind, Position, Result, err};
 use tierlog_local::{Damage, DataDir, Recovered};
 
@@ -25,7 +25,7 @@ pub(super) enum Standing {
 
 pub(super) struct Joining<'a> {
     pub options: &'a Options,
-    pub ownership: &'a Ownership,
+    pub leadership: &'a Leadership,
     pub dir: &'a Arc<DataDir>,
     pub shipped: &'a Shipped,
 }
@@ -37,7 +37,7 @@ impl Joining<'_> {
         let shipped = self.shipped;
         let archived = self.shipped.manifest.contents.archived;
         let checkpoint = self.on_disk(surplus::checkpoint).await?;
-        let now_ms = self.ownership.store.host().now_ms();
+        let now_ms = self.leadership.store.host().now_ms();
         let (mut segments, mut synced) = Default::default();
         if standing != Standing::Other {
             Recovered { segments, synced } = self.recover(checkpoint.position, losses).await?;
@@ -71,7 +71,7 @@ impl Joining<'_> {
             let reach = shipped.tail.reach(start).min(shipped.state.position).clamp(start, end);
             if reach < end {
                 let path = self.dir.path();
-                let store = &self.ownership.store;
+                let store = &self.leadership.store;
                 losses.meet(err!(
                     Damaged,
                     "the log from position {reach} to {end} is neither in {path:?} nor in {store}"
@@ -94,7 +94,7 @@ impl Joining<'_> {
 
     async fn recover(&self, checkpoint: Position, losses: &mut Losses) -> Result<Recovered> {
         let archived = self.shipped.manifest.contents.archived;
-        let now_ms = self.ownership.store.host().now_ms();
+        let now_ms = self.leadership.store.host().now_ms();
         let checked_from = losses.checked_from(archived);
         let mut patched = None;
         loop {
@@ -129,8 +129,8 @@ impl Joining<'_> {
         self.on_disk(move |dir| dir.patch(base, base, &[])).await?;
         let run = self.shipped.tail.run_from(range.start);
         let mut chunks = Log::download(
-            &self.ownership.store,
-            self.ownership.layout,
+            &self.leadership.store,
+            self.leadership.layout,
             &run[..run.partition_point(|chunk| chunk.start < range.end)],
         );
         let mut segment = None;
@@ -151,6 +151,6 @@ impl Joining<'_> {
         work: impl FnOnce(&Arc<DataDir>) -> Result<T> + Send + 'static,
     ) -> Result<T> {
         let dir = self.dir.clone();
-        self.ownership.store.host().blocking(move || work(&dir)).await
+        self.leadership.store.host().blocking(move || work(&dir)).await
     }
 }

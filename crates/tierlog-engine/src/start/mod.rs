@@ -1,4 +1,4 @@
-//! Becoming a log's owner: claim it, read the bucket, recover the disk, join the two, and commit the result.
+//! Becoming a log's leader: claim it, read the bucket, recover the disk, join the two, and commit the result.
 
 mod bucket;
 mod claim;
@@ -9,19 +9,20 @@ pub(crate) mod surplus;
 use std::sync::Arc;
 
 use futures_util::future::try_join;
+use tierlog_bucket::Leadership;
 use tierlog_bucket::layout::Layout;
-use tierlog_bucket::{Host, Ownership};
 use tierlog_core::parts::Catalog;
 use tierlog_core::{Durability, Epoch, Error, ErrorKind, Format, LogId, Position, Result, err};
 use tierlog_local::Identity;
+use tierlog_runtime::Host;
 
 pub(crate) use self::bucket::{Shipped, lost_manifest};
 pub(crate) use self::claim::rival;
 use self::disk::Standing;
 use crate::Options;
+use crate::leader::Leader;
 use crate::log::{Log, Marks, Parts};
-use crate::member::Past;
-use crate::owner::Owner;
+use crate::member::PriorEpochs;
 use crate::reader::Retries;
 use crate::site::Site;
 use crate::state::Manifest;
@@ -72,13 +73,13 @@ pub(crate) async fn patiently<T, F: Future<Output = Result<T>>>(
     }
 }
 
-/// Claims a log and opens it, unless its owner still answers.
-pub(crate) async fn own(site: &Arc<Site>, id: LogId, losses: &mut Losses) -> Result<Arc<Owner>> {
+/// Claims a log and opens it, unless its leader still answers.
+pub(crate) async fn own(site: &Arc<Site>, id: LogId, losses: &mut Losses) -> Result<Arc<Leader>> {
     Claimed::stake(site, id, site.options.clone(), site.host().child(), true).await?.open(None, losses).await
 }
 
 /// The same, and what is known of the run before.
-pub(crate) async fn own_alone(site: &Arc<Site>) -> Result<(Arc<Owner>, PreviousRun)> {
+pub(crate) async fn own_alone(site: &Arc<Site>) -> Result<(Arc<Leader>, PreviousRun)> {
     let claimed = Claimed::stake(site, LogId(0), site.options.clone(), site.host().child(), true).await?;
     let previous = claimed.previous_run().await?;
     Ok((claimed.open(None, &mut Losses::Refuse).await?, previous))
@@ -100,7 +101,7 @@ pub(crate) enum PreviousRun {
 pub(crate) struct Claimed {
     site: Arc<Site>,
     options: Options,
-    ownership: Ownership,
+    leadership: Leadership,
     shipped: Shipped,
 }
 
@@ -114,26 +115,26 @@ impl Claimed {
     ) -> Result<Self> {
         let store = site.store.on(host);
         let (_, identity) = site.dir(id).await?;
-        let ownership = claim::stake(site, &options, (&store, Layout(id)), &identity, spares_rival).await?;
+        let leadership = claim::stake(site, &options, (&store, Layout(id)), &identity, spares_rival).await?;
         let (shipped, _) =
-            patiently(&options, || try_join(bucket::read(&ownership), site.catalog.refresh())).await?;
-        Ok(Self { site: site.clone(), options, ownership, shipped })
+            patiently(&options, || try_join(bucket::read(&leadership), site.catalog.refresh())).await?;
+        Ok(Self { site: site.clone(), options, leadership, shipped })
     }
 
     /// This claim's epoch, and that of the newest manifest.
     pub fn epochs(&self) -> (Epoch, Epoch) {
-        (self.ownership.epoch, self.shipped.manifest.epoch)
+        (self.leadership.epoch, self.shipped.manifest.epoch)
     }
 
     /// This must be asked before the log is opened, which takes back the note of a clean stop.
     async fn previous_run(&self) -> Result<PreviousRun> {
-        let (dir, identity) = self.site.dir(self.ownership.layout.0).await?;
+        let (dir, identity) = self.site.dir(self.leadership.layout.0).await?;
         let manifest = &self.shipped.manifest;
         // With any other epoch, somebody has opened the log since this disk's last run.
         if identity.epoch != manifest.epoch || !identity.claims.contains(&manifest.claim) {
             return Ok(PreviousRun::Elsewhere);
         }
-        let stopped_cleanly = self.ownership.store.host().blocking(move || dir.stopped_cleanly()).await?;
+        let stopped_cleanly = self.leadership.store.host().blocking(move || dir.stopped_cleanly()).await?;
         Ok(if stopped_cleanly {
             PreviousRun::Stopped(identity.epoch)
         } else {
@@ -142,13 +143,13 @@ impl Claimed {
     }
 
     /// Only a cluster knows a log's `past`.
-    pub async fn open(self, past: Option<Past>, losses: &mut Losses) -> Result<Arc<Owner>> {
-        let Self { site, options, ownership, mut shipped } = self;
-        let Ownership { store, layout, .. } = &ownership;
+    pub async fn open(self, past: Option<PriorEpochs>, losses: &mut Losses) -> Result<Arc<Leader>> {
+        let Self { site, options, leadership, mut shipped } = self;
+        let Leadership { store, layout, .. } = &leadership;
         let catalog = &site.catalog;
         let host = store.host();
         let (dir, mut identity) = site.dir(layout.0).await?;
-        let is_named = shipped.check_against(&identity, &catalog.read(), &ownership)?;
+        let is_named = shipped.check_against(&identity, &catalog.read(), &leadership)?;
         catalog.read().topics().try_for_each(|topic| options.check_topic(topic))?;
         if !is_named
             && shipped.state.position < shipped.manifest.contents.local_only_until
@@ -170,22 +171,22 @@ impl Claimed {
         };
         shipped.state.forget_trimmed_epochs();
         let joining =
-            disk::Joining { options: &options, ownership: &ownership, dir: &dir, shipped: &shipped };
+            disk::Joining { options: &options, leadership: &leadership, dir: &dir, shipped: &shipped };
         let (mut state, mut view) = joining.join(standing, losses).await?;
         state.forget_trimmed_epochs();
-        // A fenced owner may have written to a new shard between the two reads.
+        // A fenced leader may have written to a new partition between the two reads.
         if state.check_against(&catalog.read()).is_err() {
             patiently(&options, || catalog.refresh()).await?;
             state.check_against(&catalog.read())?;
         }
         // Reads pass over these, so they must not be used again, even if no later record shows that they were.
         for (id, offsets) in &shipped.manifest.contents.given_up {
-            let shard = state.shards.entry(*id).or_default();
-            shard.next = shard.next.max(offsets.end);
+            let partition = state.partitions.entry(*id).or_default();
+            partition.next = partition.next.max(offsets.end);
         }
 
         // From here on the disk holds the log, whichever of the two manifests turns out to be the newest.
-        identity.claims.push(ownership.token);
+        identity.claims.push(leadership.token);
         let saving = dir.clone();
         let saved = state.clone();
         let noted = identity.clone();
@@ -197,15 +198,15 @@ impl Claimed {
         };
         host.blocking(save).await?;
         view.manifest =
-            Arc::new(first_manifest(&options, format, &ownership, shipped, state.position, is_named));
+            Arc::new(first_manifest(&options, format, &leadership, shipped, state.position, is_named));
         let encoded = view.manifest.encode();
         let commit = || async {
-            view.manifest.write(&ownership, encoded.clone()).await?;
-            ownership.check().await
+            view.manifest.write(&leadership, encoded.clone()).await?;
+            leadership.check().await
         };
         patiently(&options, commit).await?;
         let saving = dir.clone();
-        let noted = Identity { epoch: ownership.epoch, claims: vec![ownership.token], ..identity };
+        let noted = Identity { epoch: leadership.epoch, claims: vec![leadership.token], ..identity };
         host.blocking(move || saving.save_identity(&noted)).await?;
 
         // The disk may have records that were never shipped. Readers of some topics must not see those, and in a
@@ -214,9 +215,9 @@ impl Claimed {
             if past.is_some() { Durability::Bucket } else { highest_level(&options, &catalog.read()) };
         let end = state.position;
         let parts = Parts { id: layout.0, options, store: store.clone(), dir, state, view, reads: None };
-        let lossy = past.map_or(Some(ownership.epoch), |past| past.lossy);
-        let owner = Owner::start(site.clone(), Log::new(&site, parts), ownership, lossy);
-        owner.log.make_durable(Marks::needed(level, end)).await.map(|()| owner)
+        let lossy = past.map_or(Some(leadership.epoch), |past| past.lossy);
+        let leader = Leader::start(site.clone(), Log::new(&site, parts), leadership, lossy);
+        leader.log.make_durable(Marks::needed(level, end)).await.map(|()| leader)
     }
 }
 
@@ -234,13 +235,13 @@ fn highest_level(options: &Options, catalog: &Catalog) -> Durability {
 fn first_manifest(
     options: &Options,
     format: Format,
-    ownership: &Ownership,
+    leadership: &Leadership,
     shipped: Shipped,
     end: Position,
     is_named: bool,
 ) -> Manifest {
     let mut contents = shipped.manifest.contents.clone();
-    contents.begin_shipping(ownership.epoch, shipped.state.position);
+    contents.begin_shipping(leadership.epoch, shipped.state.position);
     contents.local_only_until = match () {
         () if !options.offload => Position::MAX,
         () if is_named => contents.local_only_until.min(end),
@@ -248,9 +249,9 @@ fn first_manifest(
     };
     Manifest {
         format,
-        epoch: ownership.epoch,
+        epoch: leadership.epoch,
         number: 0,
-        claim: ownership.token,
+        claim: leadership.token,
         contents,
         state: Arc::new(shipped.state),
     }

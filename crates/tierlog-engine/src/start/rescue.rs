@@ -68,9 +68,9 @@ pub(super) async fn chunks(joining: &Joining<'_>, segments: &mut Vec<Arc<Segment
         for listed in
             shipped.tail.beyond(Position(0)).iter().filter(|it| it.start < gap.end && it.end > gap.start)
         {
-            let chunk = match listed.read(&joining.ownership.store, joining.ownership.layout).await {
+            let chunk = match listed.read(&joining.leadership.store, joining.leadership.layout).await {
                 Err(error) if error.kind() == ErrorKind::Damaged => {
-                    joining.ownership.store.check_none_offline()?;
+                    joining.leadership.store.check_none_offline()?;
                     continue;
                 }
                 read => read?,
@@ -97,7 +97,7 @@ pub(super) async fn chunks(joining: &Joining<'_>, segments: &mut Vec<Arc<Segment
 /// Puts a segment of filler in each gap that is left, so that the log can be replayed and shipped as any other.
 pub(super) async fn fill_gaps(joining: &Joining<'_>, mut view: View, state: &LogState) -> Result<View> {
     let end = view.segments.last().map_or(state.position, |last| last.end().max(state.position));
-    let broker_ms = joining.ownership.store.host().now_ms();
+    let broker_ms = joining.leadership.store.host().now_ms();
     // A frame ends at the state's position, as replaying begins there.
     let around = [view.archived()..state.position, state.position..end];
     for gap in around.map(|within| gaps(&view.segments, within)).concat() {

@@ -55,7 +55,7 @@ pub(crate) fn keep_only(
             }
         };
         tracing::warn!(
-            "{:?} had records that another owner's history replaced; they are now in {aside:?}, for tierlog salvage",
+            "{:?} had records that another leader's history replaced; they are now in {aside:?}, for tierlog salvage",
             last.path()
         );
     }

@@ -4,9 +4,9 @@ use std::ops::Range;
 
 use serde::{Deserialize, Serialize};
 use tierlog_core::format::{Frozen, Need, Sectioned, Sections, SectionsBuilder, Tag, v1};
-use tierlog_core::{Epoch, LogId, Offset, Position, Result, ShardId};
+use tierlog_core::{Epoch, LogId, Offset, PartitionId, Position, Result};
 
-use super::{LogState, ShardState};
+use super::{LogState, PartitionState};
 
 const LOG: Tag = *b"LOGP";
 const SHARDS: Tag = *b"SHRD";
@@ -17,13 +17,13 @@ const COMMITS: Tag = *b"CMTS";
 pub(crate) struct StateV1 {
     position: Position,
     epochs: Vec<(Epoch, Position)>,
-    shards: Vec<(ShardId, ShardV1)>,
+    partitions: Vec<(PartitionId, PartitionV1)>,
     producers: v1::Producers,
     groups: v1::Groups,
 }
 
 #[derive(Serialize, Deserialize)]
-pub(crate) struct ShardV1 {
+pub(crate) struct PartitionV1 {
     first: Offset,
     next: Offset,
     epochs: v1::Epochs,
@@ -33,11 +33,11 @@ pub(crate) struct ShardV1 {
     leaving: Option<LogId>,
 }
 
-impl Frozen for ShardState {
-    type V1 = ShardV1;
+impl Frozen for PartitionState {
+    type V1 = PartitionV1;
 
-    fn freeze(&self) -> ShardV1 {
-        ShardV1 {
+    fn freeze(&self) -> PartitionV1 {
+        PartitionV1 {
             first: self.first,
             next: self.next,
             epochs: self.epochs.freeze(),
@@ -48,7 +48,7 @@ impl Frozen for ShardState {
         }
     }
 
-    fn thaw(ShardV1 { first, next, epochs, unindexed, entry, epoch_base, leaving }: ShardV1) -> Self {
+    fn thaw(PartitionV1 { first, next, epochs, unindexed, entry, epoch_base, leaving }: PartitionV1) -> Self {
         Self { first, next, epochs: Frozen::thaw(epochs), unindexed, entry, epoch_base, leaving }
     }
 }
@@ -60,17 +60,20 @@ impl Frozen for LogState {
         StateV1 {
             position: self.position,
             epochs: self.epochs.clone(),
-            shards: self.shards.iter().map(|(id, shard)| (*id, shard.freeze())).collect(),
+            partitions: self.partitions.iter().map(|(id, partition)| (*id, partition.freeze())).collect(),
             producers: self.producers.freeze(),
             groups: self.groups.freeze(),
         }
     }
 
-    fn thaw(StateV1 { position, epochs, shards, producers, groups }: StateV1) -> Self {
+    fn thaw(StateV1 { position, epochs, partitions, producers, groups }: StateV1) -> Self {
         Self {
             position,
             epochs,
-            shards: shards.into_iter().map(|(id, shard)| (id, ShardState::thaw(shard))).collect(),
+            partitions: partitions
+                .into_iter()
+                .map(|(id, partition)| (id, PartitionState::thaw(partition)))
+                .collect(),
             producers: Frozen::thaw(producers),
             groups: Frozen::thaw(groups),
         }
@@ -79,9 +82,9 @@ impl Frozen for LogState {
 
 impl Sectioned for LogState {
     fn write_sections(&self, sections: &mut SectionsBuilder) {
-        let StateV1 { position, epochs, shards, producers, groups } = self.freeze();
+        let StateV1 { position, epochs, partitions, producers, groups } = self.freeze();
         sections.add(LOG, Need::MustUnderstand, &(position, epochs));
-        sections.add(SHARDS, Need::MustUnderstand, &shards);
+        sections.add(SHARDS, Need::MustUnderstand, &partitions);
         sections.add(PRODUCERS, Need::MustUnderstand, &producers);
         sections.add(COMMITS, Need::MustUnderstand, &groups);
     }
@@ -91,7 +94,7 @@ impl Sectioned for LogState {
         Ok(Self::thaw(StateV1 {
             position,
             epochs,
-            shards: sections.required(SHARDS)?,
+            partitions: sections.required(SHARDS)?,
             producers: sections.required(PRODUCERS)?,
             groups: sections.required(COMMITS)?,
         }))

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use tierlog_core::*;
+use tierlog_core::{Error, ErrorKind, Offset, StorageAdapter};
 
 use super::faulty_disk::{Disk, flip};
 use super::rig::{EVERYTHING, Rig, rest};

@@ -5,7 +5,7 @@ use std::fmt::Write;
 use std::sync::Arc;
 
 use tierlog_core::batch::{BatchBuilder, Codec, Sequence};
-use tierlog_core::*;
+use tierlog_core::{Append, Bytes, Commit, Offset, Result, StorageAdapter, StoredRecord, TopicChange, parts};
 
 use super::faulty_disk::{Disk, flip};
 use super::rig::{Broker, EVERYTHING, Rig, numbered, rest};
@@ -45,8 +45,8 @@ pub async fn dump(broker: &Broker) -> Result<String> {
         }
     }
     for group in broker.groups().await? {
-        for (shard, Commit { offset, metadata, .. }) in broker.group_commits(&group).await? {
-            writeln!(text, "group {group}: shard {shard} at {offset}, {metadata:?}").unwrap();
+        for (partition, Commit { offset, metadata, .. }) in broker.group_commits(&group).await? {
+            writeln!(text, "group {group}: partition {partition} at {offset}, {metadata:?}").unwrap();
         }
     }
     Ok(text)

@@ -3,38 +3,41 @@
 use std::time::Duration;
 
 use tierlog_bucket::{CatalogLog, Store};
-use tierlog_core::{Commit, NewShards, Offset, ShardId, StorageAdapter, TopicChange, TopicSettings, limits};
+use tierlog_core::{
+    Commit, NewShards, Offset, PartitionId, StorageAdapter, TopicChange, TopicSettings, limits,
+};
 use tokio::time::{Instant, sleep_until};
 
 use super::faulty_disk::Disk;
 use super::rig::{Broker, Rig, numbered, rest};
 
-async fn create(broker: &Broker, topic: &str, partitions: u32) -> Vec<ShardId> {
-    let shards = NewShards::UpTo(partitions);
-    let change = TopicChange::Create { topic: topic.into(), shards, settings: TopicSettings::default() };
-    broker.change_topic(change).await.unwrap().shards().map(|shard| shard.id).collect()
+async fn create(broker: &Broker, topic: &str, partitions: u32) -> Vec<PartitionId> {
+    let partitions = NewShards::UpTo(partitions);
+    let change =
+        TopicChange::Create { topic: topic.into(), shards: partitions, settings: TopicSettings::default() };
+    broker.change_topic(change).await.unwrap().shards().map(|partition| partition.id).collect()
 }
 
 #[tokio::test(start_paused = true)]
 async fn a_deleted_partition_is_forgotten_at_once_and_after_a_restart() {
     let mut rig = Rig::new(0);
     let broker = rig.start_empty().await;
-    let shards = create(&broker, "t", 2).await;
-    for shard in ["0", "1"] {
-        broker.write("t", shard, numbered(0, 10)).await.unwrap();
+    let partitions = create(&broker, "t", 2).await;
+    for partition in ["0", "1"] {
+        broker.write("t", partition, numbered(0, 10)).await.unwrap();
     }
     broker.change_topic(TopicChange::DeleteShard { topic: "t".into(), shard: "1".into() }).await.unwrap();
     let remembered = |broker: &Broker| {
         let log = broker.log(Default::default()).unwrap();
-        Vec::from_iter(log.lock().state.shards.keys().copied())
+        Vec::from_iter(log.lock().state.partitions.keys().copied())
     };
     rest(2).await;
-    assert_eq!(remembered(&broker), shards[..1]);
+    assert_eq!(remembered(&broker), partitions[..1]);
 
     let disk = broker.kill().await;
     let broker = rig.start(&disk).await.unwrap();
     rest(2).await;
-    assert_eq!(remembered(&broker), shards[..1]);
+    assert_eq!(remembered(&broker), partitions[..1]);
 }
 
 #[tokio::test(start_paused = true)]
@@ -46,8 +49,8 @@ async fn commits_in_the_oldest_deleted_topics_give_way_to_new_ones() {
     let broker = rig.start_empty().await;
     let commit = Commit { metadata: "m".repeat(limits::COMMIT_METADATA_BYTES), ..Commit::at(Offset(0)) };
     for topic in ["a", "b", "c", "d"] {
-        let shards = create(&broker, topic, PARTITIONS as u32).await;
-        let commits = shards.into_iter().map(|shard| (shard, Some(commit.clone()))).collect();
+        let partitions = create(&broker, topic, PARTITIONS as u32).await;
+        let commits = partitions.into_iter().map(|partition| (partition, Some(commit.clone()))).collect();
         broker.commit_group(topic, commits).await.unwrap().await.unwrap();
         broker.change_topic(TopicChange::Delete { topic: topic.into() }).await.unwrap();
         rest(30).await;
@@ -67,12 +70,12 @@ async fn a_topic_that_another_broker_has_just_restored_keeps_its_commits() {
     let broker = rig.start_empty().await;
     let started = Instant::now();
     let commit = Commit { metadata: "m".repeat(limits::COMMIT_METADATA_BYTES), ..Commit::at(Offset(0)) };
-    let shards = create(&broker, "t", PARTITIONS as u32).await;
-    let commits = shards.into_iter().map(|shard| (shard, Some(commit.clone()))).collect();
+    let partitions = create(&broker, "t", PARTITIONS as u32).await;
+    let commits = partitions.into_iter().map(|partition| (partition, Some(commit.clone()))).collect();
     broker.commit_group("g", commits).await.unwrap().await.unwrap();
     broker.change_topic(TopicChange::Delete { topic: "t".into() }).await.unwrap();
 
-    // After the owner's first poll of the catalog, and before both its second and its first look at the commits.
+    // After the leader's first poll of the catalog, and before both its second and its first look at the commits.
     sleep_until(started + Duration::from_secs(15)).await;
     let other = rig.process(&Disk::new());
     let store = Store::connect(&other.options.bucket, other.host, true).unwrap();

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use tierlog_core::*;
+use tierlog_core::{ErrorKind, LogId, Offset, StorageAdapter, TopicChange};
 
 use super::faulty_disk::Disk;
 use super::rig::{EVERYTHING, Rig, rest};
@@ -66,9 +66,9 @@ async fn an_archive_is_rewritten_once_over_half_is_dead() {
     let broker = rig.start_empty().await;
     broker.fill("t", 50, 100_000).await;
     broker.offload(true).await.unwrap();
-    let shard = broker.create("t", &[]).await.unwrap();
+    let partition = broker.create("t", &[]).await.unwrap();
     for (first, megabytes) in [(25, 5), (35, 2)] {
-        broker.trim(shard, Offset(first)).await.unwrap();
+        broker.trim(partition, Offset(first)).await.unwrap();
         rest(60).await;
         assert_eq!(broker.tiers().await.bucket.stored_bytes / 1_000_000, megabytes);
         assert_eq!(rig.keys("archives/").await.len(), 1);
@@ -141,13 +141,13 @@ async fn records_trimmed_by_mistake_can_be_replayed_within_the_grace() {
 async fn the_bucket_converges_on_the_manifest_after_failed_deletes_and_kills() {
     let mut rig = hasty_rig();
     let mut broker = rig.start_empty().await;
-    let shard = broker.create("t", &[]).await.unwrap();
+    let partition = broker.create("t", &[]).await.unwrap();
     for (round, refused) in (1..).zip(["archives/", "index/", "tail/", "meta/0/manifests"]) {
         broker.fill("t", 2, 100).await;
         rest(2).await;
         broker.offload(true).await.unwrap();
         broker.fill("t", 1, 100).await;
-        broker.trim(shard, Offset(3 * round - 1)).await.unwrap();
+        broker.trim(partition, Offset(3 * round - 1)).await.unwrap();
         rest(2).await;
         *broker.process.link.refused.lock() = Some(refused);
         rest(45).await;
@@ -166,10 +166,10 @@ async fn with_offloading_off_only_dead_segments_go() {
     rig.options.offload = false;
     rig.options.local_size = 0;
     let broker = rig.start_empty().await;
-    let shard = broker.create("t", &[]).await.unwrap();
+    let partition = broker.create("t", &[]).await.unwrap();
     broker.commit_offset("g", "t", "0", Offset(0)).await.unwrap();
     broker.fill("t", 40, 100_000).await;
-    broker.trim(shard, Offset(25)).await.unwrap();
+    broker.trim(partition, Offset(25)).await.unwrap();
     rest(60).await;
     assert_eq!(broker.tiers().await.disk.segments, 2);
     broker.has("t", 25..40).await;
@@ -205,7 +205,7 @@ async fn a_write_under_a_clock_that_is_behind_expires_no_earlier_record() {
 }
 
 #[tokio::test(start_paused = true)]
-async fn a_deletion_that_landed_unknown_to_the_owner_gets_its_whole_grace() {
+async fn a_deletion_that_landed_unknown_to_the_leader_gets_its_whole_grace() {
     let mut rig = hasty_rig();
     rig.options.delete_grace = Duration::from_secs(600);
     let broker = rig.start_empty().await;
@@ -254,7 +254,7 @@ async fn a_damaged_page_keeps_no_archive_outside_it_from_being_dropped() {
         broker.fill("old", 1, 100).await;
         broker.offload(true).await.unwrap();
     }
-    let shard = broker.create("new", &[("retention.ms", "7d")]).await.unwrap();
+    let partition = broker.create("new", &[("retention.ms", "7d")]).await.unwrap();
     broker.fill("new", 1, 100).await;
     broker.offload(true).await.unwrap();
     let newest = rig.keys("archives/").await.pop().unwrap();
@@ -263,7 +263,7 @@ async fn a_damaged_page_keeps_no_archive_outside_it_from_being_dropped() {
     bytes[40] ^= 1;
     rig.put(&page, bytes).await;
 
-    broker.trim(shard, Offset(1)).await.unwrap();
+    broker.trim(partition, Offset(1)).await.unwrap();
     rest(120).await;
     assert!(!rig.keys("archives/").await.contains(&newest));
     assert!(broker.status().await.problems.iter().any(|problem| problem.starts_with("rewriting archives")));

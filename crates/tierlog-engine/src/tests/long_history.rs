@@ -6,7 +6,7 @@ use tierlog_bucket::History;
 use tierlog_bucket::layout::ObjectKind;
 use tierlog_bucket::tree::{Child, Editor, Extent, Node, Row, Target, Totals};
 use tierlog_core::batch::TimeRange;
-use tierlog_core::*;
+use tierlog_core::{LogId, NewShards, Offset, Position, TopicChange};
 
 use super::faulty_disk::scratch;
 use crate::Options;
@@ -16,26 +16,27 @@ use crate::start::{self, Losses};
 const RECORDS: u64 = 1000;
 const SEGMENT: u64 = 1 << 30;
 
-/// Commits `archives` of `shards` each in a bucket under `dir`. Gives the bytes that a commit writes on average,
+/// Commits `archives` of `partitions` each in a bucket under `dir`. Gives the bytes that a commit writes on average,
 /// and the most requests that it takes a new broker to locate an offset.
-async fn measure(dir: &std::path::Path, archives: u64, shards: u32) -> (u64, u64) {
+async fn measure(dir: &std::path::Path, archives: u64, partitions: u32) -> (u64, u64) {
     let mut options = Options { data_dir: dir.join("local"), segment_size: 1 << 20, ..Options::default() };
     options.bucket.url = dir.join("bucket").display().to_string();
-    let site = Site::for_writing(options, tierlog_bucket::Host::new().unwrap(), None, None).await.unwrap();
-    let owner = start::own(&site, LogId(0), &mut Losses::Refuse).await.unwrap();
+    let site = Site::for_writing(options, tierlog_runtime::Host::new().unwrap(), None, None).await.unwrap();
+    let leader = start::own(&site, LogId(0), &mut Losses::Refuse).await.unwrap();
     let create = TopicChange::Create {
         topic: "t".into(),
-        shards: NewShards::UpTo(shards),
+        shards: NewShards::UpTo(partitions),
         settings: Default::default(),
     };
-    let shards: Vec<_> = owner.change_topic(create).await.unwrap().shards().map(|shard| shard.id).collect();
-    let log = &owner.log;
+    let partitions: Vec<_> =
+        leader.change_topic(create).await.unwrap().shards().map(|partition| partition.id).collect();
+    let log = &leader.log;
     let mut random = fastrand::Rng::with_seed(0);
     for number in 0..archives {
         let positions = Position(number * SEGMENT)..Position((number + 1) * SEGMENT);
-        let object = owner.ownership.name(ObjectKind::Archive, positions.start);
+        let object = leader.leadership.name(ObjectKind::Archive, positions.start);
         let mut at = 32;
-        let row = |&shard| {
+        let row = |&partition| {
             let min_ms = 1_800_000_000_000 + number as i64 * 50_000 + random.i64(0..1000);
             let times = TimeRange { min_ms, max_ms: min_ms + random.i64(48_000..50_000) };
             let offsets = Offset(number * RECORDS)..Offset((number + 1) * RECORDS);
@@ -43,38 +44,38 @@ async fn measure(dir: &std::path::Path, archives: u64, shards: u32) -> (u64, u64
             at = range.end;
             let extent =
                 Extent { offsets, times, broker_ms: times.max_ms + 3, bytes: random.u64(900_000..1_000_000) };
-            Row { shard, extent, object, target: Target::Block, range }
+            Row { partition, extent, object, target: Target::Block, range }
         };
-        let rows = shards.iter().map(row).collect();
+        let rows = partitions.iter().map(row).collect();
         let totals = Totals { archives: 1, stored_bytes: at, record_bytes: SEGMENT };
         let archive = Node { children: vec![Child::archive(object, positions.clone(), 0, totals)], rows };
 
-        let mut change = owner.change(Position(0)).await.unwrap();
-        let mut editor = Editor::new(&owner.ownership);
+        let mut change = leader.change(Position(0)).await.unwrap();
+        let mut editor = Editor::new(&leader.leadership);
         editor.add(Arc::make_mut(&mut change.contents.archives), archive).await.unwrap();
         change.contents.archived = positions.end;
         change.state.position = positions.end;
-        shards.iter().for_each(|shard| {
-            change.state.shards.entry(*shard).or_default().next = Offset((number + 1) * RECORDS)
+        partitions.iter().for_each(|partition| {
+            change.state.partitions.entry(*partition).or_default().next = Offset((number + 1) * RECORDS)
         });
         change.commit().await.unwrap();
         let unused: Vec<_> = editor.unused.iter().map(|(object, _)| log.layout.key(*object)).collect();
         log.store.delete(&unused).await.unwrap();
     }
     let commit_bytes = log.store.requests().uploaded_bytes / archives;
-    owner.close().await.unwrap();
+    leader.close().await.unwrap();
 
     let mut most_requests = 0;
     let manifest = log.manifest();
     let store =
-        tierlog_bucket::Store::connect(&log.options.bucket, tierlog_bucket::Host::new().unwrap(), false)
+        tierlog_bucket::Store::connect(&log.options.bucket, tierlog_runtime::Host::new().unwrap(), false)
             .unwrap();
     for _ in 0..100 {
         let cache = tierlog_bucket::Cache::new(&store, log.layout, 16 << 20, None);
-        let shard = shards[random.usize(..shards.len())];
+        let partition = partitions[random.usize(..partitions.len())];
         let offset = Offset(random.u64(..archives * RECORDS));
         let before = store.requests().get;
-        let block = History::new(&cache, &manifest.contents.archives, shard)
+        let block = History::new(&cache, &manifest.contents.archives, partition)
             .seek(offset, |_| true)
             .await
             .unwrap()
@@ -94,11 +95,11 @@ async fn an_offset_in_a_long_history_is_located_in_few_requests() {
 #[ignore = "a benchmark: TIERLOG_HISTORY=ARCHIVES,SHARDS,DIR leaves a bucket in DIR for a broker to start on"]
 async fn benchmark() {
     let history = std::env::var("TIERLOG_HISTORY").unwrap();
-    let [archives, shards, dir] = history.splitn(3, ',').collect::<Vec<_>>()[..] else {
+    let [archives, partitions, dir] = history.splitn(3, ',').collect::<Vec<_>>()[..] else {
         panic!("see the reason above")
     };
     let (commit_bytes, requests) =
-        measure(dir.as_ref(), archives.parse().unwrap(), shards.parse().unwrap()).await;
+        measure(dir.as_ref(), archives.parse().unwrap(), partitions.parse().unwrap()).await;
     println!("a commit writes {commit_bytes} bytes; an offset is located in at most {requests} requests");
     assert!(commit_bytes < 1 << 20 && requests <= 5);
 }

@@ -3,7 +3,9 @@
 use std::time::Duration;
 
 use tierlog_core::batch::CheckedBatch;
-use tierlog_core::*;
+use tierlog_core::{
+    Durability, ErrorKind, Offset, PartitionId, Record, Result, StorageAdapter, StoredRecord,
+};
 use tokio::time::Instant;
 
 use super::rig::{Broker, EVERYTHING, rest};
@@ -59,7 +61,7 @@ pub struct Written {
 
 pub struct Partition {
     pub topic: &'static str,
-    pub shard: ShardId,
+    pub partition: PartitionId,
     pub level: Durability,
     pub records: Vec<Written>,
     /// The furthest that anyone has asked for.
@@ -88,9 +90,9 @@ pub async fn eventually<T>(attempt: impl AsyncFn() -> Result<T>) -> T {
 }
 
 impl Partition {
-    pub fn new(topic: &'static str, shard: ShardId, level: Durability) -> Self {
+    pub fn new(topic: &'static str, partition: PartitionId, level: Durability) -> Self {
         let (records, asked, written, promised, last_batch) = Default::default();
-        Self { topic, shard, level, records, asked, written, promised, last_batch, expired: 0 }
+        Self { topic, partition, level, records, asked, written, promised, last_batch, expired: 0 }
     }
 
     pub fn promise(&mut self, facts: Facts, blows: &[Blow]) {
@@ -122,7 +124,7 @@ impl Partition {
     /// Checks that what can be read was written, with no gap, and that nothing went before its time.
     pub async fn check_records(&self, broker: &Broker) -> Facts {
         let (first, records) = eventually(async || {
-            let first = broker.bounds(self.shard).await?.first;
+            let first = broker.bounds(self.partition).await?.first;
             Ok((first.0 as usize, broker.records(self.topic, first).await?))
         })
         .await;
@@ -156,16 +158,16 @@ impl Partition {
     /// Checks that lookups of one record's key, tag and time give what a scan does.
     pub async fn check_lookups(&self, broker: &Broker, like: &Record) {
         let topic = self.topic;
-        let end = broker.bounds(self.shard).await.unwrap().end;
+        let end = broker.bounds(self.partition).await.unwrap().end;
         let key = like.key.as_ref().unwrap();
         let tag = like.tag().unwrap();
         let time = like.timestamp_ms.unwrap();
         let (by_key, by_tag, by_time, first) = eventually(async || {
-            let first = broker.bounds(self.shard).await?.first;
+            let first = broker.bounds(self.partition).await?.first;
             let by_key = broker.read_by_key(topic, "0", key, first, EVERYTHING).await?;
             let by_tag = broker.read_by_tag(topic, "0", tag, first, EVERYTHING).await?;
             let by_time = broker.get_offset_by_timestamp(topic, "0", time).await?;
-            broker.bounds(self.shard).await?.check(first)?;
+            broker.bounds(self.partition).await?.check(first)?;
             Ok((by_key, by_tag, by_time, first))
         })
         .await;

@@ -3,18 +3,18 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use tierlog_core::{Epoch, LogId, Offset, Problems, ShardId, StorageAdapter};
+use tierlog_core::{Epoch, LogId, Offset, PartitionId, Problems, StorageAdapter};
 
 use super::faulty_disk::Disk;
 use super::rig::{Broker, Rig, rest};
-use crate::member::{Owned, Past};
+use crate::member::{LeaderLog, PriorEpochs};
 use crate::simulation::stored::Stored;
 
 /// One member of a cluster that owns logs 0 and 1, with a topic `t` that begins in log 0.
 struct TwoLogs {
     broker: Broker,
-    logs: Vec<Owned>,
-    shard: ShardId,
+    logs: Vec<LeaderLog>,
+    partition: PartitionId,
 }
 
 impl TwoLogs {
@@ -23,22 +23,22 @@ impl TwoLogs {
         let engine = process.join(None).await.unwrap();
         let broker = Broker { engine, process };
         let first = own(&broker, LogId(0)).await;
-        let shard = broker.create("t", &[]).await.unwrap();
+        let partition = broker.create("t", &[]).await.unwrap();
         broker.add_log(LogId(1)).await.unwrap();
         let second = own(&broker, LogId(1)).await;
-        Self { broker, logs: vec![first, second], shard }
+        Self { broker, logs: vec![first, second], partition }
     }
 
     async fn move_to(&self, log: u16) {
         let other = &self.logs[usize::from(1 - log)];
-        other.move_out(vec![(self.shard, LogId(log))]).await.unwrap();
+        other.move_out(vec![(self.partition, LogId(log))]).await.unwrap();
         rest(1).await;
     }
 }
 
-async fn own(broker: &Broker, log: LogId) -> Owned {
+async fn own(broker: &Broker, log: LogId) -> LeaderLog {
     let claimed = broker.claim(log, &broker.host().child(), &Problems::default()).await.unwrap();
-    let owned = claimed.open(Past { served: Epoch(0), lossy: None }).await.unwrap();
+    let owned = claimed.open(PriorEpochs { served: Epoch(0), lossy: None }).await.unwrap();
     owned.serve();
     owned
 }
@@ -94,12 +94,12 @@ async fn the_size_of_what_was_left_in_an_earlier_log_falls_with_a_trim() {
     broker.fill("t", 50, 100_000).await;
     cluster.move_to(1).await;
     let megabytes = async || {
-        let details = broker.describe_shard(cluster.shard).await.unwrap();
+        let details = broker.describe_shard(cluster.partition).await.unwrap();
         [details.bytes, details.archived_bytes, details.stored_bytes].map(|bytes| bytes / 1_000_000)
     };
     assert_eq!(megabytes().await, [5, 5, 5]);
 
-    broker.trim(cluster.shard, Offset(45)).await.unwrap();
+    broker.trim(cluster.partition, Offset(45)).await.unwrap();
     assert_eq!(megabytes().await, [1, 1, 1]);
     rest(200).await;
     assert_eq!(rig.keys("archives/").await.len(), 1);
@@ -117,30 +117,30 @@ async fn start_refusing(rig: &mut Rig, disk: &Arc<Disk>, keys: String) -> Broker
 #[tokio::test(start_paused = true)]
 async fn a_segment_that_is_partly_archived_counts_once_towards_a_limit_in_bytes() {
     let mut rig = Rig::new(0);
-    let owner = rig.start_empty().await;
-    owner.fill("t", 10, 10_000).await;
+    let leader = rig.start_empty().await;
+    leader.fill("t", 10, 10_000).await;
     rest(2).await;
-    let middle = owner.tiers().await.written_bytes;
+    let middle = leader.tiers().await.written_bytes;
     let mut copy = Stored::default();
-    copy.add_tree(owner.process.disk.path(), "");
-    owner.fill("t", 5, 10_000).await;
+    copy.add_tree(leader.process.disk.path(), "");
+    leader.fill("t", 5, 10_000).await;
     rest(2).await;
-    let disk = owner.kill().await;
+    let disk = leader.kill().await;
 
     // A follower that was behind takes over, and archives the part of the segment that it had.
     let rest_of_segment = format!("archives/0/{middle:020}");
     let follower = start_refusing(&mut rig, &copy.disk(""), rest_of_segment.clone()).await;
     rest(5).await;
     follower.kill().await;
-    let owner = start_refusing(&mut rig, &disk, rest_of_segment).await;
-    let view = owner.log(LogId(0)).unwrap().view();
+    let leader = start_refusing(&mut rig, &disk, rest_of_segment).await;
+    let view = leader.log(LogId(0)).unwrap().view();
     assert!(
         view.archived().0 == middle && view.segments[0].end().0 > middle && view.segments[0].base().0 == 0
     );
 
     for (limit, first) in [("120000", 0), ("25000", 12)] {
-        owner.set("t", "retention.bytes", limit).await;
+        leader.set("t", "retention.bytes", limit).await;
         rest(20).await;
-        owner.has("t", first..15).await;
+        leader.has("t", first..15).await;
     }
 }

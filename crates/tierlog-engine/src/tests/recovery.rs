@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use tierlog_core::*;
+use tierlog_core::{ErrorKind, Offset, Remedy, StorageAdapter};
 
 use super::faulty_bucket::Weather;
 use super::faulty_disk::{Disk, flip};
@@ -44,14 +44,14 @@ async fn writes_wait_out_a_full_disk() {
 async fn nothing_is_acknowledged_after_a_failed_sync() {
     let mut rig = local_rig();
     let broker = rig.start_empty().await;
-    let shard = broker.create("t", &[("durability", "sync")]).await.unwrap();
+    let partition = broker.create("t", &[("durability", "sync")]).await.unwrap();
     broker.fill("t", 2, 10).await;
     broker.process.disk.state.lock().fails_next_sync = true;
     for _ in 0..2 {
         assert_eq!(broker.write("t", "0", numbered(2, 10)).await.unwrap_err().kind(), ErrorKind::SyncFailed);
         rest(5).await;
     }
-    assert_eq!(broker.bounds(shard).await.unwrap().end, Offset(2));
+    assert_eq!(broker.bounds(partition).await.unwrap().end, Offset(2));
     assert!(broker.tiers().await.sync_failed && !broker.status().await.ready);
 
     let restarted = rig.start(&broker.kill().await).await.unwrap();

@@ -5,7 +5,10 @@ use std::time::Duration;
 
 use parking_lot::Mutex;
 use tierlog_core::batch::{BatchBuilder, Codec, Sequence, Term};
-use tierlog_core::*;
+use tierlog_core::{
+    Ack, Append, Appended, Bounds, Commit, Durability, Epoch, Error, ErrorKind, Format, LogId, Offset,
+    ProducerId, Record, Remedy, StorageAdapter, TopicChange, Upgrades, batch, limits,
+};
 use tokio::time::{Instant, sleep};
 
 use super::faulty_bucket::{Weather, size_of_data};
@@ -102,10 +105,10 @@ impl World {
             ("sized", Durability::Sync, ("retention.bytes", &size)),
         ];
         for (topic, level, setting) in topics {
-            let shard =
+            let partition =
                 eventually(async || broker.create(topic, &[("durability", level.name()), setting]).await)
                     .await;
-            self.partitions.push(Partition::new(topic, shard, level));
+            self.partitions.push(Partition::new(topic, partition, level));
         }
     }
 
@@ -193,7 +196,7 @@ impl World {
         let (records, batch) = self.batch();
         let partition = &mut self.partitions[index];
         let at = Instant::now();
-        let append = Append { shard: partition.shard, batch: batch.clone() };
+        let append = Append { shard: partition.partition, batch: batch.clone() };
         let Appended { mut places, durable } = broker.append(&[append]).await;
         let Ok(placed) = places.remove(0).map_err(expect_refusal) else { return };
         assert_eq!(placed.base_offset.0, partition.records.len() as u64);
@@ -215,7 +218,7 @@ impl World {
         let partition = &mut self.partitions[index];
         partition.asked.commit = self.count;
         let commit = Commit { metadata: self.count.to_string(), ..Commit::at(Offset(0)) };
-        let commits = vec![(partition.shard, Some(commit))];
+        let commits = vec![(partition.partition, Some(commit))];
         let Ok(ack) = broker.commit_group(partition.topic, commits).await.map_err(expect_refusal) else {
             return;
         };
@@ -225,9 +228,9 @@ impl World {
 
     async fn trim(&mut self, broker: &Broker, index: usize) {
         let partition = &mut self.partitions[index];
-        let first = self.rig.random.u64(..=broker.bounds(partition.shard).await.unwrap().end.0);
+        let first = self.rig.random.u64(..=broker.bounds(partition.partition).await.unwrap().end.0);
         partition.asked.first = partition.asked.first.max(first);
-        if broker.trim(partition.shard, Offset(first)).await.map_err(expect_refusal).is_ok() {
+        if broker.trim(partition.partition, Offset(first)).await.map_err(expect_refusal).is_ok() {
             partition.written.first = partition.written.first.max(first);
             partition.promise(
                 Facts { first, ..Facts::default() },
@@ -253,7 +256,7 @@ impl World {
         });
     }
 
-    /// What an earlier owner acknowledges late, at `bucket`, must be in its successor's log.
+    /// What an earlier leader acknowledges late, at `bucket`, must be in its successor's log.
     fn collect_promises(&mut self, epoch: Epoch) {
         for promise in std::mem::take(&mut *self.promises.lock()) {
             let partition = &mut self.partitions[promise.partition];
@@ -262,7 +265,7 @@ impl World {
             } else if promise.level == Durability::Bucket && promise.last.is_some() {
                 let kept =
                     partition.records.get(promise.facts.end as usize - 1).map(|written| &written.record);
-                assert!(kept == promise.last.as_ref(), "a fenced owner acknowledged a record that is lost");
+                assert!(kept == promise.last.as_ref(), "a fenced leader acknowledged a record that is lost");
             }
         }
     }
@@ -411,11 +414,11 @@ impl World {
         new
     }
 
-    /// Goes on using an owner that has been replaced.
+    /// Goes on using a leader that has been replaced.
     async fn haunt(&mut self, zombie: &Broker) {
         for index in 0..self.partitions.len() {
             let (records, batch) = self.batch();
-            let appended = zombie.append(&[Append { shard: self.partitions[index].shard, batch }]).await;
+            let appended = zombie.append(&[Append { shard: self.partitions[index].partition, batch }]).await;
             if let Ok(placed) = &appended.places[0] {
                 let facts = Facts { end: placed.base_offset.0 + records.len() as u64, ..Facts::default() };
                 self.await_ack(zombie, index, facts, records.last().cloned(), appended.durable);
@@ -428,7 +431,7 @@ impl World {
         for partition in &mut self.partitions {
             let kept = partition.last_batch.take().filter(|(base, _)| base.0 < partition.written.end);
             if let Some((base, batch)) = kept {
-                let appended = broker.append(&[Append { shard: partition.shard, batch }]).await;
+                let appended = broker.append(&[Append { shard: partition.partition, batch }]).await;
                 assert_eq!(appended.places[0].as_ref().unwrap().base_offset, base);
             }
         }
@@ -445,7 +448,7 @@ impl World {
         rest(200).await;
         self.promise_all(&Blow::ALL);
         let aged = self.partitions.iter().find(|partition| partition.topic == "aged").unwrap();
-        let Bounds { first, end, .. } = last.bounds(aged.shard).await.unwrap();
+        let Bounds { first, end, .. } = last.bounds(aged.partition).await.unwrap();
         assert_eq!(first, end, "retention has stopped");
         let report = self.rig.verify().await.unwrap();
         assert!(report.is_sound(), "{report:?}");

@@ -6,7 +6,7 @@ use std::time::Duration;
 use futures_util::StreamExt;
 use parking_lot::Mutex;
 use tierlog_core::batch::{BatchBuilder, Codec, Sequence};
-use tierlog_core::*;
+use tierlog_core::{Append, Commit, ErrorKind, Offset, Record, StorageAdapter, StoredRecord, Want, batch};
 
 use super::faulty_bucket::Weather;
 use super::faulty_disk::Disk;
@@ -103,7 +103,7 @@ async fn a_copy_of_the_bucket_after_any_request_restores() {
     let mut rig = Rig::new(0);
     rig.options.delete_grace = Duration::from_secs(5);
     let broker = rig.start_empty().await;
-    let shard = broker.create("t", &[("durability", "bucket")]).await.unwrap();
+    let partition = broker.create("t", &[("durability", "bucket")]).await.unwrap();
     let copies = Arc::new(Mutex::new(Vec::new()));
     let promised = Arc::new(Mutex::new(0..0));
     let taken = copies.clone();
@@ -118,7 +118,7 @@ async fn a_copy_of_the_bucket_after_any_request_restores() {
         broker.offload(false).await.unwrap();
         if round % 10 == 0 {
             promised.lock().start = round + 4;
-            broker.trim(shard, Offset(round + 4)).await.unwrap();
+            broker.trim(partition, Offset(round + 4)).await.unwrap();
             rest(30).await;
         }
     }
@@ -160,7 +160,7 @@ async fn cold_readers_that_hang_up_keep_to_the_cache_and_delay_no_write() {
     rig.options.segment_size = 8 << 20;
     rig.options.cache_memory_size = 4 << 20;
     let broker = Arc::new(rig.start_empty().await);
-    let shard = broker.create("t", &[]).await.unwrap();
+    let partition = broker.create("t", &[]).await.unwrap();
     broker.fill("t", 200, 100_000).await;
     broker.offload(true).await.unwrap();
     broker.fill("hot", 1, 10).await;
@@ -170,7 +170,7 @@ async fn cold_readers_that_hang_up_keep_to_the_cache_and_delay_no_write() {
         let broker = broker.clone();
         let offset = Offset(number * 37 % 200);
         tokio::spawn(async move {
-            broker.fetch(&[Want::new(shard, offset, 1)], 1).await.remove(0).unwrap().batches.len()
+            broker.fetch(&[Want::new(partition, offset, 1)], 1).await.remove(0).unwrap().batches.len()
         })
     };
     let mut readers: Vec<_> = (0..100).map(read).collect();
@@ -189,23 +189,23 @@ async fn cold_readers_that_hang_up_keep_to_the_cache_and_delay_no_write() {
 }
 
 #[tokio::test(start_paused = true)]
-async fn a_paused_owner_is_fenced_and_deletes_nothing() {
+async fn a_paused_leader_is_fenced_and_deletes_nothing() {
     let mut rig = Rig::new(0);
     rig.options.delete_grace = Duration::from_secs(5);
     let old = rig.start_empty().await;
-    let shard = old.create("t", &[("durability", "bucket")]).await.unwrap();
+    let partition = old.create("t", &[("durability", "bucket")]).await.unwrap();
     old.fill("t", 3, 10).await;
     old.offload(false).await.unwrap();
     old.process.link.set(Weather::Frozen);
     let mut builder = BatchBuilder::new(0);
     assert!(builder.push(&Record::new("in flight"), usize::MAX));
-    let in_flight = old.append(&[Append { shard, batch: builder.finish().unwrap() }]).await;
+    let in_flight = old.append(&[Append { shard: partition, batch: builder.finish().unwrap() }]).await;
 
     let new = rig.start_empty().await;
     new.fill("t", 3, 10).await;
     new.offload(true).await.unwrap();
     let before = rig.keys("").await;
-    assert_eq!(old.bounds(shard).await.unwrap().end, Offset(3));
+    assert_eq!(old.bounds(partition).await.unwrap().end, Offset(3));
     old.process.link.set(Weather::Calm);
     assert_eq!(in_flight.durable.await.unwrap_err().kind(), ErrorKind::Fenced);
     assert_eq!(old.stopped().await.kind(), ErrorKind::Fenced);
@@ -231,13 +231,13 @@ async fn five_batches_whose_answers_were_lost_keep_their_first_offsets() {
     for loses_the_disk in [false, true] {
         let mut rig = Rig::new(0);
         let broker = rig.start_empty().await;
-        let shard = broker.create("t", &[]).await.unwrap();
+        let partition = broker.create("t", &[]).await.unwrap();
         let producer = broker.new_producer_id().await.unwrap();
         let append = |first| {
             let mut builder = BatchBuilder::new(0);
             assert!(builder.push(&numbered(first as u64, 10), usize::MAX));
             Append {
-                shard,
+                shard: partition,
                 batch: builder
                     .finish_with(Codec::None, Some(Sequence { producer, epoch: 0, first }))
                     .unwrap(),
@@ -271,7 +271,7 @@ async fn a_commit_past_a_lost_tail_is_clamped() {
     let mut rig = Rig::new(0);
     let broker = rig.start_empty().await;
     broker.fill("t", 3, 10).await;
-    let shard = broker.create("t", &[]).await.unwrap();
+    let partition = broker.create("t", &[]).await.unwrap();
     let epoch = broker.info().epoch;
     rest(2).await;
     broker.fill("t", 2, 10).await;
@@ -280,7 +280,7 @@ async fn a_commit_past_a_lost_tail_is_clamped() {
     let next = rig.start_empty().await;
     next.fill("t", 4, 10).await;
     let commit = Commit { epoch: Some(epoch), ..Commit::at(Offset(5)) };
-    next.commit_group("g", vec![(shard, Some(commit))]).await.unwrap().await.unwrap();
+    next.commit_group("g", vec![(partition, Some(commit))]).await.unwrap().await.unwrap();
     assert_eq!(next.group_commits("g").await.unwrap()[0].1.offset, Offset(3));
 }
 
@@ -294,10 +294,10 @@ async fn every_record_arrives_by_tiny_fetches_after_a_restart() {
     }
     broker.fill("t", 10, 1000).await;
     let restarted = rig.start(&broker.kill().await).await.unwrap();
-    let shard = restarted.create("t", &[]).await.unwrap();
+    let partition = restarted.create("t", &[]).await.unwrap();
     let mut offset = Offset(0);
     while offset < Offset(30) {
-        let batches = restarted.fetch(&[Want::new(shard, offset, 1)], 1).await.remove(0).unwrap().batches;
+        let batches = restarted.fetch(&[Want::new(partition, offset, 1)], 1).await.remove(0).unwrap().batches;
         assert_eq!(batch::Batch::first_of(&batches[0]).unwrap().base_offset(), offset);
         offset = offset + 1;
     }
@@ -317,7 +317,7 @@ async fn a_snapshot_reads_on_when_its_chunks_are_archived() {
 }
 
 #[tokio::test(start_paused = true)]
-async fn a_follower_never_serves_what_a_fenced_owner_archived() {
+async fn a_follower_never_serves_what_a_fenced_leader_archived() {
     let mut rig = Rig::new(0);
     rig.options.ship_interval = None;
     let old = rig.start_empty().await;

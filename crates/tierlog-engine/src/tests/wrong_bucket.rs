@@ -1,7 +1,7 @@
 //! A bucket that is not the one that a broker or its disk belongs to.
 
 use tierlog_core::parts::envelope::HEADER_BYTES;
-use tierlog_core::*;
+use tierlog_core::{ErrorKind, StorageAdapter};
 
 use super::rig::{Rig, numbered, rest};
 
@@ -55,7 +55,7 @@ async fn no_topic_is_made_in_an_empty_stand_in() {
 }
 
 #[tokio::test(start_paused = true)]
-async fn a_damaged_claim_is_reported_and_does_not_stall_its_owner() {
+async fn a_damaged_claim_is_reported_and_does_not_stall_its_leader() {
     let mut rig = Rig::new(0);
     let broker = rig.start_empty().await;
     rig.put(FIRST_CLAIM, b"no claim".to_vec()).await;

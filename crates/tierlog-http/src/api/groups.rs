@@ -1,7 +1,8 @@
 //! Consumer groups.
 
 use serde::{Deserialize, Serialize};
-use tierlog_core::{Epoch, GroupMember, GroupState, Offset};
+use tierlog_core::{Epoch, Offset};
+use tierlog_server::{GroupMember, GroupState};
 use utoipa::ToSchema;
 
 /// A group, in a listing.

@@ -8,7 +8,9 @@
 
 use serde::{Deserialize, Serialize};
 use tierlog_core::batch::TimeRange;
-use tierlog_core::*;
+use tierlog_core::{
+    Bytes, Commit, Cursor, Epoch, Offset, ShardId, Token, Topic, TopicChange, TopicId, TopicSettings, Want,
+};
 
 #[derive(Serialize, Deserialize)]
 #[serde(rename_all = "snake_case", deny_unknown_fields)]

@@ -3,8 +3,8 @@
 use reqwest::Method;
 use reqwest::header::CONTENT_TYPE;
 use serde_json::json;
-use tierlog_core::cluster::{ClusterStatus, Order};
 use tierlog_core::{Commit, Offset, Status, Upgrade};
+use tierlog_server::cluster::{ClusterStatus, Order};
 
 use super::{Client, Result, path};
 use crate::Point;

@@ -9,7 +9,11 @@ use axum::http::request::Parts;
 use futures_util::future::try_join_all;
 use serde::de::DeserializeOwned;
 use tierlog_auth::{Role, Session};
-use tierlog_core::*;
+use tierlog_core::{
+    Append, Appended, Bounds, Cursor, Error, ErrorKind, Fetched, NewShards, Offset, Page, Placed, Query,
+    ReadLimit, Shard, ShardId, StorageAdapter, Topic, TopicChange, TopicSettings, Want,
+    check_kafka_topic_name,
+};
 
 use super::{App, Result, body};
 use crate::api::PartitionOffset;

@@ -4,7 +4,8 @@ use std::collections::VecDeque;
 use std::time::Duration;
 
 use parking_lot::Mutex;
-use tierlog_core::{Requests, Status, Traffic, now_ms};
+use tierlog_core::{Requests, Status, now_ms};
+use tierlog_server::Traffic;
 use tokio::time::{Instant, sleep};
 
 use super::App;

@@ -20,8 +20,9 @@ use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
 use tierlog_auth::Auth;
-use tierlog_core::cluster::Cluster;
-use tierlog_core::{GroupDirectory, LiveGroup, Problems, StorageAdapter, Traffic, now_ms};
+use tierlog_core::{Problems, StorageAdapter, now_ms};
+use tierlog_server::cluster::Cluster;
+use tierlog_server::{GroupDirectory, LiveGroup, Traffic};
 use tokio::net::TcpListener;
 use tokio::task::JoinSet;
 use tokio_util::sync::CancellationToken;

@@ -1,7 +1,7 @@
 use std::time::Duration;
 
 use tierlog_core::batch::{Codec, Sequence};
-use tierlog_core::*;
+use tierlog_core::{Bounds, Epoch, Error, ErrorKind, Offset, Record};
 use tierlog_http::api::PartitionWant;
 
 use crate::harness::*;

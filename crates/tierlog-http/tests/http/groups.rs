@@ -1,5 +1,6 @@
-use tierlog_core::*;
+use tierlog_core::{Commit, Epoch, Offset, Record, StorageAdapter};
 use tierlog_http::Point;
+use tierlog_server::GroupState;
 
 use crate::harness::*;
 

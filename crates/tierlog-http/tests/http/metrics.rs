@@ -1,5 +1,5 @@
 use tierlog_auth::Auth;
-use tierlog_core::*;
+use tierlog_core::{Commit, Offset, StorageAdapter, err};
 
 use crate::harness::*;
 

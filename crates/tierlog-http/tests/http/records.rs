@@ -1,6 +1,6 @@
 use serde_json::json;
 use tierlog_core::batch::TimeRange;
-use tierlog_core::*;
+use tierlog_core::{Bytes, Cursor, ErrorKind, Header, Offset, Query, ReadLimit, Record, StorageAdapter, err};
 use tierlog_http::{Point, partition_for_key};
 
 use crate::harness::*;

@@ -2,7 +2,11 @@
 
 use std::sync::{Arc, Mutex};
 
-use tierlog_core::*;
+use tierlog_core::{
+    Ack, Append, Appended, Bounds, Commit, Error, Fetched, Info, Offset, ProducerId, Result, ShardDetails,
+    ShardId, Status, StorageAdapter, Token, Topic, TopicChange, TopicId, Want, async_trait,
+};
+use tierlog_server::{GroupDirectory, GroupMember, GroupState, LiveGroup};
 use tierlog_storage::MemoryAdapter;
 
 pub const CLAIM: Token = Token(0xc1a1);

@@ -3,7 +3,7 @@ use std::time::Duration;
 
 use tempfile::TempDir;
 use tierlog_auth::{Auth, Role, add_user, remove_user};
-use tierlog_core::*;
+use tierlog_core::{Commit, Cursor, ErrorKind, Offset, Query, ReadLimit, Result, StorageAdapter};
 use tierlog_http::{Client, ClientError, ClientOptions, Point, claim_at};
 
 use crate::harness::*;

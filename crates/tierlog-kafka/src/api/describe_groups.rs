@@ -2,7 +2,7 @@
 
 use kafka_protocol::messages::DescribeGroupsRequest;
 use kafka_protocol::messages::describe_groups_response::*;
-use tierlog_core::GroupState;
+use tierlog_server::GroupState;
 
 use super::group_access::{Gate, commits};
 use super::prelude::*;

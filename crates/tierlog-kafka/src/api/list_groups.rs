@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use kafka_protocol::messages::list_groups_response::*;
 use kafka_protocol::messages::{GroupId, ListGroupsRequest};
-use tierlog_core::GroupState;
+use tierlog_server::GroupState;
 
 use super::group_access::Gate;
 use super::prelude::*;

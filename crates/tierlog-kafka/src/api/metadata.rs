@@ -5,8 +5,8 @@ use std::sync::Arc;
 use kafka_protocol::messages::metadata_request::MetadataRequestTopic;
 use kafka_protocol::messages::metadata_response::*;
 use kafka_protocol::messages::{BrokerId, MetadataRequest, TopicName};
-use tierlog_core::cluster::Leader;
 use tierlog_core::{ErrorKind, NewShards, Topic, TopicChange, TopicSettings, check_kafka_topic_name};
+use tierlog_server::cluster::PartitionLeader;
 use uuid::Uuid;
 
 use super::prelude::*;
@@ -119,7 +119,7 @@ async fn describe(session: &Session, topic: &Topic, running: &[Node]) -> Metadat
 async fn describe_partition(session: &Session, slot: Slot, running: &[Node]) -> MetadataResponsePartition {
     let mut partition = MetadataResponsePartition::default();
     match session.routing.leader(&session.broker, slot).await {
-        Some(Leader { node_id, epoch, in_sync }) => {
+        Some(PartitionLeader { node_id, epoch, in_sync }) => {
             partition.leader_id = BrokerId(node_id.0);
             partition.leader_epoch = wire_epoch(epoch);
             partition.isr_nodes = [node_id].into_iter().chain(in_sync).map(|node| BrokerId(node.0)).collect();

@@ -8,9 +8,10 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
 use parking_lot::Mutex;
-use tierlog_core::cluster::Cluster;
+use tierlog_core::Token;
 use tierlog_core::limits::GROUP_NAME_BYTES;
-use tierlog_core::{GroupDirectory, GroupState, LiveGroup, Token};
+use tierlog_server::cluster::Cluster;
+use tierlog_server::{GroupDirectory, GroupState, LiveGroup};
 use tokio::sync::Notify;
 use tokio::time::{Instant, timeout_at};
 

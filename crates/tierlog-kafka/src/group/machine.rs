@@ -13,7 +13,7 @@ use std::collections::BTreeMap;
 use std::time::Duration;
 
 use bytes::Bytes;
-use tierlog_core::GroupState::{self, *};
+use tierlog_server::GroupState::{self, *};
 use tokio::time::Instant;
 
 use super::member::{MEMBER_BYTES, Member, Profile};

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use tierlog_core::GroupState::*;
+use tierlog_server::GroupState::*;
 use tokio::time::Instant;
 
 use super::machine::{EMPTY_TIME, Group};

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use bytes::Bytes;
 use futures_util::FutureExt;
-use tierlog_core::GroupState::*;
+use tierlog_server::GroupState::*;
 use tokio::time::Instant;
 
 use super::machine::{EMPTY_TIME, GATHER_TIME, REGROUP_TIME};

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use tierlog_core::{GroupMember, GroupState, LiveGroup};
+use tierlog_server::{GroupMember, GroupState, LiveGroup};
 
 use super::consumer::{self, CONSUMER};
 use super::member::Member;

@@ -8,7 +8,10 @@ use parking_lot::Mutex;
 use tempfile::TempDir;
 use tierlog_core::batch::TimeRange;
 use tierlog_core::parts::EpochHistory;
-use tierlog_core::*;
+use tierlog_core::{
+    Ack, Append, Appended, Bounds, Commit, Error, ErrorKind, Fetched, Info, Offset, ProducerId, Result,
+    ShardDetails, ShardId, Status, StorageAdapter, Topic, TopicChange, TopicId, Want, async_trait, err,
+};
 use tierlog_storage::{Config, StorageType};
 use tokio::sync::{oneshot, watch};
 

@@ -2,7 +2,8 @@
 
 use std::sync::Arc;
 
-use tierlog_core::{GroupDirectory, GroupState, err};
+use tierlog_core::err;
+use tierlog_server::{GroupDirectory, GroupState};
 
 use crate::prelude::*;
 

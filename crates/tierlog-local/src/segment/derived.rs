@@ -123,7 +123,7 @@ impl Segment {
         loop {
             let mut queue = Queue::create(&self.dir.disk, path, capacity)?;
             if self.replay(|entry, stored, _| {
-                Ok(queue.has_room().then(|| queue.push(stored.shard, entry)).is_some())
+                Ok(queue.has_room().then(|| queue.push(stored.partition, entry)).is_some())
             })? {
                 return self.finished_queue(&queue);
             }
@@ -135,11 +135,11 @@ impl Segment {
         let mut capacity = Index::capacity_for(self.end() - self.base);
         loop {
             let mut index = Index::create(&self.dir.disk, path, capacity)?;
-            let complete = self.replay(|entry, stored, owner| {
+            let complete = self.replay(|entry, stored, leader| {
                 if !stored.indexed {
                     return Ok(true);
                 }
-                let checked = CheckedBatch::check(owner.slice_ref(stored.batch.bytes()))?;
+                let checked = CheckedBatch::check(leader.slice_ref(stored.batch.bytes()))?;
                 Ok((checked.terms().len() <= index.room())
                     .then(|| index.insert(entry.place, checked.terms()))
                     .is_some())

@@ -18,7 +18,7 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use bytes::{Buf, Bytes};
 use parking_lot::{Mutex, RwLock};
 use tierlog_core::parts::envelope::{self, Kind};
-use tierlog_core::{Epoch, Error, Position, Result, ShardId, err};
+use tierlog_core::{Epoch, Error, PartitionId, Position, Result, err};
 
 use crate::data_dir::{COMMITLOG, DataDir, INDEX, QUEUE};
 use crate::disk::failure;
@@ -145,11 +145,16 @@ impl Segment {
     }
 
     /// The batch that a queue entry points at, checked against its checksum and against the entry.
-    pub fn batch<'a>(&self, frames: &'a [u8], shard: ShardId, entry: &Entry) -> Result<StoredBatch<'a>> {
+    pub fn batch<'a>(
+        &self,
+        frames: &'a [u8],
+        partition: PartitionId,
+        entry: &Entry,
+    ) -> Result<StoredBatch<'a>> {
         let frame = self.frame_at(frames, entry.place)?;
-        let stored = frame
-            .batch()?
-            .filter(|stored| (stored.shard, stored.batch.base_offset()) == (shard, entry.base_offset));
+        let stored = frame.batch()?.filter(|stored| {
+            (stored.partition, stored.batch.base_offset()) == (partition, entry.base_offset)
+        });
         stored
             .ok_or_else(|| self.blame(err!(Damaged, "its queue is wrong about position {}", frame.position)))
     }

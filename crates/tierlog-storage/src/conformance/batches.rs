@@ -2,7 +2,7 @@
 
 use tierlog_core::ErrorKind::*;
 use tierlog_core::batch::{Codec, PLACE_BYTES};
-use tierlog_core::*;
+use tierlog_core::{Appended, Error, Offset, Placed, ShardId, Want};
 
 use super::subject::*;
 

@@ -1,7 +1,7 @@
 //! Groups' committed offsets.
 
 use tierlog_core::ErrorKind::*;
-use tierlog_core::*;
+use tierlog_core::{Commit, Offset, Result, ShardId, TopicChange, limits};
 
 use super::subject::*;
 

@@ -4,7 +4,7 @@ use std::pin::pin;
 use std::task::{Context, Waker};
 
 use tierlog_core::ErrorKind::*;
-use tierlog_core::*;
+use tierlog_core::{Commit, Cursor, Epoch, Error, Offset, Query, Record, Remedy, Want};
 
 use super::subject::*;
 

@@ -1,7 +1,7 @@
 //! Finding records by key, tag and time. Whatever indexes there are, the answers are those of a scan.
 
 use tierlog_core::batch::{Codec, TimeRange};
-use tierlog_core::*;
+use tierlog_core::{Cursor, ErrorKind, Moment, Offset, Query, ReadLimit, Record, StoredRecord, TopicChange};
 
 use super::subject::*;
 

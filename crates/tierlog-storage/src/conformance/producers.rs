@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 
 use tierlog_core::ErrorKind::*;
 use tierlog_core::batch::{Codec, Sequence};
-use tierlog_core::*;
+use tierlog_core::{Append, Appended, ProducerId, ShardId};
 
 use super::subject::*;
 

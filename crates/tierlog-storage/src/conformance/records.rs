@@ -1,7 +1,7 @@
 //! Writing and reading plain records.
 
 use tierlog_core::ErrorKind::*;
-use tierlog_core::*;
+use tierlog_core::{Appended, Header, Offset, ReadLimit, Record, limits, now_ms};
 
 use super::subject::*;
 

@@ -6,7 +6,10 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use tierlog_core::batch::{Batch, BatchBuilder, Codec, Sequence};
-use tierlog_core::*;
+use tierlog_core::{
+    Append, Appended, Error, ErrorKind, Fetched, NewShards, Offset, ReadLimit, Record, Result, ShardId,
+    StorageAdapter, StoredRecord, TopicChange, TopicSettings, Want, now_ms,
+};
 
 use super::Fixture;
 

@@ -3,7 +3,7 @@
 use std::pin::pin;
 
 use tierlog_core::ErrorKind::*;
-use tierlog_core::*;
+use tierlog_core::{Offset, Record, ShardId, Subscription, TopicChange, Want};
 use tokio_stream::StreamExt;
 
 use super::subject::*;

@@ -1,7 +1,7 @@
 //! Topics and shards, by id and by name.
 
 use tierlog_core::ErrorKind::*;
-use tierlog_core::*;
+use tierlog_core::{Error, NewShards, Offset, Record, Result, TopicChange, TopicId, TopicSettings, limits};
 
 use super::subject::*;
 

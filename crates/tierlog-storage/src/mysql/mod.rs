@@ -12,7 +12,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use mysql_async::{Opts, OptsBuilder, UrlError};
-use tierlog_core::*;
+use tierlog_core::{Epoch, Result, Token, err};
 
 use self::failure::{Failure, NO_DATABASE, NO_TABLE};
 use self::pool::Pool;

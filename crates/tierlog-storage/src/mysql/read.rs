@@ -6,7 +6,9 @@ use std::ops::Range;
 use mysql_async::Row;
 use mysql_async::prelude::FromRow;
 use tierlog_core::batch::{Term, TimeRange};
-use tierlog_core::*;
+use tierlog_core::{
+    Bytes, Commit, Epoch, Error, Offset, ProducerId, Result, ShardId, Span, async_trait, err, limits, parts,
+};
 
 use super::failure::Failure;
 use super::pool::Lease;

@@ -4,7 +4,7 @@ use std::fmt::Write;
 
 use mysql_async::Value;
 use tierlog_core::batch::TimeRange;
-use tierlog_core::*;
+use tierlog_core::{Commit, Result, ShardId, Span};
 
 use super::STATEMENT_BYTES;
 use super::failure::Failure;

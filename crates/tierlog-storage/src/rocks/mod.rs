@@ -10,7 +10,9 @@ use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
 use parking_lot::RwLock;
 use tierlog_core::batch::{Term, TimeRange};
 use tierlog_core::format::AsV1;
-use tierlog_core::*;
+use tierlog_core::{
+    Bytes, Commit, Offset, Result, ShardId, Span, StorageAdapter, async_trait, closed, err, format, limits,
+};
 
 use self::disk::{Disk, Heads, Identity, ending_in};
 use self::keys::*;

@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use tierlog_core::format::Frozen;
 use tierlog_core::parts::{Producers, Verdict, WriteRules};
-use tierlog_core::*;
+use tierlog_core::{Append, Durability, Epoch, Error, Placed, Result, ShardId, err, now_ms};
 use tokio::sync::{mpsc, oneshot};
 
 use super::database::*;

@@ -4,7 +4,7 @@ use serde::{Deserialize, Serialize};
 use tierlog_core::format::as_v1;
 use tierlog_core::parts::envelope::Kind;
 use tierlog_core::parts::{Catalog, Plan, Stamp};
-use tierlog_core::*;
+use tierlog_core::{Error, Result, TopicChange, err};
 
 use super::database::CatalogEntry;
 

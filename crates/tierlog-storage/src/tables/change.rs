@@ -4,7 +4,10 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use tierlog_core::parts::{GroupOffsets, Plan, Stamp, commit_weight, commits_full};
-use tierlog_core::*;
+use tierlog_core::{
+    Bounds, Commit, Durability, Offset, ProducerId, Result, ShardId, Token, Topic, TopicChange, err, limits,
+    now_ms,
+};
 
 use super::database::*;
 use super::store::{Store, Transaction};

@@ -9,7 +9,9 @@ use std::time::Duration;
 use serde::{Deserialize, Serialize};
 use tierlog_core::batch::{Term, TimeRange};
 use tierlog_core::parts::EpochHistory;
-use tierlog_core::*;
+use tierlog_core::{
+    Bytes, Commit, Epoch, Offset, ProducerId, Result, ShardId, Span, Token, async_trait, err,
+};
 
 /// What is known of a database once it is open.
 pub(crate) struct Facts {

@@ -23,7 +23,11 @@ use std::sync::atomic::Ordering::SeqCst;
 
 use tierlog_core::batch::{Term, TimeRange};
 use tierlog_core::parts::{Catalog, Stamp};
-use tierlog_core::*;
+use tierlog_core::{
+    Ack, Append, Appended, Bounds, Candidates, Commit, Error, Fetched, Info, Offset, ProducerId, Result,
+    ShardDetails, ShardId, Status, StorageAdapter, Token, Topic, TopicChange, TopicId, Want, async_trait,
+    closed, err,
+};
 use tokio::sync::{mpsc, oneshot};
 use tokio_util::task::TaskTracker;
 

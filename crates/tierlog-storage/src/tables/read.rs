@@ -7,7 +7,9 @@ use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
 use futures_util::future::poll_immediate;
 use tierlog_core::batch::{Term, TimeRange};
 use tierlog_core::parts::{FetchBudget, Producers};
-use tierlog_core::*;
+use tierlog_core::{
+    Candidates, Commit, Error, Fetched, Offset, Result, ShardDetails, ShardId, Span, Want, err, limits,
+};
 
 use super::database::*;
 use super::store::{Look, Store};

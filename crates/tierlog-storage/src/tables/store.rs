@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use parking_lot::RwLock;
 use tierlog_core::parts::{Skips, Waiters};
-use tierlog_core::*;
+use tierlog_core::{Bounds, Info, Problems, Result, ShardId, closed, err};
 use tokio::sync::{Mutex, MutexGuard};
 use tokio_util::sync::CancellationToken;
 

@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering::SeqCst;
 use std::time::Duration;
 
-use tierlog_core::*;
+use tierlog_core::{ErrorKind, Offset, Result, ShardId, Span, limits, now_ms};
 use tokio::time::{Instant, sleep};
 
 use super::change::move_first;

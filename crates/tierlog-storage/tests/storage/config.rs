@@ -1,7 +1,7 @@
 use std::time::Duration;
 
 use tierlog_storage::config::Layers;
-use tierlog_storage::*;
+use tierlog_storage::{Config, Durability, ErrorKind, Result, open};
 
 fn refusal(toml: &str) -> String {
     let error = Config::from_toml(toml).unwrap_err();

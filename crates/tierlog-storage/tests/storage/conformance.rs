@@ -1,7 +1,9 @@
 use std::sync::Arc;
 
 use tierlog_storage::conformance::{self, Fixture};
-use tierlog_storage::*;
+use tierlog_storage::{
+    Config, ErrorKind, MemoryAdapter, Offset, Record, Remedy, Result, StorageAdapter, async_trait, open,
+};
 
 struct Memory {
     claims_to_persist: bool,

@@ -4,8 +4,10 @@ use std::sync::{Arc, OnceLock};
 
 use tempfile::TempDir;
 use tierlog_auth::{Auth, Role, add_user};
-use tierlog_core::{GroupDirectory, LiveGroup};
-use tierlog_storage::*;
+use tierlog_server::{GroupDirectory, LiveGroup};
+use tierlog_storage::{
+    Append, Commit, Cursor, ErrorKind, MemoryAdapter, Offset, Query, Record, Remedy, Want, conformance, parts,
+};
 use tokio::net::TcpListener;
 use tokio_util::sync::{CancellationToken, DropGuard};
 

@@ -1,6 +1,6 @@
 //! The `memory` back end's limit.
 
-use tierlog_storage::*;
+use tierlog_storage::{ErrorKind, Record};
 
 use crate::support::*;
 

@@ -3,7 +3,9 @@
 //! It must be a server for tests: each one leaves a database behind.
 
 use mysql_async::prelude::Queryable;
-use tierlog_storage::*;
+use tierlog_storage::{
+    Append, ErrorKind, Offset, Record, Remedy, ShardId, Token, TopicChange, batch, conformance, now_ms, parts,
+};
 use tokio_stream::StreamExt;
 
 use crate::relay::{Mode, Relay};

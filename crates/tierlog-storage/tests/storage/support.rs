@@ -4,7 +4,10 @@ use std::io::Write;
 use std::sync::Arc;
 use std::time::Duration;
 
-use tierlog_storage::*;
+use tierlog_storage::{
+    Config, ErrorKind, Offset, ReadLimit, Record, Remedy, Result, StorageAdapter, async_trait, conformance,
+    open,
+};
 use tokio_stream::StreamExt;
 
 use crate::relay::{Mode, Relay};

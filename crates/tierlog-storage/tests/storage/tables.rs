@@ -1,7 +1,10 @@
 //! What `mysql` and `rocksdb` must do beyond the suite. `memory` is the model that they are compared with.
 
 use tierlog_storage::batch::TimeRange;
-use tierlog_storage::*;
+use tierlog_storage::{
+    Append, Cursor, NewShards, Offset, Query, ReadLimit, Record, Result, ShardId, StoredRecord, TopicChange,
+    TopicSettings, parts,
+};
 
 use crate::support::*;
 

@@ -8,7 +8,10 @@ use anyhow::{Result, ensure};
 use futures_util::future::try_join_all;
 use serde::Serialize;
 use tierlog_core::batch::{Batch, BatchBuilder};
-use tierlog_core::*;
+use tierlog_core::{
+    Append, Appended, Bytes, Durability, NewShards, Offset, ReadLimit, Record, ShardId, StorageAdapter,
+    StoredRecord, Topic, TopicChange, TopicSettings, Want, now_ms,
+};
 use xxhash_rust::xxh3::xxh3_64;
 
 use crate::progress::Progress;

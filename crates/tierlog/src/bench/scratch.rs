@@ -4,9 +4,10 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
 use tempfile::TempDir;
+use tierlog_bucket::Store;
 use tierlog_bucket::layout::Layout;
-use tierlog_bucket::{Host, Store};
 use tierlog_core::{Epoch, LogId, Token};
+use tierlog_runtime::Host;
 use tierlog_storage::{BucketOptions, TieredOptions};
 
 pub struct Scratch {

@@ -3,8 +3,8 @@
 mod reset;
 
 use anyhow::Result;
-use tierlog_core::GroupMember;
 use tierlog_http::api::{GroupDescription, GroupSummary};
+use tierlog_server::GroupMember;
 
 use crate::connect::Server;
 use crate::output::{self, Listing, table};

@@ -8,7 +8,10 @@ use tierlog_core::text;
 use tierlog_http::api::PartitionWant;
 use tierlog_http::{Client, Point};
 use tierlog_storage::batch::TimeRange;
-use tierlog_storage::*;
+use tierlog_storage::{
+    Bounds, Cursor, ErrorKind, Fetched, Offset, Page, Query, ReadLimit, Result, ShardId, StorageAdapter,
+    Topic, Want, async_trait, err,
+};
 
 /// The most that one fetch or one page holds.
 pub const READ_BYTES: usize = 8 << 20;

@@ -8,7 +8,10 @@ use std::time::Duration;
 use fastrand::Rng;
 use tierlog_http::api::PartitionWant;
 use tierlog_storage::batch::TimeRange;
-use tierlog_storage::*;
+use tierlog_storage::{
+    Bounds, Cursor, Fetched, MemoryAdapter, Offset, Page, Query, ReadLimit, Record, Result, StorageAdapter,
+    StoredRecord, async_trait,
+};
 
 use super::*;
 

@@ -8,7 +8,10 @@ use std::task::Poll;
 
 use fastrand::Rng;
 use tierlog_http::{Client, partition_for_key};
-use tierlog_storage::*;
+use tierlog_storage::{
+    Commit, Cursor, MemoryAdapter, NewShards, Offset, Query, ReadLimit, Record, StorageAdapter, StoredRecord,
+    TopicChange, TopicId, TopicSettings,
+};
 use tokio::net::TcpListener;
 
 use super::copy;

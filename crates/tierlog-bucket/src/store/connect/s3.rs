@@ -94,7 +94,7 @@ fn source(environment: &AmazonS3Builder, options: &BucketOptions) -> Result<Sour
     if let Some((key_id, secret_key)) = options.access_key.clone() {
         // S3 refuses a key that comes with another key's token.
         let is_its_token = match value(Key::AccessKeyId) {
-            Some(owner) => owner == key_id,
+            Some(leader) => leader == key_id,
             None => key_id.starts_with(TEMPORARY_KEY_PREFIX),
         };
         let token = value(Key::Token).filter(|_| is_its_token);

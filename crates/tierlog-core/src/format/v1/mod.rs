@@ -3,16 +3,14 @@
 //! A map is written as a list of pairs, which postcard encodes alike.
 #![allow(missing_docs, reason = "each field is that of the live type with the same name")]
 
-mod groups;
 mod replies;
 mod state;
 mod topics;
 
 use std::ops::Range;
 
-pub use self::groups::{GroupMember, LiveGroup};
 pub use self::replies::{Bounds, Candidates, ShardDetails};
-pub use self::state::{Commit, Epochs, Groups, Handover, Producer, Producers, Sent, ShardProducers};
+pub use self::state::{Commit, Epochs, Groups, Handover, PartitionProducers, Producer, Producers, Sent};
 pub use self::topics::{Catalog, NewShards, Settings, Topic, TopicChange};
 use super::Frozen;
 use crate::{Offset, ProducerId, ShardId, Token};

@@ -64,12 +64,12 @@ impl Frozen for parts::EpochHistory {
 
 #[derive(Serialize, Deserialize)]
 pub struct Producers {
-    shards: Vec<(ShardId, ShardProducers)>,
+    shards: Vec<(ShardId, PartitionProducers)>,
     count: u64,
     last_sweep_ms: i64,
 }
 
-pub type ShardProducers = Vec<(ProducerId, Producer)>;
+pub type PartitionProducers = Vec<(ProducerId, Producer)>;
 
 #[derive(Serialize, Deserialize)]
 pub struct Producer {
@@ -103,14 +103,14 @@ impl Frozen for parts::Producers {
     }
 }
 
-impl Frozen for parts::ShardProducers {
-    type V1 = ShardProducers;
+impl Frozen for parts::PartitionProducers {
+    type V1 = PartitionProducers;
 
-    fn freeze(&self) -> ShardProducers {
+    fn freeze(&self) -> PartitionProducers {
         self.0.iter().map(|(id, state)| (*id, Producer::of(state))).collect()
     }
 
-    fn thaw(stored: ShardProducers) -> Self {
+    fn thaw(stored: PartitionProducers) -> Self {
         Self(stored.into_iter().map(|(id, producer)| (id, producer.into_live())).collect())
     }
 }
@@ -143,7 +143,7 @@ pub struct Handover {
     next: Offset,
     epoch: Epoch,
     epochs: Epochs,
-    producers: ShardProducers,
+    producers: PartitionProducers,
 }
 
 impl Frozen for parts::Handover {

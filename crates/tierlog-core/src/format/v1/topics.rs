@@ -138,7 +138,7 @@ pub struct Catalog {
     /// Each with the time of its deletion.
     deleted: Vec<(Topic, i64)>,
     owners: Vec<(ShardId, TopicId)>,
-    next_shard: ShardId,
+    next_partition_id: ShardId,
 }
 
 impl Frozen for parts::Catalog {
@@ -150,7 +150,7 @@ impl Frozen for parts::Catalog {
             live: self.live.iter().map(|(id, topic)| (*id, topic.freeze())).collect(),
             deleted: self.deleted.iter().map(|deleted| (deleted.topic.freeze(), deleted.at_ms)).collect(),
             owners: self.owners.iter().map(|(shard, topic)| (*shard, *topic)).collect(),
-            next_shard: self.next_shard,
+            next_partition_id: self.next_partition_id,
         }
     }
 
@@ -161,7 +161,7 @@ impl Frozen for parts::Catalog {
             live: stored.live.into_iter().map(|(id, topic)| (id, Frozen::thaw(topic))).collect(),
             deleted: stored.deleted.into_iter().map(deleted).collect(),
             owners: stored.owners.into_iter().collect(),
-            next_shard: stored.next_shard,
+            next_partition_id: stored.next_partition_id,
         }
     }
 }

@@ -5,7 +5,7 @@ use std::time::Duration;
 use reqwest::Method;
 use reqwest::header::CONTENT_TYPE;
 use serde::de::DeserializeOwned;
-use tierlog_core::*;
+use tierlog_core::{Append, Bytes, Error, ErrorKind, Placed, Remedy, Result, closed, err};
 use tokio::time::Instant;
 use tokio_util::sync::CancellationToken;
 

@@ -8,7 +8,11 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use parking_lot::Mutex;
-use tierlog_core::*;
+use tierlog_core::{
+    Ack, Append, Appended, Bounds, Commit, Cursor, Error, Fetched, Info, Moment, Offset, Page, ProducerId,
+    Query, ReadLimit, Record, Result, ShardDetails, ShardId, Status, StorageAdapter, StoredRecord, Topic,
+    TopicChange, TopicId, Want, async_trait, closed, err,
+};
 
 use self::link::{Link, Repeat};
 use self::writer::Writer;

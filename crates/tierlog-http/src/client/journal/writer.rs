@@ -10,7 +10,7 @@ use std::sync::Arc;
 
 use parking_lot::Mutex;
 use tierlog_core::batch::{Codec, Sequence};
-use tierlog_core::*;
+use tierlog_core::{Append, Offset, Record, Remedy, Result, ShardId, Topic, TopicId, closed, now_ms, parts};
 use tokio::sync::Semaphore;
 
 use super::link::{Link, Repeat};

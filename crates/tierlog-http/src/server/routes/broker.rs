@@ -8,8 +8,8 @@ use axum::http::Uri;
 use axum::response::IntoResponse;
 use axum::{Extension, Json};
 use tierlog_auth::Role;
-use tierlog_core::cluster::{self, Cluster, ClusterStatus};
 use tierlog_core::{Problems, Status};
+use tierlog_server::cluster::{self, Cluster, ClusterStatus};
 
 use super::in_sync;
 use crate::api::{Broker, CLAIM_HEADER, Throughput};

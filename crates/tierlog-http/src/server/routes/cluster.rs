@@ -3,8 +3,8 @@
 use axum::Json;
 use axum::body::Body;
 use tierlog_auth::Role;
-use tierlog_core::cluster::{Cluster, ClusterStatus, Order};
 use tierlog_core::{LogId, NodeId};
+use tierlog_server::cluster::{Cluster, ClusterStatus, Order};
 
 use crate::ClientError;
 use crate::api::{Drain, Move, Steps, Takeover};

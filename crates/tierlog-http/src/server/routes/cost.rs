@@ -3,8 +3,8 @@
 use std::time::Duration;
 
 use axum::Json;
-use tierlog_core::cluster::Health;
 use tierlog_core::{BucketStatus, Durability, Requests, Tiers, Topic};
+use tierlog_server::cluster::Health;
 
 use crate::api::{Charge, Cost, Prices, StoredBytes, gib};
 use crate::server::call::Call;

@@ -10,7 +10,8 @@ use axum::Json;
 use axum::body::Body;
 use axum::http::StatusCode;
 use tierlog_auth::Role;
-use tierlog_core::{Bounds, Commit, Epoch, GroupMember, Offset, ShardId, Topic};
+use tierlog_core::{Bounds, Commit, Epoch, Offset, ShardId, Topic};
+use tierlog_server::GroupMember;
 
 use crate::api::*;
 use crate::error::{hint, quoted};

@@ -1,7 +1,7 @@
 //! Whether a broker has taken up its whole part in the cluster, so that a rolling upgrade may stop the next one.
 
 use tierlog_core::NodeId;
-use tierlog_core::cluster::{ClusterStatus, LogStatus};
+use tierlog_server::cluster::{ClusterStatus, LogStatus};
 
 /// What the answering broker still waits for, a line each. Only the logs that it leads, follows or is home to count:
 /// one follower with a full disk must not keep every new pod of the cluster from getting ready.

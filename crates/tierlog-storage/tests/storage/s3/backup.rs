@@ -4,7 +4,7 @@ use std::ops::Range;
 use std::time::Duration;
 
 use object_store::ObjectStoreExt;
-use tierlog_storage::*;
+use tierlog_storage::{BucketOptions, Durability, Offset, TopicChange, object_store};
 
 use super::place::*;
 use super::server::Server;

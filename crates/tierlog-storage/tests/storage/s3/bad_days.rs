@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use tierlog_storage::*;
+use tierlog_storage::{Durability, Offset, Remedy, open};
 
 use super::place::*;
 use super::server::{Fault, Op, Server};

@@ -3,7 +3,7 @@
 use std::path::Path;
 use std::process::Command;
 
-use tierlog_storage::*;
+use tierlog_storage::{Config, open};
 
 use super::place::write;
 use crate::support::skip;

@@ -4,7 +4,7 @@ use std::env::var;
 
 use tempfile::TempDir;
 use tierlog_storage::conformance::{self, Fixture};
-use tierlog_storage::*;
+use tierlog_storage::{Result, StorageAdapter, Token, async_trait};
 
 use crate::support::*;
 

@@ -8,7 +8,10 @@ use futures_util::TryStreamExt;
 use object_store::ObjectStore;
 use object_store::aws::AmazonS3Builder;
 use object_store::prefix::PrefixStore;
-use tierlog_storage::*;
+use tierlog_storage::{
+    BucketOptions, Config, ErrorKind, Offset, Problems, Record, Result, TieredOptions, Tiers, Token, audit,
+    object_store, open,
+};
 
 use crate::support::*;
 

@@ -1,6 +1,6 @@
 //! Keys and settings of the bucket.
 
-use tierlog_storage::*;
+use tierlog_storage::{BucketOptions, open};
 
 use super::place::*;
 use super::server::{Fault, Op, Server};

@@ -2,7 +2,10 @@
 
 use object_store::ObjectStoreExt;
 use tierlog_storage::conformance::{self, Fixture};
-use tierlog_storage::*;
+use tierlog_storage::{
+    Durability, ErrorKind, Offset, ReaderMode, Record, Result, StorageAdapter, Token, async_trait, open,
+    open_read_only,
+};
 
 use super::place::*;
 use crate::support::*;

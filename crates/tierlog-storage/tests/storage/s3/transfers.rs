@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use tierlog_storage::*;
+use tierlog_storage::{Offset, Record, Remedy, TopicChange, open};
 
 use super::place::*;
 use super::server::{Fault, Op, Server};

@@ -2,7 +2,7 @@
 
 use std::fmt::{Display, Write};
 
-use tierlog_core::Flow;
+use tierlog_server::Flow;
 
 /// A name that ends in `_total` is a counter's, and any other a gauge's.
 #[derive(Default)]

@@ -14,8 +14,9 @@ use axum::extract::State;
 use axum::http::header::CONTENT_TYPE;
 use axum::response::IntoResponse;
 use tierlog_auth::Session;
-use tierlog_core::cluster::ClusterStatus;
-use tierlog_core::{Flow, Status};
+use tierlog_core::Status;
+use tierlog_server::Flow;
+use tierlog_server::cluster::ClusterStatus;
 use tokio::time::timeout;
 
 use self::exposition::Exposition;

@@ -7,7 +7,8 @@ use std::fmt::Debug;
 use serde::{Deserialize, Serialize};
 
 pub use self::health::{BrokerHealth, BrokerState, Health, Report, Totals};
-use crate::{Epoch, Format, LiveGroup, LogId, NodeId, Result, ShardId, async_trait};
+use crate::LiveGroup;
+use tierlog_core::{Epoch, Format, LogId, NodeId, PartitionId, Result, async_trait};
 
 /// A cluster, as one of its brokers sees it.
 #[async_trait]
@@ -15,17 +16,17 @@ pub trait Cluster: Debug + Send + Sync + 'static {
     /// The brokers that are running, in order of id.
     fn brokers(&self) -> Vec<Broker>;
 
-    /// Who serves a shard, if anybody does at present.
-    fn leader(&self, shard: ShardId) -> Option<Leader>;
+    /// Who serves a partition, if anybody does at present.
+    fn leader(&self, partition: PartitionId) -> Option<PartitionLeader>;
 
-    /// The brokers that should have a copy of a shard, whether or not anybody serves it. Its leader, or its last
+    /// The brokers that should have a copy of a partition, whether or not anybody serves it. Its leader, or its last
     /// one, comes first, and every follower that is in sync is among them. A broker that is down stays listed
-    /// until another has taken its place, so that the shard shows as under-replicated.
-    fn replicas(&self, shard: ShardId) -> Vec<NodeId>;
+    /// until another has taken its place, so that the partition shows as under-replicated.
+    fn replicas(&self, partition: PartitionId) -> Vec<NodeId>;
 
     /// How many partitions a topic has. They are more than `topic` says if it has grown while this broker cannot
     /// read the catalog.
-    fn partition_count(&self, topic: &crate::Topic) -> u32 {
+    fn partition_count(&self, topic: &tierlog_core::Topic) -> u32 {
         topic.partition_count()
     }
 
@@ -44,8 +45,8 @@ pub trait Cluster: Debug + Send + Sync + 'static {
     /// A group, if it has a member.
     async fn live_group(&self, group: &str) -> Result<Option<LiveGroup>>;
 
-    /// Why a shard is not served, if that has lasted for longer than a change of leader takes.
-    fn outage(&self, shard: ShardId) -> Option<String>;
+    /// Why a partition is not served, if that has lasted for longer than a change of leader takes.
+    fn outage(&self, partition: PartitionId) -> Option<String>;
 
     /// The brokers and the logs, as far as etcd tells of them.
     fn status(&self) -> ClusterStatus;
@@ -81,12 +82,12 @@ pub struct Broker {
     pub leaving: bool,
 }
 
-/// The broker that serves a shard.
+/// The broker that serves a partition.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Leader {
+pub struct PartitionLeader {
     /// Its id.
     pub node_id: NodeId,
-    /// The shard's leader epoch.
+    /// The partition's leader epoch.
     pub epoch: Epoch,
     /// The followers that are in sync.
     pub in_sync: Vec<NodeId>,
@@ -126,7 +127,7 @@ pub struct LogStatus {
     pub epoch: Epoch,
     /// How many partitions it carries.
     pub partitions: u64,
-    /// How many followers its owner asks for.
+    /// How many followers its leader asks for.
     pub wanted_followers: u64,
     /// The brokers that should follow it.
     pub followers: Vec<NodeId>,
@@ -154,6 +155,6 @@ pub enum Order {
     Drain(NodeId),
     /// Even out logs and partitions.
     Rebalance,
-    /// Stop waiting for a log's owner, and give up what only that has.
+    /// Stop waiting for a log's leader, and give up what only that has.
     Takeover(LogId),
 }

@@ -7,45 +7,45 @@ use std::collections::{BTreeMap, VecDeque};
 use std::sync::Arc;
 use std::time::Duration;
 
-use tierlog_core::{Durability, Offset, Result, ShardId};
+use tierlog_core::{Durability, Offset, PartitionId, Result};
 use tierlog_local::frame::Event;
 use tokio::time::Instant;
 
-use super::{Owner, archive, ship};
+use super::{Leader, archive, ship};
 use crate::log::Marks;
 use crate::state::LogState;
 
 /// How many times in each `delete_grace` the trims are noted while archiving fails.
 const NOTES_PER_GRACE: u32 = 8;
 
-/// Shards' first offsets, by trims that are synced.
+/// Partitions' first offsets, by trims that are synced.
 #[derive(Default)]
-pub(crate) struct Trims(BTreeMap<ShardId, Offset>);
+pub(crate) struct Trims(BTreeMap<PartitionId, Offset>);
 
 impl Trims {
-    pub fn first(&self, shard: ShardId) -> Offset {
-        self.0.get(&shard).copied().unwrap_or_default()
+    pub fn first(&self, partition: PartitionId) -> Offset {
+        self.0.get(&partition).copied().unwrap_or_default()
     }
 
     /// Trims an earlier state as far as it has records. Its ends stay, as later frames must still follow from it.
     pub fn apply_to(&self, state: &mut LogState) {
-        for (&shard, &first) in &self.0 {
-            let held = state.offsets(shard);
+        for (&partition, &first) in &self.0 {
+            let held = state.offsets(partition);
             let first = first.min(held.end);
             if first > held.start {
-                state.add_event(Event::Trim(shard, first));
+                state.add_event(Event::Trim(partition, first));
             }
         }
     }
 }
 
-impl Owner {
+impl Leader {
     /// The trims so far. They are synced first: after a power cut the disk would otherwise count records as live
     /// whose archives had been deleted.
     pub async fn synced_trims(&self) -> Result<Trims> {
         let (trims, written) = self.log.look(|inner| {
-            let trimmed = inner.state.shards.iter().filter(|(_, shard)| shard.first > Offset(0));
-            (Trims(trimmed.map(|(id, shard)| (*id, shard.first)).collect()), inner.state.position)
+            let trimmed = inner.state.partitions.iter().filter(|(_, partition)| partition.first > Offset(0));
+            (Trims(trimmed.map(|(id, partition)| (*id, partition.first)).collect()), inner.state.position)
         });
         self.log.make_durable(Marks::needed(Durability::Sync, written)).await?;
         Ok(trims)

@@ -12,7 +12,7 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 use std::time::Duration;
 
-use tierlog_bucket::Ownership;
+use tierlog_bucket::Leadership;
 use tierlog_bucket::runs::due_for_merging;
 use tierlog_core::parts::Skips;
 use tierlog_core::{Durability, Epoch, ProducerId, Result, Topic, TopicChange, closed, err, text};
@@ -30,10 +30,10 @@ const CLOSING: Duration = Duration::from_secs(30);
 const EPOCH_BITS: u32 = 21;
 const COUNTER_BITS: u32 = 30;
 
-pub(crate) struct Owner {
+pub(crate) struct Leader {
     pub site: Arc<Site>,
     pub log: Arc<Log>,
-    pub ownership: Ownership,
+    pub leadership: Leadership,
     /// The log's last epoch that may have begun without records which had been synced and acknowledged.
     lossy: Option<Epoch>,
     skips: Skips,
@@ -46,14 +46,14 @@ pub(crate) struct Owner {
     /// Whether the bucket may have chunks that no longer count.
     has_spent_chunks: AtomicBool,
     producers: AtomicU64,
-    /// When the catalog last turned out to have a change that this owner did not know of.
+    /// When the catalog last turned out to have a change that this leader did not know of.
     pub surprised_at: parking_lot::Mutex<Option<Instant>>,
 }
 
-impl Owner {
-    /// The log's manifest must be this owner's, and checked.
-    pub fn start(site: Arc<Site>, log: Arc<Log>, ownership: Ownership, lossy: Option<Epoch>) -> Arc<Self> {
-        let owner = Arc::new(Self {
+impl Leader {
+    /// The log's manifest must be this leader's, and checked.
+    pub fn start(site: Arc<Site>, log: Arc<Log>, leadership: Leadership, lossy: Option<Epoch>) -> Arc<Self> {
+        let leader = Arc::new(Self {
             committing: Mutex::new(log.manifest().number),
             uploading: RwLock::default(),
             checkpoint_due: Notify::new(),
@@ -63,30 +63,30 @@ impl Owner {
             surprised_at: parking_lot::Mutex::default(),
             log: log.clone(),
             site,
-            ownership,
+            leadership,
             lossy,
             skips: Skips::default(),
         });
-        owner.tidy_due.notify_one();
+        leader.tidy_due.notify_one();
         log.lock().wants_backlog = true;
         log.start_disk_jobs();
         log.start_restoring();
         log.heed_the_catalog();
-        log.keep("the claim", &owner, Self::look_for_news);
-        log.keep("checkpointing", &owner, Self::checkpoint_when_due);
-        log.keep(commit::TIDYING, &owner, Self::tidy_when_due);
+        log.keep("the claim", &leader, Self::look_for_news);
+        log.keep("checkpointing", &leader, Self::checkpoint_when_due);
+        log.keep(commit::TIDYING, &leader, Self::tidy_when_due);
         if let Some(interval) = log.options.shipping() {
-            log.spawn(ship::JOB, ship::run(owner.clone(), interval));
+            log.spawn(ship::JOB, ship::run(leader.clone(), interval));
         }
         if log.options.offload {
-            log.keep(archive::JOB, &Arc::new(archive::Archiver::new(&owner)), archive::Archiver::next);
+            log.keep(archive::JOB, &Arc::new(archive::Archiver::new(&leader)), archive::Archiver::next);
         }
-        owner
+        leader
     }
 
     async fn look_for_news(self: Arc<Self>) -> Result<()> {
         tokio::time::sleep(CLAIM_INTERVAL).await;
-        self.ownership.check().await?;
+        self.leadership.check().await?;
         // A change whose caller got an error, or died, may have landed all the same.
         if self.log.catalog.poll().await? {
             *self.surprised_at.lock() = Some(Instant::now());
@@ -96,7 +96,7 @@ impl Owner {
 
     pub fn new_producer_id(&self) -> Result<ProducerId> {
         drop(self.log.serving()?);
-        let epoch = u64::from(self.ownership.epoch.0);
+        let epoch = u64::from(self.leadership.epoch.0);
         let count = self.producers.fetch_add(1, Ordering::Relaxed);
         if count >> COUNTER_BITS != 0 || epoch >> EPOCH_BITS != 0 {
             return Err(err!(Unavailable, "epoch {epoch} has no producer ids left; restart tierlog"));
@@ -107,12 +107,12 @@ impl Owner {
 
     pub async fn change_topic(self: &Arc<Self>, change: TopicChange) -> Result<Arc<Topic>> {
         drop(self.log.serving()?);
-        let owner = self.clone();
+        let leader = self.clone();
         let work = async move {
-            let log = &owner.log;
+            let log = &leader.log;
             let topic = log.catalog.change(change, |topic| log.options.check_topic(topic)).await?;
             // A successor reads the catalog once, after its claim.
-            log.note("the claim", owner.ownership.check_strictly().await).map(|()| topic)
+            log.note("the claim", leader.leadership.check_strictly().await).map(|()| topic)
         };
         self.log.for_caller(work).await
     }
@@ -148,10 +148,10 @@ impl Owner {
         let merged =
             |inner: &mut Inner| due_for_merging(&inner.view.manifest.contents.runs).is_none().then_some(());
         let _goes_on_in_the_background = timeout(PATIENCE, log.until(merged)).await;
-        let owner = self.clone();
+        let leader = self.clone();
         let finish = async move {
-            let _tried_again_otherwise = owner.tidy(true).await;
-            if evict { owner.log.evict_all().await } else { Ok(()) }
+            let _tried_again_otherwise = leader.tidy(true).await;
+            if evict { leader.log.evict_all().await } else { Ok(()) }
         };
         log.host.run(finish).await
     }

@@ -1,9 +1,12 @@
-//! What one broker tells another of a group's members.
+//! What one broker tells another of a group's members, in version 1 of their protocol.
+//!
+//! Postcard goes by the order of fields and variants, so nothing here ever changes.
+#![allow(missing_docs, reason = "each field is that of the live type with the same name")]
 
 use serde::{Deserialize, Serialize};
 
 use crate::GroupState;
-use crate::format::Frozen;
+use tierlog_core::format::Frozen;
 
 #[derive(Serialize, Deserialize)]
 pub struct LiveGroup {

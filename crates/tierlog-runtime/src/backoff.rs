@@ -10,7 +10,7 @@ pub struct Backoff {
 
 impl Backoff {
     /// As it is after this many pauses.
-    pub(crate) fn after(failures: u32) -> Self {
+    pub fn after(failures: u32) -> Self {
         Self { failures }
     }
 

@@ -8,7 +8,7 @@ use tierlog_bucket::tail::ChunkRef;
 use tierlog_core::{Position, Result, err};
 use tokio::sync::MutexGuard;
 
-use super::Owner;
+use super::Leader;
 use crate::log::{Marks, View};
 use crate::state::{LogState, Manifest};
 
@@ -17,13 +17,13 @@ pub(super) const TIDYING: &str = "tidying";
 
 /// The next manifest. No other can be begun until it is committed or dropped.
 pub(crate) struct Change<'a> {
-    owner: &'a Owner,
+    leader: &'a Leader,
     number: MutexGuard<'a, u64>,
     pub contents: Contents,
     pub state: LogState,
 }
 
-impl Owner {
+impl Leader {
     /// Begins a manifest with the state as far as the log is shipped, or at `archived` if that is further.
     pub async fn change(&self, archived: Position) -> Result<Change<'_>> {
         let log = &self.log;
@@ -40,7 +40,7 @@ impl Owner {
             return Err(err!(Unavailable, "position {} is still being restored", state.position));
         }
         state.forget_dead(&log.catalog.read());
-        Ok(Change { owner: self, number, contents: log.manifest().contents.clone(), state })
+        Ok(Change { leader: self, number, contents: log.manifest().contents.clone(), state })
     }
 
     pub(super) async fn checkpoint_when_due(self: Arc<Self>) -> Result<()> {
@@ -63,7 +63,7 @@ impl Owner {
     pub(super) async fn tidy(&self, chunks_too: bool) -> Result<()> {
         let store = &self.log.store;
         let manifest = self.log.manifest();
-        manifest.delete_superseded(&self.ownership).await?;
+        manifest.delete_superseded(&self.leadership).await?;
         if !chunks_too {
             return Ok(());
         }
@@ -74,23 +74,23 @@ impl Owner {
 }
 
 impl Change<'_> {
-    /// Writes the manifest, checks ownership, and only then lets the log rely on it. It keeps trying until the
+    /// Writes the manifest, checks leadership, and only then lets the log rely on it. It keeps trying until the
     /// log stops: one that was given up might land all the same, and be the newest.
     pub async fn commit(mut self) -> Result<()> {
-        let Owner { log, ownership, .. } = self.owner;
+        let Leader { log, leadership, .. } = self.leader;
         *self.number += 1;
         let manifest = Arc::new(Manifest {
             format: log.catalog.format(),
-            epoch: ownership.epoch,
+            epoch: leadership.epoch,
             number: *self.number,
-            claim: ownership.token,
+            claim: leadership.token,
             contents: self.contents,
             state: Arc::new(self.state),
         });
         let encoded = manifest.encode();
         let write = || async {
-            manifest.write(ownership, encoded.clone()).await?;
-            ownership.check_strictly().await
+            manifest.write(leadership, encoded.clone()).await?;
+            leadership.check_strictly().await
         };
         log.persist(JOB, write).await?;
 
@@ -100,8 +100,8 @@ impl Change<'_> {
             Arc::make_mut(&mut inner.view).set_manifest(manifest);
             inner.measuring.manifest_bytes = Some(encoded.len() as u64);
         });
-        self.owner.has_spent_chunks.fetch_or(has_archived, Ordering::Relaxed);
-        self.owner.tidy_due.notify_one();
+        self.leader.has_spent_chunks.fetch_or(has_archived, Ordering::Relaxed);
+        self.leader.tidy_due.notify_one();
         Ok(())
     }
 }

@@ -5,7 +5,7 @@ use std::time::{Duration, SystemTime};
 use serde::{Deserialize, Serialize};
 
 use super::Broker;
-use crate::{LogId, Requests, Tiers};
+use tierlog_core::{LogId, Requests, Tiers};
 
 /// Who is down, what is wrong, and how much is not in the bucket, across all brokers.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]

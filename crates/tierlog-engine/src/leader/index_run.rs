@@ -8,28 +8,28 @@ use tierlog_core::{Position, Result};
 use tierlog_local::Segment;
 use tierlog_local::frame::Frame;
 
-use super::Owner;
+use super::Leader;
 use super::archive::Planned;
 
 /// The postings that are sorted at once, at 16 bytes each.
 const PASS_POSTINGS: usize = 2 << 20;
 const SHORT_TERMS: u64 = 1 << 48;
 
-/// `blocks` are in order of shard and offset, and their frames have just been checked.
+/// `blocks` are in order of partition and offset, and their frames have just been checked.
 pub(super) async fn upload(
-    owner: &Owner,
+    leader: &Leader,
     segment: &Arc<Segment>,
     positions: Range<Position>,
     blocks: Vec<Planned>,
 ) -> Result<Option<Run>> {
-    let host = &owner.log.host;
+    let host = &leader.log.host;
     let counted = segment.clone();
     let count = host.blocking(move || Ok(counted.index()?.count())).await?;
     let times = blocks.iter().map(|block| block.extent.times).reduce(|all, next| all.join(next));
     let Some(times) = times.filter(|_| count > 0) else { return Ok(None) };
     let record_bytes = blocks.iter().map(|block| block.extent.bytes).sum();
     let mut writer =
-        RunWriter::begin(&owner.ownership, Scope { positions, times, record_bytes, level: 0 }).await?;
+        RunWriter::begin(&leader.leadership, Scope { positions, times, record_bytes, level: 0 }).await?;
 
     let blocks = Arc::new(blocks);
     let width = SHORT_TERMS.div_ceil(u64::from(count).div_ceil(PASS_POSTINGS as u64));
@@ -38,8 +38,8 @@ pub(super) async fn upload(
         let planned = blocks.clone();
         let sorted = host.blocking(move || gather(&segment, &planned, first..first + width)).await?;
         let posting = |(term, block): (ShortTerm, u32)| {
-            let Planned { shard, extent } = &blocks[block as usize];
-            Posting { term, shard: *shard, start: extent.offsets.start, end: extent.offsets.end }
+            let Planned { partition, extent } = &blocks[block as usize];
+            Posting { term, partition: *partition, start: extent.offsets.start, end: extent.offsets.end }
         };
         writer.extend(sorted.into_iter().map(posting)).await?;
     }
@@ -53,11 +53,12 @@ fn gather(segment: &Segment, blocks: &[Planned], terms: Range<u64>) -> Result<Ve
     let block_at = |place: u32| {
         let frame = Frame::trusted(frames.get(place as usize..)?, segment.base() + u64::from(place))?;
         let stored = frame.batch().ok()??;
-        let shard = stored.shard;
+        let partition = stored.partition;
         let offset = stored.batch.base_offset();
-        let number =
-            blocks.partition_point(|block| (block.shard, block.extent.offsets.end) <= (shard, offset));
-        let has_it = |block: &&Planned| block.shard == shard && block.extent.offsets.contains(&offset);
+        let number = blocks
+            .partition_point(|block| (block.partition, block.extent.offsets.end) <= (partition, offset));
+        let has_it =
+            |block: &&Planned| block.partition == partition && block.extent.offsets.contains(&offset);
         blocks.get(number).filter(has_it).map(|_| number as u32)
     };
     let settle = |found: &mut Vec<_>| {

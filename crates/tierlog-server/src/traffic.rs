@@ -5,7 +5,7 @@ use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::{Duration, Instant};
 
-use crate::{Append, Placed, Result};
+use tierlog_core::{Append, Placed, Result};
 
 /// One protocol's counters, since the start.
 #[derive(Debug, Default)]

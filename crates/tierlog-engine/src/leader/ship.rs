@@ -13,7 +13,7 @@ use tierlog_local::Segment;
 use tierlog_local::frame::Frames;
 use tokio::time::{Instant, sleep_until};
 
-use super::Owner;
+use super::Leader;
 use crate::log::{Inner, Marks};
 
 pub(super) const JOB: &str = "shipping";
@@ -32,9 +32,9 @@ pub(super) fn wake_if_full(inner: &Inner) {
     }
 }
 
-pub(super) async fn run(owner: Arc<Owner>, interval: Duration) {
-    let log = &owner.log;
-    let wake = owner.log.lock().ship.wake.clone();
+pub(super) async fn run(leader: Arc<Leader>, interval: Duration) {
+    let log = &leader.log;
+    let wake = leader.log.lock().ship.wake.clone();
     let mut flying = FuturesOrdered::new();
     let mut cutter = Cutter::default();
     let mut since_checkpoint = 0;
@@ -56,11 +56,11 @@ pub(super) async fn run(owner: Arc<Owner>, interval: Duration) {
                 since_checkpoint += 1;
                 if since_checkpoint >= CHECKPOINT_CHUNKS || shipped - log.manifest().state.position >= CHECKPOINT_BYTES {
                     since_checkpoint = 0;
-                    owner.checkpoint_due.notify_one();
+                    leader.checkpoint_due.notify_one();
                 }
             }
-            () = is_due => match cutter.cut(&owner).await {
-                Ok(Some((segment, range))) => flying.push_back(log.host.run(ship(owner.clone(), segment, range))),
+            () = is_due => match cutter.cut(&leader).await {
+                Ok(Some((segment, range))) => flying.push_back(log.host.run(ship(leader.clone(), segment, range))),
                 Ok(None) => {}
                 Err(_closed) => return,
             },
@@ -90,8 +90,8 @@ impl Cutter {
         asked.flatten().into_iter().chain(inner.ship.deadline(interval)).min()
     }
 
-    async fn cut(&mut self, owner: &Owner) -> Result<Option<(Arc<Segment>, Range<Position>)>> {
-        let log = &owner.log;
+    async fn cut(&mut self, leader: &Leader) -> Result<Option<(Arc<Segment>, Range<Position>)>> {
+        let log = &leader.log;
         let (segment, mut range) = {
             let inner = &mut *log.lock();
             let taken = inner.ship.taken;
@@ -128,9 +128,9 @@ impl Cutter {
     }
 }
 
-/// Ships one chunk, however long that takes, and gives its end once ownership has been checked.
-async fn ship(owner: Arc<Owner>, segment: Arc<Segment>, range: Range<Position>) -> Result<Position> {
-    let log = &owner.log;
+/// Ships one chunk, however long that takes, and gives its end once leadership has been checked.
+async fn ship(leader: Arc<Leader>, segment: Arc<Segment>, range: Range<Position>) -> Result<Position> {
+    let log = &leader.log;
     let frames = segment.frames_in(range.clone());
     let chunk =
         Chunk { start: range.start, segment: segment.base(), confirmed: log.lock().ship.done, frames };
@@ -145,14 +145,14 @@ async fn ship(owner: Arc<Owner>, segment: Arc<Segment>, range: Range<Position>) 
     let write = || async {
         // A chunk that a full bucket refuses would otherwise hold up later ones, though archives have replaced it.
         if range.end > log.view().archived() {
-            chunk.ship(&owner.ownership).await?;
+            chunk.ship(&leader.leadership).await?;
         }
-        owner.ownership.check().await
+        leader.leadership.check().await
     };
     log.persist(JOB, write).await?;
     if range.end <= log.view().archived() {
-        owner.has_spent_chunks.store(true, Ordering::Relaxed);
-        owner.tidy_due.notify_one();
+        leader.has_spent_chunks.store(true, Ordering::Relaxed);
+        leader.tidy_due.notify_one();
     }
     Ok(range.end)
 }
