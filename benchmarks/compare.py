@@ -1,22 +1,52 @@
-#!/usr/bin/env python3
 """Prints the tables of docs/performance.md and cost.md.
 
-It needs Linux, Go, Java, Maven, micromamba and 40 GB of disk.
+It needs Linux, Go, Java, Maven, micromamba and 40 GB of disk, and 20 GB more for each further --binary.
+In the table `kafka` the builds take turns. Each other table is made for one build after another.
 """
 
 import argparse
 import os
 import subprocess
 import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 
 import cost
 import peers
+import programs
 import scaling
-import servers
 import tiering
 
 PARTS = ["kafka", "rocketmq", "tiering", "replicas", "scaling", "floor", "cost"]
+
+
+def floor(home: Path) -> str:
+    command = ["cargo", "bench", "-q", "-p", "tierlog-local", "--bench", "floor"]
+    return subprocess.check_output(
+        command, cwd=programs.HERE, text=True, env=os.environ | {"TMPDIR": str(home)}
+    )
+
+
+def of_one_build(part: str, binary: str, home: Path, steady_seconds: int) -> str:
+    match part:
+        case "rocketmq":
+            return peers.against_rocketmq(binary, home)
+        case "replicas":
+            return peers.against_kafka_with_replicas(binary, home)
+        case "scaling":
+            return scaling.measure(binary, home)
+        case "cost":
+            return cost.measure(binary, home)
+        case _:
+            return tiering.measure(binary, home, steady_seconds)
+
+
+@contextmanager
+def new_home() -> Iterator[Path]:
+    programs.TOOLS.mkdir(parents=True, exist_ok=True)
+    with tempfile.TemporaryDirectory(dir=programs.TOOLS) as home:
+        yield Path(home)
 
 
 def main() -> None:
@@ -24,32 +54,24 @@ def main() -> None:
     parser.add_argument("--only", choices=PARTS, action="append", help="one table; by default, all")
     parser.add_argument("--chart", type=Path, help="where to write the chart beside Kafka, as SVG")
     parser.add_argument("--steady-seconds", type=int, default=300, help="how long to write at 50 MB/s")
+    programs.add_binary_option(parser)
     args = parser.parse_args()
-    if "TIERLOG_BIN" not in os.environ:
-        subprocess.run(["cargo", "build", "--release", "-p", "tierlog"], cwd=servers.HERE, check=True)
-    servers.TOOLS.mkdir(parents=True, exist_ok=True)
+    binaries = programs.binaries(args.binary)
+    programs.raise_open_files_limit()
     for part in args.only or PARTS:
-        with tempfile.TemporaryDirectory(dir=servers.TOOLS) as home:
-            if part == "kafka":
-                text, ratios = peers.against_kafka(Path(home))
-                if args.chart:
-                    args.chart.write_text(peers.chart(ratios))
-            elif part == "rocketmq":
-                text = peers.against_rocketmq(Path(home))
-            elif part == "replicas":
-                text = peers.against_kafka_with_replicas(Path(home))
-            elif part == "scaling":
-                text = scaling.measure(Path(home))
-            elif part == "cost":
-                text = cost.measure(Path(home))
-            elif part == "floor":
-                floor = ["cargo", "bench", "-q", "-p", "tierlog-local", "--bench", "floor"]
-                text = subprocess.check_output(
-                    floor, cwd=servers.HERE, text=True, env=os.environ | {"TMPDIR": home}
-                )
-            else:
-                text = tiering.measure(Path(home), args.steady_seconds)
+        if part == "kafka":
+            with new_home() as home:
+                text, ratios = peers.against_kafka(binaries, home)
             print(text, flush=True)
+            if args.chart:
+                args.chart.write_text(peers.chart(ratios))
+        elif part == "floor":
+            with new_home() as home:
+                print(floor(home), flush=True)
+        else:
+            for binary in programs.in_turn(binaries):
+                with new_home() as home:
+                    print(of_one_build(part, binary, home, args.steady_seconds), flush=True)
 
 
 if __name__ == "__main__":

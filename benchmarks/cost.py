@@ -6,11 +6,13 @@ from pathlib import Path
 from typing import NamedTuple
 
 import servers
+from harness.tierlog import Tierlog
 from loads import command, table
-from servers import Server, http_json
+from programs import class_path
 
 # The sweep that follows a start comes at 20 s.
-WARM_UP_SECONDS, SECONDS = 25, 20
+WARM_UP_SECONDS = 25
+SECONDS = 20
 KINDS = ("put", "list", "get")
 
 
@@ -35,11 +37,11 @@ LOADS = [
 ]
 
 
-def writer(broker: Server, load: Load) -> list[str]:
+def writer(broker: Tierlog, load: Load) -> list[str]:
     if load.java_batch_bytes:
-        jars = servers.class_path("kafka-with-tools", ["org.apache.kafka:kafka-tools:4.4.0", *servers.KAFKA])
+        jars = class_path("kafka-with-tools", ["org.apache.kafka:kafka-tools:4.4.0", *servers.KAFKA])
         flags = ["--topic=t", "--record-size=1000", "--num-records=100000000", "--throughput=-1"]
-        flags += [f"--bootstrap-server=127.0.0.1:{broker.port}"]
+        flags += [f"--bootstrap-server={broker.address}"]
         flags += ["--command-property", f"batch.size={load.java_batch_bytes}"]
         return [
             "java",
@@ -54,16 +56,16 @@ def writer(broker: Server, load: Load) -> list[str]:
     return ["sleep", "1h"]
 
 
-def counts(broker: Server) -> dict[str, float]:
-    tiers = http_json(broker.admin_port, "/v1/status")["tiers"]
+def counts(broker: Tierlog) -> dict[str, float]:
+    tiers = broker.get("status")["tiers"]
     return dict(tiers["bucket"]["requests"], written=tiers["written_bytes"], at=time.monotonic())
 
 
-def since(before: dict[str, float], broker: Server) -> dict[str, float]:
+def since(before: dict[str, float], broker: Tierlog) -> dict[str, float]:
     return {name: count - before[name] for name, count in counts(broker).items()}
 
 
-def row(broker: Server, load: Load) -> list[str]:
+def row(broker: Tierlog, load: Load) -> list[str]:
     subprocess.run(command(broker, "create", "t", partitions=1), check=True, stdout=subprocess.DEVNULL)
     with subprocess.Popen(writer(broker, load), stdout=subprocess.DEVNULL) as writing:
         time.sleep(WARM_UP_SECONDS)
@@ -75,7 +77,7 @@ def row(broker: Server, load: Load) -> list[str]:
         writing.kill()
     time.sleep(2)
     before = counts(broker)
-    http_json(broker.admin_port, "/v1/offload", "POST")
+    servers.offload(broker)
     archiving = since(before, broker)
     return [
         load.name,
@@ -85,13 +87,13 @@ def row(broker: Server, load: Load) -> list[str]:
     ]
 
 
-def measure(home: Path) -> str:
+def measure(binary: str, home: Path) -> str:
     rows = []
-    with servers.far_bucket(home) as (_, settings):
+    with servers.far_bucket(home) as settings:
         for number, load in enumerate(LOADS):
             settings |= {"bucket.url": f"s3://bench/{number}", "storage.durability": load.durability}
             # No segment is sealed while the tail's requests are counted.
             settings |= {"bucket.commit_interval": load.commit_interval, "storage.segment_size": "2GiB"}
-            with servers.tierlog(home / str(number), settings) as broker:
+            with servers.tierlog(binary, home / str(number), settings) as broker:
                 rows.append(row(broker, load))
     return table(["Load", "MB/s", "PUT, LIST and GET a second", "And to archive it"], rows)

@@ -6,7 +6,8 @@ import subprocess
 import time
 from collections.abc import Iterable
 
-from servers import Server, go_program
+from harness.server import Server
+from programs import go_program
 
 Result = dict[str, float]
 GIB = 1 << 30
@@ -14,15 +15,14 @@ GIB = 1 << 30
 
 def command(broker: Server, mode: str, topic: str, **flags: object) -> list[str]:
     options = [f"-{name}={value}" for name, value in flags.items()]
-    return [str(go_program("load")), mode, f"-addr=127.0.0.1:{broker.port}", f"-topic={topic}", *options]
+    return [str(go_program("load")), mode, f"-addr={broker.address}", f"-topic={topic}", *options]
 
 
 def run(broker: Server, mode: str, topic: str, **flags: object) -> Result:
-    """The load's own figures, and `cpu`: the broker's seconds up to a second later, so syncs count."""
-    before = broker.cpu_seconds()
+    """The load's own figures. It returns a second later, so that the broker's fsyncs count as its work."""
     result: Result = json.loads(subprocess.check_output(command(broker, mode, topic, **flags)))
     time.sleep(1)
-    return result | {"cpu": broker.cpu_seconds() - before}
+    return result
 
 
 def medians(results: Iterable[Result]) -> Result:

@@ -2,15 +2,19 @@
 
 import json
 import os
-import subprocess
 import sys
 import time
+from collections.abc import Sequence
+from contextlib import ExitStack
 from dataclasses import dataclass, field
 from pathlib import Path
 
 import servers
+from harness.process import attempt, free_port, is_listening, until
+from harness.server import Server
+from harness.services import Service
+from harness.tierlog import Tierlog
 from loads import Result, command, medians, run, table
-from servers import Server
 
 
 @dataclass
@@ -35,42 +39,56 @@ LOADS = [
     Load("The same, with a roll every 16 MiB", "latency", "rolling", 50_000, {"rate": 10_000}),
     Load("Produce, keyed, 5,000 partitions", "produce", "wide", 300_000, {"keys": "true"}),
 ]
+WIDE_PARTITIONS = 5000
 ROUNDS = 3
 # Each load has one round to warm up, and the first has this many more, for the JVM's compiler.
 WARM_ROUNDS = 4
-SETTINGS = {
-    "synced": {"durability": "sync"},
-    "Kafka's synced": {"flush.messages": "1"},
-    "Kafka's rolling": {"segment.bytes": str(2 << 20)},
-}
+# By topic.
+OUR_SETTINGS = {"synced": {"durability": "sync"}}
+KAFKAS_SETTINGS = {"synced": {"flush.messages": "1"}, "rolling": {"segment.bytes": str(2 << 20)}}
+NO_TIERING = {"bucket.offload": "false"}
 
 
-def create(broker: Server, load: Load, is_kafka: bool, replicas: int = 1) -> float:
-    settings = json.dumps(SETTINGS.get("Kafka's " * is_kafka + load.topic, {}))
-    partitions = 5000 if load.topic == "wide" else 8
-    return run(broker, "create", load.topic, partitions=partitions, replicas=replicas, settings=settings)[
-        "seconds"
-    ]
+@dataclass
+class Side:
+    """The broker that a load connects to, and the other servers whose CPU time counts with its own."""
 
+    broker: Server
+    others: Sequence[Service] = ()
 
-def measure(broker: Server, load: Load) -> Result:
-    os.sync()
-    before = broker.cpu_seconds()
-    result = run(broker, load.mode, load.topic, records=load.records, **load.flags)
-    if broker.others and broker.admin_port:
-        # Archiving is part of the cost, and must not run into the other side's turn.
-        servers.http_json(broker.admin_port, "/v1/offload", "POST")
-        result["cpu"] = broker.cpu_seconds() - before
-    print(load.name, broker.log.stem, result, file=sys.stderr)
-    return result
+    def cpu_seconds(self) -> float:
+        return sum(server.process.cpu_seconds() for server in [self.broker, *self.others])
+
+    def create(self, load: Load, replicas: int = 1) -> float:
+        """Gives the seconds that it took."""
+        by_topic = OUR_SETTINGS if isinstance(self.broker, Tierlog) else KAFKAS_SETTINGS
+        settings = json.dumps(by_topic.get(load.topic, {}))
+        partitions = WIDE_PARTITIONS if load.topic == "wide" else 8
+        result = run(
+            self.broker, "create", load.topic, partitions=partitions, replicas=replicas, settings=settings
+        )
+        return result["seconds"]
+
+    def measure(self, load: Load) -> Result:
+        os.sync()
+        before = self.cpu_seconds()
+        result = run(self.broker, load.mode, load.topic, records=load.records, **load.flags)
+        if self.others and isinstance(self.broker, Tierlog):
+            # Archiving is part of a cluster's cost, and must not run into the other side's turn.
+            servers.offload(self.broker)
+        result["cpu"] = self.cpu_seconds() - before
+        name = self.broker.binary if isinstance(self.broker, Tierlog) else "Kafka"
+        print(load.name, name, result, file=sys.stderr)
+        return result
 
 
 def restart_seconds(broker: Server) -> float:
     broker.kill()
     began = time.monotonic()
-    broker.start()
-    every_partition_answers = command(broker, "create", "wide", partitions=5000)
-    servers.until_it_works(lambda: subprocess.run(every_partition_answers, check=True, capture_output=True))
+    broker.launch()
+    until(lambda: is_listening(broker.port), "it listens", pause_seconds=0.02)
+    probe = command(broker, "create", "wide", partitions=WIDE_PARTITIONS)
+    until(lambda: attempt(*probe).returncode == 0, "every partition answers", pause_seconds=0.02)
     return time.monotonic() - began
 
 
@@ -85,97 +103,107 @@ def cells(result: Result) -> str:
     return f"{micros(result):.3g} µs; {speed:,.0f}/s"
 
 
-def in_turns(ours: Server, theirs: Server, load: Load) -> tuple[list[str], float]:
-    """Gives a row, and how many times less CPU the load takes."""
-    count = ROUNDS + 1 + WARM_ROUNDS * (load is LOADS[0])
-    rounds = [(measure(ours, load), measure(theirs, load)) for _ in range(count)][-ROUNDS:]
-    our, their = (medians(side) for side in zip(*rounds, strict=True))
-    ratio = micros(their) / micros(our)
-    return [load.name, cells(our), cells(their), f"{ratio:.1f}"], ratio
+def in_turns(sides: list[Side], load: Load) -> list[Result]:
+    """The medians of each side."""
+    warm_rounds = 1 + WARM_ROUNDS if load is LOADS[0] else 1
+    rounds = [[side.measure(load) for side in sides] for _ in range(warm_rounds + ROUNDS)]
+    return [medians(of_side) for of_side in zip(*rounds[warm_rounds:], strict=True)]
 
 
-def against_kafka(home: Path) -> tuple[str, dict[str, float]]:
-    """Gives a table, and how many times less CPU each load takes."""
-    rows, ratios, local = [], {}, {"bucket.offload": "false"}
-    with (
-        servers.tierlog(home, local) as ours,
-        servers.tierlog(home / "rolling", local | {"storage.segment_size": "16MiB"}) as rolling,
-        servers.kafka(home) as theirs,
-    ):
+def times_less_cpu(results: list[Result]) -> list[float]:
+    """For each build of tierlog. The peer's result is the last."""
+    *ours, theirs = results
+    return [micros(theirs) / micros(our) for our in ours]
+
+
+def row(load: Load, results: list[Result]) -> list[str]:
+    return [load.name, *map(cells, results), ", ".join(f"{ratio:.1f}" for ratio in times_less_cpu(results))]
+
+
+def against_kafka(binaries: list[str], home: Path) -> tuple[str, dict[str, float]]:
+    """Gives a table with a column for each build, and how many times less CPU each load takes in the last."""
+    rows = []
+    ratios = {}
+    with ExitStack() as stack:
+
+        def start_builds(name: str, settings: dict[str, str]) -> list[Side]:
+            brokers = [servers.tierlog(it, home / f"{name}-{n}", settings) for n, it in enumerate(binaries)]
+            return [Side(stack.enter_context(broker)) for broker in brokers]
+
+        ours = start_builds("plain", NO_TIERING)
+        rolling = start_builds("rolling", NO_TIERING | {"storage.segment_size": "16MiB"})
+        theirs = Side(stack.enter_context(servers.Kafka(home)))
         for load in LOADS:
-            pair = (rolling if load.topic == "rolling" else ours, theirs)
-            creating = [create(broker, load, broker is theirs) for broker in pair]
-            row, ratios[load.name] = in_turns(*pair, load)
-            rows.append(row)
+            sides = [*(rolling if load.topic == "rolling" else ours), theirs]
+            creating = [side.create(load) for side in sides]
+            results = in_turns(sides, load)
+            rows.append(row(load, results))
+            ratios[load.name] = times_less_cpu(results)[-1]
+        brokers = [side.broker for side in [*ours, theirs]]
         rows.append(["Creating those partitions", *(f"{seconds:.2f} s" for seconds in creating), ""])
-        rows.append(
-            ["Heap after all that", *(f"{broker.heap_mib():,.0f} MiB" for broker in (ours, theirs)), ""]
-        )
-        rows.append(
-            ["Ready after a kill", *(f"{restart_seconds(broker):.1f} s" for broker in (ours, theirs)), ""]
-        )
-    return table(["Load", "tierlog", "Kafka", "Times less CPU"], rows), ratios
+        rows.append(["Heap after all that", *(f"{it.process.heap_mib():,.0f} MiB" for it in brokers), ""])
+        rows.append(["Ready after a kill", *(f"{restart_seconds(it):.1f} s" for it in brokers), ""])
+    names = binaries if len(binaries) > 1 else ["tierlog"]
+    return table(["Load", *names, "Kafka", "Times less CPU"], rows), ratios
 
 
-def against_kafka_with_replicas(home: Path) -> str:
+def against_kafka_with_replicas(binary: str, home: Path) -> str:
     """Two brokers on each side. A cluster cannot go without its bucket, so tiering is on."""
-    controller, rows = servers.free_port(), []
-    with servers.far_bucket(home) as (_, settings), servers.etcd(home) as etcd:
-        settings |= {"cluster.etcd": f"127.0.0.1:{etcd.port}", "cluster.followers": "1"}
+    controllers = {1: f"127.0.0.1:{free_port()}"}
+    rows = []
+    with servers.far_bucket(home) as settings, servers.etcd(home) as etcd:
+        settings |= {"cluster.etcd": etcd.url, "cluster.followers": "1"}
         with (
-            servers.tierlog(home / "1", settings | {"cluster.node_id": "1"}) as ours,
-            servers.tierlog(home / "2", settings | {"cluster.node_id": "2"}) as our_second,
-            servers.kafka(home / "1", controller) as theirs,
-            servers.kafka(home / "2", controller, 2) as their_second,
+            servers.tierlog(binary, home / "1", settings | {"cluster.node_id": "1"}) as ours,
+            servers.tierlog(binary, home / "2", settings | {"cluster.node_id": "2"}) as our_second,
+            servers.Kafka(home, 1, controllers) as theirs,
+            servers.Kafka(home, 2, controllers) as their_second,
         ):
-            ours.others, theirs.others = [our_second, etcd], [their_second]
+            sides = [Side(ours, [our_second, etcd]), Side(theirs, [their_second])]
             time.sleep(5)
             for load in LOADS:
                 if load.name in ("Produce, 1 KiB", "Unbatched, 32 writers", "10,000 a second"):
-                    for broker in (ours, theirs):
-                        create(broker, load, broker is theirs, replicas=2)
-                    rows.append(in_turns(ours, theirs, load)[0])
+                    for side in sides:
+                        side.create(load, replicas=2)
+                    rows.append(row(load, in_turns(sides, load)))
     return table(["Load", "tierlog", "Kafka", "Times less CPU"], rows)
 
 
-def measure_rocketmq(broker: Server, home: Path, records: int, shape: tuple[int, int, int]) -> Result:
-    before, arguments = broker.cpu_seconds(), map(str, (broker.admin_port, "load", records, *shape))
-    speed = subprocess.check_output(
-        [*servers.rocketmq_java(home), servers.HERE / "RocketLoad.java", *arguments]
-    )
+def measure_rocketmq(broker: servers.RocketMq, records: int, shape: tuple[int, int, int]) -> Result:
+    before = broker.process.cpu_seconds()
+    speed = broker.produce(records, *shape)
     # It builds its queues and its index after it answers.
     time.sleep(2)
-    return {
-        "records": records,
-        "records_per_s": float(speed.split()[-1]),
-        "cpu": broker.cpu_seconds() - before,
-    }
+    return {"records": records, "records_per_s": speed, "cpu": broker.process.cpu_seconds() - before}
 
 
-def against_rocketmq(home: Path) -> str:
+def against_rocketmq(binary: str, home: Path) -> str:
     rows = []
-    with servers.tierlog(home, {"bucket.offload": "false"}) as ours, servers.rocketmq(home) as theirs:
+    with servers.tierlog(binary, home, NO_TIERING) as broker, servers.RocketMq(home) as theirs:
+        ours = Side(broker)
         for load in LOADS:
             if shape := load.rocket:
-                create(ours, load, False)
+                ours.create(load)
                 rounds = [
-                    (measure(ours, load), measure_rocketmq(theirs, home, load.records // 2, shape))
+                    (ours.measure(load), measure_rocketmq(theirs, load.records // 2, shape))
                     for _ in range(1 + ROUNDS)
                 ]
-                our, their = (medians(side) for side in zip(*rounds[1:], strict=True))
-                rows.append([load.name, cells(our), cells(their), f"{micros(their) / micros(our):.1f}"])
+                rows.append(row(load, [medians(side) for side in zip(*rounds[1:], strict=True)]))
     return table(["Load", "tierlog", "RocketMQ", "Times less CPU"], rows)
 
 
 def chart(ratios: dict[str, float]) -> str:
     """Bars of tierlog's CPU time, as shares of Kafka's."""
-    left, full, height = 230, 400, 26 * len(ratios) + 40
+    left = 230
+    full = 400
+    height = 26 * len(ratios) + 40
     parts = [
         f'<rect width="760" height="{height}" fill="white"/>',
         f'<text x="{left}" y="18">Broker CPU time: tierlog (dark) as a share of Kafka (light)</text>',
     ]
-    for row, (name, ratio) in enumerate(ratios.items()):
-        y, width = 32 + 26 * row, min(full / ratio, 480)
+    for line, (name, ratio) in enumerate(ratios.items()):
+        y = 32 + 26 * line
+        width = min(full / ratio, 480)
         parts.append(f'<text x="{left - 8}" y="{y + 14}" text-anchor="end">{name}</text>')
         parts.append(f'<rect x="{left}" y="{y}" width="{full}" height="18" fill="#d5dbe3"/>')
         parts.append(f'<rect x="{left}" y="{y}" width="{width:.0f}" height="18" fill="#1f4e8c"/>')

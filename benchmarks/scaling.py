@@ -5,8 +5,8 @@ from collections.abc import Callable
 from pathlib import Path
 
 import servers
+from harness.tierlog import Tierlog
 from loads import command, run, table
-from servers import Server
 
 # For each size: the topic's partitions, and the load's mode and flags.
 Work = Callable[[int], tuple[int, str, dict[str, object]]]
@@ -23,26 +23,26 @@ WORK: list[tuple[str, int, Work]] = [
 ]
 
 
-def cost(broker: Server, partitions: int, mode: str, flags: dict[str, object]) -> str:
+def cost(broker: Tierlog, partitions: int, mode: str, flags: dict[str, object]) -> str:
     run(broker, "create", "t", partitions=partitions)
     heap = 0.0
     with subprocess.Popen(command(broker, mode, "t", **flags), stdout=subprocess.DEVNULL) as load:
         while load.returncode is None:
-            heap = max(heap, broker.heap_mib())
+            heap = max(heap, broker.process.heap_mib())
             try:
                 load.wait(0.02)
             except subprocess.TimeoutExpired:
                 continue
     if load.returncode:
         raise subprocess.CalledProcessError(load.returncode, load.args)
-    return f"{broker.cpu_seconds():.2f} CPU-s; {heap:.0f} MiB"
+    return f"{broker.process.cpu_seconds():.2f} CPU-s; {heap:.0f} MiB"
 
 
-def measure(home: Path) -> str:
+def measure(binary: str, home: Path) -> str:
     rows = []
     for name, size, work in WORK:
         rows.append([f"{size:,} {name}"])
         for times in (1, 10):
-            with servers.tierlog(home / f"{name}-{times}", {"bucket.offload": "false"}) as broker:
+            with servers.tierlog(binary, home / f"{name}-{times}", {"bucket.offload": "false"}) as broker:
                 rows[-1].append(cost(broker, *work(size * times)))
     return table(["Work", "As given", "Ten times as many"], rows)

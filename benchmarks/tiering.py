@@ -9,42 +9,43 @@ import sys
 import time
 from collections.abc import Iterator
 from pathlib import Path
+from typing import Any
 
 import servers
+from harness.tierlog import Tierlog
+from harness.web import fetch
 from loads import GIB, Result, command, medians, run, table
-from servers import Server, http_json
 
 RECORDS = 1_000_000
 
 
 class Tiered:
-    def __init__(self, broker: Server, proxy: Server) -> None:
-        self.broker, self.proxy = broker, proxy
+    def __init__(self, broker: Tierlog) -> None:
+        self.broker = broker
 
-    def offload(self, evict: bool) -> None:
-        http_json(self.broker.admin_port, f"/v1/offload?evict={str(evict).lower()}", "POST")
-
-    def tiers(self) -> dict[str, float]:
-        return dict(http_json(self.broker.admin_port, "/v1/status")["tiers"])
+    def tiers(self) -> Any:
+        return self.broker.get("status")["tiers"]
 
     def traffic(self) -> Result:
-        stats = http_json(self.proxy.port, "/_stats")
+        proxy = self.broker.settings["bucket.endpoint"]
+        stats = json.loads(fetch(f"{proxy}/_stats"))
         requests = sum(count for name, count in stats.items() if name.isupper())
         return {"requests": requests, "puts": stats.get("PUT", 0), "down": stats.get("bytes_down", 0)}
 
     def run(self, mode: str, topic: str, then_offload: bool = False, **flags: object) -> Result:
-        before, cpu = self.traffic(), self.broker.cpu_seconds()
+        before = self.traffic()
+        cpu = self.broker.process.cpu_seconds()
         result = run(self.broker, mode, topic, **flags)
         if then_offload:
-            self.offload(False)
+            servers.offload(self.broker)
         traffic = {name: count - before[name] for name, count in self.traffic().items()}
-        return result | traffic | {"cpu": self.broker.cpu_seconds() - cpu}
+        return result | traffic | {"cpu": self.broker.process.cpu_seconds() - cpu}
 
     def replay(self, name: str, topic: str, partitions: int) -> Iterator[list[str]]:
         self.run("create", topic, partitions=partitions)
-        stored = -http_json(self.broker.admin_port, "/v1/status")["tiers"]["bucket"]["stored_bytes"]
+        stored = -self.tiers()["bucket"]["stored_bytes"]
         written = self.run("produce", topic, True, records=RECORDS, keys=partitions > 1)
-        stored += http_json(self.broker.admin_port, "/v1/status")["tiers"]["bucket"]["stored_bytes"]
+        stored += self.tiers()["bucket"]["stored_bytes"]
         cpu = written["cpu"] * GIB / RECORDS / 1024
         yield [f"Writing {name}", f"{written['mb_per_s']:.0f} MB/s; {cpu:.1f} CPU-s a GiB until archived"]
         os.sync()
@@ -56,15 +57,15 @@ class Tiered:
         yield [f"Replaying {name}", f"{speeds}; {traffic}"]
 
     def evicted(self, mode: str, topic: str, **flags: object) -> Result:
-        self.offload(True)
+        servers.offload(self.broker, evict=True)
         return self.run(mode, topic, False, **flags)
 
     def first_record(self) -> Iterator[list[str]]:
         waits = []
         for offset in random.Random(1).sample(range(RECORDS), 5):
-            self.offload(True)
+            servers.offload(self.broker, evict=True)
             began = time.monotonic()
-            http_json(self.broker.admin_port, f"/v1/topics/one/records?partition=0&from={offset}&limit=1")
+            self.broker.get(f"topics/one/records?partition=0&from={offset}&limit=1")
             waits.append((time.monotonic() - began) * 1e3)
         yield ["The first cold record at a random offset", f"{statistics.median(waits):.0f} ms"]
 
@@ -90,9 +91,9 @@ class Tiered:
         ]
 
         self.run("create", "paced")
-        self.offload(True)
+        servers.offload(self.broker, evict=True)
         self.run("produce", "paced", records=RECORDS // 2)
-        upload = [servers.TIERLOG, "offload", f"--server=http://127.0.0.1:{self.broker.admin_port}"]
+        upload = [self.broker.binary, "offload", f"--server={self.broker.url}"]
         replay = command(self.broker, "consume", "one", records=RECORDS)
         with (
             subprocess.Popen(replay, stdout=subprocess.DEVNULL),
@@ -106,14 +107,13 @@ class Tiered:
 
     def steady(self, seconds: int) -> Iterator[list[str]]:
         self.run("create", "steady")
-        heap, unarchived = 0.0, 0.0
+        heap = 0.0
+        unarchived = 0.0
         load = command(self.broker, "latency", "steady", records=50_000 * seconds, rate=50_000, timeout="1h")
         with subprocess.Popen(load, stdout=subprocess.PIPE) as writer:
             while writer.poll() is None:
-                heap, unarchived = (
-                    max(heap, self.broker.heap_mib()),
-                    max(unarchived, self.tiers()["unarchived_bytes"]),
-                )
+                heap = max(heap, self.broker.process.heap_mib())
+                unarchived = max(unarchived, self.tiers()["unarchived_bytes"])
                 time.sleep(0.5)
             speed = json.loads(writer.communicate()[0])["mb_per_s"]
         yield [
@@ -122,16 +122,14 @@ class Tiered:
         ]
 
 
-def measure(home: Path, steady_seconds: int) -> str:
-    with servers.far_bucket(home) as (proxy, settings), servers.tierlog(home, settings) as broker:
-        servers.until_it_works(lambda: http_json(broker.admin_port, "/v1/topics"))
+def measure(binary: str, home: Path, steady_seconds: int) -> str:
+    with servers.far_bucket(home) as settings, servers.tierlog(binary, home, settings) as broker:
         time.sleep(1)
-        cpu = broker.cpu_seconds()
+        cpu = broker.process.cpu_seconds()
         time.sleep(10)
-        rows = [
-            ["Idle for 10 s", f"{broker.heap_mib():.0f} MiB of heap; {broker.cpu_seconds() - cpu:.2f} CPU-s"]
-        ]
-        tiered = Tiered(broker, proxy)
+        idle = broker.process.cpu_seconds() - cpu
+        rows = [["Idle for 10 s", f"{broker.process.heap_mib():.0f} MiB of heap; {idle:.2f} CPU-s"]]
+        tiered = Tiered(broker)
         parts = [tiered.replay("one partition", "one", 1), tiered.replay("1,000 partitions", "many", 1000)]
         for part in [
             *parts,

@@ -2,13 +2,10 @@ import contextlib
 
 import pytest
 
-pytest.register_assert_rewrite("harness")
-
-from harness.broker import Broker  # noqa: E402
-from harness.clusters import ApacheKafkaCluster, TierlogCluster  # noqa: E402
-from harness.servers import ApacheKafka, Tierlog  # noqa: E402
-
-LOG_TAIL = 4000
+from harness.apache_kafka import ApacheKafka
+from harness.broker import Broker
+from harness.clusters import ApacheKafkaCluster, TierlogCluster
+from harness.tierlog import Tierlog
 
 
 def pytest_addoption(parser):
@@ -28,18 +25,6 @@ def pytest_runtest_setup(item):
         pytest.skip("needs a tierlog that the suite starts, not --broker or --kafka")
     if item.get_closest_marker("alone") and option("cluster"):
         pytest.skip("starts a broker alone, not --cluster")
-
-
-@pytest.hookimpl(wrapper=True)
-def pytest_runtest_makereport(item):
-    """Shows the end of each process's log beside a failure."""
-    report = yield
-    if report.failed:
-        directories = {b.directory for b in getattr(item, "funcargs", {}).values() if isinstance(b, Broker)}
-        for log in sorted(log for directory in directories for log in directory.glob("*.log"))[-8:]:
-            if tail := log.read_text(errors="replace")[-LOG_TAIL:]:
-                report.sections.append((str(log), tail))
-    return report
 
 
 @pytest.fixture(scope="session")

@@ -1,6 +1,6 @@
 """Lists what programs and scripts can depend on in a tierlog binary, a line each.
 
-    run interface [CONFIGURATION.md]
+    tests/run interface [CONFIGURATION.md]
 
 A release's list goes into tests/released/, and test_released.py finds any line that has gone or changed.
 The settings come from the manual, which a test of the binary's keeps equal to the code.
@@ -8,28 +8,26 @@ The settings come from the manual, which a test of the binary's keeps equal to t
 
 import json
 import re
-import subprocess
 import sys
 import tempfile
-import urllib.request
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
 from harness.clients import samples
 from harness.clusters import TierlogCluster
-from harness.servers import TIERLOG
+from harness.process import ROOT, run
+from harness.tierlog import TIERLOG
 
-ROOT = Path(__file__).resolve().parents[2]
 # The OpenAPI document gives these no schema.
-UNTYPED_ROUTES = ("/v1/status", "/v1/cluster")
+UNTYPED_ROUTES = ("status", "cluster")
 SUBCOMMAND = re.compile(r"^  ([a-z][a-z-]*)  ", re.MULTILINE)
 FLAG = re.compile(r"^ +(?:(-\w), )?(--[a-z-]+)( <)?", re.MULTILINE)
 
 
 def commands(*path: str) -> Iterator[str]:
     command = " ".join(["tierlog", *path])
-    text = subprocess.run([TIERLOG, *path, "-h"], check=True, capture_output=True, text=True).stdout
+    text = run(TIERLOG, *path, "-h")
     yield f"command {command}"
     for short, long, takes_value in FLAG.findall(text):
         for flag in filter(None, [short, long]):
@@ -97,22 +95,16 @@ def metrics(exposition: str) -> Iterator[str]:
 
 def served(directory: Path) -> Iterator[str]:
     """A cluster with a topic and a group has every route and metric."""
-    direct = urllib.request.build_opener(urllib.request.ProxyHandler({}))
-
-    def get(url: str) -> str:
-        with direct.open(url, timeout=60) as answer:
-            return str(answer.read().decode())
-
     with TierlogCluster(directory) as cluster:
         topic = cluster.create_topic(partitions=3)
         cluster.write(topic, samples("key", 10))
         cluster.reset(["group"], topic, "earliest")
         cluster.offload()
-        yield from routes(json.loads(get(f"{cluster.server_url()}/openapi.json")))
+        yield from routes(json.loads(cluster.fetch("openapi.json")))
         for route in UNTYPED_ROUTES:
-            yield from fields(route, json.loads(get(cluster.server_url() + route)))
-        for node in cluster.nodes:
-            yield from metrics(get(f"{node.url}/metrics"))
+            yield from fields(f"/v1/{route}", cluster.get(route))
+        for broker in cluster.brokers:
+            yield from metrics(broker.metrics())
 
 
 def interface(directory: Path, manual: Path = ROOT / "docs/configuration.md") -> set[str]:

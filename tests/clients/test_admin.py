@@ -13,7 +13,10 @@ from harness.broker import unique
 from harness.process import DEADLINE_SECONDS, until
 from harness.wire import string
 
-PRODUCE, CREATE_TOPICS, DELETE_TOPICS, CREATE_PARTITIONS = 0, 19, 20, 37
+PRODUCE = 0
+CREATE_TOPICS = 19
+DELETE_TOPICS = 20
+CREATE_PARTITIONS = 37
 Error = kafka.KafkaError
 
 
@@ -83,7 +86,8 @@ def test_authorized_operations_are_given_when_asked_for(broker):
 
 def test_a_change_that_names_a_topic_twice_is_not_made(broker):
     """Clients refuse to send these, or drop the repeat."""
-    old, new = broker.create_topic(), unique("topic")
+    old = broker.create_topic()
+    new = unique("topic")
     timeout = struct.pack(">i", 10_000)
     requests = [
         (CREATE_TOPICS, 2, new, struct.pack(">ihii", 1, 1, 0, 0), timeout + b"\0"),

@@ -9,12 +9,15 @@ from confluent_kafka import ConsumerGroupState, KafkaError
 from harness import wire
 from harness.broker import unique
 from harness.clients import Consumer, samples
-from harness.clusters import NODE_IDS, Cluster
+from harness.clusters import Cluster
 from harness.process import DEADLINE_SECONDS, until
 
 pytestmark = pytest.mark.own_broker
 
-OFFSET_COMMIT, JOIN_GROUP, LEAVE_GROUP, SYNC_GROUP = 8, 11, 13, 14
+OFFSET_COMMIT = 8
+JOIN_GROUP = 11
+LEAVE_GROUP = 13
+SYNC_GROUP = 14
 
 
 def describe(broker, group):
@@ -25,7 +28,8 @@ def describe(broker, group):
 @pytest.mark.parametrize("brokers", ["broker", "cluster"])
 def test_a_consumer_that_waits_to_join_sees_no_error_when_its_coordinator_stops(request, brokers):
     broker = request.getfixturevalue(brokers)
-    topic, group = broker.create_topic(), unique("group")
+    topic = broker.create_topic()
+    group = unique("group")
     # The first member is frozen, so that the second waits in JoinGroup. Its driver fails on any error.
     with Consumer("confluent-kafka", broker, topic, group, {"session.timeout.ms": "15000"}) as frozen:
         frozen.own(1)
@@ -35,7 +39,7 @@ def test_a_consumer_that_waits_to_join_sees_no_error_when_its_coordinator_stops(
             described = describe(broker, group)
             assert described.state == ConsumerGroupState.PREPARING_REBALANCING
 
-            coordinator = broker.node(described.coordinator.id) if isinstance(broker, Cluster) else broker
+            coordinator = broker.broker(described.coordinator.id) if isinstance(broker, Cluster) else broker
             coordinator.restart()
             lines = samples("after", 5)
             broker.write(topic, lines)
@@ -50,13 +54,13 @@ def test_a_partition_whose_followers_are_lost_shows_as_under_replicated(cluster)
     leader = cluster.leader(topic).id
 
     def partition():
-        admin = cluster.node(leader).admin()
+        admin = cluster.broker(leader).admin()
         return admin.list_topics(topic, timeout=DEADLINE_SECONDS).topics[topic].partitions[0]
 
     assert len(partition().isrs) == len(partition().replicas) == 2
-    for other in set(NODE_IDS) - {leader}:
-        cluster.node(other).kill()
-    until(lambda: len(cluster.node(leader).admin().list_topics().brokers) == 1, "their leases have lapsed")
+    for other in set(cluster.ids()) - {leader}:
+        cluster.broker(other).kill()
+    until(lambda: len(cluster.broker(leader).admin().list_topics().brokers) == 1, "their leases have lapsed")
     assert (partition().isrs, len(partition().replicas)) == ([leader], 2)
 
 
@@ -91,7 +95,8 @@ class Member:
 
 @pytest.mark.alone
 def test_a_member_that_left_before_a_restart_cannot_move_a_commit_back(broker):
-    topic, group = broker.create_topic(), unique("group")
+    topic = broker.create_topic()
+    group = unique("group")
     # Apache Kafka finds its coordinator now.
     assert broker.committed(group, topic) == {0: 0}
     former = Member(broker, group)

@@ -5,7 +5,7 @@ import signal
 import pytest
 
 from harness.clients import CLIENTS, samples
-from harness.groups import Groups, keys
+from harness.groups import Groups
 
 pytestmark = pytest.mark.own_broker
 
@@ -42,7 +42,7 @@ def test_a_group_goes_on_from_where_the_consume_command_stopped(broker):
     broker.write(topic, lines)
     broker.restart()
     for group in groups.names.values():
-        assert len(broker.ask("consume", topic, "--group", group, "--limit", "40")) == 40
+        assert len(broker.ask("consume", topic, "--group", group, "--limit", "40").splitlines()) == 40
     groups.expect_run(lines[40:])
 
 
@@ -50,23 +50,7 @@ def test_running_groups_commit_through_a_restart(broker):
     """kcat is left out because it exits when no broker answers."""
     topic = broker.create_topic()
     groups = Groups(broker, topic, [client for client in CLIENTS if client != "kcat"])
-    broker.write(topic, samples("skipped", 10))
-    broker.reset(groups.names.values(), topic, "latest")
-    before = samples("before", 20)
-    after = samples("after", 20)
-    with groups.running():
-        broker.write(topic, before)
-        groups.read(before)
-        groups.commit()
-        broker.restart()
-        broker.write(topic, after)
-        groups.read(after)
-        groups.commit()
-    # What a client had read and not committed when it rejoined its group may come twice.
-    for client, read in groups.keys_read().items():
-        assert read[:20] == keys(before), client
-        assert list(dict.fromkeys(read[20:])) == keys(after), client
-    assert groups.committed() == dict.fromkeys(groups.names, 50)
+    groups.expect_to_commit_through(broker.restart)
 
 
 def test_running_groups_skip_nothing_after_a_lost_tail(lossy_broker):

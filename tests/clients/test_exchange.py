@@ -9,6 +9,7 @@ import pytest
 from harness import wire
 from harness.broker import unique
 from harness.clients import CLIENTS, Consumer, Producer, as_lines, samples
+from harness.delivery import assert_exactly_once
 
 pytestmark = pytest.mark.xdist_group("exchange")
 
@@ -56,7 +57,7 @@ def everything(broker, topic, write):
 def test_writes_and_the_stored_batches_have_its_codec(broker, topic, write, client, codec):
     acked = write(client, codec)
     stored = [record for record in broker.records(topic) if (record.partition, record.offset) in acked]
-    assert sorted(as_lines(stored)) == sorted(lines_of(client, codec))
+    assert_exactly_once(as_lines(stored), lines_of(client, codec), in_order=False)
     codecs = {
         batch.codec
         for partition in broker.partitions(topic)
@@ -88,7 +89,7 @@ def test_every_clients_records_are_found_by_time(broker, topic):
 @pytest.mark.own_tierlog
 def test_every_clients_records_are_found_by_key_and_tag(broker, topic, everything):
     def find(*filters):
-        lines = broker.ask("consume", topic, *filters, "--format", "jsonl")
+        lines = broker.ask("consume", topic, *filters, "--format", "jsonl").splitlines()
         return sorted((r["partition"], r["offset"], r["key"], r["value"]) for r in map(json.loads, lines))
 
     assert find("--tag", "sample") == everything

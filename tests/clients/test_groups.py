@@ -4,7 +4,8 @@ import pytest
 
 from harness.broker import unique
 from harness.clients import CLIENTS, Consumer, as_lines, samples
-from harness.servers import TierlogCommands
+from harness.delivery import assert_exactly_once
+from harness.tierlog import TierlogCommands
 
 PARTITIONS = {0, 1, 2, 3}
 COOPERATIVE = {
@@ -89,7 +90,8 @@ def test_a_dead_members_partitions_move_when_its_session_ends(broker, topic, gro
 @pytest.mark.parametrize("client", CLIENTS)
 def test_resumes_from_its_commit(broker, topic, group, client):
     """A tierlog that the suite started is replaced in between; with --broker it is a plain resume."""
-    old, new = samples("old", 40), samples("new", 40)
+    old = samples("old", 40)
+    new = samples("new", 40)
     broker.write(topic, old)
     with Consumer(client, broker, topic, group) as consumer:
         consumer.read(old)
@@ -102,5 +104,5 @@ def test_resumes_from_its_commit(broker, topic, group, client):
     with Consumer(client, broker, topic, group) as consumer:
         consumer.read(new)
         consumer.finish()
-    assert sorted(as_lines(consumer.records())) == sorted(new)
-    assert sorted(as_lines(broker.records(topic))) == sorted(old + new)
+    assert_exactly_once(as_lines(consumer.records()), new, in_order=False)
+    assert_exactly_once(as_lines(broker.records(topic)), old + new, in_order=False)

@@ -8,7 +8,8 @@ from harness.clients import MAIN_CLIENTS, Consumer, Producer, samples
 
 @pytest.mark.parametrize("client", MAIN_CLIENTS)
 def test_a_read_committed_consumer_reads_everything(broker, client):
-    topic, lines = broker.create_topic(partitions=2), samples("key", 20)
+    topic = broker.create_topic(partitions=2)
+    lines = samples("key", 20)
     broker.write(topic, lines[:10])
     with Consumer(client, broker, topic, unique("group"), {"isolation.level": "read_committed"}) as consumer:
         consumer.read(lines[:10])

@@ -5,9 +5,9 @@ import re
 import confluent_kafka
 import pytest
 
+from harness.apache_kafka import ApacheKafka
 from harness.clients import Consumer, Producer, samples
 from harness.process import ROOT, Process, java
-from harness.servers import ApacheKafka
 
 pytestmark = [pytest.mark.slow, pytest.mark.own_tierlog, pytest.mark.xdist_group("mirrormaker")]
 

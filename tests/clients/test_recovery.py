@@ -5,6 +5,7 @@ import signal
 import pytest
 
 from harness.clients import CLIENTS, IDEMPOTENT, MAIN_CLIENTS, Consumer, Producer, as_lines, samples
+from harness.delivery import assert_exactly_once, without_repeats
 
 pytestmark = pytest.mark.own_tierlog
 
@@ -30,7 +31,7 @@ def test_an_idempotent_producer_leaves_each_record_once_through_three_kills(brok
             broker.crash_and_restart(topic)
         producer.send(rounds[3])
         producer.finish()
-    assert as_lines(broker.records(topic)) == lines
+    assert_exactly_once(as_lines(broker.records(topic)), lines)
     assert sorted(producer.acked()) == [(0, offset) for offset in range(len(lines))]
 
 
@@ -58,18 +59,20 @@ def test_clients_carry_on_through_eviction_and_restore(broker, client):
         commit(broker, topic, consumer)
         producer.finish()
         consumer.finish()
-    assert sorted(as_lines(broker.records(topic))) == sorted(local + evicted + restored)
+    assert_exactly_once(as_lines(broker.records(topic)), local + evicted + restored, in_order=False)
     # What it read between the restore and rejoining its group, uncommitted, may come twice.
     committed_earlier = [line for line in as_lines(consumer.records()) if line not in restored]
-    assert sorted(committed_earlier) == sorted(local + evicted)
+    assert_exactly_once(committed_earlier, local + evicted, in_order=False)
 
 
 @pytest.mark.parametrize("client", MAIN_CLIENTS)
 @pytest.mark.parametrize("log_then", ["shorter", "longer"])
 def test_clients_carry_on_after_a_lost_tail(lossy_broker, client, log_then):
     """The consumer comes back to a log that ends before its position, or has grown past it again."""
-    broker, topic = lossy_broker, lossy_broker.create_topic()
-    kept, lost = samples("kept", 50), samples("lost", 50)
+    broker = lossy_broker
+    topic = broker.create_topic()
+    kept = samples("kept", 50)
+    lost = samples("lost", 50)
     later = samples("later", 20 if log_then == "shorter" else 80)
     with (
         Producer(client, broker, topic, IDEMPOTENT) as producer,
@@ -89,8 +92,8 @@ def test_clients_carry_on_after_a_lost_tail(lossy_broker, client, log_then):
         commit(broker, topic, consumer)
         producer.finish()
         consumer.finish()
-    assert as_lines(broker.records(topic)) == kept + later
+    assert_exactly_once(as_lines(broker.records(topic)), kept + later)
     read = as_lines(consumer.records())
-    assert read[:100] == kept + lost
+    assert_exactly_once(read[:100], kept + lost)
     # It may start on the later records again when it rejoins its group, but it skips none.
-    assert list(dict.fromkeys(read[100:])) == later
+    assert_exactly_once(without_repeats(read[100:]), later)

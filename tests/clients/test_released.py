@@ -2,7 +2,8 @@
 
 import pytest
 
-from interface import ROOT, interface
+from harness.process import ROOT
+from interface import interface
 
 
 @pytest.mark.own_tierlog

@@ -6,7 +6,8 @@ import pytest
 
 from harness.broker import unique
 from harness.clients import MAIN_CLIENTS, Consumer, Producer, as_lines, samples
-from harness.servers import SecureTierlog
+from harness.delivery import assert_exactly_once
+from harness.tierlog import SecureTierlog
 
 pytestmark = [pytest.mark.own_tierlog, pytest.mark.alone]
 
@@ -36,7 +37,8 @@ def refusal(client, broker, topic, login):
 
 @pytest.mark.parametrize("client", ["java", "kcat", "confluent-kafka", "franz-go", "kafka-python"])
 def test_writes_with_each_mechanism_and_reads(broker, client):
-    topic, written = broker.create_topic(), []
+    topic = broker.create_topic()
+    written = []
     for mechanism in MECHANISMS:
         lines = samples(mechanism, 5)
         with Producer(client, broker, topic, broker.writer | {"sasl.mechanism": mechanism}) as producer:
@@ -46,7 +48,7 @@ def test_writes_with_each_mechanism_and_reads(broker, client):
     with Consumer(client, broker, topic, unique("group"), broker.reader) as consumer:
         consumer.read(written)
         consumer.finish()
-    assert as_lines(consumer.records()) == written
+    assert_exactly_once(as_lines(consumer.records()), written)
 
 
 @pytest.mark.parametrize("client", ["java", "kcat"])
@@ -58,7 +60,8 @@ def test_a_wrong_password_is_refused(broker, client, mechanism):
 
 @pytest.mark.parametrize("client", MAIN_CLIENTS)
 def test_roles_and_prefixes_limit_writes(broker, client):
-    inside, outside = broker.create_topic(name="shop-orders"), broker.create_topic(name="payroll")
+    inside = broker.create_topic(name="shop-orders")
+    outside = broker.create_topic(name="payroll")
     assert NOT_ALLOWED.search(refusal(client, broker, outside, broker.shop))
     assert re.search("(?i)authorization", refusal(client, broker, inside, broker.reader))
     with Producer(client, broker, inside, broker.shop) as producer:
@@ -67,7 +70,8 @@ def test_roles_and_prefixes_limit_writes(broker, client):
 
 @pytest.mark.parametrize("client", ["java", "confluent-kafka"])
 def test_a_removed_user_loses_its_connection(broker, client):
-    topic, lines = broker.create_topic(), samples("key", 5)
+    topic = broker.create_topic()
+    lines = samples("key", 5)
     broker.write(topic, lines)
     with Consumer(client, broker, topic, "group", broker.reader) as consumer:
         consumer.read(lines)

@@ -32,7 +32,9 @@ def test_configs(broker):
 
 
 def test_consumer_groups(broker):
-    topic, group, lines = broker.create_topic(), unique("group"), samples("key", 10)
+    topic = broker.create_topic()
+    group = unique("group")
+    lines = samples("key", 10)
     broker.write(topic, lines)
     with Consumer("confluent-kafka", broker, topic, group) as consumer:
         consumer.until(lambda: broker.caught_up(group, topic), "it has committed")
@@ -51,7 +53,8 @@ def test_consumer_groups(broker):
 
 
 def test_get_offsets_and_delete_records(broker, tmp_path):
-    topic, lines = broker.create_topic(config={"retention.ms": "-1"}), samples("key", 9)
+    topic = broker.create_topic(config={"retention.ms": "-1"})
+    lines = samples("key", 9)
     for start, time in (0, 1000), (3, 3000), (6, 2000):
         broker.write(topic, lines[start : start + 3], timestamp=time)
     request = tmp_path / "offsets.json"
@@ -77,14 +80,16 @@ def test_broker_api_versions(broker):
 
 
 def test_console_producer_and_consumer(broker):
-    topic, text = unique("made-on-first-use"), "one\ntwo\nthree"
+    topic = unique("made-on-first-use")
+    text = "one\ntwo\nthree"
     tool(broker, f"console-producer --topic {topic}", stdin=text)
     assert tool(broker, f"console-consumer --topic {topic} --from-beginning --max-messages 3") == text
 
 
 def test_streams_counts_words_and_restores_its_counts(broker, tmp_path):
     """The second run has no local state, so its counts come from the changelog topic."""
-    sentences, counts = broker.create_topic(partitions=2), broker.create_topic()
+    sentences = broker.create_topic(partitions=2)
+    counts = broker.create_topic()
     expected = Counter()
 
     def counted():

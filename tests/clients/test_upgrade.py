@@ -10,8 +10,9 @@ import pytest
 
 from harness.clients import IDEMPOTENT, MAIN_CLIENTS, Producer, as_lines, samples
 from harness.clusters import TierlogCluster
+from harness.delivery import assert_exactly_once
 from harness.process import Process, until
-from harness.servers import TIERLOG, Tierlog
+from harness.tierlog import TIERLOG, Tierlog
 
 pytestmark = pytest.mark.own_tierlog
 
@@ -29,7 +30,9 @@ def released():
 @contextlib.contextmanager
 def writing(broker, topic):
     """Has each main client write all the while. The topic must then have each line once."""
-    written, failures, done = [], [], threading.Event()
+    written = []
+    failures = []
+    done = threading.Event()
 
     def write(client):
         try:
@@ -64,55 +67,47 @@ def writing(broker, topic):
         for thread in threads:
             thread.join()
     assert failures == []
-    assert sorted(as_lines(broker.records(topic))) == sorted(written)
+    assert_exactly_once(as_lines(broker.records(topic)), written, in_order=False)
 
 
-def run_with(node, binary):
-    node.binary = binary
-    node.restart()
+def run_with(broker, binary):
+    broker.binary = binary
+    broker.restart()
 
 
 def format_of(broker):
-    return json.loads("".join(broker.ask("status", "--json")))["tiers"]["bucket"]["format"]
+    return json.loads(broker.ask("status", "--json"))["tiers"]["bucket"]["format"]
 
 
-def refusal(broker, *arguments):
-    with Process(
-        "command", [TIERLOG, *arguments, "--server", broker.server_url()], broker.directory
-    ) as command:
-        command.end_input()
-        return command.failure()
-
-
-def assert_refuses_the_bucket(binary, node):
+def assert_refuses_the_bucket(binary, broker):
     """With its own disk or an empty one, and before it has claimed anything."""
-    bucket = Path(node.settings["bucket.url"])
+    bucket = Path(broker.settings["bucket.url"])
     claims = sorted(bucket.glob("meta/*/epochs/*"))
-    for disk in [node.settings["storage.data_dir"], node.directory / "empty-disk"]:
-        settings = node.settings | {"storage.data_dir": disk}
+    for disk in [broker.settings["storage.data_dir"], broker.directory / "empty-disk"]:
+        settings = broker.settings | {"storage.data_dir": disk}
         command = [binary, "serve", *(f"--set={name}={value}" for name, value in settings.items())]
-        with Process("released", command, node.directory) as process:
+        with Process("released", command, broker.directory) as process:
             assert "format version 2, and this tierlog reads 1: upgrade" in process.failure()
     assert sorted(bucket.glob("meta/*/epochs/*")) == claims
 
 
 def test_a_cluster_is_upgraded_a_broker_at_a_time(tmp_path, released):
     cluster = TierlogCluster(tmp_path)
-    for node in cluster.nodes:
-        node.binary = released
-    first, second, third = cluster.nodes
+    for broker in cluster.brokers:
+        broker.binary = released
+    first, second, third = cluster.brokers
     with cluster:
         topic = cluster.create_topic(partitions=3)
         with writing(cluster, topic) as await_more:
-            assert "runs an earlier release" in refusal(cluster, "upgrade", "--yes")
-            for node, binary in [(first, TIERLOG), (second, TIERLOG), (third, TIERLOG), (second, released)]:
-                run_with(node, binary)
+            assert "runs an earlier release" in cluster.refusal("upgrade", "--yes")
+            for broker, binary in [(first, TIERLOG), (second, TIERLOG), (third, TIERLOG), (second, released)]:
+                run_with(broker, binary)
                 cluster.settle()
                 await_more()
             # Old and new brokers agree on changes to the catalog.
             cluster.create_topic(partitions=3)
             cluster.move(topic)
-            assert "cannot read format 2: 2;" in refusal(cluster, "upgrade", "--yes")
+            assert "cannot read format 2: 2;" in cluster.refusal("upgrade", "--yes")
             assert format_of(cluster) == 1
 
             run_with(second, TIERLOG)
@@ -143,8 +138,8 @@ def test_a_broker_alone_and_a_read_only_one_are_upgraded(tmp_path, released):
             until(lambda: len(reader.records(topic)) >= count, "the released reader has followed")
             run_with(reader, TIERLOG)
 
-            assert "There is no way back" in "".join(broker.ask("upgrade", "--dry-run"))
-            assert "add --yes" in refusal(broker, "upgrade")
+            assert "There is no way back" in broker.ask("upgrade", "--dry-run")
+            assert "add --yes" in broker.refusal("upgrade")
             assert format_of(broker) == 1
             broker.ask("upgrade", "--yes")
             broker.offload()

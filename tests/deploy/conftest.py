@@ -4,9 +4,9 @@ import tempfile
 
 import pytest
 
-pytest.register_assert_rewrite("harness")
-
-from harness import DEPLOY, TIERLOG, attempt, run  # noqa: E402
+from deployment import DEPLOY
+from harness.process import attempt, run
+from harness.tierlog import TIERLOG
 
 
 def import_image(name, directory, *instructions):

@@ -7,7 +7,9 @@ import tomllib
 import pytest
 import yaml
 
-from harness import DEPLOY, RECORDS, TIERLOG, attempt, read_records, run, until, write_records
+from deployment import DEPLOY, assert_has_the_records, write_records
+from harness.process import attempt, run, until
+from harness.tierlog import TIERLOG
 
 CHART = DEPLOY / "helm/tierlog"
 LEAST = ["--set=settings.bucket.url=s3://logs/main", "--set=secrets.users=users"]
@@ -51,7 +53,8 @@ def test_its_objects_fit_together():
         '--set-json=settings.http={"max_connections": 1000000, "allowed_hosts": ["a\\"b"]}',
     )
     stateful_set = objects["StatefulSet", "logs-tierlog"]["spec"]
-    pod, labels = stateful_set["template"]["spec"], stateful_set["template"]["metadata"]["labels"]
+    pod = stateful_set["template"]["spec"]
+    labels = stateful_set["template"]["metadata"]["labels"]
     labels = labels | {"statefulset.kubernetes.io/pod-name": "logs-tierlog-0"}
     ports = {port["name"] for port in pod["containers"][0]["ports"]}
     for name in ["logs-tierlog", "logs-tierlog-0-out", stateful_set["serviceName"]]:
@@ -135,7 +138,8 @@ def variables(container, index):
 
 def start_pod(objects, volumes, index=0, curl_options=()):
     """Its volumes and secrets are in `volumes`, and its ports are published on 127.0.0.1<index>."""
-    pod, address = pod_of(objects), f"127.0.0.1{index}"
+    pod = pod_of(objects)
+    address = f"127.0.0.1{index}"
     (container,) = pod["containers"]
     options = [f"--name=pod-{index}", "--network=cluster", f"--network-alias={host_of(index)}"]
     options += [
@@ -154,7 +158,7 @@ def start_pod(objects, volumes, index=0, curl_options=()):
     ]:
         url = f"{probe['httpGet']['scheme']}://{address}:9640{probe['httpGet']['path']}"
         curl = ["curl", "--fail", "--noproxy", "*", *curl_options, url]
-        until(lambda curl=curl: attempt(*curl).returncode == 0, url)
+        until(lambda curl=curl: attempt(*curl).returncode == 0, f"{url} answers")
 
 
 def prepare(objects, volumes, images):
@@ -189,7 +193,7 @@ def test_a_pod_serves_with_tls_and_users_and_its_replacement_has_every_record(do
     write_records(*login, "-b", "127.0.0.10:9094")
     run("docker", "rm", "--force", "--volumes", "pod-0")
     start_pod(objects, tmp_path, curl_options=["--cacert", certificate])
-    assert read_records(*login, "-b", "127.0.0.10:9094") == RECORDS
+    assert_has_the_records(*login, "-b", "127.0.0.10:9094")
 
 
 def test_pods_form_a_cluster_that_outlives_one_of_them(docker, images, tmp_path):
@@ -211,4 +215,4 @@ def test_pods_form_a_cluster_that_outlives_one_of_them(docker, images, tmp_path)
     assert [it["zone"] for it in brokers] == ["zone-0", "zone-1"]
     write_records(*login)
     run("docker", "rm", "--force", "--volumes", "pod-0")
-    assert sorted(read_records(*login).splitlines()) == sorted(RECORDS.splitlines())
+    assert_has_the_records(*login, in_order=False)

@@ -3,7 +3,9 @@
 import functools
 import json
 
-from harness import DEPLOY, RECORDS, ROOT, attempt, get, read_records, run, until, values_of, write_records
+from deployment import DEPLOY, assert_has_the_records, values_of, write_records
+from harness.process import ROOT, attempt, run, until
+from harness.web import answers
 
 KAFKA = ["-b", "127.0.0.1:9092"]
 
@@ -12,7 +14,7 @@ def test_it_needs_users_or_leave_to_go_without_and_is_not_root(docker):
     assert "auth.allow_anonymous" in attempt("docker", "run", "tierlog").stderr
     options = ["--name=broker", "--env=TIERLOG_AUTH__ALLOW_ANONYMOUS=true", "--publish=127.0.0.1:9640:9640"]
     run("docker", "run", "--detach", *options, "tierlog")
-    until(lambda: get("http://127.0.0.1:9640/readyz"), "the broker")
+    until(lambda: answers("http://127.0.0.1:9640/readyz"), "the broker is ready")
     assert run("docker", "top", "broker", "-o", "uid,pid").split()[2] == "65532"
     run("docker", "exec", "--interactive", "broker", "tierlog", "produce", "t", stdin="kept\n")
     run("docker", "stop", "broker")
@@ -36,11 +38,11 @@ def test_compose_outlives_its_brokers_disk_and_is_monitored(docker, images):
     compose("rm", "--force", "tierlog")
     run("docker", "volume", "rm", "tierlog_disk")
     compose("up", "--wait", "--no-build", "tierlog")
-    assert read_records(*KAFKA) == RECORDS
+    assert_has_the_records(*KAFKA)
     compose("exec", "tierlog", "tierlog", "offload", "--evict")
     assert compose("exec", "tierlog", "tierlog", "consume", "orders", "--key=key-718") == "value 718\n"
 
-    until(lambda: values_of("tierlog_ready == 1"), "a scrape")
+    until(lambda: values_of("tierlog_ready == 1"), "the broker is scraped", despite=(OSError,))
     compose("--profile=monitoring", "down", "--volumes")
 
 
@@ -50,10 +52,11 @@ def test_the_compose_cluster_outlives_a_broker_and_is_monitored(docker, images):
     compose("up", "--wait", "--no-build", "broker-1", "broker-2", "broker-3", "prometheus")
     compose("exec", "broker-2", "tierlog", "topic", "create", "orders", "--partitions=6")
     write_records(*KAFKA)
-    until(lambda: values_of("sum(tierlog_in_sync_followers)") == ["3"], "a scrape of every broker")
+    followers = "sum(tierlog_in_sync_followers)"
+    until(lambda: values_of(followers) == ["3"], "every broker is scraped", despite=(OSError,))
 
     compose("kill", "broker-1")
-    assert sorted(read_records(*KAFKA).splitlines()) == sorted(RECORDS.splitlines())
+    assert_has_the_records(*KAFKA, in_order=False)
     found = compose("exec", "broker-3", "tierlog", "consume", "orders", "--key=key-718")
     assert found == "value 718\n"
     compose("--profile=monitoring", "down", "--volumes", "--timeout=0")

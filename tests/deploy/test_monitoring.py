@@ -7,18 +7,22 @@ import shutil
 import pytest
 import yaml
 
-from harness import DEPLOY, ROOT, TIERLOG, get, read_records, run, server, until, values_of, write_records
+from deployment import DEPLOY, PROMETHEUS, read_records, values_of, write_records
+from harness.process import ROOT, run, until
+from harness.services import Etcd, Program
+from harness.tierlog import Tierlog
+from harness.web import answers
 
 MONITORING = DEPLOY / "monitoring"
 RULES = yaml.safe_load((MONITORING / "alerts.yml").read_text())["groups"][0]["rules"]
 MANUAL = (ROOT / "docs/monitoring.md").read_text()
 
 
-def work():
-    write_records("-b", "127.0.0.1:9092")
-    run(TIERLOG, "offload", "--evict")
-    read_records("-b", "127.0.0.1:9092")
-    run(TIERLOG, "consume", "orders", "--group=billing", "--limit=10")
+def work(broker):
+    write_records("-b", broker.address)
+    broker.offload("--evict")
+    read_records("-b", broker.address)
+    broker.ask("consume", "orders", "--group=billing", "--limit=10")
 
 
 def names_in(text):
@@ -26,19 +30,15 @@ def names_in(text):
 
 
 @pytest.fixture
-def metrics(tmp_path):
-    """Those of a cluster of one broker, which has every metric."""
-    with (
-        server("http://127.0.0.1:2379/health", "etcd", "--log-level=error", f"--data-dir={tmp_path}/etcd"),
-        server(
-            "http://127.0.0.1:9640/readyz", TIERLOG, "serve", "--dev", "--set=cluster.etcd=127.0.0.1:2379"
-        ),
-    ):
-        work()
-        yield get("http://127.0.0.1:9640/metrics")
+def broker(tmp_path):
+    """A cluster of one broker, which has every metric, after some work."""
+    with Etcd(tmp_path) as etcd, Tierlog(tmp_path, {"cluster.etcd": etcd.url}) as started:
+        work(started)
+        yield started
 
 
-def test_the_metrics_are_sound_and_are_those_of_the_manual_and_the_alerts(metrics):
+def test_the_metrics_are_sound_and_are_those_of_the_manual_and_the_alerts(broker):
+    metrics = broker.metrics()
     run("promtool", "check", "metrics", stdin=metrics)
     served = set(re.findall(r"^# TYPE (\w+)", metrics, re.MULTILINE))
     assert served == names_in(MANUAL)
@@ -56,23 +56,22 @@ def test_each_alert_is_tested_documented_and_has_a_runbook():
         assert f"# {anchor.replace('-', ' ')}\n" in (ROOT / page).read_text().lower()
 
 
-def test_each_query_of_the_dashboard_has_data_and_no_alert_is_raised(metrics, tmp_path):
+def test_each_query_of_the_dashboard_has_data_and_no_alert_is_raised(broker, tmp_path):
     (tmp_path / "prometheus.yml").write_text(
         (MONITORING / "prometheus.yml").read_text().replace("15s", "500ms")
     )
-    (tmp_path / "targets.yml").write_text('- targets: ["127.0.0.1:9640"]')
+    (tmp_path / "targets.yml").write_text(f'- targets: ["{broker.settings["http.listen"]}"]')
     shutil.copy(MONITORING / "alerts.yml", tmp_path)
     options = [f"--config.file={tmp_path}/prometheus.yml", f"--storage.tsdb.path={tmp_path}/data"]
 
     def values(query):
         return values_of(query.replace("$instance", ".*").replace("$__rate_interval", "5m"))
 
-    with server(
-        "http://127.0.0.1:9090/-/ready", "prometheus", "--web.listen-address=127.0.0.1:9090", *options
-    ):
-        until(lambda: values("tierlog_ready"), "a scrape")
-        work()
-        until(lambda: values("tierlog_written_records_total == 2000"), "another")
+    command = ["prometheus", f"--web.listen-address={PROMETHEUS}", *options]
+    with Program(command, tmp_path, lambda: answers(f"http://{PROMETHEUS}/-/ready")):
+        until(lambda: values("tierlog_ready"), "the broker is scraped")
+        work(broker)
+        until(lambda: values("tierlog_written_records_total == 2000"), "it is scraped again")
         for panel in json.loads((MONITORING / "dashboard.json").read_text())["panels"]:
             for target in panel["targets"]:
                 found = values(target["expr"])

@@ -1,4 +1,6 @@
-from harness import DEPLOY, TIERLOG, attempt
+from deployment import DEPLOY
+from harness.process import attempt
+from harness.tierlog import TIERLOG
 
 
 def test_systemd_finds_no_fault_in_the_unit(tmp_path):

@@ -1,26 +1,24 @@
-"""Measures finding cold records and moving a large file. docs/lookups.md has the figures.
+"""Measures finding cold records and moving a large file. docs/lookups.md has the figures."""
 
-records_bench.py lookups RECORDS [KEY=VALUE]...   the settings can name a bucket
-records_bench.py files
-"""
-
+import argparse
 import json
 import os
 import random
 import statistics
 import subprocess
-import sys
 import tempfile
 import time
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
+import programs
 from harness.process import until
-from harness.servers import TIERLOG, Tierlog
+from harness.tierlog import Tierlog
 
 FIRST_MS = 1_700_000_000_000
 TRIES = 5
+FILE_BYTES = 10**9
 
 
 def values(size: int) -> Iterator[str]:
@@ -36,28 +34,32 @@ def orders(count: int, size: int) -> Iterator[str]:
 
 
 def bucket(broker: Tierlog) -> Any:
-    return json.loads("".join(broker.command("status", "--json", "--server", broker.url)))["tiers"]["bucket"]
+    return json.loads(broker.ask("status", "--json"))["tiers"]["bucket"]
 
 
 def cold_cost(broker: Tierlog, expected: int, filters: str) -> tuple[int, float, float]:
     """The requests, megabytes and seconds of one `consume` with nothing cached."""
     broker.offload("--evict")
-    before, start = bucket(broker)["requests"], time.monotonic()
-    found = broker.command("consume", "orders", *filters.split(), "--server", broker.url)
-    seconds, after = time.monotonic() - start, bucket(broker)["requests"]
+    before = bucket(broker)["requests"]
+    start = time.monotonic()
+    found = broker.ask("consume", "orders", *filters.split()).splitlines()
+    seconds = time.monotonic() - start
+    after = bucket(broker)["requests"]
     assert len(found) == expected, (filters, len(found))
     requests = sum(after[kind] - before[kind] for kind in ("get", "list"))
     return requests, (after["downloaded_bytes"] - before["downloaded_bytes"]) / 1e6, seconds
 
 
-def lookups(directory: Path, count: int, settings: dict[str, str]) -> None:
-    with Tierlog(directory, {"storage.segment_size": "1MiB", "topics.partitions": "8"} | settings) as broker:
-        produce = [TIERLOG, "produce", "orders", "--format", "jsonl", "--server", broker.url]
+def lookups(binary: str, directory: Path, count: int, settings: dict[str, str]) -> None:
+    with Tierlog(
+        directory, {"topics.partitions": "8"} | settings, binary=binary, segment_size="1MiB"
+    ) as broker:
+        produce = [binary, "produce", "orders", "--format", "jsonl", "--server", broker.url]
         with subprocess.Popen(produce, stdin=subprocess.PIPE, text=True) as producer:
             assert producer.stdin
             producer.stdin.writelines(orders(count, 100))
         # A thousand segments take a distant bucket longer than the tests' deadline.
-        subprocess.run([TIERLOG, "offload", "--server", broker.url], check=True)
+        subprocess.run([binary, "offload", "--server", broker.url], check=True)
         segments = len(os.listdir(directory / "disk/commitlog"))
         until(lambda: is_settled(broker), "merging has ended")
         broker.stop()
@@ -83,7 +85,7 @@ def is_settled(broker: Tierlog) -> bool:
 
 def timed(label: str, megabytes: float, *command: str) -> None:
     start = time.monotonic()
-    child = subprocess.Popen([TIERLOG, *command], stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL)
+    child = subprocess.Popen(command, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL)
     peak_kib = 0
     # The child's own count, since the one that `wait` gives starts at this process's size.
     while child.poll() is None:
@@ -96,30 +98,47 @@ def timed(label: str, megabytes: float, *command: str) -> None:
     )
 
 
-def files(directory: Path) -> None:
+def files(binary: str, directory: Path) -> None:
     file = directory / "input"
     for form, size in [("lines", 1000), ("lines", 100), ("jsonl", 1000), ("jsonl", 200)]:
         lines = orders(10**9, size) if form == "jsonl" else (f"{value}\n" for value in values(size))
         with file.open("w") as output:
             written = 0
-            while written < 10**9:
+            while written < FILE_BYTES:
                 written += output.write(next(lines))
             os.fsync(output)
         with (
             tempfile.TemporaryDirectory() as own,
-            Tierlog(Path(own), {"storage.segment_size": "1GiB"}) as broker,
+            Tierlog(Path(own), binary=binary, segment_size="1GiB") as broker,
         ):
             options = ["t", "--format", form, "--server", broker.url]
-            timed(f"produce {form}, values of {size}", written / 1e6, "produce", *options, str(file))
-            timed(f"consume {form}, values of {size}", written / 1e6, "consume", *options)
+            timed(f"produce {form}, values of {size}", written / 1e6, binary, "produce", *options, str(file))
+            timed(f"consume {form}, values of {size}", written / 1e6, binary, "consume", *options)
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    kinds = parser.add_subparsers(dest="kind", required=True)
+    finding = kinds.add_parser("lookups", help="finds cold records by key, time and tag")
+    finding.add_argument("records", type=int)
+    finding.add_argument(
+        "settings", nargs="*", metavar="KEY=VALUE", help="the broker's, which can name a bucket"
+    )
+    programs.add_binary_option(finding)
+    programs.add_binary_option(kinds.add_parser("files", help="produces and consumes a file of 1 GB"))
+    args = parser.parse_args()
+    binaries = programs.binaries(args.binary)
+    for number, binary in enumerate(programs.in_turn(binaries)):
+        with tempfile.TemporaryDirectory() as scratch:
+            if args.kind == "files":
+                files(binary, Path(scratch))
+                continue
+            settings = dict(pair.split("=", 1) for pair in args.settings)
+            if len(binaries) > 1 and "bucket.url" in settings:
+                # Or a build would find the records of the one before it.
+                settings["bucket.url"] += f"/{number}"
+            lookups(binary, Path(scratch), args.records, settings)
 
 
 if __name__ == "__main__":
-    with tempfile.TemporaryDirectory() as scratch:
-        match sys.argv[1:]:
-            case ["lookups", records, *pairs]:
-                lookups(Path(scratch), int(records), dict(pair.split("=", 1) for pair in pairs))
-            case ["files"]:
-                files(Path(scratch))
-            case _:
-                sys.exit(__doc__)
+    main()

@@ -1,4 +1,4 @@
-"""The clients under test, each behind a driver in drivers/ that keeps this contract.
+"""The clients under test, each behind a driver in clients/drivers/ that keeps this contract.
 
     DRIVER produce|consume BROKER[,BROKER]... TOPIC [SETTING=VALUE]...
 
@@ -14,13 +14,12 @@ Settings have librdkafka's names. All else is left at the client's default, comm
 import sys
 from collections.abc import Callable
 from dataclasses import dataclass
-from pathlib import Path
 
 from .broker import Broker, Record
-from .process import CACHE, Process, java, require
+from .process import CACHE, ROOT, Process, java, require
 from .wire import CODECS
 
-DRIVERS = Path(__file__).resolve().parents[1] / "drivers"
+DRIVERS = ROOT / "tests/clients/drivers"
 
 
 @dataclass(frozen=True)

@@ -6,7 +6,9 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 CODECS = ("none", "gzip", "snappy", "lz4", "zstd")
-FETCH, METADATA, API_VERSIONS = 1, 3, 18
+FETCH = 1
+METADATA = 3
+API_VERSIONS = 18
 
 
 class Batch(NamedTuple):

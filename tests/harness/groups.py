@@ -2,15 +2,17 @@
 
 import contextlib
 import signal
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 
-from .broker import Broker, unique
-from .clients import CLIENTS, Consumer, as_lines
+from .broker import unique
+from .clients import CLIENTS, Consumer, as_lines, samples
+from .delivery import assert_exactly_once, without_repeats
 from .process import until
+from .server import Server
 
 
 class Groups:
-    def __init__(self, broker: Broker, topic: str, clients: Iterable[str] = CLIENTS) -> None:
+    def __init__(self, broker: Server, topic: str, clients: Iterable[str] = CLIENTS) -> None:
         self.broker = broker
         self.topic = topic
         self.names = {client: unique(client) for client in clients}
@@ -56,7 +58,30 @@ class Groups:
         with self.running():
             self.read(lines[-1:])
             self.commit()
-        assert self.keys_read() == dict.fromkeys(self.names, keys(lines))
+        for client, read in self.keys_read().items():
+            assert_exactly_once(read, keys(lines), by=client)
+
+    def expect_to_commit_through(self, change: Callable[[], object]) -> None:
+        """Each reads and commits before the change and after it, in one run. The topic must be new."""
+        self.broker.write(self.topic, samples("skipped", 10))
+        # So that sarama has an epoch to go on sending.
+        self.broker.reset(self.names.values(), self.topic, "latest")
+        before = samples("before", 20)
+        after = samples("after", 20)
+        with self.running():
+            self._pass_through(before)
+            change()
+            self._pass_through(after)
+        for client, read in self.keys_read().items():
+            assert_exactly_once(read[:20], keys(before), by=client)
+            # What a client had read and not committed when it rejoined its group may come twice.
+            assert_exactly_once(without_repeats(read[20:]), keys(after), by=client)
+        assert self.committed() == dict.fromkeys(self.names, 50)
+
+    def _pass_through(self, lines: list[str]) -> None:
+        self.broker.write(self.topic, lines)
+        self.read(lines)
+        self.commit()
 
     def committed(self) -> dict[str, int]:
         """Each client's commit in partition 0."""

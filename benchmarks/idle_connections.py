@@ -1,25 +1,20 @@
 """Measures the resident memory that 5,000 idle Kafka connections add to a tierlog."""
 
-import re
-import resource
+import argparse
 import socket
 import struct
 import tempfile
 from pathlib import Path
 
+import programs
 from harness import wire
-from harness.servers import SecureTierlog, Tierlog
+from harness.tierlog import SecureTierlog, Tierlog
 
 CONNECTIONS = 5000
-SASL_HANDSHAKE, SASL_AUTHENTICATE = 17, 36
+SASL_HANDSHAKE = 17
+SASL_AUTHENTICATE = 36
 # Metadata for 320 absent topics: 64 KiB each way, so that a buffer that is kept afterwards counts.
 LARGE_REQUEST = struct.pack(">i", 320) + b"".join(b"\0\310%0200d" % n for n in range(320)) + b"\0"
-
-
-def resident_mib(broker: Tierlog) -> float:
-    status = Path(f"/proc/{broker.process.pid}/status").read_text()
-    (kib,) = re.findall(r"VmRSS:\s+(\d+)", status)
-    return int(kib) / 1024
 
 
 def greet(broker: Tierlog) -> socket.socket:
@@ -40,18 +35,25 @@ def greet(broker: Tierlog) -> socket.socket:
 
 def measure(label: str, broker: Tierlog) -> None:
     with broker:
-        before = resident_mib(broker)
+        before = broker.process.resident_mib()
         connections = [greet(broker) for _ in range(CONNECTIONS)]
-        after = resident_mib(broker)
+        after = broker.process.resident_mib()
         for connection in connections:
             with connection:
                 wire.call(connection, wire.API_VERSIONS, 0)  # None was dropped to save memory.
     print(f"{label}: {CONNECTIONS} connections add {after - before:.0f} MiB ({before:.0f} to {after:.0f})")
 
 
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    programs.add_binary_option(parser)
+    binaries = programs.binaries(parser.parse_args().binary)
+    programs.raise_open_files_limit()
+    for binary in programs.in_turn(binaries):
+        with tempfile.TemporaryDirectory() as plain, tempfile.TemporaryDirectory() as secure:
+            measure("plain", Tierlog(Path(plain), binary=binary))
+            measure("TLS and a login", SecureTierlog(Path(secure), binary=binary))
+
+
 if __name__ == "__main__":
-    _, most_files = resource.getrlimit(resource.RLIMIT_NOFILE)
-    resource.setrlimit(resource.RLIMIT_NOFILE, (most_files, most_files))
-    with tempfile.TemporaryDirectory() as plain, tempfile.TemporaryDirectory() as secure:
-        measure("plain", Tierlog(Path(plain)))
-        measure("TLS and a login", SecureTierlog(Path(secure)))
+    main()

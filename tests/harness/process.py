@@ -4,30 +4,46 @@ import contextlib
 import itertools
 import os
 import random
+import re
 import shutil
 import signal
 import socket
 import subprocess
 import threading
 import time
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from pathlib import Path
-from typing import Self
+from typing import Self, TypeVar
 
 import pytest
 
-ROOT = Path(__file__).resolve().parents[3]
+ROOT = Path(__file__).resolve().parents[2]
 CACHE = ROOT / "target/clients"
 DEADLINE_SECONDS = 120
+
+Found = TypeVar("Found")
 
 _log_numbers = itertools.count()
 
 
-def until(condition: Callable[[], object], what: str) -> None:
+def until(
+    condition: Callable[[], Found],
+    what: str,
+    *,
+    despite: tuple[type[Exception], ...] = (),
+    pause_seconds: float = 0.05,
+) -> Found:
+    """Waits until the condition gives something true, and gives that. An error in `despite` means not yet."""
     deadline = time.monotonic() + DEADLINE_SECONDS
-    while not condition():
+    while True:
+        try:
+            if found := condition():
+                return found
+        except despite:
+            if time.monotonic() >= deadline:
+                raise
         assert time.monotonic() < deadline, f"gave up waiting until {what}"
-        time.sleep(0.05)
+        time.sleep(pause_seconds)
 
 
 def require(program: str) -> None:
@@ -39,24 +55,57 @@ def require(program: str) -> None:
     pytest.skip(f"{program} is not installed")
 
 
+def is_free(port: int) -> bool:
+    try:
+        socket.create_server(("127.0.0.1", port)).close()
+    except OSError:
+        return False
+    return True
+
+
+def is_listening(port: int) -> bool:
+    with socket.socket() as probe:
+        return probe.connect_ex(("127.0.0.1", port)) == 0
+
+
 def _ports() -> Iterable[int]:
     # A restarted broker needs its port back, so it can't be an ephemeral one, which a
     # reconnecting client might take meanwhile. Each pytest worker has a hundred of its own.
     worker = int(os.environ.get("PYTEST_XDIST_WORKER", "gw0").removeprefix("gw"))
     first = int(os.environ.get("TIERLOG_TEST_FIRST_PORT", "24000")) + 100 * worker
-    for port in itertools.cycle(random.sample(range(first, first + 100), 100)):
-        with contextlib.suppress(OSError), socket.create_server(("127.0.0.1", port)) as probe:
-            probe.close()
-            yield port
+    return filter(is_free, itertools.cycle(random.sample(range(first, first + 100), 100)))
 
 
 free_port = iter(_ports()).__next__
 
 
+def _environment(variables: Mapping[str, str]) -> dict[str, str]:
+    """Whoever runs the tests may have variables set that would configure a tierlog. Those are left out."""
+    inherited = {name: value for name, value in os.environ.items() if not name.startswith("TIERLOG_")}
+    return {**inherited, **variables}
+
+
+def attempt(*command: str | Path, stdin: str = "", **variables: str) -> subprocess.CompletedProcess[str]:
+    """Runs a command to its end."""
+    environment = _environment(variables)
+    return subprocess.run(
+        command, input=stdin, env=environment, capture_output=True, text=True, timeout=DEADLINE_SECONDS
+    )
+
+
+def run(*command: str | Path, stdin: str = "", **variables: str) -> str:
+    """The output of a command, which must succeed."""
+    done = attempt(*command, stdin=stdin, **variables)
+    assert done.returncode == 0, f"{command}: {done.stdout[-2000:]}{done.stderr[-2000:]}"
+    return done.stdout
+
+
 class Process:
     """A child whose output is collected in `lines`, and whose errors go to a file in `logs`."""
 
-    def __init__(self, name: str, command: Sequence[str | Path], logs: Path) -> None:
+    def __init__(
+        self, name: str, command: Sequence[str | Path], logs: Path, variables: Mapping[str, str] | None = None
+    ) -> None:
         self.name = name
         self.lines: list[str] = []
         self.log = logs / f"{next(_log_numbers):03}-{name}.log"
@@ -67,7 +116,7 @@ class Process:
                 stdout=subprocess.PIPE,
                 stderr=errors,
                 text=True,
-                env={k: v for k, v in os.environ.items() if not k.startswith("TIERLOG_")},
+                env=_environment(variables or {}),
                 process_group=0,
             )
         assert self._child.stdin
@@ -108,6 +157,20 @@ class Process:
     def errors(self) -> str:
         return self.log.read_text(errors="replace")
 
+    def cpu_seconds(self) -> float:
+        # The clock of a whole process, as clock_getcpuclockid gives it.
+        return time.clock_gettime(~self.pid << 3 | 2)
+
+    def heap_mib(self) -> float:
+        return self._memory_mib("RssAnon")
+
+    def resident_mib(self) -> float:
+        return self._memory_mib("VmRSS")
+
+    def _memory_mib(self, field: str) -> float:
+        (kib,) = re.findall(rf"{field}:\s+(\d+)", Path(f"/proc/{self.pid}/status").read_text())
+        return int(kib) / 1024
+
     def signal(self, number: signal.Signals) -> None:
         if self._child.poll() is None:
             os.killpg(self.pid, number)
@@ -139,7 +202,7 @@ class Process:
 
 
 def java(profile: str, main_class: str, log_level: str = "warn") -> list[str]:
-    """The command for a class, with the jars of a profile in drivers/java/pom.xml."""
+    """The command for a class, with the jars of a profile in tests/clients/drivers/java/pom.xml."""
     require("mvn")
     jars = (CACHE / f"{profile}.classpath").read_text()
     quick_start = ["-XX:TieredStopAtLevel=1", "-XX:+UseSerialGC", "-Xmx512m"]

@@ -1,1 +1,0 @@
-"""Starts brokers, clients and tools as processes, and looks at what they did."""
