@@ -10,7 +10,7 @@ use std::os::unix::fs::{MetadataExt, fchown};
 use std::path::Path;
 
 use serde::{Deserialize, Serialize};
-use tierlog_core::{Error, Result, Token, err, text};
+use tierlog_core::{Error, Result, Token, decode_text, err, text};
 
 use crate::verifier::{Hash, Verifier};
 use crate::{Role, User, watched};
@@ -56,12 +56,11 @@ impl UsersFile {
     /// Errors give a line's number, never its text.
     pub(crate) fn parse(path: &Path, bytes: &[u8]) -> Result<Self> {
         let damaged = |cause: &str| err!(Config, "the users file {path:?} cannot be used: {cause}");
-        let text =
-            str::from_utf8(bytes).map_err(|_| damaged("it is not UTF-8"))?.trim_start_matches('\u{feff}');
+        let text = decode_text(bytes).map_err(|error| damaged(&error.to_string()))?;
         if text.trim().is_empty() {
             return Err(damaged("it is empty; add a user with `tierlog user add`"));
         }
-        let file: Self = toml::from_str(text).map_err(|error| {
+        let file: Self = toml::from_str(&text).map_err(|error| {
             let before = text.bytes().take(error.span().map_or(0, |span| span.start));
             let line = 1 + before.filter(|byte| *byte == b'\n').count();
             damaged(&format!("line {line}: {}", error.message().replace('\n', "; ")))

@@ -38,7 +38,7 @@ pub use record::{Header, Record, StoredRecord};
 pub use settings::{Durability, TopicSettings};
 pub use status::{BucketStatus, CacheStatus, DiskStatus, Info, Requests, Status, Tiers};
 pub use topic::{NewShards, Shard, Topic, TopicChange, check_kafka_topic_name};
-pub use unicode::Utf8Reader;
+pub use unicode::decode_text;
 
 /// Milliseconds since 1970, by the system's clock.
 pub fn now_ms() -> i64 {

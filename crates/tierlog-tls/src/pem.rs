@@ -7,7 +7,7 @@ use std::path::Path;
 
 use rustls::pki_types::pem::PemObject;
 use rustls::pki_types::{CertificateDer, PrivateKeyDer};
-use tierlog_core::{Error, Result, Utf8Reader, err, text};
+use tierlog_core::{Error, Result, err, text};
 
 const MAX_FILE_BYTES: u64 = 16 << 20;
 const BEGIN: &str = "-----BEGIN ";
@@ -45,7 +45,7 @@ impl PemFile {
 
     /// Its certificates, of which there is at least one. A file of one certificate may also be in DER.
     pub fn certificates(&self) -> Result<Vec<CertificateDer<'static>>> {
-        let pem = self.text()?;
+        let pem = self.text();
         let certificates = CertificateDer::pem_slice_iter(pem.as_bytes()).collect::<Result<Vec<_>, _>>();
         let certificates = certificates.map_err(|_| self.damaged())?;
         if !certificates.is_empty() {
@@ -71,7 +71,7 @@ impl PemFile {
     }
 
     pub(crate) fn private_key(&self) -> Result<PrivateKeyDer<'static>> {
-        let pem = self.text()?;
+        let pem = self.text();
         if pem.contains("ENCRYPTED PRIVATE KEY-----") || pem.contains("Proc-Type: 4,ENCRYPTED") {
             return Err(err!(
                 Config,
@@ -92,13 +92,11 @@ impl PemFile {
 
     /// The text as the PEM parser needs it. That passes over a section in silence unless BEGIN starts a line,
     /// which it does not in a file that is indented, or that was joined from several with `cat`.
-    fn text(&self) -> Result<String> {
-        let mut utf8 = Vec::new();
-        Utf8Reader::new(&self.bytes[..])
-            .read_to_end(&mut utf8)
-            .map_err(|error| err!(Config, "cannot read {self}: {error}"))?;
-        let text = String::from_utf8_lossy(&utf8).replace(BEGIN, &format!("\n{BEGIN}"));
-        Ok(text.lines().flat_map(|line| [line.trim(), "\n"]).collect())
+    fn text(&self) -> String {
+        // Bytes that are not text are no error here: the file may be in DER, or have comments in Latin-1.
+        let (text, ..) = encoding_rs::UTF_8.decode(&self.bytes);
+        let text = text.replace(BEGIN, &format!("\n{BEGIN}"));
+        text.lines().flat_map(|line| [line.trim(), "\n"]).collect()
     }
 
     fn other_format(&self) -> &'static str {
@@ -110,6 +108,8 @@ impl PemFile {
         } else if self.bytes[0] == DER_SEQUENCE {
             "it is binary; convert a PKCS #12 keystore with openssl pkcs12 -in FILE -nodes -out both.pem, or a key \
              in DER with openssl pkey -inform der -in FILE -out key.pem"
+        } else if self.text().contains('\0') {
+            "it has NUL bytes, as in UTF-32 or in UTF-16 with no byte-order mark; save the file as UTF-8"
         } else {
             "no line of it is a -----BEGIN line of that kind"
         }

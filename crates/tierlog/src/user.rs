@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
 use tierlog_auth::{Role, User};
-use tierlog_core::Utf8Reader;
+use tierlog_core::decode_text;
 
 use crate::output::{self, Listing};
 use crate::settings::Settings;
@@ -131,8 +131,9 @@ fn row(user: &User) -> [String; 3] {
 }
 
 fn read_password() -> Result<String> {
-    let mut input = Utf8Reader::new(io::stdin()).take(64 << 10);
-    let text = io::read_to_string(&mut input).context("cannot read the password")?;
+    let mut bytes = Vec::new();
+    io::stdin().take(64 << 10).read_to_end(&mut bytes).context("cannot read the password")?;
+    let text = decode_text(&bytes).context("cannot read the password")?;
     Ok(text.trim_end_matches(['\r', '\n']).to_owned())
 }
 

@@ -9,7 +9,7 @@ use std::fs::File;
 use std::io::Read;
 use std::path::Path;
 
-use tierlog_core::{Error, Result, Utf8Reader, err, text};
+use tierlog_core::{Error, Result, decode_text, err, text};
 use toml::de::{DeTable, DeValue};
 
 const FILE_BYTES: u64 = 1 << 20;
@@ -41,20 +41,17 @@ impl Layers {
         self.given.push(Given { key, value: value.to_owned(), origin: origin.to_owned() });
     }
 
-    /// Adds a TOML file, which may have a byte-order mark, be in UTF-16 or end its lines in any way.
+    /// Adds a TOML file. It may be in UTF-8, or in UTF-16 with a byte-order mark, and end its lines in any way.
     pub fn add_file(&mut self, path: &Path) -> Result<()> {
         let mut bytes = Vec::new();
         File::open(path)
-            .and_then(|file| Utf8Reader::new(file).take(FILE_BYTES + 1).read_to_end(&mut bytes))
+            .and_then(|file| file.take(FILE_BYTES + 1).read_to_end(&mut bytes))
             .map_err(|error| err!(Config, "cannot read the configuration file {path:?}: {error}"))?;
         if bytes.len() as u64 > FILE_BYTES {
             return Err(err!(Config, "{path:?} is over 1 MiB, so it is not a configuration file"));
         }
-        let text = str::from_utf8(&bytes).map_err(|error| {
-            let line = line_at(&bytes, error.valid_up_to());
-            err!(Config, "{path:?} line {line} has bytes that are not text; save the file as UTF-8")
-        })?;
-        self.add_toml(text, &format!("{path:?}"))
+        let text = decode_text(&bytes).map_err(|error| err!(Config, "{path:?} {error}"))?;
+        self.add_toml(&text, &format!("{path:?}"))
     }
 
     /// Adds TOML text. `name` says what it is, for errors.

@@ -104,11 +104,12 @@ fn a_file_reads_the_same_however_it_was_saved() {
         clean.replace('\n', "\r").into_bytes(),
         utf16(&windows, u16::to_le_bytes),
         utf16(&windows, u16::to_be_bytes),
-        utf16(clean, u16::to_le_bytes),
     ] {
         let options = read(bytes).unwrap().tiered;
         assert_eq!((options.data_dir.to_str(), options.segment_size), (Some("données"), 8 << 20));
     }
+    let unmarked = read(utf16(clean, u16::to_le_bytes)).unwrap_err().to_string();
+    assert!(unmarked.ends_with("UTF-16 with no byte-order mark; save the file as UTF-8"), "{unmarked}");
     let latin = read(b"[storage]\ndata_dir = 'donn\xe9es'".into()).unwrap_err().to_string();
     assert!(latin.ends_with("line 2 has bytes that are not text; save the file as UTF-8"), "{latin}");
 }

@@ -7,7 +7,7 @@ use std::path::{Path, PathBuf};
 
 use configparser::ini::Ini;
 use object_store::aws::AwsCredential;
-use tierlog_core::{Result, Utf8Reader, err};
+use tierlog_core::{Result, decode_text, err};
 
 use super::variable;
 
@@ -68,12 +68,12 @@ fn path(overriding_variable: &str, name: &str) -> PathBuf {
 
 /// The values in one section. A file that is missing has none.
 fn section(path: &Path, name: &str) -> Result<HashMap<String, String>> {
-    let mut text = String::new();
-    let read = File::open(path)
-        .and_then(|file| Utf8Reader::new(file.take(MAX_FILE_BYTES)).read_to_string(&mut text));
-    match read {
+    let mut bytes = Vec::new();
+    let read = File::open(path).and_then(|file| file.take(MAX_FILE_BYTES).read_to_end(&mut bytes));
+    let text = match read.and_then(|_| decode_text(&bytes)) {
+        Ok(text) => text,
         Err(error) if error.kind() == ErrorKind::NotFound => return Ok(HashMap::new()),
-        read => read.map_err(|error| err!(Config, "cannot read the AWS profiles in {path:?}: {error}"))?,
+        Err(error) => return Err(err!(Config, "cannot read the AWS profiles in {path:?}: {error}")),
     };
     let mut parser = Ini::new_cs();
     // A secret may hold '#' or ';'.
