@@ -4,7 +4,7 @@
 //! This crate is internal to tierlog, and programs use `tierlog-storage`. What that re-exports from here is stable,
 //! with every method and field that is not hidden. The rest may change in any release.
 //!
-//! It does no I/O, except that [`mapped`] opens files. Its invariants:
+//! It does no I/O, except that a [`Slice`] can open its file. Its invariants:
 //!
 //! - A [`batch::CheckedBatch`] can be read to its end by any Kafka consumer. Adapters store nothing else.
 //! - No input, however malformed, panics or allocates past [`limits`].
@@ -15,11 +15,11 @@ mod error;
 pub mod format;
 mod ids;
 pub mod limits;
-pub mod mapped;
 pub mod parts;
 mod problems;
 mod record;
 pub mod settings;
+mod slice;
 mod status;
 pub mod text;
 mod topic;
@@ -36,6 +36,7 @@ pub use ids::{Epoch, LogId, NodeId, Offset, PartitionMap, Position, ProducerId, 
 pub use problems::Problems;
 pub use record::{Header, Record, StoredRecord};
 pub use settings::{Durability, TopicSettings};
+pub use slice::{FileRef, Slice};
 pub use status::{BucketStatus, CacheStatus, DiskStatus, Info, Requests, Status, Tiers};
 pub use topic::{NewShards, Shard, Topic, TopicChange, check_kafka_topic_name};
 pub use unicode::decode_text;

@@ -5,13 +5,11 @@
 
 use std::fs::File;
 use std::io::{self, IoSlice};
-use std::path::PathBuf;
+use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering};
-use std::sync::{Arc, OnceLock};
 
 use bytes::Bytes;
 use memmap2::{MmapMut, MmapRaw};
-use tierlog_core::mapped::Listing;
 
 /// Maps a file for one leader, who lends it out as Rust's rules allow.
 pub(crate) fn exclusive(file: &File) -> io::Result<MmapMut> {
@@ -23,8 +21,6 @@ pub(crate) fn exclusive(file: &File) -> io::Result<MmapMut> {
 /// A file of which a growing prefix is published. Published bytes never change, so readers need no lock.
 #[derive(Debug)]
 pub(crate) struct Published {
-    /// First, so that it is dropped before the mapping.
-    listing: OnceLock<Option<Listing>>,
     map: MmapRaw,
     length: AtomicUsize,
 }
@@ -40,12 +36,13 @@ impl Published {
     /// All of a file that nobody writes to.
     pub(crate) fn whole(file: &File) -> io::Result<Arc<Self>> {
         let map = memmap2::MmapOptions::new().map_raw_read_only(file)?;
-        Ok(Arc::new(Self { listing: OnceLock::new(), length: map.len().into(), map }))
+        Ok(Arc::new(Self { length: map.len().into(), map }))
     }
 
-    /// Lets servers find the file behind its bytes.
-    pub(crate) fn list(&self, file: &File, path: PathBuf) {
-        self.listing.get_or_init(|| Listing::new(self.map.as_ptr(), self.map.len(), file, path).ok());
+    /// Where `bytes` are in the file, if they lie in this mapping.
+    pub(crate) fn offset_of(&self, bytes: &[u8]) -> Option<u64> {
+        let offset = bytes.as_ptr().addr().checked_sub(self.map.as_ptr().addr())?;
+        (offset + bytes.len() <= self.map.len()).then_some(offset as u64)
     }
 
     /// Brings in the pages that the next `bytes` will be stored in.
@@ -79,7 +76,7 @@ impl AsRef<[u8]> for Prefix {
 impl Appender {
     /// Maps a preallocated file, with nothing published.
     pub(crate) fn new(file: Arc<File>) -> io::Result<Self> {
-        let target = Published { listing: OnceLock::new(), map: MmapRaw::map_raw(&*file)?, length: 0.into() };
+        let target = Published { map: MmapRaw::map_raw(&*file)?, length: 0.into() };
         Ok(Self { target: Arc::new(target), file })
     }
 

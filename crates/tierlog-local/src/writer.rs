@@ -65,7 +65,6 @@ impl Spare {
     /// Makes it the active segment, starting at `base`. Its files get their names at its first sync.
     pub fn activate(mut self, base: Position) -> Writer {
         self.log.store(&[&segment::header(base)]);
-        self.log.published().list(&self.file, self.dir.file(COMMITLOG, base));
         let segment = Segment::active(
             self.dir.clone(),
             base,

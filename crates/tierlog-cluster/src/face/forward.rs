@@ -6,7 +6,8 @@ use futures_util::FutureExt;
 use futures_util::future::{join_all, select_all, try_join_all};
 use tierlog_core::format::{AsV1, Frozen};
 use tierlog_core::{
-    Ack, Append, Appended, Bytes, ErrorKind, Fetched, LogId, PartitionId, Result, StorageAdapter, Want, err,
+    Ack, Append, Appended, Bytes, ErrorKind, Fetched, FetchedSlices, LogId, PartitionId, Result,
+    StorageAdapter, Want, err,
 };
 use tierlog_engine::{fetch_apart, split};
 use tokio::time::{Instant, sleep};
@@ -131,10 +132,15 @@ impl Face {
         Ok(Appended { places: call.answer().await?, durable: Ack::after(call.last_answer()) })
     }
 
-    pub(super) async fn fetch_anywhere(&self, wants: &[Want], max_bytes: usize) -> Vec<Result<Fetched>> {
+    pub(super) async fn fetch_anywhere(
+        &self,
+        wants: &[Want],
+        max_bytes: usize,
+    ) -> Vec<Result<FetchedSlices>> {
         let fetch = |log, wants: Vec<Want>, max_bytes: usize| async move {
-            let from_wire =
-                |result: WireFetched| result.map(|(batches, AsV1(bounds))| Fetched { batches, bounds });
+            let from_wire = |result: WireFetched| {
+                result.map(|(batches, AsV1(bounds))| Fetched { batches, bounds }.into())
+            };
             let fetched = async {
                 let Some(member) = self.server(log)? else {
                     return Ok(self.fetch_here(&wants, max_bytes).await);
@@ -149,7 +155,7 @@ impl Face {
             let route = |want: &Want| Ok((self.node.log_of(want.shard), *want));
             let results = fetch_apart(wants, max_bytes, Duration::MAX, route, fetch).await;
             let unanswered = || Err(err!(Unavailable, "another broker left a partition out of its answer"));
-            let answer = |(want, result): (&Want, Option<Result<Fetched>>)| {
+            let answer = |(want, result): (&Want, Option<Result<FetchedSlices>>)| {
                 result
                     .unwrap_or_else(unanswered)
                     .map_err(|error| self.unless_they_exist(&[want.shard], error))

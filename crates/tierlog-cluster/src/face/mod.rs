@@ -12,9 +12,9 @@ use std::sync::Arc;
 use futures_util::future::try_join_all;
 use tierlog_core::batch::{Term, TimeRange};
 use tierlog_core::{
-    Ack, Append, Appended, Bounds, Candidates, Commit, Error, ErrorKind, Fetched, Info, LogId, Offset,
-    PartitionId, ProducerId, Remedy, Result, ShardDetails, Status, StorageAdapter, Topic, TopicChange,
-    TopicId, Upgrades, Want, async_trait, err,
+    Ack, Append, Appended, Bounds, Candidates, Commit, Error, ErrorKind, Fetched, FetchedSlices, Info, LogId,
+    Offset, PartitionId, ProducerId, Remedy, Result, ShardDetails, Status, StorageAdapter, Topic,
+    TopicChange, TopicId, Upgrades, Want, async_trait, err,
 };
 use tierlog_engine::{Lookup, split};
 
@@ -73,9 +73,9 @@ impl Face {
         Appended { places, durable: undecided(durable) }
     }
 
-    async fn fetch_here(&self, wants: &[Want], max_bytes: usize) -> Vec<Result<Fetched>> {
+    async fn fetch_here(&self, wants: &[Want], max_bytes: usize) -> Vec<Result<FetchedSlices>> {
         let results = match self.node.session() {
-            Ok(_) => self.node.engine.fetch(wants, max_bytes).await,
+            Ok(_) => self.node.engine.fetch_slices(wants, max_bytes).await,
             Err(error) => vec![Err(error); wants.len()],
         };
         results.into_iter().map(|result| result.map_err(|error| self.translate(error))).collect()
@@ -189,6 +189,10 @@ impl StorageAdapter for Face {
     }
 
     async fn fetch(&self, wants: &[Want], max_bytes: usize) -> Vec<Result<Fetched>> {
+        FetchedSlices::without_files(self.fetch_slices(wants, max_bytes).await)
+    }
+
+    async fn fetch_slices(&self, wants: &[Want], max_bytes: usize) -> Vec<Result<FetchedSlices>> {
         if self.forwards {
             self.fetch_anywhere(wants, max_bytes).await
         } else {

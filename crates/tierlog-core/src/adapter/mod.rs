@@ -94,6 +94,14 @@ pub trait StorageAdapter: Send + Sync + 'static {
     /// Resolves, with the reason, when the adapter is closed or fenced and will serve nothing more.
     async fn stopped(&self) -> Error;
 
+    /// [`fetch`](Self::fetch) for a server that can send batches straight from their files. An adapter that wraps
+    /// another must pass this call on too, or its large batches are copied to the socket.
+    #[doc(hidden)]
+    async fn fetch_slices(&self, wants: &[Want], max_bytes: usize) -> Vec<Result<FetchedSlices>> {
+        let results = self.fetch(wants, max_bytes).await;
+        results.into_iter().map(|result| result.map(FetchedSlices::from)).collect()
+    }
+
     /// A commit as a consumer should resume from it. If it points into records since lost, it is moved back to the
     /// loss. If it has an epoch, that becomes the epoch of the record before it.
     #[doc(hidden)]

@@ -11,7 +11,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::batch::CheckedBatch;
 use crate::parts::EpochHistory;
-use crate::{Epoch, Offset, ProducerId, Result, ShardId, err};
+use crate::{Epoch, Offset, ProducerId, Result, ShardId, Slice, err};
 
 /// A batch, and the shard to put it in.
 #[derive(Clone, Debug)]
@@ -131,6 +131,40 @@ impl Fetched {
     /// The bytes in its batches.
     pub fn size(&self) -> usize {
         self.batches.iter().map(Bytes::len).sum()
+    }
+}
+
+/// A [`Fetched`] whose batches know which files they lie in.
+///
+/// It is a type of its own because programs build a `Fetched` field by field, so that can have no new one.
+#[derive(Clone, Debug, Default)]
+pub struct FetchedSlices {
+    /// As in [`Fetched::batches`].
+    pub batches: Vec<Slice>,
+    /// The partition's bounds.
+    pub bounds: Bounds,
+}
+
+impl FetchedSlices {
+    /// The bytes in its batches.
+    pub fn size(&self) -> usize {
+        self.batches.iter().map(|slice| slice.len()).sum()
+    }
+
+    /// Turns the results of [`fetch_slices`](crate::StorageAdapter::fetch_slices) into those of
+    /// [`fetch`](crate::StorageAdapter::fetch).
+    pub fn without_files(results: Vec<Result<Self>>) -> Vec<Result<Fetched>> {
+        results.into_iter().map(|result| result.map(Self::into_fetched)).collect()
+    }
+
+    fn into_fetched(self) -> Fetched {
+        Fetched { batches: self.batches.into_iter().map(Slice::into_bytes).collect(), bounds: self.bounds }
+    }
+}
+
+impl From<Fetched> for FetchedSlices {
+    fn from(fetched: Fetched) -> Self {
+        Self { batches: fetched.batches.into_iter().map(Slice::from).collect(), bounds: fetched.bounds }
     }
 }
 

@@ -8,9 +8,9 @@ use futures_util::FutureExt;
 use futures_util::future::{select_all, try_join_all};
 use tierlog_core::batch::{Term, TimeRange};
 use tierlog_core::{
-    Ack, Append, Appended, Bounds, Candidates, Commit, Error, Fetched, Info, LogId, Offset, PartitionId,
-    ProducerId, Result, ShardDetails, Status, StorageAdapter, Topic, TopicChange, TopicId, Upgrades, Want,
-    async_trait, closed, err, parts,
+    Ack, Append, Appended, Bounds, Candidates, Commit, Error, Fetched, FetchedSlices, Info, LogId, Offset,
+    PartitionId, ProducerId, Result, ShardDetails, Status, StorageAdapter, Topic, TopicChange, TopicId,
+    Upgrades, Want, async_trait, closed, err, parts,
 };
 
 use super::{Engine, Role};
@@ -97,10 +97,11 @@ impl StorageAdapter for Engine {
     }
 
     async fn fetch(&self, wants: &[Want], max_bytes: usize) -> Vec<Result<Fetched>> {
-        match &self.role {
-            Role::Alone(leader) => leader.log.fetch(wants, max_bytes).await,
-            _ => self.fetch_across(wants, max_bytes).await,
-        }
+        FetchedSlices::without_files(self.read(wants, max_bytes).await)
+    }
+
+    async fn fetch_slices(&self, wants: &[Want], max_bytes: usize) -> Vec<Result<FetchedSlices>> {
+        self.read(wants, max_bytes).await
     }
 
     async fn wait_for_records(&self, wants: &[Want]) {
@@ -208,5 +209,14 @@ impl StorageAdapter for Engine {
     async fn offload(&self, evict: bool) -> Result<()> {
         let leaders = self.leaders()?;
         try_join_all(leaders.iter().map(|leader| leader.offload(evict))).await.map(drop)
+    }
+}
+
+impl Engine {
+    async fn read(&self, wants: &[Want], max_bytes: usize) -> Vec<Result<FetchedSlices>> {
+        match &self.role {
+            Role::Alone(leader) => leader.log.fetch(wants, max_bytes).await,
+            _ => self.fetch_across(wants, max_bytes).await,
+        }
     }
 }

@@ -7,7 +7,9 @@ use std::time::Duration;
 use futures_util::FutureExt;
 use futures_util::future::{BoxFuture, try_join_all};
 use tierlog_core::batch::TimeRange;
-use tierlog_core::{Bounds, Candidates, Fetched, LogId, Offset, PartitionId, Result, ShardDetails, Want};
+use tierlog_core::{
+    Bounds, Candidates, FetchedSlices, LogId, Offset, PartitionId, Result, ShardDetails, Want,
+};
 
 use super::Engine;
 use crate::read::{Lookup, fetch_apart, split};
@@ -31,7 +33,7 @@ impl Engine {
         &'a self,
         wants: &'a [Want],
         max_bytes: usize,
-    ) -> BoxFuture<'a, Vec<Result<Fetched>>> {
+    ) -> BoxFuture<'a, Vec<Result<FetchedSlices>>> {
         let fetch = move |source, wants: Vec<Want>, max_bytes| async move {
             let fetched = match source {
                 Source::Present(id) => async { Ok(self.log(id)?.fetch(&wants, max_bytes).await) }.await,
@@ -42,7 +44,7 @@ impl Engine {
         async move {
             let results = fetch_apart(wants, max_bytes, GRACE, |want| self.source(want), fetch).await;
             let nothing =
-                |want: &Want| Ok(Fetched { batches: Vec::new(), bounds: self.bounds_of(want.shard)? });
+                |want: &Want| Ok(FetchedSlices { batches: Vec::new(), bounds: self.bounds_of(want.shard)? });
             wants.iter().zip(results).map(|(want, result)| result.unwrap_or_else(|| nothing(want))).collect()
         }
         .boxed()
@@ -60,7 +62,12 @@ impl Engine {
         Ok((Source::Past(id), Want { until: want.until.min(offsets.end), ..*want }))
     }
 
-    async fn fetch_past(&self, id: LogId, wants: &[Want], max_bytes: usize) -> Result<Vec<Result<Fetched>>> {
+    async fn fetch_past(
+        &self,
+        id: LogId,
+        wants: &[Want],
+        max_bytes: usize,
+    ) -> Result<Vec<Result<FetchedSlices>>> {
         let entry = wants.iter().map(|want| self.assignment(want.shard).entry).max().unwrap_or_default();
         let past = self.site.past(id, entry).await?;
         let mut results = past.fetch(wants, max_bytes).await;
@@ -76,7 +83,7 @@ impl Engine {
                 self.log(self.assignment(want.shard).log)?.expire(want.shard, past_first);
             } else if let Ok(fetched) = result {
                 let batches = std::mem::take(&mut fetched.batches);
-                *result = self.bounds_of(want.shard).map(|bounds| Fetched { batches, bounds });
+                *result = self.bounds_of(want.shard).map(|bounds| FetchedSlices { batches, bounds });
             }
         }
         Ok(results)

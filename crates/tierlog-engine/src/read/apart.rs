@@ -6,7 +6,7 @@ use std::time::Duration;
 use futures_util::StreamExt;
 use futures_util::stream::FuturesUnordered;
 use tierlog_core::parts::FetchBudget;
-use tierlog_core::{Fetched, Result, Want};
+use tierlog_core::{FetchedSlices, Result, Want};
 use tokio::time::{Instant, timeout_at};
 
 /// Sorts numbered items by their places. Each place gets its items in order, and their numbers.
@@ -20,13 +20,13 @@ pub fn split<K: Ord, T>(items: impl IntoIterator<Item = (K, usize, T)>) -> BTree
 
 /// Fetches from each place at once, with an even share of `max_bytes`. Once one has given records, the others have
 /// `grace` to answer. The wants of those that do not get `None`.
-pub async fn fetch_apart<K: Ord, F: Future<Output = Vec<Result<Fetched>>>>(
+pub async fn fetch_apart<K: Ord, F: Future<Output = Vec<Result<FetchedSlices>>>>(
     wants: &[Want],
     max_bytes: usize,
     grace: Duration,
     route: impl Fn(&Want) -> Result<(K, Want)>,
     fetch: impl Fn(K, Vec<Want>, usize) -> F,
-) -> Vec<Option<Result<Fetched>>> {
+) -> Vec<Option<Result<FetchedSlices>>> {
     let mut results = vec![None; wants.len()];
     let routed = wants.iter().enumerate().filter_map(|(index, want)| {
         let routed = route(want).map_err(|error| results[index] = Some(Err(error)));

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use tierlog_bucket::{Block, History, Urgency};
 use tierlog_core::batch::Batch;
 use tierlog_core::parts::Allowance;
-use tierlog_core::{Bytes, Offset, Result, Want};
+use tierlog_core::{Bytes, Offset, Result, Slice, Want};
 
 use super::{Fetch, missing};
 use crate::log::{Log, View};
@@ -79,7 +79,7 @@ impl Log {
         bytes: &Bytes,
         want: Want,
         allowance: &mut Allowance<'_>,
-        batches: &mut Vec<Bytes>,
+        batches: &mut Vec<Slice>,
     ) -> Offset {
         let mut slice = 0..0;
         let mut at = want.offset;
@@ -97,7 +97,7 @@ impl Log {
         if at >= block.extent.offsets.end.min(want.until) {
             self.read_ahead.release(want.shard, block);
         }
-        batches.extend(Some(bytes.slice(slice)).filter(|slice| !slice.is_empty()));
+        batches.extend(Some(Slice::from(bytes.slice(slice))).filter(|slice| !slice.is_empty()));
         at
     }
 }

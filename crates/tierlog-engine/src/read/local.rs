@@ -1,8 +1,8 @@
-//! Reading segments. Batches are slices of the mapping.
+//! Reading segments. Batches are slices of the mapping, and large ones carry their file for `sendfile`.
 
 use std::sync::Arc;
 
-use tierlog_core::{Bytes, Offset, PartitionId, Result, Want};
+use tierlog_core::{Offset, PartitionId, Result, Slice, Want};
 use tierlog_local::{Entry, Segment};
 
 use super::{Fetch, Place};
@@ -75,8 +75,9 @@ impl Fetch {
             let mut allowance = self.budget.allow(&want);
             let wanted =
                 |entry: &Entry| entry.base_offset < want.until && allowance.take(entry.size as usize);
-            let batches =
-                entries(&want).take_while(wanted).map(|entry| Segment::recent_batch(&frames, &entry));
+            let batches = entries(&want)
+                .take_while(wanted)
+                .map(|entry| active.slice(Segment::recent_batch(&frames, &entry)));
             self.results[index].iter_mut().next().expect("an open want has bounds").batches.extend(batches);
         }
         true
@@ -106,7 +107,7 @@ impl Fetch {
         left
     }
 
-    fn read_segments(&mut self, first: usize, want: Want, batches: &mut Vec<Bytes>) -> Result<(), Fault> {
+    fn read_segments(&mut self, first: usize, want: Want, batches: &mut Vec<Slice>) -> Result<(), Fault> {
         let mut allowance = self.budget.allow(&want);
         let mut at = want.offset;
         for segment in &self.view.segments[first..] {
@@ -125,7 +126,7 @@ impl Fetch {
                 }
                 let stored = segment.batch(&frames, want.shard, entry).of(segment)?;
                 let _fits = allowance.take(entry.size as usize);
-                batches.push(frames.slice_ref(stored.batch.bytes()));
+                batches.push(segment.slice(frames.slice_ref(stored.batch.bytes())));
                 at = entry.offsets().end;
             }
             if at >= want.until || allowance.is_spent() {

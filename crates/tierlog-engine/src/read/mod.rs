@@ -12,7 +12,7 @@ use std::sync::Arc;
 
 use tierlog_bucket::Condemned;
 use tierlog_core::parts::FetchBudget;
-use tierlog_core::{Error, ErrorKind, Fetched, Offset, PartitionId, Result, Want, err};
+use tierlog_core::{Error, ErrorKind, FetchedSlices, Offset, PartitionId, Result, Want, err};
 
 pub(crate) use self::ahead::ReadAhead;
 pub use self::apart::{fetch_apart, split};
@@ -25,7 +25,7 @@ use crate::log::{Fault, Log, View};
 struct Fetch {
     view: Arc<View>,
     budget: FetchBudget,
-    results: Vec<Result<Fetched>>,
+    results: Vec<Result<FetchedSlices>>,
     /// The wants that have something to read and have not been given it, by their place in `results`.
     open: Vec<(usize, Want)>,
 }
@@ -40,7 +40,7 @@ enum Place {
 }
 
 impl Log {
-    pub async fn fetch(self: &Arc<Self>, wants: &[Want], max_bytes: usize) -> Vec<Result<Fetched>> {
+    pub async fn fetch(self: &Arc<Self>, wants: &[Want], max_bytes: usize) -> Vec<Result<FetchedSlices>> {
         loop {
             let (mut fetch, active) = match self.begin_fetch(wants, max_bytes) {
                 Ok(begun) => begun,
@@ -81,7 +81,7 @@ impl Log {
                     Want { offset, until: want.until.max(offset + 1).min(bounds.end), ..*want },
                 ));
             }
-            Ok(Fetched { batches: Vec::new(), bounds })
+            Ok(FetchedSlices { batches: Vec::new(), bounds })
         };
         let results = wants.iter().enumerate().map(begin).collect();
         Ok((Fetch { view, budget: FetchBudget::new(max_bytes), results, open }, inner.head.active().cloned()))
@@ -92,7 +92,7 @@ impl Log {
         self: &Arc<Self>,
         mut fetch: Fetch,
         left: local::Left,
-    ) -> Option<Vec<Result<Fetched>>> {
+    ) -> Option<Vec<Result<FetchedSlices>>> {
         let mut retry = false;
         for (index, fault) in left.faults {
             match self.mend(fault).await {

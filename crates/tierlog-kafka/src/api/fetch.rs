@@ -7,7 +7,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use tierlog_core::batch::Batch;
-use tierlog_core::{Fetched, Offset, Want};
+use tierlog_core::{FetchedSlices, Offset, Want};
 use tokio::time::{Instant, sleep_until, timeout_at};
 
 use super::call::Head;
@@ -123,7 +123,7 @@ impl Read {
     }
 
     /// Whether storage has records for it that did not come, because of a limit or because they are cold.
-    fn is_behind(&self, fetched: &Fetched) -> bool {
+    fn is_behind(&self, fetched: &FetchedSlices) -> bool {
         let last = fetched.batches.last().and_then(|slice| Batch::each(slice).last()?.ok());
         last.map_or(self.offset, Batch::end_offset) < fetched.bounds.end
     }
@@ -137,7 +137,7 @@ impl Request {
             let started = std::time::Instant::now();
             let outcomes = self.attempt(&broker).await;
             let Some(ends) = self.ends_to_watch(&outcomes).filter(|_| Instant::now() < self.deadline) else {
-                let bytes = outcomes.iter().flatten().map(Fetched::size).sum();
+                let bytes = outcomes.iter().flatten().map(FetchedSlices::size).sum();
                 broker.options.traffic.note_read(started, bytes, outcomes.iter().any(Result::is_err));
                 return Ok(self.answer(0, outcomes));
             };
@@ -150,17 +150,17 @@ impl Request {
         }
     }
 
-    async fn attempt(&self, broker: &Broker) -> Vec<Answer<Fetched>> {
+    async fn attempt(&self, broker: &Broker) -> Vec<Answer<FetchedSlices>> {
         let wants: Vec<_> = self.reads.iter().filter_map(|read| read.want(read.offset)).collect();
         let share = (broker.budget.room_bytes() / 8).clamp(LEAST_BYTES, limits::FETCH_BYTES);
-        let mut results = broker.storage.fetch(&wants, self.max_bytes.min(share)).await.into_iter();
+        let mut results = broker.storage.fetch_slices(&wants, self.max_bytes.min(share)).await.into_iter();
         let mut outcomes = Vec::with_capacity(self.reads.len());
         for read in &self.reads {
             let outcome = read.slot.clone().and_then(|slot| match slot {
                 Some(_) => Ok(results.next().ok_or(Code::KafkaStorageError)??),
                 None => {
                     let bounds = broker.bounds_of_hole();
-                    Ok(bounds.check(read.offset).map(|()| Fetched { batches: Vec::new(), bounds })?)
+                    Ok(bounds.check(read.offset).map(|()| FetchedSlices { batches: Vec::new(), bounds })?)
                 }
             });
             outcomes.push(match (outcome, &read.slot) {
@@ -177,9 +177,11 @@ impl Request {
     }
 
     /// The ends of the shards, if waiting for them to grow could give a better answer than this.
-    fn ends_to_watch(&self, outcomes: &[Answer<Fetched>]) -> Option<Vec<Want>> {
-        let bytes =
-            outcomes.iter().map(|outcome| outcome.as_ref().ok().map(Fetched::size)).sum::<Option<usize>>()?;
+    fn ends_to_watch(&self, outcomes: &[Answer<FetchedSlices>]) -> Option<Vec<Want>> {
+        let bytes = outcomes
+            .iter()
+            .map(|outcome| outcome.as_ref().ok().map(FetchedSlices::size))
+            .sum::<Option<usize>>()?;
         if bytes >= self.min_bytes || self.reads.is_empty() {
             return None;
         }
@@ -194,7 +196,7 @@ impl Request {
         Some(ends)
     }
 
-    fn answer(&self, error_code: i16, outcomes: Vec<Answer<Fetched>>) -> Frame {
+    fn answer(&self, error_code: i16, outcomes: Vec<Answer<FetchedSlices>>) -> Frame {
         let version = self.head.version;
         let mut out = self.head.writer(self.topics.len() * 48 + self.reads.len() * 44);
         out.i32(0); // Throttle time.

@@ -8,8 +8,8 @@ use std::io;
 use std::pin::Pin;
 use std::task::{Context, Poll, ready};
 
-use bytes::{Buf, Bytes};
 use futures_util::future::BoxFuture;
+use tierlog_core::Slice;
 
 use super::stream::{self, Stream};
 use crate::refusal::Hangup;
@@ -65,7 +65,7 @@ impl Reply {
 
 #[derive(Default)]
 pub struct Outbox {
-    unsent: VecDeque<Bytes>,
+    unsent: VecDeque<Slice>,
     unsent_bytes: usize,
     /// Replies from the first unfinished one on.
     queued: VecDeque<Reply>,

@@ -1,7 +1,10 @@
 //! Frames a reply. Large slices of records are spliced in by reference.
 
+use std::collections::VecDeque;
+
 use bytes::{BufMut, Bytes};
 use kafka_protocol::protocol::Encodable;
+use tierlog_core::Slice;
 
 use crate::refusal::Hangup;
 
@@ -13,7 +16,7 @@ const SPLICE_BYTES: usize = 1024;
 pub struct Frame {
     own: Vec<u8>,
     /// Slices, each with the place in `own` where it goes.
-    splices: Vec<(usize, Bytes)>,
+    splices: Vec<(usize, Slice)>,
     size: usize,
 }
 
@@ -23,14 +26,19 @@ impl Frame {
     }
 
     /// Adds its pieces, none of them empty, to `out`.
-    pub fn pour(self, out: &mut impl Extend<Bytes>) {
+    pub fn pour(self, out: &mut VecDeque<Slice>) {
         let mut own = Bytes::from(self.own);
         let mut done = 0;
         for (at, slice) in self.splices {
-            out.extend((at > done).then(|| own.split_to(at - done)).into_iter().chain([slice]));
+            if at > done {
+                out.push_back(own.split_to(at - done).into());
+            }
+            out.push_back(slice);
             done = at;
         }
-        out.extend(Some(own).filter(|rest| !rest.is_empty()));
+        if !own.is_empty() {
+            out.push_back(own.into());
+        }
     }
 }
 
@@ -38,7 +46,7 @@ impl Frame {
 #[derive(Debug)]
 pub struct Writer {
     own: Vec<u8>,
-    splices: Vec<(usize, Bytes)>,
+    splices: Vec<(usize, Slice)>,
     flexible: bool,
 }
 
@@ -85,8 +93,8 @@ impl Writer {
     }
 
     /// Slices as one field of bytes.
-    pub fn records(&mut self, slices: Vec<Bytes>) {
-        self.length(slices.iter().map(Bytes::len).sum());
+    pub fn records(&mut self, slices: Vec<Slice>) {
+        self.length(slices.iter().map(|slice| slice.len()).sum());
         for slice in slices {
             if slice.len() < SPLICE_BYTES {
                 self.raw(&slice)

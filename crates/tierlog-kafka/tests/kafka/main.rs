@@ -12,6 +12,8 @@ mod limits;
 mod produce;
 mod requests;
 mod security;
+#[cfg(target_os = "linux")]
+mod sendfile;
 mod server;
 mod versions;
 

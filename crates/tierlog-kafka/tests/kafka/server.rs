@@ -16,7 +16,7 @@ use crate::prelude::*;
 /// How long anything may take on a loaded machine.
 pub const PATIENCE: Duration = Duration::from_secs(60);
 
-pub struct Server<S = Faulty> {
+pub struct Server<S: ?Sized = Faulty> {
     pub address: SocketAddr,
     pub storage: Arc<S>,
     pub groups: Arc<Coordinator>,
@@ -47,13 +47,33 @@ impl Server {
 
 impl<S: StorageAdapter> Server<S> {
     pub async fn over(storage: Arc<S>, auth: Auth, options: Options) -> Self {
+        Self::serving(storage.clone(), storage, auth, options).await
+    }
+}
+
+impl Server<dyn StorageAdapter> {
+    /// With the defaults, over a back end that nothing wraps.
+    #[cfg(target_os = "linux")]
+    pub async fn directly_over(storage: Arc<dyn StorageAdapter>) -> Self {
+        Self::serving(storage.clone(), storage, Auth::default(), Options::default()).await
+    }
+}
+
+impl<S: StorageAdapter + ?Sized> Server<S> {
+    /// `storage` and `adapter` are the same back end, as the test and as the server hold it.
+    async fn serving(
+        storage: Arc<S>,
+        adapter: Arc<dyn StorageAdapter>,
+        auth: Auth,
+        options: Options,
+    ) -> Self {
         let socket = TcpListener::bind("127.0.0.1:0").await.unwrap();
         let address = socket.local_addr().unwrap();
         let groups = Arc::default();
         let stop = CancellationToken::new();
         let listeners = vec![Listener::new(socket, None)];
         let serving =
-            tokio::spawn(serve(listeners, storage.clone(), auth, Arc::clone(&groups), options, stop.clone()));
+            tokio::spawn(serve(listeners, adapter, auth, Arc::clone(&groups), options, stop.clone()));
         Self { address, storage, groups, stop, serving }
     }
 

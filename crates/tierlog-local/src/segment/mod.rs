@@ -18,7 +18,7 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use bytes::{Buf, Bytes};
 use parking_lot::{Mutex, RwLock};
 use tierlog_core::parts::envelope::{self, Kind};
-use tierlog_core::{Epoch, Error, PartitionId, Position, Result, err};
+use tierlog_core::{Epoch, Error, FileRef, PartitionId, Position, Result, Slice, err};
 
 use crate::data_dir::{COMMITLOG, DataDir, INDEX, QUEUE};
 use crate::disk::failure;
@@ -46,6 +46,8 @@ pub struct Segment {
     base: Position,
     path: PathBuf,
     log: Arc<Published>,
+    /// For `sendfile`. `None` if the file could not be identified: its batches are then sent from the mapping.
+    file_ref: Option<Arc<FileRef>>,
     /// Until it is closed.
     open: Mutex<Option<Open>>,
     /// `None` until first used, for a segment that was found on disk.
@@ -71,7 +73,7 @@ impl Segment {
         file: Arc<File>,
         derived: (Queue, Index),
     ) -> Self {
-        let segment = Self::new(dir, base, log);
+        let segment = Self::new(dir, base, log, &file);
         *segment.open.lock() = Some(Open { file, named: false });
         *segment.queue.write() = Some(derived.0);
         *segment.index.write() = Some(derived.1);
@@ -83,18 +85,27 @@ impl Segment {
         let path = dir.file(COMMITLOG, base);
         let file = dir.disk.open(&path)?;
         let log = Published::whole(&file).map_err(|error| failure("map", &path, error))?;
-        log.list(&file, path.clone());
         match base_in_header(&log.bytes()).map_err(|error| error.context(format_args!("{path:?}")))? {
-            found if found == base => Ok(Arc::new(Self::new(dir.clone(), base, log))),
+            found if found == base => Ok(Arc::new(Self::new(dir.clone(), base, log, &file))),
             found => Err(err!(Damaged, "{path:?} holds the segment at position {found}")),
         }
     }
 
-    fn new(dir: Arc<DataDir>, base: Position, log: Arc<Published>) -> Self {
+    fn new(dir: Arc<DataDir>, base: Position, log: Arc<Published>, file: &File) -> Self {
         let path = dir.file(COMMITLOG, base);
-        let removed = false.into();
-        let (open, queue, index, deriving) = Default::default();
-        Self { dir, base, path, log, open, queue, index, deriving, removed }
+        let file_ref = FileRef::new(file, path.clone()).ok().map(Arc::new);
+        Self {
+            dir,
+            base,
+            path,
+            log,
+            file_ref,
+            open: Mutex::default(),
+            queue: RwLock::default(),
+            index: RwLock::default(),
+            deriving: Mutex::default(),
+            removed: AtomicBool::new(false),
+        }
     }
 
     /// Its first position.
@@ -163,6 +174,15 @@ impl Segment {
     pub fn recent_batch(frames: &Bytes, entry: &Entry) -> Bytes {
         let start = entry.place as usize + BATCH_OVERHEAD_BYTES;
         frames.slice(start..start + entry.size as usize)
+    }
+
+    /// Joins a part of what [`frames`](Self::frames) gave with its place in the file, for `sendfile`.
+    #[inline]
+    pub fn slice(&self, bytes: Bytes) -> Slice {
+        match (&self.file_ref, self.log.offset_of(&bytes)) {
+            (Some(file), Some(offset)) => Slice::in_file(bytes, file, offset),
+            _ => Slice::from(bytes),
+        }
     }
 
     /// Puts the file's name in front of an error.
