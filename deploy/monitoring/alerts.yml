@@ -67,7 +67,7 @@ groups:
         expr: tierlog_sync_failed == 1
         labels: { severity: critical }
         annotations:
-          summary: A sync failed, and nothing is acknowledged until a restart.
+          summary: An fsync failed, and nothing is acknowledged until a restart.
           runbook: docs/runbooks.md#failed-sync
 
       - alert: TierlogDamage
@@ -115,7 +115,7 @@ groups:
         expr: tierlog_cluster_lossy_epoch > min_over_time(tierlog_cluster_lossy_epoch[1h])
         labels: { severity: critical }
         annotations:
-          summary: A takeover in the last hour may have lost records. tierlog cluster status says which.
+          summary: A failover in the last hour may have lost records. tierlog cluster status says which.
           runbook: docs/cluster.md#a-log-is-not-served
 
       - alert: TierlogFollowerOutOfSync
@@ -123,7 +123,7 @@ groups:
         for: 5m
         labels: { severity: warning }
         annotations:
-          summary: A log has too few followers in sync. With none, its writes wait for the bucket.
+          summary: A log has too few followers in the ISR. With none, its writes wait for the bucket.
           runbook: docs/cluster.md#a-follower-is-out-of-sync
 
       - alert: TierlogProblem

@@ -114,7 +114,7 @@ tests:
         exp_alerts:
           - exp_labels: { instance: bad, severity: critical }
             exp_annotations:
-              summary: A sync failed, and nothing is acknowledged until a restart.
+              summary: An fsync failed, and nothing is acknowledged until a restart.
               runbook: docs/runbooks.md#failed-sync
 
   - interval: 1m
@@ -211,7 +211,7 @@ tests:
         exp_alerts:
           - exp_labels: { instance: bad, severity: warning, log: "0" }
             exp_annotations:
-              summary: A log has too few followers in sync. With none, its writes wait for the bucket.
+              summary: A log has too few followers in the ISR. With none, its writes wait for the bucket.
               runbook: docs/cluster.md#a-follower-is-out-of-sync
 
   - interval: 1m
@@ -237,5 +237,5 @@ tests:
         exp_alerts:
           - exp_labels: { instance: bad, severity: critical, log: "0" }
             exp_annotations:
-              summary: A takeover in the last hour may have lost records. tierlog cluster status says which.
+              summary: A failover in the last hour may have lost records. tierlog cluster status says which.
               runbook: docs/cluster.md#a-log-is-not-served

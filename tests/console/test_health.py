@@ -259,7 +259,7 @@ def test_pages_work_while_a_log_is_not_served_recover_by_themselves_and_tell_of_
     inspect(page, "overview-loss")
     assert re.search(r'(?m)^tierlog_cluster_lossy_epoch\{log="0"\} [1-9]', second.metrics())
     limited = visit(second, "", "bob")
-    sees(limited, "a takeover may have lost records")
+    sees(limited, "a failover may have lost records")
 
 
 def test_a_setting_is_not_rounded_a_phone_shows_cost_and_lag_and_logging_out_needs_no_answer(servers, visit):

@@ -50,7 +50,7 @@ function resources({ disk, cache, unsynced_bytes, backlog_bytes }) {
         ["Directory", disk.path],
         ["Log", size(disk.bytes)],
         ["Free", `${size(disk.free_bytes)} of ${size(disk.capacity_bytes)}`],
-        ["Not synced", size(unsynced_bytes)],
+        ["Not fsynced", size(unsynced_bytes)],
         ["Sealed, not archived", size(backlog_bytes)],
       ]),
     ),

@@ -53,7 +53,7 @@ const LOG_COLUMNS = [
   { title: "Log", cell: ({ log }) => log },
   { title: "State", cell: logState },
   { title: "Leader", cell: ({ serving, owner }) => (serving ? owner : "–") },
-  { title: "Home", cell: ({ home }) => home ?? "–" },
+  { title: "Preferred leader", cell: ({ home }) => home ?? "–" },
   minor({ title: "Followers", cell: ({ followers }) => ids(followers) }),
   minor({ title: "In sync", cell: ({ in_sync }) => ids(in_sync) }),
   minor(numeric("Partitions", ({ partitions }) => partitions)),

@@ -15,7 +15,7 @@ const LATE_MS = 60_000;
 export async function getSituation(signal) {
   /** @type {Status} */
   const status = await get("status", signal);
-  // Storage that is still opening has no cluster yet, and a broker that runs alone never has.
+  // Storage that is still opening has no cluster yet, and a standalone broker never has.
   /** @type {Cluster | null} */
   const cluster =
     status.tiers &&
@@ -35,8 +35,8 @@ function problems({ status, cluster }) {
 }
 
 /**
- * What takeovers may have lost. The cluster never forgets that, so a loss stops being a problem, and stays a warning,
- * once its log has changed hands again.
+ * What failovers may have lost. The cluster never forgets that, so a loss stops being a problem, and stays a warning,
+ * once its log has changed leader again.
  * @param {Situation} situation
  */
 function losses({ cluster }) {
@@ -111,6 +111,6 @@ export function safety(situation) {
     return figure(title, "Nothing", detail, isWell ? "good" : "");
   }
   if (unshipped_age_ms > LATE_MS)
-    return figure(title, size(unshipped_bytes), `Shipping is behind. ${age}`, "bad");
+    return figure(title, size(unshipped_bytes), `Uploads are behind. ${age}`, "bad");
   return figure(title, size(unshipped_bytes), age, isWell ? "good" : "warn");
 }

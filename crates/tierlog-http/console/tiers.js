@@ -21,7 +21,7 @@ function stretches({ unshipped_bytes, unarchived_bytes, disk_bytes, record_bytes
       bucket: "Archives",
       disk: "Copy",
     },
-    { kind: "shipped", bytes: tail, title: "Shipped, to be archived", bucket: "Tail", disk: "Segments" },
+    { kind: "uploaded", bytes: tail, title: "Uploaded, to be archived", bucket: "Tail", disk: "Segments" },
     { kind: "exposed", bytes: exposed, title: "On disk only", disk: "Segments" },
   ];
 }
