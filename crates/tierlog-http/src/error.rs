@@ -77,22 +77,23 @@ impl ClientError {
 
     /// The nearest kind of storage error. A code from a newer broker counts as an invalid request.
     pub fn kind(&self) -> ErrorKind {
-        self.row().map_or(ErrorKind::InvalidRequest, |row| row.2)
+        self.row().map_or(ErrorKind::InvalidRequest, |(_, _, kind)| *kind)
     }
 
     #[cfg(feature = "server")]
     pub(crate) fn status(&self) -> u16 {
-        self.row().map_or(500, |row| row.1)
+        self.row().map_or(500, |(_, status, _)| *status)
     }
 
     fn row(&self) -> Option<&(&str, u16, ErrorKind)> {
-        CODES.iter().find(|row| row.0 == self.code)
+        CODES.iter().find(|(code, ..)| *code == self.code)
     }
 }
 
 impl From<Error> for ClientError {
     fn from(error: Error) -> Self {
-        Self::new(CODES.iter().find(|row| row.2 == error.kind()).map_or("internal", |row| row.0), error)
+        let row = CODES.iter().find(|(_, _, kind)| *kind == error.kind());
+        Self::new(row.map_or("internal", |(code, ..)| *code), error)
     }
 }
 

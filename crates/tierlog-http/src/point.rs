@@ -1,4 +1,4 @@
-//! Places in a topic's history, and dates, as people type them.
+//! Points in a topic's history, and dates, as people type them.
 //!
 //! A date is UTC unless it names a zone. One that could mean two moments is refused, never guessed.
 

@@ -1,4 +1,4 @@
-//! The names of the groups in which `replay --into` keeps its place.
+//! The names of the groups in which `replay --into` saves its progress.
 //!
 //! ```text
 //! replay-<target>-<16 hex digits>            the resume point

@@ -18,7 +18,7 @@ pub const FETCH_BYTES: usize = 16 << 20;
 /// The most batches in an append, and the most wants in a fetch.
 pub(crate) const REQUEST_PARTS: usize = tierlog_core::limits::TOPIC_PARTITIONS;
 
-/// A place to fetch from.
+/// A partition and an offset to fetch from.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
 #[serde(deny_unknown_fields)]
 pub struct PartitionWant {
@@ -57,7 +57,7 @@ pub(crate) struct Fetch {
     pub wait_ms: u64,
 }
 
-/// How one of several batches or wants fared.
+/// The result for one of a request's batches or partitions.
 #[derive(Serialize, Deserialize, ToSchema)]
 #[serde(untagged)]
 pub(crate) enum Outcome<T> {
@@ -91,9 +91,9 @@ pub(crate) struct BatchPlace {
     pub append_time_ms: Option<i64>,
 }
 
-/// A partition's share of a fetch.
+/// The bounds of one fetched partition, and how many bytes of the answer are its batches.
 #[derive(Serialize, Deserialize)]
-pub(crate) struct Share {
+pub(crate) struct FetchedPartition {
     pub bytes: usize,
     pub first: u64,
     pub end: u64,

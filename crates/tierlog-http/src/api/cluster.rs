@@ -1,4 +1,4 @@
-//! An operator's orders to a cluster.
+//! The bodies of an operator's commands to a cluster.
 
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
@@ -20,16 +20,16 @@ pub(crate) struct Drain {
     pub node_id: i32,
 }
 
-/// The log to take over.
+/// The log in which to force an unclean leader election.
 #[derive(Serialize, Deserialize, ToSchema)]
 #[serde(deny_unknown_fields)]
 pub(crate) struct Takeover {
     pub log: u16,
-    /// Must be true: what only its last owner has is given up.
+    /// Must be true: records that only its last leader has are given up.
     pub accept_loss: bool,
 }
 
-/// What an order did.
+/// What a command did.
 #[derive(Debug, Serialize, Deserialize, ToSchema)]
 pub struct Steps {
     /// A line for each step, for people.

@@ -64,7 +64,7 @@ pub struct Cost {
     #[serde(default)]
     pub stored: StoredBytes,
     /// While requests are most of the bill, the topics whose writes each wait for a PUT: those at `bucket`
-    /// durability, and at `replica` with no follower in sync. At most 10, of those that the user may read.
+    /// durability, and at `replica` with no follower in the ISR. At most 10, of those that the user may read.
     #[serde(default)]
     pub bucket_durability_topics: Vec<String>,
     /// Why the bill may be too low, a line each.

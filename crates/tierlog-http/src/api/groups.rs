@@ -83,7 +83,7 @@ pub struct GroupPlace {
     /// The leader epoch of the last record that it read, if it knows.
     #[schema(value_type = Option<u32>)]
     pub epoch: Option<Epoch>,
-    /// The group's own note.
+    /// The metadata that the group committed with the offset.
     pub metadata: String,
     /// The offset after the partition's last record.
     #[schema(value_type = u64)]

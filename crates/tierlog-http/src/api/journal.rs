@@ -4,18 +4,20 @@
 //! request and answer:  length u32 (big-endian), that many bytes of JSON, a tail
 //! ```
 //!
-//! A request's JSON is a [`Request`], and each of those says what its answer's is. Calls are only ever added.
+//! A request's JSON is a [`Request`], and each variant says what its answer's JSON is. Calls are only ever added.
+//! The names of variants and fields go on the wire, so they keep the library's word for a partition, "shard".
 
 use serde::{Deserialize, Serialize};
 use tierlog_core::batch::TimeRange;
 use tierlog_core::{
-    Bytes, Commit, Cursor, Epoch, Offset, ShardId, Token, Topic, TopicChange, TopicId, TopicSettings, Want,
+    Bytes, Commit, Cursor, Epoch, Offset, PartitionId, Token, Topic, TopicChange, TopicId, TopicSettings,
+    Want,
 };
 
 #[derive(Serialize, Deserialize)]
 #[serde(rename_all = "snake_case", deny_unknown_fields)]
 pub(crate) enum Request {
-    /// Gives [`Facts`].
+    /// Gives [`BrokerInfo`].
     Info,
     /// Gives the topics that the user may read.
     Topics,
@@ -29,35 +31,35 @@ pub(crate) enum Request {
     CheckChange(TopicChange),
     /// Gives the id.
     NewProducerId,
-    /// The tail has a batch for each shard. Gives an outcome for each, once all are durable.
-    Append(Vec<ShardId>),
+    /// The tail has a batch for each partition. Gives an outcome for each, once all are durable.
+    Append(Vec<PartitionId>),
     /// Gives an outcome for each want: its bounds, and how many bytes of the tail are its batches.
     Fetch { wants: Vec<Want>, max_bytes: usize },
     /// Gives whether the wait ended before `wait_ms` did.
     Wait { wants: Vec<Want>, wait_ms: u64 },
     /// Gives the bounds.
-    Bounds(ShardId),
+    Bounds(PartitionId),
     /// Gives the details.
-    DescribeShard(ShardId),
+    DescribeShard(PartitionId),
     /// Gives the first offset.
-    Trim { shard: ShardId, before: Offset },
+    Trim { shard: PartitionId, before: Offset },
     /// Gives the names of those with a commit that the user may read.
     Groups,
     /// Gives the commits that the user may read.
     GroupCommits(String),
     /// Gives null, once they are durable.
-    CommitGroup { group: String, commits: Vec<(ShardId, Option<Commit>)> },
+    CommitGroup { group: String, commits: Vec<(PartitionId, Option<Commit>)> },
     /// Gives the moment, or null.
-    FirstAtTime { shard: ShardId, timestamp_ms: i64 },
+    FirstAtTime { shard: PartitionId, timestamp_ms: i64 },
     /// Gives the moment, or null.
-    LatestInTime(ShardId),
+    LatestInTime(PartitionId),
     /// Gives the next cursor, or null. The tail has the records, as lines of JSON.
     Search(Search),
 }
 
-/// The part of an [`Info`] that holds for a broker's clients too.
+/// The part of a broker's [`Info`](tierlog_core::Info) that holds for its clients too.
 #[derive(Serialize, Deserialize)]
-pub(crate) struct Facts {
+pub(crate) struct BrokerInfo {
     pub cluster_id: Token,
     pub epoch: Epoch,
     pub durability: String,
@@ -65,13 +67,14 @@ pub(crate) struct Facts {
     pub read_only: bool,
 }
 
-/// Tells a topic's states apart without listing its shards, which it can because new shards get higher ids.
+/// Identifies a state of a topic without listing its partitions. Their count and the last id are enough, because
+/// new partitions get higher ids.
 #[derive(PartialEq, Serialize, Deserialize)]
 pub(crate) struct Revision {
     id: TopicId,
     settings: TopicSettings,
     shards: usize,
-    last_shard: Option<ShardId>,
+    last_shard: Option<PartitionId>,
 }
 
 impl Revision {
@@ -155,7 +158,7 @@ mod tests {
         assert_eq!(again, serde_json::from_str::<Value>(json).unwrap());
     }
 
-    /// Core's types go as serde writes them, so a new name for a field there would break older clients.
+    /// Core's types are sent as serde writes them, so renaming a field there would break older clients.
     #[test]
     fn requests_and_topics_keep_their_json() {
         assert_kept::<Vec<Request>>(REQUESTS);

@@ -1,6 +1,6 @@
 //! The bodies of the API's requests and answers.
 //!
-//! Requests refuse unknown fields, so that a slip is never ignored. Answers allow them, so that they can grow.
+//! Requests refuse unknown fields, so that a typo is never ignored. Answers allow them, so that they can grow.
 
 mod batches;
 #[cfg(feature = "server")]

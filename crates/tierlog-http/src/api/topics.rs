@@ -75,7 +75,7 @@ pub struct Partition {
     /// In a cluster, the brokers that should have a copy of it.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub replicas: Vec<i32>,
-    /// Those that are in sync, with the leader first.
+    /// The ISR, with the leader first.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub isr: Vec<i32>,
     /// Why no broker serves it, if none does. The fields below are then left out.
@@ -105,7 +105,7 @@ pub struct Partition {
 }
 
 impl Partition {
-    /// Fails if no broker serves it. Its offsets and sizes are then 0 for want of better, and must not be used.
+    /// Fails if no broker serves it. Its offsets and sizes are then unknown: they read as 0, and must not be used.
     pub fn check_available(&self) -> tierlog_core::Result<()> {
         match &self.unavailable {
             Some(why) => Err(err!(Unavailable, "partition {} is unavailable: {why}", self.partition)),

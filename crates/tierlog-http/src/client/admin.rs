@@ -23,7 +23,9 @@ impl Client {
 
     /// Archives everything written so far, and waits however long that takes. `evict` then drops local copies.
     pub async fn offload(&self, evict: bool) -> Result<()> {
-        self.json(self.patient(Method::POST, &format!("offload?evict={evict}"))).await.map(|_: Status| ())
+        self.json(self.request_without_timeout(Method::POST, &format!("offload?evict={evict}")))
+            .await
+            .map(|_: Status| ())
     }
 
     /// What [`upgrade`](Self::upgrade) would do.
@@ -41,15 +43,15 @@ impl Client {
         self.get("cluster").await
     }
 
-    /// Gives the cluster an order, and waits however long that takes.
+    /// Sends the cluster a command, and waits however long that takes.
     pub async fn order(&self, order: Order) -> Result<Steps> {
         let (path, body) = match order {
             Order::Move { topic, partition, to } => ("move", json!(Move { topic, partition, to: to.0 })),
-            Order::Drain(node) => ("drain", json!(Drain { node_id: node.0 })),
+            Order::Drain(broker) => ("drain", json!(Drain { node_id: broker.0 })),
             Order::Rebalance => ("rebalance", json!({})),
             Order::Takeover(log) => ("takeover", json!(Takeover { log: log.0, accept_loss: true })),
         };
-        let request = self.patient(Method::POST, &format!("cluster/{path}"));
+        let request = self.request_without_timeout(Method::POST, &format!("cluster/{path}"));
         self.json(request.header(CONTENT_TYPE, "application/json").body(body.to_string())).await
     }
 

@@ -69,7 +69,7 @@ impl Client {
     }
 
     /// A request with no deadline, for a path under `/v1`.
-    fn patient(&self, method: Method, path: &str) -> RequestBuilder {
+    fn request_without_timeout(&self, method: Method, path: &str) -> RequestBuilder {
         let request = self.http.request(method, format!("{}/v1/{path}", self.base));
         match &self.login {
             Some((name, password)) => request.basic_auth(name, Some(password)),
@@ -78,7 +78,7 @@ impl Client {
     }
 
     fn request(&self, method: Method, path: &str) -> RequestBuilder {
-        self.patient(method, path).timeout(REQUEST_TIMEOUT)
+        self.request_without_timeout(method, path).timeout(REQUEST_TIMEOUT)
     }
 
     fn request_with(&self, method: Method, path: &str, body: &impl Serialize) -> RequestBuilder {
@@ -91,7 +91,7 @@ impl Client {
     }
 
     async fn json<T: DeserializeOwned>(&self, request: RequestBuilder) -> Result<T> {
-        serde_json::from_slice(&self.send(request).await?).map_err(|_| self.foreign_answer())
+        serde_json::from_slice(&self.send(request).await?).map_err(|_| self.unexpected_answer())
     }
 
     /// The body of a successful answer.
@@ -100,7 +100,7 @@ impl Client {
         let mut body = Vec::with_capacity(answer.content_length().unwrap_or(0).min(64 << 20) as usize);
         while let Some(chunk) = answer.chunk().await.map_err(|error| self.unreachable(&error))? {
             if body.len() + chunk.len() > ANSWER_BYTES {
-                return Err(self.foreign_answer());
+                return Err(self.unexpected_answer());
             }
             body.extend_from_slice(&chunk);
         }
@@ -114,7 +114,7 @@ impl Client {
         }))
     }
 
-    fn foreign_answer(&self) -> ClientError {
+    fn unexpected_answer(&self) -> ClientError {
         ClientError::new("misconfigured", format!("{} does not answer as tierlog's HTTP API does", self.base))
     }
 
@@ -153,7 +153,7 @@ pub fn trusting(ca_file: Option<PathBuf>, is_used: bool) -> Result<rustls::Clien
 
 /// The token of the claim that the broker at `url` holds on its log, if one answers there within a second.
 ///
-/// Any certificate is taken: nothing secret is sent, and the token itself shows who is answering.
+/// Any certificate is accepted: nothing secret is sent, and the token itself shows who is answering.
 pub async fn claim_at(url: &str) -> Option<Token> {
     let url = Url::parse(&format!("{}/healthz", url.trim_end_matches('/'))).ok()?;
     let request = connector(&url, tls::Trust::Anybody).ok()?.get(url).timeout(Duration::from_secs(1));
@@ -185,5 +185,6 @@ fn path(collection: &str, name: &str, rest: impl fmt::Display) -> Result<String>
     if name.is_empty() {
         return Err(ClientError::new("invalid_name", format!("the names of {collection} cannot be empty")));
     }
-    Ok(format!("{collection}/{}{}{rest}", if api::is_dots(name) { "~" } else { "" }, escaped(name)))
+    let prefix = if api::is_dots(name) { "~" } else { "" };
+    Ok(format!("{collection}/{prefix}{}{rest}", escaped(name)))
 }

@@ -38,7 +38,7 @@ impl Client {
     }
 
     fn producer_id(&self, text: &str) -> Result<ProducerId> {
-        text.parse().map(ProducerId).map_err(|_| self.foreign_answer())
+        text.parse().map(ProducerId).map_err(|_| self.unexpected_answer())
     }
 
     /// Durably appends batches, each to its partition, in order and in at most [`APPEND_BYTES`]. Each gets its
@@ -58,7 +58,7 @@ impl Client {
         let outcomes: Vec<Outcome<BatchPlace>> =
             self.json(request.header(CONTENT_TYPE, "application/octet-stream").body(body)).await?;
         if outcomes.len() != batches.len() {
-            return Err(self.foreign_answer());
+            return Err(self.unexpected_answer());
         }
         let placed = |BatchPlace { offset, first, append_time_ms }| Placed {
             base_offset: Offset(offset),
@@ -81,7 +81,9 @@ impl Client {
         let fetch = Fetch { partitions: wants.to_vec(), max_bytes, wait_ms };
         let body =
             self.send(self.request_with(Method::POST, &path("topics", topic, "/fetch")?, &fetch)).await?;
-        split_shares(&body).filter(|shares| shares.len() == wants.len()).ok_or_else(|| self.foreign_answer())
+        parse_fetch_answer(&body)
+            .filter(|partitions| partitions.len() == wants.len())
+            .ok_or_else(|| self.unexpected_answer())
     }
 
     /// The offset of a point in one partition or in each. For a time it is that of the first record from then
@@ -115,7 +117,7 @@ impl Client {
         ];
         let given = parameters.into_iter().filter_map(|(name, value)| Some(format!("{name}={}", value?)));
         let path = path("topics", topic, format!("/records?{}", Vec::from_iter(given).join("&")))?;
-        read_page(self.get(&path).await?).ok_or_else(|| self.foreign_answer())
+        read_page(self.get(&path).await?).ok_or_else(|| self.unexpected_answer())
     }
 }
 
@@ -128,13 +130,13 @@ fn read_page(page: JsonPage) -> Option<Page> {
     Some(Page::new(page.records.into_iter().map(stored).collect::<Option<_>>()?, next))
 }
 
-fn split_shares(body: &Bytes) -> Option<Vec<Result<Fetched, Error>>> {
+fn parse_fetch_answer(body: &Bytes) -> Option<Vec<Result<Fetched, Error>>> {
     let (length, mut rest) = body.split_first_chunk()?;
     let head = rest.split_off(..u32::from_be_bytes(*length) as usize)?;
-    let fetched = |outcome: Outcome<Share>| match outcome.into_result() {
-        Ok(Share { bytes, first, end, epoch }) => {
-            let batches =
-                Vec::from_iter(Some(body.slice_ref(rest.split_off(..bytes)?)).filter(|_| bytes > 0));
+    let fetched = |outcome: Outcome<FetchedPartition>| match outcome.into_result() {
+        Ok(FetchedPartition { bytes, first, end, epoch }) => {
+            let slice = rest.split_off(..bytes)?;
+            let batches = if slice.is_empty() { Vec::new() } else { vec![body.slice_ref(slice)] };
             let bounds = Bounds { first: Offset(first), end: Offset(end), epoch: Epoch(epoch) };
             Some(Ok(Fetched { batches, bounds }))
         }

@@ -1,4 +1,4 @@
-//! Which servers a client believes.
+//! Which servers' certificates a client trusts.
 
 use std::path::PathBuf;
 

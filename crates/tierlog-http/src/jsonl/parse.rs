@@ -1,4 +1,4 @@
-//! Reading a record. Nothing is dropped in silence: an unknown, repeated or contradicting field is an error.
+//! Reading a record. Nothing is dropped silently: an unknown, repeated or contradicting field is an error.
 
 use std::borrow::Cow;
 use std::fmt;
@@ -31,7 +31,7 @@ const BASE64: GeneralPurpose = GeneralPurpose::new(
     GeneralPurposeConfig::new().with_decode_padding_mode(DecodePaddingMode::Indifferent),
 );
 
-/// A record that was read, with the place that it names.
+/// A record that was read, with the partition and offset that its line names.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Line {
@@ -55,7 +55,8 @@ pub fn parse(line: &[u8]) -> Result<Line> {
     if let Some(parsed) = kcat::parse(line) {
         return parsed;
     }
-    // Broken JSON is the truer cause. A kcat line that was cut would otherwise be blamed for its first field.
+    // If the JSON itself is broken, report that. A truncated kcat line would otherwise be blamed on its first
+    // field.
     read_json::<IgnoredAny>(line)?;
     Err(error)
 }
@@ -87,7 +88,7 @@ fn read_json<T: DeserializeOwned>(line: &[u8]) -> Result<T> {
 /// The form that [`write`](super::write) gives, inside a larger JSON text.
 impl<'de> Deserialize<'de> for Line {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
-        let fields = deserializer.deserialize_map(Fields("a record", &RECORD_FIELDS))?;
+        let fields = deserializer.deserialize_map(Fields { what: "a record", names: &RECORD_FIELDS })?;
         Self::from_fields(fields).map_err(de::Error::custom)
     }
 }
@@ -182,17 +183,21 @@ fn unless_null(json: &RawValue) -> Field<'_> {
 }
 
 /// Sorts the fields of an object by a list of their names.
-struct Fields<const N: usize>(&'static str, &'static [&'static str; N]);
+struct Fields<const N: usize> {
+    /// What the object is, for errors.
+    what: &'static str,
+    names: &'static [&'static str; N],
+}
 
 impl<'de, const N: usize> Visitor<'de> for Fields<N> {
     type Value = [Field<'de>; N];
 
     fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{}, such as {{\"key\": \"k\", \"value\": \"v\"}}", self.0)
+        write!(f, "{}, such as {{\"key\": \"k\", \"value\": \"v\"}}", self.what)
     }
 
     fn visit_map<A: MapAccess<'de>>(self, mut map: A) -> Result<Self::Value, A::Error> {
-        let Self(what, names) = self;
+        let Self { what, names } = self;
         let mut fields = [None; N];
         while let Some(Name(name)) = map.next_key()? {
             let Some(index) = names.iter().position(|known| *known == name) else {
@@ -213,7 +218,7 @@ struct ListedHeader(Header);
 impl<'de> Deserialize<'de> for ListedHeader {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
         let [key, value, key_base64, value_base64] =
-            deserializer.deserialize_map(Fields("a header", &HEADER_FIELDS))?;
+            deserializer.deserialize_map(Fields { what: "a header", names: &HEADER_FIELDS })?;
         let key = bytes("key", key, key_base64).map_err(de::Error::custom)?;
         let key = key.ok_or_else(|| de::Error::custom("a header needs a key"))?;
         Ok(Self(Header { key, value: bytes("value", value, value_base64).map_err(de::Error::custom)? }))

@@ -80,7 +80,7 @@ fn escape(out: &mut Vec<u8>, mut text: &[u8]) {
     }
 }
 
-/// How many bytes at the front need no second look. It tests eight at a time.
+/// How many bytes at the front need no escaping. It tests eight at a time.
 #[inline]
 fn plain_bytes(text: &[u8]) -> usize {
     const ONES: u64 = u64::MAX / 255;

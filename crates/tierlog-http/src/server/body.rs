@@ -1,4 +1,4 @@
-//! Bodies, coming and going, within their limits.
+//! Request and answer bodies, and the memory budget that they share.
 //!
 //! A large body counts against one budget for as long as any of it is held. It is charged as it arrives, so a
 //! length that is only declared takes nothing from others. Small ones are free, so that they always get through.
@@ -64,7 +64,7 @@ impl Budget {
         Ok(())
     }
 
-    /// `last`, the last piece of an answer of `size` bytes, with the charge for them all.
+    /// Charges an answer of `size` bytes to the budget, until its `last` piece has been sent and dropped.
     pub(super) fn charge(&self, last: Bytes, size: usize) -> Result<Bytes> {
         let mut charge = Charge::default();
         self.raise(&mut charge, size)?;
@@ -93,8 +93,10 @@ pub(super) async fn read(app: &App, body: Body, limit: usize) -> Result<Bytes> {
     let mut charge = Charge::default();
     let started = Instant::now();
     loop {
-        let earned = started + Duration::from_secs_f64(bytes.len() as f64 / LEAST_RATE);
-        let chunk = timeout_at(earned.min(Instant::now()) + app.options.client_timeout, chunks.next()).await;
+        // The timeout runs from now, or from earlier if the body is behind the slowest rate.
+        let due = started + Duration::from_secs_f64(bytes.len() as f64 / LEAST_RATE);
+        let deadline = due.min(Instant::now()) + app.options.client_timeout;
+        let chunk = timeout_at(deadline, chunks.next()).await;
         let Some(chunk) =
             chunk.map_err(|_| ClientError::new("too_slow", "the body did not arrive in time"))?
         else {
@@ -105,7 +107,8 @@ pub(super) async fn read(app: &App, body: Body, limit: usize) -> Result<Bytes> {
         let size = Some(bytes.len() + chunk.len()).filter(|size| *size <= limit).ok_or_else(too_large)?;
         app.budget.raise(&mut charge, size)?;
         if size > bytes.capacity() {
-            // Room is made a step ahead of what has really come, so that a batch is seldom moved.
+            // Reserve ahead of what has arrived, so that a batch is seldom copied. The declared length is only a
+            // cap, or a client could claim memory without sending anything.
             let ahead = (size * 16).min(declared).max(size);
             bytes.reserve(ahead - bytes.len());
         }

@@ -10,8 +10,8 @@ use futures_util::future::try_join_all;
 use serde::de::DeserializeOwned;
 use tierlog_auth::{Role, Session};
 use tierlog_core::{
-    Append, Appended, Bounds, Cursor, Error, ErrorKind, Fetched, NewShards, Offset, Page, Placed, Query,
-    ReadLimit, Shard, ShardId, StorageAdapter, Topic, TopicChange, TopicSettings, Want,
+    Append, Appended, Bounds, Cursor, Error, ErrorKind, Fetched, NewShards, Offset, Page, PartitionId,
+    Placed, Query, ReadLimit, Shard, StorageAdapter, Topic, TopicChange, TopicSettings, Want,
     check_kafka_topic_name,
 };
 
@@ -52,17 +52,18 @@ pub(super) fn not_ready(state: &str, problems: &[String]) -> ClientError {
 
 impl Call {
     pub(super) fn require(&self, role: Role, topic: &str) -> Result<()> {
-        self.insist(self.session.may(role, topic), || {
+        self.forbid_unless(self.session.may(role, topic), || {
             format!("the {role} role for the topic {}", quoted(topic))
         })
     }
 
     /// Refuses the request unless `allowed`, saying what the user lacks.
-    pub(super) fn insist(&self, allowed: bool, lacks: impl FnOnce() -> String) -> Result<()> {
+    pub(super) fn forbid_unless(&self, allowed: bool, lacks: impl FnOnce() -> String) -> Result<()> {
+        if allowed {
+            return Ok(());
+        }
         let name = self.session.user().map_or("", |user| &user.name);
-        allowed
-            .then_some(())
-            .ok_or_else(|| ClientError::new("forbidden", format!("the user {name:?} lacks {}", lacks())))
+        Err(ClientError::new("forbidden", format!("the user {name:?} lacks {}", lacks())))
     }
 
     /// The topics that the user may read.
@@ -111,30 +112,33 @@ impl Call {
         settings: TopicSettings,
     ) -> Result<Arc<Topic>> {
         check_kafka_topic_name(name)?;
-        let shards = NewShards::UpTo(partitions.unwrap_or(self.app.options.partitions));
-        Ok(self
-            .storage
-            .change_topic(TopicChange::Create { topic: name.to_owned(), shards, settings })
-            .await?)
+        let count = partitions.unwrap_or(self.app.options.partitions);
+        let create = TopicChange::Create { topic: name.to_owned(), shards: NewShards::UpTo(count), settings };
+        Ok(self.storage.change_topic(create).await?)
     }
 
-    /// Where a point lies in each shard, within its bounds.
-    pub(super) async fn offsets_at(&self, shards: &[&Shard], point: Point) -> Result<Vec<PartitionOffset>> {
-        let mut offsets = Vec::with_capacity(shards.len());
-        for some in shards.chunks(LOOKUPS_AT_ONCE) {
-            let found = try_join_all(some.iter().map(|shard| self.offset_at(shard.id, point))).await?;
+    /// Where a point lies in each partition, within its bounds.
+    pub(super) async fn offsets_at(
+        &self,
+        partitions: &[&Shard],
+        point: Point,
+    ) -> Result<Vec<PartitionOffset>> {
+        let mut offsets = Vec::with_capacity(partitions.len());
+        for some in partitions.chunks(LOOKUPS_AT_ONCE) {
+            let found =
+                try_join_all(some.iter().map(|partition| self.offset_at(partition.id, point))).await?;
             offsets.extend(
                 some.iter()
                     .zip(found)
-                    .map(|(shard, offset)| PartitionOffset { partition: shard.partition, offset }),
+                    .map(|(partition, offset)| PartitionOffset { partition: partition.partition, offset }),
             );
         }
         Ok(offsets)
     }
 
-    async fn offset_at(&self, shard: ShardId, point: Point) -> Result<Offset> {
+    async fn offset_at(&self, partition: PartitionId, point: Point) -> Result<Offset> {
         // The end is read first, so that a record which arrives during the lookup is not skipped.
-        let Bounds { first, end, .. } = self.storage.bounds(shard).await?;
+        let Bounds { first, end, .. } = self.storage.bounds(partition).await?;
         Ok(match point {
             Point::Earliest => first,
             Point::Latest => end,
@@ -142,7 +146,7 @@ impl Call {
             Point::Time(ms) => self
                 .app
                 .cpu
-                .scan(self.storage.first_at_time(shard, ms))
+                .scan(self.storage.first_at_time(partition, ms))
                 .await?
                 .map_or(end, |found| found.offset),
         })
@@ -199,7 +203,7 @@ impl Call {
 }
 
 /// One partition of a topic, or with `None` all.
-pub(super) fn shards(topic: &Topic, partition: Option<u32>) -> Result<Vec<&Shard>> {
+pub(super) fn select_partitions(topic: &Topic, partition: Option<u32>) -> Result<Vec<&Shard>> {
     Ok(match partition {
         Some(partition) => vec![topic.shard(partition)?],
         None => topic.shards().collect(),

@@ -25,7 +25,7 @@ use crate::error::Failure;
 /// The most that a request's line and headers may take, and the size of the buffers.
 const HEAD_BYTES: usize = 128 << 10;
 /// How long a removed user's connection stays, so that it can be told why it is closed.
-const FAREWELL: Duration = Duration::from_secs(1);
+const REVOKED_GRACE: Duration = Duration::from_secs(1);
 /// How long the rest of a refused request is read and thrown away.
 const LINGER: Duration = Duration::from_secs(2);
 
@@ -40,7 +40,7 @@ pub(super) struct Peer {
 }
 
 pub(super) async fn run(app: Arc<App>, router: Router, socket: TcpStream) {
-    let _counted = app.traffic.note_connection();
+    let _connection_guard = app.traffic.note_connection();
     if let Err(error) = accept(&app, router, socket).await {
         tracing::debug!("an HTTP connection ended: {error}");
     }
@@ -50,7 +50,7 @@ async fn accept(app: &App, router: Router, socket: TcpStream) -> io::Result<()> 
     socket.set_nodelay(true)?;
     let to_loopback = socket.local_addr()?.ip().to_canonical().is_loopback();
     let peer = Peer { address: socket.peer_addr()?.ip(), to_loopback, session: watch::Sender::new(None) };
-    let Some(tls) = app.auth.tls() else { return converse(app, router, peer, socket).await };
+    let Some(tls) = app.auth.tls() else { return serve_http(app, router, peer, socket).await };
     let handshake = async {
         let mut first = [0];
         socket.peek(&mut first).await?;
@@ -63,13 +63,13 @@ async fn accept(app: &App, router: Router, socket: TcpStream) -> io::Result<()> 
         tls.accept(socket).await.map(Some)
     };
     match app.stop.run_until_cancelled(timeout(app.options.client_timeout, handshake)).await {
-        Some(Ok(Ok(Some(stream)))) => converse(app, router, peer, stream).await,
+        Some(Ok(Ok(Some(stream)))) => serve_http(app, router, peer, stream).await,
         Some(failed) => failed?.map(drop),
         None => Ok(()),
     }
 }
 
-async fn converse(
+async fn serve_http(
     app: &App,
     router: Router,
     peer: Peer,
@@ -96,7 +96,7 @@ async fn converse(
             }
             () = revoked(sessions) => {
                 connection.as_mut().graceful_shutdown();
-                timeout(FAREWELL, connection).await?
+                timeout(REVOKED_GRACE, connection).await?
             }
         }
     };
@@ -118,7 +118,8 @@ async fn revoked(mut sessions: watch::Receiver<Option<Session>>) {
     }
 }
 
-/// Closing a socket with unread bytes resets it, and a client that is still sending would never see its answer.
+/// Reads and discards what the client still sends. Closing a socket with unread bytes resets it, and a client that
+/// is still sending would then never see its answer.
 async fn linger(mut stream: impl AsyncRead + AsyncWrite + Unpin) -> io::Result<()> {
     let drain = async {
         stream.shutdown().await?;
@@ -127,7 +128,7 @@ async fn linger(mut stream: impl AsyncRead + AsyncWrite + Unpin) -> io::Result<(
     timeout(LINGER, drain).await?.map(drop)
 }
 
-/// Turns a connection away without waiting for it. Under TLS there is no cheap way to say why.
+/// Refuses a connection without waiting on it. Under TLS there is no cheap way to say why.
 pub(super) fn refuse(app: &App, socket: TcpStream) {
     let limit = app.options.max_connections;
     let error = ClientError::new("busy", format!("the limit of {limit} HTTP connections is reached"));

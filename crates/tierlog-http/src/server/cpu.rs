@@ -1,7 +1,8 @@
 //! Work that takes the CPU for long, kept off the threads that serve the network.
 //!
-//! Only so much runs at once, which also bounds what parsing and decompressing can allocate. Scans have turns of
-//! their own, so that they hold up no write, and give them up to wait, so that a cold one holds up no hot one.
+//! Permits limit how much runs at once, which also bounds what parsing and decompressing can allocate. Scans have
+//! permits of their own, so that they delay no write. A scan releases its permit while it waits, so that one which
+//! waits for the bucket delays none that reads the disk.
 
 use std::future::poll_fn;
 use std::pin::pin;
@@ -30,8 +31,13 @@ impl Cpu {
         &self,
         work: impl FnOnce() -> T + Send + 'static,
     ) -> Result<T> {
-        let turn = self.workers.clone().acquire_owned().await;
-        spawn_blocking(move || (work(), turn).0).await.map_err(|error| ClientError::new("internal", error))
+        let permit = self.workers.clone().acquire_owned().await;
+        let task = spawn_blocking(move || {
+            // The permit goes with the work, which runs on if the request is cancelled.
+            let _permit = permit;
+            work()
+        });
+        task.await.map_err(|error| ClientError::new("internal", error))
     }
 
     /// Drives a future that reads through records between its waits.
@@ -41,13 +47,13 @@ impl Cpu {
         }
         let mut scan = pin!(scan);
         loop {
-            let turn = self.scanners.acquire().await;
+            let permit = self.scanners.acquire().await;
             let step = poll_fn(|context| Poll::Ready(block_in_place(|| scan.as_mut().poll(context)))).await;
-            drop(turn);
+            drop(permit);
             if let Poll::Ready(done) = step {
                 return done;
             }
-            // The scan has this task's waker, so the next poll means that it can go on.
+            // Sleep until this task is next polled. The scan registered the task's waker, so it can go on then.
             let mut next_poll = Poll::Pending;
             poll_fn(|_| std::mem::replace(&mut next_poll, Poll::Ready(()))).await;
         }
@@ -59,7 +65,7 @@ mod tests {
     use super::*;
 
     #[tokio::test(flavor = "multi_thread", worker_threads = 1)]
-    async fn a_scan_that_waits_gives_up_its_turn_and_goes_on_later() {
+    async fn a_scan_that_waits_releases_its_permit_and_goes_on_later() {
         let cpu = Cpu { scanners: Semaphore::new(1), ..Cpu::new() };
         let (send, receive) = tokio::sync::oneshot::channel();
         let both = async { tokio::join!(cpu.scan(receive), cpu.scan(async { send.send(7) })) };

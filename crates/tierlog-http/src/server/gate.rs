@@ -1,4 +1,4 @@
-//! What stands before the routes: the rule on origins for all of them, and a login for all that hold data.
+//! Middleware: the same-origin check for every route, and the login for those that hold data.
 
 use std::sync::Arc;
 
@@ -17,7 +17,7 @@ use crate::ClientError;
 use crate::error::Failure;
 
 /// What every answer carries, unless its route says otherwise.
-const PROTECTIONS: [(&str, &str); 4] = [
+const SECURITY_HEADERS: [(&str, &str); 4] = [
     ("cache-control", "no-store"),
     ("content-security-policy", "default-src 'none'; frame-ancestors 'none'"),
     ("cross-origin-resource-policy", "same-origin"),
@@ -34,7 +34,7 @@ pub(super) async fn same_origin(request: Request, next: Next) -> Response {
     if from_script && response.status() == StatusCode::UNAUTHORIZED {
         response.headers_mut().insert(WWW_AUTHENTICATE, HeaderValue::from_static("Bearer realm=\"tierlog\""));
     }
-    for (name, value) in PROTECTIONS {
+    for (name, value) in SECURITY_HEADERS {
         response.headers_mut().entry(name).or_insert(HeaderValue::from_static(value));
     }
     response

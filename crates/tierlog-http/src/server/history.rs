@@ -42,7 +42,7 @@ impl Sample {
 
 #[derive(Default)]
 pub(super) struct History {
-    /// Each one of the last hour.
+    /// Every sample of the last hour.
     recent: Mutex<VecDeque<Sample>>,
     /// One for each hour of the last day.
     hourly: Mutex<VecDeque<Sample>>,

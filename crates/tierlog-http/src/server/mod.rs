@@ -39,7 +39,7 @@ const ACCEPT_PAUSE: Duration = Duration::from_millis(100);
 #[derive(Clone, Debug)]
 #[non_exhaustive]
 pub struct Options {
-    /// What says why the storage is not open yet.
+    /// The problems that keep the storage from opening.
     pub problems: Problems,
     /// Whether a write creates a missing topic.
     pub auto_create: bool,
@@ -55,7 +55,7 @@ pub struct Options {
     pub client_timeout: Duration,
     /// What the bill is estimated from.
     pub prices: Prices,
-    /// The cluster, which is set before the storage is, unless this broker is alone.
+    /// The cluster, which is set before the storage is, unless this broker is standalone.
     pub cluster: Arc<OnceLock<Arc<dyn Cluster>>>,
     /// This broker's id, in the list of brokers.
     pub node_id: i32,

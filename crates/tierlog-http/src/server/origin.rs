@@ -24,9 +24,9 @@ fn header<'a>(request: &'a Request, name: &str) -> Option<&'a str> {
 
 pub(super) fn check_origin(request: &Request) -> Result<()> {
     let reads = [Method::GET, Method::HEAD].contains(request.method());
-    let ours = match (header(request, "sec-fetch-site"), header(request, "origin")) {
+    let is_allowed = match (header(request, "sec-fetch-site"), header(request, "origin")) {
         (Some("same-origin" | "none"), _) => true,
-        // A link may lead here: the page that held it sees nothing.
+        // A link from another site is allowed, because the page that held it cannot read the answer.
         (Some(_), _) => reads && header(request, "sec-fetch-dest") == Some("document"),
         (None, Some(origin)) => origin
             .split_once("://")
@@ -39,7 +39,7 @@ pub(super) fn check_origin(request: &Request) -> Result<()> {
             reads || !browser || !FORM_TYPES.iter().any(|form| content.starts_with(form))
         }
     };
-    ours.then_some(()).ok_or_else(|| {
+    is_allowed.then_some(()).ok_or_else(|| {
         ClientError::new("cross_origin", "requests from web pages on other origins are refused")
     })
 }

@@ -43,7 +43,7 @@ fn invalid(message: String) -> ClientError {
     ClientError::new("invalid_request", message)
 }
 
-/// Stands before the routes that take no query, where `?dry_run=true` must not be passed over.
+/// Middleware for the routes that take no query, where `?dry_run=true` must not be silently ignored.
 pub(super) async fn no_query(request: Request, next: Next) -> Result<Response> {
     Params::parse(request.uri(), &[])?;
     Ok(next.run(request).await)

@@ -9,11 +9,13 @@ use tierlog_core::Token;
 use tokio::time::Instant;
 
 pub(super) const LIFETIME: Duration = Duration::from_hours(12);
-/// One more ends the user's oldest.
+/// The most tokens that a user has. Issuing another ends the user's oldest.
 const PER_USER: usize = 64;
 
 #[derive(Default)]
-pub(super) struct Tokens(Mutex<HashMap<String, Grant>>);
+pub(super) struct Tokens {
+    grants: Mutex<HashMap<String, Grant>>,
+}
 
 struct Grant {
     session: Session,
@@ -21,15 +23,15 @@ struct Grant {
 }
 
 impl Grant {
-    fn holds(&self) -> bool {
+    fn is_valid(&self) -> bool {
         Instant::now() < self.expires && !self.session.is_revoked()
     }
 }
 
 impl Tokens {
     pub(super) fn issue(&self, session: &Session) -> String {
-        let mut grants = self.0.lock();
-        grants.retain(|_, grant| grant.holds());
+        let mut grants = self.grants.lock();
+        grants.retain(|_, grant| grant.is_valid());
         let own: Vec<_> = grants.iter().filter(|(_, grant)| grant.session.user() == session.user()).collect();
         let oldest = own.iter().min_by_key(|(_, grant)| grant.expires).filter(|_| own.len() >= PER_USER);
         if let Some(oldest) = oldest.map(|(token, _)| (*token).clone()) {
@@ -41,11 +43,11 @@ impl Tokens {
     }
 
     pub(super) fn session(&self, token: &str) -> Option<Session> {
-        self.0.lock().get(token).filter(|grant| grant.holds()).map(|grant| grant.session.clone())
+        self.grants.lock().get(token).filter(|grant| grant.is_valid()).map(|grant| grant.session.clone())
     }
 
     pub(super) fn end(&self, token: &str) {
-        self.0.lock().remove(token);
+        self.grants.lock().remove(token);
     }
 }
 

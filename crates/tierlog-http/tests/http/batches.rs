@@ -18,7 +18,8 @@ async fn batches_come_back_as_they_were_sent_and_each_want_has_its_own_outcome()
     let wants = [want(2, 0), want(1, 0), want(3, 9), want(0, 1)];
     let fetched = server.client.fetch("t", &wants, usize::MAX, Duration::ZERO).await.unwrap();
     let stored = |index: usize| {
-        let (front, rest) = sent[index].1.placed(Offset(0), Epoch(1));
+        let (_, batch) = &sent[index];
+        let (front, rest) = batch.placed(Offset(0), Epoch(1));
         Ok([&front, rest].concat())
     };
     let bytes: Vec<_> =
@@ -56,7 +57,8 @@ async fn a_fetch_waits_for_a_record_or_its_deadline() {
         assert_eq!(fetch(Duration::from_millis(100)).await, [0, 0]);
         server.client.append("t", &[(1, one("a"))]).await.unwrap();
     };
-    assert_eq!(tokio::join!(fetch(Duration::MAX), write_later).0, [0, 1]);
+    let (batch_counts, ()) = tokio::join!(fetch(Duration::MAX), write_later);
+    assert_eq!(batch_counts, [0, 1]);
 }
 
 #[tokio::test]

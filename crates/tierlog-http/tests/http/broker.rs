@@ -105,7 +105,7 @@ async fn the_manual_has_every_route_and_every_code() {
 async fn stopping_ends_streams_and_idle_connections() {
     let server = Server::start().await.with_topic("t", 1).await;
     let mut stream = server.open("GET /v1/topics/t/stream", &[], "").await;
-    let _silent = server.connect("").await;
+    let _idle_connection = server.connect("").await;
     stream.expect("200 OK").await;
     server.stop.cancel();
     stream.answer().await.is_error(200, "unavailable", "stopping");

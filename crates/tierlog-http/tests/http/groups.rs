@@ -64,7 +64,7 @@ async fn a_reset_moves_a_group_unless_it_is_a_dry_run() {
 async fn a_group_with_members_is_shown_and_left_alone() {
     let server = server().await;
     let client = &server.client;
-    *server.members.0.lock().unwrap() = Some(("g", vec!["t"]));
+    server.members.set("g", vec!["t"]);
     let group = client.group("g").await.unwrap();
     assert_eq!(
         (group.state, group.members.len(), client.groups().await.unwrap().len()),
@@ -83,7 +83,7 @@ async fn assigned_partitions_show_their_backlog_until_they_have_a_commit() {
     let server = server().await.with_topic("u", 1).await;
     server.storage.batch_write("u", "0", &[Record::new("x")]).await.unwrap();
     server.client.trim("t", 0, Offset(2)).await.unwrap();
-    *server.members.0.lock().unwrap() = Some(("g", vec!["u", "deleted", "t"]));
+    server.members.set("g", vec!["u", "deleted", "t"]);
     let described = async || serde_json::to_value(server.client.group("g").await.unwrap()).unwrap();
     let in_t = serde_json::json!({"topic": "t", "partition": 0, "member_id": "", "first": 2, "end": 5, "backlog": 3});
     let in_u = serde_json::json!({"topic": "u", "partition": 0, "member_id": "", "first": 0, "end": 1, "backlog": 1});

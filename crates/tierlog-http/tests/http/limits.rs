@@ -35,7 +35,8 @@ async fn a_client_that_is_still_sending_learns_why_it_was_refused() {
 #[tokio::test]
 async fn silent_and_slow_clients_are_dropped() {
     let server = server(|options| options.client_timeout = Duration::from_millis(500)).await;
-    let [silent, half_a_head] = [server.connect("").await, server.connect("GET /heal").await];
+    let silent = server.connect("").await;
+    let half_a_head = server.connect("GET /heal").await;
     server.connect(&upload(10, 5)).await.answer().await.is_error(408, "too_slow", "in time");
     assert_eq!([silent.rest().await, half_a_head.rest().await], ["", ""]);
 }
@@ -61,7 +62,8 @@ async fn connections_past_the_limit_are_told_so_until_one_leaves() {
 async fn full_buffers_refuse_large_bodies_but_not_small_ones() {
     let server = server(|options| options.buffer_bytes = 256 << 10).await;
     let large = async || server.client.append("t", &[(0, one(vec![0; 200 << 10]))]).await;
-    let _only_declared = server.connect(&upload(8 << 20, 0)).await;
+    // A length that is only declared takes nothing from the budget.
+    let _connection = server.connect(&upload(8 << 20, 0)).await;
     large().await.unwrap();
     let mut hog = None;
     until(async || {

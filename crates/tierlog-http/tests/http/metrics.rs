@@ -37,10 +37,10 @@ async fn writes_reads_and_failures_are_counted_from_before_storage_opens() {
 async fn lag_is_given_for_a_bounded_number_of_groups_the_furthest_behind_first() {
     let server = Server::start().await.with_topic("t", 1).await;
     server.client.append("t", &[(0, one("a"))]).await.unwrap();
-    let shard = server.storage.topic("t").await.unwrap().shard(0).unwrap().id;
+    let partition = server.storage.topic("t").await.unwrap().shard(0).unwrap().id;
     let caught_up = (0..1002).map(|number| (format!("g{number}"), 1));
     for (group, offset) in caught_up.chain([(r#"z"} 1 \"#.to_owned(), 0)]) {
-        let commits = vec![(shard, Some(Commit::at(Offset(offset))))];
+        let commits = vec![(partition, Some(Commit::at(Offset(offset))))];
         server.storage.commit_group(&group, commits).await.unwrap().await.unwrap();
     }
     let metrics = server.get("/metrics").await.body;

@@ -153,8 +153,8 @@ async fn paged_searches_equal_the_storages_own() {
 #[tokio::test(flavor = "multi_thread", worker_threads = 2)]
 async fn a_stream_catches_up_follows_new_partitions_and_ends_with_its_topic() {
     let server = Server::start().await.with_topic("t", 1).await;
-    let write = async |shard, value: &'static str, tag: &'static str| {
-        server.storage.write("t", shard, Record::new(value).with_tag(tag)).await.unwrap();
+    let write = async |partition, value: &'static str, tag: &'static str| {
+        server.storage.write("t", partition, Record::new(value).with_tag(tag)).await.unwrap();
     };
     write("0", "old", "x").await;
     let mut tagged = server.open("GET /v1/topics/t/stream?tag=x", &[], "").await;
@@ -229,8 +229,8 @@ async fn pages_go_by_time_in_both_directions_and_give_their_range() {
 #[tokio::test]
 async fn a_poll_gives_the_newest_since_the_last_and_counts_the_rest() {
     let server = Server::start().await.with_topic("t", 2).await;
-    let write = async |shard, value: &'static str, timestamp_ms| {
-        server.storage.write("t", shard, Record::new(value).at(timestamp_ms)).await.unwrap();
+    let write = async |partition, value: &'static str, timestamp_ms| {
+        server.storage.write("t", partition, Record::new(value).at(timestamp_ms)).await.unwrap();
     };
     let poll =
         async |body: serde_json::Value| server.post("/v1/topics/t/tail?limit=2", &body.to_string()).await;
@@ -239,10 +239,10 @@ async fn a_poll_gives_the_newest_since_the_last_and_counts_the_rest() {
     assert_eq!(values_of(&start), "");
 
     server.client.alter_topic("t", Some(3), &[]).await.unwrap();
-    for (shard, value, timestamp_ms) in
+    for (partition, value, timestamp_ms) in
         [("0", "d", 4), ("1", "x", 0), ("1", "b", 2), ("1", "c", 3), ("2", "a", 1)]
     {
-        write(shard, value, timestamp_ms).await;
+        write(partition, value, timestamp_ms).await;
     }
     server.post("/v1/topics/t/partitions/1/trim", r#"{"before": 1}"#).await;
     let newest = poll(json!({"after": start["position"]})).await.json();

@@ -3,8 +3,8 @@
 use std::sync::{Arc, Mutex};
 
 use tierlog_core::{
-    Ack, Append, Appended, Bounds, Commit, Error, Fetched, Info, Offset, ProducerId, Result, ShardDetails,
-    ShardId, Status, StorageAdapter, Token, Topic, TopicChange, TopicId, Want, async_trait,
+    Ack, Append, Appended, Bounds, Commit, Error, Fetched, Info, Offset, PartitionId, ProducerId, Result,
+    ShardDetails, Status, StorageAdapter, Token, Topic, TopicChange, TopicId, Want, async_trait,
 };
 use tierlog_server::{GroupDirectory, GroupMember, GroupState, LiveGroup};
 use tierlog_storage::MemoryAdapter;
@@ -64,27 +64,35 @@ adapter! {
     new_producer_id() -> Result<ProducerId>;
     fetch(wants: &[Want], max_bytes: usize) -> Vec<Result<Fetched>>;
     wait_for_records(wants: &[Want]) -> ();
-    bounds(shard: ShardId) -> Result<Bounds>;
-    describe_shard(shard: ShardId) -> Result<ShardDetails>;
-    trim(shard: ShardId, before: Offset) -> Result<Offset>;
+    bounds(partition: PartitionId) -> Result<Bounds>;
+    describe_shard(partition: PartitionId) -> Result<ShardDetails>;
+    trim(partition: PartitionId, before: Offset) -> Result<Offset>;
     groups() -> Result<Vec<String>>;
-    group_commits(group: &str) -> Result<Vec<(ShardId, Commit)>>;
-    commit_group(group: &str, commits: Vec<(ShardId, Option<Commit>)>) -> Result<Ack>;
+    group_commits(group: &str) -> Result<Vec<(PartitionId, Commit)>>;
+    commit_group(group: &str, commits: Vec<(PartitionId, Option<Commit>)>) -> Result<Ack>;
     close() -> Result<()>;
     stopped() -> Error;
 }
 
 /// At most one group, which has one member that reads partition 0 of these topics.
 #[derive(Debug, Default)]
-pub struct Members(pub Mutex<Option<(&'static str, Vec<&'static str>)>>);
+pub struct Members {
+    group: Mutex<Option<(&'static str, Vec<&'static str>)>>,
+}
+
+impl Members {
+    pub fn set(&self, group: &'static str, topics: Vec<&'static str>) {
+        *self.group.lock().unwrap() = Some((group, topics));
+    }
+}
 
 impl GroupDirectory for Members {
     fn active_groups(&self) -> Vec<String> {
-        self.0.lock().unwrap().iter().map(|(name, _)| name.to_string()).collect()
+        self.group.lock().unwrap().iter().map(|(name, _)| name.to_string()).collect()
     }
 
     fn describe(&self, group: &str) -> Option<LiveGroup> {
-        let (_, topics) = self.0.lock().unwrap().clone().filter(|(name, _)| *name == group)?;
+        let (_, topics) = self.group.lock().unwrap().clone().filter(|(name, _)| *name == group)?;
         let mut live = LiveGroup::default();
         let mut member = GroupMember::default();
         member.assignment = topics.iter().map(|topic| (topic.to_string(), vec![0])).collect();

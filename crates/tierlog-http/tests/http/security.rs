@@ -52,12 +52,13 @@ async fn only_the_probes_need_no_login() {
     assert!(!format!("{wrong:?}{refusal}").contains("secret"));
 }
 
-/// How many of the acts, which are in order of the role they need, are allowed. None is after one that is not.
+/// How many of the calls are allowed. They are in order of the role that they need, so the allowed ones must come
+/// first.
 async fn rights(client: &Client, topic: &str) -> usize {
     fn allowed<T>(result: Result<T, ClientError>) -> bool {
         result.err().is_none_or(|error| error.code() != "forbidden")
     }
-    let acts = [
+    let calls = [
         allowed(client.topic(topic).await),
         allowed(client.search(topic, &Query::default(), Cursor::default(), ReadLimit::default()).await),
         allowed(client.fetch(topic, &[], 1, Duration::ZERO).await),
@@ -74,8 +75,8 @@ async fn rights(client: &Client, topic: &str) -> usize {
         allowed(client.delete_topic(topic).await),
         allowed(client.create_topic(topic, None, &[]).await),
     ];
-    assert!(acts.is_sorted_by(|a, b| a >= b), "{topic}: {acts:?}");
-    acts.iter().filter(|allowed| **allowed).count()
+    assert!(calls.is_sorted_by(|a, b| a >= b), "{topic}: {calls:?}");
+    calls.iter().filter(|allowed| **allowed).count()
 }
 
 #[tokio::test]
@@ -105,7 +106,7 @@ async fn other_users_topics_show_in_no_listing_suggestion_or_group() {
     for (group, topic) in [("both", "eu.orders"), ("both", "us.orders"), ("us.group", "us.orders")] {
         server.storage.commit_offset(group, topic, "0", Offset(0)).await.unwrap();
     }
-    *server.members.0.lock().unwrap() = Some(("live", vec!["eu.orders", "us.orders"]));
+    server.members.set("live", vec!["eu.orders", "us.orders"]);
     for path in [
         "topics",
         "topics/eu.secrets",

@@ -47,8 +47,10 @@ async fn an_unknown_topic_suggests_the_nearest() {
 #[tokio::test]
 async fn a_writer_creates_a_topic_only_if_the_broker_allows() {
     for allowed in [true, false] {
-        let configure =
-            |options: &mut tierlog_http::Options| (options.auto_create, options.partitions) = (allowed, 4);
+        let configure = |options: &mut tierlog_http::Options| {
+            options.auto_create = allowed;
+            options.partitions = 4;
+        };
         let server = Server::starting(Default::default(), configure).await.opened();
         let partitions = server.client.topic_for_writing("new").await.map(|topic| topic.partitions.len());
         assert_eq!(partitions.ok(), allowed.then_some(4));

@@ -9,15 +9,15 @@ use std::time::Duration;
 
 use parking_lot::Mutex;
 use tierlog_core::{
-    Ack, Append, Appended, Bounds, Commit, Cursor, Error, Fetched, Info, Moment, Offset, Page, ProducerId,
-    Query, ReadLimit, Record, Result, ShardDetails, ShardId, Status, StorageAdapter, StoredRecord, Topic,
+    Ack, Append, Appended, Bounds, Commit, Cursor, Error, Fetched, Info, Moment, Offset, Page, PartitionId,
+    ProducerId, Query, ReadLimit, Record, Result, ShardDetails, Status, StorageAdapter, StoredRecord, Topic,
     TopicChange, TopicId, Want, async_trait, closed, err,
 };
 
-use self::link::{Link, Repeat};
+use self::link::{Link, Retry};
 use self::writer::Writer;
 use super::Client;
-use crate::api::journal::{Facts, Request, Revision, Search};
+use crate::api::journal::{BrokerInfo, Request, Revision, Search};
 use crate::api::{Outcome, REQUEST_PARTS};
 use crate::jsonl;
 
@@ -26,9 +26,9 @@ const KNOWN_TOPICS: usize = 4096;
 
 /// A broker's storage as a [`StorageAdapter`]. Closing it leaves the broker running.
 ///
-/// A call that is safe to repeat is repeated for a moment when the broker is away, and then fails with
-/// [`ErrorKind::Unavailable`]. A write of plain records is such a call, and if its caller then repeats it with
-/// the same records they are still stored once.
+/// While the broker is unreachable, a call that is safe to repeat is retried for a moment, and then fails with
+/// [`ErrorKind::Unavailable`](tierlog_core::ErrorKind::Unavailable). A write of plain records is such a call, and
+/// if its caller then repeats it with the same records they are still stored once.
 pub struct Remote {
     info: Info,
     link: Arc<Link>,
@@ -41,32 +41,32 @@ impl Remote {
     /// Logs in at the broker. `timeout` is how long one request may take.
     pub async fn connect(client: Client, timeout: Duration) -> Result<Self> {
         let link = Arc::new(Link::new(client, timeout));
-        let facts: Facts = link.ask(Request::Info).await?;
-        let mut info: _ = Info::default();
+        let broker: BrokerInfo = link.ask(Request::Info).await?;
+        let mut info = Info::default();
         info.storage_type = "journal";
-        info.cluster_id = facts.cluster_id;
-        info.epoch = facts.epoch;
-        info.durability = facts.durability.parse()?;
-        info.read_only = facts.read_only;
-        info.retention = facts.retention_ms.map(Duration::from_millis);
+        info.cluster_id = broker.cluster_id;
+        info.epoch = broker.epoch;
+        info.durability = broker.durability.parse()?;
+        info.read_only = broker.read_only;
+        info.retention = broker.retention_ms.map(Duration::from_millis);
         Ok(Self { info, link, writer: Arc::default(), known: Mutex::default() })
     }
 
     async fn fetch_some(&self, wants: &[Want], max_bytes: usize) -> Result<Vec<Result<Fetched>>> {
         let request = Request::Fetch { wants: wants.to_vec(), max_bytes };
-        let (shares, mut tail): (Vec<Outcome<(Bounds, usize)>>, _) =
-            self.link.call(request, &[], Repeat::Safe).await?;
-        if shares.len() != wants.len() {
-            return Err(self.link.foreign_answer());
+        let (outcomes, mut tail): (Vec<Outcome<(Bounds, usize)>>, _) =
+            self.link.call(request, &[], Retry::Safe).await?;
+        if outcomes.len() != wants.len() {
+            return Err(self.link.unexpected_answer());
         }
         let mut fetched = |(bounds, size)| match size {
             0 => Ok(Fetched { batches: Vec::new(), bounds }),
             _ if size <= tail.len() => Ok(Fetched { batches: vec![tail.split_to(size)], bounds }),
-            _ => Err(self.link.foreign_answer()),
+            _ => Err(self.link.unexpected_answer()),
         };
-        Ok(shares
+        Ok(outcomes
             .into_iter()
-            .map(|share| share.into_result().map_err(link::ours).and_then(&mut fetched))
+            .map(|outcome| outcome.into_result().map_err(link::for_caller).and_then(&mut fetched))
             .collect())
     }
 
@@ -104,7 +104,7 @@ impl StorageAdapter for Remote {
         let known = self.known.lock().get(name).cloned();
         let request = Request::Topic { name: name.to_owned(), known: known.as_deref().map(Revision::of) };
         let Some(topic) = self.link.ask::<Option<Arc<Topic>>>(request).await? else {
-            return known.ok_or_else(|| self.link.foreign_answer());
+            return known.ok_or_else(|| self.link.unexpected_answer());
         };
         let mut known = self.known.lock();
         if known.len() >= KNOWN_TOPICS {
@@ -119,7 +119,8 @@ impl StorageAdapter for Remote {
     }
 
     async fn change_topic(&self, change: TopicChange) -> Result<Arc<Topic>> {
-        Ok(self.link.call(Request::ChangeTopic(change), &[], Repeat::Never).await?.0)
+        let (topic, _) = self.link.call(Request::ChangeTopic(change), &[], Retry::Never).await?;
+        Ok(topic)
     }
 
     async fn check_change(&self, change: &TopicChange) -> Result<()> {
@@ -133,7 +134,7 @@ impl StorageAdapter for Remote {
     async fn append(&self, batches: &[Append]) -> Appended {
         let mut places = Vec::with_capacity(batches.len());
         while places.len() < batches.len() {
-            match self.link.append_some(&batches[places.len()..], REQUEST_PARTS, Repeat::Never).await {
+            match self.link.append_some(&batches[places.len()..], REQUEST_PARTS, Retry::Never).await {
                 Ok(more) => places.extend(more),
                 Err(error) => places.resize(batches.len(), Err(error)),
             }
@@ -158,7 +159,9 @@ impl StorageAdapter for Remote {
                     fetched.batches.clear();
                 }
                 taken += fetched.size();
-                may_exceed &= taken == 0;
+                if taken > 0 {
+                    may_exceed = false;
+                }
             }
             results.extend(more);
         }
@@ -173,27 +176,27 @@ impl StorageAdapter for Remote {
         futures_util::future::select_all(Vec::from_iter(waits)).await;
     }
 
-    async fn bounds(&self, shard: ShardId) -> Result<Bounds> {
-        self.link.ask(Request::Bounds(shard)).await
+    async fn bounds(&self, partition: PartitionId) -> Result<Bounds> {
+        self.link.ask(Request::Bounds(partition)).await
     }
 
-    async fn describe_shard(&self, shard: ShardId) -> Result<ShardDetails> {
-        self.link.ask(Request::DescribeShard(shard)).await
+    async fn describe_shard(&self, partition: PartitionId) -> Result<ShardDetails> {
+        self.link.ask(Request::DescribeShard(partition)).await
     }
 
-    async fn trim(&self, shard: ShardId, before: Offset) -> Result<Offset> {
-        self.link.ask(Request::Trim { shard, before }).await
+    async fn trim(&self, partition: PartitionId, before: Offset) -> Result<Offset> {
+        self.link.ask(Request::Trim { shard: partition, before }).await
     }
 
     async fn groups(&self) -> Result<Vec<String>> {
         self.link.ask(Request::Groups).await
     }
 
-    async fn group_commits(&self, group: &str) -> Result<Vec<(ShardId, Commit)>> {
+    async fn group_commits(&self, group: &str) -> Result<Vec<(PartitionId, Commit)>> {
         self.link.ask(Request::GroupCommits(group.to_owned())).await
     }
 
-    async fn commit_group(&self, group: &str, commits: Vec<(ShardId, Option<Commit>)>) -> Result<Ack> {
+    async fn commit_group(&self, group: &str, commits: Vec<(PartitionId, Option<Commit>)>) -> Result<Ack> {
         self.link.ask(Request::CommitGroup { group: group.to_owned(), commits }).await.map(|()| Ack::done())
     }
 
@@ -212,12 +215,12 @@ impl StorageAdapter for Remote {
         self.link.while_open(async { Ok(self.link.client.offload(evict).await?) }).await
     }
 
-    async fn first_at_time(&self, shard: ShardId, timestamp_ms: i64) -> Result<Option<Moment>> {
-        self.link.ask(Request::FirstAtTime { shard, timestamp_ms }).await
+    async fn first_at_time(&self, partition: PartitionId, timestamp_ms: i64) -> Result<Option<Moment>> {
+        self.link.ask(Request::FirstAtTime { shard: partition, timestamp_ms }).await
     }
 
-    async fn latest_in_time(&self, shard: ShardId) -> Result<Option<Moment>> {
-        self.link.ask(Request::LatestInTime(shard)).await
+    async fn latest_in_time(&self, partition: PartitionId) -> Result<Option<Moment>> {
+        self.link.ask(Request::LatestInTime(partition)).await
     }
 
     async fn search(&self, topic: &Topic, query: &Query, from: Cursor, limit: ReadLimit) -> Result<Page> {
@@ -232,22 +235,22 @@ impl StorageAdapter for Remote {
             max_records: limit.max_records,
             max_bytes: limit.max_bytes,
         };
-        let (next, lines) = self.link.call(Request::Search(search), &[], Repeat::Safe).await?;
+        let (next, lines) = self.link.call(Request::Search(search), &[], Retry::Safe).await?;
         let records = serde_json::Deserializer::from_slice(&lines).into_iter().map(|line| {
             let line: jsonl::Line = line.ok()?;
             Some(StoredRecord::new(line.partition?, line.offset?, line.record))
         });
         let records =
             records.collect::<Option<Vec<_>>>().filter(|records| records.len() <= limit.max_records);
-        Ok(Page::new(records.ok_or_else(|| self.link.foreign_answer())?, next))
+        Ok(Page::new(records.ok_or_else(|| self.link.unexpected_answer())?, next))
     }
 
-    async fn write(&self, namespace: &str, shard: &str, record: Record) -> Result<Offset> {
-        Ok(self.batch_write(namespace, shard, &[record]).await?[0])
+    async fn write(&self, namespace: &str, name: &str, record: Record) -> Result<Offset> {
+        Ok(self.batch_write(namespace, name, &[record]).await?[0])
     }
 
-    async fn batch_write(&self, namespace: &str, shard: &str, records: &[Record]) -> Result<Vec<Offset>> {
+    async fn batch_write(&self, namespace: &str, name: &str, records: &[Record]) -> Result<Vec<Offset>> {
         let topic = self.topic(namespace).await?;
-        self.writer.write(&self.link, &topic, topic.shard_named(shard)?.id, records).await
+        self.writer.write(&self.link, &topic, topic.shard_named(name)?.id, records).await
     }
 }

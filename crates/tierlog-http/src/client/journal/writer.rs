@@ -1,8 +1,9 @@
 //! Writing plain records so that they are stored once, however often they are sent.
 //!
-//! A write borrows an idempotent producer that nobody else is using, so the broker knows a repeat of its
-//! batches, across restarts too. A write that fails in doubt keeps its producer. The next write of the same
-//! records to the same shard is taken for its retry, and carries on from where it stopped.
+//! A write borrows an idempotent producer that no other write is using, so the broker recognises a retry of its
+//! batches, even after a restart. A write that fails with an unknown outcome is *in doubt*, and keeps its producer.
+//! The next write of the same records to the same partition is treated as its retry, and carries on from where it
+//! stopped.
 
 use std::collections::{HashMap, VecDeque};
 use std::hash::{BuildHasher, Hash, Hasher, RandomState};
@@ -10,33 +11,39 @@ use std::sync::Arc;
 
 use parking_lot::Mutex;
 use tierlog_core::batch::{Codec, Sequence};
-use tierlog_core::{Append, Offset, Record, Remedy, Result, ShardId, Topic, TopicId, closed, now_ms, parts};
+use tierlog_core::{
+    Append, Offset, PartitionId, Record, Remedy, Result, Topic, TopicId, closed, now_ms, parts,
+};
 use tokio::sync::Semaphore;
 
-use super::link::{Link, Repeat};
+use super::link::{Link, Retry};
 use crate::api::journal::Request;
 
-/// How many of a producer's last batches a broker knows again.
-const WINDOW: usize = 5;
+/// A broker recognises duplicates among this many of a producer's last batches.
+const DUPLICATE_WINDOW: usize = 5;
 const WRITES_AT_ONCE: u32 = 64;
-const IDLE_LANES: usize = 65_536;
-const DOUBTED_WRITES: usize = 4096;
+const MAX_IDLE_PARTITIONS: usize = 65_536;
+const MAX_WRITES_IN_DOUBT: usize = 4096;
 
-/// A shard. The topic's id tells it from that of another broker at the same address.
-type Lane = (TopicId, ShardId);
+/// A partition. Another broker at the same address could use the same partition id, but not the same topic id.
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+struct TopicPartition {
+    topic: TopicId,
+    partition: PartitionId,
+}
 
 pub(super) struct Writer {
-    turns: Arc<Semaphore>,
+    permits: Arc<Semaphore>,
     /// The next sequence of each producer that is not in use.
-    idle: Mutex<HashMap<Lane, Vec<Sequence>>>,
+    idle: Mutex<HashMap<TopicPartition, Vec<Sequence>>>,
     /// Oldest first, each with the hash of its records.
-    doubted: Mutex<VecDeque<(u64, Attempt)>>,
+    in_doubt: Mutex<VecDeque<(u64, Attempt)>>,
     hasher: RandomState,
 }
 
 /// All that it takes to build the same batches again.
 struct Attempt {
-    lane: Lane,
+    target: TopicPartition,
     topic: Arc<Topic>,
     now_ms: i64,
     start: Sequence,
@@ -46,8 +53,8 @@ struct Attempt {
 
 impl Default for Writer {
     fn default() -> Self {
-        let turns = Arc::new(Semaphore::new(WRITES_AT_ONCE as usize));
-        Self { turns, idle: Mutex::default(), doubted: Mutex::default(), hasher: RandomState::new() }
+        let permits = Arc::new(Semaphore::new(WRITES_AT_ONCE as usize));
+        Self { permits, idle: Mutex::default(), in_doubt: Mutex::default(), hasher: RandomState::new() }
     }
 }
 
@@ -56,73 +63,76 @@ impl Writer {
         self: &Arc<Self>,
         link: &Arc<Link>,
         topic: &Arc<Topic>,
-        shard: ShardId,
+        partition: PartitionId,
         records: &[Record],
     ) -> Result<Vec<Offset>> {
         if records.is_empty() {
             return Ok(Vec::new());
         }
-        let turn = self.turns.clone().acquire_owned().await.map_err(|_| closed())?;
-        let lane = (topic.id, shard);
-        let mut attempt = match self.take_doubted(lane, records) {
+        let permit = self.permits.clone().acquire_owned().await.map_err(|_| closed())?;
+        let target = TopicPartition { topic: topic.id, partition };
+        let mut attempt = match self.take_in_doubt(target, records) {
             Some(attempt) => attempt,
             None => {
-                let start = self.borrow_producer(link, lane).await?;
-                Attempt { lane, topic: topic.clone(), now_ms: now_ms(), start, placed: Vec::new() }
+                let start = self.borrow_producer(link, target).await?;
+                Attempt { target, topic: topic.clone(), now_ms: now_ms(), start, placed: Vec::new() }
             }
         };
         let (appends, next) = attempt.batches(records)?;
-        // It is a task, so that a write of several requests is finished even if its caller leaves.
+        // The write runs as a task, so that one of several requests is finished even if its caller is cancelled.
         let writer = self.clone();
         let link = link.clone();
         let task = tokio::spawn(async move {
             let outcome = attempt.send(&link, &appends).await;
             if outcome.is_ok() {
-                writer.return_producer(lane, next);
+                writer.return_producer(target, next);
             }
-            drop(turn);
+            drop(permit);
             (outcome, attempt)
         });
         let (outcome, attempt) = task.await.map_err(|_| closed())?;
         if outcome.as_ref().is_err_and(|error| error.remedy() == Remedy::Retry) {
             let hash = self.hash(records);
-            let mut doubted = self.doubted.lock();
-            if doubted.len() >= DOUBTED_WRITES {
-                doubted.pop_front();
+            let mut in_doubt = self.in_doubt.lock();
+            if in_doubt.len() >= MAX_WRITES_IN_DOUBT {
+                in_doubt.pop_front();
             }
-            doubted.push_back((hash, attempt));
+            in_doubt.push_back((hash, attempt));
         }
         outcome
     }
 
     /// Waits for the writes that have begun, and refuses any more.
     pub(super) async fn finish(&self) {
-        let _all = self.turns.acquire_many(WRITES_AT_ONCE).await;
-        self.turns.close();
+        let _permits = self.permits.acquire_many(WRITES_AT_ONCE).await;
+        self.permits.close();
     }
 
-    async fn borrow_producer(&self, link: &Link, lane: Lane) -> Result<Sequence> {
-        let idle = self.idle.lock().get_mut(&lane).and_then(Vec::pop);
+    async fn borrow_producer(&self, link: &Link, target: TopicPartition) -> Result<Sequence> {
+        let idle = self.idle.lock().get_mut(&target).and_then(Vec::pop);
         match idle {
             Some(next) => Ok(next),
             None => Ok(Sequence { producer: link.ask(Request::NewProducerId).await?, epoch: 0, first: 0 }),
         }
     }
 
-    fn return_producer(&self, lane: Lane, next: Sequence) {
+    fn return_producer(&self, target: TopicPartition, next: Sequence) {
         let mut idle = self.idle.lock();
-        if idle.len() >= IDLE_LANES {
+        if idle.len() >= MAX_IDLE_PARTITIONS {
             idle.clear();
         }
-        idle.entry(lane).or_default().push(next);
+        idle.entry(target).or_default().push(next);
     }
 
-    fn take_doubted(&self, lane: Lane, records: &[Record]) -> Option<Attempt> {
-        let any = self.doubted.lock().iter().any(|(_, attempt)| attempt.lane == lane);
-        let wanted = any.then(|| self.hash(records))?;
-        let mut doubted = self.doubted.lock();
-        let index = doubted.iter().position(|(hash, attempt)| (*hash, attempt.lane) == (wanted, lane))?;
-        doubted.remove(index).map(|(_, attempt)| attempt)
+    fn take_in_doubt(&self, target: TopicPartition, records: &[Record]) -> Option<Attempt> {
+        if !self.in_doubt.lock().iter().any(|(_, attempt)| attempt.target == target) {
+            return None;
+        }
+        let wanted = self.hash(records);
+        let mut in_doubt = self.in_doubt.lock();
+        let index =
+            in_doubt.iter().position(|(hash, attempt)| *hash == wanted && attempt.target == target)?;
+        in_doubt.remove(index).map(|(_, attempt)| attempt)
     }
 
     fn hash(&self, records: &[Record]) -> u64 {
@@ -143,16 +153,18 @@ impl Attempt {
         for builder in parts::pack(&self.topic, records, self.now_ms) {
             let batch = builder?.finish_with(Codec::None, Some(next))?;
             next.first = next.first.wrapping_add_unsigned(batch.batch().span()) & i32::MAX;
-            appends.push(Append { shard: self.lane.1, batch });
+            appends.push(Append { shard: self.target.partition, batch });
         }
         Ok((appends, next))
     }
 
     async fn send(&mut self, link: &Link, appends: &[Append]) -> Result<Vec<Offset>> {
         while self.placed.len() < appends.len() {
-            // A producer that is new to a shard may start anywhere, so a second batch could pass a refused first.
-            let most = if self.start.first == 0 && self.placed.is_empty() { 1 } else { WINDOW };
-            for place in link.append_some(&appends[self.placed.len()..], most, Repeat::Safe).await? {
+            // A new producer sends its first batch alone. A broker lets an unknown producer start at any sequence,
+            // so if it refused the first batch it would still store the second, out of order.
+            let max_batches =
+                if self.start.first == 0 && self.placed.is_empty() { 1 } else { DUPLICATE_WINDOW };
+            for place in link.append_some(&appends[self.placed.len()..], max_batches, Retry::Safe).await? {
                 self.placed.push(place?.base_offset);
             }
         }

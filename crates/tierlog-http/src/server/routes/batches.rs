@@ -22,7 +22,7 @@ pub(super) const LONGEST_WAIT: Duration = Duration::from_secs(30);
 /// Get an id for an idempotent producer
 #[utoipa::path(post, path = "/v1/producers", responses((status = 200, description = "The id", body = NewProducer)))]
 pub(super) async fn new_producer(call: Call) -> Result<Json<NewProducer>> {
-    call.insist(call.session.may_somewhere(Role::Write), || "the write role".into())?;
+    call.forbid_unless(call.session.may_somewhere(Role::Write), || "the write role".into())?;
     Ok(Json(NewProducer { id: call.storage.new_producer_id().await?.to_string() }))
 }
 
@@ -35,14 +35,13 @@ pub(super) async fn list_producers(
     call: Call,
     Route((Name(name), partition)): Route<(Name, u32)>,
 ) -> Result<Json<Vec<Producer>>> {
-    let shard = call.topic(Role::Read, &name).await?.shard(partition)?.id;
-    let producers =
-        call.storage.describe_shard(shard).await?.producers.into_iter().map(|producer| Producer {
-            id: producer.id.to_string(),
-            epoch: producer.epoch,
-            last_sequence: producer.last_sequence,
-            last_write_ms: producer.last_write_ms,
-        });
+    let id = call.topic(Role::Read, &name).await?.shard(partition)?.id;
+    let producers = call.storage.describe_shard(id).await?.producers.into_iter().map(|producer| Producer {
+        id: producer.id.to_string(),
+        epoch: producer.epoch,
+        last_sequence: producer.last_sequence,
+        last_write_ms: producer.last_write_ms,
+    });
     Ok(Json(producers.collect()))
 }
 
@@ -81,8 +80,8 @@ fn check_batches(topic: &Topic, body: &Bytes) -> Result<Vec<Append>, Error> {
                 rest.split_first_chunk().ok_or_else(|| err!(CorruptBatch, "it is cut short"))?;
             let batch = Batch::first_of(after)?.bytes();
             rest = &after[batch.len()..];
-            let shard = topic.shard(u32::from_be_bytes(*partition))?.id;
-            Ok(Append { shard, batch: CheckedBatch::check(body.slice_ref(batch))? })
+            let id = topic.shard(u32::from_be_bytes(*partition))?.id;
+            Ok(Append { shard: id, batch: CheckedBatch::check(body.slice_ref(batch))? })
         };
         let refused = |error: Error| {
             error.context(format!("nothing was written, because of batch {}", appends.len() + 1))
@@ -113,7 +112,7 @@ pub(super) async fn fetch(
     body: Body,
 ) -> Result<impl IntoResponse> {
     let topic = call.topic(Role::Read, &name).await?;
-    // The body's charge stands for the wants, for as long as they wait.
+    // Holding the body keeps it charged to the budget, which accounts for the parsed wants while they wait.
     let body = body::read(&call.app, body, body::JSON_BYTES).await?;
     let Fetch { partitions, max_bytes, wait_ms } = body::json(&body)?;
     check_parts(partitions.len())?;
@@ -145,15 +144,15 @@ pub(super) async fn fetch(
 /// The answer in pieces, all but the first of them storage's own slices.
 fn frame(results: Vec<Result<Fetched, Error>>) -> Vec<Bytes> {
     let mut pieces = vec![Bytes::new()];
-    let mut share = |fetched: Fetched| {
+    let mut describe = |fetched: Fetched| {
         let bytes = fetched.size();
         let Bounds { first, end, epoch } = fetched.bounds;
         pieces.extend(fetched.batches);
-        Share { bytes, first: first.0, end: end.0, epoch: epoch.0 }
+        FetchedPartition { bytes, first: first.0, end: end.0, epoch: epoch.0 }
     };
-    let shares: Vec<Outcome<Share>> =
-        results.into_iter().map(|result| result.map(&mut share).into()).collect();
-    let head = serde_json::to_vec(&shares).expect("shares have only strings as names");
+    let outcomes: Vec<Outcome<FetchedPartition>> =
+        results.into_iter().map(|result| result.map(&mut describe).into()).collect();
+    let head = serde_json::to_vec(&outcomes).expect("outcomes have only strings as names");
     pieces[0] = [&(head.len() as u32).to_be_bytes(), &head[..]].concat().into();
     pieces
 }

@@ -34,7 +34,7 @@ pub(super) async fn health(State(app): State<Arc<App>>) -> impl IntoResponse {
     get, path = "/readyz", security(()),
     params((
         "in_sync" = Option<bool>, Query,
-        description = "Also wait until this broker has its logs back, and the logs that it leads or follows are in sync"
+        description = "Also require that this broker leads the logs that prefer it, and that each log it leads or follows has every follower in the ISR"
     )),
     responses((status = 200, description = "It does")),
 )]
@@ -43,7 +43,8 @@ pub(super) async fn readiness(
     Extension(peer): Extension<Peer>,
     request: Request,
 ) -> Result<&'static str> {
-    // A load balancer may probe under any name, but so may a rebound page, which is told no more than yes or no.
+    // A load balancer may probe under any host name, but so may a page that uses DNS rebinding. So an unknown name
+    // is told whether the broker is ready, and not why.
     let trusted = gate::check_host(&app, &peer, &request).is_ok();
     let status = storage_status(&app).await;
     if !status.ready {
@@ -71,7 +72,9 @@ async fn storage_status(app: &App) -> Status {
     status.problems.extend(problems);
     let bucket_url = status.tiers.as_ref().map_or("", |tiers| &tiers.bucket.url);
     status.problems = Problems::merge(status.problems, bucket_url);
-    status.ready &= !app.stop.is_cancelled();
+    if app.stop.is_cancelled() {
+        status.ready = false;
+    }
     status
 }
 
@@ -144,7 +147,7 @@ pub(super) async fn throughput(State(app): State<Arc<App>>) -> Json<Throughput> 
     responses((status = 200, description = "The status afterwards", body = Object)),
 )]
 pub(super) async fn offload(call: Call, uri: Uri, body: Body) -> Result<Json<Status>> {
-    call.insist(call.session.may_everywhere(Role::Admin), || "the admin role for all topics".into())?;
+    call.forbid_unless(call.session.may_everywhere(Role::Admin), || "the admin role for all topics".into())?;
     call.no_fields(body).await?;
     call.storage.offload(Params::parse(&uri, &["evict"])?.flag("evict")?).await?;
     Ok(status(State(call.app)).await)

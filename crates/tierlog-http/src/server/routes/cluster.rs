@@ -1,4 +1,4 @@
-//! The cluster's state, and an operator's orders. Each order is answered once it has been carried out.
+//! The cluster's state, and an operator's commands. Each command is answered once it has been carried out.
 
 use axum::Json;
 use axum::body::Body;
@@ -14,15 +14,15 @@ use crate::server::call::Call;
 fn cluster(call: &Call) -> Result<&dyn Cluster> {
     call.app
         .cluster()
-        .ok_or_else(|| ClientError::new("unsupported", "this broker runs alone: cluster.etcd is not set"))
+        .ok_or_else(|| ClientError::new("unsupported", "this broker is standalone: cluster.etcd is not set"))
 }
 
 async fn carry_out(call: &Call, order: impl Future<Output = Result<Order>>) -> Result<Json<Steps>> {
-    call.insist(call.session.may_everywhere(Role::Admin), || "the admin role for all topics".into())?;
+    call.forbid_unless(call.session.may_everywhere(Role::Admin), || "the admin role for all topics".into())?;
     Ok(Json(Steps { steps: cluster(call)?.carry_out(order.await?).await? }))
 }
 
-/// The brokers, each log's owner and followers, and the health of the whole cluster
+/// The brokers, each log's leader and followers, and the health of the whole cluster
 ///
 /// Every broker is asked for its report. `health.doubts` says why `health.totals` may be too low.
 #[utoipa::path(get, path = "/v1/cluster", responses((status = 200, description = "The cluster", body = Object)))]
@@ -33,9 +33,9 @@ pub(super) async fn cluster_status(call: Call) -> Result<Json<ClusterStatus>> {
         health.problems.extend(own.map(|problem| format!("broker {}: {problem}", status.node_id)));
     }
     if !call.session.may_everywhere(Role::Read) {
-        // The full text names topics. That there was a loss is for every user to see.
+        // The full text names topics, which this user may not see. Every user may know that there was a loss.
         for loss in status.logs.iter_mut().filter_map(|log| log.may_have_lost.as_mut()) {
-            "a takeover may have lost records; a user who may read every topic is told which"
+            "a failover may have lost records; a user who may read every topic is told which"
                 .clone_into(loss);
         }
     }
@@ -62,7 +62,7 @@ pub(super) async fn rebalance(call: Call, body: Body) -> Result<Json<Steps>> {
     carry_out(&call, async { call.no_fields(body).await.map(|()| Order::Rebalance) }).await
 }
 
-/// Stop waiting for a log's owner, and give up what only that has
+/// Force an unclean leader election, giving up the records that only the log's last leader has
 #[utoipa::path(post, path = "/v1/cluster/takeover", request_body = Takeover, responses((status = 200, description = "It is served", body = Steps)))]
 pub(super) async fn take_over(call: Call, body: Body) -> Result<Json<Steps>> {
     let order = |Takeover { log, accept_loss }| match accept_loss {

@@ -57,7 +57,7 @@ struct Usage {
     puts: f64,
     gets: f64,
     downloaded_bytes: f64,
-    /// The longest over which a broker's requests were counted.
+    /// The longest time over which a broker's requests were counted.
     window: Duration,
 }
 
@@ -88,7 +88,9 @@ impl Usage {
         ] {
             *sum = sum.saturating_add(more);
         }
-        stored.shares_are_estimated |= bucket.shares_are_estimated;
+        if bucket.shares_are_estimated {
+            stored.shares_are_estimated = true;
+        }
     }
 
     fn priced(self, prices: &Prices) -> Cost {
@@ -124,7 +126,7 @@ async fn topics_behind_requests(call: &Call, cost: &Cost) -> Vec<String> {
     let lacks_a_follower = |topic: &Topic| match call.app.cluster() {
         Some(cluster) => topic
             .shards()
-            .any(|shard| cluster.leader(shard.id).is_some_and(|leader| leader.in_sync.is_empty())),
+            .any(|partition| cluster.leader(partition.id).is_some_and(|leader| leader.in_sync.is_empty())),
         None => true,
     };
     let waits = |topic: &Topic| match topic.settings.durability().unwrap_or(call.storage.info().durability) {

@@ -10,33 +10,35 @@ use axum::Json;
 use axum::body::Body;
 use axum::http::StatusCode;
 use tierlog_auth::Role;
-use tierlog_core::{Bounds, Commit, Epoch, Offset, ShardId, Topic};
+use tierlog_core::{Bounds, Commit, Epoch, Offset, PartitionId, Shard, Topic};
 use tierlog_server::GroupMember;
 
 use crate::api::*;
 use crate::error::{hint, quoted};
 use crate::server::Result;
-use crate::server::call::{Call, shards, unless_deleted};
+use crate::server::call::{Call, select_partitions, unless_deleted};
 use crate::server::params::{Name, Route};
 use crate::{ClientError, Point, resume_point};
 
-/// The topic and partition of each shard that the user may read.
-struct Readable(HashMap<ShardId, (Arc<Topic>, u32)>);
+/// The topic and number of each partition that the user may read, by id.
+struct Readable {
+    partitions: HashMap<PartitionId, (Arc<Topic>, u32)>,
+}
 
 impl Readable {
     async fn new(call: &Call) -> Result<Self> {
         let topics = call.topics().await?;
-        let shards = topics
-            .iter()
-            .flat_map(|topic| topic.shards().map(|shard| (shard.id, (topic.clone(), shard.partition))));
-        Ok(Self(shards.collect()))
+        let partitions = topics.iter().flat_map(|topic| {
+            topic.shards().map(|partition| (partition.id, (topic.clone(), partition.partition)))
+        });
+        Ok(Self { partitions: partitions.collect() })
     }
 
     async fn places(&self, call: &Call, group: &str) -> Result<Vec<GroupPlace>> {
         let mut places = Vec::new();
-        for (shard, Commit { offset, epoch, metadata }) in call.storage.group_commits(group).await? {
-            let Some((topic, partition)) = self.0.get(&shard) else { continue };
-            let Some(Bounds { first, end, .. }) = unless_deleted(call.storage.bounds(shard).await)? else {
+        for (id, Commit { offset, epoch, metadata }) in call.storage.group_commits(group).await? {
+            let Some((topic, partition)) = self.partitions.get(&id) else { continue };
+            let Some(Bounds { first, end, .. }) = unless_deleted(call.storage.bounds(id).await)? else {
                 continue;
             };
             let topic = topic.name.clone();
@@ -129,10 +131,10 @@ async fn uncommitted(
     let mut found = Vec::new();
     for ((name, partition), member_id) in assigned {
         tokio::task::consume_budget().await;
-        // An assignment is the word of the group's leader, and may name what does not exist.
+        // The group's leader wrote the assignment, so it may name partitions that do not exist.
         let Some(topic) = unless_deleted(call.storage.topic(name).await)? else { continue };
-        let Ok(shard) = topic.shard(partition) else { continue };
-        let Some(Bounds { first, end, .. }) = unless_deleted(call.storage.bounds(shard.id).await)? else {
+        let Ok(&Shard { id, .. }) = topic.shard(partition) else { continue };
+        let Some(Bounds { first, end, .. }) = unless_deleted(call.storage.bounds(id).await)? else {
             continue;
         };
         found.push(UncommittedPartition {
@@ -174,16 +176,16 @@ pub(super) async fn lags(call: &Call) -> Result<Vec<TopicLag>> {
     Ok(lags)
 }
 
-pub(super) async fn store(
+pub(super) async fn store_commits(
     call: &Call,
     group: &str,
-    commits: Vec<(ShardId, Option<Commit>)>,
+    commits: Vec<(PartitionId, Option<Commit>)>,
 ) -> Result<StatusCode> {
     if !call.session.may_everywhere(Role::Read) {
         let readable = Readable::new(call).await?;
         let present = call.storage.group_commits(group).await?;
-        let open = present.is_empty() || present.iter().any(|(shard, _)| readable.0.contains_key(shard));
-        call.insist(open, || format!("the read role for any topic of the group {}", quoted(group)))?;
+        let open = present.is_empty() || present.iter().any(|(id, _)| readable.partitions.contains_key(id));
+        call.forbid_unless(open, || format!("the read role for any topic of the group {}", quoted(group)))?;
     }
     if call.app.live_group(group).await?.is_some() {
         return Err(ClientError::new(
@@ -228,7 +230,7 @@ pub(super) async fn commit(call: Call, Route(Name(group)): Route<Name>, body: Bo
     let mut commits = Vec::new();
     for NewCommit { topic, partition, offset, epoch, metadata } in call.json::<Vec<_>>(body).await? {
         let role = if offset.is_some() { Role::Read } else { Role::Write };
-        let shard = call.topic(role, &topic).await?.shard(partition)?.id;
+        let id = call.topic(role, &topic).await?.shard(partition)?.id;
         if offset.is_some_and(|offset| i64::try_from(offset).is_err())
             || epoch.is_some_and(|epoch| i32::try_from(epoch).is_err())
         {
@@ -238,11 +240,11 @@ pub(super) async fn commit(call: Call, Route(Name(group)): Route<Name>, body: Bo
             ));
         }
         commits.push((
-            shard,
+            id,
             offset.map(|offset| Commit { offset: Offset(offset), epoch: epoch.map(Epoch), metadata }),
         ));
     }
-    store(&call, &group, commits).await
+    store_commits(&call, &group, commits).await
 }
 
 /// Move a group that has no members
@@ -269,22 +271,23 @@ pub(super) async fn reset_group(
     let mut commits = Vec::new();
     for name in names {
         let topic = call.topic(Role::Admin, &name).await?;
-        let shards = shards(&topic, partition)?;
-        for (shard, PartitionOffset { partition, offset }) in
-            shards.iter().zip(call.offsets_at(&shards, to).await?)
+        let partitions = select_partitions(&topic, partition)?;
+        let offsets = call.offsets_at(&partitions, to).await?;
+        for (&Shard { id, .. }, PartitionOffset { partition, offset }) in partitions.into_iter().zip(offsets)
         {
-            let from = before.get(&shard.id).map(|commit| commit.offset);
+            let from = before.get(&id).map(|commit| commit.offset);
             moves.push(Moved { topic: name.clone(), partition, from, to: offset });
-            // With an epoch, a commit moves back if the records before it are lost. The offset is good in the
-            // present one, which storage lowers to that of the record before it.
-            let epoch = Some(call.storage.bounds(shard.id).await?.epoch);
-            commits.push((shard.id, Some(Commit { epoch, ..Commit::at(offset) })));
+            // If a failover loses the records before a commit, the commit moves back only if it has a leader epoch.
+            // So give it the present epoch, which storage lowers to that of the record before the offset.
+            let epoch = Some(call.storage.bounds(id).await?.epoch);
+            commits.push((id, Some(Commit { epoch, ..Commit::at(offset) })));
         }
     }
-    // An offset is brought within each partition's bounds, so one that is past every end has gone to those ends.
+    // Offsets are clamped to each partition's bounds. So if `to` is past every end, the highest new offset is the
+    // highest end.
     to.check_is_no_time(moves.iter().map(|moved| moved.to).max().unwrap_or(Offset::MAX))?;
     if !dry_run {
-        store(&call, &group, commits).await?;
+        store_commits(&call, &group, commits).await?;
     }
     Ok(Json(moves))
 }
@@ -301,9 +304,10 @@ pub(super) async fn delete_group(
     readable.known_group(&call, &group).await?;
     let commits = call.storage.group_commits(&group).await?;
     let administers =
-        |shard| readable.0.get(shard).is_some_and(|(topic, _)| call.session.may(Role::Admin, &topic.name));
-    let allowed =
-        call.session.may_everywhere(Role::Admin) || commits.iter().all(|(shard, _)| administers(shard));
-    call.insist(allowed, || format!("the admin role for every topic of the group {}", quoted(&group)))?;
-    store(&call, &group, commits.into_iter().map(|(shard, _)| (shard, None)).collect()).await
+        |id| readable.partitions.get(id).is_some_and(|(topic, _)| call.session.may(Role::Admin, &topic.name));
+    let allowed = call.session.may_everywhere(Role::Admin) || commits.iter().all(|(id, _)| administers(id));
+    call.forbid_unless(allowed, || {
+        format!("the admin role for every topic of the group {}", quoted(&group))
+    })?;
+    store_commits(&call, &group, commits.into_iter().map(|(id, _)| (id, None)).collect()).await
 }

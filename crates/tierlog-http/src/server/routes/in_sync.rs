@@ -1,25 +1,26 @@
-//! Whether a broker has taken up its whole part in the cluster, so that a rolling upgrade may stop the next one.
+//! Whether a broker leads and follows all that it should, so that a rolling upgrade may stop the next one.
 
 use tierlog_core::NodeId;
 use tierlog_server::cluster::{ClusterStatus, LogStatus};
 
-/// What the answering broker still waits for, a line each. Only the logs that it leads, follows or is home to count:
-/// one follower with a full disk must not keep every new pod of the cluster from getting ready.
+/// What the answering broker still waits for, a line each. A log counts only if this broker is its leader, its
+/// preferred leader or a follower. Otherwise one follower with a full disk would keep every new pod of the cluster
+/// from getting ready.
 pub(super) fn outstanding(cluster: &ClusterStatus) -> Vec<String> {
     cluster.logs.iter().filter_map(|log| outstanding_in(log, cluster.node_id)).collect()
 }
 
 fn outstanding_in(status: &LogStatus, me: NodeId) -> Option<String> {
     let log = status.log;
-    let is_home = status.home == Some(me);
+    let is_preferred_leader = status.home == Some(me);
     let is_leader = status.owner == Some(me);
-    if !is_home && !is_leader && !status.followers.contains(&me) {
+    if !is_preferred_leader && !is_leader && !status.followers.contains(&me) {
         return None;
     }
     if !status.serving {
         return Some(format!("log {log} is not served"));
     }
-    if is_home && !is_leader {
+    if is_preferred_leader && !is_leader {
         return Some(format!("log {log} has not come back to this broker"));
     }
     let behind = status.followers.iter().find(|follower| !status.in_sync.contains(follower))?;
@@ -32,10 +33,10 @@ mod tests {
 
     use super::*;
 
-    fn log(number: u16, home: i32, leader: i32, follower: i32, is_in_sync: bool) -> LogStatus {
+    fn log(number: u16, preferred: i32, leader: i32, follower: i32, is_in_sync: bool) -> LogStatus {
         LogStatus {
             log: LogId(number),
-            home: Some(NodeId(home)),
+            home: Some(NodeId(preferred)),
             owner: Some(NodeId(leader)),
             serving: true,
             followers: vec![NodeId(follower)],

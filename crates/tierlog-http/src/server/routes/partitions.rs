@@ -29,41 +29,41 @@ impl<'a> Describer<'a> {
     /// A topic's partitions, without those that have been deleted meanwhile.
     pub(super) async fn partitions(&mut self, topic: &Topic) -> Result<Vec<Partition>> {
         let mut partitions = Vec::new();
-        for shard in topic.shards() {
-            let mut partition = Partition { partition: shard.partition, ..Partition::default() };
-            match self.details(shard).await {
+        for partition in topic.shards() {
+            let mut described = Partition { partition: partition.partition, ..Partition::default() };
+            match self.details(partition).await {
                 Ok(details) => {
-                    partition.first = details.bounds.first;
-                    partition.end = details.bounds.end;
-                    partition.epoch = details.bounds.epoch;
-                    partition.bytes = details.bytes;
-                    partition.archived_bytes = details.archived_bytes;
-                    partition.stored_bytes = details.stored_bytes;
+                    described.first = details.bounds.first;
+                    described.end = details.bounds.end;
+                    described.epoch = details.bounds.epoch;
+                    described.bytes = details.bytes;
+                    described.archived_bytes = details.archived_bytes;
+                    described.stored_bytes = details.stored_bytes;
                 }
-                Err(error) => match self.why_unavailable(topic, shard, error).await? {
-                    Some(why) => partition.unavailable = Some(why),
+                Err(error) => match self.why_unavailable(topic, partition, error).await? {
+                    Some(why) => described.unavailable = Some(why),
                     None => continue,
                 },
             }
-            self.add_brokers(shard, &mut partition);
-            partitions.push(partition);
+            self.add_brokers(partition, &mut described);
+            partitions.push(described);
         }
         Ok(partitions)
     }
 
-    async fn details(&mut self, shard: &Shard) -> Result<ShardDetails, Error> {
+    async fn details(&mut self, partition: &Shard) -> Result<ShardDetails, Error> {
         let Some(cluster) = self.call.app.cluster() else {
-            return self.call.storage.describe_shard(shard.id).await;
+            return self.call.storage.describe_shard(partition.id).await;
         };
-        if let Some(why) = cluster.outage(shard.id) {
+        if let Some(why) = cluster.outage(partition.id) {
             return Err(Error::new(ErrorKind::Unavailable, why));
         }
-        let leader = cluster.leader(shard.id).map(|leader| leader.node_id);
+        let leader = cluster.leader(partition.id).map(|leader| leader.node_id);
         if let Some(error) = self.failed.get(&leader) {
             return Err(error.clone());
         }
         let began = Instant::now();
-        let details = self.call.storage.describe_shard(shard.id).await;
+        let details = self.call.storage.describe_shard(partition.id).await;
         if let Err(error) = &details
             && error.remedy() == Remedy::Retry
             && began.elapsed() >= SLOW_FAILURE
@@ -74,7 +74,12 @@ impl<'a> Describer<'a> {
     }
 
     /// `None` if the partition has been deleted. An error that is about more than the partition fails the request.
-    async fn why_unavailable(&self, topic: &Topic, shard: &Shard, error: Error) -> Result<Option<String>> {
+    async fn why_unavailable(
+        &self,
+        topic: &Topic,
+        partition: &Shard,
+        error: Error,
+    ) -> Result<Option<String>> {
         let is_in_a_cluster = self.call.app.cluster().is_some();
         if is_in_a_cluster && error.remedy() == Remedy::Retry {
             return Ok(Some(error.to_string()));
@@ -84,18 +89,18 @@ impl<'a> Describer<'a> {
         }
         // A leader that is behind the catalog does not know a new partition, which is not the same as a deleted one.
         let present = unless_deleted(self.call.storage.topic_by_id(topic.id).await)?;
-        let exists = present.is_some_and(|topic| topic.shards().any(|it| it.id == shard.id));
+        let exists = present.is_some_and(|topic| topic.shards().any(|it| it.id == partition.id));
         Ok((is_in_a_cluster && exists).then(|| "its leader has not read of it in the bucket yet".to_owned()))
     }
 
-    fn add_brokers(&self, shard: &Shard, partition: &mut Partition) {
+    fn add_brokers(&self, partition: &Shard, described: &mut Partition) {
         let Some(cluster) = self.call.app.cluster() else { return };
-        partition.replicas = cluster.replicas(shard.id).iter().map(|node| node.0).collect();
-        if partition.unavailable.is_none()
-            && let Some(leader) = cluster.leader(shard.id)
+        described.replicas = cluster.replicas(partition.id).iter().map(|broker| broker.0).collect();
+        if described.unavailable.is_none()
+            && let Some(leader) = cluster.leader(partition.id)
         {
-            partition.broker = Some(leader.node_id.0);
-            partition.isr = [leader.node_id].iter().chain(&leader.in_sync).map(|node| node.0).collect();
+            described.broker = Some(leader.node_id.0);
+            described.isr = [leader.node_id].iter().chain(&leader.in_sync).map(|broker| broker.0).collect();
         }
     }
 }

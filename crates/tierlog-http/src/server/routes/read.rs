@@ -20,7 +20,7 @@ use self::by_time::Order;
 use super::openapi::{Filters, RecordPage};
 use crate::api::{PartitionOffset, read_cursor, write_cursor};
 use crate::server::Result;
-use crate::server::call::{Call, shards};
+use crate::server::call::{Call, select_partitions};
 use crate::server::params::{Name, Params, Route};
 use crate::{ClientError, Point, jsonl};
 
@@ -123,8 +123,8 @@ pub(super) async fn read_records(call: Call, Route(Name(name)): Route<Name>, uri
 
     let (records, mut fields) = if let Some(order) = order(&params)? {
         let from = params.parsed("cursor", "from a page in order of time", opaque::read)?.unwrap_or_default();
-        let with_offsets = |shard| (shard, query.from_offset..query.until_offset);
-        let scope = shards(&topic, query.partition)?.into_iter().map(with_offsets).collect();
+        let with_offsets = |partition| (partition, query.from_offset..query.until_offset);
+        let scope = select_partitions(&topic, query.partition)?.into_iter().map(with_offsets).collect();
         let page = page_by_time(&call, &topic, &query, scope, order, from, limit).await?;
         let next = page.next.as_ref().map(opaque::write);
         let previous = page.previous.as_ref().map(opaque::write);
@@ -134,7 +134,8 @@ pub(super) async fn read_records(call: Call, Route(Name(name)): Route<Name>, uri
         let page = call.app.cpu.scan(call.search(&topic, &query, from, limit)).await?;
         (page.records, json!({"next": page.next.map(write_cursor)}))
     };
-    // Without `order`, a page has only the fields that every release's write route takes back.
+    // A page can be posted back to the write route, and the first release's refuses `range`. So only a request with
+    // `order`, which that release lacks, gets it.
     if params.bytes("order")?.is_some() {
         fields["range"] = range(&query);
     }
@@ -210,5 +211,5 @@ pub(super) async fn find_offsets(
     let [at] = params.points("at")?[..] else {
         return Err(ClientError::new("invalid_request", "give `at` once, as in ?at=2026-03-04"));
     };
-    Ok(Json(call.offsets_at(&shards(&topic, params.number("partition")?)?, at).await?))
+    Ok(Json(call.offsets_at(&select_partitions(&topic, params.number("partition")?)?, at).await?))
 }

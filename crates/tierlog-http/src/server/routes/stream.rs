@@ -1,6 +1,7 @@
 //! Following a topic: an endless answer with a record on each line.
 //!
-//! The next lines are read only when the client has taken the last, so a slow client costs one piece of memory.
+//! The next lines are read only when the client has taken the last, so a slow client holds at most one chunk in
+//! memory.
 
 use std::collections::{BTreeMap, VecDeque};
 use std::convert::Infallible;
@@ -18,15 +19,15 @@ use tokio::time::{Instant, sleep, timeout};
 use super::openapi::{Filters, JsonRecord};
 use super::read;
 use crate::error::Failure;
-use crate::server::call::{Call, not_ready, shards};
+use crate::server::call::{Call, not_ready, select_partitions};
 use crate::server::params::{Name, Params, Route};
 use crate::server::{Result, gate};
 use crate::{Point, jsonl};
 
-const PIECE: ReadLimit = ReadLimit { max_records: 4096, max_bytes: 1 << 20 };
+const CHUNK: ReadLimit = ReadLimit { max_records: 4096, max_bytes: 1 << 20 };
 /// How often a quiet stream gets a blank line, so that proxies keep it and a dead client is noticed.
 const HEARTBEAT: Duration = Duration::from_secs(10);
-/// How often a waiting stream looks for new partitions, and how long it rests after an error that may pass.
+/// How often a waiting stream looks for new partitions, and how long it backs off after a transient error.
 const RECHECK: Duration = Duration::from_secs(1);
 
 /// Follow a topic, a record on each line
@@ -46,42 +47,42 @@ pub(super) async fn follow(
     let params = Params::parse(&uri, &[read::FILTERS, &["from", "limit"]].concat())?;
     let query = read::query(&params)?;
     let start = if params.points("from")?.contains(&Point::Latest) { Point::Latest } else { Point::Earliest };
-    let starts = call.offsets_at(&shards(&topic, query.partition)?, start).await?;
-    let places = starts.iter().map(|start| (start.partition, start.offset)).collect();
+    let starts = call.offsets_at(&select_partitions(&topic, query.partition)?, start).await?;
+    let next_offsets = starts.iter().map(|start| (start.partition, start.offset)).collect();
     let left = read::limit(&params)?.unwrap_or(usize::MAX);
-    let follower = Follower { call, topic, query, places, behind: VecDeque::new(), left };
-    let pieces = futures_util::stream::unfold(follower, |mut follower| async {
-        Some((Ok::<_, Infallible>(follower.next_piece().await?), follower))
+    let stream = RecordStream { call, topic, query, next_offsets, behind: VecDeque::new(), left };
+    let chunks = futures_util::stream::unfold(stream, |mut stream| async {
+        Some((Ok::<_, Infallible>(stream.next_chunk().await?), stream))
     });
-    Ok(([(CONTENT_TYPE, "application/x-ndjson")], [("x-accel-buffering", "no")], Body::from_stream(pieces)))
+    Ok(([(CONTENT_TYPE, "application/x-ndjson")], [("x-accel-buffering", "no")], Body::from_stream(chunks)))
 }
 
-struct Follower {
+struct RecordStream {
     call: Call,
     topic: Arc<Topic>,
     query: Query,
     /// The next offset in each partition. One that is not here is new, and is read from its start.
-    places: BTreeMap<u32, Offset>,
+    next_offsets: BTreeMap<u32, Offset>,
     /// The partitions that have records to look at, each with its end. They take turns.
     behind: VecDeque<(u32, Offset)>,
     /// How many more records to send.
     left: usize,
 }
 
-impl Follower {
-    async fn next_piece(&mut self) -> Option<Bytes> {
+impl RecordStream {
+    async fn next_chunk(&mut self) -> Option<Bytes> {
         if self.left == 0 {
             return None;
         }
         let session = self.call.session.clone();
         let stop = self.call.app.stop.clone();
-        let piece = tokio::select! {
+        let chunk = tokio::select! {
             biased;
             () = session.revoked() => Err(gate::revoked()),
             () = stop.cancelled() => Err(not_ready("is stopping", &[])),
-            piece = self.lines() => piece,
+            chunk = self.lines() => chunk,
         };
-        Some(piece.unwrap_or_else(|error| {
+        Some(chunk.unwrap_or_else(|error| {
             self.left = 0;
             format!("{}\n", serde_json::json!(Failure { error })).into()
         }))
@@ -107,8 +108,8 @@ impl Follower {
         let mut query = self.query.clone();
         query.partition = Some(partition);
         query.until_offset = end;
-        let from = Cursor { partition, offset: self.place(partition) };
-        let limit = ReadLimit { max_records: PIECE.max_records.min(self.left), ..PIECE };
+        let from = Cursor { partition, offset: self.next_offset(partition) };
+        let limit = ReadLimit { max_records: CHUNK.max_records.min(self.left), ..CHUNK };
         let (page, lines) = self
             .call
             .app
@@ -124,7 +125,7 @@ impl Follower {
             })
             .await?;
         self.left -= page.records.len();
-        self.places.insert(partition, page.next.map_or(end, |next| next.offset));
+        self.next_offsets.insert(partition, page.next.map_or(end, |next| next.offset));
         self.behind.extend(page.next.map(|_| (partition, end)));
         Ok(lines)
     }
@@ -136,12 +137,12 @@ impl Follower {
             .await
             .map_err(|error| error.context(format!("following {:?}", self.topic.name)))?;
         let mut ends = Vec::new();
-        for shard in shards(&self.topic, self.query.partition)? {
-            let end = storage.bounds(shard.id).await?.end;
-            if self.place(shard.partition) < end {
-                self.behind.push_back((shard.partition, end));
+        for partition in select_partitions(&self.topic, self.query.partition)? {
+            let end = storage.bounds(partition.id).await?.end;
+            if self.next_offset(partition.partition) < end {
+                self.behind.push_back((partition.partition, end));
             }
-            ends.push(Want::new(shard.id, end, 0));
+            ends.push(Want::new(partition.id, end, 0));
         }
         if self.behind.is_empty() {
             let _ = timeout(RECHECK, storage.wait_for_records(&ends)).await;
@@ -149,7 +150,7 @@ impl Follower {
         Ok(())
     }
 
-    fn place(&self, partition: u32) -> Offset {
-        self.places.get(&partition).copied().unwrap_or_default()
+    fn next_offset(&self, partition: u32) -> Offset {
+        self.next_offsets.get(&partition).copied().unwrap_or_default()
     }
 }

@@ -159,7 +159,7 @@ pub(super) async fn trim(
     Route((Name(name), partition)): Route<(Name, u32)>,
     body: Body,
 ) -> Result<Json<PartitionOffset>> {
-    let shard = call.topic(Role::Admin, &name).await?.shard(partition)?.id;
+    let id = call.topic(Role::Admin, &name).await?.shard(partition)?.id;
     let Trim { before } = call.json(body).await?;
-    Ok(Json(PartitionOffset { partition, offset: call.storage.trim(shard, Offset(before)).await? }))
+    Ok(Json(PartitionOffset { partition, offset: call.storage.trim(id, Offset(before)).await? }))
 }

@@ -9,7 +9,7 @@ use crate::server::Result;
 use crate::server::call::Call;
 
 fn upgrades(call: &Call) -> Result<&dyn Upgrades> {
-    call.insist(call.session.may_everywhere(Role::Admin), || "the admin role for all topics".into())?;
+    call.forbid_unless(call.session.may_everywhere(Role::Admin), || "the admin role for all topics".into())?;
     let back_end = call.storage.info().storage_type;
     let upgrades = call.storage.upgrades();
     Ok(upgrades.ok_or_else(|| err!(Unsupported, "the {back_end} back end has no bucket to upgrade"))?)

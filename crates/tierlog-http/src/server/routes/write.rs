@@ -11,12 +11,12 @@ use serde::de::IgnoredAny;
 use serde_json::value::RawValue;
 use tierlog_auth::Role;
 use tierlog_core::batch::BatchBuilder;
-use tierlog_core::{Append, Error, Offset, Record, Shard, Topic, err, now_ms};
+use tierlog_core::{Append, Error, Offset, PartitionId, Record, Shard, Topic, err, now_ms};
 
 use super::openapi::JsonRecord;
 use crate::api::PartitionOffset;
 use crate::jsonl::{self, Line};
-use crate::server::call::{Call, shards};
+use crate::server::call::{Call, select_partitions};
 use crate::server::params::{Name, Params, Route};
 use crate::server::{Result, body};
 use crate::{ClientError, partition_for_key};
@@ -26,7 +26,7 @@ const REQUEST_RECORDS: usize = 100_000;
 const BATCH_BYTES: usize = 256 << 10;
 
 /// Counts requests, so that records with no key go to each partition in turn.
-static TURN: AtomicUsize = AtomicUsize::new(0);
+static ROUND_ROBIN: AtomicUsize = AtomicUsize::new(0);
 
 /// Write records
 ///
@@ -104,55 +104,63 @@ fn refused(index: usize, error: Error) -> ClientError {
 type Packed = (Vec<Append>, Vec<(usize, PartitionOffset)>);
 
 fn pack(topic: &Topic, lines: Vec<Line>, only: Option<u32>) -> Result<Packed> {
-    let shards = shards(topic, only)?;
-    let keyless = shards[TURN.fetch_add(1, Ordering::Relaxed) % shards.len()];
+    let partitions = select_partitions(topic, only)?;
+    let keyless = partitions[ROUND_ROBIN.fetch_add(1, Ordering::Relaxed) % partitions.len()];
     let mut packer =
         Packer { limit: topic.settings.max_batch_bytes(), batches: Vec::new(), open: BTreeMap::new() };
     let mut places = Vec::with_capacity(lines.len());
     for (index, Line { partition, record, .. }) in lines.iter().enumerate() {
         let named = only.or(*partition).and_then(|partition| topic.shard(partition).ok());
-        let by_key =
-            || record.key.as_ref().map(|key| shards[partition_for_key(key, shards.len() as u32) as usize]);
+        let by_key = || {
+            record
+                .key
+                .as_ref()
+                .map(|key| partitions[partition_for_key(key, partitions.len() as u32) as usize])
+        };
         places.push(
             packer
                 .push(named.or_else(by_key).unwrap_or(keyless), record)
                 .map_err(|error| refused(index, error))?,
         );
     }
-    let finish =
-        |(shard, builder): (&Shard, BatchBuilder)| Ok(Append { shard: shard.id, batch: builder.finish()? });
+    let finish = |OpenBatch { id, builder }| Ok(Append { shard: id, batch: builder.finish()? });
     Ok((packer.batches.into_iter().map(finish).collect::<Result<_>>()?, places))
 }
 
-struct Packer<'a> {
+struct OpenBatch {
+    id: PartitionId,
+    builder: BatchBuilder,
+}
+
+struct Packer {
     limit: usize,
-    batches: Vec<(&'a Shard, BatchBuilder)>,
+    batches: Vec<OpenBatch>,
     /// Each partition's last batch.
     open: BTreeMap<u32, usize>,
 }
 
-impl<'a> Packer<'a> {
-    fn push(&mut self, shard: &'a Shard, record: &Record) -> Result<(usize, PartitionOffset), Error> {
-        let open = self.open.get(&shard.partition).copied();
-        let batch = match open.filter(|open| self.batches[*open].1.push(record, self.limit.min(BATCH_BYTES)))
-        {
-            Some(open) => open,
-            None => {
-                let mut builder = BatchBuilder::new(now_ms());
-                let limit = self.limit;
-                if !builder.push(record, limit) {
-                    return Err(err!(
-                        TooLarge,
-                        "its {} bytes do not fit in {limit} (max.message.bytes)",
-                        record.size()
-                    ));
+impl Packer {
+    fn push(&mut self, partition: &Shard, record: &Record) -> Result<(usize, PartitionOffset), Error> {
+        let open = self.open.get(&partition.partition).copied();
+        let batch =
+            match open.filter(|open| self.batches[*open].builder.push(record, self.limit.min(BATCH_BYTES))) {
+                Some(open) => open,
+                None => {
+                    let mut builder = BatchBuilder::new(now_ms());
+                    let limit = self.limit;
+                    if !builder.push(record, limit) {
+                        return Err(err!(
+                            TooLarge,
+                            "its {} bytes do not fit in {limit} (max.message.bytes)",
+                            record.size()
+                        ));
+                    }
+                    self.open.insert(partition.partition, self.batches.len());
+                    self.batches.push(OpenBatch { id: partition.id, builder });
+                    self.batches.len() - 1
                 }
-                self.open.insert(shard.partition, self.batches.len());
-                self.batches.push((shard, builder));
-                self.batches.len() - 1
-            }
-        };
-        let offset = Offset(u64::from(self.batches[batch].1.count() - 1));
-        Ok((batch, PartitionOffset { partition: shard.partition, offset }))
+            };
+        let offset = Offset(u64::from(self.batches[batch].builder.count() - 1));
+        Ok((batch, PartitionOffset { partition: partition.partition, offset }))
     }
 }

@@ -41,7 +41,8 @@ impl Exposition {
     }
 
     fn begin(&mut self, name: &'static str, help: &str, kind: &str) -> &mut Self {
-        let _infallible = writeln!(self.text, "# HELP {name} {help}\n# TYPE {name} {kind}");
+        // Writing to a `String` cannot fail.
+        let _ = writeln!(self.text, "# HELP {name} {help}\n# TYPE {name} {kind}");
         self.family = name;
         self
     }
@@ -51,7 +52,8 @@ impl Exposition {
         let labels: Vec<_> =
             labels.iter().map(|(name, text)| format!("{name}=\"{}\"", escaped(text))).collect();
         let labels = if labels.is_empty() { String::new() } else { format!("{{{}}}", labels.join(",")) };
-        let _infallible = writeln!(self.text, "{}{suffix}{labels} {value}", self.family);
+        // Writing to a `String` cannot fail.
+        let _ = writeln!(self.text, "{}{suffix}{labels} {value}", self.family);
         self
     }
 }

@@ -52,7 +52,9 @@ pub(super) async fn metrics(
             &cost::estimate(tiers, app.history.oldest_requests(), &app.options.prices),
         );
     }
-    app.cluster().into_iter().for_each(|cluster| write_cluster(&mut out, &cluster.status()));
+    if let Some(cluster) = app.cluster() {
+        write_cluster(&mut out, &cluster.status());
+    }
     // Storage that has failed must not hide the metrics that say so.
     if let Some(storage) = app.storage.get().cloned()
         && let Ok(Ok(lags)) = timeout(LAG_TIME, groups::lags(&Call { app, storage, session })).await
@@ -63,9 +65,9 @@ pub(super) async fn metrics(
 }
 
 fn write_broker(out: &mut Exposition, app: &App, status: &Status) {
-    let node = app.options.node_id.to_string();
+    let node_id = app.options.node_id.to_string();
     out.family("tierlog_build_info", "The broker's version and id.")
-        .sample(&[("version", env!("CARGO_PKG_VERSION")), ("node", &node)], 1);
+        .sample(&[("version", env!("CARGO_PKG_VERSION")), ("node", &node_id)], 1);
     out.single("tierlog_ready", "1 while it serves reads and writes.", u8::from(status.ready));
     out.single("tierlog_problems", "The problems that tierlog status lists.", status.problems.len());
     out.single("tierlog_topics", "Topics.", status.topics);
@@ -78,16 +80,15 @@ fn write_broker(out: &mut Exposition, app: &App, status: &Status) {
 }
 
 fn write_cluster(out: &mut Exposition, ClusterStatus { node_id, brokers, down, logs, .. }: &ClusterStatus) {
-    let own = Vec::from_iter(logs.iter().filter(|log| log.serving && log.owner == Some(*node_id)));
+    let led = Vec::from_iter(logs.iter().filter(|log| log.serving && log.owner == Some(*node_id)));
     out.single("tierlog_cluster_brokers", "Brokers that are running.", brokers.len());
     out.single("tierlog_cluster_brokers_down", "Brokers that should be running, and are not.", down.len());
     let moved = logs.iter().filter(|log| log.serving && log.owner != log.home);
-    out.single(
-        "tierlog_cluster_logs_moved",
-        "Logs that a broker other than their home serves.",
-        moved.count(),
+    out.single("tierlog_cluster_logs_moved", "Logs that are not on their preferred leader.", moved.count());
+    out.family(
+        "tierlog_cluster_lossy_epoch",
+        "The last epoch that began with a failover which may have lost records, or 0.",
     );
-    out.family("tierlog_cluster_lossy_epoch", "The last epoch whose takeover may have lost records, or 0.");
     for log in logs {
         out.sample(&[("log", &log.log.to_string())], log.lossy_epoch.unwrap_or_default());
     }
@@ -96,13 +97,13 @@ fn write_cluster(out: &mut Exposition, ClusterStatus { node_id, brokers, down, l
         "Logs that no broker serves.",
         logs.iter().filter(|it| !it.serving).count(),
     );
-    out.single("tierlog_cluster_logs_owned", "Logs that this broker serves.", own.len());
-    out.family("tierlog_in_sync_followers", "Followers in sync, for each log that this broker serves.");
-    for log in &own {
+    out.single("tierlog_cluster_logs_owned", "Logs that this broker leads.", led.len());
+    out.family("tierlog_in_sync_followers", "Followers in the ISR, for each log that this broker leads.");
+    for log in &led {
         out.sample(&[("log", &log.log.to_string())], log.in_sync.len());
     }
-    out.family("tierlog_wanted_followers", "How many each should have.");
-    for log in &own {
+    out.family("tierlog_wanted_followers", "Followers that each log which this broker leads should have.");
+    for log in &led {
         out.sample(&[("log", &log.log.to_string())], log.wanted_followers);
     }
 }
@@ -110,11 +111,13 @@ fn write_cluster(out: &mut Exposition, ClusterStatus { node_id, brokers, down, l
 /// CPU time and anonymous memory, on Linux.
 fn process_usage() -> Option<(f64, u64)> {
     const TICKS_PER_SECOND: f64 = 100.0;
-    let [stat, status] =
-        ["/proc/self/stat", "/proc/self/status"].map(|path| std::fs::read_to_string(path).ok());
-    let user_and_system = stat.as_ref()?.rsplit_once(')')?.1.split_whitespace().skip(11).take(2);
+    let stat = std::fs::read_to_string("/proc/self/stat").ok()?;
+    let (_, after_command) = stat.rsplit_once(')')?;
+    let user_and_system = after_command.split_whitespace().skip(11).take(2);
     let ticks: f64 = user_and_system.map(|ticks| ticks.parse::<f64>().ok()).sum::<Option<_>>()?;
-    let kib: u64 = status?.split_once("RssAnon:")?.1.split_whitespace().next()?.parse().ok()?;
+    let status = std::fs::read_to_string("/proc/self/status").ok()?;
+    let (_, after_label) = status.split_once("RssAnon:")?;
+    let kib: u64 = after_label.split_whitespace().next()?.parse().ok()?;
     Some((ticks / TICKS_PER_SECOND, kib << 10))
 }
 

@@ -22,11 +22,15 @@ fn write_log(out: &mut Exposition, tiers: &Tiers) {
     out.single("tierlog_unshipped_age_seconds", "The age of the oldest record not in the bucket.", age);
     for (name, help, value) in [
         ("tierlog_unshipped_bytes", "What the loss of the disk would lose.", tiers.unshipped_bytes),
-        ("tierlog_unsynced_bytes", "What a power cut would lose.", tiers.unsynced_bytes),
+        (
+            "tierlog_unsynced_bytes",
+            "What is not fsynced, which a power cut would lose.",
+            tiers.unsynced_bytes,
+        ),
         ("tierlog_unarchived_bytes", "What is in no archive yet.", tiers.unarchived_bytes),
         ("tierlog_archive_backlog_bytes", "Sealed segments that wait to be archived.", tiers.backlog_bytes),
-        ("tierlog_log_epoch", "It rises at every start and takeover.", tiers.epoch.into()),
-        ("tierlog_sync_failed", "1 once a sync has failed.", tiers.sync_failed.into()),
+        ("tierlog_log_epoch", "It rises at every start and change of leader.", tiers.epoch.into()),
+        ("tierlog_sync_failed", "1 once an fsync has failed.", tiers.sync_failed.into()),
         ("tierlog_damage_found_total", "Damage found on the disk or in the bucket.", tiers.damage_found),
     ] {
         out.single(name, help, value);
@@ -41,7 +45,7 @@ fn write_disk(out: &mut Exposition, disk: &DiskStatus) {
         ("tierlog_disk_full", "1 while writes are refused for want of room.", disk.full.into()),
         (
             "tierlog_disk_set_aside",
-            "Directories of records that a takeover replaced.",
+            "Directories of records that were truncated after a failover.",
             disk.set_aside.len() as u64,
         ),
     ] {

@@ -21,7 +21,7 @@ use super::{FILTERS, answer, opaque, page_by_time, query, read_limit};
 use crate::ClientError;
 use crate::error::quoted;
 use crate::server::Result;
-use crate::server::call::{Call, shards};
+use crate::server::call::{Call, select_partitions};
 use crate::server::params::{Name, Params, Route};
 
 /// In a cluster, asking for a partition's bounds may be a request to another broker.
@@ -93,7 +93,7 @@ pub(in crate::server::routes) async fn poll(
     let params = Params::parse(&uri, &[FILTERS, &["limit"]].concat())?;
     let query = query(&params)?;
     let limit = read_limit(&params)?;
-    let shards = shards(&topic, query.partition)?;
+    let partitions = select_partitions(&topic, query.partition)?;
     let (changes, cursor) = match call.json(body).await? {
         Poll { after: None, cursor: Some(cursor) } => {
             let (changes, cursor): (Changes, Cursor) = read("cursor", &cursor)?;
@@ -102,13 +102,14 @@ pub(in crate::server::routes) async fn poll(
         }
         Poll { after, cursor: None } => {
             let after = after.map(|after| read("after", &after)).transpose()?;
-            (changes_since(&call, &topic, &shards, after).await?, Cursor::default())
+            (changes_since(&call, &topic, &partitions, after).await?, Cursor::default())
         }
         Poll { .. } => return Err(ClientError::new("invalid_request", "give `after` or `cursor`, not both")),
     };
 
-    let with_arrivals = |shard: &&'_ Shard| changes.arrived.get(&shard.partition).cloned();
-    let scope = shards.iter().filter_map(|shard| Some((*shard, with_arrivals(shard)?))).collect();
+    let with_arrivals = |partition: &&'_ Shard| changes.arrived.get(&partition.partition).cloned();
+    let scope =
+        partitions.iter().filter_map(|partition| Some((*partition, with_arrivals(partition)?))).collect();
     let page = page_by_time(&call, &topic, &query, scope, Order::Newest, cursor, limit).await?;
     let polled = Polled {
         position: opaque::write(&changes.position),
@@ -137,7 +138,7 @@ fn check_topic(topic: &Topic, position: &Position) -> Result<()> {
 async fn changes_since(
     call: &Call,
     topic: &Topic,
-    shards: &[&Shard],
+    partitions: &[&Shard],
     after: Option<Position>,
 ) -> Result<Changes> {
     if let Some(after) = &after {
@@ -145,17 +146,19 @@ async fn changes_since(
     }
     let position = Position { topic: topic.id, ends: BTreeMap::new() };
     let mut changes = Changes { position, arrived: BTreeMap::new(), expired: 0, lost: 0 };
-    for some in shards.chunks(PARTITIONS_AT_ONCE) {
-        let all_bounds = try_join_all(some.iter().map(|shard| call.storage.bounds(shard.id))).await?;
-        for (shard, bounds) in some.iter().zip(all_bounds) {
+    for some in partitions.chunks(PARTITIONS_AT_ONCE) {
+        let all_bounds = try_join_all(some.iter().map(|partition| call.storage.bounds(partition.id))).await?;
+        for (partition, bounds) in some.iter().zip(all_bounds) {
             let (mut from, epoch) = match &after {
                 None => (bounds.end, bounds.epoch),
                 // A partition that the position lacks is new, and is read from its start.
-                Some(after) => after.ends.get(&shard.partition).copied().unwrap_or((Offset(0), bounds.epoch)),
+                Some(after) => {
+                    after.ends.get(&partition.partition).copied().unwrap_or((Offset(0), bounds.epoch))
+                }
             };
             // A new leader may lack the end of the old one's log, and give those offsets to other records.
             if epoch < bounds.epoch {
-                let details = call.storage.describe_shard(shard.id).await?;
+                let details = call.storage.describe_shard(partition.id).await?;
                 let survived = details.epochs.end_of(epoch, details.bounds.end);
                 changes.lost = changes.lost.saturating_add(from - survived);
                 from = from.min(survived);
@@ -163,9 +166,12 @@ async fn changes_since(
             changes.expired = changes.expired.saturating_add(bounds.first - from);
             from = from.max(bounds.first);
             if from < bounds.end {
-                changes.arrived.insert(shard.partition, from..bounds.end);
+                changes.arrived.insert(partition.partition, from..bounds.end);
             }
-            changes.position.ends.insert(shard.partition, (from.max(bounds.end), epoch.max(bounds.epoch)));
+            changes
+                .position
+                .ends
+                .insert(partition.partition, (from.max(bounds.end), epoch.max(bounds.epoch)));
         }
     }
     Ok(changes)

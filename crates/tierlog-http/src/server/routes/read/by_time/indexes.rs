@@ -1,12 +1,12 @@
 //! Asking the time index and the key index which offsets are worth reading, in either direction.
 //!
-//! Both indexes only look forwards, so the last match in a range is found by bisection. Every answer is a range
-//! such that nothing nearer can match. An empty one says how far the walk may skip.
+//! Both indexes only search forwards, so the last match in a range is found by bisection. Every answer is a range
+//! of offsets, and no offset nearer to the walk's start can match. An empty range says how far the walk may skip.
 
 use std::ops::Range;
 
 use tierlog_core::batch::{Term, TimeRange};
-use tierlog_core::{Candidates, Offset, Query, Result, ShardId, Span, StorageAdapter, Topic};
+use tierlog_core::{Candidates, Offset, PartitionId, Query, Result, Span, StorageAdapter, Topic};
 
 use super::order::{Order, overlap};
 use super::{LOOKUP_COST, REQUEST_COST};
@@ -16,7 +16,7 @@ pub(super) struct Indexes<'a> {
     topic: &'a Topic,
     query: &'a Query,
     order: Order,
-    last_shard: ShardId,
+    last_partition: PartitionId,
     /// The latest answer of the key index. For a rare key, one covers the whole topic.
     known: Option<Known>,
     /// The work that lookups have taken, as bytes scanned.
@@ -24,14 +24,14 @@ pub(super) struct Indexes<'a> {
 }
 
 struct Known {
-    from: (ShardId, Offset),
+    from: (PartitionId, Offset),
     candidates: Candidates,
 }
 
 impl Known {
-    /// The offsets of a shard that the answer is complete for.
-    fn covered(&self, shard: ShardId) -> Range<Offset> {
-        let edge = |(edge_shard, offset): (ShardId, Offset)| match edge_shard.cmp(&shard) {
+    /// The offsets of a partition that the answer is complete for.
+    fn covered(&self, partition: PartitionId) -> Range<Offset> {
+        let edge = |(edge_partition, offset): (PartitionId, Offset)| match edge_partition.cmp(&partition) {
             std::cmp::Ordering::Less => Offset(0),
             std::cmp::Ordering::Equal => offset,
             std::cmp::Ordering::Greater => Offset::MAX,
@@ -40,22 +40,28 @@ impl Known {
     }
 
     /// The spans that reach into `offsets`.
-    fn spans(&self, shard: ShardId, offsets: &Range<Offset>) -> &[Span] {
+    fn spans(&self, partition: PartitionId, offsets: &Range<Offset>) -> &[Span] {
         let spans = &self.candidates.spans;
-        let before = spans.partition_point(|span| (span.shard, span.offsets.end) <= (shard, offsets.start));
+        let before =
+            spans.partition_point(|span| (span.shard, span.offsets.end) <= (partition, offsets.start));
         let spans = &spans[before..];
-        &spans[..spans.partition_point(|span| (span.shard, span.offsets.start) < (shard, offsets.end))]
+        &spans[..spans.partition_point(|span| (span.shard, span.offsets.start) < (partition, offsets.end))]
     }
 
     /// The nearest span in `offsets`, or `None` if the answer does not cover their near end.
-    fn nearest(&self, order: Order, shard: ShardId, offsets: &Range<Offset>) -> Option<Range<Offset>> {
-        let covered = overlap(offsets, &self.covered(shard));
+    fn nearest(
+        &self,
+        order: Order,
+        partition: PartitionId,
+        offsets: &Range<Offset>,
+    ) -> Option<Range<Offset>> {
+        let covered = overlap(offsets, &self.covered(partition));
         if !covered.contains(&order.nearest(offsets, 1).start) {
             return None;
         }
         let span = match order {
-            Order::Newest => self.spans(shard, &covered).last(),
-            Order::Oldest => self.spans(shard, &covered).first(),
+            Order::Newest => self.spans(partition, &covered).last(),
+            Order::Oldest => self.spans(partition, &covered).first(),
         };
         Some(span.map_or(order.far_end(&covered), |span| overlap(&span.offsets, &covered)))
     }
@@ -67,28 +73,29 @@ impl<'a> Indexes<'a> {
         topic: &'a Topic,
         query: &'a Query,
         order: Order,
-        last_shard: ShardId,
+        last_partition: PartitionId,
     ) -> Self {
-        Self { storage, topic, query, order, last_shard, known: None, cost: 0 }
+        Self { storage, topic, query, order, last_partition, known: None, cost: 0 }
     }
 
     /// Whether it is known, with no lookup, that nothing in `offsets` has the key or the tag.
-    pub(super) fn rules_out(&self, shard: ShardId, offsets: &Range<Offset>) -> bool {
+    pub(super) fn rules_out(&self, partition: PartitionId, offsets: &Range<Offset>) -> bool {
         self.known.as_ref().is_some_and(|known| {
-            overlap(offsets, &known.covered(shard)) == *offsets && known.spans(shard, offsets).is_empty()
+            overlap(offsets, &known.covered(partition)) == *offsets
+                && known.spans(partition, offsets).is_empty()
         })
     }
 
     /// The nearest part of `offsets` that may hold a match. About `wanted` offsets of it will be read.
     pub(super) async fn nearest(
         &mut self,
-        shard: ShardId,
+        partition: PartitionId,
         mut offsets: Range<Offset>,
         times: TimeRange,
         wanted: u64,
     ) -> Result<Range<Offset>> {
         let order = self.order;
-        if let Some(span) = self.known.as_ref().and_then(|known| known.nearest(order, shard, &offsets)) {
+        if let Some(span) = self.known.as_ref().and_then(|known| known.nearest(order, partition, &offsets)) {
             if span.is_empty() {
                 return Ok(span);
             }
@@ -97,37 +104,38 @@ impl<'a> Indexes<'a> {
         let run = match order {
             _ if times == TimeRange::ALL => Some(offsets.clone()),
             _ if times.min_ms > times.max_ms => None,
-            Order::Newest => self.last_run(shard, &offsets, times, wanted).await?,
-            Order::Oldest => self.first_run(shard, offsets.clone(), times).await?,
+            Order::Newest => self.last_run(partition, &offsets, times, wanted).await?,
+            Order::Oldest => self.first_run(partition, offsets.clone(), times).await?,
         };
         let Some(run) = run else { return Ok(order.far_end(&offsets)) };
         let Some(term) = self.query.term() else { return Ok(run) };
 
-        let span = self.nearest_span(shard, &order.starting_with(&offsets, &run), term).await?;
+        let span = self.nearest_span(partition, &order.starting_with(&offsets, &run), term).await?;
         let both = overlap(&run, &span);
         Ok(if both.is_empty() { order.nearest(&span, 0) } else { both })
     }
 
     async fn first_run(
         &mut self,
-        shard: ShardId,
+        partition: PartitionId,
         offsets: Range<Offset>,
         times: TimeRange,
     ) -> Result<Option<Range<Offset>>> {
         self.cost += LOOKUP_COST;
-        let run = self.storage.find_time(shard, offsets.start, times).await?;
+        let run = self.storage.find_time(partition, offsets.start, times).await?;
         Ok(run.map(|run| overlap(&run, &offsets)).filter(|run| !run.is_empty()))
     }
 
     async fn last_run(
         &mut self,
-        shard: ShardId,
+        partition: PartitionId,
         offsets: &Range<Offset>,
         times: TimeRange,
         wanted: u64,
     ) -> Result<Option<Range<Offset>>> {
-        // Steps back from the end, so that a page of recent records asks nothing of the bucket. With a least
-        // time the index passes over all older archives by itself, and the second step can go to the start.
+        // Search back from the end in growing steps, so that a page of recent records needs nothing from the
+        // bucket. If there is a minimum time, the index skips all older archives by itself, so the second step can
+        // go straight to the start.
         let growth = if times.min_ms == i64::MIN { 4 } else { u64::MAX };
         let mut unsearched = offsets.clone();
         let mut step = wanted;
@@ -136,7 +144,7 @@ impl<'a> Indexes<'a> {
                 return Ok(None);
             }
             let part = Order::Newest.nearest(&unsearched, step);
-            if let Some(run) = self.first_run(shard, part.clone(), times).await? {
+            if let Some(run) = self.first_run(partition, part.clone(), times).await? {
                 break (run, part.end);
             }
             unsearched.end = part.start;
@@ -144,7 +152,7 @@ impl<'a> Indexes<'a> {
         };
         while last.end < end {
             let middle = last.end + (end - last.end) / 2;
-            match self.first_run(shard, middle..end, times).await? {
+            match self.first_run(partition, middle..end, times).await? {
                 Some(later) => last = later,
                 None => end = middle,
             }
@@ -154,19 +162,22 @@ impl<'a> Indexes<'a> {
 
     async fn nearest_span(
         &mut self,
-        shard: ShardId,
+        partition: PartitionId,
         offsets: &Range<Offset>,
         term: Term,
     ) -> Result<Range<Offset>> {
         let mut from = offsets.start;
         loop {
-            if let Some(span) = self.known.as_ref().and_then(|it| it.nearest(self.order, shard, offsets)) {
+            if let Some(span) = self.known.as_ref().and_then(|it| it.nearest(self.order, partition, offsets))
+            {
                 return Ok(span);
             }
             self.cost += REQUEST_COST;
-            let place = (shard, from);
-            let candidates =
-                self.storage.find_term(self.topic, term, self.query.times, place, self.last_shard).await?;
+            let place = (partition, from);
+            let candidates = self
+                .storage
+                .find_term(self.topic, term, self.query.times, place, self.last_partition)
+                .await?;
             self.known = Some(Known { from: place, candidates });
             // An answer holds only so many spans. If it stopped short of the end, halve the distance.
             from = from + (offsets.end - from) / 2;

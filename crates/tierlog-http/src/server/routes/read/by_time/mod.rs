@@ -132,9 +132,9 @@ impl Search<'_> {
         Ok(Page { records, next, previous })
     }
 
-    async fn fetch(&self, shard: &Shard, offsets: &Range<Offset>) -> Result<Fetched> {
+    async fn fetch(&self, partition: &Shard, offsets: &Range<Offset>) -> Result<Fetched> {
         let want =
-            Want { shard: shard.id, offset: offsets.start, max_bytes: FETCH_BYTES, until: offsets.end };
+            Want { shard: partition.id, offset: offsets.start, max_bytes: FETCH_BYTES, until: offsets.end };
         let mut results = self.storage.fetch(&[want], FETCH_BYTES).await;
         results.pop().expect("an adapter answers every want")
     }
@@ -155,18 +155,18 @@ impl Walker<'_> {
 
     /// Gives where to go on, if the work ran out.
     async fn walk_partitions(&mut self, from: Walk) -> Result<Option<Walk>> {
-        for (shard, offsets) in &self.search.scope {
-            let mut walk = match shard.partition.cmp(&from.partition) {
+        for (partition, offsets) in &self.search.scope {
+            let mut walk = match partition.partition.cmp(&from.partition) {
                 std::cmp::Ordering::Less => continue,
                 std::cmp::Ordering::Equal => from.clone(),
-                std::cmp::Ordering::Greater => Walk::starting(shard.partition),
+                std::cmp::Ordering::Greater => Walk::starting(partition.partition),
             };
             walk.keep_within(offsets);
-            if walk.is_done() || self.indexes.rules_out(shard.id, offsets) {
+            if walk.is_done() || self.indexes.rules_out(partition.id, offsets) {
                 continue;
             }
             if !self.is_spent() {
-                self.walk_partition(shard, &mut walk).await?;
+                self.walk_partition(partition, &mut walk).await?;
             }
             if !walk.is_done() {
                 return Ok(Some(walk));
@@ -176,20 +176,20 @@ impl Walker<'_> {
     }
 
     /// Takes at least one step, so that every request gets further.
-    async fn walk_partition(&mut self, shard: &Shard, walk: &mut Walk) -> Result<()> {
+    async fn walk_partition(&mut self, partition: &Shard, walk: &mut Walk) -> Result<()> {
         let mut window_size = self.selection.capacity() as u64;
-        self.keep_in_bounds(shard, walk).await?;
+        self.keep_in_bounds(partition, walk).await?;
         while !walk.is_done() {
             if walk.window.is_empty() {
-                self.choose_window(shard, walk, window_size).await?;
+                self.choose_window(partition, walk, window_size).await?;
                 if walk.window.end - walk.window.start == window_size {
                     window_size = (window_size * 2).min(WINDOW_OFFSETS);
                 }
             } else {
-                match self.read_window(shard, &mut walk.window).await {
-                    // Retention overtook the search.
+                match self.read_window(partition, &mut walk.window).await {
+                    // Retention has deleted these offsets since the search began.
                     Err(error) if error.kind() == ErrorKind::OffsetOutOfRange => {
-                        self.keep_in_bounds(shard, walk).await?;
+                        self.keep_in_bounds(partition, walk).await?;
                     }
                     outcome => outcome?,
                 }
@@ -201,26 +201,26 @@ impl Walker<'_> {
         Ok(())
     }
 
-    async fn keep_in_bounds(&mut self, shard: &Shard, walk: &mut Walk) -> Result<()> {
+    async fn keep_in_bounds(&mut self, partition: &Shard, walk: &mut Walk) -> Result<()> {
         self.cost += LOOKUP_COST;
-        let bounds = self.search.storage.bounds(shard.id).await?;
+        let bounds = self.search.storage.bounds(partition.id).await?;
         walk.keep_within(&(bounds.first..bounds.end));
         Ok(())
     }
 
-    async fn choose_window(&mut self, shard: &Shard, walk: &mut Walk, size: u64) -> Result<()> {
+    async fn choose_window(&mut self, partition: &Shard, walk: &mut Walk, size: u64) -> Result<()> {
         let Search { order, query, .. } = self.search;
-        let (stretch, times) = self.selection.nearest_stretch(shard.partition, &walk.left, query.times);
-        let worth_reading = self.indexes.nearest(shard.id, stretch, times, size).await?;
+        let (stretch, times) = self.selection.nearest_stretch(partition.partition, &walk.left, query.times);
+        let worth_reading = self.indexes.nearest(partition.id, stretch, times, size).await?;
         walk.window = order.nearest(&worth_reading, size);
         walk.left = order.beyond(&walk.left, &walk.window);
         Ok(())
     }
 
     /// Offers the matches of one fetch, and moves the window's start past them.
-    async fn read_window(&mut self, shard: &Shard, window: &mut Range<Offset>) -> Result<()> {
+    async fn read_window(&mut self, partition: &Shard, window: &mut Range<Offset>) -> Result<()> {
         self.cost += REQUEST_COST;
-        let fetched = self.search.fetch(shard, window).await?;
+        let fetched = self.search.fetch(partition, window).await?;
         if fetched.batches.is_empty() {
             window.start = window.end;
         }
@@ -234,7 +234,7 @@ impl Walker<'_> {
                         self.selection.offer(Place {
                             timestamp_ms: record.timestamp_ms,
                             offset: record.offset,
-                            partition: shard.partition,
+                            partition: partition.partition,
                         });
                     }
                 }

@@ -1,4 +1,4 @@
-//! The best places that a search has seen, and the times that a record needs to displace one.
+//! The first places in order that a search has seen, and the timestamps that a record needs to displace one.
 
 use std::collections::BTreeSet;
 use std::ops::Range;

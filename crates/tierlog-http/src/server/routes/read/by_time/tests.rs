@@ -36,8 +36,9 @@ async fn page(
     work: usize,
 ) -> Page {
     let topic = storage.topic("t").await.unwrap();
-    let shards = topic.shards().filter(|shard| query.partition.is_none_or(|only| only == shard.partition));
-    let scope = shards.map(|shard| (shard, query.from_offset..query.until_offset)).collect();
+    let partitions =
+        topic.shards().filter(|partition| query.partition.is_none_or(|only| only == partition.partition));
+    let scope = partitions.map(|partition| (partition, query.from_offset..query.until_offset)).collect();
     let search = Search { storage: &**storage, topic: &topic, query, scope, order, work };
     search.page(from, limit).await.unwrap()
 }
@@ -159,8 +160,8 @@ async fn pages_in_both_directions_equal_a_sort_across_both_tiers() {
         storage.offload(true).await.unwrap();
     }
     write_randomly(&storage, random, clock).await;
-    let shard = storage.topic("t").await.unwrap().shard(1).unwrap().id;
-    storage.trim(shard, Offset(7)).await.unwrap();
+    let partition = storage.topic("t").await.unwrap().shard(1).unwrap().id;
+    storage.trim(partition, Offset(7)).await.unwrap();
     compare_with_a_sort(&storage, random).await;
     storage.close().await.unwrap();
 }
@@ -213,10 +214,11 @@ async fn a_key_with_more_spans_than_one_lookup_gives_is_found_from_its_end() {
         storage.write("t", "0", Record::default().with_key(key).at(offset)).await.unwrap();
     }
     let topic = storage.topic("t").await.unwrap();
-    let shard = topic.shard(0).unwrap().id;
+    let partition = topic.shard(0).unwrap().id;
     let mut query = Query::default();
     query.key = Some("even".into());
-    let lookup = storage.find_term(&topic, query.term().unwrap(), query.times, (shard, Offset(0)), shard);
+    let lookup =
+        storage.find_term(&topic, query.term().unwrap(), query.times, (partition, Offset(0)), partition);
     assert!(lookup.await.unwrap().resume.is_some());
 
     let page = page(&storage, &query, Order::Newest, Cursor::default(), ReadLimit::records(3), 4 << 20).await;
@@ -236,8 +238,8 @@ async fn a_search_that_the_indexes_cannot_help_stops_and_goes_on_after_a_trim() 
     let first = page(&storage, &query, Order::Newest, Cursor::default(), limit, 1 << 20).await;
     assert_eq!(first.records, []);
 
-    let shard = storage.topic("t").await.unwrap().shard(0).unwrap().id;
-    storage.trim(shard, Offset(97)).await.unwrap();
+    let partition = storage.topic("t").await.unwrap().shard(0).unwrap().id;
+    storage.trim(partition, Offset(97)).await.unwrap();
     let rest = all_pages(&storage, &query, Order::Newest, first.next.unwrap(), limit, 1 << 20).await;
     assert_eq!(Vec::from_iter(records_of(&rest).iter().map(|found| found.offset.0)), [97, 98, 99]);
 }
