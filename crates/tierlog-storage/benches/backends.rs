@@ -45,11 +45,12 @@ async fn main() -> Result<()> {
     for config in configs {
         let name = config.storage_type.name();
         let store = open(config).await?;
-        let [batches, single, crowd] =
-            [write(&store, BATCH, 1).await?, write(&store, 1, 1).await?, write(&store, 1, WRITERS).await?];
+        let batches = write(&store, BATCH, 1).await?;
+        let single = write(&store, 1, 1).await?;
+        let concurrent = write(&store, 1, WRITERS).await?;
         let (keyed, reads) = history(&store).await?;
         let durability = store.info().durability;
-        println!("| `{name}`, {durability} | {batches} | {keyed} | {single} | {crowd} | {reads} |");
+        println!("| `{name}`, {durability} | {batches} | {keyed} | {single} | {concurrent} | {reads} |");
         store.close().await?;
     }
     Ok(())

@@ -1,6 +1,6 @@
 //! A new back end, and the conformance suite run on it: `cargo run -p tierlog-storage --example file_adapter`.
 //!
-//! Each change is checked, appended to one file as an event, synced, and then applied to the state in memory.
+//! Each change is checked, appended to one file as an event, fsynced, and then applied to the state in memory.
 //! Opening the file applies its events again. To stay short it blocks on the file, holds every record in memory,
 //! and has no checksums, no retention and no indexes.
 
@@ -288,7 +288,8 @@ impl StorageAdapter for FileAdapter {
 
     async fn close(&self) -> Result<()> {
         *self.log.lock() = None;
-        let _closed_already = self.closed.set(());
+        // This fails only if it is closed already.
+        let _ = self.closed.set(());
         self.waiters.wake_all();
         Ok(())
     }

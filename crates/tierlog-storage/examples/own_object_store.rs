@@ -9,7 +9,10 @@ use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use futures_util::stream::BoxStream;
 use tierlog_storage::object_store::memory::InMemory;
 use tierlog_storage::object_store::path::Path;
-use tierlog_storage::object_store::*;
+use tierlog_storage::object_store::{
+    CopyOptions, Error, GetOptions, GetResult, ListResult, MultipartUpload, ObjectMeta, ObjectStore,
+    PutMultipartOptions, PutOptions, PutPayload, PutResult, Result,
+};
 use tierlog_storage::{Config, Offset, ReadLimit, Record, async_trait};
 
 #[derive(Debug, Default)]

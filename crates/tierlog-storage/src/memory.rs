@@ -1,6 +1,7 @@
 //! The `memory` back end, for tests: everything is lost when it is dropped.
 //!
-//! It has no task of its own: retention trims a shard when that is next looked at, and all when it is full.
+//! It has no background task. Retention trims a partition when that is next read, and every partition when the
+//! store is full.
 
 use std::collections::{BTreeMap, VecDeque};
 use std::sync::Arc;
@@ -11,9 +12,9 @@ use tierlog_core::parts::{
     Allowance, Catalog, FetchBudget, GroupOffsets, Plan, Producers, Stamp, Verdict, Waiters, WriteRules,
 };
 use tierlog_core::{
-    Ack, Append, Appended, Bounds, Bytes, Commit, Durability, Epoch, Error, Fetched, Info, Offset, Placed,
-    ProducerId, Result, ShardDetails, ShardId, Status, StorageAdapter, Token, Topic, TopicChange, TopicId,
-    Want, async_trait, closed, err, now_ms, text,
+    Ack, Append, Appended, Bounds, Bytes, Commit, Durability, Epoch, Error, Fetched, Info, Offset,
+    PartitionId, Placed, ProducerId, Result, ShardDetails, Status, StorageAdapter, Token, Topic, TopicChange,
+    TopicId, Want, async_trait, closed, err, now_ms, text,
 };
 use tokio_util::sync::CancellationToken;
 
@@ -34,7 +35,7 @@ pub struct MemoryAdapter {
 #[derive(Debug, Default)]
 struct State {
     catalog: Catalog,
-    shards: BTreeMap<ShardId, ShardLog>,
+    partitions: BTreeMap<PartitionId, PartitionLog>,
     producers: Producers,
     groups: GroupOffsets,
     used_bytes: u64,
@@ -43,7 +44,7 @@ struct State {
 }
 
 #[derive(Debug, Default)]
-struct ShardLog {
+struct PartitionLog {
     first: Offset,
     end: Offset,
     size: u64,
@@ -57,7 +58,7 @@ struct Stored {
     bytes: Bytes,
 }
 
-impl ShardLog {
+impl PartitionLog {
     /// If the oldest batch is undated, the end of a later one that has expired.
     fn expired_past_undated(&self, retention: Retention) -> Option<Offset> {
         self.batches.front().filter(|oldest| retention.is_undated(oldest.broker_ms))?;
@@ -66,7 +67,7 @@ impl ShardLog {
         retention.is_too_old(dated.broker_ms).then_some(dated.end)
     }
 
-    /// Drops batches from the front while `is_dead` says so, given the shard's size. Gives the bytes freed.
+    /// Drops batches from the front while `is_dead` says so, given the partition's size. Gives the bytes freed.
     fn drop_while(&mut self, is_dead: impl Fn(&Stored, u64) -> bool) -> u64 {
         let before = self.size;
         while let Some(oldest) = self.batches.front().filter(|oldest| is_dead(oldest, self.size)) {
@@ -101,30 +102,39 @@ impl MemoryAdapter {
     }
 
     fn state(&self) -> Result<MutexGuard<'_, State>> {
-        Some(self.state.lock()).filter(|_| !self.closed.is_cancelled()).ok_or_else(closed)
+        let state = self.state.lock();
+        if self.closed.is_cancelled() {
+            return Err(closed());
+        }
+        Ok(state)
     }
 
-    /// The shards whose batches there is no room for. Room is given to all of a shard's batches or to none, so
-    /// that a write which is refused can be sent again.
-    fn lacking_room(&self, state: &mut State, batches: &[Append]) -> Result<BTreeMap<ShardId, Error>> {
+    /// The partitions whose batches do not fit, each with its error. A partition gets room for all of its batches
+    /// or for none, so that a refused write can be sent again.
+    fn lacking_room(&self, state: &mut State, batches: &[Append]) -> Result<BTreeMap<PartitionId, Error>> {
         let size = |append: &Append| append.batch.batch().bytes().len() as u64;
         let mut needs = BTreeMap::<_, u64>::new();
         let mut lacking = BTreeMap::new();
         if state.used_bytes + batches.iter().map(size).sum::<u64>() <= self.max_bytes {
             return Ok(lacking);
         }
-        Vec::from_iter(state.shards.keys().copied()).into_iter().try_for_each(|shard| state.expire(shard))?;
-        batches.iter().for_each(|append| *needs.entry(append.shard).or_default() += size(append));
+        let partitions = Vec::from_iter(state.partitions.keys().copied());
+        for partition in partitions {
+            state.expire(partition)?;
+        }
+        for append in batches {
+            *needs.entry(append.shard).or_default() += size(append);
+        }
         let mut room = self.max_bytes - state.used_bytes;
         let limit = text::size(self.max_bytes);
-        for (shard, need) in needs {
+        for (partition, need) in needs {
             if need <= room {
                 room -= need;
             } else if need <= self.max_bytes {
-                lacking.insert(shard, err!(Full, "the memory back end's {limit} are full"));
+                lacking.insert(partition, err!(Full, "the memory back end's {limit} are full"));
             } else {
                 let why = format!("is over the memory back end's {limit} (storage.memory_size)");
-                lacking.insert(shard, err!(TooLarge, "a write of {need} bytes {why}"));
+                lacking.insert(partition, err!(TooLarge, "a write of {need} bytes {why}"));
             }
         }
         Ok(lacking)
@@ -140,17 +150,17 @@ impl MemoryAdapter {
     fn append_one(
         &self,
         state: &mut State,
-        Append { shard, batch }: &Append,
+        Append { shard: partition, batch }: &Append,
         no_room: Option<&Error>,
         now_ms: i64,
     ) -> Result<Placed> {
-        let rules = WriteRules::new(&state.catalog.topic_of(*shard)?.settings, Durability::Async);
+        let rules = WriteRules::new(&state.catalog.topic_of(*partition)?.settings, Durability::Async);
         let batch = rules.admit(batch, now_ms)?;
         let size = batch.batch().bytes().len() as u64;
-        let log = state.shards.entry(*shard).or_default();
+        let log = state.partitions.entry(*partition).or_default();
         let append_time_ms = rules.stamps_append_time.then_some(now_ms);
         let placed = Placed { base_offset: log.end, first_offset: log.first, append_time_ms };
-        if let Verdict::Duplicate(base_offset) = state.producers.judge(*shard, batch.batch(), EPOCH)? {
+        if let Verdict::Duplicate(base_offset) = state.producers.judge(*partition, batch.batch(), EPOCH)? {
             return Ok(Placed { base_offset, ..placed });
         }
         if let Some(error) = no_room {
@@ -158,7 +168,7 @@ impl MemoryAdapter {
         }
         let (front, rest) = batch.placed(log.end, EPOCH);
         state.used_bytes += size;
-        state.producers.record(*shard, batch.batch(), log.end, EPOCH, now_ms);
+        state.producers.record(*partition, batch.batch(), log.end, EPOCH, now_ms);
         log.end = log.end + u64::from(batch.batch().span());
         log.size += size;
         log.batches.push_back(Stored {
@@ -166,7 +176,7 @@ impl MemoryAdapter {
             broker_ms: now_ms,
             bytes: [&front, rest].concat().into(),
         });
-        self.waiters.wake(*shard);
+        self.waiters.wake(*partition);
         Ok(placed)
     }
 
@@ -174,7 +184,7 @@ impl MemoryAdapter {
         let mut state = self.state()?;
         let bounds = state.bounds(want.shard)?;
         bounds.check(want.offset)?;
-        let wanted = state.shards.get(&want.shard).into_iter().flat_map(|log| {
+        let wanted = state.partitions.get(&want.shard).into_iter().flat_map(|log| {
             log.batches
                 .range(log.batches.partition_point(|stored| stored.end <= want.offset)..)
                 .map(|stored| &stored.bytes)
@@ -187,21 +197,21 @@ impl MemoryAdapter {
 }
 
 impl State {
-    fn expire(&mut self, shard: ShardId) -> Result<()> {
-        let retention = Retention::new(&self.catalog.topic_of(shard)?.settings, self.retention, now_ms());
-        self.used_bytes -= self.shards.get_mut(&shard).map_or(0, |log| {
-            let expired_until = log.expired_past_undated(retention).unwrap_or_default();
-            log.drop_while(|oldest, size| {
-                oldest.end <= expired_until
-                    || retention.expires(oldest.broker_ms, size - oldest.bytes.len() as u64)
-            })
+    fn expire(&mut self, partition: PartitionId) -> Result<()> {
+        let retention = Retention::new(&self.catalog.topic_of(partition)?.settings, self.retention, now_ms());
+        let Some(log) = self.partitions.get_mut(&partition) else { return Ok(()) };
+        let expired_until = log.expired_past_undated(retention).unwrap_or_default();
+        self.used_bytes -= log.drop_while(|oldest, size| {
+            oldest.end <= expired_until
+                || retention.expires(oldest.broker_ms, size - oldest.bytes.len() as u64)
         });
         Ok(())
     }
 
-    fn bounds(&mut self, shard: ShardId) -> Result<Bounds> {
-        self.expire(shard)?;
-        let (first, end) = self.shards.get(&shard).map(|log| (log.first, log.end)).unwrap_or_default();
+    fn bounds(&mut self, partition: PartitionId) -> Result<Bounds> {
+        self.expire(partition)?;
+        let (first, end) =
+            self.partitions.get(&partition).map(|log| (log.first, log.end)).unwrap_or_default();
         Ok(Bounds { first, end, epoch: EPOCH })
     }
 
@@ -218,11 +228,12 @@ impl State {
     }
 
     /// Deleted topics cannot be restored here, so their memory returns at once.
-    fn drop_dead_shards(&mut self) {
+    fn drop_deleted_partitions(&mut self) {
         self.catalog.purge(i64::MAX);
-        let live = |shard| !self.catalog.is_dead(shard);
-        self.used_bytes -=
-            self.shards.extract_if(.., |shard, _| !live(*shard)).map(|(_, log)| log.size).sum::<u64>();
+        let live = |partition| !self.catalog.is_dead(partition);
+        for (_, log) in self.partitions.extract_if(.., |partition, _| !live(*partition)) {
+            self.used_bytes -= log.size;
+        }
         self.producers.retain_shards(live);
         self.groups.retain_shards(live);
     }
@@ -261,7 +272,7 @@ impl StorageAdapter for MemoryAdapter {
         let plan = state.plan(&change)?;
         state.catalog.install(plan.clone());
         if matches!(change, TopicChange::Delete { .. } | TopicChange::DeleteShard { .. }) {
-            state.drop_dead_shards();
+            state.drop_deleted_partitions();
             self.waiters.wake_all();
         }
         Ok(plan.topic)
@@ -294,24 +305,24 @@ impl StorageAdapter for MemoryAdapter {
         self.waiters.wait_while(wants, || wants.iter().all(at_end)).await;
     }
 
-    async fn bounds(&self, shard: ShardId) -> Result<Bounds> {
-        self.state()?.bounds(shard)
+    async fn bounds(&self, partition: PartitionId) -> Result<Bounds> {
+        self.state()?.bounds(partition)
     }
 
-    async fn describe_shard(&self, shard: ShardId) -> Result<ShardDetails> {
+    async fn describe_shard(&self, partition: PartitionId) -> Result<ShardDetails> {
         let mut state = self.state()?;
         let mut details = ShardDetails::default();
-        details.bounds = state.bounds(shard)?;
+        details.bounds = state.bounds(partition)?;
         details.epochs.record(EPOCH, Offset(0));
-        details.bytes = state.shards.get(&shard).map_or(0, |log| log.size);
-        details.producers = state.producers.describe(shard);
+        details.bytes = state.partitions.get(&partition).map_or(0, |log| log.size);
+        details.producers = state.producers.describe(partition);
         Ok(details)
     }
 
-    async fn trim(&self, shard: ShardId, before: Offset) -> Result<Offset> {
+    async fn trim(&self, partition: PartitionId, before: Offset) -> Result<Offset> {
         let state = &mut *self.state()?;
-        Bounds { first: Offset(0), ..state.bounds(shard)? }.check(before)?;
-        let log = state.shards.entry(shard).or_default();
+        Bounds { first: Offset(0), ..state.bounds(partition)? }.check(before)?;
+        let log = state.partitions.entry(partition).or_default();
         log.first = log.first.max(before);
         state.used_bytes -= log.drop_while(|oldest, _| oldest.end <= before);
         Ok(log.first)
@@ -321,13 +332,13 @@ impl StorageAdapter for MemoryAdapter {
         Ok(self.state()?.groups.names(|_| true))
     }
 
-    async fn group_commits(&self, group: &str) -> Result<Vec<(ShardId, Commit)>> {
-        Ok(self.state()?.groups.of(group).map(|(shard, commit)| (shard, commit.clone())).collect())
+    async fn group_commits(&self, group: &str) -> Result<Vec<(PartitionId, Commit)>> {
+        Ok(self.state()?.groups.of(group).map(|(partition, commit)| (partition, commit.clone())).collect())
     }
 
-    async fn commit_group(&self, group: &str, commits: Vec<(ShardId, Option<Commit>)>) -> Result<Ack> {
+    async fn commit_group(&self, group: &str, commits: Vec<(PartitionId, Option<Commit>)>) -> Result<Ack> {
         let mut state = self.state()?;
-        commits.iter().try_for_each(|(shard, _)| state.catalog.topic_of(*shard).map(drop))?;
+        commits.iter().try_for_each(|(partition, _)| state.catalog.topic_of(*partition).map(drop))?;
         state.groups.check(group, &commits)?;
         state.groups.apply(group, commits);
         Ok(Ack::done())
@@ -361,11 +372,11 @@ mod tests {
         }
         let first_with_ages = |hours_old: [i64; 8]| {
             let mut state = store.state.lock();
-            let batches = &mut state.shards.get_mut(&ShardId(0)).unwrap().batches;
+            let batches = &mut state.partitions.get_mut(&PartitionId(0)).unwrap().batches;
             for (batch, hours) in batches.iter_mut().zip(hours_old) {
                 batch.broker_ms = now_ms() - hours * HOUR_MS;
             }
-            state.bounds(ShardId(0)).unwrap().first
+            state.bounds(PartitionId(0)).unwrap().first
         };
         assert_eq!(first_with_ages([-9000, -9000, -9000, 0, 0, 0, 0, 0]), Offset(0));
         assert_eq!(first_with_ages([-9000, -9000, -9000, 2, 2, 2, 0, 0]), Offset(6));

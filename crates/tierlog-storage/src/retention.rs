@@ -1,4 +1,4 @@
-//! Which batches a topic's retention gives up, in the back ends that drop one batch at a time.
+//! Which batches a topic's retention deletes, in the back ends that delete one batch at a time.
 
 use std::time::Duration;
 
@@ -22,7 +22,7 @@ impl Retention {
         }
     }
 
-    /// Whether a shard's oldest batch goes, given when the broker took it and how many bytes follow it.
+    /// Whether a partition's oldest batch goes, given when the broker took it and how many bytes follow it.
     pub(crate) fn expires(self, broker_ms: i64, later_bytes: u64) -> bool {
         self.is_too_old(broker_ms) || later_bytes >= self.keep_bytes
     }
@@ -31,8 +31,9 @@ impl Retention {
         broker_ms < self.keep_from_ms
     }
 
-    /// Whether a batch's age matters and is unknown, as it was taken under a clock that was ahead. It would keep all
-    /// after it until that time came. But no batch is younger than a later one, so it goes when one of those does.
+    /// Whether retention goes by age, and a batch's age is unknown because the broker's clock was ahead when it
+    /// took the batch. Such a batch would keep every later one from expiring until its time came. No batch is
+    /// younger than a later one, so it is deleted as soon as a later batch expires.
     pub(crate) fn is_undated(self, broker_ms: i64) -> bool {
         self.keep_from_ms > i64::MIN && is_from_the_future(broker_ms, self.now_ms)
     }

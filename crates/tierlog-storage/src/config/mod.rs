@@ -44,7 +44,9 @@ pub enum StorageType {
 impl StorageType {
     /// Its name in settings.
     pub fn name(self) -> &'static str {
-        STORAGE_TYPES.iter().find(|(_, listed)| *listed == self).expect("every back end is listed").0
+        let (name, _) =
+            STORAGE_TYPES.iter().find(|(_, listed)| *listed == self).expect("every back end is listed");
+        name
     }
 
     /// Whether it is the tiered engine, under any of its names.
@@ -267,7 +269,8 @@ fn read_bucket(layers: &mut Layers, to: &mut BucketOptions) -> Result<()> {
     Ok(())
 }
 
-/// URLs are shown in logs and in the status, so one that could hold a secret is refused, unquoted.
+/// URLs are shown in logs and in the status, so one that could hold a secret is refused. The error does not quote
+/// it.
 fn url(typed: &str) -> Result<String> {
     let remote = typed.split_once("://").filter(|(scheme, _)| *scheme != "file");
     let signed =

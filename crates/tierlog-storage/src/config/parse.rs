@@ -66,7 +66,7 @@ pub fn string(typed: &str) -> Result<String> {
     Ok(typed.to_owned())
 }
 
-/// `None` for the word `none`, which may be the empty one, and else what `parse` makes of it.
+/// Gives `None` if the value is the word in `none`, which may be empty, and otherwise what `parse` makes of it.
 pub fn unless<T>(none: &str, parse: impl Fn(&str) -> Result<T>) -> impl Fn(&str) -> Result<Option<T>> {
     move |typed| match parse(typed) {
         _ if typed.eq_ignore_ascii_case(none) => Ok(None),

@@ -1,6 +1,6 @@
 //! Appending, fetching and trimming batches, as protocols do.
 
-use tierlog_core::ErrorKind::*;
+use tierlog_core::ErrorKind::{OffsetOutOfRange, TooLarge, UnknownShard};
 use tierlog_core::batch::{Codec, PLACE_BYTES};
 use tierlog_core::{Appended, Error, Offset, Placed, ShardId, Want};
 
@@ -24,7 +24,7 @@ async fn batches_are_stored_as_sent_in_every_codec(subject: &mut Subject) {
     let epoch = subject.bounds(shard).await.unwrap().epoch;
     while subject.next_stage().await {
         for (base, sent) in (0..).step_by(10).zip(&sent) {
-            let fetched = subject.fetch_from(shard, base + 7, PLENTY).await.unwrap();
+            let fetched = subject.fetch_from(shard, base + 7, AMPLE_BYTES).await.unwrap();
             let stored = batches_of(&fetched)[0];
             assert_eq!((stored.base_offset(), stored.leader_epoch()), (Offset(base), epoch));
             assert_eq!(stored.bytes()[PLACE_BYTES..], sent.batch.batch().bytes()[PLACE_BYTES..]);
@@ -74,14 +74,14 @@ async fn each_want_of_a_fetch_has_its_own_outcome(subject: &mut Subject) {
     let [full, empty] = subject.create("t", &[]).await;
     subject.put(batch(full, &numbered(0..3))).await.unwrap();
     let wants = [(full, 3), (ShardId(1 << 40), 0), (empty, 0), (full, 4), (full, 1)]
-        .map(|(shard, offset)| Want::new(shard, Offset(offset), PLENTY));
+        .map(|(shard, offset)| Want::new(shard, Offset(offset), AMPLE_BYTES));
     while subject.next_stage().await {
-        let results = subject.fetch(&wants, PLENTY).await;
+        let results = subject.fetch(&wants, AMPLE_BYTES).await;
         let ends: Vec<_> =
             results.iter().map(|it| it.as_ref().map(|got| got.bounds.end.0).map_err(Error::kind)).collect();
         assert_eq!(ends, [Ok(3), Err(UnknownShard), Ok(0), Err(OffsetOutOfRange), Ok(3)]);
         assert!([0, 2].iter().all(|at_end| results[*at_end].as_ref().unwrap().size() == 0));
-        assert!(subject.fetch(&[], PLENTY).await.is_empty());
+        assert!(subject.fetch(&[], AMPLE_BYTES).await.is_empty());
     }
 }
 
@@ -92,7 +92,9 @@ async fn a_fetch_keeps_to_its_limits_but_for_the_first_batch(subject: &mut Subje
         subject.put(batch(shard, &numbered(0..10))).await.unwrap();
     }
     while subject.next_stage().await {
-        for (each, in_all) in [(0, PLENTY), (PLENTY, 0), (size * 5 / 2, PLENTY), (PLENTY, size * 11 / 2)] {
+        for (each, in_all) in
+            [(0, AMPLE_BYTES), (AMPLE_BYTES, 0), (size * 5 / 2, AMPLE_BYTES), (AMPLE_BYTES, size * 11 / 2)]
+        {
             let results = subject.fetch(&shards.map(|shard| Want::new(shard, Offset(0), each)), in_all).await;
             let sizes: Vec<_> = results.iter().map(|fetched| fetched.as_ref().unwrap().size()).collect();
             let total = sizes.iter().sum();
@@ -139,7 +141,7 @@ async fn trimming_moves_the_first_offset_for_good(subject: &mut Subject) {
         assert_eq!(subject.trim(shard, Offset(1)).await, Ok(Offset(6)));
         assert_fails(subject.trim(shard, Offset(13)).await, OffsetOutOfRange);
         assert_eq!((subject.visible(shard).await, subject.visible(other).await), (6..12, 0..12));
-        assert_fails(subject.fetch_from(shard, 5, PLENTY).await, OffsetOutOfRange);
+        assert_fails(subject.fetch_from(shard, 5, AMPLE_BYTES).await, OffsetOutOfRange);
         assert_eq!(subject.read_all("t", "0", 6).await, records[6..]);
         let found = subject.read_by_key("t", "0", b"k", Offset(0), EVERYTHING).await.unwrap();
         assert_eq!(offsets(&found), [6, 7, 8, 9, 10, 11]);
@@ -153,7 +155,7 @@ async fn a_shard_trimmed_to_its_end_goes_on_from_there(subject: &mut Subject) {
     assert_eq!(subject.trim(shard, Offset(5)).await, Ok(Offset(5)));
     while subject.next_stage().await {
         assert_eq!(subject.visible(shard).await, 5..5);
-        assert_eq!(subject.fetch_from(shard, 5, PLENTY).await.unwrap().size(), 0);
+        assert_eq!(subject.fetch_from(shard, 5, AMPLE_BYTES).await.unwrap().size(), 0);
         assert_eq!(subject.latest_in_time(shard).await, Ok(None));
     }
     let Appended { places, durable } = subject.append(&[batch(shard, &numbered(5..6))]).await;

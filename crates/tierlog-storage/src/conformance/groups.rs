@@ -1,6 +1,6 @@
 //! Groups' committed offsets.
 
-use tierlog_core::ErrorKind::*;
+use tierlog_core::ErrorKind::{InvalidName, TooLarge, UnknownShard};
 use tierlog_core::{Commit, Offset, Result, ShardId, TopicChange, limits};
 
 use super::subject::*;
@@ -74,8 +74,9 @@ async fn a_commit_reads_back_with_no_later_epoch_than_the_record_before_it(subje
 
 async fn a_commit_is_all_or_nothing(subject: &mut Subject) {
     let [a, b] = subject.create("t", &[]).await;
-    let wordy = Commit { metadata: "m".repeat(limits::COMMIT_METADATA_BYTES + 1), ..Commit::at(Offset(0)) };
-    assert_fails(commit(subject, "g", &[(a, start()), (b, Some(wordy))]).await, TooLarge);
+    let oversized =
+        Commit { metadata: "m".repeat(limits::COMMIT_METADATA_BYTES + 1), ..Commit::at(Offset(0)) };
+    assert_fails(commit(subject, "g", &[(a, start()), (b, Some(oversized))]).await, TooLarge);
     assert_fails(commit(subject, "g", &[(a, start()), (ShardId(1 << 40), start())]).await, UnknownShard);
     for name in [String::new(), "g".repeat(limits::GROUP_NAME_BYTES + 1)] {
         assert_fails(commit(subject, &name, &[(a, start())]).await, InvalidName);

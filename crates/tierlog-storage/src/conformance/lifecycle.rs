@@ -3,7 +3,7 @@
 use std::pin::pin;
 use std::task::{Context, Waker};
 
-use tierlog_core::ErrorKind::*;
+use tierlog_core::ErrorKind::{Closed, InvalidSetting, Unsupported};
 use tierlog_core::{Commit, Cursor, Epoch, Error, Offset, Query, Record, Remedy, Want};
 
 use super::subject::*;
@@ -29,7 +29,7 @@ async fn identity_lasts_and_epochs_never_fall(subject: &mut Subject) {
         assert!(is_waiting(subject.stopped()).await);
 
         let offset = subject.put(batch(shard, &numbered(0..1))).await.unwrap();
-        let fetched = subject.fetch_from(shard, offset, PLENTY).await.unwrap();
+        let fetched = subject.fetch_from(shard, offset, AMPLE_BYTES).await.unwrap();
         assert_eq!(batches_of(&fetched)[0].leader_epoch(), fetched.bounds.epoch);
         assert!(fetched.bounds.epoch >= last_epoch);
         last_epoch = fetched.bounds.epoch;
@@ -85,14 +85,15 @@ async fn closing_keeps_writes_that_nobody_waited_for(subject: &mut Subject) {
 
 async fn a_dropped_call_happens_wholly_or_not_at_all(subject: &mut Subject) {
     fn abandon(call: impl Future) {
-        let _started = pin!(call).poll(&mut Context::from_waker(Waker::noop()));
+        // One poll starts the call, which is then dropped.
+        let _ = pin!(call).poll(&mut Context::from_waker(Waker::noop()));
     }
     let [shard] = subject.create("t", &[]).await;
     for round in 0..5 {
         abandon(subject.change_topic(creation(&format!("dropped-{round}"), 3, &[])));
         abandon(subject.append(&[batch(shard, &numbered(0..4))]));
         abandon(subject.offload(true));
-        abandon(subject.fetch_from(shard, 0, PLENTY));
+        abandon(subject.fetch_from(shard, 0, AMPLE_BYTES));
         subject.create::<3>(&format!("kept-{round}"), &[]).await;
         subject.put(batch(shard, &numbered(0..4))).await.unwrap();
     }
@@ -121,7 +122,7 @@ async fn every_call_after_close_says_so(subject: &mut Subject) {
     assert_fails(subject.check_change(&creation("u", 1, &[])).await, Closed);
     assert_fails(subject.new_producer_id().await, Closed);
     assert_fails(subject.put(batch(shard, &numbered(0..1))).await, Closed);
-    assert_fails(subject.fetch_from(shard, 0, PLENTY).await, Closed);
+    assert_fails(subject.fetch_from(shard, 0, AMPLE_BYTES).await, Closed);
     assert_fails(subject.bounds(shard).await, Closed);
     assert_fails(subject.describe_shard(shard).await, Closed);
     assert_fails(subject.trim(shard, Offset(0)).await, Closed);

@@ -106,18 +106,18 @@ async fn times_are_found_out_of_order(subject: &mut Subject) {
 /// Writes rare keys, common tags and jittered times to both tiers, and gives what a scan would find.
 async fn write_mixture(subject: &Subject) -> Vec<StoredRecord> {
     let shards: [_; 3] = subject.create("t", &[]).await;
-    let mut dice = dice();
+    let mut random = seeded_rng();
     let mut all = Vec::new();
     for round in 0..60 {
-        let partition = dice.usize(..3);
-        let count = dice.usize(1..20);
+        let partition = random.usize(..3);
+        let count = random.usize(1..20);
         let mut record = || {
-            let key = format!("k{}", dice.u8(..40));
-            let tag = format!("t{}", dice.u8(..2));
-            Record::new("v").with_key(key).with_tag(tag).at(round * 10 + dice.i64(-80..20))
+            let key = format!("k{}", random.u8(..40));
+            let tag = format!("t{}", random.u8(..2));
+            Record::new("v").with_key(key).with_tag(tag).at(round * 10 + random.i64(-80..20))
         };
         let records: Vec<_> = (0..count).map(|_| record()).collect();
-        let codec = Codec::ALL[dice.usize(..Codec::ALL.len())];
+        let codec = Codec::ALL[random.usize(..Codec::ALL.len())];
         let base = subject.put(batch_with(shards[partition], &records, codec, None)).await.unwrap();
         let place = |(at, record)| StoredRecord::new(partition as u32, Offset(at), record);
         all.extend((base..).zip(records).map(place));
@@ -129,16 +129,16 @@ async fn write_mixture(subject: &Subject) -> Vec<StoredRecord> {
     all
 }
 
-fn random_query(dice: &mut fastrand::Rng) -> Query {
-    let min_ms = dice.i64(-100..650);
-    let times = TimeRange { min_ms, max_ms: min_ms + dice.i64(0..200) };
+fn random_query(random: &mut fastrand::Rng) -> Query {
+    let min_ms = random.i64(-100..650);
+    let times = TimeRange { min_ms, max_ms: min_ms + random.i64(0..200) };
     let mut query = Query::default();
-    query.key = dice.bool().then(|| format!("k{}", dice.u8(..42)).into());
-    query.tag = dice.bool().then(|| format!("t{}", dice.u8(..2)).into());
-    query.partition = dice.bool().then(|| dice.u32(..3));
-    query.from_offset = Offset(if dice.bool() { dice.u64(..100) } else { 0 });
-    query.until_offset = if dice.bool() { Offset(dice.u64(50..300)) } else { Offset::MAX };
-    query.times = if dice.bool() { times } else { TimeRange::ALL };
+    query.key = random.bool().then(|| format!("k{}", random.u8(..42)).into());
+    query.tag = random.bool().then(|| format!("t{}", random.u8(..2)).into());
+    query.partition = random.bool().then(|| random.u32(..3));
+    query.from_offset = Offset(if random.bool() { random.u64(..100) } else { 0 });
+    query.until_offset = if random.bool() { Offset(random.u64(50..300)) } else { Offset::MAX };
+    query.times = if random.bool() { times } else { TimeRange::ALL };
     query
 }
 
@@ -153,11 +153,11 @@ fn is_match(query: &Query, StoredRecord { partition, offset, record, .. }: &Stor
 async fn searches_equal_a_scan(subject: &mut Subject) {
     let all = write_mixture(subject).await;
     let topic = subject.topic("t").await.unwrap();
-    let mut dice = dice();
+    let mut random = seeded_rng();
     while subject.next_stage().await {
         for _ in 0..60 {
-            let query = random_query(&mut dice);
-            let limit = ReadLimit::records(dice.usize(1..100));
+            let query = random_query(&mut random);
+            let limit = ReadLimit::records(random.usize(1..100));
             let mut found = Vec::new();
             let mut next = Some(Cursor::default());
             while let Some(cursor) = next {
@@ -178,11 +178,11 @@ async fn searches_equal_a_scan(subject: &mut Subject) {
 async fn indexes_rule_out_no_match(subject: &mut Subject) {
     let all = write_mixture(subject).await;
     let topic = subject.topic("t").await.unwrap();
-    let mut dice = dice();
+    let mut random = seeded_rng();
     let id = |partition| topic.shard(partition).unwrap().id;
     while subject.next_stage().await {
         for _ in 0..20 {
-            let mut query = random_query(&mut dice);
+            let mut query = random_query(&mut random);
             query.tag = Some("t0".into());
             query.partition = None;
             let term = query.term().unwrap();

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use tierlog_core::ErrorKind::*;
+use tierlog_core::ErrorKind::{OutOfOrderSequence, StaleProducerEpoch};
 use tierlog_core::batch::{Codec, Sequence};
 use tierlog_core::{Append, Appended, ProducerId, ShardId};
 

@@ -1,6 +1,6 @@
 //! Writing and reading plain records.
 
-use tierlog_core::ErrorKind::*;
+use tierlog_core::ErrorKind::{OffsetOutOfRange, TooLarge, UnknownShard, UnknownTopic};
 use tierlog_core::{Appended, Header, Offset, ReadLimit, Record, limits, now_ms};
 
 use super::subject::*;
@@ -106,7 +106,7 @@ async fn an_oversized_record_stops_its_whole_write(subject: &mut Subject) {
 async fn a_large_record_fits_a_raised_limit(subject: &mut Subject) {
     subject.create::<1>("t", &[("max.message.bytes", "1GiB")]).await;
     let mut noise = vec![0; 3 << 20];
-    dice().fill(&mut noise);
+    seeded_rng().fill(&mut noise);
     let records = [Record::new("before").at(1), Record::new(noise).at(2), Record::new("after").at(3)];
     subject.batch_write("t", "0", &records).await.unwrap();
     assert_fails(subject.write("t", "0", Record::new(vec![0; limits::BATCH_BYTES])).await, TooLarge);
@@ -153,13 +153,13 @@ async fn concurrent_writers_each_keep_their_order(subject: &mut Subject) {
 /// Enough to fill several small segments, with the shards interleaved and a seam between the tiers.
 async fn a_long_history_reads_back_from_anywhere(subject: &mut Subject) {
     subject.create::<3>("t", &[]).await;
-    let mut dice = dice();
+    let mut random = seeded_rng();
     let mut model = [const { Vec::new() }; 3];
     for round in 0..120 {
-        let partition = dice.usize(..3);
-        let count = dice.usize(1..60);
+        let partition = random.usize(..3);
+        let count = random.usize(1..60);
         let records: Vec<_> =
-            (0..count).map(|_| Record::new(vec![dice.u8(..); dice.usize(..3000)]).at(round)).collect();
+            (0..count).map(|_| Record::new(vec![random.u8(..); random.usize(..3000)]).at(round)).collect();
         subject.batch_write("t", &partition.to_string(), &records).await.unwrap();
         model[partition].extend(records);
         if round == 70 {
@@ -168,7 +168,7 @@ async fn a_long_history_reads_back_from_anywhere(subject: &mut Subject) {
     }
     while subject.next_stage().await {
         for (partition, records) in model.iter().enumerate() {
-            for from in [dice.usize(..records.len()), 0] {
+            for from in [random.usize(..records.len()), 0] {
                 let read = subject.read_all("t", &partition.to_string(), from as u64).await;
                 assert!(read == records[from..], "partition {partition} differs, read from {from}");
             }

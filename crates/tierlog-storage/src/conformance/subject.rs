@@ -13,7 +13,7 @@ use tierlog_core::{
 
 use super::Fixture;
 
-pub const PLENTY: usize = 64 << 20;
+pub const AMPLE_BYTES: usize = 64 << 20;
 pub const EVERYTHING: ReadLimit = ReadLimit { max_records: usize::MAX, max_bytes: usize::MAX };
 
 /// Text that is special somewhere: in SQL, a path, a URL or a comparison that ignores case or padding.
@@ -101,7 +101,7 @@ impl Subject {
     }
 
     pub async fn fetch_from(&self, shard: ShardId, offset: u64, max_bytes: usize) -> Result<Fetched> {
-        let mut results = self.fetch(&[Want::new(shard, Offset(offset), max_bytes)], PLENTY).await;
+        let mut results = self.fetch(&[Want::new(shard, Offset(offset), max_bytes)], AMPLE_BYTES).await;
         assert_eq!(results.len(), 1);
         results.remove(0)
     }
@@ -163,7 +163,7 @@ pub async fn is_waiting(wait: impl Future) -> bool {
     tokio::time::timeout(Duration::from_millis(50), wait).await.is_err()
 }
 
-/// The same numbers on every run.
-pub fn dice() -> fastrand::Rng {
+/// A generator that gives the same numbers on every run.
+pub fn seeded_rng() -> fastrand::Rng {
     fastrand::Rng::with_seed(0x7161)
 }

@@ -2,7 +2,7 @@
 
 use std::pin::pin;
 
-use tierlog_core::ErrorKind::*;
+use tierlog_core::ErrorKind::{Closed, OffsetOutOfRange, UnknownShard};
 use tierlog_core::{Offset, Record, ShardId, Subscription, TopicChange, Want};
 use tokio_stream::StreamExt;
 
@@ -17,7 +17,7 @@ super::cases![
 ];
 
 fn at(shard: ShardId, offset: u64) -> Want {
-    Want::new(shard, Offset(offset), PLENTY)
+    Want::new(shard, Offset(offset), AMPLE_BYTES)
 }
 
 async fn subscribe(subject: &Subject, shard: &str, offset: u64) -> Subscription {

@@ -1,6 +1,8 @@
 //! Topics and shards, by id and by name.
 
-use tierlog_core::ErrorKind::*;
+use tierlog_core::ErrorKind::{
+    AlreadyExists, InvalidName, InvalidPartitions, InvalidSetting, UnknownShard, UnknownTopic,
+};
 use tierlog_core::{Error, NewShards, Offset, Record, Result, TopicChange, TopicId, TopicSettings, limits};
 
 use super::subject::*;
@@ -165,7 +167,7 @@ async fn a_topic_made_again_is_a_new_one(subject: &mut Subject) {
     while subject.next_stage().await {
         assert_fails(subject.topic_by_id(deleted.id).await, UnknownTopic);
         assert_fails(subject.put(batch(old, &numbered(0..1))).await, UnknownShard);
-        assert_fails(subject.fetch_from(old, 0, PLENTY).await, UnknownShard);
+        assert_fails(subject.fetch_from(old, 0, AMPLE_BYTES).await, UnknownShard);
         assert_fails(subject.bounds(old).await, UnknownShard);
         assert_fails(subject.describe_shard(old).await, UnknownShard);
         assert_fails(subject.trim(old, Offset(0)).await, UnknownShard);

@@ -19,14 +19,14 @@ impl Failure {
         }
     }
 
-    /// Whether the connection is gone. The codes are a server's last words as it hangs up.
+    /// Whether the connection is gone. A server sends one of these codes just before it closes the connection.
     pub(super) fn is_hangup(&self) -> bool {
         use mysql_async::Error::{Driver, Io};
         matches!(self, Self::Library(Io(_) | Driver(_))) || matches!(self.code(), Some(1053 | 1927 | 4031))
     }
 
     pub(super) fn into_error(self) -> Error {
-        use ErrorKind::*;
+        use ErrorKind::{Config, Damaged, Full, TooLarge, Unavailable};
         use mysql_async::Error::{Driver, Io, Server};
         let error = match self {
             Self::Ours(error) => return error,

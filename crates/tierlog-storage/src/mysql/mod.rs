@@ -18,12 +18,13 @@ use self::failure::{Failure, NO_DATABASE, NO_TABLE};
 use self::pool::Pool;
 use crate::Config;
 use crate::tables::TableAdapter;
-use crate::tables::database::Facts;
+use crate::tables::database::DatabaseInfo;
 
 const SCHEMA_VERSION: i64 = 1;
-/// A commit is acknowledged by the server, so no tail is lost that clients would have to be told of.
+/// The epoch never rises. A write is acknowledged only once the server has committed it, so a restart loses no tail
+/// that clients would have to be told of.
 const EPOCH: Epoch = Epoch(1);
-const PULSE: Duration = Duration::from_millis(100);
+const POLL_INTERVAL: Duration = Duration::from_millis(100);
 /// What a statement holds at most, unless it has one larger value.
 const STATEMENT_BYTES: usize = 512 << 10;
 const EXAMPLE: &str = "mysql://user:password@127.0.0.1:3306/tierlog";
@@ -31,7 +32,7 @@ const EXAMPLE: &str = "mysql://user:password@127.0.0.1:3306/tierlog";
 pub(crate) async fn open(config: &Config) -> Result<TableAdapter> {
     let options = options(config)?;
     let pool = Pool::new(options.clone(), config.request_timeout);
-    let facts = match prepare(&pool).await {
+    let database_info = match prepare(&pool).await {
         Err(failure) if failure.code() == Some(NO_DATABASE) => {
             let name = options.db_name().unwrap_or_default().replace('`', "``");
             let server = Pool::new(
@@ -39,13 +40,13 @@ pub(crate) async fn open(config: &Config) -> Result<TableAdapter> {
                 config.request_timeout,
             );
             let create = format!("CREATE DATABASE IF NOT EXISTS `{name}`");
-            async { server.lease().await?.first(create).await }.await.map_err(|it| pool.explain(it))?;
+            async { server.acquire().await?.first(create).await }.await.map_err(|it| pool.explain(it))?;
             prepare(&pool).await
         }
         outcome => outcome,
     };
-    let facts = facts.map_err(|failure| pool.explain(failure))?;
-    TableAdapter::open(pool, facts, config).await
+    let database_info = database_info.map_err(|failure| pool.explain(failure))?;
+    TableAdapter::open(pool, database_info, config).await
 }
 
 fn options(config: &Config) -> Result<Opts> {
@@ -71,7 +72,7 @@ fn options(config: &Config) -> Result<Opts> {
     if tls.is_some() {
         tierlog_tls::install_provider();
     }
-    // A process that stalls with the lock is cut off, so that the others can go on.
+    // The server disconnects a process that stalls while it holds the lock, so that the others can go on.
     let seconds = config.request_timeout.as_secs().max(1);
     let session = format!(
         "SET SESSION wait_timeout = {seconds}, innodb_lock_wait_timeout = {seconds}, autocommit = 1, \
@@ -84,20 +85,20 @@ fn options(config: &Config) -> Result<Opts> {
 }
 
 /// Creates the tables if they are missing, and checks their version.
-async fn prepare(pool: &Arc<Pool>) -> Result<Facts, Failure> {
+async fn prepare(pool: &Arc<Pool>) -> Result<DatabaseInfo, Failure> {
     const ASK: &str = "SELECT schema_version, cluster_id, @@innodb_flush_log_at_trx_commit, @@max_allowed_packet \
                        FROM tierlog_meta";
-    let mut row = match pool.lease().await?.first(ASK.into()).await {
+    let mut row = match pool.acquire().await?.first(ASK.into()).await {
         Err(failure) if failure.code() == Some(NO_TABLE) => None,
         sets => sets?.into_iter().flatten().next(),
     };
     if row.is_none() {
-        // The row comes last, so a start that is cut short is finished by the next.
+        // The row is inserted last, so the next start finishes the work of one that was interrupted.
         let tables = include_str!("schema.sql");
         let id = Token::random();
         let insert = "INSERT IGNORE INTO tierlog_meta (id, schema_version, cluster_id)";
         let script = format!("{tables}; {insert} VALUES (1, {SCHEMA_VERSION}, '{id}'); {ASK}");
-        row = pool.lease().await?.first(script).await?.into_iter().flatten().next();
+        row = pool.acquire().await?.first(script).await?.into_iter().flatten().next();
     }
     let (version, id, flushes, packet_bytes): (i64, String, u8, usize) =
         read::typed(row.ok_or_else(read::malformed)?)?;
@@ -109,12 +110,12 @@ async fn prepare(pool: &Arc<Pool>) -> Result<Facts, Failure> {
     if packet_bytes < 2 * STATEMENT_BYTES {
         return Err(err!(Config, "its max_allowed_packet must be 1 MiB or more").into());
     }
-    Ok(Facts {
+    Ok(DatabaseInfo {
         cluster_id: Token(u128::from_str_radix(&id, 16).map_err(|_| read::malformed())?),
         epoch: EPOCH,
         no_sync_because: matches!(flushes, 0 | 2)
             .then_some("the server's innodb_flush_log_at_trx_commit is not 1"),
         batch_limit: Some((packet_bytes - 1024, "max_allowed_packet")),
-        pulse: PULSE,
+        poll_interval: POLL_INTERVAL,
     })
 }

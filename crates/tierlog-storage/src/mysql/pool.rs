@@ -23,15 +23,15 @@ const CONNECTIONS: usize = 16;
 pub(super) struct Pool {
     options: Opts,
     timeout: Duration,
-    leases: Arc<Semaphore>,
+    permits: Arc<Semaphore>,
     /// The longest idle first.
     idle: Mutex<VecDeque<(Instant, Conn)>>,
 }
 
-/// The use of one connection, which is made when it is first needed.
-pub(super) struct Lease {
+/// The use of one of the pool's connections, which is opened when it is first needed.
+pub(super) struct MysqlSession {
     pub pool: Arc<Pool>,
-    /// It is taken out during a call, so that one which fails or is dropped closes it.
+    /// It is taken out during a call, so that a call which fails or is cancelled closes it.
     connection: Option<Conn>,
     pub in_transaction: bool,
     _permit: OwnedSemaphorePermit,
@@ -42,19 +42,19 @@ impl Pool {
         Arc::new(Self {
             options,
             timeout,
-            leases: Arc::new(Semaphore::new(CONNECTIONS)),
+            permits: Arc::new(Semaphore::new(CONNECTIONS)),
             idle: Mutex::default(),
         })
     }
 
-    pub(super) async fn lease(self: &Arc<Self>) -> Result<Lease, Failure> {
-        let permit = self.in_time(async { Ok(self.leases.clone().acquire_owned().await) }).await?;
-        let _permit = permit.map_err(|_| tierlog_core::closed())?;
+    pub(super) async fn acquire(self: &Arc<Self>) -> Result<MysqlSession, Failure> {
+        let permit = self.in_time(async { Ok(self.permits.clone().acquire_owned().await) }).await?;
+        let permit = permit.map_err(|_| tierlog_core::closed())?;
         // The server hangs up on one that has been idle for the whole timeout.
         let mut idle = self.idle.lock();
         idle.retain(|(since, _)| since.elapsed() < self.timeout / 2);
         let connection = idle.pop_back().map(|(_, connection)| connection);
-        Ok(Lease { pool: self.clone(), connection, in_transaction: false, _permit })
+        Ok(MysqlSession { pool: self.clone(), connection, in_transaction: false, _permit: permit })
     }
 
     /// The error, with the server's address and without the login.
@@ -69,7 +69,7 @@ impl Pool {
 
     fn put_back(&self, connection: Conn) {
         let mut idle = self.idle.lock();
-        if !self.leases.is_closed() {
+        if !self.permits.is_closed() {
             idle.push_back((Instant::now(), connection));
         }
     }
@@ -83,7 +83,7 @@ impl Pool {
 #[async_trait]
 impl Database for Arc<Pool> {
     async fn session(&self) -> Result<Box<dyn Session>> {
-        Ok(Box::new(self.lease().await.map_err(|failure| self.explain(failure))?))
+        Ok(Box::new(self.acquire().await.map_err(|failure| self.explain(failure))?))
     }
 
     async fn flush(&self) -> Result<()> {
@@ -91,17 +91,17 @@ impl Database for Arc<Pool> {
     }
 
     async fn close(&self) -> Result<()> {
-        self.leases.close();
+        self.permits.close();
         let idle = std::mem::take(&mut *self.idle.lock());
-        let goodbyes = idle.into_iter().map(|(_, connection)| self.in_time(connection.disconnect()));
-        futures_util::future::join_all(goodbyes).await;
+        let disconnects = idle.into_iter().map(|(_, connection)| self.in_time(connection.disconnect()));
+        futures_util::future::join_all(disconnects).await;
         Ok(())
     }
 }
 
-impl Lease {
-    /// [`script`](Self::script) as a lease's first call, which must be safe to repeat: it connects if it has to,
-    /// and again if the connection was lost while it lay idle.
+impl MysqlSession {
+    /// Runs [`script`](Self::script) as the session's first call, which must be safe to repeat. It connects if it
+    /// has to, and again if the connection was lost while it was idle.
     pub(super) async fn first(&mut self, statements: String) -> Result<Vec<Vec<Row>>, Failure> {
         if self.connection.is_some() {
             match self.script(&statements).await {
@@ -146,7 +146,7 @@ impl Lease {
     }
 }
 
-impl Drop for Lease {
+impl Drop for MysqlSession {
     fn drop(&mut self) {
         let Some(mut connection) = self.connection.take() else { return };
         if !self.in_transaction {

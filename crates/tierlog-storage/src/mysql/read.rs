@@ -7,23 +7,24 @@ use mysql_async::Row;
 use mysql_async::prelude::FromRow;
 use tierlog_core::batch::{Term, TimeRange};
 use tierlog_core::{
-    Bytes, Commit, Epoch, Error, Offset, ProducerId, Result, ShardId, Span, async_trait, err, limits, parts,
+    Bytes, Commit, Epoch, Error, Offset, PartitionId, ProducerId, Result, Span, async_trait, err, limits,
+    parts,
 };
 
 use super::failure::Failure;
-use super::pool::Lease;
+use super::pool::MysqlSession;
 use super::{EPOCH, write};
 use crate::tables::database::*;
 
 const COUNTERS: &str =
     "SELECT turns, catalog_entries, producers, commit_bytes FROM tierlog_meta WHERE id = 1";
-const SHARDS: &str = "SELECT shard, swept_offset, first_offset, end_offset, batches, end_position, first_position, \
+const PARTITIONS: &str = "SELECT shard, swept_offset, first_offset, end_offset, batches, end_position, first_position, \
                       first_ms, zone_base, zone_min_ms, zone_max_ms FROM tierlog_shards";
 const COMMITS: &str = "SELECT group_name, shard, next_offset, epoch, metadata FROM tierlog_commits";
 /// The most queries in one round trip.
 const QUERIES: usize = 1024;
-/// With more shards than this, all are read.
-const LISTED_SHARDS: usize = 16_384;
+/// With more partitions than this, all are read.
+const LISTED_PARTITIONS: usize = 16_384;
 
 pub(super) fn malformed() -> Error {
     err!(Damaged, "a row of tierlog's tables is missing or malformed")
@@ -41,19 +42,19 @@ pub(super) fn list(items: impl IntoIterator<Item = impl Display>) -> String {
     Vec::from_iter(items.into_iter().map(|item| item.to_string())).join(",")
 }
 
-fn shards_query(shards: &[ShardId]) -> String {
-    match shards.len() {
+fn partitions_query(partitions: &[PartitionId]) -> String {
+    match partitions.len() {
         0 => "DO 0".to_owned(),
-        1..=LISTED_SHARDS => format!("{SHARDS} WHERE shard IN ({})", list(shards)),
-        _ => SHARDS.to_owned(),
+        1..=LISTED_PARTITIONS => format!("{PARTITIONS} WHERE shard IN ({})", list(partitions)),
+        _ => PARTITIONS.to_owned(),
     }
 }
 
-fn view(counters: Vec<Row>, shards: Vec<Row>) -> Result<View> {
-    let (turns, catalog, producers, commit_bytes) =
+fn view_from_rows(counters: Vec<Row>, partitions: Vec<Row>) -> Result<View> {
+    let (transactions, catalog, producers, commit_bytes) =
         typed(counters.into_iter().next().ok_or_else(malformed)?)?;
-    let shards = each(shards, |row: (_, _, _, _, _, _, _, _, i64, _, _)| {
-        let (shard, swept, first, end, batches, position, first_position, first_ms, base, min_ms, max_ms) =
+    let partitions = each(partitions, |row: (_, _, _, _, _, _, _, _, i64, _, _)| {
+        let (partition, swept, first, end, batches, position, first_position, first_ms, base, min_ms, max_ms) =
             row;
         let swept = Offset(swept);
         let first = Offset(first);
@@ -64,17 +65,17 @@ fn view(counters: Vec<Row>, shards: Vec<Row>) -> Result<View> {
         let mut epochs = parts::EpochHistory::default();
         epochs.record(EPOCH, Offset(0));
         (
-            ShardId(shard),
-            ShardRow { swept, first, end, batches, position, first_position, first_ms, zone, epochs },
+            PartitionId(partition),
+            PartitionRow { swept, first, end, batches, position, first_position, first_ms, zone, epochs },
         )
     })?;
     Ok(View {
-        counters: Counters { turns, catalog, producers, commit_bytes },
-        shards: shards.into_iter().collect(),
+        counters: Counters { transactions, catalog, producers, commit_bytes },
+        partitions: partitions.into_iter().collect(),
     })
 }
 
-impl Lease {
+impl MysqlSession {
     fn explained<T>(&self, outcome: Result<T, Failure>) -> Result<T> {
         outcome.map_err(|failure| self.pool.explain(failure))
     }
@@ -100,32 +101,34 @@ impl Lease {
 }
 
 #[async_trait]
-impl Session for Lease {
-    async fn look(&mut self, shards: &[ShardId]) -> Result<View> {
-        if shards.is_empty() {
-            return self.start([COUNTERS]).await.and_then(|[counters]| view(counters, Vec::new()));
+impl Session for MysqlSession {
+    async fn view(&mut self, partitions: &[PartitionId]) -> Result<View> {
+        if partitions.is_empty() {
+            return self.start([COUNTERS]).await.and_then(|[counters]| view_from_rows(counters, Vec::new()));
         }
-        let [shards, counters] = self.start([&shards_query(shards), COUNTERS]).await?;
-        view(counters, shards)
+        let [partitions, counters] = self.start([&partitions_query(partitions), COUNTERS]).await?;
+        view_from_rows(counters, partitions)
     }
 
-    async fn look_at_all(&mut self) -> Result<View> {
-        let [shards, counters] = self.start([SHARDS, COUNTERS]).await?;
-        view(counters, shards)
+    async fn view_all(&mut self) -> Result<View> {
+        let [partitions, counters] = self.start([PARTITIONS, COUNTERS]).await?;
+        view_from_rows(counters, partitions)
     }
 
     /// The transaction's snapshot is taken by its first plain read, and so after the lock.
-    async fn lock(&mut self, shards: &[ShardId]) -> Result<View> {
+    async fn lock(&mut self, partitions: &[PartitionId]) -> Result<View> {
         self.in_transaction = true;
-        let [_, counters, shards] = self
-            .start(["START TRANSACTION", &format!("{COUNTERS} FOR UPDATE"), &shards_query(shards)])
+        let [_, counters, partitions] = self
+            .start(["START TRANSACTION", &format!("{COUNTERS} FOR UPDATE"), &partitions_query(partitions)])
             .await?;
-        view(counters, shards)
+        view_from_rows(counters, partitions)
     }
 
     async fn commit(&mut self, changes: Changes) -> Result<()> {
         let outcome = write::commit(self, changes).await;
-        self.in_transaction &= outcome.is_err();
+        if outcome.is_ok() {
+            self.in_transaction = false;
+        }
         self.explained(outcome)
     }
 
@@ -136,10 +139,10 @@ impl Session for Lease {
     }
 
     async fn entries(&mut self, scans: &[Scan]) -> Result<Vec<Vec<Entry>>> {
-        let queries = scans.iter().map(|Scan { shard, from, limit }| {
+        let queries = scans.iter().map(|Scan { partition, from, limit }| {
             format!(
                 "SELECT base_offset, end_offset, base_position, size, broker_ms, min_ms, max_ms FROM tierlog_batches \
-                 WHERE shard = {shard} AND end_offset > {from} ORDER BY end_offset LIMIT {limit}"
+                 WHERE shard = {partition} AND end_offset > {from} ORDER BY end_offset LIMIT {limit}"
             )
         });
         let entry = |(base, end, position, size, broker_ms, min_ms, max_ms)| {
@@ -150,10 +153,10 @@ impl Session for Lease {
     }
 
     async fn batches(&mut self, spans: &[Span]) -> Result<Vec<Vec<Bytes>>> {
-        let queries = spans.iter().map(|Span { shard, offsets: Range { start, end } }| {
+        let queries = spans.iter().map(|Span { shard: partition, offsets: Range { start, end } }| {
             format!(
                 "SELECT batch FROM tierlog_batches \
-                 WHERE shard = {shard} AND end_offset > {start} AND end_offset <= {end} ORDER BY end_offset"
+                 WHERE shard = {partition} AND end_offset > {start} AND end_offset <= {end} ORDER BY end_offset"
             )
         });
         self.queries(queries.collect())
@@ -166,55 +169,55 @@ impl Session for Lease {
     async fn postings(
         &mut self,
         term: Term,
-        shards: &[ShardId],
+        partitions: &[PartitionId],
         from: Offset,
         limit: usize,
     ) -> Result<Vec<Span>> {
         let term = term.0 as i64;
-        let first = shards[0];
-        let shards = list(shards);
+        let first = partitions[0];
+        let partitions = list(partitions);
         let query = format!(
             "SELECT shard, base_offset, end_offset FROM tierlog_terms FORCE INDEX (by_term) \
-             WHERE shard IN ({shards}) AND term = {term} AND (shard > {first} OR end_offset > {from}) \
+             WHERE shard IN ({partitions}) AND term = {term} AND (shard > {first} OR end_offset > {from}) \
              ORDER BY shard, term, end_offset LIMIT {limit}"
         );
-        each(self.query(query).await?, |(shard, base, end)| Span {
-            shard: ShardId(shard),
+        each(self.query(query).await?, |(partition, base, end)| Span {
+            shard: PartitionId(partition),
             offsets: Offset(base)..Offset(end),
         })
     }
 
     async fn zone(
         &mut self,
-        shard: ShardId,
+        partition: PartitionId,
         from: Offset,
         times: TimeRange,
     ) -> Result<Option<Range<Offset>>> {
         let TimeRange { min_ms, max_ms } = times;
         let query = format!(
-            "SELECT base_offset, end_offset FROM tierlog_zones WHERE shard = {shard} AND end_offset > {from} \
+            "SELECT base_offset, end_offset FROM tierlog_zones WHERE shard = {partition} AND end_offset > {from} \
              AND max_ms >= {min_ms} AND min_ms <= {max_ms} ORDER BY end_offset LIMIT 1"
         );
         Ok(each(self.query(query).await?, |(base, end)| Offset(base)..Offset(end))?.pop())
     }
 
     async fn producers(&mut self, keys: &[ProducerKey]) -> Result<Vec<(ProducerKey, Vec<u8>)>> {
-        let queries = keys.iter().map(|(shard, id)| {
-            format!("SELECT shard, producer, state FROM tierlog_producers WHERE shard = {shard} AND producer = {id}")
+        let queries = keys.iter().map(|(partition, id)| {
+            format!("SELECT shard, producer, state FROM tierlog_producers WHERE shard = {partition} AND producer = {id}")
         });
         let rows = self.queries(queries.collect()).await?.into_iter().flatten();
-        each(rows, |(shard, id, state)| ((ShardId(shard), ProducerId(id)), state))
+        each(rows, |(partition, id, state)| ((PartitionId(partition), ProducerId(id)), state))
     }
 
-    async fn producers_of(&mut self, shard: ShardId) -> Result<Vec<Vec<u8>>> {
+    async fn producers_of(&mut self, partition: PartitionId) -> Result<Vec<Vec<u8>>> {
         let limit = limits::PRODUCERS;
         let query = format!(
-            "SELECT state FROM tierlog_producers WHERE shard = {shard} ORDER BY producer LIMIT {limit}"
+            "SELECT state FROM tierlog_producers WHERE shard = {partition} ORDER BY producer LIMIT {limit}"
         );
         each(self.query(query).await?, |state| state)
     }
 
-    async fn commits(&mut self, group: Option<&str>) -> Result<Vec<(String, ShardId, Commit)>> {
+    async fn commits(&mut self, group: Option<&str>) -> Result<Vec<(String, PartitionId, Commit)>> {
         let rows = match group {
             Some(group) => {
                 let rows = self
@@ -224,8 +227,12 @@ impl Session for Lease {
             }
             None => self.query(format!("{COMMITS} ORDER BY group_name, shard")).await?,
         };
-        each(rows, |(group, shard, offset, epoch, metadata): (_, _, _, Option<u32>, _)| {
-            (group, ShardId(shard), Commit { offset: Offset(offset), epoch: epoch.map(Epoch), metadata })
+        each(rows, |(group, partition, offset, epoch, metadata): (_, _, _, Option<u32>, _)| {
+            (
+                group,
+                PartitionId(partition),
+                Commit { offset: Offset(offset), epoch: epoch.map(Epoch), metadata },
+            )
         })
     }
 }

@@ -12,7 +12,7 @@ use rocksdb::{
 use serde::{Deserialize, Serialize};
 use tierlog_core::format::Frozen;
 use tierlog_core::parts::envelope::Kind;
-use tierlog_core::{Epoch, Error, ErrorKind, Result, ShardId, Span, StorageAdapter, Token, err};
+use tierlog_core::{Epoch, Error, ErrorKind, PartitionId, Result, Span, StorageAdapter, Token, err};
 
 use super::keys::*;
 use crate::tables::database::*;
@@ -27,14 +27,16 @@ pub(super) struct Identity {
     pub epoch: Epoch,
 }
 
-/// The counters and the shards' rows, as they were last written.
+/// The counters and the partitions' rows, as they were last written.
 #[derive(Default)]
-pub(super) struct Heads {
+pub(super) struct CachedRows {
     pub counters: Counters,
-    pub shards: BTreeMap<ShardId, ShardRow>,
+    pub partitions: BTreeMap<PartitionId, PartitionRow>,
 }
 
-pub(super) struct Disk(DB);
+pub(super) struct Disk {
+    db: DB,
+}
 
 pub(super) fn failure(error: rocksdb::Error) -> Error {
     let kind = match error.kind() {
@@ -47,7 +49,7 @@ pub(super) fn failure(error: rocksdb::Error) -> Error {
     Error::new(kind, format_args!("RocksDB: {}", error.as_ref().replace(char::is_control, " ")))
 }
 
-/// Only a full disk is something that RocksDB takes writes after.
+/// After any I/O error in a write, except a full disk, RocksDB takes no more writes until it is reopened.
 fn write_failure(error: rocksdb::Error) -> Error {
     let error = failure(error);
     if error.kind() == ErrorKind::Unavailable { Error::new(ErrorKind::SyncFailed, error) } else { error }
@@ -72,14 +74,15 @@ impl Disk {
     pub(super) fn open(
         path: &Path,
         max_open_files: i32,
-        heads: &Arc<RwLock<Heads>>,
+        rows: &Arc<RwLock<CachedRows>>,
     ) -> Result<(Self, Identity)> {
         let main = options(max_open_files);
         let mut postings = options(max_open_files);
-        let trims = heads.clone();
+        let trims = rows.clone();
         // Postings are not in order of offset, so those of trimmed batches are dropped as they are compacted.
         postings.set_compaction_filter("trimmed", move |_: u32, key: &[u8], _: &[u8]| {
-            let first = trims.read().shards.get(&ShardId(first_number(key))).map_or(0, |row| row.first.0);
+            let first =
+                trims.read().partitions.get(&PartitionId(first_number(key))).map_or(0, |row| row.first.0);
             if last_number(key) <= first { CompactionDecision::Remove } else { CompactionDecision::Keep }
         });
         let has_postings =
@@ -87,40 +90,40 @@ impl Disk {
         let families =
             [("default", main.clone())].into_iter().chain(has_postings.then(|| (POSTINGS, postings.clone())));
         let families = families.map(|(name, options)| ColumnFamilyDescriptor::new(name, options));
-        let mut disk =
-            Self(DB::open_cf_descriptors(&main, path, families).map_err(|error| match failure(error) {
-                held if held.to_string().contains("/LOCK: ")
-                    && held.to_string().to_lowercase().contains("lock ") =>
-                {
-                    err!(Config, "it is in use by another process, or open already in this one")
-                }
-                error if error.kind() == ErrorKind::Unavailable => Error::new(ErrorKind::Config, error),
-                error => error,
-            })?);
+        let db = DB::open_cf_descriptors(&main, path, families).map_err(|error| match failure(error) {
+            held if held.to_string().contains("/LOCK: ")
+                && held.to_string().to_lowercase().contains("lock ") =>
+            {
+                err!(Config, "it is in use by another process, or open already in this one")
+            }
+            error if error.kind() == ErrorKind::Unavailable => Error::new(ErrorKind::Config, error),
+            error => error,
+        })?;
+        let mut disk = Self { db };
 
         let mut identity = match disk.get(IDENTITY)? {
             Some(bytes) => KIND.decode(&bytes)?,
-            None if disk.0.iterator(rocksdb::IteratorMode::Start).next().is_some() => {
+            None if disk.db.iterator(rocksdb::IteratorMode::Start).next().is_some() => {
                 return Err(err!(Config, "it holds a database that is not tierlog's"));
             }
             None => Identity { cluster_id: Token::random(), epoch: Epoch(0) },
         };
         if !has_postings {
-            disk.0.create_cf(POSTINGS, &postings).map_err(failure)?;
+            disk.db.create_cf(POSTINGS, &postings).map_err(failure)?;
         }
         identity.epoch.0 += 1;
-        disk.0.put(IDENTITY, KIND.encode(&identity)).map_err(failure)?;
-        disk.sync()?;
+        disk.db.put(IDENTITY, KIND.encode(&identity)).map_err(failure)?;
+        disk.fsync()?;
 
         let counters = disk.get(COUNTERS)?.map_or(Ok(Counters::default()), |bytes| decode(&bytes))?;
-        let shards =
-            disk.all(&[SHARD], usize::MAX, |key, row| Ok((ShardId(first_number(key)), decode(row)?)))?;
-        *heads.write() = Heads { counters, shards: shards.into_iter().collect() };
+        let partitions = disk
+            .all(&[PARTITION], usize::MAX, |key, row| Ok((PartitionId(first_number(key)), decode(row)?)))?;
+        *rows.write() = CachedRows { counters, partitions: partitions.into_iter().collect() };
         Ok((disk, identity))
     }
 
     pub(super) fn get(&self, key: &[u8]) -> Result<Option<Vec<u8>>> {
-        self.0.get(key).map_err(failure)
+        self.db.get(key).map_err(failure)
     }
 
     /// Visits the keys in a range, in order, until told to stop.
@@ -132,8 +135,8 @@ impl Disk {
         let mut options = ReadOptions::default();
         options.set_iterate_upper_bound(keys.end);
         let mut cursor = match keys.start[0] {
-            POSTING => self.0.raw_iterator_cf_opt(self.postings(), options),
-            _ => self.0.raw_iterator_opt(options),
+            POSTING => self.db.raw_iterator_cf_opt(self.postings(), options),
+            _ => self.db.raw_iterator_opt(options),
         };
         cursor.seek(keys.start);
         while let Some((key, value)) = cursor.item() {
@@ -181,32 +184,33 @@ impl Disk {
             }
             batch.put(own, &entry.bytes);
         }
-        for NewBatch { shard, entry, bytes, terms } in &changes.batches {
-            batch.put(key(ENTRY, &[shard.0, entry.end.0]), encode(entry));
-            batch.put(key(BATCH, &[shard.0, entry.end.0]), bytes);
+        for NewBatch { partition, entry, bytes, terms } in &changes.batches {
+            batch.put(key(ENTRY, &[partition.0, entry.end.0]), encode(entry));
+            batch.put(key(BATCH, &[partition.0, entry.end.0]), bytes);
             let base = encode(&entry.base);
             terms.iter().for_each(|term| {
-                batch.put_cf(postings, key(POSTING, &[shard.0, term.0, entry.end.0]), &base)
+                batch.put_cf(postings, key(POSTING, &[partition.0, term.0, entry.end.0]), &base)
             });
         }
-        for (shard, end, zone) in &changes.zones {
-            batch.put(key(ZONE, &[shard.0, end.0]), encode(zone));
+        for (partition, end, zone) in &changes.zones {
+            batch.put(key(ZONE, &[partition.0, end.0]), encode(zone));
         }
-        for ((shard, id), last_write_ms, state) in &changes.producers {
-            batch.put(key(PRODUCER, &[shard.0, id.0 as u64]), encode(&(last_write_ms, state)));
+        for ((partition, id), last_write_ms, state) in &changes.producers {
+            batch.put(key(PRODUCER, &[partition.0, id.0 as u64]), encode(&(last_write_ms, state)));
         }
-        for ((group, shard), commit) in &changes.commits {
+        for ((group, partition), commit) in &changes.commits {
             match commit {
-                Some(commit) => batch.put(commit_key(group, *shard), encode(&(group, commit.freeze()))),
-                None => batch.delete(commit_key(group, *shard)),
+                Some(commit) => batch.put(commit_key(group, *partition), encode(&(group, commit.freeze()))),
+                None => batch.delete(commit_key(group, *partition)),
             }
         }
-        for (shard, row) in &changes.shards {
+        for (partition, row) in &changes.partitions {
             match row {
-                Some(row) => batch.put(key(SHARD, &[shard.0]), encode(row)),
+                Some(row) => batch.put(key(PARTITION, &[partition.0]), encode(row)),
                 None => {
-                    let [producers, terms] = [PRODUCER, POSTING].map(|kind| key(kind, &[shard.0]));
-                    batch.delete(key(SHARD, &[shard.0]));
+                    let producers = key(PRODUCER, &[partition.0]);
+                    let terms = key(POSTING, &[partition.0]);
+                    batch.delete(key(PARTITION, &[partition.0]));
                     self.delete(&mut batch, producers.clone()..after(&producers))?;
                     batch.delete_range_cf(postings, &terms, &after(&terms));
                 }
@@ -214,12 +218,12 @@ impl Disk {
         }
         self.sweep(&mut batch, changes)?;
         let mut options = rocksdb::WriteOptions::default();
-        options.set_sync(changes.sync);
-        self.0.write_opt(batch, &options).map_err(write_failure)
+        options.set_sync(changes.fsync);
+        self.db.write_opt(batch, &options).map_err(write_failure)
     }
 
-    pub(super) fn sync(&self) -> Result<()> {
-        self.0.flush_wal(true).map_err(write_failure)
+    pub(super) fn fsync(&self) -> Result<()> {
+        self.db.flush_wal(true).map_err(write_failure)
     }
 
     /// It deletes key by key, since many range deletions slow every read.
@@ -247,11 +251,11 @@ impl Disk {
     }
 
     fn postings(&self) -> &ColumnFamily {
-        self.0.cf_handle(POSTINGS).expect("it was made when the database was opened")
+        self.db.cf_handle(POSTINGS).expect("it was made when the database was opened")
     }
 }
 
 /// The keys of a kind for what ends after a span's start, and at or before its end.
-pub(super) fn ending_in(kind: u8, Span { shard, offsets }: &Span) -> Range<Vec<u8>> {
-    after(&key(kind, &[shard.0, offsets.start.0]))..after(&key(kind, &[shard.0, offsets.end.0]))
+pub(super) fn ending_in(kind: u8, Span { shard: partition, offsets }: &Span) -> Range<Vec<u8>> {
+    after(&key(kind, &[partition.0, offsets.start.0]))..after(&key(kind, &[partition.0, offsets.end.0]))
 }

@@ -1,25 +1,25 @@
 //! The keys. Numbers are big-endian u64, so that keys sort as they do, and values are in postcard's encoding.
 //!
 //! ```text
-//! "i"                        the identity, in tierlog's envelope, which has the format's version
-//! "n"                        the counters
-//! "c" number                 an entry of the catalog
-//! "s" shard                  a shard's row
-//! "e" shard end              a batch's entry
-//! "b" shard end              the batch itself
-//! "z" shard end              a zone
-//! "p" shard producer         the time of its last write, and its state
-//! "g" length group shard     a commit, with its group's name
+//! "i"                            the identity, in tierlog's envelope, which has the format's version
+//! "n"                            the counters
+//! "c" number                     an entry of the catalog
+//! "s" partition                  a partition's row
+//! "e" partition end              a batch's entry
+//! "b" partition end              the batch itself
+//! "z" partition end              a zone
+//! "p" partition producer         the time of its last write, and its state
+//! "g" length group partition     a commit, with its group's name
 //!
-//! "t" shard term end         a posting, with its batch's base offset; in a column family of their own
+//! "t" partition term end         a posting, with its batch's base offset; in a column family of their own
 //! ```
 
-use tierlog_core::ShardId;
+use tierlog_core::PartitionId;
 
 pub(super) const IDENTITY: &[u8] = b"i";
 pub(super) const COUNTERS: &[u8] = b"n";
 pub(super) const CATALOG: u8 = b'c';
-pub(super) const SHARD: u8 = b's';
+pub(super) const PARTITION: u8 = b's';
 pub(super) const ENTRY: u8 = b'e';
 pub(super) const BATCH: u8 = b'b';
 pub(super) const ZONE: u8 = b'z';
@@ -38,8 +38,8 @@ pub(super) fn group_prefix(group: &str) -> Vec<u8> {
     [&key(COMMIT, &[group.len() as u64]), group.as_bytes()].concat()
 }
 
-pub(super) fn commit_key(group: &str, shard: ShardId) -> Vec<u8> {
-    [group_prefix(group), shard.0.to_be_bytes().into()].concat()
+pub(super) fn commit_key(group: &str, partition: PartitionId) -> Vec<u8> {
+    [group_prefix(group), partition.0.to_be_bytes().into()].concat()
 }
 
 pub(super) fn first_number(key: &[u8]) -> u64 {

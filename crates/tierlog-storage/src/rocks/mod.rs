@@ -11,10 +11,11 @@ use parking_lot::RwLock;
 use tierlog_core::batch::{Term, TimeRange};
 use tierlog_core::format::AsV1;
 use tierlog_core::{
-    Bytes, Commit, Offset, Result, ShardId, Span, StorageAdapter, async_trait, closed, err, format, limits,
+    Bytes, Commit, Offset, PartitionId, Result, Span, StorageAdapter, async_trait, closed, err, format,
+    limits,
 };
 
-use self::disk::{Disk, Heads, Identity, ending_in};
+use self::disk::{CachedRows, Disk, Identity, ending_in};
 use self::keys::*;
 use crate::Config;
 use crate::tables::TableAdapter;
@@ -24,8 +25,8 @@ use crate::tables::database::*;
 struct Rocks {
     /// `None` once it is closed.
     disk: Arc<RwLock<Option<Disk>>>,
-    heads: Arc<RwLock<Heads>>,
-    unsynced: Arc<AtomicBool>,
+    rows: Arc<RwLock<CachedRows>>,
+    needs_fsync: Arc<AtomicBool>,
 }
 
 pub(crate) async fn open(config: &Config) -> Result<TableAdapter> {
@@ -35,19 +36,19 @@ pub(crate) async fn open(config: &Config) -> Result<TableAdapter> {
     let opened = blocking(move || {
         std::fs::create_dir_all(&path)
             .map_err(|error| err!(Config, "it cannot be made a directory: {error}"))?;
-        let heads = Arc::default();
-        let (disk, identity) = Disk::open(&path, max_open_files, &heads)?;
-        Ok((Rocks { disk: Arc::new(RwLock::new(Some(disk))), heads, unsynced: Arc::default() }, identity))
+        let rows = Arc::default();
+        let (disk, identity) = Disk::open(&path, max_open_files, &rows)?;
+        Ok((Rocks { disk: Arc::new(RwLock::new(Some(disk))), rows, needs_fsync: Arc::default() }, identity))
     });
     let (rocks, Identity { cluster_id, epoch }) = opened.await.map_err(|error| error.context(place))?;
-    let facts = Facts {
+    let database_info = DatabaseInfo {
         cluster_id,
         epoch,
         no_sync_because: None,
         batch_limit: None,
-        pulse: config.tiered.flush_interval,
+        poll_interval: config.tiered.flush_interval,
     };
-    TableAdapter::open(rocks, facts, config).await
+    TableAdapter::open(rocks, database_info, config).await
 }
 
 async fn blocking<T: Send + 'static>(work: impl FnOnce() -> Result<T> + Send + 'static) -> Result<T> {
@@ -64,8 +65,8 @@ impl Rocks {
     }
 }
 
-fn from(kind: u8, shard: ShardId, offset: Offset) -> Range<Vec<u8>> {
-    ending_in(kind, &Span { shard, offsets: offset..Offset::MAX })
+fn from(kind: u8, partition: PartitionId, offset: Offset) -> Range<Vec<u8>> {
+    ending_in(kind, &Span { shard: partition, offsets: offset..Offset::MAX })
 }
 
 #[async_trait]
@@ -75,46 +76,50 @@ impl Database for Rocks {
     }
 
     async fn flush(&self) -> Result<()> {
-        if !self.unsynced.swap(false, SeqCst) {
+        if !self.needs_fsync.swap(false, SeqCst) {
             return Ok(());
         }
-        self.on_disk(Disk::sync).await.inspect_err(|_| self.unsynced.store(true, SeqCst))
+        self.on_disk(Disk::fsync).await.inspect_err(|_| self.needs_fsync.store(true, SeqCst))
     }
 
     async fn close(&self) -> Result<()> {
         let disk = self.disk.clone();
-        blocking(move || disk.write().take().map_or(Ok(()), |disk| disk.sync())).await
+        blocking(move || disk.write().take().map_or(Ok(()), |disk| disk.fsync())).await
     }
 }
 
 #[async_trait]
 impl Session for Rocks {
-    async fn look(&mut self, shards: &[ShardId]) -> Result<View> {
-        let heads = self.heads.read();
-        let shards = shards.iter().filter_map(|shard| Some((*shard, heads.shards.get(shard)?.clone())));
-        Ok(View { counters: heads.counters, shards: shards.collect() })
+    async fn view(&mut self, partitions: &[PartitionId]) -> Result<View> {
+        let rows = self.rows.read();
+        let partitions = partitions
+            .iter()
+            .filter_map(|partition| Some((*partition, rows.partitions.get(partition)?.clone())));
+        Ok(View { counters: rows.counters, partitions: partitions.collect() })
     }
 
-    async fn look_at_all(&mut self) -> Result<View> {
-        let heads = self.heads.read();
-        Ok(View { counters: heads.counters, shards: heads.shards.clone() })
+    async fn view_all(&mut self) -> Result<View> {
+        let rows = self.rows.read();
+        Ok(View { counters: rows.counters, partitions: rows.partitions.clone() })
     }
 
-    async fn lock(&mut self, shards: &[ShardId]) -> Result<View> {
-        self.look(shards).await
+    async fn lock(&mut self, partitions: &[PartitionId]) -> Result<View> {
+        self.view(partitions).await
     }
 
     async fn commit(&mut self, changes: Changes) -> Result<()> {
-        let Self { heads, unsynced, .. } = self.clone();
+        let Self { rows, needs_fsync, .. } = self.clone();
         self.on_disk(move |disk| {
             disk.write(&changes)?;
-            unsynced.fetch_or(!changes.sync, SeqCst);
-            let mut heads = heads.write();
-            heads.counters = changes.counters;
-            for (shard, row) in changes.shards {
+            if !changes.fsync {
+                needs_fsync.store(true, SeqCst);
+            }
+            let mut rows = rows.write();
+            rows.counters = changes.counters;
+            for (partition, row) in changes.partitions {
                 match row {
-                    Some(row) => heads.shards.insert(shard, row),
-                    None => heads.shards.remove(&shard),
+                    Some(row) => rows.partitions.insert(partition, row),
+                    None => rows.partitions.remove(&partition),
                 };
             }
             Ok(())
@@ -132,7 +137,7 @@ impl Session for Rocks {
         let scans = scans.to_vec();
         self.on_disk(move |disk| {
             let read = |scan: &Scan| {
-                disk.some(from(ENTRY, scan.shard, scan.from), scan.limit, |_, entry| decode(entry))
+                disk.some(from(ENTRY, scan.partition, scan.from), scan.limit, |_, entry| decode(entry))
             };
             scans.iter().map(read).collect()
         })
@@ -153,21 +158,23 @@ impl Session for Rocks {
     async fn postings(
         &mut self,
         term: Term,
-        shards: &[ShardId],
+        partitions: &[PartitionId],
         from: Offset,
         limit: usize,
     ) -> Result<Vec<Span>> {
-        let shards = shards.to_vec();
+        let partitions = partitions.to_vec();
         self.on_disk(move |disk| {
             let mut spans = Vec::new();
             let mut from = from;
-            for shard in shards {
-                let start = after(&key(POSTING, &[shard.0, term.0, std::mem::take(&mut from).0]));
+            for partition in partitions {
+                let start = after(&key(POSTING, &[partition.0, term.0, from.0]));
+                // Only the first partition starts at `from`.
+                from = Offset(0);
                 let span = |key: &[u8], base: &[u8]| {
-                    Ok(Span { shard, offsets: decode(base)?..Offset(last_number(key)) })
+                    Ok(Span { shard: partition, offsets: decode(base)?..Offset(last_number(key)) })
                 };
                 spans.extend(disk.some(
-                    start..after(&key(POSTING, &[shard.0, term.0])),
+                    start..after(&key(POSTING, &[partition.0, term.0])),
                     limit - spans.len(),
                     span,
                 )?);
@@ -182,12 +189,12 @@ impl Session for Rocks {
 
     async fn zone(
         &mut self,
-        shard: ShardId,
+        partition: PartitionId,
         offset: Offset,
         times: TimeRange,
     ) -> Result<Option<Range<Offset>>> {
         self.on_disk(move |disk| {
-            disk.walk(from(ZONE, shard, offset), |key, zone| {
+            disk.walk(from(ZONE, partition, offset), |key, zone| {
                 Ok(match decode::<Zone>(zone)? {
                     zone if zone.times.overlaps(times) => {
                         ControlFlow::Break(zone.base..Offset(last_number(key)))
@@ -203,9 +210,9 @@ impl Session for Rocks {
         let keys = keys.to_vec();
         self.on_disk(move |disk| {
             let mut states = Vec::new();
-            for (shard, id) in keys {
-                if let Some(value) = disk.get(&key(PRODUCER, &[shard.0, id.0 as u64]))? {
-                    states.push(((shard, id), producer_state(&value)?));
+            for (partition, id) in keys {
+                if let Some(value) = disk.get(&key(PRODUCER, &[partition.0, id.0 as u64]))? {
+                    states.push(((partition, id), producer_state(&value)?));
                 }
             }
             Ok(states)
@@ -213,22 +220,24 @@ impl Session for Rocks {
         .await
     }
 
-    async fn producers_of(&mut self, shard: ShardId) -> Result<Vec<Vec<u8>>> {
-        let prefix = key(PRODUCER, &[shard.0]);
+    async fn producers_of(&mut self, partition: PartitionId) -> Result<Vec<Vec<u8>>> {
+        let prefix = key(PRODUCER, &[partition.0]);
         self.on_disk(move |disk| disk.all(&prefix, limits::PRODUCERS, |_, value| producer_state(value))).await
     }
 
-    async fn commits(&mut self, group: Option<&str>) -> Result<Vec<(String, ShardId, Commit)>> {
+    async fn commits(&mut self, group: Option<&str>) -> Result<Vec<(String, PartitionId, Commit)>> {
         let prefix = group.map_or(vec![COMMIT], group_prefix);
         let commit = |key: &[u8], value: &[u8]| {
-            decode(value).map(|(group, AsV1(commit)): (String, _)| (group, ShardId(last_number(key)), commit))
+            decode(value)
+                .map(|(group, AsV1(commit)): (String, _)| (group, PartitionId(last_number(key)), commit))
         };
         let mut commits = self.on_disk(move |disk| disk.all(&prefix, usize::MAX, commit)).await?;
-        commits.sort_by(|a, b| a.0.cmp(&b.0));
+        commits.sort_by(|(a, ..), (b, ..)| a.cmp(b));
         Ok(commits)
     }
 }
 
+/// A producer's state, without the time of its last write that comes before it.
 fn producer_state(value: &[u8]) -> Result<Vec<u8>> {
-    decode(value).map(|(_last_write_ms, state): (i64, _)| state)
+    decode(value).map(|(_, state): (i64, _)| state)
 }

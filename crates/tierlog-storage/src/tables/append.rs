@@ -1,11 +1,11 @@
-//! Appending. The appends that wait together share one transaction, and so one sync.
+//! Appending. The appends that wait together share one transaction, and so one fsync.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use tierlog_core::format::Frozen;
 use tierlog_core::parts::{Producers, Verdict, WriteRules};
-use tierlog_core::{Append, Durability, Epoch, Error, Placed, Result, ShardId, err, now_ms};
+use tierlog_core::{Append, Durability, Epoch, Error, PartitionId, Placed, Result, err, now_ms};
 use tokio::sync::{mpsc, oneshot};
 
 use super::database::*;
@@ -26,12 +26,13 @@ impl Job {
         self.batches.iter().map(|append| append.batch.batch().bytes().len()).sum()
     }
 
-    /// The shards with a batch that the database cannot take. A caller cannot check for that beforehand, so all
-    /// their batches are refused: a write with one record too large then leaves nothing.
-    fn oversized(&self, facts: &Facts) -> BTreeMap<ShardId, Error> {
+    /// The partitions that have a batch too large for the database, each with its error. A caller cannot check for
+    /// that beforehand, so all batches of such a partition are refused. A write with one oversized record then
+    /// stores nothing.
+    fn oversized(&self, database_info: &DatabaseInfo) -> BTreeMap<PartitionId, Error> {
         let refusal = |append: &Append| {
             let size = append.batch.batch().bytes().len();
-            let (limit, setting) = facts.batch_limit.filter(|(limit, _)| size > *limit)?;
+            let (limit, setting) = database_info.batch_limit.filter(|(limit, _)| size > *limit)?;
             let why = format!("is over the database's limit of {limit} ({setting})");
             Some((append.shard, err!(TooLarge, "a batch of {size} bytes {why}")))
         };
@@ -39,7 +40,8 @@ impl Job {
     }
 
     fn answer(self, places: impl Iterator<Item = Result<Placed>>) {
-        let _caller_left = self.reply.send(places.take(self.batches.len()).collect());
+        // This fails only if the caller has stopped waiting.
+        let _ = self.reply.send(places.take(self.batches.len()).collect());
     }
 }
 
@@ -68,7 +70,8 @@ pub(super) async fn run(store: Arc<Store>, mut queue: mpsc::Receiver<Job>) {
                 jobs.into_iter().for_each(|job| job.answer(&mut places));
             }
             Err(error) => {
-                // In an outage, those who queued meanwhile would each wait as long for the same answer.
+                // Fail the appends that queued meanwhile too. In an outage each would wait just as long for the
+                // same error.
                 jobs.extend(std::iter::from_fn(|| queue.try_recv().ok()).take(QUEUE));
                 jobs.into_iter().for_each(|job| job.answer(std::iter::repeat(Err(error.clone()))));
             }
@@ -78,8 +81,8 @@ pub(super) async fn run(store: Arc<Store>, mut queue: mpsc::Receiver<Job>) {
 
 async fn write(store: &Store, jobs: &[Job]) -> Result<Vec<Result<Placed>>> {
     let appends = || jobs.iter().flat_map(|job| &job.batches);
-    let shards = BTreeSet::from_iter(appends().map(|append| append.shard));
-    let mut transaction = store.begin(&Vec::from_iter(shards)).await?;
+    let partitions = BTreeSet::from_iter(appends().map(|append| append.shard));
+    let mut transaction = store.begin(&Vec::from_iter(partitions)).await?;
     let keys = BTreeSet::from_iter(appends().filter_map(producer_key));
     let mut producers = BTreeMap::new();
     if !keys.is_empty() {
@@ -90,9 +93,11 @@ async fn write(store: &Store, jobs: &[Job]) -> Result<Vec<Result<Placed>>> {
     let now_ms = now_ms();
     let mut places = Vec::new();
     for job in jobs {
-        let oversized = job.oversized(&store.facts);
+        let oversized = job.oversized(&store.database_info);
         places.extend(job.batches.iter().map(|append| {
-            oversized.get(&append.shard).cloned().map_or(Ok(()), Err)?;
+            if let Some(error) = oversized.get(&append.shard) {
+                return Err(error.clone());
+            }
             let producer = producer_key(append).map(|key| producers.entry(key).or_default());
             place(store, &mut transaction, append, producer, now_ms)
         }));
@@ -106,7 +111,8 @@ fn producer_key(append: &Append) -> Option<ProducerKey> {
     Some((append.shard, append.batch.batch().sequence()?.producer))
 }
 
-/// `producer` knows of this batch's producer in this shard, and of no other.
+/// Gives a batch its offsets and adds it to the transaction. `producer` holds only the state of this batch's
+/// producer in this partition.
 fn place(
     store: &Store,
     transaction: &mut Transaction<'_>,
@@ -114,21 +120,25 @@ fn place(
     producer: Option<&mut Producers>,
     now_ms: i64,
 ) -> Result<Placed> {
-    let shard = append.shard;
+    let partition = append.shard;
     let epoch = store.info.epoch;
     let rules =
-        WriteRules::new(&store.replica.read().catalog.topic_of(shard)?.settings, store.info.durability);
+        WriteRules::new(&store.cached.read().catalog.topic_of(partition)?.settings, store.info.durability);
     let batch = rules.admit(&append.batch, now_ms)?;
     let size = batch.batch().bytes().len();
-    transaction.changes.sync |= rules.durability > Durability::Async;
-    let row = transaction.edit(shard);
+    if rules.durability > Durability::Async {
+        transaction.changes.fsync = true;
+    }
+    let row = transaction.edit(partition);
     let append_time_ms = rules.stamps_append_time.then_some(now_ms);
     let placed = Placed { base_offset: row.end, first_offset: row.first, append_time_ms };
     if let Some(producer) = producer {
-        if let Verdict::Duplicate(base_offset) = store.skips.judge(producer, shard, batch.batch(), epoch)? {
+        if let Verdict::Duplicate(base_offset) =
+            store.skips.judge(producer, partition, batch.batch(), epoch)?
+        {
             return Ok(Placed { base_offset, ..placed });
         }
-        producer.record(shard, batch.batch(), row.end, epoch, now_ms);
+        producer.record(partition, batch.batch(), row.end, epoch, now_ms);
     }
 
     let base = row.end;
@@ -136,18 +146,18 @@ fn place(
     let times = batch.times();
     let entry = Entry { base, end, position: row.position, size: size as u64, broker_ms: now_ms, times };
     if let Some(zone) = extend(row, &entry, epoch) {
-        transaction.changes.zones.push((shard, end, zone));
+        transaction.changes.zones.push((partition, end, zone));
     }
     let mut terms = if rules.indexes_keys { batch.terms().to_vec() } else { vec![UNINDEXED] };
     terms.sort_unstable();
     terms.dedup();
     let (front, rest) = batch.placed(base, epoch);
-    transaction.changes.batches.push(NewBatch { shard, entry, bytes: [&front, rest].concat(), terms });
+    transaction.changes.batches.push(NewBatch { partition, entry, bytes: [&front, rest].concat(), terms });
     Ok(placed)
 }
 
 /// Adds a batch to a row, and gives the zone that it completes, if any.
-fn extend(row: &mut ShardRow, entry: &Entry, epoch: Epoch) -> Option<Zone> {
+fn extend(row: &mut PartitionRow, entry: &Entry, epoch: Epoch) -> Option<Zone> {
     if row.first == row.end {
         row.first_ms = entry.broker_ms;
     }

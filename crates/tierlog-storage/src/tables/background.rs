@@ -1,10 +1,10 @@
-//! The work in the background: the pulse, retention, and deleting what is trimmed.
+//! Background work: polling the database, retention, and deleting what is trimmed.
 
 use std::sync::Arc;
 use std::sync::atomic::Ordering::SeqCst;
 use std::time::Duration;
 
-use tierlog_core::{ErrorKind, Offset, Result, ShardId, Span, limits, now_ms};
+use tierlog_core::{ErrorKind, Offset, PartitionId, Result, Span, limits, now_ms};
 use tokio::time::{Instant, sleep};
 
 use super::change::move_first;
@@ -12,57 +12,59 @@ use super::database::*;
 use super::store::{Store, Transaction};
 use crate::retention::{Retention, probes};
 
-const TIDY_INTERVAL: Duration = Duration::from_secs(1);
-/// With very many shards, listing them takes one part in this many of the time at most.
-const LISTING_SHARE: u32 = 50;
-const FORGET_INTERVAL: Duration = Duration::from_secs(600);
-/// One transaction tidies this many shards, by this many batches and bytes together, so that writes get their turn.
-const STEP_SHARDS: usize = 64;
+const CLEAN_INTERVAL: Duration = Duration::from_secs(1);
+/// With very many partitions, the pause after a round is this many times what listing them took.
+const PAUSE_PER_LISTING: u32 = 50;
+const PRODUCER_EXPIRY_INTERVAL: Duration = Duration::from_secs(600);
+/// One transaction cleans at most this many partitions, batches and bytes, so that it does not hold up writes for
+/// long.
+const STEP_PARTITIONS: usize = 64;
 const STEP_BATCHES: usize = 8192;
 const STEP_BYTES: u64 = 8 << 20;
 
-/// Flushes the database, learns whether it is up, and wakes readers for what other processes wrote.
-pub(super) async fn pulse(store: Arc<Store>) {
-    let beat = async || {
-        sleep(store.facts.pulse).await;
+/// Fsyncs the database, checks whether it is up, and wakes readers for what other processes wrote.
+pub(super) async fn poll_database(store: Arc<Store>) {
+    let poll = async || {
+        sleep(store.database_info.poll_interval).await;
         store.database.flush().await?;
-        store.look(Some(&[])).await.map(|look| store.notice(look.view.counters))
+        store.begin_read(Some(&[])).await.map(|read| store.note_foreign_writes(read.view.counters))
     };
-    while let Some(outcome) = store.closed.run_until_cancelled(beat()).await {
+    while let Some(outcome) = store.closed.run_until_cancelled(poll()).await {
         report(&store, store.info.storage_type, &outcome);
-        store.down.store(outcome.is_err(), SeqCst);
+        store.is_down.store(outcome.is_err(), SeqCst);
         if store.foreign_writes.swap(false, SeqCst) || outcome.is_err() {
             store.waiters.wake_all();
         }
     }
 }
 
-pub(super) async fn tidy(store: Arc<Store>) {
-    let mut pause = TIDY_INTERVAL;
-    let mut forget_at = Instant::now();
+pub(super) async fn clean(store: Arc<Store>) {
+    let mut pause = CLEAN_INTERVAL;
+    let mut expire_producers_at = Instant::now();
     while store.closed.run_until_cancelled(sleep(pause)).await.is_some() {
         let round = async {
             let start = Instant::now();
-            let Some(untidy) = store.closed.run_until_cancelled(untidy(&store)).await.transpose()? else {
+            let Some(dirty) = store.closed.run_until_cancelled(dirty_partitions(&store)).await.transpose()?
+            else {
                 return Ok(());
             };
-            pause = (start.elapsed() * LISTING_SHARE).clamp(TIDY_INTERVAL, Duration::from_secs(60));
-            for shards in untidy.chunks(STEP_SHARDS).take_while(|_| !store.closed.is_cancelled()) {
-                if step(&store, shards).await? {
+            pause = (start.elapsed() * PAUSE_PER_LISTING).clamp(CLEAN_INTERVAL, Duration::from_secs(60));
+            for partitions in dirty.chunks(STEP_PARTITIONS).take_while(|_| !store.closed.is_cancelled()) {
+                if clean_some(&store, partitions).await? {
                     pause = Duration::ZERO;
                 }
             }
-            if start >= forget_at {
+            if start >= expire_producers_at {
                 let mut transaction = store.begin(&[]).await?;
                 transaction.changes.idle_before_ms = Some(now_ms() - limits::PRODUCER_IDLE_MS);
                 transaction.commit().await?;
-                forget_at = start + FORGET_INTERVAL;
+                expire_producers_at = start + PRODUCER_EXPIRY_INTERVAL;
             }
             Ok(())
         };
         let outcome = round.await;
         if outcome.is_err() {
-            pause = TIDY_INTERVAL;
+            pause = CLEAN_INTERVAL;
         }
         report(&store, "retention", &outcome);
     }
@@ -75,37 +77,37 @@ fn report(store: &Store, job: &'static str, outcome: &Result<()>) {
     }
 }
 
-/// `None` for a shard that is deleted.
-fn retention(store: &Store, shard: ShardId) -> Option<Retention> {
-    let replica = store.replica.read();
-    Some(Retention::new(&replica.catalog.topic_of(shard).ok()?.settings, store.info.retention, now_ms()))
+/// `None` for a partition that is deleted.
+fn retention(store: &Store, partition: PartitionId) -> Option<Retention> {
+    let cached = store.cached.read();
+    Some(Retention::new(&cached.catalog.topic_of(partition).ok()?.settings, store.info.retention, now_ms()))
 }
 
-/// The shards that may have something to trim or to delete.
-async fn untidy(store: &Store) -> Result<Vec<ShardId>> {
-    let rows = store.look(None).await?.view.shards;
-    let has_work = |(shard, row): &(ShardId, ShardRow)| {
+/// The partitions that may have something to trim or to delete.
+async fn dirty_partitions(store: &Store) -> Result<Vec<PartitionId>> {
+    let rows = store.begin_read(None).await?.view.partitions;
+    let has_work = |(partition, row): &(PartitionId, PartitionRow)| {
         let bytes = row.position.saturating_sub(row.first_position);
         let expires = |retention: Retention| {
             row.first < row.end
                 && (retention.expires(row.first_ms, bytes) || retention.is_undated(row.first_ms))
         };
-        row.swept < row.first || retention(store, *shard).is_none_or(expires)
+        row.swept < row.first || retention(store, *partition).is_none_or(expires)
     };
-    Ok(rows.into_iter().filter(has_work).map(|(shard, _)| shard).collect())
+    Ok(rows.into_iter().filter(has_work).map(|(partition, _)| partition).collect())
 }
 
-/// Trims and deletes from the front of each shard. Says whether it had to leave some for later.
-async fn step(store: &Store, shards: &[ShardId]) -> Result<bool> {
-    let mut transaction = store.begin(shards).await?;
+/// Trims and deletes from the front of each partition. Says whether it had to leave some for later.
+async fn clean_some(store: &Store, partitions: &[PartitionId]) -> Result<bool> {
+    let mut transaction = store.begin(partitions).await?;
     let mut room_bytes = STEP_BYTES;
     let mut more = false;
-    let limit = STEP_BATCHES / shards.len();
-    for &shard in shards {
-        let row = transaction.row(shard);
-        let retention = retention(store, shard);
+    let limit = STEP_BATCHES / partitions.len();
+    for &partition in partitions {
+        let row = transaction.row(partition);
+        let retention = retention(store, partition);
         let expired_until = match retention {
-            Some(retention) => expired_past_undated(&mut transaction, shard, retention).await?,
+            Some(retention) => expired_past_undated(&mut transaction, partition, retention).await?,
             None => None,
         };
         let dead_until = row.first.max(expired_until.unwrap_or_default());
@@ -113,51 +115,58 @@ async fn step(store: &Store, shards: &[ShardId]) -> Result<bool> {
             let later_bytes = row.position.saturating_sub(entry.position + entry.size);
             entry.end <= dead_until || retention.is_none_or(|it| it.expires(entry.broker_ms, later_bytes))
         };
-        // A shard at its size limit comes here every round, and seldom has anything to give up.
+        // Read one entry first. A partition at its size limit comes here every round, and seldom has anything to
+        // delete.
         let mut entries =
-            transaction.session.entries(&[Scan { shard, from: row.swept, limit: 1 }]).await?.concat();
+            transaction.session.entries(&[Scan { partition, from: row.swept, limit: 1 }]).await?.concat();
         if entries.first().is_some_and(is_dead) {
-            entries = transaction.session.entries(&[Scan { shard, from: row.swept, limit }]).await?.concat();
+            entries =
+                transaction.session.entries(&[Scan { partition, from: row.swept, limit }]).await?.concat();
         }
-        // The last entry of a full page stays, to say where the shard then starts.
-        let fits = |entry: &&Entry| {
-            let fits = room_bytes > 0 && is_dead(entry);
-            room_bytes = room_bytes.saturating_sub(if fits { entry.size } else { 0 });
-            fits
-        };
-        let next = entries.get(entries.iter().take(limit - 1).take_while(fits).count());
-        more |= next.is_some_and(is_dead);
+        // The last entry of a full page stays, to say where the partition then starts.
+        let mut deleted = 0;
+        for entry in entries.iter().take(limit - 1) {
+            if room_bytes == 0 || !is_dead(entry) {
+                break;
+            }
+            room_bytes = room_bytes.saturating_sub(entry.size);
+            deleted += 1;
+        }
+        let next = entries.get(deleted);
+        if next.is_some_and(is_dead) {
+            more = true;
+        }
         let swept =
             next.map_or(row.end, |next| if is_dead(next) { next.base } else { next.base.max(row.first) });
         if swept > row.first {
-            move_first(&mut transaction, shard, swept, next);
+            move_first(&mut transaction, partition, swept, next);
         }
         if swept > row.swept {
-            transaction.changes.swept.push(Span { shard, offsets: row.swept..swept });
-            transaction.edit(shard).swept = swept;
+            transaction.changes.swept.push(Span { shard: partition, offsets: row.swept..swept });
+            transaction.edit(partition).swept = swept;
         }
         if retention.is_none() && next.is_none() {
-            transaction.changes.shards.insert(shard, None);
+            transaction.changes.partitions.insert(partition, None);
         }
     }
-    if !transaction.changes.shards.is_empty() {
+    if !transaction.changes.partitions.is_empty() {
         transaction.commit().await?;
     }
     Ok(more)
 }
 
-/// If a shard's oldest batch is undated, the end of a later one that has expired.
+/// If a partition's oldest batch is undated, the end of a later one that has expired.
 async fn expired_past_undated(
     transaction: &mut Transaction<'_>,
-    shard: ShardId,
+    partition: PartitionId,
     retention: Retention,
 ) -> Result<Option<Offset>> {
-    let row = transaction.row(shard);
+    let row = transaction.row(partition);
     if row.first == row.end || !retention.is_undated(row.first_ms) {
         return Ok(None);
     }
     for distance in probes(row.end - row.first - 1) {
-        let probe = Scan { shard, from: row.first + distance, limit: 1 };
+        let probe = Scan { partition, from: row.first + distance, limit: 1 };
         let found = transaction.session.entries(&[probe]).await?.concat();
         if let Some(dated) = found.first().filter(|entry| !retention.is_undated(entry.broker_ms)) {
             return Ok(retention.is_too_old(dated.broker_ms).then_some(dated.end));

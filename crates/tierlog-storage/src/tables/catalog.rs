@@ -17,14 +17,14 @@ enum Stored {
     Snapshot(#[serde(with = "as_v1")] Catalog),
 }
 
-/// The catalog as it was after one entry.
+/// This process's copy of the catalog, as it was after the entry with this `number`.
 #[derive(Default)]
-pub(super) struct Replica {
+pub(super) struct CachedCatalog {
     pub number: u64,
     pub catalog: Catalog,
 }
 
-impl Replica {
+impl CachedCatalog {
     /// The next entry, for a change with this plan.
     pub(super) fn entry(&self, change: TopicChange, stamp: Stamp, plan: &Plan) -> CatalogEntry {
         let is_snapshot = (self.number + 1).is_multiple_of(SNAPSHOT_EVERY);
@@ -38,7 +38,7 @@ impl Replica {
         CatalogEntry { bytes: KIND.encode(&stored), is_snapshot }
     }
 
-    /// Takes in an entry, unless it has already.
+    /// Applies an entry, unless it has been applied already.
     pub(super) fn apply(&mut self, number: u64, bytes: &[u8]) -> Result<()> {
         if number <= self.number {
             return Ok(());
@@ -59,7 +59,7 @@ impl Replica {
     }
 }
 
-/// A deleted topic cannot be restored here, so its shards are dead at once.
+/// A deleted topic cannot be restored here, so its partitions are dead at once.
 fn install(catalog: &mut Catalog, plan: Plan) {
     catalog.install(plan);
     catalog.purge(i64::MAX);

@@ -10,43 +10,44 @@ use serde::{Deserialize, Serialize};
 use tierlog_core::batch::{Term, TimeRange};
 use tierlog_core::parts::EpochHistory;
 use tierlog_core::{
-    Bytes, Commit, Epoch, Offset, ProducerId, Result, ShardId, Span, Token, async_trait, err,
+    Bytes, Commit, Epoch, Offset, PartitionId, ProducerId, Result, Span, Token, async_trait, err,
 };
 
 /// What is known of a database once it is open.
-pub(crate) struct Facts {
+pub(crate) struct DatabaseInfo {
     pub cluster_id: Token,
     pub epoch: Epoch,
     /// The setting of its own that keeps it from giving `sync` durability, if one does.
     pub no_sync_because: Option<&'static str>,
     /// The largest batch that it takes, and the setting that says so.
     pub batch_limit: Option<(usize, &'static str)>,
-    /// How often to flush it, and to look for other processes' writes.
-    pub pulse: Duration,
+    /// How often to fsync it, and to check for other processes' writes.
+    pub poll_interval: Duration,
 }
 
 #[async_trait]
 pub(crate) trait Database: Send + Sync + 'static {
-    /// Nobody holds two at once, since there may be few.
+    /// A caller must not hold two sessions at once: there may be few, and it could deadlock.
     async fn session(&self) -> Result<Box<dyn Session>>;
 
-    /// Syncs the commits that were not.
+    /// Fsyncs the commits that were not fsynced when they were made.
     async fn flush(&self) -> Result<()>;
 
     async fn close(&self) -> Result<()>;
 }
 
-/// A series of calls, of which the first is [`look`](Self::look), [`look_at_all`](Self::look_at_all) or
-/// [`lock`](Self::lock). A batch is known by its shard and its end.
+/// A series of calls, of which the first is [`view`](Self::view), [`view_all`](Self::view_all) or
+/// [`lock`](Self::lock). A batch is identified by its partition and its end offset.
 #[async_trait]
 pub(crate) trait Session: Send {
-    /// The rows of those of these shards that have one, and counters that are at least as new.
-    async fn look(&mut self, shards: &[ShardId]) -> Result<View>;
+    /// The rows of those of these partitions that have one, and counters that are at least as new.
+    async fn view(&mut self, partitions: &[PartitionId]) -> Result<View>;
 
-    async fn look_at_all(&mut self) -> Result<View>;
+    async fn view_all(&mut self) -> Result<View>;
 
-    /// Keeps other processes from writing until [`commit`](Self::commit) or the session's end, and then looks.
-    async fn lock(&mut self, shards: &[ShardId]) -> Result<View>;
+    /// Keeps other processes from writing until [`commit`](Self::commit) or the session's end, and then reads as
+    /// [`view`](Self::view) does.
+    async fn lock(&mut self, partitions: &[PartitionId]) -> Result<View>;
 
     async fn commit(&mut self, changes: Changes) -> Result<()>;
 
@@ -59,59 +60,63 @@ pub(crate) trait Session: Send {
     /// For each span, the batches that lie wholly within it.
     async fn batches(&mut self, spans: &[Span]) -> Result<Vec<Vec<Bytes>>>;
 
-    /// The first `limit` batches with this term, in order, in these shards; in the first, those that end after `from`.
+    /// The first `limit` batches with this term, in order, in these partitions; in the first, those that end after `from`.
     async fn postings(
         &mut self,
         term: Term,
-        shards: &[ShardId],
+        partitions: &[PartitionId],
         from: Offset,
         limit: usize,
     ) -> Result<Vec<Span>>;
 
     /// The first zone that ends after `from` and overlaps these times.
-    async fn zone(&mut self, shard: ShardId, from: Offset, times: TimeRange)
-    -> Result<Option<Range<Offset>>>;
+    async fn zone(
+        &mut self,
+        partition: PartitionId,
+        from: Offset,
+        times: TimeRange,
+    ) -> Result<Option<Range<Offset>>>;
 
     /// The states of those of these producers that have one.
     async fn producers(&mut self, keys: &[ProducerKey]) -> Result<Vec<(ProducerKey, Vec<u8>)>>;
 
-    /// The states of a shard's producers, up to [`limits::PRODUCERS`].
-    async fn producers_of(&mut self, shard: ShardId) -> Result<Vec<Vec<u8>>>;
+    /// The states of a partition's producers, up to [`PRODUCERS`](tierlog_core::limits::PRODUCERS).
+    async fn producers_of(&mut self, partition: PartitionId) -> Result<Vec<Vec<u8>>>;
 
-    /// The commits of one group, or of all, in order of group and shard.
-    async fn commits(&mut self, group: Option<&str>) -> Result<Vec<(String, ShardId, Commit)>>;
+    /// The commits of one group, or of all, in order of group and partition.
+    async fn commits(&mut self, group: Option<&str>) -> Result<Vec<(String, PartitionId, Commit)>>;
 }
 
-pub(crate) type ProducerKey = (ShardId, ProducerId);
+pub(crate) type ProducerKey = (PartitionId, ProducerId);
 
-/// The first `limit` batches of a shard that end after `from`.
+/// The first `limit` batches of a partition that end after `from`.
 #[derive(Clone, Copy)]
 pub(crate) struct Scan {
-    pub shard: ShardId,
+    pub partition: PartitionId,
     pub from: Offset,
     pub limit: usize,
 }
 
 pub(crate) struct View {
     pub counters: Counters,
-    pub shards: BTreeMap<ShardId, ShardRow>,
+    pub partitions: BTreeMap<PartitionId, PartitionRow>,
 }
 
 #[derive(Clone, Copy, Default, Serialize, Deserialize)]
 pub(crate) struct Counters {
     /// How many transactions there have been.
-    pub turns: u64,
+    pub transactions: u64,
     /// The number of the catalog's last entry.
     pub catalog: u64,
     /// How many producer ids have been given out.
     pub producers: u64,
-    /// What the groups' commits count as against [`limits::GROUP_OFFSETS_BYTES`].
+    /// What the groups' commits count as against [`GROUP_OFFSETS_BYTES`](tierlog_core::limits::GROUP_OFFSETS_BYTES).
     pub commit_bytes: u64,
 }
 
-/// A shard that has no row has the default one.
+/// A partition that has no row has the default one.
 #[derive(Clone, Default, Serialize, Deserialize)]
-pub(crate) struct ShardRow {
+pub(crate) struct PartitionRow {
     /// The batches that end at or before this are deleted.
     pub swept: Offset,
     pub first: Offset,
@@ -142,7 +147,7 @@ pub(crate) struct Zone {
 pub(crate) struct Entry {
     pub base: Offset,
     pub end: Offset,
-    /// How many of the shard's bytes came before it.
+    /// How many of the partition's bytes came before it.
     pub position: u64,
     pub size: u64,
     pub broker_ms: i64,
@@ -150,7 +155,7 @@ pub(crate) struct Entry {
 }
 
 pub(crate) struct NewBatch {
-    pub shard: ShardId,
+    pub partition: PartitionId,
     pub entry: Entry,
     pub bytes: Vec<u8>,
     /// With no repeats.
@@ -169,20 +174,20 @@ pub(crate) struct Changes {
     pub counters: Counters,
     /// Its number is in the counters.
     pub catalog: Option<CatalogEntry>,
-    /// `None` deletes a shard's row, and the states of its producers.
-    pub shards: BTreeMap<ShardId, Option<ShardRow>>,
+    /// `None` deletes a partition's row, and the states of its producers.
+    pub partitions: BTreeMap<PartitionId, Option<PartitionRow>>,
     pub batches: Vec<NewBatch>,
-    /// Each with its shard and its end.
-    pub zones: Vec<(ShardId, Offset, Zone)>,
+    /// Each with its partition and its end.
+    pub zones: Vec<(PartitionId, Offset, Zone)>,
     /// Each with the time of its last write, and its state.
     pub producers: Vec<(ProducerKey, i64, Vec<u8>)>,
     /// Deletes the producers whose last write was before this time.
     pub idle_before_ms: Option<i64>,
-    pub commits: BTreeMap<(String, ShardId), Option<Commit>>,
+    pub commits: BTreeMap<(String, PartitionId), Option<Commit>>,
     /// Deletes the batches, postings and zones that end after a span's start, and at or before its end.
     pub swept: Vec<Span>,
-    /// Whether the commit must be synced.
-    pub sync: bool,
+    /// Whether the commit must be fsynced.
+    pub fsync: bool,
 }
 
 pub(crate) fn encode(value: &impl Serialize) -> Vec<u8> {

@@ -1,21 +1,22 @@
-//! A log in the tables of a database: all of `mysql` and `rocksdb` but how each lays those out.
+//! A log in the tables of a database. This is all that `mysql` and `rocksdb` share; each has only its own layout of
+//! the tables.
 //!
-//! The database is the only truth. Invariants:
+//! The database is the only source of truth. Invariants:
 //!
 //! - Every write is one transaction, under a lock that all processes on the database share. An offset is read and
 //!   handed out under that lock, so none is handed out twice.
-//! - Every call first asks the database where it stands, so it sees all that any process has had acknowledged.
+//! - Every call first reads the database's counters, so it sees every write that any process has acknowledged.
 //! - A batch, its postings and its producer's sequence are written together.
 //! - A trim only moves the first offset. What lies before is deleted later, in steps.
 
 mod append;
+mod background;
 mod catalog;
 mod change;
 mod commits;
 pub(crate) mod database;
 mod read;
 mod store;
-mod upkeep;
 
 use std::ops::Range;
 use std::sync::Arc;
@@ -24,14 +25,14 @@ use std::sync::atomic::Ordering::SeqCst;
 use tierlog_core::batch::{Term, TimeRange};
 use tierlog_core::parts::{Catalog, Stamp};
 use tierlog_core::{
-    Ack, Append, Appended, Bounds, Candidates, Commit, Error, Fetched, Info, Offset, ProducerId, Result,
-    ShardDetails, ShardId, Status, StorageAdapter, Token, Topic, TopicChange, TopicId, Want, async_trait,
+    Ack, Append, Appended, Bounds, Candidates, Commit, Error, Fetched, Info, Offset, PartitionId, ProducerId,
+    Result, ShardDetails, Status, StorageAdapter, Token, Topic, TopicChange, TopicId, Want, async_trait,
     closed, err,
 };
 use tokio::sync::{mpsc, oneshot};
 use tokio_util::task::TaskTracker;
 
-use self::database::{Database, Facts};
+use self::database::{Database, DatabaseInfo};
 use self::store::Store;
 use crate::Config;
 
@@ -47,52 +48,57 @@ pub(crate) struct TableAdapter {
 }
 
 impl TableAdapter {
-    pub(crate) async fn open(database: impl Database, facts: Facts, config: &Config) -> Result<Self> {
+    pub(crate) async fn open(
+        database: impl Database,
+        database_info: DatabaseInfo,
+        config: &Config,
+    ) -> Result<Self> {
         let mut info = Info::default();
         info.storage_type = config.storage_type.name();
-        info.cluster_id = facts.cluster_id;
-        info.epoch = facts.epoch;
+        info.cluster_id = database_info.cluster_id;
+        info.epoch = database_info.epoch;
         info.durability = config.tiered.durability;
         info.retention = config.tiered.retention;
         let store = Arc::new(Store {
             info,
-            facts,
+            database_info,
             skips: Default::default(),
             database: Box::new(database),
-            replica: Default::default(),
+            cached: Default::default(),
             waiters: Default::default(),
             problems: config.tiered.problems.clone(),
             closed: Default::default(),
-            down: Default::default(),
+            is_down: Default::default(),
             foreign_writes: Default::default(),
-            seen_turns: Default::default(),
-            turn: Default::default(),
-            turn_timeout: config.request_timeout,
+            seen_transactions: Default::default(),
+            write_lock: Default::default(),
+            write_lock_timeout: config.request_timeout,
         });
         store
             .check_durability(store.info.durability)
             .map_err(|error| err!(Config, "storage.durability: {error}"))?;
-        store.look(Some(&[])).await?;
+        store.begin_read(Some(&[])).await?;
 
         let (appends, queue) = mpsc::channel(append::QUEUE);
         let tasks = TaskTracker::new();
         tasks.spawn(append::run(store.clone(), queue));
-        tasks.spawn(upkeep::pulse(store.clone()));
-        tasks.spawn(upkeep::tidy(store.clone()));
+        tasks.spawn(background::poll_database(store.clone()));
+        tasks.spawn(background::clean(store.clone()));
         Ok(Self { store, appends, tasks })
     }
 
     async fn catalog<T>(&self, read: impl FnOnce(&Catalog) -> Result<T>) -> Result<T> {
-        self.store.look(Some(&[])).await?;
-        read(&self.store.replica.read().catalog)
+        self.store.begin_read(Some(&[])).await?;
+        read(&self.store.cached.read().catalog)
     }
 
-    /// Runs a write to its end, whether or not the caller stays.
+    /// Runs a write to its end, even if the caller is cancelled.
     async fn write<T: Send + 'static, F>(&self, write: impl FnOnce(Arc<Store>) -> F) -> Result<T>
     where
         F: Future<Output = Result<T>> + Send + 'static,
     {
-        let _keeps_close_waiting = self.tasks.token();
+        // While this token lives, `close` waits.
+        let _token = self.tasks.token();
         if self.store.closed.is_cancelled() {
             return Err(closed());
         }
@@ -116,9 +122,9 @@ impl StorageAdapter for TableAdapter {
         let store = &self.store;
         let mut status = Status::default();
         status.storage_type = store.info.storage_type.to_owned();
-        status.ready = !store.closed.is_cancelled() && !store.down.load(SeqCst);
+        status.ready = !store.closed.is_cancelled() && !store.is_down.load(SeqCst);
         status.problems = store.problems.list();
-        for topic in store.replica.read().catalog.topics() {
+        for topic in store.cached.read().catalog.topics() {
             status.topics += 1;
             status.partitions += topic.shards().count() as u64;
         }
@@ -142,7 +148,7 @@ impl StorageAdapter for TableAdapter {
     }
 
     async fn check_change(&self, change: &TopicChange) -> Result<()> {
-        self.store.look(Some(&[])).await?;
+        self.store.begin_read(Some(&[])).await?;
         self.store.plan(&change.checked()?, Stamp { token: Token::default(), at_ms: 0 }).map(drop)
     }
 
@@ -153,7 +159,8 @@ impl StorageAdapter for TableAdapter {
     async fn append(&self, batches: &[Append]) -> Appended {
         let (reply, places) = oneshot::channel();
         if !batches.is_empty() && !self.store.closed.is_cancelled() {
-            let _closed = self.appends.send(append::Job { batches: batches.to_vec(), reply }).await;
+            // If the queue is closed, the job's `reply` is dropped, which gives the error below.
+            let _ = self.appends.send(append::Job { batches: batches.to_vec(), reply }).await;
         } else {
             drop(reply);
         }
@@ -169,30 +176,35 @@ impl StorageAdapter for TableAdapter {
         self.store.wait_for_records(wants).await;
     }
 
-    async fn bounds(&self, shard: ShardId) -> Result<Bounds> {
-        Ok(self.store.bounds(&self.store.look_at(shard).await?.1))
+    async fn bounds(&self, partition: PartitionId) -> Result<Bounds> {
+        let (_, row) = self.store.begin_read_of(partition).await?;
+        Ok(self.store.bounds(&row))
     }
 
-    async fn describe_shard(&self, shard: ShardId) -> Result<ShardDetails> {
-        self.store.describe_shard(shard).await
+    async fn describe_shard(&self, partition: PartitionId) -> Result<ShardDetails> {
+        self.store.describe_shard(partition).await
     }
 
-    async fn trim(&self, shard: ShardId, before: Offset) -> Result<Offset> {
-        self.write(|store| async move { store.trim(shard, before).await }).await
+    async fn trim(&self, partition: PartitionId, before: Offset) -> Result<Offset> {
+        self.write(|store| async move { store.trim(partition, before).await }).await
     }
 
     async fn groups(&self) -> Result<Vec<String>> {
-        let commits = self.store.look(Some(&[])).await?.session.commits(None).await?;
+        let commits = self.store.begin_read(Some(&[])).await?.session.commits(None).await?;
         let mut groups = Vec::from_iter(commits.into_iter().map(|(group, ..)| group));
         groups.dedup();
         Ok(groups)
     }
 
-    async fn group_commits(&self, group: &str) -> Result<Vec<(ShardId, Commit)>> {
+    async fn group_commits(&self, group: &str) -> Result<Vec<(PartitionId, Commit)>> {
         self.store.group_commits(group).await
     }
 
-    async fn commit_group(&self, group: &str, mut commits: Vec<(ShardId, Option<Commit>)>) -> Result<Ack> {
+    async fn commit_group(
+        &self,
+        group: &str,
+        mut commits: Vec<(PartitionId, Option<Commit>)>,
+    ) -> Result<Ack> {
         self.correct_stale_epochs(group, &mut commits).await?;
         let group = group.to_owned();
         self.write(|store| async move { store.commit_group(&group, commits).await })
@@ -217,25 +229,27 @@ impl StorageAdapter for TableAdapter {
         topic: &Topic,
         term: Term,
         _: TimeRange,
-        from: (ShardId, Offset),
-        last: ShardId,
+        (from_partition, from_offset): (PartitionId, Offset),
+        last: PartitionId,
     ) -> Result<Candidates> {
-        let shards =
-            Vec::from_iter(topic.shards().map(|shard| shard.id).filter(|id| (from.0..=last).contains(id)));
-        match shards.first() {
+        let partitions = Vec::from_iter(
+            topic.shards().map(|partition| partition.id).filter(|id| (from_partition..=last).contains(id)),
+        );
+        match partitions.first() {
             None => Ok(Candidates::default()),
             Some(first) => {
-                self.store.find_term(term, &shards, if *first == from.0 { from.1 } else { Offset(0) }).await
+                let from = if *first == from_partition { from_offset } else { Offset(0) };
+                self.store.find_term(term, &partitions, from).await
             }
         }
     }
 
     async fn find_time(
         &self,
-        shard: ShardId,
+        partition: PartitionId,
         from: Offset,
         times: TimeRange,
     ) -> Result<Option<Range<Offset>>> {
-        self.store.find_time(shard, from, times).await
+        self.store.find_time(partition, from, times).await
     }
 }

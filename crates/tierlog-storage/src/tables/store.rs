@@ -1,4 +1,5 @@
-//! What the calls and the tasks of one adapter share, and how each begins: with a look, or with a transaction.
+//! The state that one adapter's calls and tasks share. A read begins with [`Store::begin_read`], and a write with
+//! [`Store::begin`].
 
 use std::collections::BTreeMap;
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::SeqCst};
@@ -6,34 +7,35 @@ use std::time::Duration;
 
 use parking_lot::RwLock;
 use tierlog_core::parts::{Skips, Waiters};
-use tierlog_core::{Bounds, Info, Problems, Result, ShardId, closed, err};
+use tierlog_core::{Bounds, Info, PartitionId, Problems, Result, closed, err};
 use tokio::sync::{Mutex, MutexGuard};
 use tokio_util::sync::CancellationToken;
 
-use super::catalog::Replica;
+use super::catalog::CachedCatalog;
 use super::database::*;
 
 pub(super) struct Store {
     pub info: Info,
-    pub facts: Facts,
+    pub database_info: DatabaseInfo,
     pub database: Box<dyn Database>,
-    pub replica: RwLock<Replica>,
+    pub cached: RwLock<CachedCatalog>,
     pub waiters: Waiters,
     pub skips: Skips,
     pub problems: Problems,
     pub closed: CancellationToken,
-    /// Whether the last pulse failed.
-    pub down: AtomicBool,
+    /// Whether the last poll of the database failed.
+    pub is_down: AtomicBool,
     /// Whether another process has written since the waiters were last woken for that.
     pub foreign_writes: AtomicBool,
-    pub seen_turns: AtomicU64,
+    /// The highest count of transactions that this process has seen.
+    pub seen_transactions: AtomicU64,
     /// Held by this process's one writer.
-    pub turn: Mutex<()>,
-    pub turn_timeout: Duration,
+    pub write_lock: Mutex<()>,
+    pub write_lock_timeout: Duration,
 }
 
-/// A session, after the catalog has caught up with it.
-pub(super) struct Look {
+/// A session and what it read first. The cached catalog is at least as new as `view`.
+pub(super) struct Read {
     pub session: Box<dyn Session>,
     pub view: View,
 }
@@ -42,76 +44,86 @@ pub(super) struct Look {
 pub(super) struct Transaction<'a> {
     store: &'a Store,
     pub session: Box<dyn Session>,
-    rows: BTreeMap<ShardId, ShardRow>,
+    rows: BTreeMap<PartitionId, PartitionRow>,
     pub changes: Changes,
-    _turn: MutexGuard<'a, ()>,
+    _write_guard: MutexGuard<'a, ()>,
 }
 
 impl Store {
-    /// Looks at some shards, or with `None` at all.
-    pub(super) async fn look(&self, shards: Option<&[ShardId]>) -> Result<Look> {
+    /// Begins a read, with the rows of some partitions, or with `None` of all.
+    pub(super) async fn begin_read(&self, partitions: Option<&[PartitionId]>) -> Result<Read> {
         if self.closed.is_cancelled() {
             return Err(closed());
         }
         let mut session = self.database.session().await?;
-        let known = self.replica.read().number;
-        let view = match shards {
-            Some(shards) => session.look(shards).await?,
-            None => session.look_at_all().await?,
+        let known = self.cached.read().number;
+        let view = match partitions {
+            Some(partitions) => session.view(partitions).await?,
+            None => session.view_all().await?,
         };
         self.catch_up(&mut *session, known, view.counters).await?;
-        Ok(Look { session, view })
+        Ok(Read { session, view })
     }
 
-    /// Looks at one shard, which must be live.
-    pub(super) async fn look_at(&self, shard: ShardId) -> Result<(Box<dyn Session>, ShardRow)> {
-        let Look { session, view } = self.look(Some(&[shard])).await?;
-        Ok((session, self.row(&view.shards, shard)?))
+    /// Begins a read of one partition, which must exist.
+    pub(super) async fn begin_read_of(
+        &self,
+        partition: PartitionId,
+    ) -> Result<(Box<dyn Session>, PartitionRow)> {
+        let Read { session, view } = self.begin_read(Some(&[partition])).await?;
+        Ok((session, self.row(&view.partitions, partition)?))
     }
 
-    /// The caller must see a commit through, so it is a task of its own.
-    pub(super) async fn begin(&self, shards: &[ShardId]) -> Result<Transaction<'_>> {
+    /// Begins a write. A commit must not be cancelled halfway, so the caller runs in a task of its own.
+    pub(super) async fn begin(&self, partitions: &[PartitionId]) -> Result<Transaction<'_>> {
         let busy =
             |_| err!(Unavailable, "the {} back end is busy with earlier writes", self.info.storage_type);
-        let _turn = tokio::time::timeout(self.turn_timeout, self.turn.lock()).await.map_err(busy)?;
+        let write_guard =
+            tokio::time::timeout(self.write_lock_timeout, self.write_lock.lock()).await.map_err(busy)?;
         let mut session = self.database.session().await?;
-        let known = self.replica.read().number;
-        let View { counters, shards: rows } = session.lock(shards).await?;
+        let known = self.cached.read().number;
+        let View { counters, partitions: rows } = session.lock(partitions).await?;
         self.catch_up(&mut *session, known, counters).await?;
-        self.notice(counters);
-        let changes =
-            Changes { counters: Counters { turns: counters.turns + 1, ..counters }, ..Changes::default() };
-        Ok(Transaction { store: self, session, rows, changes, _turn })
+        self.note_foreign_writes(counters);
+        let changes = Changes {
+            counters: Counters { transactions: counters.transactions + 1, ..counters },
+            ..Changes::default()
+        };
+        Ok(Transaction { store: self, session, rows, changes, _write_guard: write_guard })
     }
 
-    /// Notes whether there were turns that this process did not take.
-    pub(super) fn notice(&self, counters: Counters) {
-        if self.seen_turns.fetch_max(counters.turns, SeqCst) < counters.turns {
+    /// Notes whether another process has committed a transaction.
+    pub(super) fn note_foreign_writes(&self, counters: Counters) {
+        if self.seen_transactions.fetch_max(counters.transactions, SeqCst) < counters.transactions {
             self.foreign_writes.store(true, SeqCst);
         }
     }
 
-    /// The row of a live shard.
-    pub(super) fn row(&self, rows: &BTreeMap<ShardId, ShardRow>, shard: ShardId) -> Result<ShardRow> {
-        self.replica.read().catalog.topic_of(shard)?;
-        Ok(rows.get(&shard).cloned().unwrap_or_default())
+    /// The row of a live partition.
+    pub(super) fn row(
+        &self,
+        rows: &BTreeMap<PartitionId, PartitionRow>,
+        partition: PartitionId,
+    ) -> Result<PartitionRow> {
+        self.cached.read().catalog.topic_of(partition)?;
+        Ok(rows.get(&partition).cloned().unwrap_or_default())
     }
 
-    pub(super) fn bounds(&self, row: &ShardRow) -> Bounds {
+    pub(super) fn bounds(&self, row: &PartitionRow) -> Bounds {
         Bounds { first: row.first, end: row.end, epoch: self.info.epoch }
     }
 
-    /// `known` is where the replica was before the counters were read.
+    /// Brings the cached catalog up to `counters`. `known` is the entry that it was at before they were read.
     async fn catch_up(&self, session: &mut dyn Session, known: u64, counters: Counters) -> Result<()> {
         if counters.catalog < known {
             return Err(err!(Fenced, "the database has been replaced by an older one; open it again"));
         }
         if counters.catalog > known {
             let entries = session.catalog_after(known).await?;
-            let mut replica = self.replica.write();
-            entries.iter().try_for_each(|(number, bytes)| replica.apply(*number, bytes))?;
-            if replica.number < counters.catalog {
-                return Err(err!(Damaged, "the catalog lacks its entry {}", replica.number + 1));
+            let mut cached = self.cached.write();
+            entries.iter().try_for_each(|(number, bytes)| cached.apply(*number, bytes))?;
+            if cached.number < counters.catalog {
+                return Err(err!(Damaged, "the catalog lacks its entry {}", cached.number + 1));
             }
         }
         Ok(())
@@ -119,28 +131,28 @@ impl Store {
 }
 
 impl Transaction<'_> {
-    /// The row of one of the shards that it began with, as it stands.
-    pub(super) fn row(&self, shard: ShardId) -> ShardRow {
-        let changed = self.changes.shards.get(&shard).and_then(Option::as_ref);
-        changed.or(self.rows.get(&shard)).cloned().unwrap_or_default()
+    /// The row of one of the partitions that it began with, as it stands.
+    pub(super) fn row(&self, partition: PartitionId) -> PartitionRow {
+        let changed = self.changes.partitions.get(&partition).and_then(Option::as_ref);
+        changed.or(self.rows.get(&partition)).cloned().unwrap_or_default()
     }
 
     /// The same row, to be changed.
-    pub(super) fn edit(&mut self, shard: ShardId) -> &mut ShardRow {
-        let stored = || self.rows.remove(&shard).unwrap_or_default();
-        self.changes.shards.entry(shard).or_default().get_or_insert_with(stored)
+    pub(super) fn edit(&mut self, partition: PartitionId) -> &mut PartitionRow {
+        let stored = || self.rows.remove(&partition).unwrap_or_default();
+        self.changes.partitions.entry(partition).or_default().get_or_insert_with(stored)
     }
 
     pub(super) async fn commit(mut self) -> Result<()> {
         let store = self.store;
         let counters = self.changes.counters;
         let entry = self.changes.catalog.as_ref().map(|entry| entry.bytes.clone());
-        let written = Vec::from_iter(self.changes.shards.keys().copied());
+        let written = Vec::from_iter(self.changes.partitions.keys().copied());
         self.session.commit(self.changes).await?;
-        store.seen_turns.fetch_max(counters.turns, SeqCst);
-        written.into_iter().for_each(|shard| store.waiters.wake(shard));
+        store.seen_transactions.fetch_max(counters.transactions, SeqCst);
+        written.into_iter().for_each(|partition| store.waiters.wake(partition));
         if let Some(entry) = entry {
-            store.replica.write().apply(counters.catalog, &entry)?;
+            store.cached.write().apply(counters.catalog, &entry)?;
             store.waiters.wake_all();
         }
         Ok(())

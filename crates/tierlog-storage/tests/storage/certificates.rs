@@ -21,7 +21,7 @@ async fn verdicts(openssl: &Openssl) -> [Result<(), String>; 2] {
     let server = Server::with_tls(auth.tls().unwrap().clone()).await;
     let broker = Broker::start(auth);
     let url = format!("https://{}", broker.address);
-    // A second broker must hear a running one, whatever its certificate, or it would take the log.
+    // A second broker must hear a running one, whatever its certificate, or it would claim the log and fence it.
     until(async || {
         tierlog_http::claim_at(&server.endpoint.url).await;
         !server.calls().is_empty()
@@ -133,7 +133,10 @@ fn a_file_that_cannot_be_used_is_named_with_the_cause_and_the_mend() {
 }
 
 /// A MariaDB of its own, which presents `cert.pem`.
-struct Mariadb(Child, u16);
+struct Mariadb {
+    process: Child,
+    port: u16,
+}
 
 impl Mariadb {
     async fn start(openssl: &Openssl) -> Option<Self> {
@@ -147,7 +150,7 @@ impl Mariadb {
             .args(paths.map(|(option, name)| format!("--{option}={}", openssl.path(name).display())))
             .stderr(Stdio::null())
             .spawn();
-        let server = Self(server.map_err(|_| skip("mysql")).ok()?, port);
+        let server = Self { process: server.map_err(|_| skip("mysql")).ok()?, port };
         until(async || std::net::TcpStream::connect(("127.0.0.1", port)).is_ok()).await;
         Some(server)
     }
@@ -155,7 +158,8 @@ impl Mariadb {
 
 impl Drop for Mariadb {
     fn drop(&mut self) {
-        let _has_ended = self.0.kill().and_then(|()| self.0.wait());
+        // This fails only if it has ended already.
+        let _ = self.process.kill().and_then(|()| self.process.wait());
     }
 }
 
@@ -171,7 +175,7 @@ async fn mysql_takes_a_ca_file_or_says_what_is_wrong_with_its_certificate() {
         openssl.run(script);
         let Some(server) = Mariadb::start(&openssl).await else { return };
         openssl.run(FROM_NOTEPAD);
-        let address = format!("mysql://root@127.0.0.1:{}/logs", server.1);
+        let address = format!("mysql://root@127.0.0.1:{}/logs", server.port);
         let ca_file = openssl.path("ca.pem");
         let opened = open_with(&format!(
             "storage_type = 'mysql'\nmysql_addr = '{address}'\nmysql_ca_file = {ca_file:?}"

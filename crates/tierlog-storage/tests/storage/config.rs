@@ -30,7 +30,7 @@ fn each_layer_overrides_those_before() {
 }
 
 #[test]
-fn slips_are_named_with_their_place_and_the_nearest_key() {
+fn typos_are_named_with_their_place_and_the_nearest_key() {
     let place = "(the configuration's line 2)";
     for (toml, expected) in [
         (

@@ -39,7 +39,8 @@ impl Fixture for Tiered {
         config.tiered.bucket.url = self.dir.path().join("bucket").display().to_string();
         config.tiered.segment_size = 4 << 20;
         if self.loses_its_disk {
-            let _absent_at_first = std::fs::remove_dir_all(&config.tiered.data_dir);
+            // At the first start there is no directory to remove.
+            let _ = std::fs::remove_dir_all(&config.tiered.data_dir);
         }
         open(config).await
     }

@@ -68,7 +68,7 @@ async fn behind_a_relay(timeout: &str) -> (Broker, Relay, Store) {
 
 #[tokio::test]
 async fn journal_conforms() {
-    let fixture = |broker: Broker| Lines(lines(&broker.address), broker);
+    let fixture = |broker: Broker| Configured { lines: lines(&broker.address), _backing: broker };
     assert_eq!(conformance::run(|| fixture(Broker::start(Auth::default()))).await, []);
 }
 
@@ -157,14 +157,14 @@ async fn a_user_gets_only_their_role_and_their_topics() {
         [("read", [true, false, false]), ("write", [true, true, false]), ("admin", [true; 3])]
     {
         let store = open_with(&login(&broker, &directory, user, "hunter2")).await.unwrap();
-        let acts = async |namespace| {
+        let calls = async |namespace| {
             [
                 store.read_by_offset(namespace, "s", Offset(0), EVERYTHING).await.is_ok(),
                 store.write(namespace, "s", Record::new("v")).await.is_ok(),
                 store.create_shard(namespace, user).await.is_ok(),
             ]
         };
-        assert_eq!((acts("eu.orders").await, acts("us.orders").await), (rights, [false; 3]), "{user}");
+        assert_eq!((calls("eu.orders").await, calls("us.orders").await), (rights, [false; 3]), "{user}");
         assert_eq!(store.groups().await.unwrap(), ["eu.orders"]);
         assert_eq!(store.group_commits("us.orders").await, Ok(vec![]));
         assert!(store.list_shard(None).await.unwrap().iter().all(|it| it.namespace == "eu.orders"));

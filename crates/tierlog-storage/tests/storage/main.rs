@@ -1,4 +1,4 @@
-//! The front door, from outside.
+//! The library's public interface, as a program uses it.
 #![cfg(test)]
 
 mod certificates;

@@ -59,12 +59,17 @@ impl Database {
 #[tokio::test]
 async fn mysql_conforms() {
     let Some(_) = Database::new() else { return };
-    assert_eq!(conformance::run(|| Lines(Database::new().unwrap().lines(), ())).await, []);
+    assert_eq!(
+        conformance::run(|| Configured { lines: Database::new().unwrap().lines(), _backing: () }).await,
+        []
+    );
 }
 
 #[tokio::test]
 async fn it_keeps_a_log_in_tables() {
-    let Some([a, b, c]) = (|| Some([Database::new()?, Database::new()?, Database::new()?]))() else { return };
+    let Some(a) = Database::new() else { return };
+    let Some(b) = Database::new() else { return };
+    let Some(c) = Database::new() else { return };
     let store = open_with(&a.lines()).await.unwrap();
     tables::what_it_cannot_do_is_refused_by_name(&store).await;
     tables::long_indexes_answer_as_a_scan_does(&store).await;

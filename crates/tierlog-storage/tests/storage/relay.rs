@@ -64,7 +64,7 @@ async fn carry(
     let mut up = vec![0; 1 << 16];
     let mut down = vec![0; 1 << 16];
     let mut answered = true;
-    let mut doomed = false;
+    let mut loses_answer = false;
     while *modes.borrow() != Mode::Down {
         tokio::select! {
             Ok(()) = modes.changed() => {}
@@ -75,15 +75,18 @@ async fn carry(
                     Mode::Silent if bytes.is_empty() => std::future::pending().await,
                     _ if bytes.is_empty() => break,
                     Mode::Silent | Mode::Down => continue,
-                    Mode::LoseAnswers(mark) => doomed |= bytes.windows(mark.len()).any(|some| some == mark),
-                    Mode::Up => {}
+                    Mode::LoseAnswers(mark) if bytes.windows(mark.len()).any(|some| some == mark) => loses_answer = true,
+                    Mode::LoseAnswers(_) | Mode::Up => {}
                 }
-                requests.fetch_add(usize::from(std::mem::take(&mut answered)), SeqCst);
+                if answered {
+                    requests.fetch_add(1, SeqCst);
+                    answered = false;
+                }
                 server.write_all(bytes).await?;
             }
             count = server.read(&mut down) => {
                 let bytes = &down[..count?];
-                if bytes.is_empty() || doomed {
+                if bytes.is_empty() || loses_answer {
                     break;
                 }
                 answered = true;

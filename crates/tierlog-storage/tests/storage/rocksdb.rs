@@ -8,10 +8,11 @@ use tierlog_storage::{ErrorKind, StorageAdapter, conformance};
 use crate::support::*;
 use crate::tables;
 
-fn directory() -> Lines<TempDir> {
+fn directory() -> Configured<TempDir> {
     let directory = TempDir::new().unwrap();
     let path = directory.path().join("not yet/données");
-    Lines(format!("storage_type = 'rocksdb'\nrocksdb_data_path = '{}'\n", path.display()), directory)
+    let lines = format!("storage_type = 'rocksdb'\nrocksdb_data_path = '{}'\n", path.display());
+    Configured { lines, _backing: directory }
 }
 
 #[tokio::test]
@@ -21,18 +22,20 @@ async fn rocksdb_conforms() {
 
 #[tokio::test]
 async fn it_keeps_a_log_in_tables() {
-    let [a, b, c] = [directory(), directory(), directory()];
-    let store = open_with(&a.0).await.unwrap();
+    let a = directory();
+    let b = directory();
+    let c = directory();
+    let store = open_with(&a.lines).await.unwrap();
     tables::what_it_cannot_do_is_refused_by_name(&store).await;
     tables::long_indexes_answer_as_a_scan_does(&store).await;
-    tables::retention_trims_by_age_and_by_size(&b.0).await;
-    tables::many_shards_outlast_a_restart(&c.0).await;
+    tables::retention_trims_by_age_and_by_size(&b.lines).await;
+    tables::many_shards_outlast_a_restart(&c.lines).await;
     store.close().await.unwrap();
 }
 
 #[tokio::test]
 async fn rocksdb_is_given_the_limit_on_open_files() {
-    let Lines(lines, directory) = directory();
+    let Configured { lines, _backing: directory } = directory();
     open_with(&format!("{lines}rocksdb_max_open_files = 37")).await.unwrap().close().await.unwrap();
     let log = fs::read_to_string(directory.path().join("not yet/données/LOG")).unwrap();
     assert!(log.contains("Options.max_open_files: 37"));
@@ -40,7 +43,7 @@ async fn rocksdb_is_given_the_limit_on_open_files() {
 
 #[tokio::test]
 async fn a_directory_that_cannot_be_used_is_named() {
-    let Lines(lines, directory) = directory();
+    let Configured { lines, _backing: directory } = directory();
     let store = open_with(&lines).await.unwrap();
     let held = refusal(&lines, ErrorKind::Config).await;
     assert!(held.contains("données") && held.contains("in use"), "{held}");

@@ -24,13 +24,16 @@ pub fn skip(service: &str) {
     writeln!(std::io::stderr(), "skipped: there is no {service}").unwrap();
 }
 
-/// A store that lasts: its lines of `[storage]`, and what it stands on.
-pub struct Lines<T>(pub String, pub T);
+/// A store that persists: its lines of `[storage]`, and the directory or server that must outlive it.
+pub struct Configured<T> {
+    pub lines: String,
+    pub _backing: T,
+}
 
 #[async_trait]
-impl<T: Send + Sync + 'static> conformance::Fixture for Lines<T> {
+impl<T: Send + Sync + 'static> conformance::Fixture for Configured<T> {
     async fn open(&mut self) -> Result<Store> {
-        open_with(&self.0).await
+        open_with(&self.lines).await
     }
 
     fn persists(&self) -> bool {

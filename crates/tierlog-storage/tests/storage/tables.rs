@@ -45,12 +45,13 @@ async fn search(store: &Store, query: &Query) -> Vec<StoredRecord> {
 /// More batches than a zone or a page of postings has, in more shards than one lookup covers.
 pub async fn long_indexes_answer_as_a_scan_does(store: &Store) {
     let model = open_with("storage_type = 'memory'").await.unwrap();
-    let mut dice = fastrand::Rng::with_seed(8);
+    let mut random = fastrand::Rng::with_seed(8);
     let mut rounds = vec![Vec::new(); 5];
     for time in 0..2500 {
-        let partition = if dice.u8(..4) > 0 { 1 } else { dice.u32(..300) };
-        let record = Record::new("v").with_key(dice.u8(..50).to_string()).with_tag(dice.u8(..2).to_string());
-        let late = if dice.u8(..100) == 0 { dice.i64(-2000..2000) } else { 0 };
+        let partition = if random.u8(..4) > 0 { 1 } else { random.u32(..300) };
+        let record =
+            Record::new("v").with_key(random.u8(..50).to_string()).with_tag(random.u8(..2).to_string());
+        let late = if random.u8(..100) == 0 { random.i64(-2000..2000) } else { 0 };
         rounds[time as usize / 500].push((partition, record.at(time + late)));
     }
     for store in [store, &model] {
@@ -66,12 +67,15 @@ pub async fn long_indexes_answer_as_a_scan_does(store: &Store) {
         store.trim(shards[1], Offset(300)).await.unwrap();
     }
     for round in 0..12 {
-        let min_ms = dice.i64(-100..2600);
+        let min_ms = random.i64(-100..2600);
         let mut query = Query::default();
-        query.key = (round % 3 == 0).then(|| dice.u8(..50).to_string().into());
+        query.key = (round % 3 == 0).then(|| random.u8(..50).to_string().into());
         query.tag = (round % 3 == 1).then(|| "0".into());
-        query.times =
-            if round < 2 { TimeRange::ALL } else { TimeRange { min_ms, max_ms: min_ms + dice.i64(0..400) } };
+        query.times = if round < 2 {
+            TimeRange::ALL
+        } else {
+            TimeRange { min_ms, max_ms: min_ms + random.i64(0..400) }
+        };
         assert!(search(store, &query).await == search(&model, &query).await, "{query:?}");
         let first = async |store: &Store| store.get_offset_by_timestamp("t", "1", min_ms).await.unwrap();
         assert_eq!(first(store).await, first(&model).await, "at {min_ms}");

@@ -82,10 +82,10 @@ async fn passing_faults_do_not_make_an_upload_with_a_tier_start_again() {
         return;
     }
     let Some(mut azurite) = Azurite::new() else { return };
-    let door = Server::in_front_of(azurite.endpoint.rsplit_once('/').unwrap().0).await;
-    azurite.endpoint = format!("{}/{}", door.endpoint.url, azurite.account);
+    let proxy = Server::in_front_of(azurite.endpoint.rsplit_once('/').unwrap().0).await;
+    azurite.endpoint = format!("{}/{}", proxy.endpoint.url, azurite.account);
     let mut refusals = 0..2;
-    door.inject(move |call| {
+    proxy.inject(move |call| {
         if call.is(Op::Put, "comp=blocklist") {
             return Some(Fault::LoseReply);
         }
@@ -94,7 +94,7 @@ async fn passing_faults_do_not_make_an_upload_with_a_tier_start_again() {
     });
     let environment = Environment::new(&[(ACCOUNT, &azurite.account), (KEY, &azurite.key)]);
     environment.with_records(600).run(&(azurite.settings() + "storage_class = 'Cool'")).await.unwrap();
-    assert_eq!((door.count(Op::Put, "blockid="), door.count(Op::Put, "comp=blocklist")), (4, 1));
+    assert_eq!((proxy.count(Op::Put, "blockid="), proxy.count(Op::Put, "comp=blocklist")), (4, 1));
 }
 
 #[tokio::test]

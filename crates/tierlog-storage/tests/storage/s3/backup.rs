@@ -118,7 +118,7 @@ async fn a_copy_under_load_verifies_and_restores() {
     kept.restores_at_least(120).await;
 }
 
-/// A new topic, an archive and a takeover come after each step in turn.
+/// A new topic, an archive and a change of leader come after each step in turn.
 #[tokio::test]
 async fn a_copy_that_verifies_is_whole_whatever_happens_between_its_steps() {
     for step in folders() {
@@ -127,18 +127,18 @@ async fn a_copy_that_verifies_is_whole_whatever_happens_between_its_steps() {
         let store = place.begin().await;
         let backup = Backup::of(&place);
         write(&store, 0..10).await;
-        let mut successor = None;
+        let mut new_leader = None;
         let disturb = async |done: &str| {
             if done == step {
                 write(&store, 10..20).await;
                 store.offload(false).await.unwrap();
                 store.create_shard("new", "s").await.unwrap();
                 store.write("new", "s", record(0)).await.unwrap();
-                write(successor.insert(place.open().await), 20..30).await;
+                write(new_leader.insert(place.open().await), 20..30).await;
             }
         };
         if !backup.run(&store, disturb).await {
-            assert!(backup.run(&successor.unwrap(), async |_| {}).await, "after {step}");
+            assert!(backup.run(&new_leader.unwrap(), async |_| {}).await, "after {step}");
         }
         backup.restores_at_least(10).await;
     }

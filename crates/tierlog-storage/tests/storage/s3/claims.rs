@@ -14,7 +14,9 @@ async fn a_create_whose_reply_is_lost_is_read_back() {
     // The start's probe is the one create that must be refused, and so cannot be read back.
     let mut probed = 0;
     server.inject(move |call| {
-        probed += usize::from(call.is(Op::Put, "meta/cluster"));
+        if call.is(Op::Put, "meta/cluster") {
+            probed += 1;
+        }
         let is_probe = probed == 2 && call.uri.contains("meta/cluster");
         (call.op == Op::Put && !is_probe).then_some(Fault::LoseReply)
     });
@@ -40,7 +42,7 @@ async fn a_conflict_in_which_nothing_landed_is_tried_again() {
 async fn a_claim_that_reads_back_as_anothers_is_lost() {
     let (server, place) = Server::with_place().await;
     place.begin().await.close().await.unwrap();
-    let slow = server.other_door().await;
+    let slow = server.other_proxy().await;
     slow.fail(1, Op::Put, "/epochs/", Fault::Hold);
     let loser = tokio::spawn(open(place.through(&slow.endpoint).new_disk()));
     until(async || slow.count(Op::Put, "/epochs/") == 1).await;
@@ -71,17 +73,22 @@ async fn a_store_that_does_not_implement_create_if_absent_is_refused() {
 }
 
 #[tokio::test]
-async fn an_owner_that_wakes_after_its_successor_has_collected_deletes_nothing() {
+async fn an_old_leader_that_wakes_after_the_new_one_has_swept_deletes_nothing() {
     let (server, place) = Server::with_place().await;
-    let place = place.with(|it| (it.durability, it.delete_grace) = (Durability::Bucket, Duration::ZERO));
-    let paused = server.other_door().await;
+    let place = place.with(|options| {
+        options.durability = Durability::Bucket;
+        options.delete_grace = Duration::ZERO;
+    });
+    let paused = server.other_proxy().await;
     let old = place.through(&paused.endpoint).begin().await;
     write(&old, 0..10).await;
 
     // It stops with an archive uploaded, a manifest on its way, and a write waiting.
     let mut is_paused = false;
     paused.inject(move |call| {
-        is_paused |= call.is(Op::Put, "/manifests/");
+        if call.is(Op::Put, "/manifests/") {
+            is_paused = true;
+        }
         is_paused.then_some(Fault::Hold)
     });
     let offloader = old.clone();
@@ -115,11 +122,11 @@ async fn verify_reads_the_tail_behind_a_claim_whose_broker_died() {
     // The second manifest's state covers the first chunks.
     write(&place.begin().await, 0..5).await;
     write(&place.open().await, 5..10).await;
-    let door = server.other_door().await;
-    door.fail(1, Op::Put, "/manifests/", Fault::Hold);
+    let proxy = server.other_proxy().await;
+    proxy.fail(1, Op::Put, "/manifests/", Fault::Hold);
     tokio::select! {
-        _ = open(place.through(&door.endpoint).new_disk()) => panic!("it started"),
-        () = until(async || door.count(Op::Put, "/manifests/") == 1) => {}
+        _ = open(place.through(&proxy.endpoint).new_disk()) => panic!("it started"),
+        () = until(async || proxy.count(Op::Put, "/manifests/") == 1) => {}
     }
     let report = place.verify().await.unwrap();
     assert!(report.is_sound() && report.records == 10, "{report:?}");
@@ -134,13 +141,13 @@ async fn a_reader_and_verify_need_no_right_to_write() {
     write(&store, 5..10).await;
     store.close().await.unwrap();
 
-    let door = server.other_door().await;
-    let place = place.through(&door.endpoint);
+    let proxy = server.other_proxy().await;
+    let place = place.through(&proxy.endpoint);
     for mode in [ReaderMode::Snapshot, ReaderMode::SnapshotWithTrimmed, ReaderMode::Follow] {
         let reader = open_read_only(place.new_disk(), mode).await.unwrap();
         expect(&reader, 10).await;
         reader.close().await.unwrap();
     }
     assert_eq!(place.verify().await.unwrap().records, 10);
-    assert!(!door.calls().iter().any(|call| call.changes()));
+    assert!(!proxy.calls().iter().any(|call| call.changes()));
 }

@@ -1,4 +1,4 @@
-//! A directory as the bucket. A kill keeps the page cache, so the syncs are looked for with `strace`.
+//! A directory as the bucket. A kill keeps the page cache, so the fsyncs are looked for with `strace`.
 
 use std::path::Path;
 use std::process::Command;
@@ -26,7 +26,7 @@ async fn archive_and_evict(dir: &Path) {
 }
 
 #[tokio::test]
-async fn files_and_folders_are_synced_before_the_local_copy_goes() {
+async fn files_and_folders_are_fsynced_before_the_local_copy_goes() {
     if let Some(dir) = std::env::var_os(TRACED_DIR) {
         return archive_and_evict(dir.as_ref()).await;
     }
@@ -67,6 +67,6 @@ async fn files_and_folders_are_synced_before_the_local_copy_goes() {
         let committed = in_order(in_order(placed, &[("sync(", "archives/0>")]), &manifest);
         let above = ["bucket/archives>", "bucket>"].map(|folder| in_order(0, &[("sync(", folder)]));
         let evicted = in_order(0, &[("unlink", &format!("commitlog/{}", &name[..20]))]);
-        assert!(above.iter().all(|synced| *synced < evicted) && committed < evicted, "{trace}");
+        assert!(above.iter().all(|fsynced| *fsynced < evicted) && committed < evicted, "{trace}");
     }
 }

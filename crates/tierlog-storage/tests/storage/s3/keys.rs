@@ -3,7 +3,7 @@
 use tierlog_storage::Token;
 
 use super::environment::{Environment, is_the_child};
-use super::server::{Fault, KEYS, Op, Server};
+use super::server::{ACCESS_KEY, Fault, Op, SECRET_KEY, Server};
 use crate::openssl::{Openssl, SELF_SIGNED};
 
 fn settings(server: &Server) -> String {
@@ -19,12 +19,12 @@ async fn a_session_token_is_sent_only_with_its_own_key() {
     if is_the_child().await {
         return;
     }
-    let keys = format!("access_key_id = '{}'\nsecret_access_key = '{}'", KEYS.0, KEYS.1);
+    let keys = format!("access_key_id = '{}'\nsecret_access_key = '{}'", ACCESS_KEY, SECRET_KEY);
     let token = ("AWS_SESSION_TOKEN", "hunter-token");
     for (variables, is_sent) in [
         (vec![token], false),
         (vec![token, ("AWS_ACCESS_KEY_ID", "ASIAOTHER"), ("AWS_SECRET_ACCESS_KEY", "other")], false),
-        (vec![token, ("AWS_ACCESS_KEY_ID", KEYS.0)], true),
+        (vec![token, ("AWS_ACCESS_KEY_ID", ACCESS_KEY)], true),
     ] {
         let server = Server::start().await;
         Environment::new(&variables).run(&(settings(&server) + &keys)).await.unwrap();
@@ -37,7 +37,7 @@ async fn a_profiles_keys_work() {
     if is_the_child().await {
         return;
     }
-    let keys = format!("aws_access_key_id = {}\naws_secret_access_key={}\n", KEYS.0, KEYS.1);
+    let keys = format!("aws_access_key_id = {}\naws_secret_access_key={}\n", ACCESS_KEY, SECRET_KEY);
     let others = "[default]\naws_access_key_id = nobody\naws_secret_access_key = hunter3\n";
     let named = || Environment::new(&[("AWS_PROFILE", "Logs")]);
     let from_notepad = format!("\u{feff}{others}\n# Ours\n[Logs]\n{keys}").replace('\n', "\r\n");

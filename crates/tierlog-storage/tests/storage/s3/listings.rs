@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use super::environment::is_the_child;
 use super::gcs;
-use super::place::{RECORD_BYTES, expect, until_shipped, write};
+use super::place::{RECORD_BYTES, expect, until_uploaded, write};
 use super::server::{Fault, Op, Server};
 
 /// The delete markers of a versioned bucket give such pages. No page is slow, but all together take longer than
@@ -37,17 +37,17 @@ async fn a_listing_goes_on_through_empty_pages_and_from_a_page_that_failed() {
 #[tokio::test]
 async fn the_tail_is_listed_from_where_the_archives_end() {
     let (server, place) = Server::with_place().await;
-    let door = server.other_door().await;
+    let proxy = server.other_proxy().await;
     let store = place.begin().await;
     write(&store, 0..5).await;
     store.offload(true).await.unwrap();
     write(&store, 5..8).await;
-    until_shipped(&store).await;
+    until_uploaded(&store).await;
     drop(store);
 
-    let place = place.through(&door.endpoint);
+    let place = place.through(&proxy.endpoint);
     expect(&place.open().await, 8).await;
-    let first = door.calls().into_iter().find(|call| call.is(Op::List, "tail")).unwrap().uri;
+    let first = proxy.calls().into_iter().find(|call| call.is(Op::List, "tail")).unwrap().uri;
     let (_, position) = first.split_once("start-after=").expect(&first).1.rsplit_once('-').unwrap();
     assert!(position[..20].parse::<usize>().unwrap() > 5 * RECORD_BYTES, "{first}");
 }

@@ -8,7 +8,6 @@
 
 mod azure;
 mod backup;
-mod bad_days;
 mod claims;
 mod containers;
 mod directory;
@@ -18,6 +17,7 @@ mod keys;
 mod listings;
 mod minio_type;
 mod object_lock;
+mod outages;
 pub mod place;
 pub mod server;
 mod settings;

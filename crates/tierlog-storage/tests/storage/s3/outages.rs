@@ -13,7 +13,10 @@ const WEB_PAGE: Fault = Fault::Say("<html><body>We will be back soon</body></htm
 /// Gives every request a fault while records are written past `local_size`, and then lifts it.
 async fn rides_out(fault: Fault, says: &str) {
     let (server, place) = Server::with_place().await;
-    let place = place.with(|options| (options.segment_size, options.local_size) = (1 << 20, 0));
+    let place = place.with(|options| {
+        options.segment_size = 1 << 20;
+        options.local_size = 0;
+    });
     let store = place.begin().await;
     write(&store, 0..10).await;
     store.offload(true).await.unwrap();
@@ -31,7 +34,7 @@ async fn rides_out(fault: Fault, says: &str) {
 
     server.heal();
     until(async || tiers(&store).await.disk.bytes <= 1 << 20).await;
-    until_shipped(&store).await;
+    until_uploaded(&store).await;
     until_all_is_well(&store).await;
     until(async || read(&store).await == Ok(200)).await;
     drop(store);
@@ -64,7 +67,10 @@ async fn a_bucket_that_answers_wrongly_is_ridden_out() {
 #[tokio::test]
 async fn a_bucket_that_throttles_at_random_gets_everything() {
     let (server, place) = Server::with_place().await;
-    let place = place.with(|it| (it.segment_size, it.durability) = (1 << 20, Durability::Bucket));
+    let place = place.with(|options| {
+        options.segment_size = 1 << 20;
+        options.durability = Durability::Bucket;
+    });
     let mut random = fastrand::Rng::with_seed(6);
     let store = place.begin().await;
     server.inject(move |_| match random.u8(..8) {
@@ -85,7 +91,7 @@ async fn a_bucket_that_throttles_at_random_gets_everything() {
 }
 
 #[tokio::test]
-async fn nothing_is_acknowledged_or_shown_until_ownership_has_been_checked() {
+async fn nothing_is_acknowledged_or_shown_before_the_fencing_check() {
     for fault in [Fault::Refuse(503, "SlowDown"), Fault::Refuse(403, "AccessDenied"), WEB_PAGE] {
         let (server, place) = Server::with_place().await;
         let store = place.with(|options| options.durability = Durability::Bucket).begin().await;
@@ -177,7 +183,7 @@ async fn deletes_that_fail_are_made_up_for() {
     let (server, place) = Server::with_place().await;
     let store = place.begin().await;
     write(&store, 0..10).await;
-    until_shipped(&store).await;
+    until_uploaded(&store).await;
     server.fail(usize::MAX, Op::Delete, "", Fault::Refuse(403, "AccessDenied"));
     store.offload(true).await.unwrap();
     until_it_says(&store, "denies access").await;

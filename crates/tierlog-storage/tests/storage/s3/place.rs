@@ -117,10 +117,11 @@ impl Place {
         store.close().await.unwrap();
     }
 
-    /// The log's objects, past the engine.
+    /// Direct access to the log's objects, without the engine.
     pub fn objects(&self) -> impl ObjectStore + use<> {
+        // This fails only if a provider is installed already.
         #[allow(deprecated, reason = "it is the provider that the engine uses")]
-        let _already_chosen = rustls::crypto::ring::default_provider().install_default();
+        let _ = rustls::crypto::ring::default_provider().install_default();
         let BucketOptions { endpoint, access_key, .. } = self.config.tiered.bucket.clone();
         let (id, secret) = access_key.unwrap();
         let s3 = AmazonS3Builder::new().with_endpoint(endpoint.unwrap()).with_allow_http(true);
@@ -164,7 +165,7 @@ pub async fn tiers(store: &Store) -> Tiers {
     store.status().await.tiers.unwrap()
 }
 
-pub async fn until_shipped(store: &Store) {
+pub async fn until_uploaded(store: &Store) {
     until(async || tiers(store).await.unshipped_bytes == 0).await;
 }
 
@@ -175,7 +176,8 @@ pub async fn until_it_says(store: &Store, words: &str) {
 
 pub async fn until_all_is_well(store: &Store) {
     let well = until(async || store.status().await.problems.is_empty());
-    let _shown_below = tokio::time::timeout(Duration::from_secs(100), well).await;
+    // After a timeout, the assertion below shows the problems that are left.
+    let _ = tokio::time::timeout(Duration::from_secs(100), well).await;
     assert_eq!(store.status().await.problems, [""; 0]);
     assert!(store.status().await.ready);
 }

@@ -1,5 +1,5 @@
-//! An S3 server in this process: `s3s-fs` behind a lock, which makes create-if-absent atomic, and behind
-//! doors at which requests are noted and made to fail.
+//! An S3 server in this process: `s3s-fs` behind a lock, which makes create-if-absent atomic. It has one or more
+//! proxies in front, which record requests and inject faults.
 
 use std::io;
 use std::os::unix::fs::FileExt;
@@ -25,7 +25,8 @@ use tokio::sync::watch;
 
 use super::place::{Endpoint, Place};
 
-pub const KEYS: (&str, &str) = ("tierlog-test", "hunter2-hunter2");
+pub const ACCESS_KEY: &str = "tierlog-test";
+pub const SECRET_KEY: &str = "hunter2-hunter2";
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Op {
@@ -40,7 +41,7 @@ pub enum Op {
     AbortUpload,
 }
 
-/// A request, as a door saw it.
+/// A request, as a proxy saw it.
 #[derive(Clone, Debug)]
 pub struct Call {
     pub op: Op,
@@ -122,39 +123,39 @@ struct Disk {
     upstream: Option<String>,
 }
 
-struct Door {
+struct Proxy {
     disk: Arc<Disk>,
     rule: Mutex<Rule>,
     rule_changed: watch::Sender<()>,
     calls: Mutex<Vec<Call>>,
 }
 
-/// One door to a server. It is open for as long as the test's runtime lasts.
+/// One proxy of a server. It listens for as long as the test's runtime lasts.
 pub struct Server {
     pub endpoint: Endpoint,
-    door: Arc<Door>,
+    proxy: Arc<Proxy>,
 }
 
 impl Server {
     pub async fn start() -> Self {
-        Self::door_to(Disk::new(false), None).await
+        Self::proxy_for(Disk::new(false), None).await
     }
 
     pub async fn with_tls(acceptor: TlsAcceptor) -> Self {
-        Self::door_to(Disk::new(false), Some(acceptor)).await
+        Self::proxy_for(Disk::new(false), Some(acceptor)).await
     }
 
     /// A stand-in for GCS, with the bucket `logs`. It takes any token.
     pub async fn like_gcs() -> Self {
         let disk = Disk::new(true);
         std::fs::create_dir(disk.file("logs")).unwrap();
-        Self::door_to(disk, None).await
+        Self::proxy_for(disk, None).await
     }
 
-    /// A door to another server, at `http://host:port`.
+    /// A proxy for another server, at `http://host:port`.
     pub async fn in_front_of(upstream: &str) -> Self {
         let disk = Arc::into_inner(Disk::new(false)).unwrap();
-        Self::door_to(Arc::new(Disk { upstream: Some(upstream.to_owned()), ..disk }), None).await
+        Self::proxy_for(Arc::new(Disk { upstream: Some(upstream.to_owned()), ..disk }), None).await
     }
 
     /// A new server, and a place in it.
@@ -164,15 +165,15 @@ impl Server {
         (server, place)
     }
 
-    /// Another way to the same buckets, with faults of its own.
-    pub async fn other_door(&self) -> Self {
-        Self::door_to(self.door.disk.clone(), None).await
+    /// Another proxy for the same buckets, with faults of its own.
+    pub async fn other_proxy(&self) -> Self {
+        Self::proxy_for(self.proxy.disk.clone(), None).await
     }
 
     /// Replaces the rule that gives each request its fault.
     pub fn inject(&self, rule: impl FnMut(&Call) -> Option<Fault> + Send + 'static) {
-        *self.door.rule.lock() = Box::new(rule);
-        self.door.rule_changed.send_replace(());
+        *self.proxy.rule.lock() = Box::new(rule);
+        self.proxy.rule_changed.send_replace(());
     }
 
     /// Gives the next `times` such requests this fault.
@@ -190,38 +191,38 @@ impl Server {
     }
 
     pub fn calls(&self) -> Vec<Call> {
-        self.door.calls.lock().clone()
+        self.proxy.calls.lock().clone()
     }
 
     pub fn count(&self, op: Op, in_uri: &str) -> usize {
-        self.door.calls.lock().iter().filter(|call| call.is(op, in_uri)).count()
+        self.proxy.calls.lock().iter().filter(|call| call.is(op, in_uri)).count()
     }
 
     /// How many multipart uploads are neither completed nor aborted.
     pub fn pending_uploads(&self) -> usize {
-        let files = std::fs::read_dir(self.door.disk.dir.path()).unwrap().flatten();
+        let files = std::fs::read_dir(self.proxy.disk.dir.path()).unwrap().flatten();
         files.filter(|file| file.file_name().to_string_lossy().starts_with(".upload-")).count()
     }
 
-    async fn door_to(disk: Arc<Disk>, tls: Option<TlsAcceptor>) -> Self {
+    async fn proxy_for(disk: Arc<Disk>, tls: Option<TlsAcceptor>) -> Self {
         let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
         let scheme = if tls.is_some() { "https" } else { "http" };
         let endpoint =
-            Endpoint::new(format!("{scheme}://{}", listener.local_addr().unwrap()), KEYS.0, KEYS.1);
-        let door = Arc::new(Door {
+            Endpoint::new(format!("{scheme}://{}", listener.local_addr().unwrap()), ACCESS_KEY, SECRET_KEY);
+        let proxy = Arc::new(Proxy {
             disk,
             rule: Mutex::new(Box::new(|_| None)),
             rule_changed: watch::Sender::new(()),
             calls: Mutex::default(),
         });
-        let server = Self { endpoint, door: door.clone() };
+        let server = Self { endpoint, proxy: proxy.clone() };
         tokio::spawn(async move {
             while let Ok((socket, _)) = listener.accept().await {
                 socket.set_nodelay(true).unwrap();
-                let door = door.clone();
+                let proxy = proxy.clone();
                 // A task of its own, as a real server goes on when its client hangs up.
                 let answer = hyper::service::service_fn(move |request| {
-                    let answering = tokio::spawn(door.clone().answer(request));
+                    let answering = tokio::spawn(proxy.clone().answer(request));
                     async { answering.await? }
                 });
                 let http = hyper::server::conn::http1::Builder::new();
@@ -241,7 +242,7 @@ impl Server {
     }
 }
 
-impl Door {
+impl Proxy {
     async fn answer(self: Arc<Self>, request: Request<Incoming>) -> io::Result<Reply> {
         let (mut head, body) = request.into_parts();
         if self.disk.is_gcs {
@@ -315,7 +316,7 @@ impl Disk {
         let dir = tempfile::tempdir().unwrap();
         let mut service = S3ServiceBuilder::new(s3s_fs::FileSystem::new(dir.path()).unwrap());
         if !is_gcs {
-            service.set_auth(s3s::auth::SimpleAuth::from_single(KEYS.0, KEYS.1));
+            service.set_auth(s3s::auth::SimpleAuth::from_single(ACCESS_KEY, SECRET_KEY));
         }
         Arc::new(Self { dir, service: service.build().into(), is_gcs, upstream: None })
     }

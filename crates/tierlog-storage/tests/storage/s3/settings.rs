@@ -91,7 +91,7 @@ async fn only_archives_get_the_storage_class() {
     let started = server.calls().len();
     for offsets in [0..10, 10..600] {
         write(&store, offsets).await;
-        until_shipped(&store).await;
+        until_uploaded(&store).await;
         store.offload(true).await.unwrap();
     }
     assert_eq!((server.count(Op::Put, "/archives/"), server.count(Op::BeginUpload, "/archives/")), (1, 1));

@@ -35,23 +35,23 @@ macro_rules! cases {
 }
 
 cases!(
-    the_tail_is_shipped_unasked_and_outlives_the_disk,
+    the_tail_is_uploaded_unasked_and_outlives_the_disk,
     a_large_archive_is_read_cold_and_restored,
     full_segments_are_archived_and_evicted_unasked,
-    a_new_owner_fences_the_old,
+    a_new_leader_fences_the_old,
     of_brokers_that_start_together_one_is_left,
-    a_reader_follows_the_owner_through_archiving,
+    a_reader_follows_the_leader_through_archiving,
     verify_names_what_is_damaged_or_missing,
     a_missing_bucket_is_named,
     it_conforms,
 );
 
-async fn the_tail_is_shipped_unasked_and_outlives_the_disk(endpoint: &Endpoint) {
+async fn the_tail_is_uploaded_unasked_and_outlives_the_disk(endpoint: &Endpoint) {
     let place = endpoint.place();
     let store = place.begin().await;
     for offset in 0..5 {
         write(&store, offset..offset + 1).await;
-        until_shipped(&store).await;
+        until_uploaded(&store).await;
     }
     drop(store);
     assert!(place.list("tail").await.len() >= 5 && place.list("archives").await.is_empty());
@@ -85,7 +85,10 @@ async fn a_large_archive_is_read_cold_and_restored(endpoint: &Endpoint) {
 }
 
 async fn full_segments_are_archived_and_evicted_unasked(endpoint: &Endpoint) {
-    let place = endpoint.place().with(|options| (options.segment_size, options.local_size) = (1 << 20, 0));
+    let place = endpoint.place().with(|options| {
+        options.segment_size = 1 << 20;
+        options.local_size = 0;
+    });
     let store = place.begin().await;
     for start in (0..300).step_by(10) {
         write(&store, start..start + 10).await;
@@ -97,7 +100,7 @@ async fn full_segments_are_archived_and_evicted_unasked(endpoint: &Endpoint) {
     place.restores(300).await;
 }
 
-async fn a_new_owner_fences_the_old(endpoint: &Endpoint) {
+async fn a_new_leader_fences_the_old(endpoint: &Endpoint) {
     let place = endpoint.place().with(|options| options.durability = Durability::Bucket);
     let old = place.begin().await;
     write(&old, 0..3).await;
@@ -122,27 +125,27 @@ async fn of_brokers_that_start_together_one_is_left(endpoint: &Endpoint) {
     place.restores(2).await;
 }
 
-async fn a_reader_follows_the_owner_through_archiving(endpoint: &Endpoint) {
+async fn a_reader_follows_the_leader_through_archiving(endpoint: &Endpoint) {
     let place = endpoint.place().with(|options| options.durability = Durability::Bucket);
-    let owner = place.begin().await;
-    write(&owner, 0..10).await;
-    owner.offload(false).await.unwrap();
-    write(&owner, 10..20).await;
+    let leader = place.begin().await;
+    write(&leader, 0..10).await;
+    leader.offload(false).await.unwrap();
+    write(&leader, 10..20).await;
     let snapshot = open_read_only(place.new_disk(), ReaderMode::Snapshot).await.unwrap();
-    let follower = open_read_only(place.new_disk(), ReaderMode::Follow).await.unwrap();
-    expect(&follower, 20).await;
+    let following = open_read_only(place.new_disk(), ReaderMode::Follow).await.unwrap();
+    expect(&following, 20).await;
 
     // This deletes the chunks that the snapshot has listed and not read.
-    owner.offload(true).await.unwrap();
-    write(&owner, 20..30).await;
+    leader.offload(true).await.unwrap();
+    write(&leader, 20..30).await;
     expect(&snapshot, 20).await;
-    until(async || read(&follower).await.unwrap() == 30).await;
-    for reader in [snapshot, follower] {
+    until(async || read(&following).await.unwrap() == 30).await;
+    for reader in [snapshot, following] {
         assert_eq!(reader.write("n", "s", record(30)).await.unwrap_err().kind(), ErrorKind::Unsupported);
         let requests = tiers(&reader).await.bucket.requests;
         assert_eq!((requests.put, requests.delete), (0, 0));
     }
-    write(&owner, 30..31).await;
+    write(&leader, 30..31).await;
 }
 
 async fn verify_names_what_is_damaged_or_missing(endpoint: &Endpoint) {
@@ -176,7 +179,10 @@ async fn verify_names_what_is_damaged_or_missing(endpoint: &Endpoint) {
 
 async fn a_missing_bucket_is_named(endpoint: &Endpoint) {
     let name = format!("s3://tierlog-missing-{}", Token::random());
-    let place = endpoint.place().with(|it| (it.bucket.url, it.bucket.create) = (name.clone(), false));
+    let place = endpoint.place().with(|options| {
+        options.bucket.url = name.clone();
+        options.bucket.create = false;
+    });
     let line = place.refusal().await;
     assert!(line.contains(&name) && line.contains("does not exist"), "{line}");
 }

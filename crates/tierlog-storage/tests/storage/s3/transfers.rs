@@ -15,7 +15,13 @@ const TWO_PARTS: u64 = 600;
 /// A log that sends nothing but archives, and sweeps soon after its start.
 async fn archiving() -> (Server, Place) {
     let (server, place) = Server::with_place().await;
-    (server, place.with(|it| (it.ship_interval, it.delete_grace) = (None, Duration::from_secs(1))))
+    (
+        server,
+        place.with(|options| {
+            options.ship_interval = None;
+            options.delete_grace = Duration::from_secs(1);
+        }),
+    )
 }
 
 /// Archives one record of this size, and gives the archive's size and those of its parts.
@@ -33,13 +39,15 @@ async fn archive_of(record_bytes: u64) -> (u64, Vec<u64>) {
 
     let mut parts = Vec::from_iter(server.calls().into_iter().filter(|call| call.op == Op::PutPart));
     parts.sort_by(|one, other| one.uri.cmp(&other.uri));
-    (place.list("archives").await[0].1, parts.iter().map(|part| part.size as u64).collect())
+    let (_, archive_bytes) = place.list("archives").await.remove(0);
+    (archive_bytes, parts.iter().map(|part| part.size as u64).collect())
 }
 
 /// R2 takes only equal parts of at least 5 MiB, and a last one that is no larger.
 #[tokio::test]
 async fn parts_are_equal_at_sizes_around_their_edges() {
-    let overhead = archive_of(PART_BYTES).await.0 - PART_BYTES;
+    let (archive_bytes, _) = archive_of(PART_BYTES).await;
+    let overhead = archive_bytes - PART_BYTES;
     let whole = PART_BYTES;
     for (size, parts) in [
         (whole - 1, vec![]),
@@ -66,23 +74,23 @@ async fn an_upload_whose_part_is_refused_is_aborted() {
 }
 
 #[tokio::test]
-async fn an_upload_that_a_kill_cut_off_is_aborted_by_the_next_owner() {
+async fn an_upload_that_a_kill_cut_off_is_aborted_by_the_next_leader() {
     let (server, place) = archiving().await;
     let config = place.new_disk();
-    let door = server.other_door().await;
-    let mut doomed = config.clone();
-    doomed.tiered.bucket.endpoint = Some(door.endpoint.url.clone());
-    let store = open(doomed).await.unwrap();
+    let proxy = server.other_proxy().await;
+    let mut through_proxy = config.clone();
+    through_proxy.tiered.bucket.endpoint = Some(proxy.endpoint.url.clone());
+    let store = open(through_proxy).await.unwrap();
     store.create_shard("n", "s").await.unwrap();
     write(&store, 0..TWO_PARTS).await;
-    door.fail(usize::MAX, Op::PutPart, "partNumber=2", Fault::Hold);
+    proxy.fail(usize::MAX, Op::PutPart, "partNumber=2", Fault::Hold);
     tokio::select! {
         ended = store.offload(false) => panic!("{ended:?}"),
-        () = until(async || door.count(Op::PutPart, "") == 2) => drop(store),
+        () = until(async || proxy.count(Op::PutPart, "") == 2) => drop(store),
     }
     assert_eq!(server.pending_uploads(), 1);
 
-    // The lock on the disk goes when the old owner's threads have ended.
+    // The lock on the disk goes when the old leader's threads have ended.
     let mut reopened = None;
     until(async || {
         reopened = open(config.clone()).await.ok();
