@@ -1,4 +1,4 @@
-//! The same day's work for `tierlog serve` on each back end, from a file with only that back end's keys.
+//! The same workload for `tierlog serve` on each back end, from a file with only that back end's keys.
 
 use std::{env, fs};
 
@@ -39,23 +39,23 @@ fn produce(broker: &Broker, numbers: std::ops::Range<usize>, tag: &str) -> Optio
 }
 
 /// What a member of a Kafka group has not read yet.
-fn news(broker: &Broker) -> Vec<usize> {
+fn unread(broker: &Broker) -> Vec<usize> {
     sorted_numbers(&kcat(broker, "-G billing -e -X auto.offset.reset=earliest orders").unwrap().ok())
 }
 
-/// Kafka clients, a group, lookups and retention. With `lasts`, the broker is killed halfway.
-fn it_serves(lines: &str, lasts: bool) -> Option<(Broker, TempDir)> {
+/// Kafka clients, a group, lookups and retention. With `persists`, the broker is killed halfway.
+fn it_serves(lines: &str, persists: bool) -> Option<(Broker, TempDir)> {
     let (mut broker, directory) = start(lines);
     produce(&broker, 0..200, "old")?;
-    assert_eq!(news(&broker), Vec::from_iter(0..200));
-    if lasts {
+    assert_eq!(unread(&broker), Vec::from_iter(0..200));
+    if persists {
         broker.process.signal(Signal::KILL);
         broker.process.wait();
         broker = Broker::start_in(directory.path(), CONFIG);
     }
     let between_ms = tierlog_storage::now_ms();
     produce(&broker, 200..230, "new")?;
-    assert_eq!(news(&broker), Vec::from_iter(200..230));
+    assert_eq!(unread(&broker), Vec::from_iter(200..230));
 
     let found = |filter: &str| sorted_numbers(&broker.run(&format!("consume orders {filter}")).ok());
     assert_eq!(found("--key k3"), Vec::from_iter((3..230).step_by(10)));
@@ -73,9 +73,9 @@ fn it_serves(lines: &str, lasts: bool) -> Option<(Broker, TempDir)> {
     Some((broker, directory))
 }
 
-fn it_serves_with_no_bucket(name: &str, keys: &str, lasts: bool) {
+fn it_serves_with_no_bucket(name: &str, keys: &str, persists: bool) {
     let lines = format!("storage_type = '{name}'\n{keys}");
-    let Some((mut broker, directory)) = it_serves(&lines, lasts) else { return };
+    let Some((mut broker, directory)) = it_serves(&lines, persists) else { return };
     broker.run("offload").fails_with(&format!("the {name} back end has no bucket"));
     let refusal = format!("the {name} back end cannot give bucket durability");
     broker.run("topic create t --set durability=bucket").fails_with(&refusal);
@@ -149,15 +149,16 @@ fn on_rocksdb() {
 #[test]
 fn two_brokers_on_one_mysql_database_give_each_offset_once() {
     let Some(keys) = mysql_keys() else { return };
-    let brokers = [(); 2].map(|()| start(&format!("storage_type = 'mysql'\n{keys}")));
-    // Small batches, so that each broker takes many turns.
-    brokers[0].0.run("topic create t --partitions 1 --set max.message.bytes=200").ok();
+    let started = [(); 2].map(|()| start(&format!("storage_type = 'mysql'\n{keys}")));
+    let brokers = started.each_ref().map(|(broker, _)| broker);
+    // Small batches, so that each broker makes many transactions.
+    brokers[0].run("topic create t --partitions 1 --set max.message.bytes=200").ok();
     let producers =
-        [0, 1].map(|it| brokers[it].0.run("produce t").input(numbers(it * 5000..(it + 1) * 5000)).start());
+        [0, 1].map(|it| brokers[it].run("produce t").input(numbers(it * 5000..(it + 1) * 5000)).start());
     for mut producer in producers {
         assert!(producer.wait().success(), "{}", producer.stderr());
     }
-    let [one, other] = brokers.each_ref().map(|(broker, _)| broker.run("consume t").ok());
+    let [one, other] = brokers.map(|broker| broker.run("consume t").ok());
     assert!(one == other && sorted_numbers(&one) == Vec::from_iter(0..10_000));
-    assert_eq!(brokers[1].0.run("topic describe t --json").json()["partitions"][0]["end"], 10_000);
+    assert_eq!(brokers[1].run("topic describe t --json").json()["partitions"][0]["end"], 10_000);
 }

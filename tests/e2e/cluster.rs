@@ -26,7 +26,7 @@ pub fn etcd(directory: &Path, scheme: &str, arguments: &str) -> Option<(Process,
     Some((Command::new("etcd").args(arguments.split_whitespace()).current_dir(directory).start(), clients))
 }
 
-pub fn as_node(id: usize, arguments: &str) -> String {
+pub fn as_broker(id: usize, arguments: &str) -> String {
     format!("--set cluster.node_id={id} --set storage.data_dir=data/{id} --set cluster.lease=20s {arguments}")
 }
 
@@ -38,13 +38,14 @@ fn each(list: &Value, field: &str) -> Vec<Value> {
 fn commands_and_clients_work_through_any_broker() {
     let directory = TempDir::new().unwrap();
     let Some((_etcd, url)) = etcd(directory.path(), "http", "") else { return };
-    let mut alone = Broker::start_in(directory.path(), "--set storage.data_dir=data/1");
-    alone.run("produce old").input(numbers(0..5)).ok();
-    alone.run("cluster status").fails_with("cluster.etcd is not set");
-    alone.stop();
+    let mut standalone = Broker::start_in(directory.path(), "--set storage.data_dir=data/1");
+    standalone.run("produce old").input(numbers(0..5)).ok();
+    standalone.run("cluster status").fails_with("cluster.etcd is not set");
+    standalone.stop();
 
     let common = format!("--set cluster.etcd={url} --set cluster.followers=1");
-    let [mut one, two, three] = [1, 2, 3].map(|id| Broker::start_in(directory.path(), &as_node(id, &common)));
+    let [mut one, two, three] =
+        [1, 2, 3].map(|id| Broker::start_in(directory.path(), &as_broker(id, &common)));
     two.run("topic create t --partitions 3").ok();
     let brokers = || each(&three.run("topic describe t --json").json()["partitions"], "broker");
     assert_eq!(brokers(), [2, 3, 1]);
@@ -79,7 +80,8 @@ fn commands_and_clients_work_through_any_broker() {
     two.run("offload").ok();
     assert_eq!(tierlog(directory.path(), "replay t --partition 0").ok(), numbers(0..20));
     tierlog(directory.path(), "verify").ok();
-    let refused = |arguments: &str, words| serve(directory.path(), &as_node(4, arguments)).fails_with(words);
+    let refused =
+        |arguments: &str, words| serve(directory.path(), &as_broker(4, arguments)).fails_with(words);
     refused(&format!("{common} --set cluster.node_id=2"), "has cluster.node_id 2 already");
     refused(&format!("{common} --set bucket.url=elsewhere"), "etcd has the cluster");
     refused(
@@ -94,7 +96,7 @@ fn a_broker_without_the_bucket_takes_nothing_by_old_rules_and_is_given_no_partit
     let directory = TempDir::new().unwrap();
     let Some((_etcd, url)) = etcd(directory.path(), "http", "") else { return };
     let common = format!("--set cluster.etcd={url} --set cluster.followers=1");
-    let one = Broker::start_in(directory.path(), &as_node(1, &format!("{common} --set bucket.url=bucket")));
+    let one = Broker::start_in(directory.path(), &as_broker(1, &format!("{common} --set bucket.url=bucket")));
     // Broker 2 reaches the bucket's folders through links, so that it alone can lose them.
     let mount = directory.path().join("mount");
     fs::create_dir(&mount).unwrap();
@@ -103,7 +105,7 @@ fn a_broker_without_the_bucket_takes_nothing_by_old_rules_and_is_given_no_partit
         fs::create_dir_all(&shared).unwrap();
         std::os::unix::fs::symlink(shared, mount.join(folder)).unwrap();
     }
-    let two = Broker::start_in(directory.path(), &as_node(2, &format!("{common} --set bucket.url=mount")));
+    let two = Broker::start_in(directory.path(), &as_broker(2, &format!("{common} --set bucket.url=mount")));
     for topic in ["deleted", "grown", "kept"] {
         one.run(&format!("topic create {topic} --partitions 2 --set durability=async")).ok();
     }
@@ -168,7 +170,7 @@ fn brokers_and_etcd_can_demand_tls_and_a_login() {
          --set cluster.secret=0123456789abcdef --set cluster.followers=1",
         free_address()
     );
-    let brokers = [1, 2].map(|id| Broker::start_in(directory.path(), &as_node(id, &common)));
+    let brokers = [1, 2].map(|id| Broker::start_in(directory.path(), &as_broker(id, &common)));
     let run = |index: usize, arguments| {
         tierlog(
             directory.path(),
@@ -181,7 +183,7 @@ fn brokers_and_etcd_can_demand_tls_and_a_login() {
     wait_for("the followers", || (in_sync() == [Value::from([2]), Value::from([1])]).then_some(()));
 
     let refused = |setting, words| {
-        serve(directory.path(), &as_node(3, &format!("{common} --set {setting}"))).fails_with(words)
+        serve(directory.path(), &as_broker(3, &format!("{common} --set {setting}"))).fails_with(words)
     };
     assert!(!refused("cluster.etcd_password=hunter2", "authentication failed").contains("hunter2"));
     refused("cluster.name=other", "permission denied");

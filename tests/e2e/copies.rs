@@ -4,7 +4,7 @@ use std::io::{Read, Write};
 use std::net::TcpStream;
 
 use crate::harness::{Broker, Run, assert_contains, numbers, wait_for};
-use crate::terminal::at_a_terminal;
+use crate::terminal::{at_a_terminal, succeeds_at_a_terminal};
 
 const REPLAY: &str = "replay t --bucket data/bucket";
 
@@ -42,16 +42,18 @@ fn a_topic_is_not_copied_into_itself() {
 fn expired_records_can_be_put_back_into_their_topic_once() {
     let broker = five_days();
     broker.run("topic alter t --set retention.ms=1").ok();
-    wait_for("the archive to be condemned", || (broker.tiers()["bucket"]["archives"] == 0).then_some(()));
+    wait_for("the archive to be marked for deletion", || {
+        (broker.tiers()["bucket"]["archives"] == 0).then_some(())
+    });
     broker.run("topic alter t --unset retention.ms").ok();
     broker.run("produce t").input("0\n").ok();
-    broker.await_shipping();
+    broker.await_upload();
 
     broker.run(&format!("{REPLAY} --include-trimmed --into t")).fails_with("into itself");
     for _ in 0..2 {
         broker.run(&format!("{REPLAY} --include-trimmed --until 2025-07-01 --into t")).ok();
         assert_eq!(broker.run("consume t").ok(), numbers(0..6));
-        broker.await_shipping();
+        broker.await_upload();
     }
 }
 
@@ -89,7 +91,7 @@ fn a_second_copy_of_the_same_records_is_warned_of_and_a_terminal_is_asked() {
     assert_eq!(broker.run("consume copy").ok(), numbers(1..6));
 
     assert_contains(&copy("--until 2025-06-02").says(), "warning: \"copy\" already has 2 records");
-    assert!(at_a_terminal(copy("--from 2025-06-05 --yes"), "\n").0);
+    assert!(succeeds_at_a_terminal(copy("--from 2025-06-05 --yes"), "\n"));
     assert_eq!(broker.run("consume copy").ok(), numbers(1..6) + "1\n5\n");
 }
 

@@ -7,7 +7,7 @@ use std::process::Command;
 use rcgen::{BasicConstraints, CertificateParams, CertifiedIssuer, DnType, IsCa, KeyPair};
 use tempfile::TempDir;
 
-use crate::cluster::{as_node, etcd};
+use crate::cluster::{as_broker, etcd};
 use crate::harness::{Broker, Run, serve, wait_for};
 
 /// Writes `ca.pem`, and for each name a certificate from it, `NAME.pem`, with its key in `NAME.key`.
@@ -40,21 +40,21 @@ fn etcd_can_demand_a_client_certificate() {
     let Some((_etcd, url)) = etcd(directory.path(), "https", demanding) else { return };
     let trusting = format!("--set cluster.etcd={url} --set cluster.etcd_ca_file=ca.pem");
 
-    let without = Broker::listening_in(directory.path(), &as_node(1, &trusting));
+    let without = Broker::listening_in(directory.path(), &as_broker(1, &trusting));
     wait_for("the advice", || without.process.stderr().contains("cluster.etcd_cert").then_some(()));
     drop(without);
 
     let half = format!("{trusting} --set cluster.etcd_cert=client.pem");
-    serve(directory.path(), &as_node(1, &half)).fails_with("set cluster.etcd_key too");
+    serve(directory.path(), &as_broker(1, &half)).fails_with("set cluster.etcd_key too");
     let whole = format!("{half} --set cluster.etcd_key=client.key");
-    assert_serves(&Broker::start_in(directory.path(), &as_node(1, &whole)));
+    assert_serves(&Broker::start_in(directory.path(), &as_broker(1, &whole)));
 }
 
 #[test]
 fn an_etcd_with_its_gateway_off_is_refused_by_the_settings_name() {
     let directory = TempDir::new().unwrap();
     let Some((_etcd, url)) = etcd(directory.path(), "http", "--enable-grpc-gateway=false") else { return };
-    serve(directory.path(), &as_node(1, &format!("--set cluster.etcd={url}")))
+    serve(directory.path(), &as_broker(1, &format!("--set cluster.etcd={url}")))
         .fails_with("enable-grpc-gateway");
 }
 
@@ -64,14 +64,14 @@ fn a_login_can_be_set_before_etcd_turns_authentication_on() {
     let Some((_etcd, url)) = etcd(directory.path(), "http", "") else { return };
     let login =
         format!("--set cluster.etcd={url} --set cluster.etcd_user=root --set cluster.etcd_password=s3cret");
-    let first = Broker::start_in(directory.path(), &as_node(1, &login));
+    let first = Broker::start_in(directory.path(), &as_broker(1, &login));
     assert_serves(&first);
 
     for arguments in ["user add root:s3cret", "auth enable"] {
         Command::new("etcdctl").args(["--endpoints", &url]).args(arguments.split(' ')).ok();
     }
-    // Only a read of etcd, and so a login, shows the first broker the second.
-    let _second = Broker::start_in(directory.path(), &as_node(2, &login));
+    // The first broker learns of the second only by reading etcd, which now needs its login.
+    let _second_broker = Broker::start_in(directory.path(), &as_broker(2, &login));
     let brokers = || first.run("cluster status --json").json()["brokers"].as_array().unwrap().len();
     wait_for("the second broker", || (brokers() == 2).then_some(()));
 }

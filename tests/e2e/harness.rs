@@ -159,7 +159,8 @@ impl Process {
 
 impl Drop for Process {
     fn drop(&mut self) {
-        let _already_gone = self.child.kill().and_then(|()| self.child.wait());
+        // This fails only if it has ended already.
+        let _ = self.child.kill().and_then(|()| self.child.wait());
     }
 }
 
@@ -207,8 +208,8 @@ impl Broker {
     }
 
     /// Waits until all that it has acknowledged is in the bucket.
-    pub fn await_shipping(&self) {
-        wait_for("the tail to be shipped", || (self.tiers()["unshipped_bytes"] == 0).then_some(()));
+    pub fn await_upload(&self) {
+        wait_for("the tail to be uploaded", || (self.tiers()["unshipped_bytes"] == 0).then_some(()));
     }
 
     /// Stops it, and starts another on the same bucket and an empty disk.

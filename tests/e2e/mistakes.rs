@@ -3,7 +3,7 @@
 use std::fs;
 
 use crate::harness::{Broker, MEMORY, Run, assert_contains, numbers, tierlog};
-use crate::terminal::at_a_terminal;
+use crate::terminal::{at_a_terminal, succeeds_at_a_terminal};
 
 /// A broker whose topic `t` has the records 1 to 5, on those days of March 2026. The group `billing` has read one.
 fn five_days(arguments: &str) -> Broker {
@@ -48,8 +48,8 @@ fn a_doubtful_reset_is_warned_of_and_a_terminal_is_asked() {
         assert_contains(&shown, "4 unread records");
     }
     assert_eq!(lag(&broker), 4);
-    assert!(at_a_terminal(broker.run("group reset billing --to latest"), "\n").0);
-    assert!(at_a_terminal(broker.run("group reset billing --to 9M --yes"), "\n").0);
+    assert!(succeeds_at_a_terminal(broker.run("group reset billing --to latest"), "\n"));
+    assert!(succeeds_at_a_terminal(broker.run("group reset billing --to 9M --yes"), "\n"));
 }
 
 #[test]
@@ -137,8 +137,8 @@ fn a_retention_that_would_delete_records_says_how_many_and_asks() {
         let (altered, shown) = at_a_terminal(broker.run(&format!("topic alter t --set {harmless}")), "\n");
         assert!(altered, "{shown}");
     }
-    assert!(!at_a_terminal(broker.run("topic alter t --set cleanup.policy=delete"), "\n").0);
-    assert!(at_a_terminal(broker.run("topic alter t --set cleanup.policy=delete --yes"), "\n").0);
+    assert!(!succeeds_at_a_terminal(broker.run("topic alter t --set cleanup.policy=delete"), "\n"));
+    assert!(succeeds_at_a_terminal(broker.run("topic alter t --set cleanup.policy=delete --yes"), "\n"));
 
     assert_contains(&broker.run("topic alter t --set retention.ms=1M").says(), "minute");
     assert_eq!(broker.run("topic describe t --json").json()["settings"]["retention.ms"], "60000");
@@ -168,5 +168,5 @@ fn a_repair_without_the_brokers_disk_is_warned_of_and_a_terminal_is_asked() {
     let (repaired, shown) = at_a_terminal(broker.run("repair --accept-loss"), "\n");
     assert!(!repaired, "{shown}");
     assert!(!broker.directory.join("data/local").exists());
-    assert!(at_a_terminal(broker.run("repair --accept-loss --set storage.data_dir=disk"), "\n").0);
+    assert!(succeeds_at_a_terminal(broker.run("repair --accept-loss --set storage.data_dir=disk"), "\n"));
 }

@@ -19,55 +19,55 @@ fn await_records(reader: &Broker, topic: &str, expected: &str) {
 }
 
 #[test]
-fn it_follows_the_bucket_through_seals_trims_and_a_change_of_owner() {
-    let owner = Broker::start("");
-    owner.run("produce t --key early").input(numbers(0..10)).ok();
-    owner.await_shipping();
-    let reader = Broker::start_in(&owner.directory, READER);
+fn it_follows_the_bucket_through_seals_trims_and_a_change_of_leader() {
+    let leader = Broker::start("");
+    leader.run("produce t --key early").input(numbers(0..10)).ok();
+    leader.await_upload();
+    let reader = Broker::start_in(&leader.directory, READER);
     assert_eq!(reader.run("consume t").ok(), numbers(0..10));
-    let follower = reader.run("consume t --follow").start();
+    let consumer = reader.run("consume t --follow").start();
 
-    owner.run("produce t").input(numbers(10..20)).ok();
+    leader.run("produce t").input(numbers(10..20)).ok();
     await_records(&reader, "t", &numbers(0..20));
 
     // It sleeps through several segments, whose chunks are gone when it wakes.
     reader.process.signal(Signal::STOP);
-    owner.run("produce t").input(numbers(20..300_000)).ok();
-    owner.run("produce new").input("a\n").ok();
-    owner.run("offload --evict").ok();
+    leader.run("produce t").input(numbers(20..300_000)).ok();
+    leader.run("produce new").input("a\n").ok();
+    leader.run("offload --evict").ok();
     reader.process.signal(Signal::CONT);
     await_records(&reader, "new", "a\n");
 
-    let owner = owner.replace("");
-    owner.run("produce t --key late").input(numbers(300_000..300_005)).ok();
-    wait_for("the follower", || follower.stdout().ends_with("300004\n").then_some(()));
-    assert!(follower.stdout() == numbers(0..300_005));
+    let leader = leader.replace("");
+    leader.run("produce t --key late").input(numbers(300_000..300_005)).ok();
+    wait_for("the consumer", || consumer.stdout().ends_with("300004\n").then_some(()));
+    assert!(consumer.stdout() == numbers(0..300_005));
     assert_eq!(reader.run("consume t --key early").ok(), numbers(0..10));
     assert_eq!(reader.run("consume t --key late").ok(), numbers(300_000..300_005));
 
-    owner.run("topic delete new").ok();
-    owner.run("topic alter t --set retention.ms=1").ok();
+    leader.run("topic delete new").ok();
+    leader.run("topic alter t --set retention.ms=1").ok();
     await_records(&reader, "t", "");
     reader.run("consume new").fails_with("there is no topic");
 }
 
 #[test]
 fn its_groups_are_its_own_and_outlive_it_and_it_changes_nothing() {
-    let mut owner = Broker::start("");
-    owner.run("produce t").input(numbers(0..10)).ok();
-    assert_eq!(owner.run("consume t --group g --limit 7").ok(), numbers(0..7));
-    owner.stop();
-    let bucket = owner.directory.join("data/bucket");
+    let mut leader = Broker::start("");
+    leader.run("produce t").input(numbers(0..10)).ok();
+    assert_eq!(leader.run("consume t --group g --limit 7").ok(), numbers(0..7));
+    leader.stop();
+    let bucket = leader.directory.join("data/bucket");
     let before = files_under(&bucket);
 
-    let mut reader = Broker::start_in(&owner.directory, READER);
+    let mut reader = Broker::start_in(&leader.directory, READER);
     for change in ["produce t", "topic create u", "topic delete t", "offload"] {
         reader.run(change).input("a\n").fails_with("read-only");
     }
     assert_eq!(reader.run("consume t --group g --limit 3").ok(), numbers(0..3));
     reader.stop();
 
-    let mut reader = Broker::start_in(&owner.directory, READER);
+    let mut reader = Broker::start_in(&leader.directory, READER);
     let Some(mut member) = kcat(&reader, "-G g -e t") else { return };
     assert_eq!(member.ok(), numbers(3..10));
     assert_eq!(reader.run("group describe g --json").json()["lag"], 0);
@@ -105,9 +105,9 @@ fn its_heap_stays_level_through_bursts_of_chunks_of_many_sizes() {
     /// It levels off at about 13 MiB. If each thread that reads a file keeps its own buffers, each burst adds 8 MiB.
     const MOST_GROWTH_KIB: u64 = 28 << 10;
 
-    let owner = Broker::start(&format!("{SEGMENTS} --set storage.durability=bucket"));
-    owner.run("topic create t").ok();
-    let command = serve(&owner.directory, &format!("{READER} {SEGMENTS} --set log.format=json"));
+    let leader = Broker::start(&format!("{SEGMENTS} --set storage.durability=bucket"));
+    leader.run("topic create t").ok();
+    let command = serve(&leader.directory, &format!("{READER} {SEGMENTS} --set log.format=json"));
     // What is free goes back to the system at once, so the heap does not depend on when it is looked at.
     let mut reader = on_one_core(&command).env("MIMALLOC_PURGE_DELAY", "0").start();
     let address = reader.logged("listening")["http"].as_str().unwrap().to_owned();
@@ -121,11 +121,11 @@ fn its_heap_stays_level_through_bursts_of_chunks_of_many_sizes() {
     for burst in 1..=BURSTS {
         reader.signal(Signal::STOP);
         for chunk in 1..=CHUNKS {
-            owner.run("produce t").input("x".repeat(16_000 * chunk)).ok();
+            leader.run("produce t").input("x".repeat(16_000 * chunk)).ok();
         }
         reader.signal(Signal::CONT);
         let last = format!("consume t --from {} --server http://{address}", burst * CHUNKS - 1);
-        let has_last = || !owner.run(&last).start().wait_for_stdout().is_empty();
+        let has_last = || !leader.run(&last).start().wait_for_stdout().is_empty();
         wait_for("the reader to catch up", || has_last().then_some(()));
     }
     let growth = heap_kib().saturating_sub(before);
@@ -133,7 +133,7 @@ fn its_heap_stays_level_through_bursts_of_chunks_of_many_sizes() {
     assert!(growth < MOST_GROWTH_KIB);
 }
 
-/// The variables of keys that have only the shipped reader's policy, from the test store's AssumeRole.
+/// The variables of keys that have only the reader's policy from `deploy/`, from the test store's AssumeRole.
 fn reader_keys(endpoint: &str, login: &str, prefix: &str) -> [(&'static str, String); 3] {
     let policy = include_str!("../../deploy/aws/reader-policy.json")
         .replace("example-logs/main", &format!("tierlog-readers/{prefix}"))
@@ -170,20 +170,20 @@ fn keys_that_cannot_write_do_for_it_and_for_replay() {
     let keys = reader_keys(&endpoint, &format!("{id}:{secret}"), &prefix);
     let full_keys = format!("--set bucket.access_key_id={id} --set bucket.secret_access_key={secret}");
 
-    let mut owner =
+    let mut leader =
         Broker::start_in(directory.path(), &format!("{bucket} {full_keys} --set bucket.create=true"));
-    owner.run("produce t --key cold").input(numbers(0..10)).ok();
-    owner.run("offload").ok();
+    leader.run("produce t --key cold").input(numbers(0..10)).ok();
+    leader.run("offload").ok();
     let mut reader = serve(directory.path(), &format!("{READER} {bucket} --set log.format=json"))
         .envs(keys.clone())
         .start();
     let address = reader.logged("listening")["http"].take();
     reader.logged("ready");
-    owner.run("produce t").input(numbers(10..20)).ok();
+    leader.run("produce t").input(numbers(10..20)).ok();
     let follow = format!("consume t --follow --limit 20 --server http://{}", address.as_str().unwrap());
-    assert_eq!(owner.run(&follow).ok(), numbers(0..20));
-    owner.stop();
-    let replay = |filter| owner.run(&format!("replay t {bucket} {filter}")).envs(keys.clone()).ok();
+    assert_eq!(leader.run(&follow).ok(), numbers(0..20));
+    leader.stop();
+    let replay = |filter| leader.run(&format!("replay t {bucket} {filter}")).envs(keys.clone()).ok();
     assert_eq!((replay(""), replay("--key cold")), (numbers(0..20), numbers(0..10)));
     serve(directory.path(), &bucket).envs(keys).fails_with("403 AccessDenied");
 }

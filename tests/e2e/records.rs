@@ -86,17 +86,17 @@ fn keys_go_where_javas_producer_puts_them() {
 fn a_line_is_followed_as_soon_as_it_is_typed_even_in_a_new_partition() {
     let broker = Broker::start("");
     broker.run("produce t --tag wanted").input("old\n").ok();
-    let mut follower = broker.run("consume t --follow --tag wanted --group g --limit 3").start();
-    let mut typist = broker.run("produce t --tag wanted").stdin(Stdio::piped()).start();
-    wait_for("the old line", || (follower.stdout() == "old\n").then_some(()));
+    let mut consumer = broker.run("consume t --follow --tag wanted --group g --limit 3").start();
+    let mut producer = broker.run("produce t --tag wanted").stdin(Stdio::piped()).start();
+    wait_for("the old line", || (consumer.stdout() == "old\n").then_some(()));
     broker.run("produce t").input("unwanted\n").ok();
-    typist.child.stdin.as_mut().unwrap().write_all(b"a\n").unwrap();
-    wait_for("the typed line", || (follower.stdout() == "old\na\n").then_some(()));
+    producer.child.stdin.as_mut().unwrap().write_all(b"a\n").unwrap();
+    wait_for("the typed line", || (consumer.stdout() == "old\na\n").then_some(()));
 
     broker.run("topic alter t --partitions 2").ok();
     broker.run("produce t --tag wanted --partition 1").input("new\nbeyond\n").ok();
-    assert!(follower.wait().success());
-    assert_eq!(follower.stdout(), "old\na\nnew\n");
+    assert!(consumer.wait().success());
+    assert_eq!(consumer.stdout(), "old\na\nnew\n");
     assert_eq!(broker.run("consume t --group g").ok(), "beyond\n");
 }
 

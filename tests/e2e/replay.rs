@@ -46,7 +46,7 @@ fn it_reads_archives_and_the_tail_beside_a_broker_or_with_none_and_leaves_no_tra
     write(&broker, 0..500);
     broker.run("offload").ok();
     write(&broker, 500..600);
-    broker.await_shipping();
+    broker.await_upload();
     let check = |broker: &Broker| {
         let replay = |filter: &str| broker.run(&format!("{REPLAY} --order time {filter}")).ok();
         assert_eq!(replay(""), numbers(0..600));
@@ -115,10 +115,12 @@ fn an_expired_range_is_said_to_be_so_and_has_a_second_chance() {
     write(&broker, 0..100);
     broker.run("offload --evict").ok();
     broker.run("topic alter t --set retention.ms=1").ok();
-    wait_for("the archive to be condemned", || (broker.tiers()["bucket"]["archives"] == 0).then_some(()));
+    wait_for("the archive to be marked for deletion", || {
+        (broker.tiers()["bucket"]["archives"] == 0).then_some(())
+    });
     broker.run("topic alter t --unset retention.ms").ok();
     write(&broker, 100..110);
-    broker.await_shipping();
+    broker.await_upload();
 
     for range in ["--until @50", "--from 10 --until 20"] {
         broker.run(&format!("{REPLAY} {range}")).fails_with("that range has expired");

@@ -21,8 +21,14 @@ pub fn at_a_terminal(mut command: Command, typed: &str) -> (bool, String) {
     let mut outside = File::from(outside);
     let mut shown = Vec::new();
     outside.write_all(typed.as_bytes()).unwrap();
-    let _closed_by_the_child = outside.read_to_end(&mut shown);
+    // Reading a pseudo-terminal ends with an error once the child has closed its side.
+    let _ = outside.read_to_end(&mut shown);
     (child.wait().unwrap().success(), String::from_utf8(shown).unwrap())
+}
+
+pub fn succeeds_at_a_terminal(command: Command, typed: &str) -> bool {
+    let (succeeded, _) = at_a_terminal(command, typed);
+    succeeded
 }
 
 #[test]
@@ -32,7 +38,7 @@ fn deleting_asks_first() {
     let (deleted, shown) = at_a_terminal(broker.run("topic delete t"), "\n");
     assert!(!deleted && shown.contains("Delete topic \"t\" (1 partition, 1 record)? [y/N]"), "{shown}");
     assert_eq!(broker.run("consume t").ok(), "precious\n");
-    assert!(at_a_terminal(broker.run("topic delete t"), "y\n").0);
+    assert!(succeeds_at_a_terminal(broker.run("topic delete t"), "y\n"));
     broker.run("consume t").fails_with("there is no topic");
 }
 

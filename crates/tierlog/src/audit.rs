@@ -7,8 +7,8 @@ use tierlog_core::text;
 use tierlog_storage::TieredOptions;
 use tierlog_storage::audit::{self, Offsets, Report};
 
+use crate::bucket_timeout::while_reachable;
 use crate::output::{self, Listing};
-use crate::patience::while_reachable;
 use crate::progress::Progress;
 use crate::serve::presence;
 use crate::settings::BucketSources;
@@ -55,7 +55,8 @@ pub async fn verify(args: VerifyArgs) -> Result<()> {
 pub async fn repair(args: RepairArgs) -> Result<()> {
     let mut options = options(&args.bucket)?;
     let bucket = options.bucket.clone();
-    // With the broker's settings forgotten, a repair would give up records of which its disk has sound copies.
+    // If the user forgot the broker's settings, a repair would give up records of which the broker's disk has sound
+    // copies.
     let lacks_disk = !options.data_dir.is_dir();
     if lacks_disk {
         output::warn(format_args!(
@@ -97,13 +98,14 @@ fn progress() -> impl Fn(u64, u64) + Send + Sync {
 
 fn describe(report: &Report, loss: &str) -> String {
     let mut out = String::new();
+    // Writing to a `String` cannot fail.
     let mut section = |heading: &str, runs: &[Offsets]| {
-        let _infallible = writeln!(out, "{}", output::visible(heading.as_bytes()));
+        let _ = writeln!(out, "{}", output::visible(heading.as_bytes()));
         for Offsets { topic, partition, offsets, .. } in runs {
             let topic = output::visible(topic.as_bytes());
             let first = offsets.start;
             let last = offsets.end.0.saturating_sub(1);
-            let _infallible = writeln!(out, "  {topic}, partition {partition}: offsets {first} to {last}");
+            let _ = writeln!(out, "  {topic}, partition {partition}: offsets {first} to {last}");
         }
     };
     for finding in &report.findings {

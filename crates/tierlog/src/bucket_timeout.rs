@@ -1,4 +1,4 @@
-//! Giving up on a bucket. Storage waits for one without end, as a broker should and a command should not.
+//! Giving up on an unreachable bucket. Storage retries for ever, which suits a broker, but a command must end.
 
 use std::time::Duration;
 
@@ -7,15 +7,15 @@ use futures_util::TryFutureExt;
 use tierlog_storage::BucketOptions;
 
 /// How long requests may fail with none making progress.
-const PATIENCE: Duration = Duration::from_secs(60);
-const BETWEEN_LOOKS: Duration = Duration::from_millis(250);
+const GIVE_UP_AFTER: Duration = Duration::from_secs(60);
+const CHECK_INTERVAL: Duration = Duration::from_millis(250);
 
-/// Does work that uses a clone of `bucket`, however long it takes, unless the bucket stays away.
+/// Does work that uses a clone of `bucket`, however long it takes, unless the bucket stays unreachable.
 pub async fn while_reachable<T, E: Into<anyhow::Error>>(
     bucket: &BucketOptions,
     work: impl Future<Output = Result<T, E>>,
 ) -> Result<T> {
-    unless_failing_for(PATIENCE, bucket, work.map_err(Into::into)).await
+    unless_failing_for(GIVE_UP_AFTER, bucket, work.map_err(Into::into)).await
 }
 
 async fn unless_failing_for<T>(
@@ -25,7 +25,7 @@ async fn unless_failing_for<T>(
 ) -> Result<T> {
     let mut work = Box::pin(work);
     loop {
-        if let Ok(outcome) = tokio::time::timeout(BETWEEN_LOOKS, &mut work).await {
+        if let Ok(outcome) = tokio::time::timeout(CHECK_INTERVAL, &mut work).await {
             return outcome;
         }
         if let Some(error) = bucket.failing_for(limit) {

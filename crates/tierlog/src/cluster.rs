@@ -3,10 +3,11 @@
 use anyhow::{Result, ensure};
 use tierlog_core::text::size;
 use tierlog_core::{LogId, NodeId};
-use tierlog_server::cluster::{Broker, BrokerHealth, BrokerState, ClusterStatus, Health, LogStatus, Order};
+use tierlog_server::cluster::{BrokerHealth, BrokerState, ClusterStatus, LogStatus, Order};
 
 use crate::connect::Server;
-use crate::output::{self, Listing, count, table};
+use crate::health;
+use crate::output::{self, Listing, table};
 
 /// See a cluster's brokers and logs, and move work between them
 #[derive(clap::Args)]
@@ -27,7 +28,7 @@ pub struct Args {
 
 #[derive(clap::Subcommand)]
 enum Action {
-    /// Show the brokers, each log's owner and followers, and what is wrong on any of them
+    /// Show the brokers, each log's leader and followers, and what is wrong on any of them
     Status,
     /// Move a partition to another broker; its history stays where it is in the bucket
     Move {
@@ -47,11 +48,11 @@ enum Action {
     },
     /// Even out logs and partitions, so that a new broker takes its share
     Rebalance,
-    /// Stop waiting for a log's owner
+    /// Force an unclean leader election, instead of waiting for a log's last leader
     Takeover {
         /// The log's number
         log: u16,
-        /// Give up the records that only its last owner has; without this, only say what the log waits for
+        /// Give up the records that only its last leader has; without this, only say what the log waits for
         #[arg(long)]
         accept_loss: bool,
     },
@@ -70,7 +71,7 @@ pub async fn run(args: Args) -> Result<()> {
             let why = waiting.map(|why| format!("log {log} is not served: {why}. ")).unwrap_or_default();
             ensure!(
                 accept_loss,
-                "{why}A takeover may lose what only the last owner has, and so needs --accept-loss"
+                "{why}A takeover may lose what only the last leader has, and so needs --accept-loss"
             );
             Order::Takeover(LogId(log))
         }
@@ -79,59 +80,9 @@ pub async fn run(args: Args) -> Result<()> {
     args.listing.show(&client.order(order).await?, |done| lines(&done.steps))
 }
 
-fn ids(nodes: impl IntoIterator<Item = NodeId>) -> String {
-    let ids = Vec::from_iter(nodes.into_iter().map(|node| node.to_string()));
+fn ids(brokers: impl IntoIterator<Item = NodeId>) -> String {
+    let ids = Vec::from_iter(brokers.into_iter().map(|broker| broker.to_string()));
     if ids.is_empty() { "-".to_owned() } else { ids.join(",") }
-}
-
-/// The cluster's health. A broker whose release gathers none leaves everything in doubt.
-pub fn health_of(status: &ClusterStatus) -> Health {
-    status.health.clone().unwrap_or_else(|| {
-        let unknown = |broker: &Broker| BrokerHealth { broker: broker.clone(), ..BrokerHealth::default() };
-        let unserved =
-            |log: &LogStatus| Some(format!("log {} is not served: {}", log.log, log.waiting.as_ref()?));
-        Health {
-            brokers: status.brokers.iter().map(unknown).collect(),
-            problems: status.logs.iter().filter_map(unserved).collect(),
-            doubts: vec![format!("the release of broker {} does not gather reports", status.node_id)],
-            ..Health::default()
-        }
-    })
-}
-
-/// `2 brokers up, 1 down; 3 of 3 logs served`.
-pub fn census(logs: &[LogStatus], health: &Health) -> String {
-    let brokers = |state| health.brokers.iter().filter(|broker| broker.state == state).count();
-    let mut states = vec![format!("{} up", count(brokers(BrokerState::Up) as u64, "broker"))];
-    for (state, name) in [
-        (BrokerState::Down, "down"),
-        (BrokerState::Silent, "not answering"),
-        (BrokerState::Unknown, "unknown"),
-    ] {
-        states.extend((brokers(state) > 0).then(|| format!("{} {name}", brokers(state))));
-    }
-    let served = logs.iter().filter(|log| log.serving).count();
-    format!("{}; {served} of {} served", states.join(", "), count(logs.len() as u64, "log"))
-}
-
-/// What no broker has put in the bucket yet. It is never given as nothing while there is doubt.
-pub fn unshipped(Health { totals, doubts, .. }: &Health) -> String {
-    let known = crate::status::unshipped(totals.unshipped_bytes, totals.unshipped_age_ms);
-    match (doubts.join("; "), totals.unshipped_bytes) {
-        (why, _) if why.is_empty() => known,
-        (why, 0) => format!("unknown: {why}"),
-        (why, _) => format!("at least {known}; {why}"),
-    }
-}
-
-/// A row for each problem, possible loss and warning.
-pub fn notices(logs: &[LogStatus], health: &Health) -> Vec<(&'static str, String)> {
-    let loss =
-        |log: &LogStatus| Some(("May be lost", format!("log {}: {}", log.log, log.may_have_lost.as_ref()?)));
-    let mut rows = Vec::from_iter(health.problems.iter().map(|line| ("Problem", line.clone())));
-    rows.extend(logs.iter().filter_map(loss));
-    rows.extend(health.warnings.iter().map(|line| ("Warning", line.clone())));
-    rows
 }
 
 fn state(broker: &BrokerHealth) -> &'static str {
@@ -148,16 +99,16 @@ fn state(broker: &BrokerHealth) -> &'static str {
 
 fn readable(status: &ClusterStatus) -> String {
     let logs = &status.logs;
-    let health = health_of(status);
+    let health = health::of_cluster(status);
     let or_dash = |text: String| if text.is_empty() { "-".to_owned() } else { text };
     let broker = |it: &BrokerHealth| {
-        let own = logs.iter().filter(|log| log.serving && log.owner == Some(it.broker.node_id));
+        let led = logs.iter().filter(|log| log.serving && log.owner == Some(it.broker.node_id));
         [
             it.broker.node_id.to_string(),
             state(it).to_owned(),
             or_dash(it.broker.zone.clone()),
-            own.clone().count().to_string(),
-            own.map(|log| log.partitions).sum::<u64>().to_string(),
+            led.clone().count().to_string(),
+            led.map(|log| log.partitions).sum::<u64>().to_string(),
             or_dash(it.broker.kafka.join(",")),
             or_dash(it.broker.version.clone()),
             it.report.as_ref().map_or("-".to_owned(), |report| size(report.tiers.unshipped_bytes)),
@@ -185,7 +136,9 @@ fn readable(status: &ClusterStatus) -> String {
             logs.iter().map(log),
         ),
     ];
-    let summary = [("Not in the bucket", unshipped(&health))].into_iter().chain(notices(logs, &health));
+    let summary = [("Not in the bucket", health::not_uploaded(&health))]
+        .into_iter()
+        .chain(health::notices(logs, &health));
     parts.push(table(None, summary.map(|(name, text)| [name.to_owned(), text])));
     parts.join("\n")
 }

@@ -12,8 +12,8 @@ use tierlog_storage::Remedy;
 use crate::output;
 use crate::settings::Settings;
 
-/// How long work that has begun waits for a broker that is away or full.
-const PATIENCE: Duration = Duration::from_secs(30);
+/// How long work that has begun waits for a broker that is unreachable or full.
+const RETRY_FOR: Duration = Duration::from_secs(30);
 
 const DEFAULT_BROKER: SocketAddr = SocketAddr::new(IpAddr::V4(Ipv4Addr::LOCALHOST), 9640);
 
@@ -45,7 +45,8 @@ impl Server {
             return self.address.client(Some(&Settings::from_file(path)?));
         }
         match variable("TIERLOG_CONFIG") {
-            // A script that has the variable set for other commands keeps the broker that it has always reached.
+            // A broker at the default address comes first. A script may have the variable set for other commands,
+            // and must keep reaching the broker that it always has.
             Some(path) if self.address.server.is_none() && !is_listening(DEFAULT_BROKER) => {
                 self.address.client(Some(&Settings::from_file(path.as_ref())?))
             }
@@ -55,14 +56,15 @@ impl Server {
 }
 
 impl Address {
-    /// For settings that were given for their bucket. They may be those of a copy's source, while its target is the
-    /// broker at the default address; to follow them then would write into the wrong broker.
+    /// The client for a copy's target. The settings were given to name the source's bucket, so the broker in them
+    /// may be the source's, while the user means the one at the default address. So their broker is used only if
+    /// nothing listens there.
     pub fn client_unless_default_listens(&self, settings: &Settings) -> Result<Client> {
         if self.server.is_some() {
             return self.client(None);
         }
-        let follows = copy_follows(settings, DEFAULT_BROKER)?;
-        self.client(follows.then_some(settings))
+        let uses_settings = copy_uses_settings(settings, DEFAULT_BROKER)?;
+        self.client(uses_settings.then_some(settings))
     }
 
     fn client(&self, settings: Option<&Settings>) -> Result<Client> {
@@ -96,7 +98,7 @@ fn is_listening(address: SocketAddr) -> bool {
 }
 
 /// Whether a copy goes to the broker in the settings, and not to the default one. If they differ, it says which.
-fn copy_follows(settings: &Settings, default: SocketAddr) -> Result<bool> {
+fn copy_uses_settings(settings: &Settings, default: SocketAddr) -> Result<bool> {
     let url = url_in(settings);
     if url.as_ref().is_ok_and(|url| *url == format!("http://{default}")) {
         return Ok(false);
@@ -140,17 +142,17 @@ pub fn advice(error: &anyhow::Error) -> &'static str {
     }
 }
 
-/// Repeats a call that is safe to repeat, for as long as there is hope and [`PATIENCE`].
-pub async fn persist<T>(mut call: impl AsyncFnMut() -> tierlog_storage::Result<T>) -> Result<T> {
+/// Retries a call that is safe to repeat, for up to [`RETRY_FOR`], while its errors are transient.
+pub async fn with_retries<T>(mut call: impl AsyncFnMut() -> tierlog_storage::Result<T>) -> Result<T> {
     let mut failing_since = None;
     loop {
         match call().await {
             Err(error) if matches!(error.remedy(), Remedy::Retry | Remedy::Reopen) => {
                 let since = failing_since.get_or_insert_with(|| {
-                    output::say(format_args!("{error}; trying again for {PATIENCE:?}"));
+                    output::say(format_args!("{error}; trying again for {RETRY_FOR:?}"));
                     Instant::now()
                 });
-                if since.elapsed() > PATIENCE {
+                if since.elapsed() > RETRY_FOR {
                     return Err(error.into());
                 }
                 tokio::time::sleep(Duration::from_millis(250)).await;
@@ -189,10 +191,10 @@ mod tests {
     fn a_copy_goes_to_the_broker_in_its_settings_only_if_the_default_one_is_absent() {
         let settings = settings("http.advertise = 'source.test:9640'");
         let listener = TcpListener::bind("127.0.0.1:0").unwrap();
-        assert!(!copy_follows(&settings, listener.local_addr().unwrap()).unwrap());
+        assert!(!copy_uses_settings(&settings, listener.local_addr().unwrap()).unwrap());
 
-        let bound_but_deaf = tokio::net::TcpSocket::new_v4().unwrap();
-        bound_but_deaf.bind("127.0.0.1:0".parse().unwrap()).unwrap();
-        assert!(copy_follows(&settings, bound_but_deaf.local_addr().unwrap()).unwrap());
+        let not_listening = tokio::net::TcpSocket::new_v4().unwrap();
+        not_listening.bind("127.0.0.1:0".parse().unwrap()).unwrap();
+        assert!(copy_uses_settings(&settings, not_listening.local_addr().unwrap()).unwrap());
     }
 }

@@ -5,7 +5,8 @@ use std::sync::OnceLock;
 
 use tracing::level_filters::LevelFilter;
 use tracing_subscriber::filter::Targets;
-use tracing_subscriber::prelude::*;
+use tracing_subscriber::layer::SubscriberExt;
+use tracing_subscriber::util::SubscriberInitExt;
 
 use crate::output;
 
@@ -17,7 +18,7 @@ pub enum Format {
 
 static FORMAT: OnceLock<Format> = OnceLock::new();
 
-/// Starts the log, once. Libraries are heard only at `warn`, since their chatter may quote requests.
+/// Starts the log, once. Libraries are logged only from `warn` up, since their other messages may quote requests.
 pub fn start(format: Format, level: LevelFilter) {
     FORMAT.get_or_init(|| {
         let filter = Targets::new().with_default(level.min(LevelFilter::WARN)).with_target("tierlog", level);

@@ -1,18 +1,19 @@
 //! The `tierlog` command: it reads settings and arguments, and wires the other crates together.
 //!
 //! Data goes to standard output and everything else to standard error. A failure is one line and exit status 1;
-//! a wrong command line is status 2; a closed pipe is neither.
+//! a wrong command line is status 2; a closed pipe ends the command quietly, with status 0.
 
 mod audit;
 mod bench;
+mod bucket_timeout;
 mod cluster;
 mod connect;
 mod consume;
 mod group;
+mod health;
 mod logging;
 mod names;
 mod output;
-mod patience;
 mod produce;
 mod progress;
 mod records;
@@ -33,7 +34,8 @@ use std::process::ExitCode;
 use anyhow::Result;
 use clap::{CommandFactory, Parser, Subcommand};
 
-/// glibc's allocator keeps what one thread frees from the others, and a broker's blocks pass between threads.
+/// A broker's buffers pass between threads, and glibc's allocator does not let other threads reuse what one has
+/// freed.
 #[global_allocator]
 static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
 

@@ -1,4 +1,4 @@
-//! Topics and groups that come into being when they are first named. A misspelt name must not do so in silence.
+//! Topics and groups are created when they are first named. This tells the user so, in case the name was misspelt.
 
 use anyhow::Result;
 use tierlog_core::text;

@@ -17,7 +17,8 @@ pub fn say(message: impl Display) {
     let mut stderr = io::stderr().lock();
     let clear = if stderr.is_terminal() { "\r\x1b[K" } else { "" };
     let line = format!("{clear}{}\n", visible(message.to_string().as_bytes()));
-    let _nobody_to_tell = stderr.write_all(line.as_bytes());
+    // If standard error fails, there is nowhere left to report it.
+    let _ = stderr.write_all(line.as_bytes());
 }
 
 pub fn warn(message: impl Display) {
@@ -78,7 +79,8 @@ pub fn table<const N: usize>(
         let line: String = cells
             .map(|(cell, width)| console::pad_str(cell, width, console::Alignment::Left, None))
             .collect();
-        let _infallible = writeln!(text, "{}", line.trim_end());
+        // Writing to a `String` cannot fail.
+        let _ = writeln!(text, "{}", line.trim_end());
     }
     text
 }

@@ -35,7 +35,8 @@ pub fn warn_of_units(set: &[(String, String)]) {
             ("retention.bytes", Ok(bytes @ ..1000)) => {
                 Some(format!("{bytes} is in bytes; give a unit, as in {bytes}GiB"))
             }
-            ("retention.ms", Err(_has_a_unit)) => month_warning(value),
+            // It is not a bare number, so it has a unit.
+            ("retention.ms", Err(_)) => month_warning(value),
             _ => None,
         };
         if let Some(warning) = warning {
@@ -66,13 +67,13 @@ pub async fn confirm_deletion(
         return Ok(());
     }
 
-    let doomed = tightened.records_beyond(client, &topic).await?;
-    if doomed == 0 {
+    let deleted = tightened.records_beyond(client, &topic).await?;
+    if deleted == 0 {
         return Ok(());
     }
     let all = count(topic.partitions.iter().map(records).sum(), "record");
-    let doomed = indicatif::HumanCount(doomed);
-    output::confirm(format_args!("This would delete about {doomed} of the {all} in {name:?}. Go on?"), yes)
+    let deleted = indicatif::HumanCount(deleted);
+    output::confirm(format_args!("This would delete about {deleted} of the {all} in {name:?}. Go on?"), yes)
 }
 
 fn records(partition: &Partition) -> u64 {
@@ -107,7 +108,8 @@ impl Limits {
             partition.check_available()?;
             let too_old = match first_kept.binary_search_by_key(&partition.partition, |it| it.partition) {
                 Ok(index) => first_kept[index].offset - partition.first,
-                Err(_no_limit) => 0,
+                // There is no limit on age.
+                Err(_) => 0,
             };
             let excess_bytes = self.bytes.map_or(0, |kept| partition.bytes.saturating_sub(kept));
             let excess_share = excess_bytes as f64 / partition.bytes.max(1) as f64;

@@ -5,11 +5,12 @@ use std::io::Write;
 use std::path::PathBuf;
 
 use anyhow::{Context, Result};
+use tierlog_core::PartitionId;
 use tierlog_http::jsonl;
-use tierlog_storage::{Error, ErrorKind, ReaderMode, ShardId, StoredRecord, audit};
+use tierlog_storage::{Error, ErrorKind, ReaderMode, StoredRecord, audit};
 
+use crate::bucket_timeout::while_reachable;
 use crate::output;
-use crate::patience::while_reachable;
 use crate::settings::BucketSources;
 
 const BUFFER_BYTES: usize = 256 << 10;
@@ -23,7 +24,7 @@ pub struct Args {
     /// A data directory, or one under its set-aside/
     dir: PathBuf,
     /// Only this topic, as produce reads it; this takes the bucket, which knows topics' names. Without it, each
-    /// record has the number of its shard in place of a partition
+    /// record has its partition's internal id, as "shard", in place of a partition number
     #[arg(long)]
     topic: Option<String>,
     #[command(flatten)]
@@ -40,8 +41,8 @@ pub async fn run(args: Args) -> Result<()> {
     let mut count = 0;
     let mut printed = Ok(());
     let mut passed_over = 0;
-    let salvaged = audit::salvage(&args.dir, |shard, stored| {
-        match partitions.as_ref().map(|partitions| partitions.get(&shard)) {
+    let salvaged = audit::salvage(&args.dir, |id, stored| {
+        match partitions.as_ref().map(|partitions| partitions.get(&id)) {
             Some(None) => {
                 passed_over += 1;
                 return Ok(());
@@ -53,7 +54,8 @@ pub async fn run(args: Args) -> Result<()> {
                 line.clear();
                 jsonl::write(&mut line, &stored);
                 let after_partition = memchr::memchr(b',', &line).expect("a record has several fields");
-                let _infallible = write!(buffer, "{{\"shard\":{shard}");
+                // Writing to a `Vec` cannot fail.
+                let _ = write!(buffer, "{{\"shard\":{id}");
                 buffer.extend(&line[after_partition..]);
             }
         }
@@ -80,12 +82,12 @@ pub async fn run(args: Args) -> Result<()> {
     Ok(())
 }
 
-async fn partitions(topic: &str, sources: &BucketSources) -> Result<BTreeMap<ShardId, u32>> {
+async fn partitions(topic: &str, sources: &BucketSources) -> Result<BTreeMap<PartitionId, u32>> {
     let config = sources.read()?.storage;
     let bucket = config.tiered.bucket.clone();
     let opening = tierlog_storage::open_read_only(config, ReaderMode::Snapshot);
     let storage = while_reachable(&bucket, opening).await?;
     let topic = storage.topic(topic).await;
     storage.close().await?;
-    Ok(topic?.shards().map(|shard| (shard.id, shard.partition)).collect())
+    Ok(topic?.shards().map(|partition| (partition.id, partition.partition)).collect())
 }

@@ -11,8 +11,8 @@ use tierlog_http::api::{Charge, Cost, Prices, TopicSummary};
 use tierlog_server::cluster::ClusterStatus;
 use tierlog_storage::{BucketStatus, Status, Tiers};
 
-use crate::cluster;
 use crate::connect::Server;
+use crate::health;
 use crate::output::{self, Listing, count};
 use crate::progress::Progress;
 
@@ -48,7 +48,7 @@ pub struct OffloadArgs {
 struct Report {
     #[serde(flatten)]
     status: Status,
-    /// The whole cluster, unless the broker runs alone.
+    /// The whole cluster, unless the broker is standalone.
     #[serde(skip_serializing_if = "Option::is_none")]
     cluster: Option<ClusterStatus>,
     cost: Option<Cost>,
@@ -63,14 +63,17 @@ pub async fn run(args: Args) -> Result<()> {
     // Storage that is in trouble may refuse a listing, and its status matters most then.
     if report.status.ready {
         let is_in_trouble = !report.status.problems.is_empty();
-        report.by_topic = client.topics().await.or_else(|error| is_in_trouble.then(Vec::new).ok_or(error))?;
+        report.by_topic = match client.topics().await {
+            Err(_) if is_in_trouble => Vec::new(),
+            topics => topics?,
+        };
         report.by_topic.sort_by_key(|topic| Reverse((topic.stored_bytes, topic.bytes)));
     }
-    // After the listing, which has the broker work out each topic's share.
+    // The bill is asked for after the listing, because listing makes the broker work out each topic's share.
     if report.status.tiers.is_some() {
         report.cost = Some(client.cost().await?);
         report.cluster = match client.cluster().await {
-            Err(alone) if alone.code() == "unsupported" => None,
+            Err(error) if error.code() == "unsupported" => None,
             cluster => Some(cluster?),
         };
     }
@@ -79,7 +82,9 @@ pub async fn run(args: Args) -> Result<()> {
         if let Some(own) = cost {
             let cost = own.cluster.as_deref().unwrap_or(own);
             parts.push(bill(cost));
-            parts.extend((!by_topic.is_empty()).then(|| shares(by_topic, status.topics, cost)));
+            if !by_topic.is_empty() {
+                parts.push(shares(by_topic, status.topics, cost));
+            }
         }
         parts.join("\n")
     })
@@ -93,9 +98,8 @@ pub async fn offload(args: OffloadArgs) -> Result<()> {
     let mut told = Vec::new();
     let mut offloading = pin!(client.offload(args.evict));
     loop {
-        match tokio::time::timeout(Duration::from_millis(600), &mut offloading).await {
-            Ok(done) => break done?,
-            Err(_still_going) => {}
+        if let Ok(done) = tokio::time::timeout(Duration::from_millis(600), &mut offloading).await {
+            break done?;
         }
         let Ok(status) = client.status().await else { continue };
         progress.set(total.saturating_sub(unarchived(&status)));
@@ -119,10 +123,10 @@ fn readable(status: &Status, cluster: Option<&ClusterStatus>) -> String {
     ];
     match (&status.tiers, cluster) {
         (Some(tiers), Some(cluster)) => {
-            let health = cluster::health_of(cluster);
-            rows.push(("Cluster", cluster::census(&cluster.logs, &health)));
-            rows.push(("Not in the bucket", cluster::unshipped(&health)));
-            rows.extend(cluster::notices(&cluster.logs, &health));
+            let health = health::of_cluster(cluster);
+            rows.push(("Cluster", health::summary(&cluster.logs, &health)));
+            rows.push(("Not in the bucket", health::not_uploaded(&health)));
+            rows.extend(health::notices(&cluster.logs, &health));
             if cluster.health.is_none() {
                 rows.extend(status.problems.iter().map(|problem| ("Problem", problem.clone())));
             }
@@ -141,13 +145,6 @@ fn readable(status: &Status, cluster: Option<&ClusterStatus>) -> String {
     output::table(None, rows.into_iter().map(|(name, value)| [name.to_owned(), value]))
 }
 
-pub fn unshipped(bytes: u64, age_ms: u64) -> String {
-    match age_ms {
-        0 => size(bytes),
-        ms => format!("{}, the oldest {} old", size(bytes), duration(Duration::from_millis(ms))),
-    }
-}
-
 fn tier_rows(tiers: &Tiers) -> Vec<(&'static str, String)> {
     let Tiers { disk, bucket, cache, .. } = tiers;
     let segments = count(disk.segments, "segment");
@@ -157,7 +154,7 @@ fn tier_rows(tiers: &Tiers) -> Vec<(&'static str, String)> {
     let mut rows = vec![
         ("Log", format!("{} written, epoch {}", size(tiers.written_bytes), tiers.epoch)),
         ("Not synced", size(tiers.unsynced_bytes)),
-        ("Not in the bucket", unshipped(tiers.unshipped_bytes, tiers.unshipped_age_ms)),
+        ("Not in the bucket", health::size_and_age(tiers.unshipped_bytes, tiers.unshipped_age_ms)),
         ("Not archived", size(tiers.unarchived_bytes)),
         ("Disk", format!("{}: {} in {segments}, {free} free", disk.path, size(disk.bytes))),
         (
@@ -242,7 +239,7 @@ fn bill(cost: &Cost) -> String {
     text
 }
 
-/// The bill by topic, and then all that is no one topic's, so that the rows add up to it.
+/// The bill by topic, followed by the items that belong to no topic, so that the rows add up to the total.
 fn shares(topics: &[TopicSummary], topic_count: u64, cost: &Cost) -> String {
     let prices = &cost.prices;
     let stored_by = |topics: &[TopicSummary]| topics.iter().map(|topic| topic.stored_bytes).sum::<u64>();
@@ -277,7 +274,9 @@ fn shares(topics: &[TopicSummary], topic_count: u64, cost: &Cost) -> String {
         ("(metadata)", stored.metadata),
         ("(to be deleted)", stored.to_be_deleted),
     ] {
-        rows.extend((bytes > 0).then(|| row(name, size(bytes), prices.of_storing(bytes))));
+        if bytes > 0 {
+            rows.push(row(name, size(bytes), prices.of_storing(bytes)));
+        }
     }
     rows.push(row("(requests, downloads)", String::new(), cost.monthly - cost.storage.monthly));
     let total = if cost.doubts.is_empty() { "Total" } else { "Total, at least" };

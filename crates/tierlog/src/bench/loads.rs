@@ -9,7 +9,7 @@ use futures_util::future::try_join_all;
 use serde::Serialize;
 use tierlog_core::batch::{Batch, BatchBuilder};
 use tierlog_core::{
-    Append, Appended, Bytes, Durability, NewShards, Offset, ReadLimit, Record, ShardId, StorageAdapter,
+    Append, Appended, Bytes, Durability, NewShards, Offset, PartitionId, ReadLimit, Record, StorageAdapter,
     StoredRecord, Topic, TopicChange, TopicSettings, Want, now_ms,
 };
 use xxhash_rust::xxh3::xxh3_64;
@@ -38,17 +38,20 @@ struct Bench {
     records: u64,
 }
 
-pub async fn run(client: Arc<dyn StorageAdapter>, size: u64, ships: bool) -> Result<Vec<Figure>> {
+pub async fn run(client: Arc<dyn StorageAdapter>, size: u64, uploads_tail: bool) -> Result<Vec<Figure>> {
     let bench = Bench { client, text: events(), records: size / RECORD_BYTES as u64 / u64::from(PARTITIONS) };
     let mut figures = Vec::new();
     let progress = Progress::steps();
     let mut note = |name: &str, value, unit| figures.push(Figure { name: name.to_owned(), value, unit });
     let megabytes = (bench.records * u64::from(PARTITIONS)) as f64 * RECORD_BYTES as f64 / 1e6;
 
-    let levels = [Durability::Async, Durability::Sync, Durability::Bucket];
-    for level in &levels[..2 + usize::from(ships)] {
+    let mut levels = vec![Durability::Async, Durability::Sync];
+    if uploads_tail {
+        levels.push(Durability::Bucket);
+    }
+    for level in levels {
         progress.begin(format!("timing single writes at {level}"));
-        let waits = bench.time_single_writes(*level).await?;
+        let waits = bench.time_single_writes(level).await?;
         for (name, share) in [("median", 0.5), ("p99", 0.99)] {
             let wait = waits[((waits.len() - 1) as f64 * share) as usize];
             note(&format!("One write at {level}, {name}"), wait.as_secs_f64() * 1e3, "ms");
@@ -56,11 +59,11 @@ pub async fn run(client: Arc<dyn StorageAdapter>, size: u64, ships: bool) -> Res
     }
 
     let topic = bench.create("events", PARTITIONS, None).await?;
-    let shards = || topic.shards().map(|shard| shard.id);
+    let partitions = || topic.shards().map(|partition| partition.id);
     progress.begin("writing");
-    let writing = seconds(try_join_all(shards().map(|shard| bench.write(shard)))).await?;
+    let writing = seconds(try_join_all(partitions().map(|partition| bench.write(partition)))).await?;
     note("Writes", megabytes / writing, "MB/s");
-    let read_all = || seconds(try_join_all(shards().map(|shard| bench.read(shard))));
+    let read_all = || seconds(try_join_all(partitions().map(|partition| bench.read(partition))));
     progress.begin("archiving");
     let archiving = seconds(async { Ok(bench.client.offload(false).await?) }).await?;
     note("Writes, until all are archived", megabytes / (writing + archiving), "MB/s");
@@ -94,21 +97,22 @@ fn found_one(records: Vec<StoredRecord>) -> Result<()> {
     Ok(())
 }
 
-fn key(shard: ShardId, number: u64) -> String {
-    format!("key-{shard}-{number}")
+fn key(partition: PartitionId, number: u64) -> String {
+    format!("key-{partition}-{number}")
 }
 
 fn events() -> Bytes {
     let mut text = Vec::new();
     while text.len() < 16 << 20 {
-        let chance = xxh3_64(&text.len().to_le_bytes());
-        let kind = ["view", "search", "add_to_cart", "checkout", "refund", "login"][chance as usize % 6];
-        let user = chance % 1_000_003;
-        let product = chance % 4999;
-        let cents = chance % 19_997;
-        let _infallible = write!(
+        let hash = xxh3_64(&text.len().to_le_bytes());
+        let kind = ["view", "search", "add_to_cart", "checkout", "refund", "login"][hash as usize % 6];
+        let user = hash % 1_000_003;
+        let product = hash % 4999;
+        let cents = hash % 19_997;
+        // Writing to a `Vec` cannot fail.
+        let _ = write!(
             text,
-            r#"{{"event":"{kind}","user":{user},"visitor":"{chance:016x}","path":"/products/{product}","status":200,"cents":{cents}}}"#
+            r#"{{"event":"{kind}","user":{user},"visitor":"{hash:016x}","path":"/products/{product}","status":200,"cents":{cents}}}"#
         );
     }
     text.into()
@@ -120,53 +124,54 @@ impl Bench {
             level.map(|level| ("durability", level.name())).into_iter().chain([("retention.ms", "-1")]),
         )?;
         let topic = topic.to_owned();
-        let shards = NewShards::UpTo(partitions);
-        Ok(self.client.change_topic(TopicChange::Create { topic, shards, settings }).await?)
+        let create = TopicChange::Create { topic, shards: NewShards::UpTo(partitions), settings };
+        Ok(self.client.change_topic(create).await?)
     }
 
-    fn record(&self, shard: ShardId, number: u64) -> Record {
-        let at = (shard.0 * self.records + number) as usize * RECORD_BYTES % (self.text.len() - RECORD_BYTES);
-        Record::new(self.text.slice(at..at + RECORD_BYTES)).with_key(key(shard, number))
+    fn record(&self, partition: PartitionId, number: u64) -> Record {
+        let at =
+            (partition.0 * self.records + number) as usize * RECORD_BYTES % (self.text.len() - RECORD_BYTES);
+        Record::new(self.text.slice(at..at + RECORD_BYTES)).with_key(key(partition, number))
     }
 
-    async fn send(&self, shard: ShardId, numbers: std::ops::Range<u64>) -> Result<()> {
+    async fn send(&self, partition: PartitionId, numbers: std::ops::Range<u64>) -> Result<()> {
         let mut builder = BatchBuilder::new(now_ms());
         for number in numbers {
-            ensure!(builder.push(&self.record(shard, number), usize::MAX), "a batch is too large");
+            ensure!(builder.push(&self.record(partition, number), usize::MAX), "a batch is too large");
         }
         let Appended { places, durable } =
-            self.client.append(&[Append { shard, batch: builder.finish()? }]).await;
+            self.client.append(&[Append { shard: partition, batch: builder.finish()? }]).await;
         places.into_iter().try_for_each(|placed| placed.map(drop))?;
         Ok(durable.await?)
     }
 
     /// The waits of one writer that sends a record at a time, in order of length.
     async fn time_single_writes(&self, level: Durability) -> Result<Vec<Duration>> {
-        let shard = self.create(level.name(), 1, Some(level)).await?.shard(0)?.id;
+        let partition = self.create(level.name(), 1, Some(level)).await?.shard(0)?.id;
         let began = Instant::now();
         let mut waits = Vec::new();
         while began.elapsed() < LATENCY_TIME && waits.len() < 1000 {
             let sent = Instant::now();
             let number = waits.len() as u64;
-            self.send(shard, number..number + 1).await?;
+            self.send(partition, number..number + 1).await?;
             waits.push(sent.elapsed());
         }
         waits.sort();
         Ok(waits)
     }
 
-    async fn write(&self, shard: ShardId) -> Result<()> {
+    async fn write(&self, partition: PartitionId) -> Result<()> {
         for first in (0..self.records).step_by(BATCH_RECORDS as usize) {
-            self.send(shard, first..self.records.min(first + BATCH_RECORDS)).await?;
+            self.send(partition, first..self.records.min(first + BATCH_RECORDS)).await?;
         }
         Ok(())
     }
 
-    async fn read(&self, shard: ShardId) -> Result<()> {
+    async fn read(&self, partition: PartitionId) -> Result<()> {
         let mut at = Offset(0);
         while at.0 < self.records {
             let fetched =
-                self.client.fetch(&[Want::new(shard, at, FETCH_BYTES)], FETCH_BYTES).await.remove(0)?;
+                self.client.fetch(&[Want::new(partition, at, FETCH_BYTES)], FETCH_BYTES).await.remove(0)?;
             ensure!(at < fetched.bounds.end, "offset {at} was written, and is missing");
             for batch in fetched.batches.iter().flat_map(|slice| Batch::each(slice)) {
                 let batch = batch?;

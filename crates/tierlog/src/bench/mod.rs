@@ -15,8 +15,8 @@ use tokio_util::sync::CancellationToken;
 
 use self::loads::Figure;
 use self::scratch::Scratch;
+use crate::bucket_timeout::while_reachable;
 use crate::output::{self, Listing};
-use crate::patience::while_reachable;
 use crate::settings::BucketSources;
 use crate::signals::Signals;
 
@@ -61,7 +61,8 @@ pub async fn run(args: Args) -> Result<()> {
     };
     let remove = async {
         if let Some(broker) = broker.get() {
-            let _about_to_be_removed = broker.close().await;
+            // Its data is about to be removed, so a failure to close loses nothing.
+            let _ = broker.close().await;
         }
         scratch.remove().await
     };
@@ -70,7 +71,11 @@ pub async fn run(args: Args) -> Result<()> {
         _ = signals.next() => bail!("interrupted; {} may be left", scratch.url()),
     };
     let row = |Figure { name, value, unit }: &Figure| {
-        let digits = if *value < 10.0 { 2 } else { usize::from(*value < 100.0) };
+        let digits = match *value {
+            ..10.0 => 2,
+            ..100.0 => 1,
+            _ => 0,
+        };
         [name.clone(), format!("{value:>9.digits$} {unit}")]
     };
     args.listing.show(&measured?, |figures| output::table(None, figures.iter().map(row)))?;
@@ -83,7 +88,7 @@ async fn measure(
     broker: &Arc<OnceLock<Arc<dyn StorageAdapter>>>,
     size: u64,
 ) -> Result<Vec<Figure>> {
-    let ships = config.tiered.ship_interval.is_some();
+    let uploads_tail = config.tiered.ship_interval.is_some();
     let storage = tierlog_storage::open(config).await?;
     broker.get_or_init(|| storage);
     let listener = TcpListener::bind("127.0.0.1:0").await?;
@@ -102,6 +107,6 @@ async fn measure(
         Default::default(),
         stop.clone(),
     ));
-    let _stop = stop.drop_guard();
-    loads::run(tierlog_storage::open(Config::from_toml(&address)?).await?, size, ships).await
+    let _stop_guard = stop.drop_guard();
+    loads::run(tierlog_storage::open(Config::from_toml(&address)?).await?, size, uploads_tail).await
 }

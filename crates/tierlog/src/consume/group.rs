@@ -7,8 +7,8 @@ use tierlog_http::Client;
 use tierlog_storage::batch::TimeRange;
 use tierlog_storage::{Commit, Cursor, Offset, Query, ReadLimit};
 
-use crate::connect::persist;
-use crate::records::{Doubt, Doubts, Lane, Selection};
+use crate::connect::with_retries;
+use crate::records::{Ambiguities, Ambiguity, PartitionReader, Selection};
 use crate::{names, output};
 
 pub struct Group<'a> {
@@ -48,12 +48,12 @@ impl<'a> Group<'a> {
     }
 
     /// Stops at options that would move the group where it was not meant to go.
-    pub fn check(&self, selection: &Selection, doubts: &Doubts, yes: bool) -> Result<()> {
+    pub fn check(&self, selection: &Selection, ambiguities: &Ambiguities, yes: bool) -> Result<()> {
         let name = &self.name;
         let has_offsets = !self.committed.is_empty();
-        let from = doubts.from.as_ref().filter(|_| !has_offsets);
-        for doubt in from.into_iter().chain(&doubts.until) {
-            if let Doubt::TimeAsOffset(error) = doubt {
+        let from = ambiguities.from.as_ref().filter(|_| !has_offsets);
+        for ambiguity in from.into_iter().chain(&ambiguities.until) {
+            if let Ambiguity::TimeAsOffset(error) = ambiguity {
                 bail!("group {name:?} was not moved: {error}");
             }
         }
@@ -71,18 +71,19 @@ impl<'a> Group<'a> {
         Ok(())
     }
 
-    /// Keeps the group from passing the first record that is after `times`. A scan goes on past that record, in
-    /// search of late ones, and to commit where it ends would skip everything after `--until` for good.
-    pub async fn stop_after(&mut self, times: TimeRange, lanes: &[Lane]) -> Result<()> {
+    /// Keeps the group's commits from passing the first record that is after `times`. A scan reads on past that
+    /// record, in search of late ones. Committing where the scan ends would skip everything after `--until` for
+    /// good.
+    pub async fn stop_after(&mut self, times: TimeRange, readers: &[PartitionReader]) -> Result<()> {
         let Some(min_ms) = times.max_ms.checked_add(1) else { return Ok(()) };
-        for lane in lanes.iter().filter(|lane| lane.has_more_to_read()) {
+        for reader in readers.iter().filter(|reader| reader.has_more_to_read()) {
             let mut query = Query::default();
-            query.partition = Some(lane.partition);
+            query.partition = Some(reader.partition);
             query.times.min_ms = min_ms;
-            query.from_offset = lane.next;
-            query.until_offset = lane.end;
+            query.from_offset = reader.next;
+            query.until_offset = reader.end;
             if let Some(offset) = self.first_match(&query).await? {
-                self.ceilings.insert(lane.partition, offset);
+                self.ceilings.insert(reader.partition, offset);
             }
         }
         Ok(())
@@ -92,7 +93,8 @@ impl<'a> Group<'a> {
         let one = ReadLimit { max_records: 1, max_bytes: 1 << 20 };
         let mut next = query.partition.map(|partition| Cursor { partition, offset: query.from_offset });
         while let Some(from) = next {
-            let page = persist(async || Ok(self.client.search(self.topic, query, from, one).await?)).await?;
+            let page =
+                with_retries(async || Ok(self.client.search(self.topic, query, from, one).await?)).await?;
             if let Some(found) = page.records.first() {
                 return Ok(Some(found.offset));
             }
@@ -101,18 +103,18 @@ impl<'a> Group<'a> {
         Ok(None)
     }
 
-    pub async fn commit(&mut self, lanes: &[Lane]) -> Result<()> {
+    pub async fn commit(&mut self, readers: &[PartitionReader]) -> Result<()> {
         let mut commits = Vec::new();
-        for lane in lanes {
-            let ceiling = self.ceilings.get(&lane.partition).copied().unwrap_or(Offset::MAX);
-            let offset = lane.position().min(ceiling);
-            if self.committed.insert(lane.partition, offset) != Some(offset) {
-                let commit = Commit { epoch: Some(lane.epoch), ..Commit::at(offset) };
-                commits.push((self.topic, lane.partition, Some(commit)));
+        for reader in readers {
+            let ceiling = self.ceilings.get(&reader.partition).copied().unwrap_or(Offset::MAX);
+            let offset = reader.position().min(ceiling);
+            if self.committed.insert(reader.partition, offset) != Some(offset) {
+                let commit = Commit { epoch: Some(reader.epoch), ..Commit::at(offset) };
+                commits.push((self.topic, reader.partition, Some(commit)));
             }
         }
         if !commits.is_empty() {
-            persist(async || Ok(self.client.commit(&self.name, &commits).await?)).await?;
+            with_retries(async || Ok(self.client.commit(&self.name, &commits).await?)).await?;
         }
         Ok(())
     }

@@ -7,7 +7,7 @@ use anyhow::Result;
 use self::group::Group;
 use crate::connect::Server;
 use crate::output;
-use crate::records::{BrokerTopic, Format, Pace, Printer, Scan, Selection};
+use crate::records::{BrokerTopic, Format, Printer, Scan, Selection, Throttle};
 
 /// Print a topic's records, from the earliest to the end unless told otherwise
 #[derive(clap::Args)]
@@ -45,25 +45,29 @@ pub async fn run(Args { topic, selection, group, yes, follow, format, server }: 
         Some(name) => Some(Group::load(&client, name, &topic).await?),
         None => None,
     };
-    let doubts = selection.doubts(&source).await?;
+    let ambiguities = selection.ambiguities(&source).await?;
     if let Some(group) = &group {
-        group.check(&selection, &doubts, yes)?;
+        group.check(&selection, &ambiguities, yes)?;
     }
-    doubts.warnings().iter().for_each(output::warn);
-    let lanes = selection.lanes(&source, |partition| group.as_ref()?.offset(partition)).await?;
+    ambiguities.warnings().iter().for_each(output::warn);
+    let readers = selection.readers(&source, |partition| group.as_ref()?.offset(partition)).await?;
     if let Some(group) = &mut group {
-        group.stop_after(filter.query.times, &lanes).await?;
+        group.stop_after(filter.query.times, &readers).await?;
     }
-    let mut printer = Printer::new(format, Pace::new(None));
-    let mut scan = Scan::new(&source, filter, selection.order, lanes, selection.limit)
+    let mut printer = Printer::new(format, Throttle::new(None));
+    let mut scan = Scan::new(&source, filter, selection.order, readers, selection.limit)
         .with_progress(!printer.to_terminal);
     loop {
         // Only what has been flushed is committed, so a crash repeats records and never skips one.
         printer.drain(&mut scan).await?;
         if let Some(group) = &mut group {
-            group.commit(scan.lanes()).await?;
+            group.commit(scan.readers()).await?;
         }
-        if !(scan.read().await? || (follow && scan.follow())) {
+        if scan.read().await? {
+            continue;
+        }
+        let is_following = follow && scan.follow();
+        if !is_following {
             return Ok(());
         }
     }

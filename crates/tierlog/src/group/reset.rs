@@ -1,4 +1,5 @@
-//! `tierlog group reset`. A doubtful place is tried as a dry run first, since a wrong one skips a backlog.
+//! `tierlog group reset`. It always does a dry run first and warns of a doubtful target, since a wrong one skips a
+//! backlog.
 
 use anyhow::{Result, bail};
 use tierlog_http::api::Moved;
@@ -7,7 +8,7 @@ use tierlog_storage::{Offset, now_ms};
 
 use crate::names;
 use crate::output::{self, Listing, count, table};
-use crate::records::{Doubt, TypedPoint};
+use crate::records::{Ambiguity, TypedPoint};
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -60,11 +61,12 @@ pub async fn run(client: &Client, args: Args) -> Result<()> {
 }
 
 fn warning(to: &TypedPoint, planned: &[Moved]) -> Result<Option<String>> {
-    // An offset is brought within each partition's bounds, so one that is past every end goes to those ends.
+    // Offsets are clamped to each partition's bounds. So if `to` is past every end, the highest new offset is the
+    // highest end.
     let highest = planned.iter().map(|moved| moved.to).max().unwrap_or(Offset::MAX);
-    match (to.doubt(highest), to.point) {
-        (Some(Doubt::TimeAsOffset(error)), _) => bail!(error),
-        (Some(doubt), _) => Ok(Some(doubt.to_string())),
+    match (to.ambiguity(highest), to.point) {
+        (Some(Ambiguity::TimeAsOffset(error)), _) => bail!(error),
+        (Some(ambiguity), _) => Ok(Some(ambiguity.to_string())),
         (None, Point::Time(ms)) if ms > now_ms() => Ok(Some(format!("{} is in the future", to.point))),
         (None, _) => Ok(None),
     }

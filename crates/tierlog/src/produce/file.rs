@@ -34,8 +34,8 @@ pub fn open(path: Option<&Path>) -> Result<Input> {
 
     let mut size = None;
     if metadata.is_file() {
-        // The checksum comes last. Without this pass, a damaged file would be found out only after its junk
-        // had been written, and records cannot be taken back.
+        // Unpack the whole file once before any of it is written. The checksum comes last, so damage would
+        // otherwise be found only after its junk had become records, which cannot be taken back.
         let unpacked = io::copy(&mut compression.unpack(file.try_clone()?)?, &mut io::sink());
         size = Some(unpacked.map_err(|error| compression.explain(path, &error))?);
         file.rewind()?;

@@ -4,9 +4,9 @@
 //! a file goes in large requests and a typed line goes at once. Everything before a bad line is written, and
 //! nothing after it.
 
-mod doubts;
 mod file;
 mod input;
+mod warnings;
 
 use std::ffi::OsString;
 use std::io::{self, IsTerminal};
@@ -84,7 +84,7 @@ pub async fn run(args: Args) -> Result<()> {
         yes: args.yes || path.is_none(),
         has_warned: false,
         packer: Packer::new(producer, partitions.last().map_or(1, |last| last + 1), topic.max_batch_bytes()),
-        turn: producer.0 as usize,
+        round_robin: producer.0 as usize,
         partitions,
         line_number: 0,
         skipped: 0,
@@ -146,7 +146,7 @@ struct Parser {
     /// The topic's partition numbers, in order.
     partitions: Vec<u32>,
     /// Records with no key go to one partition after another, a read's worth at a time.
-    turn: usize,
+    round_robin: usize,
     line_number: u64,
     skipped: u64,
 }
@@ -186,13 +186,13 @@ impl Parser {
             }
             self.line_number += 1;
         }
-        self.turn = self.turn.wrapping_add(1);
+        self.round_robin = self.round_robin.wrapping_add(1);
         Ok(())
     }
 
     fn add_value(&mut self, line: Bytes) -> Result<()> {
         let is_first = self.line_number == self.skipped;
-        if is_first && let Some(warning) = doubts::whole_record_as_value(&line) {
+        if is_first && let Some(warning) = warnings::whole_record_as_value(&line) {
             self.warn(warning)?;
         }
         self.add(None, Record::new(line))
@@ -203,7 +203,7 @@ impl Parser {
         // A record with an offset was read from a topic, and its timestamp is what that topic had.
         if !self.has_warned
             && parsed.offset.is_none()
-            && let Some(warning) = doubts::timestamp_in_another_unit(&parsed.record)
+            && let Some(warning) = warnings::timestamp_in_another_unit(&parsed.record)
         {
             self.warn(&warning)?;
         }
@@ -226,7 +226,7 @@ impl Parser {
         let own_partition = own_partition.filter(|own| self.partitions.binary_search(own).is_ok());
         let partition = self.partition.or(own_partition).unwrap_or_else(|| match &record.key {
             Some(key) => self.partitions[partition_for_key(key, self.partitions.len() as u32) as usize],
-            None => self.partitions[self.turn % self.partitions.len()],
+            None => self.partitions[self.round_robin % self.partitions.len()],
         });
         self.packer.push(partition, &record)
     }

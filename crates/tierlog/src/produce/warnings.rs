@@ -1,4 +1,4 @@
-//! Input that `produce` can read, but that was likely meant another way.
+//! Warnings about input that `produce` can read, but that was likely meant another way.
 
 use tierlog_http::{NumberAsTime, jsonl};
 use tierlog_storage::Record;

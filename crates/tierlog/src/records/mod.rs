@@ -2,22 +2,22 @@
 //!
 //! Each partition's order is always kept, and memory does not grow with the topic's length.
 
-mod lane;
-mod pace;
+mod partition_reader;
 mod print;
 mod scan;
 mod selection;
 mod source;
 #[cfg(test)]
 mod tests;
+mod throttle;
 mod typed_point;
 mod writer;
 
-pub use lane::Lane;
-pub use pace::Pace;
+pub use partition_reader::PartitionReader;
 pub use print::{Format, Printer};
 pub use scan::Scan;
-pub use selection::{Doubts, Filter, Order, Selection};
+pub use selection::{Ambiguities, Filter, Order, Selection};
 pub use source::{BrokerTopic, Source, StoredTopic};
-pub use typed_point::{Doubt, TypedPoint};
+pub use throttle::Throttle;
+pub use typed_point::{Ambiguity, TypedPoint};
 pub use writer::{Packed, Packer, send};

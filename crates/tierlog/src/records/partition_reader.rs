@@ -1,4 +1,4 @@
-//! One partition's share of a scan. It does no I/O.
+//! A scan's position and buffered records in one partition. It does no I/O.
 
 use std::collections::VecDeque;
 use std::ops::Range;
@@ -9,7 +9,7 @@ use tierlog_storage::{Bytes, Epoch, Fetched, Offset, Result, StoredRecord};
 use super::Filter;
 
 /// Records pass from `next` through `batches` and `records`, and out. Only one batch is unpacked at a time.
-pub struct Lane {
+pub struct PartitionReader {
     pub partition: u32,
     /// The partition's leader epoch when it was last read.
     pub epoch: Epoch,
@@ -25,10 +25,18 @@ pub struct Lane {
     records: VecDeque<StoredRecord>,
 }
 
-impl Lane {
+impl PartitionReader {
     pub fn new(partition: u32, Range { start: next, end }: Range<Offset>, epoch: Epoch) -> Self {
-        let (batches, records) = Default::default();
-        Self { partition, epoch, next, end, run_end: next, batches, batch_bytes: 0, records }
+        Self {
+            partition,
+            epoch,
+            next,
+            end,
+            run_end: next,
+            batches: VecDeque::new(),
+            batch_bytes: 0,
+            records: VecDeque::new(),
+        }
     }
 
     /// Every match before this offset has been taken, and none from it on.
@@ -96,7 +104,7 @@ impl Lane {
             }
         }
         if self.records.is_empty() {
-            // Thousands of drained lanes must not each keep room for a batch.
+            // Thousands of drained readers must not each keep room for a batch.
             self.records = VecDeque::new();
         }
         Ok(self.records.front())

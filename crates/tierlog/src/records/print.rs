@@ -5,7 +5,7 @@ use std::io::{self, IsTerminal};
 use anyhow::Result;
 use tierlog_http::jsonl;
 
-use super::{Pace, Scan};
+use super::{Scan, Throttle};
 use crate::output;
 
 const BUFFER_BYTES: usize = 256 << 10;
@@ -22,15 +22,15 @@ pub enum Format {
 
 pub struct Printer {
     format: Format,
-    pace: Pace,
+    throttle: Throttle,
     /// A terminal gets control characters as escapes. A pipe or a file gets the bytes as they are.
     pub to_terminal: bool,
     buffer: Vec<u8>,
 }
 
 impl Printer {
-    pub fn new(format: Format, pace: Pace) -> Self {
-        Self { format, pace, to_terminal: io::stdout().is_terminal(), buffer: Vec::new() }
+    pub fn new(format: Format, throttle: Throttle) -> Self {
+        Self { format, throttle, to_terminal: io::stdout().is_terminal(), buffer: Vec::new() }
     }
 
     /// Prints and flushes every record that the scan has ready.
@@ -45,7 +45,7 @@ impl Printer {
             }
             self.buffer.push(b'\n');
             buffered += 1;
-            if self.buffer.len() >= BUFFER_BYTES || buffered >= self.pace.burst() {
+            if self.buffer.len() >= BUFFER_BYTES || buffered >= self.throttle.burst() {
                 self.flush(std::mem::take(&mut buffered)).await?;
                 scan.show_progress();
             }
@@ -56,7 +56,7 @@ impl Printer {
     async fn flush(&mut self, records: usize) -> Result<()> {
         output::print(&self.buffer)?;
         self.buffer.clear();
-        self.pace.wait(records).await;
+        self.throttle.wait(records).await;
         Ok(())
     }
 }

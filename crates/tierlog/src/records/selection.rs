@@ -9,10 +9,10 @@ use tierlog_http::Point;
 use tierlog_storage::batch::TimeRange;
 use tierlog_storage::{Bounds, Bytes, Offset, Query};
 
-use super::{Doubt, Lane, Source, TypedPoint};
+use super::{Ambiguity, PartitionReader, Source, TypedPoint};
 use crate::output::{self, count};
 
-const SECOND_CHANCE: &str = "`tierlog replay --include-trimmed` reads what bucket.delete_grace still keeps";
+const TRIMMED_HINT: &str = "`tierlog replay --include-trimmed` reads what bucket.delete_grace still keeps";
 
 #[derive(clap::Args, Default)]
 pub struct Selection {
@@ -52,15 +52,15 @@ pub enum Order {
 }
 
 /// Why the ends of a range may not be those that were meant.
-pub struct Doubts {
-    pub from: Option<Doubt>,
-    pub until: Option<Doubt>,
+pub struct Ambiguities {
+    pub from: Option<Ambiguity>,
+    pub until: Option<Ambiguity>,
 }
 
-impl Doubts {
+impl Ambiguities {
     pub fn warnings(&self) -> Vec<String> {
-        let from = self.from.iter().map(|doubt| format!("--from: {doubt}"));
-        let until = self.until.iter().map(|doubt| format!("--until: {doubt}"));
+        let from = self.from.iter().map(|ambiguity| format!("--from: {ambiguity}"));
+        let until = self.until.iter().map(|ambiguity| format!("--until: {ambiguity}"));
         from.chain(until).collect()
     }
 }
@@ -139,26 +139,26 @@ impl Selection {
         })
     }
 
-    pub async fn doubts(&self, source: &dyn Source) -> Result<Doubts> {
+    pub async fn ambiguities(&self, source: &dyn Source) -> Result<Ambiguities> {
         let mut highest_end = Offset::MAX;
         if matches!(self.points(), (Point::Offset(_), _) | (_, Point::Offset(_))) {
             let mut partitions = source.partitions().await?;
             partitions.retain(|(partition, _)| self.partition.is_none_or(|only| *partition == only));
             highest_end = partitions.iter().map(|(_, bounds)| bounds.end).max().unwrap_or(Offset::MAX);
         }
-        let doubt = |point: &Option<TypedPoint>| point.as_ref()?.doubt(highest_end);
-        // To stop at an offset that is not reached yet is no slip.
-        let until = doubt(&self.until).filter(|doubt| !matches!(doubt, Doubt::PastTheEnd(_)));
-        Ok(Doubts { from: doubt(&self.from), until })
+        let ambiguity = |point: &Option<TypedPoint>| point.as_ref()?.ambiguity(highest_end);
+        // To stop at an offset that is not reached yet is not a mistake.
+        let until = ambiguity(&self.until).filter(|ambiguity| !matches!(ambiguity, Ambiguity::PastTheEnd(_)));
+        Ok(Ambiguities { from: ambiguity(&self.from), until })
     }
 
-    /// A lane for each selected partition. It warns of a range that has partly expired, and fails for one of
+    /// A reader for each selected partition. It warns of a range that has partly expired, and fails for one of
     /// which nothing is left. `resume` gives the offset to start a partition at in place of `--from`.
-    pub async fn lanes(
+    pub async fn readers(
         &self,
         source: &dyn Source,
         resume: impl Fn(u32) -> Option<Offset>,
-    ) -> Result<Vec<Lane>> {
+    ) -> Result<Vec<PartitionReader>> {
         let mut partitions = source.partitions().await?;
         if let Some(only) = self.partition {
             let has = count(partitions.len() as u64, "partition");
@@ -168,7 +168,7 @@ impl Selection {
                 "there is no partition {only}: the topic has {has}, numbered from 0"
             );
         }
-        let mut lanes = Vec::new();
+        let mut readers = Vec::new();
         let mut expired = Vec::new();
         let mut any_left = false;
         for (partition, bounds) in partitions {
@@ -182,22 +182,24 @@ impl Selection {
             };
             let offsets = place(from, bounds.first)..place(until, bounds.end);
             let is_expired = async |point| is_expired(source, partition, bounds, point).await;
-            let wholly = is_expired(just_before(until)).await?;
-            if wholly || is_expired(from).await? {
+            let is_all_expired = is_expired(just_before(until)).await?;
+            if is_all_expired || is_expired(from).await? {
                 expired.push((partition, bounds.first));
             }
-            any_left |= !wholly && bounds.first < bounds.end;
-            lanes.push(Lane::new(partition, offsets, bounds.epoch));
+            if !is_all_expired && bounds.first < bounds.end {
+                any_left = true;
+            }
+            readers.push(PartitionReader::new(partition, offsets, bounds.epoch));
         }
         if let [(partition, first), others @ ..] = &expired[..] {
             let others =
                 if others.is_empty() { String::new() } else { format!(" (and {} more)", others.len()) };
             let detail =
-                format!("partition {partition}{others} now starts at offset {first}; {SECOND_CHANCE}");
+                format!("partition {partition}{others} now starts at offset {first}; {TRIMMED_HINT}");
             ensure!(any_left || self.until.is_none(), "that range has expired: {detail}");
             output::say(format_args!("warning: the start of that range has expired: {detail}"));
         }
-        Ok(lanes)
+        Ok(readers)
     }
 }
 

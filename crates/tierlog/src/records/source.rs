@@ -4,13 +4,13 @@ use std::ops::Range;
 use std::sync::Arc;
 use std::time::Duration;
 
-use tierlog_core::text;
+use tierlog_core::{PartitionId, text};
 use tierlog_http::api::PartitionWant;
 use tierlog_http::{Client, Point};
 use tierlog_storage::batch::TimeRange;
 use tierlog_storage::{
-    Bounds, Cursor, ErrorKind, Fetched, Offset, Page, Query, ReadLimit, Result, ShardId, StorageAdapter,
-    Topic, Want, async_trait, err,
+    Bounds, Cursor, ErrorKind, Fetched, Offset, Page, Query, ReadLimit, Result, StorageAdapter, Topic, Want,
+    async_trait, err,
 };
 
 /// The most that one fetch or one page holds.
@@ -93,7 +93,7 @@ impl StoredTopic {
         }
     }
 
-    fn shard(&self, partition: u32) -> Result<ShardId> {
+    fn partition_id(&self, partition: u32) -> Result<PartitionId> {
         Ok(self.topic.shard(partition)?.id)
     }
 }
@@ -102,8 +102,8 @@ impl StoredTopic {
 impl Source for StoredTopic {
     async fn partitions(&self) -> Result<Vec<(u32, Bounds)>> {
         let mut partitions = Vec::new();
-        for shard in self.topic.shards() {
-            partitions.push((shard.partition, self.storage.bounds(shard.id).await?));
+        for partition in self.topic.shards() {
+            partitions.push((partition.partition, self.storage.bounds(partition.id).await?));
         }
         Ok(partitions)
     }
@@ -112,7 +112,7 @@ impl Source for StoredTopic {
         let by_id = |want: &PartitionWant| {
             Ok(Want {
                 until: want.until,
-                ..Want::new(self.shard(want.partition)?, want.offset, want.max_bytes)
+                ..Want::new(self.partition_id(want.partition)?, want.offset, want.max_bytes)
             })
         };
         Ok(self.storage.fetch(&wants.iter().map(by_id).collect::<Result<Vec<_>>>()?, READ_BYTES).await)
@@ -123,7 +123,7 @@ impl Source for StoredTopic {
     }
 
     async fn first_at_time(&self, partition: u32, timestamp_ms: i64) -> Result<Offset> {
-        let found = self.storage.first_at_time(self.shard(partition)?, timestamp_ms).await?;
+        let found = self.storage.first_at_time(self.partition_id(partition)?, timestamp_ms).await?;
         Ok(found.map_or(Offset::MAX, |moment| moment.offset))
     }
 
@@ -134,10 +134,13 @@ impl Source for StoredTopic {
     /// Joins the index's adjacent runs, since nothing is read ahead past the end of one.
     async fn next_run(&self, partition: u32, from: Offset, times: TimeRange) -> Result<Range<Offset>> {
         const MOST_JOINED: usize = 256;
-        let find = async |from| self.storage.find_time(self.shard(partition)?, from, times).await;
+        let find = async |from| self.storage.find_time(self.partition_id(partition)?, from, times).await;
         let mut run = find(from).await?.unwrap_or(Offset::MAX..Offset::MAX);
         for _ in 0..MOST_JOINED {
-            match if run.end == Offset::MAX { None } else { find(run.end).await? } {
+            if run.end == Offset::MAX {
+                break;
+            }
+            match find(run.end).await? {
                 Some(next) if next.start <= run.end => run.end = next.end,
                 _ => break,
             }

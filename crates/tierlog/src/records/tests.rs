@@ -18,29 +18,29 @@ use super::*;
 const PARTITIONS: u32 = 4;
 
 /// Gives as little as a source may: a batch for one want, a few records for a page, a few offsets for a run.
-struct Stingy {
+struct MinimalSource {
     whole: StoredTopic,
-    dice: RefCell<Rng>,
+    random: RefCell<Rng>,
     finds_ends: bool,
 }
 
 #[async_trait(?Send)]
-impl Source for Stingy {
+impl Source for MinimalSource {
     async fn partitions(&self) -> Result<Vec<(u32, Bounds)>> {
         self.whole.partitions().await
     }
 
     async fn fetch(&self, wants: &[PartitionWant], wait: Duration) -> Result<Vec<Result<Fetched>>> {
         let mut results = self.whole.fetch(wants, wait).await?;
-        let lucky = self.dice.borrow_mut().usize(..wants.len());
+        let chosen = self.random.borrow_mut().usize(..wants.len());
         for (index, fetched) in results.iter_mut().flatten().enumerate() {
-            fetched.batches.truncate(usize::from(index == lucky));
+            fetched.batches.truncate(if index == chosen { 1 } else { 0 });
         }
         Ok(results)
     }
 
     async fn search(&self, query: &Query, from: Cursor, limit: ReadLimit) -> Result<Page> {
-        let records = self.dice.borrow_mut().usize(1..30).min(limit.max_records);
+        let records = self.random.borrow_mut().usize(1..30).min(limit.max_records);
         self.whole.search(query, from, ReadLimit::records(records)).await
     }
 
@@ -64,18 +64,18 @@ impl Source for Stingy {
 }
 
 /// A topic whose last partition is empty, and its records in order of partition and offset.
-async fn mixture(dice: &mut Rng, finds_ends: bool) -> (Stingy, Vec<StoredRecord>) {
+async fn mixture(random: &mut Rng, finds_ends: bool) -> (MinimalSource, Vec<StoredRecord>) {
     let storage = Arc::new(MemoryAdapter::new(1 << 20));
     let mut all = Vec::new();
     for partition in 0..PARTITIONS {
         storage.create_shard("t", &partition.to_string()).await.unwrap();
     }
     for round in 0..40 {
-        let partition = dice.u32(..PARTITIONS - 1);
-        let count = dice.usize(1..9);
+        let partition = random.u32(..PARTITIONS - 1);
+        let count = random.usize(1..9);
         let mut record = || {
-            let record = Record::new(dice.u8(..).to_string()).with_key(dice.u8(..5).to_string());
-            record.with_tag(dice.u8(..2).to_string()).at(100 + round * 5 + dice.i64(-30..10))
+            let record = Record::new(random.u8(..).to_string()).with_key(random.u8(..5).to_string());
+            record.with_tag(random.u8(..2).to_string()).at(100 + round * 5 + random.i64(-30..10))
         };
         let records: Vec<_> = (0..count).map(|_| record()).collect();
         let offsets = storage.batch_write("t", &partition.to_string(), &records).await.unwrap();
@@ -88,13 +88,18 @@ async fn mixture(dice: &mut Rng, finds_ends: bool) -> (Stingy, Vec<StoredRecord>
     }
     all.sort_by_key(|stored| stored.partition);
     let whole = StoredTopic::find(storage, "t").await.unwrap();
-    (Stingy { whole, dice: RefCell::new(dice.fork()), finds_ends }, all)
+    (MinimalSource { whole, random: RefCell::new(random.fork()), finds_ends }, all)
 }
 
-async fn scan_of<'a>(source: &'a Stingy, selection: &Selection, starts: &[Lane]) -> anyhow::Result<Scan<'a>> {
-    let resume = |partition| starts.iter().find(|lane| lane.partition == partition).map(Lane::position);
-    let lanes = selection.lanes(source, resume).await?;
-    Ok(Scan::new(source, selection.filter()?, selection.order, lanes, selection.limit))
+async fn scan_of<'a>(
+    source: &'a MinimalSource,
+    selection: &Selection,
+    starts: &[PartitionReader],
+) -> anyhow::Result<Scan<'a>> {
+    let resume =
+        |partition| starts.iter().find(|reader| reader.partition == partition).map(PartitionReader::position);
+    let readers = selection.readers(source, resume).await?;
+    Ok(Scan::new(source, selection.filter()?, selection.order, readers, selection.limit))
 }
 
 async fn drain(scan: &mut Scan<'_>) -> Vec<StoredRecord> {
@@ -117,12 +122,12 @@ fn merged_by_time(mut rest: Vec<StoredRecord>) -> Vec<StoredRecord> {
 #[tokio::test]
 async fn a_scan_that_stops_and_resumes_equals_the_model() {
     for seed in 0..300 {
-        let mut dice = Rng::with_seed(seed);
-        let (source, mut expected) = mixture(&mut dice, seed % 2 == 0).await;
+        let mut random = Rng::with_seed(seed);
+        let (source, mut expected) = mixture(&mut random, seed % 2 == 0).await;
         let mut selection =
-            Selection { order: [Order::Offset, Order::Time][dice.usize(..2)], ..Selection::default() };
+            Selection { order: [Order::Offset, Order::Time][random.usize(..2)], ..Selection::default() };
         let mut narrow = |choose: &dyn Fn(&mut Selection), keep: &dyn Fn(&StoredRecord) -> bool| {
-            if dice.u8(..4) == 0 {
+            if random.u8(..4) == 0 {
                 choose(&mut selection);
                 expected.retain(keep);
             }
@@ -140,7 +145,7 @@ async fn a_scan_that_stops_and_resumes_equals_the_model() {
             narrow(&|to| to.until = "@230".parse().ok(), &|it| time(it) < 230);
         }
 
-        selection.limit = Some(dice.u64(..60));
+        selection.limit = Some(random.u64(..60));
         let mut first = scan_of(&source, &selection, &[]).await.unwrap();
         let mut records = drain(&mut first).await;
         assert_eq!(
@@ -148,7 +153,7 @@ async fn a_scan_that_stops_and_resumes_equals_the_model() {
             expected.len().min(selection.limit.take().unwrap() as usize),
             "seed {seed}"
         );
-        records.extend(drain(&mut scan_of(&source, &selection, first.lanes()).await.unwrap()).await);
+        records.extend(drain(&mut scan_of(&source, &selection, first.readers()).await.unwrap()).await);
         match selection.order {
             Order::Offset => records.sort_by_key(|stored| stored.partition),
             Order::Time => expected = merged_by_time(expected),

@@ -6,12 +6,12 @@ use std::time::Duration;
 use tokio::time::Instant;
 
 /// Records go in bursts of a twentieth of a second's worth. Time lost to a stall is not made up.
-pub struct Pace {
+pub struct Throttle {
     records_a_second: Option<NonZeroU64>,
     due: Instant,
 }
 
-impl Pace {
+impl Throttle {
     pub fn new(records_a_second: Option<NonZeroU64>) -> Self {
         Self { records_a_second, due: Instant::now() }
     }
@@ -21,7 +21,7 @@ impl Pace {
         self.records_a_second.map_or(usize::MAX, |rate| rate.get().div_ceil(20) as usize)
     }
 
-    /// Waits out the time that this many records are allowed.
+    /// Waits for as long as this many records take at the rate.
     pub async fn wait(&mut self, records: usize) {
         if let Some(rate) = self.records_a_second {
             self.due =

@@ -1,4 +1,4 @@
-//! A place as it was typed: what else it may have meant, and the spelling that equal places share.
+//! A point as it was typed: what else it may have meant, and the spelling that equal points share.
 
 use std::fmt;
 use std::str::FromStr;
@@ -15,8 +15,8 @@ pub struct TypedPoint {
     pub point: Point,
 }
 
-/// Why a place may not be the one that was meant.
-pub enum Doubt {
+/// Why a point may not be the one that was meant.
+pub enum Ambiguity {
     /// An age with a capital M, which is minutes and not months.
     Minutes(String),
     /// A date or a count since 1970, which is taken as an offset that no partition has reached.
@@ -35,13 +35,15 @@ impl FromStr for TypedPoint {
 
 impl TypedPoint {
     /// `highest_end` is that of the partitions that it applies to, and matters only for an offset.
-    pub fn doubt(&self, highest_end: Offset) -> Option<Doubt> {
+    pub fn ambiguity(&self, highest_end: Offset) -> Option<Ambiguity> {
         if let Err(error) = self.point.check_is_no_time(highest_end) {
-            return Some(Doubt::TimeAsOffset(error));
+            return Some(Ambiguity::TimeAsOffset(error));
         }
         match self.point {
-            Point::Offset(offset) if offset > highest_end => Some(Doubt::PastTheEnd(offset)),
-            Point::Time(_) if self.relative_ms().is_some() => month_warning(&self.typed).map(Doubt::Minutes),
+            Point::Offset(offset) if offset > highest_end => Some(Ambiguity::PastTheEnd(offset)),
+            Point::Time(_) if self.relative_ms().is_some() => {
+                month_warning(&self.typed).map(Ambiguity::Minutes)
+            }
             _ => None,
         }
     }
@@ -65,7 +67,7 @@ impl TypedPoint {
     }
 }
 
-impl fmt::Display for Doubt {
+impl fmt::Display for Ambiguity {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
             Self::Minutes(warning) => warning.fmt(f),
@@ -82,7 +84,7 @@ mod tests {
     use super::*;
 
     #[test]
-    fn equal_places_share_a_spelling() {
+    fn equal_points_share_a_spelling() {
         for (canonical, spellings) in [
             ("2025-06-01", ["2025-06", "1 June 2025", "@1748736000000"]),
             ("2025-06-01T08:00:00Z", ["2025-06-01T08:00", "2025-06-01 10:00+02:00", "2025/06/01 08:00 UTC"]),

@@ -8,11 +8,11 @@ use tierlog_http::Client;
 use tierlog_storage::batch::{BatchBuilder, CheckedBatch, Codec, Sequence};
 use tierlog_storage::{Offset, ProducerId, Record, limits, now_ms};
 
-use crate::connect::persist;
+use crate::connect::with_retries;
 
 /// Smaller batches make for finer reads; larger ones, for fewer requests.
 const BATCH_BYTES: usize = 512 << 10;
-/// A broker knows a duplicate only among a partition's last five batches.
+/// A broker recognises a duplicate only among a producer's last five batches in a partition.
 const BATCHES_A_PARTITION: usize = 5;
 
 /// Batches with their partitions. Those of one partition are in order.
@@ -33,8 +33,13 @@ pub struct Packer {
 
 impl Packer {
     pub fn new(producer: ProducerId, partitions: u32, max_batch_bytes: usize) -> Self {
-        let (open, packed) = Default::default();
-        Self { producer, max_batch_bytes, sequences: vec![0; partitions as usize], open, packed }
+        Self {
+            producer,
+            max_batch_bytes,
+            sequences: vec![0; partitions as usize],
+            open: BTreeMap::new(),
+            packed: Vec::new(),
+        }
     }
 
     pub fn partitions(&self) -> u32 {
@@ -52,7 +57,10 @@ impl Packer {
             "a record of {} bytes does not fit the topic's max.message.bytes of {limit}",
             record.size()
         );
-        self.open.insert(partition, batch).map_or(Ok(()), |full| self.seal(partition, full))
+        if let Some(full) = self.open.insert(partition, batch) {
+            self.seal(partition, full)?;
+        }
+        Ok(())
     }
 
     /// Gives everything that was pushed since the last time.
@@ -72,7 +80,7 @@ impl Packer {
     }
 }
 
-/// Sends batches until all are durable. `stored` hears of each that is: its partition, count and end offset.
+/// Sends batches until all are durable. `stored` is called for each that is, with its partition, count and end offset.
 pub async fn send(
     client: &Client,
     topic: &str,
@@ -81,7 +89,7 @@ pub async fn send(
 ) -> Result<()> {
     while !unsent.is_empty() {
         let mut request = next_request(&mut unsent);
-        persist(async || {
+        with_retries(async || {
             let mut places = client.append(topic, &request).await?.into_iter();
             let mut failure = None;
             request.retain(|(partition, batch)| match places.next() {
@@ -102,8 +110,9 @@ pub async fn send(
     Ok(())
 }
 
-/// Takes the batches that can go together. A partition's first goes without its followers: a broker lets an
-/// unknown producer start anywhere, so it would store the second even if it had refused the first.
+/// Takes the batches that can go in one request. A partition's very first batch goes without the later ones. A
+/// broker lets an unknown producer start at any sequence, so it would store the second even if it had refused the
+/// first.
 fn next_request(unsent: &mut Packed) -> Packed {
     let mut room_by_partition = BTreeMap::new();
     let mut bytes = 0;
@@ -112,9 +121,14 @@ fn next_request(unsent: &mut Packed) -> Packed {
         let room =
             room_by_partition.entry(partition).or_insert(if is_first { 1 } else { BATCHES_A_PARTITION });
         let size = batch.batch().bytes().len();
-        let fits = *room > 0 && bytes + size <= limits::BATCH_BYTES;
-        (*room, bytes) = if fits { (*room - 1, bytes + size) } else { (0, bytes) };
-        fits
+        if *room == 0 || bytes + size > limits::BATCH_BYTES {
+            // The partition's later batches must wait too, to keep its order.
+            *room = 0;
+            return false;
+        }
+        *room -= 1;
+        bytes += size;
+        true
     };
     unsent.extract_if(.., |(partition, batch)| fits(*partition, batch)).collect()
 }

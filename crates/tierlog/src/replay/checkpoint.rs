@@ -1,12 +1,13 @@
-//! A few bytes that are kept on the broker, as the metadata of a group's commits in one topic. So they are as
-//! durable as the topic's records, need no file, and go when the topic or the group is deleted.
+//! A copy's saved state. It is kept on the broker, as the metadata of a group's commits in the target topic. So it
+//! is as durable as the topic's records, needs no file, and goes when the topic or the group is deleted.
 //!
 //! ```text
 //! text = "<version> <side> <pieces> " base64(bytes), cut into pieces that fit a commit
 //! ```
 //!
-//! The group holds one piece for each partition. Pieces beyond those go first, into groups of the side that the
-//! last save did not use; so the commit of the group itself is always what makes a save count.
+//! The group holds one piece for each partition, and further pieces go into extra groups. There are two sets of
+//! those, the *sides*. A save writes the side that the last save did not use, and commits the group itself last. So
+//! an interrupted save leaves the previous state whole.
 
 use std::borrow::Cow;
 use std::collections::BTreeMap;
@@ -17,20 +18,20 @@ use base64::prelude::BASE64_STANDARD_NO_PAD as BASE64;
 use tierlog_http::Client;
 use tierlog_storage::{Commit, Offset, limits};
 
-use crate::connect::persist;
+use crate::connect::with_retries;
 
 const VERSION: &str = "1";
 /// What the heading leaves of a commit's metadata.
 const PIECE_BYTES: usize = limits::COMMIT_METADATA_BYTES - 32;
 
-pub struct Ledger<'a> {
+pub struct Checkpoint<'a> {
     client: &'a Client,
     topic: &'a str,
     pub group: String,
     side: bool,
 }
 
-impl<'a> Ledger<'a> {
+impl<'a> Checkpoint<'a> {
     pub fn new(client: &'a Client, topic: &'a str, group: String) -> Self {
         Self { client, topic, group, side: false }
     }
@@ -67,7 +68,7 @@ impl<'a> Ledger<'a> {
                 (self.topic, partition, Some(Commit { metadata: piece.to_string(), ..Commit::at(end) }))
             };
             let commits: Vec<_> = (0..).zip(pieces).map(commit).collect();
-            persist(async || Ok(self.client.commit(&self.group_of(page), &commits).await?)).await?;
+            with_retries(async || Ok(self.client.commit(&self.group_of(page), &commits).await?)).await?;
         }
         Ok(())
     }

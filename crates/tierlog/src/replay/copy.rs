@@ -22,9 +22,9 @@ use tierlog_http::{Client, ClientError, partition_for_key, resume_point};
 use tierlog_storage::batch::{Batch, TimeRange};
 use tierlog_storage::{Offset, Remedy, StoredRecord};
 
+use super::checkpoint::Checkpoint;
 use super::duplicates;
-use super::ledger::Ledger;
-use crate::connect::persist;
+use crate::connect::with_retries;
 use crate::names;
 use crate::output::{self, count};
 use crate::records::{self, *};
@@ -50,7 +50,7 @@ struct Copy<'a> {
     source: &'a StoredTopic,
     target: BrokerTopic<'a>,
     order: Order,
-    ledger: Ledger<'a>,
+    checkpoint: Checkpoint<'a>,
     state: State,
 }
 
@@ -70,15 +70,15 @@ pub async fn run(
 ) -> Result<()> {
     let Target { topic: target, rate, yes } = to;
     let BrokerTopic { client, name: into } = target;
-    let mut ledger = find_ledger(source, selection, &target).await?;
-    let start_over = format!("to start over, run `tierlog group delete {}`", ledger.group);
-    let advise = |error: anyhow::Error, what: &str| match error.is::<ClientError>() || is_passing(&error) {
-        // Starting over makes duplicates, and is no cure for a broker that is away or refuses a login.
+    let mut checkpoint = find_checkpoint(source, selection, &target).await?;
+    let start_over = format!("to start over, run `tierlog group delete {}`", checkpoint.group);
+    let advise = |error: anyhow::Error, what: &str| match error.is::<ClientError>() || is_transient(&error) {
+        // Starting over makes duplicates, and does not help with a broker that is unreachable or refuses a login.
         true => error,
         false => error.context(format!("{what} ({start_over})")),
     };
     let saved =
-        State::load(&mut ledger).await.map_err(|error| advise(error, "cannot read the resume point"))?;
+        State::load(&mut checkpoint).await.map_err(|error| advise(error, "cannot read the resume point"))?;
     // After a finished copy, an age stands for a new period.
     let saved = saved.filter(|state| !state.finished || state.times == filter.query.times);
     let resuming = saved.is_some();
@@ -86,18 +86,18 @@ pub async fn run(
         filter.query.times = state.times;
     }
 
-    let mut lanes =
-        selection.lanes(source, |partition| Some(saved.as_ref()?.round.get(&partition)?.end)).await?;
+    let mut readers =
+        selection.readers(source, |partition| Some(saved.as_ref()?.round.get(&partition)?.end)).await?;
     let existing = names::find_topic(client, into).await?;
     if existing.as_ref().is_some_and(|topic| topic.id == source.topic.id) {
-        duplicates::guard_own_topic(source, &target, &filter, &mut lanes, resuming).await?;
+        duplicates::guard_own_topic(source, &target, &filter, &mut readers, resuming).await?;
     }
     let state = match saved {
         Some(state) => state,
         None => {
-            let mut warnings = selection.doubts(source).await?.warnings();
+            let mut warnings = selection.ambiguities(source).await?.warnings();
             if existing.is_some() {
-                warnings.extend(duplicates::earlier_copy(&target, &lanes, filter.query.times).await);
+                warnings.extend(duplicates::earlier_copy(&target, &readers, filter.query.times).await);
             }
             duplicates::confirm(&warnings, into, yes)?;
             let topic = match existing {
@@ -107,7 +107,7 @@ pub async fn run(
             State::new(client, &topic, filter.query.times).await?
         }
     };
-    let mut copy = Copy { source, target, order: selection.order, ledger, state };
+    let mut copy = Copy { source, target, order: selection.order, checkpoint, state };
     if resuming {
         copy.finish_last_round(&filter).await.map_err(|error| advise(error, "cannot resume"))?;
         output::say(format_args!("resuming after {}; {start_over}", count(copy.state.copied, "record")));
@@ -116,7 +116,10 @@ pub async fn run(
     let before = copy.state.copied;
     let limit = selection.limit.map(|limit| limit.saturating_sub(before));
     let outcome = copy
-        .all(Scan::new(source, filter, selection.order, lanes, limit).with_progress(true), Pace::new(rate))
+        .all(
+            Scan::new(source, filter, selection.order, readers, limit).with_progress(true),
+            Throttle::new(rate),
+        )
         .await;
     let copied = count(copy.state.copied - before, "record");
     outcome.with_context(|| format!("stopped after {copied} (the same command resumes)"))?;
@@ -125,11 +128,11 @@ pub async fn run(
 }
 
 /// A copy that version 0.1.0 began is named after its range as that was typed, and goes on under that name.
-async fn find_ledger<'a>(
+async fn find_checkpoint<'a>(
     source: &StoredTopic,
     selection: &Selection,
     target: &BrokerTopic<'a>,
-) -> Result<Ledger<'a>> {
+) -> Result<Checkpoint<'a>> {
     let group_for = |fingerprint: Vec<u8>| {
         let identity = postcard::to_stdvec(&(source.topic.id, fingerprint))?;
         anyhow::Ok(resume_point::group(target.name, xxhash_rust::xxh3::xxh3_64(&identity)))
@@ -138,10 +141,10 @@ async fn find_ledger<'a>(
     if target.client.commits(&group).await?.is_empty() {
         group = group_for(selection.fingerprint()?)?;
     }
-    Ok(Ledger::new(target.client, target.name, group))
+    Ok(Checkpoint::new(target.client, target.name, group))
 }
 
-fn is_passing(error: &anyhow::Error) -> bool {
+fn is_transient(error: &anyhow::Error) -> bool {
     let remedy = error.downcast_ref::<tierlog_storage::Error>().map(|error| error.remedy());
     matches!(remedy, Some(Remedy::Retry | Remedy::Reopen))
 }
@@ -151,7 +154,8 @@ async fn create_target(source: &StoredTopic, client: &Client, name: &str) -> Res
     let own = source.topic.settings.iter().filter(|(key, _)| *key == "max.message.bytes");
     let settings: Vec<_> = own.map(|(key, value)| (key.to_owned(), value.to_owned())).collect();
     let topic = match client.create_topic(name, Some(source.topic.partition_count()), &settings).await {
-        Err(_not_an_admin) => client.topic_for_writing(name).await?,
+        // A user who is no admin may still be allowed to create the topic by writing to it.
+        Err(_) => client.topic_for_writing(name).await?,
         Ok(topic) => topic,
     };
     // A copy's name is often near its source's, so no other name is suggested.
@@ -160,20 +164,20 @@ async fn create_target(source: &StoredTopic, client: &Client, name: &str) -> Res
 }
 
 impl State {
-    pub async fn load(ledger: &mut Ledger<'_>) -> Result<Option<Self>> {
-        let Some(bytes) = ledger.load().await? else { return Ok(None) };
+    pub async fn load(checkpoint: &mut Checkpoint<'_>) -> Result<Option<Self>> {
+        let Some(bytes) = checkpoint.load().await? else { return Ok(None) };
         Ok(Some(postcard::from_bytes(&bytes)?))
     }
 
-    /// Whether this copy has been through any of the offsets of these lanes, at any of these times.
-    pub fn may_have_copied(&self, lanes: &[Lane], times: TimeRange) -> bool {
+    /// Whether this copy has been through any of the offsets of these readers, at any of these times.
+    pub fn may_have_copied(&self, readers: &[PartitionReader], times: TimeRange) -> bool {
         let wrote_nothing = self.finished && self.copied == 0;
         let shares_times = self.times.min_ms <= times.max_ms && times.min_ms <= self.times.max_ms;
-        let shares_offsets = |lane: &Lane| {
-            lane.has_more_to_read()
-                && self.round.get(&lane.partition).is_some_and(|round| lane.next < round.end)
+        let shares_offsets = |reader: &PartitionReader| {
+            reader.has_more_to_read()
+                && self.round.get(&reader.partition).is_some_and(|round| reader.next < round.end)
         };
-        !wrote_nothing && shares_times && lanes.iter().any(shares_offsets)
+        !wrote_nothing && shares_times && readers.iter().any(shares_offsets)
     }
 
     async fn new(client: &Client, target: &TopicDescription, times: TimeRange) -> Result<Self> {
@@ -191,12 +195,15 @@ impl State {
 }
 
 impl Copy<'_> {
-    async fn all(&mut self, mut scan: Scan<'_>, mut pace: Pace) -> Result<()> {
+    async fn all(&mut self, mut scan: Scan<'_>, mut throttle: Throttle) -> Result<()> {
         loop {
-            let starts: Vec<_> = scan.lanes().iter().map(Lane::position).collect();
-            let round = next_round(&mut scan, pace.burst(), ROUND_BYTES).await?;
-            let covered =
-                scan.lanes().iter().zip(starts).map(|(lane, start)| (lane.partition, start..lane.position()));
+            let starts: Vec<_> = scan.readers().iter().map(PartitionReader::position).collect();
+            let round = next_round(&mut scan, throttle.burst(), ROUND_BYTES).await?;
+            let covered = scan
+                .readers()
+                .iter()
+                .zip(starts)
+                .map(|(reader, start)| (reader.partition, start..reader.position()));
             self.state.round = covered.collect();
             self.state.finished = round.is_empty();
             if self.state.finished {
@@ -207,18 +214,19 @@ impl Copy<'_> {
             let batches = self.pack(round)?;
             self.send(batches, records).await?;
             scan.show_progress();
-            pace.wait(records).await;
+            throttle.wait(records).await;
         }
     }
 
     async fn save(&mut self) -> Result<()> {
         let bytes = postcard::to_stdvec(&self.state)?;
-        self.ledger.save(&bytes, self.state.packer.partitions(), &self.state.target_ends).await
+        self.checkpoint.save(&bytes, self.state.packer.partitions(), &self.state.target_ends).await
     }
 
-    /// Saves at the target's present ends. Those that sending has noted miss a round that an earlier run stored.
+    /// Saves the state with the target's present end offsets. The ones noted while sending are too low if an
+    /// earlier run had stored the last round.
     async fn finish(&mut self) -> Result<()> {
-        let partitions = persist(async || self.target.partitions().await).await?;
+        let partitions = with_retries(async || self.target.partitions().await).await?;
         self.state.target_ends =
             partitions.iter().map(|(partition, bounds)| (*partition, bounds.end)).collect();
         self.save().await
@@ -228,7 +236,7 @@ impl Copy<'_> {
         if self.state.finished {
             return Ok(());
         }
-        let mut lanes = Vec::new();
+        let mut readers = Vec::new();
         for (partition, bounds) in self.source.partitions().await? {
             let Some(offsets) = self.state.round.get(&partition).filter(|it| !it.is_empty()) else {
                 continue;
@@ -237,9 +245,9 @@ impl Copy<'_> {
                 bounds.first <= offsets.start && offsets.end <= bounds.end,
                 "offsets {offsets:?} of partition {partition} were being copied, and have since expired"
             );
-            lanes.push(Lane::new(partition, offsets.clone(), bounds.epoch));
+            readers.push(PartitionReader::new(partition, offsets.clone(), bounds.epoch));
         }
-        let mut scan = Scan::new(self.source, filter.clone(), self.order, lanes, None);
+        let mut scan = Scan::new(self.source, filter.clone(), self.order, readers, None);
         let round = next_round(&mut scan, usize::MAX, usize::MAX).await?;
         let records = round.len();
         let mut batches = self.pack(round)?;
@@ -268,19 +276,21 @@ impl Copy<'_> {
 
     /// Sends what is missing of a round of this many records.
     async fn send(&mut self, batches: Packed, records: usize) -> Result<()> {
-        let note = |partition, _, end| _ = self.state.target_ends.insert(partition, end);
+        let note = |partition, _, end| {
+            self.state.target_ends.insert(partition, end);
+        };
         records::send(self.target.client, self.target.name, batches, note).await?;
         self.state.copied += records as u64;
         Ok(())
     }
 
-    /// The partition and first sequence number of each batch that our producer has put past `target_ends`. The
-    /// records are the witness, since a broker forgets a producer after a day.
+    /// The partition and first sequence number of each batch that our producer has stored past `target_ends`. It
+    /// reads the batches themselves, because a broker forgets a producer after a day.
     async fn stored_sequences(&self, round: &Packed) -> Result<BTreeSet<(u32, i32)>> {
-        let touched: BTreeSet<_> = round.iter().map(|it| it.0).collect();
-        let mut stored: _ = BTreeSet::new();
+        let touched: BTreeSet<_> = round.iter().map(|(partition, _)| *partition).collect();
+        let mut stored = BTreeSet::new();
         for (partition, bounds) in
-            self.target.partitions().await?.into_iter().filter(|it| touched.contains(&it.0))
+            self.target.partitions().await?.into_iter().filter(|(partition, _)| touched.contains(partition))
         {
             let mut offset =
                 self.state.target_ends.get(&partition).map_or(bounds.first, |end| bounds.first.max(*end));

@@ -1,8 +1,8 @@
 //! `tierlog replay`, which reads the bucket alone and never writes to it.
 
+mod checkpoint;
 mod copy;
 mod duplicates;
-mod ledger;
 #[cfg(test)]
 mod tests;
 
@@ -13,10 +13,10 @@ use anyhow::{Result, anyhow};
 use tierlog_http::Client;
 use tierlog_storage::{BucketOptions, ReaderMode, StorageAdapter};
 
+use crate::bucket_timeout::while_reachable;
 use crate::connect::Address;
 use crate::output;
-use crate::patience::while_reachable;
-use crate::records::{BrokerTopic, Filter, Format, Pace, Printer, Scan, Selection, StoredTopic};
+use crate::records::{BrokerTopic, Filter, Format, Printer, Scan, Selection, StoredTopic, Throttle};
 use crate::settings::BucketSources;
 use crate::signals::Signals;
 
@@ -80,7 +80,8 @@ pub async fn run(args: Args) -> Result<()> {
     let interrupted = storage.clone();
     tokio::spawn(async move {
         let signal = signals.next().await;
-        let _best_effort = interrupted.close().await;
+        // The process exits whether or not this succeeds.
+        let _ = interrupted.close().await;
         std::process::exit(128 + signal);
     });
     let outcome = while_reachable(&bucket, replay(&args, filter, storage.clone(), client)).await;
@@ -111,10 +112,10 @@ async fn replay(
         return copy::run(&source, selection, filter, target).await;
     }
 
-    selection.doubts(&source).await?.warnings().iter().for_each(output::warn);
-    let lanes = selection.lanes(&source, |_| None).await?;
-    let mut printer = Printer::new(args.format, Pace::new(args.rate));
-    let mut scan = Scan::new(&source, filter, selection.order, lanes, selection.limit)
+    selection.ambiguities(&source).await?.warnings().iter().for_each(output::warn);
+    let readers = selection.readers(&source, |_| None).await?;
+    let mut printer = Printer::new(args.format, Throttle::new(args.rate));
+    let mut scan = Scan::new(&source, filter, selection.order, readers, selection.limit)
         .with_progress(!printer.to_terminal);
     while scan.read().await? {
         printer.drain(&mut scan).await?;

@@ -78,13 +78,13 @@ async fn each_record_is_copied_once_and_in_order_however_often_the_copy_is_cut_o
     for (from, to, order) in
         [(3, 3, Order::Offset), (5, 2, Order::Offset), (3, 1, Order::Time), (3000, 1, Order::Offset)]
     {
-        let mut dice = Rng::with_seed(u64::from(from));
+        let mut random = Rng::with_seed(u64::from(from));
         let origin = store_with("a", from).await;
         let target = store_with("b", to).await;
         for number in 0..600 {
             let record = Record::new(format!("{number:03}")).with_header("h", "v").at(number);
-            let key = dice.bool().then(|| dice.u8(..9).to_string().into());
-            origin.write("a", &dice.u32(..from).to_string(), Record { key, ..record }).await.unwrap();
+            let key = random.bool().then(|| random.u8(..9).to_string().into());
+            origin.write("a", &random.u32(..from).to_string(), Record { key, ..record }).await.unwrap();
         }
         let source = StoredTopic::find(origin.clone(), "a").await.unwrap();
         let client = serve(target.clone()).await;
@@ -94,7 +94,7 @@ async fn each_record_is_copied_once_and_in_order_however_often_the_copy_is_cut_o
             copy::run(&source, &selection, selection.filter().unwrap(), target)
         };
         let mut cuts = 0;
-        while !cut_off(copy(), dice.u32(..10 + cuts)).await {
+        while !cut_off(copy(), random.u32(..10 + cuts)).await {
             cuts += 1;
             target.write("b", "0", Record::new("from another writer")).await.unwrap();
         }

@@ -11,12 +11,15 @@ use tierlog_storage::config::Layers;
 pub struct Scratch {
     _directory: TempDir,
     /// A shell that removes the directory once its input closes. An image with no shell goes without.
-    janitor: Option<Child>,
+    cleaner: Option<Child>,
 }
 
 impl Drop for Scratch {
     fn drop(&mut self) {
-        let _already_gone = self.janitor.as_mut().map(|janitor| janitor.kill().and_then(|()| janitor.wait()));
+        if let Some(cleaner) = &mut self.cleaner {
+            // This fails only if it has ended already.
+            let _ = cleaner.kill().and_then(|()| cleaner.wait());
+        }
     }
 }
 
@@ -36,9 +39,9 @@ pub fn add_settings(layers: &mut Layers) -> Result<Scratch> {
     }
     let mut shell = Command::new("/bin/sh");
     shell.args(["-c", r#"read -r _; command -p rm -rf -- "$0""#]).arg(directory.path());
-    // In a group of its own, it outlives a signal to the broker's.
+    // In a process group of its own, it outlives a signal to the broker's group.
     shell.stdin(Stdio::piped()).stdout(Stdio::null()).stderr(Stdio::null()).process_group(0);
-    Ok(Scratch { janitor: shell.spawn().ok(), _directory: directory })
+    Ok(Scratch { cleaner: shell.spawn().ok(), _directory: directory })
 }
 
 /// The line that tells a test where the broker is.

@@ -15,7 +15,7 @@ use crate::settings::Settings;
 
 const BACKLOG: u32 = 4096;
 /// How long Kafka clients are left in the backlog, in the hope that storage opens.
-const HOLD: Duration = Duration::from_secs(5);
+const REJECT_AFTER: Duration = Duration::from_secs(5);
 
 pub struct Listeners {
     pub kafka: Vec<(TcpListener, Option<Address>)>,
@@ -84,13 +84,15 @@ fn listen(address: SocketAddr) -> io::Result<TcpListener> {
     socket.listen(BACKLOG)
 }
 
-/// Hangs up on Kafka clients once the start has proved slow, so that they report it and try again. It does so with
-/// a reset, as franz-go takes an orderly close for a want of TLS, and fails its records.
-pub async fn turn_away(listeners: &[(TcpListener, Option<Address>)]) -> Infallible {
-    tokio::time::sleep(HOLD).await;
+/// Closes Kafka clients' connections once the start has proved slow, so that they report it and try again. It
+/// resets them, because franz-go takes an orderly close to mean that it should have used TLS, and fails its
+/// records.
+pub async fn reject_while_starting(listeners: &[(TcpListener, Option<Address>)]) -> Infallible {
+    tokio::time::sleep(REJECT_AFTER).await;
     let reset = async |(socket, _): &(TcpListener, _)| {
         while let Ok((client, _)) = socket.accept().await {
-            let _it_is_closed_otherwise = client.set_zero_linger();
+            // If this fails, the connection is still closed, only without a reset.
+            let _ = client.set_zero_linger();
         }
     };
     join_all(listeners.iter().map(reset)).await;

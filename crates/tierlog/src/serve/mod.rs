@@ -1,9 +1,11 @@
 //! `tierlog serve`: the order in which a broker starts and stops.
 //!
-//! Ports are bound before storage is opened, because opening claims the log: a broker that cannot listen must
-//! not fence one that can. Storage is closed after Kafka's clients have been answered, and HTTP stops last, so
-//! that a successor sees this broker's claim and keeps off until the tail is shipped. In a cluster the logs are
-//! handed over first, so that clients learn from this broker where to go.
+//! Ports are bound before storage is opened, because opening claims the log: a broker that cannot listen must not
+//! fence one that can.
+//!
+//! At a stop, storage is closed after Kafka's clients have been answered. HTTP stops last, so that a new broker on
+//! the same bucket still sees this one's claim, and does not fence it before the tail is uploaded. In a cluster the
+//! logs are handed over first, so that clients learn their new leaders from this broker.
 
 mod cluster;
 mod dev;
@@ -61,8 +63,8 @@ pub async fn run(args: Args) -> Result<()> {
     settings.http.url = presence.address();
     settings.http.kafka_addresses = listeners.kafka_addresses()?;
     let announcement = args.dev.then(|| dev::announcement(&settings.http));
-    let is_alone = settings.cluster.etcd.is_empty() || args.read_only;
-    let joining = (!is_alone).then(|| Joining::prepare(&settings, &listeners, &auth)).transpose()?;
+    let is_standalone = settings.cluster.etcd.is_empty() || args.read_only;
+    let joining = (!is_standalone).then(|| Joining::prepare(&settings, &listeners, &auth)).transpose()?;
     let Listeners { kafka, http } = listeners;
     let cluster = settings.http.cluster.clone();
     settings.storage.tiered.presence = Some(presence);
@@ -75,7 +77,7 @@ pub async fn run(args: Args) -> Result<()> {
     });
     let (storage, joined) = tokio::select! {
         opened = open(settings.storage, args.read_only, joining, groups.clone()) => opened?,
-        never = listeners::turn_away(&kafka) => match never {},
+        never = listeners::reject_while_starting(&kafka) => match never {},
         _ = signals.next() => return Ok(()),
     };
     settings.kafka.cluster =
@@ -87,7 +89,10 @@ pub async fn run(args: Args) -> Result<()> {
     });
     let info = storage.info();
     tracing::info!(storage = %info.storage_type, epoch = info.epoch.0, read_only = info.read_only, "ready");
-    let _nobody_reads_it = announcement.map(|line| output::print(line.as_bytes()));
+    if let Some(line) = announcement {
+        // A closed standard output must not stop the broker.
+        let _ = output::print(line.as_bytes());
+    }
 
     let outcome = tokio::select! {
         _ = signals.next() => Ok(()),
@@ -113,7 +118,7 @@ pub async fn run(args: Args) -> Result<()> {
 }
 
 struct Server {
-    /// A set of one, since a set may be joined again after it has ended.
+    /// Holds one task. Unlike a handle, a set may be joined again after the task has ended.
     task: JoinSet<()>,
     stop: CancellationToken,
 }

@@ -1,4 +1,4 @@
-//! How one broker tells that another still owns the log: by asking it over HTTP.
+//! How one broker tells that another still leads the log: by asking it over HTTP.
 
 use std::net::SocketAddr;
 use std::sync::Arc;
@@ -20,7 +20,7 @@ pub fn of(settings: &Settings, bound: SocketAddr, auth: &Auth) -> Arc<dyn Presen
     Arc::new(OverHttp { url: format!("{scheme}://{address}") })
 }
 
-/// The presence of a command that takes the log over, and answers nobody.
+/// The presence of a command that claims the log, and has no HTTP server to answer on.
 pub fn silent() -> Arc<dyn Presence> {
     Arc::new(OverHttp { url: String::new() })
 }

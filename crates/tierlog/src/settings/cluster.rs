@@ -4,7 +4,7 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use tierlog_kafka::Address;
-use tierlog_storage::config::parse::*;
+use tierlog_storage::config::parse::{duration, number, path, string, unless};
 use tierlog_storage::config::{Layers, Secret};
 use tierlog_storage::{Config, Durability, Result, StorageType, err};
 
@@ -14,7 +14,7 @@ const LEAST_SECRET_BYTES: usize = 16;
 
 #[derive(Debug)]
 pub struct ClusterSettings {
-    /// With none, the broker runs alone.
+    /// With none, the broker is standalone.
     pub etcd: Vec<String>,
     pub etcd_login: Option<(String, Secret)>,
     pub etcd_ca_file: Option<PathBuf>,

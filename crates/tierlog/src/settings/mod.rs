@@ -9,7 +9,7 @@ use std::path::{Path, PathBuf};
 use tierlog_http::api::Prices;
 use tierlog_kafka::Address;
 use tierlog_storage::config::Layers;
-use tierlog_storage::config::parse::*;
+use tierlog_storage::config::parse::{flag, interval, number, path, size_in, string, unless, word};
 use tierlog_storage::{Config, Result, err, limits};
 use tracing::level_filters::LevelFilter;
 
@@ -59,10 +59,10 @@ impl BucketSources {
             layers.set("bucket.url", url, "--bucket");
         }
         let settings = Settings::read(&mut layers)?;
-        let chatty = settings.log_level > LevelFilter::INFO;
+        let is_verbose = settings.log_level > LevelFilter::INFO;
         crate::logging::start(
             settings.log_format,
-            if chatty { settings.log_level } else { LevelFilter::WARN },
+            if is_verbose { settings.log_level } else { LevelFilter::WARN },
         );
         Ok(settings)
     }

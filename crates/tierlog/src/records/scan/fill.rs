@@ -1,4 +1,4 @@
-//! Filling a scan's lanes from its source.
+//! Filling a scan's readers from its source.
 //!
 //! One fetch asks for every partition that has room, so that storage can download an archive's share in one
 //! range. A key or a tag is looked up instead, in one search that runs across the partitions.
@@ -11,56 +11,57 @@ use tierlog_http::api::PartitionWant;
 use tierlog_storage::batch::TimeRange;
 use tierlog_storage::{Cursor, ErrorKind, Offset, ReadLimit, StoredRecord};
 
-use super::{Lane, Order, PAGE_RECORDS, READ_BYTES, Scan};
-use crate::connect::persist;
+use super::{Order, PAGE_RECORDS, PartitionReader, READ_BYTES, Scan};
+use crate::connect::with_retries;
 use crate::output;
 
 /// What a merge by time may hold of all partitions together, though each needs at least one batch.
 const MERGE_BYTES: usize = 256 << 20;
 /// More than a block of an archive, so that none has to stay cached until a second visit.
-const LANE_BYTES: usize = 2 << 20;
+const PARTITION_BYTES: usize = 2 << 20;
 const CONCURRENT_LOOKUPS: usize = 32;
 
 impl Scan<'_> {
-    /// The most that one read brings for one lane.
-    fn lane_bytes(&self) -> usize {
+    /// The most that one read brings for one reader.
+    fn bytes_per_partition(&self) -> usize {
         match self.order {
-            Order::Offset => LANE_BYTES.max(READ_BYTES / self.lanes.len()),
-            Order::Time => LANE_BYTES.min(MERGE_BYTES / self.lanes.len()),
+            Order::Offset => PARTITION_BYTES.max(READ_BYTES / self.readers.len()),
+            Order::Time => PARTITION_BYTES.min(MERGE_BYTES / self.readers.len()),
         }
     }
 
     /// Gives the bytes that it got.
     pub(super) async fn fetch(&mut self, wait: Duration) -> Result<usize> {
         self.skip_other_times().await?;
-        let count = self.lanes.len();
-        let share = self.lane_bytes();
-        let has_room = |lane: &Lane| self.order == Order::Offset || lane.waiting_bytes() <= share / 2;
+        let count = self.readers.len();
+        let share = self.bytes_per_partition();
+        let has_room =
+            |reader: &PartitionReader| self.order == Order::Offset || reader.waiting_bytes() <= share / 2;
         let in_line = (0..count).map(|place| (self.first_in_line + place) % count);
         let most_records = if self.filter.accepts_all() { self.remaining } else { u64::MAX };
-        // When the first lanes are sure to meet the limit, the others are not downloaded.
+        // When the first readers are sure to meet the limit, the others are not downloaded.
         let mut needed = most_records;
         let is_sure = self.order == Order::Offset && self.following.is_none();
-        let mut is_needed = |lane: &Lane| {
+        let mut is_needed = |reader: &PartitionReader| {
             let before = needed;
-            needed = needed.saturating_sub(lane.end - lane.next);
+            needed = needed.saturating_sub(reader.end - reader.next);
             before > 0 || !is_sure
         };
         let open = in_line
-            .map(|at| (at, &self.lanes[at]))
-            .filter(|(_, lane)| lane.has_more_to_read() && has_room(lane));
-        let asking: Vec<_> = open.take_while(|(_, lane)| is_needed(lane)).map(|(at, _)| at).collect();
+            .map(|at| (at, &self.readers[at]))
+            .filter(|(_, reader)| reader.has_more_to_read() && has_room(reader));
+        let asking: Vec<_> = open.take_while(|(_, reader)| is_needed(reader)).map(|(at, _)| at).collect();
         if asking.is_empty() {
             return Ok(0);
         }
-        let want = |lane: &Lane| PartitionWant {
-            partition: lane.partition,
-            offset: lane.next,
+        let want = |reader: &PartitionReader| PartitionWant {
+            partition: reader.partition,
+            offset: reader.next,
             max_bytes: share,
-            until: lane.end.min(lane.run_end).min(lane.next + most_records),
+            until: reader.end.min(reader.run_end).min(reader.next + most_records),
         };
-        let wants: Vec<_> = asking.iter().map(|index| want(&self.lanes[*index])).collect();
-        let results = persist(async || {
+        let wants: Vec<_> = asking.iter().map(|index| want(&self.readers[*index])).collect();
+        let results = with_retries(async || {
             let results = self.source.fetch(&wants, wait).await?;
             let failure = results
                 .iter()
@@ -73,15 +74,19 @@ impl Scan<'_> {
         let mut bytes = 0;
         let mut bounds_moved = false;
         for (index, result) in asking.into_iter().zip(results) {
-            let lane = &mut self.lanes[index];
+            let reader = &mut self.readers[index];
             match result {
                 Ok(fetched) if fetched.size() > 0 => {
-                    lane.add_fetched(&fetched)?;
+                    reader.add_fetched(&fetched)?;
                     bytes = bytes + fetched.size();
                     self.first_in_line = index + 1;
                 }
-                Ok(fetched) => bounds_moved |= self.following.is_none() && fetched.bounds.end < lane.end,
-                Err(_out_of_range) => bounds_moved = true,
+                Ok(fetched) if self.following.is_none() && fetched.bounds.end < reader.end => {
+                    bounds_moved = true
+                }
+                Ok(_) => {}
+                // Every error but an offset out of range was handled above.
+                Err(_) => bounds_moved = true,
             }
         }
         if bounds_moved {
@@ -90,18 +95,23 @@ impl Scan<'_> {
         Ok(bytes)
     }
 
-    /// Moves each lane that has finished a run to the next one that may hold the wanted times.
+    /// Moves each reader that has finished a run to the next one that may hold the wanted times.
     async fn skip_other_times(&mut self) -> Result<()> {
         let source = self.source;
         let times = self.filter.query.times;
-        let due = self.lanes.iter_mut().filter(|lane| lane.has_more_to_read() && lane.next >= lane.run_end);
-        let lookups = stream::iter(due).map(async |lane: &mut Lane| {
+        let due = self
+            .readers
+            .iter_mut()
+            .filter(|reader| reader.has_more_to_read() && reader.next >= reader.run_end);
+        let lookups = stream::iter(due).map(async |reader: &mut PartitionReader| {
             let run = match times {
-                TimeRange::ALL => lane.next..Offset::MAX,
-                times => persist(async || source.next_run(lane.partition, lane.next, times).await).await?,
+                TimeRange::ALL => reader.next..Offset::MAX,
+                times => {
+                    with_retries(async || source.next_run(reader.partition, reader.next, times).await).await?
+                }
             };
-            lane.skip_to(run.start);
-            lane.run_end = run.end;
+            reader.skip_to(run.start);
+            reader.run_end = run.end;
             Ok(())
         });
         lookups.buffer_unordered(CONCURRENT_LOOKUPS).try_collect().await
@@ -110,54 +120,55 @@ impl Scan<'_> {
     /// Goes on past records that have expired, and fails if a broker has come back without its newest ones.
     async fn check_bounds(&mut self) -> Result<()> {
         let following = self.following.is_some();
-        for (partition, bounds) in persist(async || self.source.partitions().await).await? {
-            let Some(lane) = self.lane(partition) else { continue };
-            if bounds.end < if following { lane.next } else { lane.end } {
+        for (partition, bounds) in with_retries(async || self.source.partitions().await).await? {
+            let Some(reader) = self.reader(partition) else { continue };
+            let expected_end = if following { reader.next } else { reader.end };
+            if bounds.end < expected_end {
                 bail!("partition {partition} has lost the records from offset {} on", bounds.end);
             }
-            if lane.next < bounds.first && lane.has_more_to_read() {
+            if reader.next < bounds.first && reader.has_more_to_read() {
                 let gone =
-                    format!("offsets {} to {} of partition {partition}", lane.next, bounds.first.0 - 1);
+                    format!("offsets {} to {} of partition {partition}", reader.next, bounds.first.0 - 1);
                 output::say(format_args!("warning: {gone} expired before they were read"));
-                lane.skip_to(bounds.first);
+                reader.skip_to(bounds.first);
             }
         }
         Ok(())
     }
 
-    /// Reads a page from one lane's place on. It may run through the lanes after that one.
+    /// Reads a page from one reader's position on. The page may run on into later partitions.
     pub(super) async fn search(&mut self, index: usize) -> Result<()> {
-        let from = Cursor { partition: self.lanes[index].partition, offset: self.lanes[index].next };
-        let later = &self.lanes[index..];
+        let from = Cursor { partition: self.readers[index].partition, offset: self.readers[index].next };
+        let later = &self.readers[index..];
         let mut query = self.filter.query.clone();
         query.from_offset =
-            later.iter().map(|lane| lane.next).min().unwrap_or_default().max(query.from_offset);
-        query.until_offset = later.iter().map(|lane| lane.end).max().unwrap_or_default();
+            later.iter().map(|reader| reader.next).min().unwrap_or_default().max(query.from_offset);
+        query.until_offset = later.iter().map(|reader| reader.end).max().unwrap_or_default();
         let enough = if self.filter.accepts_value(None) { self.remaining } else { u64::MAX };
-        let max_bytes = self.lane_bytes();
+        let max_bytes = self.bytes_per_partition();
         let max_records = (enough.min(PAGE_RECORDS) as usize).min(max_bytes / size_of::<StoredRecord>());
         let limit = ReadLimit { max_records, max_bytes };
-        let page = persist(async || self.source.search(&query, from, limit).await).await?;
+        let page = with_retries(async || self.source.search(&query, from, limit).await).await?;
 
         for found in page.records {
             if self.filter.accepts_value(found.record.value.as_deref())
-                && let Some(lane) = self.lane(found.partition)
+                && let Some(reader) = self.reader(found.partition)
             {
-                lane.add_found(found);
+                reader.add_found(found);
             }
         }
-        for lane in &mut self.lanes[index..] {
+        for reader in &mut self.readers[index..] {
             match page.next {
-                Some(next) if next.partition < lane.partition => break,
-                Some(next) if next.partition == lane.partition => lane.skip_to(next.offset),
-                _ => lane.skip_to(Offset::MAX),
+                Some(next) if next.partition < reader.partition => break,
+                Some(next) if next.partition == reader.partition => reader.skip_to(next.offset),
+                _ => reader.skip_to(Offset::MAX),
             }
         }
         Ok(())
     }
 
-    fn lane(&mut self, partition: u32) -> Option<&mut Lane> {
-        let index = self.lanes.binary_search_by_key(&partition, |lane| lane.partition).ok()?;
-        Some(&mut self.lanes[index])
+    fn reader(&mut self, partition: u32) -> Option<&mut PartitionReader> {
+        let index = self.readers.binary_search_by_key(&partition, |reader| reader.partition).ok()?;
+        Some(&mut self.readers[index])
     }
 }

@@ -10,8 +10,8 @@ use anyhow::Result;
 use tierlog_storage::{Offset, StoredRecord};
 
 use super::source::READ_BYTES;
-use super::{Filter, Lane, Order, Source};
-use crate::connect::persist;
+use super::{Filter, Order, PartitionReader, Source};
+use crate::connect::with_retries;
 use crate::progress::Progress;
 
 const PAGE_RECORDS: u64 = 10_000;
@@ -24,13 +24,13 @@ pub struct Scan<'a> {
     filter: Filter,
     order: Order,
     /// In order of partition.
-    lanes: Vec<Lane>,
+    readers: Vec<PartitionReader>,
     remaining: u64,
-    /// The lanes whose next record is not known, last first. [`pop`](Self::pop) is stuck at the last.
+    /// The readers whose next record is not known, last first. [`pop`](Self::pop) is stuck at the last.
     unranked: Vec<usize>,
-    /// The other lanes that are not finished, by the time of their next record. Only in time order.
+    /// The other readers that are not finished, by the time of their next record. Only in time order.
     ranked: BinaryHeap<Reverse<(i64, usize)>>,
-    /// Where the next fetch's list of wants starts, so that every lane gets its turn at the byte limit.
+    /// Where the next fetch's list of wants starts, so that every reader gets its turn at the byte limit.
     first_in_line: usize,
     /// When a scan that follows last looked for new partitions.
     following: Option<Instant>,
@@ -43,17 +43,17 @@ impl<'a> Scan<'a> {
         source: &'a dyn Source,
         filter: Filter,
         order: Order,
-        lanes: Vec<Lane>,
+        readers: Vec<PartitionReader>,
         limit: Option<u64>,
     ) -> Self {
-        let unranked = (0..lanes.len()).rev().collect();
+        let unranked = (0..readers.len()).rev().collect();
         let ranked = BinaryHeap::new();
         let remaining = limit.unwrap_or(u64::MAX);
         Self {
             source,
             filter,
             order,
-            lanes,
+            readers,
             remaining,
             unranked,
             ranked,
@@ -63,8 +63,8 @@ impl<'a> Scan<'a> {
         }
     }
 
-    pub fn lanes(&self) -> &[Lane] {
-        &self.lanes
+    pub fn readers(&self) -> &[PartitionReader] {
+        &self.readers
     }
 
     pub fn with_progress(self, wanted: bool) -> Self {
@@ -79,7 +79,7 @@ impl<'a> Scan<'a> {
     }
 
     fn offsets_left(&self) -> u64 {
-        self.lanes.iter().map(|lane| lane.end - lane.position()).sum()
+        self.readers.iter().map(|reader| reader.end - reader.position()).sum()
     }
 
     /// The next record, unless more must be read first.
@@ -88,11 +88,11 @@ impl<'a> Scan<'a> {
             return Ok(None);
         }
         while let Some(&index) = self.unranked.last() {
-            let lane = &mut self.lanes[index];
-            match (lane.peek(&self.filter)?.map(|next| next.record.timestamp_ms), self.order) {
+            let reader = &mut self.readers[index];
+            match (reader.peek(&self.filter)?.map(|next| next.record.timestamp_ms), self.order) {
                 (Some(_), Order::Offset) => return Ok(self.take(index)),
                 (Some(ms), Order::Time) => self.ranked.push(Reverse((ms.unwrap_or_default(), index))),
-                (None, Order::Time) if lane.has_more_to_read() => return Ok(None),
+                (None, Order::Time) if reader.has_more_to_read() => return Ok(None),
                 (None, _) => {}
             }
             self.unranked.pop();
@@ -104,13 +104,13 @@ impl<'a> Scan<'a> {
 
     fn take(&mut self, index: usize) -> Option<StoredRecord> {
         self.remaining -= 1;
-        self.lanes[index].take()
+        self.readers[index].take()
     }
 
     /// Reads some more. Says whether there was anything left to read.
     pub async fn read(&mut self) -> Result<bool> {
         let stuck = match self.order {
-            Order::Offset => self.lanes.iter().position(Lane::has_more_to_read),
+            Order::Offset => self.readers.iter().position(PartitionReader::has_more_to_read),
             Order::Time => self.unranked.last().copied(),
         };
         let Some(stuck) = stuck.filter(|_| self.remaining > 0) else { return Ok(false) };
@@ -129,12 +129,15 @@ impl<'a> Scan<'a> {
             // A small topic is gathered whole, so that it comes out partition by partition.
             let mut gathered = self.fetch(Duration::ZERO).await?;
             let gathers = self.order == Order::Offset && self.remaining > PAGE_RECORDS;
-            while gathers && gathered < READ_BYTES / 2 && self.lanes.iter().any(Lane::has_more_to_read) {
+            while gathers
+                && gathered < READ_BYTES / 2
+                && self.readers.iter().any(PartitionReader::has_more_to_read)
+            {
                 gathered += self.fetch(Duration::ZERO).await?;
             }
         }
         if self.order == Order::Offset {
-            self.unranked = (0..self.lanes.len()).rev().collect();
+            self.unranked = (0..self.readers.len()).rev().collect();
         }
         Ok(true)
     }
@@ -144,18 +147,18 @@ impl<'a> Scan<'a> {
         self.following = Some(Instant::now());
         self.order = Order::Offset;
         self.progress = None;
-        for lane in &mut self.lanes {
-            lane.end = Offset::MAX;
-            lane.run_end = Offset::MAX;
+        for reader in &mut self.readers {
+            reader.end = Offset::MAX;
+            reader.run_end = Offset::MAX;
         }
         self.remaining > 0
     }
 
     async fn add_new_partitions(&mut self) -> Result<()> {
-        let last = self.lanes.last().map(|lane| lane.partition);
-        for (partition, bounds) in persist(async || self.source.partitions().await).await? {
+        let last = self.readers.last().map(|reader| reader.partition);
+        for (partition, bounds) in with_retries(async || self.source.partitions().await).await? {
             if Some(partition) > last && self.filter.query.partition.is_none() {
-                self.lanes.push(Lane::new(partition, bounds.first..Offset::MAX, bounds.epoch));
+                self.readers.push(PartitionReader::new(partition, bounds.first..Offset::MAX, bounds.epoch));
             }
         }
         self.follow();
