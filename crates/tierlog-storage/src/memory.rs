@@ -80,7 +80,8 @@ impl PartitionLog {
 }
 
 impl MemoryAdapter {
-    /// An empty store that refuses writes with [`ErrorKind::Full`] once its batches fill `max_bytes`.
+    /// An empty store that refuses writes with [`ErrorKind::Full`](crate::ErrorKind::Full) once its batches fill
+    /// `max_bytes`.
     pub fn new(max_bytes: u64) -> Self {
         let mut info = Info::default();
         info.storage_type = "memory";
@@ -359,6 +360,8 @@ impl StorageAdapter for MemoryAdapter {
 
 #[cfg(test)]
 mod tests {
+    use tierlog_core::Record;
+
     use super::*;
 
     const HOUR_MS: i64 = 3_600_000;

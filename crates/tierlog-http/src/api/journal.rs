@@ -1,4 +1,5 @@
-//! The route that carries [`StorageAdapter`]'s calls, by id, for the `journal` back end.
+//! The route that carries [`StorageAdapter`](tierlog_core::StorageAdapter)'s calls, by id,
+//! for the `journal` back end.
 //!
 //! ```text
 //! request and answer:  length u32 (big-endian), that many bytes of JSON, a tail

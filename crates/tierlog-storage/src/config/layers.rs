@@ -22,7 +22,7 @@ const VARIABLE_PREFIX: &str = "TIERLOG_";
 #[derive(Clone, Default)]
 pub struct Layers {
     given: Vec<Given>,
-    /// Variables with our prefix and no `__`. Most are not settings, but a slip for one must not pass unseen.
+    /// Variables with our prefix and no `__`. Most are not settings, but a mistyped one must not go unnoticed.
     other_variables: Vec<String>,
     known: BTreeSet<&'static str>,
 }

@@ -12,7 +12,7 @@ use rocksdb::{
 use serde::{Deserialize, Serialize};
 use tierlog_core::format::Frozen;
 use tierlog_core::parts::envelope::Kind;
-use tierlog_core::{Epoch, Error, ErrorKind, PartitionId, Result, Span, StorageAdapter, Token, err};
+use tierlog_core::{Epoch, Error, ErrorKind, PartitionId, Result, Span, Token, err};
 
 use super::keys::*;
 use crate::tables::database::*;

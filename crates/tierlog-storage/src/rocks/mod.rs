@@ -10,10 +10,7 @@ use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
 use parking_lot::RwLock;
 use tierlog_core::batch::{Term, TimeRange};
 use tierlog_core::format::AsV1;
-use tierlog_core::{
-    Bytes, Commit, Offset, PartitionId, Result, Span, StorageAdapter, async_trait, closed, err, format,
-    limits,
-};
+use tierlog_core::{Bytes, Commit, Offset, PartitionId, Result, Span, async_trait, closed, err, limits};
 
 use self::disk::{CachedRows, Disk, Identity, ending_in};
 use self::keys::*;

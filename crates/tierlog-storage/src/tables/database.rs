@@ -60,7 +60,8 @@ pub(crate) trait Session: Send {
     /// For each span, the batches that lie wholly within it.
     async fn batches(&mut self, spans: &[Span]) -> Result<Vec<Vec<Bytes>>>;
 
-    /// The first `limit` batches with this term, in order, in these partitions; in the first, those that end after `from`.
+    /// The first `limit` batches with this term in these partitions, in order. In the first partition, only those
+    /// that end after `from` count.
     async fn postings(
         &mut self,
         term: Term,

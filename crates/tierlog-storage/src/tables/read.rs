@@ -12,7 +12,7 @@ use tierlog_core::{
 };
 
 use super::database::*;
-use super::store::{Read, Store};
+use super::store::{OpenRead, Store};
 use super::{UNINDEXED, ZONE_BATCHES};
 
 /// The most batches that one fetch gives.
@@ -25,7 +25,7 @@ const LOOKUP_PAGE: usize = 256;
 impl Store {
     pub(super) async fn fetch(&self, wants: &[Want], max_bytes: usize) -> Result<Vec<Result<Fetched>>> {
         let partitions = Vec::from_iter(wants.iter().map(|want| want.shard));
-        let Read { mut session, view } = self.begin_read(Some(&partitions)).await?;
+        let OpenRead { mut session, view } = self.begin_read(Some(&partitions)).await?;
         let max_bytes = max_bytes.min(FETCH_BYTES);
         let mut estimate = FetchEstimate { bytes: max_bytes as u64, batches: FETCH_BATCHES as u64 };
         let mut results = Vec::new();

@@ -35,7 +35,7 @@ pub(super) struct Store {
 }
 
 /// A session and what it read first. The cached catalog is at least as new as `view`.
-pub(super) struct Read {
+pub(super) struct OpenRead {
     pub session: Box<dyn Session>,
     pub view: View,
 }
@@ -51,7 +51,7 @@ pub(super) struct Transaction<'a> {
 
 impl Store {
     /// Begins a read, with the rows of some partitions, or with `None` of all.
-    pub(super) async fn begin_read(&self, partitions: Option<&[PartitionId]>) -> Result<Read> {
+    pub(super) async fn begin_read(&self, partitions: Option<&[PartitionId]>) -> Result<OpenRead> {
         if self.closed.is_cancelled() {
             return Err(closed());
         }
@@ -62,7 +62,7 @@ impl Store {
             None => session.view_all().await?,
         };
         self.catch_up(&mut *session, known, view.counters).await?;
-        Ok(Read { session, view })
+        Ok(OpenRead { session, view })
     }
 
     /// Begins a read of one partition, which must exist.
@@ -70,7 +70,7 @@ impl Store {
         &self,
         partition: PartitionId,
     ) -> Result<(Box<dyn Session>, PartitionRow)> {
-        let Read { session, view } = self.begin_read(Some(&[partition])).await?;
+        let OpenRead { session, view } = self.begin_read(Some(&[partition])).await?;
         Ok((session, self.row(&view.partitions, partition)?))
     }
 

@@ -3,7 +3,7 @@
 use std::fs;
 
 use tempfile::TempDir;
-use tierlog_storage::{ErrorKind, StorageAdapter, conformance};
+use tierlog_storage::{ErrorKind, conformance};
 
 use crate::support::*;
 use crate::tables;

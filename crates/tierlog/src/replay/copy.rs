@@ -169,7 +169,7 @@ impl State {
         Ok(Some(postcard::from_bytes(&bytes)?))
     }
 
-    /// Whether this copy has been through any of the offsets of these readers, at any of these times.
+    /// Whether this copy has been through any of the offsets that these readers cover, at any of these times.
     pub fn may_have_copied(&self, readers: &[PartitionReader], times: TimeRange) -> bool {
         let wrote_nothing = self.finished && self.copied == 0;
         let shares_times = self.times.min_ms <= times.max_ms && times.min_ms <= self.times.max_ms;

@@ -85,8 +85,8 @@ async fn holds(target: &BrokerTopic<'_>, original: &StoredRecord) -> Result<bool
     Ok(found.is_some_and(|found| found.record == original.record))
 }
 
-/// A warning, if an earlier copy into the target may have written some of the records in these readers and times.
-/// A resume point does not say which topic or filters it is of, so this can be a false alarm.
+/// A warning, if an earlier copy into the target may have written some of the records that these readers cover, at
+/// these times. A resume point does not say which topic or filters it is of, so this can be a false alarm.
 pub async fn earlier_copy(
     target: &BrokerTopic<'_>,
     readers: &[PartitionReader],

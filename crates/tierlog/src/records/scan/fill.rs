@@ -39,7 +39,7 @@ impl Scan<'_> {
             |reader: &PartitionReader| self.order == Order::Offset || reader.waiting_bytes() <= share / 2;
         let in_line = (0..count).map(|place| (self.first_in_line + place) % count);
         let most_records = if self.filter.accepts_all() { self.remaining } else { u64::MAX };
-        // When the first readers are sure to meet the limit, the others are not downloaded.
+        // When the first partitions are sure to meet the limit, the others are not downloaded.
         let mut needed = most_records;
         let is_sure = self.order == Order::Offset && self.following.is_none();
         let mut is_needed = |reader: &PartitionReader| {
@@ -95,7 +95,7 @@ impl Scan<'_> {
         Ok(bytes)
     }
 
-    /// Moves each reader that has finished a run to the next one that may hold the wanted times.
+    /// Moves each reader that has finished a run to the next run that may hold the wanted times.
     async fn skip_other_times(&mut self) -> Result<()> {
         let source = self.source;
         let times = self.filter.query.times;
