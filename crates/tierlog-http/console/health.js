@@ -28,7 +28,7 @@ export async function getSituation(signal) {
 /** @param {Situation} situation */
 function problems({ status, cluster }) {
   if (cluster) return cluster.health.problems;
-  const setAside = status.tiers?.disk.set_aside.map((path) => `a takeover set records aside in ${path}`);
+  const setAside = status.tiers?.disk.set_aside.map((path) => `a failover set records aside in ${path}`);
   const [first, ...rest] = [...status.problems, ...(setAside ?? [])];
   if (status.ready) return first ? [first, ...rest] : [];
   return [first ? `the broker is not ready: ${first}` : "the broker is not ready", ...rest];
