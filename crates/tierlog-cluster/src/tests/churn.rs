@@ -42,8 +42,8 @@ impl Churn {
     }
 
     pub async fn administer(self: Arc<Self>, mut random: fastrand::Rng) {
-        while self.clients.go_on() {
-            let up = self.clients.broker(&mut random, 2000).await;
+        while self.clients.is_running() {
+            let up = self.clients.pick_broker(&mut random, 2000).await;
             let catalog = up.joined.node.engine.catalog_log();
             let partitions = catalog.read().topic(TOPIC).map(|topic| topic.partition_count());
             let change = match (partitions, random.u8(..6)) {
@@ -78,8 +78,8 @@ impl Churn {
 
     /// Writes and commits as a Kafka client does, to what the broker itself takes for the topic.
     pub async fn use_the_topic(self: Arc<Self>, mut random: fastrand::Rng) {
-        while self.clients.go_on() {
-            let up = self.clients.broker(&mut random, 400).await;
+        while self.clients.is_running() {
+            let up = self.clients.pick_broker(&mut random, 400).await;
             let catalog = up.joined.node.engine.catalog_log();
             let Ok(topic) = catalog.read().topic(TOPIC).cloned() else { continue };
             let is_here =

@@ -9,29 +9,30 @@ use tokio::time::sleep;
 use super::world::{Up, Ups};
 
 pub struct Clients {
-    ups: Ups,
-    is_over: AtomicBool,
+    brokers: Ups,
+    is_running: AtomicBool,
 }
 
 impl Clients {
-    pub fn new(ups: Ups) -> Arc<Self> {
-        Arc::new(Self { ups, is_over: AtomicBool::new(false) })
+    pub fn new(brokers: Ups) -> Arc<Self> {
+        Arc::new(Self { brokers, is_running: AtomicBool::new(true) })
     }
 
-    pub fn go_on(&self) -> bool {
-        !self.is_over.load(Ordering::Relaxed)
+    pub fn is_running(&self) -> bool {
+        self.is_running.load(Ordering::Relaxed)
     }
 
     pub fn stop(&self) {
-        self.is_over.store(true, Ordering::Relaxed);
+        self.is_running.store(false, Ordering::Relaxed);
     }
 
-    /// Pauses, and picks a broker.
-    pub async fn broker(&self, random: &mut fastrand::Rng, pause_ms: u64) -> Arc<Up> {
+    /// Pauses for a random time, and picks a broker that is up. Pauses again while there is none.
+    pub async fn pick_broker(&self, random: &mut fastrand::Rng, max_pause_ms: u64) -> Arc<Up> {
         loop {
-            sleep(Duration::from_millis(random.u64(1..pause_ms))).await;
-            if let Some(up) = random.choice(Vec::from_iter(self.ups.lock().values().cloned())) {
-                return up;
+            sleep(Duration::from_millis(random.u64(1..max_pause_ms))).await;
+            let brokers: Vec<_> = self.brokers.lock().values().cloned().collect();
+            if let Some(broker) = random.choice(brokers) {
+                return broker;
             }
         }
     }

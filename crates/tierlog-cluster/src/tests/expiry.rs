@@ -51,12 +51,12 @@ impl Expiry {
     /// Writes, moves the partition, and at some point sets its retention.
     pub async fn run(self: Arc<Self>, mut random: fastrand::Rng) {
         let mut has_retention = false;
-        while self.clients.go_on() {
+        while self.clients.is_running() {
             match random.u8(..20) {
                 0 => self.move_away_and_back(&mut random).await,
                 1 => self.move_to(random.i32(1..=3), &mut random).await,
                 2..5 if !has_retention => {
-                    let up = self.clients.broker(&mut random, 100).await;
+                    let up = self.clients.pick_broker(&mut random, 100).await;
                     let changed = up.life.survives(up.change_topic(self.retention(BYTES))).await;
                     has_retention = matches!(changed, Some(Ok(_)));
                 }
@@ -66,8 +66,8 @@ impl Expiry {
     }
 
     pub async fn watch(self: Arc<Self>, mut random: fastrand::Rng) {
-        while self.clients.go_on() {
-            let up = self.clients.broker(&mut random, 1000).await;
+        while self.clients.is_running() {
+            let up = self.clients.pick_broker(&mut random, 1000).await;
             if let Some(Ok(bounds)) = up.life.survives(up.bounds(self.partition)).await {
                 self.check_not_early(bounds.first);
             }
@@ -181,7 +181,7 @@ impl Expiry {
         let batch_bytes = batches[0].batch.batch().bytes().len();
         self.sent.lock().push(Sent { first_tried: Instant::now(), batch_bytes });
         loop {
-            let up = self.clients.broker(random, pause_ms).await;
+            let up = self.clients.pick_broker(random, pause_ms).await;
             let write = async {
                 let Appended { mut places, durable } = up.append(&batches).await;
                 durable.await.and(places.remove(0))
@@ -194,7 +194,7 @@ impl Expiry {
 
     /// With no write between, so that two stays on one log have offsets that touch.
     async fn move_away_and_back(&self, random: &mut fastrand::Rng) {
-        let up = self.clients.broker(random, 100).await;
+        let up = self.clients.pick_broker(random, 100).await;
         let Some(leader) = up.joined.cluster.leader(self.partition) else { return };
         let home = leader.node_id.0;
         self.move_to(home % 3 + 1, random).await;
@@ -202,7 +202,7 @@ impl Expiry {
     }
 
     async fn move_to(&self, broker: i32, random: &mut fastrand::Rng) {
-        let up = self.clients.broker(random, 100).await;
+        let up = self.clients.pick_broker(random, 100).await;
         let order = Order::Move { topic: self.topic.into(), partition: 0, to: NodeId(broker) };
         let _it_may_fail = up.life.survives(up.joined.cluster.carry_out(order)).await;
     }

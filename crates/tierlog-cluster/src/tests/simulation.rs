@@ -1,61 +1,157 @@
-//! Random lives of a cluster. `TIERLOG_SEEDS=from..until` picks the seeds, and `TIERLOG_TRACE=1` shows the log.
+//! Random runs of a cluster. `TIERLOG_SEEDS=from..until` picks the seeds, and `TIERLOG_TRACE=1` shows the log.
 //!
-//! Faults overlap freely, but for those that destroy something. After one of those the cluster is left to heal
-//! before the next, so nothing that was acknowledged may ever be lost. `history` checks that, `churn` that changes to
-//! topics bind every broker, and `expiry` that retention is neither early nor stuck.
+//! Faults overlap freely, except those that destroy data: the cluster is left to heal between two of those, so
+//! nothing that was acknowledged may ever be lost. `workload` checks that, `churn` checks that every broker obeys
+//! changes to topics, and `expiry` checks that retention is neither early nor stuck.
 
+use std::ops::RangeInclusive;
 use std::sync::Arc;
 use std::time::Duration;
 
-use tierlog_core::{ErrorKind, Format, NodeId};
+use tierlog_core::{Durability, ErrorKind, Format, NodeId};
 use tierlog_engine::ReaderMode;
 use tierlog_engine::simulation::faulty_bucket::Weather;
 use tierlog_engine::simulation::rig::{each_seed, rest};
 use tierlog_server::cluster::Order;
 use tokio::task::JoinSet;
-use tokio::time::sleep;
+use tokio::time::{sleep, timeout};
 
 use super::churn::Churn;
 use super::clients::Clients;
 use super::expiry::{Expiry, Limit};
-use super::history::{History, PRODUCERS};
-use super::world::{World, plain};
+use super::workload::Workload;
+use super::world::{Up, World, plain};
 use crate::record::member_key;
 
-const BROKERS: std::ops::RangeInclusive<i32> = 1..=3;
+const BROKERS: RangeInclusive<i32> = 1..=3;
 /// A topic that is moved only to see the move fail.
-const PARKED: &str = "parked";
+const UNMOVED: &str = "parked";
 
 #[test]
 fn nothing_acknowledged_is_lost_doubled_or_reordered() {
-    each_seed(0..24, Run::whole);
+    each_seed(0..24, Simulation::run);
 }
 
-/// What a run has besides topics at `replica` and `bucket`.
+/// The topic that a run has besides those at `replica` and `bucket`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-enum Third {
-    Nothing,
-    /// Leaders are waited for however long it takes, and no disk is lost.
-    Synced,
-    /// It is not checked, as leaders are soon given up.
-    Loose,
+enum ExtraTopic {
+    None,
+    /// The cluster waits for a dead leader however long it takes, and no disk is lost.
+    Sync,
+    /// Its records are not checked, since a failover comes soon and may lose them.
+    Async,
 }
 
-struct Run {
+/// One step of a run, which strikes one broker unless it says otherwise.
+#[derive(Clone, Copy, Debug)]
+enum Fault {
+    Kill,
+    Restart,
+    /// It dies within its next few disk operations or bucket requests.
+    DieSoon,
+    ShutDown,
+    /// It stays down long enough for a failover, and then takes its logs back as their preferred leader.
+    FailOverAndReturn,
+    CutLink,
+    ResetConnections,
+    /// It reaches neither the other brokers nor etcd.
+    Isolate,
+    DisturbEtcd,
+    ExpireLease,
+    DisturbBucket,
+    /// No other fault follows for four seconds.
+    DisturbBucketAndWait {
+        cuts_link: bool,
+    },
+    WipeDisk,
+    LosePower,
+    /// etcd loses all its data.
+    WipeEtcd,
+    MoveWithoutBucket {
+        strikes_new_leader: bool,
+    },
+    Run(Command),
+    /// Every link in the cluster works again.
+    MendLinks,
+    Heal,
+}
+
+/// What an operator asks of a broker.
+#[derive(Clone, Copy, Debug)]
+enum Command {
+    Offload,
+    Rebalance,
+    Move,
+    Upgrade,
+}
+
+impl Fault {
+    fn pick(random: &mut fastrand::Rng) -> Self {
+        match random.u8(..123) {
+            0..10 => Self::Kill,
+            10..16 => Self::Restart,
+            16..24 => Self::DieSoon,
+            24..29 => Self::ShutDown,
+            29..37 => Self::CutLink,
+            37..42 => Self::ResetConnections,
+            42..48 => Self::DisturbEtcd,
+            48..51 => Self::ExpireLease,
+            51..57 => Self::DisturbBucket,
+            57..61 => Self::Isolate,
+            61..69 => Self::MendLinks,
+            69..72 => Self::Run(Command::Offload),
+            72 => Self::Run(Command::Rebalance),
+            73..86 => Self::Run(Command::Move),
+            86..95 => Self::WipeDisk,
+            95..98 => Self::LosePower,
+            98 => Self::WipeEtcd,
+            99 => Self::Heal,
+            roll @ 100..108 => Self::DisturbBucketAndWait { cuts_link: roll.is_multiple_of(2) },
+            108 => Self::MoveWithoutBucket { strikes_new_leader: true },
+            109..111 => Self::MoveWithoutBucket { strikes_new_leader: false },
+            111..115 => Self::FailOverAndReturn,
+            115.. => Self::Run(Command::Upgrade),
+        }
+    }
+}
+
+struct Simulation {
     world: World,
-    third: Third,
+    extra_topic: ExtraTopic,
     clients: Arc<Clients>,
-    histories: Vec<Arc<History>>,
+    workloads: Vec<Arc<Workload>>,
     churn: Arc<Churn>,
     expiries: Vec<Arc<Expiry>>,
-    orders: JoinSet<()>,
-    is_harmed: bool,
+    commands: JoinSet<()>,
+    /// Whether a disk or etcd has been wiped since the cluster last healed.
+    has_wiped: bool,
 }
 
-impl Run {
-    async fn whole(seed: u64) {
-        let mut world = World::new(seed, [1, 1, 2, 0][seed as usize % 4]);
-        let third = [Third::Nothing, Third::Synced, Third::Loose][seed as usize % 3];
+impl Simulation {
+    async fn run(seed: u64) {
+        let mut simulation = Self::new(seed);
+        simulation.heal().await;
+        let mut clients = simulation.start_clients().await;
+        for _ in 0..simulation.world.rig.random.u8(5..25) {
+            let random = &mut simulation.world.rig.random;
+            let max_pause_ms = [10, 100, 1000, 6000][random.usize(..4)];
+            sleep(Duration::from_millis(random.u64(..max_pause_ms))).await;
+            simulation.inject_fault().await;
+            assert!(clients.try_join_next().is_none(), "a client has failed");
+        }
+        simulation.heal().await;
+        simulation.clients.stop();
+        if timeout(Duration::from_mins(3), clients.join_all()).await.is_err() {
+            simulation.world.give_up("a client").await;
+        }
+        simulation.wait_for_commands().await;
+        simulation.finish().await;
+    }
+
+    fn new(seed: u64) -> Self {
+        let followers = [1, 1, 2, 0][seed as usize % 4];
+        let extra_topic = [ExtraTopic::None, ExtraTopic::Sync, ExtraTopic::Async][seed as usize % 3];
+        let mut world = World::new(seed, followers);
         let random = &mut world.rig.random;
         let options = &mut world.rig.options;
         options.segment_age = Duration::from_secs([5, 3600][random.usize(..2)]);
@@ -64,185 +160,184 @@ impl Run {
         if seed % 5 < 2 {
             options.new_bucket_format = Format::V1;
         }
-        world.options.takeover_after = Duration::from_secs(if third == Third::Synced { 100_000 } else { 2 });
+        let failover_seconds = if extra_topic == ExtraTopic::Sync { 100_000 } else { 2 };
+        world.options.takeover_after = Duration::from_secs(failover_seconds);
         let clients = Clients::new(world.ups.clone());
-        let mut run = Self {
+        Self {
             world,
-            third,
+            extra_topic,
             churn: Churn::new(clients.clone()),
             clients,
-            histories: Vec::new(),
+            workloads: Vec::new(),
             expiries: Vec::new(),
-            orders: JoinSet::new(),
-            is_harmed: false,
-        };
-        run.heal().await;
-        let mut clients = run.start_clients().await;
-        for _ in 0..run.world.rig.random.u8(5..25) {
-            let pause = [10, 100, 1000, 6000][run.world.rig.random.usize(..4)];
-            sleep(Duration::from_millis(run.world.rig.random.u64(..pause))).await;
-            run.strike().await;
-            assert!(clients.try_join_next().is_none(), "a client has failed");
+            commands: JoinSet::new(),
+            has_wiped: false,
         }
-        run.heal().await;
-        run.clients.stop();
-        if tokio::time::timeout(Duration::from_mins(3), clients.join_all()).await.is_err() {
-            run.world.give_up("a client").await;
-        }
-        run.finish_orders().await;
-        run.end().await;
     }
 
     async fn start_clients(&mut self) -> JoinSet<()> {
-        let up = self.world.any();
-        let mut clients = JoinSet::new();
+        let broker = self.world.any();
+        let mut tasks = JoinSet::new();
         let random = &mut self.world.rig.random;
-        let synced = (self.third == Third::Synced).then_some(("sync", 2));
-        for (level, partitions) in [("replica", 3), ("bucket", 1)].into_iter().chain(synced) {
-            up.create(level, partitions, &[("durability", level)]).await;
-            for partition in up.topic(level).await.unwrap().shards() {
-                let history = History::new(level, partition.clone(), self.clients.clone());
-                (0..PRODUCERS)
-                    .for_each(|producer| _ = clients.spawn(history.clone().produce(producer, random.fork())));
-                clients.spawn(history.clone().consume(random.fork()));
-                clients.spawn(history.clone().commit(random.fork()));
-                self.histories.push(history);
+
+        let mut checked_topics = vec![(Durability::Replica, 3), (Durability::Bucket, 1)];
+        if self.extra_topic == ExtraTopic::Sync {
+            checked_topics.push((Durability::Sync, 2));
+        }
+        for (level, partitions) in checked_topics {
+            let topic = level.name();
+            broker.create(topic, partitions, &[("durability", level.name())]).await;
+            for partition in broker.topic(topic).await.unwrap().shards() {
+                let workload = Workload::new(topic, partition.clone(), level, self.clients.clone());
+                workload.spawn(&mut tasks, random);
+                self.workloads.push(workload);
             }
         }
-        if self.third == Third::Loose {
-            up.create("loose", 2, &[("durability", "async")]).await;
+        if self.extra_topic == ExtraTopic::Async {
+            broker.create("loose", 2, &[("durability", "async")]).await;
         }
-        up.create(PARKED, 1, &[]).await;
+        broker.create(UNMOVED, 1, &[]).await;
+
         for limit in [Limit::Age, Limit::Size] {
-            let expiry = Expiry::create(self.clients.clone(), &up, limit).await;
-            clients.spawn(expiry.clone().run(random.fork()));
-            clients.spawn(expiry.clone().watch(random.fork()));
+            let expiry = Expiry::create(self.clients.clone(), &broker, limit).await;
+            tasks.spawn(expiry.clone().run(random.fork()));
+            tasks.spawn(expiry.clone().watch(random.fork()));
             self.expiries.push(expiry);
         }
-        clients.spawn(self.churn.clone().administer(random.fork()));
+        tasks.spawn(self.churn.clone().administer(random.fork()));
         for _ in BROKERS {
-            clients.spawn(self.churn.clone().use_the_topic(random.fork()));
+            tasks.spawn(self.churn.clone().use_the_topic(random.fork()));
         }
-        clients
+        tasks
     }
 
-    async fn strike(&mut self) {
+    /// Strikes a random broker with a random fault. If that broker is down, starts it instead.
+    async fn inject_fault(&mut self) {
         let world = &mut self.world;
-        let [id, other] = [(); 2].map(|()| world.rig.random.i32(BROKERS));
-        let fault = world.rig.random.u8(..123);
+        let id = world.rig.random.i32(BROKERS);
+        let other = world.rig.random.i32(BROKERS);
+        let fault = Fault::pick(&mut world.rig.random);
         let weather = [Weather::Stormy, Weather::Down, Weather::Frozen][world.rig.random.usize(..3)];
-        tracing::info!("fault {fault} on broker {id}, with {other} and {weather:?}");
+        tracing::info!("{fault:?} on broker {id}, with {other} and {weather:?}");
         let Some(running) = world.running.get(&id).filter(|running| !running.process.life.is_over()) else {
-            world.kill(id).await;
-            return world.launch(id, id);
+            return self.restart(id).await;
         };
-        let up = world.ups.lock().get(&id).cloned();
+        // This is `None` while the broker is still starting.
+        let started = world.ups.lock().get(&id).cloned();
         match fault {
-            0..10 => world.kill(id).await,
-            10..16 => {
-                world.kill(id).await;
-                world.launch(id, id);
+            Fault::Kill => world.kill(id).await,
+            Fault::Restart => self.restart(id).await,
+            Fault::DieSoon => running.process.life.die_after(world.rig.random.u64(..80)),
+            Fault::ShutDown if started.is_some() => {
+                // Earlier faults may make the shutdown fail.
+                let _ = world.stop(id).await;
             }
-            16..24 => running.process.life.die_after(world.rig.random.u64(..80)),
-            24..29 if up.is_some() => drop(world.stop(id).await),
-            29..37 => world.wires.cut(id, other),
-            37..42 => world.wires.reset(id),
-            42..48 => *running.etcd.weather.lock() = weather,
-            48..51 => {
-                self.churn.excuse_a_lease();
-                world.etcd.with(|state| state.expire(&member_key(NodeId(id))));
-            }
-            51..57 => running.process.link.set(weather),
-            57..61 => {
-                BROKERS.filter(|other| *other != id).for_each(|other| world.wires.cut(id, other));
-                *running.etcd.weather.lock() = Weather::Down;
-            }
-            61..69 => world.mend(),
-            69..86 => up.into_iter().for_each(|up| self.order(up, fault, other)),
-            86..95 if self.third != Third::Synced && !self.is_harmed => {
-                self.is_harmed = true;
-                world.wipe(id).await;
-            }
-            95..98 => self.cut_the_power(id).await,
-            98 => {
-                self.heal().await;
-                self.world.etcd.with(|state| state.lose_everything());
-                self.is_harmed = true;
-            }
-            100..108 => {
-                running.process.link.set(weather);
-                if fault % 2 == 0 {
-                    world.wires.cut(id, other);
-                }
-                rest(4).await;
-            }
-            108..111 => self.move_without_the_bucket(fault == 108).await,
-            111..115 if up.is_some() => {
-                // A failover, and then a handback.
+            Fault::FailOverAndReturn if started.is_some() => {
                 world.kill(id).await;
                 rest(6).await;
                 world.launch(id, id);
             }
-            115..123 => up.into_iter().for_each(|up| self.order(up, fault, other)),
-            _ => self.heal().await,
+            Fault::CutLink => world.wires.cut(id, other),
+            Fault::ResetConnections => world.wires.reset(id),
+            Fault::Isolate => {
+                for peer in BROKERS.filter(|peer| *peer != id) {
+                    world.wires.cut(id, peer);
+                }
+                *running.etcd.weather.lock() = Weather::Down;
+            }
+            Fault::DisturbEtcd => *running.etcd.weather.lock() = weather,
+            Fault::ExpireLease => {
+                self.churn.excuse_a_lease();
+                world.etcd.with(|state| state.expire(&member_key(NodeId(id))));
+            }
+            Fault::DisturbBucket => running.process.link.set(weather),
+            Fault::DisturbBucketAndWait { cuts_link } => {
+                running.process.link.set(weather);
+                if cuts_link {
+                    world.wires.cut(id, other);
+                }
+                rest(4).await;
+            }
+            Fault::WipeDisk if self.extra_topic != ExtraTopic::Sync && !self.has_wiped => {
+                self.has_wiped = true;
+                world.wipe(id).await;
+            }
+            Fault::LosePower => self.lose_power(id).await,
+            Fault::WipeEtcd => {
+                self.heal().await;
+                self.world.etcd.with(|state| state.lose_everything());
+                self.has_wiped = true;
+            }
+            Fault::MoveWithoutBucket { strikes_new_leader } => {
+                self.move_without_bucket(strikes_new_leader).await
+            }
+            Fault::Run(command) => {
+                if let Some(broker) = started {
+                    self.spawn_command(broker, command, NodeId(other));
+                }
+            }
+            Fault::MendLinks => world.mend(),
+            // A fault whose condition above does not hold heals the cluster instead.
+            Fault::Heal | Fault::ShutDown | Fault::FailOverAndReturn | Fault::WipeDisk => self.heal().await,
         }
     }
 
-    /// It goes on beside the faults that follow.
-    fn order(&mut self, up: Arc<super::world::Up>, fault: u8, to: i32) {
-        let history = self.histories[self.world.rig.random.usize(..self.histories.len())].clone();
-        let work = async move {
-            let topic = history.topic.to_owned();
-            let partition = history.partition.partition;
-            let order = async {
-                match fault {
-                    69..72 => up.offload(true).await,
-                    72 => up.joined.cluster.carry_out(Order::Rebalance).await.map(drop),
-                    115.. => up.upgrades().unwrap().upgrade().await.map(drop),
-                    _ => up
-                        .joined
-                        .cluster
-                        .carry_out(Order::Move { topic, partition, to: NodeId(to) })
-                        .await
-                        .map(drop),
+    async fn restart(&mut self, id: i32) {
+        self.world.kill(id).await;
+        self.world.launch(id, id);
+    }
+
+    /// The command runs while further faults strike. A move takes a random partition to the broker `to`.
+    fn spawn_command(&mut self, broker: Arc<Up>, command: Command, to: NodeId) {
+        let workload = &self.workloads[self.world.rig.random.usize(..self.workloads.len())];
+        let topic = workload.topic.to_owned();
+        let partition = workload.partition.partition;
+        self.commands.spawn(async move {
+            let cluster = &broker.joined.cluster;
+            let work = async {
+                match command {
+                    Command::Offload => broker.offload(true).await,
+                    Command::Rebalance => cluster.carry_out(Order::Rebalance).await.map(drop),
+                    Command::Move => cluster.carry_out(Order::Move { topic, partition, to }).await.map(drop),
+                    Command::Upgrade => broker.upgrades().unwrap().upgrade().await.map(drop),
                 }
             };
-            if let Some(Err(error)) = up.life.survives(order).await {
+            if let Some(Err(error)) = broker.life.survives(work).await {
                 assert_ne!(error.kind(), ErrorKind::Damaged, "{error}");
             }
-        };
-        self.orders.spawn(work);
+        });
     }
 
-    async fn finish_orders(&mut self) {
-        std::mem::take(&mut self.orders).join_all().await;
+    async fn wait_for_commands(&mut self) {
+        std::mem::take(&mut self.commands).join_all().await;
     }
 
-    /// The move must fail, and leave the partition open.
-    async fn move_without_the_bucket(&mut self, cuts_the_new_leader: bool) {
+    /// Moves a partition while its old or its new leader has no bucket. That must fail, and leave the partition open.
+    async fn move_without_bucket(&mut self, strikes_new_leader: bool) {
         self.heal().await;
-        self.finish_orders().await;
+        self.wait_for_commands().await;
         rest(11).await;
         self.heal().await;
         let world = &self.world;
-        let partition = world.any().topic(PARKED).await.unwrap().shard(0).unwrap().id;
+        let partition = world.any().topic(UNMOVED).await.unwrap().shard(0).unwrap().id;
         let from = world.any().joined.cluster.leader(partition).unwrap().node_id.0;
         let to = from % 3 + 1;
-        let third = to % 3 + 1;
-        world.running[if cuts_the_new_leader { &to } else { &from }].process.link.set(Weather::Down);
+        let struck = if strikes_new_leader { to } else { from };
+        world.running[&struck].process.link.set(Weather::Down);
 
-        let up = world.up(third);
-        let order =
-            up.joined.cluster.carry_out(Order::Move { topic: PARKED.into(), partition: 0, to: NodeId(to) });
-        let moved = tokio::time::timeout(Duration::from_mins(3), order).await.expect("a move does not end");
+        let bystander = world.up(to % 3 + 1);
+        let order = Order::Move { topic: UNMOVED.into(), partition: 0, to: NodeId(to) };
+        let moving = bystander.joined.cluster.carry_out(order);
+        let moved = timeout(Duration::from_mins(3), moving).await.expect("a move does not end");
         assert!(moved.is_err(), "a move was made without the bucket");
-        let placed = up.append(&[plain(partition)]).await.places.remove(0);
+        let placed = bystander.append(&[plain(partition)]).await.places.remove(0);
         assert!(placed.is_ok(), "a move that failed has left its partition closed: {placed:?}");
         world.mend();
     }
 
-    /// `replica` outlives this only if a follower stays up. The broker may be back before it is missed.
-    async fn cut_the_power(&mut self, id: i32) {
+    /// A record at `replica` survives this only if a follower stays up, so the cluster heals before and after.
+    /// The broker may be back before the others notice that it was gone.
+    async fn lose_power(&mut self, id: i32) {
         self.heal().await;
         sleep(Duration::from_millis(self.world.rig.random.u64(..2000))).await;
         self.world.kill(id).await;
@@ -250,45 +345,53 @@ impl Run {
         self.heal().await;
     }
 
-    /// An operator steps in only if a disk was lost.
+    /// Ends every fault, and waits for the cluster to settle. An operator steps in only after a wipe.
     async fn heal(&mut self) {
         self.world.mend();
         for id in BROKERS {
             if self.world.running.get(&id).is_none_or(|running| running.process.life.is_over()) {
-                self.world.kill(id).await;
-                self.world.launch(id, id);
+                self.restart(id).await;
             }
             self.world.running[&id].process.life.die_after(u64::MAX);
         }
-        for waited in 0.. {
+        for waited_seconds in 0.. {
             rest(1).await;
-            if self.world.is_settled()
-                && self.world.ups.lock().values().all(|up| up.joined.node.session().is_ok())
-            {
+            if self.is_healthy() {
                 break;
-            } else if waited > 300 {
+            } else if waited_seconds > 300 {
                 self.world.give_up("healing").await;
-            } else if self.is_harmed && waited > 45 && self.world.ups.lock().len() == 3 {
-                for log in self.world.any().joined.cluster.status().logs {
-                    if log.waiting.is_some_and(|why| why.starts_with("no broker")) {
-                        _ = self.world.order(Order::Takeover(log.log)).await;
-                    }
-                }
+            } else if self.has_wiped && waited_seconds > 45 && self.world.ups.lock().len() == 3 {
+                self.force_failovers().await;
             }
         }
-        self.is_harmed = false;
+        self.has_wiped = false;
     }
 
-    /// All of it is there through any broker, and then in the bucket alone.
-    async fn end(mut self) {
+    fn is_healthy(&self) -> bool {
+        self.world.is_settled()
+            && self.world.ups.lock().values().all(|broker| broker.joined.node.session().is_ok())
+    }
+
+    /// Orders a failover of each log for which the cluster can find no leader by itself.
+    async fn force_failovers(&self) {
+        for log in self.world.any().joined.cluster.status().logs {
+            if log.waiting.is_some_and(|reason| reason.starts_with("no broker")) {
+                // If this fails, `heal` orders it again a second later.
+                let _ = self.world.order(Order::Takeover(log.log)).await;
+            }
+        }
+    }
+
+    /// Checks that everything can be read through the brokers, and then from the bucket alone.
+    async fn finish(mut self) {
         rest(15).await;
         self.heal().await;
-        for (history, id) in self.histories.iter().zip(BROKERS.cycle()) {
-            history.check(&**self.world.up(id)).await;
+        for (workload, id) in self.workloads.iter().zip(BROKERS.cycle()) {
+            workload.check(&**self.world.up(id)).await;
         }
         let mut random = self.world.rig.random.fork();
         for expiry in &self.expiries {
-            // Random faults seldom get to these.
+            // Random faults seldom lead to these two cases.
             match random.u8(..6) {
                 0 => expiry.merge_across_stays(&self.world.any(), &mut random).await,
                 1 if self.world.options.followers > 0 => {
@@ -303,9 +406,9 @@ impl Run {
         }
         let report = self.world.rig.verify().await.unwrap();
         assert!(report.is_sound(), "{report:?}");
-        let reader = self.world.rig.read(ReaderMode::Snapshot).await.unwrap();
-        for history in &self.histories {
-            history.check(&reader.engine).await;
+        let read_only = self.world.rig.read(ReaderMode::Snapshot).await.unwrap();
+        for workload in &self.workloads {
+            workload.check(&read_only.engine).await;
         }
     }
 }

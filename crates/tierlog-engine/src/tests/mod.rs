@@ -9,7 +9,6 @@ mod fuzz;
 mod growth;
 mod lifecycle;
 mod long_history;
-mod model;
 mod moved;
 mod recovery;
 mod simulation;

@@ -1,0 +1,126 @@
+//! What clients and operators do to a running broker, and what each step tells the model.
+
+use tierlog_core::{
+    Append, Appended, Commit, Durability, Epoch, Offset, Record, Remedy, StorageAdapter, TopicChange,
+};
+use tokio::time::Instant;
+
+use super::acks::Write;
+use super::partition::LastBatch;
+use super::records::Batch;
+use super::{Simulation, expect_refusal};
+use crate::ReaderMode;
+use crate::simulation::faulty_bucket::Weather;
+use crate::simulation::model::{Crash, Progress, SentBatch};
+use crate::simulation::rig::{Broker, rest};
+
+impl Simulation {
+    pub(super) async fn write(&mut self, broker: &Broker, index: usize) {
+        let Batch { first_id, records, encoded } = self.generator.batch(&mut self.rig.random);
+        let partition = &mut self.partitions[index];
+        let sent_at = Instant::now();
+        let append = Append { shard: partition.id, batch: encoded.clone() };
+        let Appended { mut places, durable } = broker.append(&[append]).await;
+        let base_offset = match places.remove(0) {
+            Ok(placed) => placed.base_offset,
+            Err(error) => return expect_refusal(error),
+        };
+        self.acks.watch(broker, index, Write::batch(base_offset, &records), durable);
+        let size_bytes = encoded.batch().bytes().len();
+        partition.model.append(base_offset, SentBatch { first_id, records, size_bytes, sent_at });
+        partition.last_batch = Some(LastBatch { base_offset, first_id, encoded });
+    }
+
+    pub(super) async fn write_to_every_partition(&mut self, broker: &Broker) {
+        for index in 0..self.partitions.len() {
+            self.write(broker, index).await;
+        }
+    }
+
+    /// The commit's number goes in its metadata.
+    pub(super) async fn commit(&mut self, broker: &Broker, index: usize) {
+        let number = self.generator.next_number();
+        let partition = &mut self.partitions[index];
+        partition.model.request_commit(number);
+        let commit = Commit { metadata: number.to_string(), ..Commit::at(Offset(0)) };
+        match broker.commit_group(partition.topic, vec![(partition.id, Some(commit))]).await {
+            Ok(ack) => {
+                partition.model.accept_commit(number);
+                self.acks.watch(broker, index, Write::Commit(number), ack);
+            }
+            Err(error) => expect_refusal(error),
+        }
+    }
+
+    pub(super) async fn trim(&mut self, broker: &Broker, index: usize) {
+        let partition = &mut self.partitions[index];
+        let end = broker.bounds(partition.id).await.unwrap().end;
+        let first = Offset(self.rig.random.u64(..=end.0));
+        partition.model.request_trim(first);
+        match broker.trim(partition.id, first).await {
+            Ok(_) => partition.model.acknowledge_trim(first),
+            Err(error) => expect_refusal(error),
+        }
+    }
+
+    pub(super) fn collect_acks(&mut self, present_epoch: Epoch) {
+        self.acks.deliver(&mut self.partitions, present_epoch);
+    }
+
+    /// Lets time pass. Without a fault, the broker must fsync and upload everything meanwhile.
+    pub(super) async fn idle(&mut self, broker: &Broker) {
+        let seconds = [2, 2, 10, 70][self.rig.random.usize(..4)];
+        rest(seconds).await;
+        if self.is_fault_free && !broker.process.life.is_over() {
+            self.flush_models(self.background_level());
+        }
+    }
+
+    pub(super) async fn offload(&mut self, broker: &Broker) {
+        if !self.rig.options.offload {
+            return;
+        }
+        let evict = self.rig.random.bool();
+        match broker.offload(evict).await {
+            Ok(()) => self.flush_models(Durability::Bucket),
+            Err(error) => expect_refusal(error),
+        }
+    }
+
+    pub(super) async fn read(&mut self, broker: &Broker, index: usize) {
+        if !broker.status().await.ready {
+            return;
+        }
+        self.ease_faults(broker, Weather::Stormy);
+        let sample = self.generator.record(&mut self.rig.random);
+        let sample = sample.at(self.rig.random.i64(0..self.generator.present_ms()));
+        let partition = &mut self.partitions[index];
+        let Some(seen) = broker.process.life.survives(partition.check_contents(broker)).await else { return };
+        // A record or a commit that a reader has seen has met its level. A trim may not have.
+        partition.model.acknowledge(Progress { first: Offset(0), ..seen });
+        partition.check_lookups(broker, &sample).await;
+    }
+
+    /// A read-only broker must find every record that would survive the loss of the disk.
+    pub(super) async fn read_from_bucket(&mut self, broker: &Broker, index: usize) {
+        self.collect_acks(broker.info().epoch);
+        let read_only = self.rig.read(ReaderMode::Snapshot).await.unwrap();
+        let partition = &self.partitions[index];
+        let seen = partition.check_contents(&read_only).await;
+        partition.model.check_records_survived(Crash::DiskLost, seen.end);
+    }
+}
+
+pub async fn create_and_delete_a_topic(broker: &Broker) {
+    let work = async {
+        broker.create("passing", &[]).await?;
+        broker.write("passing", "0", Record::new(vec![7; 5000]).with_key("k")).await?;
+        broker.change_topic(TopicChange::Delete { topic: "passing".into() }).await
+    };
+    // The topic may be gone, since an earlier deletion whose answer was lost may have landed.
+    if let Err(error) = work.await
+        && error.remedy() == Remedy::Retry
+    {
+        expect_refusal(error);
+    }
+}
