@@ -1,4 +1,4 @@
-//! Archives: a segment's batches, regrouped so that one partition's share is one range of bytes.
+//! Archives: a segment's batches, regrouped so that each partition's are one range of bytes.
 //!
 //! ```text
 //! envelope     blocks     directory     trailer: where the directory starts u64, and that with its bits flipped
@@ -7,26 +7,26 @@
 //! ```
 //!
 //! The manifest points straight at a partition's part of the directory, or at its block if it has just one. The
-//! trailer is for reading an archive that the manifest no longer lists.
+//! trailer is for reading a whole archive, even one that the manifest no longer lists.
 
 use std::ops::Range;
 
 use bytes::{Buf, Bytes};
 use serde::{Deserialize, Serialize};
 use tierlog_core::parts::envelope::Kind;
-use tierlog_core::{PartitionId, Position, Result, err};
+use tierlog_core::{Error, PartitionId, Position, Result, err};
 
 use crate::layout::{Layout, Object, ObjectKind};
+use crate::node::{Child, Extent, Node, Row, Target, Totals};
 use crate::piece::{self, Salt};
-use crate::store::Upload;
-use crate::tree::{Child, Extent, Node, Row, Target, Totals};
+use crate::upload::LeaderUpload;
 use crate::{Leadership, Store};
 
 const KIND: Kind = Kind::new(*b"ARCH");
 const TRAILER_BYTES: u64 = 16;
-/// The batches in a block, before compression: a usual fetch's limit, so that one fetch takes a block whole.
+/// The size of a block before compression. It is a usual fetch's limit, so that one fetch takes a whole block.
 pub const BLOCK_BYTES: usize = 1 << 20;
-/// The most that is downloaded at once when an archive is read through.
+/// The most that is downloaded at once when a whole archive is read.
 const READ_BYTES: u64 = 8 << 20;
 
 /// A block in a directory.
@@ -81,7 +81,7 @@ pub struct ArchiveWriter {
     object: Object,
     positions: Range<Position>,
     class: u8,
-    upload: Upload,
+    upload: LeaderUpload,
     shares: Vec<Share>,
 }
 
@@ -89,14 +89,15 @@ impl ArchiveWriter {
     /// Begins an archive, under a new name, of one retention class's records from these positions.
     pub async fn begin(leader: &Leadership, positions: Range<Position>, class: u8) -> Result<Self> {
         let object = leader.name(ObjectKind::Archive, positions.start);
-        let mut upload = Upload::new(leader, object);
+        let mut upload = LeaderUpload::new(leader, object);
         upload.write(KIND.wrap(&[]).into()).await?;
         Ok(Self { object, positions, class, upload, shares: Vec::new() })
     }
 
     /// Adds a block. They come in order of partition and offset.
     pub async fn push(&mut self, SealedBlock { partition, extent, piece }: SealedBlock) -> Result<()> {
-        let block = BlockRef { extent, range: self.upload.size()..self.upload.size() + piece.len() as u64 };
+        let start = self.upload.size();
+        let block = BlockRef { extent, range: start..start + piece.len() as u64 };
         match self.shares.last_mut().filter(|share| share.partition == partition) {
             Some(share) => share.blocks.push(block),
             None => self.shares.push(Share { partition, blocks: vec![block] }),
@@ -113,7 +114,8 @@ impl ArchiveWriter {
         for share in &self.shares {
             let start = directory_start + directory.len() as u64;
             directory.extend_from_slice(&piece::seal_value(share, Salt::at(object, start)));
-            rows.extend(share.row(object, start..directory_start + directory.len() as u64));
+            let end = directory_start + directory.len() as u64;
+            rows.extend(share.row(object, start..end));
         }
         directory.extend([directory_start, !directory_start].map(u64::to_le_bytes).as_flattened());
         self.upload.write(directory.into()).await?;
@@ -128,17 +130,18 @@ impl ArchiveWriter {
 }
 
 impl Share {
-    fn row(&self, object: Object, listed_at: Range<u64>) -> Option<Row> {
+    /// Its row in a manifest. `in_directory` is the byte range of this part of the directory.
+    fn row(&self, object: Object, in_directory: Range<u64>) -> Option<Row> {
         let extent = Extent::of_all(self.blocks.iter().map(|block| &block.extent))?;
         let (target, range) = match &self.blocks[..] {
             [only] => (Target::Block, only.range.clone()),
-            _ => (Target::Share, listed_at),
+            _ => (Target::Share, in_directory),
         };
         Some(Row { partition: self.partition, extent, object, target, range })
     }
 }
 
-/// An archive that is read through, past the cache.
+/// Reads a whole archive, without the cache.
 #[derive(Clone, Debug)]
 pub struct ArchiveReader {
     store: Store,
@@ -157,7 +160,8 @@ impl ArchiveReader {
         let end = size.saturating_sub(TRAILER_BYTES);
         let mut trailer = store.get_range(&key, end..end + TRAILER_BYTES).await?;
         let start = trailer.get_u64_le();
-        if start != !trailer.get_u64_le() {
+        let flipped_start = trailer.get_u64_le();
+        if start != !flipped_start {
             return Err(store.blame(&key, err!(Damaged, "its trailer is damaged")));
         }
         let directory = store.get_range(&key, start..end).await?;
@@ -189,11 +193,12 @@ impl ArchiveReader {
     /// Checks its header.
     pub async fn check_header(&self) -> Result<()> {
         let header = self.store.get_range(&self.key, 0..KIND.wrap(&[]).len() as u64).await?;
-        KIND.unwrap(&header).map(drop).map_err(|error| self.blame(error))
+        KIND.unwrap(&header).map_err(|error| self.blame(error))?;
+        Ok(())
     }
 
     /// Puts its name in front of an error.
-    pub fn blame(&self, error: tierlog_core::Error) -> tierlog_core::Error {
+    pub fn blame(&self, error: Error) -> Error {
         self.store.blame(&self.key, error)
     }
 
@@ -207,6 +212,7 @@ impl ArchiveReader {
 #[derive(Debug)]
 pub struct BlockStream<'a> {
     reader: &'a ArchiveReader,
+    /// The bytes that were downloaded last, from `window_start` on.
     window: Bytes,
     window_start: u64,
 }
@@ -216,13 +222,11 @@ impl BlockStream<'_> {
     pub async fn read(&mut self, partition: PartitionId, block: &BlockRef) -> Result<SealedBlock> {
         let reader = self.reader;
         let range = &block.range;
-        if range.is_empty()
-            || range.start < self.window_start
-            || range.end > self.window_start + self.window.len() as u64
-        {
-            let last =
-                reader.shares.last().and_then(|share| share.blocks.last()).map_or(0, |last| last.range.end);
-            let end = range.start.saturating_add(READ_BYTES).min(last).max(range.end);
+        let window_end = self.window_start + self.window.len() as u64;
+        if range.is_empty() || range.start < self.window_start || range.end > window_end {
+            let last_block = reader.shares.last().and_then(|share| share.blocks.last());
+            let blocks_end = last_block.map_or(0, |block| block.range.end);
+            let end = range.start.saturating_add(READ_BYTES).min(blocks_end).max(range.end);
             self.window = reader.store.get_range(&reader.key, range.start..end).await?;
             self.window_start = range.start;
         }

@@ -1,9 +1,18 @@
-//! The catalog in the bucket: one object for each change, numbered from 1 and never deleted.
+//! The catalog in the bucket: one object, an *entry*, for each change, numbered from 1 and never deleted.
 //!
-//! Create-if-absent puts the changes of all writers in one order. A snapshot now and then keeps a start short;
-//! the changes alone are the truth, so a bad snapshot is passed over.
+//! This module orders, stores and replays the changes. What a change does to the topics is left to [`Catalog`], and
+//! what it does to their placement to [`Placement`].
+//!
+//! - Two brokers can make a change at once, each from a catalog that lacks the other's. So a change takes effect only
+//!   if its entry is created, if absent, under the very next number. The broker that loses reads the winner's entry
+//!   and plans its own change again, and so every broker applies the same changes in the same order.
+//! - Entries are never deleted. A broker that has fallen behind could otherwise create a number a second time, and
+//!   report a change that no other broker ever reads.
+//! - A snapshot after every 64th entry keeps a start short. It holds nothing that the entries do not, so a damaged
+//!   one is skipped, and one that cannot be saved is only a warning.
 
 mod entry;
+mod recent;
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
@@ -15,12 +24,14 @@ use tierlog_core::{ErrorKind, Format, LogId, Result, Topic, TopicChange, err, li
 use tokio::sync::watch;
 
 use self::entry::{Action, Entry, SNAPSHOT, Snapshot};
+use self::recent::RecentChanges;
 use crate::layout::{self, CATALOG, CATALOG_SNAPSHOTS, CLUSTER};
-use crate::placement::RecentChanges;
-use crate::{Move, Placement, Slot, Store, cluster, placement};
+use crate::placement::Change as PlacementChange;
+use crate::{Move, Placement, Slot, Store, cluster};
 
 const ENTRIES_PER_SNAPSHOT: u64 = 64;
 const SNAPSHOTS_KEPT: u64 = 2;
+const READS_IN_FLIGHT: usize = 32;
 
 /// The catalog, and the bucket that holds its changes.
 #[derive(Debug)]
@@ -28,11 +39,12 @@ pub struct CatalogLog {
     store: Store,
     format: RwLock<Format>,
     catalog: RwLock<Catalog>,
-    /// Never taken before `catalog` by one who holds both.
+    /// To hold both locks, take `catalog` first. The other order can deadlock.
     placement: RwLock<Placement>,
-    /// How many changes it has. Held for the whole of a change or a refresh.
+    /// The number of the last entry applied. It is locked for the whole of a change or a refresh, so that no entry is
+    /// applied twice, or between the planning of a change and its write.
     applied: tokio::sync::Mutex<u64>,
-    /// The same number, for those who must not wait.
+    /// A copy of `applied` that can be read without waiting for the bucket.
     version: AtomicU64,
     changed: watch::Sender<()>,
     recent: RwLock<RecentChanges>,
@@ -42,6 +54,7 @@ fn key(folder: &str, number: u64) -> String {
     format!("{folder}/{number:020}")
 }
 
+/// The numbers in a folder that are higher than `after`, in order.
 async fn numbers_in(store: &Store, folder: &str, after: u64) -> Result<Vec<u64>> {
     let listed = store.list(folder, Some(&format!("{after:020}"))).await?;
     Ok(listed.iter().filter_map(|object| Some(layout::numbers(&object.name, [20])?[0])).collect())
@@ -56,10 +69,10 @@ impl CatalogLog {
                 Ok(Some((_, snapshot))) if snapshot.number == number => {
                     return Self::load_from(store, snapshot).await;
                 }
-                // A writer has deleted it since the listing, as it has newer ones.
+                // Another broker has saved newer ones and deleted this one since the listing.
                 Ok(None) => {}
                 Err(error) if error.kind() != ErrorKind::Damaged => return Err(error),
-                _ => tracing::warn!("passing over the damaged {}", key(CATALOG_SNAPSHOTS, number)),
+                _ => tracing::warn!("skipping the damaged snapshot {}", key(CATALOG_SNAPSHOTS, number)),
             }
         }
         Self::replay(store).await
@@ -67,7 +80,8 @@ impl CatalogLog {
 
     /// Reads every change from the first, and no snapshot.
     pub async fn replay(store: &Store) -> Result<Self> {
-        let format = cluster::read(store).await?.map(|founded| founded.format).unwrap_or_default();
+        let cluster = cluster::read(store).await?;
+        let format = cluster.map(|cluster| cluster.format).unwrap_or_default();
         Self::load_from(store, Snapshot { format, ..Snapshot::default() }).await
     }
 
@@ -83,10 +97,11 @@ impl CatalogLog {
             changed: watch::Sender::default(),
             recent: RwLock::new(RecentChanges::after(applied)),
         };
-        log.refresh().await.map(|_| log)
+        log.refresh().await?;
+        Ok(log)
     }
 
-    /// The bucket's format, as far as the catalog has been read. It never falls.
+    /// The bucket's format, as far as the catalog has been read. It never goes down.
     pub fn format(&self) -> Format {
         *self.format.read()
     }
@@ -101,7 +116,8 @@ impl CatalogLog {
         self.placement.read()
     }
 
-    /// The last changes to topics. Each is here before `version` counts it.
+    /// The latest changes to topics. Each is added before [`version`](Self::version) counts it, so a caller that
+    /// reads the version first misses none up to it.
     pub fn recent(&self) -> RwLockReadGuard<'_, RecentChanges> {
         self.recent.read()
     }
@@ -119,18 +135,23 @@ impl CatalogLog {
 
     /// Reads the catalog to its end, and says whether there was anything new.
     pub async fn refresh(&self) -> Result<bool> {
-        self.catch_up(&mut *self.applied.lock().await).await
+        let mut applied = self.applied.lock().await;
+        self.catch_up(&mut applied).await
     }
 
-    /// The same, by a cheaper request when there is nothing new.
+    /// The same, but it first asks for the next entry with a GET, which costs less than a listing.
     pub async fn poll(&self) -> Result<bool> {
         let next = *self.applied.lock().await + 1;
-        Ok(self.store.get(&key(CATALOG, next)).await?.is_some() && self.refresh().await?)
+        if self.store.get(&key(CATALOG, next)).await?.is_none() {
+            return Ok(false);
+        }
+        self.refresh().await
     }
 
-    /// Makes a change if `allow` accepts the topic that would result. After an error it may yet take effect.
+    /// Makes a change if `allow` accepts the topic that would result. After an error the change may still take
+    /// effect, since its entry may have been written although the reply was lost.
     ///
-    /// If new partitions need the room of deleted topics, the oldest of those are purged first.
+    /// Deleted topics count towards the limit on partitions. If the change needs their room, the oldest are purged.
     pub async fn change(
         &self,
         change: TopicChange,
@@ -141,9 +162,10 @@ impl CatalogLog {
             let stamp = self.stamp();
             let change = change.checked_for(self.format())?;
             let plan = self.read().plan_with_purge(&change, stamp);
-            let is_shared = self.placement().is_cluster();
-            // Another broker may have made the change that this one needs.
-            if plan.is_err() && is_shared && self.catch_up(&mut applied).await? {
+            let is_cluster = self.placement().is_cluster();
+            // The change may be refused only because this broker is behind: another may have just created the topic.
+            // So in a cluster a refusal stands only once the catalog has been read to its end.
+            if plan.is_err() && is_cluster && self.catch_up(&mut applied).await? {
                 continue;
             }
             let (plan, purge_until_ms) = plan?;
@@ -162,7 +184,8 @@ impl CatalogLog {
         }
     }
 
-    /// Tries once. If another broker's entry comes first, the purge may not be needed any more.
+    /// Purges deleted topics before their time. It tries only once: a purge cannot be undone, and if another broker's
+    /// entry comes first, that may have made the room.
     async fn purge_early(&self, applied: &mut u64, until_ms: i64) -> Result<()> {
         let names: Vec<_> = {
             let catalog = self.read();
@@ -181,7 +204,7 @@ impl CatalogLog {
         Ok(())
     }
 
-    /// Gives up for good the topics that were deleted up to this time.
+    /// Purges the topics that were deleted up to this time. They cannot be restored afterwards.
     pub async fn purge(&self, until_ms: i64) -> Result<()> {
         let mut applied = self.applied.lock().await;
         while self.read().deleted().iter().any(|deleted| deleted.at_ms <= until_ms) {
@@ -190,35 +213,46 @@ impl CatalogLog {
         Ok(())
     }
 
-    /// Raises the bucket to the newest format, unless it is there. No earlier release may be running on it.
+    /// Upgrades the bucket to the newest format, unless it has that. No earlier release may be running on it, since
+    /// such a release cannot read the entries from here on.
     pub async fn raise(&self) -> Result<()> {
         let mut applied = self.applied.lock().await;
         while self.format() < Format::NEWEST {
-            self.append(&mut applied, self.stamp(), Action::Raise(Format::NEWEST)).await?;
+            self.append(&mut applied, self.stamp(), Action::Upgrade(Format::NEWEST)).await?;
         }
         Ok(())
     }
 
-    /// Makes the bucket a cluster's, in which these slots have commits in log 0.
+    /// Turns a standalone broker's bucket into a cluster's. The `used` slots have commits in log 0, and stay there.
     pub async fn found(&self, used: Vec<Slot>) -> Result<()> {
-        self.place(|now| (!now.is_cluster()).then(|| placement::Change::Found(used.clone()))).await
+        self.change_placement(|placement| {
+            (!placement.is_cluster()).then(|| PlacementChange::BecomeCluster(used.clone()))
+        })
+        .await
     }
 
-    /// Adds the next log unless another broker has. It must have a manifest.
+    /// Adds the next log, unless another broker has. Write its first manifest before this, since a log that is in
+    /// the catalog and has no manifest counts as damaged.
     pub async fn add_log(&self, log: LogId) -> Result<()> {
-        self.place(|now| (now.logs().len() == usize::from(log.0)).then_some(placement::Change::AddLog)).await
+        self.change_placement(|placement| {
+            (placement.logs().len() == usize::from(log.0)).then_some(PlacementChange::AddLog)
+        })
+        .await
     }
 
     /// Gives a slot a log, unless it has one.
     pub async fn assign(&self, slot: Slot) -> Result<()> {
-        self.place(|now| now.log_of(slot).is_none().then_some(placement::Change::Assign(slot))).await
+        self.change_placement(|placement| {
+            placement.log_of(slot).is_none().then_some(PlacementChange::Assign(slot))
+        })
+        .await
     }
 
-    /// Makes those of the moves that have not been made.
+    /// Records those of the moves that are not in the catalog yet.
     pub async fn record(&self, moves: &[Move]) -> Result<()> {
-        self.place(|now| {
-            let left = Vec::from_iter(moves.iter().filter(|it| now.awaits(it)).cloned());
-            (!left.is_empty()).then_some(placement::Change::Move(left))
+        self.change_placement(|placement| {
+            let pending: Vec<_> = moves.iter().filter(|it| placement.is_pending(it)).cloned().collect();
+            (!pending.is_empty()).then_some(PlacementChange::Move(pending))
         })
         .await
     }
@@ -226,13 +260,14 @@ impl CatalogLog {
     /// The moves that an entry made.
     pub async fn moves_in(&self, number: u64) -> Result<Vec<Move>> {
         match self.entry(number).await?.action {
-            Action::Place(placement::Change::Move(moves)) => Ok(moves),
+            Action::Place(PlacementChange::Move(moves)) => Ok(moves),
             _ => Err(self.store.blame(&key(CATALOG, number), err!(Damaged, "it moves nothing"))),
         }
     }
 
-    /// Appends the change that is `needed`, until that is none or the change has its number.
-    async fn place(&self, needed: impl Fn(&Placement) -> Option<placement::Change>) -> Result<()> {
+    /// Appends the change that `needed` gives. If another broker's entry comes first, it asks `needed` again, since
+    /// that entry may have made the same change.
+    async fn change_placement(&self, needed: impl Fn(&Placement) -> Option<PlacementChange>) -> Result<()> {
         let mut applied = self.applied.lock().await;
         loop {
             let Some(change) = needed(&self.placement()) else { return Ok(()) };
@@ -248,9 +283,11 @@ impl CatalogLog {
         Stamp { token: self.store.host().token(), at_ms: self.store.host().now_ms() }
     }
 
-    /// Says whether the entry got its number. If another did, the catalog has been read up to its end.
+    /// Writes and applies the next entry. It gives `false` if another broker's entry took the number, and has then
+    /// read the catalog to its end.
     async fn append(&self, applied: &mut u64, stamp: Stamp, action: Action) -> Result<bool> {
-        // An entry that went to an empty stand-in for the bucket would leave a gap in the real one.
+        // If the bucket's volume is unmounted, the entry would go to the empty directory under it. The real catalog
+        // would later have a gap at that number, and no broker could read past it. So look for the cluster's id first.
         if self.store.get(CLUSTER).await?.is_none() {
             return Err(err!(
                 Unavailable,
@@ -259,12 +296,9 @@ impl CatalogLog {
             ));
         }
         let entry = Entry { number: *applied + 1, stamp, action };
-        if self
-            .store
-            .create(&key(CATALOG, entry.number), &[entry.encode(self.format()).into()])
-            .await?
-            .is_some()
-        {
+        let bytes = entry.encode(self.format());
+        let other_entry = self.store.create(&key(CATALOG, entry.number), &[bytes.into()]).await?;
+        if other_entry.is_some() {
             if self.catch_up(applied).await? {
                 return Ok(false);
             }
@@ -277,14 +311,20 @@ impl CatalogLog {
         }
         self.apply(applied, entry)?;
         if applied.is_multiple_of(ENTRIES_PER_SNAPSHOT) {
-            self.snapshot(*applied);
+            self.save_snapshot(*applied);
         }
         Ok(true)
     }
 
+    /// Applies the entries after `applied`, and says whether there were any.
+    ///
+    /// It reads every number up to the last one listed, and not just those listed. So an entry that has been lost is an
+    /// error, and the changes after it are never applied without it.
     async fn catch_up(&self, applied: &mut u64) -> Result<bool> {
-        let Some(&last) = numbers_in(&self.store, CATALOG, *applied).await?.last() else { return Ok(false) };
-        let mut entries = stream::iter(*applied + 1..=last).map(|number| self.entry(number)).buffered(32);
+        let numbers = numbers_in(&self.store, CATALOG, *applied).await?;
+        let Some(&last) = numbers.last() else { return Ok(false) };
+        let mut entries =
+            stream::iter(*applied + 1..=last).map(|number| self.entry(number)).buffered(READS_IN_FLIGHT);
         while let Some(entry) = entries.next().await {
             self.apply(applied, entry?)?;
         }
@@ -298,29 +338,29 @@ impl CatalogLog {
     }
 
     fn apply(&self, applied: &mut u64, Entry { number, stamp, action }: Entry) -> Result<()> {
-        let misfit =
+        let does_not_apply =
             |error| self.store.blame(&key(CATALOG, number), err!(Damaged, "it does not apply: {error}"));
         match action {
             Action::Purge(until_ms) => {
                 let mut catalog = self.catalog.write();
                 catalog.purge(until_ms);
-                self.placement.write().retain_shards(|partition| !catalog.is_dead(partition));
+                self.placement.write().retain_partitions(|partition| !catalog.is_dead(partition));
             }
             Action::Requested(change) => {
-                let plan = self.read().plan(&change, stamp).map_err(misfit)?;
+                let plan = self.read().plan(&change, stamp).map_err(does_not_apply)?;
                 self.install(number, change, plan);
             }
             Action::Changed(outcome) => {
-                let plan = self.read().plan_outcome(&outcome).map_err(misfit)?;
+                let plan = self.read().plan_outcome(&outcome).map_err(does_not_apply)?;
                 self.install(number, outcome.as_change(&plan.topic), plan);
             }
-            Action::Raise(format) => {
+            Action::Upgrade(format) => {
                 entry::check_known(format).map_err(|error| self.store.blame(&key(CATALOG, number), error))?;
-                let raised = format.max(self.format());
-                *self.format.write() = raised;
+                let upgraded = format.max(self.format());
+                *self.format.write() = upgraded;
             }
             Action::Place(change) => {
-                self.placement().check(&change).map_err(misfit)?;
+                self.placement().check(&change).map_err(does_not_apply)?;
                 self.placement.write().apply(number, change);
             }
         }
@@ -336,26 +376,28 @@ impl CatalogLog {
         self.recent.write().push(number, change);
     }
 
-    fn snapshot(&self, number: u64) {
+    /// Saves the present state in the background, as the snapshot after entry `number`.
+    fn save_snapshot(&self, number: u64) {
         let format = self.format();
         let catalog = self.read().clone();
         let placement = self.placement().clone();
         let bytes = SNAPSHOT.encode_in(format, &Snapshot { number, format, catalog, placement });
         let store = self.store.clone();
         self.store.host().spawn(async move {
-            let save = async {
-                store.create(&key(CATALOG_SNAPSHOTS, number), &[bytes.into()]).await?;
-                let mut old = numbers_in(&store, CATALOG_SNAPSHOTS, 0).await?;
-                old.retain(|old| old + SNAPSHOTS_KEPT * ENTRIES_PER_SNAPSHOT <= number);
-                store
-                    .delete(&old.into_iter().map(|old| key(CATALOG_SNAPSHOTS, old)).collect::<Vec<_>>())
-                    .await
-            };
-            if let Err(error) = save.await {
+            if let Err(error) = write_snapshot(&store, number, bytes).await {
                 tracing::warn!("no snapshot of the catalog was saved: {error}");
             }
         });
     }
+}
+
+/// Writes a snapshot, and then deletes the oldest ones.
+async fn write_snapshot(store: &Store, number: u64, bytes: Vec<u8>) -> Result<()> {
+    store.create(&key(CATALOG_SNAPSHOTS, number), &[bytes.into()]).await?;
+    let mut old = numbers_in(store, CATALOG_SNAPSHOTS, 0).await?;
+    old.retain(|old| old + SNAPSHOTS_KEPT * ENTRIES_PER_SNAPSHOT <= number);
+    let keys: Vec<_> = old.into_iter().map(|old| key(CATALOG_SNAPSHOTS, old)).collect();
+    store.delete(&keys).await
 }
 
 #[cfg(test)]

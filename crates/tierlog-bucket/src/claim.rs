@@ -1,9 +1,18 @@
-//! Fencing: a log is owned by whoever created its highest epoch.
+//! Fencing: a log's leader is the broker that created the claim with the highest epoch.
 //!
-//! A leader checks that the next epoch is absent *after* it writes a chunk or a manifest, and *before* it acts
-//! on that write. A successor claims *before* it reads. So if the check passes, every successor sees the write.
-//! The leader's own claim must still be there, or the absence could be that of a wrong or an empty bucket.
-//! Claims are never deleted, so a stalled leader cannot create a name again that was collected.
+//! This module makes claims and checks them. The engine decides when to do each.
+//!
+//! A leader can stall, or lose its network, while another broker becomes the leader. Nothing tells the old leader so,
+//! and the bucket still accepts its writes. It could then acknowledge records that the new leader never reads. Three
+//! rules prevent that:
+//!
+//! 1. A leader checks that the next epoch is unclaimed *after* it writes a chunk or a manifest, and *before* it
+//!    acknowledges or deletes anything because of that write. A new leader claims *before* it reads. So if the check
+//!    passes, the write came before any later claim, and every later leader sees it.
+//! 2. The check also reads the leader's own claim. The next epoch is unclaimed in the wrong bucket too, and in the
+//!    empty directory that an unmounted volume leaves, and no later leader would find a write that went there.
+//! 3. Claims are never deleted. If one were, the leader before it would pass the check again, and a broker that
+//!    stalled while it was claiming could create that epoch a second time.
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU32, Ordering};
@@ -18,44 +27,50 @@ use crate::layout::{self, Layout, Object, ObjectKind};
 
 const KIND: Kind = Kind::new(*b"CLAM");
 
-/// A claim on a log.
+/// A broker's claim to lead a log for one epoch.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Claim {
     /// The epoch that it begins.
     pub epoch: Epoch,
     /// Tells this claim from every other.
     pub token: Token,
-    /// Tells the claimant from every other process, even one at the same address.
+    /// Tells the broker's process from every other, even one at the same address.
     pub process: Token,
-    /// Where the claimant answers, or nothing.
+    /// Where the broker answers HTTP. It is empty if it does not.
     pub address: String,
 }
 
 impl Claim {
-    /// The log's highest claim.
+    /// The log's claim with the highest epoch.
     pub async fn newest(store: &Store, layout: Layout) -> Result<Option<Self>> {
         let listed = store.list(&layout.meta("epochs"), None).await?;
-        let mut epochs =
-            listed.iter().filter_map(|claim| u32::try_from(layout::numbers(&claim.name, [10])?[0]).ok());
-        let Some(epoch) = epochs.next_back().map(Epoch) else { return Ok(None) };
+        let Some(epoch) = listed.iter().rev().find_map(|claim| layout::epoch(&claim.name)) else {
+            return Ok(None);
+        };
         let key = layout.claim(epoch);
-        let claim: Option<Self> = store.get_value(&key, KIND).await?;
-        claim.filter(|claim| claim.epoch == epoch).map(Some).ok_or_else(|| store.missing(&key))
+        match store.get_value::<Self>(&key, KIND).await? {
+            Some(claim) if claim.epoch == epoch => Ok(Some(claim)),
+            _ => Err(store.missing(&key)),
+        }
     }
 
-    /// Whether the epoch after `epoch` has been claimed. It is a GET, as the 404 of a HEAD does not say whether
-    /// the object or the bucket is missing. An answer that is no claim, such as a proxy's page, is an error.
+    /// Whether the epoch after `epoch` has been claimed.
+    ///
+    /// It sends a GET, since the 404 of a HEAD does not say whether the object or the whole bucket is missing. An
+    /// answer that is not a claim, such as a proxy's page, is an error, since it proves nothing either way.
     pub async fn is_superseded(store: &Store, layout: Layout, epoch: Epoch) -> Result<bool> {
         let key = layout.claim(Epoch(epoch.0.saturating_add(1)));
         match store.get_value::<Self>(&key, KIND).await {
-            // A later release has made it.
+            // A later release wrote the claim. It fences this broker, although this one cannot read it.
             Err(error) if error.kind() == ErrorKind::Unsupported => Ok(true),
             found => Ok(found?.is_some()),
         }
     }
 
-    /// Whether an epoch was claimed with one of these tokens, if at all. A claim that is there but damaged is given the benefit
-    /// of the doubt: only its name fences.
+    /// Whether an epoch was claimed with one of these tokens, or `None` if it is unclaimed.
+    ///
+    /// A damaged claim counts as a match. Otherwise one flipped bit would stop a healthy leader, and for nothing:
+    /// a claim fences other brokers by its name, whatever it holds.
     pub async fn is_one_of(
         store: &Store,
         layout: Layout,
@@ -68,7 +83,10 @@ impl Claim {
         }
     }
 
-    /// Makes the claim. After an error it can be made again.
+    /// Creates the claim in the bucket. It fails with [`Fenced`](ErrorKind::Fenced) if another broker has the epoch.
+    ///
+    /// After any other error the claim may exist all the same. Call this again with the same claim: its token shows
+    /// whether the one in the bucket is this broker's.
     pub async fn stake(&self, store: &Store, layout: Layout) -> Result<Leadership> {
         match store.create(&layout.claim(self.epoch), &[KIND.encode(self).into()]).await? {
             None => Ok(Leadership {
@@ -76,7 +94,7 @@ impl Claim {
                 layout,
                 epoch: self.epoch,
                 token: self.token,
-                named: Arc::default(),
+                next_number: Arc::default(),
             }),
             Some(_) => Err(err!(
                 Fenced,
@@ -98,25 +116,32 @@ pub struct Leadership {
     pub epoch: Epoch,
     /// The claim's token.
     pub token: Token,
-    named: Arc<AtomicU32>,
+    /// The number in the next object's name. Clones share it.
+    next_number: Arc<AtomicU32>,
 }
 
 impl Leadership {
-    /// Fails with [`Fenced`](ErrorKind::Fenced) if the log has a later leader. If the bucket is not the one that was
-    /// claimed, the write is to be made again.
+    /// The fencing check, after a write that can be repeated, such as a chunk or an archive.
+    ///
+    /// It fails with [`Fenced`](ErrorKind::Fenced) if the log has a later leader. If the bucket lacks this leader's
+    /// claim, the write may have gone to the wrong place, so it fails with [`Unavailable`](ErrorKind::Unavailable)
+    /// and the caller writes again.
     pub async fn check(&self) -> Result<()> {
-        self.check_or(ErrorKind::Unavailable).await
+        self.check_with(ErrorKind::Unavailable).await
     }
 
-    /// The same for a manifest or a catalog entry, which cannot simply be made again: only a new start is safe.
+    /// The fencing check, after a manifest or a catalog entry. A missing claim is [`Fenced`](ErrorKind::Fenced) too.
+    ///
+    /// The broker cannot tell which bucket such a write went to, and so cannot tell what its next one must follow.
+    /// It has to start again, and read what the real bucket holds.
     pub async fn check_strictly(&self) -> Result<()> {
-        self.check_or(ErrorKind::Fenced).await
+        self.check_with(ErrorKind::Fenced).await
     }
 
-    async fn check_or(&self, if_astray: ErrorKind) -> Result<()> {
+    async fn check_with(&self, if_claim_is_missing: ErrorKind) -> Result<()> {
         let Self { store, layout, epoch, .. } = self;
         let tokens = &[self.token];
-        let (is_superseded, own) = join(
+        let (is_superseded, has_own_claim) = join(
             Claim::is_superseded(store, *layout, *epoch),
             Claim::is_one_of(store, *layout, *epoch, tokens),
         )
@@ -127,23 +152,27 @@ impl Leadership {
                 "fenced: another broker has taken over the log in {store} from epoch {epoch}"
             ));
         }
-        if own? != Some(true) {
+        if has_own_claim? != Some(true) {
             let cause = "is it another bucket, or a volume that is no longer mounted?";
             return Err(Error::new(
-                if_astray,
+                if_claim_is_missing,
                 format_args!("{store} lacks this broker's claim of epoch {epoch}: {cause}"),
             ));
         }
         Ok(())
     }
 
-    /// A name that has never been tried.
+    /// A name that has never been used.
+    ///
+    /// An upload that was given up can still land later. So each attempt at an object takes a new name, and no name
+    /// is ever tried with two contents.
     pub fn name(&self, kind: ObjectKind, position: Position) -> Object {
-        Object { kind, position, epoch: self.epoch, number: self.named.fetch_add(1, Ordering::Relaxed) }
+        let number = self.next_number.fetch_add(1, Ordering::Relaxed);
+        Object { kind, position, epoch: self.epoch, number }
     }
 
     /// The number that the next name will have.
     pub fn next_number(&self) -> u32 {
-        self.named.load(Ordering::Relaxed)
+        self.next_number.load(Ordering::Relaxed)
     }
 }

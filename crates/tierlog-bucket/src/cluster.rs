@@ -1,9 +1,10 @@
-//! The object that makes a bucket a cluster's, and the probe that the store can fence.
+//! `meta/cluster`, the first object in a bucket, which holds the cluster's id. Also the probe that shows whether the
+//! store enforces create-if-absent, on which fencing depends.
 
 use bytes::Bytes;
 use tierlog_core::format::{Frozen, Need, Sectioned, Sections, SectionsBuilder, Tag};
 use tierlog_core::parts::envelope::Kind;
-use tierlog_core::{Format, Result, Token, err};
+use tierlog_core::{Error, ErrorKind, Format, Result, Token, err};
 
 use crate::Store;
 use crate::layout::CLUSTER;
@@ -11,12 +12,12 @@ use crate::layout::CLUSTER;
 const KIND: Kind = Kind::new(*b"CLUS").up_to(Format::V2);
 const HEAD: Tag = *b"HEAD";
 
-/// How a bucket was founded.
+/// What a bucket was initialised with.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Founded {
     /// The cluster's id.
     pub id: Token,
-    /// The format that it began in. The catalog may have raised it since.
+    /// The format that it began in. The catalog may have upgraded it since.
     pub format: Format,
 }
 
@@ -53,10 +54,13 @@ impl Founded {
     }
 }
 
-/// How the bucket was founded, or `None` if it is empty.
+/// What the bucket was initialised with, or `None` if it is empty.
+///
+/// A bucket that has lost only this object must not be taken for an empty one and be given a new id. So if `meta`
+/// holds anything else, it is an error.
 pub async fn read(store: &Store) -> Result<Option<Founded>> {
-    let hint = |error: tierlog_core::Error| match error.kind() {
-        tierlog_core::ErrorKind::Damaged => {
+    let hint = |error: Error| match error.kind() {
+        ErrorKind::Damaged => {
             err!(Damaged, "{error}; check that bucket.url and bucket.endpoint name tierlog's bucket")
         }
         _ => error,
@@ -68,11 +72,11 @@ pub async fn read(store: &Store) -> Result<Option<Founded>> {
     if store.list("meta", None).await?.iter().all(|object| object.size == 0) {
         return Ok(None);
     }
-    // Another broker may have founded the cluster between the two requests.
+    // Another broker may have initialised the bucket between the two requests.
     store.get_decoded(CLUSTER, Founded::decode).await?.map(Some).ok_or_else(|| store.missing(CLUSTER))
 }
 
-/// Founds a cluster in an empty bucket. The result is another's if that came first.
+/// Initialises an empty bucket with a new cluster id. If another broker does so first, it gives that broker's id.
 pub async fn found(store: &Store, format: Format) -> Result<Founded> {
     let founded = Founded { id: store.host().token(), format };
     match store.create(CLUSTER, &[founded.encode()]).await? {
@@ -81,7 +85,10 @@ pub async fn found(store: &Store, format: Format) -> Result<Founded> {
     }
 }
 
-/// Checks that the store enforces create-if-absent, by creating the cluster's object again with the same bytes.
+/// Checks that the store enforces create-if-absent.
+///
+/// Some stores ignore the condition, and there two brokers could both claim one epoch. So it creates `meta/cluster`
+/// again and expects a refusal. It sends the same bytes, so that a store that overwrites the object does no harm.
 pub async fn probe(store: &Store, founded: Founded) -> Result<()> {
     if store.refuses_to_replace(CLUSTER, founded.encode()).await? {
         return Ok(());

@@ -1,4 +1,7 @@
-//! Walking one partition's archived records, through the cache.
+//! Finding and reading one partition's archived blocks, through the cache. Decoding batches is left to the engine.
+
+use std::ops::Range;
+use std::sync::Arc;
 
 use futures_util::FutureExt;
 use futures_util::future::{BoxFuture, try_join_all};
@@ -7,11 +10,13 @@ use tierlog_core::{Bytes, Offset, PartitionId, Result, err};
 use crate::archive::{BlockRef, Share};
 use crate::cache::{Cache, Piece, Urgency};
 use crate::layout::Object;
+use crate::node::{Extent, Level, Node, Row, Target};
 use crate::piece::Salt;
-use crate::tree::{Extent, Level, Node, Row, Target};
 
 /// No real tree is this deep. It stops a damaged one that points at itself.
 const MAX_DEPTH: u8 = 32;
+/// One read gathers at most this many rows, however few bytes they hold, since each costs a request.
+const MAX_ROWS_PER_READ: usize = 64;
 
 /// A block, and the archive that it is in.
 #[derive(Clone, Debug)]
@@ -20,7 +25,7 @@ pub struct Block {
     pub object: Object,
     /// What it holds.
     pub extent: Extent,
-    range: std::ops::Range<u64>,
+    range: Range<u64>,
 }
 
 /// One partition's archived records.
@@ -32,21 +37,22 @@ pub struct History<'a> {
     urgency: Urgency,
 }
 
-/// Is shown each extent on the way down, and says whether to look inside it.
+/// A search calls this with each extent on the way down, and looks inside only those that it accepts.
 type Wanted<'a> = dyn FnMut(&Extent, Level) -> bool + Send + 'a;
 
 impl<'a> History<'a> {
-    /// A view for a reader that waits.
+    /// A view whose reads are [`Urgency::Waited`].
     pub fn new(cache: &'a Cache, root: &'a Node, partition: PartitionId) -> Self {
         Self { cache, root, partition, urgency: Urgency::Waited }
     }
 
-    /// The same view, for a reader of another kind.
+    /// The same view, with reads of another urgency.
     pub fn with(self, urgency: Urgency) -> Self {
         Self { urgency, ..self }
     }
 
-    /// The first block that ends after `from` and that `wanted` accepts, as it did every extent around it.
+    /// The first block that ends after `from` and that `wanted` accepts. It must also accept each larger extent
+    /// that contains the block.
     pub async fn seek(
         self,
         from: Offset,
@@ -55,7 +61,7 @@ impl<'a> History<'a> {
         self.seek_by_level(from, |extent, _| wanted(extent)).await
     }
 
-    /// The same, for a search that tells blocks from what is around them.
+    /// The same, for a search that needs to know whether an extent is a block or contains several.
     pub async fn seek_by_level(
         self,
         from: Offset,
@@ -67,27 +73,24 @@ impl<'a> History<'a> {
     /// The blocks from the one that holds `from`: enough for `max_bytes`, and none that starts at `until` or
     /// later. The directories of several archives are loaded together.
     pub async fn blocks(self, from: Offset, until: Offset, max_bytes: u64) -> Result<Vec<Block>> {
-        let mut shares = Vec::new();
-        self.shares_in(
-            self.root.rows_of(self.partition),
-            from..until,
-            &mut { max_bytes },
-            &mut shares,
-            MAX_DEPTH,
-        )
-        .await?;
+        let root_rows = self.root.rows_of(self.partition);
+        let mut wanted_bytes = max_bytes;
+        let mut rows = Vec::new();
+        self.gather_rows(root_rows, from..until, &mut wanted_bytes, &mut rows, MAX_DEPTH).await?;
         let mut loading = Vec::new();
-        for row in &shares {
+        for row in &rows {
             loading.push(self.blocks_of(row, from));
         }
+        let mut blocks = Vec::new();
         let mut bytes = 0;
-        let all = try_join_all(loading).await?.into_iter().flatten();
-        let within = all.take_while(|block| {
-            let wanted = bytes < max_bytes && block.extent.offsets.start < until;
+        for block in try_join_all(loading).await?.into_iter().flatten() {
+            if bytes >= max_bytes || block.extent.offsets.start >= until {
+                break;
+            }
             bytes = bytes.saturating_add(block.extent.bytes);
-            wanted
-        });
-        Ok(within.collect())
+            blocks.push(block);
+        }
+        Ok(blocks)
     }
 
     /// Whether a block is in memory.
@@ -121,13 +124,13 @@ impl<'a> History<'a> {
                 }
                 let found = match row.target {
                     Target::Rows => {
-                        self.seek_in(&self.rows_under(row, depth).await?, from, wanted, depth - 1).await?
+                        let rows = self.rows_under(row, depth).await?;
+                        self.seek_in(&rows, from, wanted, depth - 1).await?
                     }
-                    Target::Share => self
-                        .blocks_of(row, from)
-                        .await?
-                        .into_iter()
-                        .find(|block| wanted(&block.extent, Level::Leaf)),
+                    Target::Share => {
+                        let blocks = self.blocks_of(row, from).await?;
+                        blocks.into_iter().find(|block| wanted(&block.extent, Level::Leaf))
+                    }
                     Target::Block => self.blocks_of(row, from).await?.pop(),
                 };
                 if found.is_some() {
@@ -139,41 +142,36 @@ impl<'a> History<'a> {
         .boxed()
     }
 
-    /// Gathers rows that point into archives, until they are sure to hold `room` bytes.
-    fn shares_in<'b>(
+    /// Gathers the rows that point into archives, until they are estimated to hold `wanted_bytes` within `offsets`.
+    fn gather_rows<'b>(
         self,
         rows: &'b [Row],
-        offsets: std::ops::Range<Offset>,
-        room: &'b mut u64,
-        shares: &'b mut Vec<Row>,
+        offsets: Range<Offset>,
+        wanted_bytes: &'b mut u64,
+        gathered: &'b mut Vec<Row>,
         depth: u8,
     ) -> BoxFuture<'b, Result<()>>
     where
         'a: 'b,
     {
-        /// A walk over tiny shares ends after this many, each of which is a request.
-        const MAX_SHARES: usize = 64;
         async move {
             for row in rows {
                 let held = &row.extent.offsets;
-                if *room == 0 || held.start >= offsets.end || shares.len() == MAX_SHARES {
+                if *wanted_bytes == 0 || held.start >= offsets.end || gathered.len() == MAX_ROWS_PER_READ {
                     break;
-                } else if held.end <= offsets.start {
+                }
+                if held.end <= offsets.start {
                     continue;
-                } else if row.target == Target::Rows {
-                    self.shares_in(
-                        &self.rows_under(row, depth).await?,
-                        offsets.clone(),
-                        room,
-                        shares,
-                        depth - 1,
-                    )
-                    .await?;
+                }
+                if row.target == Target::Rows {
+                    let rows = self.rows_under(row, depth).await?;
+                    self.gather_rows(&rows, offsets.clone(), wanted_bytes, gathered, depth - 1).await?;
                 } else {
-                    let part =
-                        (held.end - held.start.max(offsets.start)) as f64 / (held.end - held.start) as f64;
-                    *room = room.saturating_sub((row.extent.bytes as f64 * part).ceil() as u64);
-                    shares.push(row.clone());
+                    let wanted_records = held.end - held.start.max(offsets.start);
+                    let fraction = wanted_records as f64 / (held.end - held.start) as f64;
+                    let bytes = (row.extent.bytes as f64 * fraction).ceil() as u64;
+                    *wanted_bytes = wanted_bytes.saturating_sub(bytes);
+                    gathered.push(row.clone());
                 }
             }
             Ok(())
@@ -181,7 +179,7 @@ impl<'a> History<'a> {
         .boxed()
     }
 
-    async fn rows_under(self, row: &Row, depth: u8) -> Result<std::sync::Arc<Vec<Row>>> {
+    async fn rows_under(self, row: &Row, depth: u8) -> Result<Arc<Vec<Row>>> {
         if depth == 0 {
             return Err(err!(Damaged, "page {} of the manifest is part of a loop", row.object));
         }

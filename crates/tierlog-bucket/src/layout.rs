@@ -1,4 +1,4 @@
-//! The names of objects.
+//! The names of objects. What is in each is left to the module that writes it.
 //!
 //! ```text
 //! meta/cluster                                   the cluster's id
@@ -56,7 +56,7 @@ impl fmt::Display for Object {
 }
 
 impl Object {
-    /// The object of this kind with this last part of its key.
+    /// Parses `name`, which is the last part of a key.
     pub fn parse(kind: ObjectKind, name: &str) -> Option<Self> {
         let [position, epoch, number] = numbers(name, [20, 10, 10])?;
         Some(Self {
@@ -109,16 +109,24 @@ impl Layout {
     }
 }
 
-/// The numbers in a name, if it has just these widths of digits with dashes between.
+/// The numbers in a name, if it is made of groups of digits of exactly these widths, with dashes between.
 pub(crate) fn numbers<const N: usize>(name: &str, widths: [usize; N]) -> Option<[u64; N]> {
     let mut parts = name.split('-');
     let mut numbers = [0; N];
     for (number, width) in numbers.iter_mut().zip(widths) {
-        let digits =
-            parts.next().filter(|part| part.len() == width && part.bytes().all(|b| b.is_ascii_digit()))?;
+        let digits = parts.next()?;
+        if digits.len() != width || !digits.bytes().all(|byte| byte.is_ascii_digit()) {
+            return None;
+        }
         *number = digits.parse().ok()?;
     }
     parts.next().is_none().then_some(numbers)
+}
+
+/// The epoch in the name of a claim.
+pub(crate) fn epoch(name: &str) -> Option<Epoch> {
+    let [epoch] = numbers(name, [10])?;
+    Some(Epoch(epoch.try_into().ok()?))
 }
 
 /// The epoch and the number in the name of a manifest or a chunk.

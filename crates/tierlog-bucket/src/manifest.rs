@@ -1,4 +1,8 @@
 //! The manifest: what a log has in the bucket, and the state needed to carry on from there.
+//!
+//! Writing a manifest is what commits an archive, an index run or a page: until then nothing refers to it. This module
+//! has the manifest's format and its requests. The state inside it is the engine's, and so is the choice of when to
+//! commit.
 
 use std::ops::Range;
 use std::sync::Arc;
@@ -9,10 +13,10 @@ use tierlog_core::format::{Frozen, Need, Sectioned, Sections, SectionsBuilder, T
 use tierlog_core::parts::envelope::Kind;
 use tierlog_core::{Epoch, Format, Offset, PartitionId, Position, Result, Token, err};
 
+use crate::chunk::ChunkRef;
 use crate::layout::{self, Layout, Object};
+use crate::node::Node;
 use crate::runs::Run;
-use crate::tail::ChunkRef;
-use crate::tree::Node;
 use crate::{Leadership, Store};
 
 const KIND: Kind = Kind::new(*b"MANI").up_to(Format::V2);
@@ -42,9 +46,11 @@ pub struct Manifest<S> {
 pub struct Contents {
     /// Every live record before this position is in an archive.
     pub archived: Position,
-    /// From where each epoch shipped chunks. An epoch's chunks count only up to where the next one's start, so
-    /// that one which lands after a takeover is ignored.
-    pub shippers: Vec<(Epoch, Position)>,
+    /// Where each epoch's chunks start, oldest first.
+    ///
+    /// An old leader's chunk can land after a failover, at positions where the new leader has written other records.
+    /// So an epoch's chunks count only up to where the next epoch's start, and the late chunk is ignored.
+    pub tail_starts: Vec<TailStart>,
     /// Records before this position may be on the leader's disk alone, because offloading was off.
     pub local_only_until: Position,
     /// The archives.
@@ -53,18 +59,29 @@ pub struct Contents {
     pub runs: Vec<Run>,
     /// Objects that are no longer used, and wait to be deleted. Oldest first.
     pub condemned: Vec<Condemned>,
-    /// The offsets that a repair gave up, in order. Reads pass over these, and over no other gap.
+    /// The offsets that a repair gave up, in order. Reads skip these, and fail at any other gap.
     pub given_up: Vec<(PartitionId, Range<Offset>)>,
 }
 
-/// An object that waits out `delete_grace`.
+/// The position from which one epoch's leader uploads chunks.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct TailStart {
+    /// The epoch.
+    pub epoch: Epoch,
+    /// The position of its first chunk.
+    pub position: Position,
+}
+
+/// An object that is marked for deletion. It is kept for `bucket.delete_grace`, since a reader may still hold a
+/// manifest that lists it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Condemned {
     /// The object.
     pub object: Object,
     /// Its size.
     pub size: u64,
-    /// Whether it was ever committed. An orphan may hold records of a history that was given up.
+    /// Whether a manifest ever listed it. One that none did may hold a fenced leader's diverged records, so nothing
+    /// may be restored from it.
     pub was_committed: bool,
     /// When it went out of use.
     pub since_ms: i64,
@@ -73,30 +90,40 @@ pub struct Condemned {
 impl Contents {
     /// Whether a chunk is part of the log, and not archived yet.
     pub fn counts(&self, chunk: &ChunkRef) -> bool {
-        let Some(index) = self.shippers.iter().position(|(epoch, _)| *epoch == chunk.epoch) else {
+        let Some(index) = self.tail_starts.iter().position(|start| start.epoch == chunk.epoch) else {
             return false;
         };
-        let until = self.shippers.get(index + 1).map_or(Position::MAX, |(_, start)| *start);
-        (self.shippers[index].1..until).contains(&chunk.start) && chunk.end > self.archived
+        let from = self.tail_starts[index].position;
+        let until = self.tail_starts.get(index + 1).map_or(Position::MAX, |next| next.position);
+        (from..until).contains(&chunk.start) && chunk.end > self.archived
     }
 
-    /// Notes that `epoch` ships from `start`, and forgets epochs that have nothing left in the tail.
+    /// Notes that `epoch` uploads chunks from `start`, and forgets epochs that have nothing left in the tail.
     pub fn begin_shipping(&mut self, epoch: Epoch, start: Position) {
-        self.shippers.push((epoch, start));
-        let ends: Vec<_> = self.shippers.iter().skip(1).map(|(_, start)| *start).collect();
-        let mut ends = ends.into_iter();
-        self.shippers.retain(|(_, start)| ends.next().is_none_or(|end| end > self.archived.max(*start)));
+        let newest = TailStart { epoch, position: start };
+        self.tail_starts.push(newest);
+        let mut kept = Vec::new();
+        for pair in self.tail_starts.windows(2) {
+            let unarchived = pair[0].position.max(self.archived)..pair[1].position;
+            if !unarchived.is_empty() {
+                kept.push(pair[0]);
+            }
+        }
+        kept.push(newest);
+        self.tail_starts = kept;
     }
 
     /// `offset`, or the first one after it that was not given up.
-    pub fn past_losses(&self, partition: PartitionId, offset: Offset) -> Offset {
-        let skip = |at, (of, lost): &(PartitionId, Range<Offset>)| {
-            if *of == partition && lost.contains(&at) { lost.end } else { at }
-        };
-        self.given_up.iter().fold(offset, skip)
+    pub fn past_losses(&self, partition: PartitionId, mut offset: Offset) -> Offset {
+        for (lost_in, lost) in &self.given_up {
+            if *lost_in == partition && lost.contains(&offset) {
+                offset = lost.end;
+            }
+        }
+        offset
     }
 
-    /// Takes committed objects out of use.
+    /// Marks objects that a manifest has listed for deletion.
     pub fn condemn(&mut self, objects: impl IntoIterator<Item = (Object, u64)>, now_ms: i64) {
         let condemn = |(object, size)| Condemned { object, size, was_committed: true, since_ms: now_ms };
         self.condemned.extend(objects.into_iter().map(condemn));
@@ -137,20 +164,28 @@ impl<S: Sectioned> Manifest<S> {
         Ok(listed.iter().filter_map(|manifest| layout::epoch_and_number(&manifest.name)).collect())
     }
 
-    /// A log's newest manifest. If that is damaged, no older one is taken in its place.
+    /// A log's newest manifest.
+    ///
+    /// If that is damaged or missing, it is an error, and no older one is read in its place. An older one lacks the
+    /// latest archives, whose chunks may have been deleted, so acknowledged records would silently disappear.
     pub async fn newest(store: &Store, layout: Layout) -> Result<Option<Self>> {
         let mut vanished = None;
-        while let Some(name @ (epoch, number)) = Self::list(store, layout).await?.pop() {
+        while let Some((epoch, number)) = Self::list(store, layout).await?.pop() {
             let key = layout.manifest(epoch, number);
             match store.get_decoded(&key, Self::decode).await? {
-                Some(manifest) if (manifest.epoch, manifest.number) == name => return Ok(Some(manifest)),
+                Some(manifest) if manifest.epoch == epoch && manifest.number == number => {
+                    return Ok(Some(manifest));
+                }
                 Some(_) => return Err(store.blame(&key, err!(Damaged, "it holds another manifest"))),
-                None if vanished.replace(name) == Some(name) => return Err(store.missing(&key)),
-                // It was superseded between the two requests.
-                None => {}
+                None if vanished.as_ref() == Some(&key) => return Err(store.missing(&key)),
+                // The leader wrote a newer one and deleted this one between the two requests, so list again.
+                None => vanished = Some(key),
             }
         }
-        vanished.map_or(Ok(None), |(epoch, number)| Err(store.missing(&layout.manifest(epoch, number))))
+        match vanished {
+            Some(key) => Err(store.missing(&key)),
+            None => Ok(None),
+        }
     }
 
     /// Its stored form.
@@ -158,7 +193,7 @@ impl<S: Sectioned> Manifest<S> {
         KIND.encode_in(self.format, self).into()
     }
 
-    /// What [`encode`](Self::encode) gave.
+    /// Reads what [`encode`](Self::encode) gave.
     pub fn decode(bytes: &[u8]) -> Result<Self> {
         KIND.decode_any(bytes).map(|(_, manifest)| manifest)
     }
@@ -178,28 +213,33 @@ impl<S: Sectioned> Manifest<S> {
         }
     }
 
-    /// Gives a log that is about to be added that manifest, so that a log with none is known to have lost it.
+    /// Writes the [`empty`](Self::empty) manifest of a log that is about to be added to the catalog.
+    ///
+    /// A log whose manifests were lost would otherwise look new, and start again from nothing. With this written
+    /// first, a log that has no manifest is known to be damaged.
     pub async fn begin(store: &Store, layout: Layout) -> Result<()>
     where
         S: Default,
     {
-        store.create(&layout.manifest(Epoch(0), 0), &[Self::empty().encode()]).await.map(drop)
+        store.create(&layout.manifest(Epoch(0), 0), &[Self::empty().encode()]).await?;
+        Ok(())
     }
 
-    /// Writes what [`encode`](Self::encode) gave. Leadership must be checked before anything relies on that.
+    /// Writes what [`encode`](Self::encode) gave. A fenced leader's write succeeds too, so
+    /// [`Leadership::check_strictly`] must pass before anything is acknowledged or deleted because of it.
     pub async fn write(&self, leader: &Leadership, encoded: Bytes) -> Result<()> {
         leader.store.create_own(&leader.layout.manifest(self.epoch, self.number), &[encoded]).await
     }
 
-    /// Deletes the manifests before this one, which must have been written and checked.
+    /// Deletes the manifests before this one.
+    ///
+    /// This one must have been written and have passed the fencing check. Otherwise a new leader may have started
+    /// from an older one, which is then still needed.
     pub async fn delete_superseded(&self, leader: &Leadership) -> Result<()> {
-        let older = Self::list(&leader.store, leader.layout)
-            .await?
-            .into_iter()
-            .filter(|name| *name < (self.epoch, self.number));
-        leader
-            .store
-            .delete(&older.map(|(epoch, number)| leader.layout.manifest(epoch, number)).collect::<Vec<_>>())
-            .await
+        let Leadership { store, layout, .. } = leader;
+        let mut names = Self::list(store, *layout).await?;
+        names.retain(|name| *name < (self.epoch, self.number));
+        let keys: Vec<_> = names.into_iter().map(|(epoch, number)| layout.manifest(epoch, number)).collect();
+        store.delete(&keys).await
     }
 }

@@ -1,4 +1,4 @@
-//! Warnings about file systems that do not give what the log relies on.
+//! Warnings about file systems that lack a guarantee that the log relies on. They never stop a start.
 
 use std::path::Path;
 
@@ -19,9 +19,8 @@ pub(crate) fn warn_of_bucket(directory: &Path) {
 
 fn warn(setting: &str, directory: &Path, hazard: fn(&Mount<'_>) -> Option<&'static str>) {
     // Only Linux has the table.
-    let (Ok(table), Ok(path)) = (std::fs::read("/proc/self/mounts"), directory.canonicalize()) else {
-        return;
-    };
+    let Ok(table) = std::fs::read("/proc/self/mounts") else { return };
+    let Ok(path) = directory.canonicalize() else { return };
     let table = String::from_utf8_lossy(&table);
     if let Some(mount) = mount_of(&path, &table)
         && let Some(hazard) = hazard(&mount)
@@ -30,8 +29,9 @@ fn warn(setting: &str, directory: &Path, hazard: fn(&Mount<'_>) -> Option<&'stat
     }
 }
 
-/// A leader learns that it is fenced by looking for the next epoch's claim. A client that remembers that the name
-/// was absent hides the claim, and the old leader goes on acknowledging writes that its successor never sees.
+/// A leader learns that it is fenced by looking for the next epoch's claim. A network file system that caches
+/// the absence of that name hides the claim, and the old leader goes on acknowledging writes that the new leader never
+/// sees. So a bucket needs a file system that asks its server each time.
 fn bucket_hazard(mount: &Mount<'_>) -> Option<&'static str> {
     let has_option = |wanted: &[&str]| mount.options.split(',').any(|option| wanted.contains(&option));
     match mount.file_system {

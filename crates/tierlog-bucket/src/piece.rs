@@ -8,25 +8,32 @@
 //! expects, so a sound piece from the wrong place fails too.
 
 use std::cell::RefCell;
+use std::ops::Range;
 
 use bytes::{Buf, BufMut, Bytes};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 use tierlog_core::parts::envelope;
 use tierlog_core::{Offset, PartitionId, Result, err, limits};
+use zstd::zstd_safe::{CCtx, DCtx};
 
 use crate::layout::Object;
 
 pub(crate) const HEADER_BYTES: usize = 13;
 /// The largest piece is a block of one largest batch.
 pub(crate) const MAX_BYTES: usize = 2 * limits::BATCH_BYTES;
+const CODEC_NONE: u8 = 0;
+const CODEC_ZSTD: u8 = 1;
 const ZSTD_LEVEL: i32 = 1;
+/// A value of up to this size is not worth compressing.
+const SMALL_VALUE_BYTES: usize = 256;
 
 thread_local! {
-    static PACKER: RefCell<zstd::zstd_safe::CCtx<'static>> = RefCell::new(zstd::zstd_safe::CCtx::create());
-    static UNPACKER: RefCell<zstd::zstd_safe::DCtx<'static>> = RefCell::new(zstd::zstd_safe::DCtx::create());
+    static COMPRESSOR: RefCell<CCtx<'static>> = RefCell::new(CCtx::create());
+    static DECOMPRESSOR: RefCell<DCtx<'static>> = RefCell::new(DCtx::create());
 }
 
+/// Says which piece a reader expects.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) struct Salt([u64; 2]);
 
@@ -36,6 +43,7 @@ impl Salt {
         Self([partition.0, first.0])
     }
 
+    /// The salt of any other piece: its object, and where it starts in that.
     pub(crate) fn at(object: Object, start: u64) -> Self {
         Self([u64::from(object.epoch.0) << 32 | u64::from(object.number), start])
     }
@@ -50,29 +58,47 @@ impl Salt {
 
 /// Makes a piece. It is compressed only if that is asked for and saves a sixteenth.
 pub(crate) fn seal(plain: &[u8], salt: Salt, compress: bool) -> Bytes {
-    let mut packed = Vec::with_capacity(if compress { plain.len() - plain.len() / 16 } else { 0 });
-    let pays =
-        compress && PACKER.with_borrow_mut(|packer| packer.compress(&mut packed, plain, ZSTD_LEVEL).is_ok());
-    let content = if pays { &packed } else { plain };
+    let compressed = if compress { compress_if_smaller(plain) } else { None };
+    let codec = if compressed.is_some() { CODEC_ZSTD } else { CODEC_NONE };
+    let content = compressed.as_deref().unwrap_or(plain);
     let mut piece = Vec::with_capacity(HEADER_BYTES + content.len());
     piece.put_u32_le(0);
     piece.put_u32_le(content.len() as u32);
     piece.put_u32_le(plain.len() as u32);
-    piece.put_u8(pays.into());
+    piece.put_u8(codec);
     piece.put_slice(content);
     let crc = salt.checksum(&piece);
     piece[..4].copy_from_slice(&crc.to_le_bytes());
     piece.into()
 }
 
+fn compress_if_smaller(plain: &[u8]) -> Option<Vec<u8>> {
+    // zstd fails if its output does not fit in this capacity.
+    let mut compressed = Vec::with_capacity(plain.len() - plain.len() / 16);
+    COMPRESSOR.with_borrow_mut(|zstd| zstd.compress(&mut compressed, plain, ZSTD_LEVEL)).ok()?;
+    Some(compressed)
+}
+
+fn decompress(content: &[u8], plain_bytes: usize) -> Option<Vec<u8>> {
+    if plain_bytes > MAX_BYTES {
+        return None;
+    }
+    let mut plain = Vec::with_capacity(plain_bytes);
+    DECOMPRESSOR.with_borrow_mut(|zstd| zstd.decompress(&mut plain, content)).ok()?;
+    Some(plain)
+}
+
+/// Makes a piece of a value in postcard's encoding.
 pub(crate) fn seal_value(value: &(impl Serialize + ?Sized), salt: Salt) -> Bytes {
     let plain = postcard::to_stdvec(value).expect("stored types can be encoded");
-    seal(&plain, salt, plain.len() > 256)
+    seal(&plain, salt, plain.len() > SMALL_VALUE_BYTES)
 }
 
 /// The size that the piece at the front of `bytes` claims, once its header is there.
 pub(crate) fn claimed_size(bytes: &[u8]) -> Option<usize> {
-    Some(HEADER_BYTES + (&bytes.get(..HEADER_BYTES)?[4..]).get_u32_le() as usize)
+    let header = bytes.get(..HEADER_BYTES)?;
+    let stored_bytes = (&header[4..]).get_u32_le();
+    Some(HEADER_BYTES + stored_bytes as usize)
 }
 
 pub(crate) fn check(piece: &[u8], salt: Salt) -> Result<()> {
@@ -88,12 +114,8 @@ pub(crate) fn open(piece: &[u8], salt: Salt) -> Result<Bytes> {
     let length = (&piece[8..]).get_u32_le() as usize;
     let content = &piece[HEADER_BYTES..];
     let plain = match piece[12] {
-        0 => Some(content.to_vec()),
-        1 if length <= MAX_BYTES => {
-            let mut plain = Vec::with_capacity(length);
-            UNPACKER.with_borrow_mut(|unpacker| unpacker.decompress(&mut plain, content)).ok().map(|_| plain)
-        }
-        1 => None,
+        CODEC_NONE => Some(content.to_vec()),
+        CODEC_ZSTD => decompress(content, length),
         codec => return Err(err!(Unsupported, "a part of it has the unknown codec {codec}: upgrade")),
     };
     plain
@@ -111,15 +133,17 @@ pub(crate) fn values<T: DeserializeOwned>(
     mut bytes: &[u8],
     object: Object,
     mut start: u64,
-) -> Result<Vec<(std::ops::Range<u64>, T)>> {
+) -> Result<Vec<(Range<u64>, T)>> {
     let mut values = Vec::new();
     while !bytes.is_empty() {
-        let piece;
-        (piece, bytes) =
-            bytes.split_at(claimed_size(bytes).map_or(bytes.len(), |size| size.min(bytes.len())));
-        let range = start..start + piece.len() as u64;
-        start = range.end;
-        values.push((range.clone(), parse(&open(piece, Salt::at(object, range.start))?)?));
+        // A piece that is truncated takes all that is left, and then fails its check.
+        let size = claimed_size(bytes).map_or(bytes.len(), |size| size.min(bytes.len()));
+        let (piece, rest) = bytes.split_at(size);
+        let plain = open(piece, Salt::at(object, start))?;
+        let end = start + size as u64;
+        values.push((start..end, parse(&plain)?));
+        start = end;
+        bytes = rest;
     }
     Ok(values)
 }

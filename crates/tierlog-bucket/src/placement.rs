@@ -1,14 +1,17 @@
-//! Which log carries each partition from which offset, and each group. It follows from the catalog's entries alone.
+//! Which log holds each partition, from which offset, and which holds each consumer group's commits.
+//!
+//! It follows from the catalog's entries alone, so every broker that has read as far agrees. Storing and ordering those
+//! entries is left to `catalog`.
 
-use std::collections::{BTreeMap, VecDeque};
+use std::collections::BTreeMap;
 use std::ops::Range;
 
 use serde::{Deserialize, Serialize};
 use tierlog_core::format::as_v1;
 use tierlog_core::parts::Handover;
-use tierlog_core::{Epoch, LogId, Offset, PartitionId, Result, Topic, TopicChange, err, limits};
+use tierlog_core::{Epoch, LogId, Offset, PartitionId, Result, Topic, err, limits};
 
-/// The part of a partition's life that it spends on one log.
+/// The assignment of a partition to one log, which lasts until the partition's next move.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Assignment {
     /// The log.
@@ -21,26 +24,29 @@ pub struct Assignment {
     pub entry: u64,
 }
 
-/// A partition that one log has closed, and that goes on in another.
+/// The move of a partition that one log has closed, and that continues in another.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Move {
     /// The partition.
     pub partition: PartitionId,
-    /// The entry of the stay that ends, so that a move is made once however many report it.
+    /// The [`entry`](Assignment::entry) of the assignment that ends.
+    ///
+    /// After a failover, both the old leader and the new one may record the same move. A move applies only while this
+    /// assignment is the current one, so the second has no effect, even if the partition has moved back meanwhile.
     pub after: u64,
     /// Its next log.
     pub to: LogId,
-    /// Its state.
+    /// The state that the next log starts the partition with.
     #[serde(with = "as_v1")]
     pub handover: Handover,
 }
 
-/// One of the 256 sets of groups, which stay together on one log.
+/// One of 256 hash slots for consumer groups. The commits of all groups in a slot are in one log.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub struct Slot(u8);
 
 impl Slot {
-    /// A group's slot. Stored commits rely on it, so the function never changes.
+    /// A group's slot. The function must never change, or stored commits would be looked for in the wrong log.
     pub fn of(group: &str) -> Self {
         Self(crc32fast::hash(group.as_bytes()) as u8)
     }
@@ -50,55 +56,22 @@ impl Slot {
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub(crate) enum Change {
     /// The bucket becomes a cluster's. These slots have commits in log 0, and stay there.
-    Found(Vec<Slot>),
+    BecomeCluster(Vec<Slot>),
     AddLog,
     /// A slot is used for the first time.
     Assign(Slot),
     Move(Vec<Move>),
 }
 
-/// The last changes to topics that a broker has read, so that it can tell brokers which cannot read them.
-#[derive(Debug)]
-pub struct RecentChanges {
-    complete_after: u64,
-    changes: VecDeque<(u64, TopicChange)>,
-}
-
-impl RecentChanges {
-    const KEPT: usize = 256;
-
-    pub(crate) fn after(entry: u64) -> Self {
-        Self { complete_after: entry, changes: VecDeque::new() }
-    }
-
-    pub(crate) fn push(&mut self, entry: u64, change: TopicChange) {
-        self.changes.push_back((entry, change));
-        if self.changes.len() > Self::KEPT
-            && let Some((forgotten, _)) = self.changes.pop_front()
-        {
-            self.complete_after = forgotten;
-        }
-    }
-
-    /// Every change after this catalog entry is here.
-    pub fn complete_after(&self) -> u64 {
-        self.complete_after
-    }
-
-    /// Each change with the number of its entry, oldest first.
-    pub fn iter(&self) -> impl Iterator<Item = (u64, &TopicChange)> {
-        self.changes.iter().map(|(entry, change)| (*entry, change))
-    }
-}
-
-/// Where everything is. A broker alone has all of it in log 0.
+/// Where every partition and group is. A standalone broker has them all in log 0.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Placement {
     is_cluster: bool,
     next_partition_id: PartitionId,
-    /// For each log after log 0, the first partition that was made after it. New partitions go round the logs in turn.
+    /// For each log after log 0, the first partition that was created after it. New partitions are assigned
+    /// round-robin to the logs that exist then, so adding a log moves none.
     added: Vec<PartitionId>,
-    /// The stays after a partition's first.
+    /// Each moved partition's assignments after its first.
     moved: BTreeMap<PartitionId, Vec<Assignment>>,
     slots: BTreeMap<Slot, LogId>,
 }
@@ -121,22 +94,21 @@ impl Placement {
 
     /// Where a partition is now.
     pub fn assignment(&self, partition: PartitionId) -> Assignment {
-        self.moved
-            .get(&partition)
-            .and_then(|later| later.last())
-            .copied()
-            .unwrap_or_else(|| self.first_stay(partition))
+        match self.moved.get(&partition).and_then(|later| later.last()) {
+            Some(current) => *current,
+            None => self.first_assignment(partition),
+        }
     }
 
-    /// Each of a partition's stays in order, with its offsets. The last has no end.
+    /// Each of a partition's assignments in order, with its offsets. The last has no end.
     pub fn assignments(&self, partition: PartitionId) -> Vec<(Assignment, Range<Offset>)> {
         let later = self.moved.get(&partition).map_or(&[][..], Vec::as_slice);
         let ends = later.iter().map(|next| next.from).chain([Offset::MAX]);
-        let all = [self.first_stay(partition)].into_iter().chain(later.iter().copied());
+        let all = [self.first_assignment(partition)].into_iter().chain(later.iter().copied());
         all.zip(ends).map(|(assignment, end)| (assignment, assignment.from..end)).collect()
     }
 
-    /// The partitions that have ever moved, each with its present stay.
+    /// The partitions that have ever moved, each with its current assignment.
     pub fn moved(&self) -> impl Iterator<Item = (PartitionId, Assignment)> {
         self.moved.keys().map(|partition| (*partition, self.assignment(*partition)))
     }
@@ -151,7 +123,7 @@ impl Placement {
         !self.is_cluster || self.slots.values().any(|assigned| *assigned == log)
     }
 
-    fn first_stay(&self, partition: PartitionId) -> Assignment {
+    fn first_assignment(&self, partition: PartitionId) -> Assignment {
         let logs = self.added.partition_point(|first| *first <= partition) as u64 + 1;
         Assignment { log: LogId((partition.0 % logs) as u16), ..Assignment::default() }
     }
@@ -161,12 +133,12 @@ impl Placement {
         self.next_partition_id = self.next_partition_id.max(next.unwrap_or_default());
     }
 
-    pub(crate) fn retain_shards(&mut self, keep: impl Fn(PartitionId) -> bool) {
+    pub(crate) fn retain_partitions(&mut self, keep: impl Fn(PartitionId) -> bool) {
         self.moved.retain(|partition, _| keep(*partition));
     }
 
     /// Whether a move is still to be made.
-    pub(crate) fn awaits(&self, it: &Move) -> bool {
+    pub(crate) fn is_pending(&self, it: &Move) -> bool {
         let assignment = self.assignment(it.partition);
         assignment.entry == it.after
             && assignment.from <= it.handover.next
@@ -178,7 +150,7 @@ impl Placement {
             Change::AddLog if self.logs().len() >= limits::LOGS => {
                 Err(err!(LimitReached, "a cluster may have {} logs", limits::LOGS))
             }
-            Change::Move(moves) if !moves.iter().all(|it| self.awaits(it)) => {
+            Change::Move(moves) if !moves.iter().all(|it| self.is_pending(it)) => {
                 Err(err!(InvalidRequest, "it moves a partition from where that is not"))
             }
             _ => Ok(()),
@@ -187,7 +159,7 @@ impl Placement {
 
     pub(crate) fn apply(&mut self, entry: u64, change: Change) {
         match change {
-            Change::Found(used) => {
+            Change::BecomeCluster(used) => {
                 self.is_cluster = true;
                 self.slots.extend(used.into_iter().map(|slot| (slot, LogId(0))));
             }
@@ -215,15 +187,19 @@ mod tests {
     #[test]
     fn adding_a_log_remaps_no_partition_and_no_group() {
         let mut placement = Placement::default();
-        let [old, new] = ["billing", "audit"].map(Slot::of);
+        let old = Slot::of("billing");
+        let new = Slot::of("audit");
         placement.next_partition_id = PartitionId(3);
-        [Change::Found(vec![old]), Change::AddLog].into_iter().for_each(|change| placement.apply(1, change));
+        placement.apply(1, Change::BecomeCluster(vec![old]));
+        placement.apply(1, Change::AddLog);
         assert_eq!(placement.log_of(new), None);
         placement.next_partition_id = PartitionId(6);
-        [Change::Assign(new), Change::AddLog].into_iter().for_each(|change| placement.apply(1, change));
+        placement.apply(1, Change::Assign(new));
+        placement.apply(1, Change::AddLog);
         let logs = Vec::from_iter((0..9).map(|partition| placement.assignment(PartitionId(partition)).log.0));
         assert_eq!(logs, [0, 0, 0, 1, 0, 1, 0, 1, 2]);
-        assert_eq!([old, new].map(|slot| placement.log_of(slot)), [Some(LogId(0)), Some(LogId(1))]);
+        assert_eq!(placement.log_of(old), Some(LogId(0)));
+        assert_eq!(placement.log_of(new), Some(LogId(1)));
     }
 
     #[test]

@@ -1,9 +1,10 @@
-//! The cache's disk tier: a file for each piece, as it is stored. Nothing is synced or kept across starts, and
+//! The cache's disk tier: a file for each piece, as it is stored. Nothing is fsynced or kept across starts, and
 //! a file that cannot be written or fails its checksum is just a miss.
 
 use std::fs;
 use std::path::{Path, PathBuf};
 
+use moka::notification::RemovalCause;
 use moka::policy::EvictionPolicy;
 
 use super::Key;
@@ -17,35 +18,39 @@ pub(super) struct DiskCache {
     files: moka::sync::Cache<Key, u32>,
 }
 
-fn path(dir: &Path, ((log, object), start): &Key) -> PathBuf {
+fn path(dir: &Path, Key { log, object, start }: &Key) -> PathBuf {
     dir.join(format!("{log}-{object}-{start}"))
 }
 
 impl DiskCache {
     /// Empties the directory, and uses it unless `max_bytes` is 0.
     pub(super) fn new(dir: PathBuf, max_bytes: u64) -> Option<Self> {
-        let _absent_otherwise = fs::remove_dir_all(&dir);
+        // It fails if the directory is absent. Files that remain are never read.
+        let _ = fs::remove_dir_all(&dir);
         if max_bytes == 0 {
             return None;
         }
-        fs::create_dir_all(&dir)
-            .inspect_err(|error| tracing::warn!("no disk cache in {dir:?}: {error}"))
-            .ok()?;
+        if let Err(error) = fs::create_dir_all(&dir) {
+            tracing::warn!("no disk cache in {dir:?}: {error}");
+            return None;
+        }
         let evicted_from = dir.clone();
         let files = moka::sync::Cache::builder()
             .eviction_policy(EvictionPolicy::lru())
             .max_capacity(max_bytes)
             .weigher(|_, size| *size)
             .eviction_listener(move |key, _, cause| {
-                if cause != moka::notification::RemovalCause::Replaced {
-                    let _gone_already_otherwise = fs::remove_file(path(&evicted_from, &key));
+                if cause != RemovalCause::Replaced {
+                    // The file may have gone already.
+                    let _ = fs::remove_file(path(&evicted_from, &key));
                 }
             });
         Some(Self { dir, files: files.build() })
     }
 
     pub(super) fn get(&self, key: Key) -> Option<Vec<u8>> {
-        self.files.get(&key).and_then(|_| fs::read(path(&self.dir, &key)).ok())
+        self.files.get(&key)?;
+        fs::read(path(&self.dir, &key)).ok()
     }
 
     pub(super) fn put(&self, key: Key, stored: &[u8]) {
@@ -58,7 +63,9 @@ impl DiskCache {
     }
 
     pub(super) fn clear(&self) {
-        self.files.iter().for_each(|(key, _)| self.files.invalidate(&*key));
+        for (key, _) in self.files.iter() {
+            self.files.invalidate(&*key);
+        }
         self.files.run_pending_tasks();
     }
 

@@ -4,6 +4,7 @@ use std::collections::VecDeque;
 use std::sync::atomic::Ordering;
 use std::time::Duration;
 
+use bytes::Bytes;
 use tierlog_core::{Result, err};
 use tokio::sync::{Semaphore, SemaphorePermit};
 
@@ -13,13 +14,13 @@ use crate::layout::Layout;
 use crate::piece;
 
 /// Long enough for the other pieces of the same read to be queued, so that neighbours share a request.
-const GATHER: Duration = Duration::from_millis(1);
+const LINGER: Duration = Duration::from_millis(1);
 
 /// Downloads may hold as much memory as the cache does, and at least this: two of the largest batches.
-const LEAST_BUDGET_BYTES: u64 = 128 << 20;
+const MIN_BUDGET_BYTES: u64 = 128 << 20;
 
 /// The memory that all downloads together may hold. A limit on requests alone would let each hold a batch of
-/// 32 MiB, twice over.
+/// 32 MiB twice: as it is stored, and decoded.
 #[derive(Debug)]
 pub(super) struct Budget {
     limit_bytes: u32,
@@ -28,7 +29,7 @@ pub(super) struct Budget {
 
 impl Budget {
     pub(super) fn for_cache_of(memory_bytes: u64) -> Self {
-        let limit_bytes = u32::try_from(memory_bytes.max(LEAST_BUDGET_BYTES)).unwrap_or(u32::MAX);
+        let limit_bytes = u32::try_from(memory_bytes.max(MIN_BUDGET_BYTES)).unwrap_or(u32::MAX);
         Self { limit_bytes, free_bytes: Semaphore::new(limit_bytes as usize) }
     }
 
@@ -43,14 +44,15 @@ impl Budget {
 /// Downloads until the queue is empty.
 pub(super) async fn work(cache: Cache) {
     loop {
-        tokio::time::sleep(GATHER).await;
-        let Some(mut jobs) = cache.0.queue.lock().take() else { return };
-        let _memory = cache.0.budget.reserve(&jobs).await;
-        if cache.0.disk.is_some() {
+        tokio::time::sleep(LINGER).await;
+        let Some(mut jobs) = cache.inner.queue.lock().take() else { return };
+        let _memory = cache.inner.budget.reserve(&jobs).await;
+        if cache.inner.disk.is_some() {
             let cache = cache.clone();
-            let host = cache.0.store.host().clone();
+            let host = cache.inner.store.host().clone();
             jobs = host.blocking(move || Ok(cache.finish_from_disk(jobs))).await.unwrap_or_default();
         }
+        // The pieces that were on disk leave gaps, and each run between them is a request of its own.
         while let Some(first) = jobs.pop_front() {
             let mut run = vec![first];
             while let Some(next) =
@@ -66,18 +68,19 @@ pub(super) async fn work(cache: Cache) {
 impl Cache {
     /// Finishes the jobs whose pieces are sound on disk, and gives the others.
     fn finish_from_disk(&self, jobs: VecDeque<Job>) -> VecDeque<Job> {
-        let unfinished = |job: Job| {
-            let stored = self.0.disk.as_ref().and_then(|disk| disk.get(job.key));
-            let Some(decoded) = stored.and_then(|stored| decode(&job, &stored).ok()) else {
-                return Some(job);
-            };
-            self.0.hits.fetch_add(1, Ordering::Relaxed);
-            self.finish(job, Ok(decoded));
-            None
-        };
-        let left = jobs.into_iter().filter_map(unfinished).collect();
+        let mut left = VecDeque::new();
+        for job in jobs {
+            let stored = self.inner.disk.as_ref().and_then(|disk| disk.get(job.key));
+            match stored.map(|stored| decode(&job, &stored)) {
+                Some(Ok(decoded)) => {
+                    self.inner.hits.fetch_add(1, Ordering::Relaxed);
+                    self.finish(job, Ok(decoded));
+                }
+                Some(Err(_)) | None => left.push_back(job),
+            }
+        }
         // moka evicts late unless it is asked to.
-        self.0.memory.run_pending_tasks();
+        self.inner.memory.run_pending_tasks();
         left
     }
 
@@ -85,37 +88,50 @@ impl Cache {
     async fn download(&self, run: Vec<Job>) {
         let first = &run[0].piece;
         let last = &run[run.len() - 1].piece;
-        let key = Layout(run[0].key.0.0).key(first.object);
+        let key = Layout(run[0].key.log).key(first.object);
         let start = first.range.start;
-        self.0.misses.fetch_add(run.len() as u64, Ordering::Relaxed);
-        let downloaded = self.0.store.get_range(&key, start..last.range.end).await;
+        self.inner.misses.fetch_add(run.len() as u64, Ordering::Relaxed);
+        let downloaded = self.inner.store.get_range(&key, start..last.range.end).await;
         let cache = self.clone();
         let decode_all = move || {
             for job in run {
-                let at = |offset: u64| offset.saturating_sub(start) as usize;
-                let outcome = downloaded.as_ref().map_err(Clone::clone).and_then(|bytes| {
-                    let stored = bytes.get(at(job.piece.range.start)..at(job.piece.range.end));
-                    let stored = stored.ok_or_else(|| err!(Damaged, "a range in it runs backwards"));
-                    let decoded = stored.and_then(|stored| Ok((stored, decode(&job, stored)?)));
-                    let (stored, decoded) = decoded.map_err(|error| cache.0.store.blame(&key, error))?;
-                    cache.0.disk.iter().for_each(|disk| disk.put(job.key, stored));
-                    Ok(decoded)
-                });
+                let outcome = match &downloaded {
+                    Ok(bytes) => {
+                        let decoded = cache.decode_and_save(&job, bytes, start);
+                        decoded.map_err(|error| cache.inner.store.blame(&key, error))
+                    }
+                    Err(error) => Err(error.clone()),
+                };
                 cache.finish(job, outcome);
             }
             // moka evicts late unless it is asked to.
-            cache.0.memory.run_pending_tasks();
+            cache.inner.memory.run_pending_tasks();
             Ok(())
         };
-        let _closed_otherwise = self.0.store.host().blocking(decode_all).await;
+        // It fails only if the host has closed. The jobs are then dropped, which tells their readers.
+        let _ = self.inner.store.host().blocking(decode_all).await;
     }
 
+    /// Decodes one piece of a download that began at `start`, and saves it to the disk tier if it is sound.
+    fn decode_and_save(&self, job: &Job, downloaded: &Bytes, start: u64) -> Result<Decoded> {
+        let at = |offset: u64| offset.saturating_sub(start) as usize;
+        let stored = downloaded.get(at(job.piece.range.start)..at(job.piece.range.end));
+        let stored = stored.ok_or_else(|| err!(Damaged, "a range in it runs backwards"))?;
+        let decoded = decode(job, stored)?;
+        if let Some(disk) = &self.inner.disk {
+            disk.put(job.key, stored);
+        }
+        Ok(decoded)
+    }
+
+    /// Caches the piece before it leaves the queue, so that a reader that comes in between does not download it again.
     fn finish(&self, job: Job, outcome: Result<Decoded>) {
         if let Ok(decoded) = &outcome {
-            self.0.memory.insert(job.key, decoded.clone());
+            self.inner.memory.insert(job.key, decoded.clone());
         }
-        self.0.queue.lock().finish(&job);
-        let _nobody_waits_otherwise = job.done.send(outcome);
+        self.inner.queue.lock().finish(&job);
+        // It fails if no reader is waiting.
+        let _ = job.done.send(outcome);
     }
 }
 

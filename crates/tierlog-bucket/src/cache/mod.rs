@@ -1,7 +1,7 @@
 //! The segment cache: pieces of objects, decoded in memory and as they are stored on disk.
 //!
-//! Readers that miss the same piece share one download, which outlives them. Memory is bounded by the cache's
-//! size and by the [`Budget`] of downloads.
+//! Readers that miss the same piece share one download, which goes on even if they all give up. Memory is bounded by
+//! the cache's size and by the [`Budget`] of downloads.
 
 mod disk;
 mod download;
@@ -32,14 +32,14 @@ use crate::piece::{self, Salt};
 /// What an entry costs besides its content.
 const ENTRY_OVERHEAD_BYTES: usize = 300;
 
-/// How much a reader needs a piece.
+/// What to do about a piece that is not in memory.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Urgency {
-    /// Only if it is in memory. Otherwise the read fails at once, and nothing is downloaded.
+    /// The read fails at once, and nothing is downloaded.
     IfCached,
-    /// It is read ahead: it is downloaded after what readers wait for, and not at all if too much is under way.
+    /// It is read-ahead: it is downloaded after the pieces that readers wait for, or not at all if too much is queued.
     Ahead,
-    /// The reader waits for it.
+    /// It is downloaded, and the reader waits for it.
     Waited,
 }
 
@@ -65,8 +65,14 @@ impl Piece {
     }
 }
 
-/// A log's object, and where in it a piece starts.
-type Key = ((LogId, Object), u64);
+/// Names a piece. Keys sort in the order of the fields, so the pieces of one object are neighbours.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+struct Key {
+    log: LogId,
+    object: Object,
+    /// Where the piece starts in the object.
+    start: u64,
+}
 
 /// Turns a piece's content into what readers use.
 type Decode = fn(Bytes) -> Result<Decoded>;
@@ -79,7 +85,10 @@ struct Decoded {
 
 /// The segment cache, as one log sees it. Clones share it.
 #[derive(Clone, Debug)]
-pub struct Cache(Arc<Inner>, Layout);
+pub struct Cache {
+    inner: Arc<Inner>,
+    log: LogId,
+}
 
 #[derive(Debug)]
 struct Inner {
@@ -103,53 +112,58 @@ impl Cache {
             .weigher(|_, decoded: &Decoded| {
                 u32::try_from(decoded.weight + ENTRY_OVERHEAD_BYTES).unwrap_or(u32::MAX)
             });
-        Self(
-            Arc::new(Inner {
-                store: store.clone(),
-                memory: memory.build(),
-                memory_bytes,
-                disk: disk.and_then(|(dir, bytes)| DiskCache::new(dir, bytes)),
-                queue: Mutex::default(),
-                budget: Budget::for_cache_of(memory_bytes),
-                hits: AtomicU64::default(),
-                misses: AtomicU64::default(),
-            }),
-            layout,
-        )
+        let Layout(log) = layout;
+        let inner = Inner {
+            store: store.clone(),
+            memory: memory.build(),
+            memory_bytes,
+            disk: disk.and_then(|(dir, bytes)| DiskCache::new(dir, bytes)),
+            queue: Mutex::default(),
+            budget: Budget::for_cache_of(memory_bytes),
+            hits: AtomicU64::default(),
+            misses: AtomicU64::default(),
+        };
+        Self { inner: Arc::new(inner), log }
     }
 
     /// The same cache, as another log sees it.
     #[must_use]
     pub fn of(&self, layout: Layout) -> Self {
-        Self(self.0.clone(), layout)
+        let Layout(log) = layout;
+        Self { inner: self.inner.clone(), log }
     }
 
-    /// How much all readers together may read ahead, and expect to find again. While a block waits its turn, that
-    /// much is read before it and as much is downloaded behind it, and all of those count as newer.
+    /// How much all readers together may read ahead.
+    ///
+    /// A block that was read ahead must not be evicted before its reader gets to it. Until then, up to this much is
+    /// read from before it, and as much again is downloaded after it, and all of that counts as more recently used.
+    /// So it is a third of the cache.
     pub fn read_ahead_bytes(&self) -> u64 {
-        self.0.memory_bytes / 3
+        self.inner.memory_bytes / 3
     }
 
     /// Drops everything. This waits for the disk.
     pub fn clear(&self) {
-        self.0.memory.invalidate_all();
-        self.0.memory.run_pending_tasks();
-        self.0.disk.iter().for_each(DiskCache::clear);
+        self.inner.memory.invalidate_all();
+        self.inner.memory.run_pending_tasks();
+        if let Some(disk) = &self.inner.disk {
+            disk.clear();
+        }
     }
 
     /// Its size and its counts.
     pub fn status(&self) -> CacheStatus {
         let mut status = CacheStatus::default();
-        status.memory_bytes = self.0.memory.weighted_size();
-        status.disk_bytes = self.0.disk.as_ref().map_or(0, DiskCache::size);
-        status.hits = self.0.hits.load(Ordering::Relaxed);
-        status.misses = self.0.misses.load(Ordering::Relaxed);
+        status.memory_bytes = self.inner.memory.weighted_size();
+        status.disk_bytes = self.inner.disk.as_ref().map_or(0, DiskCache::size);
+        status.hits = self.inner.hits.load(Ordering::Relaxed);
+        status.misses = self.inner.misses.load(Ordering::Relaxed);
         status
     }
 
     /// Whether the piece that starts here is in memory. If so, it counts as used just now.
     pub(crate) fn has(&self, object: Object, start: u64) -> bool {
-        self.0.memory.get(&((self.1.0, object), start)).is_some()
+        self.inner.memory.get(&Key { log: self.log, object, start }).is_some()
     }
 
     /// A piece's content.
@@ -185,9 +199,9 @@ impl Cache {
         let found = self.find_or_queue(piece, urgency, decode);
         async move {
             let decoded = match found {
-                Found::Cached(decoded) => decoded,
-                Found::Queued(download) => download.await.map_err(|_| closed())??,
-                Found::Not => return Err(err!(Unavailable, "not cached")),
+                Lookup::Cached(decoded) => decoded,
+                Lookup::Queued(download) => download.await.map_err(|_| closed())??,
+                Lookup::Missed => return Err(err!(Unavailable, "not cached")),
             };
             decoded
                 .value
@@ -196,31 +210,39 @@ impl Cache {
         }
     }
 
-    fn find_or_queue(&self, piece: Piece, urgency: Urgency, decode: Decode) -> Found {
-        let key = ((self.1.0, piece.object), piece.range.start);
+    fn find_or_queue(&self, piece: Piece, urgency: Urgency, decode: Decode) -> Lookup {
+        let key = Key { log: self.log, object: piece.object, start: piece.range.start };
         let cached = || {
-            let decoded = self.0.memory.get(&key)?;
-            self.0.hits.fetch_add(1, Ordering::Relaxed);
-            Some(Found::Cached(decoded))
+            let decoded = self.inner.memory.get(&key)?;
+            self.inner.hits.fetch_add(1, Ordering::Relaxed);
+            Some(Lookup::Cached(decoded))
         };
-        if let Some(found) = cached().or((urgency == Urgency::IfCached).then_some(Found::Not)) {
-            return found;
-        }
-        // A download is cached before it leaves the queue, so under the lock it is in one or the other.
-        let mut queue = self.0.queue.lock();
         if let Some(found) = cached() {
             return found;
         }
-        let download = queue.add(key, piece, decode, urgency == Urgency::Waited, self.read_ahead_bytes());
-        if download.is_some() && queue.hire() {
-            self.0.store.host().spawn(download::work(self.clone()));
+        if urgency == Urgency::IfCached {
+            return Lookup::Missed;
         }
-        download.map_or(Found::Not, Found::Queued)
+        // A download may have finished since that lookup, and must not be repeated. A piece is cached before it leaves
+        // the queue, so a second lookup under the queue's lock finds it in one or the other.
+        let mut queue = self.inner.queue.lock();
+        if let Some(found) = cached() {
+            return found;
+        }
+        let is_waited_for = urgency == Urgency::Waited;
+        let Some(download) = queue.add(key, piece, decode, is_waited_for, self.read_ahead_bytes()) else {
+            return Lookup::Missed;
+        };
+        if queue.try_add_worker() {
+            self.inner.store.host().spawn(download::work(self.clone()));
+        }
+        Lookup::Queued(download)
     }
 }
 
-enum Found {
+enum Lookup {
     Cached(Decoded),
     Queued(queue::Download),
-    Not,
+    /// It is not cached, and will not be downloaded.
+    Missed,
 }

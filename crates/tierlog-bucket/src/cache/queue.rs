@@ -23,7 +23,7 @@ pub(super) struct Job {
     pub(super) piece: Piece,
     pub(super) decode: Decode,
     pub(super) done: oneshot::Sender<Result<Decoded>>,
-    turn: Turn,
+    priority: Priority,
 }
 
 impl Job {
@@ -36,7 +36,7 @@ impl Job {
 
 /// A place in the queue. What readers wait for sorts before what is read ahead.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-enum Turn {
+enum Priority {
     Waited(u64),
     Ahead(u64),
 }
@@ -45,10 +45,11 @@ enum Turn {
 pub(super) struct Queue {
     /// Waiting or under way.
     downloads: BTreeMap<Key, Download>,
+    /// The decoded size of all of those.
     plain_bytes: u64,
     waiting: BTreeMap<Key, Job>,
-    /// One for each waiting job, however many readers ask for it.
-    turns: BTreeMap<Turn, Key>,
+    /// The waiting jobs in the order of download. Each is here once, however many readers ask for it.
+    by_priority: BTreeMap<Priority, Key>,
     arrivals: u64,
     workers: usize,
 }
@@ -60,54 +61,56 @@ impl Queue {
         key: Key,
         piece: Piece,
         decode: Decode,
-        waited: bool,
+        is_waited_for: bool,
         ahead_bytes: u64,
     ) -> Option<Download> {
         self.arrivals += 1;
-        let turn = if waited { Turn::Waited(self.arrivals) } else { Turn::Ahead(self.arrivals) };
+        let priority =
+            if is_waited_for { Priority::Waited(self.arrivals) } else { Priority::Ahead(self.arrivals) };
         if !self.downloads.contains_key(&key) {
-            if !waited && self.plain_bytes.saturating_add(piece.plain_bytes) > ahead_bytes {
+            if !is_waited_for && self.plain_bytes.saturating_add(piece.plain_bytes) > ahead_bytes {
                 return None;
             }
             let (done, download) = oneshot::channel();
             self.plain_bytes = self.plain_bytes.saturating_add(piece.plain_bytes);
             self.downloads.insert(key, download.shared());
-            self.waiting.insert(key, Job { key, piece, decode, done, turn });
-            self.turns.insert(turn, key);
-        } else if let Some(job) = self.waiting.get_mut(&key).filter(|job| turn < job.turn) {
-            self.turns.remove(&job.turn);
-            self.turns.insert(turn, key);
-            job.turn = turn;
+            self.waiting.insert(key, Job { key, piece, decode, done, priority });
+            self.by_priority.insert(priority, key);
+        } else if let Some(job) = self.waiting.get_mut(&key).filter(|job| priority < job.priority) {
+            self.by_priority.remove(&job.priority);
+            self.by_priority.insert(priority, key);
+            job.priority = priority;
         }
         self.downloads.get(&key).cloned()
     }
 
-    /// Says whether another worker should start, and counts it.
-    pub(super) fn hire(&mut self) -> bool {
+    /// Counts another worker if there is work for one. If so, the caller must start it.
+    pub(super) fn try_add_worker(&mut self) -> bool {
         let wanted = self.workers < MAX_WORKERS.min(self.downloads.len()) && !self.waiting.is_empty();
-        self.workers += usize::from(wanted);
+        if wanted {
+            self.workers += 1;
+        }
         wanted
     }
 
-    /// The pieces for one request, which lie back to back. With none, the worker is counted out.
+    /// The pieces for one request, which lie back to back. If there are none, the worker is no longer counted,
+    /// and must end.
     pub(super) fn take(&mut self) -> Option<VecDeque<Job>> {
-        let next = self.turns.values().next().copied();
+        let next = self.by_priority.values().next().copied();
         let Some(first) = next.and_then(|key| self.start(key)) else {
             self.workers -= 1;
             return None;
         };
-        let object = first.key.0;
+        let first_key = first.key;
         let mut range = first.piece.range.clone();
         let mut plain_bytes = first.piece.plain_bytes;
         let mut jobs = VecDeque::from([first]);
         while range.end.saturating_sub(range.start) < REQUEST_STORED_BYTES
             && plain_bytes < REQUEST_PLAIN_BYTES
         {
-            let before = self.waiting.range(..(object, range.start)).next_back();
-            let before = before
-                .filter(|(key, job)| key.0 == object && job.piece.range.end == range.start)
-                .map(|(key, _)| *key);
-            let Some(job) = self.start((object, range.end)).or_else(|| self.start(before?)) else {
+            let after = Key { start: range.end, ..first_key };
+            let before = self.waiting_just_before(Key { start: range.start, ..first_key });
+            let Some(job) = self.start(after).or_else(|| self.start(before?)) else {
                 break;
             };
             plain_bytes = plain_bytes.saturating_add(job.piece.plain_bytes);
@@ -122,9 +125,17 @@ impl Queue {
         Some(jobs)
     }
 
+    /// The waiting piece that ends where this one starts.
+    fn waiting_just_before(&self, next: Key) -> Option<Key> {
+        let (key, job) = self.waiting.range(..next).next_back()?;
+        let is_same_object = key.log == next.log && key.object == next.object;
+        (is_same_object && job.piece.range.end == next.start).then_some(*key)
+    }
+
+    /// Takes a job out of the waiting ones.
     fn start(&mut self, key: Key) -> Option<Job> {
         let job = self.waiting.remove(&key)?;
-        self.turns.remove(&job.turn);
+        self.by_priority.remove(&job.priority);
         Some(job)
     }
 
@@ -143,11 +154,12 @@ mod tests {
     use crate::layout::{Object, ObjectKind};
 
     #[test]
-    fn a_piece_has_one_turn_however_often_it_is_asked_for_and_a_waiting_reader_goes_first() {
+    fn a_piece_is_queued_once_however_often_it_is_asked_for_and_a_waiting_reader_goes_first() {
         let mut queue = Queue::default();
-        let mut ask = |number, waited| {
+        let mut ask = |number, is_waited_for| {
             let object = Object { kind: ObjectKind::Archive, position: Position(0), epoch: Epoch(1), number };
-            queue.add(((LogId(0), object), 0), Piece::at(object, 0..1), |_| unreachable!(), waited, u64::MAX);
+            let key = Key { log: LogId(0), object, start: 0 };
+            queue.add(key, Piece::at(object, 0..1), |_| unreachable!(), is_waited_for, u64::MAX);
         };
         ask(0, false);
         ask(1, false);
@@ -155,9 +167,9 @@ mod tests {
             ask(1, true);
             ask(2, true);
         }
-        assert_eq!(queue.turns.len(), 3);
+        assert_eq!(queue.by_priority.len(), 3);
         let order = [(); 3].map(|()| queue.take().unwrap()[0].piece.object.number);
         assert_eq!(order, [1, 2, 0]);
-        assert!(queue.turns.is_empty());
+        assert!(queue.by_priority.is_empty());
     }
 }

@@ -6,13 +6,13 @@ use object_store::ObjectStoreExt;
 use object_store::memory::InMemory;
 use object_store::throttle::{ThrottleConfig, ThrottledStore};
 use tierlog_core::{Epoch, LogId, Offset, PartitionId, Position};
+use tierlog_runtime::Host;
 use tokio::time::{Instant, sleep};
 
 use super::{Cache, Piece, Urgency};
 use crate::layout::{Layout, Object, ObjectKind};
 use crate::piece::{self, Salt};
 use crate::{BucketOptions, Store};
-use tierlog_runtime::Host;
 
 const LAYOUT: Layout = Layout(LogId(0));
 const ANSWER_TIME: Duration = Duration::from_secs(1);

@@ -1,8 +1,9 @@
 //! A catalog entry and a snapshot, and their stored forms.
 //!
-//! An entry of version 1 holds a change to a topic as it was asked for, and one of version 2 holds its outcome. The
-//! raise itself is the first entry of version 2: a release that reads only version 1 stops there, before it claims a
-//! log. That matters, since it would pass over objects whose names it does not know in silence.
+//! An entry of version 1 holds a change to a topic as it was requested, and one of version 2 holds its outcome.
+//!
+//! A release that knows only format 1 would silently skip objects whose names it does not know. So the entry that
+//! upgrades the bucket is itself of version 2: such a release fails when it reads that, before it claims a log.
 
 use serde::{Deserialize, Serialize};
 use tierlog_core::format::{Frozen, Need, Sectioned, Sections, SectionsBuilder, Tag, v1};
@@ -20,7 +21,7 @@ const HEAD: Tag = *b"HEAD";
 const TOPIC: Tag = *b"TOPC";
 const PURGE: Tag = *b"PURG";
 const PLACE: Tag = *b"PLAC";
-const RAISE: Tag = *b"RAIS";
+const UPGRADE: Tag = *b"RAIS";
 // A snapshot has both of these.
 const TOPICS: Tag = *b"TOPS";
 const PLACEMENT: Tag = *b"PLCM";
@@ -34,15 +35,15 @@ pub(super) struct Entry {
 
 #[derive(Clone, Debug)]
 pub(super) enum Action {
-    /// Only in format 1.
+    /// A change to a topic, as it was requested. Only format 1 has these.
     Requested(TopicChange),
-    /// From format 2 on.
+    /// The outcome of a change to a topic, from format 2 on.
     Changed(Outcome),
     /// The topics deleted up to this time can no longer be restored.
     Purge(i64),
     Place(placement::Change),
     /// The bucket is in this format from here on.
-    Raise(Format),
+    Upgrade(Format),
 }
 
 #[derive(Serialize, Deserialize)]
@@ -78,7 +79,7 @@ impl Entry {
             (Action::Changed(outcome), _) => sections.add(TOPIC, Need::MustUnderstand, outcome),
             (Action::Purge(until_ms), _) => sections.add(PURGE, Need::MustUnderstand, until_ms),
             (Action::Place(change), _) => sections.add(PLACE, Need::MustUnderstand, change),
-            (Action::Raise(format), _) => sections.add(RAISE, Need::MustUnderstand, format),
+            (Action::Upgrade(format), _) => sections.add(UPGRADE, Need::MustUnderstand, format),
         }
         ENTRY.seal(Format::V2, &sections.finish())
     }
@@ -98,7 +99,7 @@ impl Entry {
                 Sections::read(&body, |sections| Ok((sections.required(HEAD)?, action_in(sections)?)))?
             }
         };
-        // An action that this release does not know has been refused by name above.
+        // An action that this release does not know is not `None` here: `Sections::read` has refused it by name.
         let action = action.ok_or_else(|| err!(Damaged, "it changes nothing"))?;
         Ok(Self { number: head.number, stamp: Stamp { token: head.token, at_ms: head.at_ms }, action })
     }
@@ -114,7 +115,7 @@ fn action_in(sections: &mut Sections<'_>) -> Result<Option<Action>> {
     if let Some(change) = sections.optional(PLACE)? {
         return Ok(Some(Action::Place(change)));
     }
-    Ok(sections.optional(RAISE)?.map(Action::Raise))
+    Ok(sections.optional(UPGRADE)?.map(Action::Upgrade))
 }
 
 /// The state after an entry.
@@ -153,7 +154,8 @@ impl Sectioned for Snapshot {
     }
 }
 
-/// A later format need not change the catalog's own objects, so their versions alone do not keep this release out.
+/// Refuses a bucket in a later format. That format may leave the catalog's own objects at a version that this release
+/// can read, so their versions alone would let it write to a bucket that it does not understand.
 pub(super) fn check_known(format: Format) -> Result<()> {
     if format <= Format::NEWEST {
         return Ok(());

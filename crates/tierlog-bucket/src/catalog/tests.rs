@@ -21,10 +21,11 @@ fn restorable(catalog: &CatalogLog) -> Vec<String> {
     catalog.read().deleted().iter().map(|deleted| deleted.topic.name.clone()).collect()
 }
 
-/// Ten of the largest topics fill it. They are named `0` to `9`, and the first three are deleted.
+/// A catalog at the limit on partitions, with ten of the largest topics. They are named `0` to `9`,
+/// and the first three are deleted.
 async fn full_catalog() -> CatalogLog {
     let store = leader().await.store;
-    // Only format 1 replays a change through the limit.
+    // Only in format 1 is the limit checked again when an entry is replayed.
     crate::cluster::found(&store, Format::V1).await.unwrap();
     let catalog = CatalogLog::load(&store).await.unwrap();
     for topic in 0..10 {
@@ -37,7 +38,7 @@ async fn full_catalog() -> CatalogLog {
 }
 
 #[tokio::test(start_paused = true)]
-async fn deleted_topics_give_way_to_new_partitions_oldest_first_and_only_as_needed() {
+async fn deleted_topics_are_purged_for_new_partitions_oldest_first_and_only_as_needed() {
     let catalog = full_catalog().await;
     change(&catalog, create("new", 1)).await.unwrap();
     assert_eq!(restorable(&catalog), ["1", "2"]);
@@ -47,7 +48,7 @@ async fn deleted_topics_give_way_to_new_partitions_oldest_first_and_only_as_need
     change(&catalog, create("newer", 1)).await.unwrap();
     change(&catalog, TopicChange::Restore { topic: "2".into() }).await.unwrap();
 
-    // With no deleted topic left to give way, the limit holds.
+    // With no deleted topic left to purge, the limit holds.
     let refusal = change(&catalog, create("too-many", LARGEST)).await.unwrap_err();
     assert_eq!(refusal.kind(), ErrorKind::LimitReached);
     // Entries are replayed by format 1's rule, under which deleted topics count.
@@ -56,7 +57,7 @@ async fn deleted_topics_give_way_to_new_partitions_oldest_first_and_only_as_need
 }
 
 #[tokio::test(start_paused = true)]
-async fn a_change_that_is_refused_gives_up_no_deleted_topic() {
+async fn a_change_that_is_refused_purges_no_deleted_topic() {
     let catalog = full_catalog().await;
     let refusal = catalog.change(create("new", 1), |_| Err(err!(InvalidSetting, "no"))).await.unwrap_err();
     assert_eq!(refusal.kind(), ErrorKind::InvalidSetting);

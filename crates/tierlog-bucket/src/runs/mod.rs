@@ -2,8 +2,8 @@
 //!
 //! ```text
 //! envelope          pieces, each a leaf or a branch, with the root last
-//! leaf              0, then about 16 KiB of postings: term less the one before, partition, first offset, count
-//! branch            1, then up to 1,024 fences: the last key under a piece, and that piece's byte range
+//! leaf              0, then about 16 KiB of postings: term minus the previous term, partition, first offset, count
+//! branch            1, then up to 1,024 entries: the last key under a piece, and that piece's byte range
 //! ```
 //!
 //! Numbers are varints. Postings point at offsets and not at bytes, so they stay true when an archive is
@@ -40,8 +40,9 @@ pub struct Run {
     pub size: u64,
     /// What it indexes.
     pub scope: Scope,
-    /// How many of the scope's bytes have since been dropped, which tells when pruning pays.
+    /// How many of the scope's bytes have since been dropped, which tells when rewriting it is worthwhile.
     pub dropped_bytes: u64,
+    /// The byte range of its root piece.
     root: Range<u64>,
 }
 
@@ -58,7 +59,7 @@ pub struct Scope {
     pub level: u8,
 }
 
-/// The 48 bits of a term that runs keep. Among a trillion keys, one lookup in 280 reads a block in vain.
+/// The 48 bits of a term that runs keep. Among a trillion keys, one lookup in 280 reads a block that has no match.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub struct ShortTerm(pub u64);
 
@@ -81,36 +82,46 @@ pub struct Posting {
     pub end: Offset,
 }
 
-type Key = (ShortTerm, PartitionId, Offset);
+/// What a lookup searches a run by. Keys sort in the order of the fields.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+struct Key {
+    term: ShortTerm,
+    partition: PartitionId,
+    /// The offset after a posting's last.
+    end: Offset,
+}
 
 impl Posting {
     fn key(&self) -> Key {
-        (self.term, self.partition, self.end)
+        Key { term: self.term, partition: self.partition, end: self.end }
     }
 }
 
+/// Points from a branch to a piece one level down.
 #[derive(Clone, Debug, Serialize, Deserialize)]
-struct Fence {
+struct BranchEntry {
+    /// The last key under that piece.
     last: Key,
     range: Range<u64>,
 }
 
 enum Content {
     Leaf(Vec<Posting>),
-    Branch(Vec<Fence>),
+    Branch(Vec<BranchEntry>),
 }
 
 impl Content {
     fn decode(plain: &[u8]) -> Result<Self> {
         match plain.split_first() {
-            Some((&BRANCH, fences)) => crate::piece::parse(fences).map(Self::Branch),
+            Some((&BRANCH, entries)) => crate::piece::parse(entries).map(Self::Branch),
             Some((&LEAF, mut rest)) => {
                 let mut postings = Vec::with_capacity(rest.len() / 8);
                 let mut term = 0u64;
                 while !rest.is_empty() {
-                    let [step, partition, start, count]: [u64; 4];
-                    ([step, partition, start, count], rest) = postcard::take_from_bytes(rest)
+                    let (numbers, after) = postcard::take_from_bytes::<[u64; 4]>(rest)
                         .map_err(|_| err!(Damaged, "a posting is malformed"))?;
+                    rest = after;
+                    let [step, partition, start, count] = numbers;
                     term = term.wrapping_add(step);
                     postings.push(Posting {
                         term: ShortTerm(term),

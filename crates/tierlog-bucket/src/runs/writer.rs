@@ -2,34 +2,36 @@
 
 use tierlog_core::Result;
 
-use super::{BRANCH, Fence, KIND, Key, LEAF, Posting, Run, Scope, ShortTerm};
+use super::{BRANCH, BranchEntry, KIND, Key, LEAF, Posting, Run, Scope, ShortTerm};
 use crate::Leadership;
 use crate::layout::{Object, ObjectKind};
 use crate::piece::{self, Salt};
-use crate::store::Upload;
+use crate::upload::LeaderUpload;
 
 const LEAF_BYTES: usize = 16 << 10;
-const BRANCH_FENCES: usize = if cfg!(test) { 4 } else { 1024 };
+const BRANCH_ENTRIES: usize = if cfg!(test) { 4 } else { 1024 };
+/// Four varints of up to ten bytes.
+const MAX_POSTING_BYTES: usize = 40;
 
 /// A run on its way to the bucket.
 pub struct RunWriter {
     object: Object,
     scope: Scope,
-    upload: Upload,
-    /// Held back, as the next may join it.
+    upload: LeaderUpload,
+    /// The latest posting, which is not encoded yet, since the next one may extend it.
     pending: Option<Posting>,
     leaf: Vec<u8>,
     /// The last key in `leaf`.
     last: Key,
-    /// The fences that wait for a branch, lowest level first.
-    levels: Vec<Vec<Fence>>,
+    /// The entries that wait for a branch, lowest level first.
+    levels: Vec<Vec<BranchEntry>>,
 }
 
 impl RunWriter {
     /// Begins a run under a new name.
     pub async fn begin(leader: &Leadership, scope: Scope) -> Result<Self> {
         let object = leader.name(ObjectKind::Run, scope.positions.start);
-        let mut upload = Upload::new(leader, object);
+        let mut upload = LeaderUpload::new(leader, object);
         upload.write(KIND.wrap(&[]).into()).await?;
         Ok(Self {
             object,
@@ -42,11 +44,12 @@ impl RunWriter {
         })
     }
 
-    /// Adds postings, in order. Those that touch become one, so a tag on every record costs one for each partition.
+    /// Adds postings, in order. Adjacent ones become one, so a tag on every record costs one for each partition.
     pub async fn extend(&mut self, postings: impl IntoIterator<Item = Posting>) -> Result<()> {
         for posting in postings {
             let joins = |before: &&mut Posting| {
-                (before.term, before.partition) == (posting.term, posting.partition)
+                before.term == posting.term
+                    && before.partition == posting.partition
                     && posting.start <= before.end
             };
             if let Some(before) = self.pending.as_mut().filter(joins) {
@@ -74,30 +77,31 @@ impl RunWriter {
         }
         let object = self.object;
         let root = self.levels[level][0].range.clone();
-        Ok(Some(Run { object, size: self.upload.finish().await?, scope: self.scope, dropped_bytes: 0, root }))
+        let size = self.upload.finish().await?;
+        Ok(Some(Run { object, size, scope: self.scope, dropped_bytes: 0, root }))
     }
 
     fn encode(&mut self, posting: Posting) {
         if self.leaf.is_empty() {
             self.leaf.push(LEAF);
-            self.last.0 = ShortTerm(0);
+            self.last.term = ShortTerm(0);
         }
         let numbers = [
-            posting.term.0 - self.last.0.0,
+            posting.term.0 - self.last.term.0,
             posting.partition.0,
             posting.start.0,
             posting.end - posting.start,
         ];
-        let mut buffer = [0; 40];
+        let mut buffer = [0; MAX_POSTING_BYTES];
         self.leaf.extend_from_slice(postcard::to_slice(&numbers, &mut buffer).expect("four varints fit"));
         self.last = posting.key();
     }
 
     async fn write_leaf(&mut self) -> Result<()> {
-        let leaf = std::mem::replace(&mut self.leaf, Vec::with_capacity(LEAF_BYTES + 40));
+        let leaf = std::mem::replace(&mut self.leaf, Vec::with_capacity(LEAF_BYTES + MAX_POSTING_BYTES));
         self.write_piece(&leaf, self.last, 0).await?;
         let mut level = 0;
-        while self.levels[level].len() >= BRANCH_FENCES {
+        while self.levels[level].len() >= BRANCH_ENTRIES {
             self.write_branch(level).await?;
             level += 1;
         }
@@ -105,9 +109,9 @@ impl RunWriter {
     }
 
     async fn write_branch(&mut self, level: usize) -> Result<()> {
-        let fences = std::mem::take(&mut self.levels[level]);
-        let Some(last) = fences.last().map(|fence| fence.last) else { return Ok(()) };
-        let plain = postcard::to_stdvec(&(BRANCH, fences)).expect("fences can be encoded");
+        let entries = std::mem::take(&mut self.levels[level]);
+        let Some(last) = entries.last().map(|entry| entry.last) else { return Ok(()) };
+        let plain = postcard::to_stdvec(&(BRANCH, entries)).expect("entries can be encoded");
         self.write_piece(&plain, last, level + 1).await
     }
 
@@ -115,7 +119,7 @@ impl RunWriter {
         let start = self.upload.size();
         self.upload.write(piece::seal(plain, Salt::at(self.object, start), false)).await?;
         self.levels.resize_with(self.levels.len().max(level + 1), Vec::new);
-        self.levels[level].push(Fence { last, range: start..self.upload.size() });
+        self.levels[level].push(BranchEntry { last, range: start..self.upload.size() });
         Ok(())
     }
 }

@@ -54,12 +54,12 @@ pub(super) struct Backend {
     /// Whether `bucket.create` is set, so that no message asks for it.
     pub(super) is_created_if_missing: bool,
     /// The bucket as messages name it.
-    pub(super) shown: String,
+    pub(super) display_name: String,
 }
 
 impl Backend {
-    pub(super) fn plain(objects: Arc<dyn ObjectStore>, shown: String) -> Self {
-        Self { shown, ..Self::new(Client::Plain(objects), Keys::named("the store's settings"), None) }
+    pub(super) fn plain(objects: Arc<dyn ObjectStore>, display_name: String) -> Self {
+        Self { display_name, ..Self::new(Client::Plain(objects), Keys::named("the store's settings"), None) }
     }
 
     pub(super) fn new(client: Client, keys: Keys, endpoint: Option<String>) -> Self {
@@ -70,7 +70,7 @@ impl Backend {
             directory: None,
             prefix: Path::default(),
             is_created_if_missing: false,
-            shown: String::new(),
+            display_name: String::new(),
         }
     }
 
@@ -92,13 +92,13 @@ impl Backend {
     }
 
     /// The flag that turns checksums on, if the store has one and it is off.
-    pub(super) fn unused_checksums(&self) -> Option<&AtomicBool> {
+    pub(super) fn checksum_flag_if_off(&self) -> Option<&AtomicBool> {
         let Client::S3(s3) = &self.client else { return None };
-        Some(&s3.needs_checksums).filter(|flag| !flag.load(Ordering::Relaxed))
+        if s3.needs_checksums.load(Ordering::Relaxed) { None } else { Some(&s3.needs_checksums) }
     }
 
     /// A storage class in the letter case that the store wants.
-    pub(super) fn spell_class(&self, class: &str) -> String {
+    pub(super) fn storage_class_name(&self, class: &str) -> String {
         match (&self.client, class.split_at_checked(1)) {
             (Client::Plain(_), _) | (_, None) => class.to_owned(),
             (Client::S3(_) | Client::Gcs(_), _) => class.to_uppercase(),

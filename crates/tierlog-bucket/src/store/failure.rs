@@ -6,9 +6,9 @@ use object_store::Error as StoreError;
 use object_store::client::{HttpError, HttpErrorKind};
 use tierlog_core::{Error, ErrorKind, err};
 
-use super::answer::Answer;
 use super::backend::{Backend, Client};
 use super::keys::KEY_SERVICE;
+use super::response::ErrorResponse;
 
 /// How one request went wrong.
 #[derive(Debug)]
@@ -22,62 +22,63 @@ pub(super) enum Failure {
 }
 
 pub(super) fn classify(error: &StoreError, backend: &Backend, key: &str) -> Failure {
-    let bucket = &backend.shown;
-    let answer = Answer::in_error(&error.to_string(), &backend.keys);
+    let bucket = &backend.display_name;
+    let response = ErrorResponse::in_error(&error.to_string(), &backend.keys);
     if is_from_key_service(error) {
-        return Failure::Other(no_keys(error, &answer, backend));
+        return Failure::Other(no_keys(error, &response, backend));
     }
-    if let Some(error) = by_code(&answer, backend, key) {
+    if let Some(error) = by_code(&response, backend, key) {
         return Failure::Other(error);
     }
-    Failure::Other(match (error, answer.status) {
-        _ if answer.may_pass() => err!(Unavailable, "{bucket} answers {answer} for {key}"),
+    Failure::Other(match (error, response.status) {
+        _ if response.is_transient() => err!(Unavailable, "{bucket} answers {response} for {key}"),
         (StoreError::NotFound { .. }, _) => return Failure::Absent,
         // The client for GCS does not report this as NotFound.
-        _ if answer.code == "NoSuchUpload" => return Failure::Absent,
+        _ if response.code == "NoSuchUpload" => return Failure::Absent,
         (StoreError::AlreadyExists { .. } | StoreError::Precondition { .. }, _) => return Failure::Exists,
         (_, Some(401 | 403)) => err!(
             Config,
-            "{bucket} denies access to {key} ({answer}); check {}, and the rights to list, read, write and delete",
+            "{bucket} denies access to {key} ({response}); check {}, and the rights to list, read, write and delete",
             backend.keys
         ),
         (_, Some(501)) | (StoreError::NotImplemented { .. } | StoreError::NotSupported { .. }, _) => {
-            let cause = if answer.status.is_some() { answer.to_string() } else { root_cause(error, backend) };
+            let cause =
+                if response.status.is_some() { response.to_string() } else { root_cause(error, backend) };
             err!(
                 Config,
                 "{bucket} does not implement a request for {key} ({cause}); it needs create-if-absent, and \
                  bucket.storage_class and bucket.kms_key if they are set"
             )
         }
-        _ if answer.words.contains("HTTP request to an HTTPS server") => {
+        _ if response.message.contains("HTTP request to an HTTPS server") => {
             err!(Config, "{bucket} speaks only TLS; try https:// in bucket.endpoint")
         }
-        (_, Some(_)) if answer.code.is_empty() && answer.words.is_empty() => err!(
+        (_, Some(_)) if response.code.is_empty() && response.message.is_empty() => err!(
             Config,
-            "{bucket} answers {answer} for {key}; check that bucket.url and bucket.endpoint name an object store"
+            "{bucket} answers {response} for {key}; check that bucket.url and bucket.endpoint name an object store"
         ),
-        (_, Some(_)) => err!(Config, "{bucket} refuses a request for {key} ({answer})"),
-        (_, None) => unanswered(error, backend, key),
+        (_, Some(_)) => err!(Config, "{bucket} refuses a request for {key} ({response})"),
+        (_, None) => without_response(error, backend, key),
     })
 }
 
 /// The refusals that have one cause, whatever their status.
-fn by_code(answer: &Answer, backend: &Backend, key: &str) -> Option<Error> {
-    let Backend { shown: bucket, keys, .. } = backend;
-    Some(match answer.code.as_str() {
+fn by_code(response: &ErrorResponse, backend: &Backend, key: &str) -> Option<Error> {
+    let Backend { display_name: bucket, keys, .. } = backend;
+    Some(match response.code.as_str() {
         "NoSuchBucket" | "ContainerNotFound" => no_bucket(backend),
         "InvalidAccessKeyId" | "NotSignedUp" => {
-            err!(Config, "{bucket} does not know the access key ({answer}); check {keys}")
+            err!(Config, "{bucket} does not know the access key ({response}); check {keys}")
         }
-        "SignatureDoesNotMatch" => err!(Config, "{bucket} refuses the secret key ({answer}); check {keys}"),
+        "SignatureDoesNotMatch" => err!(Config, "{bucket} refuses the secret key ({response}); check {keys}"),
         "InvalidToken" | "InvalidTokenId" => {
-            err!(Config, "{bucket} refuses the session token ({answer}); check {keys}")
+            err!(Config, "{bucket} refuses the session token ({response}); check {keys}")
         }
         "ExpiredToken" | "TokenRefreshRequired" => {
-            err!(Config, "{bucket} says that the keys have expired ({answer}); renew {keys}")
+            err!(Config, "{bucket} says that the keys have expired ({response}); renew {keys}")
         }
         "AuthorizationHeaderMalformed" | "PermanentRedirect" => {
-            err!(Config, "{bucket} is in another region ({answer}); correct bucket.region")
+            err!(Config, "{bucket} is in another region ({response}); correct bucket.region")
         }
         "InvalidObjectState" | "BlobArchived" => err!(
             Damaged,
@@ -86,34 +87,34 @@ fn by_code(answer: &Answer, backend: &Backend, key: &str) -> Option<Error> {
         "RequestTimeTooSkewed" => {
             err!(Config, "{bucket} says that this machine's clock is wrong; set it right")
         }
-        code if code == "InvalidStorageClass" || answer.words.contains("x-ms-access-tier") => {
-            err!(Config, "{bucket} has no such storage class ({answer}); correct bucket.storage_class")
+        code if code == "InvalidStorageClass" || response.message.contains("x-ms-access-tier") => {
+            err!(Config, "{bucket} has no such storage class ({response}); correct bucket.storage_class")
         }
         "InvalidBucketName" | "InvalidResourceName" => {
-            err!(Config, "{bucket} is not a bucket's name ({answer}); correct bucket.url")
+            err!(Config, "{bucket} is not a bucket's name ({response}); correct bucket.url")
         }
-        code if code.starts_with("KMS.") && !answer.may_pass() => {
-            err!(Config, "{bucket} cannot use its encryption key ({answer}); check bucket.kms_key")
+        code if code.starts_with("KMS.") && !response.is_transient() => {
+            err!(Config, "{bucket} cannot use its encryption key ({response}); check bucket.kms_key")
         }
         _ => return None,
     })
 }
 
-fn no_keys(error: &StoreError, answer: &Answer, backend: &Backend) -> Error {
-    let (kind, cause) = match answer.status {
-        Some(_) if answer.may_pass() => (ErrorKind::Unavailable, answer.to_string()),
-        Some(_) => (ErrorKind::Config, answer.to_string()),
+fn no_keys(error: &StoreError, response: &ErrorResponse, backend: &Backend) -> Error {
+    let (kind, cause) = match response.status {
+        Some(_) if response.is_transient() => (ErrorKind::Unavailable, response.to_string()),
+        Some(_) => (ErrorKind::Config, response.to_string()),
         None => (ErrorKind::Unavailable, root_cause(error, backend)),
     };
     Error::new(
         kind,
-        format_args!("{} cannot be used, as {} gives no keys ({cause})", backend.shown, backend.keys),
+        format_args!("{} cannot be used, as {} gives no keys ({cause})", backend.display_name, backend.keys),
     )
 }
 
 /// A request that failed with no status.
-pub(super) fn unanswered(error: &(dyn StdError + 'static), backend: &Backend, key: &str) -> Error {
-    let bucket = &backend.shown;
+pub(super) fn without_response(error: &(dyn StdError + 'static), backend: &Backend, key: &str) -> Error {
+    let bucket = &backend.display_name;
     let root = root_cause(error, backend);
     match tierlog_tls::failure(error) {
         Some(rustls::Error::InvalidMessage(_)) => {
@@ -144,7 +145,7 @@ pub(super) fn no_bucket(backend: &Backend) -> Error {
         }
         _ => "create it, set bucket.create = true",
     };
-    err!(Config, "the bucket {} does not exist; {hint}, or correct bucket.url", backend.shown)
+    err!(Config, "the bucket {} does not exist; {hint}, or correct bucket.url", backend.display_name)
 }
 
 /// Whether the store never saw the request, and so does not bill for it.

@@ -1,4 +1,4 @@
-//! Reading an object of a directory bucket.
+//! Reading an object of a bucket that is a directory.
 
 use std::fs::File;
 use std::os::unix::fs::FileExt;

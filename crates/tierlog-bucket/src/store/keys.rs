@@ -1,4 +1,4 @@
-//! Where the bucket's keys come from, so that an error blames that and nothing else.
+//! Where the bucket's keys come from, so that an error names the right thing to check and shows no secret.
 
 use std::fmt;
 use std::sync::Arc;
@@ -7,7 +7,7 @@ use object_store::CredentialProvider;
 use tierlog_core::async_trait;
 
 /// Shorter text would also be found in harmless words.
-const LEAST_SECRET_BYTES: usize = 8;
+const MIN_SECRET_BYTES: usize = 8;
 
 /// It displays as the settings, the variables or the role to check.
 pub(super) struct Keys {
@@ -22,12 +22,11 @@ impl Keys {
 
     /// Notes what no message may show.
     pub(super) fn with_secrets(mut self, secrets: impl IntoIterator<Item = Option<String>>) -> Self {
-        self.secrets
-            .extend(secrets.into_iter().flatten().filter(|secret| secret.len() >= LEAST_SECRET_BYTES));
+        self.secrets.extend(secrets.into_iter().flatten().filter(|secret| secret.len() >= MIN_SECRET_BYTES));
         self
     }
 
-    /// A store's words, less any secret that it has echoed.
+    /// A store's message, without any secret that it has echoed.
     pub(super) fn redact(&self, text: &str) -> String {
         self.secrets.iter().fold(text.to_owned(), |text, secret| text.replace(secret, "[secret]"))
     }
@@ -43,12 +42,12 @@ impl fmt::Display for Keys {
 /// endpoint just as it does one by the bucket.
 pub(super) const KEY_SERVICE: &str = "the key service";
 
-/// Marks a provider's errors with [`KEY_SERVICE`].
+/// Labels a provider's errors with [`KEY_SERVICE`].
 #[derive(Debug)]
-pub(super) struct Marked<T>(pub(super) Arc<dyn CredentialProvider<Credential = T>>);
+pub(super) struct LabelledProvider<T>(pub(super) Arc<dyn CredentialProvider<Credential = T>>);
 
 #[async_trait]
-impl<T: fmt::Debug + Send + Sync> CredentialProvider for Marked<T> {
+impl<T: fmt::Debug + Send + Sync> CredentialProvider for LabelledProvider<T> {
     type Credential = T;
 
     async fn get_credential(&self) -> object_store::Result<Arc<T>> {

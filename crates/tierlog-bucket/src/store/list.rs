@@ -8,7 +8,7 @@ use object_store::list::PaginatedListOptions;
 use object_store::path::Path;
 use tierlog_core::{Result, err};
 
-use super::{Billed, Failure, KEYS_PER_REQUEST, Listed, Store};
+use super::{Failure, KEYS_PER_REQUEST, Listed, RequestKind, Store};
 
 /// Enough for 100 million objects and delete markers in one folder.
 const MAX_PAGES: usize = 100_000;
@@ -20,12 +20,12 @@ impl Store {
     /// The objects in a folder whose names sort after `after`, in order.
     pub async fn list(&self, folder: &str, after: Option<&str>) -> Result<Vec<Listed>> {
         let start = after.map(|after| self.path(&format!("{folder}/{after}")));
-        let sizes = match self.0.backend.cloud() {
+        let sizes = match self.inner.backend.cloud() {
             Some(_) => self.list_pages(folder, start.as_ref()).await,
             None => self.list_stream(folder, start.as_ref()).await,
         };
         let prefix = format!("{}/", self.path(folder));
-        let listed = sizes.map_err(|failure| self.unexpected(folder, failure))?.into_iter();
+        let listed = sizes.map_err(|failure| self.to_error(folder, failure))?.into_iter();
         // The marker that a console makes for the folder itself is no object in it, and lacks the prefix's slash.
         let listed = listed.filter_map(|(key, size)| {
             Some(Listed { name: key.as_ref().strip_prefix(&prefix)?.to_owned(), size })
@@ -33,21 +33,21 @@ impl Store {
         Ok(listed.filter(|object| after.is_none_or(|after| object.name.as_str() > after)).collect())
     }
 
-    /// Each page has its own deadline and attempts. The delete markers of a versioned bucket can fill minutes of
-    /// pages that hold no object, so a deadline for the next object might never be met.
+    /// Each page has its own timeout and attempts. The delete markers of a versioned bucket can fill minutes of
+    /// pages that hold no object, so a wait for the next object could time out on every attempt.
     async fn list_pages(&self, folder: &str, start: Option<&Path>) -> Result<Sizes, Failure> {
-        let cloud = self.0.backend.cloud().expect("only a cloud lists in pages");
+        let cloud = self.inner.backend.cloud().expect("only a cloud lists in pages");
         let prefix = format!("{}/", self.path(folder));
         let mut options = PaginatedListOptions { offset: start.map(Path::to_string), ..Default::default() };
         let mut sizes = Sizes::new();
         let mut tokens = HashSet::new();
         loop {
-            let page = self.attempts(folder, |attempt| {
-                attempt.request(Billed::List, cloud.list_paginated(Some(&prefix), options.clone()))
+            let page = self.retry(folder, |attempt| {
+                attempt.request(RequestKind::List, cloud.list_paginated(Some(&prefix), options.clone()))
             });
             let page = page.await?;
             for object in page.result.objects {
-                self.note(&mut sizes, object, folder)?;
+                self.add_to_listing(&mut sizes, object, folder)?;
             }
             let Some(token) = page.page_token.filter(|token| !token.is_empty()) else { return Ok(sizes) };
             if !tokens.insert(token.clone()) || tokens.len() >= MAX_PAGES {
@@ -61,9 +61,9 @@ impl Store {
     }
 
     async fn list_stream(&self, folder: &str, start: Option<&Path>) -> Result<Sizes, Failure> {
-        let objects = self.0.backend.objects();
+        let objects = self.inner.backend.objects();
         let prefix = &self.path(folder);
-        let listing = self.attempts(folder, |attempt| async move {
+        let listing = self.retry(folder, |attempt| async move {
             let mut stream = match start {
                 Some(start) => objects.list_with_offset(Some(prefix), start),
                 None => objects.list(Some(prefix)),
@@ -71,7 +71,7 @@ impl Store {
             let mut sizes = Sizes::new();
             self.count(|requests| requests.list += 1);
             while let Some(object) = attempt.step(stream.try_next()).await? {
-                self.note(&mut sizes, object, folder)?;
+                self.add_to_listing(&mut sizes, object, folder)?;
                 if sizes.len().is_multiple_of(KEYS_PER_REQUEST) {
                     self.count(|requests| requests.list += 1);
                 }
@@ -81,9 +81,9 @@ impl Store {
         listing.await
     }
 
-    fn note(&self, sizes: &mut Sizes, object: ObjectMeta, folder: &str) -> Result<(), Failure> {
+    fn add_to_listing(&self, sizes: &mut Sizes, object: ObjectMeta, folder: &str) -> Result<(), Failure> {
         match sizes.insert(object.location, object.size) {
-            // A server that ignores where to go on would give its first page for ever.
+            // A server that ignores the continuation token would give its first page for ever.
             Some(_) => Err(Failure::Other(err!(Unavailable, "{self} lists an object of {folder} twice"))),
             None => Ok(()),
         }

@@ -1,4 +1,4 @@
-//! How long requests to a bucket have been failing, for a caller that would give up where the engine waits.
+//! How long requests to a bucket have been failing, so that a command can give up. The engine itself retries for ever.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -24,15 +24,19 @@ impl Outage {
         *self.0.lock() = None;
     }
 
-    /// `began` is when the step that failed did.
+    /// `began` is when the step that failed began.
     pub(super) fn note_failure(&self, began: Instant, error: &Error) {
         let mut failing = self.0.lock();
         let since = failing.as_ref().map_or(began, |failing| failing.since);
         *failing = Some(Failing { since, lasted: since.elapsed(), latest: error.clone() });
     }
 
+    /// The latest error, if the failures have lasted for `limit`.
     pub(super) fn error_after(&self, limit: Duration) -> Option<Error> {
-        self.0.lock().as_ref().filter(|failing| failing.lasted >= limit).map(|failing| failing.latest.clone())
+        match &*self.0.lock() {
+            Some(failing) if failing.lasted >= limit => Some(failing.latest.clone()),
+            _ => None,
+        }
     }
 }
 
@@ -46,7 +50,7 @@ mod tests {
     async fn only_failures_with_no_progress_between_them_add_up() {
         let outage = Outage::default();
         let limit = Duration::from_secs(60);
-        let error = err!(Unavailable, "it is away");
+        let error = err!(Unavailable, "it is unreachable");
         outage.note_failure(Instant::now(), &error);
         tokio::time::advance(limit).await;
         assert_eq!(outage.error_after(limit), None);

@@ -9,7 +9,7 @@ use object_store::{GetOptions, GetResultPayload, ObjectStoreExt};
 use tierlog_core::parts::envelope::Kind;
 use tierlog_core::{Error, ErrorKind, Result, err};
 
-use super::{Attempt, Billed, Failure, Store};
+use super::{Attempt, Failure, RequestKind, Store};
 
 /// The largest object that is read whole.
 const MAX_WHOLE_BYTES: u64 = 256 << 20;
@@ -48,48 +48,60 @@ impl Store {
     }
 
     async fn download(&self, key: &str, range: Option<Range<u64>>) -> Result<Option<Bytes>> {
-        let path = &self.path(key);
-        let range = &range;
-        let wrong = |kind, problem: &str| Failure::Other(self.blame(key, Error::new(kind, problem)));
-        let downloaded = self.attempts(key, |attempt| async move {
-            let options = GetOptions { range: range.clone().map(Into::into), ..GetOptions::default() };
-            let answer = attempt.request(Billed::Get, self.0.backend.objects().get_opts(path, options)).await;
-            let answer = match answer {
-                Err(Failure::Other(error)) if self.is_shorter(attempt, path, range, &error).await => None,
-                answer => Some(answer?),
-            };
-            let whole =
-                |answer: &object_store::GetResult| range.as_ref().is_none_or(|range| *range == answer.range);
-            let answer = answer.filter(whole).ok_or_else(|| wrong(ErrorKind::Damaged, "it is cut short"))?;
-            let length = answer.range.end.saturating_sub(answer.range.start);
-            if length > MAX_WHOLE_BYTES {
-                return Err(wrong(ErrorKind::Damaged, "it is far too large"));
-            }
-            if let GetResultPayload::File(file, _) = answer.payload {
-                self.count(|requests| requests.downloaded_bytes += length);
-                return attempt.step(super::file::read(file, answer.range.start, length as usize)).await;
-            }
-            let mut bytes = Vec::with_capacity(length as usize);
-            let mut body = answer.into_stream();
-            while let Some(part) =
-                attempt.step(body.try_next()).await?.filter(|_| bytes.len() as u64 <= length)
-            {
-                self.count(|requests| requests.downloaded_bytes += part.len() as u64);
-                bytes.extend_from_slice(&part);
-            }
-            if bytes.len() as u64 == length {
-                Ok(bytes.into())
-            } else {
-                Err(wrong(ErrorKind::Unavailable, "its download broke off"))
-            }
-        });
-        match downloaded.await {
+        let path = self.path(key);
+        match self.retry(key, |attempt| self.try_download(attempt, &path, &range)).await {
+            Ok(bytes) => Ok(Some(bytes)),
             Err(Failure::Absent) => Ok(None),
-            downloaded => downloaded.map(Some).map_err(|failure| self.unexpected(key, failure)),
+            Err(failure) => Err(self.to_error(key, failure)),
         }
     }
 
-    /// Whether a ranged read failed because the object ends before the range, which each store says its own way.
+    async fn try_download(
+        &self,
+        attempt: Attempt<'_>,
+        path: &Path,
+        range: &Option<Range<u64>>,
+    ) -> Result<Bytes, Failure> {
+        let failure =
+            |kind, problem: &str| Failure::Other(self.blame(attempt.key, Error::new(kind, problem)));
+        let truncated = || failure(ErrorKind::Damaged, "it is cut short");
+        let options = GetOptions { range: range.clone().map(Into::into), ..GetOptions::default() };
+        let get = self.inner.backend.objects().get_opts(path, options);
+        let response = match attempt.request(RequestKind::Get, get).await {
+            Err(Failure::Other(error)) if self.is_shorter(attempt, path, range, &error).await => {
+                return Err(truncated());
+            }
+            response => response?,
+        };
+        if range.as_ref().is_some_and(|range| *range != response.range) {
+            return Err(truncated());
+        }
+        let length = response.range.end.saturating_sub(response.range.start);
+        if length > MAX_WHOLE_BYTES {
+            return Err(failure(ErrorKind::Damaged, "it is far too large"));
+        }
+        if let GetResultPayload::File(file, _) = response.payload {
+            self.count(|requests| requests.downloaded_bytes += length);
+            return attempt.step(super::file::read(file, response.range.start, length as usize)).await;
+        }
+        let mut bytes = Vec::with_capacity(length as usize);
+        let mut body = response.into_stream();
+        while let Some(part) = attempt.step(body.try_next()).await? {
+            // A server that sends more than it announced must not fill the memory.
+            if bytes.len() as u64 > length {
+                break;
+            }
+            self.count(|requests| requests.downloaded_bytes += part.len() as u64);
+            bytes.extend_from_slice(&part);
+        }
+        if bytes.len() as u64 != length {
+            return Err(failure(ErrorKind::Unavailable, "its download broke off"));
+        }
+        Ok(bytes.into())
+    }
+
+    /// Whether a ranged read failed because the object ends before the range. Each store reports that differently, so
+    /// it asks for the size.
     async fn is_shorter(
         &self,
         attempt: Attempt<'_>,
@@ -97,8 +109,9 @@ impl Store {
         range: &Option<Range<u64>>,
         error: &Error,
     ) -> bool {
-        let plausible = error.kind() == ErrorKind::Config || self.0.backend.cloud().is_none();
+        let plausible = error.kind() == ErrorKind::Config || self.inner.backend.cloud().is_none();
         let Some(range) = range.as_ref().filter(|_| plausible) else { return false };
-        attempt.step(self.0.backend.objects().head(path)).await.is_ok_and(|meta| meta.size < range.end)
+        let head = attempt.step(self.inner.backend.objects().head(path)).await;
+        head.is_ok_and(|meta| meta.size < range.end)
     }
 }

@@ -1,38 +1,38 @@
 //! Streaming an object of any size to the bucket in bounded memory.
 //!
-//! A store cannot be asked for its pending uploads, and bills for them until they are aborted. So each one's
-//! id is noted in the bucket before its first part, and whoever finds a note that is not in use aborts it.
+//! A store bills for the parts of an unfinished upload until it is aborted, and `object_store` cannot list such
+//! uploads. So each upload's id is written to a *marker* object before its first part is sent. After a crash, the next
+//! leader finds the marker and aborts the upload.
 
 use std::collections::VecDeque;
 use std::sync::Arc;
 
 use bytes::Bytes;
 use futures_util::FutureExt;
-use futures_util::future::BoxFuture;
+use futures_util::future::{BoxFuture, join_all};
 use object_store::multipart::PartId;
 use object_store::retry::{RetryContext, RetryFailure, RetryPolicy};
 use object_store::{MultipartUpload, ObjectStoreExt, PutMultipartOptions, PutPayload};
 use tierlog_core::parts::envelope::Kind;
 use tierlog_core::{Epoch, Result, async_trait, err};
+use tierlog_runtime::Backoff;
 
 use super::backend::Client;
-use super::{Attempt, Billed, Failure, PATIENCE, Store};
-use crate::Leadership;
-use crate::layout::{Layout, Object, ObjectKind};
-use tierlog_runtime::Backoff;
+use super::{Attempt, Failure, LONG_TIMEOUT, RequestKind, SHORT_TIMEOUT, Store};
+use crate::layout::{self, Layout, Object, ObjectKind};
 
 /// Every part but the last is exactly this size, as R2 demands.
 const PART_BYTES: usize = 8 << 20;
 const PARTS_IN_FLIGHT: usize = 4;
 /// When one step is given up the whole upload starts again, so each is tried more often than other requests.
 const STEP_ATTEMPTS: usize = 8;
-const NOTE: Kind = Kind::new(*b"UPLD");
+const MARKER: Kind = Kind::new(*b"UPLD");
 
-/// An object on its way to the bucket. It appears whole at [`finish`](Self::finish), or not at all.
+/// An object on its way to the bucket. It appears whole at [`complete`](Self::complete), or not at all.
 pub(crate) struct Upload {
-    leader: Leadership,
+    store: Store,
     key: String,
-    note_key: String,
+    marker_key: String,
     size: u64,
     buffer: Vec<Bytes>,
     buffered_bytes: usize,
@@ -41,48 +41,50 @@ pub(crate) struct Upload {
     parts: Vec<PartId>,
 }
 
+/// A multipart upload that has begun.
 enum Target {
-    Noted(String),
+    /// One whose id is in a marker.
+    WithId(String),
     /// A directory, a caller's own store, or Azure with an access tier.
     Plain(Box<dyn MultipartUpload>),
 }
 
-/// Repeats a part of a [`Target::Plain`] on Azure, which cannot be sent again from outside.
+/// Retries the parts of a [`Target::Plain`] on Azure. Calling `put_part` again would add a part instead.
 #[derive(Debug)]
-struct RepeatPart(Store);
+struct RetryParts {
+    store: Store,
+}
 
 #[async_trait]
-impl RetryPolicy for RepeatPart {
+impl RetryPolicy for RetryParts {
     async fn retry(&self, context: RetryContext) -> bool {
-        let may_pass = match context.failure {
+        let is_transient = match context.failure {
             RetryFailure::Status(status) => matches!(status.as_u16(), 408 | 429 | 500..),
             _ => true,
         };
-        if !may_pass || context.attempt >= STEP_ATTEMPTS {
+        if !is_transient || context.attempt >= STEP_ATTEMPTS {
             return false;
         }
-        self.0.count(|requests| requests.failed += 1);
+        self.store.count(|requests| requests.failed += 1);
         Backoff::after(context.attempt as u32 - 1).pause().await;
         true
     }
 }
 
 impl Upload {
-    pub(crate) fn new(leader: &Leadership, object: Object) -> Self {
-        let Leadership { store, layout, .. } = leader;
-        let note_key = format!("{}/{object}", layout.meta("uploads"));
-        store.0.uploading.lock().insert(note_key.clone());
-        let (buffer, in_flight, parts) = Default::default();
+    pub(crate) fn new(store: &Store, layout: Layout, object: Object) -> Self {
+        let marker_key = format!("{}/{object}", layout.meta("uploads"));
+        store.inner.uploading.lock().insert(marker_key.clone());
         Self {
-            leader: leader.clone(),
+            store: store.clone(),
             key: layout.key(object),
-            note_key,
+            marker_key,
             size: 0,
-            buffer,
+            buffer: Vec::new(),
             buffered_bytes: 0,
             target: None,
-            in_flight,
-            parts,
+            in_flight: VecDeque::new(),
+            parts: Vec::new(),
         }
     }
 
@@ -105,26 +107,22 @@ impl Upload {
         Ok(())
     }
 
-    /// Completes the object, checks that it went to the bucket that was claimed, and gives its size.
-    pub(crate) async fn finish(mut self) -> Result<u64> {
-        let size = self.complete().await?;
-        self.leader.check().await.map(|()| size)
-    }
-
-    async fn complete(&mut self) -> Result<u64> {
+    /// Completes the object, and gives its size. One that fits in a single part is sent as a single request.
+    pub(crate) async fn complete(&mut self) -> Result<u64> {
         if self.target.is_none() {
-            return self.leader.store.create_own(&self.key, &self.buffer).await.map(|()| self.size);
+            self.store.create_own(&self.key, &self.buffer).await?;
+            return Ok(self.size);
         }
         self.send_part().await?;
-        self.settle(0).await?;
-        let store = &self.leader.store;
+        self.wait_for_parts(0).await?;
+        let store = &self.store;
         let key = self.key.as_str();
-        let path = self.leader.store.path(&self.key);
+        let path = self.store.path(&self.key);
         // A store may take minutes to join many parts.
-        let patience = PATIENCE[2] * (1 + self.parts.len() as u32 / 32);
+        let timeout = LONG_TIMEOUT * (1 + self.parts.len() as u32 / 32);
         let size = self.size;
-        let completed = match (&mut self.target, store.0.backend.cloud()) {
-            (Some(Target::Noted(id)), Some(cloud)) => {
+        let completed = match (&mut self.target, store.inner.backend.cloud()) {
+            (Some(Target::WithId(id)), Some(cloud)) => {
                 let id = &*id;
                 let path = &path;
                 let parts = &self.parts;
@@ -134,21 +132,22 @@ impl Upload {
                         Err(failure) => store.find_completed(attempt, size, failure).await,
                     }
                 };
-                store.attempts_with(&[patience; STEP_ATTEMPTS], key, complete).await
+                store.retry_with(&[timeout; STEP_ATTEMPTS], key, complete).await
             }
             (Some(Target::Plain(upload)), cloud) => {
-                let attempt = Attempt { store, key, patience };
+                let attempt = Attempt { store, key, timeout };
                 match attempt.send(0, upload.complete()).await {
                     Err(failure) if cloud.is_some() => store.find_completed(attempt, size, failure).await,
-                    // A file may be there, whole, although its sync failed.
+                    // In a directory, a whole file proves nothing: its fsync may be what failed. So the error stands.
                     completed => completed.map(drop),
                 }
             }
-            _ => unreachable!("an upload is noted only in a store that has ids"),
+            _ => unreachable!("only a cloud gives an upload an id"),
         };
-        completed.map_err(|failure| store.unexpected(key, failure))?;
-        if let Some(Target::Noted(_)) = self.target.take() {
-            let _swept_later_otherwise = store.delete(std::slice::from_ref(&self.note_key)).await;
+        completed.map_err(|failure| store.to_error(key, failure))?;
+        if let Some(Target::WithId(_)) = self.target.take() {
+            // If this fails, `abort_abandoned_uploads` deletes the marker later.
+            let _ = store.delete(std::slice::from_ref(&self.marker_key)).await;
         }
         Ok(self.size)
     }
@@ -157,46 +156,43 @@ impl Upload {
         if self.target.is_none() {
             self.begin().await?;
         }
-        self.settle(PARTS_IN_FLIGHT - 1).await?;
+        self.wait_for_parts(PARTS_IN_FLIGHT - 1).await?;
         let payload: PutPayload = self.buffer.drain(..).collect();
-        let size: _ = std::mem::take(&mut self.buffered_bytes);
-        let store = self.leader.store.clone();
+        let size = std::mem::take(&mut self.buffered_bytes);
+        let store = self.store.clone();
         let key = self.key.clone();
         let index = self.parts.len() + self.in_flight.len();
         let sending = match &mut self.target {
-            Some(Target::Noted(id)) => {
+            Some(Target::WithId(id)) => {
                 let id = id.clone();
                 let path = store.path(&key);
                 async move {
                     let part = |attempt| {
-                        let cloud = store.0.backend.cloud().expect("only a cloud gives an upload an id");
+                        let cloud = store.inner.backend.cloud().expect("only a cloud gives an upload an id");
                         Attempt::send(attempt, size, cloud.put_part(&path, &id, index, payload.clone()))
                     };
-                    store
-                        .attempts_with(&[PATIENCE[0]; STEP_ATTEMPTS], &key, part)
-                        .await
-                        .map(Some)
-                        .map_err(|failure| store.unexpected(&key, failure))
+                    let sent = store.retry_with(&[SHORT_TIMEOUT; STEP_ATTEMPTS], &key, part).await;
+                    sent.map(Some).map_err(|failure| store.to_error(&key, failure))
                 }
                 .boxed()
             }
             Some(Target::Plain(upload)) => {
                 let part = upload.put_part(payload);
                 async move {
-                    let sent =
-                        Attempt { store: &store, key: &key, patience: PATIENCE[2] }.send(size, part).await;
-                    sent.map(|()| None).map_err(|failure| store.unexpected(&key, failure))
+                    let attempt = Attempt { store: &store, key: &key, timeout: LONG_TIMEOUT };
+                    let sent = attempt.send(size, part).await;
+                    sent.map(|()| None).map_err(|failure| store.to_error(&key, failure))
                 }
                 .boxed()
             }
             None => unreachable!("the upload has begun"),
         };
-        self.in_flight.push_back(self.leader.store.host().run(sending).boxed());
+        self.in_flight.push_back(self.store.host().run(sending).boxed());
         Ok(())
     }
 
     /// Waits until at most `allowed` parts are in flight.
-    async fn settle(&mut self, allowed: usize) -> Result<()> {
+    async fn wait_for_parts(&mut self, allowed: usize) -> Result<()> {
         while self.in_flight.len() > allowed
             && let Some(part) = self.in_flight.pop_front()
         {
@@ -206,48 +202,48 @@ impl Upload {
     }
 
     async fn begin(&mut self) -> Result<()> {
-        let store = &self.leader.store;
+        let store = &self.store;
         let key = self.key.as_str();
-        let path = &self.leader.store.path(&self.key);
+        let path = &self.store.path(&self.key);
         let options =
             || PutMultipartOptions { attributes: store.attributes(key), ..PutMultipartOptions::default() };
-        let unexpected = |failure| store.unexpected(key, failure);
-        let backend = &store.0.backend;
+        let to_error = |failure| store.to_error(key, failure);
+        let backend = &store.inner.backend;
         // Azure takes a blob's tier with the list of its blocks, which the calls with ids send without attributes.
         // No id is needed there: Azure itself drops the blocks of an unfinished upload after a week.
         let has_azure_tier = matches!(backend.client, Client::Azure(_)) && !store.attributes(key).is_empty();
         let Some(multipart) = backend.cloud().filter(|_| !has_azure_tier) else {
-            let upload = store.attempts(key, |attempt| {
+            let upload = store.retry(key, |attempt| {
                 let mut options = options();
                 if has_azure_tier {
-                    options = options.with_retry_policy(Arc::new(RepeatPart(store.clone())));
+                    options = options.with_retry_policy(Arc::new(RetryParts { store: store.clone() }));
                 }
                 attempt.send(0, backend.objects().put_multipart_opts(path, options))
             });
-            self.target = Some(Target::Plain(upload.await.map_err(unexpected)?));
+            self.target = Some(Target::Plain(upload.await.map_err(to_error)?));
             return Ok(());
         };
         let id =
-            store.attempts(key, |attempt| attempt.send(0, multipart.create_multipart_opts(path, options())));
-        let id = id.await.map_err(unexpected)?;
-        self.target = Some(Target::Noted(id.clone()));
-        store.create_own(&self.note_key, &[NOTE.encode(&(key, id)).into()]).await
+            store.retry(key, |attempt| attempt.send(0, multipart.create_multipart_opts(path, options())));
+        let id = id.await.map_err(to_error)?;
+        self.target = Some(Target::WithId(id.clone()));
+        store.create_own(&self.marker_key, &[MARKER.encode(&(key, id)).into()]).await
     }
 }
 
 impl Drop for Upload {
     fn drop(&mut self) {
-        let store = self.leader.store.clone();
+        let store = self.store.clone();
         let key = self.key.clone();
-        let note_key = self.note_key.clone();
-        store.0.uploading.lock().remove(&note_key);
+        let marker_key = self.marker_key.clone();
+        store.inner.uploading.lock().remove(&marker_key);
         let Some(target) = self.target.take() else { return };
         let in_flight = std::mem::take(&mut self.in_flight);
-        self.leader.store.host().spawn(async move {
-            // A part that lands after the abort would be kept.
-            futures_util::future::join_all(in_flight).await;
+        self.store.host().spawn(async move {
+            // A part that landed after the abort would be kept and billed for, so wait for those in flight first.
+            join_all(in_flight).await;
             match target {
-                Target::Noted(id) => drop(store.abort(&key, &id, note_key).await),
+                Target::WithId(id) => drop(store.abort(&key, &id, marker_key).await),
                 Target::Plain(mut upload) => drop(upload.abort().await),
             }
         });
@@ -257,7 +253,7 @@ impl Drop for Upload {
 impl Store {
     /// Aborts the uploads that `epoch` and earlier ones have left unfinished.
     pub async fn abort_abandoned_uploads(&self, layout: Layout, epoch: Epoch) -> Result<()> {
-        if let Some(root) = self.0.backend.directory.clone() {
+        if let Some(root) = self.inner.backend.directory.clone() {
             let remove = move || {
                 remove_staged_files(&root, layout, epoch);
                 Ok(())
@@ -265,57 +261,69 @@ impl Store {
             return self.host().blocking(remove).await;
         }
         let folder = layout.meta("uploads");
-        for note in self.list(&folder, None).await? {
-            let note_key = format!("{folder}/{}", note.name);
-            let ours =
-                Object::parse(ObjectKind::Archive, &note.name).is_some_and(|object| object.epoch <= epoch);
-            if ours
-                && !self.0.uploading.lock().contains(&note_key)
-                && let Some((key, id)) = self.get_value::<(String, String)>(&note_key, NOTE).await?
+        for marker in self.list(&folder, None).await? {
+            let marker_key = format!("{folder}/{}", marker.name);
+            // A later epoch's upload may be in progress, if this leader has been fenced and does not know it yet.
+            let is_ours_or_older =
+                Object::parse(ObjectKind::Archive, &marker.name).is_some_and(|object| object.epoch <= epoch);
+            if is_ours_or_older
+                && !self.inner.uploading.lock().contains(&marker_key)
+                && let Some((key, id)) = self.get_value::<(String, String)>(&marker_key, MARKER).await?
             {
-                self.abort(&key, &id, note_key).await?;
+                self.abort(&key, &id, marker_key).await?;
             }
         }
         Ok(())
     }
 
-    /// Succeeds if an upload whose completion has failed is there all the same, whole. That is so when the reply
-    /// to this attempt or to an earlier one was lost, whatever the store says to a second completion.
+    /// Looks for the object after its completion has failed, and succeeds if it is there with the right size.
+    ///
+    /// The reply to a completion can be lost, and stores differ in what they answer to a second one. So only the object
+    /// itself shows whether the upload succeeded.
     async fn find_completed(&self, attempt: Attempt<'_>, size: u64, failure: Failure) -> Result<(), Failure> {
         let path = self.path(attempt.key);
-        let head = Attempt { patience: PATIENCE[0], ..attempt };
-        match (head.request(Billed::Get, self.0.backend.objects().head(&path)).await, failure) {
+        let head = Attempt { timeout: SHORT_TIMEOUT, ..attempt };
+        let found = head.request(RequestKind::Get, self.inner.backend.objects().head(&path)).await;
+        match (found, failure) {
             (Ok(found), _) if found.size == size => Ok(()),
             (_, Failure::Other(error)) | (Err(Failure::Other(error)), _) => Err(Failure::Other(error)),
             _ => Err(Failure::Other(err!(Unavailable, "{self} has lost the upload of {}", attempt.key))),
         }
     }
 
-    async fn abort(&self, key: &str, id: &String, note_key: String) -> Result<()> {
-        if let Some(multipart) = self.0.backend.cloud() {
+    /// Aborts an upload, and only then deletes its marker, so that an abort that fails is tried again.
+    async fn abort(&self, key: &str, id: &String, marker_key: String) -> Result<()> {
+        if let Some(multipart) = self.inner.backend.cloud() {
             let path = self.path(key);
-            match self.attempts(key, |attempt| attempt.step(multipart.abort_multipart(&path, id))).await {
+            match self.retry(key, |attempt| attempt.step(multipart.abort_multipart(&path, id))).await {
                 Ok(()) | Err(Failure::Absent) => {}
-                Err(failure) => return Err(self.unexpected(key, failure)),
+                Err(failure) => return Err(self.to_error(key, failure)),
             }
         }
-        self.delete(&[note_key]).await
+        self.delete(&[marker_key]).await
     }
 }
 
-/// A directory stages each object as `<name>#<n>`, which listings hide and a crash leaves behind.
+/// Removes the half-written files of the epochs before `epoch`. A directory stages each object as `<name>#<n>`, which
+/// listings hide and a crash leaves behind.
 fn remove_staged_files(root: &std::path::Path, layout: Layout, epoch: Epoch) {
     let kinds = [ObjectKind::Archive, ObjectKind::Run, ObjectKind::Page].map(|kind| layout.folder(kind));
     for folder in kinds.into_iter().chain([layout.tail(), layout.meta("manifests")]) {
-        for file in std::fs::read_dir(root.join(folder)).into_iter().flatten().flatten() {
-            let name = file.file_name();
-            let writer = name.to_str().and_then(|name| name.split_once('#')).and_then(|(name, _)| {
-                let of_object = Object::parse(ObjectKind::Archive, name).map(|object| object.epoch);
-                of_object.or_else(|| crate::layout::epoch_and_number(name).map(|(epoch, _)| epoch))
-            });
-            if writer.is_some_and(|writer| writer < epoch) {
-                let _tried_again_at_the_next_sweep = std::fs::remove_file(file.path());
+        let Ok(files) = std::fs::read_dir(root.join(folder)) else { continue };
+        for file in files.flatten() {
+            let written_in = file.file_name().to_str().and_then(epoch_of_staged_file);
+            if written_in.is_some_and(|written_in| written_in < epoch) {
+                // If this fails, the next sweep tries again.
+                let _ = std::fs::remove_file(file.path());
             }
         }
     }
+}
+
+fn epoch_of_staged_file(file_name: &str) -> Option<Epoch> {
+    let (name, _) = file_name.split_once('#')?;
+    if let Some(object) = Object::parse(ObjectKind::Archive, name) {
+        return Some(object.epoch);
+    }
+    layout::epoch_and_number(name).map(|(epoch, _)| epoch)
 }

@@ -1,4 +1,7 @@
-//! Changing the tree. Pages are never changed: each edit writes new ones and notes those that they replace.
+//! Changing the tree.
+//!
+//! The committed manifest still refers to the old pages, and must stay readable if the broker crashes before the next
+//! commit. So an edit never changes or deletes a page. It writes new ones, and notes those that they replace.
 
 use std::collections::BTreeMap;
 use std::ops::Range;
@@ -7,9 +10,9 @@ use futures_util::FutureExt;
 use futures_util::future::BoxFuture;
 use tierlog_core::Result;
 
-use super::{Node, Target};
 use crate::Leadership;
 use crate::layout::Object;
+use crate::node::{Child, Node, Target};
 
 /// Every commit writes the root, so it keeps only this many archives, or this many of their rows.
 const ROOT_ARCHIVES: usize = 32;
@@ -32,13 +35,13 @@ impl<'a> Editor<'a> {
     /// Adds the newest archives, and folds the root's archives into pages if it has too many.
     pub async fn add(&mut self, root: &mut Node, archives: Node) -> Result<()> {
         root.append(archives);
-        let first = root.children.partition_point(|child| child.height > 0);
-        let rows = root.rows.iter().filter(|row| row.target != Target::Rows).count();
-        if root.children.len() - first < ROOT_ARCHIVES && rows < ROOT_ROWS {
+        let first_archive = root.children.partition_point(Child::is_page);
+        let archive_rows = root.rows.iter().filter(|row| row.target != Target::Rows).count();
+        if root.children.len() - first_archive < ROOT_ARCHIVES && archive_rows < ROOT_ROWS {
             return Ok(());
         }
-        self.fold(root, first..root.children.len()).await?;
-        // A page that is no longer the newest of its height is full, and moves up in its turn.
+        self.fold(root, first_archive..root.children.len()).await?;
+        // The root keeps one page of each height. Of two, the older is full, and is folded into a higher page.
         while let Some(older) = root.children.windows(2).rposition(|pair| pair[0].height == pair[1].height) {
             self.fold(root, older..older + 1).await?;
         }
@@ -58,12 +61,12 @@ impl<'a> Editor<'a> {
         let mut page = root.split_off(indexes);
         let open = root.children[..at]
             .last()
-            .filter(|before| !before.full && before.height == page.children[0].height + 1);
+            .filter(|before| !before.is_full() && before.height == page.children[0].height + 1);
         if let Some(open) = open {
             let mut earlier = open.read_page(&self.leader.store, self.leader.layout).await?;
             self.unused.push((open.object, open.size));
             earlier.append(page);
-            at = at - 1;
+            at -= 1;
             page = earlier;
             root.split_off(at..at + 1);
         }
@@ -80,13 +83,14 @@ impl<'a> Editor<'a> {
             for index in (0..node.children.len()).rev() {
                 let child = node.children[index].clone();
                 let mut replacement = changes.remove(&child.object);
-                if child.height > 0
+                if child.is_page()
                     && changes.keys().any(|archive| child.positions.contains(&archive.position))
                 {
                     let mut page = child.read_page(&self.leader.store, self.leader.layout).await?;
                     let pending = changes.len();
                     self.replace_under(&mut page, changes).await?;
-                    if changes.len() < pending {
+                    let has_changed = changes.len() < pending;
+                    if has_changed {
                         replacement = Some(page.write_page(self.leader).await?);
                     }
                 }

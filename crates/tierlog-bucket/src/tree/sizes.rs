@@ -1,9 +1,10 @@
-//! What each partition takes in the bucket.
+//! How many bytes each partition takes in the bucket.
 //!
-//! A row has the size of its batches but not of its blocks, unless it points at just one. So the others' are read from
-//! the archives' directories: two requests for an archive, and one for a page. Objects never change, so what has been
-//! read holds for as long as they are listed. It is kept for the root's children alone, and a new page takes over what
-//! is known of its own children.
+//! A row has the size of its batches. It has their stored size only if it points at a single block. Other stored sizes
+//! are read from the archives' directories, at two requests for an archive and one for a page.
+//!
+//! Objects never change, so what has been read is true for as long as they are listed. It is kept only for the root's
+//! children and their children, which is enough for a new page to be measured without reading its archives again.
 
 use std::collections::BTreeMap;
 use std::ops::Range;
@@ -13,26 +14,26 @@ use futures_util::future::BoxFuture;
 use futures_util::stream::BoxStream;
 use futures_util::{FutureExt, StreamExt, TryStreamExt, stream};
 use tierlog_core::{ErrorKind, Offset, PartitionId, Result};
+use tierlog_runtime::Backoff;
 
-use super::{Child, Node, Row, Target};
 use crate::Store;
 use crate::archive::ArchiveReader;
 use crate::layout::{Layout, Object};
-use tierlog_runtime::Backoff;
+use crate::node::{Child, Node, Row, Target};
 
 const DIRECTORIES_AT_ONCE: usize = 4;
 
 /// The size of some blocks.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Size {
-    /// Of their batches.
+    /// The size of their batches.
     pub record_bytes: u64,
-    /// In the bucket.
+    /// Their size in the bucket.
     pub stored_bytes: u64,
 }
 
 impl Size {
-    /// This and another.
+    /// The sum of this and another.
     #[must_use]
     pub fn plus(self, other: Self) -> Self {
         Self {
@@ -44,15 +45,17 @@ impl Size {
 
 /// What has been read about the children of one log's root.
 #[derive(Clone, Debug, Default)]
-pub struct Sizes(BTreeMap<Object, Arc<Measured>>);
+pub struct Sizes {
+    children: BTreeMap<Object, Arc<Measured>>,
+}
 
-/// An archive or a page.
+/// The sizes in one archive or page.
 #[derive(Debug, Default)]
 struct Measured {
     /// In order of partition: an archive's blocks, or a page's rows.
     parts: Vec<Part>,
     sums: Arc<Sums>,
-    /// Those of a page's children.
+    /// The sums of each of a page's children.
     children: BTreeMap<Object, Arc<Sums>>,
 }
 
@@ -67,6 +70,7 @@ struct Sums {
     is_estimate: bool,
 }
 
+/// The size of one block, or of all that one row covers.
 #[derive(Debug)]
 struct Part {
     partition: PartitionId,
@@ -85,12 +89,12 @@ impl Part {
         Self { partition: row.partition, offsets: row.extent.offsets.clone(), size, is_block }
     }
 
-    /// A row of a child that has not been read, in which compression is taken to be even.
+    /// For a child that has not been read. It assumes that every partition in it compresses equally well.
     fn estimate(row: &Row, child: &Child) -> Self {
         Self::new(row, portion(child.totals.stored_bytes, row.extent.bytes, child.totals.record_bytes))
     }
 
-    /// Its blocks that end after `first`. Where those are not known, records are taken to be of like size.
+    /// The size of its blocks that end after `first`. If its blocks are not known, it assumes records of equal size.
     fn size_from(&self, first: Offset) -> Size {
         let Range { start, end } = self.offsets;
         if end <= first {
@@ -131,11 +135,10 @@ impl Sizes {
     pub fn of(&self, root: &Node, partition: PartitionId, first: Offset) -> Size {
         let mut size = Size::default();
         for row in root.rows_of(partition) {
-            if let Some(measured) = self.0.get(&row.object) {
-                size = measured
-                    .parts_of(partition)
-                    .iter()
-                    .fold(size, |sum, part| sum.plus(part.size_from(first)));
+            if let Some(measured) = self.children.get(&row.object) {
+                for part in measured.parts_of(partition) {
+                    size = size.plus(part.size_from(first));
+                }
             } else if let Some(child) = root.children.iter().find(|child| child.object == row.object) {
                 size = size.plus(Part::estimate(row, child).size_from(first));
             }
@@ -145,18 +148,19 @@ impl Sizes {
 
     /// Whether some of the sizes under `root` are estimates.
     pub fn are_estimates(&self, root: &Node) -> bool {
-        let is_estimate = |row: &Row| self.0.get(&row.object).is_none_or(|it| it.sums.is_estimate);
+        let is_estimate =
+            |row: &Row| self.children.get(&row.object).is_none_or(|child| child.sums.is_estimate);
         root.rows.iter().filter(|row| row.target != Target::Block).any(is_estimate)
     }
 
     /// The size of the pages under `root`, as far as they are known.
     pub fn page_bytes(&self, root: &Node) -> u64 {
         let with_those_under = |page: &Child| {
-            page.size.saturating_add(self.0.get(&page.object).map_or(0, |it| it.sums.page_bytes))
+            page.size.saturating_add(self.children.get(&page.object).map_or(0, |child| child.sums.page_bytes))
         };
         root.children
             .iter()
-            .filter(|child| child.height > 0)
+            .filter(|child| child.is_page())
             .map(with_those_under)
             .fold(0, u64::saturating_add)
     }
@@ -164,29 +168,29 @@ impl Sizes {
     /// The sizes under a later root. It waits for as long as the bucket is unreachable, and estimates what is damaged.
     pub async fn updated(&self, store: &Store, layout: Layout, root: &Node) -> Result<Self> {
         let mut known = BTreeMap::new();
-        for (object, measured) in &self.0 {
+        for (object, measured) in &self.children {
             known.insert(*object, measured.sums.clone());
             known.extend(measured.children.clone());
         }
-        let survey = Survey { store, layout, known };
-        let mut sizes = self.0.clone();
+        let reader = SizeReader { store, layout, known };
+        let mut sizes = self.children.clone();
         sizes.retain(|object, _| root.children.iter().any(|child| child.object == *object));
-        let mut new = survey.measure_children(root, |child| !self.0.contains_key(&child.object));
+        let mut new = reader.measure_children(root, |child| !self.children.contains_key(&child.object));
         while let Some((object, measured)) = new.try_next().await? {
             sizes.insert(object, Arc::new(measured));
         }
-        Ok(Self(sizes))
+        Ok(Self { children: sizes })
     }
 }
 
-/// One round of reading.
-struct Survey<'a> {
+/// Reads the sizes of the objects that are not `known`.
+struct SizeReader<'a> {
     store: &'a Store,
     layout: Layout,
     known: BTreeMap<Object, Arc<Sums>>,
 }
 
-impl Survey<'_> {
+impl SizeReader<'_> {
     /// Archives are read a few at a time, and pages one by one.
     fn measure_children<'b>(
         &'b self,
@@ -198,7 +202,7 @@ impl Survey<'_> {
         for child in node.children.iter().filter(|child| is_wanted(child)) {
             measuring.push(self.measure(child, rows.remove(&child.object).unwrap_or_default()));
         }
-        let has_pages = node.children.iter().any(|child| child.height > 0);
+        let has_pages = node.children.iter().any(|child| child.is_page());
         let at_once = if has_pages { 1 } else { DIRECTORIES_AT_ONCE };
         stream::iter(measuring).buffered(at_once).boxed()
     }
@@ -210,7 +214,7 @@ impl Survey<'_> {
         rows: Vec<&'b Row>,
     ) -> BoxFuture<'b, Result<(Object, Measured)>> {
         async move {
-            let read = if child.height > 0 {
+            let read = if child.is_page() {
                 self.measure_page(child).await
             } else if rows.iter().all(|row| row.target == Target::Block) {
                 Ok(Measured::new(rows.iter().map(|row| Part::new(row, 0)).collect(), 0, false))
@@ -230,12 +234,13 @@ impl Survey<'_> {
 
     async fn measure_archive(&self, archive: &Child) -> Result<Measured> {
         let open = || ArchiveReader::open(self.store, self.layout, archive.object, archive.size);
-        let blocks = patiently(open).await?.block_rows().map(|block| Part::new(&block, 0)).collect();
+        let archive = retry_until_answered(open).await?;
+        let blocks = archive.block_rows().map(|block| Part::new(&block, 0)).collect();
         Ok(Measured::new(blocks, 0, false))
     }
 
     async fn measure_page(&self, page: &Child) -> Result<Measured> {
-        let node = patiently(|| page.read_page(self.store, self.layout)).await?;
+        let node = retry_until_answered(|| page.read_page(self.store, self.layout)).await?;
         let mut new = self.measure_children(&node, |child| !self.known.contains_key(&child.object));
         let mut children = BTreeMap::new();
         while let Some((object, measured)) = new.try_next().await? {
@@ -243,8 +248,10 @@ impl Survey<'_> {
         }
         let mut page_bytes = 0_u64;
         for child in &node.children {
-            children.extend(self.known.get(&child.object).map(|sums| (child.object, sums.clone())));
-            if child.height > 0 {
+            if let Some(sums) = self.known.get(&child.object) {
+                children.insert(child.object, sums.clone());
+            }
+            if child.is_page() {
                 page_bytes =
                     page_bytes.saturating_add(child.size).saturating_add(children[&child.object].page_bytes);
             }
@@ -252,7 +259,8 @@ impl Survey<'_> {
         let stored_bytes = |row: &Row| {
             let stored = &children.get(&row.object)?.stored;
             let index = stored.binary_search_by_key(&row.partition, |(partition, _)| *partition).ok()?;
-            Some(stored[index].1)
+            let (_, bytes) = stored[index];
+            Some(bytes)
         };
         let parts =
             node.rows.iter().map(|row| Part::new(row, stored_bytes(row).unwrap_or_default())).collect();
@@ -261,8 +269,8 @@ impl Survey<'_> {
     }
 }
 
-/// Repeats a read until the bucket answers, so that an outage does not undo the reading of a long history.
-async fn patiently<T, F: Future<Output = Result<T>>>(read: impl Fn() -> F) -> Result<T> {
+/// Repeats a read until the bucket answers, so that an outage does not waste what was read of a long history.
+async fn retry_until_answered<T, F: Future<Output = Result<T>>>(read: impl Fn() -> F) -> Result<T> {
     let mut backoff = Backoff::default();
     loop {
         match read().await {

@@ -2,26 +2,25 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use object_store::memory::InMemory;
-use tierlog_core::{Epoch, LogId, Token};
+use tierlog_core::batch::TimeRange;
+use tierlog_core::{Epoch, LogId, Offset, PartitionId, Position, Token};
+use tierlog_runtime::Host;
 
 use super::*;
 use crate::layout::{Layout, ObjectKind};
 use crate::{BucketOptions, Cache, Claim, History, Leadership, Store};
-use tierlog_runtime::Host;
 
-const SHARDS: u64 = 3;
+const PARTITIONS: u64 = 3;
 
 pub(crate) async fn leader() -> Leadership {
     let options = BucketOptions { store: Some(Arc::new(InMemory::new())), ..BucketOptions::default() };
     let store = Store::connect(&options, Host::simulated(1, tokio::time::Instant::now()), true).unwrap();
-    Claim { epoch: Epoch(1), token: Token(1), process: Token(1), address: String::new() }
-        .stake(&store, Layout(LogId(0)))
-        .await
-        .unwrap()
+    let claim = Claim { epoch: Epoch(1), token: Token(1), process: Token(1), address: String::new() };
+    claim.stake(&store, Layout(LogId(0))).await.unwrap()
 }
 
 /// Archive `n` holds offsets `10n..10n+10` of every partition. It is only an entry: no object is written.
-fn made_up(leader: &Leadership, n: u64) -> Node {
+fn fake_archive(leader: &Leadership, n: u64) -> Node {
     let object = leader.name(ObjectKind::Archive, Position(n));
     let extent = Extent {
         offsets: Offset(n * 10)..Offset(n * 10 + 10),
@@ -36,10 +35,10 @@ fn made_up(leader: &Leadership, n: u64) -> Node {
         target: Target::Block,
         range: 0..1,
     };
-    let totals = Totals { archives: 1, stored_bytes: 1, record_bytes: SHARDS };
+    let totals = Totals { archives: 1, stored_bytes: 1, record_bytes: PARTITIONS };
     Node {
         children: vec![Child::archive(object, Position(n)..Position(n + 1), 0, totals)],
-        rows: (0..SHARDS).map(row).collect(),
+        rows: (0..PARTITIONS).map(row).collect(),
     }
 }
 
@@ -59,12 +58,13 @@ async fn a_long_history_stays_shallow_and_survives_edits() {
     let mut editor = Editor::new(&leader);
     let mut objects = Vec::new();
     for n in 0..ARCHIVES {
-        let archive = made_up(&leader, n);
+        let archive = fake_archive(&leader, n);
         objects.push(archive.children[0].object);
         editor.add(&mut root, archive).await.unwrap();
         assert!(root.children.len() <= 35);
     }
-    assert_eq!((root.totals().archives, root.children[0].height), (ARCHIVES, 3));
+    assert_eq!(root.totals().archives, ARCHIVES);
+    assert_eq!(root.children[0].height, 3);
     for n in (0..ARCHIVES).step_by(97) {
         let (found, requests) = locate(&leader, &root, n * 10 + 5).await;
         assert!(found == Some(n) && requests <= 3, "archive {n}: {found:?} in {requests} requests");
@@ -72,20 +72,21 @@ async fn a_long_history_stays_shallow_and_survives_edits() {
 
     let removed = objects[..200].iter().chain(&objects[3000..3001]).map(|object| (*object, Node::default()));
     let mut changes: BTreeMap<_, _> = removed.collect();
-    changes.insert(objects[1000], made_up(&leader, 1000));
+    changes.insert(objects[1000], fake_archive(&leader, 1000));
     editor.replace(&mut root, changes).await.unwrap();
     assert_eq!(root.totals().archives, ARCHIVES - 201);
     for (offset, expected) in
         [(0, Some(200)), (10_000, Some(1000)), (30_000, Some(3001)), (ARCHIVES * 10, None)]
     {
-        assert_eq!(locate(&leader, &root, offset).await.0, expected);
+        let (found, _) = locate(&leader, &root, offset).await;
+        assert_eq!(found, expected);
     }
 
     // Every page that was ever written is either reached or noted as unused, and none is both.
     let mut reached = Vec::new();
     let mut pending = root.children.clone();
     while let Some(child) = pending.pop() {
-        if child.height > 0 {
+        if child.is_page() {
             pending.extend(child.read_page(&leader.store, leader.layout).await.unwrap().children);
             reached.push(child.object);
         }
@@ -94,5 +95,6 @@ async fn a_long_history_stays_shallow_and_survives_edits() {
         editor.unused.iter().map(|(object, _)| *object).filter(|object| object.kind == ObjectKind::Page),
     );
     let written = leader.store.list(&leader.layout.folder(ObjectKind::Page), None).await.unwrap();
-    assert_eq!((reached.len(), BTreeSet::from_iter(&reached).len()), (written.len(), written.len()));
+    assert_eq!(reached.len(), written.len());
+    assert_eq!(BTreeSet::from_iter(&reached).len(), written.len());
 }

@@ -6,10 +6,10 @@ use object_store::azure::{AzureConfigKey as Key, AzureCredentialProvider, Micros
 use tierlog_core::{Error, Result, err};
 
 use super::http::Connector;
-use super::{check_word, half_given, is_in_names, no_keys, no_retries, variable};
+use super::{check_chars, incomplete_keys, is_name_char, no_keys, no_retries, variable};
 use crate::BucketOptions;
 use crate::store::backend::{Azure, Backend, Client};
-use crate::store::keys::{Keys, Marked};
+use crate::store::keys::{Keys, LabelledProvider};
 
 const ACCOUNT: &str = "AZURE_STORAGE_ACCOUNT_NAME";
 const ACCOUNT_KEY: &str = "AZURE_STORAGE_ACCOUNT_KEY";
@@ -41,7 +41,7 @@ pub(super) fn connect(container: &str, options: &BucketOptions) -> Result<Backen
     };
     let secrets = [Key::Token, Key::AccessKey, Key::ClientSecret, Key::SasKey];
     let keys = Keys::named(origin).with_secrets(secrets.map(|key| builder.get_config_value(&key)));
-    check_word(
+    check_chars(
         "AZURE_STORAGE_TOKEN",
         builder.get_config_value(&Key::Token).as_deref(),
         char::is_ascii_graphic,
@@ -52,7 +52,7 @@ pub(super) fn connect(container: &str, options: &BucketOptions) -> Result<Backen
     let account = account
         .or(is_emulator.then(|| "devstoreaccount1".to_owned()))
         .ok_or_else(|| err!(Config, "az:// names only a container; set {ACCOUNT} to its storage account"))?;
-    check_word(ACCOUNT, Some(&account), is_in_names)?;
+    check_chars(ACCOUNT, Some(&account), is_name_char)?;
     builder = builder.with_account(&account);
 
     let endpoint = options.endpoint.clone().or(builder.get_config_value(&Key::Endpoint));
@@ -68,8 +68,8 @@ pub(super) fn connect(container: &str, options: &BucketOptions) -> Result<Backen
             .build()
             .map_err(|error| err!(Config, "cannot use {keys}: {}", keys.redact(&error.to_string())))
     };
-    let credentials: AzureCredentialProvider =
-        Arc::new(Marked(build(builder.clone())?.credentials().clone()));
+    let provider = build(builder.clone())?.credentials().clone();
+    let credentials: AzureCredentialProvider = Arc::new(LabelledProvider(provider));
     let client = Arc::new(build(builder.with_credentials(credentials.clone()))?);
     let service = endpoint.clone().unwrap_or_else(|| format!("https://{account}.blob.core.windows.net"));
     let container_url = format!("{}/{container}", service.trim_end_matches('/'));
@@ -91,7 +91,7 @@ fn no_login(options: &BucketOptions) -> Error {
         &[CLI_ACCOUNT, CLI_ACCOUNT_KEY],
     ];
 
-    match half_given(&sets).filter(|_| options.access_key.is_none()) {
+    match incomplete_keys(&sets).filter(|_| options.access_key.is_none()) {
         Some(error) => {
             err!(Config, "{error}; for a managed identity, set bucket.instance_credentials = true")
         }

@@ -6,10 +6,10 @@ use object_store::gcp::{GoogleCloudStorageBuilder, GoogleConfigKey as Key};
 use tierlog_core::{Result, err};
 
 use super::http::Connector;
-use super::{check_word, no_keys, no_retries};
+use super::{check_chars, no_keys, no_retries};
 use crate::BucketOptions;
 use crate::store::backend::{Backend, Client};
-use crate::store::keys::{Keys, Marked};
+use crate::store::keys::{Keys, LabelledProvider};
 
 const USUAL_VARIABLE: &str = "GOOGLE_APPLICATION_CREDENTIALS";
 /// In the order in which `object_store` prefers them.
@@ -23,7 +23,7 @@ const VARIABLES: [(Key, &str); 4] = [
 pub(super) fn connect(name: &str, options: &BucketOptions) -> Result<Backend> {
     let mut builder = GoogleCloudStorageBuilder::from_env().with_bucket_name(name).with_retry(no_retries());
     let token = builder.get_config_value(&Key::BearerToken);
-    check_word("GOOGLE_BEARER_TOKEN", token.as_deref(), char::is_ascii_graphic)?;
+    check_chars("GOOGLE_BEARER_TOKEN", token.as_deref(), char::is_ascii_graphic)?;
     let keys =
         keys(&builder, options)?.with_secrets([token, builder.get_config_value(&Key::ServiceAccountKey)]);
 
@@ -31,6 +31,7 @@ pub(super) fn connect(name: &str, options: &BucketOptions) -> Result<Backend> {
         builder = builder.with_base_url(endpoint.trim_end_matches('/'));
     }
     let connector = Connector::new(options, options.endpoint.as_deref())?;
+    // Making the client here gives a clearer error than the builder would.
     connector.client()?;
     builder = builder.with_client_options(connector.options.clone()).with_http_connector(connector);
 
@@ -44,7 +45,7 @@ pub(super) fn connect(name: &str, options: &BucketOptions) -> Result<Backend> {
         })
     };
     let provider = build(builder.clone())?.credentials().clone();
-    let client = build(builder.with_credentials(Arc::new(Marked(provider))))?;
+    let client = build(builder.with_credentials(Arc::new(LabelledProvider(provider))))?;
     Ok(Backend::new(Client::Gcs(Arc::new(client)), keys, options.endpoint.clone()))
 }
 

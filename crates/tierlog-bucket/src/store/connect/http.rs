@@ -10,7 +10,7 @@ use parking_lot::Mutex;
 use tierlog_core::{Result, err, text};
 use tierlog_tls::{PemFile, Trust};
 
-use super::{check_word, is_in_names, parse_url};
+use super::{check_chars, is_name_char, parse_url};
 use crate::BucketOptions;
 
 const IDLE_TIMEOUT: Duration = Duration::from_secs(15);
@@ -40,7 +40,7 @@ impl Connector {
                 return Err(err!(Config, "bucket.endpoint must start with http:// or https://"));
             }
             options = options.with_allow_http(parse_url("bucket.endpoint", endpoint)?.scheme() == "http");
-            check_word("bucket.endpoint", Some(endpoint), |c| is_in_names(c) || ":/[]~%".contains(*c))?;
+            check_chars("bucket.endpoint", Some(endpoint), |c| is_name_char(c) || ":/[]~%".contains(*c))?;
         }
         let ca_file =
             bucket.ca_file.as_ref().map(|path| PemFile::read("bucket.ca_file", path)).transpose()?;

@@ -1,4 +1,5 @@
-//! From a URL to a client. Nothing here makes a request, and no metadata service is ever asked unbidden.
+//! From a URL to a client. Nothing here makes a request, and the machine's metadata service is used only if
+//! `bucket.instance_credentials` allows it.
 
 mod azure;
 mod gcs;
@@ -40,15 +41,15 @@ pub(super) fn connect(options: &BucketOptions, writable: bool) -> Result<Backend
     let name = url
         .host_str()
         .ok_or_else(|| err!(Config, "bucket.url {url} names no bucket; write s3://bucket/prefix"))?;
-    check_word("the bucket's name in bucket.url", Some(name), is_in_names)?;
+    check_chars("the bucket's name in bucket.url", Some(name), is_name_char)?;
     if url.port().is_some() {
         return Err(err!(
             Config,
             "bucket.url names a bucket, not a server; put the address in bucket.endpoint"
         ));
     }
-    check_word("bucket.storage_class", options.storage_class.as_deref(), is_in_names)?;
-    check_word("bucket.kms_key", options.kms_key.as_deref(), char::is_ascii_graphic)?;
+    check_chars("bucket.storage_class", options.storage_class.as_deref(), is_name_char)?;
+    check_chars("bucket.kms_key", options.kms_key.as_deref(), char::is_ascii_graphic)?;
     let class = options.storage_class.as_deref().unwrap_or_default().to_uppercase();
     if OFFLINE_CLASSES.contains(&class.as_str()) || (url.scheme() == "az" && class == "ARCHIVE") {
         return Err(err!(
@@ -73,7 +74,7 @@ pub(super) fn connect(options: &BucketOptions, writable: bool) -> Result<Backend
     };
     backend.prefix = Path::from_url_path(url.path())
         .map_err(|error| err!(Config, "bucket.url has a bad prefix: {error}"))?;
-    backend.shown = match &backend.endpoint {
+    backend.display_name = match &backend.endpoint {
         Some(endpoint) => format!("{url} at {endpoint}"),
         None => url.to_string(),
     };
@@ -83,15 +84,18 @@ pub(super) fn connect(options: &BucketOptions, writable: bool) -> Result<Backend
 
 /// Checks text that goes into a header or an address, where `object_store` panics on what does not fit. The text
 /// is not repeated in the error.
-fn check_word(setting: &str, word: Option<&str>, is_allowed: fn(&char) -> bool) -> Result<()> {
-    match word.map(|word| (word.is_empty(), word.chars().find(|c| !is_allowed(c)))) {
-        Some((true, _)) => Err(err!(Config, "{setting} is empty")),
-        Some((_, Some(stray))) => Err(err!(Config, "{setting} cannot hold {stray:?}; take it out")),
-        _ => Ok(()),
+fn check_chars(setting: &str, text: Option<&str>, is_allowed: fn(&char) -> bool) -> Result<()> {
+    let Some(text) = text else { return Ok(()) };
+    if text.is_empty() {
+        return Err(err!(Config, "{setting} is empty"));
+    }
+    match text.chars().find(|c| !is_allowed(c)) {
+        Some(stray) => Err(err!(Config, "{setting} cannot hold {stray:?}; take it out")),
+        None => Ok(()),
     }
 }
 
-fn is_in_names(c: &char) -> bool {
+fn is_name_char(c: &char) -> bool {
     c.is_ascii_alphanumeric() || ['.', '-', '_'].contains(c)
 }
 
@@ -116,8 +120,10 @@ fn directory(path: &FilePath, options: &BucketOptions, writable: bool) -> Result
         |error: std::io::Error| err!(Config, "cannot use {path:?} as the bucket: {error}; check bucket.url");
     if writable && !path.is_dir() {
         std::fs::create_dir_all(path).map_err(unusable)?;
+        // A new directory survives a power loss only once its parent has been fsynced.
         for above in path.canonicalize().map_err(unusable)?.ancestors().skip(1) {
-            let _perhaps_not_ours_to_read = std::fs::File::open(above).and_then(|dir| dir.sync_all());
+            // An ancestor that this user may not read is not one that it has just created.
+            let _ = std::fs::File::open(above).and_then(|dir| dir.sync_all());
         }
     }
     let root = path.canonicalize().map_err(unusable)?;
@@ -130,7 +136,7 @@ fn directory(path: &FilePath, options: &BucketOptions, writable: bool) -> Result
     Ok(Backend { directory: Some(root), ..backend })
 }
 
-/// Deadlines and retries are the [`Store`](super::Store)'s, which counts every request.
+/// Timeouts and retries are the [`Store`](super::Store)'s, which counts every request.
 fn no_retries() -> RetryConfig {
     RetryConfig { max_retries: 0, ..RetryConfig::default() }
 }
@@ -140,9 +146,9 @@ fn variable(name: &str) -> Option<String> {
     std::env::var(name).ok().filter(|value| !value.is_empty())
 }
 
-/// The error for keys of which the environment has only a part, if it has. Each set lists variables that work
-/// only together.
-fn half_given(sets: &[&[&str]]) -> Option<Error> {
+/// An error if the environment has only some of the variables of a set. Each set lists variables that work only
+/// together.
+fn incomplete_keys(sets: &[&[&str]]) -> Option<Error> {
     sets.iter().find_map(|set| {
         let present = set.iter().find(|name| variable(name).is_some())?;
         let absent = set.iter().find(|name| variable(name).is_none())?;

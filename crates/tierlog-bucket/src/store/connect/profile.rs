@@ -81,8 +81,11 @@ fn section(path: &Path, name: &str) -> Result<HashMap<String, String>> {
     let mut sections = parser
         .read(text)
         .map_err(|error| err!(Config, "cannot read the AWS profiles in {path:?}: {error}"))?;
-    let values = sections.remove(name).unwrap_or_default().into_iter();
-    Ok(values
-        .filter_map(|(key, value)| Some((key.to_lowercase(), value.filter(|it| !it.is_empty())?)))
-        .collect())
+    let mut values = HashMap::new();
+    for (key, value) in sections.remove(name).unwrap_or_default() {
+        if let Some(value) = value.filter(|value| !value.is_empty()) {
+            values.insert(key.to_lowercase(), value);
+        }
+    }
+    Ok(values)
 }

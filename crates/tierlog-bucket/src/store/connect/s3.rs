@@ -9,15 +9,15 @@ use tierlog_core::{Result, err};
 
 use super::http::Connector;
 use super::profile::Profile;
-use super::{check_word, half_given, is_in_names, no_keys, no_retries, variable};
+use super::{check_chars, incomplete_keys, is_name_char, no_keys, no_retries, variable};
 use crate::BucketOptions;
 use crate::store::backend::{Backend, Client, S3};
-use crate::store::keys::{Keys, Marked};
+use crate::store::keys::{Keys, LabelledProvider};
 
 const KEY_ID: &str = "AWS_ACCESS_KEY_ID";
 const SECRET_KEY: &str = "AWS_SECRET_ACCESS_KEY";
 const TOKEN: &str = "AWS_SESSION_TOKEN";
-/// AWS's temporary keys, which never work without their token, start so.
+/// The ids of AWS's temporary keys start with this. Those keys never work without their token.
 const TEMPORARY_KEY_PREFIX: &str = "ASIA";
 
 /// The keys to use, and what comes with them.
@@ -34,13 +34,13 @@ pub(super) fn connect(name: &str, options: &BucketOptions) -> Result<Backend> {
     let Source { mut keys, fixed, region, endpoint } = source(&builder, options)?;
     if let Some(credential) = fixed {
         let key_id = Some(credential.key_id.as_str());
-        check_word("bucket.access_key_id (or AWS_ACCESS_KEY_ID)", key_id, char::is_ascii_graphic)?;
-        check_word(TOKEN, credential.token.as_deref(), char::is_ascii_graphic)?;
+        check_chars("bucket.access_key_id (or AWS_ACCESS_KEY_ID)", key_id, char::is_ascii_graphic)?;
+        check_chars(TOKEN, credential.token.as_deref(), char::is_ascii_graphic)?;
         keys = keys.with_secrets([Some(credential.secret_key.clone()), credential.token.clone()]);
         builder = builder.with_credentials(Arc::new(StaticCredentialProvider::new(credential)));
     } else {
         // `object_store` would prefer an empty key to the role.
-        check_word(KEY_ID, builder.get_config_value(&Key::AccessKeyId).as_deref(), char::is_ascii_graphic)?;
+        check_chars(KEY_ID, builder.get_config_value(&Key::AccessKeyId).as_deref(), char::is_ascii_graphic)?;
     }
 
     let from_env = [Key::S3Endpoint, Key::Endpoint].iter().find_map(|key| builder.get_config_value(key));
@@ -56,7 +56,7 @@ pub(super) fn connect(name: &str, options: &BucketOptions) -> Result<Backend> {
     builder = builder.with_unsigned_payload(has_tls);
 
     let region = options.region.clone().or(builder.get_config_value(&Key::Region)).or(region);
-    check_word("bucket.region (or AWS_REGION)", region.as_deref(), is_in_names)?;
+    check_chars("bucket.region (or AWS_REGION)", region.as_deref(), is_name_char)?;
     if let Some(region) = &region {
         builder = builder.with_region(region);
     }
@@ -74,7 +74,7 @@ pub(super) fn connect(name: &str, options: &BucketOptions) -> Result<Backend> {
             .map_err(|error| err!(Config, "cannot use the AWS_* variables for the bucket: {error}"))
     };
     let provider = build(builder.clone())?.credentials().clone();
-    let builder = builder.with_credentials(Arc::new(Marked(provider)));
+    let builder = builder.with_credentials(Arc::new(LabelledProvider(provider)));
     let s3 = S3 {
         plain: Arc::new(build(builder.clone())?),
         checksummed: Arc::new(build(builder.with_checksum_algorithm(Checksum::SHA256))?),
@@ -94,7 +94,7 @@ fn source(environment: &AmazonS3Builder, options: &BucketOptions) -> Result<Sour
     if let Some((key_id, secret_key)) = options.access_key.clone() {
         // S3 refuses a key that comes with another key's token.
         let is_its_token = match value(Key::AccessKeyId) {
-            Some(leader) => leader == key_id,
+            Some(in_environment) => in_environment == key_id,
             None => key_id.starts_with(TEMPORARY_KEY_PREFIX),
         };
         let token = value(Key::Token).filter(|_| is_its_token);
@@ -112,7 +112,7 @@ fn source(environment: &AmazonS3Builder, options: &BucketOptions) -> Result<Sour
         };
         return Ok(named(&origin, Some(AwsCredential { key_id, secret_key, token })));
     }
-    if let Some(error) = half_given(&[&[KEY_ID, SECRET_KEY]]) {
+    if let Some(error) = incomplete_keys(&[&[KEY_ID, SECRET_KEY]]) {
         return Err(error);
     }
     if let (Some(role), Some(_)) = (value(Key::RoleArn), value(Key::WebIdentityTokenFile)) {
@@ -134,5 +134,5 @@ fn source(environment: &AmazonS3Builder, options: &BucketOptions) -> Result<Sour
         &["AWS_CONTAINER_CREDENTIALS_FULL_URI", "AWS_CONTAINER_AUTHORIZATION_TOKEN_FILE"],
     ];
     let usual = format!("{KEY_ID} and {SECRET_KEY}, or AWS_PROFILE");
-    Err(half_given(&roles).unwrap_or_else(|| no_keys(options, &usual)))
+    Err(incomplete_keys(&roles).unwrap_or_else(|| no_keys(options, &usual)))
 }

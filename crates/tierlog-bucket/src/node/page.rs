@@ -1,4 +1,4 @@
-//! A node as an object of its own.
+//! Reading and writing a page, which is a node stored as an object of its own.
 
 use bytes::Bytes;
 use tierlog_core::parts::envelope::Kind;
@@ -32,9 +32,8 @@ impl Child {
 
     fn decode_children(&self, head: &[u8]) -> Result<Vec<Child>> {
         let (object, children): (Object, Vec<Child>) = KIND.decode(head)?;
-        if object != self.object
-            || children.iter().any(|child| child.height.checked_add(1) != Some(self.height))
-        {
+        let is_one_lower = |child: &Child| child.height.checked_add(1) == Some(self.height);
+        if object != self.object || !children.iter().all(is_one_lower) {
             return Err(err!(Damaged, "it holds another page"));
         }
         Ok(children)
@@ -42,13 +41,14 @@ impl Child {
 }
 
 impl Node {
-    /// Writes it as a page under a new name, and gives the entries that stand for it in its parent. An empty
-    /// node needs no page, and has none.
-    pub(super) async fn write_page(self, leader: &Leadership) -> Result<Node> {
+    /// Writes it as a page under a new name, and gives the child and the rows that its parent lists it with. For an
+    /// empty node it writes nothing, and gives an empty node.
+    pub(crate) async fn write_page(self, leader: &Leadership) -> Result<Node> {
         let Some(first) = self.children.first() else { return Ok(Node::default()) };
         let object = leader.name(ObjectKind::Page, first.positions.start);
         let (bytes, summary) = leader.store.host().blocking(move || Ok(self.encode(object))).await?;
-        leader.store.create_own(&leader.layout.key(object), &[bytes]).await.map(|()| summary)
+        leader.store.create_own(&leader.layout.key(object), &[bytes]).await?;
+        Ok(summary)
     }
 
     fn encode(&self, object: Object) -> (Bytes, Node) {

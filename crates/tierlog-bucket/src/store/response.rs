@@ -5,18 +5,18 @@ use std::fmt;
 use super::keys::Keys;
 
 const MAX_CODE_CHARS: usize = 60;
-const MAX_WORDS_CHARS: usize = 300;
+const MAX_MESSAGE_CHARS: usize = 300;
 
 /// It displays as `400 InvalidRequest: "the store's message"`.
-pub(super) struct Answer {
+pub(super) struct ErrorResponse {
     pub(super) status: Option<u16>,
-    /// Such as `NoSuchBucket`, or nothing.
+    /// Such as `NoSuchBucket`. It may be empty.
     pub(super) code: String,
-    /// One line, or nothing.
-    pub(super) words: String,
+    /// The store's message, in one line. It may be empty.
+    pub(super) message: String,
 }
 
-impl Answer {
+impl ErrorResponse {
     /// `object_store` keeps the status and the body of a refusal private, so they are read from its message.
     pub(super) fn in_error(text: &str, keys: &Keys) -> Self {
         let Some((_, refusal)) = text.split_once("status code: ") else {
@@ -42,7 +42,7 @@ impl Answer {
         };
         // Azure's further lines have a time and an id, which would make each failure look like a new problem.
         let first_lines = Vec::from_iter(parts.iter().filter_map(|part| part.trim().lines().next()));
-        let words = keys.redact(&first_lines.join(" "));
+        let message = keys.redact(&first_lines.join(" "));
         let code = element(body, "Code").unwrap_or_default();
         Self {
             status,
@@ -51,14 +51,14 @@ impl Answer {
                 .filter(|c| c.is_ascii_alphanumeric() || *c == '.')
                 .take(MAX_CODE_CHARS)
                 .collect(),
-            words: words.chars().filter(|c| !c.is_control()).take(MAX_WORDS_CHARS).collect(),
+            message: message.chars().filter(|c| !c.is_control()).take(MAX_MESSAGE_CHARS).collect(),
         }
     }
 
     /// Whether the same request may succeed later.
-    pub(super) fn may_pass(&self) -> bool {
+    pub(super) fn is_transient(&self) -> bool {
         // S3 sends these with 400, or with 200.
-        let passing = [
+        let transient_codes = [
             "RequestTimeout",
             "IncompleteBody",
             "InternalError",
@@ -66,26 +66,29 @@ impl Answer {
             "ThrottlingException",
             "Throttling",
         ];
-        let code = self.code.strip_prefix("KMS.").filter(|code| code.starts_with("Throttling"));
-        passing.contains(&code.unwrap_or(&self.code)) || matches!(self.status, Some(408 | 429 | 500 | 502..))
+        let kms_throttling = self.code.strip_prefix("KMS.").filter(|code| code.starts_with("Throttling"));
+        let code = kms_throttling.unwrap_or(&self.code);
+        transient_codes.contains(&code) || matches!(self.status, Some(408 | 429 | 500 | 502..))
     }
 
     /// Whether it asks for a checksum of the upload, as a bucket with Object Lock does.
     pub(super) fn asks_for_checksum(&self) -> bool {
-        let names_it = self.code == "MissingContentMD5" || self.words.to_lowercase().contains("content-md5");
+        let names_it =
+            self.code == "MissingContentMD5" || self.message.to_lowercase().contains("content-md5");
         self.status == Some(400) && names_it
     }
 }
 
-impl fmt::Display for Answer {
+impl fmt::Display for ErrorResponse {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let status = self.status.map(|status| status.to_string()).unwrap_or_default();
         f.write_str(format!("{status} {}", self.code).trim())?;
-        if self.words.is_empty() { Ok(()) } else { write!(f, ": \"{}\"", self.words) }
+        if self.message.is_empty() { Ok(()) } else { write!(f, ": \"{}\"", self.message) }
     }
 }
 
 fn element(xml: &str, name: &str) -> Option<String> {
-    let text = xml.split_once(&format!("<{name}>"))?.1.split_once(&format!("</{name}>"))?.0;
+    let (_, after_opening) = xml.split_once(&format!("<{name}>"))?;
+    let (text, _) = after_opening.split_once(&format!("</{name}>"))?;
     Some(quick_xml::escape::unescape(text).map_or_else(|_| text.to_owned(), Into::into))
 }
