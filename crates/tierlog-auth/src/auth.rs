@@ -1,4 +1,4 @@
-//! [`Auth`], the object that the servers share.
+//! [`Auth`], the object that the servers share. It opens and reloads the files, and leaves passwords to `users`.
 
 use std::fmt;
 use std::net::{IpAddr, SocketAddr};
@@ -9,9 +9,9 @@ use std::time::Duration;
 use parking_lot::Mutex;
 use tierlog_core::{Problems, Result, err};
 
-use crate::tls::Certificate;
+use crate::tls::Tls;
 use crate::users::Users;
-use crate::{Session, TlsAcceptor};
+use crate::{Refusal, Session, TlsAcceptor};
 
 const RELOAD_INTERVAL: Duration = Duration::from_millis(500);
 
@@ -29,30 +29,6 @@ pub struct Options {
     pub tls_key: Option<PathBuf>,
 }
 
-/// Why a login failed. Its text is fit to send to the client.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-#[non_exhaustive]
-pub enum Refusal {
-    /// The name or the password is wrong.
-    Credentials,
-    /// So many failed logins are queued from this address that this one was not checked.
-    Busy,
-    /// The message breaks the mechanism's rules, in the way given.
-    Malformed(&'static str),
-}
-
-impl fmt::Display for Refusal {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(match self {
-            Self::Credentials => "the user name or the password is wrong",
-            Self::Busy => "too many logins from this address have failed; try again later",
-            Self::Malformed(cause) => cause,
-        })
-    }
-}
-
-impl std::error::Error for Refusal {}
-
 /// The users and the certificate. Clones share them. The default has neither.
 #[derive(Clone, Default)]
 pub struct Auth(Arc<Shared>);
@@ -61,9 +37,9 @@ pub struct Auth(Arc<Shared>);
 struct Shared {
     users: Option<Users>,
     allow_anonymous: Option<bool>,
-    tls: Option<(Arc<Certificate>, TlsAcceptor)>,
+    tls: Option<Tls>,
     problems: Problems,
-    /// Held through a reload, so that an older outcome is never noted after a newer one.
+    /// Held through a reload, so that an older outcome is never reported after a newer one.
     reloading: Mutex<()>,
 }
 
@@ -71,7 +47,7 @@ impl Auth {
     /// Reads the files. A thread of its own then reloads them twice a second, until the last clone is dropped.
     pub fn open(options: Options) -> Result<Self> {
         let tls = match (options.tls_cert, options.tls_key) {
-            (Some(cert), Some(key)) => Some(Certificate::open(cert, key)?),
+            (Some(cert), Some(key)) => Some(Tls::open(cert, key)?),
             (None, None) => None,
             _ => return Err(err!(Config, "TLS needs both tls.cert and tls.key, and only one is set")),
         };
@@ -87,7 +63,9 @@ impl Auth {
         if has_files {
             let shared = Arc::downgrade(&shared);
             let watch = move || {
-                while shared.upgrade().map(|shared| Self(shared).reload()).is_some() {
+                while let Some(shared) = shared.upgrade() {
+                    // This drops `shared` before the sleep, so that the thread does not keep it alive.
+                    Self(shared).reload();
                     std::thread::sleep(RELOAD_INTERVAL);
                 }
             };
@@ -115,10 +93,10 @@ impl Auth {
         ))
     }
 
-    /// What does the handshake, if listeners speak TLS. It always has the newest certificate. The caller puts a
-    /// deadline on the handshake.
+    /// The acceptor that does the handshake, if listeners speak TLS. It always has the newest certificate. The
+    /// caller puts a timeout on the handshake.
     pub fn tls(&self) -> Option<&TlsAcceptor> {
-        self.0.tls.as_ref().map(|(_, acceptor)| acceptor)
+        self.0.tls.as_ref().map(Tls::acceptor)
     }
 
     /// The session of a client that has not logged in, or `None` if it must.
@@ -138,13 +116,16 @@ impl Auth {
     /// Reads the files now, blocking. If one is damaged, what was last loaded from it stays in use.
     pub fn reload(&self) {
         let _reloading = self.0.reloading.lock();
-        let note = |job, kept, outcome: Option<Result<()>>| match outcome {
-            Some(Err(error)) => self.0.problems.report(job, format!("{error}; {kept}")),
-            _ => self.0.problems.clear(job),
+        let report = |job, consequence, outcome: Result<()>| match outcome {
+            Ok(()) => self.0.problems.clear(job),
+            Err(error) => self.0.problems.report(job, format!("{error}; {consequence}")),
         };
-        note("reloading users", "the last good users stay in force", self.users().map(Users::reload));
-        let certificate = self.0.tls.as_ref().map(|(certificate, _)| certificate.reload());
-        note("reloading TLS", "the last good certificate stays in use", certificate);
+        if let Some(users) = self.users() {
+            report("reloading users", "the last good users stay in force", users.reload());
+        }
+        if let Some(tls) = &self.0.tls {
+            report("reloading TLS", "the last good certificate stays in use", tls.reload());
+        }
     }
 
     /// A line for each file that cannot be reloaded at present.

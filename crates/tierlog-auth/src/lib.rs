@@ -4,7 +4,7 @@
 //!
 //! A server holds an [`Auth`]. For each connection it does the handshake of [`Auth::tls`], if there is one,
 //! and gets a [`Session`]: from [`Auth::anonymous`], or else from [`Auth::login`] or a [`Sasl`] exchange. It
-//! asks the session before each request, and hangs up when [`Session::revoked`] resolves.
+//! asks the session before each request, and closes the connection when [`Session::revoked`] resolves.
 //!
 //! Invariants:
 //!
@@ -14,6 +14,7 @@
 //! - A file that cannot be reloaded changes nothing, and is named in [`Auth::problems`].
 
 mod auth;
+mod refusal;
 mod sasl;
 mod scram;
 mod session;
@@ -24,7 +25,8 @@ mod users_file;
 mod verifier;
 mod watched;
 
-pub use auth::{Auth, Options, Refusal};
+pub use auth::{Auth, Options};
+pub use refusal::Refusal;
 pub use sasl::{Mechanism, Sasl, Step};
 pub use session::{Role, Session, User};
 pub use tokio_rustls::TlsAcceptor;

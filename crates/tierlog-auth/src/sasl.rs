@@ -5,13 +5,12 @@ use std::sync::Arc;
 
 use tierlog_core::Token;
 
-use crate::scram::{Challenge, Hello};
+use crate::scram::{Challenge, ClientFirst};
 use crate::users::Account;
 use crate::verifier::Hash;
 use crate::{Auth, Refusal, Session};
 
-const MESSAGE_BYTES: usize = 4096;
-pub(crate) const ACTING_AS_ANOTHER: Refusal = Refusal::Malformed("a user cannot act as another");
+const MAX_MESSAGE_BYTES: usize = 4096;
 
 /// A way to log in.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -55,6 +54,7 @@ pub enum Step {
 
 enum State {
     Start(Mechanism),
+    /// SCRAM waits for the client's proof. An unknown user has no account, and has been challenged all the same.
     Challenged(Box<Challenge>, Option<Arc<Account>>),
     Over,
 }
@@ -73,12 +73,12 @@ impl Sasl {
     }
 
     /// Takes the client's next message, of at most 4 KiB. A refusal ends the exchange, and has already been
-    /// delayed: send it and hang up.
+    /// delayed: send it and close the connection.
     pub async fn step(&mut self, message: &[u8]) -> Result<Step, Refusal> {
         let state = std::mem::replace(&mut self.state, State::Over);
         let users =
             self.auth.users().ok_or(Refusal::Malformed("this broker has no users: connect without SASL"))?;
-        let message = str::from_utf8(message).ok().filter(|message| message.len() <= MESSAGE_BYTES);
+        let message = str::from_utf8(message).ok().filter(|message| message.len() <= MAX_MESSAGE_BYTES);
         let message = message.ok_or(Refusal::Malformed("a SASL message is at most 4 KiB of UTF-8"))?;
         match state {
             State::Start(Mechanism::Plain) => {
@@ -86,25 +86,26 @@ impl Sasl {
                     return Err(Refusal::Malformed("a PLAIN message has three parts"));
                 };
                 if !acting_as.is_empty() && acting_as != name {
-                    return Err(ACTING_AS_ANOTHER);
+                    return Err(Refusal::ACTING_AS_ANOTHER);
                 }
-                Ok(Step::Done(Vec::new(), users.login(name, password.as_bytes(), self.peer).await?))
+                let session = users.login(name, password.as_bytes(), self.peer).await?;
+                Ok(Step::Done(Vec::new(), session))
             }
             State::Start(scram) => {
                 let hash = if scram == Mechanism::ScramSha256 { Hash::Sha256 } else { Hash::Sha512 };
-                let hello = Hello::parse(message)?;
-                let (verifier, account) = users.find(&hello.name, hash);
-                let (challenge, reply) = hello.challenge(hash, verifier, &Token::random().to_string());
+                let first = ClientFirst::parse(message)?;
+                let (verifier, account) = users.find(&first.name, hash);
+                let (challenge, reply) = first.challenge(hash, verifier, &Token::random().to_string());
                 self.state = State::Challenged(Box::new(challenge), account);
                 Ok(Step::Continue(reply.into_bytes()))
             }
             State::Challenged(challenge, account) => {
                 let check = async {
                     let reply = challenge.verify(message)?;
-                    let session = account?.session.clone();
+                    let session = account?.session().clone();
                     (!session.is_revoked()).then(|| Step::Done(reply.into_bytes(), session))
                 };
-                users.throttle.attempt(self.peer, &challenge.name, check).await
+                users.throttle().attempt(self.peer, &challenge.name, check).await
             }
             State::Over => Err(Refusal::Malformed("this SASL exchange is over")),
         }

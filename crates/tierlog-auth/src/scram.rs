@@ -1,8 +1,8 @@
 //! The server's side of SCRAM (RFC 5802 and 7677), with no I/O, clock or randomness of its own.
 //!
 //! ```text
-//! client: n,,n=<user>,r=<nonce>                       Hello::parse
-//! server: r=<nonce><ours>,s=<salt>,i=<iterations>     Hello::challenge
+//! client: n,,n=<user>,r=<nonce>                       ClientFirst::parse
+//! server: r=<nonce><ours>,s=<salt>,i=<iterations>     ClientFirst::challenge
 //! client: c=<first header>,r=<both nonces>,p=<proof>  Challenge::verify
 //! server: v=<signature>
 //! ```
@@ -15,20 +15,20 @@ use crate::Refusal;
 use crate::verifier::{Hash, Verifier};
 
 /// The client's first message.
-pub(crate) struct Hello<'a> {
+pub(crate) struct ClientFirst<'a> {
     pub name: String,
     header: &'a str,
     bare: &'a str,
     nonce: &'a str,
 }
 
-impl<'a> Hello<'a> {
+impl<'a> ClientFirst<'a> {
     pub(crate) fn parse(message: &'a str) -> Result<Self, Refusal> {
         let malformed = Refusal::Malformed("this is not the first message of SCRAM");
         let mut parts = message.splitn(3, ',');
-        let (Some(binding), Some(acting_as), Some(bare)) = (parts.next(), parts.next(), parts.next()) else {
-            return Err(malformed);
-        };
+        let binding = parts.next().ok_or(malformed)?;
+        let acting_as = parts.next().ok_or(malformed)?;
+        let bare = parts.next().ok_or(malformed)?;
         match binding {
             "n" | "y" => {}
             _ if binding.starts_with("p=") => {
@@ -44,13 +44,13 @@ impl<'a> Hello<'a> {
             return Err(malformed);
         }
         if !acting_as.is_empty() && acting_as.strip_prefix("a=") != Some(name) {
-            return Err(crate::sasl::ACTING_AS_ANOTHER);
+            return Err(Refusal::ACTING_AS_ANOTHER);
         }
         let name = name.replace("=2C", ",").replace("=3D", "=");
         Ok(Self { name, header: &message[..message.len() - bare.len()], bare, nonce })
     }
 
-    /// The state to go on with, and the reply.
+    /// The state in which to wait for the client's proof, and the server's first message.
     pub(crate) fn challenge(self, hash: Hash, verifier: Verifier, our_nonce: &str) -> (Challenge, String) {
         let nonce = format!("{}{our_nonce}", self.nonce);
         let reply =
@@ -90,7 +90,7 @@ impl Challenge {
         }
         let transcript = format!("{},{signed}", self.transcript);
         let proof = BASE64_STANDARD.decode(proof).ok()?;
-        let signature = self.verifier.countersign(self.hash, transcript.as_bytes(), &proof)?;
+        let signature = self.verifier.verify_proof(self.hash, transcript.as_bytes(), &proof)?;
         Some(format!("v={}", BASE64_STANDARD.encode(signature)))
     }
 }
@@ -100,11 +100,11 @@ mod tests {
     use super::*;
 
     #[test]
-    fn the_example_of_rfc_7677_holds_and_no_part_of_it_does() {
+    fn the_example_of_rfc_7677_is_accepted_and_no_prefix_of_it_is() {
         let salt = BASE64_STANDARD.decode("W22ZaJ0SNY7soEsUEjb6gQ==").unwrap();
         let verifier = Verifier::derive(Hash::Sha256, b"pencil", &salt, 4096.try_into().unwrap());
-        let hello = Hello::parse("n,,n=user,r=rOprNGfwEbeRWgbNEkqO").unwrap();
-        let (challenge, reply) = hello.challenge(Hash::Sha256, verifier, "%hvYDpWUa2RaTCAfuxFIlj)hNlF$k0");
+        let first = ClientFirst::parse("n,,n=user,r=rOprNGfwEbeRWgbNEkqO").unwrap();
+        let (challenge, reply) = first.challenge(Hash::Sha256, verifier, "%hvYDpWUa2RaTCAfuxFIlj)hNlF$k0");
         let nonce = "r=rOprNGfwEbeRWgbNEkqO%hvYDpWUa2RaTCAfuxFIlj)hNlF$k0";
         assert_eq!(reply, format!("{nonce},s=W22ZaJ0SNY7soEsUEjb6gQ==,i=4096"));
         let last = format!("c=biws,{nonce},p=dHzbZapWIk4jUhN+Ute9ytag9zjfMHgsqmmiz7AndVQ=");
@@ -114,11 +114,14 @@ mod tests {
 
     #[test]
     fn first_messages_are_read_or_refused() {
-        assert_eq!(Hello::parse("y,a=a=2Cb=3D2C,n=a=2Cb=3D2C,r=x,tokenauth=false").unwrap().name, "a,b=2C");
+        assert_eq!(
+            ClientFirst::parse("y,a=a=2Cb=3D2C,n=a=2Cb=3D2C,r=x,tokenauth=false").unwrap().name,
+            "a,b=2C"
+        );
         for bad in
             ["", "n,,", "n,,n=a", "n,,n=a,r=", "p=tls-unique,,n=a,r=x", "n,a=b,n=a,r=x", "n,,m=1,n=a,r=x"]
         {
-            assert!(matches!(Hello::parse(bad), Err(Refusal::Malformed(_))), "{bad}");
+            assert!(matches!(ClientFirst::parse(bad), Err(Refusal::Malformed(_))), "{bad}");
         }
     }
 }

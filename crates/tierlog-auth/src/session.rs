@@ -55,18 +55,27 @@ pub struct User {
 
 /// A client's rights. Cloning it and asking it are cheap.
 #[derive(Clone, Debug)]
-pub struct Session(Option<Arc<(User, CancellationToken)>>);
+pub struct Session {
+    /// `None` for an anonymous client.
+    login: Option<Arc<Login>>,
+}
+
+#[derive(Debug)]
+struct Login {
+    user: User,
+    revoked: CancellationToken,
+}
 
 impl Session {
-    pub(crate) const ANONYMOUS: Self = Self(None);
+    pub(crate) const ANONYMOUS: Self = Self { login: None };
 
     pub(crate) fn new(user: User) -> Self {
-        Self(Some(Arc::new((user, CancellationToken::new()))))
+        Self { login: Some(Arc::new(Login { user, revoked: CancellationToken::new() })) }
     }
 
-    /// Who logged in. Nobody did on a broker without users, where every client may do everything.
+    /// Who logged in. It is `None` on a broker without users, where every client may do everything.
     pub fn user(&self) -> Option<&User> {
-        self.0.as_deref().map(|(user, _)| user)
+        self.login.as_deref().map(|login| &login.user)
     }
 
     /// Whether it has at least this role for a topic, which need not exist.
@@ -90,20 +99,20 @@ impl Session {
 
     /// Whether its user has been removed, or has had its password, role or topics changed.
     pub fn is_revoked(&self) -> bool {
-        self.0.as_deref().is_some_and(|(_, revoked)| revoked.is_cancelled())
+        self.login.as_deref().is_some_and(|login| login.revoked.is_cancelled())
     }
 
     /// Resolves once [`is_revoked`](Self::is_revoked) is true. The connection must then be closed.
     pub async fn revoked(&self) {
-        match self.0.as_deref() {
-            Some((_, revoked)) => revoked.cancelled().await,
+        match self.login.as_deref() {
+            Some(login) => login.revoked.cancelled().await,
             None => std::future::pending().await,
         }
     }
 
     pub(crate) fn revoke(&self) {
-        if let Some((_, revoked)) = self.0.as_deref() {
-            revoked.cancel();
+        if let Some(login) = self.login.as_deref() {
+            login.revoked.cancel();
         }
     }
 }

@@ -1,10 +1,11 @@
-//! The slowing of failed logins.
+//! Throttling failed logins.
 //!
-//! Attempts on one name from one address take turns, and a failure delays the next turn as well as its own
-//! answer. So guessing gains nothing from many connections, or from hanging up when an answer is not prompt.
+//! A delay on the answer alone would not slow a client that guesses over many connections, or that disconnects when an
+//! answer is not prompt. So attempts on one name from one address wait in one queue, and a failure delays the next
+//! attempt in that queue as well as its own answer.
 //!
-//! Turns are kept in a fixed table, of which one address can reach only a few lanes. That bounds the memory,
-//! the guesses that an address gets by trying many names, and the harm that it can do to other addresses.
+//! The queues are a fixed hash table, and one address can reach only a few of them. That bounds the memory, the guesses
+//! that an address gets by trying many names, and the delay that it can cause for other addresses.
 
 use std::hash::{BuildHasher, RandomState};
 use std::net::IpAddr;
@@ -15,12 +16,12 @@ use tokio::time::{Instant, sleep_until, timeout};
 
 use crate::Refusal;
 
-const LANES: u64 = 8192;
-const LANES_PER_ADDRESS: u64 = 64;
+const QUEUES: u64 = 8192;
+const QUEUES_PER_ADDRESS: u64 = 64;
 const FIRST_DELAY: Duration = Duration::from_millis(250);
-const LONGEST_DELAY: Duration = Duration::from_secs(2);
+const MAX_DELAY: Duration = Duration::from_secs(2);
 const FORGET_AFTER: Duration = Duration::from_secs(60);
-const LONGEST_QUEUE: Duration = Duration::from_secs(10);
+const MAX_WAIT: Duration = Duration::from_secs(10);
 
 #[derive(Clone, Copy)]
 struct Penalty {
@@ -29,25 +30,26 @@ struct Penalty {
 }
 
 pub(crate) struct Throttle {
-    lanes: Box<[Mutex<Option<Penalty>>]>,
+    queues: Box<[Mutex<Option<Penalty>>]>,
     hasher: RandomState,
 }
 
 impl Throttle {
     pub(crate) fn new() -> Self {
-        Self { lanes: (0..LANES).map(|_| Mutex::new(None)).collect(), hasher: RandomState::new() }
+        Self { queues: (0..QUEUES).map(|_| Mutex::new(None)).collect(), hasher: RandomState::new() }
     }
 
-    /// Runs `check` in its turn. The delay counts from the start of the check, and so hides how long it took.
+    /// Runs `check` once earlier attempts in its queue are done. The delay after a failure counts from the start of
+    /// the check, and so hides how long the check took.
     pub(crate) async fn attempt<T>(
         &self,
         peer: IpAddr,
         name: &str,
         check: impl Future<Output = Option<T>>,
     ) -> Result<T, Refusal> {
-        let mut turn =
-            timeout(LONGEST_QUEUE, self.lane(peer, name).lock()).await.map_err(|_| Refusal::Busy)?;
-        let earlier = turn.filter(|penalty| penalty.until.elapsed() < FORGET_AFTER);
+        let mut last_penalty =
+            timeout(MAX_WAIT, self.queue(peer, name).lock()).await.map_err(|_| Refusal::Busy)?;
+        let earlier = last_penalty.filter(|penalty| penalty.until.elapsed() < FORGET_AFTER);
         if let Some(penalty) = earlier.filter(|penalty| penalty.until > Instant::now()) {
             sleep_until(penalty.until).await;
         }
@@ -55,23 +57,23 @@ impl Throttle {
         if let Some(success) = check.await {
             return Ok(success);
         }
-        let delay = earlier.map_or(FIRST_DELAY, |penalty| (penalty.delay * 2).min(LONGEST_DELAY));
-        *turn = Some(Penalty { delay, until: started + delay });
-        drop(turn);
+        let delay = earlier.map_or(FIRST_DELAY, |penalty| (penalty.delay * 2).min(MAX_DELAY));
+        *last_penalty = Some(Penalty { delay, until: started + delay });
+        drop(last_penalty);
         // The name is left out: people type passwords there.
         tracing::warn!(%peer, "a login failed");
         sleep_until(started + delay).await;
         Err(Refusal::Credentials)
     }
 
-    fn lane(&self, peer: IpAddr, name: &str) -> &Mutex<Option<Penalty>> {
+    fn queue(&self, peer: IpAddr, name: &str) -> &Mutex<Option<Penalty>> {
         // One host commonly has a whole /64.
         let network = match peer.to_canonical() {
             IpAddr::V4(address) => u64::from(address.to_bits()),
             IpAddr::V6(address) => (address.to_bits() >> 64) as u64,
         };
-        let lane = self.hasher.hash_one((network, self.hasher.hash_one(name) % LANES_PER_ADDRESS));
-        &self.lanes[(lane % LANES) as usize]
+        let queue = self.hasher.hash_one((network, self.hasher.hash_one(name) % QUEUES_PER_ADDRESS));
+        &self.queues[(queue % QUEUES) as usize]
     }
 }
 
@@ -84,9 +86,9 @@ mod tests {
 
     const PEER: IpAddr = IpAddr::V4(Ipv4Addr::LOCALHOST);
 
-    async fn time(throttle: &Throttle, peer: IpAddr, right: bool) -> u128 {
+    async fn time(throttle: &Throttle, peer: IpAddr, is_right: bool) -> u128 {
         let started = Instant::now();
-        assert_eq!(throttle.attempt(peer, "ann", async { right.then_some(()) }).await.is_ok(), right);
+        assert_eq!(throttle.attempt(peer, "ann", async { is_right.then_some(()) }).await.is_ok(), is_right);
         started.elapsed().as_millis()
     }
 
@@ -102,12 +104,12 @@ mod tests {
     }
 
     #[tokio::test(start_paused = true)]
-    async fn hanging_up_does_not_skip_the_delay_and_other_addresses_do_not_share_it() {
+    async fn disconnecting_does_not_skip_the_delay_and_other_addresses_do_not_share_it() {
         let throttle = Throttle::new();
         assert!(timeout(Duration::from_millis(50), time(&throttle, PEER, false)).await.is_err());
         let mut others = (2..=255).map(|host| IpAddr::from([127, 0, 0, host]));
         let other =
-            others.find(|other| !std::ptr::eq(throttle.lane(*other, "ann"), throttle.lane(PEER, "ann")));
+            others.find(|other| !std::ptr::eq(throttle.queue(*other, "ann"), throttle.queue(PEER, "ann")));
         assert_eq!(time(&throttle, other.unwrap(), true).await, 0);
         assert_eq!(time(&throttle, PEER, true).await, 200);
     }

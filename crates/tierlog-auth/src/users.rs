@@ -1,6 +1,7 @@
 //! The users as last loaded, and the checking of their passwords.
 //!
-//! An account lives for as long as its entry in the file stays the same. Its session is revoked when it goes.
+//! An account lives for as long as its entry in the file stays the same. Its session is revoked when the entry
+//! changes or is removed.
 
 use std::collections::HashMap;
 use std::net::IpAddr;
@@ -20,9 +21,15 @@ use crate::{Refusal, Session};
 
 pub(crate) struct Account {
     entry: Entry,
-    pub session: Session,
+    session: Session,
     /// A keyed hash of the password, once one has been found right. It makes the next check cheap.
     known_password: OnceLock<Vec<u8>>,
+}
+
+impl Account {
+    pub(crate) fn session(&self) -> &Session {
+        &self.session
+    }
 }
 
 #[derive(Default)]
@@ -32,8 +39,8 @@ struct Loaded {
 }
 
 pub(crate) struct Users {
-    pub file: Watched<1>,
-    pub throttle: Throttle,
+    file: Watched<1>,
+    throttle: Throttle,
     loaded: RwLock<Loaded>,
     /// The key of each `known_password`. It never leaves this process.
     pepper: Token,
@@ -51,17 +58,22 @@ impl Users {
             pepper: Token::random(),
             hashers: Arc::new(Semaphore::new((cores / 4).max(1))),
         };
-        users.reload().map(|()| users)
+        users.reload()?;
+        Ok(users)
+    }
+
+    pub(crate) fn throttle(&self) -> &Throttle {
+        &self.throttle
     }
 
     pub(crate) fn reload(&self) -> Result<()> {
         self.file.refresh(|contents| {
-            let file = UsersFile::parse(&self.file.paths[0], &contents[0])?;
+            let file = UsersFile::parse(&self.file.paths()[0], &contents[0])?;
             tracing::info!(users = file.users.len(), "loaded the users file");
             let mut loaded = self.loaded.write();
-            for (_, gone) in loaded.accounts.extract_if(|name, old| file.users.get(name) != Some(&old.entry))
-            {
-                gone.session.revoke();
+            let outdated = loaded.accounts.extract_if(|name, old| file.users.get(name) != Some(&old.entry));
+            for (_, account) in outdated {
+                account.session.revoke();
             }
             for (name, entry) in file.users {
                 let session = Session::new(entry.user(&name));
@@ -80,9 +92,14 @@ impl Users {
     /// The verifier to check against, which is a decoy if there is no such account.
     pub(crate) fn find(&self, name: &str, hash: Hash) -> (Verifier, Option<Arc<Account>>) {
         let loaded = self.loaded.read();
+        // It is made for a known user too, so that the time taken does not show which names exist.
         let decoy = Verifier::decoy(hash, &loaded.decoy_secret, name);
         let account = loaded.accounts.get(name).cloned();
-        (account.as_ref().map_or(decoy, |account| account.entry.verifier(hash).clone()), account)
+        let verifier = match &account {
+            Some(account) => account.entry.verifier(hash).clone(),
+            None => decoy,
+        };
+        (verifier, account)
     }
 
     pub(crate) async fn login(&self, name: &str, password: &[u8], peer: IpAddr) -> Result<Session, Refusal> {
@@ -94,14 +111,17 @@ impl Users {
         let offered = Hash::Sha256.hmac(&self.pepper.0.to_le_bytes(), password);
         let known = account.as_ref().and_then(|account| account.known_password.get());
         if !known.is_some_and(|known| known.ct_eq(&offered).into()) {
-            // The permit goes with the work, so that hanging up does not free it early.
+            // A client that disconnects drops this future, while the hashing goes on. So the hashing holds the permit.
             let permit = self.hashers.clone().acquire_owned().await.ok()?;
             let password = password.to_vec();
             let hashing = tokio::task::spawn_blocking(move || {
                 let _permit = permit;
                 verifier.accepts_password(Hash::Sha256, &password)
             });
-            hashing.await.ok().filter(|accepted| *accepted)?;
+            let is_accepted = hashing.await.ok()?;
+            if !is_accepted {
+                return None;
+            }
         }
         let account = account.filter(|account| !account.session.is_revoked())?;
         account.known_password.get_or_init(|| offered);

@@ -1,7 +1,7 @@
 //! The users file: its format, and edits to it.
 //!
 //! An edit replaces the file in one rename, under a lock on its directory, so a broker never reads half of it
-//! and two edits at once both count. Every field is required, so a file cut short cannot widen a role.
+//! and two edits at once both count. Every field is required, so a truncated file cannot widen a role.
 
 use std::collections::BTreeMap;
 use std::fs::{self, File};
@@ -16,8 +16,8 @@ use crate::verifier::{Hash, Verifier};
 use crate::{Role, User, watched};
 
 const VERSION: u32 = 1;
-const NAME_BYTES: usize = 128;
-const PASSWORD_BYTES: usize = 1024;
+const MAX_NAME_BYTES: usize = 128;
+const MAX_PASSWORD_BYTES: usize = 1024;
 const HEADING: &str = "# The users of tierlog. Change this file with `tierlog user`; brokers reload it.\n";
 
 #[derive(Serialize, Deserialize)]
@@ -50,6 +50,11 @@ impl Entry {
             Hash::Sha512 => &self.scram_sha_512,
         }
     }
+
+    fn has_valid_lengths(&self) -> bool {
+        self.scram_sha_256.has_key_lengths_of(Hash::Sha256)
+            && self.scram_sha_512.has_key_lengths_of(Hash::Sha512)
+    }
 }
 
 impl UsersFile {
@@ -68,8 +73,7 @@ impl UsersFile {
         if file.version != VERSION {
             return Err(damaged(&format!("it has version {}, and this build reads {VERSION}", file.version)));
         }
-        let sound = |entry: &Entry| [Hash::Sha256, Hash::Sha512].iter().all(|h| entry.verifier(*h).fits(*h));
-        match file.users.iter().find(|(_, entry)| !sound(entry)) {
+        match file.users.iter().find(|(_, entry)| !entry.has_valid_lengths()) {
             Some((name, _)) => Err(damaged(&format!("a hash of {name:?} has the wrong length"))),
             None => Ok(file),
         }
@@ -85,16 +89,16 @@ pub fn list_users(path: &Path) -> Result<Vec<User>> {
 /// Adds a user whose role holds for the topics with these prefixes, or with none for all. It creates the file
 /// if need be, and gives `true` if it replaced a user of that name.
 pub fn add_user(path: &Path, name: &str, password: &str, role: Role, topics: &[String]) -> Result<bool> {
-    if name.is_empty() || name.len() > NAME_BYTES || name.contains(|c: char| c == ':' || c.is_control()) {
+    if name.is_empty() || name.len() > MAX_NAME_BYTES || name.contains(|c: char| c == ':' || c.is_control()) {
         return Err(err!(
             InvalidName,
-            "{name:?} is not a user's name: use 1 to {NAME_BYTES} bytes, without ':'"
+            "{name:?} is not a user's name: use 1 to {MAX_NAME_BYTES} bytes, without ':'"
         ));
     }
-    if password.is_empty() || password.len() > PASSWORD_BYTES || password.contains(char::is_control) {
+    if password.is_empty() || password.len() > MAX_PASSWORD_BYTES || password.contains(char::is_control) {
         return Err(err!(
             InvalidRequest,
-            "a password has 1 to {PASSWORD_BYTES} bytes and no control character"
+            "a password has 1 to {MAX_PASSWORD_BYTES} bytes and no control character"
         ));
     }
     if let Some(prefix) = topics.iter().find(|prefix| prefix.is_empty() || prefix.contains(['*', ','])) {
@@ -103,20 +107,24 @@ pub fn add_user(path: &Path, name: &str, password: &str, role: Role, topics: &[S
             "{prefix:?} is not a prefix: give the start of topics' names, as in \"orders.\""
         ));
     }
-    let [scram_sha_256, scram_sha_512] =
-        [Hash::Sha256, Hash::Sha512].map(|hash| Verifier::new(hash, password.as_bytes()));
-    let entry = Entry { role, topics: topics.to_vec(), scram_sha_256, scram_sha_512 };
+    let entry = Entry {
+        role,
+        topics: topics.to_vec(),
+        scram_sha_256: Verifier::new(Hash::Sha256, password.as_bytes()),
+        scram_sha_512: Verifier::new(Hash::Sha512, password.as_bytes()),
+    };
     edit(path, |file| Ok(file.users.insert(name.to_owned(), entry).is_some()))
 }
 
 /// Removes a user.
 pub fn remove_user(path: &Path, name: &str) -> Result<()> {
     edit(path, |file| {
-        file.users.remove(name).map(drop).ok_or_else(|| {
-            let nearest = text::nearest(name, file.users.keys().map(String::as_str));
-            let hint = nearest.map(|nearest| format!("; did you mean {nearest:?}?")).unwrap_or_default();
-            err!(InvalidName, "{path:?} has no user {name:?}{hint}")
-        })
+        if file.users.remove(name).is_some() {
+            return Ok(());
+        }
+        let nearest = text::nearest(name, file.users.keys().map(String::as_str));
+        let hint = nearest.map(|nearest| format!("; did you mean {nearest:?}?")).unwrap_or_default();
+        Err(err!(InvalidName, "{path:?} has no user {name:?}{hint}"))
     })
 }
 
@@ -138,9 +146,9 @@ fn edit<T>(path: &Path, change: impl FnOnce(&mut UsersFile) -> Result<T>) -> Res
     };
     let outcome = change(&mut file)?;
     let text = toml::to_string(&file).map_err(|error| failed(io::Error::other(error)))?;
-    replace(&target, parent, &format!("{HEADING}{text}"))
-        .and_then(|()| directory.sync_all())
-        .map_err(failed)?;
+    replace(&target, parent, &format!("{HEADING}{text}")).map_err(failed)?;
+    // Until the directory is fsynced, a power loss can undo the rename, and bring back a user that was removed.
+    directory.sync_all().map_err(failed)?;
     Ok(outcome)
 }
 

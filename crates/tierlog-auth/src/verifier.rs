@@ -23,23 +23,30 @@ pub(crate) enum Hash {
 }
 
 impl Hash {
-    fn algorithms(self) -> (hmac::Algorithm, pbkdf2::Algorithm) {
+    fn hmac_algorithm(self) -> hmac::Algorithm {
         match self {
-            Self::Sha256 => (hmac::HMAC_SHA256, pbkdf2::PBKDF2_HMAC_SHA256),
-            Self::Sha512 => (hmac::HMAC_SHA512, pbkdf2::PBKDF2_HMAC_SHA512),
+            Self::Sha256 => hmac::HMAC_SHA256,
+            Self::Sha512 => hmac::HMAC_SHA512,
         }
     }
 
-    fn function(self) -> &'static digest::Algorithm {
-        self.algorithms().0.digest_algorithm()
+    fn pbkdf2_algorithm(self) -> pbkdf2::Algorithm {
+        match self {
+            Self::Sha256 => pbkdf2::PBKDF2_HMAC_SHA256,
+            Self::Sha512 => pbkdf2::PBKDF2_HMAC_SHA512,
+        }
+    }
+
+    fn digest_algorithm(self) -> &'static digest::Algorithm {
+        self.hmac_algorithm().digest_algorithm()
     }
 
     pub(crate) fn hmac(self, key: &[u8], message: &[u8]) -> Vec<u8> {
-        hmac::sign(&hmac::Key::new(self.algorithms().0, key), message).as_ref().to_vec()
+        hmac::sign(&hmac::Key::new(self.hmac_algorithm(), key), message).as_ref().to_vec()
     }
 
     fn digest(self, message: &[u8]) -> Vec<u8> {
-        digest::digest(self.function(), message).as_ref().to_vec()
+        digest::digest(self.digest_algorithm(), message).as_ref().to_vec()
     }
 }
 
@@ -58,21 +65,25 @@ impl Verifier {
     }
 
     pub(crate) fn derive(hash: Hash, password: &[u8], salt: &[u8], iterations: NonZeroU32) -> Self {
-        let mut salted = vec![0; hash.function().output_len()];
-        pbkdf2::derive(hash.algorithms().1, iterations, salt, password, &mut salted);
+        let mut salted = vec![0; hash.digest_algorithm().output_len()];
+        pbkdf2::derive(hash.pbkdf2_algorithm(), iterations, salt, password, &mut salted);
         let stored_key = hash.digest(&hash.hmac(&salted, b"Client Key"));
         Self { iterations, salt: salt.to_vec(), stored_key, server_key: hash.hmac(&salted, b"Server Key") }
     }
 
-    /// What stands in for an unknown user's verifier. Its salt is as steady as a real one, and nothing matches.
+    /// A verifier for an unknown user, which no password matches. Its salt is the same at each attempt, as a real
+    /// one is, so that a client cannot tell which names exist.
     pub(crate) fn decoy(hash: Hash, secret: &str, name: &str) -> Self {
         let salt = hash.hmac(secret.as_bytes(), name.as_bytes())[..SALT_BYTES].to_vec();
-        let key = vec![0; hash.function().output_len()];
+        let key = vec![0; hash.digest_algorithm().output_len()];
         Self { iterations: ITERATIONS, salt, stored_key: key.clone(), server_key: key }
     }
 
-    pub(crate) fn fits(&self, hash: Hash) -> bool {
-        [&self.stored_key, &self.server_key].iter().all(|key| key.len() == hash.function().output_len())
+    /// Whether its keys have the length that this hash gives.
+    pub(crate) fn has_key_lengths_of(&self, hash: Hash) -> bool {
+        [&self.stored_key, &self.server_key]
+            .iter()
+            .all(|key| key.len() == hash.digest_algorithm().output_len())
     }
 
     /// This takes milliseconds of CPU.
@@ -80,23 +91,22 @@ impl Verifier {
         Self::derive(hash, password, &self.salt, self.iterations).stored_key.ct_eq(&self.stored_key).into()
     }
 
-    /// The server's signature of `transcript`, if the client's proof of it holds.
-    pub(crate) fn countersign(&self, hash: Hash, transcript: &[u8], proof: &[u8]) -> Option<Vec<u8>> {
+    /// The server's signature of `transcript`, if the client's proof of it is right.
+    pub(crate) fn verify_proof(&self, hash: Hash, transcript: &[u8], proof: &[u8]) -> Option<Vec<u8>> {
         let signature = hash.hmac(&self.stored_key, transcript);
         let client_key: Vec<u8> = proof.iter().zip(&signature).map(|(a, b)| a ^ b).collect();
-        let holds = bool::from(hash.digest(&client_key).ct_eq(&self.stored_key));
-        (holds && proof.len() == signature.len()).then(|| hash.hmac(&self.server_key, transcript))
+        let is_right = bool::from(hash.digest(&client_key).ct_eq(&self.stored_key));
+        (is_right && proof.len() == signature.len()).then(|| hash.hmac(&self.server_key, transcript))
     }
 
     fn parse(text: &str) -> Option<Self> {
-        let (recipe, keys) = text.split_once('$')?;
-        let (iterations, salt) = recipe.split_once(':')?;
+        let (parameters, keys) = text.split_once('$')?;
+        let (iterations, salt) = parameters.split_once(':')?;
         let (stored_key, server_key) = keys.split_once(':')?;
         let bytes = |text| BASE64_STANDARD.decode(text).ok();
+        let iterations = iterations.parse().ok().filter(|count| ACCEPTED_ITERATIONS.contains(count))?;
         Some(Self {
-            iterations: NonZeroU32::new(
-                iterations.parse().ok().filter(|n| ACCEPTED_ITERATIONS.contains(n))?,
-            )?,
+            iterations: NonZeroU32::new(iterations)?,
             salt: bytes(salt)?,
             stored_key: bytes(stored_key)?,
             server_key: bytes(server_key)?,
@@ -114,8 +124,9 @@ impl TryFrom<String> for Verifier {
 
 impl From<Verifier> for String {
     fn from(verifier: Verifier) -> Self {
-        let [salt, stored_key, server_key] = [verifier.salt, verifier.stored_key, verifier.server_key]
-            .map(|bytes| BASE64_STANDARD.encode(bytes));
+        let salt = BASE64_STANDARD.encode(verifier.salt);
+        let stored_key = BASE64_STANDARD.encode(verifier.stored_key);
+        let server_key = BASE64_STANDARD.encode(verifier.server_key);
         format!("{}:{salt}${stored_key}:{server_key}", verifier.iterations)
     }
 }

@@ -9,15 +9,15 @@ use std::path::{Path, PathBuf};
 use parking_lot::Mutex;
 use tierlog_core::{Result, err, text};
 
-const FILE_BYTES: u64 = 16 << 20;
+const MAX_FILE_BYTES: u64 = 16 << 20;
 
 pub(crate) fn read(path: &Path) -> Result<Vec<u8>> {
     let mut bytes = Vec::new();
     File::open(path)
-        .and_then(|file| file.take(FILE_BYTES + 1).read_to_end(&mut bytes))
+        .and_then(|file| file.take(MAX_FILE_BYTES + 1).read_to_end(&mut bytes))
         .map_err(|error| err!(Config, "cannot read {path:?}: {error}"))?;
-    if bytes.len() as u64 > FILE_BYTES {
-        return Err(err!(Config, "{path:?} is over the limit of {}", text::size(FILE_BYTES)));
+    if bytes.len() as u64 > MAX_FILE_BYTES {
+        return Err(err!(Config, "{path:?} is over the limit of {}", text::size(MAX_FILE_BYTES)));
     }
     Ok(bytes)
 }
@@ -25,7 +25,7 @@ pub(crate) fn read(path: &Path) -> Result<Vec<u8>> {
 /// Files that are loaded together.
 #[derive(Debug)]
 pub(crate) struct Watched<const N: usize> {
-    pub paths: [PathBuf; N],
+    paths: [PathBuf; N],
     /// A digest of each as it was last loaded.
     loaded: Mutex<Vec<Vec<u8>>>,
 }
@@ -35,7 +35,11 @@ impl<const N: usize> Watched<N> {
         Self { paths, loaded: Mutex::default() }
     }
 
-    /// Calls `load` with their contents, unless it has already succeeded with just those.
+    pub(crate) fn paths(&self) -> &[PathBuf; N] {
+        &self.paths
+    }
+
+    /// Calls `load` with their contents, unless it has already succeeded with the same contents.
     pub(crate) fn refresh(&self, load: impl FnOnce(&[Vec<u8>]) -> Result<()>) -> Result<()> {
         let mut loaded = self.loaded.lock();
         let contents = self.paths.iter().map(|path| read(path)).collect::<Result<Vec<_>>>()?;

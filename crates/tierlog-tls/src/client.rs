@@ -1,4 +1,4 @@
-//! Which servers a client believes.
+//! Which servers a client trusts.
 
 use std::sync::Arc;
 
@@ -59,21 +59,21 @@ fn policy(trust: Trust) -> Result<Policy> {
                     "cannot read the system's CAs ({error}); install ca-certificates, or give a CA file"
                 )
             })?;
-            Policy::Verify { authorities: Arc::new(authorities), listed: Vec::new() }
+            Policy::Verify { authorities: Arc::new(authorities), in_ca_file: Vec::new() }
         }
         Trust::File(file) => {
-            let listed = file.certificates()?;
+            let in_ca_file = file.certificates()?;
             let mut roots = RootCertStore::empty();
-            roots.add_parsable_certificates(listed.iter().cloned());
+            roots.add_parsable_certificates(in_ca_file.iter().cloned());
             let authorities =
                 WebPkiServerVerifier::builder_with_provider(Arc::new(roots), provider()).build();
-            Policy::Verify { authorities: authorities.map_err(|_| file.damaged())?, listed }
+            Policy::Verify { authorities: authorities.map_err(|_| file.damaged())?, in_ca_file }
         }
         Trust::SystemAndFile(file) => {
-            let listed = file.certificates()?;
+            let in_ca_file = file.certificates()?;
             let authorities =
-                rustls_platform_verifier::Verifier::new_with_extra_roots(listed.clone(), provider());
-            Policy::Verify { authorities: Arc::new(authorities.map_err(|_| file.damaged())?), listed }
+                rustls_platform_verifier::Verifier::new_with_extra_roots(in_ca_file.clone(), provider());
+            Policy::Verify { authorities: Arc::new(authorities.map_err(|_| file.damaged())?), in_ca_file }
         }
     })
 }
@@ -82,7 +82,7 @@ fn policy(trust: Trust) -> Result<Policy> {
 enum Policy {
     Refuse,
     Accept,
-    Verify { authorities: Arc<dyn ServerCertVerifier>, listed: Vec<CertificateDer<'static>> },
+    Verify { authorities: Arc<dyn ServerCertVerifier>, in_ca_file: Vec<CertificateDer<'static>> },
 }
 
 /// The stock verifiers refuse what `openssl req -x509` makes: a server's certificate that is marked as a CA.
@@ -102,22 +102,22 @@ impl ServerCertVerifier for Verifier {
         ocsp: &[u8],
         now: UnixTime,
     ) -> Result<ServerCertVerified, Error> {
-        let (authorities, listed) = match &self.policy {
+        let (authorities, in_ca_file) = match &self.policy {
             Policy::Refuse => return Err(CertificateError::UnknownIssuer.into()),
             Policy::Accept => return Ok(ServerCertVerified::assertion()),
-            Policy::Verify { authorities, listed } => (authorities, listed),
+            Policy::Verify { authorities, in_ca_file } => (authorities, in_ca_file),
         };
         let verdict = authorities.verify_server_cert(presented, intermediates, name, ocsp, now);
-        // webpki checks the dates first, so a certificate that is refused for this is in date.
+        // webpki checks the dates first, so a certificate that is refused for being a CA has valid dates.
         let cause = verdict.as_ref().err().and_then(webpki_cause);
         if cause != Some(&webpki::Error::CaUsedAsEndEntity) {
             return verdict;
         }
-        if listed.contains(presented) {
+        if in_ca_file.contains(presented) {
             verify_server_name(&ParsedCertificate::try_from(presented)?, name)?;
             Ok(ServerCertVerified::assertion())
         } else if is_self_issued(presented) {
-            // The user has only to list it.
+            // This error tells the user to put it in the CA file, which is all that it needs.
             Err(CertificateError::UnknownIssuer.into())
         } else {
             verdict
@@ -133,8 +133,9 @@ impl ServerCertVerifier for Verifier {
         verify_tls12_signature(message, certificate, signature, &self.algorithms)
     }
 
-    /// By the bare key, so that [`Trust::Anybody`] also reaches a broker whose certificate is of version 1. Else a
-    /// second broker would not hear it answer, and would take its log.
+    /// A standalone broker that starts asks the current leader whether it is running, with [`Trust::Anybody`]. If that
+    /// handshake failed, it would take the leader for dead and fence it. rustls cannot parse a certificate of X.509
+    /// version 1, so the signature is checked against the bare public key, which every version has.
     fn verify_tls13_signature(
         &self,
         message: &[u8],

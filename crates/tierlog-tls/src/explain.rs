@@ -1,10 +1,10 @@
-//! What a failed handshake means, and what mends it.
+//! What a failed handshake means, and what fixes it.
 
 use std::error::Error as StdError;
 use std::time::{Duration, UNIX_EPOCH};
 
 use rustls::pki_types::UnixTime;
-use rustls::{AlertDescription, CertificateError, Error};
+use rustls::{AlertDescription, CertificateError, Error, OtherError};
 
 pub(crate) const VERSION_1: &str = "its certificate is of X.509 version 1, which has no subjectAltName to name a \
     host; sign it again, adding to openssl x509 -req: -extfile <(echo subjectAltName=DNS:HOST)";
@@ -13,10 +13,16 @@ const NOT_FOR_SERVERS: &str =
 /// The end of the year 9999, which is the last that a certificate can name.
 const LAST_SECOND: u64 = 253_402_300_799;
 
-/// The TLS error behind a failed request, if there is one. An I/O error hides its own from `source`.
+/// The TLS error behind a failed request, if there is one.
 pub fn failure<'a>(error: &'a (dyn StdError + 'static)) -> Option<&'a Error> {
-    let inner = error.downcast_ref::<std::io::Error>().and_then(|error| error.get_ref());
-    error.downcast_ref().or_else(|| failure(inner.map(|inner| inner as _).or(error.source())?))
+    if let Some(tls) = error.downcast_ref() {
+        return Some(tls);
+    }
+    // The `source` of an I/O error skips the error that it wraps.
+    match error.downcast_ref::<std::io::Error>().and_then(|error| error.get_ref()) {
+        Some(wrapped) => failure(wrapped),
+        None => failure(error.source()?),
+    }
 }
 
 /// Why a client's handshake failed, in words that follow the server's name and a colon. `ca_setting` is where
@@ -57,7 +63,7 @@ pub fn explain(error: &Error, ca_setting: &str) -> String {
 
 fn explain_certificate(cause: &CertificateError, ca_setting: &str) -> String {
     match cause {
-        // A bad signature is what a CA gives that was made again under the same name.
+        // A CA that was made again under the same name shows as a bad signature.
         CertificateError::UnknownIssuer | CertificateError::BadSignature => format!(
             "its certificate is not trusted; give its CA, or the certificate itself if it is self-signed, in \
              {ca_setting}"
@@ -101,7 +107,7 @@ fn explain_certificate(cause: &CertificateError, ca_setting: &str) -> String {
 /// The causes for which rustls has no name of its own.
 pub(crate) fn webpki_cause(error: &Error) -> Option<&webpki::Error> {
     match error {
-        Error::InvalidCertificate(CertificateError::Other(other)) => other.0.downcast_ref(),
+        Error::InvalidCertificate(CertificateError::Other(OtherError(cause))) => cause.downcast_ref(),
         _ => None,
     }
 }

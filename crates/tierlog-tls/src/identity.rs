@@ -39,6 +39,7 @@ impl Identity {
                  CERT print the same for a pair"
             )
         })?;
+        // TLS wants the key's own certificate first.
         chain[..=own].rotate_right(1);
         Ok(Self(Arc::new(CertifiedKey::new(chain, signer))))
     }
@@ -49,7 +50,7 @@ impl Identity {
     }
 
     /// Why tierlog's own clients would refuse a server that presents it, whatever they trust.
-    pub fn flaw(&self) -> Option<&'static str> {
+    pub fn why_clients_refuse(&self) -> Option<&'static str> {
         let parsed = webpki::EndEntityCert::try_from(&self.0.cert[0]);
         matches!(parsed, Err(webpki::Error::UnsupportedCertVersion)).then_some(crate::explain::VERSION_1)
     }

@@ -4,9 +4,10 @@
 //!
 //! Invariants:
 //!
-//! - A file works however an editor has saved it, or its error names the cause and the command that mends it.
+//! - A file works however an editor has saved it, or its error names the cause and the command that fixes it.
 //! - No error repeats any part of a file, since that may be a private key.
-//! - A server is trusted only with a certificate that is in date and has its name as a subjectAltName.
+//! - A server is trusted only with a certificate that is within its validity period and has its name as a
+//!   subjectAltName.
 
 mod client;
 mod explain;
@@ -31,5 +32,6 @@ pub fn provider() -> Arc<CryptoProvider> {
 /// Makes that the process's default, unless the program has chosen another. Libraries that take the default
 /// panic without one.
 pub fn install_provider() {
-    let _already_chosen = Arc::unwrap_or_clone(provider()).install_default();
+    // It fails if a default has been installed already.
+    let _ = Arc::unwrap_or_clone(provider()).install_default();
 }

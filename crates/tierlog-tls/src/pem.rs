@@ -90,8 +90,8 @@ impl PemFile {
         Err(err!(Config, "{self} holds no PEM private key: {cause}"))
     }
 
-    /// The text as the PEM parser needs it. That passes over a section in silence unless BEGIN starts a line,
-    /// which it does not in a file that is indented, or that was joined from several with `cat`.
+    /// The text as the PEM parser needs it. The parser silently skips a section unless BEGIN starts a line, which it
+    /// may not in a file that is indented, or that was joined from several with `cat`.
     fn text(&self) -> String {
         // Bytes that are not text are no error here: the file may be in DER, or have comments in Latin-1.
         let (text, ..) = encoding_rs::UTF_8.decode(&self.bytes);

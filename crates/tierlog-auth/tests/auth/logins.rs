@@ -18,17 +18,16 @@ async fn scram(
     (name, password): (&str, &str),
     nonce: fn(&str) -> String,
 ) -> Result<Step, Refusal> {
-    let (mac, stretch) = match mechanism {
-        Mechanism::ScramSha256 => (hmac::HMAC_SHA256, pbkdf2::PBKDF2_HMAC_SHA256),
-        _ => (hmac::HMAC_SHA512, pbkdf2::PBKDF2_HMAC_SHA512),
-    };
+    let is_sha_256 = mechanism == Mechanism::ScramSha256;
+    let mac = if is_sha_256 { hmac::HMAC_SHA256 } else { hmac::HMAC_SHA512 };
+    let kdf = if is_sha_256 { pbkdf2::PBKDF2_HMAC_SHA256 } else { pbkdf2::PBKDF2_HMAC_SHA512 };
     let sign = |key: &[u8], text: &str| hmac::sign(&hmac::Key::new(mac, key), text.as_bytes());
     let mut sasl = Sasl::new(auth, mechanism, PEER);
     let reply = challenge(&mut sasl, name).await;
     let fields: Vec<_> = reply.split(',').map(|field| &field[2..]).collect();
     let mut salted = vec![0; mac.digest_algorithm().output_len()];
     let salt = BASE64_STANDARD.decode(fields[1]).unwrap();
-    pbkdf2::derive(stretch, fields[2].parse().unwrap(), &salt, password.as_bytes(), &mut salted);
+    pbkdf2::derive(kdf, fields[2].parse().unwrap(), &salt, password.as_bytes(), &mut salted);
     let key = sign(&salted, "Client Key");
     let signed = format!("c=biws,r={}", nonce(fields[0]));
     let stored = digest::digest(mac.digest_algorithm(), key.as_ref());
@@ -61,13 +60,14 @@ async fn scram_takes_the_right_password_with_either_form_of_the_nonce() {
 #[tokio::test]
 async fn an_unknown_users_challenge_looks_real_and_outlives_a_restart() {
     let users = Users::new();
-    let recipe = async |name| {
+    let salt_of = async |name| {
         let reply = challenge(&mut Sasl::new(&users.open(), Mechanism::ScramSha512, PEER), name).await;
-        reply.split_once(',').unwrap().1.to_owned()
+        let (_nonce, salt_and_iterations) = reply.split_once(',').unwrap();
+        salt_and_iterations.to_owned()
     };
-    assert_eq!(recipe("nobody").await, recipe("nobody").await);
-    assert_ne!(recipe("nobody").await, recipe("no one").await);
-    assert_eq!(recipe("nobody").await.len(), recipe("ann").await.len());
+    assert_eq!(salt_of("nobody").await, salt_of("nobody").await);
+    assert_ne!(salt_of("nobody").await, salt_of("no one").await);
+    assert_eq!(salt_of("nobody").await.len(), salt_of("ann").await.len());
 }
 
 #[tokio::test(start_paused = true)]

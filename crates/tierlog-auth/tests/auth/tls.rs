@@ -10,10 +10,11 @@ async fn presents(auth: &Auth, certificate: &CertificateDer<'static>) -> bool {
     roots.add(certificate.clone()).unwrap();
     #[allow(deprecated)]
     let config = rustls::ClientConfig::builder().with_root_certificates(roots).with_no_client_auth();
-    let (near, far) = tokio::io::duplex(1 << 16);
-    let connect =
-        tokio_rustls::TlsConnector::from(Arc::new(config)).connect("localhost".try_into().unwrap(), near);
-    tokio::join!(connect, auth.tls().unwrap().accept(far)).0.is_ok()
+    let (client_end, server_end) = tokio::io::duplex(1 << 16);
+    let connect = tokio_rustls::TlsConnector::from(Arc::new(config))
+        .connect("localhost".try_into().unwrap(), client_end);
+    let (connected, _accepted) = tokio::join!(connect, auth.tls().unwrap().accept(server_end));
+    connected.is_ok()
 }
 
 #[tokio::test]
@@ -21,7 +22,9 @@ async fn a_new_certificate_is_used_once_its_key_is_there_too() {
     let directory = tempfile::tempdir().unwrap();
     let cert = directory.path().join("cert.pem");
     let key = directory.path().join("key.pem");
-    let [old, new] = [(); 2].map(|()| rcgen::generate_simple_self_signed(["localhost".into()]).unwrap());
+    let generate = || rcgen::generate_simple_self_signed(["localhost".into()]).unwrap();
+    let old = generate();
+    let new = generate();
     fs::write(&cert, old.cert.pem()).unwrap();
     fs::write(&key, old.signing_key.serialize_pem()).unwrap();
     let mut options = Options::default();
@@ -38,5 +41,6 @@ async fn a_new_certificate_is_used_once_its_key_is_there_too() {
     fs::write(&key, new.signing_key.serialize_pem()).unwrap();
     auth.reload();
     assert_eq!(auth.problems(), [""; 0]);
-    assert!(presents(&auth, new.cert.der()).await && !presents(&auth, old.cert.der()).await);
+    assert!(presents(&auth, new.cert.der()).await);
+    assert!(!presents(&auth, old.cert.der()).await);
 }

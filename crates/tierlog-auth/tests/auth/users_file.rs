@@ -14,6 +14,21 @@ fn the_file_is_private_and_holds_no_password() {
 }
 
 #[test]
+fn a_file_that_was_saved_with_a_byte_order_mark_has_the_same_users() {
+    let users = Users::new();
+    let expected = list_users(&users.path).unwrap();
+    let marked = format!("\u{feff}{}", fs::read_to_string(&users.path).unwrap());
+    let utf16: Vec<u8> = marked.encode_utf16().flat_map(u16::to_le_bytes).collect();
+    for bytes in [marked.as_bytes(), &utf16] {
+        fs::write(&users.path, bytes).unwrap();
+        assert_eq!(list_users(&users.path).unwrap(), expected);
+    }
+    fs::write(&users.path, &utf16[2..]).unwrap();
+    let error = list_users(&users.path).unwrap_err().to_string();
+    assert!(error.contains("UTF-16 with no byte-order mark"), "{error}");
+}
+
+#[test]
 fn edits_at_the_same_time_all_count() {
     let users = Users::new();
     std::thread::scope(|scope| {
@@ -43,14 +58,14 @@ fn bad_edits_are_refused_and_change_nothing() {
 }
 
 #[test]
-fn a_file_cut_anywhere_never_widens_a_role() {
+fn a_file_truncated_anywhere_never_widens_a_role() {
     let users = Users::new();
     let whole = fs::read(&users.path).unwrap();
     let ann = list_users(&users.path).unwrap();
     for end in 0..whole.len() {
         fs::write(&users.path, &whole[..end]).unwrap();
         let listed = list_users(&users.path).unwrap_or_default();
-        assert!(listed.is_empty() || listed == ann, "cut at {end}");
+        assert!(listed.is_empty() || listed == ann, "truncated at {end}");
     }
 }
 
@@ -79,7 +94,10 @@ async fn a_damaged_or_missing_file_keeps_the_last_good_users_and_says_so() {
     let auth = users.open();
     let good = fs::read(&users.path).unwrap();
     for damage in [Some(""), Some("[users"), None] {
-        damage.map_or_else(|| fs::remove_file(&users.path), |text| fs::write(&users.path, text)).unwrap();
+        match damage {
+            Some(text) => fs::write(&users.path, text).unwrap(),
+            None => fs::remove_file(&users.path).unwrap(),
+        }
         auth.reload();
         assert!(auth.problems()[0].contains("the last good users"));
         assert!(auth.anonymous().is_none() && auth.login("ann", b"pencil", PEER).await.is_ok());
