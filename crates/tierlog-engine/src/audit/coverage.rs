@@ -10,44 +10,51 @@ use super::Offsets;
 
 pub(super) type Spans = Vec<(PartitionId, Range<Offset>)>;
 
-/// Runs of offsets that do not touch, by where they start.
+/// A set of offsets in each partition.
 #[derive(Clone, Debug, Default)]
-pub(super) struct Coverage(BTreeMap<(PartitionId, Offset), Offset>);
+pub(super) struct Coverage {
+    /// The end of each range, by its partition and its start. No two ranges overlap or touch.
+    ends: BTreeMap<(PartitionId, Offset), Offset>,
+}
 
 impl Coverage {
-    pub fn add(&mut self, partition: PartitionId, Range { mut start, mut end }: Range<Offset>) {
-        while let Some((&key, &until)) = self.0.range((partition, Offset(0))..=(partition, end)).next_back()
-            && until >= start
+    pub fn add(&mut self, partition: PartitionId, offsets: Range<Offset>) {
+        let Range { mut start, mut end } = offsets;
+        // Merge it with every range that it overlaps or touches, from the last one backwards.
+        while let Some((&(_, other_start), &other_end)) =
+            self.ends.range((partition, Offset(0))..=(partition, end)).next_back()
+            && other_end >= start
         {
-            self.0.remove(&key);
-            start = start.min(key.1);
-            end = end.max(until);
+            self.ends.remove(&(partition, other_start));
+            start = start.min(other_start);
+            end = end.max(other_end);
         }
-        self.0.insert((partition, start), end);
+        self.ends.insert((partition, start), end);
     }
 
     /// The parts of `wanted` that are not covered.
     pub fn missing(&self, partition: PartitionId, wanted: Range<Offset>) -> Spans {
         let mut missing = Vec::new();
         let mut at = wanted.start;
-        let runs = self
-            .0
-            .range((partition, Offset(0))..(partition, wanted.end))
-            .map(|((_, start), end)| *start..*end);
-        for run in runs.chain([wanted.end..wanted.end]) {
-            missing.extend((at < run.start).then_some((partition, at..run.start)));
-            at = at.max(run.end);
+        for (&(_, start), &end) in self.ends.range((partition, Offset(0))..(partition, wanted.end)) {
+            if at < start {
+                missing.push((partition, at..start));
+            }
+            at = at.max(end);
+        }
+        if at < wanted.end {
+            missing.push((partition, at..wanted.end));
         }
         missing
     }
 
     pub fn spans(&self) -> Spans {
-        self.0.iter().map(|((partition, start), end)| (*partition, *start..*end)).collect()
+        self.ends.iter().map(|((partition, start), end)| (*partition, *start..*end)).collect()
     }
 }
 
-/// Puts spans in users' words. Partitions that are gone for good are left out.
-pub(super) fn named(catalog: &Catalog, spans: &Spans) -> Vec<Offsets> {
+/// Gives each span its topic's name and its partition's number. Partitions that are gone for good are left out.
+pub(super) fn with_topic_names(catalog: &Catalog, spans: &Spans) -> Vec<Offsets> {
     let name = |(id, offsets): &(PartitionId, Range<Offset>)| {
         let deleted = catalog.deleted().iter().map(|deleted| &deleted.topic);
         catalog.topic_of(*id).into_iter().chain(deleted).find_map(|topic| {

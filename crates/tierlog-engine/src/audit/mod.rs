@@ -1,4 +1,8 @@
-//! Checking a log from end to end, going on past damage, and reading what a directory still has.
+//! The commands for a log that may be damaged. [`verify()`] checks the bucket, [`assess`] says what a repair would
+//! give up, [`repair()`] carries it out, and [`salvage()`] reads what a data directory still has.
+//!
+//! This module decides what counts as damaged or lost, and reports it. Decoding files and objects is left to the two
+//! tiers, and recovering a log to `start`.
 
 mod coverage;
 mod objects;
@@ -51,8 +55,8 @@ impl Report {
 impl std::iter::Sum for Report {
     fn sum<I: Iterator<Item = Self>>(reports: I) -> Self {
         reports.fold(Self::default(), |mut all, one| {
-            all.objects = all.objects + one.objects;
-            all.bytes = all.bytes + one.bytes;
+            all.objects += one.objects;
+            all.bytes += one.bytes;
             all.records += one.records;
             all.findings.extend(one.findings);
             all.lost.extend(one.lost);

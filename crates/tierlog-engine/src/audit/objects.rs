@@ -5,9 +5,9 @@ use tierlog_bucket::Store;
 use tierlog_bucket::archive::{ArchiveReader, SealedBlock};
 use tierlog_bucket::layout::{Layout, Object};
 use tierlog_bucket::runs::{Run, RunReader};
-use tierlog_bucket::tree::{Child, Extent, Row};
+use tierlog_bucket::tree::{Child, Row};
 use tierlog_core::batch::Batch;
-use tierlog_core::{Bytes, Error, ErrorKind, Position, Result, err};
+use tierlog_core::{Error, ErrorKind, Position, Result, err};
 use tierlog_local::frame::Frames;
 
 use super::coverage::Coverage;
@@ -20,8 +20,9 @@ pub(super) const OBJECTS_AT_ONCE: usize = 4;
 pub(super) struct Seen {
     pub objects: u64,
     pub bytes: u64,
+    /// The offsets of which a sound copy was read.
     pub sound: Coverage,
-    pub faults: Vec<Damage>,
+    pub damage: Vec<Damage>,
 }
 
 pub(super) struct Damage {
@@ -29,9 +30,11 @@ pub(super) struct Damage {
     pub place: Place,
 }
 
+/// Where damage was found.
 pub(super) enum Place {
     /// An archive or a page, with its rows in its parent.
     Tree(Child, Vec<Row>),
+    /// An index run.
     Run(Object),
     /// Tail chunks, up to this position.
     Tail(Position),
@@ -56,25 +59,32 @@ impl Seen {
         Self { objects: 1, bytes, ..Self::default() }
     }
 
-    /// Notes damage, and passes any other error on.
+    /// Notes a `Damaged` error and returns `None` for it. Any other error is passed on.
     pub fn note<T>(&mut self, outcome: Result<T>, place: impl FnOnce() -> Place) -> Result<Option<T>> {
         match outcome {
             Err(error) if error.kind() == ErrorKind::Damaged => {
-                self.faults.push(Damage { error, place: place() });
+                self.add_damage(error, place());
                 Ok(None)
             }
             outcome => outcome.map(Some),
         }
     }
 
-    pub fn absorb(&mut self, other: Self) {
-        self.objects = self.objects + other.objects;
-        self.bytes = self.bytes + other.bytes;
-        other.sound.spans().into_iter().for_each(|(partition, offsets)| self.sound.add(partition, offsets));
-        self.faults.extend(other.faults);
+    pub fn add_damage(&mut self, error: Error, place: Place) {
+        self.damage.push(Damage { error, place });
+    }
+
+    pub fn merge(&mut self, other: Self) {
+        self.objects += other.objects;
+        self.bytes += other.bytes;
+        for (partition, offsets) in other.sound.spans() {
+            self.sound.add(partition, offsets);
+        }
+        self.damage.extend(other.damage);
     }
 }
 
+/// Reads the tail chunks, and notes those that are damaged and the gaps between them.
 pub(super) async fn read_tail(store: &Store, layout: Layout, shipped: &Shipped) -> Result<Seen> {
     let mut seen = Seen::default();
     let mut at = shipped.manifest.contents.archived;
@@ -89,30 +99,29 @@ pub(super) async fn read_tail(store: &Store, layout: Layout, shipped: &Shipped) 
         .map(|listed| async move { (listed, listed.read(store, layout).await) })
         .buffered(OBJECTS_AT_ONCE)
         .boxed();
-    let lost = |from, until| {
-        Err::<(), _>(err!(Damaged, "{store} has lost the tail chunks from position {from} to {until}"))
-    };
+    let lost =
+        |from, until| err!(Damaged, "{store} has lost the tail chunks from position {from} to {until}");
     while let Some((listed, chunk)) = chunks.next().await {
         if listed.start > at {
-            seen.note(lost(at, listed.start), || Place::Tail(listed.start))?;
+            seen.add_damage(lost(at, listed.start), Place::Tail(listed.start));
         }
         at = listed.end;
-        seen.absorb(Seen::object(listed.end - listed.start));
+        seen.merge(Seen::object(listed.end - listed.start));
         let Some(chunk) = seen.note(chunk, || Place::Tail(listed.end))? else { continue };
         let mut frames = Frames::checked(&chunk.frames, chunk.start);
         for stored in frames.by_ref().filter_map(|frame| frame.batch().ok()?) {
             seen.sound.add(stored.partition, stored.batch.base_offset()..stored.batch.end_offset());
         }
-        seen.note(frames.finish().map_err(|error| store.blame(&listed.key(layout), error)), || {
-            Place::Tail(listed.end)
-        })?;
+        let finished = frames.finish().map_err(|error| store.blame(&listed.key(layout), error));
+        seen.note(finished, || Place::Tail(listed.end))?;
     }
     if at < end {
-        seen.note(lost(at, end), || Place::Tail(end))?;
+        seen.add_damage(lost(at, end), Place::Tail(end));
     }
     Ok(seen)
 }
 
+/// Reads an index run to its end, or to its first damage.
 pub(super) async fn read_run(store: &Store, layout: Layout, run: &Run) -> Result<Seen> {
     let mut seen = Seen::object(run.size);
     let mut reader = RunReader::new(store, layout, run);
@@ -120,7 +129,7 @@ pub(super) async fn read_run(store: &Store, layout: Layout, run: &Run) -> Result
     Ok(seen)
 }
 
-/// Goes on past a damaged block, and notes the first.
+/// Reads every block of an archive, even after a damaged one. Only the first damage is reported.
 pub(super) async fn read_archive(store: &Store, layout: Layout, child: &Child, rows: &[Row]) -> Result<Seen> {
     let mut seen = Seen::object(child.size);
     let place = || Place::Tree(child.clone(), rows.to_vec());
@@ -128,10 +137,8 @@ pub(super) async fn read_archive(store: &Store, layout: Layout, child: &Child, r
     let Some(archive) = seen.note(opened, place)? else { return Ok(seen) };
     seen.note(archive.check_header().await, place)?;
     if archive.rows != rows {
-        seen.note(
-            Err::<(), _>(archive.blame(err!(Damaged, "it is not the archive that the manifest lists"))),
-            place,
-        )?;
+        let error = archive.blame(err!(Damaged, "it is not the archive that the manifest lists"));
+        seen.add_damage(error, place());
         return Ok(seen);
     }
     let mut blocks = archive.blocks();
@@ -144,23 +151,22 @@ pub(super) async fn read_archive(store: &Store, layout: Layout, child: &Child, r
             }
         }
     }
-    seen.faults.truncate(1);
+    seen.damage.truncate(1);
     Ok(seen)
 }
 
-/// Checks that a block's batches have their own checksums right, and are the offsets that it is listed with.
+/// Checks that a block's batches pass their own checksums, and have exactly the offsets that the block is listed with.
 pub(super) fn check_block(block: &SealedBlock) -> Result<()> {
-    let batches: Bytes = block.open()?;
-    let Extent { offsets, .. }: _ = block.extent();
+    let batches = block.open()?;
+    let offsets = &block.extent().offsets;
     let wrong =
         || err!(Damaged, "the block of offsets {} to {} holds other records", offsets.start, offsets.end);
-    let follow = |at, batch: Result<Batch<'_>>| {
-        batch
-            .ok()
-            .filter(|batch| batch.base_offset() == at && batch.has_its_checksum())
-            .map(Batch::end_offset)
-    };
-    (Batch::each(&batches).try_fold(offsets.start, follow) == Some(offsets.end))
-        .then_some(())
-        .ok_or_else(wrong)
+    let mut next = offsets.start;
+    for batch in Batch::each(&batches) {
+        match batch {
+            Ok(batch) if batch.base_offset() == next && batch.has_its_checksum() => next = batch.end_offset(),
+            _ => return Err(wrong()),
+        }
+    }
+    if next == offsets.end { Ok(()) } else { Err(wrong()) }
 }

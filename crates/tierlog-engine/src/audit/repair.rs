@@ -1,4 +1,5 @@
-//! Going on past damage. What has a sound copy anywhere is kept, and the rest is recorded as given up.
+//! Repairing a damaged log. A record that has a sound copy on the disk or in the bucket is kept. The others are
+//! recorded in the manifest as given up.
 
 use std::collections::BTreeMap;
 use std::ops::Range;
@@ -15,7 +16,7 @@ use tierlog_local::DataDir;
 use tierlog_local::frame::{Content, Event};
 use tierlog_runtime::{Host, Running};
 
-use super::coverage::{Coverage, named};
+use super::coverage::{Coverage, with_topic_names};
 use super::objects::{Damage, Place, check_block};
 use super::verify::{Progress, Survey};
 use super::{Finding, Report};
@@ -36,9 +37,10 @@ pub(crate) async fn assess_on(options: Options, host: Host, progress: Progress) 
     let work = async move {
         let store = Store::connect(&options.bucket, host.clone(), false)?;
         let surveys = Survey::of_all(&options, &store, progress).await?;
-        let with_disk = move |mut survey: Survey| {
+        let with_disk = move |mut survey: Survey| -> Result<Report> {
             let path = DataDir::path_of(&options.data_dir, survey.log);
-            add_disk(&mut survey, &path).map(|()| survey.report())
+            add_disk(&mut survey, &path)?;
+            Ok(survey.report())
         };
         host.blocking(move || surveys.into_iter().map(with_disk).sum()).await
     };
@@ -51,18 +53,25 @@ fn add_disk(survey: &mut Survey, path: &Path) -> Result<()> {
         return Ok(());
     }
     let dir = DataDir::open(path, None)?;
-    let is_named = dir.identity()?.is_some_and(|identity| identity.claims.contains(&survey.manifest.claim));
-    survey.seen.faults.retain(|fault| !(is_named && matches!(fault.place, Place::Disk)));
-    if !is_named || dir.bases()?.is_empty() {
+    let is_last_leaders_disk =
+        dir.identity()?.is_some_and(|identity| identity.claims.contains(&survey.manifest.claim));
+    if !is_last_leaders_disk {
+        return Ok(());
+    }
+    // The records that were never sent to the bucket should be on this disk.
+    survey.seen.damage.retain(|damage| !matches!(damage.place, Place::Disk));
+    if dir.bases()?.is_empty() {
         return Ok(());
     }
     let Survey { state, seen, .. } = survey;
-    for (id, saved) in dir.checkpoint::<LogState>().ok().flatten().unwrap_or_default().partitions {
+    // A checkpoint that is missing or cannot be read counts as an empty one.
+    let checkpoint = dir.checkpoint::<LogState>().ok().flatten().unwrap_or_default();
+    for (id, saved) in checkpoint.partitions {
         let partition = state.partitions.entry(id).or_default();
         partition.first = partition.first.max(saved.first);
         partition.next = partition.next.max(saved.next);
     }
-    let damage = tierlog_local::readable_frames(path, |frame, _| {
+    let damaged_places = tierlog_local::readable_frames(path, |frame, _| {
         match frame.content()? {
             Content::Batch(stored) => {
                 let partition = state.partitions.entry(stored.partition).or_default();
@@ -74,14 +83,14 @@ fn add_disk(survey: &mut Survey, path: &Path) -> Result<()> {
         }
         Ok(())
     })?;
-    seen.faults.extend(
-        damage.into_iter().map(|damage| Damage { error: err!(Damaged, "{damage}"), place: Place::Other }),
-    );
+    for damage in damaged_places {
+        seen.add_damage(err!(Damaged, "{damage}"), Place::Other);
+    }
     Ok(())
 }
 
-/// Takes the logs over, mends what it can, and gives up the rest for good. In the report, `lost` is what it gave
-/// up. If it is interrupted, run it again on the same data directory.
+/// Becomes the leader of the logs, repairs what it can, and gives up the rest for good. In the report, `lost` is what
+/// it gave up. If it is interrupted, run it again on the same data directory.
 pub async fn repair(options: Options, progress: impl Fn(u64, u64) + Send + Sync + 'static) -> Result<Report> {
     repair_on(options, Host::new()?, Arc::new(progress)).await
 }
@@ -108,7 +117,8 @@ pub(crate) async fn repair_on(options: Options, host: Host, progress: Progress) 
     Ok(report)
 }
 
-/// A cluster's log is left alone if it is sound and another disk's: that may have records which the bucket lacks.
+/// Returns `None` for a cluster's log that is sound and was last led from another disk. That disk may have records
+/// which the bucket lacks, and a repair from here would give them up for nothing.
 async fn needs_repair(site: &Arc<Site>, id: LogId, progress: Progress) -> Result<Option<Losses>> {
     if !site.catalog.placement().is_cluster() {
         return Ok(Some(Losses::Accept(Vec::new())));
@@ -121,23 +131,32 @@ async fn needs_repair(site: &Arc<Site>, id: LogId, progress: Progress) -> Result
         ));
     }
     let survey = Survey::of(&site.options, &site.store, Layout(id), progress).await?;
-    let is_named = site.has_dir(id) && site.dir(id).await?.1.claims.contains(&survey.manifest.claim);
-    let left_behind = (!is_named).then(|| {
-        format!("another broker's disk last had log {id}; what it had not shipped is left to tierlog salvage")
-    });
-    Ok((is_named || !survey.report().is_sound()).then(|| Losses::Accept(Vec::from_iter(left_behind))))
+    let is_last_leaders_disk =
+        site.has_dir(id) && site.dir(id).await?.1.claims.contains(&survey.manifest.claim);
+    if is_last_leaders_disk {
+        return Ok(Some(Losses::Accept(Vec::new())));
+    }
+    if survey.report().is_sound() {
+        return Ok(None);
+    }
+    let left_behind = format!(
+        "another broker's disk last had log {id}; what it had not shipped is left to tierlog salvage"
+    );
+    Ok(Some(Losses::Accept(vec![left_behind])))
 }
 
 async fn repair_log(site: &Arc<Site>, id: LogId, mut losses: Losses, progress: Progress) -> Result<Report> {
     let leader = start::own(site, id, &mut losses).await?;
-    let mut report = mend(&leader, progress).await?;
+    let mut report = repair_bucket(&leader, progress).await?;
     if let Losses::Accept(met) = losses {
         report.findings.splice(..0, met.into_iter().map(|problem| Finding { problem, holds: Vec::new() }));
     }
-    leader.close().await.map(|()| report)
+    leader.close().await?;
+    Ok(report)
 }
 
-async fn mend(leader: &Arc<Leader>, progress: Progress) -> Result<Report> {
+/// Rewrites damaged archives, drops damaged index runs, and commits a manifest that lists what was given up.
+async fn repair_bucket(leader: &Arc<Leader>, progress: Progress) -> Result<Report> {
     let log = &leader.log;
     if log.options.offload {
         leader.offload(false).await?;
@@ -147,31 +166,30 @@ async fn mend(leader: &Arc<Leader>, progress: Progress) -> Result<Report> {
         .check_none_offline()
         .map_err(|error| error.context("a repair would give up what is not lost"))?;
     survey.state = log.lock().state.clone();
-    survey.seen.faults.retain(|fault| !matches!(fault.place, Place::Disk));
+    survey.seen.damage.retain(|damage| !matches!(damage.place, Place::Disk));
     let view = log.view();
     let on_disk = move || {
         let mut sound = Coverage::default();
         for segment in view.after(view.archived()) {
-            archive::plan(segment, |_, _| true)?
-                .into_iter()
-                .for_each(|block| sound.add(block.partition, block.extent.offsets));
+            for block in archive::plan(segment, |_, _| true)? {
+                sound.add(block.partition, block.extent.offsets);
+            }
         }
         Ok(sound.spans())
     };
-    log.host
-        .blocking(on_disk)
-        .await?
-        .into_iter()
-        .for_each(|(partition, offsets)| survey.seen.sound.add(partition, offsets));
+    for (partition, offsets) in log.host.blocking(on_disk).await? {
+        survey.seen.sound.add(partition, offsets);
+    }
 
     let mut archives = BTreeMap::new();
-    let mut runs = Vec::new();
-    for Damage { error, place } in &survey.seen.faults {
+    let mut damaged_runs = Vec::new();
+    for Damage { error, place } in &survey.seen.damage {
         match place {
             Place::Tree(child, rows) if child.height == 0 => {
-                archives.insert(child.object, rewrite(leader, child, rows, &mut survey.seen.sound).await?);
+                let rewritten = rewrite(leader, child, rows, &mut survey.seen.sound).await?;
+                archives.insert(child.object, rewritten);
             }
-            Place::Run(object) => runs.push(*object),
+            Place::Run(object) => damaged_runs.push(*object),
             Place::Tree(..) | Place::Tail(_) | Place::Disk | Place::Other => {
                 return Err(err!(
                     Damaged,
@@ -187,23 +205,21 @@ async fn mend(leader: &Arc<Leader>, progress: Progress) -> Result<Report> {
     let mut editor = Editor::new(&leader.leadership);
     editor.replace(Arc::make_mut(&mut change.contents.archives), archives).await?;
     let mut unused = editor.unused;
-    unused.extend(
-        change
-            .contents
-            .runs
-            .extract_if(.., |run| runs.contains(&run.object))
-            .map(|run| (run.object, run.size)),
-    );
+    for run in change.contents.runs.extract_if(.., |run| damaged_runs.contains(&run.object)) {
+        unused.push((run.object, run.size));
+    }
     change.contents.condemn(unused, log.host.now_ms());
-    if !runs.is_empty() {
-        // Which records they indexed is not known, so lookups scan all that there are so far.
+    if !damaged_runs.is_empty() {
+        // Which records those runs indexed is not known, so lookups must scan every record written so far.
         let unindex = |state: &mut LogState| {
-            state.partitions.values_mut().for_each(|it| it.note_unindexed(it.first..it.next))
+            for partition in state.partitions.values_mut() {
+                partition.note_unindexed(partition.first..partition.next);
+            }
         };
         unindex(&mut change.state);
         unindex(&mut log.lock().state);
     }
-    let all_given_up = named(&survey.catalog, &given_up);
+    let all_given_up = with_topic_names(&survey.catalog, &given_up);
     change.contents.given_up = given_up;
     change.commit().await?;
     Ok(Report { given_up: all_given_up, ..report })
@@ -227,16 +243,13 @@ async fn rewrite(leader: &Leader, old: &Child, rows: &[Row], sound: &mut Coverag
             let mut blocks = archive.blocks();
             for Row { partition, extent, range, .. } in archive.block_rows().collect::<Vec<_>>() {
                 let block = &BlockRef { extent, range };
-                match blocks
-                    .read(partition, block)
-                    .await
-                    .and_then(|sealed| check_block(&sealed).map(|()| sealed))
-                {
+                let read = blocks.read(partition, block).await;
+                match read.and_then(|sealed| check_block(&sealed).map(|()| sealed)) {
                     Ok(sealed) => writer.push(sealed).await?,
                     Err(error) if error.kind() != ErrorKind::Damaged => return Err(error),
                     Err(_) => {
-                        copy_from_disk(leader, &mut writer, partition, block.extent.offsets.clone(), sound)
-                            .await?
+                        let offsets = block.extent.offsets.clone();
+                        copy_from_disk(leader, &mut writer, partition, offsets, sound).await?;
                     }
                 }
             }
@@ -246,6 +259,7 @@ async fn rewrite(leader: &Leader, old: &Child, rows: &[Row], sound: &mut Coverag
     Ok(if written.rows.is_empty() { Node::default() } else { written })
 }
 
+/// Writes what the local segments have of `offsets` to an archive, and adds that to `sound`.
 async fn copy_from_disk(
     leader: &Leader,
     writer: &mut ArchiveWriter,
@@ -261,11 +275,10 @@ async fn copy_from_disk(
         let plan = move || {
             archive::plan(&planning, |of, entry| of == partition && offsets.contains(&entry.base_offset))
         };
-        for block in unless_damaged(log.host.blocking(plan).await)? {
+        for block in empty_if_damaged(log.host.blocking(plan).await)? {
             let segment = segment.clone();
-            for sealed in unless_damaged(
-                log.host.blocking(move || archive::seal(&segment, vec![block], compress)).await,
-            )? {
+            let seal = move || archive::seal(&segment, vec![block], compress);
+            for sealed in empty_if_damaged(log.host.blocking(seal).await)? {
                 sound.add(partition, sealed.extent().offsets.clone());
                 writer.push(sealed).await?;
             }
@@ -274,6 +287,9 @@ async fn copy_from_disk(
     Ok(())
 }
 
-fn unless_damaged<T>(copies: Result<Vec<T>>) -> Result<Vec<T>> {
-    copies.or_else(|error| if error.kind() == ErrorKind::Damaged { Ok(Vec::new()) } else { Err(error) })
+fn empty_if_damaged<T>(copies: Result<Vec<T>>) -> Result<Vec<T>> {
+    match copies {
+        Err(error) if error.kind() == ErrorKind::Damaged => Ok(Vec::new()),
+        copies => copies,
+    }
 }

@@ -26,24 +26,24 @@ const FOR_EVER: Duration = Duration::from_mins(10);
 
 /// A link on which reads of the keys with a prefix are slow, or fail.
 #[derive(Debug)]
-struct Hindered {
+struct ImpairedLink {
     link: Link,
     prefix: &'static str,
-    /// With none, they fail.
+    /// How long each such read takes. If this is `None`, the reads fail.
     delay: Option<Duration>,
 }
 
-impl fmt::Display for Hindered {
+impl fmt::Display for ImpairedLink {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         self.link.fmt(f)
     }
 }
 
 #[async_trait]
-impl ObjectStore for Hindered {
+impl ObjectStore for ImpairedLink {
     async fn get_opts(&self, key: &Path, options: GetOptions) -> object_store::Result<GetResult> {
         if key.as_ref().starts_with(self.prefix) {
-            let failure = object_store::Error::Generic { store: "hindered", source: "injected".into() };
+            let failure = object_store::Error::Generic { store: "impaired", source: "injected".into() };
             sleep(self.delay.ok_or(failure)?).await;
         }
         self.link.get_opts(key, options).await
@@ -86,14 +86,14 @@ impl ObjectStore for Hindered {
     }
 }
 
-fn hindered(rig: &mut Rig, prefix: &'static str, delay: Option<Duration>) -> Process {
+fn impaired_process(rig: &mut Rig, prefix: &'static str, delay: Option<Duration>) -> Process {
     let mut process = rig.process(&Disk::new());
-    process.options.bucket.store = Some(Arc::new(Hindered { link: process.link.clone(), prefix, delay }));
+    process.options.bucket.store = Some(Arc::new(ImpairedLink { link: process.link.clone(), prefix, delay }));
     process
 }
 
 /// A running leader that deletes after a second, with 70 records of `t` in seven archives: one too few to merge.
-async fn hasty_leader() -> (Rig, Broker) {
+async fn leader_with_short_grace() -> (Rig, Broker) {
     let mut rig = Rig::new(0);
     rig.options.delete_grace = Duration::from_secs(1);
     let broker = rig.start_empty().await;
@@ -117,21 +117,27 @@ async fn delete(broker: &Broker) {
 }
 
 /// Makes a change, and waits until the leader has deleted the oldest archive because of it.
-async fn outdate(rig: &Rig, change: impl Future<Output = ()>) {
+async fn expire_oldest_archive(rig: &Rig, change: impl Future<Output = ()>) {
     let oldest = rig.keys("archives/").await.remove(0);
     change.await;
     rest(20).await;
     assert!(!rig.keys("archives/").await.contains(&oldest));
 }
 
+#[derive(Clone, Copy)]
+enum Command {
+    Verify,
+    Assess,
+}
+
 /// A check that has read the manifest and one index run, and stands still until it is resumed.
-struct Paused {
+struct PausedCheck {
     link: Link,
     check: JoinHandle<Result<Report>>,
 }
 
-impl Paused {
-    async fn begin(rig: &mut Rig, is_assessment: bool) -> Self {
+impl PausedCheck {
+    async fn begin(rig: &mut Rig, command: Command) -> Self {
         let Process { options, host, link, disk, .. } = rig.process(&Disk::new());
         let has_paused = AtomicBool::new(false);
         let to_freeze = link.clone();
@@ -141,10 +147,11 @@ impl Paused {
             }
         });
         let check = tokio::spawn(async move {
-            let _kept_until_the_end = disk;
-            match is_assessment {
-                true => assess_on(options, host, progress).await,
-                false => verify_on(options, host, progress).await,
+            // The directory must exist until the check ends.
+            let _disk = disk;
+            match command {
+                Command::Assess => assess_on(options, host, progress).await,
+                Command::Verify => verify_on(options, host, progress).await,
             }
         });
         rest(2).await;
@@ -160,10 +167,10 @@ impl Paused {
 
 #[tokio::test(start_paused = true)]
 async fn a_check_raises_no_alarm_over_records_that_expire_meanwhile() {
-    for is_assessment in [false, true] {
-        let (mut rig, broker) = hasty_leader().await;
-        let check = Paused::begin(&mut rig, is_assessment).await;
-        outdate(&rig, trim(&broker, 50)).await;
+    for command in [Command::Verify, Command::Assess] {
+        let (mut rig, broker) = leader_with_short_grace().await;
+        let check = PausedCheck::begin(&mut rig, command).await;
+        expire_oldest_archive(&rig, trim(&broker, 50)).await;
         let report = check.resume().await;
         assert!(report.is_sound() && report.records == 20, "{report:?}");
     }
@@ -171,9 +178,9 @@ async fn a_check_raises_no_alarm_over_records_that_expire_meanwhile() {
 
 #[tokio::test(start_paused = true)]
 async fn a_check_raises_no_alarm_over_a_topic_that_is_purged_meanwhile() {
-    let (mut rig, broker) = hasty_leader().await;
-    let check = Paused::begin(&mut rig, false).await;
-    outdate(&rig, delete(&broker)).await;
+    let (mut rig, broker) = leader_with_short_grace().await;
+    let check = PausedCheck::begin(&mut rig, Command::Verify).await;
+    expire_oldest_archive(&rig, delete(&broker)).await;
     let report = check.resume().await;
     assert!(report.is_sound() && report.records == 0, "{report:?}");
 }
@@ -181,10 +188,10 @@ async fn a_check_raises_no_alarm_over_a_topic_that_is_purged_meanwhile() {
 #[tokio::test(start_paused = true)]
 async fn a_check_follows_records_into_the_archives_and_runs_that_they_are_merged_into() {
     for damages_the_merged in [false, true] {
-        let (mut rig, broker) = hasty_leader().await;
-        let check = Paused::begin(&mut rig, false).await;
+        let (mut rig, broker) = leader_with_short_grace().await;
+        let check = PausedCheck::begin(&mut rig, Command::Verify).await;
         let last_run = rig.keys("index/").await.pop().unwrap();
-        outdate(&rig, add_archives(&broker, 5)).await;
+        expire_oldest_archive(&rig, add_archives(&broker, 5)).await;
         assert!(!rig.keys("index/").await.contains(&last_run));
         let merged = rig.keys("archives/").await.remove(0);
         if damages_the_merged {
@@ -202,9 +209,9 @@ async fn a_check_follows_records_into_the_archives_and_runs_that_they_are_merged
 
 #[tokio::test(start_paused = true)]
 async fn a_check_still_names_what_is_lost_beside_retention() {
-    let (mut rig, broker) = hasty_leader().await;
-    let check = Paused::begin(&mut rig, false).await;
-    outdate(&rig, trim(&broker, 50)).await;
+    let (mut rig, broker) = leader_with_short_grace().await;
+    let check = PausedCheck::begin(&mut rig, Command::Verify).await;
+    expire_oldest_archive(&rig, trim(&broker, 50)).await;
     let lost = rig.keys("archives/").await.pop().unwrap();
     rig.remove(&lost).await;
     let report = check.resume().await;
@@ -228,11 +235,11 @@ async fn a_check_and_a_replay_end_though_every_chunk_is_archived_before_they_get
     let read = async {
         rest(2).await;
         let slow = Some(Duration::from_secs(8));
-        let checker = hindered(&mut rig, "tail/", slow);
+        let checker = impaired_process(&mut rig, "tail/", slow);
         let report = verify_on(checker.options, checker.host, Arc::new(|_, _| ())).await.unwrap();
         assert!(report.is_sound() && report.records > 20, "{report:?}");
 
-        let process = hindered(&mut rig, "tail/", slow);
+        let process = impaired_process(&mut rig, "tail/", slow);
         let engine = Engine::read_on(process.options.clone(), ReaderMode::Snapshot, process.host.clone());
         let replay = Broker { engine: engine.await.unwrap(), process };
         assert!(replay.offsets("t").await.len() > 20);
@@ -247,9 +254,9 @@ async fn a_check_and_a_replay_end_though_every_chunk_is_archived_before_they_get
 async fn a_replay_finds_records_expired_and_not_damaged() {
     for mode in [ReaderMode::Snapshot, ReaderMode::SnapshotWithTrimmed] {
         for before in [50, 70] {
-            let (mut rig, broker) = hasty_leader().await;
+            let (mut rig, broker) = leader_with_short_grace().await;
             let replay = rig.read(mode).await.unwrap();
-            outdate(&rig, trim(&broker, before)).await;
+            expire_oldest_archive(&rig, trim(&broker, before)).await;
             let error = replay.records("t", Offset(0)).await.unwrap_err();
             assert_eq!(error.kind(), ErrorKind::OffsetOutOfRange, "{error}");
             replay.has("t", before..70).await;
@@ -260,36 +267,36 @@ async fn a_replay_finds_records_expired_and_not_damaged() {
 
 #[tokio::test(start_paused = true)]
 async fn a_replay_finds_a_purged_topic_deleted_and_not_damaged() {
-    let (mut rig, broker) = hasty_leader().await;
+    let (mut rig, broker) = leader_with_short_grace().await;
     let replay = rig.read(ReaderMode::Snapshot).await.unwrap();
-    outdate(&rig, delete(&broker)).await;
+    expire_oldest_archive(&rig, delete(&broker)).await;
     let error = replay.records("t", Offset(0)).await.unwrap_err();
     assert!(error.to_string().contains("deleted"), "{error}");
 }
 
 #[tokio::test(start_paused = true)]
 async fn a_replay_that_cannot_read_the_newest_manifest_does_not_call_a_merged_archive_lost() {
-    let (mut rig, broker) = hasty_leader().await;
+    let (mut rig, broker) = leader_with_short_grace().await;
     // The manifests of the first leader can be read, and those of the next cannot.
-    let process = hindered(&mut rig, "meta/0/manifests/0000000002", None);
+    let process = impaired_process(&mut rig, "meta/0/manifests/0000000002", None);
     let engine = Engine::read_on(process.options.clone(), ReaderMode::Snapshot, process.host.clone());
     let replay = Broker { engine: engine.await.unwrap(), process };
     broker.kill().await;
     let broker = rig.start_empty().await;
-    outdate(&rig, add_archives(&broker, 1)).await;
+    expire_oldest_archive(&rig, add_archives(&broker, 1)).await;
     let error = replay.records("t", Offset(0)).await.unwrap_err();
     assert_eq!(error.kind(), ErrorKind::Unavailable, "{error}");
 }
 
 #[tokio::test(start_paused = true)]
 async fn a_read_only_broker_forgets_purged_topics() {
-    let (mut rig, broker) = hasty_leader().await;
+    let (mut rig, broker) = leader_with_short_grace().await;
     let partition = broker.create("t", &[]).await.unwrap();
-    let follower = rig.read(ReaderMode::Follow).await.unwrap();
+    let read_only = rig.read(ReaderMode::Follow).await.unwrap();
     let commit = tierlog_core::Commit::at(Offset(1));
-    follower.commit_group("g", vec![(partition, Some(commit))]).await.unwrap().await.unwrap();
-    outdate(&rig, delete(&broker)).await;
-    let crate::engine::Role::Reader(reader) = &follower.role else { unreachable!() };
+    read_only.commit_group("g", vec![(partition, Some(commit))]).await.unwrap().await.unwrap();
+    expire_oldest_archive(&rig, delete(&broker)).await;
+    let crate::engine::Role::Reader(reader) = &read_only.role else { unreachable!() };
     assert_eq!(reader.groups.lock().of("g").count(), 0);
 }
 
@@ -302,24 +309,24 @@ async fn commands_give_up_on_a_request_that_always_fails_among_others_that_work(
     }
 
     for prefix in ["tail/", "meta/catalog/", "meta/0/manifests/"] {
-        let (mut rig, broker) = hasty_leader().await;
+        let (mut rig, broker) = leader_with_short_grace().await;
         broker.fill("t", 1, 100).await;
         rest(2).await;
         broker.kill().await;
-        let Process { options, host, .. } = hindered(&mut rig, prefix, None);
+        let Process { options, host, .. } = impaired_process(&mut rig, prefix, None);
         assert_gave_up(timeout(FOR_EVER, verify_on(options, host, Arc::new(|_, _| ()))).await, prefix);
-        let Process { options, host, .. } = hindered(&mut rig, prefix, None);
+        let Process { options, host, .. } = impaired_process(&mut rig, prefix, None);
         assert_gave_up(timeout(FOR_EVER, Engine::read_on(options, ReaderMode::Snapshot, host)).await, prefix);
-        let Process { options, host, disk: _kept, .. } = hindered(&mut rig, prefix, None);
+        let Process { options, host, disk: _disk, .. } = impaired_process(&mut rig, prefix, None);
         assert_gave_up(timeout(FOR_EVER, super::repair_on(options, host, Arc::new(|_, _| ()))).await, prefix);
     }
 }
 
 #[tokio::test(start_paused = true)]
 async fn a_check_waits_out_an_outage_of_the_whole_bucket() {
-    let (mut rig, broker) = hasty_leader().await;
+    let (mut rig, broker) = leader_with_short_grace().await;
     broker.kill().await;
-    let check = Paused::begin(&mut rig, false).await;
+    let check = PausedCheck::begin(&mut rig, Command::Verify).await;
     check.link.set(Weather::Down);
     sleep(FOR_EVER).await;
     assert!(check.resume().await.is_sound());

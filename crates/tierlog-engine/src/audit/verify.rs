@@ -1,4 +1,4 @@
-//! Reading everything that each log has in the bucket, past every cache.
+//! Reading everything that each log has in the bucket, bypassing every cache.
 
 use std::sync::Arc;
 
@@ -8,7 +8,7 @@ use tierlog_core::parts::Catalog;
 use tierlog_core::{LogId, Result, err};
 use tierlog_runtime::{Host, Running};
 
-use super::coverage::{Coverage, Spans, named};
+use super::coverage::{Coverage, Spans, with_topic_names};
 use super::objects::{Damage, Place, Seen, read_tail};
 use super::walk::Walk;
 use super::{Finding, Report};
@@ -17,11 +17,11 @@ use crate::reader;
 use crate::start::{Shipped, patiently};
 use crate::state::{LogState, Manifest};
 
-/// Is told how many bytes have been read, and how many there are.
+/// Called with the bytes that have been read, and the bytes in all.
 pub(super) type Progress = Arc<dyn Fn(u64, u64) + Send + Sync>;
 
-/// Checks every checksum, and that no offset is missing. It needs only to read the bucket, beside a running
-/// leader or with none. `progress` is told how many bytes have been read, and how many there are.
+/// Checks every checksum, and that no offset is missing. It only reads the bucket, and works whether or not a
+/// leader is running. `progress` is told how many bytes have been read, and how many there are.
 pub async fn verify(options: Options, progress: impl Fn(u64, u64) + Send + Sync + 'static) -> Result<Report> {
     verify_on(options, Host::new()?, Arc::new(progress)).await
 }
@@ -53,11 +53,13 @@ impl Survey {
     pub async fn of_all(options: &Options, store: &Store, progress: Progress) -> Result<Vec<Self>> {
         reader::find_cluster(options, store).await?;
         let mut surveys = Vec::<Self>::new();
+        // How many logs there are is known only from the catalog, which each survey reads afresh.
         while surveys.last().is_none_or(|last| surveys.len() < last.placement.logs().len()) {
-            let before = surveys.iter().map(|it| it.seen.bytes).sum::<u64>();
+            let earlier_bytes = surveys.iter().map(|survey| survey.seen.bytes).sum::<u64>();
             let progress = progress.clone();
-            let progress = Arc::new(move |done, total| progress(before + done, before + total));
-            surveys.push(Self::of(options, store, Layout(LogId(surveys.len() as u16)), progress).await?);
+            let progress = Arc::new(move |done, total| progress(earlier_bytes + done, earlier_bytes + total));
+            let layout = Layout(LogId(surveys.len() as u16));
+            surveys.push(Self::of(options, store, layout, progress).await?);
         }
         Ok(surveys)
     }
@@ -66,7 +68,7 @@ impl Survey {
         let shipped = patiently(options, || reader::read(store, layout, false)).await?;
         let mut seen = patiently(options, || read_tail(store, layout, &shipped)).await?;
         let Shipped { manifest, mut state, .. } = shipped;
-        // The chunks beyond a lost one show which offsets that had.
+        // If a chunk is lost, the state stops before it. The later chunks show how far each partition really went.
         for (id, offsets) in seen.sound.spans() {
             let partition = state.partitions.entry(id).or_default();
             partition.next = partition.next.max(offsets.end);
@@ -84,7 +86,7 @@ impl Survey {
         if state.position < manifest.contents.local_only_until {
             let error =
                 err!(Damaged, "{store} lacks the records that were written with bucket.offload = false");
-            seen.faults.push(Damage { error, place: Place::Disk });
+            seen.add_damage(error, Place::Disk);
         }
         let mut survey = Self { log: layout.0, placement, manifest, state, catalog, seen, records: 0 };
         Walk::new(options, store, &loaded, progress, &mut survey).run().await?;
@@ -95,39 +97,40 @@ impl Survey {
 
     /// The live offsets that have no sound copy, whether or not they have been given up.
     pub fn missing(&self, sound: &Coverage) -> Spans {
-        let live = self.state.partitions.iter().filter(|(id, _)| !self.catalog.is_dead(**id));
-        let wanted = live.flat_map(|(&id, partition)| {
-            let here = self
-                .placement
-                .assignments(id)
-                .into_iter()
-                .filter(|(assignment, _)| assignment.log == self.log);
-            here.map(move |(_, offsets)| {
-                (id, partition.first.max(offsets.start)..partition.next.min(offsets.end))
-            })
-        });
-        let mut missing: Spans =
-            wanted.filter(|it| !it.1.is_empty()).flat_map(|it| sound.missing(it.0, it.1)).collect();
+        let mut missing = Spans::new();
+        for (&id, partition) in &self.state.partitions {
+            if self.catalog.is_dead(id) {
+                continue;
+            }
+            for (assignment, offsets) in self.placement.assignments(id) {
+                let live = partition.first.max(offsets.start)..partition.next.min(offsets.end);
+                if assignment.log == self.log && !live.is_empty() {
+                    missing.extend(sound.missing(id, live));
+                }
+            }
+        }
         missing.sort_by_key(|(id, offsets)| (*id, offsets.start));
         missing
     }
 
     pub fn report(&self) -> Report {
         let given_up = &self.manifest.contents.given_up;
-        let mut excused = self.seen.sound.clone();
-        given_up.iter().for_each(|(partition, offsets)| excused.add(*partition, offsets.clone()));
+        let mut accounted_for = self.seen.sound.clone();
+        for (partition, offsets) in given_up {
+            accounted_for.add(*partition, offsets.clone());
+        }
         let finding = |Damage { error, place }: &Damage| {
             let rows = if let Place::Tree(_, rows) = place { &rows[..] } else { &[] };
             let holds = rows.iter().map(|row| (row.partition, row.extent.offsets.clone())).collect();
-            Finding { problem: error.to_string(), holds: named(&self.catalog, &holds) }
+            Finding { problem: error.to_string(), holds: with_topic_names(&self.catalog, &holds) }
         };
         Report {
             objects: self.seen.objects,
             bytes: self.seen.bytes,
             records: self.records,
-            findings: self.seen.faults.iter().map(finding).collect(),
-            lost: named(&self.catalog, &self.missing(&excused)),
-            given_up: named(&self.catalog, given_up),
+            findings: self.seen.damage.iter().map(finding).collect(),
+            lost: with_topic_names(&self.catalog, &self.missing(&accounted_for)),
+            given_up: with_topic_names(&self.catalog, given_up),
         }
     }
 }

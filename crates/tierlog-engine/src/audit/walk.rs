@@ -4,7 +4,8 @@
 //! only if a manifest that is read *after* the failure still has the object. If that manifest does not, it says what
 //! became of the records: they are trimmed, or they are in other objects, which the next round reads.
 //!
-//! Later rounds read only what holds records of the first, so a busy leader cannot keep the walk going.
+//! Later rounds read only the objects with records that existed in the first round, so a busy leader cannot keep the
+//! walk going for ever.
 
 use std::collections::BTreeSet;
 use std::sync::Arc;
@@ -21,7 +22,7 @@ use crate::Options;
 use crate::start::patiently;
 use crate::state::Manifest;
 
-const MOST_ROUNDS: u32 = 100;
+const MAX_ROUNDS: u32 = 100;
 
 pub(super) struct Walk<'a> {
     options: &'a Options,
@@ -31,7 +32,7 @@ pub(super) struct Walk<'a> {
     survey: &'a mut Survey,
     progress: Progress,
     total_bytes: u64,
-    /// How far the first manifest had archived, and so indexed.
+    /// How far the first manifest had archived. It had indexed just as far.
     first_archived: Position,
     is_first_round: bool,
     /// The runs and archives that have been read, and the pages that could not be. None is tried again.
@@ -65,18 +66,20 @@ impl<'a> Walk<'a> {
         }
     }
 
-    /// Leaves in the survey only the faults that the leader's work does not explain.
+    /// Leaves in the survey only the damage that the leader's deletions do not explain.
     pub async fn run(mut self) -> Result<()> {
-        for _ in 0..MOST_ROUNDS {
-            // The tail's faults are from before the first round, and no manifest has been read since.
-            let judged = if self.is_first_round { 0 } else { self.survey.seen.faults.len() };
+        for _ in 0..MAX_ROUNDS {
+            // Damage is confirmed by a manifest that is read after it was found. In the first round none is, not even
+            // the damage in the tail.
+            let confirmed = if self.is_first_round { 0 } else { self.survey.seen.damage.len() };
             self.listed.clear();
             self.read_runs().await?;
             self.read_tree().await?;
-            if self.survey.seen.faults.len() == judged || !self.take_newer_manifest().await? {
+            let has_new_damage = self.survey.seen.damage.len() != confirmed;
+            if !has_new_damage || !self.take_newer_manifest().await? {
                 let is_listed =
                     |place: &Place| place.object().is_none_or(|object| self.listed.contains(&object));
-                self.survey.seen.faults.retain(|fault| is_listed(&fault.place));
+                self.survey.seen.damage.retain(|damage| is_listed(&damage.place));
                 return Ok(());
             }
             self.is_first_round = false;
@@ -88,16 +91,17 @@ impl<'a> Walk<'a> {
         ))
     }
 
-    /// Says whether there is one. Its trims and the catalog's purges excuse the records that they cover.
+    /// Moves the survey to a newer manifest, and says whether there was one. Records that it has trimmed, or that
+    /// the catalog has purged, no longer count as missing.
     async fn take_newer_manifest(&mut self) -> Result<bool> {
         let Self { options, store, layout, catalog, .. } = *self;
         let survey = &mut *self.survey;
-        let name = |manifest: &Manifest| (manifest.epoch, manifest.number);
+        let version = |manifest: &Manifest| (manifest.epoch, manifest.number);
         let newest = patiently(options, || Manifest::newest(store, layout)).await?;
-        let Some(newest) = newest.filter(|newest| name(newest) > name(&survey.manifest)) else {
+        let Some(newest) = newest.filter(|newest| version(newest) > version(&survey.manifest)) else {
             return Ok(false);
         };
-        // After the manifest, so that it has every purge that the manifest relies on.
+        // The catalog is read after the manifest, so that it has every purge that the manifest relies on.
         patiently(options, || catalog.refresh()).await?;
         survey.catalog = catalog.read().clone();
         survey.placement = catalog.placement().clone();
@@ -106,7 +110,7 @@ impl<'a> Walk<'a> {
         }
         let is_archived =
             |place: &Place| matches!(place, Place::Tail(end) if *end <= newest.contents.archived);
-        survey.seen.faults.retain(|fault| !is_archived(&fault.place));
+        survey.seen.damage.retain(|damage| !is_archived(&damage.place));
         survey.manifest = Arc::new(newest);
         Ok(true)
     }
@@ -122,7 +126,7 @@ impl<'a> Walk<'a> {
             .buffered(OBJECTS_AT_ONCE)
             .boxed();
         while let Some(seen) = reads.try_next().await? {
-            self.absorb(seen);
+            self.merge(seen);
         }
         Ok(())
     }
@@ -132,6 +136,7 @@ impl<'a> Walk<'a> {
         let root = self.survey.manifest.contents.archives.clone();
         let mut unread = self.children_to_read(&root);
         while !unread.is_empty() {
+            // Depth first: read the archives that follow the last page side by side, and then that page.
             let last_page = unread.iter().rposition(|(child, _)| child.height > 0);
             let archives = unread.split_off(last_page.map_or(0, |index| index + 1));
             self.tried.extend(archives.iter().map(|(child, _)| child.object));
@@ -142,7 +147,7 @@ impl<'a> Walk<'a> {
                 .buffered(OBJECTS_AT_ONCE)
                 .boxed();
             while let Some(seen) = reads.try_next().await? {
-                self.absorb(seen);
+                self.merge(seen);
             }
             if let Some((page, rows)) = unread.pop() {
                 let object = page.object;
@@ -150,7 +155,9 @@ impl<'a> Walk<'a> {
                 self.survey.seen.objects += 1;
                 match self.survey.seen.note(read, || Place::Tree(page, rows))? {
                     Some(node) => unread.extend(self.children_to_read(&node)),
-                    None => _ = self.tried.insert(object),
+                    None => {
+                        self.tried.insert(object);
+                    }
                 }
             }
         }
@@ -166,7 +173,7 @@ impl<'a> Walk<'a> {
             let rows = rows_by_object.remove(&child.object).unwrap_or_default();
             if self.is_first_round
                 || rows.iter().any(|row| self.is_unchecked(row))
-                || self.may_list_a_fault(child)
+                || self.may_list_damage(child)
             {
                 to_read.push((child.clone(), rows.into_iter().cloned().collect()));
             }
@@ -184,9 +191,9 @@ impl<'a> Walk<'a> {
             && !seen.sound.missing(row.partition, offsets).is_empty()
     }
 
-    /// Whether an object whose read failed may be under this page. It is damaged if it is, even with no live record.
-    fn may_list_a_fault(&self, page: &Child) -> bool {
-        self.survey.seen.faults.iter().any(|fault| match &fault.place {
+    /// Whether an object whose read failed may be under this page. If so it is damaged, even with no live record.
+    fn may_list_damage(&self, page: &Child) -> bool {
+        self.survey.seen.damage.iter().any(|damage| match &damage.place {
             Place::Tree(child, _) if child.height < page.height => {
                 child.positions.start <= page.positions.end && page.positions.start <= child.positions.end
             }
@@ -194,8 +201,8 @@ impl<'a> Walk<'a> {
         })
     }
 
-    fn absorb(&mut self, seen: Seen) {
-        self.survey.seen.absorb(seen);
+    fn merge(&mut self, seen: Seen) {
+        self.survey.seen.merge(seen);
         let read_bytes = self.survey.seen.bytes;
         (self.progress)(read_bytes, self.total_bytes.max(read_bytes));
     }
