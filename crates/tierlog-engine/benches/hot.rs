@@ -12,9 +12,9 @@ use tierlog_local::frame::{Draft, Frames, Origin};
 use tierlog_local::{DataDir, Spare, Writer};
 
 const ORIGIN: Origin = Origin { epoch: Epoch(1), broker_ms: 0 };
-/// The records in a batch, and the bytes in each.
+/// The number of records in a batch, and the bytes in each record.
 const SHAPES: [(usize, usize); 4] = [(1, 100), (1, 1024), (1000, 100), (1000, 1024)];
-const SHARDS: u64 = 5000;
+const PARTITIONS: u64 = 5000;
 
 fn main() {
     divan::main();
@@ -41,47 +41,52 @@ fn counted<'a, 'b>(bencher: Bencher<'a, 'b>, (count, size): (usize, usize)) -> B
     bencher.counter(ItemsCount::new(count)).counter(BytesCount::new(count * size))
 }
 
+/// A writer of an empty segment, and the directory that must outlive it.
 fn writer() -> (Writer, tempfile::TempDir) {
     let scratch = tempfile::tempdir().unwrap();
-    (
-        Spare::prepare(&DataDir::open(scratch.path(), None).unwrap(), 1 << 30).unwrap().activate(Position(0)),
-        scratch,
-    )
+    let dir = DataDir::open(scratch.path(), None).unwrap();
+    let writer = Spare::prepare(&dir, 1 << 30).unwrap().activate(Position(0));
+    (writer, scratch)
 }
 
+/// Appends the batch with this number. The partitions take turns.
 fn append(writer: &mut Writer, number: u64, batch: &CheckedBatch) {
-    let place = (Offset(number / SHARDS * u64::from(batch.batch().span())), ORIGIN.epoch);
-    assert!(
-        writer.append(&mut Draft::batch(ORIGIN, PartitionId(number % SHARDS), batch, place, true)).unwrap()
-    );
+    let partition = PartitionId(number % PARTITIONS);
+    let base_offset = Offset(number / PARTITIONS * u64::from(batch.batch().span()));
+    let mut draft = Draft::batch(ORIGIN, partition, batch, (base_offset, ORIGIN.epoch), true);
+    assert!(writer.append(&mut draft).unwrap());
 }
 
-/// Its checksum, its records, and the hashes of their keys.
+/// Checks a batch's checksum and records, and hashes their keys.
 #[divan::bench(args = SHAPES)]
 fn check_a_batch(bencher: Bencher<'_, '_>, shape: (usize, usize)) {
     let bytes = Bytes::copy_from_slice(batch(shape, None).batch().bytes());
     counted(bencher, shape).bench(|| CheckedBatch::check(bytes.clone()).unwrap());
 }
 
-/// The frame, its queue entry and its postings, to one of many partitions.
+/// Writes the frame, its queue entry and its postings, to one of many partitions.
 #[divan::bench(args = SHAPES, sample_count = 50, sample_size = 10)]
 fn append_a_frame(bencher: Bencher<'_, '_>, shape: (usize, usize)) {
     let (mut writer, _scratch) = writer();
     let batch = batch(shape, None);
     let mut numbers = 0..;
-    // A segment's first frames go by system call.
+    // A segment's first frames are written by system call, so get past those before timing.
     let small = self::batch(SHAPES[0], None);
-    numbers.by_ref().take(SHARDS as usize).for_each(|number| append(&mut writer, number, &small));
+    for number in numbers.by_ref().take(PARTITIONS as usize) {
+        append(&mut writer, number, &small);
+    }
     counted(bencher, shape).bench_local(|| append(&mut writer, numbers.next().unwrap(), &batch));
 }
 
-/// As recovery, shipping and followers do.
+/// Checks a run of frames, as recovery, tail uploads and followers do.
 #[divan::bench(args = SHAPES)]
 fn check_frames(bencher: Bencher<'_, '_>, (count, size): (usize, usize)) {
     let (mut writer, _scratch) = writer();
     let batch = batch((count, size), None);
     let batches = 8000 / count;
-    (0..batches as u64).for_each(|number| append(&mut writer, number, &batch));
+    for number in 0..batches as u64 {
+        append(&mut writer, number, &batch);
+    }
     let frames = writer.segment().frames();
     counted(bencher, (count * batches, size))
         .bench(|| Frames::checked(&frames, Position(0)).finish().unwrap());
@@ -92,11 +97,11 @@ fn judge_a_producer(bencher: Bencher<'_, '_>) {
     let sent = batch(SHAPES[0], Some(Sequence { producer: ProducerId(7), epoch: 0, first: 0 }));
     let mut producers = Producers::default();
     let mut random = fastrand::Rng::with_seed(0);
-    (0..SHARDS).for_each(|partition| {
-        producers.record(PartitionId(partition), sent.batch(), Offset(0), ORIGIN.epoch, 0)
-    });
+    for partition in 0..PARTITIONS {
+        producers.record(PartitionId(partition), sent.batch(), Offset(0), ORIGIN.epoch, 0);
+    }
     bencher.bench_local(|| {
-        producers.judge(PartitionId(random.u64(..SHARDS)), sent.batch(), ORIGIN.epoch).unwrap()
+        producers.judge(PartitionId(random.u64(..PARTITIONS)), sent.batch(), ORIGIN.epoch).unwrap()
     });
 }
 

@@ -15,6 +15,7 @@ async fn commit(broker: &Broker, group: &str, offset: u64, epoch: u32) {
     broker.commit_group(group, vec![(PARTITION, Some(commit))]).await.unwrap().await.unwrap();
 }
 
+/// The offset and the epoch of a group's commit.
 async fn committed(broker: &Broker, group: &str) -> (u64, Option<u32>) {
     let (_, commit) = broker.group_commits(group).await.unwrap().remove(0);
     (commit.offset.0, commit.epoch.map(|epoch| epoch.0))
@@ -25,8 +26,8 @@ async fn restart(rig: &mut Rig, broker: Broker) -> Broker {
     rig.start(&broker.kill().await).await.unwrap()
 }
 
-/// A rig whose brokers ship only when they are told to.
-fn unshipped(seed: u64) -> Rig {
+/// A rig whose brokers upload only when they are told to offload.
+fn rig_without_tail_uploads(seed: u64) -> Rig {
     let mut rig = Rig::new(seed);
     rig.options.ship_interval = None;
     rig
@@ -67,7 +68,7 @@ async fn a_stale_epoch_moves_no_commit_in_a_topic_that_outlives_the_crash() {
 #[tokio::test(start_paused = true)]
 async fn a_commit_by_a_reader_of_a_lost_tail_moves_back_to_the_loss() {
     for level in ["async", "sync"] {
-        let mut rig = unshipped(0);
+        let mut rig = rig_without_tail_uploads(0);
         let broker = rig.start_empty().await;
         broker.create("t", &[("durability", level)]).await.unwrap();
         broker.fill("t", 5, 10).await;
@@ -88,10 +89,10 @@ async fn a_commit_by_a_reader_of_a_lost_tail_moves_back_to_the_loss() {
 }
 
 #[tokio::test(start_paused = true)]
-async fn a_clean_stop_does_not_vouch_for_the_run_after_it() {
+async fn a_clean_stop_does_not_make_the_next_crash_look_clean() {
     let mut losses = 0;
     for seed in 0..8 {
-        let mut rig = unshipped(seed);
+        let mut rig = rig_without_tail_uploads(seed);
         rig.options.flush_interval = Duration::from_hours(1);
         let broker = rig.start_empty().await;
         broker.fill("t", 5, 10).await;
@@ -107,7 +108,8 @@ async fn a_clean_stop_does_not_vouch_for_the_run_after_it() {
         }
         broker.fill("t", 30, 10).await;
         commit(&broker, "g", 25, 2).await;
-        assert_eq!(committed(&broker, "g").await.0, kept, "seed {seed}");
+        let (offset, _) = committed(&broker, "g").await;
+        assert_eq!(offset, kept, "seed {seed}");
     }
     assert!(losses > 0, "no power cut lost anything");
 }

@@ -1,4 +1,5 @@
-//! One process's way to a bucket in memory: slow, down, full or frozen, with lost replies and late requests.
+//! One process's connection to a bucket in memory. It can be slow, down, full or frozen, lose replies, and deliver
+//! requests late.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -8,7 +9,10 @@ use futures_util::stream::{self, BoxStream};
 use futures_util::{StreamExt, TryStreamExt};
 use object_store::memory::InMemory;
 use object_store::path::Path;
-use object_store::*;
+use object_store::{
+    CopyOptions, Error, GetOptions, GetResult, ListResult, MultipartUpload, ObjectMeta, ObjectStore,
+    ObjectStoreExt, PutMultipartOptions, PutOptions, PutPayload, PutResult, Result,
+};
 use parking_lot::Mutex;
 use tierlog_core::async_trait;
 use tokio::sync::watch;
@@ -16,6 +20,7 @@ use tokio::time::sleep;
 
 use super::life::Life;
 
+/// How well a link works.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub enum Weather {
     #[default]
@@ -27,7 +32,16 @@ pub enum Weather {
     Frozen,
 }
 
-/// Is called after each change to the bucket.
+/// What goes wrong with one request on a stormy link.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Fault {
+    Refused,
+    /// It fails, and is applied up to 30 seconds later.
+    AppliedLate,
+    ReplyLost,
+}
+
+/// Called after each change to the bucket.
 type Watcher = Box<dyn FnMut(&InMemory) + Send>;
 
 #[derive(Clone)]
@@ -60,13 +74,23 @@ impl Link {
         self.weather.send_replace(weather);
     }
 
-    async fn travel(&self) {
+    fn pick_fault(&self) -> Option<Fault> {
+        match self.random.lock().u8(..15) {
+            0 => Some(Fault::Refused),
+            1 => Some(Fault::AppliedLate),
+            2 => Some(Fault::ReplyLost),
+            _ => None,
+        }
+    }
+
+    /// Waits for as long as a request or a reply is on the network.
+    async fn wait_one_way(&self) {
         let millis = self.random.lock().u64(1..20);
         sleep(Duration::from_millis(millis)).await;
         self.weather.subscribe().wait_for(|weather| *weather != Weather::Frozen).await.unwrap();
     }
 
-    /// A request that has been sent arrives even if its sender dies.
+    /// Sends a request, which arrives even if its sender then dies. `changed` is the key that it writes or deletes.
     async fn request<T, F>(&self, changed: Option<&Path>, apply: impl FnOnce(Arc<InMemory>) -> F) -> Result<T>
     where
         T: Send + 'static,
@@ -74,27 +98,31 @@ impl Link {
     {
         let failure = || Error::Generic { store: "faulty", source: io::Error::other("injected").into() };
         let weather = *self.weather.borrow();
-        let fault = if weather == Weather::Stormy { self.random.lock().u8(..15) } else { u8::MAX };
+        let fault = if weather == Weather::Stormy { self.pick_fault() } else { None };
         let is_refused =
             self.refused.lock().zip(changed).is_some_and(|(start, key)| key.as_ref().starts_with(start));
-        if !self.life.step() || weather == Weather::Down || is_refused || fault == 0 {
-            self.travel().await;
+        let is_alive = self.life.step();
+        if !is_alive || weather == Weather::Down || is_refused || fault == Some(Fault::Refused) {
+            self.wait_one_way().await;
             return Err(failure());
         }
-        let delay = Duration::from_millis(if fault == 1 { self.random.lock().u64(..30_000) } else { 0 });
+        let is_late = fault == Some(Fault::AppliedLate);
+        let delay = Duration::from_millis(if is_late { self.random.lock().u64(..30_000) } else { 0 });
         let link = self.clone();
         let applied = apply(self.objects.clone());
         let is_change = changed.is_some();
         let arrival = tokio::spawn(async move {
             sleep(delay).await;
-            link.travel().await;
+            link.wait_one_way().await;
             let outcome = applied.await;
-            link.watcher.lock().iter_mut().filter(|_| is_change).for_each(|watch| watch(&link.objects));
+            if is_change && let Some(watcher) = link.watcher.lock().as_mut() {
+                watcher(&link.objects);
+            }
             outcome
         });
-        let outcome = if fault == 1 { Err(failure()) } else { arrival.await.unwrap() };
-        self.travel().await;
-        if fault == 2 || self.life.is_over() { Err(failure()) } else { outcome }
+        let outcome = if is_late { Err(failure()) } else { arrival.await.unwrap() };
+        self.wait_one_way().await;
+        if fault == Some(Fault::ReplyLost) || self.life.is_over() { Err(failure()) } else { outcome }
     }
 }
 
@@ -120,8 +148,8 @@ impl fmt::Debug for Link {
 #[async_trait]
 impl ObjectStore for Link {
     async fn put_opts(&self, location: &Path, payload: PutPayload, options: PutOptions) -> Result<PutResult> {
-        // As on a wire: the bucket must not share a mapping with the sender.
         let key = location.clone();
+        // Copy the bytes, as a network would. Otherwise the object would share the sender's memory-mapped file.
         let payload = payload.iter().map(|part| &part[..]).collect::<Vec<_>>().concat();
         let capacity = self.capacity.lock().filter(|_| !key.as_ref().starts_with("meta/"));
         let put = |to: Arc<InMemory>| async move {

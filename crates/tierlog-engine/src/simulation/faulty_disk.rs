@@ -1,4 +1,4 @@
-//! A directory that knows what has been synced, so that it can lose the rest. It can also fill up and fail.
+//! A directory that knows what has been fsynced, so that it can lose the rest. It can also fill up and fail.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::fs::{self, File};
@@ -15,7 +15,7 @@ use super::life::Life;
 
 const PAGE: usize = 4096;
 
-/// In memory where that is possible, so that syncs cost nothing.
+/// A temporary directory. It is in memory where that is possible, so that fsyncs cost nothing.
 pub fn scratch() -> TempDir {
     tempfile::tempdir_in("/dev/shm").or_else(|_| tempfile::tempdir()).unwrap()
 }
@@ -29,16 +29,23 @@ pub struct Disk {
 #[derive(Debug, Default)]
 pub struct State {
     pub life: Arc<Life>,
-    /// Files whose paths end with this cannot be created. The empty text is every file.
+    /// Files whose paths end with this cannot be created. The empty string matches every file.
     pub full_for: Option<&'static str>,
-    pub fails_next_sync: bool,
+    pub fails_next_fsync: bool,
     pub fails_next_write: bool,
-    /// The next sync of a queue fails, and its first entry is lost.
+    /// The next fsync of a queue fails, and its first entry is lost.
     pub loses_next_queue: bool,
-    /// The durable names. Their files are kept open, so that their numbers are not used again.
+    /// The directory entries that are fsynced. Their files are kept open, so that no inode number is used again.
     names: BTreeMap<PathBuf, Arc<File>>,
-    /// The durable contents, by file number.
-    contents: BTreeMap<u64, (Arc<File>, Vec<u8>)>,
+    /// The contents that are fsynced, by inode number.
+    contents: BTreeMap<u64, Fsynced>,
+}
+
+/// A file's bytes at its last fsync.
+#[derive(Debug)]
+struct Fsynced {
+    file: Arc<File>,
+    bytes: Vec<u8>,
 }
 
 fn read(file: &File) -> Vec<u8> {
@@ -55,7 +62,7 @@ pub fn flip(path: &Path, at: usize) {
     file.write_all_at(&[byte[0] ^ 1], at as u64).unwrap();
 }
 
-fn number(file: &File) -> u64 {
+fn inode(file: &File) -> u64 {
     file.metadata().unwrap().ino()
 }
 
@@ -85,35 +92,39 @@ impl Disk {
         BTreeSet::from_iter(files_in(&self.path().join(folder)).map(|(path, _)| path)).into_iter().collect()
     }
 
-    /// Each name and each page that was not synced is kept or lost by chance.
+    /// Each name and each page that was not fsynced is kept or lost by chance.
     pub fn lose_power(&self, random: &mut fastrand::Rng) {
         let state = &mut *self.state.lock();
         let present: BTreeMap<_, _> =
             folders(self.path()).iter().flat_map(|folder| files_in(folder)).collect();
-        let mut left = Vec::new();
+        let mut survivors = Vec::new();
         for path in present.keys().chain(state.names.keys()).collect::<BTreeSet<_>>() {
-            let Some(file) = [&present, &state.names][random.usize(..2)].get(path) else { continue };
-            let synced = state.contents.get(&number(file)).map_or(&[][..], |(_, bytes)| bytes);
+            let surviving_names = [&present, &state.names][random.usize(..2)];
+            let Some(file) = surviving_names.get(path) else { continue };
+            let fsynced = state.contents.get(&inode(file)).map_or(&[][..], |it| &it.bytes);
             let mut bytes = read(file);
             let percent_lost = [0, 30, 100][random.usize(..3)];
             if random.bool() {
-                bytes.resize(synced.len(), 0);
+                bytes.resize(fsynced.len(), 0);
             }
             for (at, page) in (0..).step_by(PAGE).zip(bytes.chunks_mut(PAGE)) {
                 if random.u8(..100) < percent_lost {
-                    let old = &synced[at.min(synced.len())..(at + page.len()).min(synced.len())];
-                    page.copy_from_slice(&[0; PAGE][..page.len()]);
+                    let old = &fsynced[at.min(fsynced.len())..(at + page.len()).min(fsynced.len())];
+                    page.fill(0);
                     page[..old.len()].copy_from_slice(old);
                 }
             }
-            left.push((path.clone(), bytes));
+            survivors.push((path.clone(), bytes));
         }
-        present.keys().for_each(|path| fs::remove_file(path).unwrap());
-        (state.names, state.contents) = Default::default();
-        for (path, bytes) in left {
+        for path in present.keys() {
+            fs::remove_file(path).unwrap();
+        }
+        state.names.clear();
+        state.contents.clear();
+        for (path, bytes) in survivors {
             fs::write(&path, &bytes).unwrap();
             let file = Arc::new(File::open(&path).unwrap());
-            state.contents.insert(number(&file), (file.clone(), bytes));
+            state.contents.insert(inode(&file), Fsynced { file: file.clone(), bytes });
             state.names.insert(path, file);
         }
     }
@@ -132,7 +143,7 @@ impl DiskHook for Disk {
             DiskOp::Write(_) if std::mem::take(&mut state.fails_next_write) => {
                 return Err(io::Error::other("injected"));
             }
-            DiskOp::Sync(..) if std::mem::take(&mut state.fails_next_sync) => {
+            DiskOp::Sync(..) if std::mem::take(&mut state.fails_next_fsync) => {
                 return Err(io::Error::other("injected"));
             }
             DiskOp::Sync(path, file)
@@ -143,15 +154,17 @@ impl DiskHook for Disk {
                 return Err(io::ErrorKind::StorageFull.into());
             }
             DiskOp::Sync(_, file) => {
-                drop(state.contents.insert(number(file), (file.try_clone()?.into(), read(file))))
+                let fsynced = Fsynced { file: file.try_clone()?.into(), bytes: read(file) };
+                state.contents.insert(inode(file), fsynced);
             }
             DiskOp::SyncDir(dir) => {
                 state.names.retain(|path, _| path.parent() != Some(dir));
                 state.names.extend(files_in(dir));
-                let named: BTreeSet<_> = state.names.values().map(|file| number(file)).collect();
-                state
-                    .contents
-                    .retain(|it, (file, _)| named.contains(it) || file.metadata().unwrap().nlink() > 0);
+                // Forget the contents of files that have no name left, fsynced or not.
+                let named: BTreeSet<_> = state.names.values().map(|file| inode(file)).collect();
+                state.contents.retain(|inode, Fsynced { file, .. }| {
+                    named.contains(inode) || file.metadata().unwrap().nlink() > 0
+                });
             }
             DiskOp::Create(..) | DiskOp::Write(_) | DiskOp::Unlink(_) => {}
         }

@@ -17,6 +17,7 @@ impl Default for Life {
 }
 
 impl Life {
+    /// Lets the process take this many more steps. `u64::MAX` cancels an earlier call.
     pub fn die_after(&self, steps: u64) {
         self.steps_left.store(steps, Ordering::Relaxed);
     }
@@ -29,7 +30,7 @@ impl Life {
         *self.is_dead.borrow()
     }
 
-    /// Says whether it lives to take a step.
+    /// Counts one step, and says whether the process is still alive to take it.
     pub fn step(&self) -> bool {
         if self.steps_left.fetch_sub(1, Ordering::Relaxed) == 0 {
             self.end();
@@ -37,7 +38,7 @@ impl Life {
         !self.is_over()
     }
 
-    /// What `work` gives, unless it dies first.
+    /// Returns the result of `work`, or `None` if the process dies before it is done.
     pub async fn survives<T>(&self, work: impl Future<Output = T>) -> Option<T> {
         let mut is_dead = self.is_dead.subscribe();
         tokio::select! {

@@ -1,4 +1,4 @@
-//! Starting and killing brokers on one bucket.
+//! Starting and killing brokers on one bucket, and shorthands for what tests ask of them.
 
 use std::ops::{Deref, Range};
 use std::sync::Arc;
@@ -24,11 +24,13 @@ use crate::{Engine, Options, ReaderMode, Report};
 
 pub const EVERYTHING: ReadLimit = ReadLimit { max_records: usize::MAX, max_bytes: usize::MAX };
 
+/// Lets the paused clock run on.
 pub async fn rest(seconds: u64) {
     tokio::time::sleep(Duration::from_secs(seconds)).await;
 }
 
 /// Runs a test for each seed, on every core. `TIERLOG_SEEDS=from..until` replaces the usual ones.
+/// No more seeds are started once five have failed.
 pub fn each_seed(usual: Range<u64>, test: impl AsyncFn(u64) + Sync) {
     let seeds = std::env::var("TIERLOG_SEEDS").map_or(usual, |text| {
         let (from, until) = text.split_once("..").expect("TIERLOG_SEEDS is from..until");
@@ -58,15 +60,20 @@ pub fn each_seed(usual: Range<u64>, test: impl AsyncFn(u64) + Sync) {
         }
     };
     let threads = std::thread::available_parallelism().unwrap().get();
-    std::thread::scope(|scope| (0..threads).for_each(|_| drop(scope.spawn(work))));
+    std::thread::scope(|scope| {
+        for _ in 0..threads {
+            scope.spawn(work);
+        }
+    });
     assert_eq!(*failed.lock(), [0; 0], "these seeds failed");
 }
 
+/// A bucket, and the settings for the brokers that start on it.
 pub struct Rig {
     pub objects: Arc<InMemory>,
     pub options: Options,
     pub random: fastrand::Rng,
-    /// The brokers' clocks have run since this.
+    /// The moment from which the brokers' wall clocks count.
     pub began: Instant,
 }
 
@@ -79,6 +86,7 @@ pub struct Process {
     pub host: Host,
 }
 
+/// A running engine, with the means to inject faults into it.
 pub struct Broker {
     pub engine: Engine,
     pub process: Process,
@@ -132,16 +140,16 @@ impl Rig {
         }
     }
 
+    /// Starts a broker on a new disk.
     pub async fn start_empty(&mut self) -> Broker {
         self.start(&Disk::new()).await.unwrap()
     }
 
+    /// Starts a read-only broker.
     pub async fn read(&mut self, mode: ReaderMode) -> Result<Broker> {
         let process = self.process(&Disk::new());
-        Ok(Broker {
-            engine: Engine::read_on(process.options.clone(), mode, process.host.clone()).await?,
-            process,
-        })
+        let engine = Engine::read_on(process.options.clone(), mode, process.host.clone()).await?;
+        Ok(Broker { engine, process })
     }
 
     pub async fn verify(&mut self) -> Result<Report> {
@@ -161,11 +169,11 @@ impl Rig {
         report
     }
 
-    /// The keys that start with this, in order.
-    pub async fn keys(&self, start: &str) -> Vec<String> {
+    /// The keys with this prefix, in order.
+    pub async fn keys(&self, prefix: &str) -> Vec<String> {
         let keys: Vec<_> =
             self.objects.list(None).map_ok(|object| object.location.to_string()).try_collect().await.unwrap();
-        keys.into_iter().filter(|key| key.starts_with(start)).collect()
+        keys.into_iter().filter(|key| key.starts_with(prefix)).collect()
     }
 
     pub async fn get(&self, key: &str) -> Vec<u8> {
@@ -224,10 +232,8 @@ impl Broker {
             return Ok(topic.shard(0)?.id);
         }
         let settings = TopicSettings::parse(settings.iter().copied())?;
-        match self
-            .change_topic(TopicChange::Create { topic: topic.into(), shards: NewShards::UpTo(1), settings })
-            .await
-        {
+        let create = TopicChange::Create { topic: topic.into(), shards: NewShards::UpTo(1), settings };
+        match self.change_topic(create).await {
             Err(error) if error.kind() != ErrorKind::AlreadyExists => Err(error),
             _ => Ok(self.topic(topic).await?.shard(0)?.id),
         }
@@ -256,7 +262,7 @@ impl Broker {
     }
 }
 
-/// A record that says which it is, and that does not compress.
+/// A record whose key, value and time all follow from `number`. Its value is up to 1,000 random bytes, repeated.
 pub fn numbered(number: u64, size: usize) -> Record {
     let mut random = fastrand::Rng::with_seed(number);
     let value: Vec<_> = std::iter::repeat_with(|| random.u8(..)).take(size.min(1000)).collect();
@@ -265,8 +271,10 @@ pub fn numbered(number: u64, size: usize) -> Record {
 
 /// For topics in which each record is [`numbered`] by its offset.
 impl Broker {
+    /// Appends `count` records of about `size` bytes, and creates the topic if need be.
     pub async fn fill(&self, topic: &str, count: u64, size: usize) {
-        let end = self.bounds(self.create(topic, &[]).await.unwrap()).await.unwrap().end.0;
+        let partition = self.create(topic, &[]).await.unwrap();
+        let end = self.bounds(partition).await.unwrap().end.0;
         for number in end..end + count {
             assert_eq!(self.write(topic, "0", numbered(number, size)).await, Ok(Offset(number)));
         }
@@ -274,7 +282,8 @@ impl Broker {
 
     /// The offsets that can be read, each checked to hold its own record.
     pub async fn offsets(&self, topic: &str) -> Vec<u64> {
-        let first = self.bounds(self.topic(topic).await.unwrap().shard(0).unwrap().id).await.unwrap().first;
+        let partition = self.topic(topic).await.unwrap().shard(0).unwrap().id;
+        let first = self.bounds(partition).await.unwrap().first;
         let check = |stored: StoredRecord| {
             assert!(stored.record == numbered(stored.offset.0, stored.record.value.as_ref().unwrap().len()));
             stored.offset.0
@@ -282,6 +291,7 @@ impl Broker {
         self.records(topic, first).await.unwrap().into_iter().map(check).collect()
     }
 
+    /// Asserts that exactly these offsets can be read.
     #[track_caller]
     pub fn has(&self, topic: &str, offsets: Range<u64>) -> impl Future<Output = ()> {
         let caller = std::panic::Location::caller();

@@ -51,8 +51,11 @@ impl Stored {
         );
         let version = &format!("{}{suffix}", Format::NEWEST);
         self.0.retain(|path, _| !["/spare/", "/set-aside/", "/lock"].iter().any(|part| path.contains(part)));
-        _ = std::fs::remove_dir_all(folder(version));
-        self.0.iter().for_each(|(path, bytes)| write_file(&folder(version).join(path), bytes));
+        // The folder may not exist yet.
+        let _ = std::fs::remove_dir_all(folder(version));
+        for (path, bytes) in &self.0 {
+            write_file(&folder(version).join(path), bytes);
+        }
     }
 
     /// A hash of every path and byte.
@@ -94,7 +97,9 @@ impl Stored {
 
     pub fn disk(&self, prefix: &str) -> Arc<Disk> {
         let disk = Disk::new();
-        self.under(prefix).for_each(|(path, bytes)| write_file(&disk.path().join(path), bytes));
+        for (path, bytes) in self.under(prefix) {
+            write_file(&disk.path().join(path), bytes);
+        }
         disk
     }
 }

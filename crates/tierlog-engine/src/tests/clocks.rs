@@ -1,17 +1,18 @@
 //! Retention under a wall clock that is wrong for a while.
 
+use std::sync::Arc;
 use std::time::Duration;
 
 use tierlog_core::{Offset, StorageAdapter, TopicChange};
 
 use super::faulty_disk::Disk;
-use super::lifecycle::hasty_rig;
 use super::rig::{Broker, Rig, rest};
+use super::short_timers_rig;
 
 const YEAR_MS: i64 = 365 * 24 * 3600 * 1000;
 
-/// Starts a broker whose clock is wrong from the first.
-async fn start_with_error(rig: &mut Rig, disk: &std::sync::Arc<Disk>, error_ms: i64) -> Broker {
+/// Starts a broker whose clock is wrong from the start.
+async fn start_with_clock_error(rig: &mut Rig, disk: &Arc<Disk>, error_ms: i64) -> Broker {
     let process = rig.process(disk);
     process.host.set_clock_error_ms(error_ms);
     let engine = process.open().await.unwrap();
@@ -23,7 +24,7 @@ async fn a_record_from_the_future_goes_with_those_after_it_however_often_the_bro
     for is_archived in [false, true] {
         let mut rig = Rig::new(0);
         rig.options.offload = is_archived;
-        let mut broker = start_with_error(&mut rig, &Disk::new(), YEAR_MS).await;
+        let mut broker = start_with_clock_error(&mut rig, &Disk::new(), YEAR_MS).await;
         broker.create("t", &[("retention.ms", "1h")]).await.unwrap();
         broker.fill("t", 1, 100).await;
         broker.process.host.set_clock_error_ms(0);
@@ -33,7 +34,8 @@ async fn a_record_from_the_future_goes_with_those_after_it_however_often_the_bro
         }
         for _ in 0..2 {
             rest(1700).await;
-            broker = rig.start(&broker.kill().await).await.unwrap();
+            let disk = broker.kill().await;
+            broker = rig.start(&disk).await.unwrap();
         }
         rest(60).await;
         broker.has("t", 0..5001).await;
@@ -46,10 +48,11 @@ async fn a_record_from_the_future_goes_with_those_after_it_however_often_the_bro
 #[tokio::test(start_paused = true)]
 async fn a_last_record_from_the_future_goes_once_it_has_been_there_for_the_retention() {
     let mut rig = Rig::new(0);
-    let broker = start_with_error(&mut rig, &Disk::new(), YEAR_MS).await;
+    let broker = start_with_clock_error(&mut rig, &Disk::new(), YEAR_MS).await;
     broker.create("t", &[("retention.ms", "1h")]).await.unwrap();
     broker.fill("t", 1, 100).await;
-    let broker = rig.start(&broker.kill().await).await.unwrap();
+    let disk = broker.kill().await;
+    let broker = rig.start(&disk).await.unwrap();
     rest(3590).await;
     broker.has("t", 0..1).await;
     rest(30).await;
@@ -78,7 +81,8 @@ async fn a_clock_that_is_behind_expires_nothing_early() {
     let broker = rig.start_empty().await;
     broker.create("t", &[("retention.ms", "1h")]).await.unwrap();
     broker.fill("t", 3, 100).await;
-    let broker = start_with_error(&mut rig, &broker.kill().await, -YEAR_MS).await;
+    let disk = broker.kill().await;
+    let broker = start_with_clock_error(&mut rig, &disk, -YEAR_MS).await;
     broker.fill("t", 3, 100).await;
     rest(3500).await;
     broker.has("t", 0..6).await;
@@ -117,15 +121,16 @@ async fn a_jump_ahead_deletes_nothing_unless_it_lasts() {
 
 #[tokio::test(start_paused = true)]
 async fn what_was_condemned_in_the_future_is_deleted_after_its_grace() {
-    let mut rig = hasty_rig();
+    let mut rig = short_timers_rig();
     rig.options.delete_grace = Duration::from_secs(600);
-    let broker = start_with_error(&mut rig, &Disk::new(), YEAR_MS).await;
+    let broker = start_with_clock_error(&mut rig, &Disk::new(), YEAR_MS).await;
     broker.fill("t", 1, 100).await;
     broker.offload(true).await.unwrap();
     broker.trim(broker.create("t", &[]).await.unwrap(), Offset(1)).await.unwrap();
     rest(60).await;
 
-    let _broker = rig.start(&broker.kill().await).await.unwrap();
+    let disk = broker.kill().await;
+    let _broker = rig.start(&disk).await.unwrap();
     rest(500).await;
     assert_eq!(rig.keys("archives/").await.len(), 1);
     rest(200).await;

@@ -1,4 +1,4 @@
-//! Bytes that change or go missing: mended from a copy, or else named, and never skipped unasked.
+//! Bytes that change or go missing: restored from a copy or else reported, and skipped only after a repair.
 
 use std::sync::Arc;
 
@@ -9,14 +9,14 @@ use super::rig::{EVERYTHING, Rig, rest};
 use crate::{Offsets, ReaderMode, Report};
 
 /// A place in the frame of the fourth record, if each has 1,000 bytes.
-const IN_THE_FOURTH: usize = 4000;
+const IN_FOURTH_RECORD: usize = 4000;
 
 fn spans(offsets: &[Offsets]) -> Vec<(&str, u64, u64)> {
     offsets.iter().map(|run| (&*run.topic, run.offsets.start.0, run.offsets.end.0)).collect()
 }
 
 #[track_caller]
-fn assert_names(error: &Error, name: &str) {
+fn assert_damage_names(error: &Error, name: &str) {
     assert!(error.kind() == ErrorKind::Damaged && error.to_string().contains(name), "{error:?} lacks {name}");
 }
 
@@ -26,7 +26,7 @@ async fn flip_object(rig: &Rig, key: &str, at: usize) {
     rig.put(key, bytes).await;
 }
 
-/// Ten synced records on a disk.
+/// The disk of a broker that has fsynced ten records, and was then closed or killed.
 async fn stopped_disk(rig: &mut Rig, is_closed: bool) -> Arc<Disk> {
     let broker = rig.start_empty().await;
     broker.fill("t", 10, 1000).await;
@@ -39,16 +39,19 @@ async fn stopped_disk(rig: &mut Rig, is_closed: bool) -> Arc<Disk> {
 
 #[tokio::test(start_paused = true)]
 async fn a_damaged_or_missing_segment_is_taken_from_the_tail() {
-    for (is_closed, at) in
-        [false, true].into_iter().flat_map(|it| [(it, Some(3)), (it, Some(IN_THE_FOURTH)), (it, None)])
-    {
-        let mut rig = Rig::new(0);
-        let disk = stopped_disk(&mut rig, is_closed).await;
-        let segment = disk.files("commitlog").remove(0);
-        at.map_or_else(|| std::fs::remove_file(&segment).unwrap(), |at| flip(&segment, at));
-        let broker = rig.start(&disk).await.unwrap();
-        broker.offload(true).await.unwrap();
-        broker.has("t", 0..10).await;
+    for is_closed in [false, true] {
+        for flipped_byte in [Some(3), Some(IN_FOURTH_RECORD), None] {
+            let mut rig = Rig::new(0);
+            let disk = stopped_disk(&mut rig, is_closed).await;
+            let segment = disk.files("commitlog").remove(0);
+            match flipped_byte {
+                Some(at) => flip(&segment, at),
+                None => std::fs::remove_file(&segment).unwrap(),
+            }
+            let broker = rig.start(&disk).await.unwrap();
+            broker.offload(true).await.unwrap();
+            broker.has("t", 0..10).await;
+        }
     }
 }
 
@@ -62,15 +65,16 @@ async fn a_bit_that_flips_under_a_running_broker_never_reaches_an_archive() {
         if is_archived {
             broker.offload(false).await.unwrap();
         }
-        flip(&broker.process.disk.files("commitlog")[0], IN_THE_FOURTH);
+        flip(&broker.process.disk.files("commitlog")[0], IN_FOURTH_RECORD);
         broker.offload(false).await.unwrap();
         broker.has("t", 0..10).await;
-        assert!(broker.tiers().await.damage_found > 0 && rig.verify().await.unwrap().is_sound());
+        assert!(broker.tiers().await.damage_found > 0);
+        assert!(rig.verify().await.unwrap().is_sound());
     }
 }
 
 #[tokio::test(start_paused = true)]
-async fn a_queue_whose_sync_failed_is_not_archived_from() {
+async fn a_queue_whose_fsync_failed_is_not_archived_from() {
     let mut rig = Rig::new(0);
     let broker = rig.start_empty().await;
     broker.fill("t", 10, 1000).await;
@@ -87,7 +91,7 @@ async fn damage_with_no_copy_is_refused_until_a_repair_gives_it_up() {
         rig.options.offload = offload;
         rig.options.ship_interval = None;
         let disk = stopped_disk(&mut rig, is_closed).await;
-        flip(&disk.files("commitlog")[0], IN_THE_FOURTH);
+        flip(&disk.files("commitlog")[0], IN_FOURTH_RECORD);
         let error = match rig.start(&disk).await {
             Err(error) => error,
             Ok(broker) => {
@@ -96,20 +100,23 @@ async fn damage_with_no_copy_is_refused_until_a_repair_gives_it_up() {
                 error
             }
         };
-        assert_names(&error, "commitlog/00000000000000000000");
+        assert_damage_names(&error, "commitlog/00000000000000000000");
         let mut salvaged = 0;
         let count = |_, _| {
             salvaged += 1;
             Ok(())
         };
-        assert_eq!((crate::salvage(disk.path(), count).unwrap().len(), salvaged), (1, 9));
+        let damaged_places = crate::salvage(disk.path(), count).unwrap();
+        assert_eq!(damaged_places.len(), 1);
+        assert_eq!(salvaged, 9);
 
         assert_eq!(spans(&rig.assess(&disk).await.unwrap().lost), [("t", 3, 4)]);
         assert_eq!(spans(&rig.repair(&disk).await.unwrap().lost), [("t", 3, 4)]);
         rig.options.offload = true;
         let broker = rig.start(&disk).await.unwrap();
         broker.fill("t", 1, 1000).await;
-        for _hot_then_cold in 0..2 {
+        // The first round reads from the disk, and the second from the bucket.
+        for _ in 0..2 {
             assert_eq!(broker.offsets("t").await, [0, 1, 2, 4, 5, 6, 7, 8, 9, 10]);
             broker.offload(true).await.unwrap();
         }
@@ -129,7 +136,7 @@ async fn the_last_chunk_is_named_wherever_it_is_cut_short() {
     let whole = rig.get(&chunk).await;
     for length in 0..whole.len() {
         rig.put(&chunk, whole[..length].to_vec()).await;
-        assert_names(&rig.read(ReaderMode::Snapshot).await.map(drop).unwrap_err(), &chunk);
+        assert_damage_names(&rig.read(ReaderMode::Snapshot).await.map(drop).unwrap_err(), &chunk);
     }
 }
 
@@ -152,7 +159,7 @@ async fn a_lost_chunk_is_told_from_a_crash_and_the_later_ones_are_kept() {
 
         let mut with_its_disk = rig.on(rig.objects.fork());
         with_its_disk.start(&disk).await.unwrap().has("t", 0..5).await;
-        assert_names(&rig.start(&Disk::new()).await.map(drop).unwrap_err(), "tierlog repair");
+        assert_damage_names(&rig.start(&Disk::new()).await.map(drop).unwrap_err(), "tierlog repair");
         // That start has left its claim.
         assert_eq!(spans(&rig.assess(&Disk::new()).await.unwrap().lost), [("t", 2, 3)]);
         assert_eq!(spans(&rig.repair(&Disk::new()).await.unwrap().lost), [("t", 2, 3)]);
@@ -178,18 +185,18 @@ async fn a_damaged_archive_is_named_with_its_offsets_and_repaired_as_far_as_can_
             flip_object(&rig, &archive, 1_500_000).await
         }
         if evict {
-            assert_names(&broker.records("t", Offset(0)).await.unwrap_err(), &archive);
+            assert_damage_names(&broker.records("t", Offset(0)).await.unwrap_err(), &archive);
         }
         let disk = broker.kill().await;
         let lost = if is_removed { 0..30 } else { 10..20 };
         let report = rig.verify().await.unwrap();
-        assert!(
-            report.findings[0].problem.contains(&archive)
-                && spans(&report.findings[0].holds) == [("t", 0, 30)]
-        );
+        assert!(report.findings[0].problem.contains(&archive));
+        assert_eq!(spans(&report.findings[0].holds), [("t", 0, 30)]);
         assert_eq!(spans(&report.lost), [("t", lost.start, lost.end)]);
 
-        assert_eq!(rig.repair(&disk).await.unwrap().lost.len(), usize::from(evict));
+        // Unless the segments were evicted, the disk has a copy of everything.
+        let lost_ranges = if evict { 1 } else { 0 };
+        assert_eq!(rig.repair(&disk).await.unwrap().lost.len(), lost_ranges);
         let kept = (0..60).filter(|offset| !evict || !lost.contains(offset));
         assert_eq!(rig.start_empty().await.offsets("t").await, kept.collect::<Vec<_>>());
         assert!(rig.verify().await.unwrap().is_sound());
@@ -204,7 +211,7 @@ async fn lookups_scan_once_a_damaged_run_is_given_up() {
     broker.offload(true).await.unwrap();
     let run = rig.keys("index/").await.remove(0);
     flip_object(&rig, &run, 60).await;
-    assert_names(&broker.read_by_key("t", "0", b"7", Offset(0), EVERYTHING).await.unwrap_err(), &run);
+    assert_damage_names(&broker.read_by_key("t", "0", b"7", Offset(0), EVERYTHING).await.unwrap_err(), &run);
     assert!(rig.verify().await.unwrap().findings[0].problem.contains(&run));
     for problems in [1, 0] {
         assert_eq!(broker.status().await.problems.len(), problems);
@@ -221,6 +228,7 @@ async fn lookups_scan_once_a_damaged_run_is_given_up() {
 
 #[tokio::test(start_paused = true)]
 async fn bad_metadata_gives_a_clear_error_or_does_no_harm_and_nothing_is_deleted() {
+    /// Returns the new bytes, or `None` to remove the file or the object.
     type Harm = fn(Vec<u8>) -> Option<Vec<u8>>;
     let harms: [Harm; 3] =
         [|bytes| Some(bytes.iter().map(|byte| !byte).collect()), |_| Some(vec![]), |_| None];
@@ -240,9 +248,10 @@ async fn bad_metadata_gives_a_clear_error_or_does_no_harm_and_nothing_is_deleted
                 Some(bytes) => rig.put(&key, bytes).await,
                 None => rig.remove(&key).await,
             },
-            None => harm(std::fs::read(&path).unwrap())
-                .map_or_else(|| std::fs::remove_file(&path), |bytes| std::fs::write(&path, bytes))
-                .unwrap(),
+            None => match harm(std::fs::read(&path).unwrap()) {
+                Some(bytes) => std::fs::write(&path, bytes).unwrap(),
+                None => std::fs::remove_file(&path).unwrap(),
+            },
         }
 
         let before = rig.keys("").await;
@@ -252,10 +261,8 @@ async fn bad_metadata_gives_a_clear_error_or_does_no_harm_and_nothing_is_deleted
                 let error = started.map(drop).expect_err(name);
                 assert!(error.to_string().contains(name), "{error} lacks {name}");
                 let after = rig.keys("").await;
-                assert!(
-                    before.iter().all(|key| after.contains(key))
-                        && disk.files("commitlog").len() + disk.files("spare").len() > 0
-                );
+                assert!(before.iter().all(|key| after.contains(key)));
+                assert!(disk.files("commitlog").len() + disk.files("spare").len() > 0);
             }
         }
     }

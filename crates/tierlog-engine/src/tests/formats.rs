@@ -5,12 +5,14 @@ use std::fmt::Write;
 use std::sync::Arc;
 
 use tierlog_core::batch::{BatchBuilder, Codec, Sequence};
-use tierlog_core::{Append, Bytes, Commit, Offset, Result, StorageAdapter, StoredRecord, TopicChange, parts};
+use tierlog_core::{
+    Append, Bounds, Bytes, Commit, Offset, Result, StorageAdapter, StoredRecord, TopicChange, parts,
+};
 
 use super::faulty_disk::{Disk, flip};
 use super::rig::{Broker, EVERYTHING, Rig, numbered, rest};
-use crate::ReaderMode;
 use crate::simulation::stored::{Stored, frame_kinds};
+use crate::{Engine, ReaderMode};
 
 /// A bucket and a disk that hold the files.
 pub async fn unpack(files: &Stored) -> (Rig, Arc<Disk>) {
@@ -26,19 +28,12 @@ pub async fn dump(broker: &Broker) -> Result<String> {
     for topic in broker.topics().await? {
         writeln!(text, "topic {} {:?}", topic.name, topic.settings.iter().collect::<Vec<_>>()).unwrap();
         let details = broker.describe_shard(topic.shard(0)?.id).await?;
-        writeln!(
-            text,
-            "offsets {}..{}, producers {}",
-            details.bounds.first,
-            details.bounds.end,
-            details.producers.len()
-        )
-        .unwrap();
-        for StoredRecord { offset, record, .. } in broker.records(&topic.name, details.bounds.first).await? {
+        let Bounds { first, end, .. } = details.bounds;
+        writeln!(text, "offsets {first}..{end}, producers {}", details.producers.len()).unwrap();
+        for StoredRecord { offset, record, .. } in broker.records(&topic.name, first).await? {
             let time = record.timestamp_ms.unwrap_or_default();
             let key = record.key.clone().unwrap_or_default();
-            let by_key =
-                broker.read_by_key(&topic.name, "0", &key, details.bounds.first, EVERYTHING).await?.len();
+            let by_key = broker.read_by_key(&topic.name, "0", &key, first, EVERYTHING).await?.len();
             let by_time = broker.get_offset_by_timestamp(&topic.name, "0", time).await?.map(|found| found.0);
             let fields = [&record.key, &record.tag().cloned(), &record.value].map(shown);
             writeln!(text, "{offset} at {time} {fields:?}, by key {by_key}, by time {by_time:?}").unwrap();
@@ -62,14 +57,14 @@ async fn version_1_is_read_whole() {
         assert_eq!(dump(&rig.read(ReaderMode::Snapshot).await.unwrap()).await.unwrap(), expected);
         let process = rig.process(&disk);
         let engine =
-            crate::Engine::read_on(process.options.clone(), ReaderMode::Follow, process.host.clone())
-                .await
-                .unwrap();
+            Engine::read_on(process.options.clone(), ReaderMode::Follow, process.host.clone()).await.unwrap();
         assert_eq!(engine.get_offset_by_group("reader's own").await.unwrap().len(), 1);
         engine.close().await.unwrap();
 
-        let broker = rig.start(&if has_its_disk { disk } else { Disk::new() }).await.unwrap();
-        for _hot_then_cold in 0..2 {
+        let disk = if has_its_disk { disk } else { Disk::new() };
+        let broker = rig.start(&disk).await.unwrap();
+        // The first round reads from where the files put the records, and the second from archives.
+        for _ in 0..2 {
             assert_eq!(dump(&broker).await.unwrap(), expected);
             broker.offload(true).await.unwrap();
         }
@@ -139,11 +134,10 @@ async fn write_the_present_version() {
     let expected = dump(&broker).await.unwrap();
     broker.close().await.unwrap();
     let process = rig.process(&disk);
-    let follower = crate::Engine::read_on(process.options.clone(), ReaderMode::Follow, process.host.clone())
-        .await
-        .unwrap();
-    follower.commit_offset("reader's own", "orders", "0", Offset(3)).await.unwrap();
-    follower.close().await.unwrap();
+    let read_only =
+        Engine::read_on(process.options.clone(), ReaderMode::Follow, process.host.clone()).await.unwrap();
+    read_only.commit_offset("reader's own", "orders", "0", Offset(3)).await.unwrap();
+    read_only.close().await.unwrap();
 
     let mut files = Stored([("expected.txt".into(), expected.into())].into());
     files.add_tree(disk.path(), "local/");

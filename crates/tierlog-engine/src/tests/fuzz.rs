@@ -9,10 +9,11 @@ use super::rig::{each_seed, rest};
 use crate::ReaderMode;
 use crate::simulation::stored::Stored;
 
-/// The polynomial of CRC-32. Adding it anywhere under a checksum leaves that right, so the parser behind is reached.
-const INVISIBLE: u64 = 0x1_db71_0641;
+/// The polynomial of CRC-32. XORing it into checksummed bytes, at any shift, leaves their checksum as it was, so the
+/// damage reaches the parser.
+const CRC_POLYNOMIAL: u64 = 0x1_db71_0641;
 
-/// Says whether checksums are sure to show it.
+/// Damages `bytes`, perhaps with those of `other`, a file of the same kind. Says whether checksums must detect it.
 fn damage(bytes: &mut Vec<u8>, other: &[u8], random: &mut fastrand::Rng) -> bool {
     let at = random.usize(..bytes.len());
     match random.u8(..10) {
@@ -23,10 +24,15 @@ fn damage(bytes: &mut Vec<u8>, other: &[u8], random: &mut fastrand::Rng) -> bool
         4 => bytes.splice(at.., other.iter().skip(at).copied()).for_each(drop),
         _ => {
             let at = random.usize(32.min(at)..bytes.len());
-            let pattern = (0..24)
-                .filter(|_| random.u8(..8) == 0)
-                .fold(INVISIBLE, |sum, shift| sum ^ INVISIBLE << shift);
-            bytes[at..].iter_mut().zip(pattern.to_le_bytes()).for_each(|(byte, change)| *byte ^= change);
+            let mut pattern = CRC_POLYNOMIAL;
+            for shift in 0..24 {
+                if random.u8(..8) == 0 {
+                    pattern ^= CRC_POLYNOMIAL << shift;
+                }
+            }
+            for (byte, change) in bytes[at..].iter_mut().zip(pattern.to_le_bytes()) {
+                *byte ^= change;
+            }
             return false;
         }
     }
@@ -37,7 +43,8 @@ fn damage(bytes: &mut Vec<u8>, other: &[u8], random: &mut fastrand::Rng) -> bool
 fn damage_gives_an_error_that_names_it_or_the_right_records() {
     let files = Stored::read("1").0;
     let expected = str::from_utf8(&files["expected.txt"]).unwrap();
-    // By kind, so that the many catalog entries do not crowd out the rest.
+    // Group the files by kind, which is in their first 12 bytes, so that the many catalog entries do not crowd out
+    // the rest.
     let paths: Vec<_> = files.keys().filter(|path| path.contains('/')).collect();
     let kinds: Vec<_> = paths.chunk_by(|one, next| files[*one][..12] == files[*next][..12]).collect();
     // Seed 587 makes a chunk whose frames pass their checksums and cannot be read.
@@ -47,18 +54,23 @@ fn damage_gives_an_error_that_names_it_or_the_right_records() {
         let kind = kinds[seed as usize % kinds.len()];
         let path = kind[random.usize(..kind.len())];
         let other = files[kind[random.usize(..kind.len())]].clone();
-        let is_plain = damage(files.get_mut(path).unwrap(), &other, random);
+        let is_detectable = damage(files.get_mut(path).unwrap(), &other, random);
         let check = |outcome: Result<String, Error>| match outcome {
-            Ok(found) => assert!(!is_plain || found == expected, "{path} gave wrong records"),
+            Ok(found) => assert!(!is_detectable || found == expected, "{path} gave wrong records"),
             Err(error) => {
                 let names_it = error.to_string().contains(path.split_once('/').unwrap().1);
-                assert!(error.kind() != ErrorKind::Closed && (!is_plain || names_it), "{path}: {error:?}");
+                assert!(
+                    error.kind() != ErrorKind::Closed && (!is_detectable || names_it),
+                    "{path}: {error:?}"
+                );
             }
         };
 
         let (mut rig, disk) = unpack(&Stored(files)).await;
         rig.options.delete_grace = Duration::from_secs(3000);
-        rig.verify().await.map_or_else(|error| check(Err(error)), drop);
+        if let Err(error) = rig.verify().await {
+            check(Err(error));
+        }
         if path.starts_with("bucket/") {
             check(async { dump(&rig.read(ReaderMode::Snapshot).await?).await }.await);
         }
@@ -67,10 +79,13 @@ fn damage_gives_an_error_that_names_it_or_the_right_records() {
             Ok(broker) => {
                 check(dump(&broker).await);
                 rest(30).await;
-                check(async { broker.offload(true).await.and(dump(&broker).await) }.await);
+                let offloaded = broker.offload(true).await;
+                let dumped = dump(&broker).await;
+                check(offloaded.and(dumped));
                 broker.kill().await;
             }
         }
+        // It may fail, but it must not panic.
         drop(crate::salvage(disk.path(), |_, _| Ok(())));
     });
 }

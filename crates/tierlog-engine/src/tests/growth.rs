@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use tierlog_bucket::{CatalogLog, Store};
 use tierlog_core::{
-    Commit, NewShards, Offset, PartitionId, StorageAdapter, TopicChange, TopicSettings, limits,
+    Commit, LogId, NewShards, Offset, PartitionId, StorageAdapter, TopicChange, TopicSettings, limits,
 };
 use tokio::time::{Instant, sleep_until};
 
@@ -28,7 +28,7 @@ async fn a_deleted_partition_is_forgotten_at_once_and_after_a_restart() {
     }
     broker.change_topic(TopicChange::DeleteShard { topic: "t".into(), shard: "1".into() }).await.unwrap();
     let remembered = |broker: &Broker| {
-        let log = broker.log(Default::default()).unwrap();
+        let log = broker.log(LogId(0)).unwrap();
         Vec::from_iter(log.lock().state.partitions.keys().copied())
     };
     rest(2).await;
@@ -41,7 +41,7 @@ async fn a_deleted_partition_is_forgotten_at_once_and_after_a_restart() {
 }
 
 #[tokio::test(start_paused = true)]
-async fn commits_in_the_oldest_deleted_topics_give_way_to_new_ones() {
+async fn commits_in_the_oldest_deleted_topics_are_dropped_to_make_room() {
     /// Each topic's commits take a quarter of the room, or a little more.
     const PARTITIONS: usize = limits::GROUP_OFFSETS_BYTES / limits::COMMIT_METADATA_BYTES / 4;
     let mut rig = Rig::new(0);
@@ -75,7 +75,7 @@ async fn a_topic_that_another_broker_has_just_restored_keeps_its_commits() {
     broker.commit_group("g", commits).await.unwrap().await.unwrap();
     broker.change_topic(TopicChange::Delete { topic: "t".into() }).await.unwrap();
 
-    // After the leader's first poll of the catalog, and before both its second and its first look at the commits.
+    // By then the leader has polled the catalog once. It has yet to poll it again, or to look for commits to drop.
     sleep_until(started + Duration::from_secs(15)).await;
     let other = rig.process(&Disk::new());
     let store = Store::connect(&other.options.bucket, other.host, true).unwrap();

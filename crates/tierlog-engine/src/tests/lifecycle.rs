@@ -6,23 +6,16 @@ use tierlog_core::{ErrorKind, LogId, Offset, StorageAdapter, TopicChange};
 
 use super::faulty_disk::Disk;
 use super::rig::{EVERYTHING, Rig, rest};
+use super::short_timers_rig;
 use crate::ReaderMode;
-
-pub fn hasty_rig() -> Rig {
-    let mut rig = Rig::new(0);
-    rig.options.segment_age = Duration::from_secs(10);
-    rig.options.delete_grace = Duration::from_secs(10);
-    rig.options.compress = false;
-    rig
-}
 
 #[tokio::test(start_paused = true)]
 async fn expired_records_leave_both_tiers_and_the_rest_is_not_rewritten() {
-    let mut rig = hasty_rig();
+    let mut rig = short_timers_rig();
     let broker = rig.start_empty().await;
     broker.create("brief", &[("retention.ms", "30s")]).await.unwrap();
     broker.fill("lasting", 1, 1000).await;
-    // Their own times are in 1970.
+    // Their timestamps are in 1970, but retention goes by the broker's clock.
     broker.fill("brief", 30, 100_000).await;
     rest(25).await;
     broker.has("brief", 0..30).await;
@@ -33,11 +26,9 @@ async fn expired_records_leave_both_tiers_and_the_rest_is_not_rewritten() {
     let left = rig.keys("archives/").await;
     let tiers = broker.tiers().await;
     assert!(left.len() == 1 && archives.contains(&left[0]), "{left:?}");
-    assert!(
-        tiers.bucket.index_runs == 1
-            && rig.keys("index/").await.len() == 1
-            && tiers.bucket.condemned_bytes == 0
-    );
+    assert_eq!(tiers.bucket.index_runs, 1);
+    assert_eq!(rig.keys("index/").await.len(), 1);
+    assert_eq!(tiers.bucket.condemned_bytes, 0);
     broker.kill().await;
     let restored = rig.start_empty().await;
     restored.fill("brief", 1, 10).await;
@@ -47,21 +38,21 @@ async fn expired_records_leave_both_tiers_and_the_rest_is_not_rewritten() {
 
 #[tokio::test(start_paused = true)]
 async fn a_limit_in_bytes_spans_both_tiers() {
-    let mut rig = hasty_rig();
+    let mut rig = short_timers_rig();
     let broker = rig.start_empty().await;
     broker.create("t", &[("retention.bytes", "1500000")]).await.unwrap();
     broker.fill("t", 30, 100_000).await;
     broker.offload(true).await.unwrap();
     broker.fill("t", 5, 100_000).await;
     rest(120).await;
-    // A segment takes ten, and they make one block.
+    // A segment holds ten of these records, which are archived as one block and expire together.
     broker.has("t", 20..35).await;
     assert_eq!(rig.keys("archives/").await.len(), 2);
 }
 
 #[tokio::test(start_paused = true)]
 async fn an_archive_is_rewritten_once_over_half_is_dead() {
-    let mut rig = hasty_rig();
+    let mut rig = short_timers_rig();
     rig.options.segment_size = 8 << 20;
     let broker = rig.start_empty().await;
     broker.fill("t", 50, 100_000).await;
@@ -87,17 +78,20 @@ async fn small_archives_and_runs_are_merged_in_the_root_and_in_pages() {
         broker.offload(true).await.unwrap();
     }
     rest(120).await;
-    // Each node may be left with some that are too few, or too unlike, to merge.
-    let counts = (rig.keys("archives/").await.len(), rig.keys("index/").await.len());
-    assert!(matches!(counts, (..=40, ..=24)), "{counts:?}");
+    // Each node of the tree may be left with some that are too few, or too unlike each other, to merge.
+    let archives = rig.keys("archives/").await.len();
+    let runs = rig.keys("index/").await.len();
+    assert!(archives <= 40 && runs <= 24, "{archives} archives and {runs} index runs");
     assert!(broker.log(LogId(0)).unwrap().view().archives().children[0].height > 0);
     broker.has("t", 0..128).await;
-    assert_eq!(rig.verify().await.map(|report| (report.records, report.is_sound())), Ok((128, true)));
+    let report = rig.verify().await.unwrap();
+    assert!(report.is_sound(), "{report:?}");
+    assert_eq!(report.records, 128);
 }
 
 #[tokio::test(start_paused = true)]
 async fn a_deleted_topic_can_be_restored_until_the_grace_is_over() {
-    let mut rig = hasty_rig();
+    let mut rig = short_timers_rig();
     rig.options.delete_grace = Duration::from_secs(600);
     let broker = rig.start_empty().await;
     broker.fill("t", 5, 10).await;
@@ -131,15 +125,15 @@ async fn records_trimmed_by_mistake_can_be_replayed_within_the_grace() {
     for hours in [0, 23] {
         rest(60 + hours * 3600).await;
         rig.read(ReaderMode::Snapshot).await.unwrap().has("t", 42..43).await;
-        let reader = rig.read(ReaderMode::SnapshotWithTrimmed).await.unwrap();
-        reader.has("t", 0..43).await;
-        assert_eq!(reader.read_by_key("t", "0", b"7", Offset(0), EVERYTHING).await.unwrap().len(), 1);
+        let read_only = rig.read(ReaderMode::SnapshotWithTrimmed).await.unwrap();
+        read_only.has("t", 0..43).await;
+        assert_eq!(read_only.read_by_key("t", "0", b"7", Offset(0), EVERYTHING).await.unwrap().len(), 1);
     }
 }
 
 #[tokio::test(start_paused = true)]
 async fn the_bucket_converges_on_the_manifest_after_failed_deletes_and_kills() {
-    let mut rig = hasty_rig();
+    let mut rig = short_timers_rig();
     let mut broker = rig.start_empty().await;
     let partition = broker.create("t", &[]).await.unwrap();
     for (round, refused) in (1..).zip(["archives/", "index/", "tail/", "meta/0/manifests"]) {
@@ -151,18 +145,19 @@ async fn the_bucket_converges_on_the_manifest_after_failed_deletes_and_kills() {
         rest(2).await;
         *broker.process.link.refused.lock() = Some(refused);
         rest(45).await;
-        broker = rig.start(&broker.kill().await).await.unwrap();
+        let disk = broker.kill().await;
+        broker = rig.start(&disk).await.unwrap();
     }
     rest(120).await;
-    let kinds = ["archives/", "index/", "meta/0/manifests", "tail/"];
-    let counts = futures_util::future::join_all(kinds.map(async |kind| rig.keys(kind).await.len())).await;
-    assert_eq!(counts, [1, 1, 1, 0]);
+    for (prefix, count) in [("archives/", 1), ("index/", 1), ("meta/0/manifests", 1), ("tail/", 0)] {
+        assert_eq!(rig.keys(prefix).await.len(), count, "{prefix}");
+    }
     broker.has("t", 11..12).await;
 }
 
 #[tokio::test(start_paused = true)]
 async fn with_offloading_off_only_dead_segments_go() {
-    let mut rig = hasty_rig();
+    let mut rig = short_timers_rig();
     rig.options.offload = false;
     rig.options.local_size = 0;
     let broker = rig.start_empty().await;
@@ -175,7 +170,8 @@ async fn with_offloading_off_only_dead_segments_go() {
     broker.has("t", 25..40).await;
 
     rig.options.offload = true;
-    let offloading = rig.start(&broker.kill().await).await.unwrap();
+    let disk = broker.kill().await;
+    let offloading = rig.start(&disk).await.unwrap();
     offloading.offload(true).await.unwrap();
     offloading.kill().await;
     let restored = rig.start_empty().await;
@@ -206,7 +202,7 @@ async fn a_write_under_a_clock_that_is_behind_expires_no_earlier_record() {
 
 #[tokio::test(start_paused = true)]
 async fn a_deletion_that_landed_unknown_to_the_leader_gets_its_whole_grace() {
-    let mut rig = hasty_rig();
+    let mut rig = short_timers_rig();
     rig.options.delete_grace = Duration::from_secs(600);
     let broker = rig.start_empty().await;
     broker.fill("t", 1, 10).await;
@@ -225,7 +221,7 @@ async fn a_deletion_that_landed_unknown_to_the_leader_gets_its_whole_grace() {
 
 #[tokio::test(start_paused = true)]
 async fn a_damaged_archive_keeps_no_other_from_being_dropped() {
-    let mut rig = hasty_rig();
+    let mut rig = short_timers_rig();
     rig.options.segment_size = 8 << 20;
     let broker = rig.start_empty().await;
     broker.fill("damaged", 50, 100_000).await;

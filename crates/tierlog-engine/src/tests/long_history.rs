@@ -13,12 +13,18 @@ use crate::Options;
 use crate::site::Site;
 use crate::start::{self, Losses};
 
-const RECORDS: u64 = 1000;
-const SEGMENT: u64 = 1 << 30;
+const RECORDS_PER_BLOCK: u64 = 1000;
+const SEGMENT_BYTES: u64 = 1 << 30;
 
-/// Commits `archives` of `partitions` each in a bucket under `dir`. Gives the bytes that a commit writes on average,
-/// and the most requests that it takes a new broker to locate an offset.
-async fn measure(dir: &std::path::Path, archives: u64, partitions: u32) -> (u64, u64) {
+struct Costs {
+    /// What a commit of the manifest writes, on average.
+    commit_bytes: u64,
+    /// The most requests that it takes a new broker to locate an offset.
+    most_requests: u64,
+}
+
+/// Commits this many archives, each with this many partitions, to a bucket under `dir`.
+async fn measure(dir: &std::path::Path, archives: u64, partitions: u32) -> Costs {
     let mut options = Options { data_dir: dir.join("local"), segment_size: 1 << 20, ..Options::default() };
     options.bucket.url = dir.join("bucket").display().to_string();
     let site = Site::for_writing(options, tierlog_runtime::Host::new().unwrap(), None, None).await.unwrap();
@@ -33,13 +39,13 @@ async fn measure(dir: &std::path::Path, archives: u64, partitions: u32) -> (u64,
     let log = &leader.log;
     let mut random = fastrand::Rng::with_seed(0);
     for number in 0..archives {
-        let positions = Position(number * SEGMENT)..Position((number + 1) * SEGMENT);
+        let positions = Position(number * SEGMENT_BYTES)..Position((number + 1) * SEGMENT_BYTES);
         let object = leader.leadership.name(ObjectKind::Archive, positions.start);
         let mut at = 32;
         let row = |&partition| {
             let min_ms = 1_800_000_000_000 + number as i64 * 50_000 + random.i64(0..1000);
             let times = TimeRange { min_ms, max_ms: min_ms + random.i64(48_000..50_000) };
-            let offsets = Offset(number * RECORDS)..Offset((number + 1) * RECORDS);
+            let offsets = Offset(number * RECORDS_PER_BLOCK)..Offset((number + 1) * RECORDS_PER_BLOCK);
             let range = at..at + random.u64(100_000..200_000);
             at = range.end;
             let extent =
@@ -47,7 +53,7 @@ async fn measure(dir: &std::path::Path, archives: u64, partitions: u32) -> (u64,
             Row { partition, extent, object, target: Target::Block, range }
         };
         let rows = partitions.iter().map(row).collect();
-        let totals = Totals { archives: 1, stored_bytes: at, record_bytes: SEGMENT };
+        let totals = Totals { archives: 1, stored_bytes: at, record_bytes: SEGMENT_BYTES };
         let archive = Node { children: vec![Child::archive(object, positions.clone(), 0, totals)], rows };
 
         let mut change = leader.change(Position(0)).await.unwrap();
@@ -55,9 +61,10 @@ async fn measure(dir: &std::path::Path, archives: u64, partitions: u32) -> (u64,
         editor.add(Arc::make_mut(&mut change.contents.archives), archive).await.unwrap();
         change.contents.archived = positions.end;
         change.state.position = positions.end;
-        partitions.iter().for_each(|partition| {
-            change.state.partitions.entry(*partition).or_default().next = Offset((number + 1) * RECORDS)
-        });
+        for partition in &partitions {
+            change.state.partitions.entry(*partition).or_default().next =
+                Offset((number + 1) * RECORDS_PER_BLOCK);
+        }
         change.commit().await.unwrap();
         let unused: Vec<_> = editor.unused.iter().map(|(object, _)| log.layout.key(*object)).collect();
         log.store.delete(&unused).await.unwrap();
@@ -73,7 +80,7 @@ async fn measure(dir: &std::path::Path, archives: u64, partitions: u32) -> (u64,
     for _ in 0..100 {
         let cache = tierlog_bucket::Cache::new(&store, log.layout, 16 << 20, None);
         let partition = partitions[random.usize(..partitions.len())];
-        let offset = Offset(random.u64(..archives * RECORDS));
+        let offset = Offset(random.u64(..archives * RECORDS_PER_BLOCK));
         let before = store.requests().get;
         let block = History::new(&cache, &manifest.contents.archives, partition)
             .seek(offset, |_| true)
@@ -83,23 +90,25 @@ async fn measure(dir: &std::path::Path, archives: u64, partitions: u32) -> (u64,
         assert!(block.extent.offsets.contains(&offset));
         most_requests = most_requests.max(store.requests().get - before);
     }
-    (commit_bytes, most_requests)
+    Costs { commit_bytes, most_requests }
 }
 
 #[tokio::test]
 async fn an_offset_in_a_long_history_is_located_in_few_requests() {
-    assert_eq!(measure(scratch().path(), 300, 10).await.1, 2);
+    assert_eq!(measure(scratch().path(), 300, 10).await.most_requests, 2);
 }
 
 #[tokio::test]
-#[ignore = "a benchmark: TIERLOG_HISTORY=ARCHIVES,SHARDS,DIR leaves a bucket in DIR for a broker to start on"]
+#[ignore = "a benchmark: TIERLOG_HISTORY=ARCHIVES,PARTITIONS,DIR leaves a bucket in DIR for a broker to start on"]
 async fn benchmark() {
     let history = std::env::var("TIERLOG_HISTORY").unwrap();
     let [archives, partitions, dir] = history.splitn(3, ',').collect::<Vec<_>>()[..] else {
-        panic!("see the reason above")
+        panic!("TIERLOG_HISTORY is ARCHIVES,PARTITIONS,DIR")
     };
-    let (commit_bytes, requests) =
+    let Costs { commit_bytes, most_requests } =
         measure(dir.as_ref(), archives.parse().unwrap(), partitions.parse().unwrap()).await;
-    println!("a commit writes {commit_bytes} bytes; an offset is located in at most {requests} requests");
-    assert!(commit_bytes < 1 << 20 && requests <= 5);
+    println!(
+        "a commit writes {commit_bytes} bytes; an offset is located in at most {most_requests} requests"
+    );
+    assert!(commit_bytes < 1 << 20 && most_requests <= 5);
 }

@@ -17,4 +17,15 @@ mod tiering;
 mod upgrade;
 mod wrong_bucket;
 
+use std::time::Duration;
+
 use crate::simulation::{faulty_bucket, faulty_disk, rig};
+
+/// A rig whose brokers seal segments and delete objects after ten seconds, and do not compress.
+fn short_timers_rig() -> rig::Rig {
+    let mut rig = rig::Rig::new(0);
+    rig.options.segment_age = Duration::from_secs(10);
+    rig.options.delete_grace = Duration::from_secs(10);
+    rig.options.compress = false;
+    rig
+}

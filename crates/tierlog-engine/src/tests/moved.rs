@@ -10,7 +10,7 @@ use super::rig::{Broker, Rig, rest};
 use crate::member::{LeaderLog, PriorEpochs};
 use crate::simulation::stored::Stored;
 
-/// One member of a cluster that owns logs 0 and 1, with a topic `t` that begins in log 0.
+/// One broker of a cluster that leads logs 0 and 1, with a topic `t` that begins in log 0.
 struct TwoLogs {
     broker: Broker,
     logs: Vec<LeaderLog>,
@@ -22,25 +22,26 @@ impl TwoLogs {
         let process = rig.process(&Disk::new());
         let engine = process.join(None).await.unwrap();
         let broker = Broker { engine, process };
-        let first = own(&broker, LogId(0)).await;
+        let first = lead(&broker, LogId(0)).await;
         let partition = broker.create("t", &[]).await.unwrap();
         broker.add_log(LogId(1)).await.unwrap();
-        let second = own(&broker, LogId(1)).await;
+        let second = lead(&broker, LogId(1)).await;
         Self { broker, logs: vec![first, second], partition }
     }
 
+    /// Moves the partition to log 0 or log 1, from the other one.
     async fn move_to(&self, log: u16) {
-        let other = &self.logs[usize::from(1 - log)];
-        other.move_out(vec![(self.partition, LogId(log))]).await.unwrap();
+        let source = &self.logs[usize::from(1 - log)];
+        source.move_out(vec![(self.partition, LogId(log))]).await.unwrap();
         rest(1).await;
     }
 }
 
-async fn own(broker: &Broker, log: LogId) -> LeaderLog {
+async fn lead(broker: &Broker, log: LogId) -> LeaderLog {
     let claimed = broker.claim(log, &broker.host().child(), &Problems::default()).await.unwrap();
-    let owned = claimed.open(PriorEpochs { served: Epoch(0), lossy: None }).await.unwrap();
-    owned.serve();
-    owned
+    let leader_log = claimed.open(PriorEpochs { served: Epoch(0), lossy: None }).await.unwrap();
+    leader_log.serve();
+    leader_log
 }
 
 #[tokio::test(start_paused = true)]
@@ -127,16 +128,16 @@ async fn a_segment_that_is_partly_archived_counts_once_towards_a_limit_in_bytes(
     rest(2).await;
     let disk = leader.kill().await;
 
-    // A follower that was behind takes over, and archives the part of the segment that it had.
+    // A follower that was behind becomes the leader, and archives the part of the segment that it had.
     let rest_of_segment = format!("archives/0/{middle:020}");
     let follower = start_refusing(&mut rig, &copy.disk(""), rest_of_segment.clone()).await;
     rest(5).await;
     follower.kill().await;
     let leader = start_refusing(&mut rig, &disk, rest_of_segment).await;
     let view = leader.log(LogId(0)).unwrap().view();
-    assert!(
-        view.archived().0 == middle && view.segments[0].end().0 > middle && view.segments[0].base().0 == 0
-    );
+    assert_eq!(view.archived().0, middle);
+    assert_eq!(view.segments[0].base().0, 0);
+    assert!(view.segments[0].end().0 > middle);
 
     for (limit, first) in [("120000", 0), ("25000", 12)] {
         leader.set("t", "retention.bytes", limit).await;

@@ -8,7 +8,7 @@ use super::faulty_bucket::Weather;
 use super::faulty_disk::{Disk, flip};
 use super::rig::{EVERYTHING, Rig, numbered, rest};
 
-/// No frame leaves the disk.
+/// A rig whose brokers upload no records.
 fn local_rig() -> Rig {
     let mut rig = Rig::new(0);
     rig.options.offload = false;
@@ -41,20 +41,22 @@ async fn writes_wait_out_a_full_disk() {
 }
 
 #[tokio::test(start_paused = true)]
-async fn nothing_is_acknowledged_after_a_failed_sync() {
+async fn nothing_is_acknowledged_after_a_failed_fsync() {
     let mut rig = local_rig();
     let broker = rig.start_empty().await;
     let partition = broker.create("t", &[("durability", "sync")]).await.unwrap();
     broker.fill("t", 2, 10).await;
-    broker.process.disk.state.lock().fails_next_sync = true;
+    broker.process.disk.state.lock().fails_next_fsync = true;
     for _ in 0..2 {
         assert_eq!(broker.write("t", "0", numbered(2, 10)).await.unwrap_err().kind(), ErrorKind::SyncFailed);
         rest(5).await;
     }
     assert_eq!(broker.bounds(partition).await.unwrap().end, Offset(2));
-    assert!(broker.tiers().await.sync_failed && !broker.status().await.ready);
+    assert!(broker.tiers().await.sync_failed);
+    assert!(!broker.status().await.ready);
 
-    let restarted = rig.start(&broker.kill().await).await.unwrap();
+    let disk = broker.kill().await;
+    let restarted = rig.start(&disk).await.unwrap();
     restarted.fill("t", 1, 10).await;
     restarted.has("t", 0..4).await;
 }
@@ -74,7 +76,8 @@ async fn what_follows_a_torn_frame_never_comes_back() {
     let restarted = rig.start(&disk).await.unwrap();
     restarted.has("t", 0..3).await;
     restarted.fill("t", 2, 1000).await;
-    rig.start(&restarted.kill().await).await.unwrap().has("t", 0..5).await;
+    let disk = restarted.kill().await;
+    rig.start(&disk).await.unwrap().has("t", 0..5).await;
 }
 
 #[tokio::test(start_paused = true)]
@@ -87,15 +90,12 @@ async fn it_starts_unaided_after_a_crash_at_any_step_of_a_roll_and_of_recovery()
         let life = broker.process.life.clone();
         let mut acknowledged = 2;
         life.die_after(step);
-        while acknowledged < 5
-            && matches!(
-                life.survives(broker.write("t", "0", numbered(acknowledged, 400_000))).await,
-                Some(Ok(_))
-            )
-        {
+        while acknowledged < 5 {
+            let write = broker.write("t", "0", numbered(acknowledged, 400_000));
+            let Some(Ok(_)) = life.survives(write).await else { break };
             acknowledged += 1;
         }
-        let has_lived = life.survives(rest(1)).await.is_some();
+        let survived_every_step = life.survives(rest(1)).await.is_some();
         let disk = broker.kill().await;
         disk.lose_power(&mut rig.random);
         let recovering = rig.process(&disk);
@@ -110,12 +110,13 @@ async fn it_starts_unaided_after_a_crash_at_any_step_of_a_roll_and_of_recovery()
         let by_key = restarted.read_by_key("t", "0", b"1", Offset(0), EVERYTHING).await.unwrap();
         assert_eq!(by_key.iter().map(|stored| stored.offset.0).collect::<Vec<_>>(), [1]);
         restarted.kill().await;
-        [disk.files("consumequeue"), disk.files("index")]
-            .concat()
-            .iter()
-            .for_each(|path| std::fs::remove_file(path).unwrap());
+
+        // The queues and the index must be rebuilt from the commit log.
+        for path in [disk.files("consumequeue"), disk.files("index")].concat() {
+            std::fs::remove_file(path).unwrap();
+        }
         assert_eq!(rig.start(&disk).await.unwrap().offsets("t").await, offsets);
-        if has_lived {
+        if survived_every_step {
             break;
         }
     }
@@ -127,7 +128,9 @@ async fn a_disk_is_refused_by_a_bucket_that_is_not_its_own() {
     let broker = rig.start_empty().await;
     broker.fill("t", 1, 10).await;
     let mut old_copy = rig.on(rig.objects.fork());
-    let disk = rig.start(&broker.kill().await).await.unwrap().kill().await;
+    let disk = broker.kill().await;
+    // This start leaves a claim that the old copy lacks.
+    rig.start(&disk).await.unwrap().kill().await;
     let mut empty = rig.on(Default::default());
     let mut foreign = rig.on(Default::default());
     foreign.start_empty().await;
@@ -147,12 +150,12 @@ async fn a_disk_is_refused_by_a_bucket_that_is_not_its_own() {
 async fn a_start_waits_for_the_bucket_and_says_so() {
     let process = Rig::new(0).process(&Disk::new());
     process.link.set(Weather::Down);
-    let mend = async {
+    let end_outage = async {
         rest(60).await;
         assert!(process.options.problems.list()[0].contains("waiting for the bucket"));
         process.link.set(Weather::Calm);
     };
-    let (engine, ()) = tokio::join!(process.open(), mend);
+    let (engine, ()) = tokio::join!(process.open(), end_outage);
     assert_eq!(engine.unwrap().status().await.problems, [""; 0]);
 }
 
@@ -170,7 +173,8 @@ async fn records_that_never_left_the_disk_are_not_forgotten_silently() {
     let error = rig.start(&Disk::new()).await.map(drop).unwrap_err();
     assert!(error.to_string().contains("bucket.offload = false"), "{error}");
 
-    assert!(!rig.verify().await.unwrap().is_sound() && !rig.assess(&Disk::new()).await.unwrap().is_sound());
+    assert!(!rig.verify().await.unwrap().is_sound());
+    assert!(!rig.assess(&Disk::new()).await.unwrap().is_sound());
     assert!(rig.assess(&disk).await.unwrap().is_sound());
     let mut given_up = rig.on(rig.objects.fork());
     assert_eq!(given_up.repair(&Disk::new()).await.unwrap().findings.len(), 1);
@@ -190,7 +194,8 @@ async fn closing_says_what_did_not_reach_the_bucket() {
     broker.fill("t", 3, 10).await;
     broker.process.link.set(Weather::Down);
     assert!(broker.close().await.unwrap_err().to_string().contains("did not reach the bucket"));
-    assert_eq!(rig.start(&broker.kill().await).await.unwrap().close().await, Ok(()));
+    let disk = broker.kill().await;
+    assert_eq!(rig.start(&disk).await.unwrap().close().await, Ok(()));
     rig.start_empty().await.has("t", 0..3).await;
 }
 

@@ -1,4 +1,4 @@
-//! Shipping, archiving, eviction and takeover.
+//! Tail uploads, archiving, eviction and failover.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -21,7 +21,9 @@ async fn an_idle_broker_writes_nothing_to_the_bucket() {
     let before = broker.tiers().await.bucket.requests;
     rest(3 * 3600).await;
     let after = broker.tiers().await.bucket.requests;
-    assert_eq!((after.put, after.delete, after.list), (before.put, before.delete, before.list));
+    assert_eq!(after.put, before.put);
+    assert_eq!(after.delete, before.delete);
+    assert_eq!(after.list, before.list);
 }
 
 #[tokio::test(start_paused = true)]
@@ -37,7 +39,7 @@ async fn five_records_outlive_the_disk() {
 }
 
 #[tokio::test(start_paused = true)]
-async fn a_successor_reads_little_of_a_long_tail_before_it_takes_writes() {
+async fn a_new_leader_reads_little_of_a_long_tail_before_it_takes_writes() {
     let mut rig = Rig::new(0);
     rig.options.segment_size = 8 << 20;
     let broker = rig.start_empty().await;
@@ -51,7 +53,8 @@ async fn a_successor_reads_little_of_a_long_tail_before_it_takes_writes() {
     restored.fill("t", 1, 10).await;
     restored.has("t", 0..1101).await;
     rest(60).await;
-    assert_eq!((rig.keys("tail/").await.len(), rig.keys("meta/0/manifests").await.len()), (1, 1));
+    assert_eq!(rig.keys("tail/").await.len(), 1);
+    assert_eq!(rig.keys("meta/0/manifests").await.len(), 1);
 }
 
 #[tokio::test(start_paused = true)]
@@ -76,7 +79,9 @@ async fn nothing_unarchived_is_dropped_while_the_bucket_is_down() {
     rest(30).await;
     let status = broker.status().await;
     let tiers = broker.tiers().await;
-    assert_eq!((status.problems, tiers.disk.segments, tiers.unshipped_bytes), (vec![], 1, 0));
+    assert_eq!(status.problems, [""; 0]);
+    assert_eq!(tiers.disk.segments, 1);
+    assert_eq!(tiers.unshipped_bytes, 0);
     broker.has("t", 0..50).await;
 }
 
@@ -91,7 +96,8 @@ async fn a_segment_whose_manifest_never_landed_is_archived_after_a_restart() {
     assert_eq!(broker.offload(true).await.unwrap_err().kind(), ErrorKind::Unavailable);
     let orphan = rig.keys("archives/").await.remove(0);
 
-    let restarted = rig.start(&broker.kill().await).await.unwrap();
+    let disk = broker.kill().await;
+    let restarted = rig.start(&disk).await.unwrap();
     rest(60).await;
     restarted.kill().await;
     rig.start_empty().await.has("t", 0..5).await;
@@ -122,7 +128,9 @@ async fn a_copy_of_the_bucket_after_any_request_restores() {
             rest(30).await;
         }
     }
-    assert!(broker.kill().await.files("commitlog").len() < 20 && rig.keys("archives/").await.len() < 10);
+    let disk = broker.kill().await;
+    assert!(disk.files("commitlog").len() < 20);
+    assert!(rig.keys("archives/").await.len() < 10);
 
     let copies = std::mem::take(&mut *copies.lock());
     for (objects, promised) in copies {
@@ -212,9 +220,10 @@ async fn a_paused_leader_is_fenced_and_deletes_nothing() {
     let after = rig.keys("").await;
     assert!(before.iter().all(|key| after.contains(key)));
 
-    // Its disk comes back: the record is neither merged nor dropped.
+    // A broker starts on the old disk. The unacknowledged record must be set aside, neither served nor deleted.
     new.kill().await;
-    let returned = rig.start(&old.kill().await).await.unwrap();
+    let disk = old.kill().await;
+    let returned = rig.start(&disk).await.unwrap();
     returned.has("t", 0..6).await;
     let aside = returned.tiers().await.disk.set_aside.remove(0);
     let mut values = Vec::new();
@@ -236,32 +245,31 @@ async fn five_batches_whose_answers_were_lost_keep_their_first_offsets() {
         let append = |first| {
             let mut builder = BatchBuilder::new(0);
             assert!(builder.push(&numbered(first as u64, 10), usize::MAX));
-            Append {
-                shard: partition,
-                batch: builder
-                    .finish_with(Codec::None, Some(Sequence { producer, epoch: 0, first }))
-                    .unwrap(),
-            }
+            let sequence = Sequence { producer, epoch: 0, first };
+            Append { shard: partition, batch: builder.finish_with(Codec::None, Some(sequence)).unwrap() }
         };
         let batches: Vec<_> = (0..6).map(append).collect();
         drop(broker.append(&batches[..5]).await);
         rest(2).await;
 
         let disk = broker.kill().await;
-        let next = rig.start(&if loses_the_disk { Disk::new() } else { disk }).await.unwrap();
+        let disk = if loses_the_disk { Disk::new() } else { disk };
+        let next = rig.start(&disk).await.unwrap();
         let places =
             next.append(&batches).await.places.into_iter().map(|placed| placed.unwrap().base_offset.0);
         assert_eq!(places.collect::<Vec<_>>(), [0, 1, 2, 3, 4, 5]);
         next.has("t", 0..6).await;
         assert_ne!(next.new_producer_id().await, Ok(producer));
 
-        // After a restart a batch does not overtake an earlier one, but a gap is forgiven once it is sent again.
+        // After a restart, a batch that skips a sequence number is refused once, so that it cannot overtake an earlier
+        // batch. If it is sent again, the gap is accepted.
         let mut broker = next;
-        for (firsts, offset) in [([7, 6], 6), ([9, 9], 7)] {
-            broker = rig.start(&broker.kill().await).await.unwrap();
+        for (refused, accepted, offset) in [(7, 6, 6), (9, 9, 7)] {
+            let disk = broker.kill().await;
+            broker = rig.start(&disk).await.unwrap();
             let put = async |first| broker.append(&[append(first)]).await.places.remove(0);
-            assert_eq!(put(firsts[0]).await.unwrap_err().kind(), ErrorKind::Unavailable);
-            assert_eq!(put(firsts[1]).await.unwrap().base_offset, Offset(offset));
+            assert_eq!(put(refused).await.unwrap_err().kind(), ErrorKind::Unavailable);
+            assert_eq!(put(accepted).await.unwrap().base_offset, Offset(offset));
         }
     }
 }
@@ -281,7 +289,8 @@ async fn a_commit_past_a_lost_tail_is_clamped() {
     next.fill("t", 4, 10).await;
     let commit = Commit { epoch: Some(epoch), ..Commit::at(Offset(5)) };
     next.commit_group("g", vec![(partition, Some(commit))]).await.unwrap().await.unwrap();
-    assert_eq!(next.group_commits("g").await.unwrap()[0].1.offset, Offset(3));
+    let (_, clamped) = next.group_commits("g").await.unwrap().remove(0);
+    assert_eq!(clamped.offset, Offset(3));
 }
 
 #[tokio::test(start_paused = true)]
@@ -293,7 +302,8 @@ async fn every_record_arrives_by_tiny_fetches_after_a_restart() {
         broker.offload(evict).await.unwrap();
     }
     broker.fill("t", 10, 1000).await;
-    let restarted = rig.start(&broker.kill().await).await.unwrap();
+    let disk = broker.kill().await;
+    let restarted = rig.start(&disk).await.unwrap();
     let partition = restarted.create("t", &[]).await.unwrap();
     let mut offset = Offset(0);
     while offset < Offset(30) {
@@ -317,13 +327,13 @@ async fn a_snapshot_reads_on_when_its_chunks_are_archived() {
 }
 
 #[tokio::test(start_paused = true)]
-async fn a_follower_never_serves_what_a_fenced_leader_archived() {
+async fn a_read_only_broker_never_serves_what_a_fenced_leader_archived() {
     let mut rig = Rig::new(0);
     rig.options.ship_interval = None;
     let old = rig.start_empty().await;
     old.fill("t", 2, 10).await;
     old.offload(false).await.unwrap();
-    let follower = rig.read(ReaderMode::Follow).await.unwrap();
+    let read_only = rig.read(ReaderMode::Follow).await.unwrap();
     let process = rig.process(&Disk::new());
     *process.link.refused.lock() = Some("meta/0/manifests");
     let meanwhile = async {
@@ -335,11 +345,11 @@ async fn a_follower_never_serves_what_a_fenced_leader_archived() {
     };
     let (engine, ()) = tokio::join!(process.open(), meanwhile);
     let new = Broker { engine: engine.unwrap(), process };
-    follower.has("t", 0..2).await;
+    read_only.has("t", 0..2).await;
     new.fill("t", 1, 10).await;
     new.offload(false).await.unwrap();
     rest(5).await;
-    follower.has("t", 0..3).await;
+    read_only.has("t", 0..3).await;
 }
 
 #[tokio::test(start_paused = true)]

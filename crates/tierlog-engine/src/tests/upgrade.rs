@@ -1,4 +1,4 @@
-//! Raising a bucket from format 1.
+//! Upgrading a bucket from format 1.
 
 use tierlog_core::{ErrorKind, Format, StorageAdapter, TopicChange, Upgrades};
 
@@ -8,6 +8,9 @@ use super::rig::{Broker, Rig, rest};
 use crate::ReaderMode;
 use crate::simulation::stored::Stored;
 
+/// Where the envelope of a file or an object has its format version.
+const VERSION_BYTE: usize = 12;
+
 async fn format_of(broker: &Broker) -> Format {
     broker.status().await.tiers.unwrap().bucket.format
 }
@@ -16,7 +19,7 @@ async fn format_of(broker: &Broker) -> Format {
 async fn versions(rig: &Rig, prefix: &str) -> Vec<u8> {
     let mut versions = Vec::new();
     for key in rig.keys(prefix).await {
-        versions.push(rig.get(&key).await[12]);
+        versions.push(rig.get(&key).await[VERSION_BYTE]);
     }
     versions
 }
@@ -41,16 +44,16 @@ async fn a_new_bucket_is_in_the_newest_format_from_its_first_object() {
     let mut rig = Rig::new(0);
     let broker = rig.start_empty().await;
     assert_eq!(format_of(&broker).await, Format::NEWEST);
-    assert_eq!(rig.get("meta/cluster").await[12], 2);
+    assert_eq!(rig.get("meta/cluster").await[VERSION_BYTE], 2);
     let upgrade = broker.upgrade().await.unwrap();
     assert_eq!((upgrade.from, upgrade.to), (Format::NEWEST, Format::NEWEST));
     assert_eq!(rig.keys("meta/catalog/").await, [""; 0]);
 }
 
 #[tokio::test(start_paused = true)]
-async fn a_released_bucket_and_disk_get_nothing_of_format_2_until_the_raise() {
+async fn a_released_bucket_and_disk_get_nothing_of_format_2_until_the_upgrade() {
     let (mut rig, disk) = unpack(&Stored::read("1")).await;
-    let checkpoint_version = || std::fs::read(disk.path().join("checkpoint")).unwrap()[12];
+    let checkpoint_version = || std::fs::read(disk.path().join("checkpoint")).unwrap()[VERSION_BYTE];
     let broker = rig.start(&disk).await.unwrap();
     write_every_kind(&broker, "before").await;
     assert_eq!(broker.check_upgrade().await.unwrap().from, Format::V1);
@@ -81,7 +84,7 @@ async fn a_released_bucket_and_disk_get_nothing_of_format_2_until_the_raise() {
 }
 
 #[tokio::test(start_paused = true)]
-async fn a_broker_that_dies_at_any_step_of_the_raise_leaves_one_format_or_the_other() {
+async fn a_broker_that_dies_at_any_step_of_the_upgrade_leaves_one_format_or_the_other() {
     let files = Stored::read("1");
     let mut found = Vec::new();
     for steps in 0.. {
@@ -105,20 +108,20 @@ async fn a_broker_that_dies_at_any_step_of_the_raise_leaves_one_format_or_the_ot
 }
 
 #[tokio::test(start_paused = true)]
-async fn a_read_only_broker_follows_the_raise_and_neither_it_nor_a_fenced_one_makes_it() {
+async fn a_read_only_broker_follows_the_upgrade_and_neither_it_nor_a_fenced_one_makes_it() {
     let mut rig = Rig::new(0);
     rig.options.new_bucket_format = Format::V1;
     let fenced = rig.start_empty().await;
     let broker = rig.start_empty().await;
-    let reader = rig.read(ReaderMode::Follow).await.unwrap();
+    let read_only = rig.read(ReaderMode::Follow).await.unwrap();
     assert_eq!(fenced.upgrade().await.unwrap_err().kind(), ErrorKind::Fenced);
-    assert_eq!(reader.upgrade().await.unwrap_err().kind(), ErrorKind::Unsupported);
+    assert_eq!(read_only.upgrade().await.unwrap_err().kind(), ErrorKind::Unsupported);
     assert!(versions(&rig, "").await.iter().all(|version| *version == 1));
 
     broker.upgrade().await.unwrap();
     broker.fill("t", 10, 10).await;
     broker.offload(true).await.unwrap();
     rest(30).await;
-    assert_eq!(format_of(&reader).await, Format::V2);
-    reader.has("t", 0..10).await;
+    assert_eq!(format_of(&read_only).await, Format::V2);
+    read_only.has("t", 0..10).await;
 }

@@ -19,7 +19,7 @@ async fn nothing_is_acknowledged_into_a_bucket_that_lacks_the_claim() {
     assert_eq!(broker.write("t", "0", numbered(1, 10)).await.unwrap_err().kind(), ErrorKind::Unavailable);
     assert!(broker.status().await.problems.concat().contains("lacks this broker's claim"));
 
-    // The right one is back, without what was written meanwhile.
+    // The right bucket is back. It lacks what was written to the wrong one.
     for key in rig.keys("tail/").await.iter().filter(|key| !chunks.contains(key)) {
         rig.remove(key).await;
     }
@@ -30,7 +30,7 @@ async fn nothing_is_acknowledged_into_a_bucket_that_lacks_the_claim() {
 }
 
 #[tokio::test(start_paused = true)]
-async fn nothing_is_evicted_for_an_archive_in_such_a_bucket() {
+async fn nothing_is_evicted_for_an_archive_in_a_bucket_that_lacks_the_claim() {
     let mut rig = Rig::new(0);
     let broker = rig.start_empty().await;
     broker.fill("t", 5, 10).await;
@@ -38,11 +38,12 @@ async fn nothing_is_evicted_for_an_archive_in_such_a_bucket() {
     rig.remove(FIRST_CLAIM).await;
     let refusal = broker.offload(true).await.unwrap_err();
     assert!(refusal.to_string().contains("lacks this broker's claim"), "{refusal}");
-    right.start(&broker.kill().await).await.unwrap().has("t", 0..5).await;
+    let disk = broker.kill().await;
+    right.start(&disk).await.unwrap().has("t", 0..5).await;
 }
 
 #[tokio::test(start_paused = true)]
-async fn no_topic_is_made_in_an_empty_stand_in() {
+async fn no_topic_is_made_in_a_bucket_that_lacks_the_cluster_id() {
     let mut rig = Rig::new(0);
     let broker = rig.start_empty().await;
     let id = rig.get("meta/cluster").await;
@@ -85,6 +86,7 @@ async fn a_claim_in_a_later_format_fences() {
     let mut rig = Rig::new(0);
     let broker = rig.start_empty().await;
     let mut claim = rig.get(FIRST_CLAIM).await;
+    // Raise the format version, and make the header's checksum right again.
     claim[12] += 1;
     let (fields, checksum) = claim[..HEADER_BYTES].split_at_mut(HEADER_BYTES - 4);
     checksum.copy_from_slice(&crc32fast::hash(fields).to_le_bytes());

@@ -17,7 +17,7 @@ impl Simulation {
                 let folder = ["", "commitlog", "consumequeue", "index"][self.rig.random.usize(..4)];
                 process.disk.state.lock().full_for = Some(folder);
             }
-            6 => process.disk.state.lock().fails_next_sync = true,
+            6 => process.disk.state.lock().fails_next_fsync = true,
             _ => self.ease_faults(broker, Weather::Calm),
         }
     }
@@ -28,7 +28,7 @@ impl Simulation {
         *broker.process.link.capacity.lock() = None;
         let mut disk = broker.process.disk.state.lock();
         disk.full_for = None;
-        disk.fails_next_sync = false;
+        disk.fails_next_fsync = false;
     }
 
     /// The clock jumps ahead, by far more than any retention or grace here, and comes back.
