@@ -9,7 +9,7 @@ use serde::{Deserialize, Serialize};
 pub type Result<T, E = Error> = std::result::Result<T, E>;
 
 /// What went wrong. Match on this or on [`Remedy`], never on the text.
-// Brokers send each other a kind by its place, so a new one goes last.
+// Brokers send each other a kind by its index, so a new one goes last.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 #[non_exhaustive]
 pub enum ErrorKind {
@@ -33,7 +33,7 @@ pub enum ErrorKind {
     InvalidBatch,
     /// A record, a batch or a commit's metadata is over its limit.
     TooLarge,
-    /// The offset is before the shard's first or after its end.
+    /// The offset is before the partition's first or after its end.
     OffsetOutOfRange,
     /// An idempotent producer skipped a sequence number.
     OutOfOrderSequence,
@@ -51,13 +51,14 @@ pub enum ErrorKind {
     Full,
     /// The adapter was closed.
     Closed,
-    /// Another broker has taken the log over.
+    /// Another broker has become the leader of the log.
     Fenced,
-    /// A sync failed, so nothing more is acknowledged until recovery has run.
+    /// An fsync failed, so nothing more is acknowledged until recovery has run.
     SyncFailed,
     /// Stored bytes are missing, fail their checksum, or are in an unknown format.
     Damaged,
-    /// In a cluster, this broker does not have that partition or group at present. Nothing was changed.
+    /// In a cluster, this broker does not lead that partition, or coordinate that group, at present. Nothing was
+    /// changed.
     NotOwner,
 }
 

@@ -22,7 +22,7 @@ macro_rules! number {
 }
 
 /// Distances saturate, so that numbers read from a damaged file cannot panic.
-macro_rules! measurable {
+macro_rules! with_distances {
     ($name:ident) => {
         impl $name {
             /// Past every real one.
@@ -46,7 +46,7 @@ macro_rules! measurable {
 }
 
 number! {
-    /// A record's place in its shard. Offsets start at 0 and are dense.
+    /// A record's number in its partition. Offsets start at 0 and are dense.
     Offset(u64)
 }
 number! {
@@ -54,7 +54,7 @@ number! {
     Position(u64)
 }
 number! {
-    /// The number of a log's owner, which rises at every start and takeover. Kafka calls it the leader epoch.
+    /// A leader epoch. It rises at every start of a log's leader, and at every failover.
     Epoch(u32)
 }
 number! {
@@ -62,7 +62,7 @@ number! {
     ShardId(u64)
 }
 number! {
-    /// One CommitLog. A broker alone runs log 0.
+    /// One CommitLog. A standalone broker runs log 0.
     LogId(u16)
 }
 number! {
@@ -73,10 +73,10 @@ number! {
     /// A broker, as Kafka's metadata numbers it.
     NodeId(i32)
 }
-measurable!(Offset);
-measurable!(Position);
+with_distances!(Offset);
+with_distances!(Position);
 
-/// A map for what every write looks up. Clients do not choose shards' ids, so one multiplication hashes them.
+/// A map for what every write looks up. Clients do not choose partitions' ids, so one multiplication hashes them.
 pub type PartitionMap<V> = HashMap<ShardId, V, BuildHasherDefault<IdHasher>>;
 
 #[derive(Debug, Default)]
@@ -84,7 +84,7 @@ pub struct IdHasher(u64);
 
 impl Hasher for IdHasher {
     fn write(&mut self, _: &[u8]) {
-        unreachable!("a shard's id is one number");
+        unreachable!("a partition's id is one number");
     }
 
     fn write_u64(&mut self, id: u64) {

@@ -1,5 +1,5 @@
-//! The words that all of tierlog shares: ids, record batches, errors, topics, and [`StorageAdapter`], the one
-//! door to storage.
+//! The types that all of tierlog shares: ids, record batches, errors, topics, and [`StorageAdapter`], the one
+//! interface to storage.
 //!
 //! This crate is internal to tierlog, and programs use `tierlog-storage`. What that re-exports from here is stable,
 //! with every method and field that is not hidden. The rest may change in any release.
@@ -8,10 +8,25 @@
 //!
 //! - A [`batch::CheckedBatch`] can be read to its end by any Kafka consumer. Adapters store nothing else.
 //! - No input, however malformed, panics or allocates past [`limits`].
+//!
+//! A module uses only those on the lines below its own:
+//!
+//! ```text
+//! format                                   the frozen forms in which everything below is stored and sent
+//! adapter                                  StorageAdapter
+//! parts                                    the state machines that back ends share
+//! topic  status                            topics, and what an adapter says of itself
+//! settings  batch  fetch                   a topic's settings, record batches, and a fetch's arguments
+//! encoding  record  commit  slice  text    values that depend on no other
+//! error  ids  limits  problems
+//! ```
 
 mod adapter;
 pub mod batch;
+mod commit;
+mod encoding;
 mod error;
+mod fetch;
 pub mod format;
 mod ids;
 pub mod limits;
@@ -25,14 +40,20 @@ pub mod text;
 mod topic;
 mod unicode;
 
-pub use adapter::*;
+pub use adapter::{
+    Ack, Append, Appended, Candidates, Cursor, GroupOffset, Moment, Page, Placed, Query, ReadLimit,
+    ShardDetails, ShardInfo, Span, StorageAdapter, Subscription, Upgrade, Upgrades, commit_epochs,
+};
 pub use async_trait::async_trait;
 pub use bytes::Bytes;
+pub use commit::Commit;
+pub use encoding::Format;
 pub use error::{Error, ErrorKind, Remedy, Result, closed};
-pub use format::Format;
+pub use fetch::{Bounds, Fetched, FetchedSlices, Want};
 /// The library was released with the word "shard". Below `StorageAdapter`, the code says "partition".
 pub use ids::ShardId as PartitionId;
 pub use ids::{Epoch, LogId, NodeId, Offset, PartitionMap, Position, ProducerId, ShardId, Token, TopicId};
+pub use parts::ProducerDetails;
 pub use problems::Problems;
 pub use record::{Header, Record, StoredRecord};
 pub use settings::{Durability, TopicSettings};

@@ -16,11 +16,11 @@ pub const SHARDS: usize = 200_000;
 pub const LOGS: usize = 1024;
 /// The longest name of a group.
 pub const GROUP_NAME_BYTES: usize = 1024;
-/// The longest note on a committed offset.
+/// The longest metadata of a committed offset.
 pub const COMMIT_METADATA_BYTES: usize = 4096;
 /// The most memory for committed offsets, counting 64 bytes for each besides its text.
 pub const GROUP_OFFSETS_BYTES: usize = 64 << 20;
-/// The most pairs of shard and idempotent producer that are remembered. The longest idle go first.
+/// The most pairs of partition and idempotent producer that are remembered. The longest idle go first.
 pub const PRODUCERS: usize = 250_000;
 /// How long an idle idempotent producer is remembered.
 pub const PRODUCER_IDLE_MS: i64 = 24 * 60 * 60 * 1000;

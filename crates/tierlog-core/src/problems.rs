@@ -46,7 +46,10 @@ impl Problems {
     pub fn merge(lines: Vec<String>, bucket_url: &str) -> Vec<String> {
         let outage = lines.iter().find_map(|line| failed_request(line, bucket_url));
         let others = lines.iter().filter(|line| failed_request(line, bucket_url).is_none());
-        outage.map(|cause| format!("{OUTAGE}{cause}")).into_iter().chain(others.cloned()).collect()
+        let mut merged = Vec::new();
+        merged.extend(outage.map(|cause| format!("{OUTAGE}{cause}")));
+        merged.extend(others.cloned());
+        merged
     }
 
     /// Whether two merged lines tell of the same fault. Those of one outage differ in the object that they name.

@@ -75,11 +75,11 @@ impl Record {
     }
 }
 
-/// A record that was read back, with its place. Its timestamp is always set.
+/// A record that was read back, with its partition and offset. Its timestamp is always set.
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct StoredRecord {
-    /// The number of its shard within the topic.
+    /// Its partition number.
     pub partition: u32,
     /// Its offset.
     pub offset: Offset,
@@ -88,7 +88,7 @@ pub struct StoredRecord {
 }
 
 impl StoredRecord {
-    /// A record at this place.
+    /// A record at this partition and offset.
     pub fn new(partition: u32, offset: Offset, record: Record) -> Self {
         Self { partition, offset, record }
     }

@@ -16,7 +16,7 @@ pub struct Info {
     pub cluster_id: Token,
     /// The present leader epoch.
     pub epoch: Epoch,
-    /// The token that this process puts in its claims on logs, by which a rival tells that it is still alive.
+    /// The token that this process puts in its claims on logs, by which another can tell that it is still alive.
     #[doc(hidden)]
     pub claim: Option<Token>,
     /// The level of topics that set none.
@@ -46,7 +46,7 @@ pub struct Status {
     pub tiers: Option<Tiers>,
 }
 
-/// The state of the tiered engine. In a cluster it sums the logs that this broker owns.
+/// The state of the tiered engine. In a cluster it sums the logs that this broker leads.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
 #[non_exhaustive]
@@ -65,7 +65,7 @@ pub struct Tiers {
     pub unarchived_bytes: u64,
     /// Those of them in sealed segments, which should be archived at once.
     pub backlog_bytes: u64,
-    /// Whether a sync has failed, so that nothing more is acknowledged.
+    /// Whether an fsync has failed, so that nothing more is acknowledged.
     pub sync_failed: bool,
     /// How often damage has been found since the start, on the disk or in the bucket, repaired or not.
     pub damage_found: u64,
@@ -92,9 +92,9 @@ pub struct DiskStatus {
     pub free_bytes: u64,
     /// The size of the file system.
     pub capacity_bytes: u64,
-    /// Whether writes are refused for want of room.
+    /// Whether writes are refused because the disk is full.
     pub full: bool,
-    /// Directories of records that another owner's history replaced.
+    /// Directories of records that another leader's history replaced.
     pub set_aside: Vec<String>,
 }
 
@@ -139,7 +139,7 @@ pub struct BucketStatus {
     pub index_runs: u64,
     /// Their size.
     pub index_bytes: u64,
-    /// The size of the objects that wait out `delete_grace`.
+    /// The size of the objects that are deleted once `delete_grace` has passed.
     pub condemned_bytes: u64,
     /// Requests since the start.
     pub requests: Requests,

@@ -28,14 +28,14 @@ pub fn duration(time: Duration) -> String {
     humantime::format_duration(time).to_string()
 }
 
-/// The known name that `typed` is most likely a slip for, if any is near.
+/// The known name that `typed` is most likely a typo for, if any is near.
 pub fn nearest<'a>(typed: &str, known: impl IntoIterator<Item = &'a str>) -> Option<&'a str> {
     let typed: String = typed.chars().take(256).flat_map(char::to_lowercase).collect();
     known
         .into_iter()
         .map(|name| (strsim::normalized_damerau_levenshtein(&typed, &name.to_lowercase()), name))
         .filter(|(likeness, _)| *likeness >= 0.5)
-        .max_by(|a, b| a.0.total_cmp(&b.0))
+        .max_by(|(one, _), (other, _)| one.total_cmp(other))
         .map(|(_, name)| name)
 }
 

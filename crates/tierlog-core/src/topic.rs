@@ -156,7 +156,7 @@ impl TopicChange {
     }
 }
 
-/// Checks that Kafka's clients can use a name. Storage itself takes any text of a fit length.
+/// Checks that Kafka's clients can use a name. Storage itself takes any text within the length limit.
 pub fn check_kafka_topic_name(name: &str) -> Result<()> {
     check_name("topic", name, limits::NAME_BYTES)?;
     let allowed = |byte: u8| byte.is_ascii_alphanumeric() || b"._-".contains(&byte);

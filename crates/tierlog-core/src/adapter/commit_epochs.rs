@@ -16,12 +16,13 @@ use std::time::Duration;
 
 use tokio::time::timeout;
 
-use crate::{Commit, Epoch, Offset, ShardId, StorageAdapter};
+use super::StorageAdapter;
+use crate::{Commit, Epoch, Offset, PartitionId};
 
-/// How long a commit waits for an answer from its shard's leader, which may be another broker, and down.
+/// How long a commit waits for an answer from its partition's leader, which may be another broker, and down.
 const LEADER_WAIT: Duration = Duration::from_secs(1);
 
-/// A shard's present leader epoch, and how far back it is known to have lost nothing.
+/// A partition's present leader epoch, and how far back it is known to have lost nothing.
 #[derive(Clone, Copy, Debug)]
 pub struct Continuity {
     /// Every record that could be read in this epoch or a later one is still at its offset, or has expired.
@@ -44,14 +45,14 @@ pub fn good_in(commit: &Commit, last: Option<&Commit>, continuity: Option<Contin
 
 /// Corrects the epoch of a commit whose offset is good in the epoch `good_in`. The offset stays.
 ///
-/// It stores the record's own epoch where it can, as brokers of an earlier release give out what is stored.
+/// It stores the record's own epoch where it can, because brokers of an earlier release return it unchanged.
 pub async fn correct<S: StorageAdapter + ?Sized>(
     store: &S,
-    shard: ShardId,
+    partition: PartitionId,
     commit: &mut Commit,
     good_in: Epoch,
 ) {
-    let Some(clamped) = clamp(store, shard, commit).await else {
+    let Some(clamped) = clamp(store, partition, commit).await else {
         commit.epoch = commit.epoch.max(Some(good_in));
         return;
     };
@@ -62,13 +63,15 @@ pub async fn correct<S: StorageAdapter + ?Sized>(
     if commit.epoch >= Some(good_in) {
         return;
     }
-    // Nobody has read past the end but in a tail that was lost, whatever else is known.
-    let bounds = timeout(LEADER_WAIT, store.bounds(shard)).await;
+    // A commit past the high watermark can only come from reading a tail that was since lost. Its epoch must stay,
+    // so that the commit moves back and the records that now take those offsets are not skipped.
+    let bounds = timeout(LEADER_WAIT, store.bounds(partition)).await;
     if matches!(bounds, Ok(Ok(bounds)) if commit.offset > bounds.end) {
         return;
     }
     commit.epoch = Some(good_in);
-    if let Some(clamped) = clamp(store, shard, commit).await.filter(|clamped| clamped.offset == commit.offset)
+    if let Some(clamped) =
+        clamp(store, partition, commit).await.filter(|clamped| clamped.offset == commit.offset)
     {
         *commit = clamped;
     }
@@ -77,18 +80,22 @@ pub async fn correct<S: StorageAdapter + ?Sized>(
 /// The epoch of the record before `offset`, if readers can see such a record and its leader answers in time.
 pub async fn epoch_before<S: StorageAdapter + ?Sized>(
     store: &S,
-    shard: ShardId,
+    partition: PartitionId,
     offset: Offset,
 ) -> Option<Epoch> {
     // No record has this epoch, so it comes back only if there is no record to lower it to.
     const UNLOWERED: Epoch = Epoch(u32::MAX);
     let probe = Commit { epoch: Some(UNLOWERED), ..Commit::at(offset) };
-    clamp(store, shard, &probe).await?.epoch.filter(|epoch| *epoch != UNLOWERED)
+    clamp(store, partition, &probe).await?.epoch.filter(|epoch| *epoch != UNLOWERED)
 }
 
-/// `None` if the shard's leader does not answer in time.
-async fn clamp<S: StorageAdapter + ?Sized>(store: &S, shard: ShardId, commit: &Commit) -> Option<Commit> {
-    timeout(LEADER_WAIT, store.clamp_commit(shard, commit)).await.ok()?.ok()
+/// `None` if the partition's leader does not answer in time.
+async fn clamp<S: StorageAdapter + ?Sized>(
+    store: &S,
+    partition: PartitionId,
+    commit: &Commit,
+) -> Option<Commit> {
+    timeout(LEADER_WAIT, store.clamp_commit(partition, commit)).await.ok()?.ok()
 }
 
 #[cfg(test)]

@@ -1,4 +1,4 @@
-//! [`StorageAdapter`], the one door to storage.
+//! [`StorageAdapter`], the one interface to storage.
 
 pub mod commit_epochs;
 mod plain;
@@ -15,15 +15,18 @@ use async_trait::async_trait;
 pub use plain::{GroupOffset, ReadLimit, ShardInfo, Subscription};
 pub use search::{Cursor, Page, Query};
 pub use seek::Moment;
-pub use types::*;
+pub use types::{Ack, Append, Appended, Candidates, Placed, ShardDetails, Span};
 pub use upgrades::{Upgrade, Upgrades};
 
 use crate::batch::{Term, TimeRange};
-use crate::*;
+use crate::{
+    Bounds, Bytes, Commit, Error, Fetched, FetchedSlices, Info, Offset, ProducerId, Record, Result, ShardId,
+    Status, StoredRecord, Topic, TopicChange, TopicId, Want, err,
+};
 
 /// A store of topics.
 ///
-/// It has two faces. **Protocols** use ids and batches as shared bytes: those are the required methods, and
+/// It has two levels. **Protocols** use ids and batches as shared bytes: those are the required methods, and
 /// all that a back end implements. **Programs** use names and plain records: those are the provided methods,
 /// written once on top of the others. To them a topic is a *namespace*, and its partitions are named *shards*.
 ///
@@ -54,33 +57,33 @@ pub trait StorageAdapter: Send + Sync + 'static {
     /// An id that no idempotent producer has had.
     async fn new_producer_id(&self) -> Result<ProducerId>;
 
-    /// Puts batches in their shards, and returns once their order is fixed. It does not wait for durability,
-    /// so that a caller can go on appending and its waiting writes share one sync or one upload.
+    /// Puts batches in their partitions, and returns once their order is fixed. It does not wait for durability,
+    /// so that a caller can go on appending and its waiting writes share one fsync or one upload.
     async fn append(&self, batches: &[Append]) -> Appended;
 
-    /// Reads from several shards, giving one result for each want. It does not wait for new records.
+    /// Reads from several partitions, giving one result for each want. It does not wait for new records.
     ///
     /// At most `max_bytes` come back in all, and at most its own limit for each want, except that the first
     /// batch of the whole answer is given whole whatever its size. If there is anything to read, at least one
-    /// want gets a batch or an error. Others may get nothing for now, so that slow shards hold up no quick one.
+    /// want gets a batch or an error. Others may get nothing for now, so that a slow partition does not delay the rest.
     async fn fetch(&self, wants: &[Want], max_bytes: usize) -> Vec<Result<Fetched>>;
 
-    /// Resolves when any of these shards' ends is past its offset, or when reading one would fail.
+    /// Resolves when any of these partitions' ends is past its offset, or when reading one would fail.
     async fn wait_for_records(&self, wants: &[Want]);
 
     /// The offsets that a reader can see.
     async fn bounds(&self, shard: ShardId) -> Result<Bounds>;
 
-    /// A shard's epochs, size and producers.
+    /// A partition's epochs, size and producers.
     async fn describe_shard(&self, shard: ShardId) -> Result<ShardDetails>;
 
-    /// Durably moves a shard's first offset up to `before`, which is at most its end. Gives the first offset.
+    /// Durably moves a partition's first offset up to `before`, which is at most its end. Gives the first offset.
     async fn trim(&self, shard: ShardId, before: Offset) -> Result<Offset>;
 
     /// The names of the groups that have a commit, in order.
     async fn groups(&self) -> Result<Vec<String>>;
 
-    /// A group's commits, in order of shard. One that points into records since lost is moved back to the loss.
+    /// A group's commits, in order of partition. One that points into records since lost is moved back to the loss.
     /// One that has an epoch has that of the record before it.
     async fn group_commits(&self, group: &str) -> Result<Vec<(ShardId, Commit)>>;
 
@@ -88,7 +91,8 @@ pub trait StorageAdapter: Send + Sync + 'static {
     /// and the [`Ack`] resolves when the change has met its topics' durability.
     async fn commit_group(&self, group: &str, commits: Vec<(ShardId, Option<Commit>)>) -> Result<Ack>;
 
-    /// Makes everything durable and lets go of the storage. Later calls fail with [`ErrorKind::Closed`].
+    /// Makes everything durable and releases the storage. Later calls fail with
+    /// [`ErrorKind::Closed`](crate::ErrorKind::Closed).
     async fn close(&self) -> Result<()>;
 
     /// Resolves, with the reason, when the adapter is closed or fenced and will serve nothing more.
@@ -115,7 +119,7 @@ pub trait StorageAdapter: Send + Sync + 'static {
         None
     }
 
-    /// Where records with `term` and a time in `times` may be, from `from` up to the end of shard `last`.
+    /// Where records with `term` and a time in `times` may be, from `from` up to the end of partition `last`.
     /// With no index, that is everywhere.
     async fn find_term(
         &self,
@@ -126,8 +130,9 @@ pub trait StorageAdapter: Send + Sync + 'static {
         last: ShardId,
     ) -> Result<Candidates> {
         let _ = (term, times);
-        let start = |shard| if shard == from.0 { from.1 } else { Offset(0) };
-        let shards = topic.shards().map(|shard| shard.id).filter(|shard| (from.0..=last).contains(shard));
+        let (first, first_offset) = from;
+        let start = |shard| if shard == first { first_offset } else { Offset(0) };
+        let shards = topic.shards().map(|shard| shard.id).filter(|shard| (first..=last).contains(shard));
         let spans = shards.map(|shard| Span { shard, offsets: start(shard)..Offset::MAX }).collect();
         Ok(Candidates { spans, resume: None })
     }

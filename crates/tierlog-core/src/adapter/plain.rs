@@ -1,4 +1,6 @@
-//! Names and plain records, on top of ids and batches.
+//! The calls that programs use: names and plain records, on top of ids and batches.
+//!
+//! Here, as in the released library, a topic is a *namespace* and a named partition is a *shard*.
 
 use std::collections::BTreeMap;
 use std::pin::Pin;
@@ -9,7 +11,11 @@ use futures_util::{StreamExt, stream};
 use tokio_stream::Stream;
 
 use super::search::Collector;
-use crate::*;
+use super::{Append, Appended, Cursor, Query, StorageAdapter};
+use crate::{
+    ErrorKind, NewShards, Offset, Record, Remedy, Result, Shard, StoredRecord, TopicChange, Want, now_ms,
+    parts,
+};
 
 /// How much one read may return. The first record is returned whatever its size.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -114,10 +120,12 @@ pub(super) async fn write<S: StorageAdapter + ?Sized>(
     let topic = store.topic(namespace).await?;
     let shard = topic.shard_named(shard)?.id;
     let records = [record];
-    let batch = parts::pack(&topic, &records, now_ms()).next().expect("a record makes a batch")?.finish()?;
+    let builder = parts::pack(&topic, &records, now_ms()).next().expect("a record makes a batch")?;
+    let batch = builder.finish()?;
     let Appended { mut places, durable } = store.append(&[Append { shard, batch }]).await;
     let placed = places.pop().expect("each batch has its answer")?;
-    durable.await.map(|()| placed.base_offset)
+    durable.await?;
+    Ok(placed.base_offset)
 }
 
 pub(super) async fn batch_write<S: StorageAdapter + ?Sized>(
@@ -151,7 +159,8 @@ pub(super) async fn read_by_offset<S: StorageAdapter + ?Sized>(
 ) -> Result<Vec<StoredRecord>> {
     let query = Query::default();
     let mut collector = Collector::new(&query, limit);
-    let _full_or_at_the_end = collector.scan(store, shard, offset..Offset::MAX).await?;
+    // Whether the scan stopped at the limit or at the end, the caller gets what it found.
+    let _ = collector.scan(store, shard, offset..Offset::MAX).await?;
     Ok(collector.records)
 }
 
@@ -207,16 +216,16 @@ pub(super) fn subscribe<S: StorageAdapter + ?Sized>(
         let store = store.clone();
         let shard = shard.clone();
         async move {
-            let (offset, failed) = state?;
-            if failed {
+            let (offset, should_pause) = state?;
+            if should_pause {
                 tokio::time::sleep(RETRY_PAUSE).await;
             }
             store.wait_for_records(&[Want::new(shard.id, offset, 0)]).await;
             Some(match read_by_offset(&*store, &shard, offset, LIMIT).await {
                 Ok(records) => {
                     let next = records.last().map_or(offset, |last| last.offset + 1);
-                    let failed = records.is_empty();
-                    (records.into_iter().map(Ok).collect(), Some((next, failed)))
+                    let should_pause = records.is_empty();
+                    (records.into_iter().map(Ok).collect(), Some((next, should_pause)))
                 }
                 Err(error) => {
                     let next = (error.remedy() == Remedy::Retry).then_some((offset, true));

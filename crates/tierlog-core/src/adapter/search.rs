@@ -4,8 +4,9 @@ use std::ops::{ControlFlow, Range};
 
 use serde::{Deserialize, Serialize};
 
+use super::{Candidates, ReadLimit, Span, StorageAdapter};
 use crate::batch::{Batch, RecordView, Term, TimeRange};
-use crate::*;
+use crate::{Bytes, ErrorKind, Fetched, Offset, Result, Shard, StoredRecord, Topic, Want};
 
 /// The bytes asked for in one fetch.
 const FETCH_BYTES: usize = 1 << 20;
@@ -35,9 +36,14 @@ pub struct Query {
 /// Everything.
 impl Default for Query {
     fn default() -> Self {
-        let from_offset = Offset(0);
-        let until_offset = Offset::MAX;
-        Self { key: None, tag: None, partition: None, from_offset, until_offset, times: TimeRange::ALL }
+        Self {
+            key: None,
+            tag: None,
+            partition: None,
+            from_offset: Offset(0),
+            until_offset: Offset::MAX,
+            times: TimeRange::ALL,
+        }
     }
 }
 
@@ -89,29 +95,40 @@ pub(super) async fn search<S: StorageAdapter + ?Sized>(
     from: Cursor,
     limit: ReadLimit,
 ) -> Result<Page> {
-    let mut shards = match query.partition {
+    let mut partitions = match query.partition {
         Some(partition) => vec![topic.shard(partition)?],
         None => topic.shards().collect(),
     };
-    shards.retain(|shard| shard.partition >= from.partition);
-    let (Some(first), Some(last)) = (shards.first(), shards.last()) else { return Ok(Page::default()) };
+    partitions.retain(|partition| partition.partition >= from.partition);
+    let (Some(first), Some(last)) = (partitions.first(), partitions.last()) else {
+        return Ok(Page::default());
+    };
     let start = if first.partition == from.partition { from.offset } else { Offset(0) };
 
     let mut collector = Collector::new(query, limit);
     let mut resume = Some((first.id, start.max(query.from_offset)));
-    while let Some(place) = resume {
+    while let Some((resume_id, resume_offset)) = resume {
         let candidates = match query.term() {
-            Some(term) => store.find_term(topic, term, query.times, place, last.id).await?,
+            Some(term) => {
+                store.find_term(topic, term, query.times, (resume_id, resume_offset), last.id).await?
+            }
             None => {
-                let start = |shard| if shard == place.0 { place.1 } else { Offset(0) };
-                let whole = |shard: &&Shard| Span { shard: shard.id, offsets: start(shard.id)..Offset::MAX };
-                Candidates { spans: shards.iter().map(whole).collect(), resume: None }
+                let start = |id| if id == resume_id { resume_offset } else { Offset(0) };
+                let whole = |partition: &&Shard| Span {
+                    shard: partition.id,
+                    offsets: start(partition.id)..Offset::MAX,
+                };
+                Candidates { spans: partitions.iter().map(whole).collect(), resume: None }
             }
         };
         for span in candidates.spans {
-            let Ok(index) = shards.binary_search_by_key(&span.shard, |shard| shard.id) else { continue };
-            if let ControlFlow::Break(offset) = collector.visit(store, shards[index], span.offsets).await? {
-                let next = Some(Cursor { partition: shards[index].partition, offset });
+            let Ok(index) = partitions.binary_search_by_key(&span.shard, |partition| partition.id) else {
+                continue;
+            };
+            if let ControlFlow::Break(offset) =
+                collector.visit(store, partitions[index], span.offsets).await?
+            {
+                let next = Some(Cursor { partition: partitions[index].partition, offset });
                 return Ok(Page { records: collector.records, next });
             }
         }
@@ -120,7 +137,7 @@ pub(super) async fn search<S: StorageAdapter + ?Sized>(
     Ok(Page { records: collector.records, next: None })
 }
 
-/// Gathers one page. Its walks break, with the offset to go on from, when the page is full.
+/// Gathers one page. When the page is full, its methods break with the offset to go on from.
 pub(super) struct Collector<'a> {
     query: &'a Query,
     room: ReadLimit,
@@ -133,16 +150,16 @@ impl<'a> Collector<'a> {
         Self { query, room: limit, scanned_bytes: 0, records: Vec::new() }
     }
 
-    /// Scans the parts of a span that the query's times and the shard's bounds leave.
+    /// Scans the parts of a span that the query's times and the partition's bounds leave.
     async fn visit<S: StorageAdapter + ?Sized>(
         &mut self,
         store: &S,
-        shard: &Shard,
+        partition: &Shard,
         span: Range<Offset>,
     ) -> Result<ControlFlow<Offset>> {
         let mut at = span.start.max(self.query.from_offset);
         loop {
-            let bounds = store.bounds(shard.id).await?;
+            let bounds = store.bounds(partition.id).await?;
             let end = span.end.min(self.query.until_offset).min(bounds.end);
             at = at.max(bounds.first);
             if at >= end {
@@ -154,10 +171,10 @@ impl<'a> Collector<'a> {
             self.scanned_bytes += SPAN_COST_BYTES;
             let run = match self.query.times {
                 TimeRange::ALL => Some(at..end),
-                times => store.find_time(shard.id, at, times).await?,
+                times => store.find_time(partition.id, at, times).await?,
             };
             let Some(run) = run.filter(|run| run.start < end) else { return Ok(ControlFlow::Continue(())) };
-            match self.scan(store, shard, run.start..run.end.min(end)).await {
+            match self.scan(store, partition, run.start..run.end.min(end)).await {
                 Ok(ControlFlow::Continue(())) if run.end >= end => return Ok(ControlFlow::Continue(())),
                 Ok(ControlFlow::Continue(())) => at = run.end,
                 // Retention overtook the search, which goes on from the new first offset.
@@ -167,22 +184,23 @@ impl<'a> Collector<'a> {
         }
     }
 
-    /// Reads every record in `offsets`, up to the shard's end, and keeps those that match.
+    /// Reads every record in `offsets`, up to the partition's end, and keeps those that match.
     pub(super) async fn scan<S: StorageAdapter + ?Sized>(
         &mut self,
         store: &S,
-        shard: &Shard,
+        partition: &Shard,
         offsets: Range<Offset>,
     ) -> Result<ControlFlow<Offset>> {
         let mut at = offsets.start;
         loop {
-            // A reader that wants few records is not worth reading far ahead for.
+            // `until` limits read-ahead, which is wasted on a reader that wants few records.
             let until = match self.query.term() {
                 None => offsets.end.min(at + (self.room.max_records as u64).max(1).saturating_mul(16)),
                 Some(_) => offsets.end,
             };
             let fetched =
-                fetch_one(store, Want { shard: shard.id, offset: at, max_bytes: FETCH_BYTES, until }).await?;
+                fetch_one(store, Want { shard: partition.id, offset: at, max_bytes: FETCH_BYTES, until })
+                    .await?;
             for slice in &fetched.batches {
                 for batch in Batch::each(slice) {
                     let batch = batch?;
@@ -194,11 +212,7 @@ impl<'a> Collector<'a> {
                         let view = view?;
                         if (at..offsets.end).contains(&view.offset) && self.query.matches(&view) {
                             let record = records.to_record(&view);
-                            if !self.keep(StoredRecord {
-                                partition: shard.partition,
-                                offset: view.offset,
-                                record,
-                            }) {
+                            if !self.keep(StoredRecord::new(partition.partition, view.offset, record)) {
                                 return Ok(ControlFlow::Break(view.offset));
                             }
                         }

@@ -2,11 +2,12 @@
 
 use serde::{Deserialize, Serialize};
 
+use super::StorageAdapter;
 use super::search::fetch_one;
 use crate::batch::{Batch, TimeRange};
-use crate::*;
+use crate::{Epoch, ErrorKind, Offset, PartitionId, Result, Want};
 
-/// A record's place and time.
+/// A record's offset and time.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Moment {
     /// Its offset.
@@ -19,15 +20,15 @@ pub struct Moment {
 
 pub(super) async fn first_at_time<S: StorageAdapter + ?Sized>(
     store: &S,
-    shard: ShardId,
+    partition: PartitionId,
     timestamp_ms: i64,
 ) -> Result<Option<Moment>> {
     let mut at = Offset(0);
     loop {
-        let bounds = store.bounds(shard).await?;
-        let run = store.find_time(shard, at.max(bounds.first), TimeRange::since(timestamp_ms)).await?;
+        let bounds = store.bounds(partition).await?;
+        let run = store.find_time(partition, at.max(bounds.first), TimeRange::since(timestamp_ms)).await?;
         let Some(run) = run.filter(|run| run.start < bounds.end) else { return Ok(None) };
-        let want = Want { shard, offset: run.start, max_bytes: 1 << 20, until: run.start + 1 };
+        let want = Want { shard: partition, offset: run.start, max_bytes: 1 << 20, until: run.start + 1 };
         let fetched = match fetch_one(store, want).await {
             Err(trimmed) if trimmed.kind() == ErrorKind::OffsetOutOfRange => continue,
             fetched => fetched?,
@@ -54,25 +55,25 @@ pub(super) async fn first_at_time<S: StorageAdapter + ?Sized>(
 /// not yet visible, or there is no index. Only then are records read at every step.
 pub(super) async fn latest_in_time<S: StorageAdapter + ?Sized>(
     store: &S,
-    shard: ShardId,
+    partition: PartitionId,
 ) -> Result<Option<Moment>> {
-    let first = store.bounds(shard).await?.first;
+    let first = store.bounds(partition).await?.first;
     let mut low = i64::MIN;
     let mut high = i64::MAX;
     while low < high {
         let middle = upper_middle(low, high);
-        match store.find_time(shard, first, TimeRange::since(middle)).await? {
+        match store.find_time(partition, first, TimeRange::since(middle)).await? {
             Some(_) => low = middle,
             None => high = middle - 1,
         }
     }
-    if let Some(latest) = first_at_time(store, shard, high).await? {
+    if let Some(latest) = first_at_time(store, partition, high).await? {
         return Ok(Some(latest));
     }
-    let Some(mut latest) = first_at_time(store, shard, i64::MIN).await? else { return Ok(None) };
+    let Some(mut latest) = first_at_time(store, partition, i64::MIN).await? else { return Ok(None) };
     while latest.timestamp_ms < high {
         let middle = upper_middle(latest.timestamp_ms, high);
-        match first_at_time(store, shard, middle).await? {
+        match first_at_time(store, partition, middle).await? {
             Some(later) => latest = later,
             None => high = middle - 1,
         }

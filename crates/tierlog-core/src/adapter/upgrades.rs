@@ -3,8 +3,7 @@
 use async_trait::async_trait;
 use serde::{Deserialize, Serialize};
 
-use crate::Result;
-use crate::format::Format;
+use crate::{Format, Result};
 
 /// What a back end with a bucket can do about its format. [`StorageAdapter::upgrades`](super::StorageAdapter::upgrades)
 /// gives it.
@@ -18,7 +17,7 @@ pub trait Upgrades: Send + Sync {
     async fn upgrade(&self) -> Result<Upgrade>;
 }
 
-/// A raise of a bucket's format.
+/// An upgrade of a bucket's format.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(default)]
 #[non_exhaustive]

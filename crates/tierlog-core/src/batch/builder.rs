@@ -1,9 +1,9 @@
 //! Building a batch from plain records.
 
-use bytes::BufMut;
+use bytes::{BufMut, Bytes};
 
-use super::*;
-use crate::Record;
+use super::{CheckedBatch, Codec, HEADER_BYTES, LENGTH_END, Sequence, Term, TimeRange, write_checksum};
+use crate::{ProducerId, Record, Result, err};
 
 /// Collects records into one batch.
 #[derive(Debug)]
@@ -49,8 +49,10 @@ impl BatchBuilder {
         }
         let time_delta = timestamp_ms.wrapping_sub(self.base_timestamp_ms);
         let numbers = [time_delta, i64::from(self.count), record.headers.len() as i64];
-        let headers =
-            record.headers.iter().map(|h| field_bytes(Some(&h.key)) + field_bytes(h.value.as_ref()));
+        let headers = record
+            .headers
+            .iter()
+            .map(|header| field_bytes(Some(&header.key)) + field_bytes(header.value.as_ref()));
         let length = 1
             + numbers.into_iter().map(varint_bytes).sum::<usize>()
             + field_bytes(record.key.as_ref())
@@ -63,7 +65,7 @@ impl BatchBuilder {
 
         let out = &mut self.bytes;
         put_varint(out, length as i64);
-        out.push(0);
+        out.push(0); // Attributes.
         put_varint(out, time_delta);
         put_varint(out, i64::from(self.count));
         put_field(out, record.key.as_ref());
@@ -103,11 +105,11 @@ impl BatchBuilder {
         let sequence = sequence.unwrap_or(Sequence { producer: ProducerId(-1), epoch: -1, first: -1 });
         let length = self.bytes.len() - LENGTH_END;
         let mut header = &mut self.bytes[..HEADER_BYTES];
-        header.put_u64(0);
+        header.put_u64(0); // The base offset, which storage fills in.
         header.put_u32(length as u32);
-        header.put_i32(-1);
-        header.put_u8(2);
-        header.put_u32(0);
+        header.put_i32(-1); // The leader epoch, likewise.
+        header.put_u8(2); // The magic.
+        header.put_u32(0); // The checksum, which is written last.
         header.put_u16(codec as u16);
         header.put_u32(self.count - 1);
         header.put_i64(self.base_timestamp_ms);

@@ -4,8 +4,11 @@ use bytes::Bytes;
 use serde::{Deserialize, Serialize};
 use xxhash_rust::xxh3::xxh3_64_with_seed;
 
-use super::*;
-use crate::limits;
+use super::{
+    APPEND_TIME_BIT, ATTRIBUTES_AT, Batch, CONTROL_BIT, LENGTH_END, MAX_TIMESTAMP_AT, PLACE_BYTES,
+    TRANSACTIONAL_BIT, renumber, write_checksum,
+};
+use crate::{Epoch, Offset, Result, err, limits};
 
 /// The hash of a key or a tag. It is stored, so the function never changes. Hashes may collide, so a hit is
 /// always checked against the record.
@@ -76,7 +79,7 @@ enum Misnumbered {
 }
 
 impl CheckedBatch {
-    /// Checks that `bytes` is exactly one sound batch. For a compressed one this is slow enough to keep off
+    /// Checks that `bytes` is exactly one valid batch. For a compressed one this is slow enough to keep off
     /// threads that serve the network.
     pub fn check(bytes: Bytes) -> Result<Self> {
         Self::check_with(bytes, Misnumbered::Refuse)

@@ -40,8 +40,8 @@ impl Codec {
         let outcome = match self {
             Self::None => read_bounded(input, &mut output),
             Self::Gzip => read_bounded(flate2::bufread::MultiGzDecoder::new(input), &mut output),
-            Self::Snappy => unsnap(input, &mut output),
-            Self::Lz4 => unlz4(input, &mut output),
+            Self::Snappy => decompress_snappy(input, &mut output),
+            Self::Lz4 => decompress_lz4(input, &mut output),
             Self::Zstd => zstd::Decoder::with_buffer(input).and_then(|zstd| read_bounded(zstd, &mut output)),
         };
         match outcome {
@@ -78,7 +78,7 @@ fn read_bounded(reader: impl Read, output: &mut Vec<u8>) -> io::Result<()> {
 }
 
 /// Consumers differ over what follows the first frame, so nothing may.
-fn unlz4(mut input: &[u8], output: &mut Vec<u8>) -> io::Result<()> {
+fn decompress_lz4(mut input: &[u8], output: &mut Vec<u8>) -> io::Result<()> {
     /// The decoder takes the end of its input for the end of the frame, which other decoders do not.
     struct CutShort;
     impl Read for CutShort {
@@ -95,22 +95,22 @@ fn unlz4(mut input: &[u8], output: &mut Vec<u8>) -> io::Result<()> {
     if input.is_empty() { Ok(()) } else { Err(io::Error::other("bytes follow the frame")) }
 }
 
-fn unsnap(input: &[u8], output: &mut Vec<u8>) -> io::Result<()> {
+fn decompress_snappy(input: &[u8], output: &mut Vec<u8>) -> io::Result<()> {
     let Some(mut blocks) = input.get(XERIAL_HEADER_BYTES..).filter(|_| input.starts_with(XERIAL_MAGIC))
     else {
-        return unsnap_block(input, output);
+        return decompress_snappy_block(input, output);
     };
     while !blocks.is_empty() {
         let (length, rest) = blocks.split_first_chunk().ok_or(io::ErrorKind::UnexpectedEof)?;
         let length = u32::from_be_bytes(*length) as usize;
         let (block, rest) = rest.split_at_checked(length).ok_or(io::ErrorKind::UnexpectedEof)?;
-        unsnap_block(block, output)?;
+        decompress_snappy_block(block, output)?;
         blocks = rest;
     }
     Ok(())
 }
 
-fn unsnap_block(block: &[u8], output: &mut Vec<u8>) -> io::Result<()> {
+fn decompress_snappy_block(block: &[u8], output: &mut Vec<u8>) -> io::Result<()> {
     /// Snappy's best case is a 64-byte copy in a 3-byte element.
     const MAX_EXPANSION: usize = 22;
     let start = output.len();

@@ -43,7 +43,7 @@ const APPEND_TIME_BIT: u16 = 0x08;
 const TRANSACTIONAL_BIT: u16 = 0x10;
 const CONTROL_BIT: u16 = 0x20;
 
-/// Where a batch stands among those of an idempotent producer.
+/// An idempotent producer's id, epoch and sequence number, as a batch carries them.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Sequence {
     /// The producer.
@@ -126,7 +126,7 @@ impl<'a> Batch<'a> {
         Codec::from_bits(self.attributes() & CODEC_BITS)
     }
 
-    /// Its place in its producer's order, if the producer is idempotent.
+    /// Its sequence, if the producer is idempotent.
     pub fn sequence(self) -> Option<Sequence> {
         let producer = ProducerId(i64::from_be_bytes(self.field(43)));
         let epoch = i16::from_be_bytes(self.field(51));

@@ -77,7 +77,7 @@ impl Records {
         })
     }
 
-    /// The bytes of each record that lie before its offset delta, but for its length, and those after.
+    /// For each record, the bytes between its length and its offset delta, and the bytes after that delta.
     pub(super) fn around_offset_deltas(&self) -> impl Iterator<Item = Result<(&[u8], &[u8])>> {
         let mut input = Input(&self.body);
         std::iter::from_fn(move || {
@@ -108,7 +108,7 @@ impl Records {
     #[inline(always)]
     fn read<'a>(&self, input: &mut Input<'a>) -> Option<RecordView<'a>> {
         let mut record = Input(input.nullable()??);
-        record.take(1)?;
+        record.take(1)?; // Attributes.
         let timestamp_ms = self.base_timestamp_ms.wrapping_add(record.varint(10)?);
         let offset = self.base_offset.0.wrapping_add(u64::try_from(record.int()?).ok()?);
         let key = record.nullable()?;
@@ -185,10 +185,10 @@ impl<'a> Input<'a> {
     fn around_offset_delta(&mut self) -> Option<(&'a [u8], &'a [u8])> {
         let whole = self.nullable()??;
         let mut record = Input(whole);
-        record.take(1)?;
-        record.varint(10)?;
+        record.take(1)?; // Attributes.
+        record.varint(10)?; // The timestamp delta.
         let before = &whole[..whole.len() - record.0.len()];
-        record.int()?;
+        record.int()?; // The offset delta.
         Some((before, record.0))
     }
 

@@ -17,15 +17,15 @@ fn build(records: &[Record], codec: Codec) -> Vec<u8> {
 }
 
 /// A batch with its length and checksum put right, so that any damage is met further in.
-fn mended(mut bytes: Vec<u8>) -> Bytes {
+fn with_valid_checksum(mut bytes: Vec<u8>) -> Bytes {
     let length = (bytes.len() - LENGTH_END) as u32;
     bytes[8..LENGTH_END].copy_from_slice(&length.to_be_bytes());
     write_checksum(&mut bytes);
     bytes.into()
 }
 
-fn check_mended(bytes: Vec<u8>) -> Result<CheckedBatch> {
-    CheckedBatch::check(mended(bytes))
+fn check_with_valid_checksum(bytes: Vec<u8>) -> Result<CheckedBatch> {
+    CheckedBatch::check(with_valid_checksum(bytes))
 }
 
 fn with_body(codec: Codec, body: &[u8]) -> Vec<u8> {
@@ -63,14 +63,14 @@ fn snappy_reads_in_javas_framing() {
         framed.extend((block.len() as u32).to_be_bytes());
         framed.extend(block);
     }
-    assert_eq!(read(&check_mended(with_body(Codec::Snappy, &framed)).unwrap()), sample());
+    assert_eq!(read(&check_with_valid_checksum(with_body(Codec::Snappy, &framed)).unwrap()), sample());
 }
 
 #[test]
 fn times_come_from_the_records_not_the_header() {
     let mut bytes = build(&sample(), Codec::None);
     bytes[MAX_TIMESTAMP_AT..][..8].copy_from_slice(&(-1i64).to_be_bytes());
-    assert_eq!(check_mended(bytes).unwrap().times().max_ms, 900);
+    assert_eq!(check_with_valid_checksum(bytes).unwrap().times().max_ms, 900);
 }
 
 #[test]
@@ -79,7 +79,7 @@ fn lz4_with_linked_blocks_is_refused_since_java_cannot_read_it() {
     let check = |mode| {
         let mut frame = FrameEncoder::with_frame_info(FrameInfo::new().block_mode(mode), Vec::new());
         std::io::Write::write_all(&mut frame, &build(&sample(), Codec::None)[HEADER_BYTES..]).unwrap();
-        check_mended(with_body(Codec::Lz4, &frame.finish().unwrap()))
+        check_with_valid_checksum(with_body(Codec::Lz4, &frame.finish().unwrap()))
     };
     assert_eq!(read(&check(BlockMode::Independent).unwrap()), sample());
     assert_eq!(check(BlockMode::Linked).unwrap_err().kind(), ErrorKind::CorruptBatch);
@@ -103,11 +103,14 @@ fn any_flipped_bit_under_the_checksum_is_refused() {
 }
 
 #[test]
-fn a_batch_cut_anywhere_is_refused() {
+fn a_batch_truncated_anywhere_is_refused() {
     for codec in Codec::ALL {
         let bytes = build(&sample(), codec);
         for length in HEADER_BYTES..bytes.len() {
-            assert!(check_mended(bytes[..length].to_vec()).is_err(), "{codec:?} cut to {length}");
+            assert!(
+                check_with_valid_checksum(bytes[..length].to_vec()).is_err(),
+                "{codec:?} cut to {length}"
+            );
         }
     }
 }
@@ -115,7 +118,10 @@ fn a_batch_cut_anywhere_is_refused() {
 #[test]
 fn bytes_after_the_records_are_refused() {
     for codec in Codec::ALL {
-        assert!(check_mended([build(&sample(), codec), vec![1; 9]].concat()).is_err(), "{codec:?}");
+        assert!(
+            check_with_valid_checksum([build(&sample(), codec), vec![1; 9]].concat()).is_err(),
+            "{codec:?}"
+        );
     }
 }
 
@@ -124,7 +130,7 @@ fn broken_rules_have_their_own_errors() {
     let kind = |at: usize, value: &[u8]| {
         let mut bytes = build(&sample(), Codec::None);
         bytes[at..][..value.len()].copy_from_slice(value);
-        check_mended(bytes).unwrap_err().kind()
+        check_with_valid_checksum(bytes).unwrap_err().kind()
     };
     assert_eq!(kind(MAGIC_AT, &[1]), ErrorKind::InvalidBatch);
     assert_eq!(kind(ATTRIBUTES_AT, &TRANSACTIONAL_BIT.to_be_bytes()), ErrorKind::InvalidBatch);
@@ -136,9 +142,15 @@ fn broken_rules_have_their_own_errors() {
 #[test]
 fn a_bomb_stops_at_the_limit() {
     let bomb = Codec::Zstd.compress(&vec![0; limits::DECOMPRESSED_BYTES + 1]).unwrap();
-    assert_eq!(check_mended(with_body(Codec::Zstd, &bomb)).unwrap_err().kind(), ErrorKind::TooLarge);
-    let boast = [0xff, 0xff, 0xff, 0x1f, 0];
-    assert_eq!(check_mended(with_body(Codec::Snappy, &boast)).unwrap_err().kind(), ErrorKind::CorruptBatch);
+    assert_eq!(
+        check_with_valid_checksum(with_body(Codec::Zstd, &bomb)).unwrap_err().kind(),
+        ErrorKind::TooLarge
+    );
+    let overstated_length = [0xff, 0xff, 0xff, 0x1f, 0];
+    assert_eq!(
+        check_with_valid_checksum(with_body(Codec::Snappy, &overstated_length)).unwrap_err().kind(),
+        ErrorKind::CorruptBatch
+    );
 }
 
 #[test]
@@ -150,7 +162,7 @@ fn whatever_passes_the_check_can_be_read() {
             let at = random.usize(ATTRIBUTES_AT..bytes.len());
             bytes[at] = random.u8(..);
         }
-        if let Ok(checked) = CheckedBatch::check_and_number(mended(bytes)) {
+        if let Ok(checked) = CheckedBatch::check_and_number(with_valid_checksum(bytes)) {
             assert_eq!(read(&checked).len(), checked.batch().span() as usize, "round {round}");
         }
     }
@@ -172,7 +184,8 @@ fn a_producers_batch_whose_deltas_are_all_zero_is_numbered() {
     let unnumbered = Vec::from_iter(records.iter().flat_map(first_of_a_batch));
     for codec in Codec::ALL {
         let numbered = build(&records, codec);
-        let sent = mended([&numbered[..HEADER_BYTES], &codec.compress(&unnumbered).unwrap()].concat());
+        let sent =
+            with_valid_checksum([&numbered[..HEADER_BYTES], &codec.compress(&unnumbered).unwrap()].concat());
         assert_eq!(CheckedBatch::check(sent.clone()).unwrap_err().kind(), ErrorKind::InvalidBatch);
         assert_eq!(CheckedBatch::check_and_number(sent).unwrap().batch().bytes(), numbered, "{codec:?}");
     }

@@ -13,7 +13,7 @@ use crate::{
     ErrorKind, NewShards, Result, ShardId, Token, Topic, TopicChange, TopicId, TopicSettings, err, limits,
 };
 
-/// The chance and the clock that a change needs.
+/// The randomness and the time that a change needs, fixed so that a replay gives the same result.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Stamp {
     /// Becomes the id of a new topic.
@@ -33,14 +33,17 @@ pub struct DeletedTopic {
 }
 
 /// Every topic.
+// Programs may have stored it as JSON, so its fields keep their released names there.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Catalog {
     pub(crate) by_name: BTreeMap<String, TopicId>,
     pub(crate) live: BTreeMap<TopicId, Arc<Topic>>,
     /// Oldest first.
     pub(crate) deleted: Vec<DeletedTopic>,
-    /// The topic of each shard that is live or can be restored.
-    pub(crate) owners: BTreeMap<ShardId, TopicId>,
+    /// The topic of each partition that is live or can be restored.
+    #[serde(rename = "owners")]
+    pub(crate) topic_ids: BTreeMap<ShardId, TopicId>,
+    #[serde(rename = "next_shard")]
     pub(crate) next_partition_id: ShardId,
 }
 
@@ -71,15 +74,15 @@ impl Catalog {
         self.live.get(&id).ok_or_else(|| err!(UnknownTopic, "there is no topic with id {id}"))
     }
 
-    /// The live topic that has this shard.
+    /// The live topic that has this partition.
     pub fn topic_of(&self, shard: ShardId) -> Result<&Arc<Topic>> {
         let topic = self.owner(shard).and_then(|id| self.live.get(&id));
         topic.ok_or_else(|| err!(UnknownShard, "there is no shard {shard}; its topic may have been deleted"))
     }
 
-    /// The id of the topic, live or restorable, that has this shard.
+    /// The id of the topic, live or restorable, that has this partition.
     pub fn owner(&self, shard: ShardId) -> Option<TopicId> {
-        self.owners.get(&shard).copied()
+        self.topic_ids.get(&shard).copied()
     }
 
     /// The topics that can be restored, oldest first.
@@ -87,23 +90,23 @@ impl Catalog {
         &self.deleted
     }
 
-    /// Whether a shard is gone for good. One that this catalog has not heard of yet is not.
+    /// Whether a partition is gone for good. One that this catalog has not heard of yet is not.
     pub fn is_dead(&self, shard: ShardId) -> bool {
-        shard < self.next_partition_id && !self.owners.contains_key(&shard)
+        shard < self.next_partition_id && !self.topic_ids.contains_key(&shard)
     }
 
-    /// How many shards are gone for good. It never falls.
+    /// How many partitions are gone for good. It never falls.
     #[doc(hidden)]
     pub fn dead_partitions(&self) -> u64 {
-        self.next_partition_id.0.saturating_sub(self.owners.len() as u64)
+        self.next_partition_id.0.saturating_sub(self.topic_ids.len() as u64)
     }
 
-    /// Works out what a change would do. The shards of deleted topics count against [`limits::SHARDS`].
+    /// Works out what a change would do. The partitions of deleted topics count against [`limits::SHARDS`].
     pub fn plan(&self, change: &TopicChange, stamp: Stamp) -> Result<Plan> {
-        self.plan_beside(self.owners.len(), change, stamp)
+        self.plan_with_count(self.topic_ids.len(), change, stamp)
     }
 
-    /// The same, but deleted topics give way to new shards, oldest first. If any must, this also gives the time to
+    /// The same, but deleted topics give way to new partitions, oldest first. If any must, this also gives the time to
     /// [`purge`](Self::purge) up to, before the plan is installed.
     ///
     /// Stored changes are replayed through [`plan`](Self::plan), by earlier releases too. So a change that needs
@@ -114,23 +117,26 @@ impl Catalog {
             Err(error) if error.kind() == ErrorKind::LimitReached => {}
             planned => return planned.map(|plan| (plan, None)),
         }
-        let deleted_shards: usize = self.deleted.iter().map(|deleted| deleted.topic.shards().count()).sum();
-        let plan = self.plan_beside(self.owners.len().saturating_sub(deleted_shards), change, stamp)?;
-        let new_shards = plan.topic.shards().filter(|shard| shard.id >= self.next_partition_id).count();
-        let mut lacking = (self.owners.len() + new_shards).saturating_sub(limits::SHARDS);
+        let deleted_partitions: usize =
+            self.deleted.iter().map(|deleted| deleted.topic.shards().count()).sum();
+        let plan =
+            self.plan_with_count(self.topic_ids.len().saturating_sub(deleted_partitions), change, stamp)?;
+        let new_partitions =
+            plan.topic.shards().filter(|partition| partition.id >= self.next_partition_id).count();
+        let mut excess = (self.topic_ids.len() + new_partitions).saturating_sub(limits::SHARDS);
 
         // A purge goes by time, and brokers' clocks need not agree with the order of their changes.
         let mut by_time = Vec::from_iter(&self.deleted);
         by_time.sort_by_key(|deleted| deleted.at_ms);
-        let last_to_go = by_time.into_iter().find(|deleted| {
-            lacking = lacking.saturating_sub(deleted.topic.shards().count());
-            lacking == 0
+        let last_purged = by_time.into_iter().find(|deleted| {
+            excess = excess.saturating_sub(deleted.topic.shards().count());
+            excess == 0
         });
-        Ok((plan, last_to_go.map(|deleted| deleted.at_ms)))
+        Ok((plan, last_purged.map(|deleted| deleted.at_ms)))
     }
 
-    /// `counted` is how many of the present shards count against the limit.
-    fn plan_beside(&self, counted: usize, change: &TopicChange, stamp: Stamp) -> Result<Plan> {
+    /// `counted` is how many of the present partitions count against the limit.
+    fn plan_with_count(&self, counted: usize, change: &TopicChange, stamp: Stamp) -> Result<Plan> {
         let edit = |name| self.topic(name).map(|topic| Topic::clone(topic));
         let topic = match change {
             TopicChange::Create { topic, shards, settings } => {
@@ -145,9 +151,9 @@ impl Catalog {
                 if *reset_others {
                     topic.settings = TopicSettings::default();
                 }
-                values
-                    .iter()
-                    .try_for_each(|(name, value)| topic.settings.set_stored(name, value.as_deref()))?;
+                for (name, value) in values {
+                    topic.settings.set_stored(name, value.as_deref())?;
+                }
                 topic
             }
             TopicChange::Delete { topic } => {
@@ -173,11 +179,11 @@ impl Catalog {
         self.deleted.retain(|deleted| deleted.topic.id != topic.id);
         self.by_name.remove(&topic.name);
         if let Some(old) = self.live.remove(&topic.id) {
-            self.disown(&old);
+            self.unregister_partitions(&old);
         }
-        for shard in topic.shards() {
-            self.owners.insert(shard.id, topic.id);
-            self.next_partition_id = self.next_partition_id.max(ShardId(shard.id.0 + 1));
+        for partition in topic.shards() {
+            self.topic_ids.insert(partition.id, topic.id);
+            self.next_partition_id = self.next_partition_id.max(ShardId(partition.id.0 + 1));
         }
         if let Some(at_ms) = deleted_at_ms {
             self.deleted.push(DeletedTopic { topic, at_ms });
@@ -187,15 +193,17 @@ impl Catalog {
         }
     }
 
-    /// Gives up the topics that were deleted at or before this time. Their shards are then dead.
+    /// Forgets the topics that were deleted at or before this time. Their partitions are then dead.
     pub fn purge(&mut self, until_ms: i64) {
         let purged: Vec<_> = self.deleted.extract_if(.., |deleted| deleted.at_ms <= until_ms).collect();
-        purged.iter().for_each(|deleted| self.disown(&deleted.topic));
+        for deleted in purged {
+            self.unregister_partitions(&deleted.topic);
+        }
     }
 
-    fn disown(&mut self, topic: &Topic) {
-        for shard in topic.shards() {
-            self.owners.remove(&shard.id);
+    fn unregister_partitions(&mut self, topic: &Topic) {
+        for partition in topic.shards() {
+            self.topic_ids.remove(&partition.id);
         }
     }
 
@@ -212,7 +220,8 @@ impl Catalog {
         let (total, name) = match shards {
             NewShards::UpTo(total) => (*total as usize, None),
             NewShards::Named(name) => {
-                check_name("shard", name, limits::NAME_BYTES).map(|()| (had + 1, Some(name)))?
+                check_name("shard", name, limits::NAME_BYTES)?;
+                (had + 1, Some(name))
             }
         };
         if total <= had || total > limits::TOPIC_PARTITIONS {
@@ -250,6 +259,14 @@ mod tests {
             shards: NewShards::UpTo(2),
             settings: TopicSettings::default(),
         }
+    }
+
+    #[test]
+    fn the_released_field_names_stay() {
+        let catalog = r#"{"by_name":{},"live":{},"deleted":[],"owners":{},"next_shard":0}"#;
+        assert_eq!(serde_json::to_string(&Catalog::default()).unwrap(), catalog);
+        let producers = r#"{"shards":{},"count":0,"last_sweep_ms":0}"#;
+        assert_eq!(serde_json::to_string(&crate::parts::Producers::default()).unwrap(), producers);
     }
 
     #[test]

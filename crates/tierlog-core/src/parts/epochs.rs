@@ -1,10 +1,10 @@
-//! Where each of a shard's leader epochs began, by which a reader tells that records it saw were lost.
+//! Where each of a partition's leader epochs began, from which a consumer learns of a truncation.
 
 use serde::{Deserialize, Serialize};
 
 use crate::{Commit, Epoch, Offset};
 
-/// The first offset of each epoch in which a shard was written to, but for those whose records are long gone.
+/// The first offset of each epoch in which a partition was written to, except epochs whose records are all trimmed.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct EpochHistory(pub(crate) Vec<(Epoch, Offset)>);
 
@@ -21,17 +21,17 @@ impl EpochHistory {
         self.0.iter().rev().find(|(_, start)| *start <= offset).map(|(epoch, _)| *epoch)
     }
 
-    /// The last epoch, not after `epoch`, in which the shard was written to.
+    /// The last epoch, not after `epoch`, in which the partition was written to.
     pub fn floor(&self, epoch: Epoch) -> Option<Epoch> {
         self.0.iter().rev().map(|(written, _)| *written).find(|written| *written <= epoch)
     }
 
-    /// The offset after the last record that `epoch` or an earlier one wrote, in a shard that ends at `end`.
+    /// The offset after the last record that `epoch` or an earlier one wrote, in a partition that ends at `end`.
     pub fn end_of(&self, epoch: Epoch, end: Offset) -> Offset {
         self.0.iter().find(|(later, _)| *later > epoch).map_or(end, |(_, start)| *start)
     }
 
-    /// A commit as a consumer should resume from it, in a shard that is in the epoch `present` and ends at `end`.
+    /// A commit as a consumer should resume from it, in a partition that is in the epoch `present` and ends at `end`.
     ///
     /// If it points past the end of its epoch, the consumer had read records that were lost. Their offsets belong
     /// to other records now, so it moves back to the loss, or it would skip those.
@@ -41,15 +41,18 @@ impl EpochHistory {
     pub fn clamp(&self, commit: &Commit, present: Epoch, end: Offset) -> Commit {
         let Some(epoch) = commit.known_epoch() else { return commit.clone() };
         let offset = if epoch < present { commit.offset.min(self.end_of(epoch, end)) } else { commit.offset };
-        let epoch =
-            if offset > end { Some(epoch) } else { self.epoch_before(offset).map(|it| it.min(epoch)) };
+        let epoch = if offset > end {
+            Some(epoch)
+        } else {
+            self.epoch_before(offset).map(|before| before.min(epoch))
+        };
         Commit { offset, epoch, metadata: commit.metadata.clone() }
     }
 
-    /// Forgets the epochs whose records all lie before `first`, the shard's new first offset.
+    /// Forgets the epochs whose records all lie before `first`, the partition's new first offset.
     ///
     /// The epoch of the record just before `first` stays. A group that has read everything has its commit there,
-    /// and a loss that began at `first` is told by where that epoch ends.
+    /// and a loss that began at `first` is found from where that epoch ends.
     pub fn forget_before(&mut self, first: Offset) {
         let forgotten = self.begun_before(first).len().saturating_sub(1);
         if forgotten > 0 {

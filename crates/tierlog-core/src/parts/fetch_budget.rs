@@ -56,7 +56,7 @@ impl Allowance<'_> {
 
     /// The bytes that are left, or 1 if there are none but the fetch's first batch is still to come.
     pub fn room(&self) -> usize {
-        self.room_bytes.max(self.budget.nothing_taken.into())
+        if self.budget.nothing_taken { self.room_bytes.max(1) } else { self.room_bytes }
     }
 
     /// Whether no batch could be taken.

@@ -19,7 +19,7 @@ pub fn commit_weight(group: &str, commit: Option<&Commit>) -> usize {
     commit.map_or(0, |commit| 64 + group.len() + commit.metadata.len())
 }
 
-/// The refusal of a change that would pass that limit.
+/// The error for a change that would pass that limit.
 pub fn commits_full() -> Error {
     let limit = crate::text::size(limits::GROUP_OFFSETS_BYTES as u64);
     err!(LimitReached, "committed offsets fill their {limit}; delete groups that are not used")
@@ -30,7 +30,7 @@ impl GroupOffsets {
     pub fn check(&self, group: &str, commits: &[(ShardId, Option<Commit>)]) -> Result<()> {
         check_name("group", group, limits::GROUP_NAME_BYTES)?;
         let mut growth = 0;
-        for (shard, commit) in commits {
+        for (partition, commit) in commits {
             if commit.as_ref().is_some_and(|commit| commit.metadata.len() > limits::COMMIT_METADATA_BYTES) {
                 return Err(err!(
                     TooLarge,
@@ -38,7 +38,7 @@ impl GroupOffsets {
                     limits::COMMIT_METADATA_BYTES
                 ));
             }
-            let old = self.groups.get(group).and_then(|commits| commits.get(shard));
+            let old = self.groups.get(group).and_then(|commits| commits.get(partition));
             growth += commit_weight(group, commit.as_ref()).saturating_sub(commit_weight(group, old));
         }
         if growth > 0 && self.weight + growth > limits::GROUP_OFFSETS_BYTES {
@@ -50,11 +50,11 @@ impl GroupOffsets {
     /// Sets commits, or with `None` removes them.
     pub fn apply(&mut self, group: &str, commits: Vec<(ShardId, Option<Commit>)>) {
         let kept = self.groups.entry(group.to_owned()).or_default();
-        for (shard, commit) in commits {
+        for (partition, commit) in commits {
             self.weight += commit_weight(group, commit.as_ref());
             let old = match commit {
-                Some(commit) => kept.insert(shard, commit),
-                None => kept.remove(&shard),
+                Some(commit) => kept.insert(partition, commit),
+                None => kept.remove(&partition),
             };
             self.weight = self.weight.saturating_sub(commit_weight(group, old.as_ref()));
         }
@@ -63,7 +63,7 @@ impl GroupOffsets {
         }
     }
 
-    /// The groups that have a commit in a shard that `live` accepts.
+    /// The groups that have a commit in a partition that `live` accepts.
     pub fn names(&self, live: impl Fn(ShardId) -> bool) -> Vec<String> {
         let in_use = self.groups.iter().filter(|(_, commits)| commits.keys().copied().any(&live));
         in_use.map(|(group, _)| group.clone()).collect()
@@ -71,18 +71,18 @@ impl GroupOffsets {
 
     /// One group's commits.
     pub fn of(&self, group: &str) -> impl Iterator<Item = (ShardId, &Commit)> {
-        self.groups.get(group).into_iter().flatten().map(|(shard, commit)| (*shard, commit))
+        self.groups.get(group).into_iter().flatten().map(|(partition, commit)| (*partition, commit))
     }
 
-    /// One group's commit in one shard.
+    /// One group's commit in one partition.
     pub fn get(&self, group: &str, shard: ShardId) -> Option<&Commit> {
         self.groups.get(group)?.get(&shard)
     }
 
-    /// Forgets the shards that `keep` refuses.
+    /// Forgets the partitions for which `keep` is false.
     pub fn retain_shards(&mut self, keep: impl Fn(ShardId) -> bool) {
         self.groups.retain(|group, commits| {
-            for (_, commit) in commits.extract_if(.., |shard, _| !keep(*shard)) {
+            for (_, commit) in commits.extract_if(.., |partition, _| !keep(*partition)) {
                 self.weight = self.weight.saturating_sub(commit_weight(group, Some(&commit)));
             }
             !commits.is_empty()

@@ -1,11 +1,11 @@
-//! What a shard takes along when it moves to another log.
+//! What a partition takes along when it moves to another log.
 
 use serde::{Deserialize, Serialize};
 
 use super::{EpochHistory, PartitionProducers};
 use crate::{Epoch, Offset};
 
-/// A shard's state where its old log closed it. The records stay in that log's archives.
+/// A partition's state where its old log closed it. The records stay in that log's archives.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Handover {
     /// Its first offset.

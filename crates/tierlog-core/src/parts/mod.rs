@@ -1,9 +1,9 @@
-//! The pieces that back ends share: state machines with no I/O, and the envelope around stored bytes.
+//! The pieces that back ends share: state machines with no I/O.
 //!
 //! Programs may store their serde forms, so those stay. What tierlog itself stores is in [`format`](crate::format).
+//! Signatures that were released say "shard" for a partition, and keep that word.
 
 mod catalog;
-pub mod envelope;
 mod epochs;
 mod fetch_budget;
 mod groups;
@@ -22,7 +22,9 @@ pub use groups::{GroupOffsets, commit_weight, commits_full};
 pub use handover::Handover;
 pub use outcome::Outcome;
 pub use packing::pack;
-pub use producers::{PartitionProducers, Producers, Verdict};
+pub use producers::{PartitionProducers, ProducerDetails, Producers, Verdict};
 pub use skips::Skips;
 pub use waiters::Waiters;
 pub use write_rules::WriteRules;
+
+pub use crate::encoding::envelope;

@@ -10,11 +10,13 @@ use std::sync::Arc;
 use serde::{Deserialize, Serialize};
 
 use super::{Catalog, Plan};
-use crate::format::{Frozen, v1};
-use crate::{NewShards, Result, ShardId, Topic, TopicChange, TopicId, err};
+use crate::{NewShards, PartitionId, Result, Topic, TopicChange, TopicId, TopicSettings, err};
 
-/// The most shards that one outcome adds. It is far above the limits, and only stops a damaged count.
-const MOST_NEW_SHARDS: u32 = 1 << 22;
+/// The most partitions that one outcome adds. It is far above the limits, and only stops a damaged count.
+const MAX_NEW_PARTITIONS: u32 = 1 << 22;
+
+/// Names and values, in order of name.
+type StoredSettings = Vec<(String, String)>;
 
 /// The result of one change. It is stored as it is, so a variant never changes, and a new one goes last.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -27,13 +29,13 @@ pub struct Outcome {
 enum Effect {
     Created {
         name: String,
-        settings: v1::Settings,
-        shards: Added,
+        settings: StoredSettings,
+        shards: NewPartitions,
     },
-    Grown(Added),
+    Grown(NewPartitions),
     /// All the settings that it then has, and the names that the change touched.
     Configured {
-        settings: v1::Settings,
+        settings: StoredSettings,
         named: Vec<String>,
     },
     Deleted {
@@ -45,22 +47,22 @@ enum Effect {
     },
 }
 
-/// Shards with consecutive ids, after the topic's last partition.
+/// Partitions with consecutive ids, after the topic's last partition.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-struct Added {
-    first: ShardId,
+struct NewPartitions {
+    first: PartitionId,
     count: u32,
     /// Without one, each is named by its partition number.
     name: Option<String>,
 }
 
-impl Added {
+impl NewPartitions {
     fn add_to(&self, catalog: &Catalog, mut topic: Topic) -> Result<Topic> {
-        if self.first != catalog.next_partition_id || self.count > MOST_NEW_SHARDS {
+        if self.first != catalog.next_partition_id || self.count > MAX_NEW_PARTITIONS {
             return Err(err!(Damaged, "it adds {} shards from {}", self.count, self.first));
         }
         for index in 0..u64::from(self.count) {
-            topic.push_shard(ShardId(self.first.0.saturating_add(index)), self.name.as_deref())?;
+            topic.push_shard(PartitionId(self.first.0.saturating_add(index)), self.name.as_deref())?;
         }
         Ok(topic)
     }
@@ -71,7 +73,7 @@ impl Catalog {
     #[doc(hidden)]
     pub fn outcome(&self, change: &TopicChange, plan: &Plan) -> Outcome {
         let topic = &plan.topic;
-        let added = |shards: &NewShards| Added {
+        let added = |shards: &NewShards| NewPartitions {
             first: self.next_partition_id,
             count: topic.shards().filter(|shard| shard.id >= self.next_partition_id).count() as u32,
             name: match shards {
@@ -82,7 +84,7 @@ impl Catalog {
         let effect = match change {
             TopicChange::Create { shards, .. } => Effect::Created {
                 name: topic.name.clone(),
-                settings: topic.settings.freeze(),
+                settings: topic.settings.to_stored(),
                 shards: added(shards),
             },
             TopicChange::Grow { shards, .. } => Effect::Grown(added(shards)),
@@ -92,7 +94,7 @@ impl Catalog {
                     named.extend(crate::settings::EFFECTIVE.iter().map(|(name, _)| *name));
                 }
                 let named = named.into_iter().map(str::to_owned).collect();
-                Effect::Configured { settings: topic.settings.freeze(), named }
+                Effect::Configured { settings: topic.settings.to_stored(), named }
             }
             TopicChange::Delete { .. } => Effect::Deleted { at_ms: plan.deleted_at_ms.unwrap_or_default() },
             TopicChange::Restore { .. } => Effect::Restored,
@@ -111,12 +113,15 @@ impl Catalog {
                 if self.live.contains_key(id) {
                     return Err(err!(Damaged, "it creates topic {id} again"));
                 }
-                shards.add_to(self, Topic::new(*id, name.clone(), Frozen::thaw(settings.clone())))?
+                shards.add_to(
+                    self,
+                    Topic::new(*id, name.clone(), TopicSettings::from_stored(settings.clone())),
+                )?
             }
             Effect::Grown(shards) => shards.add_to(self, present()?)?,
             Effect::Configured { settings, .. } => {
                 let mut topic = present()?;
-                topic.settings = Frozen::thaw(settings.clone());
+                topic.settings = TopicSettings::from_stored(settings.clone());
                 topic
             }
             Effect::Deleted { at_ms } => {
@@ -169,8 +174,9 @@ impl Outcome {
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::Token;
+    use crate::format::Frozen;
     use crate::parts::Stamp;
-    use crate::{Token, TopicSettings};
 
     fn random_change(random: &mut fastrand::Rng) -> TopicChange {
         let topic = format!("t{}", random.u8(..3));
@@ -219,7 +225,7 @@ mod tests {
     #[test]
     fn an_outcome_passes_no_check_of_names_or_settings() {
         let settings = vec![("a.later.setting".to_owned(), "its value".to_owned())];
-        let shards = Added { first: ShardId(0), count: 1, name: None };
+        let shards = NewPartitions { first: PartitionId(0), count: 1, name: None };
         let effect = Effect::Created { name: "n".repeat(1000), settings, shards };
         let plan = Catalog::default().plan_outcome(&Outcome { topic: TopicId(1), effect }).unwrap();
         assert_eq!(plan.topic.settings.get("a.later.setting"), Some("its value"));

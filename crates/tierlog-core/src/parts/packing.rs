@@ -1,4 +1,4 @@
-//! Cutting plain records into the batches that a topic takes.
+//! Packing plain records into the batches that a topic takes.
 
 use crate::batch::BatchBuilder;
 use crate::{Record, Result, Topic, err};
@@ -16,8 +16,8 @@ pub fn pack(
     let max_bytes = topic.settings.max_batch_bytes();
     std::iter::from_fn(move || {
         let (first, rest) = std::mem::take(&mut records).split_first()?;
-        let guess = (first.size() + 16).saturating_mul(1 + rest.len()).min(TARGET_BYTES);
-        let mut builder = BatchBuilder::with_capacity(now_ms, guess);
+        let expected_bytes = (first.size() + 16).saturating_mul(1 + rest.len()).min(TARGET_BYTES);
+        let mut builder = BatchBuilder::with_capacity(now_ms, expected_bytes);
         if !builder.push(first, max_bytes) {
             let size = first.size();
             let topic = &topic.name;
@@ -26,8 +26,12 @@ pub fn pack(
                 "a record of {size} bytes does not fit {topic:?}'s limit of {max_bytes} (max.message.bytes)"
             )));
         }
-        let more = rest.iter().take_while(|record| builder.push(record, max_bytes.min(TARGET_BYTES))).count();
-        records = &rest[more..];
+        records = rest;
+        while let Some((next, rest)) = records.split_first()
+            && builder.push(next, max_bytes.min(TARGET_BYTES))
+        {
+            records = rest;
+        }
         Some(Ok(builder))
     })
 }

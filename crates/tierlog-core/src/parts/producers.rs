@@ -1,27 +1,28 @@
-//! What each shard remembers of idempotent producers, so that a batch sent twice is stored once.
+//! What each partition remembers of idempotent producers, so that a batch sent twice is stored once.
 
 use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
 
 use crate::batch::{Batch, Sequence};
-use crate::{Epoch, Offset, PartitionMap, ProducerDetails, ProducerId, Result, ShardId, err, limits};
+use crate::{Epoch, Offset, PartitionId, PartitionMap, ProducerId, Result, ShardId, err, limits};
 
 /// Kafka's clients have at most this many batches in flight for a partition.
 const WINDOW: usize = 5;
-/// A shard that moves takes this many along, so that they fit in a frame of the smallest segment.
-const HANDED_OVER: usize = 4096;
+/// A partition that moves takes this many along, so that they fit in a frame of the smallest segment.
+const MAX_HANDED_OVER: usize = 4096;
 const SWEEP_INTERVAL_MS: i64 = 10 * 60 * 1000;
 
-/// The last batches of every producer in every shard, within [`limits::PRODUCERS`].
+/// The last batches of every producer in every partition, within [`limits::PRODUCERS`].
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Producers {
-    pub(crate) shards: PartitionMap<PartitionProducers>,
+    #[serde(rename = "shards")]
+    pub(crate) partitions: PartitionMap<PartitionProducers>,
     pub(crate) count: usize,
     pub(crate) last_sweep_ms: i64,
 }
 
-/// One shard's producers.
+/// One partition's producers.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct PartitionProducers(pub(crate) BTreeMap<ProducerId, State>);
 
@@ -39,6 +40,19 @@ pub(crate) struct Sent {
     pub(crate) first: i32,
     pub(crate) span: u32,
     pub(crate) base_offset: Offset,
+}
+
+/// An idempotent producer as one partition remembers it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct ProducerDetails {
+    /// Its id.
+    pub id: ProducerId,
+    /// Its epoch.
+    pub epoch: i16,
+    /// The sequence number of its last record.
+    pub last_sequence: i32,
+    /// When it last wrote, by the broker's clock.
+    pub last_write_ms: i64,
 }
 
 /// What to do with a batch.
@@ -64,7 +78,7 @@ impl Producers {
     /// fatal.
     pub fn judge(&self, shard: ShardId, batch: Batch<'_>, lossy: Epoch) -> Result<Verdict> {
         let Some(sequence) = batch.sequence() else { return Ok(Verdict::New) };
-        let known = self.shards.get(&shard).and_then(|producers| producers.0.get(&sequence.producer));
+        let known = self.partitions.get(&shard).and_then(|producers| producers.0.get(&sequence.producer));
         let Some(state) = known else { return Ok(Verdict::New) };
         let producer = sequence.producer;
         let first = sequence.first;
@@ -98,8 +112,12 @@ impl Producers {
         let Some(sequence) = batch.sequence() else { return };
         let fresh =
             || State { epoch: sequence.epoch, leader_epoch, last_write_ms: now_ms, recent: Vec::new() };
-        let state = self.shards.entry(shard).or_default().0.entry(sequence.producer).or_insert_with(fresh);
-        self.count = self.count.saturating_add(state.recent.is_empty().into());
+        let PartitionProducers(producers) = self.partitions.entry(shard).or_default();
+        let state = producers.entry(sequence.producer).or_insert_with(fresh);
+        let is_new_producer = state.recent.is_empty();
+        if is_new_producer {
+            self.count = self.count.saturating_add(1);
+        }
         if state.epoch != sequence.epoch {
             *state = fresh();
         }
@@ -114,10 +132,10 @@ impl Producers {
         }
     }
 
-    /// The producers that a shard remembers.
+    /// The producers that a partition remembers.
     pub fn describe(&self, shard: ShardId) -> Vec<ProducerDetails> {
-        let of_shard = self.shards.get(&shard).into_iter().flat_map(|producers| &producers.0);
-        of_shard
+        let of_partition = self.partitions.get(&shard).into_iter().flat_map(|producers| &producers.0);
+        of_partition
             .map(|(&id, state)| ProducerDetails {
                 id,
                 epoch: state.epoch,
@@ -127,45 +145,46 @@ impl Producers {
             .collect()
     }
 
-    /// The producers that have written to a shard most lately, for the log that it moves to.
+    /// The producers that have written to a partition most recently, for the log that it moves to.
     #[doc(hidden)]
-    pub fn hand_over(&self, shard: ShardId) -> PartitionProducers {
-        let mut all = Vec::from_iter(self.shards.get(&shard).cloned().unwrap_or_default().0);
+    pub fn hand_over(&self, partition: PartitionId) -> PartitionProducers {
+        let mut all = Vec::from_iter(self.partitions.get(&partition).cloned().unwrap_or_default().0);
         all.sort_by_key(|(_, state)| std::cmp::Reverse(state.last_write_ms));
-        PartitionProducers(all.into_iter().take(HANDED_OVER).collect())
+        PartitionProducers(all.into_iter().take(MAX_HANDED_OVER).collect())
     }
 
-    /// Puts those of a shard that has arrived in the place of what is known of it.
+    /// Replaces what is known of a partition with the producers that moved here with it.
     #[doc(hidden)]
-    pub fn take_over(&mut self, shard: ShardId, producers: PartitionProducers) {
+    pub fn take_over(&mut self, partition: PartitionId, producers: PartitionProducers) {
         self.count = self.count.saturating_add(producers.0.len());
-        let old = self.shards.insert(shard, producers).unwrap_or_default();
+        let old = self.partitions.insert(partition, producers).unwrap_or_default();
         self.count = self.count.saturating_sub(old.0.len());
     }
 
-    /// Forgets the shards that `keep` refuses.
+    /// Forgets the partitions for which `keep` is false.
     pub fn retain_shards(&mut self, keep: impl Fn(ShardId) -> bool) {
-        self.retain(|shard, _, _| keep(shard));
+        self.retain(|partition, _, _| keep(partition));
     }
 
-    fn retain(&mut self, keep: impl Fn(ShardId, ProducerId, &State) -> bool) {
-        self.shards.retain(|shard, producers| {
-            producers.0.retain(|id, state| keep(*shard, *id, state));
+    fn retain(&mut self, keep: impl Fn(PartitionId, ProducerId, &State) -> bool) {
+        self.partitions.retain(|partition, producers| {
+            producers.0.retain(|id, state| keep(*partition, *id, state));
             !producers.0.is_empty()
         });
-        self.count = self.shards.values().map(|producers| producers.0.len()).sum();
+        self.count = self.partitions.values().map(|producers| producers.0.len()).sum();
     }
 
-    /// Forgets the idle and, if there are still too many, the quarter that has been quiet for longest.
+    /// Forgets idle producers and, if there are still too many, the quarter that has been quiet for longest.
     fn sweep(&mut self, now_ms: i64) {
         self.last_sweep_ms = now_ms;
         self.retain(|_, _, state| now_ms.saturating_sub(state.last_write_ms) <= limits::PRODUCER_IDLE_MS);
         if self.count > limits::PRODUCERS {
-            let ages = self.shards.iter().flat_map(|(shard, producers)| {
-                producers.0.iter().map(|(id, state)| (state.last_write_ms, *shard, *id))
+            let ages = self.partitions.iter().flat_map(|(partition, producers)| {
+                producers.0.iter().map(|(id, state)| (state.last_write_ms, *partition, *id))
             });
-            let cutoff = *Vec::from_iter(ages).select_nth_unstable(limits::PRODUCERS / 4).1;
-            self.retain(|shard, id, state| (state.last_write_ms, shard, id) >= cutoff);
+            let mut ages = Vec::from_iter(ages);
+            let (_, &mut cutoff, _) = ages.select_nth_unstable(limits::PRODUCERS / 4);
+            self.retain(|partition, id, state| (state.last_write_ms, partition, id) >= cutoff);
         }
     }
 }
@@ -176,7 +195,7 @@ mod tests {
     use crate::batch::{BatchBuilder, CheckedBatch, Codec};
     use crate::{ErrorKind, Record};
 
-    const SHARD: ShardId = ShardId(1);
+    const PARTITION: ShardId = ShardId(1);
 
     /// A batch of two records.
     fn batch(epoch: i16, first: i32) -> CheckedBatch {
@@ -188,13 +207,15 @@ mod tests {
     fn after(firsts: impl IntoIterator<Item = i32>) -> Producers {
         let mut producers = Producers::default();
         for (index, first) in firsts.into_iter().enumerate() {
-            producers.record(SHARD, batch(1, first).batch(), Offset(index as u64 * 2), Epoch(1), 0);
+            producers.record(PARTITION, batch(1, first).batch(), Offset(index as u64 * 2), Epoch(1), 0);
         }
         producers
     }
 
     fn judge(producers: &Producers, epoch: i16, first: i32, leader_epoch: u32) -> Result<Verdict, ErrorKind> {
-        producers.judge(SHARD, batch(epoch, first).batch(), Epoch(leader_epoch)).map_err(|error| error.kind())
+        producers
+            .judge(PARTITION, batch(epoch, first).batch(), Epoch(leader_epoch))
+            .map_err(|error| error.kind())
     }
 
     #[test]
@@ -231,7 +252,7 @@ mod tests {
     fn an_idle_producer_is_forgotten_and_may_then_send_anything() {
         let mut producers = after([0]);
         producers.record(ShardId(2), batch(1, 0).batch(), Offset(0), Epoch(1), limits::PRODUCER_IDLE_MS + 1);
-        assert_eq!(producers.describe(SHARD), []);
+        assert_eq!(producers.describe(PARTITION), []);
         assert_eq!(judge(&producers, 1, 999, 1), Ok(Verdict::New));
     }
 
@@ -241,7 +262,7 @@ mod tests {
         let batch = batch(1, 0);
         for shard in 0..1_000_000 {
             producers.record(ShardId(shard), batch.batch(), Offset(0), Epoch(1), shard as i64 / 1000);
-            assert!(producers.shards.len() <= limits::PRODUCERS);
+            assert!(producers.partitions.len() <= limits::PRODUCERS);
         }
         assert_eq!(producers.describe(ShardId(999_999)).len(), 1);
     }

@@ -1,4 +1,9 @@
-//! Telling a gap that a lost tail left in a producer's sequence from a batch that has overtaken another.
+//! Gaps in an idempotent producer's sequence after a restart or a failover.
+//!
+//! A gap has two possible causes. The batches in it may have been lost with the log's tail, and then the producer
+//! must be let through. Or they failed while no broker was up, and a later batch has overtaken their retry. Taking
+//! that later batch would make the retry fail for good, and lose its records. So the first batch after a gap gets
+//! a retriable error. A producer retries from its earliest unacknowledged batch, so a gap that remains is real.
 
 use std::collections::BTreeMap;
 
@@ -13,8 +18,8 @@ use crate::{Epoch, ErrorKind, ProducerId, Result, ShardId, err, limits};
 pub struct Skips(Mutex<BTreeMap<(ShardId, ProducerId), Sequence>>);
 
 impl Skips {
-    /// As [`Producers::judge`], but a producer may skip ahead only once it has gone back. It then starts with the
-    /// earliest batch that it has, whereas its first after a restart may be ahead of one that found no broker.
+    /// As [`Producers::judge`], but a producer may skip ahead only on a retry. A retry starts with its earliest
+    /// unacknowledged batch, whereas its first batch after a restart may have overtaken one that failed.
     pub fn judge(
         &self,
         producers: &Producers,
@@ -27,7 +32,7 @@ impl Skips {
         let Some(sequence) = batch.sequence().filter(|_| is_gap) else { return strict };
         let verdict = producers.judge(shard, batch, lossy)?;
         let mut tried = self.0.lock();
-        // Each shard that moves here brings more such producers. Forgetting one only costs it another retry.
+        // Each partition that moves here brings more such producers. Forgetting one only costs it another retry.
         if tried.len() >= limits::PRODUCERS {
             tried.clear();
         }

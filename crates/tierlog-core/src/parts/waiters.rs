@@ -1,4 +1,4 @@
-//! Waking the readers that wait on a shard.
+//! Waking the readers that wait on a partition.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -8,7 +8,7 @@ use tokio::sync::Notify;
 
 use crate::{ShardId, Want};
 
-/// Who waits on which shard. A write wakes only the readers of its own shard.
+/// Who waits on which partition. A write wakes only the readers of its own partition.
 #[derive(Debug, Default)]
 pub struct Waiters(Mutex<BTreeMap<ShardId, Vec<Arc<Notify>>>>);
 
@@ -20,10 +20,10 @@ struct Watch<'a> {
 }
 
 impl Waiters {
-    /// Waits until `idle` is false. It is asked again whenever one of the wanted shards is woken.
+    /// Waits until `idle` is false. It is asked again whenever one of the wanted partitions is woken.
     pub async fn wait_while(&self, wants: &[Want], idle: impl Fn() -> bool) {
         loop {
-            // Watching starts before the look, so that no wake falls in between.
+            // The watch starts before `idle` is asked, so that a write in between is not missed.
             let watch = self.watch(wants);
             if !idle() {
                 return;
@@ -34,23 +34,27 @@ impl Waiters {
 
     fn watch<'a>(&'a self, wants: &'a [Want]) -> Watch<'a> {
         let signal = Arc::new(Notify::new());
-        let mut shards = self.0.lock();
+        let mut partitions = self.0.lock();
         for want in wants {
-            shards.entry(want.shard).or_default().push(signal.clone());
+            partitions.entry(want.shard).or_default().push(signal.clone());
         }
         Watch { waiters: self, wants, signal }
     }
 
-    /// Wakes the readers of one shard.
+    /// Wakes the readers of one partition.
     pub fn wake(&self, shard: ShardId) {
         let woken = self.0.lock().remove(&shard);
-        woken.into_iter().flatten().for_each(|signal| signal.notify_one());
+        for signal in woken.into_iter().flatten() {
+            signal.notify_one();
+        }
     }
 
     /// Wakes every reader.
     pub fn wake_all(&self) {
         let woken = std::mem::take(&mut *self.0.lock());
-        woken.into_values().flatten().for_each(|signal| signal.notify_one());
+        for signal in woken.into_values().flatten() {
+            signal.notify_one();
+        }
     }
 }
 
@@ -63,12 +67,12 @@ impl Watch<'_> {
 
 impl Drop for Watch<'_> {
     fn drop(&mut self) {
-        let mut shards = self.waiters.0.lock();
+        let mut partitions = self.waiters.0.lock();
         for want in self.wants {
-            if let Some(signals) = shards.get_mut(&want.shard) {
+            if let Some(signals) = partitions.get_mut(&want.shard) {
                 signals.retain(|signal| !Arc::ptr_eq(signal, &self.signal));
                 if signals.is_empty() {
-                    shards.remove(&want.shard);
+                    partitions.remove(&want.shard);
                 }
             }
         }
@@ -83,7 +87,7 @@ mod tests {
     use crate::Offset;
 
     #[test]
-    fn only_a_watched_shard_wakes_and_an_abandoned_wait_is_freed() {
+    fn only_a_watched_partition_wakes_and_an_abandoned_wait_is_freed() {
         let waiters = Waiters::default();
         let wants = [1, 2].map(|shard| Want::new(ShardId(shard), Offset(0), 0));
         for (woken, resolves) in [(2, true), (3, false)] {

@@ -15,9 +15,9 @@ pub enum Durability {
     /// It is in the page cache.
     #[default]
     Async,
-    /// It is synced to the disk.
+    /// It is fsynced to the disk.
     Sync,
-    /// It is on every in-sync follower or, with none, in the bucket.
+    /// It is on every follower in the ISR or, with none, in the bucket.
     Replica,
     /// It is in the bucket.
     Bucket,

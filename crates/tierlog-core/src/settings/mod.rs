@@ -29,7 +29,7 @@ const LARGEST_BATCH: &str = "33554432";
 
 /// The settings that a topic was given, each checked and in its plain form.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-pub struct TopicSettings(pub(crate) BTreeMap<String, String>);
+pub struct TopicSettings(BTreeMap<String, String>);
 
 impl TopicSettings {
     /// Checks names and values.
@@ -73,6 +73,16 @@ impl TopicSettings {
         Ok(())
     }
 
+    /// Settings as they were stored. They pass no check, for the reason given at [`set_stored`](Self::set_stored).
+    pub(crate) fn from_stored(pairs: Vec<(String, String)>) -> Self {
+        Self(pairs.into_iter().collect())
+    }
+
+    /// The settings as they are stored, in order of name.
+    pub(crate) fn to_stored(&self) -> Vec<(String, String)> {
+        self.0.clone().into_iter().collect()
+    }
+
     /// The value that was set under this name, or tierlog's own limit if that is lower.
     pub fn get(&self, name: &str) -> Option<&str> {
         self.0.get(name).map(|value| in_force(name, value))
@@ -90,8 +100,14 @@ impl TopicSettings {
 
     /// How long records are kept, given the broker's default. `None` is for ever.
     pub fn retention(&self, default: Option<Duration>) -> Option<Duration> {
-        let own = self.get("retention.ms").map(|ms| ms.parse().ok().map(Duration::from_millis));
-        own.unwrap_or(default).filter(|_| self.deletes())
+        if !self.deletes() {
+            return None;
+        }
+        match self.get("retention.ms") {
+            // -1 does not parse, and so means for ever.
+            Some(ms) => ms.parse().ok().map(Duration::from_millis),
+            None => default,
+        }
     }
 
     /// How many bytes each partition keeps. `None` is all.
@@ -115,7 +131,7 @@ impl TopicSettings {
         self.get("index.keys") != Some("false")
     }
 
-    /// A compacted topic keeps every record: there is no compaction, and retention is not its policy.
+    /// Whether retention applies. A topic that is only compacted keeps every record, as tierlog does not compact.
     fn deletes(&self) -> bool {
         self.get("cleanup.policy").is_none_or(|policy| policy.contains("delete"))
     }
@@ -208,7 +224,8 @@ fn plain_form(name: &str, value: &str) -> Result<String> {
         "retention.ms" | "retention.bytes" if unlimited => (Some("-1".to_owned()), ""),
         "retention.ms" => {
             let with_unit = || u64::try_from(text::parse_duration(value).ok()?.as_millis()).ok();
-            (value.parse().ok().or_else(with_unit).and_then(number), "milliseconds, a time such as 7d, or -1")
+            let millis = value.parse().ok().or_else(with_unit);
+            (millis.and_then(number), "milliseconds, a time such as 7d, or -1")
         }
         "retention.bytes" => (bytes().and_then(number), "bytes, a size such as 1GiB, or -1"),
         "max.message.bytes" => (bytes().and_then(number), "bytes, or a size such as 8MiB"),

@@ -13,10 +13,10 @@ pub use self::replies::{Bounds, Candidates, ShardDetails};
 pub use self::state::{Commit, Epochs, Groups, Handover, PartitionProducers, Producer, Producers, Sent};
 pub use self::topics::{Catalog, NewShards, Settings, Topic, TopicChange};
 use super::Frozen;
-use crate::{Offset, ProducerId, ShardId, Token};
+use crate::{Offset, PartitionId, ProducerId, Token};
 
 /// Types whose own serde form is as good as frozen: Rust's, and the ids, which are plain numbers.
-macro_rules! frozen_as_they_are {
+macro_rules! frozen_as_is {
     ($($type:ty),*) => {$(
         impl Frozen for $type {
             type V1 = Self;
@@ -32,7 +32,7 @@ macro_rules! frozen_as_they_are {
     )*};
 }
 
-frozen_as_they_are!((), u64, String, Range<Offset>, Offset, ProducerId, ShardId, Token);
+frozen_as_is!((), u64, String, Range<Offset>, Offset, ProducerId, PartitionId, Token);
 
 impl<T: Frozen> Frozen for Option<T> {
     type V1 = Option<T::V1>;
@@ -62,7 +62,8 @@ impl<A: Frozen, B: Frozen> Frozen for (A, B) {
     type V1 = (A::V1, B::V1);
 
     fn freeze(&self) -> Self::V1 {
-        (self.0.freeze(), self.1.freeze())
+        let (first, second) = self;
+        (first.freeze(), second.freeze())
     }
 
     fn thaw((first, second): Self::V1) -> Self {

@@ -1,4 +1,4 @@
-//! What one broker tells another of a shard.
+//! What one broker tells another of a partition.
 
 use std::ops::Range;
 

@@ -4,7 +4,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::format::Frozen;
 use crate::parts::{self, producers};
-use crate::{Epoch, Offset, ProducerId, ShardId};
+use crate::{Epoch, Offset, PartitionId, ProducerId};
 
 #[derive(Serialize, Deserialize)]
 pub struct Commit {
@@ -27,7 +27,7 @@ impl Frozen for crate::Commit {
 
 #[derive(Serialize, Deserialize)]
 pub struct Groups {
-    groups: Vec<(String, Vec<(ShardId, Commit)>)>,
+    groups: Vec<(String, Vec<(PartitionId, Commit)>)>,
     weight: u64,
 }
 
@@ -35,13 +35,14 @@ impl Frozen for parts::GroupOffsets {
     type V1 = Groups;
 
     fn freeze(&self) -> Groups {
-        let commits = |group| self.of(group).map(|(shard, commit)| (shard, commit.freeze())).collect();
+        let commits =
+            |group| self.of(group).map(|(partition, commit)| (partition, commit.freeze())).collect();
         let groups = self.groups.keys().map(|group| (group.clone(), commits(group))).collect();
         Groups { groups, weight: self.weight as u64 }
     }
 
     fn thaw(Groups { groups, weight }: Groups) -> Self {
-        let commits = |stored| Vec::<(ShardId, crate::Commit)>::thaw(stored).into_iter().collect();
+        let commits = |stored| Vec::<(PartitionId, crate::Commit)>::thaw(stored).into_iter().collect();
         let groups = groups.into_iter().map(|(group, stored)| (group, commits(stored))).collect();
         Self { groups, weight: weight as usize }
     }
@@ -64,7 +65,7 @@ impl Frozen for parts::EpochHistory {
 
 #[derive(Serialize, Deserialize)]
 pub struct Producers {
-    shards: Vec<(ShardId, PartitionProducers)>,
+    partitions: Vec<(PartitionId, PartitionProducers)>,
     count: u64,
     last_sweep_ms: i64,
 }
@@ -91,15 +92,20 @@ impl Frozen for parts::Producers {
 
     fn freeze(&self) -> Producers {
         Producers {
-            shards: self.shards.iter().map(|(shard, producers)| (*shard, producers.freeze())).collect(),
+            partitions: self
+                .partitions
+                .iter()
+                .map(|(partition, producers)| (*partition, producers.freeze()))
+                .collect(),
             count: self.count as u64,
             last_sweep_ms: self.last_sweep_ms,
         }
     }
 
-    fn thaw(Producers { shards, count, last_sweep_ms }: Producers) -> Self {
-        let shards = shards.into_iter().map(|(shard, stored)| (shard, Frozen::thaw(stored))).collect();
-        Self { shards, count: count as usize, last_sweep_ms }
+    fn thaw(Producers { partitions, count, last_sweep_ms }: Producers) -> Self {
+        let partitions =
+            partitions.into_iter().map(|(partition, stored)| (partition, Frozen::thaw(stored))).collect();
+        Self { partitions, count: count as usize, last_sweep_ms }
     }
 }
 

@@ -13,11 +13,11 @@ impl Frozen for TopicSettings {
     type V1 = Settings;
 
     fn freeze(&self) -> Settings {
-        self.0.clone().into_iter().collect()
+        self.to_stored()
     }
 
     fn thaw(stored: Settings) -> Self {
-        Self(stored.into_iter().collect())
+        Self::from_stored(stored)
     }
 }
 
@@ -137,7 +137,7 @@ pub struct Catalog {
     live: Vec<(TopicId, Topic)>,
     /// Each with the time of its deletion.
     deleted: Vec<(Topic, i64)>,
-    owners: Vec<(ShardId, TopicId)>,
+    topic_ids: Vec<(ShardId, TopicId)>,
     next_partition_id: ShardId,
 }
 
@@ -149,7 +149,7 @@ impl Frozen for parts::Catalog {
             by_name: self.by_name.clone().into_iter().collect(),
             live: self.live.iter().map(|(id, topic)| (*id, topic.freeze())).collect(),
             deleted: self.deleted.iter().map(|deleted| (deleted.topic.freeze(), deleted.at_ms)).collect(),
-            owners: self.owners.iter().map(|(shard, topic)| (*shard, *topic)).collect(),
+            topic_ids: self.topic_ids.iter().map(|(partition, topic)| (*partition, *topic)).collect(),
             next_partition_id: self.next_partition_id,
         }
     }
@@ -160,7 +160,7 @@ impl Frozen for parts::Catalog {
             by_name: stored.by_name.into_iter().collect(),
             live: stored.live.into_iter().map(|(id, topic)| (id, Frozen::thaw(topic))).collect(),
             deleted: stored.deleted.into_iter().map(deleted).collect(),
-            owners: stored.owners.into_iter().collect(),
+            topic_ids: stored.topic_ids.into_iter().collect(),
             next_partition_id: stored.next_partition_id,
         }
     }

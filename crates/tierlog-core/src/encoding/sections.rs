@@ -11,7 +11,6 @@ use bytes::{Buf, BufMut};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
-use crate::parts::envelope;
 use crate::{Result, err};
 
 const HEADER_BYTES: usize = 9;
@@ -25,7 +24,7 @@ pub type Tag = [u8; 4];
 pub enum Need {
     /// It refuses the whole value.
     MustUnderstand,
-    /// It passes over the section.
+    /// It skips the section.
     MaySkip,
 }
 
@@ -83,7 +82,7 @@ impl<'a> Sections<'a> {
     /// Takes a section that may be absent.
     pub fn optional<T: DeserializeOwned>(&mut self, tag: Tag) -> Result<Option<T>> {
         let Some(index) = self.unread.iter().position(|section| section.tag == tag) else { return Ok(None) };
-        let content = envelope::parse(self.unread.remove(index).content);
+        let content = super::parse(self.unread.remove(index).content);
         content.map(Some).map_err(|error| error.context(format_args!("its section {}", tag.escape_ascii())))
     }
 
@@ -141,7 +140,7 @@ mod tests {
     }
 
     #[test]
-    fn a_body_that_is_cut_anywhere_or_repeats_a_tag_is_damaged() {
+    fn a_body_that_is_truncated_anywhere_or_repeats_a_tag_is_damaged() {
         let body = with_another(*b"NEWS", Need::MaySkip);
         for length in 0..body.len() {
             assert_eq!(read(&body[..length]), Err(ErrorKind::Damaged), "{length}");

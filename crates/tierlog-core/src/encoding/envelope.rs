@@ -14,8 +14,9 @@ use bytes::{Buf, BufMut};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
-use crate::format::{Sectioned, Sections, SectionsBuilder};
-use crate::{Format, Result, err};
+pub use super::parse;
+use super::{Format, Sectioned, Sections, SectionsBuilder};
+use crate::{Result, err};
 
 /// The size of the header.
 pub const HEADER_BYTES: usize = 32;
@@ -25,15 +26,6 @@ const ZSTD_FLAG: u16 = 1;
 const COMPRESS_FROM_BYTES: usize = 1024;
 /// Far above what the [`limits`](crate::limits) allow any state to reach.
 const MAX_BODY_BYTES: u64 = 512 << 20;
-
-/// The value, in postcard's encoding, that fills `bytes`. A remainder could be fields that would be dropped unseen.
-pub fn parse<T: DeserializeOwned>(bytes: &[u8]) -> Result<T> {
-    match postcard::take_from_bytes(bytes) {
-        Ok((value, [])) => Ok(value),
-        Ok((_, rest)) => Err(err!(Damaged, "{} bytes follow its last field", rest.len())),
-        Err(error) => Err(err!(Damaged, "{error}")),
-    }
-}
 
 /// [`parse`], for the whole body of a file or object.
 pub fn parse_body<T: DeserializeOwned>(body: &[u8]) -> Result<T> {
@@ -110,12 +102,12 @@ impl Kind {
 
     /// A header of this version, and `body`, compressed if it is large.
     pub fn seal(self, version: Format, body: &[u8]) -> Vec<u8> {
-        let packed =
-            (body.len() >= COMPRESS_FROM_BYTES).then(|| zstd::bulk::compress(body, 1).ok()).flatten();
-        match packed {
-            Some(packed) => self.with_header(version, ZSTD_FLAG, &packed),
-            None => self.with_header(version, 0, body),
+        if body.len() >= COMPRESS_FROM_BYTES
+            && let Ok(compressed) = zstd::bulk::compress(body, 1)
+        {
+            return self.with_header(version, ZSTD_FLAG, &compressed);
         }
+        self.with_header(version, 0, body)
     }
 
     /// The version and the body of what [`seal`](Self::seal) made.
@@ -127,11 +119,11 @@ impl Kind {
         if flags & ZSTD_FLAG == 0 {
             return Ok((version, body.into()));
         }
-        let mut unpacked = Vec::new();
+        let mut decompressed = Vec::new();
         zstd::Decoder::with_buffer(body)
-            .and_then(|decoder| decoder.take(MAX_BODY_BYTES).read_to_end(&mut unpacked))
+            .and_then(|decoder| decoder.take(MAX_BODY_BYTES).read_to_end(&mut decompressed))
             .map_err(|error| err!(Damaged, "it does not decompress: {error}"))?;
-        Ok((version, unpacked.into()))
+        Ok((version, decompressed.into()))
     }
 
     fn with_header(self, version: Format, flags: u16, body: &[u8]) -> Vec<u8> {
@@ -194,7 +186,7 @@ mod tests {
     const KIND: Kind = Kind::new(*b"TEST");
 
     #[test]
-    fn every_flip_and_every_cut_is_damage() {
+    fn every_flipped_bit_and_every_truncation_is_damage() {
         for value in ["short".to_owned(), "long ".repeat(1000)] {
             let bytes = KIND.encode(&value);
             assert_eq!(KIND.decode::<String>(&bytes), Ok(value));
