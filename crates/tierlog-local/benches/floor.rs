@@ -18,15 +18,21 @@ fn main() -> Result<()> {
     ] {
         let mut rounds =
             (0..3).map(|_| round(records * size, batch * size, writers)).collect::<Result<Vec<_>>>()?;
-        rounds.sort_by(|one, other| one.0.total_cmp(&other.0));
-        let (cpu, seconds) = rounds[1];
+        rounds.sort_by(|one, other| one.cpu.total_cmp(&other.cpu));
+        let Round { cpu, seconds } = rounds[1];
         println!("| {name} | {:.2} µs; {:.0}/s |", cpu * 1e6 / records as f64, records as f64 / seconds);
     }
     Ok(())
 }
 
-/// Gives the server's CPU seconds, and the seconds that passed.
-fn round(bytes: usize, request_bytes: usize, writers: usize) -> Result<(f64, f64)> {
+#[derive(Clone, Copy)]
+struct Round {
+    /// The server's CPU time, in seconds.
+    cpu: f64,
+    seconds: f64,
+}
+
+fn round(bytes: usize, request_bytes: usize, writers: usize) -> Result<Round> {
     let file = tempfile::tempfile()?;
     let listener = TcpListener::bind("127.0.0.1:0")?;
     rustix::fs::fallocate(&file, rustix::fs::FallocateFlags::empty(), 0, bytes as u64)?;
@@ -44,13 +50,17 @@ fn round(bytes: usize, request_bytes: usize, writers: usize) -> Result<(f64, f64
         }
         servers.into_iter().map(|server| server.join().expect("a server does not panic")).sum::<Result<f64>>()
     })?;
-    Ok((cpu, began.elapsed().as_secs_f64()))
+    Ok(Round { cpu, seconds: began.elapsed().as_secs_f64() })
 }
 
 fn write(mut socket: TcpStream, requests: usize, request_bytes: usize) -> Result<()> {
     let request = vec![1; request_bytes];
     socket.set_nodelay(true)?;
-    (0..requests).try_for_each(|_| socket.write_all(&request).and_then(|()| socket.read_exact(&mut [0; 64])))
+    for _ in 0..requests {
+        socket.write_all(&request)?;
+        socket.read_exact(&mut [0; 64])?;
+    }
+    Ok(())
 }
 
 fn serve(mut socket: TcpStream, log: &mut [u8], request_bytes: usize) -> Result<f64> {

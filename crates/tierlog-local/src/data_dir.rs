@@ -3,7 +3,7 @@
 //! ```text
 //! identity               whose log this is           commitlog/<position>      the segments
 //! checkpoint             the state at a seal         consumequeue/<position>   their queues
-//! synced                 how far the log is synced   index/<position>          their indexes
+//! synced                 how far it is fsynced       index/<position>          their indexes
 //! lock                   held while it is open       spare/                    files not named yet
 //! set-aside/<time>/      segments out of use         cache/                    the segment cache
 //! groups                 a reader's own commits      logs/<n>/                 the same, for a cluster's log n > 0
@@ -32,10 +32,17 @@ pub(crate) const SPARE: &str = "spare";
 const SET_ASIDE: &str = "set-aside";
 const CACHE: &str = "cache";
 
-const IDENTITY: (&str, Kind) = ("identity", Kind::new(*b"DISK"));
-const CHECKPOINT: (&str, Kind) = ("checkpoint", Kind::new(*b"CKPT").up_to(Format::V2));
-const GROUPS: (&str, Kind) = ("groups", Kind::new(*b"GRPS"));
-const SYNCED: (&str, Kind) = ("synced", Kind::new(*b"SYNC"));
+/// One of the small files at the top of the directory.
+#[derive(Clone, Copy)]
+struct SmallFile {
+    name: &'static str,
+    kind: Kind,
+}
+
+const IDENTITY: SmallFile = SmallFile { name: "identity", kind: Kind::new(*b"DISK") };
+const CHECKPOINT: SmallFile = SmallFile { name: "checkpoint", kind: Kind::new(*b"CKPT").up_to(Format::V2) };
+const GROUPS: SmallFile = SmallFile { name: "groups", kind: Kind::new(*b"GRPS") };
+const SYNCED: SmallFile = SmallFile { name: "synced", kind: Kind::new(*b"SYNC") };
 
 /// Whose log a disk holds.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -49,7 +56,7 @@ pub struct Identity {
 }
 
 impl Identity {
-    /// That of a directory which has nothing that anyone relies on.
+    /// The identity of a directory that holds no log yet.
     pub fn blank(cluster: Token) -> Self {
         Self { cluster, epoch: Epoch(0), claims: Vec::new() }
     }
@@ -67,7 +74,7 @@ pub struct DataDir {
 impl DataDir {
     /// Opens a directory, creating it if need be.
     pub fn open(root: &Path, hook: Option<Arc<dyn DiskHook>>) -> Result<Arc<Self>> {
-        let disk = Disk(hook);
+        let disk = Disk::new(hook);
         let unusable =
             |error| err!(Config, "{error}; set storage.data_dir to a directory that can be written");
         disk.create_dir(root).map_err(unusable)?;
@@ -96,15 +103,16 @@ impl DataDir {
                 }
             }
         }
-        [COMMITLOG, QUEUE, INDEX, SPARE]
-            .into_iter()
-            .try_for_each(|name| dir.disk.create_dir(&root.join(name)))?;
+        for name in [COMMITLOG, QUEUE, INDEX, SPARE] {
+            dir.disk.create_dir(&root.join(name))?;
+        }
         Ok(Arc::new(dir))
     }
 
     /// Lets another process open it, although readers may still hold slices of its segments.
     pub fn unlock(&self) {
-        let _released_at_the_last_drop_otherwise = self.lock.unlock();
+        // If this fails, the lock is released at the last drop.
+        let _ = self.lock.unlock();
     }
 
     /// The directory.
@@ -146,14 +154,14 @@ impl DataDir {
 
     /// The last checkpoint.
     pub fn checkpoint<T: Sectioned>(&self) -> Result<Option<T>> {
-        let (name, kind) = CHECKPOINT;
+        let SmallFile { name, kind } = CHECKPOINT;
         self.load_with(name, |bytes| kind.decode_any(bytes).map(|(_, state)| state))
     }
 
     /// Durably replaces the checkpoint. Every segment before it must have been [closed](crate::Segment::close).
     /// `format` is at most the bucket's, so that a release which opens the bucket also opens the disk.
     pub fn save_checkpoint(&self, format: Format, state: &impl Sectioned) -> Result<()> {
-        let (name, kind) = CHECKPOINT;
+        let SmallFile { name, kind } = CHECKPOINT;
         self.disk.replace(&self.root.join(name), &kind.encode_in(format, state)).map(drop)
     }
 
@@ -172,37 +180,41 @@ impl DataDir {
         Ok(disk::list(&self.root.join(COMMITLOG))?.iter().filter_map(|path| position_in_name(path)).collect())
     }
 
-    /// A position up to which the log is known to have been synced, unless that record is missing or damaged.
+    /// A position up to which the log is known to have been fsynced, unless that record is missing or damaged.
     pub(crate) fn synced(&self) -> Result<Option<Position>> {
-        let bytes = self.disk.read(&self.root.join(SYNCED.0))?.unwrap_or_default();
-        Ok(SYNCED.1.unwrap(&bytes).ok().and_then(|(mut body, _)| body.try_get_u64_le().ok()).map(Position))
+        let bytes = self.disk.read(&self.root.join(SYNCED.name))?.unwrap_or_default();
+        let Ok((mut body, _)) = SYNCED.kind.unwrap(&bytes) else { return Ok(None) };
+        Ok(body.try_get_u64_le().ok().map(Position))
     }
 
-    /// Durably sets the synced position, which may then fall.
+    /// Durably sets the fsynced position. Unlike [`raise_synced`](Self::raise_synced), this may lower it.
     pub fn reset_synced(&self, position: Position) -> Result<()> {
-        let file = self.disk.replace(&self.root.join(SYNCED.0), &SYNCED.1.wrap(&position.0.to_le_bytes()))?;
+        let file =
+            self.disk.replace(&self.root.join(SYNCED.name), &SYNCED.kind.wrap(&position.0.to_le_bytes()))?;
         *self.synced.lock() = Some(file);
         Ok(())
     }
 
-    /// Raises the synced position after a sync. This is not itself synced: after a power cut it may be too
-    /// low, but never too high.
+    /// Raises the fsynced position. Call it only after the fsync: with too high a position, recovery would take a
+    /// torn tail for damage. This write is not fsynced, since every fsync would then cost two. So after a power
+    /// cut the position may be too low, and recovery then keeps the valid frames beyond it all the same.
     pub fn raise_synced(&self, position: Position) -> Result<()> {
         let file = self.synced.lock();
         let file = file.as_ref().expect("the synced position is reset at the start");
-        self.disk.write(&self.root.join(SYNCED.0), file, 0, &SYNCED.1.wrap(&position.0.to_le_bytes()))
+        self.disk.write(&self.root.join(SYNCED.name), file, 0, &SYNCED.kind.wrap(&position.0.to_le_bytes()))
     }
 
-    /// Notes that every frame is synced and that no more will be written, by removing the synced position: no tail
-    /// can be torn. The next [`reset_synced`](Self::reset_synced) takes the note back.
+    /// Notes that every frame is fsynced and that no more will be written, by removing the `synced` file. No tail can
+    /// be torn then, so recovery takes any bad frame for damage. The next [`reset_synced`](Self::reset_synced) ends
+    /// that.
     pub fn note_clean_stop(&self) -> Result<()> {
-        self.disk.remove(&self.root.join(SYNCED.0))?;
-        self.disk.sync_dir(&self.root)
+        self.disk.remove(&self.root.join(SYNCED.name))?;
+        self.disk.fsync_dir(&self.root)
     }
 
     /// Whether the last process to write here [noted a clean stop](Self::note_clean_stop).
     pub fn stopped_cleanly(&self) -> Result<bool> {
-        Ok(self.disk.read(&self.root.join(SYNCED.0))?.is_none())
+        Ok(self.disk.read(&self.root.join(SYNCED.name))?.is_none())
     }
 
     /// The directories of segments that were set aside.
@@ -212,27 +224,31 @@ impl DataDir {
 
     /// Durably moves a segment out of use, into a directory named by the time, and gives that directory.
     pub fn set_aside(&self, base: Position, now_ms: i64) -> Result<PathBuf> {
-        let (dir, path) = self.place_aside(base, now_ms)?;
+        let (dir, path) = self.set_aside_path(base, now_ms)?;
         self.disk.rename(&self.file(COMMITLOG, base), &path)?;
-        self.disk.sync_dir(&dir)?;
-        self.remove_segment(base).map(|()| dir)
+        self.disk.fsync_dir(&dir)?;
+        self.remove_segment(base)?;
+        Ok(dir)
     }
 
     /// A directory under `set-aside/`, and a free path in it for the segment at `base`.
-    pub(crate) fn place_aside(&self, base: Position, now_ms: i64) -> Result<(PathBuf, PathBuf)> {
+    pub(crate) fn set_aside_path(&self, base: Position, now_ms: i64) -> Result<(PathBuf, PathBuf)> {
         let name = format!("{:020}", base.0);
         let free = (now_ms..)
             .map(|ms| self.root.join(SET_ASIDE).join(ms.to_string()))
             .find(|dir| !dir.join(&name).exists());
         let dir = free.expect("some time is free");
-        self.disk.create_dir(&dir).map(|()| (dir.clone(), dir.join(name)))
+        self.disk.create_dir(&dir)?;
+        let path = dir.join(name);
+        Ok((dir, path))
     }
 
-    /// Durably removes a segment, with its queue and index.
+    /// Durably removes a segment, with its queue and index. Those go first, so that a crash cannot leave them
+    /// behind to describe whatever is next written at these positions.
     pub fn remove_segment(&self, base: Position) -> Result<()> {
         for kind in [QUEUE, INDEX, COMMITLOG] {
             self.disk.remove(&self.file(kind, base))?;
-            self.disk.sync_dir(&self.root.join(kind))?;
+            self.disk.fsync_dir(&self.root.join(kind))?;
         }
         Ok(())
     }
@@ -245,7 +261,7 @@ impl DataDir {
         self.root.join(SPARE).join(name)
     }
 
-    fn load<T: DeserializeOwned>(&self, (name, kind): (&str, Kind)) -> Result<Option<T>> {
+    fn load<T: DeserializeOwned>(&self, SmallFile { name, kind }: SmallFile) -> Result<Option<T>> {
         self.load_with(name, |bytes| kind.decode(bytes))
     }
 
@@ -255,7 +271,7 @@ impl DataDir {
         decoded.map_err(|error| error.context(format_args!("{path:?}")))
     }
 
-    fn save(&self, (name, kind): (&str, Kind), value: &impl Serialize) -> Result<()> {
+    fn save(&self, SmallFile { name, kind }: SmallFile, value: &impl Serialize) -> Result<()> {
         self.disk.replace(&self.root.join(name), &kind.encode(value)).map(drop)
     }
 }

@@ -14,24 +14,26 @@ use tierlog_core::{Error, ErrorKind, Result};
 pub enum DiskOp<'a> {
     /// A file is created with this many bytes of real blocks.
     Create(&'a Path, u64),
-    /// A file is written to or cut.
+    /// A file is written to or truncated.
     Write(&'a Path),
-    /// A file's content is made durable.
+    /// A file is fsynced.
     Sync(&'a Path, &'a File),
-    /// A directory's entries are made durable.
+    /// A directory is fsynced.
     SyncDir(&'a Path),
     /// A file is renamed or removed.
     Unlink(&'a Path),
 }
 
-/// A test's window on the disk.
+/// Lets a test watch each change to the disk, and make it fail.
 pub trait DiskHook: Debug + Send + Sync {
     /// Called before each change, which an error prevents.
     fn before(&self, op: DiskOp<'_>) -> io::Result<()>;
 }
 
 #[derive(Clone, Debug, Default)]
-pub(crate) struct Disk(pub(crate) Option<Arc<dyn DiskHook>>);
+pub(crate) struct Disk {
+    hook: Option<Arc<dyn DiskHook>>,
+}
 
 /// An error that names the file, and tells a full disk from other trouble.
 pub(crate) fn failure(doing: &str, path: &Path, error: io::Error) -> Error {
@@ -44,8 +46,13 @@ pub(crate) fn failure(doing: &str, path: &Path, error: io::Error) -> Error {
 }
 
 impl Disk {
+    pub(crate) fn new(hook: Option<Arc<dyn DiskHook>>) -> Self {
+        Self { hook }
+    }
+
     fn run<T>(&self, op: DiskOp<'_>, action: impl FnOnce() -> io::Result<T>) -> Result<T> {
-        let outcome = self.0.as_ref().map_or(Ok(()), |hook| hook.before(op)).and_then(|()| action());
+        let allowed = self.hook.as_ref().map_or(Ok(()), |hook| hook.before(op));
+        let outcome = allowed.and_then(|()| action());
         outcome.map_err(|error| match op {
             DiskOp::Create(path, _) => failure("create", path, error),
             DiskOp::Write(path) => failure("write", path, error),
@@ -54,15 +61,20 @@ impl Disk {
         })
     }
 
-    /// A new file of zeros. An old one of that name is unlinked, not cut, as it may still be mapped.
+    /// A new file of zeros. An old one of that name is unlinked, because truncating it would crash a reader that
+    /// still has it mapped.
     pub(crate) fn create(&self, path: &Path, bytes: u64) -> Result<File> {
         self.remove(path)?;
         let created = self.run(DiskOp::Create(path, bytes), || {
             let file = OpenOptions::new().read(true).write(true).create_new(true).open(path)?;
-            allocate(&file, bytes).map(|()| file)
+            allocate(&file, bytes)?;
+            Ok(file)
         });
-        // A failed allocation keeps the blocks that it did get.
-        created.inspect_err(|_| drop(self.remove(path)))
+        if created.is_err() {
+            // A failed allocation keeps the blocks that it did get, so they are given back.
+            let _ = self.remove(path);
+        }
+        created
     }
 
     pub(crate) fn open(&self, path: &Path) -> Result<File> {
@@ -82,7 +94,7 @@ impl Disk {
     }
 
     /// Runs a write that the caller makes itself.
-    pub(crate) fn writing(&self, path: &Path, write: impl FnOnce() -> io::Result<()>) -> Result<()> {
+    pub(crate) fn write_with(&self, path: &Path, write: impl FnOnce() -> io::Result<()>) -> Result<()> {
         self.run(DiskOp::Write(path), write)
     }
 
@@ -90,11 +102,11 @@ impl Disk {
         self.run(DiskOp::Write(path), || file.set_len(bytes))
     }
 
-    pub(crate) fn sync(&self, path: &Path, file: &File) -> Result<()> {
+    pub(crate) fn fsync(&self, path: &Path, file: &File) -> Result<()> {
         self.run(DiskOp::Sync(path, file), || file.sync_data())
     }
 
-    pub(crate) fn sync_dir(&self, dir: &Path) -> Result<()> {
+    pub(crate) fn fsync_dir(&self, dir: &Path) -> Result<()> {
         self.run(DiskOp::SyncDir(dir), || File::open(dir)?.sync_all())
     }
 
@@ -105,18 +117,18 @@ impl Disk {
         }
         self.create_dir(parent(dir))?;
         self.run(DiskOp::Create(dir, 0), || fs::create_dir_all(dir))?;
-        self.sync_dir(parent(dir))
+        self.fsync_dir(parent(dir))
     }
 
     pub(crate) fn rename(&self, from: &Path, to: &Path) -> Result<()> {
         self.run(DiskOp::Unlink(from), || fs::rename(from, to))
     }
 
-    /// Syncs a file, and then durably gives it its name: whoever finds the name finds the content.
+    /// Durably renames a file into place. It is fsynced first, or a power cut could leave the name without the content.
     pub(crate) fn publish(&self, draft: &Path, file: &File, path: &Path) -> Result<()> {
-        self.sync(draft, file)?;
+        self.fsync(draft, file)?;
         self.rename(draft, path)?;
-        self.sync_dir(parent(path))
+        self.fsync_dir(parent(path))
     }
 
     /// Replaces a small file, all at once and durably.
@@ -124,7 +136,8 @@ impl Disk {
         let draft = path.with_extension("new");
         let file = self.create(&draft, bytes.len() as u64)?;
         self.write(&draft, &file, 0, bytes)?;
-        self.publish(&draft, &file, path).map(|()| file)
+        self.publish(&draft, &file, path)?;
+        Ok(file)
     }
 
     /// Removes a file if it is there.

@@ -56,9 +56,9 @@ pub enum Event {
     Commits(String, Vec<(PartitionId, Option<Commit>)>),
     /// This many bytes that say nothing, so that positions have no holes.
     Filler(usize),
-    /// A partition is closed for good, to go on in that log.
+    /// A partition moves to that log, and takes no more writes in this one.
     Leave(PartitionId, LogId),
-    /// A partition goes on here, by the catalog entry of this number.
+    /// A partition has moved here, by the catalog entry of this number.
     Arrive(PartitionId, u64, Box<Handover>),
 }
 
@@ -230,7 +230,7 @@ impl<'a> Iterator for Frames<'a> {
     }
 }
 
-/// A frame that is ready to be written, but for its checksum. A batch's bulk is borrowed, not copied.
+/// A frame that is ready to be written, except for its checksum. A batch's bulk is borrowed, not copied.
 #[derive(Debug)]
 pub struct Draft<'a> {
     front: [u8; BATCH_OVERHEAD_BYTES + PLACE_BYTES],
@@ -243,7 +243,7 @@ pub struct Draft<'a> {
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct DraftBatch<'a> {
     pub(crate) partition: PartitionId,
-    /// Its header, which need not have its place yet.
+    /// Its header, which need not have its offset yet.
     pub(crate) batch: Batch<'a>,
     pub(crate) base_offset: Offset,
     pub(crate) times: TimeRange,
@@ -325,10 +325,10 @@ impl<'a> Draft<'a> {
         origin: Origin,
         kind_and_flags: [u8; 2],
         partition: PartitionId,
-        lead: &[&[u8]],
+        prefix: &[&[u8]],
         rest: std::borrow::Cow<'a, [u8]>,
     ) -> Self {
-        let front_bytes = HEADER_BYTES + lead.iter().map(|part| part.len()).sum::<usize>();
+        let front_bytes = HEADER_BYTES + prefix.iter().map(|part| part.len()).sum::<usize>();
         let mut front = [0; BATCH_OVERHEAD_BYTES + PLACE_BYTES];
         let mut out = &mut front[4..];
         out.put_u32_le((front_bytes + rest.len()) as u32);
@@ -337,14 +337,16 @@ impl<'a> Draft<'a> {
         out.put_u32_le(origin.epoch.0);
         out.put_u64_le(partition.0);
         out.put_i64_le(origin.broker_ms);
-        lead.iter().for_each(|part| out.put_slice(part));
+        for part in prefix {
+            out.put_slice(part);
+        }
         Self { front, front_bytes, rest, origin, batch: None }
     }
 }
 
 /// The first part starts with the checksum's own four bytes, which are left out.
 fn checksum(position: Position, parts: &[&[u8]]) -> u32 {
-    /// Short slices are summed by a slow method, so up to this much is gathered and summed at once.
+    /// `crc32fast` uses a slow method for short slices, so up to this much is copied together and summed at once.
     const GATHERED_BYTES: usize = 384;
     let position = position.0.to_le_bytes();
     let mut hasher = crc32fast::Hasher::new();
@@ -355,7 +357,8 @@ fn checksum(position: Position, parts: &[&[u8]]) -> u32 {
         gathered[used..][..head.len()].copy_from_slice(head);
         used += head.len();
         if !rest.is_empty() {
-            hasher.update(&gathered[..std::mem::take(&mut used)]);
+            hasher.update(&gathered[..used]);
+            used = 0;
             hasher.update(rest);
         }
     }

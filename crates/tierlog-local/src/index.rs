@@ -6,7 +6,7 @@
 //! entry    0 term u64     8 frame's place in the segment u32     12 the number of the entry before, in its slot
 //! ```
 //!
-//! The table's own number is how many slots there are, a power of two. A full segment of 1 GiB has 4 Mi slots
+//! The table's extra number is how many slots there are, a power of two. A full segment of 1 GiB has 4 Mi slots
 //! and 20 million entries, in 337 MB.
 
 use std::ops::Range;
@@ -17,7 +17,7 @@ use tierlog_core::parts::envelope::Kind;
 use tierlog_core::{Position, Result, err};
 
 use crate::disk::Disk;
-use crate::table::{Ending, Table};
+use crate::table::{FinalLayout, Table};
 
 const KIND: Kind = Kind::new(*b"INDX");
 const SLOT_BYTES: usize = 4;
@@ -72,7 +72,7 @@ impl Index {
         (self.table.body().len() - self.used_bytes()) / ENTRY_BYTES
     }
 
-    /// Whether the slots, which cannot be cut off as spare entries can, are mostly a waste of disk.
+    /// Whether the slots, which cannot be truncated as unused entries can, are mostly a waste of disk.
     pub(crate) fn is_sparse(&self) -> bool {
         self.slots > 1024 && self.count < self.slots / 4
     }
@@ -81,13 +81,14 @@ impl Index {
     pub(crate) fn insert(&mut self, place: u32, terms: &[Term]) {
         let mask = self.slots as usize - 1;
         let (slots, entries) = self.table.body_mut().split_at_mut(self.slots as usize * SLOT_BYTES);
-        let slots = slots.as_chunks_mut::<SLOT_BYTES>().0;
-        let entries = entries.as_chunks_mut::<ENTRY_BYTES>().0;
+        let (slots, _) = slots.as_chunks_mut::<SLOT_BYTES>();
+        let (entries, _) = entries.as_chunks_mut::<ENTRY_BYTES>();
         let before_frame = self.count;
         for term in terms {
             let slot = &mut slots[term.0 as usize & mask];
             let newest = u32::from_le_bytes(*slot);
-            if newest > before_frame && decode(&entries[newest as usize - 1]).0.term == *term {
+            // A term that this frame has just added is not added again.
+            if newest > before_frame && decode(&entries[newest as usize - 1]).posting.term == *term {
                 continue;
             }
             let entry = u128::from(term.0) | u128::from(place) << 64 | u128::from(newest) << 96;
@@ -98,14 +99,14 @@ impl Index {
     }
 
     pub(crate) fn finish(&self, disk: &Disk, path: &Path, span: Range<Position>) -> Result<Self> {
-        let ending =
-            Ending { kind: KIND, span, used_bytes: self.used_bytes(), trailer: &[], own: self.slots };
-        Ok(Self { table: self.table.finish(disk, path, ending)?, ..*self })
+        let layout =
+            FinalLayout { kind: KIND, span, used_bytes: self.used_bytes(), trailer: &[], extra: self.slots };
+        Ok(Self { table: self.table.finish(disk, path, layout)?, ..*self })
     }
 
     /// The places of the frames that have a term, in order, or `None` if it is too common to list.
     pub fn find(&self, term: Term) -> Option<Vec<u32>> {
-        let slots = self.table.body().as_chunks::<SLOT_BYTES>().0;
+        let (slots, _) = self.table.body().as_chunks::<SLOT_BYTES>();
         let mut number = u32::from_le_bytes(slots[term.0 as usize & (self.slots as usize - 1)]);
         let mut places = Vec::new();
         for _ in 0..MAX_CHAIN {
@@ -114,21 +115,26 @@ impl Index {
                 places.dedup();
                 return Some(places);
             };
-            let (posting, before) =
-                decode(self.entries().get(index as usize).filter(|_| places.len() < MAX_HITS)?);
-            places.extend((posting.term == term).then_some(posting.place));
-            number = before;
+            if places.len() >= MAX_HITS {
+                return None;
+            }
+            let Link { posting, previous } = decode(self.entries().get(index as usize)?);
+            if posting.term == term {
+                places.push(posting.place);
+            }
+            number = previous;
         }
         None
     }
 
     /// Every posting, in the order of their frames.
     pub fn postings(&self) -> impl Iterator<Item = Posting> {
-        self.entries().iter().map(|entry| decode(entry).0)
+        self.entries().iter().map(|entry| decode(entry).posting)
     }
 
     fn entries(&self) -> &[[u8; ENTRY_BYTES]] {
-        self.table.body()[self.slots as usize * SLOT_BYTES..self.used_bytes()].as_chunks().0
+        let (entries, _) = self.table.body()[self.slots as usize * SLOT_BYTES..self.used_bytes()].as_chunks();
+        entries
     }
 
     fn used_bytes(&self) -> usize {
@@ -136,7 +142,15 @@ impl Index {
     }
 }
 
-fn decode(entry: &[u8; ENTRY_BYTES]) -> (Posting, u32) {
+/// One entry in a slot's chain.
+struct Link {
+    posting: Posting,
+    /// The number of the entry before it, or 0.
+    previous: u32,
+}
+
+fn decode(entry: &[u8; ENTRY_BYTES]) -> Link {
     let entry = u128::from_le_bytes(*entry);
-    (Posting { term: Term(entry as u64), place: (entry >> 64) as u32 }, (entry >> 96) as u32)
+    let posting = Posting { term: Term(entry as u64), place: (entry >> 64) as u32 };
+    Link { posting, previous: (entry >> 96) as u32 }
 }

@@ -1,6 +1,6 @@
 //! Memory mappings, and so all of tierlog's `unsafe`.
 //!
-//! Every mapping rests on the data directory's lock: no other process changes or cuts its files.
+//! Every mapping rests on the data directory's lock: no other process changes or truncates its files.
 #![allow(unsafe_code)]
 
 use std::fs::File;
@@ -11,10 +11,10 @@ use std::sync::atomic::{AtomicUsize, Ordering};
 use bytes::Bytes;
 use memmap2::{MmapMut, MmapRaw};
 
-/// Maps a file for one leader, who lends it out as Rust's rules allow.
+/// Maps a file for a single owner, so that Rust's borrowing rules govern all access to it.
 pub(crate) fn exclusive(file: &File) -> io::Result<MmapMut> {
     // SAFETY: each queue or index file has one mapping in use, and is not otherwise written while that is
-    // borrowed. It is cut only down to the part that its leader still reads.
+    // borrowed. It is truncated only down to the part that its owner still reads.
     unsafe { MmapMut::map_mut(file) }
 }
 
@@ -49,8 +49,9 @@ impl Published {
     pub(crate) fn fault_ahead(&self, bytes: usize) {
         let start = self.len();
         let length = bytes.min(self.map.len() - self.len());
+        // If this fails, the pages are faulted in by the writes.
         #[cfg(target_os = "linux")]
-        let _faulted_in_later_otherwise = self.map.advise_range(memmap2::Advice::PopulateRead, start, length);
+        let _ = self.map.advise_range(memmap2::Advice::PopulateRead, start, length);
     }
 
     pub(crate) fn len(&self) -> usize {
@@ -59,17 +60,20 @@ impl Published {
 
     /// What is published now. The bytes keep the mapping alive, and so the file's disk space.
     pub(crate) fn bytes(self: &Arc<Self>) -> Bytes {
-        Bytes::from_owner(Prefix(self.clone(), self.len()))
+        Bytes::from_owner(Prefix { published: self.clone(), length: self.len() })
     }
 }
 
-struct Prefix(Arc<Published>, usize);
+struct Prefix {
+    published: Arc<Published>,
+    length: usize,
+}
 
 impl AsRef<[u8]> for Prefix {
     fn as_ref(&self) -> &[u8] {
         // SAFETY: the length was published, so it is within the mapping and the file, and the `Appender`
         // never writes below it. The mapping lives as long as `self`.
-        unsafe { std::slice::from_raw_parts(self.0.map.as_ptr(), self.1) }
+        unsafe { std::slice::from_raw_parts(self.published.map.as_ptr(), self.length) }
     }
 }
 

@@ -1,5 +1,5 @@
 //! The ConsumeQueue: for each partition, one fixed-width entry per batch. One file serves a whole segment, so
-//! files, mappings and syncs do not grow with partitions.
+//! files, mappings and fsyncs do not grow with partitions.
 //!
 //! ```text
 //! body     pages of entries, then the directory of every partition's pages in postcard's encoding
@@ -7,8 +7,8 @@
 //!          16 batch's size u32   20 min record time i64    28 max record time i64    36 broker time i64
 //! ```
 //!
-//! A partition's pages hold 2, 4, ... 256, 256, ... entries, so a quiet partition wastes little. The table's own number
-//! is how many entries the pages have room for.
+//! A partition's pages hold 2, 4, ... 256, 256, ... entries, so a quiet partition wastes little. The table's extra
+//! number is how many entries the pages have room for.
 
 use std::ops::Range;
 use std::path::Path;
@@ -20,7 +20,7 @@ use tierlog_core::parts::envelope::Kind;
 use tierlog_core::{Offset, PartitionId, PartitionMap, Position, Result, err};
 
 use crate::disk::Disk;
-use crate::table::{Ending, Table};
+use crate::table::{FinalLayout, Table};
 
 const KIND: Kind = Kind::new(*b"QUEU");
 const ENTRY_BYTES: usize = 44;
@@ -60,14 +60,28 @@ struct Pages {
     bytes: u64,
 }
 
-/// The page that a partition's entry is in, its place there, and that page's size.
-fn locate(index: u32) -> (usize, u32, u32) {
+/// Where one of a partition's entries is.
+#[derive(Debug, PartialEq, Eq)]
+struct Location {
+    page: usize,
+    index_in_page: u32,
+    /// How many entries that page holds.
+    page_size: u32,
+}
+
+fn locate(index: u32) -> Location {
+    // Counted from 2, each growing page starts at the power of two that is its size.
     let shifted = index + 2;
     if shifted < 2 * FULL_PAGE {
-        let size = 1 << shifted.ilog2();
-        return (shifted.ilog2() as usize - 1, shifted - size, size);
+        let page_size = 1 << shifted.ilog2();
+        return Location {
+            page: shifted.ilog2() as usize - 1,
+            index_in_page: shifted - page_size,
+            page_size,
+        };
     }
-    ((FULL_PAGE.ilog2() + shifted / FULL_PAGE - 2) as usize, shifted % FULL_PAGE, FULL_PAGE)
+    let page = (FULL_PAGE.ilog2() + shifted / FULL_PAGE - 2) as usize;
+    Location { page, index_in_page: shifted % FULL_PAGE, page_size: FULL_PAGE }
 }
 
 /// One segment's ConsumeQueue.
@@ -102,7 +116,7 @@ impl Queue {
         let within = |pages: &Pages| {
             let mut index = 0;
             let fit = pages.starts.iter().all(|start| {
-                let size = locate(index).2;
+                let size = locate(index).page_size;
                 index = index.saturating_add(size).min(allotted);
                 start.saturating_add(size) <= allotted
             });
@@ -127,17 +141,20 @@ impl Queue {
             times: TimeRange::EMPTY,
             bytes: 0,
         });
-        let (page, place, size) = locate(pages.count);
-        if place == 0 {
+        let Location { page, index_in_page, page_size } = locate(pages.count);
+        if index_in_page == 0 {
             pages.starts.push(self.allotted);
-            self.allotted += size;
+            self.allotted += page_size;
         }
-        let mut out = &mut self.table.body_mut()[(pages.starts[page] + place) as usize * ENTRY_BYTES..];
+        let mut out =
+            &mut self.table.body_mut()[(pages.starts[page] + index_in_page) as usize * ENTRY_BYTES..];
         out.put_u64_le(entry.base_offset.0);
-        [entry.span, entry.place, entry.size].into_iter().for_each(|field| out.put_u32_le(field));
-        [entry.times.min_ms, entry.times.max_ms, entry.broker_ms]
-            .into_iter()
-            .for_each(|ms| out.put_i64_le(ms));
+        out.put_u32_le(entry.span);
+        out.put_u32_le(entry.place);
+        out.put_u32_le(entry.size);
+        out.put_i64_le(entry.times.min_ms);
+        out.put_i64_le(entry.times.max_ms);
+        out.put_i64_le(entry.broker_ms);
         pages.count += 1;
         pages.offsets.end = entry.offsets().end;
         pages.times = pages.times.join(entry.times);
@@ -150,7 +167,7 @@ impl Queue {
         let table = self.table.finish(
             disk,
             path,
-            Ending { kind: KIND, span, used_bytes, trailer, own: self.allotted },
+            FinalLayout { kind: KIND, span, used_bytes, trailer, extra: self.allotted },
         )?;
         Ok(Self { table, partitions: self.partitions.clone(), allotted: self.allotted })
     }
@@ -192,14 +209,19 @@ impl<'a> PartitionQueue<'a> {
         let mut high = self.pages.count;
         while low < high {
             let middle = low.midpoint(high);
-            if self.entry(middle).offsets().end <= offset { low = middle + 1 } else { high = middle }
+            if self.entry(middle).offsets().end <= offset {
+                low = middle + 1;
+            } else {
+                high = middle;
+            }
         }
         (low..self.pages.count).map(move |index| self.entry(index))
     }
 
     fn entry(self, index: u32) -> Entry {
-        let (page, place, _) = locate(index);
-        let mut bytes = &self.body[(self.pages.starts[page] + place) as usize * ENTRY_BYTES..][..ENTRY_BYTES];
+        let Location { page, index_in_page, .. } = locate(index);
+        let mut bytes =
+            &self.body[(self.pages.starts[page] + index_in_page) as usize * ENTRY_BYTES..][..ENTRY_BYTES];
         Entry {
             base_offset: Offset(bytes.get_u64_le()),
             span: bytes.get_u32_le(),
@@ -219,10 +241,10 @@ mod tests {
         let mut place = 0;
         let mut size = 2;
         for index in 0..5000 {
-            assert_eq!(super::locate(index), (page, place, size));
+            assert_eq!(super::locate(index), super::Location { page, index_in_page: place, page_size: size });
             place += 1;
             if place == size {
-                page = page + 1;
+                page += 1;
                 place = 0;
                 size = (size * 2).min(256);
             }

@@ -1,11 +1,16 @@
 //! Finding the log's end after a stop of any kind.
 //!
 //! Segments before the checkpoint were closed, and are taken as they are: their frames are checked when they
-//! are read. The others are scanned. An invalid frame at or beyond the synced position is a torn tail, and the
-//! file is cut there. One before it is damage, which is reported and never skipped.
+//! are read. The others are scanned.
+//!
+//! A power cut can leave any part of what was written after the last fsync. So an invalid frame at or beyond the
+//! fsynced position is a torn tail, and the log is truncated there. An invalid frame before that position was durable
+//! once, and may have been acknowledged. Truncating there would silently lose every record after it, so it is reported
+//! as damage.
 
 use std::fmt;
 use std::fs::File;
+use std::ops::Range;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
@@ -46,7 +51,7 @@ impl fmt::Display for Damage {
 
 impl DataDir {
     /// Recovers the log, given the position of its checkpoint, and the one before which segments may have been
-    /// evicted. After damage is mended it can be called again.
+    /// evicted. After damage is repaired it can be called again.
     pub fn recover(
         self: &Arc<Self>,
         checkpoint: Position,
@@ -54,16 +59,16 @@ impl DataDir {
     ) -> Result<Result<Recovered, Damage>> {
         self.adopt_spare()?;
         let bases = self.bases()?;
-        // With no record of what was synced, nothing may be taken for a torn tail.
-        let recorded = self.synced()?;
-        let synced = recorded.unwrap_or_default().max(checkpoint);
+        // Without a readable `synced` file, any frame may have been durable, so nothing may be taken for a torn tail.
+        let recorded_fsync = self.synced()?;
+        let synced = recorded_fsync.unwrap_or_default().max(checkpoint);
 
         let mut segments = Vec::new();
         let mut end = checkpoint;
         for (index, &base) in bases.iter().enumerate() {
             let path = self.file(COMMITLOG, base);
             let damage = |position| Ok(Err(Damage { path: path.clone(), base, position }));
-            if recorded.is_some() && base > end.max(synced).max(evicted) {
+            if recorded_fsync.is_some() && base > end.max(synced).max(evicted) {
                 tracing::warn!("removing {path:?}, which follows a torn tail");
                 self.remove_segment(base)?;
                 continue;
@@ -76,20 +81,29 @@ impl DataDir {
                 let bytes = segment.frames();
                 let valid_end = segment.sound_end();
                 let rest = &bytes[(valid_end - base) as usize..];
-                let complete = rest.is_empty() || bases.get(index + 1) == Some(&valid_end);
-                if !complete
-                    && (valid_end < synced || (recorded.is_none() && rest.iter().any(|byte| *byte != 0)))
-                {
-                    return damage(valid_end);
+                let is_complete = rest.is_empty() || bases.get(index + 1) == Some(&valid_end);
+                if !is_complete {
+                    if valid_end < synced {
+                        return damage(valid_end);
+                    }
+                    // Zeros are only room that was allocated and never written.
+                    if recorded_fsync.is_none() && rest.iter().any(|byte| *byte != 0) {
+                        return damage(valid_end);
+                    }
                 }
-                let unsynced = (synced.clamp(base, valid_end) - base) as usize..(valid_end - base) as usize;
-                self.settle(&path, &bytes, unsynced)?;
+                let unsynced_start = (synced.clamp(base, valid_end) - base) as usize;
+                let unsynced = unsynced_start..(valid_end - base) as usize;
+                self.rewrite_and_truncate(&path, &bytes, unsynced)?;
                 segment = Segment::closed(self, base)?;
                 end = valid_end;
             }
-            if segment.end() > base { segments.push(segment) } else { self.remove_segment(base)? }
+            if segment.end() > base {
+                segments.push(segment);
+            } else {
+                self.remove_segment(base)?;
+            }
         }
-        self.remove_strays(&segments)?;
+        self.remove_orphans(&segments)?;
         Ok(Ok(Recovered { segments, synced }))
     }
 
@@ -99,19 +113,24 @@ impl DataDir {
         self.bases()?.into_iter().try_for_each(|base| self.remove_segment(base))
     }
 
-    /// Durably cuts a scanned segment after `unsynced`, the valid frames that may not be on the disk yet. They
-    /// are written again first, because after a failed sync the kernel counts them as clean.
-    fn settle(&self, path: &Path, frames: &[u8], unsynced: std::ops::Range<usize>) -> Result<()> {
+    /// Durably truncates a scanned segment after `unsynced`, the valid frames that may not be on the disk yet.
+    ///
+    /// After a failed fsync, Linux marks the pages clean although they were never written. They still read back from
+    /// the page cache, and a new fsync would succeed without writing them, so the next power cut would lose frames
+    /// that count as durable. Writing the frames again makes their pages dirty.
+    fn rewrite_and_truncate(&self, path: &Path, frames: &[u8], unsynced: Range<usize>) -> Result<()> {
+        const PIECE_BYTES: usize = 1 << 20;
         let file = self.disk.open(path)?;
-        for at in unsynced.clone().step_by(1 << 20) {
-            let piece = frames[at..unsynced.end.min(at + (1 << 20))].to_vec();
+        for at in unsynced.clone().step_by(PIECE_BYTES) {
+            let piece = frames[at..unsynced.end.min(at + PIECE_BYTES)].to_vec();
             self.disk.write(path, &file, (HEADER_BYTES + at) as u64, &piece)?;
         }
         self.disk.truncate(path, &file, (HEADER_BYTES + unsynced.end) as u64)?;
-        self.disk.sync(path, &file)
+        self.disk.fsync(path, &file)
     }
 
-    /// Names a spare that became active but was never synced, and removes any other.
+    /// Renames into place a spare that became the active segment but was never fsynced, and removes any other. After a
+    /// crash of the process, it holds records that were acknowledged at `async`.
     fn adopt_spare(&self) -> Result<()> {
         let spare = self.spare(COMMITLOG);
         if let Some(base) = base_of_spare(&spare)?
@@ -120,17 +139,20 @@ impl DataDir {
             self.disk.publish(&spare, &self.disk.open(&spare)?, &self.file(COMMITLOG, base))?;
         }
         let dir = self.path().join(SPARE);
-        disk::list(&dir)?.iter().try_for_each(|path| self.disk.remove(path))?;
-        self.disk.sync_dir(&dir)?;
-        self.disk.sync_dir(&self.path().join(COMMITLOG))
+        for path in disk::list(&dir)? {
+            self.disk.remove(&path)?;
+        }
+        self.disk.fsync_dir(&dir)?;
+        self.disk.fsync_dir(&self.path().join(COMMITLOG))
     }
 
-    /// Removes the queues and indexes that no segment owns.
-    fn remove_strays(&self, segments: &[Arc<Segment>]) -> Result<()> {
+    /// Removes the queues and indexes whose segment is gone.
+    fn remove_orphans(&self, segments: &[Arc<Segment>]) -> Result<()> {
         for kind in [QUEUE, INDEX] {
             for path in disk::list(&self.path().join(kind))? {
-                let owned = |base| segments.binary_search_by_key(&base, |segment| segment.base()).is_ok();
-                if position_in_name(&path).is_some_and(|base| !owned(base)) {
+                let has_segment =
+                    |base| segments.binary_search_by_key(&base, |segment| segment.base()).is_ok();
+                if position_in_name(&path).is_some_and(|base| !has_segment(base)) {
                     self.disk.remove(&path)?;
                 }
             }
@@ -161,7 +183,9 @@ pub fn readable_frames(
     dir: &Path,
     mut found: impl FnMut(Frame<'_>, &Bytes) -> Result<()>,
 ) -> Result<Vec<Damage>> {
-    let log_dir = Some(dir.join(COMMITLOG)).filter(|inner| inner.is_dir()).unwrap_or_else(|| dir.to_owned());
+    // A directory under `set-aside/` holds its segments directly.
+    let commitlog = dir.join(COMMITLOG);
+    let log_dir = if commitlog.is_dir() { commitlog } else { dir.to_owned() };
     let mut files: Vec<_> =
         disk::list(&log_dir)?.into_iter().filter_map(|path| Some((position_in_name(&path)?, path))).collect();
     let spare = dir.join(SPARE).join(COMMITLOG);
@@ -181,6 +205,7 @@ pub fn readable_frames(
         let mut in_damage = false;
         while at < used {
             let position = base + (at - HEADER_BYTES) as u64;
+            // The cheap checks come first, since in damage this runs at every byte.
             let plausible = Frame::trusted(&bytes[at..], position).filter(|frame| frame.content().is_ok());
             let frame = plausible.and_then(|_| Frame::checked(&bytes[at..], position));
             match frame {
@@ -188,7 +213,7 @@ pub fn readable_frames(
                 None if !in_damage => damage.push(Damage { path: path.clone(), base, position }),
                 None => {}
             }
-            at = at + frame.map_or(1, |frame| (frame.end() - position) as usize);
+            at += frame.map_or(1, |frame| (frame.end() - position) as usize);
             in_damage = frame.is_none();
         }
     }

@@ -50,7 +50,8 @@ impl Restoring {
             let payload = size
                 .checked_sub(frame::HEADER_BYTES)
                 .ok_or_else(|| err!(Damaged, "no frame fits between positions {} and {until}", self.end()))?;
-            self.append(&Draft::event(origin, &Event::Filler(payload)).at(self.end()).concat())?;
+            let mut filler = Draft::event(origin, &Event::Filler(payload));
+            self.append(&filler.at(self.end()).concat())?;
         }
         Ok(())
     }
@@ -66,28 +67,32 @@ impl Restoring {
 
 impl Drop for Restoring {
     fn drop(&mut self) {
-        let _removed_at_the_next_start_otherwise = self.dir.disk.remove(&self.draft);
+        // If this fails, the next start removes it.
+        let _ = self.dir.disk.remove(&self.draft);
     }
 }
 
 impl DataDir {
     /// Durably sets a segment's frames from `at` on aside, and gives the rest as a segment, and the directory.
-    /// Both parts are copied: cutting the file would take it from under whoever still reads it.
+    /// Both parts are copied, because truncating the file would crash a reader that still has it mapped. The part
+    /// that is set aside is made durable first, so that a crash in between loses no frame.
     pub fn split(
         self: &Arc<Self>,
         segment: &Segment,
         at: Position,
         now_ms: i64,
     ) -> Result<(Arc<Segment>, PathBuf)> {
-        let copy = |positions: Range<Position>| {
+        let copy = |positions: Range<Position>| -> Result<Restoring> {
             let mut part = Restoring::begin(self, positions.start)?;
-            part.append(&segment.frames_in(positions)).map(|()| part)
+            part.append(&segment.frames_in(positions))?;
+            Ok(part)
         };
         let surplus = copy(at..segment.end())?;
-        let (dir, path) = self.place_aside(at, now_ms)?;
+        let (dir, path) = self.set_aside_path(at, now_ms)?;
         self.disk.publish(&surplus.draft, &surplus.file, &path)?;
         drop(surplus);
-        Ok((copy(segment.base()..at)?.finish()?, dir))
+        let kept = copy(segment.base()..at)?.finish()?;
+        Ok((kept, dir))
     }
 
     /// Before recovery, durably writes good frames over damaged ones, and the segment's header too.
@@ -96,6 +101,6 @@ impl DataDir {
         let file = self.disk.open(&path)?;
         self.disk.write(&path, &file, 0, &segment::header(base))?;
         self.disk.write(&path, &file, HEADER_BYTES as u64 + (position - base), frames)?;
-        self.disk.sync(&path, &file)
+        self.disk.fsync(&path, &file)
     }
 }

@@ -3,7 +3,7 @@
 //!
 //! ```text
 //! 0 envelope: the segment's first position u64, its end u64, the body's length u64, the body's CRC-32 u32,
-//!             and one u32 for the kind's own use          64 body
+//!             and an extra u32, which each kind defines  64 body
 //! ```
 //!
 //! Until the segment is sealed the header is zeros, so after a crash the file counts as missing.
@@ -36,15 +36,15 @@ impl Table {
         Ok(Self { map, file: Some(file) })
     }
 
-    /// Opens and checks a finished table of the segment at `span`, and gives the kind's own number.
+    /// Opens and checks a finished table of the segment at `span`, and gives its extra number.
     pub(crate) fn open(disk: &Disk, path: &Path, kind: Kind, span: &Range<Position>) -> Result<(Self, u32)> {
         let map = mapping::exclusive(&disk.open(path)?).map_err(|error| failure("map", path, error))?;
         let (header, body) = kind.unwrap(&map)?;
-        let own = header.get(28..).and_then(|mut own| own.try_get_u32_le().ok()).unwrap_or_default();
-        if header != describe(span, body, own) {
+        let extra = header.get(28..).and_then(|mut extra| extra.try_get_u32_le().ok()).unwrap_or_default();
+        if header != header_body(span, body, extra) {
             return Err(err!(Damaged, "it fails its checksum, or belongs to another segment"));
         }
-        Ok((Self { map, file: None }, own))
+        Ok((Self { map, file: None }, extra))
     }
 
     pub(crate) fn is_finished(&self) -> bool {
@@ -61,36 +61,37 @@ impl Table {
 
     /// Durably ends the file after `used_bytes` of the body and then `trailer`. Nothing beyond `used_bytes` may
     /// be read afterwards. Gives the finished table, to put in this one's place.
-    pub(crate) fn finish(&self, disk: &Disk, path: &Path, ending: Ending<'_>) -> Result<Self> {
+    pub(crate) fn finish(&self, disk: &Disk, path: &Path, layout: FinalLayout<'_>) -> Result<Self> {
         let file = self.file.as_ref().expect("a table is finished once");
-        let end = HEADER_BYTES + ending.used_bytes;
-        // Cutting first frees the room that the trailer needs.
+        let end = HEADER_BYTES + layout.used_bytes;
+        // Truncating first frees the room that the trailer needs.
         disk.truncate(path, file, end as u64)?;
-        disk.write(path, file, end as u64, ending.trailer)?;
+        disk.write(path, file, end as u64, layout.trailer)?;
         let map = mapping::exclusive(file).map_err(|error| failure("map", path, error))?;
-        let header = ending.kind.wrap(&describe(&ending.span, &map[HEADER_BYTES..], ending.own));
+        let header = layout.kind.wrap(&header_body(&layout.span, &map[HEADER_BYTES..], layout.extra));
         disk.write(path, file, 0, &header)?;
-        // Even for want of room, a failed sync may have dropped pages.
-        disk.sync(path, file).map_err(|error| err!(Unavailable, "{error}"))?;
+        // A failed fsync may have dropped pages, even if the cause was a full disk. Reporting it as `Full` would have
+        // the caller keep using this table, so it is always `Unavailable`.
+        disk.fsync(path, file).map_err(|error| err!(Unavailable, "{error}"))?;
         Ok(Self { map, file: None })
     }
 }
 
-/// How a table ends.
-pub(crate) struct Ending<'a> {
+/// What a table needs in order to be finished.
+pub(crate) struct FinalLayout<'a> {
     pub(crate) kind: Kind,
     pub(crate) span: Range<Position>,
     pub(crate) used_bytes: usize,
     pub(crate) trailer: &'a [u8],
-    pub(crate) own: u32,
+    pub(crate) extra: u32,
 }
 
-fn describe(span: &Range<Position>, body: &[u8], own: u32) -> Vec<u8> {
+fn header_body(span: &Range<Position>, body: &[u8], extra: u32) -> Vec<u8> {
     let mut header = Vec::new();
     header.put_u64_le(span.start.0);
     header.put_u64_le(span.end.0);
     header.put_u64_le(body.len() as u64);
     header.put_u32_le(crc32fast::hash(body));
-    header.put_u32_le(own);
+    header.put_u32_le(extra);
     header
 }

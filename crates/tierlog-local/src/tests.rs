@@ -1,3 +1,5 @@
+//! Recovery, and the files that are derived from a segment, on a real file system.
+
 use std::fs;
 use std::sync::Arc;
 
@@ -7,7 +9,7 @@ use tierlog_core::{Commit, Epoch, ErrorKind, Offset, PartitionId, Position, Reco
 
 use crate::frame::{Draft, Event, Origin};
 use crate::segment::HEADER_BYTES;
-use crate::*;
+use crate::{Damage, DataDir, Entry, Identity, Index, Segment, Spare, Writer, readable_frames};
 
 const SEGMENT_BYTES: u64 = 1 << 20;
 const ORIGIN: Origin = Origin { epoch: Epoch(1), broker_ms: 1000 };
@@ -59,7 +61,7 @@ fn flip(path: &std::path::Path, at: usize) {
 }
 
 #[test]
-fn a_log_cut_at_any_byte_keeps_exactly_its_whole_frames() {
+fn a_log_truncated_at_any_byte_keeps_exactly_its_whole_frames() {
     let temp = scratch();
     let (dir, mut writer) = start(&temp);
     let mut ends = vec![START];
@@ -74,18 +76,18 @@ fn a_log_cut_at_any_byte_keeps_exactly_its_whole_frames() {
     let whole = fs::read(writer.segment().path()).unwrap();
     drop(writer);
 
-    for cut in HEADER_BYTES..=whole.len() {
+    for kept_bytes in HEADER_BYTES..=whole.len() {
         // A torn file is either short, or has garbage where pages were not written.
         for padding in [0, 4096] {
-            fs::write(&path, [&whole[..cut], &vec![0xa5; padding]].concat()).unwrap();
-            let expected = ends.iter().rfind(|end| end.0 as usize + HEADER_BYTES <= cut).unwrap();
-            assert_eq!(recovered_end(&dir), Ok(*expected), "cut at {cut}");
+            fs::write(&path, [&whole[..kept_bytes], &vec![0xa5; padding]].concat()).unwrap();
+            let expected = ends.iter().rfind(|end| end.0 as usize + HEADER_BYTES <= kept_bytes).unwrap();
+            assert_eq!(recovered_end(&dir), Ok(*expected), "truncated to {kept_bytes}");
         }
     }
 }
 
 #[test]
-fn damage_is_cut_off_only_beyond_the_synced_position() {
+fn damage_is_truncated_only_beyond_the_fsynced_position() {
     for (synced_frames, expected_ok) in [(2, true), (3, false)] {
         let temp = scratch();
         let (dir, mut writer) = start(&temp);
@@ -96,14 +98,14 @@ fn damage_is_cut_off_only_beyond_the_synced_position() {
         drop(writer);
         flip(&path, HEADER_BYTES + ends[1].0 as usize + 50);
         assert_eq!(recovered_end(&dir), if expected_ok { Ok(ends[1]) } else { Err(ends[1]) });
-        // The good frames after a cut are gone from the file, so they can never be taken for part of the log.
+        // The good frames after a truncation are gone from the file, so they can never be taken for part of the log.
         let length = if expected_ok { HEADER_BYTES as u64 + ends[1].0 } else { SEGMENT_BYTES };
         assert_eq!(fs::metadata(&path).unwrap().len(), length);
     }
 }
 
 #[test]
-fn with_no_record_of_the_synced_position_nothing_is_cut() {
+fn with_no_record_of_the_fsynced_position_nothing_is_truncated() {
     let temp = scratch();
     let (dir, mut writer) = start(&temp);
     let ends: Vec<_> = (0..3).filter_map(|n| write(&mut writer, n)).collect();
@@ -145,19 +147,23 @@ fn a_queue_and_an_index_come_back_the_same_whether_kept_damaged_or_missing() {
     let queue = entries(&segment);
     let postings = segment.index().unwrap().postings().collect::<Vec<_>>();
     assert_eq!(queue.iter().map(|(_, entries)| entries.len() as u64).sum::<u64>(), count);
-    segment.close().and_then(|()| segment.finish()).unwrap();
+    segment.close().unwrap();
+    segment.finish().unwrap();
     let end = segment.end();
     drop(segment);
 
     let harms: [fn(&std::path::Path); 3] =
         [|_| {}, |path| flip(path, 200), |path| fs::remove_file(path).unwrap()];
     for harm in harms {
-        ["consumequeue", "index"].into_iter().for_each(|kind| harm(&dir.file(kind, START)));
+        for kind in ["consumequeue", "index"] {
+            harm(&dir.file(kind, START));
+        }
         let segment = dir.recover(end, START).unwrap().unwrap().segments.remove(0);
         assert_eq!(entries(&segment), queue);
         let index = segment.index().unwrap();
         assert_eq!(index.postings().collect::<Vec<_>>(), postings);
-        assert_eq!(index.find(Term::key(b"key-4")), Some(vec![queue[1].1[1].place]));
+        let (_, of_partition_1) = &queue[1];
+        assert_eq!(index.find(Term::key(b"key-4")), Some(vec![of_partition_1[1].place]));
         assert_eq!(index.find(Term::key(b"absent")), Some(vec![]));
         assert_eq!(index.find(Term::tag(b"common")).unwrap().len() as u64, count);
     }
@@ -168,7 +174,8 @@ fn a_nearly_empty_segment_gives_its_room_back() {
     let temp = scratch();
     let (dir, mut writer) = start(&temp);
     write(&mut writer, 0);
-    writer.segment().close().and_then(|()| writer.segment().finish()).unwrap();
+    writer.segment().close().unwrap();
+    writer.segment().finish().unwrap();
     for kind in ["commitlog", "consumequeue", "index"] {
         assert!(fs::metadata(dir.file(kind, START)).unwrap().len() < 512, "{kind}");
     }

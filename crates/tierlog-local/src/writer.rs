@@ -14,10 +14,10 @@ use crate::{Entry, Index, Queue};
 
 /// From this size a system call is cheaper than the page faults of storing through the mapping.
 const LARGE_FRAME_BYTES: usize = 64 << 10;
-/// A store through the mapping dirties a whole large folio, up to 2 MiB for the next sync to write, where a
-/// system call dirties only its own blocks. So this many frames after each sync go by system call: that is all
-/// of them for a trickle or a group commit, and next to none in a flood.
-const DIRECT_FRAMES_PER_SYNC: u32 = 256;
+/// A store through the mapping dirties a whole large folio, up to 2 MiB for the next fsync to write, where a
+/// system call dirties only its own blocks. So this many frames after each fsync go by system call: that is all
+/// of them under a light load or a group commit, and next to none under a heavy load.
+const DIRECT_FRAMES_PER_FSYNC: u32 = 256;
 
 /// The files of a segment to come. Only one can exist at a time.
 #[derive(Debug)]
@@ -39,11 +39,14 @@ impl Spare {
             let log = Appender::new(file.clone()).map_err(|error| failure("map", &path, error))?;
             let queue = Queue::create(disk, &dir.spare(QUEUE), Queue::capacity_for(segment_bytes))?;
             let index = Index::create(disk, &dir.spare(INDEX), Index::capacity_for(segment_bytes))?;
-            disk.sync_dir(&dir.path().join(SPARE))?;
+            disk.fsync_dir(&dir.path().join(SPARE))?;
             Ok(Self { dir: dir.clone(), file, log, queue, index })
         };
         prepare().inspect_err(|_| {
-            [COMMITLOG, QUEUE, INDEX].into_iter().for_each(|kind| drop(disk.remove(&dir.spare(kind))))
+            // Gives back the room of the files that were made. The next start removes any that stay.
+            for kind in [COMMITLOG, QUEUE, INDEX] {
+                let _ = disk.remove(&dir.spare(kind));
+            }
         })
     }
 
@@ -62,7 +65,7 @@ impl Spare {
         Index::capacity_for(segment_bytes) as usize
     }
 
-    /// Makes it the active segment, starting at `base`. Its files get their names at its first sync.
+    /// Makes it the active segment, starting at `base`. Its files get their names at its first fsync.
     pub fn activate(mut self, base: Position) -> Writer {
         self.log.store(&[&segment::header(base)]);
         let segment = Segment::active(
@@ -70,13 +73,14 @@ impl Spare {
             base,
             self.log.published().clone(),
             self.file,
-            (self.queue, self.index),
+            self.queue,
+            self.index,
         );
         Writer {
             dir: self.dir,
             segment: Arc::new(segment),
             log: self.log,
-            direct_frames: DIRECT_FRAMES_PER_SYNC,
+            direct_frames: DIRECT_FRAMES_PER_FSYNC,
         }
     }
 }
@@ -96,9 +100,9 @@ impl Writer {
         &self.segment
     }
 
-    /// Notes that a sync has begun.
+    /// Notes that an fsync has begun.
     pub fn sync_began(&mut self) {
-        self.direct_frames = DIRECT_FRAMES_PER_SYNC;
+        self.direct_frames = DIRECT_FRAMES_PER_FSYNC;
     }
 
     /// Appends a frame, with its queue entry and its postings. Gives false if one of the three has no room.
@@ -115,7 +119,7 @@ impl Writer {
         let position = segment.end();
         if draft.size() >= LARGE_FRAME_BYTES || self.direct_frames > 0 {
             self.direct_frames = self.direct_frames.saturating_sub(1);
-            self.dir.disk.writing(segment.path(), || self.log.write(draft.at(position)))?;
+            self.dir.disk.write_with(segment.path(), || self.log.write(draft.at(position)))?;
         } else {
             self.log.store(&draft.at(position));
         }

@@ -26,10 +26,10 @@ impl Segment {
         self.derived(&self.index, INDEX, Index::open, Self::rebuild_index)
     }
 
-    /// Shrinks and syncs a closed segment's queue and index, so that the next start need not rebuild them.
+    /// Shrinks and fsyncs a closed segment's queue and index, so that the next start need not rebuild them.
     pub fn finish(&self) -> Result<()> {
         self.finish_tables().inspect_err(|error| {
-            // After a failed write-back, pages of either may read as zeros. Want of room leaves them as they were.
+            // After a failed write-back, pages of either may read as zeros. A full disk leaves them as they were.
             if error.kind() != ErrorKind::Full {
                 self.discard_tables();
             }
@@ -39,13 +39,15 @@ impl Segment {
     /// Has both rebuilt from the frames when they are next needed.
     fn discard_tables(&self) {
         for kind in [QUEUE, INDEX] {
-            let _replaced_by_the_rebuild = self.dir.disk.remove(&self.dir.file(kind, self.base));
+            // If this fails, the rebuild replaces the file.
+            let _ = self.dir.disk.remove(&self.dir.file(kind, self.base));
         }
         *self.queue.write() = None;
         *self.index.write() = None;
     }
 
     fn finish_tables(&self) -> Result<()> {
+        // Both are loaded first, because loading takes the `deriving` lock too.
         drop(self.queue()?);
         drop(self.index()?);
         let _deriving = self.begin_deriving()?;
@@ -115,16 +117,22 @@ impl Segment {
                 return Ok(false);
             }
         }
-        frames.finish().map(|()| true).map_err(|error| self.blame(error))
+        frames.finish().map_err(|error| self.blame(error))?;
+        Ok(true)
     }
 
     fn rebuild_queue(&self, path: &Path) -> Result<Queue> {
         let mut capacity = Queue::capacity_for(self.end() - self.base);
         loop {
             let mut queue = Queue::create(&self.dir.disk, path, capacity)?;
-            if self.replay(|entry, stored, _| {
-                Ok(queue.has_room().then(|| queue.push(stored.partition, entry)).is_some())
-            })? {
+            let complete = self.replay(|entry, stored, _| {
+                if !queue.has_room() {
+                    return Ok(false);
+                }
+                queue.push(stored.partition, entry);
+                Ok(true)
+            })?;
+            if complete {
                 return self.finished_queue(&queue);
             }
             capacity = capacity.saturating_mul(2);
@@ -135,14 +143,16 @@ impl Segment {
         let mut capacity = Index::capacity_for(self.end() - self.base);
         loop {
             let mut index = Index::create(&self.dir.disk, path, capacity)?;
-            let complete = self.replay(|entry, stored, leader| {
+            let complete = self.replay(|entry, stored, frames| {
                 if !stored.indexed {
                     return Ok(true);
                 }
-                let checked = CheckedBatch::check(leader.slice_ref(stored.batch.bytes()))?;
-                Ok((checked.terms().len() <= index.room())
-                    .then(|| index.insert(entry.place, checked.terms()))
-                    .is_some())
+                let checked = CheckedBatch::check(frames.slice_ref(stored.batch.bytes()))?;
+                if checked.terms().len() > index.room() {
+                    return Ok(false);
+                }
+                index.insert(entry.place, checked.terms());
+                Ok(true)
             })?;
             if complete {
                 return self.finished_index(&index);
@@ -163,7 +173,9 @@ impl Segment {
             return index.finish(disk, &path, span);
         }
         let mut dense = Index::create(disk, &path, index.count())?;
-        index.postings().for_each(|posting| dense.insert(posting.place, &[posting.term]));
+        for posting in index.postings() {
+            dense.insert(posting.place, &[posting.term]);
+        }
         dense.finish(disk, &path, span)
     }
 }

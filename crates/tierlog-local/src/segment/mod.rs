@@ -5,7 +5,7 @@
 //! ```
 //!
 //! A segment is *active* while a [`Writer`](crate::Writer) has it, then *sealed*, then *closed* once it is
-//! synced and cut to its length. Only calls on the active segment are sure not to wait for the disk.
+//! fsynced and truncated to its length. Only calls on the active segment are sure not to wait for the disk.
 
 mod derived;
 
@@ -35,8 +35,8 @@ pub(crate) fn header(base: Position) -> Vec<u8> {
 
 /// The first position that a segment's file gives in its header.
 pub(crate) fn base_in_header(file: &[u8]) -> Result<Position> {
-    let base = KIND.unwrap(&file[..file.len().min(HEADER_BYTES)])?.0.try_get_u64_le();
-    base.map(Position).map_err(|_| err!(Damaged, "its header is malformed"))
+    let (mut body, _) = KIND.unwrap(&file[..file.len().min(HEADER_BYTES)])?;
+    body.try_get_u64_le().map(Position).map_err(|_| err!(Damaged, "its header is malformed"))
 }
 
 /// One segment of the log. Dropping it leaves its files.
@@ -71,12 +71,13 @@ impl Segment {
         base: Position,
         log: Arc<Published>,
         file: Arc<File>,
-        derived: (Queue, Index),
+        queue: Queue,
+        index: Index,
     ) -> Self {
         let segment = Self::new(dir, base, log, &file);
         *segment.open.lock() = Some(Open { file, named: false });
-        *segment.queue.write() = Some(derived.0);
-        *segment.index.write() = Some(derived.1);
+        *segment.queue.write() = Some(queue);
+        *segment.index.write() = Some(index);
         segment
     }
 
@@ -138,12 +139,12 @@ impl Segment {
         Frame::checked(&self.frames(), self.base).map(|first| first.origin().epoch)
     }
 
-    /// Where its frames end that pass their checksums. This reads all of them.
+    /// The end of the frames that pass their checksums. This reads all of them.
     pub fn sound_end(&self) -> Position {
         Frames::checked(&self.frames(), self.base).end()
     }
 
-    /// Has the kernel make the pages of the next `bytes` now, so that no write waits for that.
+    /// Has the kernel fault in the pages of the next `bytes` now, so that no write waits for that.
     pub fn fault_ahead(&self, bytes: u64) {
         self.log.fault_ahead(bytes as usize);
     }
@@ -190,35 +191,36 @@ impl Segment {
         error.context(format_args!("{:?}", self.path))
     }
 
-    /// Makes the frames so far durable.
+    /// Fsyncs the frames so far. The first call also moves its files out of `spare/`.
     pub fn sync(&self) -> Result<()> {
         let mut open = self.open.lock();
         let disk = &self.dir.disk;
         match &mut *open {
             None => Ok(()),
-            Some(Open { file, named: true }) => disk.sync(&self.path, file),
+            Some(Open { file, named: true }) => disk.fsync(&self.path, file),
             Some(Open { file, named }) => {
                 disk.publish(&self.dir.spare(COMMITLOG), file, &self.path)?;
-                [QUEUE, INDEX].into_iter().try_for_each(|kind| {
-                    disk.rename(&self.dir.spare(kind), &self.dir.file(kind, self.base))
-                })?;
+                // These renames need not be durable: a missing queue or index is rebuilt.
+                for kind in [QUEUE, INDEX] {
+                    disk.rename(&self.dir.spare(kind), &self.dir.file(kind, self.base))?;
+                }
                 *named = true;
                 Ok(())
             }
         }
     }
 
-    /// Whether its files still have the names that the next [`Spare`](crate::Spare) needs. A sync ends that.
+    /// Whether its files still have the names that the next [`Spare`](crate::Spare) needs. An fsync ends that.
     pub fn is_unnamed(&self) -> bool {
         self.open.lock().as_ref().is_some_and(|open| !open.named)
     }
 
-    /// Syncs a sealed segment, and durably gives back the room that it did not use.
+    /// Fsyncs a sealed segment, and durably gives back the room that it did not use.
     pub fn close(&self) -> Result<()> {
         self.sync()?;
         let Some(file) = self.open.lock().as_ref().map(|open| open.file.clone()) else { return Ok(()) };
         self.dir.disk.truncate(&self.path, &file, self.log.len() as u64)?;
-        self.dir.disk.sync(&self.path, &file)?;
+        self.dir.disk.fsync(&self.path, &file)?;
         *self.open.lock() = None;
         Ok(())
     }
