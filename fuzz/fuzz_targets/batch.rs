@@ -1,4 +1,4 @@
-//! A sound batch in any codec, with bytes overwritten, cut off and added, and its length and checksum put right.
+//! A valid batch in any codec, with bytes overwritten, removed and added, and its length and checksum corrected.
 
 #![no_main]
 
@@ -11,9 +11,9 @@ libfuzzer_sys::fuzz_target!(|input: (u8, u8, Vec<(u8, u8)>, &[u8])| {
     for value in ["", "again and again and again and again"] {
         assert!(builder.push(&Record::new(value).with_key("key").with_tag("tag"), usize::MAX));
     }
-    let sound =
+    let valid =
         builder.finish_with(Codec::ALL[usize::from(codec) % Codec::ALL.len()], None).expect("a batch");
-    let mut bytes = sound.batch().bytes().to_vec();
+    let mut bytes = valid.batch().bytes().to_vec();
     bytes.truncate(HEADER_BYTES + usize::from(kept));
     bytes.extend(tail);
     for (at, byte) in patches {

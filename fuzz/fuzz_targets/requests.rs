@@ -16,5 +16,5 @@ libfuzzer_sys::fuzz_target!(|input: &[u8]| {
         stream.extend(header.iter().chain(body));
         rest = after.get(body.len() + SEPARATOR.len()..).unwrap_or_default();
     }
-    tierlog_fuzz::converse(stream);
+    tierlog_fuzz::send_to_broker(stream);
 });

@@ -2,4 +2,4 @@
 
 #![no_main]
 
-libfuzzer_sys::fuzz_target!(|input: &[u8]| tierlog_fuzz::converse(input.to_vec()));
+libfuzzer_sys::fuzz_target!(|input: &[u8]| tierlog_fuzz::send_to_broker(input.to_vec()));

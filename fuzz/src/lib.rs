@@ -38,14 +38,14 @@ pub fn within(max_bytes: usize, work: impl FnOnce()) {
 }
 
 /// Sends `input` to a new broker that has one record in topic `t`, and then hangs up.
-pub fn converse(input: Vec<u8>) {
+pub fn send_to_broker(input: Vec<u8>) {
     let runtime = tokio::runtime::Builder::new_current_thread().enable_time().start_paused(true).build();
-    let conversation = async {
+    let session = async {
         let storage = Arc::new(MemoryAdapter::new(1 << 20));
-        storage.create_shard("t", "0").await.expect("a new shard");
+        storage.create_shard("t", "0").await.expect("a new partition");
         storage.write("t", "0", Record::new("a")).await.expect("a first record");
-        tierlog_kafka::converse(tokio::io::join(Cursor::new(input), tokio::io::sink()), storage).await;
+        tierlog_kafka::serve_stream(tokio::io::join(Cursor::new(input), tokio::io::sink()), storage).await;
     };
-    // Room for the honest description of a topic with the most partitions.
-    within(16 << 20, || runtime.expect("a runtime").block_on(conversation));
+    // Room for the description of a topic with the most partitions.
+    within(16 << 20, || runtime.expect("a runtime").block_on(session));
 }

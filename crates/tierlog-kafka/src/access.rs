@@ -6,7 +6,7 @@ use std::task::{Context, Poll};
 
 use tierlog_auth::{Auth, Mechanism, Role, Sasl, Session as Rights, Step, User};
 
-use crate::refusal::{Answer, Code, Hangup, Refusal};
+use crate::error::{ApiError, ApiResult, Code, Disconnect};
 
 pub struct Access {
     rights: Option<Rights>,
@@ -50,21 +50,21 @@ impl Access {
     }
 
     /// [`may`](Self::may), as Kafka's error.
-    pub fn check(&self, role: Role, topic: &str) -> Answer {
+    pub fn check(&self, role: Role, topic: &str) -> ApiResult {
         if self.may(role, topic) {
             return Ok(());
         }
-        Err(Refusal::new(
+        Err(ApiError::new(
             Code::TopicAuthorizationFailed,
             format_args!("this needs the {role} role for the topic"),
         ))
     }
 
-    pub fn check_revoked(&self) -> Result<(), Hangup> {
+    pub fn check_revoked(&self) -> Result<(), Disconnect> {
         if self.rights.as_ref().is_some_and(Rights::is_revoked) { Err(revoked()) } else { Ok(()) }
     }
 
-    pub fn poll_revoked(&mut self, context: &mut Context<'_>) -> Poll<Hangup> {
+    pub fn poll_revoked(&mut self, context: &mut Context<'_>) -> Poll<Disconnect> {
         self.revoked.as_mut().map_or(Poll::Pending, |wait| wait.as_mut().poll(context).map(|()| revoked()))
     }
 
@@ -72,23 +72,27 @@ impl Access {
         matches!(self.login, Login::Started { bare: true, .. })
     }
 
-    pub fn start_login(&mut self, auth: &Auth, mechanism: &str, peer: IpAddr, bare: bool) -> Answer {
+    pub fn start_login(&mut self, auth: &Auth, mechanism: &str, peer: IpAddr, bare: bool) -> ApiResult {
         let Login::NotStarted = self.login else {
-            return Err(Refusal::new(Code::IllegalSaslState, "a connection logs in only once"));
+            return Err(ApiError::new(Code::IllegalSaslState, "a connection logs in only once"));
         };
         let mechanism = Mechanism::named(mechanism).ok_or_else(|| {
-            Refusal::new(Code::UnsupportedSaslMechanism, "its SASL mechanism is not on offer")
+            ApiError::new(Code::UnsupportedSaslMechanism, "its SASL mechanism is not on offer")
         })?;
         self.login = Login::Started { exchange: Box::new(Sasl::new(auth, mechanism, peer)), bare };
         Ok(())
     }
 
     /// Takes the client's next SASL message, and gives the answer.
-    pub async fn continue_login(&mut self, message: &[u8]) -> Answer<Vec<u8>> {
+    pub async fn continue_login(&mut self, message: &[u8]) -> ApiResult<Vec<u8>> {
         let Login::Started { exchange, .. } = &mut self.login else {
-            return Err(Refusal::new(Code::IllegalSaslState, "no SASL handshake is under way"));
+            return Err(ApiError::new(Code::IllegalSaslState, "no SASL handshake is under way"));
         };
-        match exchange.step(message).await.map_err(|why| Refusal::new(Code::SaslAuthenticationFailed, why))? {
+        match exchange
+            .step(message)
+            .await
+            .map_err(|why| ApiError::new(Code::SaslAuthenticationFailed, why))?
+        {
             Step::Continue(answer) => Ok(answer),
             Step::Done(answer, rights) => {
                 self.login = Login::Over;
@@ -100,6 +104,6 @@ impl Access {
     }
 }
 
-fn revoked() -> Hangup {
-    Hangup::new("its user was removed or changed")
+fn revoked() -> Disconnect {
+    Disconnect::new("its user was removed or changed")
 }

@@ -6,30 +6,30 @@ use std::time::Duration;
 use futures_util::FutureExt;
 use kafka_protocol::protocol::StrBytes;
 use tierlog_auth::Auth;
-use tierlog_core::{Ack, Bounds, ShardDetails, ShardId, StorageAdapter, Topic};
+use tierlog_core::{Ack, Bounds, PartitionId, ShardDetails, StorageAdapter, Topic};
 use tokio::task::coop::consume_budget;
 use tokio::time::timeout;
 
-use crate::checker::Checker;
-use crate::group::Turns;
-use crate::net::{Budget, Pool};
-use crate::refusal::{Answer, Code, Refusal};
+use crate::error::{ApiError, ApiResult, Code};
+use crate::group::CommitLocks;
+use crate::net::{Budget, BufferPool};
+use crate::validator::BatchValidator;
 use crate::{Coordinator, Options};
 
 pub struct Broker {
     pub storage: Arc<dyn StorageAdapter>,
     pub auth: Auth,
     pub groups: Arc<Coordinator>,
-    pub commit_turns: Turns,
+    pub commit_locks: CommitLocks,
     pub options: Options,
     pub budget: Arc<Budget>,
-    pub pool: Pool,
-    pub checker: Checker,
+    pub pool: BufferPool,
+    pub validator: BatchValidator,
 }
 
-/// What stands behind a partition number. Kafka's numbers are dense, so the hole that a deleted shard leaves,
-/// `None`, reads as an empty partition.
-pub type Slot = Option<ShardId>;
+/// The id behind a partition number, or `None` if a program has deleted that partition through the library. Kafka's
+/// numbers have no gaps, so clients see a deleted partition as an empty one.
+pub type MaybePartition = Option<PartitionId>;
 
 impl Broker {
     pub fn new(
@@ -43,11 +43,11 @@ impl Broker {
             storage,
             auth,
             groups,
-            commit_turns: Turns::default(),
+            commit_locks: CommitLocks::default(),
             options,
             budget,
-            pool: Pool::default(),
-            checker: Checker::default(),
+            pool: BufferPool::default(),
+            validator: BatchValidator::default(),
         }
     }
 
@@ -55,46 +55,46 @@ impl Broker {
         self.storage.info().cluster_id.to_string().into()
     }
 
-    pub async fn bounds(&self, slot: Slot) -> Answer<Bounds> {
-        match slot {
-            Some(shard) => Ok(self.storage.bounds(shard).await?),
-            None => Ok(self.bounds_of_hole()),
+    pub async fn bounds(&self, partition_id: MaybePartition) -> ApiResult<Bounds> {
+        match partition_id {
+            Some(partition_id) => Ok(self.storage.bounds(partition_id).await?),
+            None => Ok(self.bounds_of_deleted()),
         }
     }
 
-    pub async fn details(&self, slot: Slot) -> Answer<ShardDetails> {
+    pub async fn details(&self, partition_id: MaybePartition) -> ApiResult<ShardDetails> {
         consume_budget().await;
-        if let Some(shard) = slot {
-            return Ok(self.storage.describe_shard(shard).await?);
+        if let Some(partition_id) = partition_id {
+            return Ok(self.storage.describe_shard(partition_id).await?);
         }
         let mut details = ShardDetails::default();
-        details.bounds = self.bounds_of_hole();
+        details.bounds = self.bounds_of_deleted();
         Ok(details)
     }
 
-    pub fn bounds_of_hole(&self) -> Bounds {
+    pub fn bounds_of_deleted(&self) -> Bounds {
         Bounds { epoch: self.storage.info().epoch, ..Bounds::default() }
     }
 }
 
 /// One partition of a topic that was looked up.
-pub fn slot(topic: &Answer<Arc<Topic>>, partition: i32) -> Answer<Slot> {
-    let topic = topic.as_ref().map_err(|refusal| refusal.code)?;
+pub fn find_partition(topic: &ApiResult<Arc<Topic>>, partition: i32) -> ApiResult<MaybePartition> {
+    let topic = topic.as_ref().map_err(|error| error.code)?;
     match u32::try_from(partition) {
-        Ok(number) if number < topic.partition_count() => Ok(topic.shard(number).ok().map(|shard| shard.id)),
+        Ok(number) if number < topic.partition_count() => Ok(topic.shard(number).ok().map(|found| found.id)),
         _ => Err(Code::UnknownTopicOrPartition.into()),
     }
 }
 
 /// Every partition of a topic, by number.
-pub fn slots(topic: &Topic) -> impl Iterator<Item = (i32, Slot)> {
-    (0..topic.partition_count()).map(|number| (number as i32, topic.shard(number).ok().map(|shard| shard.id)))
+pub fn partitions_of(topic: &Topic) -> impl Iterator<Item = (i32, MaybePartition)> {
+    (0..topic.partition_count()).map(|number| (number as i32, topic.shard(number).ok().map(|found| found.id)))
 }
 
 /// Waits for a write to be durable, counting from now. After a timeout it may yet become so.
-pub fn durable_within(time: Duration, ack: Ack) -> impl Future<Output = Answer> {
-    let late = |_| {
-        Refusal::new(Code::RequestTimedOut, "the write is stored, but not yet as durably as its topic asks")
+pub fn durable_within(time: Duration, ack: Ack) -> impl Future<Output = ApiResult> {
+    let timed_out = |_| {
+        ApiError::new(Code::RequestTimedOut, "the write is stored, but not yet as durably as its topic asks")
     };
-    timeout(time, ack).map(move |outcome| Ok(outcome.map_err(late)??))
+    timeout(time, ack).map(move |outcome| Ok(outcome.map_err(timed_out)??))
 }

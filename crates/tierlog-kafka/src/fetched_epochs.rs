@@ -9,17 +9,17 @@ use std::hash::BuildHasher;
 
 use futures_util::future::join_all;
 use parking_lot::Mutex;
-use tierlog_core::{Commit, Epoch, ShardId, StorageAdapter, commit_epochs};
+use tierlog_core::{Commit, Epoch, PartitionId, StorageAdapter, commit_epochs};
 
 /// How many partitions of all groups one connection remembers. Beyond that it starts afresh.
-const MOST_PARTITIONS: usize = 1 << 16;
+const MAX_PARTITIONS: usize = 1 << 16;
 
-/// By the hash of a group's name, which may be long, and by shard.
+/// By the hash of a group's name, which may be long, and by partition.
 #[derive(Default)]
-pub struct FetchedEpochs(Mutex<HashMap<(u64, ShardId), Fetched>>);
+pub struct FetchedEpochs(Mutex<HashMap<(u64, PartitionId), FetchedEpoch>>);
 
 #[derive(Clone, Copy)]
-struct Fetched {
+struct FetchedEpoch {
     /// The epoch in the answer.
     given: Epoch,
     /// The partition's leader epoch at the time.
@@ -27,16 +27,16 @@ struct Fetched {
 }
 
 impl FetchedEpochs {
-    /// Notes an answer. `present` must have been looked up before the commit was read: a loss in between would
-    /// otherwise be vouched for.
-    pub fn note(&self, group: &str, shard: ShardId, commit: &Commit, present: Epoch) {
+    /// Notes an answer. `present` must have been looked up before the commit was read. Otherwise a failover in
+    /// between could lose records, and a commit that points into them would be taken as good in the new epoch.
+    pub fn note(&self, group: &str, partition_id: PartitionId, commit: &Commit, present: Epoch) {
         let Some(given) = commit.known_epoch().filter(|given| *given < present) else { return };
         let mut fetched = self.0.lock();
-        let key = (fetched.hasher().hash_one(group), shard);
-        if fetched.len() >= MOST_PARTITIONS && !fetched.contains_key(&key) {
+        let key = (fetched.hasher().hash_one(group), partition_id);
+        if fetched.len() >= MAX_PARTITIONS && !fetched.contains_key(&key) {
             fetched.clear();
         }
-        fetched.insert(key, Fetched { given, present });
+        fetched.insert(key, FetchedEpoch { given, present });
     }
 
     /// Corrects the commits that only repeat the epoch which this connection was given.
@@ -44,22 +44,22 @@ impl FetchedEpochs {
         &self,
         storage: &dyn StorageAdapter,
         group: &str,
-        commits: &mut [(ShardId, Option<Commit>)],
+        commits: &mut [(PartitionId, Option<Commit>)],
     ) {
         let mut corrections = Vec::new();
-        for (shard, commit) in commits {
+        for (partition_id, commit) in commits {
             let Some(commit) = commit else { continue };
             if let Some(fetched) =
-                self.get(group, *shard).filter(|fetched| commit.epoch == Some(fetched.given))
+                self.get(group, *partition_id).filter(|fetched| commit.epoch == Some(fetched.given))
             {
-                corrections.push(commit_epochs::correct(storage, *shard, commit, fetched.present));
+                corrections.push(commit_epochs::correct(storage, *partition_id, commit, fetched.present));
             }
         }
         join_all(corrections).await;
     }
 
-    fn get(&self, group: &str, shard: ShardId) -> Option<Fetched> {
+    fn get(&self, group: &str, partition_id: PartitionId) -> Option<FetchedEpoch> {
         let fetched = self.0.lock();
-        fetched.get(&(fetched.hasher().hash_one(group), shard)).copied()
+        fetched.get(&(fetched.hasher().hash_one(group), partition_id)).copied()
     }
 }

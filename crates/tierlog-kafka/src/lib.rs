@@ -3,8 +3,21 @@
 //!
 //! This crate is internal to tierlog: what `tierlog-storage` does not re-export may change in any release.
 //!
-//! `net` moves bytes, `wire` reads and frames them, `api` has one file for each request, and `group`
-//! coordinates consumers. The invariants:
+//! A module uses only those on the lines below its own:
+//!
+//! ```text
+//! server                                  accepts connections
+//! connection                              one connection's task
+//! api                                     one file for each request
+//! session                                 what a connection's requests share
+//! routing                                 which broker leads a partition or coordinates a group
+//! broker                                  what all connections share
+//! group  net                              the group coordinator; buffers, sockets and timeouts
+//! wire  access  validator                 Kafka's encoding; logins; the check of incoming batches
+//! error  limits  options  retry_order  fetched_epochs
+//! ```
+//!
+//! The invariants:
 //!
 //! - A connection's replies leave in the order of its requests, and none reports a write that is not durable.
 //! - Nothing is allocated for a request until its bytes have arrived and its whole shape has been checked.
@@ -14,21 +27,22 @@
 mod access;
 mod api;
 mod broker;
-mod checker;
+mod connection;
+mod error;
 mod fetched_epochs;
 mod group;
-mod holdback;
 mod limits;
 mod net;
 mod options;
-mod refusal;
+mod retry_order;
 mod routing;
 mod server;
 mod session;
+mod validator;
 mod wire;
 
 pub use group::Coordinator;
 pub use options::{Address, Listener, Options};
-#[cfg(fuzzing)]
-pub use server::converse;
 pub use server::serve;
+#[cfg(fuzzing)]
+pub use server::serve_stream;

@@ -3,8 +3,8 @@
 use std::ops::RangeInclusive;
 use std::time::Duration;
 
-/// The largest request, which is Kafka's. It is well over the largest batch, since a producer can be told that its
-/// batch is too large only if the request is read. A closed connection it takes for a fault of the network, and retries.
+/// The largest request, as in Kafka. It is well over the largest batch, because a producer can be told that its batch
+/// is too large only if the request is read. If the connection were closed instead, it would retry for ever.
 pub const REQUEST_BYTES: usize = 100 << 20;
 /// The largest request from a client that has yet to log in.
 pub const LOGIN_REQUEST_BYTES: usize = 4 << 10;
@@ -26,7 +26,7 @@ pub const AUTO_CREATIONS: usize = 100;
 /// The most topics in one CreateTopics request.
 pub const CREATIONS: usize = 10_000;
 
-/// The most groups that have members, or lately had.
+/// The most groups that have members, or recently had.
 pub const GROUPS: usize = 100_000;
 /// The most members in one group, those that are about to join included.
 pub const GROUP_MEMBERS: usize = 5_000;

@@ -17,7 +17,7 @@ use tokio::net::TcpListener;
 pub struct Options {
     /// This broker's id in Kafka's metadata.
     pub node_id: i32,
-    /// The cluster, unless this broker is alone.
+    /// The cluster, unless this is a standalone broker.
     pub cluster: Option<Arc<dyn Cluster>>,
     /// Whether a client that may write creates a topic by asking for it.
     pub auto_create: bool,

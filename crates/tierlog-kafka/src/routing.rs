@@ -1,4 +1,4 @@
-//! Which broker leads a partition or coordinates a group. One that is alone does all of that.
+//! Which broker leads a partition or coordinates a group. A standalone broker does all of that.
 
 use std::sync::Arc;
 
@@ -7,19 +7,19 @@ use kafka_protocol::protocol::StrBytes;
 use tierlog_core::{Epoch, NodeId};
 use tierlog_server::cluster::{Cluster, PartitionLeader};
 
-use crate::broker::{Broker, Slot};
-use crate::refusal::{Answer, Code, Refusal};
+use crate::broker::{Broker, MaybePartition};
+use crate::error::{ApiError, ApiResult, Code};
 use crate::{Address, Options};
 
 /// A broker, as the clients of one listener reach it.
 #[derive(Clone, Debug)]
-pub struct Node {
+pub struct Endpoint {
     pub id: BrokerId,
     pub host: StrBytes,
     pub port: i32,
 }
 
-impl Node {
+impl Endpoint {
     fn new(id: i32, address: Address) -> Self {
         Self { id: BrokerId(id), host: address.host.into(), port: address.port.into() }
     }
@@ -28,31 +28,31 @@ impl Node {
 /// The cluster as one connection sees it.
 #[derive(Debug)]
 pub struct Routing {
-    local: Node,
-    /// Its listener's place among this broker's. Its client is sent to the same of any other broker.
+    local: Endpoint,
+    /// The index of the connection's listener. Its client is sent to the listener with that index on other brokers.
     listener: usize,
     cluster: Option<Arc<dyn Cluster>>,
 }
 
 impl Routing {
     pub fn new(options: &Options, listener: usize, address: Address) -> Self {
-        Self { local: Node::new(options.node_id, address), listener, cluster: options.cluster.clone() }
+        Self { local: Endpoint::new(options.node_id, address), listener, cluster: options.cluster.clone() }
     }
 
     /// In order of id. This broker is among them, even if the cluster does not list it at present.
-    pub fn nodes(&self) -> Vec<Node> {
+    pub fn brokers(&self) -> Vec<Endpoint> {
         let listed = self.cluster.iter().flat_map(|cluster| cluster.brokers()).filter_map(|broker| {
             let address = broker.kafka.get(self.listener).or(broker.kafka.first())?;
-            Some(Node::new(broker.node_id.0, address.parse().ok()?))
+            Some(Endpoint::new(broker.node_id.0, address.parse().ok()?))
         });
-        let mut nodes = Vec::from_iter(listed.chain([self.local.clone()]));
-        nodes.sort_by_key(|node| node.id);
-        nodes.dedup_by_key(|node| node.id);
-        nodes
+        let mut brokers = Vec::from_iter(listed.chain([self.local.clone()]));
+        brokers.sort_by_key(|broker| broker.id);
+        brokers.dedup_by_key(|broker| broker.id);
+        brokers
     }
 
     /// The broker that answers this connection. It takes administrative requests too.
-    pub fn local(&self) -> &Node {
+    pub fn local(&self) -> &Endpoint {
         &self.local
     }
 
@@ -61,32 +61,38 @@ impl Routing {
         self.cluster.as_ref().map_or(topic.partition_count(), |cluster| cluster.partition_count(topic))
     }
 
-    /// Any broker answers for the hole that a deleted shard leaves.
-    pub async fn leader(&self, broker: &Broker, slot: Slot) -> Option<PartitionLeader> {
-        if let Some((cluster, shard)) = self.cluster.as_ref().zip(slot) {
-            return cluster.leader(shard);
+    /// A partition's leader, if it has one. Every broker answers for a deleted partition.
+    pub async fn leader(&self, broker: &Broker, partition_id: MaybePartition) -> Option<PartitionLeader> {
+        if let Some((cluster, partition_id)) = self.cluster.as_ref().zip(partition_id) {
+            return cluster.leader(partition_id);
         }
-        let epoch = broker.bounds(slot).await.ok()?.epoch;
+        let epoch = broker.bounds(partition_id).await.ok()?.epoch;
         Some(PartitionLeader { node_id: NodeId(self.local.id.0), epoch, in_sync: Vec::new() })
     }
 
-    /// The brokers that should have a partition, whether they run or not. It is empty for a broker alone.
-    pub fn replicas(&self, slot: Slot) -> Vec<NodeId> {
-        self.cluster.as_ref().zip(slot).map_or_else(Vec::new, |(cluster, shard)| cluster.replicas(shard))
+    /// The brokers that should have a partition, whether they run or not. It is empty for a standalone broker.
+    pub fn replicas(&self, partition_id: MaybePartition) -> Vec<NodeId> {
+        match (&self.cluster, partition_id) {
+            (Some(cluster), Some(id)) => cluster.replicas(id),
+            _ => Vec::new(),
+        }
     }
 
-    pub async fn coordinator(&self, group: &str) -> Answer<Node> {
+    pub async fn coordinator(&self, group: &str) -> ApiResult<Endpoint> {
         let Some(cluster) = &self.cluster else { return Ok(self.local.clone()) };
         let id = cluster
             .coordinator(group)
             .await
-            .map_err(|error| Refusal::new(Code::CoordinatorNotAvailable, error))?;
-        self.nodes().into_iter().find(|node| node.id.0 == id.0).ok_or(Code::CoordinatorNotAvailable.into())
+            .map_err(|error| ApiError::new(Code::CoordinatorNotAvailable, error))?;
+        self.brokers()
+            .into_iter()
+            .find(|broker| broker.id.0 == id.0)
+            .ok_or(Code::CoordinatorNotAvailable.into())
     }
 
     pub fn check_coordinator(&self, group: &str) -> Result<(), Code> {
         let coordinates = self.cluster.as_ref().is_none_or(|cluster| cluster.coordinates(group));
-        coordinates.then_some(()).ok_or(Code::NotCoordinator)
+        if coordinates { Ok(()) } else { Err(Code::NotCoordinator) }
     }
 }
 
@@ -95,12 +101,12 @@ pub fn wire_epoch(epoch: Epoch) -> i32 {
     i32::try_from(epoch.0).unwrap_or(i32::MAX)
 }
 
-/// Checks the leader epoch that a client believes in, if it gave one. Epochs start at 1, and some clients
+/// Checks the leader epoch that a client sent, if any. Epochs start at 1, and some clients
 /// send 0 for none.
-pub fn check_epoch(believed: i32, present: Epoch) -> Answer {
+pub fn check_epoch(client_epoch: i32, present: Epoch) -> ApiResult {
     match wire_epoch(present) {
-        present if (1..present).contains(&believed) => Err(Code::FencedLeaderEpoch.into()),
-        present if believed > present => Err(Code::UnknownLeaderEpoch.into()),
+        present if (1..present).contains(&client_epoch) => Err(Code::FencedLeaderEpoch.into()),
+        present if client_epoch > present => Err(Code::UnknownLeaderEpoch.into()),
         _ => Ok(()),
     }
 }

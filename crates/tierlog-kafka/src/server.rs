@@ -16,9 +16,10 @@ use tokio_util::sync::CancellationToken;
 use tracing::{debug, info, warn};
 
 use crate::broker::Broker;
+use crate::connection;
+use crate::error::Disconnect;
 use crate::limits::{DRAIN_TIME, LOGIN_TIME};
-use crate::net::{self, Stream};
-use crate::refusal::Hangup;
+use crate::net::Stream;
 use crate::session::Session;
 use crate::{Address, Coordinator, Listener, Options};
 
@@ -26,7 +27,7 @@ use crate::{Address, Coordinator, Listener, Options};
 const ACCEPT_PAUSE: Duration = Duration::from_millis(50);
 const WARNING_INTERVAL: Duration = Duration::from_secs(10);
 
-/// Serves Kafka's clients until `stop` is cancelled. Writes that were taken then have five seconds to be
+/// Serves Kafka's clients until `stop` is cancelled. Writes that were accepted then have five seconds to be
 /// answered, and it returns with every connection closed. The storage is left open.
 pub async fn serve(
     listeners: Vec<Listener>,
@@ -36,27 +37,29 @@ pub async fn serve(
     options: Options,
     stop: CancellationToken,
 ) {
-    let seats = Arc::new(Semaphore::new(options.max_connections.min(Semaphore::MAX_PERMITS)));
+    let permits = Arc::new(Semaphore::new(options.max_connections.min(Semaphore::MAX_PERMITS)));
     let broker = Arc::new(Broker::new(storage, auth, groups, options));
+    let numbered = listeners.into_iter().enumerate();
     let listening =
-        join_all(listeners.into_iter().enumerate().map(|listener| listen(listener, &broker, &seats, &stop)));
+        join_all(numbered.map(|(index, listener)| listen(index, listener, &broker, &permits, &stop)));
     tokio::select! {
         biased;
-        () = broker.groups.keep_time() => {}
-        () = broker.groups.heed(broker.options.cluster.as_deref()) => {}
+        () = broker.groups.run_timeouts() => {}
+        () = broker.groups.watch_leadership(broker.options.cluster.as_deref()) => {}
         _ = listening => {}
     }
 }
 
 async fn listen(
-    (index, listener): (usize, Listener),
+    index: usize,
+    listener: Listener,
     broker: &Arc<Broker>,
-    seats: &Arc<Semaphore>,
+    permits: &Arc<Semaphore>,
     stop: &CancellationToken,
 ) {
     let mut connections = JoinSet::new();
     let mut next_warning = Instant::now();
-    let mut complain = |problem: String| {
+    let mut warn_of_refusal = |problem: String| {
         if Instant::now() >= next_warning {
             next_warning = Instant::now() + WARNING_INTERVAL;
             warn!("Kafka connections are being refused: {problem}");
@@ -69,49 +72,57 @@ async fn listen(
             Some(_) = connections.join_next() => continue,
             accepted = listener.socket.accept() => accepted,
         };
-        match (accepted, seats.clone().try_acquire_owned()) {
-            (Ok((socket, peer)), Ok(seat)) => {
-                let client = attend(
+        match (accepted, permits.clone().try_acquire_owned()) {
+            (Ok((socket, peer)), Ok(permit)) => {
+                let client = serve_connection(
                     socket,
                     peer,
-                    (index, listener.advertise.clone()),
+                    index,
+                    listener.advertise.clone(),
                     broker.clone(),
                     stop.child_token(),
                 );
                 connections.spawn(async move {
-                    if let Err(Hangup(reason)) = client.await {
+                    if let Err(Disconnect(reason)) = client.await {
                         info!(%peer, "closed a Kafka connection: {reason}");
                     }
-                    drop(seat);
+                    drop(permit);
                 });
             }
             (Ok((socket, _)), Err(_)) => {
-                // With a reset: franz-go takes an orderly close for a want of TLS, and fails its records.
-                let _it_is_closed_otherwise = socket.set_zero_linger();
-                complain(format!("the limit of {} is reached", broker.options.max_connections))
+                // franz-go takes an orderly close to mean that the broker needs TLS, and fails its records. So the
+                // socket is reset. If that cannot be set, it is closed all the same.
+                let _ = socket.set_zero_linger();
+                warn_of_refusal(format!("the limit of {} is reached", broker.options.max_connections));
             }
             (Err(error), _) => {
-                complain(error.to_string());
+                warn_of_refusal(error.to_string());
                 sleep(ACCEPT_PAUSE).await;
             }
         }
     }
     drop(listener);
-    if timeout(DRAIN_TIME, async { while connections.join_next().await.is_some() {} }).await.is_err() {
+    let drained = async { while connections.join_next().await.is_some() {} };
+    if timeout(DRAIN_TIME, drained).await.is_err() {
         debug!("{} Kafka connections did not drain in time", connections.len());
         connections.shutdown().await;
     }
 }
 
-async fn attend(
+async fn serve_connection(
     socket: TcpStream,
     peer: SocketAddr,
-    (listener, advertise): (usize, Option<Address>),
+    listener: usize,
+    advertise: Option<Address>,
     broker: Arc<Broker>,
     stop: CancellationToken,
-) -> Result<(), Hangup> {
-    let _counted = broker.options.traffic.note_connection();
-    let (Ok(local), Ok(())) = (socket.local_addr(), socket.set_nodelay(true)) else { return Ok(()) };
+) -> Result<(), Disconnect> {
+    let _guard = broker.options.traffic.note_connection();
+    // These fail only if the client has already gone.
+    let Ok(local) = socket.local_addr() else { return Ok(()) };
+    if socket.set_nodelay(true).is_err() {
+        return Ok(());
+    }
     let stream: Pin<Box<dyn Stream>> = match broker.auth.tls() {
         None => Box::pin(socket),
         Some(tls) => {
@@ -120,23 +131,23 @@ async fn attend(
             match handshake.await {
                 Some(Ok(Ok(stream))) => Box::pin(stream),
                 Some(Ok(Err(error))) if error.kind() == std::io::ErrorKind::InvalidData => {
-                    return Err(Hangup::new(format_args!("its TLS handshake failed: {error}")));
+                    return Err(Disconnect::new(format_args!("its TLS handshake failed: {error}")));
                 }
-                Some(Err(_)) => return Err(Hangup::new("it did not finish its TLS handshake in time")),
+                Some(Err(_)) => return Err(Disconnect::new("it did not finish its TLS handshake in time")),
                 Some(Ok(Err(_))) | None => return Ok(()),
             }
         }
     };
     let session =
         Session::new(broker, peer.ip().to_canonical(), listener, advertise.unwrap_or_else(|| local.into()));
-    net::run(stream, session, stop).await
+    connection::run(stream, session, stop).await
 }
 
 /// Serves one connection that is not a socket, for the targets under `fuzz/`.
 #[cfg(fuzzing)]
-pub async fn converse(stream: impl Stream + 'static, storage: Arc<dyn StorageAdapter>) {
+pub async fn serve_stream(stream: impl Stream + 'static, storage: Arc<dyn StorageAdapter>) {
     let broker = Arc::new(Broker::new(storage, Auth::default(), Arc::default(), Options::default()));
     let address = SocketAddr::from(([127, 0, 0, 1], 9092));
     let session = Session::new(broker, address.ip(), 0, address.into());
-    let _ = net::run(Box::pin(stream), session, CancellationToken::new()).await;
+    let _ = connection::run(Box::pin(stream), session, CancellationToken::new()).await;
 }

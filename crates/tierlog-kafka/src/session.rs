@@ -8,9 +8,9 @@ use tierlog_core::{ErrorKind, Topic, TopicChange, TopicId};
 
 use crate::access::Access;
 use crate::broker::Broker;
+use crate::error::{ApiError, ApiResult, Code, Disconnect};
 use crate::fetched_epochs::FetchedEpochs;
-use crate::holdback::Holdback;
-use crate::refusal::{Answer, Code, Hangup, Refusal};
+use crate::retry_order::RetryOrder;
 use crate::routing::Routing;
 use crate::{Address, limits};
 
@@ -19,12 +19,12 @@ pub struct Session {
     pub peer: IpAddr,
     pub routing: Routing,
     pub access: Access,
-    pub holdback: Holdback,
+    pub retry_order: RetryOrder,
     pub fetched_epochs: FetchedEpochs,
     /// Whether the client says that it is Apache Kafka's own.
     pub is_java: bool,
     /// Set by a request after whose reply the connection closes.
-    pub last_word: Option<Hangup>,
+    pub close_after_reply: Option<Disconnect>,
 }
 
 impl Session {
@@ -33,10 +33,10 @@ impl Session {
             peer,
             routing: Routing::new(&broker.options, listener, advertise),
             access: Access::new(&broker.auth),
-            holdback: Holdback::default(),
+            retry_order: RetryOrder::default(),
             fetched_epochs: FetchedEpochs::default(),
             is_java: false,
-            last_word: None,
+            close_after_reply: None,
             broker,
         }
     }
@@ -45,35 +45,36 @@ impl Session {
         if self.access.is_logged_in() { limits::REQUEST_BYTES } else { limits::LOGIN_REQUEST_BYTES }
     }
 
-    /// Rights come first, so that a refusal doesn't tell whether the topic exists.
-    pub async fn topic(&self, name: &str, role: Role) -> Answer<Arc<Topic>> {
+    /// Rights are checked first, so that the error doesn't reveal whether the topic exists.
+    pub async fn topic(&self, name: &str, role: Role) -> ApiResult<Arc<Topic>> {
         self.access.check(role, name)?;
         Ok(self.broker.storage.topic(name).await?)
     }
 
-    pub async fn topic_by_id(&self, id: u128, role: Role) -> Answer<Arc<Topic>> {
+    pub async fn topic_by_id(&self, id: u128, role: Role) -> ApiResult<Arc<Topic>> {
         match self.broker.storage.topic_by_id(TopicId(id)).await {
             Ok(topic) => self.access.check(role, &topic.name).map(|()| topic),
             Err(error) if error.kind() == ErrorKind::UnknownTopic => {
-                Err(Refusal::new(Code::UnknownTopicId, error))
+                Err(ApiError::new(Code::UnknownTopicId, error))
             }
             Err(error) => Err(error.into()),
         }
     }
 
-    pub async fn readable_topics(&self) -> Answer<Vec<Arc<Topic>>> {
+    pub async fn readable_topics(&self) -> ApiResult<Vec<Arc<Topic>>> {
         let mut topics = self.broker.storage.topics().await?;
         topics.retain(|topic| self.access.may(Role::Read, &topic.name));
         Ok(topics)
     }
 
     /// Makes a change and gives the topic, or only checks that it could.
-    pub async fn change(&self, change: TopicChange, validate_only: bool) -> Answer<Option<Arc<Topic>>> {
+    pub async fn change(&self, change: TopicChange, validate_only: bool) -> ApiResult<Option<Arc<Topic>>> {
         // A change to a large topic takes milliseconds, and one request may ask for thousands.
         tokio::task::yield_now().await;
         let storage = &self.broker.storage;
         if validate_only {
-            return Ok(storage.check_change(&change).await.map(|()| None)?);
+            storage.check_change(&change).await?;
+            return Ok(None);
         }
         Ok(Some(storage.change_topic(change).await?))
     }

@@ -2,7 +2,7 @@
 
 use kafka_protocol::messages::AlterConfigsRequest;
 use kafka_protocol::messages::alter_configs_request::AlterConfigsResource;
-use kafka_protocol::messages::alter_configs_response::*;
+use kafka_protocol::messages::alter_configs_response::{AlterConfigsResourceResponse, AlterConfigsResponse};
 
 use super::config_values::{check_alterable, check_named_once, configure};
 use super::named_once;
@@ -26,7 +26,7 @@ async fn handle(session: &mut Session, call: Call) -> Outcome {
     call.reply(&AlterConfigsResponse::default().with_responses(responses))
 }
 
-async fn replace(session: &Session, asked: &AlterConfigsResource, validate_only: bool) -> Answer {
+async fn replace(session: &Session, asked: &AlterConfigsResource, validate_only: bool) -> ApiResult {
     check_alterable(session, asked.resource_type, &asked.resource_name)?;
     check_named_once(asked.configs.iter().map(|set| set.name.as_str()))?;
     let values =

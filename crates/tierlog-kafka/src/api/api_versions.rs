@@ -3,7 +3,7 @@
 use kafka_protocol::messages::api_versions_response::ApiVersion;
 use kafka_protocol::messages::{ApiVersionsRequest, ApiVersionsResponse};
 
-use super::call::Head;
+use super::call::Header;
 use super::prelude::*;
 
 api!(ApiVersions, 0..=4, &[Since(3, &Str), Since(3, &Str)]);
@@ -14,8 +14,8 @@ async fn handle(session: &mut Session, call: Call) -> Outcome {
     call.reply(&advertised())
 }
 
-pub(super) fn refuse(head: Head) -> Outcome {
-    head.reply(&advertised().with_error_code(Code::UnsupportedVersion.code()))
+pub(super) fn refuse(header: Header) -> Outcome {
+    header.reply(&advertised().with_error_code(Code::UnsupportedVersion.code()))
 }
 
 fn advertised() -> ApiVersionsResponse {

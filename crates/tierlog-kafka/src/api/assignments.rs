@@ -7,16 +7,19 @@ use std::collections::BTreeSet;
 
 use kafka_protocol::messages::BrokerId;
 
-use crate::refusal::{Answer, Code, Refusal};
+use crate::error::{ApiError, ApiResult, Code};
 use crate::session::Session;
 
-pub fn invalid(why: impl std::fmt::Display) -> Refusal {
-    Refusal::new(Code::InvalidReplicaAssignment, why)
+pub fn invalid(why: impl std::fmt::Display) -> ApiError {
+    ApiError::new(Code::InvalidReplicaAssignment, why)
 }
 
 /// Checks each partition's list of brokers.
-pub fn check_brokers<'a>(session: &Session, assignments: impl IntoIterator<Item = &'a [BrokerId]>) -> Answer {
-    let known = Vec::from_iter(session.routing.nodes().into_iter().map(|node| node.id.0));
+pub fn check_brokers<'a>(
+    session: &Session,
+    assignments: impl IntoIterator<Item = &'a [BrokerId]>,
+) -> ApiResult {
+    let known = Vec::from_iter(session.routing.brokers().into_iter().map(|broker| broker.id.0));
     for brokers in assignments {
         if brokers.is_empty() {
             return Err(invalid("a partition is assigned to no broker"));

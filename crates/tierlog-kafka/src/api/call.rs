@@ -5,21 +5,21 @@ use kafka_protocol::messages::ApiKey;
 use kafka_protocol::protocol::{Decodable, Encodable};
 
 use super::Outcome;
+use crate::error::Disconnect;
 use crate::net::Reply;
-use crate::refusal::Hangup;
 use crate::wire::shape::{self, Field};
 use crate::wire::{Frame, Reader, Writer};
 
 /// All that a reply needs of its request.
 #[derive(Clone, Copy, Debug)]
-pub struct Head {
+pub struct Header {
     key: ApiKey,
     pub version: i16,
     flexible: bool,
     correlation_id: i32,
 }
 
-impl Head {
+impl Header {
     pub fn new(key: ApiKey, version: i16, correlation_id: i32) -> Self {
         Self { key, version, flexible: key.request_header_version(version) >= 2, correlation_id }
     }
@@ -35,7 +35,7 @@ impl Head {
         writer
     }
 
-    pub fn frame(self, response: &impl Encodable) -> Result<Frame, Hangup> {
+    pub fn frame(self, response: &impl Encodable) -> Result<Frame, Disconnect> {
         let mut writer = self.writer(response.compute_size(self.version).unwrap_or_default());
         writer.message(response, self.version)?;
         Ok(writer.finish())
@@ -48,7 +48,7 @@ impl Head {
 
 /// Its bytes, and all that is decoded from them, lie in the connection's buffer: copy what outlives the handler.
 pub struct Call {
-    pub head: Head,
+    pub header: Header,
     pub client_id: Bytes,
     pub body: Bytes,
 }
@@ -56,35 +56,35 @@ pub struct Call {
 impl Call {
     /// `reader` is in `request`, past the correlation id. Like Kafka, this ignores bytes after the body.
     pub fn check(
-        head: Head,
+        header: Header,
         request: &Bytes,
         mut reader: Reader<'_>,
         shape: &[Field],
-    ) -> Result<Self, Hangup> {
+    ) -> Result<Self, Disconnect> {
         let client_id = request.slice_ref(reader.raw_string()?.unwrap_or_default());
-        let mut reader = Reader::new(reader.rest(), head.flexible);
+        let mut reader = Reader::new(reader.rest(), header.flexible);
         reader.tags()?;
         let rest = reader.rest();
-        shape::check(&mut reader, shape, head.version)?;
-        Ok(Self { head, client_id, body: request.slice_ref(&rest[..rest.len() - reader.rest().len()]) })
+        shape::check(&mut reader, shape, header.version)?;
+        Ok(Self { header, client_id, body: request.slice_ref(&rest[..rest.len() - reader.rest().len()]) })
     }
 
     pub fn version(&self) -> i16 {
-        self.head.version
+        self.header.version
     }
 
     pub fn reader(&self) -> Reader<'_> {
-        Reader::new(&self.body, self.head.flexible)
+        Reader::new(&self.body, self.header.flexible)
     }
 
-    pub fn decode<T: Decodable>(&self) -> Result<T, Hangup> {
+    pub fn decode<T: Decodable>(&self) -> Result<T, Disconnect> {
         let mut body = self.body.clone();
         let request = T::decode(&mut body, self.version());
-        debug_assert!(request.is_ok() && body.is_empty(), "the shape of {:?} is wrong", self.head);
-        request.map_err(Hangup::new)
+        debug_assert!(request.is_ok() && body.is_empty(), "the shape of {:?} is wrong", self.header);
+        request.map_err(Disconnect::new)
     }
 
     pub fn reply(&self, response: &impl Encodable) -> Outcome {
-        self.head.reply(response)
+        self.header.reply(response)
     }
 }

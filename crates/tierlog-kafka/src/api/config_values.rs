@@ -88,20 +88,20 @@ pub fn of_broker(broker: &Broker) -> impl Iterator<Item = Config> {
 }
 
 /// Checks that a resource's settings can be changed, and by this user.
-pub fn check_alterable(session: &Session, resource_type: i8, name: &str) -> Answer {
+pub fn check_alterable(session: &Session, resource_type: i8, name: &str) -> ApiResult {
     if resource_type != resource::TOPIC {
         let message = "only topics can be altered; the broker's settings are in its configuration";
-        return Err(Refusal::new(Code::InvalidRequest, message));
+        return Err(ApiError::new(Code::InvalidRequest, message));
     }
     session.access.check(Role::Admin, name)
 }
 
-pub fn check_named_once<'a>(mut settings: impl Iterator<Item = &'a str>) -> Answer {
+pub fn check_named_once<'a>(mut settings: impl Iterator<Item = &'a str>) -> ApiResult {
     let mut seen = BTreeSet::new();
     if settings.all(|name| seen.insert(name)) {
         return Ok(());
     }
-    Err(Refusal::new(Code::InvalidRequest, "a setting is named twice"))
+    Err(ApiError::new(Code::InvalidRequest, "a setting is named twice"))
 }
 
 pub fn configure(topic: &str, values: Vec<(String, Option<String>)>, reset_others: bool) -> TopicChange {

@@ -2,7 +2,9 @@
 
 use kafka_protocol::messages::CreatePartitionsRequest;
 use kafka_protocol::messages::create_partitions_request::CreatePartitionsTopic;
-use kafka_protocol::messages::create_partitions_response::*;
+use kafka_protocol::messages::create_partitions_response::{
+    CreatePartitionsResponse, CreatePartitionsTopicResult,
+};
 use tierlog_core::{NewShards, TopicChange};
 
 use super::prelude::*;
@@ -24,14 +26,17 @@ async fn handle(session: &mut Session, call: Call) -> Outcome {
     call.reply(&CreatePartitionsResponse::default().with_results(results))
 }
 
-async fn grow(session: &Session, asked: &CreatePartitionsTopic, validate_only: bool) -> Answer {
+async fn grow(session: &Session, asked: &CreatePartitionsTopic, validate_only: bool) -> ApiResult {
     session.access.check(Role::Admin, &asked.name)?;
     check_assignments(session, asked).await?;
-    let shards = NewShards::UpTo(asked.count.try_into().unwrap_or(0));
-    session.change(TopicChange::Grow { topic: asked.name.to_string(), shards }, validate_only).await.map(drop)
+    let partitions = NewShards::UpTo(asked.count.try_into().unwrap_or(0));
+    session
+        .change(TopicChange::Grow { topic: asked.name.to_string(), shards: partitions }, validate_only)
+        .await
+        .map(drop)
 }
 
-async fn check_assignments(session: &Session, asked: &CreatePartitionsTopic) -> Answer {
+async fn check_assignments(session: &Session, asked: &CreatePartitionsTopic) -> ApiResult {
     // Some clients send an empty list for none.
     let Some(assigned) = asked.assignments.as_ref().filter(|assigned| !assigned.is_empty()) else {
         return Ok(());

@@ -2,7 +2,9 @@
 
 use kafka_protocol::messages::CreateTopicsRequest;
 use kafka_protocol::messages::create_topics_request::{CreatableReplicaAssignment, CreatableTopic};
-use kafka_protocol::messages::create_topics_response::*;
+use kafka_protocol::messages::create_topics_response::{
+    CreatableTopicConfigs, CreatableTopicResult, CreateTopicsResponse,
+};
 use tierlog_core::{NewShards, TopicChange, TopicSettings, check_kafka_topic_name};
 use uuid::Uuid;
 
@@ -22,12 +24,12 @@ async fn handle(session: &mut Session, call: Call) -> Outcome {
     let are_too_many = request.topics.len() > limits::CREATIONS;
     for (asked, once) in named_once(request.topics, |asked| asked.name.clone()) {
         let answer = match once {
-            _ if are_too_many => Err(Refusal::new(
+            _ if are_too_many => Err(ApiError::new(
                 Code::PolicyViolation,
                 format_args!("at most {} topics at once", limits::CREATIONS),
             )),
             Ok(()) => create(session, &asked, request.validate_only).await,
-            Err(refusal) => Err(refusal),
+            Err(error) => Err(error),
         };
         let code = answer.code();
         let message = answer.message();
@@ -41,26 +43,28 @@ async fn create(
     session: &Session,
     asked: &CreatableTopic,
     validate_only: bool,
-) -> Answer<CreatableTopicResult> {
+) -> ApiResult<CreatableTopicResult> {
     session.access.check(Role::Admin, &asked.name)?;
     check_kafka_topic_name(&asked.name)?;
     if asked.replication_factor == 0 || asked.replication_factor < -1 {
-        return Err(Refusal::new(Code::InvalidReplicationFactor, "a replication factor is above 0, or -1"));
+        return Err(ApiError::new(Code::InvalidReplicationFactor, "a replication factor is above 0, or -1"));
     }
     let partitions = match (asked.num_partitions, asked.assignments.len()) {
         (-1, 0) => session.broker.options.partitions,
         (-1, _) => count_assigned(session, &asked.assignments)?,
         (count @ 1.., 0) => count as u32,
-        (_, 0) => return Err(Refusal::new(Code::InvalidPartitions, "a partition count is above 0, or -1")),
+        (_, 0) => return Err(ApiError::new(Code::InvalidPartitions, "a partition count is above 0, or -1")),
         _ => {
-            return Err(Refusal::new(
+            return Err(ApiError::new(
                 Code::InvalidRequest,
                 "give a partition count or assignments, not both",
             ));
         }
     };
     let mut settings = TopicSettings::default();
-    asked.configs.iter().try_for_each(|config| settings.set(&config.name, config.value.as_deref()))?;
+    for config in &asked.configs {
+        settings.set(&config.name, config.value.as_deref())?;
+    }
 
     let configs = config_values::of_topic(&settings, session.broker.storage.info()).map(|config| {
         CreatableTopicConfigs::default()
@@ -78,7 +82,7 @@ async fn create(
     Ok(result.with_topic_id(Uuid::from_u128(created.map_or(0, |topic| topic.id.0))))
 }
 
-fn count_assigned(session: &Session, assigned: &[CreatableReplicaAssignment]) -> Answer<u32> {
+fn count_assigned(session: &Session, assigned: &[CreatableReplicaAssignment]) -> ApiResult<u32> {
     assignments::check_brokers(session, assigned.iter().map(|one| one.broker_ids.as_slice()))?;
     Ok(assigned.len() as u32)
 }

@@ -2,16 +2,18 @@
 
 use futures_util::{StreamExt, stream};
 use kafka_protocol::messages::DeleteRecordsRequest;
-use kafka_protocol::messages::delete_records_response::*;
+use kafka_protocol::messages::delete_records_response::{
+    DeleteRecordsPartitionResult, DeleteRecordsResponse, DeleteRecordsTopicResult,
+};
 use tierlog_core::Offset;
 
 use super::prelude::*;
-use crate::broker::{Broker, Slot, slot};
+use crate::broker::{Broker, MaybePartition, find_partition};
 
 api!(DeleteRecords, 0..=2, &[Structs(&[Str, Structs(&[I32, I64])]), I32]);
 
 const UP_TO_THE_END: i64 = -1;
-/// Trims that wait together share a sync or an upload.
+/// Trims that wait together share an fsync or an upload.
 const CONCURRENCY: usize = 256;
 
 async fn handle(session: &mut Session, call: Call) -> Outcome {
@@ -21,7 +23,7 @@ async fn handle(session: &mut Session, call: Call) -> Outcome {
     for asked in request.topics {
         let topic = &session.topic(&asked.name, Role::Admin).await;
         let trims = stream::iter(asked.partitions).map(|asked| async move {
-            let answer = trim(broker, slot(topic, asked.partition_index), asked.offset).await;
+            let answer = trim(broker, find_partition(topic, asked.partition_index), asked.offset).await;
             DeleteRecordsPartitionResult::default()
                 .with_partition_index(asked.partition_index)
                 .with_error_code(answer.code())
@@ -33,11 +35,11 @@ async fn handle(session: &mut Session, call: Call) -> Outcome {
     call.reply(&DeleteRecordsResponse::default().with_topics(topics))
 }
 
-async fn trim(broker: &Broker, slot: Answer<Slot>, before: i64) -> Answer<Offset> {
-    let Some(shard) = slot? else { return Ok(Offset(0)) };
+async fn trim(broker: &Broker, partition_id: ApiResult<MaybePartition>, before: i64) -> ApiResult<Offset> {
+    let Some(partition_id) = partition_id? else { return Ok(Offset(0)) };
     let before = match before {
-        UP_TO_THE_END => broker.storage.bounds(shard).await?.end,
+        UP_TO_THE_END => broker.storage.bounds(partition_id).await?.end,
         offset => Offset(offset.try_into().map_err(|_| Code::OffsetOutOfRange)?),
     };
-    Ok(broker.storage.trim(shard, before).await?)
+    Ok(broker.storage.trim(partition_id, before).await?)
 }

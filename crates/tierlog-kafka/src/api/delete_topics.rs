@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use kafka_protocol::messages::delete_topics_request::DeleteTopicState;
-use kafka_protocol::messages::delete_topics_response::*;
+use kafka_protocol::messages::delete_topics_response::{DeletableTopicResult, DeleteTopicsResponse};
 use kafka_protocol::messages::{DeleteTopicsRequest, TopicName};
 use tierlog_core::{Topic, TopicChange};
 use uuid::Uuid;
@@ -22,7 +22,7 @@ async fn handle(session: &mut Session, call: Call) -> Outcome {
     for (asked, once) in named_once(all, |asked| (asked.name.clone(), asked.topic_id)) {
         let answer = match once {
             Ok(()) => delete(session, &asked).await,
-            Err(refusal) => Err(refusal),
+            Err(error) => Err(error),
         };
         let result = DeletableTopicResult::default()
             .with_error_code(answer.code())
@@ -37,11 +37,11 @@ async fn handle(session: &mut Session, call: Call) -> Outcome {
     call.reply(&DeleteTopicsResponse::default().with_responses(responses))
 }
 
-async fn delete(session: &Session, asked: &DeleteTopicState) -> Answer<Arc<Topic>> {
+async fn delete(session: &Session, asked: &DeleteTopicState) -> ApiResult<Arc<Topic>> {
     let topic = match (&asked.name, asked.topic_id.as_u128()) {
         (Some(name), 0) => session.topic(name, Role::Admin).await?,
         (None, id) => session.topic_by_id(id, Role::Admin).await?,
-        _ => return Err(Refusal::new(Code::InvalidRequest, "give a topic's name or its id, not both")),
+        _ => return Err(ApiError::new(Code::InvalidRequest, "give a topic's name or its id, not both")),
     };
     Ok(session.broker.storage.change_topic(TopicChange::Delete { topic: topic.name.clone() }).await?)
 }

@@ -1,7 +1,7 @@
 //! DescribeCluster. There are no controllers of their own to describe.
 
 use kafka_protocol::messages::DescribeClusterRequest;
-use kafka_protocol::messages::describe_cluster_response::*;
+use kafka_protocol::messages::describe_cluster_response::{DescribeClusterBroker, DescribeClusterResponse};
 
 use super::operations;
 use super::prelude::*;
@@ -21,8 +21,11 @@ async fn handle(session: &mut Session, call: Call) -> Outcome {
     if request.include_cluster_authorized_operations {
         response.cluster_authorized_operations = operations::on_cluster(session);
     }
-    let brokers = session.routing.nodes().into_iter().map(|node| {
-        DescribeClusterBroker::default().with_broker_id(node.id).with_host(node.host).with_port(node.port)
+    let brokers = session.routing.brokers().into_iter().map(|broker| {
+        DescribeClusterBroker::default()
+            .with_broker_id(broker.id)
+            .with_host(broker.host)
+            .with_port(broker.port)
     });
     let response = response.with_cluster_id(session.broker.cluster_id()).with_brokers(brokers.collect());
     call.reply(&response.with_controller_id(session.routing.local().id))

@@ -2,7 +2,9 @@
 
 use kafka_protocol::messages::DescribeConfigsRequest;
 use kafka_protocol::messages::describe_configs_request::DescribeConfigsResource;
-use kafka_protocol::messages::describe_configs_response::*;
+use kafka_protocol::messages::describe_configs_response::{
+    DescribeConfigsResourceResult, DescribeConfigsResponse, DescribeConfigsResult, DescribeConfigsSynonym,
+};
 
 use super::config_values::{self, Config, resource};
 use super::distinct;
@@ -30,7 +32,7 @@ async fn handle(session: &mut Session, call: Call) -> Outcome {
     call.reply(&DescribeConfigsResponse::default().with_results(results))
 }
 
-async fn configs(session: &Session, asked: &DescribeConfigsResource) -> Answer<Vec<Config>> {
+async fn configs(session: &Session, asked: &DescribeConfigsResource) -> ApiResult<Vec<Config>> {
     let name = asked.resource_name.as_str();
     let broker = &*session.broker;
     match asked.resource_type {
@@ -41,13 +43,14 @@ async fn configs(session: &Session, asked: &DescribeConfigsResource) -> Answer<V
         resource::BROKER if name == broker.options.node_id.to_string() => {
             Ok(config_values::of_broker(broker).collect())
         }
-        resource::BROKER if !name.is_empty() => {
-            Err(Refusal::new(Code::InvalidRequest, format_args!("this is broker {}", broker.options.node_id)))
-        }
+        resource::BROKER if !name.is_empty() => Err(ApiError::new(
+            Code::InvalidRequest,
+            format_args!("this is broker {}", broker.options.node_id),
+        )),
         resource::BROKER | resource::BROKER_LOGGER | resource::CLIENT_METRICS | resource::GROUP => {
             Ok(Vec::new())
         }
-        other => Err(Refusal::new(Code::InvalidRequest, format_args!("there is no resource type {other}"))),
+        other => Err(ApiError::new(Code::InvalidRequest, format_args!("there is no resource type {other}"))),
     }
 }
 

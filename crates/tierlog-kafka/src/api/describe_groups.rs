@@ -1,10 +1,12 @@
 //! DescribeGroups. As in Kafka, subscriptions and assignments are shown only while a group is stable.
 
 use kafka_protocol::messages::DescribeGroupsRequest;
-use kafka_protocol::messages::describe_groups_response::*;
+use kafka_protocol::messages::describe_groups_response::{
+    DescribeGroupsResponse, DescribedGroup, DescribedGroupMember,
+};
 use tierlog_server::GroupState;
 
-use super::group_access::{Gate, commits};
+use super::group_access::{GroupAuthorizer, commits};
 use super::prelude::*;
 use super::{distinct, operations};
 use crate::group::{CONSUMER, Group};
@@ -13,20 +15,20 @@ api!(DescribeGroups, 0..=6, &[Array(&Str), Since(3, &Bool)]);
 
 async fn handle(session: &mut Session, call: Call) -> Outcome {
     let request: DescribeGroupsRequest = call.decode()?;
-    let mut gate = Gate::new(session);
+    let mut authorizer = GroupAuthorizer::new(session);
     let mut groups = Vec::new();
     for name in distinct(request.groups, Clone::clone) {
         let dead = DescribedGroup::default().with_group_state("Dead".into());
-        let mut group = match describe(session, &mut gate, &name).await {
+        let mut group = match describe(session, &mut authorizer, &name).await {
             Ok(Some(group)) => group,
             Ok(None) if call.version() < 6 => dead,
             Ok(None) => dead
                 .with_error_code(Code::GroupIdNotFound.code())
                 .with_error_message(Some(format!("Group {} not found.", name.as_str()).into())),
-            Err(refusal) => dead.with_error_code(refusal.code.code()),
+            Err(error) => dead.with_error_code(error.code.code()),
         };
         if request.include_authorized_operations && group.error_code == 0 {
-            let may_delete = may_delete(session, &mut gate, &name).await;
+            let may_delete = may_delete(session, &mut authorizer, &name).await;
             group.authorized_operations = operations::on_group(may_delete);
         }
         groups.push(group.with_group_id(name));
@@ -34,26 +36,30 @@ async fn handle(session: &mut Session, call: Call) -> Outcome {
     call.reply(&DescribeGroupsResponse::default().with_groups(groups))
 }
 
-async fn describe(session: &Session, gate: &mut Gate<'_>, name: &str) -> Answer<Option<DescribedGroup>> {
-    gate.check(name).await?;
-    if let Some(group) = session.broker.groups.look(name, live) {
+async fn describe(
+    session: &Session,
+    authorizer: &mut GroupAuthorizer<'_>,
+    name: &str,
+) -> ApiResult<Option<DescribedGroup>> {
+    authorizer.check(name).await?;
+    if let Some(group) = session.broker.groups.inspect(name, live) {
         return Ok(Some(group));
     }
     let empty = DescribedGroup::default().with_group_state(GroupState::Empty.name().into());
     Ok((!commits(session, name).await?.is_empty()).then(|| empty.with_protocol_type(CONSUMER.into())))
 }
 
-async fn may_delete(session: &Session, gate: &mut Gate<'_>, group: &str) -> bool {
+async fn may_delete(session: &Session, authorizer: &mut GroupAuthorizer<'_>, group: &str) -> bool {
     if session.access.may_everywhere(Role::Admin) {
         return true;
     }
     let Ok(commits) = commits(session, group).await else { return false };
-    let shards = Vec::from_iter(commits.into_iter().map(|(shard, _)| shard));
-    gate.check_admin_of(&shards).await.is_ok()
+    let partition_ids = Vec::from_iter(commits.into_iter().map(|(partition_id, _)| partition_id));
+    authorizer.check_admin_of(&partition_ids).await.is_ok()
 }
 
 fn live(group: &Group) -> DescribedGroup {
-    let protocol = group.settled_protocol();
+    let protocol = group.stable_protocol();
     let members = group.members().map(|(id, member)| {
         let described = DescribedGroupMember::default()
             .with_member_id(id.clone().into())

@@ -2,7 +2,9 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use kafka_protocol::messages::describe_log_dirs_response::*;
+use kafka_protocol::messages::describe_log_dirs_response::{
+    DescribeLogDirsPartition, DescribeLogDirsResponse, DescribeLogDirsResult, DescribeLogDirsTopic,
+};
 use kafka_protocol::messages::{DescribeLogDirsRequest, TopicName};
 
 use super::prelude::*;
@@ -15,9 +17,9 @@ type Wanted = BTreeMap<String, BTreeSet<i32>>;
 async fn handle(session: &mut Session, call: Call) -> Outcome {
     let wanted = call.decode::<DescribeLogDirsRequest>()?.topics.map(|topics| {
         let mut wanted = Wanted::new();
-        topics
-            .into_iter()
-            .for_each(|one| wanted.entry(one.topic.to_string()).or_default().extend(one.partitions));
+        for asked in topics {
+            wanted.entry(asked.topic.to_string()).or_default().extend(asked.partitions);
+        }
         wanted
     });
     let answer = sizes(session, wanted.as_ref()).await;
@@ -28,15 +30,15 @@ async fn handle(session: &mut Session, call: Call) -> Outcome {
     call.reply(&DescribeLogDirsResponse::default().with_results(vec![directory]))
 }
 
-async fn sizes(session: &Session, wanted: Option<&Wanted>) -> Answer<Vec<DescribeLogDirsTopic>> {
+async fn sizes(session: &Session, wanted: Option<&Wanted>) -> ApiResult<Vec<DescribeLogDirsTopic>> {
     let mut topics = Vec::new();
     for topic in session.readable_topics().await? {
         let is_wanted =
             |number| wanted.is_none_or(|all| all.get(&topic.name).is_some_and(|own| own.contains(&number)));
         let mut partitions = Vec::new();
-        for shard in topic.shards().filter(|shard| is_wanted(shard.partition as i32)) {
-            let partition = DescribeLogDirsPartition::default().with_partition_index(shard.partition as i32);
-            match session.broker.details(Some(shard.id)).await {
+        for stored in topic.shards().filter(|stored| is_wanted(stored.partition as i32)) {
+            let partition = DescribeLogDirsPartition::default().with_partition_index(stored.partition as i32);
+            match session.broker.details(Some(stored.id)).await {
                 Err(gone)
                     if matches!(gone.code, Code::UnknownTopicOrPartition | Code::NotLeaderOrFollower) => {}
                 details => partitions.push(partition.with_partition_size(details?.bytes as i64)),

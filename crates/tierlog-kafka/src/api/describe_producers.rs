@@ -1,12 +1,14 @@
 //! DescribeProducers: the idempotent producers that a partition remembers.
 
 use kafka_protocol::messages::DescribeProducersRequest;
-use kafka_protocol::messages::describe_producers_response::*;
+use kafka_protocol::messages::describe_producers_response::{
+    DescribeProducersResponse, PartitionResponse, ProducerState, TopicResponse,
+};
 use tierlog_core::ProducerDetails;
 
 use super::distinct;
 use super::prelude::*;
-use crate::broker::slot;
+use crate::broker::find_partition;
 
 api!(DescribeProducers, 0..=0, &[Structs(&[Str, Array(&I32)])]);
 
@@ -17,7 +19,7 @@ async fn handle(session: &mut Session, call: Call) -> Outcome {
         let topic = session.topic(&asked.name, Role::Read).await;
         let mut partitions = Vec::new();
         for number in distinct(asked.partition_indexes, |number| *number) {
-            let details = async { session.broker.details(slot(&topic, number)?).await }.await;
+            let details = async { session.broker.details(find_partition(&topic, number)?).await }.await;
             let producers = details.iter().flat_map(|details| &details.producers).map(state).collect();
             let partition = PartitionResponse::default().with_partition_index(number);
             partitions.push(partition.with_error_code(details.code()).with_active_producers(producers));

@@ -10,13 +10,13 @@ use tierlog_core::batch::Batch;
 use tierlog_core::{FetchedSlices, Offset, Want};
 use tokio::time::{Instant, sleep_until, timeout_at};
 
-use super::call::Head;
+use super::call::Header;
 use super::prelude::*;
 use super::topic_ref::TopicRef;
-use crate::broker::{Broker, Slot, slot};
+use crate::broker::{Broker, MaybePartition, find_partition};
+use crate::error::Disconnect;
 use crate::limits;
 use crate::net::Reply;
-use crate::refusal::Hangup;
 use crate::routing::check_epoch;
 use crate::wire::{Frame, Reader};
 
@@ -44,10 +44,10 @@ api!(
 /// The pause before reading again when records trickle in below `min_bytes`.
 const TRICKLE_PAUSE: Duration = Duration::from_millis(5);
 /// What a fetch may take however short of memory the broker is.
-const LEAST_BYTES: usize = 64 << 10;
+const MIN_SHARE_BYTES: usize = 64 << 10;
 
 struct Request {
-    head: Head,
+    header: Header,
     deadline: Instant,
     min_bytes: usize,
     max_bytes: usize,
@@ -58,8 +58,8 @@ struct Request {
 
 struct Read {
     partition: i32,
-    slot: Answer<Slot>,
-    believed_epoch: i32,
+    partition_id: ApiResult<MaybePartition>,
+    current_leader_epoch: i32,
     offset: Offset,
     max_bytes: usize,
 }
@@ -68,18 +68,23 @@ async fn handle(session: &mut Session, call: Call) -> Outcome {
     let version = call.version();
     let mut reader = call.reader();
     if version <= 14 {
-        let _replica = reader.i32()?;
+        reader.i32()?; // The replica id.
     }
     let wait = Duration::from_millis(size(reader.i32()?) as u64).min(limits::WAIT_TIME);
     let min_bytes = size(reader.i32()?);
     let max_bytes = size(reader.i32()?);
-    let _isolation = reader.take(1)?;
-    let (_session_id, session_epoch) = if version >= 7 { (reader.i32()?, reader.i32()?) } else { (0, -1) };
-    let head = call.head;
+    reader.take(1)?; // The isolation level.
+    let mut session_epoch = -1;
+    if version >= 7 {
+        reader.i32()?; // The session id.
+        session_epoch = reader.i32()?;
+    }
+    let header = call.header;
     let deadline = Instant::now() + wait;
-    let mut request = Request { head, deadline, min_bytes, max_bytes, topics: Vec::new(), reads: Vec::new() };
+    let mut request =
+        Request { header, deadline, min_bytes, max_bytes, topics: Vec::new(), reads: Vec::new() };
     if session_epoch > 0 {
-        return Ok(Reply::Now(request.answer(Code::FetchSessionIdNotFound.code(), Vec::new())));
+        return Ok(Reply::Now(request.response(Code::FetchSessionIdNotFound.code(), Vec::new())));
     }
 
     for _ in 0..reader.count()? {
@@ -89,7 +94,9 @@ async fn handle(session: &mut Session, call: Call) -> Outcome {
         request.topics.push((name, count));
         request.reads.reserve(count);
         for _ in 0..count {
-            request.reads.push(Read::parse(&mut reader, version, |partition| slot(&topic, partition))?);
+            request
+                .reads
+                .push(Read::parse(&mut reader, version, |partition| find_partition(&topic, partition))?);
         }
         reader.tags()?;
     }
@@ -105,21 +112,26 @@ impl Read {
     fn parse(
         reader: &mut Reader<'_>,
         version: i16,
-        find: impl Fn(i32) -> Answer<Slot>,
-    ) -> Result<Self, Hangup> {
+        find: impl Fn(i32) -> ApiResult<MaybePartition>,
+    ) -> Result<Self, Disconnect> {
         let partition = reader.i32()?;
-        let believed_epoch = if version >= 9 { reader.i32()? } else { -1 };
+        let current_leader_epoch = if version >= 9 { reader.i32()? } else { -1 };
         // A negative offset comes out past every end, and so out of range.
         let offset = Offset(reader.i64()? as u64);
-        let followers_bytes = if version >= 12 { 4 } else { 0 } + if version >= 5 { 8 } else { 0 };
-        reader.take(followers_bytes)?;
+        if version >= 12 {
+            reader.i32()?; // The last fetched epoch, which only followers send.
+        }
+        if version >= 5 {
+            reader.i64()?; // The log start offset, likewise.
+        }
         let max_bytes = size(reader.i32()?);
         reader.tags()?;
-        Ok(Self { partition, slot: find(partition), believed_epoch, offset, max_bytes })
+        Ok(Self { partition, partition_id: find(partition), current_leader_epoch, offset, max_bytes })
     }
 
     fn want(&self, offset: Offset) -> Option<Want> {
-        Some(Want::new((*self.slot.as_ref().ok()?)?, offset, self.max_bytes))
+        let Ok(Some(partition_id)) = self.partition_id else { return None };
+        Some(Want::new(partition_id, offset, self.max_bytes))
     }
 
     /// Whether storage has records for it that did not come, because of a limit or because they are cold.
@@ -131,7 +143,7 @@ impl Read {
 
 impl Request {
     /// Reads until there is enough, something fails, or time is up.
-    async fn poll(self, broker: Arc<Broker>) -> Result<Frame, Hangup> {
+    async fn poll(self, broker: Arc<Broker>) -> Result<Frame, Disconnect> {
         let mut first_attempt = true;
         loop {
             let started = std::time::Instant::now();
@@ -139,45 +151,52 @@ impl Request {
             let Some(ends) = self.ends_to_watch(&outcomes).filter(|_| Instant::now() < self.deadline) else {
                 let bytes = outcomes.iter().flatten().map(FetchedSlices::size).sum();
                 broker.options.traffic.note_read(started, bytes, outcomes.iter().any(Result::is_err));
-                return Ok(self.answer(0, outcomes));
+                return Ok(self.response(0, outcomes));
             };
             drop(outcomes);
-            if !std::mem::take(&mut first_attempt) {
+            if !first_attempt {
                 sleep_until(self.deadline.min(Instant::now() + TRICKLE_PAUSE)).await;
             }
+            first_attempt = false;
             // Either way the next attempt decides.
             let _ = timeout_at(self.deadline, broker.storage.wait_for_records(&ends)).await;
         }
     }
 
-    async fn attempt(&self, broker: &Broker) -> Vec<Answer<FetchedSlices>> {
+    async fn attempt(&self, broker: &Broker) -> Vec<ApiResult<FetchedSlices>> {
         let wants: Vec<_> = self.reads.iter().filter_map(|read| read.want(read.offset)).collect();
-        let share = (broker.budget.room_bytes() / 8).clamp(LEAST_BYTES, limits::FETCH_BYTES);
+        let share = (broker.budget.room_bytes() / 8).clamp(MIN_SHARE_BYTES, limits::FETCH_BYTES);
         let mut results = broker.storage.fetch_slices(&wants, self.max_bytes.min(share)).await.into_iter();
         let mut outcomes = Vec::with_capacity(self.reads.len());
         for read in &self.reads {
-            let outcome = read.slot.clone().and_then(|slot| match slot {
+            let outcome = read.partition_id.clone().and_then(|partition_id| match partition_id {
                 Some(_) => Ok(results.next().ok_or(Code::KafkaStorageError)??),
                 None => {
-                    let bounds = broker.bounds_of_hole();
+                    let bounds = broker.bounds_of_deleted();
                     Ok(bounds.check(read.offset).map(|()| FetchedSlices { batches: Vec::new(), bounds })?)
                 }
             });
-            outcomes.push(match (outcome, &read.slot) {
-                (Ok(fetched), _) => check_epoch(read.believed_epoch, fetched.bounds.epoch).map(|()| fetched),
-                // A client from before a lost tail must learn of the new epoch, not reset its position.
-                (Err(refusal), Ok(slot)) if refusal.code == Code::OffsetOutOfRange => {
-                    let bounds = broker.bounds(*slot).await;
-                    bounds.and_then(|bounds| check_epoch(read.believed_epoch, bounds.epoch)).and(Err(refusal))
+            outcomes.push(match (outcome, &read.partition_id) {
+                (Ok(fetched), _) => {
+                    check_epoch(read.current_leader_epoch, fetched.bounds.epoch).map(|()| fetched)
                 }
-                (Err(refusal), _) => Err(refusal),
+                // After a failover that lost a tail, a consumer may be past the end. Told "out of range", it would
+                // reset its position, and skip or repeat records. Told of the new epoch, it finds where the log was
+                // truncated.
+                (Err(error), Ok(partition_id)) if error.code == Code::OffsetOutOfRange => {
+                    let bounds = broker.bounds(*partition_id).await;
+                    bounds
+                        .and_then(|bounds| check_epoch(read.current_leader_epoch, bounds.epoch))
+                        .and(Err(error))
+                }
+                (Err(error), _) => Err(error),
             });
         }
         outcomes
     }
 
-    /// The ends of the shards, if waiting for them to grow could give a better answer than this.
-    fn ends_to_watch(&self, outcomes: &[Answer<FetchedSlices>]) -> Option<Vec<Want>> {
+    /// The high watermarks of the partitions, if waiting for them to rise could give a better answer than this.
+    fn ends_to_watch(&self, outcomes: &[ApiResult<FetchedSlices>]) -> Option<Vec<Want>> {
         let bytes = outcomes
             .iter()
             .map(|outcome| outcome.as_ref().ok().map(FetchedSlices::size))
@@ -196,9 +215,9 @@ impl Request {
         Some(ends)
     }
 
-    fn answer(&self, error_code: i16, outcomes: Vec<Answer<FetchedSlices>>) -> Frame {
-        let version = self.head.version;
-        let mut out = self.head.writer(self.topics.len() * 48 + self.reads.len() * 44);
+    fn response(&self, error_code: i16, outcomes: Vec<ApiResult<FetchedSlices>>) -> Frame {
+        let version = self.header.version;
+        let mut out = self.header.writer(self.topics.len() * 48 + self.reads.len() * 44);
         out.i32(0); // Throttle time.
         if version >= 7 {
             out.i16(error_code);
@@ -211,14 +230,14 @@ impl Request {
             out.length(*count);
             for (read, outcome) in reads.by_ref().take(*count) {
                 let bounds = outcome.as_ref().ok().map(|fetched| fetched.bounds);
-                let (first, end) =
-                    bounds.map_or((-1, -1), |bounds| (bounds.first.0 as i64, bounds.end.0 as i64));
+                let log_start_offset = bounds.map_or(-1, |bounds| bounds.first.0 as i64);
+                let high_watermark = bounds.map_or(-1, |bounds| bounds.end.0 as i64);
                 out.i32(read.partition);
-                out.i16(outcome.as_ref().err().map_or(0, |refusal| refusal.code_for(version >= 6)));
-                out.i64(end);
-                out.i64(end); // The last stable offset.
+                out.i16(outcome.as_ref().err().map_or(0, |error| error.code_for(version >= 6)));
+                out.i64(high_watermark);
+                out.i64(high_watermark); // The last stable offset.
                 if version >= 5 {
-                    out.i64(first);
+                    out.i64(log_start_offset);
                 }
                 out.length(0); // Aborted transactions.
                 if version >= 11 {

@@ -1,11 +1,11 @@
-//! FindCoordinator. This is a transactional producer's first request, and where it is turned away.
+//! FindCoordinator. This is a transactional producer's first request, and where it is refused.
 
 use kafka_protocol::messages::FindCoordinatorRequest;
-use kafka_protocol::messages::find_coordinator_response::*;
+use kafka_protocol::messages::find_coordinator_response::{Coordinator, FindCoordinatorResponse};
 
 use super::init_producer_id::no_transactions;
 use super::prelude::*;
-use crate::routing::Node;
+use crate::routing::Endpoint;
 
 api!(FindCoordinator, 0..=6, &[Until(3, &Str), Since(1, &I8), Since(4, &Array(&Str))]);
 
@@ -31,9 +31,9 @@ async fn find(session: &Session, key_type: i8, key: StrBytes) -> Coordinator {
     let answer = match key_type {
         GROUP => session.routing.coordinator(&key).await,
         TRANSACTION => Err(no_transactions(session.is_java)),
-        _ => Err(Refusal::new(Code::InvalidRequest, "only consumer groups have coordinators")),
+        _ => Err(ApiError::new(Code::InvalidRequest, "only consumer groups have coordinators")),
     };
     let found = Coordinator::default().with_error_code(answer.code()).with_error_message(answer.message());
-    let node = answer.unwrap_or(Node { id: (-1).into(), host: StrBytes::new(), port: -1 });
-    found.with_key(key).with_node_id(node.id).with_host(node.host).with_port(node.port)
+    let broker = answer.unwrap_or(Endpoint { id: (-1).into(), host: StrBytes::new(), port: -1 });
+    found.with_key(key).with_node_id(broker.id).with_host(broker.host).with_port(broker.port)
 }

@@ -2,7 +2,9 @@
 
 use kafka_protocol::messages::IncrementalAlterConfigsRequest;
 use kafka_protocol::messages::incremental_alter_configs_request::{AlterConfigsResource, AlterableConfig};
-use kafka_protocol::messages::incremental_alter_configs_response::*;
+use kafka_protocol::messages::incremental_alter_configs_response::{
+    AlterConfigsResourceResponse, IncrementalAlterConfigsResponse,
+};
 use tierlog_core::limits::SETTING_BYTES;
 use tierlog_core::settings::{ValueType, value_type};
 
@@ -37,19 +39,19 @@ async fn handle(session: &mut Session, call: Call) -> Outcome {
     call.reply(&IncrementalAlterConfigsResponse::default().with_responses(responses))
 }
 
-async fn alter(session: &Session, asked: &AlterConfigsResource, validate_only: bool) -> Answer {
+async fn alter(session: &Session, asked: &AlterConfigsResource, validate_only: bool) -> ApiResult {
     check_alterable(session, asked.resource_type, &asked.resource_name)?;
     check_named_once(asked.configs.iter().map(|edit| edit.name.as_str()))?;
     let topic = session.topic(&asked.resource_name, Role::Admin).await?;
     let present: Vec<_> = config_values::of_topic(&topic.settings, session.broker.storage.info()).collect();
     let values = asked.configs.iter().map(|edit| Ok((edit.name.to_string(), edited(edit, &present)?)));
     session
-        .change(configure(&topic.name, values.collect::<Answer<_>>()?, false), validate_only)
+        .change(configure(&topic.name, values.collect::<ApiResult<_>>()?, false), validate_only)
         .await
         .map(drop)
 }
 
-fn edited(edit: &AlterableConfig, present: &[Config]) -> Answer<Option<String>> {
+fn edited(edit: &AlterableConfig, present: &[Config]) -> ApiResult<Option<String>> {
     let name = edit.name.as_str();
     let is_list = value_type(name) == ValueType::List;
     match (edit.config_operation, edit.value.as_deref()) {
@@ -64,11 +66,11 @@ fn edited(edit: &AlterableConfig, present: &[Config]) -> Answer<Option<String>> 
             };
             Ok(Some(list.join(",")))
         }
-        (APPEND | SUBTRACT, Some(_)) => Err(Refusal::new(
+        (APPEND | SUBTRACT, Some(_)) => Err(ApiError::new(
             Code::InvalidConfig,
             format_args!("{name:?} is not a list, or the value is too long"),
         )),
-        _ => Err(Refusal::new(
+        _ => Err(ApiError::new(
             Code::InvalidRequest,
             format_args!("{name:?} lacks a value or a known operation"),
         )),

@@ -16,7 +16,7 @@ async fn handle(session: &mut Session, call: Call) -> Outcome {
     })
 }
 
-async fn issue(session: &Session, request: &InitProducerIdRequest) -> Answer<ProducerId> {
+async fn issue(session: &Session, request: &InitProducerIdRequest) -> ApiResult<ProducerId> {
     let storage = &session.broker.storage;
     if request.transactional_id.as_ref().is_some_and(|id| !id.is_empty()) {
         return Err(no_transactions(session.is_java));
@@ -24,13 +24,13 @@ async fn issue(session: &Session, request: &InitProducerIdRequest) -> Answer<Pro
     if !session.access.may_somewhere(Role::Write) || storage.info().read_only {
         return Err(Code::ClusterAuthorizationFailed.into());
     }
-    // Every client waits this one out.
+    // Every client retries this error.
     storage.new_producer_id().await.map_err(|_| Code::CoordinatorLoadInProgress.into())
 }
 
 /// Other clients retry anything but an authorization error until they time out. Java gives up on any error,
 /// but shows our message only if it is not that one.
-pub(super) fn no_transactions(is_java: bool) -> Refusal {
+pub(super) fn no_transactions(is_java: bool) -> ApiError {
     let code = if is_java { Code::UnsupportedVersion } else { Code::TransactionalIdAuthorizationFailed };
-    Refusal::new(code, "tierlog does not support transactions: remove transactional.id from the producer")
+    ApiError::new(code, "tierlog does not support transactions: remove transactional.id from the producer")
 }

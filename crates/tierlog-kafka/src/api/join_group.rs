@@ -1,14 +1,14 @@
-//! JoinGroup. A new group's first rebalance does not wait for more members to turn up.
+//! JoinGroup. An empty group's first rebalance waits 300 ms for more members, where Kafka's waits 3 s.
 
 use std::time::Duration;
 
 use bytes::Bytes;
 use kafka_protocol::messages::JoinGroupRequest;
-use kafka_protocol::messages::join_group_response::*;
+use kafka_protocol::messages::join_group_response::{JoinGroupResponse, JoinGroupResponseMember};
 
-use super::group_access::Gate;
+use super::group_access::GroupAuthorizer;
 use super::prelude::*;
-use crate::group::{Candidate, Joined, Profile};
+use crate::group::{JoinRequest, JoinResult, JoinedMember, MemberMetadata};
 use crate::limits;
 use crate::net::Reply;
 
@@ -32,10 +32,10 @@ const CLIENT_ID_BYTES: usize = 255;
 
 async fn handle(session: &mut Session, call: Call) -> Outcome {
     let request: JoinGroupRequest = call.decode()?;
-    let head: _ = call.head;
-    let admitted = Gate::new(session).check(&request.group_id).await;
-    let candidate = admitted.and_then(|()| candidate(session, &call, &request));
-    let joining = candidate.map(|candidate| session.broker.groups.join(&request.group_id, candidate));
+    let header = call.header;
+    let admitted = GroupAuthorizer::new(session).check(&request.group_id).await;
+    let join = admitted.and_then(|()| join_request(session, &call, &request));
+    let joining = join.map(|join| session.broker.groups.join(&request.group_id, join));
     let mut member_id = request.member_id.to_string();
     Ok(Reply::poll(member_id.len(), async move {
         let outcome = match joining {
@@ -43,15 +43,15 @@ async fn handle(session: &mut Session, call: Call) -> Outcome {
                 member_id = given_id;
                 joined.await
             }
-            Err(refusal) => Err(refusal.code),
+            Err(error) => Err(error.code),
         };
-        let response =
-            outcome.map_or_else(|code| refused(code, head.version), |joined| welcome(joined, head.version));
-        head.frame(&response.with_member_id(member_id.into()))
+        let response = outcome
+            .map_or_else(|code| refused(code, header.version), |joined| accepted(joined, header.version));
+        header.frame(&response.with_member_id(member_id.into()))
     }))
 }
 
-fn candidate(session: &Session, call: &Call, request: &JoinGroupRequest) -> Answer<Candidate> {
+fn join_request(session: &Session, call: &Call, request: &JoinGroupRequest) -> ApiResult<JoinRequest> {
     let millis = |ms: i32| u64::try_from(ms).ok().map(Duration::from_millis);
     let session_timeout =
         millis(request.session_timeout_ms).filter(|time| limits::SESSION_TIMEOUTS.contains(time));
@@ -62,7 +62,7 @@ fn candidate(session: &Session, call: &Call, request: &JoinGroupRequest) -> Answ
     }
     let protocols =
         request.protocols.iter().map(|one| (one.name.to_string(), Bytes::copy_from_slice(&one.metadata)));
-    let profile = Profile {
+    let profile = MemberMetadata {
         instance_id: request.group_instance_id.as_deref().map(str::to_owned),
         client_id: String::from_utf8_lossy(&call.client_id[..call.client_id.len().min(CLIENT_ID_BYTES)])
             .into(),
@@ -73,7 +73,7 @@ fn candidate(session: &Session, call: &Call, request: &JoinGroupRequest) -> Answ
         protocol_type: request.protocol_type.to_string(),
         protocols: protocols.collect(),
     };
-    Ok(Candidate {
+    Ok(JoinRequest {
         member_id: request.member_id.to_string(),
         asks_for_id_first: call.version() >= 4,
         profile,
@@ -86,15 +86,15 @@ fn refused(code: Code, version: i16) -> JoinGroupResponse {
         .with_protocol_name((version < 7).then(StrBytes::new))
 }
 
-fn welcome(mut joined: Joined, version: i16) -> JoinGroupResponse {
-    // An older leader cannot be told to keep the assignment, so it is told that its former self still leads.
-    let former_self = joined.replaced_leader.take();
-    let skip_assignment = former_self.is_some() && version >= 9;
-    if let Some(former_self) = former_self.filter(|_| !skip_assignment) {
-        joined.leader = former_self;
+fn accepted(mut joined: JoinResult, version: i16) -> JoinGroupResponse {
+    // An older leader cannot be told to keep the assignment, so it is told that its former member id still leads.
+    let former_id = joined.replaced_leader.take();
+    let skip_assignment = former_id.is_some() && version >= 9;
+    if let Some(former_id) = former_id.filter(|_| !skip_assignment) {
+        joined.leader = former_id;
         joined.members = Vec::new();
     }
-    let members = joined.members.into_iter().map(|(member_id, instance_id, metadata)| {
+    let members = joined.members.into_iter().map(|JoinedMember { member_id, instance_id, metadata }| {
         JoinGroupResponseMember::default()
             .with_member_id(member_id.into())
             .with_group_instance_id(instance_id.map(StrBytes::from))

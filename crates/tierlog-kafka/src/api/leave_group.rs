@@ -1,9 +1,9 @@
 //! LeaveGroup, by which a member leaves or an operator removes static members.
 
 use kafka_protocol::messages::LeaveGroupRequest;
-use kafka_protocol::messages::leave_group_response::*;
+use kafka_protocol::messages::leave_group_response::{LeaveGroupResponse, MemberResponse};
 
-use super::group_access::Gate;
+use super::group_access::GroupAuthorizer;
 use super::prelude::*;
 
 api!(
@@ -18,18 +18,18 @@ async fn handle(session: &mut Session, call: Call) -> Outcome {
     let groups = &session.broker.groups;
     let response = LeaveGroupResponse::default();
     let code = |outcome: &Result<(), Code>| outcome.err().map_or(0, |code| code.code());
-    if let elsewhere @ Err(_) = session.routing.check_coordinator(group) {
-        return call.reply(&response.with_error_code(code(&elsewhere)));
+    if let Err(not_coordinator) = session.routing.check_coordinator(group) {
+        return call.reply(&response.with_error_code(not_coordinator.code()));
     }
     if call.version() < 3 {
-        return call
-            .reply(&response.with_error_code(code(&groups.leave(group, &[(&request.member_id, None)])[0])));
+        let outcomes = groups.leave(group, &[(&request.member_id, None)]);
+        return call.reply(&response.with_error_code(code(&outcomes[0])));
     }
     // A member may always leave, but an instance's name can be guessed.
     if request.members.iter().any(|member| member.member_id.is_empty())
-        && let Err(refusal) = Gate::new(session).check(group).await
+        && let Err(error) = GroupAuthorizer::new(session).check(group).await
     {
-        return call.reply(&response.with_error_code(refusal.code.code()));
+        return call.reply(&response.with_error_code(error.code.code()));
     }
     let leavers =
         request.members.iter().map(|one| (one.member_id.as_str(), one.group_instance_id.as_deref()));

@@ -1,7 +1,7 @@
 //! ListConfigResources: the topics and the broker. Version 0 asks only for client metrics, and there are none.
 
 use kafka_protocol::messages::ListConfigResourcesRequest;
-use kafka_protocol::messages::list_config_resources_response::*;
+use kafka_protocol::messages::list_config_resources_response::{ConfigResource, ListConfigResourcesResponse};
 
 use super::config_values::resource;
 use super::prelude::*;
@@ -11,7 +11,8 @@ api!(ListConfigResources, 0..=1, &[Since(1, &Array(&I8))]);
 async fn handle(session: &mut Session, call: Call) -> Outcome {
     let types = super::distinct(call.decode::<ListConfigResourcesRequest>()?.resource_types, |kind| *kind);
     let topics = session.readable_topics().await;
-    let brokers = session.routing.nodes().into_iter().map(|node| (resource::BROKER, node.id.0.to_string()));
+    let brokers =
+        session.routing.brokers().into_iter().map(|broker| (resource::BROKER, broker.id.0.to_string()));
     let resources = brokers
         .chain(topics.iter().flatten().map(|topic| (resource::TOPIC, topic.name.clone())))
         .filter(|(kind, _)| call.version() > 0 && (types.is_empty() || types.contains(kind)))

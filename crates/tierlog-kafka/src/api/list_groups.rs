@@ -2,13 +2,13 @@
 
 use std::collections::BTreeMap;
 
-use kafka_protocol::messages::list_groups_response::*;
+use kafka_protocol::messages::list_groups_response::{ListGroupsResponse, ListedGroup};
 use kafka_protocol::messages::{GroupId, ListGroupsRequest};
 use tierlog_server::GroupState;
 
-use super::group_access::Gate;
+use super::group_access::GroupAuthorizer;
 use super::prelude::*;
-use crate::group::CONSUMER;
+use crate::group::{CONSUMER, GroupSummary};
 
 api!(ListGroups, 0..=5, &[Since(4, &Array(&Str)), Since(5, &Array(&Str))]);
 
@@ -20,7 +20,7 @@ async fn handle(session: &mut Session, call: Call) -> Outcome {
     call.reply(&response.with_groups(answer.unwrap_or_default()))
 }
 
-async fn list(session: &Session, request: &ListGroupsRequest) -> Answer<Vec<ListedGroup>> {
+async fn list(session: &Session, request: &ListGroupsRequest) -> ApiResult<Vec<ListedGroup>> {
     let passes = |filter: &[StrBytes], value| {
         filter.is_empty() || filter.iter().any(|one| one.eq_ignore_ascii_case(value))
     };
@@ -28,20 +28,24 @@ async fn list(session: &Session, request: &ListGroupsRequest) -> Answer<Vec<List
         return Ok(Vec::new());
     }
     let stored =
-        session.broker.storage.groups().await.map_err(|error| Refusal::from(error).of_coordinator())?;
-    let mut all: BTreeMap<_, _> =
-        stored.into_iter().map(|name| (name, (GroupState::Empty, CONSUMER.to_owned()))).collect();
+        session.broker.storage.groups().await.map_err(|error| ApiError::from(error).of_coordinator())?;
+    let mut all: BTreeMap<_, _> = stored
+        .into_iter()
+        .map(|name| (name, GroupSummary { state: GroupState::Empty, protocol_type: CONSUMER.to_owned() }))
+        .collect();
     all.extend(session.broker.groups.list());
 
-    let mut gate = Gate::new(session);
+    let mut authorizer = GroupAuthorizer::new(session);
     let mut wanted_states = BTreeMap::new();
     let mut listed = Vec::new();
-    for (name, (state, protocol_type)) in all {
+    for (name, GroupSummary { state, protocol_type }) in all {
         let state = state.name();
-        if !*wanted_states.entry(state).or_insert_with(|| passes(&request.states_filter, state)) {
+        // The filter may be long, so it is searched once for each state.
+        let is_wanted = *wanted_states.entry(state).or_insert_with(|| passes(&request.states_filter, state));
+        if !is_wanted {
             continue;
         }
-        match gate.check(&name).await {
+        match authorizer.check(&name).await {
             Err(hidden) if matches!(hidden.code, Code::GroupAuthorizationFailed | Code::NotCoordinator) => {
                 continue;
             }

@@ -1,15 +1,18 @@
-//! ListOffsets: a partition's ends, the first record at a time, or the record with the latest time.
+//! ListOffsets: a partition's first offset or high watermark, the first record at a time, or the record with the
+//! latest time.
 //!
 //! Readers never see the tiers, so the earliest local offset is the earliest, and no offset counts as tiered.
 
 use futures_util::{StreamExt, stream};
 use kafka_protocol::messages::ListOffsetsRequest;
 use kafka_protocol::messages::list_offsets_request::ListOffsetsPartition;
-use kafka_protocol::messages::list_offsets_response::*;
+use kafka_protocol::messages::list_offsets_response::{
+    ListOffsetsPartitionResponse, ListOffsetsResponse, ListOffsetsTopicResponse,
+};
 use tierlog_core::{Bounds, Commit, Epoch, Moment};
 
 use super::prelude::*;
-use crate::broker::{Broker, Slot, slot};
+use crate::broker::{Broker, MaybePartition, find_partition};
 use crate::routing::{check_epoch, wire_epoch};
 
 api!(
@@ -34,10 +37,10 @@ async fn handle(session: &mut Session, call: Call) -> Outcome {
     for asked in request.topics {
         let topic = &session.topic(&asked.name, Role::Read).await;
         let lookups = stream::iter(asked.partitions).map(|asked| async move {
-            let answer = find(broker, slot(topic, asked.partition_index), &asked).await;
+            let answer = find(broker, find_partition(topic, asked.partition_index), &asked).await;
             let partition = ListOffsetsPartitionResponse::default()
                 .with_partition_index(asked.partition_index)
-                .with_error_code(answer.as_ref().err().map_or(0, |refusal| refusal.code_for(version >= 3)));
+                .with_error_code(answer.as_ref().err().map_or(0, |error| error.code_for(version >= 3)));
             let Ok(Some(found)) = answer else { return partition };
             partition
                 .with_offset(found.offset.0 as i64)
@@ -50,30 +53,41 @@ async fn handle(session: &mut Session, call: Call) -> Outcome {
     call.reply(&ListOffsetsResponse::default().with_topics(topics))
 }
 
-async fn find(broker: &Broker, slot: Answer<Slot>, asked: &ListOffsetsPartition) -> Answer<Option<Moment>> {
-    let slot = slot?;
-    let bounds = broker.bounds(slot).await?;
+async fn find(
+    broker: &Broker,
+    partition_id: ApiResult<MaybePartition>,
+    asked: &ListOffsetsPartition,
+) -> ApiResult<Option<Moment>> {
+    let partition_id = partition_id?;
+    let bounds = broker.bounds(partition_id).await?;
     check_epoch(asked.current_leader_epoch, bounds.epoch)?;
     if !matches!(asked.timestamp, LATEST | EARLIEST) {
         // Each of these reads records, and one request may ask for thousands.
         tokio::task::yield_now().await;
     }
-    let timeless = |offset, epoch| Some(Moment { offset, timestamp_ms: -1, epoch });
-    Ok(match (asked.timestamp, slot) {
-        (LATEST, _) => timeless(bounds.end, bounds.epoch),
-        (EARLIEST | EARLIEST_LOCAL, _) => timeless(bounds.first, epoch_of_first(broker, slot, bounds).await?),
+    let without_time = |offset, epoch| Some(Moment { offset, timestamp_ms: -1, epoch });
+    Ok(match (asked.timestamp, partition_id) {
+        (LATEST, _) => without_time(bounds.end, bounds.epoch),
+        (EARLIEST | EARLIEST_LOCAL, _) => {
+            without_time(bounds.first, epoch_of_first(broker, partition_id, bounds).await?)
+        }
         (LATEST_TIERED, _) | (_, None) => None,
-        (MAX_TIMESTAMP, Some(shard)) => broker.storage.latest_in_time(shard).await?,
+        (MAX_TIMESTAMP, Some(partition_id)) => broker.storage.latest_in_time(partition_id).await?,
         (..0, _) => return Err(Code::UnsupportedVersion.into()),
-        (timestamp_ms, Some(shard)) => broker.storage.first_at_time(shard, timestamp_ms).await?,
+        (timestamp_ms, Some(partition_id)) => {
+            broker.storage.first_at_time(partition_id, timestamp_ms).await?
+        }
     })
 }
 
 /// The epoch of the first record, or the present one if there is no record.
-async fn epoch_of_first(broker: &Broker, slot: Slot, bounds: Bounds) -> Answer<Epoch> {
-    let Some(shard) = slot.filter(|_| bounds.first < bounds.end) else { return Ok(bounds.epoch) };
-    // A commit gets the epoch of the record before it. Describing the shard would tell too, but may need the bucket.
+async fn epoch_of_first(broker: &Broker, partition_id: MaybePartition, bounds: Bounds) -> ApiResult<Epoch> {
+    let Some(partition_id) = partition_id.filter(|_| bounds.first < bounds.end) else {
+        return Ok(bounds.epoch);
+    };
+    // A commit gets the epoch of the record before it. Describing the partition would tell too, but may need the
+    // bucket.
     let after_first = Commit { epoch: Some(bounds.epoch), ..Commit::at(bounds.first + 1) };
-    let clamped = broker.storage.clamp_commit(shard, &after_first).await?;
+    let clamped = broker.storage.clamp_commit(partition_id, &after_first).await?;
     Ok(clamped.epoch.unwrap_or(bounds.epoch))
 }

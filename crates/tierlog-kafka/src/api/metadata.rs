@@ -3,7 +3,9 @@
 use std::sync::Arc;
 
 use kafka_protocol::messages::metadata_request::MetadataRequestTopic;
-use kafka_protocol::messages::metadata_response::*;
+use kafka_protocol::messages::metadata_response::{
+    MetadataResponse, MetadataResponseBroker, MetadataResponsePartition, MetadataResponseTopic,
+};
 use kafka_protocol::messages::{BrokerId, MetadataRequest, TopicName};
 use tierlog_core::{ErrorKind, NewShards, Topic, TopicChange, TopicSettings, check_kafka_topic_name};
 use tierlog_server::cluster::PartitionLeader;
@@ -11,10 +13,10 @@ use uuid::Uuid;
 
 use super::prelude::*;
 use super::{distinct, operations};
-use crate::broker::{Slot, slots};
+use crate::broker::{MaybePartition, partitions_of};
+use crate::error::Disconnect;
 use crate::limits;
-use crate::refusal::Hangup;
-use crate::routing::{Node, wire_epoch};
+use crate::routing::{Endpoint, wire_epoch};
 
 api!(
     Metadata,
@@ -29,7 +31,7 @@ api!(
 
 async fn handle(session: &mut Session, call: Call) -> Outcome {
     let request: MetadataRequest = call.decode()?;
-    let running = session.routing.nodes();
+    let running = session.routing.brokers();
     let mut topics = Vec::new();
     // Version 0 has no null, and asks for all topics with an empty list.
     if let Some(named) = request.topics.filter(|named| call.version() > 0 || !named.is_empty()) {
@@ -40,15 +42,15 @@ async fn handle(session: &mut Session, call: Call) -> Outcome {
         for asked in distinct(named, |asked| asked.name.clone().ok_or(asked.topic_id)) {
             topics.push(match find(session, &asked, &mut creations_left).await {
                 Ok(topic) => describe(session, &topic, &running).await,
-                Err(refusal) => MetadataResponseTopic::default()
-                    .with_error_code(code(&refusal))
+                Err(error) => MetadataResponseTopic::default()
+                    .with_error_code(code(&error))
                     .with_name(asked.name)
                     .with_topic_id(asked.topic_id),
             });
         }
     } else {
         // The reply has no place for this error, and an empty list would say that the topics are gone.
-        for topic in session.readable_topics().await.map_err(Hangup::new)? {
+        for topic in session.readable_topics().await.map_err(Disconnect::new)? {
             topics.push(describe(session, &topic, &running).await);
         }
     }
@@ -58,8 +60,11 @@ async fn handle(session: &mut Session, call: Call) -> Outcome {
             topic.topic_authorized_operations = operations::on_topic(session, name);
         }
     }
-    let brokers = running.into_iter().map(|node| {
-        MetadataResponseBroker::default().with_node_id(node.id).with_host(node.host).with_port(node.port)
+    let brokers = running.into_iter().map(|broker| {
+        MetadataResponseBroker::default()
+            .with_node_id(broker.id)
+            .with_host(broker.host)
+            .with_port(broker.port)
     });
     let mut response = MetadataResponse::default()
         .with_brokers(brokers.collect())
@@ -76,30 +81,35 @@ async fn find(
     session: &Session,
     asked: &MetadataRequestTopic,
     creations_left: &mut Option<usize>,
-) -> Answer<Arc<Topic>> {
+) -> ApiResult<Arc<Topic>> {
     let Some(name) = asked.name.as_ref().filter(|name| !name.is_empty() || asked.topic_id.is_nil()) else {
         return session.topic_by_id(asked.topic_id.as_u128(), Role::Read).await;
     };
     let unknown = match session.topic(name, Role::Read).await {
-        Err(refusal) if refusal.code == Code::UnknownTopicOrPartition => refusal,
+        Err(error) if error.code == Code::UnknownTopicOrPartition => error,
         found => return found,
     };
     check_kafka_topic_name(name)?;
     let left = creations_left.as_mut().filter(|_| session.access.may(Role::Write, name)).ok_or(unknown)?;
     *left = left.checked_sub(1).ok_or(Code::LeaderNotAvailable)?;
     let storage = &session.broker.storage;
-    let shards = NewShards::UpTo(session.broker.options.partitions);
-    let create = TopicChange::Create { topic: name.to_string(), shards, settings: TopicSettings::default() };
+    let partitions = NewShards::UpTo(session.broker.options.partitions);
+    let create = TopicChange::Create {
+        topic: name.to_string(),
+        shards: partitions,
+        settings: TopicSettings::default(),
+    };
     match storage.change_topic(create).await {
         Err(raced) if raced.kind() == ErrorKind::AlreadyExists => Ok(storage.topic(name).await?),
         created => Ok(created?),
     }
 }
 
-async fn describe(session: &Session, topic: &Topic, running: &[Node]) -> MetadataResponseTopic {
+async fn describe(session: &Session, topic: &Topic, running: &[Endpoint]) -> MetadataResponseTopic {
     let mut partitions = Vec::with_capacity(topic.partition_count() as usize);
-    for (number, slot) in slots(topic) {
-        partitions.push(describe_partition(session, slot, running).await.with_partition_index(number));
+    for (number, partition_id) in partitions_of(topic) {
+        partitions
+            .push(describe_partition(session, partition_id, running).await.with_partition_index(number));
     }
     // With the old count, a producer would send keys to the wrong partitions.
     for number in topic.partition_count()..session.routing.partition_count(topic) {
@@ -115,30 +125,35 @@ async fn describe(session: &Session, topic: &Topic, running: &[Node]) -> Metadat
         .with_partitions(partitions)
 }
 
-/// A follower that is lost or behind stays among the replicas, so that tools show the partition as under-replicated.
-async fn describe_partition(session: &Session, slot: Slot, running: &[Node]) -> MetadataResponsePartition {
+/// A follower that is down or out of the ISR stays among the replicas, so that tools show the partition as
+/// under-replicated.
+async fn describe_partition(
+    session: &Session,
+    partition_id: MaybePartition,
+    running: &[Endpoint],
+) -> MetadataResponsePartition {
     let mut partition = MetadataResponsePartition::default();
-    match session.routing.leader(&session.broker, slot).await {
+    match session.routing.leader(&session.broker, partition_id).await {
         Some(PartitionLeader { node_id, epoch, in_sync }) => {
             partition.leader_id = BrokerId(node_id.0);
             partition.leader_epoch = wire_epoch(epoch);
-            partition.isr_nodes = [node_id].into_iter().chain(in_sync).map(|node| BrokerId(node.0)).collect();
+            partition.isr_nodes = [node_id].into_iter().chain(in_sync).map(|id| BrokerId(id.0)).collect();
         }
         None => {
             partition.error_code = Code::LeaderNotAvailable.code();
             partition.leader_id = BrokerId(-1);
         }
     }
-    let assigned = session.routing.replicas(slot).into_iter().map(|node| BrokerId(node.0));
+    let assigned = session.routing.replicas(partition_id).into_iter().map(|id| BrokerId(id.0));
     partition.replica_nodes = distinct(partition.isr_nodes.iter().copied().chain(assigned), |id| *id);
-    let is_offline = |id: &BrokerId| running.iter().all(|node| node.id != *id);
+    let is_offline = |id: &BrokerId| running.iter().all(|broker| broker.id != *id);
     partition.offline_replicas = partition.replica_nodes.iter().copied().filter(is_offline).collect();
     partition
 }
 
-/// In metadata, clients wait out only a missing leader.
-fn code(refusal: &Refusal) -> i16 {
-    match refusal.code {
+/// In metadata, the only error that clients retry is a missing leader.
+fn code(error: &ApiError) -> i16 {
+    match error.code {
         Code::KafkaStorageError | Code::NotLeaderOrFollower => Code::LeaderNotAvailable.code(),
         code => code.code(),
     }

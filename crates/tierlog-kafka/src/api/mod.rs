@@ -16,10 +16,10 @@ use futures_util::FutureExt;
 use futures_util::future::{BoxFuture, ready};
 use kafka_protocol::messages::ApiKey;
 
-use self::call::{Call, Head};
+use self::call::{Call, Header};
 use self::repeats::{distinct, named_once};
+use crate::error::Disconnect;
 use crate::net::Reply;
-use crate::refusal::Hangup;
 use crate::session::Session;
 use crate::wire::Reader;
 use crate::wire::shape::Field;
@@ -31,12 +31,12 @@ mod prelude {
 
     pub(super) use super::call::Call;
     pub(super) use super::{Api, Outcome};
-    pub use crate::refusal::{Answer, Code, Fields, Refusal};
+    pub use crate::error::{ApiError, ApiResult, Code, ErrorFields};
     pub use crate::session::Session;
     pub use crate::wire::shape::Field::*;
 }
 
-type Outcome = Result<Reply, Hangup>;
+type Outcome = Result<Reply, Disconnect>;
 
 struct Api {
     key: ApiKey,
@@ -131,7 +131,7 @@ static ALL: &[Api] = &[
 ];
 
 /// Checks a request, which is given without its length, and starts on it.
-pub fn handle(session: &mut Session, request: Bytes) -> Result<BoxFuture<'_, Outcome>, Hangup> {
+pub fn handle(session: &mut Session, request: Bytes) -> Result<BoxFuture<'_, Outcome>, Disconnect> {
     session.access.check_revoked()?;
     if session.access.expects_bare_message() {
         return Ok(sasl_authenticate::handle_bare(session, request).boxed());
@@ -141,19 +141,22 @@ pub fn handle(session: &mut Session, request: Bytes) -> Result<BoxFuture<'_, Out
     let version = reader.i16()?;
     let correlation_id = reader.i32()?;
     let api = ALL.iter().find(|api| api.key as i16 == key);
-    let api = api.ok_or_else(|| Hangup::new(format_args!("API number {key} is not supported")))?;
+    let api = api.ok_or_else(|| Disconnect::new(format_args!("API number {key} is not supported")))?;
     let key = api.key;
     if !api.versions.contains(&version) {
         return match key {
-            ApiKey::ApiVersions => Ok(ready(api_versions::refuse(Head::new(key, 0, correlation_id))).boxed()),
-            _ => Err(Hangup::new(format_args!("version {version} of {key:?} is not supported"))),
+            ApiKey::ApiVersions => {
+                Ok(ready(api_versions::refuse(Header::new(key, 0, correlation_id))).boxed())
+            }
+            _ => Err(Disconnect::new(format_args!("version {version} of {key:?} is not supported"))),
         };
     }
     let is_login = matches!(key, ApiKey::ApiVersions | ApiKey::SaslHandshake | ApiKey::SaslAuthenticate);
     if !is_login && !session.access.is_logged_in() {
-        return Err(Hangup::new(format_args!("it sent {key:?} without logging in with SASL")));
+        return Err(Disconnect::new(format_args!("it sent {key:?} without logging in with SASL")));
     }
-    let call = Call::check(Head::new(key, version, correlation_id), &request, reader, api.shape)
-        .map_err(|Hangup(why)| Hangup::new(format_args!("its {key:?} v{version} is malformed: {why}")))?;
+    let call = Call::check(Header::new(key, version, correlation_id), &request, reader, api.shape).map_err(
+        |Disconnect(why)| Disconnect::new(format_args!("its {key:?} v{version} is malformed: {why}")),
+    )?;
     Ok((api.handle)(session, call))
 }

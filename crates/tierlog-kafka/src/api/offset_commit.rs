@@ -1,13 +1,15 @@
 //! OffsetCommit. Commits meet their topics' durability and never expire. A negative offset removes the commit.
 
 use kafka_protocol::messages::offset_commit_request::OffsetCommitRequestPartition;
-use kafka_protocol::messages::offset_commit_response::*;
+use kafka_protocol::messages::offset_commit_response::{
+    OffsetCommitResponse, OffsetCommitResponsePartition, OffsetCommitResponseTopic,
+};
 use kafka_protocol::messages::{OffsetCommitRequest, TopicName};
-use tierlog_core::{Ack, Commit, Epoch, Offset, ShardId, limits};
+use tierlog_core::{Ack, Commit, Epoch, Offset, PartitionId, limits};
 
 use super::group_access::{self, check_group};
 use super::prelude::*;
-use crate::broker::{durable_within, slot};
+use crate::broker::{durable_within, find_partition};
 use crate::group::{Caller, MayCommit};
 use crate::limits::COMMIT_TIME;
 use crate::net::Reply;
@@ -25,21 +27,22 @@ api!(
     ]
 );
 
-/// A shard's new commit, or its removal.
-type Change = (ShardId, Option<Commit>);
+/// A partition's new commit, or its removal.
+type Change = (PartitionId, Option<Commit>);
 
 async fn handle(session: &mut Session, call: Call) -> Outcome {
     let request: OffsetCommitRequest = call.decode()?;
-    let head: _ = call.head;
+    let header = call.header;
     let mut response = OffsetCommitResponse::default();
     let mut commits = Vec::new();
     for asked in &request.topics {
-        let topic = session.topic(&asked.name, Role::Read).await.map_err(Refusal::of_coordinator);
+        let topic = session.topic(&asked.name, Role::Read).await.map_err(ApiError::of_coordinator);
         let partitions = asked.partitions.iter().map(|asked| {
-            let answer = slot(&topic, asked.partition_index).and_then(|slot| Ok((slot, commit(asked)?)));
+            let answer = find_partition(&topic, asked.partition_index)
+                .and_then(|partition_id| Ok((partition_id, commit(asked)?)));
             let partition = OffsetCommitResponsePartition::default().with_error_code(answer.code());
-            if let Ok((Some(shard), commit)) = answer {
-                commits.push((shard, commit));
+            if let Ok((Some(partition_id), commit)) = answer {
+                commits.push((partition_id, commit));
             }
             partition.with_partition_index(asked.partition_index)
         });
@@ -52,19 +55,26 @@ async fn handle(session: &mut Session, call: Call) -> Outcome {
     let stored = store(session, &request.group_id, caller, commits).await;
     let stored = stored.map(|ack| durable_within(COMMIT_TIME, ack));
     Ok(Reply::after(call.body.len() * 4, async move {
-        let durable = async { stored?.await }.await.map_err(Refusal::of_coordinator);
+        let durable = async { stored?.await }.await.map_err(ApiError::of_coordinator);
         let partitions = response.topics.iter_mut().flat_map(|topic| &mut topic.partitions);
-        partitions.filter(|one| one.error_code == 0).for_each(|one| one.error_code = durable.code());
-        head.frame(&response)
+        for partition in partitions.filter(|partition| partition.error_code == 0) {
+            partition.error_code = durable.code();
+        }
+        header.frame(&response)
     }))
 }
 
-async fn store(session: &Session, group: &str, caller: Caller<'_>, mut commits: Vec<Change>) -> Answer<Ack> {
+async fn store(
+    session: &Session,
+    group: &str,
+    caller: Caller<'_>,
+    mut commits: Vec<Change>,
+) -> ApiResult<Ack> {
     let broker = &session.broker;
     check_group(session, group)?;
     // This may wait for another broker, so it comes before the check that the member is still in the group.
     session.fetched_epochs.correct(&*broker.storage, group, &mut commits).await;
-    let _turn = broker.commit_turns.take(group).await;
+    let _guard = broker.commit_locks.lock(group).await;
     if broker.groups.check_commit(group, caller)? == MayCommit::OnlyForward {
         let present = group_access::commits(session, group).await?;
         if commits.iter().any(|change| goes_back(&present, change)) {
@@ -79,14 +89,16 @@ async fn store(session: &Session, group: &str, caller: Caller<'_>, mut commits: 
     Ok(broker.storage.commit_group(group, commits).await?)
 }
 
-/// `present` is in order of shard.
-fn goes_back(present: &[(ShardId, Commit)], (shard, commit): &Change) -> bool {
-    let Ok(index) = present.binary_search_by_key(shard, |(shard, _)| *shard) else { return false };
+/// `present` is in order of partition.
+fn goes_back(present: &[(PartitionId, Commit)], (partition_id, commit): &Change) -> bool {
+    let Ok(index) = present.binary_search_by_key(partition_id, |(id, _)| *id) else {
+        return false;
+    };
     let (_, before) = &present[index];
     commit.as_ref().is_none_or(|commit| commit.offset < before.offset)
 }
 
-fn commit(asked: &OffsetCommitRequestPartition) -> Answer<Option<Commit>> {
+fn commit(asked: &OffsetCommitRequestPartition) -> ApiResult<Option<Commit>> {
     let metadata = asked.committed_metadata.as_deref().unwrap_or_default();
     if metadata.len() > limits::COMMIT_METADATA_BYTES {
         return Err(Code::OffsetMetadataTooLarge.into());

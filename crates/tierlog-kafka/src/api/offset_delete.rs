@@ -3,11 +3,13 @@
 use std::collections::BTreeSet;
 
 use kafka_protocol::messages::OffsetDeleteRequest;
-use kafka_protocol::messages::offset_delete_response::*;
+use kafka_protocol::messages::offset_delete_response::{
+    OffsetDeleteResponse, OffsetDeleteResponsePartition, OffsetDeleteResponseTopic,
+};
 
-use super::group_access::{Gate, commits, remove};
+use super::group_access::{GroupAuthorizer, commits, remove};
 use super::prelude::*;
-use crate::broker::slot;
+use crate::broker::find_partition;
 
 api!(OffsetDelete, 0..=0, &[Str, Structs(&[Str, Structs(&[I32])])]);
 
@@ -17,23 +19,29 @@ async fn handle(session: &mut Session, call: Call) -> Outcome {
     call.reply(&response.with_topics(answer.unwrap_or_default()))
 }
 
-async fn delete(session: &Session, request: OffsetDeleteRequest) -> Answer<Vec<OffsetDeleteResponseTopic>> {
+async fn delete(
+    session: &Session,
+    request: OffsetDeleteRequest,
+) -> ApiResult<Vec<OffsetDeleteResponseTopic>> {
     let group = request.group_id.as_str();
-    Gate::new(session).check(group).await?;
-    let subscribed = match session.broker.groups.look(group, |live| live.subscribed_topics()) {
+    GroupAuthorizer::new(session).check(group).await?;
+    let subscribed = match session.broker.groups.inspect(group, |live| live.subscribed_topics()) {
         Some(topics) => topics.ok_or(Code::NonEmptyGroup)?,
         None if commits(session, group).await?.is_empty() => return Err(Code::GroupIdNotFound.into()),
         None => BTreeSet::new(),
     };
     let mut topics = Vec::new();
-    let mut shards = Vec::new();
+    let mut partition_ids = Vec::new();
     for asked in request.topics {
         let topic = match session.topic(&asked.name, Role::Admin).await {
             Ok(topic) if subscribed.contains(&topic.name) => Err(Code::GroupSubscribedToTopic.into()),
-            topic => topic.map_err(Refusal::of_coordinator),
+            topic => topic.map_err(ApiError::of_coordinator),
         };
         let partitions = asked.partitions.iter().map(|asked| {
-            let answer = slot(&topic, asked.partition_index).map(|slot| shards.extend(slot));
+            let answer = find_partition(&topic, asked.partition_index);
+            if let Ok(Some(partition_id)) = answer {
+                partition_ids.push(partition_id);
+            }
             let partition = OffsetDeleteResponsePartition::default().with_error_code(answer.code());
             partition.with_partition_index(asked.partition_index)
         });
@@ -41,5 +49,6 @@ async fn delete(session: &Session, request: OffsetDeleteRequest) -> Answer<Vec<O
             OffsetDeleteResponseTopic::default().with_partitions(partitions.collect()).with_name(asked.name),
         );
     }
-    remove(session, group, shards).await.map(|()| topics)
+    remove(session, group, partition_ids).await?;
+    Ok(topics)
 }

@@ -1,12 +1,14 @@
-//! OffsetForLeaderEpoch: where an epoch ended, by which a consumer finds that records it read were lost.
+//! OffsetForLeaderEpoch: where an epoch ended, from which a consumer learns of a truncation.
 
 use kafka_protocol::messages::OffsetForLeaderEpochRequest;
 use kafka_protocol::messages::offset_for_leader_epoch_request::OffsetForLeaderPartition;
-use kafka_protocol::messages::offset_for_leader_epoch_response::*;
+use kafka_protocol::messages::offset_for_leader_epoch_response::{
+    EpochEndOffset, OffsetForLeaderEpochResponse, OffsetForLeaderTopicResult,
+};
 use tierlog_core::{Epoch, Offset};
 
 use super::prelude::*;
-use crate::broker::{Broker, Slot, slot};
+use crate::broker::{Broker, MaybePartition, find_partition};
 use crate::routing::{check_epoch, wire_epoch};
 
 api!(OffsetForLeaderEpoch, 2..=4, &[Since(3, &I32), Structs(&[Str, Structs(&[I32, I32, I32])])]);
@@ -18,7 +20,7 @@ async fn handle(session: &mut Session, call: Call) -> Outcome {
         let topic = session.topic(&asked.topic, Role::Read).await;
         let mut partitions = Vec::new();
         for asked in asked.partitions {
-            let answer = end_of(&session.broker, slot(&topic, asked.partition), &asked).await;
+            let answer = end_of(&session.broker, find_partition(&topic, asked.partition), &asked).await;
             let result =
                 EpochEndOffset::default().with_partition(asked.partition).with_error_code(answer.code());
             partitions.push(match answer {
@@ -36,10 +38,10 @@ async fn handle(session: &mut Session, call: Call) -> Outcome {
 
 async fn end_of(
     broker: &Broker,
-    slot: Answer<Slot>,
+    partition_id: ApiResult<MaybePartition>,
     asked: &OffsetForLeaderPartition,
-) -> Answer<Option<(Epoch, Offset)>> {
-    let details = broker.details(slot?).await?;
+) -> ApiResult<Option<(Epoch, Offset)>> {
+    let details = broker.details(partition_id?).await?;
     let present = details.bounds.epoch;
     let end = details.bounds.end;
     check_epoch(asked.current_leader_epoch, present)?;

@@ -7,17 +7,17 @@ use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
 use std::time::Duration;
 
 use tierlog_core::batch::{Batch, Sequence};
-use tierlog_core::{Append, Appended, Bytes, Placed, ShardId};
+use tierlog_core::{Append, Appended, Bytes, PartitionId, Placed};
 use tokio::time::Instant;
 
-use super::call::Head;
+use super::call::Header;
 use super::prelude::*;
 use super::topic_ref::TopicRef;
-use crate::broker::{durable_within, slot};
-use crate::holdback::Lane;
+use crate::broker::{durable_within, find_partition};
+use crate::error::Disconnect;
 use crate::limits::WAIT_TIME;
 use crate::net::Reply;
-use crate::refusal::Hangup;
+use crate::retry_order::PartitionKey;
 use crate::wire::Frame;
 
 api!(
@@ -32,11 +32,11 @@ api!(
 );
 
 /// Kafka ignores the timeout when it has no follower to wait for, so some clients send none.
-const LEAST_TIMEOUT: Duration = Duration::from_secs(5);
+const MIN_TIMEOUT: Duration = Duration::from_secs(5);
 
 /// A request, without its batches.
 struct Request {
-    head: Head,
+    header: Header,
     acks: i16,
     timeout: Duration,
     /// Each with how many of the writes are its own.
@@ -55,10 +55,10 @@ async fn handle(session: &mut Session, call: Call) -> Outcome {
     let (request, mut targets, batches) = route(session, &call).await?;
 
     let mut appends = Vec::with_capacity(batches.len());
-    let verdicts = session.broker.checker.check(batches).await?;
-    for (target, verdict) in targets.iter_mut().filter(|target| target.is_ok()).zip(verdicts) {
-        match verdict {
-            Ok(batch) => appends.extend(target.as_ref().map(|&shard| Append { shard, batch })),
+    let results = session.broker.validator.check(batches).await?;
+    for (target, result) in targets.iter_mut().filter(|target| target.is_ok()).zip(results) {
+        match result {
+            Ok(batch) => appends.extend(target.as_ref().map(|&id| Append { shard: id, batch })),
             Err(error) => *target = Err(error.into()),
         }
     }
@@ -75,41 +75,40 @@ async fn handle(session: &mut Session, call: Call) -> Outcome {
         traffic.note_write(started, outcomes.iter().any(Result::is_err));
     }
     if request.acks == 0 {
-        // Hanging up is the only way to tell this client, and makes it look up its metadata again.
+        // Closing the connection is the only way to tell this client, and makes it look up its metadata again.
         return match outcomes.into_iter().find_map(Result::err) {
-            Some(refusal) => Err(Hangup::new(format_args!("a write with acks=0 failed: {refusal}"))),
+            Some(error) => Err(Disconnect::new(format_args!("a write with acks=0 failed: {error}"))),
             None => Ok(Reply::Nothing),
         };
     }
     if durable.is_done() {
-        return Ok(Reply::Now(request.answer(&outcomes)));
+        return Ok(Reply::Now(request.response(&outcomes)));
     }
     let durable = durable_within(request.timeout, durable);
     let traffic = traffic.clone();
     Ok(Reply::after(request.reply_bytes(), async move {
-        if let Err(refusal) = durable.await {
-            outcomes
-                .iter_mut()
-                .filter(|outcome| outcome.is_ok())
-                .for_each(|placed| *placed = Err(refusal.clone()));
+        if let Err(error) = durable.await {
+            for outcome in outcomes.iter_mut().filter(|outcome| outcome.is_ok()) {
+                *outcome = Err(error.clone());
+            }
         }
         traffic.note_write(started, outcomes.iter().any(Result::is_err));
-        Ok(request.answer(&outcomes))
+        Ok(request.response(&outcomes))
     }))
 }
 
-/// Reads the request. It gives a shard or a refusal for each write, and the batches of those with a shard.
+/// Reads the request. It gives a partition or an error for each write, and the batches of those with a partition.
 async fn route(
     session: &mut Session,
     call: &Call,
-) -> Result<(Request, Vec<Answer<ShardId>>, Vec<Bytes>), Hangup> {
+) -> Result<(Request, Vec<ApiResult<PartitionId>>, Vec<Bytes>), Disconnect> {
     let mut reader = call.reader();
     let transactional = call.version() >= 3 && reader.string()?.is_some_and(|id| !id.is_empty());
     let acks = reader.i16()?;
     let timeout_ms = reader.i32()?;
-    let timeout = Duration::from_millis(timeout_ms.max(0) as u64).clamp(LEAST_TIMEOUT, WAIT_TIME);
+    let timeout = Duration::from_millis(timeout_ms.max(0) as u64).clamp(MIN_TIMEOUT, WAIT_TIME);
     let allowed = check_request(call.version(), acks, transactional);
-    let mut request = Request { head: call.head, acks, timeout, topics: Vec::new(), writes: Vec::new() };
+    let mut request = Request { header: call.header, acks, timeout, topics: Vec::new(), writes: Vec::new() };
     let mut targets = Vec::new();
     let mut batches = Vec::new();
 
@@ -125,11 +124,13 @@ async fn route(
             let sequence = Batch::first_of(records).ok().and_then(Batch::sequence);
             let write = Write { topic: index, partition, sequence };
             let target = allowed.clone().and_then(|()| {
-                request.check_turn(session, &write)?;
-                let hole = || Refusal::new(Code::PolicyViolation, "this partition's shard was deleted");
-                slot(&topic, partition)?.ok_or_else(hole)
+                request.check_retry_order(session, &write)?;
+                let deleted = || ApiError::new(Code::PolicyViolation, "this partition's shard was deleted");
+                find_partition(&topic, partition)?.ok_or_else(deleted)
             });
-            batches.extend(target.is_ok().then(|| call.body.slice_ref(records)));
+            if target.is_ok() {
+                batches.push(call.body.slice_ref(records));
+            }
             targets.push(target);
             request.writes.push(write);
         }
@@ -138,7 +139,7 @@ async fn route(
     Ok((request, targets, batches))
 }
 
-fn check_request(version: i16, acks: i16, transactional: bool) -> Answer {
+fn check_request(version: i16, acks: i16, transactional: bool) -> ApiResult {
     if version < 3 {
         Err(Code::UnsupportedVersion.into())
     } else if !(-1..=1).contains(&acks) {
@@ -150,27 +151,31 @@ fn check_request(version: i16, acks: i16, transactional: bool) -> Answer {
     }
 }
 
-fn hold_back_after_failures(session: &mut Session, request: &Request, outcomes: &[Answer<Placed>]) {
+fn hold_back_after_failures(session: &mut Session, request: &Request, outcomes: &[ApiResult<Placed>]) {
     for (write, outcome) in request.writes.iter().zip(outcomes) {
-        if let (Some(sequence), Err(refusal)) = (write.sequence, outcome)
-            && refusal.code.is_retriable()
-            && !session.holdback.hold(request.lane(write), sequence, Instant::now())
+        if let (Some(sequence), Err(error)) = (write.sequence, outcome)
+            && error.code.is_retriable()
+            && !session.retry_order.hold(request.partition_key(write), sequence, Instant::now())
         {
-            session.last_word = Some(Hangup::new("too many of its partitions wait for a retry"));
+            session.close_after_reply = Some(Disconnect::new("too many of its partitions wait for a retry"));
             return;
         }
     }
 }
 
 impl Request {
-    fn lane(&self, write: &Write) -> Lane {
-        (BuildHasherDefault::<DefaultHasher>::new().hash_one(&self.topics[write.topic].0), write.partition)
+    fn partition_key(&self, write: &Write) -> PartitionKey {
+        let (topic, _) = &self.topics[write.topic];
+        let topic_hash = BuildHasherDefault::<DefaultHasher>::new().hash_one(topic);
+        PartitionKey { topic_hash, partition: write.partition }
     }
 
-    fn check_turn(&self, session: &mut Session, write: &Write) -> Answer {
-        match write.sequence.filter(|_| !session.holdback.is_empty()) {
-            Some(sequence) if !session.holdback.admits(self.lane(write), sequence, Instant::now()) => {
-                Err(Refusal::new(Code::KafkaStorageError, "an earlier batch failed, and must be sent first"))
+    fn check_retry_order(&self, session: &mut Session, write: &Write) -> ApiResult {
+        match write.sequence.filter(|_| !session.retry_order.is_empty()) {
+            Some(sequence)
+                if !session.retry_order.admits(self.partition_key(write), sequence, Instant::now()) =>
+            {
+                Err(ApiError::new(Code::KafkaStorageError, "an earlier batch failed, and must be sent first"))
             }
             _ => Ok(()),
         }
@@ -180,9 +185,9 @@ impl Request {
         self.topics.len() * 48 + self.writes.len() * 40
     }
 
-    fn answer(&self, outcomes: &[Answer<Placed>]) -> Frame {
-        let version = self.head.version;
-        let mut out = self.head.writer(self.reply_bytes());
+    fn response(&self, outcomes: &[ApiResult<Placed>]) -> Frame {
+        let version = self.header.version;
+        let mut out = self.header.writer(self.reply_bytes());
         let mut writes = self.writes.iter().zip(outcomes);
         out.length(self.topics.len());
         for (topic, count) in &self.topics {
@@ -190,9 +195,9 @@ impl Request {
             out.length(*count);
             for (write, outcome) in writes.by_ref().take(*count) {
                 let placed = outcome.as_ref().ok();
-                let refusal = outcome.as_ref().err();
+                let error = outcome.as_ref().err();
                 out.i32(write.partition);
-                out.i16(refusal.map_or(0, |refusal| refusal.code_for(version >= 4)));
+                out.i16(error.map_or(0, |error| error.code_for(version >= 4)));
                 out.i64(placed.map_or(-1, |placed| placed.base_offset.0 as i64));
                 if version >= 2 {
                     out.i64(placed.and_then(|placed| placed.append_time_ms).unwrap_or(-1));
@@ -202,7 +207,7 @@ impl Request {
                 }
                 if version >= 8 {
                     out.length(0); // Errors of single records.
-                    out.string(refusal.and_then(|refusal| refusal.message.as_deref()));
+                    out.string(error.and_then(|error| error.message.as_deref()));
                 }
                 out.tags();
             }

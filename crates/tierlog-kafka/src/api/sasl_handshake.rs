@@ -4,7 +4,7 @@ use kafka_protocol::messages::{SaslHandshakeRequest, SaslHandshakeResponse};
 use tierlog_auth::Mechanism;
 
 use super::prelude::*;
-use crate::refusal::Hangup;
+use crate::error::Disconnect;
 
 api!(SaslHandshake, 0..=1, &[Str]);
 
@@ -13,7 +13,7 @@ async fn handle(session: &mut Session, call: Call) -> Outcome {
     let auth = &session.broker.auth;
     let bare = call.version() == 0;
     let answer = session.access.start_login(auth, &request.mechanism, session.peer, bare);
-    session.last_word = answer.as_ref().err().map(Hangup::new);
+    session.close_after_reply = answer.as_ref().err().map(Disconnect::new);
     let mechanisms = Mechanism::ALL.iter().map(|mechanism| mechanism.name().into()).collect();
     call.reply(&SaslHandshakeResponse::default().with_error_code(answer.code()).with_mechanisms(mechanisms))
 }

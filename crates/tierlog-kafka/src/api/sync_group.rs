@@ -1,9 +1,9 @@
-//! SyncGroup.
+//! SyncGroup. The leader sends the assignments, and every member waits here for its own.
 
 use kafka_protocol::messages::{SyncGroupRequest, SyncGroupResponse};
 
 use super::prelude::*;
-use crate::group::{Caller, Proposal};
+use crate::group::{Caller, SyncRequest};
 use crate::net::Reply;
 
 api!(
@@ -22,12 +22,12 @@ api!(
 
 async fn handle(session: &mut Session, call: Call) -> Outcome {
     let request: SyncGroupRequest = call.decode()?;
-    let head: _ = call.head;
+    let header = call.header;
     if let Err(code) = session.routing.check_coordinator(&request.group_id) {
         return call.reply(&SyncGroupResponse::default().with_error_code(code.code()));
     }
     let caller = Caller::new(&request.member_id, request.group_instance_id.as_deref(), request.generation_id);
-    let proposal = Proposal {
+    let sync = SyncRequest {
         protocol_type: request.protocol_type.as_deref(),
         protocol: request.protocol_name.as_deref(),
         assignments: request
@@ -36,13 +36,13 @@ async fn handle(session: &mut Session, call: Call) -> Outcome {
             .map(|one| (one.member_id.as_str(), &one.assignment[..]))
             .collect(),
     };
-    let syncing = session.broker.groups.sync(&request.group_id, caller, &proposal);
+    let syncing = session.broker.groups.sync(&request.group_id, caller, &sync);
     Ok(Reply::poll(0, async move {
-        head.frame(&match syncing.await {
-            Ok(share) => SyncGroupResponse::default()
-                .with_protocol_type(Some(share.protocol_type.into()))
-                .with_protocol_name(Some(share.protocol.into()))
-                .with_assignment(share.assignment),
+        header.frame(&match syncing.await {
+            Ok(synced) => SyncGroupResponse::default()
+                .with_protocol_type(Some(synced.protocol_type.into()))
+                .with_protocol_name(Some(synced.protocol.into()))
+                .with_assignment(synced.assignment),
             Err(code) => SyncGroupResponse::default().with_error_code(code.code()),
         })
     }))

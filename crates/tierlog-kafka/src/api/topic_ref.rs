@@ -5,7 +5,7 @@ use std::sync::Arc;
 use tierlog_core::Topic;
 
 use super::prelude::*;
-use crate::refusal::Hangup;
+use crate::error::Disconnect;
 use crate::wire::{Reader, Writer};
 
 #[derive(Debug, Hash)]
@@ -15,7 +15,7 @@ pub enum TopicRef {
 }
 
 impl TopicRef {
-    pub fn read(reader: &mut Reader<'_>, version: i16) -> Result<Self, Hangup> {
+    pub fn read(reader: &mut Reader<'_>, version: i16) -> Result<Self, Disconnect> {
         Ok(match version {
             13.. => Self::Id(reader.uuid()?),
             _ => Self::Name(reader.string()?.unwrap_or_default().to_owned()),
@@ -29,7 +29,7 @@ impl TopicRef {
         }
     }
 
-    pub async fn find(&self, session: &Session, role: Role) -> Answer<Arc<Topic>> {
+    pub async fn find(&self, session: &Session, role: Role) -> ApiResult<Arc<Topic>> {
         match self {
             Self::Name(name) => session.topic(name, role).await,
             Self::Id(id) => session.topic_by_id(*id, role).await,

@@ -1,7 +1,7 @@
 //! All the groups of one broker, with their deadlines and their bound on memory.
 //!
-//! A member's id ends in a mark of the process that issued it. So, just after a start or a takeover, a *survivor*
-//! from the last coordinator can be told from a member that this one expelled. It is asked to rebalance, which lets it
+//! A member's id ends in a mark of the process that issued it. So, just after a start or a failover, a *survivor*
+//! from the last coordinator can be told from a member that this one removed. It is asked to rebalance, which lets it
 //! commit first. Calling it unknown would make it read everything since its last commit again.
 
 use std::collections::{BTreeMap, BTreeSet};
@@ -17,9 +17,9 @@ use tokio::time::{Instant, timeout_at};
 
 use super::Group;
 use super::member::MEMBER_BYTES;
-use super::messages::*;
+use super::messages::{Caller, JoinRequest, JoinResult, MayCommit, PendingResponse, SyncRequest, SyncResult};
+use crate::error::Code;
 use crate::limits;
-use crate::refusal::Code;
 
 /// How long after a start survivors are taken in: a little over a default session.
 const SURVIVOR_TIME: Duration = Duration::from_secs(60);
@@ -31,9 +31,9 @@ const MARK: char = '@';
 pub struct Coordinator {
     groups: Mutex<Groups>,
     /// The earliest deadline has moved up.
-    sooner: Notify,
+    deadline_moved_up: Notify,
     mark: String,
-    /// When it last came by groups that it knew nothing of.
+    /// When it started, or this broker last gained or lost a log.
     started: Mutex<Option<Instant>>,
 }
 
@@ -52,10 +52,16 @@ struct Entry {
     weight: usize,
 }
 
+/// What ListGroups shows of a group.
+pub struct GroupSummary {
+    pub state: GroupState,
+    pub protocol_type: String,
+}
+
 impl Default for Coordinator {
     fn default() -> Self {
         let mark = format!("{:08x}", Token::random().0 as u32);
-        Self { groups: Mutex::default(), sooner: Notify::new(), mark, started: Mutex::default() }
+        Self { groups: Mutex::default(), deadline_moved_up: Notify::new(), mark, started: Mutex::default() }
     }
 }
 
@@ -83,33 +89,36 @@ impl Groups {
 }
 
 impl Coordinator {
-    /// Meets every group's deadlines, for ever.
-    pub(crate) async fn keep_time(&self) {
+    /// Runs every group's timeouts. It never returns.
+    pub(crate) async fn run_timeouts(&self) {
         *self.started.lock() = Some(Instant::now());
         loop {
             match self.tick(Instant::now()) {
-                Some(deadline) => drop(timeout_at(deadline, self.sooner.notified()).await),
-                None => self.sooner.notified().await,
+                Some(deadline) => drop(timeout_at(deadline, self.deadline_moved_up.notified()).await),
+                None => self.deadline_moved_up.notified().await,
             }
         }
     }
 
-    /// Forgets the groups whose logs go to other brokers, for ever. Their members then find the new coordinator.
-    pub(crate) async fn heed(&self, cluster: Option<&dyn Cluster>) {
+    /// Forgets the groups whose logs get another leader, so that their members find the new coordinator. It
+    /// never returns.
+    pub(crate) async fn watch_leadership(&self, cluster: Option<&dyn Cluster>) {
         let Some(cluster) = cluster else { return std::future::pending().await };
         loop {
             cluster.logs_changed().await;
             *self.started.lock() = Some(Instant::now());
             let mut groups = self.groups.lock();
-            for gone in
-                Vec::from_iter(groups.by_name.keys().filter(|name| !cluster.coordinates(name)).cloned())
-            {
-                groups.take(&gone).into_iter().for_each(Group::resign);
+            let moved: Vec<_> =
+                groups.by_name.keys().filter(|name| !cluster.coordinates(name)).cloned().collect();
+            for name in moved {
+                if let Some(group) = groups.take(&name) {
+                    group.resign();
+                }
             }
         }
     }
 
-    /// Sees to the earliest deadline if it is due, and gives the next.
+    /// Handles the earliest deadline if it is due, and gives the next.
     fn tick(&self, now: Instant) -> Option<Instant> {
         let mut groups = self.groups.lock();
         if let Some((_, name)) = groups.deadlines.first().filter(|(deadline, _)| *deadline <= now).cloned()
@@ -121,31 +130,38 @@ impl Coordinator {
         groups.earliest()
     }
 
-    /// The id that the candidate has now, and its answer.
-    pub(crate) fn join(&self, name: &str, candidate: Candidate) -> (String, Awaited<Joined>) {
-        let old_id = candidate.member_id.clone();
-        let profile = &candidate.profile;
-        self.is_survivor(name, Caller::new(&old_id, profile.instance_id.as_deref(), 0));
+    /// The id that the member has now, and its answer.
+    pub(crate) fn join(&self, name: &str, request: JoinRequest) -> (String, PendingResponse<JoinResult>) {
+        let old_id = request.member_id.clone();
+        let profile = &request.profile;
+        // A survivor must be among the pending members, or the group would refuse its id.
+        self.register_survivor(name, Caller::new(&old_id, profile.instance_id.as_deref(), 0));
         // Assignors sort by id, so a static member's starts with what stays the same.
         let prefix = profile.instance_id.as_ref().unwrap_or(&profile.client_id);
         let new_id =
             format!("{}-{}{MARK}{}", &prefix[..prefix.floor_char_boundary(255)], Token::random(), self.mark);
-        let outcome = self
-            .update(name, old_id.is_empty(), |group, room, now| group.join(candidate, &new_id, room, now));
+        let outcome =
+            self.update(name, old_id.is_empty(), |group, room, now| group.join(request, &new_id, room, now));
         let got_id = old_id.is_empty() && matches!(outcome, Ok(_) | Err(Code::MemberIdRequired));
-        (if got_id { new_id } else { old_id }, outcome.unwrap_or_else(|code| Awaited::now(Err(code))))
+        let member_id = if got_id { new_id } else { old_id };
+        (member_id, outcome.unwrap_or_else(|code| PendingResponse::now(Err(code))))
     }
 
-    pub(crate) fn sync(&self, name: &str, caller: Caller<'_>, proposal: &Proposal<'_>) -> Awaited<Share> {
-        let outcome = match self.is_survivor(name, caller) {
+    pub(crate) fn sync(
+        &self,
+        name: &str,
+        caller: Caller<'_>,
+        request: &SyncRequest<'_>,
+    ) -> PendingResponse<SyncResult> {
+        let outcome = match self.register_survivor(name, caller) {
             true => Err(Code::RebalanceInProgress),
-            false => self.update(name, false, |group, room, now| group.sync(caller, proposal, room, now)),
+            false => self.update(name, false, |group, room, now| group.sync(caller, request, room, now)),
         };
-        outcome.unwrap_or_else(|code| Awaited::now(Err(code)))
+        outcome.unwrap_or_else(|code| PendingResponse::now(Err(code)))
     }
 
     pub(crate) fn heartbeat(&self, name: &str, caller: Caller<'_>) -> Result<(), Code> {
-        if self.is_survivor(name, caller) {
+        if self.register_survivor(name, caller) {
             return Err(Code::RebalanceInProgress);
         }
         let mut groups = self.groups.lock();
@@ -153,7 +169,7 @@ impl Coordinator {
     }
 
     pub(crate) fn check_commit(&self, name: &str, caller: Caller<'_>) -> Result<MayCommit, Code> {
-        let is_survivor = self.is_survivor(name, caller);
+        let is_survivor = self.register_survivor(name, caller);
         match self.groups.lock().by_name.get_mut(name) {
             Some(entry) if is_survivor => entry.group.check_survivors_commit(caller),
             Some(entry) => entry.group.check_commit(caller, Instant::now()).map(|()| MayCommit::Anything),
@@ -162,7 +178,7 @@ impl Coordinator {
         }
     }
 
-    /// Each leaver is a member id and an instance id.
+    /// Each of `leavers` is a member id and an instance id.
     pub(crate) fn leave(&self, name: &str, leavers: &[(&str, Option<&str>)]) -> Vec<Result<(), Code>> {
         let outcomes = self.update(name, false, |group, _, now| {
             Ok(leavers.iter().map(|(member, instance)| group.leave(member, *instance, now)).collect())
@@ -179,13 +195,16 @@ impl Coordinator {
         Ok(groups.take(name).is_some())
     }
 
-    pub(crate) fn look<T>(&self, name: &str, look: impl FnOnce(&Group) -> T) -> Option<T> {
-        self.groups.lock().by_name.get(name).map(|entry| look(&entry.group))
+    pub(crate) fn inspect<T>(&self, name: &str, inspect: impl FnOnce(&Group) -> T) -> Option<T> {
+        self.groups.lock().by_name.get(name).map(|entry| inspect(&entry.group))
     }
 
-    /// Each group's name, state and protocol type.
-    pub(crate) fn list(&self) -> Vec<(String, (GroupState, String))> {
-        let summary = |group: &Group| (group.state(), group.protocol_type().to_owned());
+    /// Every group, in order of name.
+    pub(crate) fn list(&self) -> Vec<(String, GroupSummary)> {
+        let summary = |group: &Group| GroupSummary {
+            state: group.state(),
+            protocol_type: group.protocol_type().to_owned(),
+        };
         self.groups.lock().by_name.iter().map(|(name, entry)| (name.clone(), summary(&entry.group))).collect()
     }
 
@@ -193,14 +212,19 @@ impl Coordinator {
         self.started.lock().is_some_and(|started| started.elapsed() < SURVIVOR_TIME)
     }
 
-    fn is_survivor(&self, name: &str, caller: Caller<'_>) -> bool {
+    /// If the caller is a survivor, makes its group expect it. Says whether it is one.
+    fn register_survivor(&self, name: &str, caller: Caller<'_>) -> bool {
         let is_foreign = |(_, mark): (&str, &str)| mark.len() == self.mark.len() && mark != self.mark;
-        caller.member_id.rsplit_once(MARK).is_some_and(is_foreign)
+        let may_be_survivor = caller.member_id.rsplit_once(MARK).is_some_and(is_foreign)
             && caller.member_id.len() < MEMBER_BYTES / 2
             && (1..=GROUP_NAME_BYTES).contains(&name.len())
-            && self.has_just_started()
-            && self.update(name, true, |group, room, now| Ok(room > 0 && group.expect_survivor(caller, now)))
-                == Ok(true)
+            && self.has_just_started();
+        if !may_be_survivor {
+            return false;
+        }
+        let expected =
+            self.update(name, true, |group, room, now| Ok(room > 0 && group.expect_survivor(caller, now)));
+        expected == Ok(true)
     }
 
     /// Changes a group, which is told how many bytes it may grow by, and the time.
@@ -218,14 +242,14 @@ impl Coordinator {
             Some(group) => group,
             None if !create => return Err(Code::UnknownMemberId),
             None if groups.by_name.len() < limits::GROUPS && room_bytes > 0 => {
-                Group::new(now, super::machine::GATHER_TIME)
+                Group::new(now, super::state::INITIAL_REBALANCE_DELAY)
             }
             None => return Err(Code::GroupMaxSizeReached),
         };
         let outcome = change(&mut group, room_bytes, now);
         groups.put(name, group);
         if earliest.is_none_or(|earliest| groups.earliest() < Some(earliest)) {
-            self.sooner.notify_one();
+            self.deadline_moved_up.notify_one();
         }
         outcome
     }
@@ -235,12 +259,12 @@ impl GroupDirectory for Coordinator {
     fn active_groups(&self) -> Vec<String> {
         self.list()
             .into_iter()
-            .filter(|(_, (state, _))| *state != GroupState::Empty)
+            .filter(|(_, summary)| summary.state != GroupState::Empty)
             .map(|(name, _)| name)
             .collect()
     }
 
     fn describe(&self, group: &str) -> Option<LiveGroup> {
-        self.look(group, Group::snapshot).filter(|group| group.state != GroupState::Empty)
+        self.inspect(group, Group::snapshot).filter(|group| group.state != GroupState::Empty)
     }
 }

@@ -8,15 +8,15 @@ use bytes::Bytes;
 use tokio::time::Instant;
 
 use super::consumer::{self, CONSUMER};
-use super::messages::{Joined, Promise, Share};
-use crate::refusal::Code;
+use super::messages::{JoinResult, Responder, SyncResult};
+use crate::error::Code;
 
 /// What a member costs besides its text and bytes, counting its id.
 pub const MEMBER_BYTES: usize = 1024;
 
 /// What a member said of itself when it last joined.
 #[derive(Clone, Debug)]
-pub struct Profile {
+pub struct MemberMetadata {
     pub instance_id: Option<String>,
     pub client_id: String,
     pub host: IpAddr,
@@ -28,14 +28,18 @@ pub struct Profile {
     pub protocols: Vec<(String, Bytes)>,
 }
 
-impl Profile {
+impl MemberMetadata {
     pub fn metadata(&self, protocol: &str) -> Option<&Bytes> {
         self.protocols.iter().find(|(name, _)| name == protocol).map(|(_, metadata)| metadata)
     }
 
     /// The topics that it subscribes to, if it is a consumer.
     pub fn topics(&self) -> Option<BTreeSet<&str>> {
-        consumer::subscription(&self.protocols.first().filter(|_| self.protocol_type == CONSUMER)?.1)
+        if self.protocol_type != CONSUMER {
+            return None;
+        }
+        let (_, metadata) = self.protocols.first()?;
+        consumer::subscription(metadata)
     }
 
     pub fn weight(&self) -> usize {
@@ -47,40 +51,44 @@ impl Profile {
 
 #[derive(Debug)]
 pub struct Member {
-    pub profile: Profile,
+    pub profile: MemberMetadata,
     pub assignment: Bytes,
     /// Whether it has yet to be part of a generation.
     pub(super) is_new: bool,
-    pub(super) joining: Option<Promise<Joined>>,
-    pub(super) syncing: Option<Promise<Share>>,
-    last_heard: Instant,
+    pub(super) joining: Option<Responder<JoinResult>>,
+    pub(super) syncing: Option<Responder<SyncResult>>,
+    last_heartbeat: Instant,
 }
 
 impl Member {
-    pub(super) fn new(profile: Profile, now: Instant) -> Self {
+    pub(super) fn new(profile: MemberMetadata, now: Instant) -> Self {
         Self {
             profile,
             assignment: Bytes::new(),
             is_new: true,
             joining: None,
             syncing: None,
-            last_heard: now,
+            last_heartbeat: now,
         }
     }
 
-    pub(super) fn hear(&mut self, now: Instant) {
-        self.last_heard = now;
+    pub(super) fn renew_session(&mut self, now: Instant) {
+        self.last_heartbeat = now;
     }
 
     /// When its session ends. A member that waits for the group cannot heartbeat, and needn't.
     pub(super) fn expiry(&self) -> Option<Instant> {
         (self.joining.is_none() && self.syncing.is_none())
-            .then(|| self.last_heard + self.profile.session_timeout)
+            .then(|| self.last_heartbeat + self.profile.session_timeout)
     }
 
-    /// Ends its waits.
-    pub(super) fn turn_away(&mut self, code: Code) {
-        self.joining.take().into_iter().for_each(|promise| promise.keep(Err(code)));
-        self.syncing.take().into_iter().for_each(|promise| promise.keep(Err(code)));
+    /// Answers its waiting JoinGroup or SyncGroup with an error.
+    pub(super) fn fail_waits(&mut self, code: Code) {
+        if let Some(responder) = self.joining.take() {
+            responder.send(Err(code));
+        }
+        if let Some(responder) = self.syncing.take() {
+            responder.send(Err(code));
+        }
     }
 }

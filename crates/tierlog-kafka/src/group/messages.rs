@@ -6,8 +6,8 @@ use std::task::{Context, Poll};
 use bytes::Bytes;
 use tokio::sync::oneshot;
 
-use super::Profile;
-use crate::refusal::Code;
+use super::MemberMetadata;
+use crate::error::Code;
 
 /// Who a request says that it is from.
 #[derive(Clone, Copy, Debug)]
@@ -33,30 +33,39 @@ pub enum MayCommit {
 
 /// A request to join.
 #[derive(Clone, Debug)]
-pub struct Candidate {
+pub struct JoinRequest {
     /// Empty if it has none yet.
     pub member_id: String,
-    /// Whether a new dynamic member is first only given its id, so that its retries leave no ghosts.
+    /// Whether a new dynamic member is first only given its id, so that a retry does not add a second member.
     pub asks_for_id_first: bool,
-    pub profile: Profile,
+    pub profile: MemberMetadata,
 }
 
 /// The answer to a join.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Joined {
+pub struct JoinResult {
     pub generation: i32,
     pub protocol_type: String,
     pub protocol: String,
     pub leader: String,
-    /// For the leader alone: each member's id, instance id and subscription.
-    pub members: Vec<(String, Option<String>, Bytes)>,
+    /// Empty except for the leader.
+    pub members: Vec<JoinedMember>,
     /// For a static leader that came back to a stable group: the id that it had. The assignment stands.
     pub replaced_leader: Option<String>,
 }
 
+/// A member, as the group's leader is told of it.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct JoinedMember {
+    pub member_id: String,
+    pub instance_id: Option<String>,
+    /// Its subscription.
+    pub metadata: Bytes,
+}
+
 /// A request to sync. Only the leader's has assignments.
 #[derive(Debug, Default)]
-pub struct Proposal<'a> {
+pub struct SyncRequest<'a> {
     pub protocol_type: Option<&'a str>,
     pub protocol: Option<&'a str>,
     pub assignments: Vec<(&'a str, &'a [u8])>,
@@ -64,44 +73,44 @@ pub struct Proposal<'a> {
 
 /// The answer to a sync.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Share {
+pub struct SyncResult {
     pub protocol_type: String,
     pub protocol: String,
     pub assignment: Bytes,
 }
 
-/// An answer that may come later. If its [`Promise`] is dropped, the member is told to join again.
+/// An answer that may come later. If its [`Responder`] is dropped, the member is told to join again.
 #[derive(Debug)]
-pub struct Awaited<T>(oneshot::Receiver<Result<T, Code>>);
+pub struct PendingResponse<T>(oneshot::Receiver<Result<T, Code>>);
 
 #[derive(Debug)]
-pub struct Promise<T>(oneshot::Sender<Result<T, Code>>);
+pub struct Responder<T>(oneshot::Sender<Result<T, Code>>);
 
-pub fn promise<T>() -> (Promise<T>, Awaited<T>) {
+pub fn response_channel<T>() -> (Responder<T>, PendingResponse<T>) {
     let (sender, receiver) = oneshot::channel();
-    (Promise(sender), Awaited(receiver))
+    (Responder(sender), PendingResponse(receiver))
 }
 
-impl<T> Promise<T> {
-    pub fn keep(self, answer: Result<T, Code>) {
-        // The member may have hung up.
+impl<T> Responder<T> {
+    pub fn send(self, answer: Result<T, Code>) {
+        // The member may have disconnected.
         let _ = self.0.send(answer);
     }
 
-    pub fn is_abandoned(&self) -> bool {
+    pub fn is_disconnected(&self) -> bool {
         self.0.is_closed()
     }
 }
 
-impl<T> Awaited<T> {
+impl<T> PendingResponse<T> {
     pub fn now(answer: Result<T, Code>) -> Self {
-        let (promise, awaited) = promise();
-        promise.keep(answer);
-        awaited
+        let (responder, pending) = response_channel();
+        responder.send(answer);
+        pending
     }
 }
 
-impl<T> Future for Awaited<T> {
+impl<T> Future for PendingResponse<T> {
     type Output = Result<T, Code>;
 
     fn poll(mut self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<Self::Output> {

@@ -2,74 +2,75 @@
 
 use std::time::Duration;
 
-use tierlog_server::GroupState::*;
+use tierlog_server::GroupState;
 use tokio::time::Instant;
 
-use super::machine::{EMPTY_TIME, Group};
 use super::member::Member;
-use super::messages::Joined;
+use super::messages::{JoinResult, JoinedMember};
+use super::state::{EMPTY_TIME, Group};
 use crate::limits;
 
 impl Group {
     /// Does whatever is due, and says whether the group is still worth remembering.
     pub(super) fn tick(&mut self, now: Instant) -> bool {
-        self.invited.retain(|_, expiry| *expiry > now);
-        let never_synced = self.state == CompletingRebalance && now >= self.deadline;
+        self.pending_members.retain(|_, expiry| *expiry > now);
+        let never_synced = self.state == GroupState::CompletingRebalance && now >= self.deadline;
         let is_gone = |member: &Member| member.expiry().is_some_and(|expiry| never_synced || expiry <= now);
-        if self.expel_all(is_gone) {
+        if self.remove_members(is_gone) {
             self.rebalance(now);
-        } else if self.state == PreparingRebalance {
+        } else if self.state == GroupState::PreparingRebalance {
             self.try_to_complete(now);
         }
-        self.state != Empty || now < self.deadline
+        self.state != GroupState::Empty || now < self.deadline
     }
 
     /// When [`tick`](Self::tick) next has something to do. Heartbeats only make that later.
     pub(super) fn next_deadline(&self) -> Option<Instant> {
-        let of_state = match (self.state, self.regroup_until.max(self.gather_until)) {
-            (Stable, _) => None,
-            (PreparingRebalance, Some(gathered)) => Some(gathered),
+        let of_state = match (self.state, self.rejoin_until.max(self.initial_delay_until)) {
+            (GroupState::Stable, _) => None,
+            (GroupState::PreparingRebalance, Some(until)) => Some(until),
             _ => Some(self.deadline),
         };
         self.members
             .values()
             .filter_map(Member::expiry)
-            .chain(self.invited.values().copied())
+            .chain(self.pending_members.values().copied())
             .chain(of_state)
             .min()
     }
 
     /// Starts a rebalance if none is under way, and ends it if nobody is missing.
     pub(super) fn rebalance(&mut self, now: Instant) {
-        if self.state == Empty {
-            self.gather_until = Some(now + self.gather_time);
+        if self.state == GroupState::Empty {
+            self.initial_delay_until = Some(now + self.initial_delay);
         }
-        if self.state != PreparingRebalance {
+        if self.state != GroupState::PreparingRebalance {
             for member in self.members.values_mut() {
                 if member.syncing.take().is_some() {
-                    member.hear(now);
+                    member.renew_session(now);
                 }
             }
-            self.state = PreparingRebalance;
+            self.state = GroupState::PreparingRebalance;
             self.deadline = now + self.rebalance_timeout();
         }
         self.try_to_complete(now);
     }
 
     fn try_to_complete(&mut self, now: Instant) {
-        self.regroup_until.take_if(|until| *until <= now);
-        self.gather_until.take_if(|until| *until <= now);
+        self.rejoin_until.take_if(|until| *until <= now);
+        self.initial_delay_until.take_if(|until| *until <= now);
         let all_joined = self.members.values().all(|member| member.joining.is_some());
-        if self.regroup_until.or(self.gather_until).is_some() || (!all_joined && now < self.deadline) {
+        if self.rejoin_until.or(self.initial_delay_until).is_some() || (!all_joined && now < self.deadline) {
             return;
         }
-        // A static member that is late keeps its place. A new one that hung up owns nothing, and would stall all.
-        self.expel_all(|member| match &member.joining {
-            Some(promise) => member.is_new && promise.is_abandoned(),
+        // A static member that is late stays in the group. A new member that has disconnected is dropped: it has no
+        // partitions yet, and those that it got would go unread until its session ended.
+        self.remove_members(|member| match &member.joining {
+            Some(responder) => member.is_new && responder.is_disconnected(),
             None => member.profile.instance_id.is_none(),
         });
         if self.members.is_empty() {
-            self.state = Empty;
+            self.state = GroupState::Empty;
             self.deadline = now + EMPTY_TIME;
             self.protocol = String::new();
             return;
@@ -81,36 +82,37 @@ impl Group {
         };
         self.leader = leader.clone();
         self.protocol = self.elect_protocol();
-        self.state = CompletingRebalance;
+        self.state = GroupState::CompletingRebalance;
         self.is_fresh = false;
         self.generation = self.generation.checked_add(1).unwrap_or(1);
 
-        let mut promises = Vec::new();
+        let mut responders = Vec::new();
         for (id, member) in &mut self.members {
             member.is_new = false;
-            if let Some(promise) = member.joining.take() {
-                member.hear(now);
-                promises.push((id.clone(), promise));
+            if let Some(responder) = member.joining.take() {
+                member.renew_session(now);
+                responders.push((id.clone(), responder));
             }
         }
-        promises.into_iter().for_each(|(id, promise)| promise.keep(Ok(self.joined(&id))));
+        for (id, responder) in responders {
+            responder.send(Ok(self.joined(&id)));
+        }
     }
 
-    pub(super) fn joined(&self, id: &str) -> Joined {
+    pub(super) fn joined(&self, id: &str) -> JoinResult {
+        let describe = |(id, Member { profile, .. }): (&String, &Member)| JoinedMember {
+            member_id: id.clone(),
+            instance_id: profile.instance_id.clone(),
+            metadata: profile.metadata(&self.protocol).cloned().unwrap_or_default(),
+        };
         let members =
-            self.members.iter().take_while(|_| id == self.leader).map(|(id, Member { profile, .. })| {
-                (
-                    id.clone(),
-                    profile.instance_id.clone(),
-                    profile.metadata(&self.protocol).cloned().unwrap_or_default(),
-                )
-            });
-        Joined {
+            if id == self.leader { self.members.iter().map(describe).collect() } else { Vec::new() };
+        JoinResult {
             generation: self.generation,
             protocol_type: self.protocol_type.clone(),
             protocol: self.protocol.clone(),
             leader: self.leader.clone(),
-            members: members.collect(),
+            members,
             replaced_leader: None,
         }
     }
@@ -119,11 +121,13 @@ impl Group {
         self.members.values().map(|member| member.profile.rebalance_timeout).max().unwrap_or_default()
     }
 
-    /// Says whether there were any.
-    fn expel_all(&mut self, is_gone: impl Fn(&Member) -> bool) -> bool {
+    /// Removes the members that are gone, and says whether there were any.
+    fn remove_members(&mut self, is_gone: impl Fn(&Member) -> bool) -> bool {
         let gone: Vec<_> =
             self.members.iter().filter(|(_, member)| is_gone(member)).map(|(id, _)| id.clone()).collect();
-        gone.iter().for_each(|id| self.expel(id));
+        for id in &gone {
+            self.remove_member(id);
+        }
         !gone.is_empty()
     }
 }

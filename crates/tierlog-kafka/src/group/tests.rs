@@ -5,27 +5,27 @@ use std::time::Duration;
 
 use bytes::Bytes;
 use futures_util::FutureExt;
-use tierlog_server::GroupState::*;
+use tierlog_server::GroupState;
 use tokio::time::Instant;
 
-use super::machine::{EMPTY_TIME, GATHER_TIME, REGROUP_TIME};
-use super::messages::{Awaited, Share};
+use super::messages::{PendingResponse, SyncResult};
+use super::state::{EMPTY_TIME, INITIAL_REBALANCE_DELAY, REJOIN_TIME};
 use super::*;
+use crate::error::Code;
 use crate::limits;
-use crate::refusal::Code;
 
 const SESSION: Duration = Duration::from_secs(10);
 const REBALANCE: Duration = Duration::from_secs(30);
 const ROOM: usize = 1 << 30;
 
-struct World {
+struct Fixture {
     group: Group,
     now: Instant,
     issued: u32,
 }
 
-fn profile(instance_id: Option<&str>, protocols: &[&str]) -> Profile {
-    Profile {
+fn profile(instance_id: Option<&str>, protocols: &[&str]) -> MemberMetadata {
+    MemberMetadata {
         instance_id: instance_id.map(str::to_owned),
         client_id: String::new(),
         host: Ipv4Addr::LOCALHOST.into(),
@@ -37,11 +37,11 @@ fn profile(instance_id: Option<&str>, protocols: &[&str]) -> Profile {
     }
 }
 
-fn answer<T>(awaited: &mut Awaited<T>) -> Option<Result<T, Code>> {
-    awaited.now_or_never()
+fn answer<T>(pending: &mut PendingResponse<T>) -> Option<Result<T, Code>> {
+    pending.now_or_never()
 }
 
-impl World {
+impl Fixture {
     fn new() -> Self {
         let now = Instant::now();
         Self { group: Group::new(now, Duration::ZERO), now, issued: 0 }
@@ -49,37 +49,44 @@ impl World {
 
     /// A stable group of `m1`, which leads, and `m2`, in generation 2.
     fn of_two(second_instance: Option<&str>) -> Self {
-        let mut world = Self::new();
-        let _waits = [world.join("", None), world.join("", second_instance), world.join("m1", None)];
-        world.sync("m1", 2, &["m1", "m2"]).unwrap();
-        world
+        let mut fixture = Self::new();
+        let _waits = [fixture.join("", None), fixture.join("", second_instance), fixture.join("m1", None)];
+        fixture.sync("m1", 2, &["m1", "m2"]).unwrap();
+        fixture
     }
 
     /// New members are named `m1`, `m2` and so on.
-    fn offer(
+    fn try_join(
         &mut self,
         id: &str,
         asks_for_id_first: bool,
-        profile: Profile,
-    ) -> Result<Awaited<Joined>, Code> {
-        self.issued += u32::from(id.is_empty());
-        let candidate = Candidate { member_id: id.to_owned(), asks_for_id_first, profile };
-        self.group.join(candidate, &format!("m{}", self.issued), ROOM, self.now)
+        profile: MemberMetadata,
+    ) -> Result<PendingResponse<JoinResult>, Code> {
+        if id.is_empty() {
+            self.issued += 1;
+        }
+        let request = JoinRequest { member_id: id.to_owned(), asks_for_id_first, profile };
+        self.group.join(request, &format!("m{}", self.issued), ROOM, self.now)
     }
 
-    fn join(&mut self, id: &str, instance_id: Option<&str>) -> Awaited<Joined> {
-        self.offer(id, false, profile(instance_id, &["range"])).unwrap()
+    fn join(&mut self, id: &str, instance_id: Option<&str>) -> PendingResponse<JoinResult> {
+        self.try_join(id, false, profile(instance_id, &["range"])).unwrap()
     }
 
     /// Each of `members` is assigned its place in that list.
-    fn sync(&mut self, id: &str, generation: i32, members: &[&str]) -> Result<Awaited<Share>, Code> {
+    fn sync(
+        &mut self,
+        id: &str,
+        generation: i32,
+        members: &[&str],
+    ) -> Result<PendingResponse<SyncResult>, Code> {
         let places = Vec::from_iter(0..=u8::MAX);
         let assignments = members.iter().copied().zip(places.chunks(1)).collect();
-        let proposal = Proposal { assignments, ..Proposal::default() };
-        self.group.sync(Caller::new(id, None, generation), &proposal, ROOM, self.now)
+        let request = SyncRequest { assignments, ..SyncRequest::default() };
+        self.group.sync(Caller::new(id, None, generation), &request, ROOM, self.now)
     }
 
-    fn beat(&mut self, id: &str, generation: i32) -> Result<(), Code> {
+    fn heartbeat(&mut self, id: &str, generation: i32) -> Result<(), Code> {
         self.group.heartbeat(Caller::new(id, None, generation), self.now)
     }
 
@@ -89,7 +96,7 @@ impl World {
         while let Some(deadline) = self.group.next_deadline().filter(|deadline| *deadline <= end) {
             self.now = self.now.max(deadline);
             if !self.group.tick(self.now) {
-                self.group = Group::new(self.now, self.group.gather_time);
+                self.group = Group::new(self.now, self.group.initial_delay);
             }
             assert!(self.group.next_deadline().is_none_or(|next| next > self.now), "a tick must move on");
         }
@@ -103,152 +110,155 @@ impl World {
 
 #[test]
 fn only_the_first_members_of_an_empty_group_wait_for_others() {
-    let mut world = World::new();
-    world.group.gather_time = GATHER_TIME;
-    let mut first = world.join("", None);
-    world.pass(GATHER_TIME / 2);
-    let _second = world.join("", None);
+    let mut fixture = Fixture::new();
+    fixture.group.initial_delay = INITIAL_REBALANCE_DELAY;
+    let mut first = fixture.join("", None);
+    fixture.pass(INITIAL_REBALANCE_DELAY / 2);
+    let _second = fixture.join("", None);
     assert!(answer(&mut first).is_none());
-    world.pass(GATHER_TIME / 2);
+    fixture.pass(INITIAL_REBALANCE_DELAY / 2);
     assert_eq!(answer(&mut first).unwrap().unwrap().members.len(), 2);
 
-    world.group.leave("m2", None, world.now).unwrap();
-    assert_eq!(answer(&mut world.join("m1", None)).unwrap().unwrap().generation, 2);
+    fixture.group.leave("m2", None, fixture.now).unwrap();
+    assert_eq!(answer(&mut fixture.join("m1", None)).unwrap().unwrap().generation, 2);
 }
 
 #[test]
 fn a_member_that_was_only_given_its_id_holds_nobody_up() {
-    let mut world = World::of_two(None);
-    assert_eq!(world.offer("", true, profile(None, &["range"])).err(), Some(Code::MemberIdRequired));
-    assert_eq!(world.beat("m1", 2), Ok(()));
-    world.group.leave("m2", None, world.now).unwrap();
-    assert_eq!(answer(&mut world.join("m1", None)).unwrap().unwrap().generation, 3);
-    world.pass(SESSION);
-    assert_eq!(world.offer("m3", true, profile(None, &["range"])).err(), Some(Code::UnknownMemberId));
+    let mut fixture = Fixture::of_two(None);
+    assert_eq!(fixture.try_join("", true, profile(None, &["range"])).err(), Some(Code::MemberIdRequired));
+    assert_eq!(fixture.heartbeat("m1", 2), Ok(()));
+    fixture.group.leave("m2", None, fixture.now).unwrap();
+    assert_eq!(answer(&mut fixture.join("m1", None)).unwrap().unwrap().generation, 3);
+    fixture.pass(SESSION);
+    assert_eq!(fixture.try_join("m3", true, profile(None, &["range"])).err(), Some(Code::UnknownMemberId));
 }
 
 #[test]
 fn a_follower_that_joins_again_unchanged_starts_no_rebalance_but_the_leader_does() {
-    let mut world = World::of_two(None);
-    assert_eq!(answer(&mut world.join("m2", None)).unwrap().unwrap().generation, 2);
-    assert!(answer(&mut world.join("m1", None)).is_none());
-    assert_eq!(world.beat("m2", 2), Err(Code::RebalanceInProgress));
+    let mut fixture = Fixture::of_two(None);
+    assert_eq!(answer(&mut fixture.join("m2", None)).unwrap().unwrap().generation, 2);
+    assert!(answer(&mut fixture.join("m1", None)).is_none());
+    assert_eq!(fixture.heartbeat("m2", 2), Err(Code::RebalanceInProgress));
 }
 
 #[test]
 fn a_changed_subscription_starts_a_rebalance_as_cooperative_assignors_need() {
-    let mut world = World::of_two(None);
+    let mut fixture = Fixture::of_two(None);
     let mut changed = profile(None, &["range"]);
-    changed.protocols[0].1 = "owns less".into();
-    let mut waiting = world.offer("m2", false, changed).unwrap();
-    let leader = answer(&mut world.join("m1", None)).unwrap().unwrap();
+    changed.protocols = vec![("range".to_owned(), "owns less".into())];
+    let mut waiting = fixture.try_join("m2", false, changed).unwrap();
+    let leader = answer(&mut fixture.join("m1", None)).unwrap().unwrap();
     assert_eq!(
-        (&leader.members[1].2[..], answer(&mut waiting).unwrap().unwrap().members),
+        (&leader.members[1].metadata[..], answer(&mut waiting).unwrap().unwrap().members),
         (&b"owns less"[..], vec![])
     );
 }
 
 #[test]
 fn a_leader_that_never_syncs_is_dropped_though_it_heartbeats() {
-    let mut world = World::of_two(None);
-    let _waits = [world.join("m1", None), world.join("m2", None)];
-    let mut share = world.sync("m2", 3, &[]).unwrap();
+    let mut fixture = Fixture::of_two(None);
+    let _waits = [fixture.join("m1", None), fixture.join("m2", None)];
+    let mut synced = fixture.sync("m2", 3, &[]).unwrap();
     for _ in 0..6 {
-        assert_eq!(world.beat("m1", 3), Ok(()));
-        world.pass(REBALANCE / 6);
+        assert_eq!(fixture.heartbeat("m1", 3), Ok(()));
+        fixture.pass(REBALANCE / 6);
     }
-    assert_eq!((answer(&mut share), world.ids()), (Some(Err(Code::RebalanceInProgress)), vec!["m2"]));
+    assert_eq!((answer(&mut synced), fixture.ids()), (Some(Err(Code::RebalanceInProgress)), vec!["m2"]));
 }
 
 #[test]
 fn a_late_member_is_dropped_unless_it_is_static() {
     for (instance, expected) in [(None, vec!["m1"]), (Some("pod"), vec!["m1", "m2"])] {
-        let mut world = World::of_two(instance);
-        let mut waiting = world.join("m1", None);
+        let mut fixture = Fixture::of_two(instance);
+        let mut waiting = fixture.join("m1", None);
         for _ in 0..6 {
-            assert_eq!(world.beat("m2", 2), Err(Code::RebalanceInProgress));
-            world.pass(REBALANCE / 6);
+            assert_eq!(fixture.heartbeat("m2", 2), Err(Code::RebalanceInProgress));
+            fixture.pass(REBALANCE / 6);
         }
         assert_eq!(
-            (answer(&mut waiting).unwrap().unwrap().members.len(), world.ids()),
+            (answer(&mut waiting).unwrap().unwrap().members.len(), fixture.ids()),
             (expected.len(), expected)
         );
     }
 }
 
 #[test]
-fn a_new_member_that_hung_up_is_left_out_of_the_generation() {
-    let mut world = World::of_two(None);
-    drop(world.join("", None));
-    let _waits = [world.join("m1", None), world.join("m2", None)];
-    assert_eq!((world.group.state(), world.ids()), (CompletingRebalance, vec!["m1", "m2"]));
+fn a_new_member_that_disconnected_is_left_out_of_the_generation() {
+    let mut fixture = Fixture::of_two(None);
+    drop(fixture.join("", None));
+    let _waits = [fixture.join("m1", None), fixture.join("m2", None)];
+    assert_eq!((fixture.group.state(), fixture.ids()), (GroupState::CompletingRebalance, vec!["m1", "m2"]));
 }
 
 #[test]
 fn a_static_member_that_restarts_with_other_topics_starts_a_rebalance() {
-    let mut world = World::of_two(Some("pod"));
+    let mut fixture = Fixture::of_two(Some("pod"));
     let mut other = profile(Some("pod"), &["range"]);
-    other.protocols[0].1 = Bytes::from_static(b"\0\0\0\0\0\x01\0\x01t");
-    let mut first = world.offer("", false, other.clone()).unwrap();
-    assert_eq!(world.group.state(), PreparingRebalance);
-    let _second = world.offer("", false, other).unwrap();
-    assert_eq!((answer(&mut first), world.ids()), (Some(Err(Code::FencedInstanceId)), vec!["m1", "m4"]));
+    other.protocols = vec![("range".to_owned(), Bytes::from_static(b"\0\0\0\0\0\x01\0\x01t"))];
+    let mut first = fixture.try_join("", false, other.clone()).unwrap();
+    assert_eq!(fixture.group.state(), GroupState::PreparingRebalance);
+    let _second = fixture.try_join("", false, other).unwrap();
+    assert_eq!((answer(&mut first), fixture.ids()), (Some(Err(Code::FencedInstanceId)), vec!["m1", "m4"]));
 }
 
 #[test]
 fn the_assignor_is_the_favourite_among_those_that_all_have() {
-    let mut world = World::new();
+    let mut fixture = Fixture::new();
     let offers: [&[&str]; 3] = [&["old", "a", "b"], &["new", "b", "a"], &["b", "a", "old"]];
-    let _waits = offers.map(|protocols| world.offer("", false, profile(None, protocols)));
-    assert_eq!(world.offer("", false, profile(None, &["old"])).err(), Some(Code::InconsistentGroupProtocol));
-    let mut last = world.offer("m1", false, profile(None, &["old", "a", "b", "c"])).unwrap();
+    let _waits = offers.map(|protocols| fixture.try_join("", false, profile(None, protocols)));
+    assert_eq!(
+        fixture.try_join("", false, profile(None, &["old"])).err(),
+        Some(Code::InconsistentGroupProtocol)
+    );
+    let mut last = fixture.try_join("m1", false, profile(None, &["old", "a", "b", "c"])).unwrap();
     assert_eq!(answer(&mut last).unwrap().unwrap().protocol, "b");
 }
 
 #[test]
 fn survivors_are_waited_for_only_until_the_first_generation() {
-    let mut world = World::new();
+    let mut fixture = Fixture::new();
     let survivor = |id| Caller::new(id, None, 7);
-    assert!(world.group.expect_survivor(survivor("a"), world.now));
-    let mut first = world.join("a", None);
-    world.pass(REGROUP_TIME / 2);
-    assert!(world.group.expect_survivor(survivor("b"), world.now));
-    let _second = world.join("b", None);
-    world.pass(REGROUP_TIME / 2);
+    assert!(fixture.group.expect_survivor(survivor("a"), fixture.now));
+    let mut first = fixture.join("a", None);
+    fixture.pass(REJOIN_TIME / 2);
+    assert!(fixture.group.expect_survivor(survivor("b"), fixture.now));
+    let _second = fixture.join("b", None);
+    fixture.pass(REJOIN_TIME / 2);
     let joined = answer(&mut first).unwrap().unwrap();
     assert_eq!((joined.generation, joined.members.len()), (8, 2));
-    assert!(!world.group.expect_survivor(survivor("late"), world.now));
+    assert!(!fixture.group.expect_survivor(survivor("late"), fixture.now));
 }
 
 #[test]
 fn members_that_wait_are_sent_to_the_new_coordinator() {
-    let mut world = World::of_two(None);
-    let mut waiting = world.join("", None);
+    let mut fixture = Fixture::of_two(None);
+    let mut waiting = fixture.join("", None);
     assert_eq!(answer(&mut waiting), None);
-    world.group.resign();
+    fixture.group.resign();
     assert_eq!(answer(&mut waiting), Some(Err(Code::NotCoordinator)));
 }
 
 #[test]
 fn members_and_their_bytes_are_bounded() {
-    let mut world = World::new();
-    let candidate =
-        Candidate { member_id: String::new(), asks_for_id_first: false, profile: profile(None, &["a"]) };
-    assert_eq!(world.group.join(candidate, "m", 100, world.now).err(), Some(Code::GroupMaxSizeReached));
-    let invitations = std::iter::repeat_with(|| world.offer("", true, profile(None, &["a"])).err());
+    let mut fixture = Fixture::new();
+    let request =
+        JoinRequest { member_id: String::new(), asks_for_id_first: false, profile: profile(None, &["a"]) };
+    assert_eq!(fixture.group.join(request, "m", 100, fixture.now).err(), Some(Code::GroupMaxSizeReached));
+    let requests = std::iter::repeat_with(|| fixture.try_join("", true, profile(None, &["a"])).err());
     assert_eq!(
-        invitations.take_while(|code| *code == Some(Code::MemberIdRequired)).count(),
+        requests.take_while(|code| *code == Some(Code::MemberIdRequired)).count(),
         limits::GROUP_MEMBERS
     );
-    assert!(world.offer("m1", true, profile(None, &["a"])).is_ok());
+    assert!(fixture.try_join("m1", true, profile(None, &["a"])).is_ok());
 }
 
 #[test]
 fn an_empty_group_is_forgotten() {
-    let mut world = World::of_two(None);
-    world.pass(SESSION);
-    assert_eq!((world.group.state(), world.group.tick(world.now)), (Empty, true));
-    assert!(!world.group.tick(world.now + EMPTY_TIME));
+    let mut fixture = Fixture::of_two(None);
+    fixture.pass(SESSION);
+    assert_eq!((fixture.group.state(), fixture.group.tick(fixture.now)), (GroupState::Empty, true));
+    assert!(!fixture.group.tick(fixture.now + EMPTY_TIME));
 }
 
 /// A client that follows the protocol.
@@ -261,35 +271,37 @@ struct Consumer {
 
 enum Step {
     Join,
-    Joining(Awaited<Joined>),
-    Syncing(Awaited<Share>),
-    Owning(Bytes),
+    Joining(PendingResponse<JoinResult>),
+    Syncing(PendingResponse<SyncResult>),
+    Consuming(Bytes),
 }
 
 impl Consumer {
-    fn act(&mut self, world: &mut World) {
+    fn act(&mut self, fixture: &mut Fixture) {
         let outcome = match &mut self.step {
             Step::Join => {
-                let outcome = world.offer(&self.id, true, profile(self.instance_id.as_deref(), &["range"]));
+                let outcome =
+                    fixture.try_join(&self.id, true, profile(self.instance_id.as_deref(), &["range"]));
                 if self.id.is_empty() {
-                    self.id = format!("m{}", world.issued);
+                    self.id = format!("m{}", fixture.issued);
                 }
                 outcome.map(Step::Joining)
             }
-            Step::Joining(awaited) => {
-                let Some(outcome) = answer(awaited) else { return };
+            Step::Joining(pending) => {
+                let Some(outcome) = answer(pending) else { return };
                 outcome.and_then(|joined| {
                     self.generation = joined.generation;
-                    let members: Vec<_> = joined.members.iter().map(|member| member.0.as_str()).collect();
-                    world.sync(&self.id, joined.generation, &members).map(Step::Syncing)
+                    let members: Vec<_> =
+                        joined.members.iter().map(|member| member.member_id.as_str()).collect();
+                    fixture.sync(&self.id, joined.generation, &members).map(Step::Syncing)
                 })
             }
-            Step::Syncing(awaited) => {
-                let Some(outcome) = answer(awaited) else { return };
-                outcome.map(|share| Step::Owning(share.assignment))
+            Step::Syncing(pending) => {
+                let Some(outcome) = answer(pending) else { return };
+                outcome.map(|synced| Step::Consuming(synced.assignment))
             }
-            Step::Owning(share) => {
-                world.beat(&self.id, self.generation).map(|()| Step::Owning(share.clone()))
+            Step::Consuming(assignment) => {
+                fixture.heartbeat(&self.id, self.generation).map(|()| Step::Consuming(assignment.clone()))
             }
         };
         if matches!(outcome, Err(Code::UnknownMemberId)) {
@@ -299,12 +311,12 @@ impl Consumer {
     }
 }
 
-/// The shares of those that would be allowed to commit.
-fn owners(world: &mut World, consumers: &[Consumer]) -> Vec<Bytes> {
+/// The assignments of those that would be allowed to commit.
+fn assignments_in_force(fixture: &mut Fixture, consumers: &[Consumer]) -> Vec<Bytes> {
     let owned = consumers.iter().filter_map(|consumer| match &consumer.step {
-        Step::Owning(share) => {
+        Step::Consuming(assignment) => {
             let caller = Caller::new(&consumer.id, None, consumer.generation);
-            world.group.check_commit(caller, world.now).is_ok().then(|| share.clone())
+            fixture.group.check_commit(caller, fixture.now).is_ok().then(|| assignment.clone())
         }
         _ => None,
     });
@@ -314,12 +326,12 @@ fn owners(world: &mut World, consumers: &[Consumer]) -> Vec<Bytes> {
 }
 
 #[test]
-fn whatever_members_do_no_share_has_two_owners_and_the_group_settles() {
+fn whatever_members_do_no_partition_has_two_consumers_and_the_group_settles() {
     for seed in 0..400 {
         let mut random = fastrand::Rng::with_seed(seed);
-        let mut world = World::new();
+        let mut fixture = Fixture::new();
         let mut consumers = Vec::new();
-        let has_deaths = seed % 2 == 0;
+        let has_crashes = seed % 2 == 0;
         for _ in 0..150 {
             let chosen = random.usize(..consumers.len().max(1));
             match random.u8(..20) {
@@ -337,21 +349,26 @@ fn whatever_members_do_no_share_has_two_owners_and_the_group_settles() {
                 _ if consumers.is_empty() => {}
                 2 => {
                     let Consumer { id, instance_id, .. } = consumers.swap_remove(chosen);
-                    let _ = world.group.leave(&id, instance_id.as_deref(), world.now);
+                    let _ = fixture.group.leave(&id, instance_id.as_deref(), fixture.now);
                 }
-                3 if has_deaths => drop(consumers.swap_remove(chosen)),
-                4 if has_deaths => world.pass(Duration::from_secs(random.u64(..20))),
+                3 if has_crashes => drop(consumers.swap_remove(chosen)),
+                4 if has_crashes => fixture.pass(Duration::from_secs(random.u64(..20))),
                 5 => consumers[chosen].step = Step::Join,
-                _ => consumers[chosen].act(&mut world),
+                _ => consumers[chosen].act(&mut fixture),
             }
-            assert!(owners(&mut world, &consumers).windows(2).all(|pair| pair[0] != pair[1]), "seed {seed}");
+            assert!(
+                assignments_in_force(&mut fixture, &consumers).windows(2).all(|pair| pair[0] != pair[1]),
+                "seed {seed}"
+            );
         }
         // With nobody dead it settles with no time passing. The dead cost a session, and a rebalance another.
         for _ in 0..30 {
-            consumers.iter_mut().for_each(|consumer| consumer.act(&mut world));
-            world.pass(Duration::from_secs(has_deaths.into()));
+            for consumer in &mut consumers {
+                consumer.act(&mut fixture);
+            }
+            fixture.pass(if has_crashes { Duration::from_secs(1) } else { Duration::ZERO });
         }
         let expected: Vec<_> = (0..consumers.len() as u8).map(|place| Bytes::from(vec![place])).collect();
-        assert_eq!(owners(&mut world, &consumers), expected, "seed {seed}");
+        assert_eq!(assignments_in_force(&mut fixture, &consumers), expected, "seed {seed}");
     }
 }

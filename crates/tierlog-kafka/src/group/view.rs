@@ -6,8 +6,8 @@ use tierlog_server::{GroupMember, GroupState, LiveGroup};
 
 use super::consumer::{self, CONSUMER};
 use super::member::Member;
-use super::{Group, Profile};
-use crate::refusal::Code;
+use super::{Group, MemberMetadata};
+use crate::error::Code;
 
 impl Group {
     pub fn state(&self) -> GroupState {
@@ -19,7 +19,7 @@ impl Group {
     }
 
     /// The assignor, while its assignments hold.
-    pub fn settled_protocol(&self) -> Option<&str> {
+    pub fn stable_protocol(&self) -> Option<&str> {
         (self.state == GroupState::Stable).then_some(&self.protocol)
     }
 
@@ -38,13 +38,13 @@ impl Group {
 
     /// Whether each member is this user, or reads only topics that it may. `None` if there are no members.
     pub fn is_open_to(&self, user: &str, readable: impl Fn(&str) -> bool) -> Option<bool> {
-        let is_akin = |profile: &Profile| {
+        let is_accessible = |profile: &MemberMetadata| {
             profile.user.as_deref() == Some(user)
                 || profile
                     .topics()
                     .is_some_and(|topics| !topics.is_empty() && topics.into_iter().all(&readable))
         };
-        (!self.members.is_empty()).then(|| self.profiles().all(is_akin))
+        (!self.members.is_empty()).then(|| self.profiles().all(is_accessible))
     }
 
     pub(super) fn snapshot(&self) -> LiveGroup {
@@ -68,14 +68,14 @@ impl Group {
         group
     }
 
-    /// Checks that a candidate has an assignor in common with all members but the one that it stands in for.
-    pub(super) fn check_protocols(&self, candidate: &Profile, except: Option<&str>) -> Result<(), Code> {
+    /// Checks that a joining member has an assignor in common with all members, except the one that it replaces.
+    pub(super) fn check_protocols(&self, joining: &MemberMetadata, except: Option<&str>) -> Result<(), Code> {
         let others =
             || self.members().filter(|(id, _)| Some(id.as_str()) != except).map(|(_, one)| &one.profile);
         let is_common = |name: &str| others().all(|other| other.metadata(name).is_some());
-        let fits = others().all(|other| other.protocol_type == candidate.protocol_type)
-            && candidate.protocols.iter().any(|(name, _)| is_common(name));
-        fits.then_some(()).ok_or(Code::InconsistentGroupProtocol)
+        let fits = others().all(|other| other.protocol_type == joining.protocol_type)
+            && joining.protocols.iter().any(|(name, _)| is_common(name));
+        if fits { Ok(()) } else { Err(Code::InconsistentGroupProtocol) }
     }
 
     /// Of the assignors that all members have, the one that most of them like best.
@@ -86,8 +86,12 @@ impl Group {
         for profile in self.profiles() {
             let favourite =
                 profile.protocols.iter().find_map(|(own, _)| votes.iter().position(|(name, _)| *name == own));
-            favourite.into_iter().for_each(|at| votes[at].1 += 1);
+            if let Some(index) = favourite {
+                let (_, count) = &mut votes[index];
+                *count += 1;
+            }
         }
+        // `max_by_key` gives the last of equals, so reversing lets the first member's order break a tie.
         votes
             .into_iter()
             .rev()
@@ -96,7 +100,7 @@ impl Group {
             .unwrap_or_default()
     }
 
-    fn profiles(&self) -> impl Iterator<Item = &Profile> {
+    fn profiles(&self) -> impl Iterator<Item = &MemberMetadata> {
         self.members.values().map(|member| &member.profile)
     }
 }

@@ -1,8 +1,8 @@
 //! The memory that all connections together hold for requests and replies in transit.
 //!
-//! While it is spent, small requests go on as ever, fetches shrink, and large requests are read one at a time,
-//! so that they cannot all wait for each other. Connections that sit on their share are closed: see
-//! [`patience`](super::patience).
+//! While it is spent, small requests go on as usual, fetches shrink, and large requests are read one at a time,
+//! so that they cannot all wait for each other. Connections that hold their share and make no progress are closed: see
+//! [`timeouts`](super::timeouts).
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering};
@@ -16,7 +16,7 @@ pub const FREE_BYTES: usize = 4 << 10;
 pub struct Budget {
     limit_bytes: usize,
     used_bytes: AtomicUsize,
-    eased: Notify,
+    has_room: Notify,
     overdraft: Arc<Mutex<()>>,
 }
 
@@ -25,7 +25,12 @@ pub type Overdraft = OwnedMutexGuard<()>;
 
 impl Budget {
     pub fn new(limit_bytes: usize) -> Self {
-        Self { limit_bytes, used_bytes: AtomicUsize::new(0), eased: Notify::new(), overdraft: Arc::default() }
+        Self {
+            limit_bytes,
+            used_bytes: AtomicUsize::new(0),
+            has_room: Notify::new(),
+            overdraft: Arc::default(),
+        }
     }
 
     pub fn room_bytes(&self) -> usize {
@@ -36,14 +41,14 @@ impl Budget {
         self.room_bytes() == 0
     }
 
-    /// Waits until there is room, or it is the caller's turn to go without.
+    /// Waits until there is room, or it is the caller's turn to go over the budget.
     pub async fn room(self: Arc<Self>) -> Option<Overdraft> {
-        let eased = self.eased.notified();
+        let has_room = self.has_room.notified();
         if !self.is_spent() {
             return None;
         }
         tokio::select! {
-            () = eased => None,
+            () = has_room => None,
             overdraft = self.overdraft.clone().lock_owned() => Some(overdraft),
         }
     }
@@ -51,17 +56,17 @@ impl Budget {
 
 /// One connection's share.
 #[derive(Debug)]
-pub struct Lease {
+pub struct Reservation {
     budget: Arc<Budget>,
     bytes: usize,
 }
 
-impl Lease {
+impl Reservation {
     pub fn new(budget: Arc<Budget>) -> Self {
         Self { budget, bytes: 0 }
     }
 
-    pub fn is_charged(&self) -> bool {
+    pub fn holds_memory(&self) -> bool {
         self.bytes > 0
     }
 
@@ -74,13 +79,13 @@ impl Lease {
         } else if new < old {
             let before = self.budget.used_bytes.fetch_sub(old - new, Ordering::SeqCst);
             if before >= self.budget.limit_bytes && before - (old - new) < self.budget.limit_bytes {
-                self.budget.eased.notify_waiters();
+                self.budget.has_room.notify_waiters();
             }
         }
     }
 }
 
-impl Drop for Lease {
+impl Drop for Reservation {
     fn drop(&mut self) {
         self.set(0);
     }
@@ -93,17 +98,17 @@ mod tests {
     use super::*;
 
     #[test]
-    fn a_spent_budget_admits_one_at_a_time_until_it_eases() {
+    fn a_spent_budget_admits_one_at_a_time_until_there_is_room() {
         let budget = Arc::new(Budget::new(1 << 20));
-        let mut lease = Lease::new(budget.clone());
-        lease.set(FREE_BYTES);
+        let mut reservation = Reservation::new(budget.clone());
+        reservation.set(FREE_BYTES);
         assert_eq!(budget.room_bytes(), 1 << 20);
 
-        lease.set(1 << 20);
+        reservation.set(1 << 20);
         let first = budget.clone().room().now_or_never().unwrap();
         let mut second = Box::pin(budget.clone().room());
         assert!(first.is_some() && (&mut second).now_or_never().is_none());
-        drop(lease);
+        drop(reservation);
         assert!(second.now_or_never().unwrap().is_none());
         assert_eq!(budget.room_bytes(), 1 << 20);
     }

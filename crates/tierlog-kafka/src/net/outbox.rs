@@ -12,12 +12,12 @@ use futures_util::future::BoxFuture;
 use tierlog_core::Slice;
 
 use super::stream::{self, Stream};
-use crate::refusal::Hangup;
+use crate::error::Disconnect;
 use crate::wire::Frame;
 
 /// No more requests are handled while this much is held.
 const FULL_BYTES: usize = 512 << 10;
-/// What a reply that waits is taken to cost, besides what it says.
+/// What a reply that waits is taken to cost, besides its content.
 const WAIT_BYTES: usize = 512;
 /// The slots that an empty queue keeps.
 const SPARE_SLOTS: usize = 8;
@@ -31,7 +31,7 @@ pub enum Reply {
 }
 
 pub struct Later {
-    frame: BoxFuture<'static, Result<Frame, Hangup>>,
+    frame: BoxFuture<'static, Result<Frame, Disconnect>>,
     held_bytes: usize,
     /// Whether it is given up when the connection starts to close.
     is_poll: bool,
@@ -41,7 +41,7 @@ impl Reply {
     /// A reply that waits for storage, and is still sent when the connection is closing.
     pub fn after(
         held_bytes: usize,
-        frame: impl Future<Output = Result<Frame, Hangup>> + Send + 'static,
+        frame: impl Future<Output = Result<Frame, Disconnect>> + Send + 'static,
     ) -> Self {
         Self::Later(Later { frame: Box::pin(frame), held_bytes: held_bytes + WAIT_BYTES, is_poll: false })
     }
@@ -49,7 +49,7 @@ impl Reply {
     /// A reply that waits for other clients.
     pub fn poll(
         held_bytes: usize,
-        frame: impl Future<Output = Result<Frame, Hangup>> + Send + 'static,
+        frame: impl Future<Output = Result<Frame, Disconnect>> + Send + 'static,
     ) -> Self {
         Self::Later(Later { frame: Box::pin(frame), held_bytes: held_bytes + WAIT_BYTES, is_poll: true })
     }
@@ -114,12 +114,12 @@ impl Outbox {
         }
     }
 
-    /// Sends all that can be sent now, and says whether that finished with any reply.
+    /// Sends all that can be sent now, and says whether the unsent bytes ran out at any point.
     pub fn send(
         &mut self,
         context: &mut Context<'_>,
         mut stream: Pin<&mut dyn Stream>,
-    ) -> Result<bool, Hangup> {
+    ) -> Result<bool, Disconnect> {
         let mut finished = false;
         loop {
             self.collect(context)?;
@@ -135,7 +135,7 @@ impl Outbox {
     }
 
     /// Moves finished replies from the queue to the bytes that are ready to go.
-    fn collect(&mut self, context: &mut Context<'_>) -> Result<(), Hangup> {
+    fn collect(&mut self, context: &mut Context<'_>) -> Result<(), Disconnect> {
         while self.unsent_bytes < FULL_BYTES
             && let Some(mut reply) = self.queued.pop_front()
         {
@@ -177,7 +177,7 @@ impl Outbox {
     }
 
     fn advance(&mut self, mut written: usize) {
-        self.unsent_bytes = self.unsent_bytes - written;
+        self.unsent_bytes -= written;
         self.unflushed = true;
         while let Some(piece) = self.unsent.front_mut() {
             if written < piece.len() {
@@ -190,11 +190,13 @@ impl Outbox {
 
     fn release(&mut self, frame: Frame) {
         self.unsent_bytes += frame.size();
-        frame.pour(&mut self.unsent);
+        frame.append_to(&mut self.unsent);
     }
 
     fn give_up_from(&mut self, first: usize) {
-        self.queued_bytes -= self.queued.drain(first..).map(|reply| reply.held_bytes()).sum::<usize>();
+        for reply in self.queued.drain(first..) {
+            self.queued_bytes -= reply.held_bytes();
+        }
         self.broken = true;
     }
 }

@@ -1,8 +1,8 @@
 //! Reads the protocol's primitive types from a slice, without allocating.
 
-use crate::refusal::Hangup;
+use crate::error::Disconnect;
 
-type Read<T> = Result<T, Hangup>;
+type Read<T> = Result<T, Disconnect>;
 
 /// What is left of a message. In `flexible` versions, lengths are varints and structs end in tagged fields.
 #[derive(Clone, Copy, Debug)]
@@ -59,20 +59,23 @@ impl<'a> Reader<'a> {
     pub fn raw_string(&mut self) -> Read<Option<&'a [u8]>> {
         let length = if self.flexible { i64::from(self.varint()?) - 1 } else { self.i16()?.into() };
         if length > i16::MAX.into() {
-            return Err(Hangup::new(format_args!("a string of {length} bytes is too long")));
+            return Err(Disconnect::new(format_args!("a string of {length} bytes is too long")));
         }
         self.within(length)?.map(|length| self.take(length)).transpose()
     }
 
     pub fn string(&mut self) -> Read<Option<&'a str>> {
-        self.raw_string()?.map(str::from_utf8).transpose().map_err(|_| Hangup::new("a string is not UTF-8"))
+        self.raw_string()?
+            .map(str::from_utf8)
+            .transpose()
+            .map_err(|_| Disconnect::new("a string is not UTF-8"))
     }
 
     /// Skips the tagged fields that end a struct, and says how many there were.
     pub fn tags(&mut self) -> Read<usize> {
         let count = if self.flexible { self.varint()? } else { 0 };
         for _ in 0..count {
-            let _tag = self.varint()?;
+            self.varint()?; // The tag.
             let length = self.varint()?;
             self.take(length as usize)?;
         }
@@ -91,21 +94,24 @@ impl<'a> Reader<'a> {
             let [byte] = self.fixed()?;
             value |= u64::from(byte & 0x7f) << shift;
             if byte < 0x80 {
-                return u32::try_from(value).map_err(|_| Hangup::new("a varint is over 32 bits"));
+                return u32::try_from(value).map_err(|_| Disconnect::new("a varint is over 32 bits"));
             }
         }
-        Err(Hangup::new("a varint is over 5 bytes"))
+        Err(Disconnect::new("a varint is over 5 bytes"))
     }
 
     fn within(&self, length: i64) -> Read<Option<usize>> {
         match usize::try_from(length) {
             Ok(length) if length <= self.rest.len() => Ok(Some(length)),
             _ if length == -1 => Ok(None),
-            _ => Err(Hangup::new(format_args!("a length is {length}, with {} bytes left", self.rest.len()))),
+            _ => Err(Disconnect::new(format_args!(
+                "a length is {length}, with {} bytes left",
+                self.rest.len()
+            ))),
         }
     }
 }
 
-fn cut_short() -> Hangup {
-    Hangup::new("the request is cut short")
+fn cut_short() -> Disconnect {
+    Disconnect::new("the request is cut short")
 }

@@ -3,8 +3,8 @@
 //! Bytes that pass decode without an error, into at most [`REQUEST_ENTRIES`] structs.
 
 use super::Reader;
+use crate::error::Disconnect;
 use crate::limits::REQUEST_ENTRIES;
-use crate::refusal::Hangup;
 
 /// One field of a request.
 #[derive(Debug)]
@@ -30,7 +30,7 @@ pub enum Field {
 }
 
 /// Moves `reader` past a struct with these fields.
-pub fn check(reader: &mut Reader<'_>, fields: &[Field], version: i16) -> Result<(), Hangup> {
+pub fn check(reader: &mut Reader<'_>, fields: &[Field], version: i16) -> Result<(), Disconnect> {
     Walk { reader, version, entries: 0 }.fields(fields)
 }
 
@@ -41,18 +41,18 @@ struct Walk<'r, 'a> {
 }
 
 impl Walk<'_, '_> {
-    fn fields(&mut self, fields: &[Field]) -> Result<(), Hangup> {
+    fn fields(&mut self, fields: &[Field]) -> Result<(), Disconnect> {
         fields.iter().try_for_each(|field| self.required(field))?;
         let tags = self.reader.tags()?;
         self.count(tags)
     }
 
-    fn required(&mut self, field: &Field) -> Result<(), Hangup> {
-        self.field(field)?.ok_or_else(|| Hangup::new("a field that must have a value is null"))
+    fn required(&mut self, field: &Field) -> Result<(), Disconnect> {
+        self.field(field)?.ok_or_else(|| Disconnect::new("a field that must have a value is null"))
     }
 
     /// `None` is a null.
-    fn field(&mut self, field: &Field) -> Result<Option<()>, Hangup> {
+    fn field(&mut self, field: &Field) -> Result<Option<()>, Disconnect> {
         let width = match *field {
             Field::Bool | Field::I8 => 1,
             Field::I16 => 2,
@@ -71,16 +71,21 @@ impl Walk<'_, '_> {
         self.reader.take(width).map(|_| Some(()))
     }
 
-    fn array(&mut self, item: impl Fn(&mut Self) -> Result<(), Hangup>) -> Result<Option<()>, Hangup> {
+    fn array(
+        &mut self,
+        item: impl Fn(&mut Self) -> Result<(), Disconnect>,
+    ) -> Result<Option<()>, Disconnect> {
         let Some(length) = self.reader.length()? else { return Ok(None) };
         self.count(length)?;
         (0..length).try_for_each(|_| item(self)).map(Some)
     }
 
-    fn count(&mut self, entries: usize) -> Result<(), Hangup> {
+    fn count(&mut self, entries: usize) -> Result<(), Disconnect> {
         self.entries += entries;
         if self.entries > REQUEST_ENTRIES {
-            return Err(Hangup::new(format_args!("the request has over {REQUEST_ENTRIES} array entries")));
+            return Err(Disconnect::new(format_args!(
+                "the request has over {REQUEST_ENTRIES} array entries"
+            )));
         }
         Ok(())
     }

@@ -6,7 +6,7 @@ use bytes::{BufMut, Bytes};
 use kafka_protocol::protocol::Encodable;
 use tierlog_core::Slice;
 
-use crate::refusal::Hangup;
+use crate::error::Disconnect;
 
 /// A slice under this size costs less to copy than to hand to the kernel by itself.
 const SPLICE_BYTES: usize = 1024;
@@ -15,9 +15,16 @@ const SPLICE_BYTES: usize = 1024;
 #[derive(Debug)]
 pub struct Frame {
     own: Vec<u8>,
-    /// Slices, each with the place in `own` where it goes.
-    splices: Vec<(usize, Slice)>,
+    splices: Vec<Splice>,
     size: usize,
+}
+
+/// A slice that is sent from where it is, without being copied into the reply.
+#[derive(Debug)]
+struct Splice {
+    /// Where in the reply's own bytes it goes.
+    at: usize,
+    slice: Slice,
 }
 
 impl Frame {
@@ -26,10 +33,10 @@ impl Frame {
     }
 
     /// Adds its pieces, none of them empty, to `out`.
-    pub fn pour(self, out: &mut VecDeque<Slice>) {
+    pub fn append_to(self, out: &mut VecDeque<Slice>) {
         let mut own = Bytes::from(self.own);
         let mut done = 0;
-        for (at, slice) in self.splices {
+        for Splice { at, slice } in self.splices {
             if at > done {
                 out.push_back(own.split_to(at - done).into());
             }
@@ -42,11 +49,11 @@ impl Frame {
     }
 }
 
-/// A reply in the making.
+/// A reply that is being written.
 #[derive(Debug)]
 pub struct Writer {
     own: Vec<u8>,
-    splices: Vec<(usize, Slice)>,
+    splices: Vec<Splice>,
     flexible: bool,
 }
 
@@ -97,9 +104,9 @@ impl Writer {
         self.length(slices.iter().map(|slice| slice.len()).sum());
         for slice in slices {
             if slice.len() < SPLICE_BYTES {
-                self.raw(&slice)
+                self.raw(&slice);
             } else {
-                self.splices.push((self.own.len(), slice))
+                self.splices.push(Splice { at: self.own.len(), slice });
             }
         }
     }
@@ -111,14 +118,14 @@ impl Writer {
         }
     }
 
-    pub fn message(&mut self, message: &impl Encodable, version: i16) -> Result<(), Hangup> {
+    pub fn message(&mut self, message: &impl Encodable, version: i16) -> Result<(), Disconnect> {
         let outcome = message.encode(&mut self.own, version);
         debug_assert!(outcome.is_ok(), "a reply has a field that its version lacks: {outcome:?}");
-        outcome.map_err(|error| Hangup::new(format_args!("the reply cannot be encoded: {error}")))
+        outcome.map_err(|error| Disconnect::new(format_args!("the reply cannot be encoded: {error}")))
     }
 
     pub fn finish(mut self) -> Frame {
-        let size = self.own.len() + self.splices.iter().map(|(_, slice)| slice.len()).sum::<usize>();
+        let size = self.own.len() + self.splices.iter().map(|splice| splice.slice.len()).sum::<usize>();
         self.own[..4].copy_from_slice(&(size as u32 - 4).to_be_bytes());
         Frame { own: self.own, splices: self.splices, size }
     }

@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use kafka_protocol::messages::{FindCoordinatorRequest, MetadataRequest, metadata_request};
 use tierlog_kafka::{Listener, Options, serve};
 use tokio::net::TcpListener;
 
@@ -55,8 +56,11 @@ async fn validate_only_changes_nothing() {
 #[tokio::test]
 async fn a_topic_is_created_by_asking_only_if_both_sides_allow_it() {
     for (broker_allows, client_allows) in [(true, true), (true, false), (false, true)] {
-        let server =
-            Server::with(|options| (options.auto_create, options.partitions) = (broker_allows, 3)).await;
+        let server = Server::with(|options| {
+            options.auto_create = broker_allows;
+            options.partitions = 3;
+        })
+        .await;
         let request = metadata(&["new"]).with_allow_auto_topic_creation(client_allows);
         let topic = server.client().await.call(12, request).await.topics.remove(0);
         let expected =
@@ -111,8 +115,12 @@ async fn settings_are_edited_one_by_one_or_replaced_together() {
 
 #[tokio::test]
 async fn the_brokers_settings_are_shown_and_cannot_be_altered() {
-    let mut client =
-        Server::with(|options| (options.node_id, options.partitions) = (7, 4)).await.client().await;
+    let server = Server::with(|options| {
+        options.node_id = 7;
+        options.partitions = 4;
+    })
+    .await;
+    let mut client = server.client().await;
     let config = client
         .call(4, describe_configs(4, "7", &["num.partitions"]))
         .await

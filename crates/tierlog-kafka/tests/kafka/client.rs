@@ -4,12 +4,13 @@ use std::collections::VecDeque;
 use std::net::SocketAddr;
 
 use bytes::BufMut;
+use kafka_protocol::messages::{ApiVersionsRequest, RequestHeader, ResponseHeader};
 use kafka_protocol::protocol::{Decodable, Encodable, HeaderVersion, Request};
 use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt};
 use tokio::net::TcpStream;
 
 use crate::prelude::*;
-use crate::server::PATIENCE;
+use crate::server::TEST_TIMEOUT;
 
 pub trait Stream: AsyncRead + AsyncWrite + Unpin + Send {}
 impl<S: AsyncRead + AsyncWrite + Unpin + Send> Stream for S {}
@@ -76,7 +77,7 @@ impl Client {
             let mut frame = vec![0; self.stream.read_u32().await.ok()? as usize];
             self.stream.read_exact(&mut frame).await.ok().map(|_| frame.into())
         };
-        tokio::time::timeout(PATIENCE, read).await.expect("the server answers or hangs up")
+        tokio::time::timeout(TEST_TIMEOUT, read).await.expect("the server answers or hangs up")
     }
 
     /// Sends bytes to a server that may hang up on them.

@@ -1,5 +1,7 @@
 //! The leader epochs that go with listed and committed offsets.
 
+use kafka_protocol::messages::{OffsetFetchRequest, offset_fetch_request};
+
 use crate::prelude::*;
 
 /// Offsets 0 and 1 are of epoch 1, and 2 and 3 of epoch 2, which began on an empty disk and so cannot tell
@@ -9,7 +11,7 @@ async fn replaced() -> Server {
     let mut client = server.client().await;
     client.produce(0, batch(&["a", "b"])).await.unwrap();
     client.commit(commit("g", "t", 2)).await.unwrap();
-    let server = server.after(Ending::Replaced).await;
+    let server = server.after(Restart::Replaced).await;
     server.client().await.produce(0, batch(&["c", "d"])).await.unwrap();
     server
 }
@@ -38,7 +40,7 @@ async fn a_client_that_resends_the_epoch_it_fetched_makes_progress() {
 }
 
 #[tokio::test]
-async fn a_reader_from_before_the_start_is_not_vouched_for_by_another_connection_or_group() {
+async fn a_reader_from_before_the_start_does_not_get_a_later_epoch_from_another_connection_or_group() {
     let server = replaced().await;
     let mut monitor = server.client().await;
     assert_eq!(fetch_commit(&mut monitor, "g").await, (2, 1));
@@ -53,13 +55,13 @@ async fn a_reader_from_before_the_start_is_not_vouched_for_by_another_connection
 async fn a_listed_offset_has_the_epoch_of_the_record_at_it() {
     const LATEST: i64 = -1;
     const EARLIEST: i64 = -2;
-    let server = replaced().await.after(Ending::Stopped).await;
-    let shard = server.storage.topic("t").await.unwrap().shard(0).unwrap().id;
+    let server = replaced().await.after(Restart::Stopped).await;
+    let partition = server.storage.topic("t").await.unwrap().shard(0).unwrap().id;
     let mut client = server.client().await;
     // The first offset, what is asked for, and the answer. Where no record is yet, the epoch is the present one.
     let cases = [(0, LATEST, (4, 3)), (0, EARLIEST, (0, 1)), (2, EARLIEST, (2, 2)), (4, EARLIEST, (4, 3))];
     for (first, timestamp, expected) in cases {
-        server.storage.trim(shard, tierlog_core::Offset(first)).await.unwrap();
+        server.storage.trim(partition, tierlog_core::Offset(first)).await.unwrap();
         let found =
             client.call(7, list_offsets("t", 0, timestamp)).await.topics.remove(0).partitions.remove(0);
         assert_eq!((found.offset, found.leader_epoch), expected);

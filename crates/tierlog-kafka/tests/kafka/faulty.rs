@@ -9,17 +9,29 @@ use tempfile::TempDir;
 use tierlog_core::batch::TimeRange;
 use tierlog_core::parts::EpochHistory;
 use tierlog_core::{
-    Ack, Append, Appended, Bounds, Commit, Error, ErrorKind, Fetched, Info, Offset, ProducerId, Result,
-    ShardDetails, ShardId, Status, StorageAdapter, Topic, TopicChange, TopicId, Want, async_trait, err,
+    Ack, Append, Appended, Bounds, Commit, Error, ErrorKind, Fetched, FetchedSlices, Info, Offset,
+    PartitionId, ProducerId, Result, ShardDetails, Status, StorageAdapter, Topic, TopicChange, TopicId, Want,
+    async_trait, err,
 };
 use tierlog_storage::{Config, StorageType};
 use tokio::sync::{oneshot, watch};
+
+/// Every kind of error that says nothing about the request.
+pub const STORAGE_FAULTS: [ErrorKind; 7] = [
+    ErrorKind::Unavailable,
+    ErrorKind::Full,
+    ErrorKind::Closed,
+    ErrorKind::Fenced,
+    ErrorKind::SyncFailed,
+    ErrorKind::Damaged,
+    ErrorKind::Config,
+];
 
 pub struct Faulty {
     inner: Arc<dyn StorageAdapter>,
     directory: Arc<TempDir>,
     pub info: Info,
-    /// Stands in for every shard's history, unless it is empty.
+    /// Stands in for every partition's history, unless it is empty.
     pub epochs: EpochHistory,
     pub faults: Mutex<Faults>,
     /// The outcome of every write's wait, which `None` holds up.
@@ -33,8 +45,8 @@ pub struct Faults {
     /// One for each of the next appends.
     pub appends: VecDeque<ErrorKind>,
     pub reads: Option<ErrorKind>,
-    /// A shard that gives no records.
-    pub cold: Option<ShardId>,
+    /// A partition that gives no records.
+    pub cold: Option<PartitionId>,
     /// The next commit is written only once this is sent to.
     pub slow_commit: Option<oneshot::Receiver<()>>,
     pub append_calls: usize,
@@ -43,7 +55,7 @@ pub struct Faults {
 
 /// What becomes of a broker between two starts.
 #[derive(Clone, Copy, Debug)]
-pub enum Ending {
+pub enum Restart {
     Stopped,
     /// Stopped, and its disk thrown away.
     Replaced,
@@ -63,10 +75,10 @@ impl Faulty {
     }
 
     /// A new engine on the same bucket.
-    pub async fn after(self: Arc<Self>, ending: Ending) -> Self {
+    pub async fn after(self: Arc<Self>, restart: Restart) -> Self {
         let disk = self.directory.path().join("disk");
         self.inner.close().await.unwrap();
-        if matches!(ending, Ending::Replaced) {
+        if matches!(restart, Restart::Replaced) {
             std::fs::remove_dir_all(disk).unwrap();
         }
         Self::open_in(self.directory.clone()).await
@@ -164,28 +176,32 @@ impl StorageAdapter for Faulty {
     }
 
     async fn fetch(&self, wants: &[Want], max_bytes: usize) -> Vec<Result<Fetched>> {
-        let results = self.inner.fetch(wants, max_bytes).await;
+        FetchedSlices::without_files(self.fetch_slices(wants, max_bytes).await)
+    }
+
+    async fn fetch_slices(&self, wants: &[Want], max_bytes: usize) -> Vec<Result<FetchedSlices>> {
+        let results = self.inner.fetch_slices(wants, max_bytes).await;
         self.faults.lock().fetch_calls += 1;
-        let alter = |(want, result): (&Want, Result<Fetched>)| {
-            let Fetched { mut batches, bounds } = self.readable().and(result)?;
+        let alter = |(want, result): (&Want, Result<FetchedSlices>)| {
+            let FetchedSlices { mut batches, bounds } = self.readable().and(result)?;
             batches.retain(|_| self.faults.lock().cold != Some(want.shard));
-            Ok(Fetched { batches, bounds: self.in_epoch(bounds) })
+            Ok(FetchedSlices { batches, bounds: self.in_epoch(bounds) })
         };
         wants.iter().zip(results).map(alter).collect()
     }
 
     async fn wait_for_records(&self, wants: &[Want]) {
-        let _counted = self.waits.clone();
+        let _guard = self.waits.clone();
         self.inner.wait_for_records(wants).await;
     }
 
-    async fn bounds(&self, shard: ShardId) -> Result<Bounds> {
+    async fn bounds(&self, partition: PartitionId) -> Result<Bounds> {
         self.readable()?;
-        Ok(self.in_epoch(self.inner.bounds(shard).await?))
+        Ok(self.in_epoch(self.inner.bounds(partition).await?))
     }
 
-    async fn describe_shard(&self, shard: ShardId) -> Result<ShardDetails> {
-        let mut details = self.inner.describe_shard(shard).await?;
+    async fn describe_shard(&self, partition: PartitionId) -> Result<ShardDetails> {
+        let mut details = self.inner.describe_shard(partition).await?;
         details.bounds = self.in_epoch(details.bounds);
         if self.epochs != EpochHistory::default() {
             details.epochs = self.epochs.clone();
@@ -193,20 +209,20 @@ impl StorageAdapter for Faulty {
         Ok(details)
     }
 
-    async fn trim(&self, shard: ShardId, before: Offset) -> Result<Offset> {
-        self.inner.trim(shard, before).await
+    async fn trim(&self, partition: PartitionId, before: Offset) -> Result<Offset> {
+        self.inner.trim(partition, before).await
     }
 
     async fn groups(&self) -> Result<Vec<String>> {
         self.inner.groups().await
     }
 
-    async fn group_commits(&self, group: &str) -> Result<Vec<(ShardId, Commit)>> {
+    async fn group_commits(&self, group: &str) -> Result<Vec<(PartitionId, Commit)>> {
         self.readable()?;
         self.inner.group_commits(group).await
     }
 
-    async fn commit_group(&self, group: &str, commits: Vec<(ShardId, Option<Commit>)>) -> Result<Ack> {
+    async fn commit_group(&self, group: &str, commits: Vec<(PartitionId, Option<Commit>)>) -> Result<Ack> {
         let held = self.faults.lock().slow_commit.take();
         if let Some(released) = held {
             released.await.unwrap();
@@ -216,11 +232,11 @@ impl StorageAdapter for Faulty {
 
     async fn find_time(
         &self,
-        shard: ShardId,
+        partition: PartitionId,
         from: Offset,
         times: TimeRange,
     ) -> Result<Option<Range<Offset>>> {
-        self.inner.find_time(shard, from, times).await
+        self.inner.find_time(partition, from, times).await
     }
 
     async fn offload(&self, evict: bool) -> Result<()> {

@@ -2,8 +2,9 @@
 
 use std::sync::Arc;
 
-use tierlog_core::{Epoch, ErrorKind, Offset, Record};
+use tierlog_core::{Epoch, Offset, Record};
 
+use crate::faulty::STORAGE_FAULTS;
 use crate::prelude::*;
 
 #[tokio::test]
@@ -29,7 +30,7 @@ async fn a_long_poll_wakes_on_records_or_else_at_its_deadline() {
 }
 
 #[tokio::test]
-async fn a_long_poll_ends_when_its_client_hangs_up_or_its_topic_goes() {
+async fn a_long_poll_ends_when_its_client_disconnects_or_its_topic_goes() {
     let server = Server::start().await;
     let mut leaving = server.client().await;
     let mut staying = server.client().await;
@@ -58,7 +59,7 @@ async fn min_bytes_is_waited_for_without_spinning() {
 }
 
 #[tokio::test]
-async fn a_reader_that_is_behind_does_not_wait_for_min_bytes_and_a_cold_shard_does_not_spin() {
+async fn a_reader_that_is_behind_does_not_wait_for_min_bytes_and_a_cold_partition_does_not_spin() {
     let server = Server::start().await;
     let mut client = server.client().await;
     client.produce(0, batch(&["hot"])).await.unwrap();
@@ -74,10 +75,9 @@ async fn a_reader_that_is_behind_does_not_wait_for_min_bytes_and_a_cold_shard_do
 
 #[tokio::test]
 async fn a_storage_fault_is_retriable_and_never_out_of_range() {
-    use ErrorKind::*;
     let server = Server::start().await;
     let mut client = server.client().await;
-    for kind in [Unavailable, Full, Closed, Fenced, SyncFailed, Damaged, Config] {
+    for kind in STORAGE_FAULTS {
         server.storage.faults.lock().reads = Some(kind);
         assert_eq!(fetched(&client.call(4, long_poll(&[(0, 0)])).await), [Err(Code::NotLeaderOrFollower)]);
         assert!(fetched(&client.call(12, long_poll(&[(0, 0)])).await).remove(0).unwrap_err().is_retriable());
@@ -122,17 +122,16 @@ async fn a_reader_from_before_a_lost_tail_is_led_to_the_loss_and_not_reset() {
     first.client().await.produce(0, batch(&["a", "b", "c"])).await.unwrap();
     let mut storage = first.finish().await.reopened();
     storage.info.epoch = Epoch(4);
-    [(1, 0), (3, 2)]
-        .into_iter()
-        .for_each(|(epoch, start)| storage.epochs.record(Epoch(epoch), Offset(start)));
+    storage.epochs.record(Epoch(1), Offset(0));
+    storage.epochs.record(Epoch(3), Offset(2));
     let mut client =
         Server::over(Arc::new(storage), Default::default(), Default::default()).await.client().await;
 
     let cases =
         [(1, 9, Code::FencedLeaderEpoch), (1, 3, Code::FencedLeaderEpoch), (5, 3, Code::UnknownLeaderEpoch)];
-    for (believed, offset, expected) in cases.into_iter().chain([(4, 9, Code::OffsetOutOfRange)]) {
+    for (client_epoch, offset, expected) in cases.into_iter().chain([(4, 9, Code::OffsetOutOfRange)]) {
         let mut request = long_poll(&[(0, offset)]);
-        request.topics[0].partitions[0].current_leader_epoch = believed;
+        request.topics[0].partitions[0].current_leader_epoch = client_epoch;
         assert_eq!(fetched(&client.call(12, request).await), [Err(expected)]);
     }
     assert_eq!(client.call(12, metadata(&["t"])).await.topics[0].partitions[0].leader_epoch, 4);

@@ -2,12 +2,15 @@
 
 use std::sync::Arc;
 
+use kafka_protocol::messages::{
+    JoinGroupResponse, LeaveGroupRequest, OffsetCommitResponse, OffsetFetchRequest, SyncGroupResponse,
+};
 use tierlog_core::err;
 use tierlog_server::{GroupDirectory, GroupState};
 
 use crate::prelude::*;
 
-async fn beat(client: &mut Client, member: &JoinGroupResponse) -> Result<(), Code> {
+async fn send_heartbeat(client: &mut Client, member: &JoinGroupResponse) -> Result<(), Code> {
     code(client.call(4, heartbeat("g", member)).await.error_code)
 }
 
@@ -15,14 +18,15 @@ async fn beat(client: &mut Client, member: &JoinGroupResponse) -> Result<(), Cod
 async fn pair(server: &Server, first: &mut Client, second: &mut Client) -> [JoinGroupResponse; 2] {
     let alone = first.lead("g", "t").await;
     second.send(3, join("g", "", "t")).await;
-    until(async || beat(first, &alone).await == Err(Code::RebalanceInProgress)).await;
+    until(async || send_heartbeat(first, &alone).await == Err(Code::RebalanceInProgress)).await;
     assert_eq!(first.commit(commit_as(&alone, 1)).await, Ok(()));
     let leader = first.call(3, join("g", &alone.member_id, "t")).await;
     let follower = second.receive().await;
     second.send(3, sync("g", &follower)).await;
     assert_eq!(server.groups.describe("g").unwrap().state, GroupState::CompletingRebalance);
-    let shares: [SyncGroupResponse; 2] = [first.call(3, sync("g", &leader)).await, second.receive().await];
-    assert_ne!(shares[0].assignment, shares[1].assignment);
+    let assignments: [SyncGroupResponse; 2] =
+        [first.call(3, sync("g", &leader)).await, second.receive().await];
+    assert_ne!(assignments[0].assignment, assignments[1].assignment);
     assert_eq!(first.commit(commit_as(&alone, 2)).await, Err(Code::IllegalGeneration));
     [leader, follower]
 }
@@ -33,8 +37,8 @@ async fn two_members_share_a_topic_and_the_directory_shows_it() {
     pair(&server, &mut server.client().await, &mut server.client().await).await;
     let group = server.groups.describe("g").unwrap();
     assert_eq!((group.state, group.protocol.as_str()), (GroupState::Stable, "range"));
-    let shares: Vec<_> = group.members.into_iter().flat_map(|member| member.assignment).collect();
-    assert_eq!(shares, [("t".to_owned(), vec![0]), ("t".to_owned(), vec![1])]);
+    let assignments: Vec<_> = group.members.into_iter().flat_map(|member| member.assignment).collect();
+    assert_eq!(assignments, [("t".to_owned(), vec![0]), ("t".to_owned(), vec![1])]);
     assert_eq!(
         (server.groups.active_groups(), server.groups.is_active("other")),
         (vec!["g".to_owned()], false)
@@ -48,12 +52,12 @@ async fn a_silent_member_is_dropped_by_the_clock_alone() {
     client.lead("patient", "t").await;
     let member = client.call(3, join("g", "", "t").with_session_timeout_ms(1000)).await;
     until(async || !server.groups.is_active("g")).await;
-    assert_eq!(beat(&mut client, &member).await, Err(Code::UnknownMemberId));
+    assert_eq!(send_heartbeat(&mut client, &member).await, Err(Code::UnknownMemberId));
     assert_eq!(client.commit(commit_as(&member, 1)).await, Err(Code::UnknownMemberId));
 }
 
 #[tokio::test]
-async fn members_commit_and_regroup_across_a_restart() {
+async fn members_commit_and_rejoin_across_a_restart() {
     let old = Server::start().await;
     let members = pair(&old, &mut old.client().await, &mut old.client().await).await;
     let server =
@@ -62,7 +66,7 @@ async fn members_commit_and_regroup_across_a_restart() {
     let mut clients = Vec::new();
     for (member, offset) in members.iter().zip(10..) {
         let mut client = server.client().await;
-        assert_eq!(beat(&mut client, member).await, Err(Code::RebalanceInProgress));
+        assert_eq!(send_heartbeat(&mut client, member).await, Err(Code::RebalanceInProgress));
         assert_eq!(client.commit(commit_as(member, offset)).await, Ok(()));
         clients.push(client);
     }
@@ -81,32 +85,32 @@ async fn members_commit_and_regroup_across_a_restart() {
 }
 
 #[tokio::test]
-async fn a_member_that_was_expelled_before_a_restart_cannot_move_a_commit_back() {
+async fn a_member_that_was_removed_before_a_restart_cannot_move_a_commit_back() {
     let old = Server::start().await;
     let mut client = old.client().await;
-    let expelled = client.lead("g", "t").await;
+    let removed = client.lead("g", "t").await;
     let leave =
-        LeaveGroupRequest::default().with_group_id(text("g")).with_member_id(expelled.member_id.clone());
+        LeaveGroupRequest::default().with_group_id(text("g")).with_member_id(removed.member_id.clone());
     assert_eq!(client.call(1, leave).await.error_code, 0);
-    let successor = client.lead("g", "t").await;
-    assert_eq!(client.commit(commit_as(&successor, 50)).await, Ok(()));
+    let new_member = client.lead("g", "t").await;
+    assert_eq!(client.commit(commit_as(&new_member, 50)).await, Ok(()));
 
     let storage = Arc::new(old.finish().await.reopened());
     let server = Server::over(storage, Default::default(), Default::default()).await;
     let mut client = server.client().await;
     for stale in [10, -1] {
-        assert_eq!(client.commit(commit_as(&expelled, stale)).await, Err(Code::UnknownMemberId));
+        assert_eq!(client.commit(commit_as(&removed, stale)).await, Err(Code::UnknownMemberId));
     }
     assert_eq!(client.committed("g").await, Ok(vec![("t".into(), 50)]));
 
     // Once the later generation has been seen, the earlier one commits nothing.
-    assert_eq!(client.commit(commit_as(&successor, 60)).await, Ok(()));
-    assert_eq!(client.commit(commit_as(&expelled, 70)).await, Err(Code::UnknownMemberId));
+    assert_eq!(client.commit(commit_as(&new_member, 60)).await, Ok(()));
+    assert_eq!(client.commit(commit_as(&removed, 70)).await, Err(Code::UnknownMemberId));
     assert_eq!(client.committed("g").await, Ok(vec![("t".into(), 60)]));
 }
 
 #[tokio::test]
-async fn a_slow_commit_does_not_overwrite_that_of_its_members_successor() {
+async fn a_slow_commit_does_not_overwrite_that_of_the_member_which_replaced_it() {
     let server = Server::start().await;
     let mut slow = server.client().await;
     let member = slow.lead("g", "t").await;
@@ -118,8 +122,8 @@ async fn a_slow_commit_does_not_overwrite_that_of_its_members_successor() {
     let mut client = server.client().await;
     let leave = LeaveGroupRequest::default().with_group_id(text("g")).with_member_id(member.member_id);
     assert_eq!(client.call(1, leave).await.error_code, 0);
-    let successor = client.lead("g", "t").await;
-    client.send(8, commit_as(&successor, 60)).await;
+    let new_member = client.lead("g", "t").await;
+    client.send(8, commit_as(&new_member, 60)).await;
     // A round trip on another connection gives that commit the time to overtake.
     assert!(server.client().await.is_served().await);
     release.send(()).unwrap();
@@ -128,16 +132,16 @@ async fn a_slow_commit_does_not_overwrite_that_of_its_members_successor() {
 }
 
 #[tokio::test]
-async fn a_static_leader_comes_back_without_a_rebalance_and_fences_its_former_self() {
+async fn a_static_leader_comes_back_without_a_rebalance_and_fences_its_old_member_id() {
     for version in [5, 9] {
         let mut client = Server::start().await.client().await;
         let request = join("g", "", "t").with_group_instance_id(Some(text("pod-0")));
         let first = client.call(version, request.clone()).await;
-        let share = client.call(3, sync("g", &first)).await.assignment;
+        let assignment = client.call(3, sync("g", &first)).await.assignment;
         let second = client.call(version, request).await;
         assert_eq!((second.generation_id, second.skip_assignment), (1, version == 9));
         assert_eq!(&second.leader, if version == 9 { &second.member_id } else { &first.member_id });
-        assert_eq!(client.call(3, sync("g", &second).with_assignments(vec![])).await.assignment, share);
+        assert_eq!(client.call(3, sync("g", &second).with_assignments(vec![])).await.assignment, assignment);
         let stale = heartbeat("g", &first).with_group_instance_id(Some(text("pod-0")));
         assert_eq!(code(client.call(4, stale).await.error_code), Err(Code::FencedInstanceId));
     }
@@ -187,15 +191,15 @@ async fn bad_requests_to_groups_get_kafkas_errors() {
     for (request, expected) in joins {
         assert_eq!(code(client.call(9, request).await.error_code), Err(expected));
     }
-    let mut wordy = commit("h", "t", 1);
-    wordy.topics[0].partitions[0].committed_metadata = Some(text(&"m".repeat(4097)));
-    assert_eq!(client.commit(wordy).await, Err(Code::OffsetMetadataTooLarge));
+    let mut too_long = commit("h", "t", 1);
+    too_long.topics[0].partitions[0].committed_metadata = Some(text(&"m".repeat(4097)));
+    assert_eq!(client.commit(too_long).await, Err(Code::OffsetMetadataTooLarge));
     assert_eq!(client.commit(commit("h", "missing", 1)).await, Err(Code::UnknownTopicOrPartition));
     assert_eq!(client.group_names().await, ["g"]);
 }
 
 #[tokio::test]
-async fn a_commit_keeps_its_note_and_epoch_through_restart_and_restore_until_it_is_deleted() {
+async fn a_commit_keeps_its_metadata_and_epoch_through_restart_and_restore_until_it_is_deleted() {
     let mut server = Server::start().await;
     let mut client = server.client().await;
     client.produce(0, batch(&["a", "b"])).await.unwrap();
@@ -203,8 +207,8 @@ async fn a_commit_keeps_its_note_and_epoch_through_restart_and_restore_until_it_
         client.commit(commit(group, "t", 1)).await.unwrap();
     }
     assert_eq!(client.call(2, delete_group("deleted")).await.results[0].error_code, 0);
-    for ending in [Ending::Stopped, Ending::Replaced, Ending::Replaced] {
-        server = server.after(ending).await;
+    for restart in [Restart::Stopped, Restart::Replaced, Restart::Replaced] {
+        server = server.after(restart).await;
         let mut client = server.client().await;
         let request = OffsetFetchRequest::default().with_group_id(text("kept")).with_topics(None);
         let found = client.call(7, request).await.topics.remove(0).partitions.remove(0);

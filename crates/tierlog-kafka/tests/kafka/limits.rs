@@ -1,5 +1,6 @@
 //! Malformed, oversized, slow and silent clients.
 
+use kafka_protocol::messages::{MetadataResponse, ProduceRequest};
 use kafka_protocol::protocol::Encodable;
 
 use crate::client::framed;
@@ -141,7 +142,8 @@ async fn clients_that_stall_in_a_large_request_are_closed_once_memory_is_short()
     let mut client = server.client().await;
     assert_eq!(client.produce(0, batch(&["small"])).await, Ok(0));
     assert_eq!(client.produce(0, large).await, Ok(1));
-    assert_eq!(futures_util::future::select_all(stalled).await.0, None);
+    let (first_to_end, ..) = futures_util::future::select_all(stalled).await;
+    assert_eq!(first_to_end, None);
 }
 
 #[tokio::test]
@@ -157,12 +159,12 @@ async fn more_large_requests_than_the_budget_holds_all_get_through() {
 #[tokio::test]
 async fn a_client_that_does_not_read_is_not_fetched_for_and_holds_nobody_up() {
     let server = Server::start().await;
-    let mut deaf = server.client().await;
+    let mut not_reading = server.client().await;
     let mut other = server.client().await;
     let value = "x".repeat(1_000_000);
     other.produce(0, batch(&[&value])).await.unwrap();
     for _ in 0..200 {
-        deaf.send(12, fetch("t", &[(0, 0)])).await;
+        not_reading.send(12, fetch("t", &[(0, 0)])).await;
     }
     until(async || server.storage.faults.lock().fetch_calls > 0).await;
     assert_eq!(fetched(&other.call(12, fetch("t", &[(0, 0)])).await), [values(&[&value])]);

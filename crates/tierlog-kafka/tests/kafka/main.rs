@@ -22,11 +22,10 @@ mod prelude {
 
     pub use bytes::Bytes;
     pub use kafka_protocol::ResponseError as Code;
-    pub use kafka_protocol::messages::*;
     pub use tierlog_core::StorageAdapter;
 
     pub use crate::client::Client;
-    pub use crate::faulty::Ending;
+    pub use crate::faulty::Restart;
     pub use crate::requests::*;
     pub use crate::server::{Server, until};
 }

@@ -1,9 +1,13 @@
 //! Writes: what is stored, what is refused, and in what order.
 
+use kafka_protocol::messages::{
+    ApiVersionsRequest, FindCoordinatorRequest, InitProducerIdRequest, MetadataResponse,
+};
 use tierlog_core::batch::{Batch, Codec};
 use tierlog_core::{ErrorKind, err};
 use tokio::io::AsyncWriteExt;
 
+use crate::faulty::STORAGE_FAULTS;
 use crate::prelude::*;
 
 async fn stored(client: &mut Client) -> Result<Vec<String>, Code> {
@@ -84,10 +88,9 @@ async fn bad_batches_get_kafkas_errors_and_spoil_no_other_partition() {
 
 #[tokio::test]
 async fn storage_faults_are_retriable_at_every_version() {
-    use ErrorKind::*;
     let server = Server::start().await;
     let mut client = server.client().await;
-    for kind in [Unavailable, Full, Closed, Fenced, SyncFailed, Damaged, Config] {
+    for kind in STORAGE_FAULTS {
         server.storage.faults.lock().appends.extend([kind; 2]);
         assert_eq!(
             placed(&client.call(3, produce("t", 0, batch(&["a"]))).await),
@@ -99,7 +102,7 @@ async fn storage_faults_are_retriable_at_every_version() {
 
 #[tokio::test]
 async fn writes_go_on_while_earlier_ones_wait_and_none_is_acknowledged_before_it_is_durable() {
-    for outcome in [Ok(()), Err(err!(SyncFailed, "the sync failed"))] {
+    for outcome in [Ok(()), Err(err!(SyncFailed, "the fsync failed"))] {
         let server = Server::start().await;
         let mut client = server.client().await;
         server.storage.durable.send_replace(None);
@@ -123,8 +126,8 @@ async fn a_write_that_is_not_durable_in_time_times_out_and_its_retry_is_a_duplic
     let server = Server::start().await;
     let mut client = server.client().await;
     server.storage.durable.send_replace(None);
-    let hasty = produce("t", 0, numbered(0)).with_timeout_ms(0);
-    assert_eq!(placed(&client.call(9, hasty).await), Err(Code::RequestTimedOut));
+    let without_timeout = produce("t", 0, numbered(0)).with_timeout_ms(0);
+    assert_eq!(placed(&client.call(9, without_timeout).await), Err(Code::RequestTimedOut));
     server.storage.durable.send_replace(Some(Ok(())));
     assert_eq!(in_flight(&mut client, &[0, 1]).await, [Ok(0), Ok(1)]);
 }
@@ -175,23 +178,23 @@ async fn the_last_five_batches_are_stored_once_however_often_they_are_sent() {
 }
 
 #[tokio::test]
-async fn and_so_they_are_after_a_restart_or_a_restore_from_the_tail_or_the_archives() {
+async fn the_last_five_batches_are_stored_once_after_a_restart_or_a_restore_from_the_tail_or_the_archives() {
     let mut server = Server::start().await;
     let cases = [
-        (Ending::Stopped, false),
-        (Ending::Replaced, false),
-        (Ending::Stopped, true),
-        (Ending::Replaced, true),
+        (Restart::Stopped, false),
+        (Restart::Replaced, false),
+        (Restart::Stopped, true),
+        (Restart::Replaced, true),
     ];
-    for (first, (ending, is_archived)) in (0..).step_by(5).zip(cases) {
+    for (first, (restart, is_archived)) in (0..).step_by(5).zip(cases) {
         let sequences = Vec::from_iter(first..first + 5);
-        let offsets = Vec::from_iter(sequences.iter().map(|it| Ok(i64::from(*it))));
+        let offsets = Vec::from_iter(sequences.iter().map(|first| Ok(i64::from(*first))));
         assert_eq!(in_flight(&mut server.client().await, &sequences).await, offsets);
         if is_archived {
             server.storage.offload(true).await.unwrap();
         }
-        server = server.after(ending).await;
-        assert_eq!(in_flight(&mut server.client().await, &sequences).await, offsets, "{ending:?}");
+        server = server.after(restart).await;
+        assert_eq!(in_flight(&mut server.client().await, &sequences).await, offsets, "{restart:?}");
     }
     assert_eq!(listed(&server.client().await.call(9, list_offsets("t", 0, -1)).await), Ok((20, -1)));
 }
@@ -207,7 +210,7 @@ async fn later_batches_do_not_overtake_one_that_failed() {
 }
 
 #[tokio::test]
-async fn nor_one_that_was_sent_before_its_topic_existed() {
+async fn later_batches_do_not_overtake_one_that_was_sent_before_its_topic_existed() {
     let server = Server::start().await;
     let mut client = server.client().await;
     let mut send = async |first| placed(&client.call(9, produce("late", 0, numbered(first))).await);
@@ -217,7 +220,7 @@ async fn nor_one_that_was_sent_before_its_topic_existed() {
 }
 
 #[tokio::test]
-async fn acks_0_gets_no_reply_and_hears_of_a_failure_by_a_hangup() {
+async fn acks_0_gets_no_reply_and_hears_of_a_failure_by_a_disconnect() {
     let server = Server::start().await;
     let mut client = server.client().await;
     client.send(9, produce("t", 0, batch(&["a"])).with_acks(0)).await;

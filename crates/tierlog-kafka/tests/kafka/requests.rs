@@ -1,6 +1,18 @@
 //! The usual requests, and the parts of replies that tests look at.
 
 use bytes::BufMut;
+use kafka_protocol::messages::{
+    AlterConfigsRequest, CreatePartitionsRequest, CreateTopicsRequest, DeleteGroupsRequest,
+    DeleteRecordsRequest, DeleteTopicsRequest, DescribeConfigsRequest, DescribeGroupsRequest,
+    DescribeProducersRequest, FetchRequest, FetchResponse, HeartbeatRequest, IncrementalAlterConfigsRequest,
+    InitProducerIdRequest, JoinGroupRequest, JoinGroupResponse, ListGroupsRequest, ListOffsetsRequest,
+    ListOffsetsResponse, MetadataRequest, OffsetCommitRequest, OffsetDeleteRequest, OffsetFetchRequest,
+    OffsetForLeaderEpochRequest, ProduceRequest, ProduceResponse, SyncGroupRequest, alter_configs_request,
+    create_partitions_request, create_topics_request, delete_records_request, describe_configs_request,
+    describe_producers_request, fetch_request, fetch_response, incremental_alter_configs_request,
+    join_group_request, list_offsets_request, metadata_request, offset_commit_request, offset_delete_request,
+    offset_for_leader_epoch_request, produce_request, sync_group_request,
+};
 use kafka_protocol::protocol::StrBytes;
 use tierlog_core::batch::{Batch, BatchBuilder, Codec, Sequence};
 use tierlog_core::{ProducerId, Record};
@@ -124,14 +136,14 @@ pub fn metadata(topics: &[&str]) -> MetadataRequest {
 }
 
 pub fn end_of_epoch(epoch: i32) -> OffsetForLeaderEpochRequest {
-    use offset_for_leader_epoch_request::*;
+    use offset_for_leader_epoch_request::{OffsetForLeaderPartition, OffsetForLeaderTopic};
     let partition = OffsetForLeaderPartition::default().with_leader_epoch(epoch);
     let topic = OffsetForLeaderTopic::default().with_topic(text("t")).with_partitions(vec![partition]);
     OffsetForLeaderEpochRequest::default().with_topics(vec![topic])
 }
 
 pub fn create_topic(name: &str, partitions: i32, settings: &[(&str, &str)]) -> CreateTopicsRequest {
-    use create_topics_request::*;
+    use create_topics_request::{CreatableTopic, CreatableTopicConfig};
     let configs = settings.iter().map(|(name, value)| {
         CreatableTopicConfig::default().with_name(text(name)).with_value(Some(text(value)))
     });
@@ -150,7 +162,7 @@ pub fn grow(name: &str, count: i32) -> CreatePartitionsRequest {
 }
 
 pub fn delete_records(topic: &str, offset: i64) -> DeleteRecordsRequest {
-    use delete_records_request::*;
+    use delete_records_request::{DeleteRecordsPartition, DeleteRecordsTopic};
     let partitions = vec![DeleteRecordsPartition::default().with_offset(offset)];
     let topic = DeleteRecordsTopic::default().with_name(text(topic)).with_partitions(partitions);
     DeleteRecordsRequest::default().with_topics(vec![topic])
@@ -165,14 +177,14 @@ pub fn describe_configs(resource_type: i8, name: &str, keys: &[&str]) -> Describ
 }
 
 pub fn replace_configs(topic: &str, name: &str, value: &str) -> AlterConfigsRequest {
-    use alter_configs_request::*;
+    use alter_configs_request::{AlterConfigsResource, AlterableConfig};
     let config = AlterableConfig::default().with_name(text(name)).with_value(Some(text(value)));
     let resource = AlterConfigsResource::default().with_resource_type(2).with_resource_name(text(topic));
     AlterConfigsRequest::default().with_resources(vec![resource.with_configs(vec![config])])
 }
 
 pub fn edit_config(topic: &str, operation: i8, name: &str, value: &str) -> IncrementalAlterConfigsRequest {
-    use incremental_alter_configs_request::*;
+    use incremental_alter_configs_request::{AlterConfigsResource, AlterableConfig};
     let config = AlterableConfig::default().with_name(text(name)).with_value(Some(text(value)));
     let resource = AlterConfigsResource::default().with_resource_type(2).with_resource_name(text(topic));
     let resource = resource.with_configs(vec![config.with_config_operation(operation)]);
@@ -195,7 +207,9 @@ pub fn consumer_bytes(topic: &str, partitions: Option<&[i32]>) -> Bytes {
     bytes.put_slice(topic.as_bytes());
     if let Some(partitions) = partitions {
         bytes.put_u32(partitions.len() as u32);
-        partitions.iter().for_each(|partition| bytes.put_i32(*partition));
+        for partition in partitions {
+            bytes.put_i32(*partition);
+        }
     }
     bytes.put_i32(-1);
     bytes.into()
@@ -231,7 +245,7 @@ pub fn heartbeat(group: &str, joined: &JoinGroupResponse) -> HeartbeatRequest {
 
 /// To partition 0, from outside the group.
 pub fn commit(group: &str, topic: &str, offset: i64) -> OffsetCommitRequest {
-    use offset_commit_request::*;
+    use offset_commit_request::{OffsetCommitRequestPartition, OffsetCommitRequestTopic};
     let partition = OffsetCommitRequestPartition::default().with_committed_offset(offset);
     let partition = partition.with_committed_leader_epoch(1).with_committed_metadata(Some(text("note")));
     let topic = OffsetCommitRequestTopic::default().with_name(text(topic)).with_partitions(vec![partition]);
@@ -244,7 +258,7 @@ pub fn commit_as(joined: &JoinGroupResponse, offset: i64) -> OffsetCommitRequest
 }
 
 pub fn delete_offset(group: &str, topic: &str) -> OffsetDeleteRequest {
-    use offset_delete_request::*;
+    use offset_delete_request::{OffsetDeleteRequestPartition, OffsetDeleteRequestTopic};
     let topic = OffsetDeleteRequestTopic::default().with_name(text(topic));
     let topics = vec![topic.with_partitions(vec![OffsetDeleteRequestPartition::default()])];
     OffsetDeleteRequest::default().with_group_id(text(group)).with_topics(topics)

@@ -3,6 +3,11 @@
 use std::path::PathBuf;
 use std::sync::Arc;
 
+use kafka_protocol::messages::{
+    ApiVersionsRequest, DescribeClusterRequest, DescribeLogDirsRequest, LeaveGroupRequest,
+    ListConfigResourcesRequest, SaslAuthenticateRequest, SaslAuthenticateResponse, SaslHandshakeRequest,
+    leave_group_request,
+};
 use tierlog_auth::{Auth, Role, add_user, remove_user};
 use tokio::net::TcpStream;
 
@@ -13,14 +18,14 @@ use crate::prelude::*;
 const DENIED: Result<(), Code> = Err(Code::TopicAuthorizationFailed);
 
 /// Topics `t` and `other`. `reader`, `writer` and `admin` have that role for `t…`, and `root` has every right.
-struct Guarded {
+struct SecureServer {
     server: Server,
     auth: Auth,
     users: PathBuf,
     _directory: tempfile::TempDir,
 }
 
-impl Guarded {
+impl SecureServer {
     async fn start() -> Self {
         let directory = tempfile::tempdir().unwrap();
         let users = directory.path().join("users");
@@ -58,27 +63,27 @@ fn handshake(mechanism: &str) -> SaslHandshakeRequest {
 
 #[tokio::test]
 async fn nothing_but_a_small_login_is_served_before_one() {
-    let guarded = Guarded::start().await;
-    let mut client = guarded.server.client().await;
+    let secure = SecureServer::start().await;
+    let mut client = secure.server.client().await;
     assert!(client.is_served().await);
     client.send(12, metadata(&["t"])).await;
     assert_eq!(client.frame().await, None);
 
-    let (mut halfway, challenge) = guarded.attempt("SCRAM-SHA-512", "n,,n=root,r=nonce".into()).await;
+    let (mut halfway, challenge) = secure.attempt("SCRAM-SHA-512", "n,,n=root,r=nonce".into()).await;
     assert!(challenge.auth_bytes.starts_with(b"r=nonce"));
     halfway.send(12, metadata(&["t"])).await;
     assert_eq!(halfway.frame().await, None);
 
-    let mut large = guarded.server.client().await;
+    let mut large = secure.server.client().await;
     large.write(&5000u32.to_be_bytes()).await;
     assert_eq!(large.frame().await, None);
 }
 
 #[tokio::test]
 async fn a_client_that_never_logs_in_is_closed() {
-    let guarded = Guarded::start().await;
+    let secure = SecureServer::start().await;
     tokio::time::pause();
-    let mut client = guarded.server.client().await;
+    let mut client = secure.server.client().await;
     let start = tokio::time::Instant::now();
     assert!(tokio::io::AsyncReadExt::read_u8(&mut client.stream).await.is_err());
     assert!(start.elapsed() < tierlog_kafka::Options::default().idle_timeout);
@@ -86,12 +91,14 @@ async fn a_client_that_never_logs_in_is_closed() {
 
 #[tokio::test]
 async fn a_failed_login_ends_the_connection_and_does_not_say_which_part_was_wrong() {
-    let guarded = Guarded::start().await;
+    let secure = SecureServer::start().await;
     let (wrong, unknown) = tokio::join!(
-        guarded.attempt("PLAIN", "\0root\0wrong".into()),
-        guarded.attempt("PLAIN", "\0nobody\0password".into())
+        secure.attempt("PLAIN", "\0root\0wrong".into()),
+        secure.attempt("PLAIN", "\0nobody\0password".into())
     );
-    assert_eq!(wrong.1, unknown.1);
+    let (_, wrong_response) = &wrong;
+    let (_, unknown_response) = &unknown;
+    assert_eq!(wrong_response, unknown_response);
     for (mut client, response) in [wrong, unknown] {
         assert_eq!(
             (code(response.error_code), client.frame().await),
@@ -102,22 +109,22 @@ async fn a_failed_login_ends_the_connection_and_does_not_say_which_part_was_wron
 
 #[tokio::test]
 async fn a_login_out_of_order_or_by_an_unknown_mechanism_is_refused() {
-    let guarded = Guarded::start().await;
-    let unknown = guarded.server.client().await.call(1, handshake("GSSAPI")).await;
+    let secure = SecureServer::start().await;
+    let unknown = secure.server.client().await.call(1, handshake("GSSAPI")).await;
     assert_eq!(
         (code(unknown.error_code), unknown.mechanisms.len()),
         (Err(Code::UnsupportedSaslMechanism), 3)
     );
-    let early = guarded.server.client().await.call(2, SaslAuthenticateRequest::default()).await;
-    let again = guarded.login("reader").await.call(1, handshake("PLAIN")).await;
+    let early = secure.server.client().await.call(2, SaslAuthenticateRequest::default()).await;
+    let again = secure.login("reader").await.call(1, handshake("PLAIN")).await;
     assert_eq!([early.error_code, again.error_code].map(code), [Err(Code::IllegalSaslState); 2]);
 }
 
 #[tokio::test]
 async fn every_version_of_sasl_authenticate_logs_in() {
-    let guarded = Guarded::start().await;
+    let secure = SecureServer::start().await;
     for version in 0..=2 {
-        let mut client = guarded.server.client().await;
+        let mut client = secure.server.client().await;
         client.call(1, handshake("PLAIN")).await;
         client
             .call(version, SaslAuthenticateRequest::default().with_auth_bytes("\0reader\0password".into()))
@@ -128,8 +135,8 @@ async fn every_version_of_sasl_authenticate_logs_in() {
 
 #[tokio::test]
 async fn after_the_oldest_handshake_the_login_comes_bare() {
-    let guarded = Guarded::start().await;
-    let mut client = guarded.server.client().await;
+    let secure = SecureServer::start().await;
+    let mut client = secure.server.client().await;
     client.call(0, handshake("PLAIN")).await;
     client.write(&framed(b"\0reader\0password")).await;
     assert_eq!(client.frame().await, Some(Bytes::new()));
@@ -138,11 +145,11 @@ async fn after_the_oldest_handshake_the_login_comes_bare() {
 
 #[tokio::test]
 async fn every_act_on_a_topic_needs_its_role_and_its_prefix() {
-    let guarded = Guarded::start().await;
+    let secure = SecureServer::start().await;
     let users = [("reader", Role::Read), ("writer", Role::Write), ("admin", Role::Admin)];
     for ((user, role), topic) in users.into_iter().flat_map(|user| [(user, "other"), (user, "t")]) {
-        let mut client = guarded.login(user).await;
-        let id = uuid::Uuid::from_u128(guarded.server.storage.topic(topic).await.unwrap().id.0);
+        let mut client = secure.login(user).await;
+        let id = uuid::Uuid::from_u128(secure.server.storage.topic(topic).await.unwrap().id.0);
         let mut fetch_by_id = fetch(topic, &[(0, 0)]);
         let mut epoch = end_of_epoch(1);
         fetch_by_id.topics[0].topic_id = id;
@@ -183,9 +190,9 @@ async fn every_act_on_a_topic_needs_its_role_and_its_prefix() {
 
 #[tokio::test]
 async fn others_topics_are_not_listed_and_only_a_writer_creates_by_asking() {
-    let guarded = Guarded::start().await;
-    let mut reader = guarded.login("reader").await;
-    let mut writer = guarded.login("writer").await;
+    let secure = SecureServer::start().await;
+    let mut reader = secure.login("reader").await;
+    let mut writer = secure.login("writer").await;
     assert_eq!(reader.topic_names().await, ["t"]);
     assert_eq!(
         reader.call(4, DescribeLogDirsRequest::default().with_topics(None)).await.results[0].topics.len(),
@@ -210,9 +217,9 @@ async fn others_topics_are_not_listed_and_only_a_writer_creates_by_asking() {
 
 #[tokio::test]
 async fn a_user_is_kept_out_of_groups_that_read_others_topics() {
-    let guarded = Guarded::start().await;
-    let mut root = guarded.login("root").await;
-    let mut admin = guarded.login("admin").await;
+    let secure = SecureServer::start().await;
+    let mut root = secure.login("root").await;
+    let mut admin = secure.login("admin").await;
     root.call(5, join("live", "", "other").with_group_instance_id(Some(text("pod")))).await;
     root.lead("shared", "t").await;
     for (group, topic) in [("stored", "other"), ("mixed", "other"), ("mixed", "t"), ("own", "t")] {
@@ -232,7 +239,7 @@ async fn a_user_is_kept_out_of_groups_that_read_others_topics() {
     assert_eq!(admin.committed("mixed").await, Ok(vec![("t".into(), 1)]));
     assert_eq!(code(admin.call(2, delete_group("mixed")).await.results[0].error_code), denied);
     assert_eq!(
-        code(guarded.login("writer").await.call(2, delete_group("own")).await.results[0].error_code),
+        code(secure.login("writer").await.call(2, delete_group("own")).await.results[0].error_code),
         denied
     );
     assert_eq!(admin.call(2, delete_group("own")).await.results[0].error_code, 0);
@@ -240,14 +247,14 @@ async fn a_user_is_kept_out_of_groups_that_read_others_topics() {
 
 #[tokio::test]
 async fn a_removed_user_loses_its_connections_even_in_a_long_poll() {
-    let guarded = Guarded::start().await;
-    let mut idle = guarded.login("reader").await;
-    let mut polling = guarded.login("reader").await;
-    let mut other = guarded.login("writer").await;
+    let secure = SecureServer::start().await;
+    let mut idle = secure.login("reader").await;
+    let mut polling = secure.login("reader").await;
+    let mut other = secure.login("writer").await;
     polling.send(12, long_poll(&[(0, 0)])).await;
-    until(async || guarded.server.storage.waits() == 1).await;
-    remove_user(&guarded.users, "reader").unwrap();
-    guarded.auth.reload();
+    until(async || secure.server.storage.waits() == 1).await;
+    remove_user(&secure.users, "reader").unwrap();
+    secure.auth.reload();
     assert_eq!((idle.frame().await, polling.frame().await, other.is_served().await), (None, None, true));
 }
 
@@ -290,8 +297,8 @@ async fn authorized_operations_are_the_users_own() {
     // Kafka's numbers: 3 read, 4 write, 5 create, 6 delete, 7 alter, 8 describe, 9 cluster action, 10 describe
     // configs, 11 alter configs, 12 idempotent write.
     let numbers = |bits: i32| Vec::from_iter((0..32).filter(|number| bits & (1 << number) != 0));
-    let guarded = Guarded::start().await;
-    assert_eq!(guarded.login("root").await.commit(commit("g", "t", 0)).await, Ok(()));
+    let secure = SecureServer::start().await;
+    assert_eq!(secure.login("root").await.commit(commit("g", "t", 0)).await, Ok(()));
     let cases: [(&str, [&[i32]; 3]); 4] = [
         ("reader", [&[3, 8, 10], &[3, 8, 10], &[8, 10]]),
         ("writer", [&[3, 4, 8, 10], &[3, 8, 10], &[8, 10, 12]]),
@@ -299,7 +306,7 @@ async fn authorized_operations_are_the_users_own() {
         ("root", [&[3, 4, 5, 6, 7, 8, 10, 11], &[3, 6, 8, 10, 11], &[5, 7, 8, 9, 10, 11, 12]]),
     ];
     for (user, [on_topic, on_group, on_cluster]) in cases {
-        let mut client = guarded.login(user).await;
+        let mut client = secure.login(user).await;
         let request = metadata(&["t"])
             .with_include_topic_authorized_operations(true)
             .with_include_cluster_authorized_operations(true);

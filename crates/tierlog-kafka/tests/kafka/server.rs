@@ -10,11 +10,11 @@ use tokio::net::TcpListener;
 use tokio::task::JoinHandle;
 use tokio_util::sync::CancellationToken;
 
-use crate::faulty::{Ending, Faulty};
+use crate::faulty::{Faulty, Restart};
 use crate::prelude::*;
 
 /// How long anything may take on a loaded machine.
-pub const PATIENCE: Duration = Duration::from_secs(60);
+pub const TEST_TIMEOUT: Duration = Duration::from_secs(60);
 
 pub struct Server<S: ?Sized = Faulty> {
     pub address: SocketAddr,
@@ -39,8 +39,8 @@ impl Server {
     }
 
     /// The next server on the same bucket.
-    pub async fn after(self, ending: Ending) -> Self {
-        let storage = self.finish().await.after(ending).await;
+    pub async fn after(self, restart: Restart) -> Self {
+        let storage = self.finish().await.after(restart).await;
         Self::over(Arc::new(storage), Auth::default(), Options::default()).await
     }
 }
@@ -101,5 +101,5 @@ pub async fn until(mut condition: impl AsyncFnMut() -> bool) {
             tokio::time::sleep(Duration::from_millis(5)).await;
         }
     };
-    tokio::time::timeout(PATIENCE, wait).await.expect("the condition comes true");
+    tokio::time::timeout(TEST_TIMEOUT, wait).await.expect("the condition comes true");
 }

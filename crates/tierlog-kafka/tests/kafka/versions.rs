@@ -1,6 +1,13 @@
 //! Every version that the server advertises does its job, and the manual lists just those.
 
-use kafka_protocol::messages::ApiKey::*;
+use kafka_protocol::messages::{
+    ApiKey, ApiVersionsRequest, ApiVersionsResponse, ConsumerGroupHeartbeatRequest, DeleteTopicsRequest,
+    DescribeAclsRequest, DescribeClusterRequest, DescribeLogDirsRequest, FindCoordinatorRequest,
+    LeaveGroupRequest, ListConfigResourcesRequest, ListGroupsRequest, ListPartitionReassignmentsRequest,
+    MetadataRequest, OffsetFetchRequest, ProduceRequest, SaslAuthenticateRequest, SaslHandshakeRequest,
+    create_partitions_request, create_topics_request, delete_topics_request, describe_log_dirs_request,
+    fetch_request, leave_group_request, offset_fetch_request,
+};
 use tierlog_core::Topic;
 use uuid::Uuid;
 
@@ -55,7 +62,7 @@ async fn too_new_an_api_versions_is_refused_in_the_oldest_framing_and_can_be_ret
     client.awaited.push_back((7, 0));
     let refusal: ApiVersionsResponse = client.receive().await;
     assert_eq!(code(refusal.error_code), Err(Code::UnsupportedVersion));
-    let own = refusal.api_keys.iter().find(|api| api.api_key == ApiVersions as i16).unwrap();
+    let own = refusal.api_keys.iter().find(|api| api.api_key == ApiKey::ApiVersions as i16).unwrap();
     assert_eq!(client.call(own.max_version, ApiVersionsRequest::default()).await.error_code, 0);
 }
 
@@ -88,17 +95,17 @@ impl Exercise {
     async fn records(&mut self, key: ApiKey) -> bool {
         let version = self.version;
         match key {
-            Produce if version < 3 => {
+            ApiKey::Produce if version < 3 => {
                 let body = b"\0\x01\0\0\0\0\0\0\0\x01\0\x01t\0\0\0\x01\0\0\0\0\0\0\0\x03old";
                 let request = self.client.encode_body::<ProduceRequest>(version, body);
                 self.client.write(&request).await;
                 let refusal: &[u8] =
                     b"\0\0\0\x01\0\x01t\0\0\0\x01\0\0\0\0\0\x23\xff\xff\xff\xff\xff\xff\xff\xff";
-                let time = &[0xff; 8][..8 * usize::from(version == 2)];
-                let throttle = &[0; 4][..4 * usize::from(version > 0)];
+                let time: &[u8] = if version == 2 { &[0xff; 8] } else { &[] };
+                let throttle: &[u8] = if version > 0 { &[0; 4] } else { &[] };
                 assert_eq!(self.client.frame().await.unwrap()[4..], [refusal, time, throttle].concat());
             }
-            Produce => {
+            ApiKey::Produce => {
                 let mut request = produce_many("t", [(0, batch(&["a"])), (9, batch(&["b"]))]);
                 request.topic_data[0].topic_id = self.topic_id();
                 let response = self.call(request).await;
@@ -108,7 +115,7 @@ impl Exercise {
                     (Ok(1), Err(Code::UnknownTopicOrPartition))
                 );
             }
-            Fetch => {
+            ApiKey::Fetch => {
                 let long = "x".repeat(5000);
                 self.client.produce(0, batch(&[&long])).await.unwrap();
                 let mut request = fetch("t", &[(1, 0), (9, 0), (0, 0), (0, 3)]).with_isolation_level(1);
@@ -122,7 +129,7 @@ impl Exercise {
                 let full = &response.responses[0].partitions[2];
                 assert_eq!((full.high_watermark, full.last_stable_offset), (2, 2));
             }
-            ListOffsets => {
+            ApiKey::ListOffsets => {
                 assert_eq!(listed(&self.call(list_offsets("t", 0, -1)).await), Ok((1, -1)));
                 assert_eq!(listed(&self.call(list_offsets("t", 0, 5)).await), Ok((0, 1000)));
                 assert_eq!(
@@ -130,7 +137,7 @@ impl Exercise {
                     Err(Code::UnknownTopicOrPartition)
                 );
             }
-            InitProducerId => {
+            ApiKey::InitProducerId => {
                 let first = self.call(idempotent()).await;
                 let second = self.call(idempotent()).await;
                 assert!(
@@ -139,21 +146,21 @@ impl Exercise {
                         && first.producer_id != second.producer_id
                 );
             }
-            OffsetForLeaderEpoch => {
+            ApiKey::OffsetForLeaderEpoch => {
                 let end = self.call(end_of_epoch(1)).await.topics.remove(0).partitions.remove(0);
                 assert_eq!((end.error_code, end.leader_epoch, end.end_offset), (0, 1, 1));
             }
-            DeleteRecords => {
+            ApiKey::DeleteRecords => {
                 assert_eq!(self.call(delete_records("t", -1)).await.topics[0].partitions[0].low_watermark, 1);
             }
-            DescribeProducers => {
+            ApiKey::DescribeProducers => {
                 let partition =
                     self.call(describe_producers("t")).await.topics.remove(0).partitions.remove(0);
                 let producers =
                     partition.active_producers.iter().map(|one| (one.producer_id.0, one.last_sequence));
                 assert_eq!(producers.collect::<Vec<_>>(), [(7, 0)]);
             }
-            DescribeLogDirs => {
+            ApiKey::DescribeLogDirs => {
                 let topic =
                     describe_log_dirs_request::DescribableLogDirTopic::default().with_topic(text("t"));
                 for (asked, count) in [(Some(vec![topic.with_partitions(vec![0])]), 1), (None, 2)] {
@@ -174,8 +181,10 @@ impl Exercise {
         let version = self.version;
         let port = i32::from(self.server.address.port());
         match key {
-            ApiVersions => assert_eq!(self.call(ApiVersionsRequest::default()).await.api_keys[0].api_key, 0),
-            Metadata => {
+            ApiKey::ApiVersions => {
+                assert_eq!(self.call(ApiVersionsRequest::default()).await.api_keys[0].api_key, 0)
+            }
+            ApiKey::Metadata => {
                 let response = self.call(metadata(&["t", "bad name"])).await;
                 assert_eq!(
                     (response.brokers[0].host.as_str(), response.brokers[0].port),
@@ -186,43 +195,43 @@ impl Exercise {
                 let all = MetadataRequest::default().with_topics((version == 0).then(Vec::new));
                 assert_eq!(self.call(all).await.topics.len(), 1);
             }
-            DescribeCluster => {
+            ApiKey::DescribeCluster => {
                 assert_eq!(self.call(DescribeClusterRequest::default()).await.brokers[0].port, port)
             }
-            FindCoordinator if version < 4 => {
+            ApiKey::FindCoordinator if version < 4 => {
                 assert_eq!(self.call(FindCoordinatorRequest::default().with_key(text("g"))).await.port, port);
             }
-            FindCoordinator => {
+            ApiKey::FindCoordinator => {
                 let request = FindCoordinatorRequest::default().with_coordinator_keys(vec![text("g")]);
                 assert_eq!(self.call(request).await.coordinators[0].port, port);
             }
-            SaslHandshake => {
+            ApiKey::SaslHandshake => {
                 let response = self.call(SaslHandshakeRequest::default().with_mechanism(text("PLAIN"))).await;
                 assert_eq!((response.error_code, response.mechanisms.len()), (0, 3));
             }
-            SaslAuthenticate => {
+            ApiKey::SaslAuthenticate => {
                 self.client.call(1, SaslHandshakeRequest::default().with_mechanism(text("PLAIN"))).await;
                 let request = SaslAuthenticateRequest::default().with_auth_bytes("\0any\0thing".into());
                 assert!(self.call(request).await.error_message.unwrap().contains("has no users"));
             }
-            ConsumerGroupHeartbeat => {
+            ApiKey::ConsumerGroupHeartbeat => {
                 let request = ConsumerGroupHeartbeatRequest::default()
                     .with_subscribed_topic_names(Some(vec![text("t")]));
                 let refusal = self.call(request.with_topic_partitions(Some(vec![Default::default()]))).await;
                 assert_eq!(code(refusal.error_code), Err(Code::UnsupportedVersion));
                 assert!(refusal.error_message.unwrap().contains("group.protocol=classic"));
             }
-            DescribeAcls => {
+            ApiKey::DescribeAcls => {
                 assert_eq!(
                     code(self.call(DescribeAclsRequest::default()).await.error_code),
                     Err(Code::SecurityDisabled)
                 );
             }
-            ListPartitionReassignments => {
+            ApiKey::ListPartitionReassignments => {
                 let response = self.call(ListPartitionReassignmentsRequest::default()).await;
                 assert_eq!((response.error_code, response.topics.len()), (0, 0));
             }
-            ListConfigResources => {
+            ApiKey::ListConfigResources => {
                 let request =
                     ListConfigResourcesRequest::default().with_resource_types(vec![2; version as usize]);
                 assert_eq!(self.call(request).await.config_resources.len(), version as usize);
@@ -234,7 +243,7 @@ impl Exercise {
 
     async fn topics(&mut self, key: ApiKey) -> bool {
         match key {
-            CreateTopics => {
+            ApiKey::CreateTopics => {
                 let mut request = create_topic("new", -1, &[("retention.ms", "5")]);
                 let replicas = create_topics_request::CreatableReplicaAssignment::default();
                 request.topics[0].assignments = vec![replicas.with_broker_ids(vec![0.into()]); 3];
@@ -246,7 +255,7 @@ impl Exercise {
                 let made = self.server.storage.topic("new").await.unwrap();
                 assert_eq!((made.partition_count(), made.settings.get("retention.ms")), (3, Some("5")));
             }
-            DeleteTopics => {
+            ApiKey::DeleteTopics => {
                 let by_id = delete_topics_request::DeleteTopicState::default().with_topic_id(self.topic_id());
                 let (request, gone) = match self.version {
                     6.. => (DeleteTopicsRequest::default().with_topics(vec![by_id]), Code::UnknownTopicId),
@@ -255,14 +264,14 @@ impl Exercise {
                 assert_eq!(self.call(request.clone()).await.responses[0].error_code, 0);
                 assert_eq!(code(self.call(request).await.responses[0].error_code), Err(gone));
             }
-            CreatePartitions => {
+            ApiKey::CreatePartitions => {
                 let mut request = grow("t", 3);
                 let replicas = create_partitions_request::CreatePartitionsAssignment::default();
                 request.topics[0].assignments = Some(vec![replicas.with_broker_ids(vec![0.into()])]);
                 assert_eq!(self.call(request).await.results[0].error_code, 0);
                 assert_eq!(self.server.storage.topic("t").await.unwrap().partition_count(), 3);
             }
-            DescribeConfigs => {
+            ApiKey::DescribeConfigs => {
                 let request = describe_configs(2, "t", &["retention.ms"]).with_include_synonyms(true);
                 let config = self.call(request).await.results.remove(0).configs.remove(0);
                 assert_eq!(
@@ -270,14 +279,14 @@ impl Exercise {
                     (Some(text("-1")), 5, 1)
                 );
             }
-            AlterConfigs => {
+            ApiKey::AlterConfigs => {
                 assert_eq!(
                     self.call(replace_configs("t", "retention.ms", "1s")).await.responses[0].error_code,
                     0
                 );
                 assert_eq!(self.setting("retention.ms").await.unwrap(), "1000");
             }
-            IncrementalAlterConfigs => {
+            ApiKey::IncrementalAlterConfigs => {
                 assert_eq!(
                     self.call(edit_config("t", 0, "retention.ms", "1s")).await.responses[0].error_code,
                     0
@@ -292,7 +301,7 @@ impl Exercise {
     async fn members(&mut self, key: ApiKey) -> bool {
         let version = self.version;
         match key {
-            JoinGroup => {
+            ApiKey::JoinGroup => {
                 let mut joined = self.call(join("g", "", "t").with_reason(self.since(8, "why"))).await;
                 if version >= 4 {
                     assert_eq!(code(joined.error_code), Err(Code::MemberIdRequired));
@@ -301,12 +310,12 @@ impl Exercise {
                 assert_eq!((joined.generation_id, &joined.leader), (1, &joined.member_id));
                 assert_eq!(joined.members[0].metadata, consumer_bytes("t", None));
             }
-            SyncGroup => {
+            ApiKey::SyncGroup => {
                 let joined = self.client.call(3, join("g", "", "t")).await;
                 let request = sync("g", &joined).with_protocol_name(self.since(5, "range"));
                 assert_eq!(self.call(request).await.assignment, consumer_bytes("t", Some(&[0])));
             }
-            Heartbeat => {
+            ApiKey::Heartbeat => {
                 let request = heartbeat("g", &self.client.lead("g", "t").await);
                 assert_eq!(self.call(request.clone()).await.error_code, 0);
                 assert_eq!(
@@ -314,7 +323,7 @@ impl Exercise {
                     Err(Code::IllegalGeneration)
                 );
             }
-            LeaveGroup => {
+            ApiKey::LeaveGroup => {
                 let id = self.client.lead("g", "t").await.member_id;
                 let request = LeaveGroupRequest::default();
                 let member = leave_group_request::MemberIdentity::default().with_member_id(id.clone());
@@ -326,7 +335,7 @@ impl Exercise {
                     "Empty"
                 );
             }
-            DescribeGroups => {
+            ApiKey::DescribeGroups => {
                 self.client.lead("g", "t").await;
                 let member = self.call(describe_group("g")).await.groups.remove(0).members.remove(0);
                 assert_eq!((&*member.client_id, &*member.client_host), ("test", "/127.0.0.1"));
@@ -334,7 +343,7 @@ impl Exercise {
                 let unknown = self.call(describe_group("none")).await.groups.remove(0);
                 assert_eq!((unknown.group_state, unknown.error_code != 0), (text("Dead"), version >= 6));
             }
-            ListGroups => {
+            ApiKey::ListGroups => {
                 self.client.lead("g", "t").await;
                 let request = ListGroupsRequest::default()
                     .with_states_filter(Vec::from_iter(self.since(4, "stable")))
@@ -347,13 +356,15 @@ impl Exercise {
     }
 
     async fn commits(&mut self, key: ApiKey) -> bool {
-        use offset_fetch_request::*;
+        use offset_fetch_request::{
+            OffsetFetchRequestGroup, OffsetFetchRequestTopic, OffsetFetchRequestTopics,
+        };
         match key {
-            OffsetCommit => {
+            ApiKey::OffsetCommit => {
                 assert_eq!(self.call(commit("old", "t", 5)).await.topics[0].partitions[0].error_code, 0);
                 assert_eq!(self.client.committed("old").await, Ok(vec![("t".into(), 5)]));
             }
-            OffsetFetch if self.version < 8 => {
+            ApiKey::OffsetFetch if self.version < 8 => {
                 let topic = OffsetFetchRequestTopic::default()
                     .with_name(text("t"))
                     .with_partition_indexes(vec![0, 1]);
@@ -363,7 +374,7 @@ impl Exercise {
                 assert_eq!((found[0].committed_offset, found[1].committed_offset), (1, -1));
                 assert_eq!(found[0].metadata, Some(text("note")));
             }
-            OffsetFetch => {
+            ApiKey::OffsetFetch => {
                 let topic =
                     OffsetFetchRequestTopics::default().with_name(text("t")).with_partition_indexes(vec![0]);
                 let group = OffsetFetchRequestGroup::default()
@@ -373,11 +384,11 @@ impl Exercise {
                 let found = response.groups.remove(0).topics.remove(0).partitions.remove(0);
                 assert_eq!((found.committed_offset, found.committed_leader_epoch), (1, 1));
             }
-            OffsetDelete => {
+            ApiKey::OffsetDelete => {
                 assert_eq!(self.call(delete_offset("old", "t")).await.topics[0].partitions[0].error_code, 0);
                 assert_eq!(self.client.committed("old").await, Ok(vec![]));
             }
-            DeleteGroups => {
+            ApiKey::DeleteGroups => {
                 assert_eq!(self.call(delete_group("old")).await.results[0].error_code, 0);
                 assert_eq!(
                     code(self.call(delete_group("old")).await.results[0].error_code),

@@ -1,5 +1,5 @@
 //! One connection's task. It handles every request that has arrived, writes every reply that is ready, and only
-//! then reads again, so a lone request costs one read and one write, and many share them.
+//! then reads again, so a single request costs one read and one write, and many share them.
 
 use std::future::poll_fn;
 use std::pin::{Pin, pin};
@@ -12,15 +12,13 @@ use tokio::io::AsyncWriteExt;
 use tokio::time::sleep;
 use tokio_util::sync::{CancellationToken, WaitForCancellationFutureOwned};
 
-use super::budget::{Lease, Overdraft};
-use super::inbox::{Inbox, SMALL};
-use super::outbox::Outbox;
-use super::patience::{Patience, Standing};
-use super::stream::Stream;
 use crate::api;
 use crate::broker::Broker;
+use crate::error::Disconnect;
 use crate::limits::WAIT_TIME;
-use crate::refusal::Hangup;
+use crate::net::{
+    ConnectionState, Inbox, Outbox, Overdraft, Reservation, SMALL_BUFFER_BYTES, Stream, Timeouts,
+};
 use crate::session::Session;
 
 /// A connection that never has to wait lets others run after this many bytes of requests.
@@ -41,42 +39,42 @@ struct Connection {
     phase: Phase,
     inbox: Inbox,
     outbox: Outbox,
-    lease: Lease,
+    reservation: Reservation,
     wait_for_room: Option<BoxFuture<'static, Option<Overdraft>>>,
     overdraft: Option<Overdraft>,
-    patience: Patience,
+    timeouts: Timeouts,
     stop: Pin<Box<WaitForCancellationFutureOwned>>,
     turn_bytes: usize,
 }
 
-/// Serves a client until either side is done. An error is why the broker hung up.
+/// Serves a client until either side is done. An error is why the broker closed the connection.
 pub async fn run(
     stream: Pin<Box<dyn Stream>>,
     mut session: Session,
     stop: CancellationToken,
-) -> Result<(), Hangup> {
+) -> Result<(), Disconnect> {
     let broker = session.broker.clone();
     let mut connection = Connection {
         stream,
         phase: Phase::Open,
         inbox: Inbox::default(),
         outbox: Outbox::default(),
-        lease: Lease::new(broker.budget.clone()),
+        reservation: Reservation::new(broker.budget.clone()),
         wait_for_room: None,
         overdraft: None,
-        patience: Patience::new(broker.options.idle_timeout),
+        timeouts: Timeouts::new(broker.options.idle_timeout),
         stop: Box::pin(stop.cancelled_owned()),
         turn_bytes: 0,
         broker,
     };
     let mut outcome = Ok(());
     loop {
-        if let Err(hangup) = connection.handle_requests(&mut session).await {
+        if let Err(disconnect) = connection.handle_requests(&mut session).await {
             connection.phase = Phase::Closing;
-            outcome = Err(hangup);
+            outcome = Err(disconnect);
         }
         if !poll_fn(|context| connection.poll_work(context, &mut session)).await? {
-            // One try at TLS's farewell, which a client that doesn't read must not be able to hold up.
+            // TLS's close_notify gets one try, so that a client that doesn't read cannot keep the connection open.
             connection.stream.shutdown().now_or_never();
             return outcome;
         }
@@ -84,24 +82,26 @@ pub async fn run(
 }
 
 impl Connection {
-    async fn handle_requests(&mut self, session: &mut Session) -> Result<(), Hangup> {
+    async fn handle_requests(&mut self, session: &mut Session) -> Result<(), Disconnect> {
         while self.takes_requests()
             && let Some(request) = self.inbox.next(session.max_request_bytes())?
         {
             self.overdraft = None;
             self.turn_bytes += request.len();
-            let reply = self.meanwhile(api::handle(session, request)?).await?;
+            let reply = self.sending_replies_during(api::handle(session, request)?).await?;
             self.outbox.push(reply);
-            self.patience.note_progress();
-            session.last_word.take().map_or(Ok(()), Err)?;
+            self.timeouts.note_progress();
+            if let Some(disconnect) = session.close_after_reply.take() {
+                return Err(disconnect);
+            }
         }
-        // Reading goes on while the outbox is full.
+        // Reading goes on while the outbox is full, and would grow the buffer to fit an oversized request.
         if self.phase != Phase::Closing {
             self.inbox.check_length(session.max_request_bytes())?;
         }
         if self.turn_bytes >= TURN_BYTES {
             self.turn_bytes = 0;
-            self.meanwhile(tokio::task::yield_now().map(Ok)).await?;
+            self.sending_replies_during(tokio::task::yield_now().map(Ok)).await?;
         }
         Ok(())
     }
@@ -111,16 +111,19 @@ impl Connection {
     }
 
     /// Awaits `work`. If that takes a while, earlier replies are sent in the meantime.
-    async fn meanwhile<T>(&mut self, work: impl Future<Output = Result<T, Hangup>>) -> Result<T, Hangup> {
+    async fn sending_replies_during<T>(
+        &mut self,
+        work: impl Future<Output = Result<T, Disconnect>>,
+    ) -> Result<T, Disconnect> {
         let mut work = pin!(work);
         let mut deadline = None;
         poll_fn(|context| {
             let outcome = work.as_mut().poll(context);
             if outcome.is_pending() {
                 self.outbox.send(context, self.stream.as_mut())?;
-                self.lease.set(self.inbox.held_bytes() + self.outbox.held_bytes());
+                self.reservation.set(self.inbox.held_bytes() + self.outbox.held_bytes());
                 ready!(deadline.get_or_insert_with(|| Box::pin(sleep(WAIT_TIME))).as_mut().poll(context));
-                return Poll::Ready(Err(Hangup::new("storage did not answer its request in time")));
+                return Poll::Ready(Err(Disconnect::new("storage did not answer its request in time")));
             }
             outcome
         })
@@ -128,9 +131,13 @@ impl Connection {
     }
 
     /// Writes and reads until there may be a request to handle (true), or nothing is left to do (false).
-    fn poll_work(&mut self, context: &mut Context<'_>, session: &mut Session) -> Poll<Result<bool, Hangup>> {
+    fn poll_work(
+        &mut self,
+        context: &mut Context<'_>,
+        session: &mut Session,
+    ) -> Poll<Result<bool, Disconnect>> {
         if self.outbox.send(context, self.stream.as_mut())? {
-            self.patience.note_progress();
+            self.timeouts.note_progress();
         }
         if self.phase != Phase::Closing && self.stop.as_mut().poll(context).is_ready() {
             self.phase = Phase::Closing;
@@ -150,28 +157,26 @@ impl Connection {
 
         self.turn_bytes = 0;
         self.inbox.shrink(&self.broker.pool);
-        self.lease.set(self.inbox.held_bytes() + self.outbox.held_bytes());
-        if let Poll::Ready(hangup) = session.access.poll_revoked(context) {
-            return Poll::Ready(Err(hangup));
+        self.reservation.set(self.inbox.held_bytes() + self.outbox.held_bytes());
+        if let Poll::Ready(disconnect) = session.access.poll_revoked(context) {
+            return Poll::Ready(Err(disconnect));
         }
-        let standing = Standing {
+        let state = ConnectionState {
             logged_in: session.access.is_logged_in(),
-            charged: self.lease.is_charged(),
-            blameless: self.wait_for_room.is_some() || self.outbox.is_waiting(),
+            holds_memory: self.reservation.holds_memory(),
+            waits_for_broker: self.wait_for_room.is_some() || self.outbox.is_waiting(),
         };
-        self.patience.poll(context, standing, &self.broker.budget).map(Err)
+        self.timeouts.poll(context, state, &self.broker.budget).map(Err)
     }
 
     fn poll_read(&mut self, context: &mut Context<'_>) -> Poll<()> {
         let Some(size) = self.inbox.wanted_size() else { return Poll::Pending };
-        if size > self.inbox.held_bytes().max(SMALL) {
+        if size > self.inbox.held_bytes().max(SMALL_BUFFER_BYTES) {
             ready!(self.poll_room(context));
-            self.lease.set(size + self.outbox.held_bytes());
+            self.reservation.set(size + self.outbox.held_bytes());
         }
-        if !matches!(
-            ready!(self.inbox.poll_read(context, self.stream.as_mut(), size, &self.broker.pool)),
-            Ok(1..)
-        ) {
+        let read = ready!(self.inbox.poll_read(context, self.stream.as_mut(), size, &self.broker.pool));
+        if !matches!(read, Ok(1..)) {
             self.phase = Phase::Ended;
         }
         Poll::Ready(())

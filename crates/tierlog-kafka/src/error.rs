@@ -9,16 +9,16 @@ use tierlog_core::{Error, ErrorKind, Remedy};
 const MESSAGE_BYTES: usize = 500;
 
 /// The outcome of one item of a request.
-pub type Answer<T = ()> = Result<T, Refusal>;
+pub type ApiResult<T = ()> = Result<T, ApiError>;
 
-/// An error code, and a line for the replies that have room for one.
+/// An error code, and a message for the replies that have room for one.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Refusal {
+pub struct ApiError {
     pub code: Code,
     pub message: Option<StrBytes>,
 }
 
-impl Refusal {
+impl ApiError {
     pub fn new(code: Code, message: impl fmt::Display) -> Self {
         let mut message = message.to_string();
         message.truncate(message.floor_char_boundary(MESSAGE_BYTES));
@@ -36,7 +36,7 @@ impl Refusal {
         Self { code, ..self }
     }
 
-    /// Its code, for a client that may be too old to know that a storage error is worth a retry.
+    /// Its code, for a client that may be too old to know that a storage error is retriable.
     pub fn code_for(&self, knows_storage_errors: bool) -> i16 {
         match self.code {
             Code::KafkaStorageError if !knows_storage_errors => Code::NotLeaderOrFollower.code(),
@@ -45,7 +45,7 @@ impl Refusal {
     }
 }
 
-impl fmt::Display for Refusal {
+impl fmt::Display for ApiError {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match &self.message {
             Some(message) => message.fmt(f),
@@ -54,13 +54,13 @@ impl fmt::Display for Refusal {
     }
 }
 
-impl From<Code> for Refusal {
+impl From<Code> for ApiError {
     fn from(code: Code) -> Self {
         Self { code, message: None }
     }
 }
 
-impl From<Error> for Refusal {
+impl From<Error> for ApiError {
     fn from(error: Error) -> Self {
         let code = match error.kind() {
             ErrorKind::UnknownTopic | ErrorKind::UnknownShard => Code::UnknownTopicOrPartition,
@@ -85,26 +85,26 @@ impl From<Error> for Refusal {
 }
 
 /// An outcome as the fields of a reply.
-pub trait Fields {
+pub trait ErrorFields {
     fn code(&self) -> i16;
     fn message(&self) -> Option<StrBytes>;
 }
 
-impl<T> Fields for Answer<T> {
+impl<T> ErrorFields for ApiResult<T> {
     fn code(&self) -> i16 {
-        self.as_ref().err().map_or(0, |refusal| refusal.code.code())
+        self.as_ref().err().map_or(0, |error| error.code.code())
     }
 
     fn message(&self) -> Option<StrBytes> {
-        self.as_ref().err().and_then(|refusal| refusal.message.clone())
+        self.as_ref().err().and_then(|error| error.message.clone())
     }
 }
 
 /// The reason that a connection is closed, where the protocol has no way to answer.
 #[derive(Debug, PartialEq, Eq)]
-pub struct Hangup(pub String);
+pub struct Disconnect(pub String);
 
-impl Hangup {
+impl Disconnect {
     #[cold]
     pub fn new(reason: impl fmt::Display) -> Self {
         Self(reason.to_string())
