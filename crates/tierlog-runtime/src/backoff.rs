@@ -9,7 +9,7 @@ pub struct Backoff {
 }
 
 impl Backoff {
-    /// As it is after this many pauses.
+    /// A back-off that has already paused this many times.
     pub fn after(failures: u32) -> Self {
         Self { failures }
     }

@@ -1,4 +1,4 @@
-//! Threads, the clock and chance: everything that a simulation must replace to repeat a run exactly.
+//! Threads, the clock and randomness: everything that a simulation must replace to repeat a run exactly.
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicI64, Ordering};
@@ -16,19 +16,19 @@ use tokio_util::task::task_tracker::TaskTrackerToken;
 pub struct Host {
     handle: Handle,
     tasks: TaskTracker,
-    /// Those of the hosts that it is a child of.
-    above: Arc<[TaskTracker]>,
+    /// The trackers of its ancestors, which wait for its tasks too.
+    ancestors: Arc<[TaskTracker]>,
     stop: CancellationToken,
-    world: Arc<World>,
+    mode: Arc<Mode>,
 }
 
 #[derive(Debug)]
-enum World {
+enum Mode {
     Real(Option<Runtime>),
     Simulated { random: Mutex<fastrand::Rng>, began: Instant, clock_error_ms: AtomicI64 },
 }
 
-impl Drop for World {
+impl Drop for Mode {
     fn drop(&mut self) {
         if let Self::Real(runtime) = self
             && let Some(runtime) = runtime.take()
@@ -45,14 +45,14 @@ impl Host {
         let mut builder = tokio::runtime::Builder::new_multi_thread();
         builder.worker_threads(threads).max_blocking_threads(64).thread_name("tierlog-storage").enable_all();
         let runtime = builder.build().map_err(|error| err!(Unavailable, "cannot start threads: {error}"))?;
-        Ok(Self::on(runtime.handle().clone(), World::Real(Some(runtime))))
+        Ok(Self::on(runtime.handle().clone(), Mode::Real(Some(runtime))))
     }
 
-    /// Everything on the present runtime, with seeded chance, and a clock that has followed Tokio's since `began`.
+    /// Everything on the present runtime, with seeded randomness, and a clock that has followed Tokio's since `began`.
     pub fn simulated(seed: u64, began: Instant) -> Self {
         Self::on(
             Handle::current(),
-            World::Simulated {
+            Mode::Simulated {
                 random: Mutex::new(fastrand::Rng::with_seed(seed)),
                 began,
                 clock_error_ms: AtomicI64::new(0),
@@ -60,16 +60,21 @@ impl Host {
         )
     }
 
-    fn on(handle: Handle, world: World) -> Self {
-        let (tasks, above, stop) = Default::default();
-        Self { handle, tasks, above, stop, world: Arc::new(world) }
+    fn on(handle: Handle, mode: Mode) -> Self {
+        Self {
+            handle,
+            tasks: TaskTracker::new(),
+            ancestors: Arc::default(),
+            stop: CancellationToken::new(),
+            mode: Arc::new(mode),
+        }
     }
 
-    /// A part of its work, which can be stopped by itself.
+    /// A host for a part of its work. Stopping the child leaves the parent running.
     #[must_use]
     pub fn child(&self) -> Self {
-        let above = self.above.iter().chain([&self.tasks]).cloned().collect();
-        Self { tasks: TaskTracker::new(), above, stop: self.stop.child_token(), ..self.clone() }
+        let ancestors = self.ancestors.iter().chain([&self.tasks]).cloned().collect();
+        Self { tasks: TaskTracker::new(), ancestors, stop: self.stop.child_token(), ..self.clone() }
     }
 
     /// The same, on the caller's threads.
@@ -78,15 +83,15 @@ impl Host {
         Self { handle: Handle::current(), ..self.child() }
     }
 
-    fn tracked_above(&self) -> Vec<TaskTrackerToken> {
-        self.above.iter().map(TaskTracker::token).collect()
+    fn ancestor_tokens(&self) -> Vec<TaskTrackerToken> {
+        self.ancestors.iter().map(TaskTracker::token).collect()
     }
 
     /// Milliseconds since 1970.
     pub fn now_ms(&self) -> i64 {
-        match &*self.world {
-            World::Real(_) => tierlog_core::now_ms(),
-            World::Simulated { began, clock_error_ms, .. } => {
+        match &*self.mode {
+            Mode::Real(_) => tierlog_core::now_ms(),
+            Mode::Simulated { began, clock_error_ms, .. } => {
                 1_800_000_000_000
                     + began.elapsed().as_millis() as i64
                     + clock_error_ms.load(Ordering::Relaxed)
@@ -96,16 +101,16 @@ impl Host {
 
     /// Sets a simulated wall clock this far ahead of the right time, or behind it. Timers are not affected.
     pub fn set_clock_error_ms(&self, error_ms: i64) {
-        if let World::Simulated { clock_error_ms, .. } = &*self.world {
+        if let Mode::Simulated { clock_error_ms, .. } = &*self.mode {
             clock_error_ms.store(error_ms, Ordering::Relaxed);
         }
     }
 
     /// A new random token.
     pub fn token(&self) -> Token {
-        match &*self.world {
-            World::Real(_) => Token::random(),
-            World::Simulated { random, .. } => Token(random.lock().u128(..)),
+        match &*self.mode {
+            Mode::Real(_) => Token::random(),
+            Mode::Simulated { random, .. } => Token(random.lock().u128(..)),
         }
     }
 
@@ -124,9 +129,9 @@ impl Host {
         F: Future<Output = Result<T>> + Send + 'static,
     {
         let stop = self.stop.clone();
-        let tracked = self.tracked_above();
+        let tokens = self.ancestor_tokens();
         let guarded = async move {
-            let _tracked = tracked;
+            let _tokens = tokens;
             tokio::select! {
                 biased;
                 () = stop.cancelled() => Err(closed()),
@@ -142,14 +147,14 @@ impl Host {
         work: impl FnOnce() -> Result<T> + Send + 'static,
     ) -> Result<T> {
         let stop = self.stop.clone();
-        let tracked = self.tracked_above();
+        let tokens = self.ancestor_tokens();
         let guarded = move || {
-            let _tracked = tracked;
+            let _tokens = tokens;
             if stop.is_cancelled() { Err(closed()) } else { work() }
         };
-        match &*self.world {
-            World::Real(_) => joined(self.tasks.spawn_blocking_on(guarded, &self.handle)).await,
-            World::Simulated { .. } => {
+        match &*self.mode {
+            Mode::Real(_) => joined(self.tasks.spawn_blocking_on(guarded, &self.handle)).await,
+            Mode::Simulated { .. } => {
                 // Other tasks get their turn on both sides, as they would beside a real thread.
                 tokio::task::yield_now().await;
                 let result = guarded();
@@ -169,7 +174,7 @@ impl Host {
         self.stop.is_cancelled()
     }
 
-    /// Resolves once the host is stopped and no work of its is running.
+    /// Resolves once the host is stopped and none of its work is running.
     pub async fn stopped(&self) {
         self.stop.cancelled().await;
         self.tasks.close();
@@ -181,7 +186,7 @@ async fn joined<T>(task: tokio::task::JoinHandle<Result<T>>) -> Result<T> {
     match task.await.map_err(tokio::task::JoinError::try_into_panic) {
         Ok(result) => result,
         Err(Ok(panic)) => std::panic::resume_unwind(panic),
-        Err(Err(_cancelled)) => Err(closed()),
+        Err(Err(_)) => Err(closed()),
     }
 }
 

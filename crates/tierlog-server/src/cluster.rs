@@ -5,10 +5,10 @@ mod health;
 use std::fmt::Debug;
 
 use serde::{Deserialize, Serialize};
+use tierlog_core::{Epoch, Format, LogId, NodeId, PartitionId, Result, async_trait};
 
 pub use self::health::{BrokerHealth, BrokerState, Health, Report, Totals};
 use crate::LiveGroup;
-use tierlog_core::{Epoch, Format, LogId, NodeId, PartitionId, Result, async_trait};
 
 /// A cluster, as one of its brokers sees it.
 #[async_trait]
@@ -16,11 +16,11 @@ pub trait Cluster: Debug + Send + Sync + 'static {
     /// The brokers that are running, in order of id.
     fn brokers(&self) -> Vec<Broker>;
 
-    /// Who serves a partition, if anybody does at present.
+    /// A partition's leader, if it has one at present.
     fn leader(&self, partition: PartitionId) -> Option<PartitionLeader>;
 
-    /// The brokers that should have a copy of a partition, whether or not anybody serves it. Its leader, or its last
-    /// one, comes first, and every follower that is in sync is among them. A broker that is down stays listed
+    /// The brokers that should have a copy of a partition, whether or not it has a leader. Its leader, or its last
+    /// one, comes first, and the whole ISR is among them. A broker that is down stays listed
     /// until another has taken its place, so that the partition shows as under-replicated.
     fn replicas(&self, partition: PartitionId) -> Vec<NodeId>;
 
@@ -33,7 +33,7 @@ pub trait Cluster: Debug + Send + Sync + 'static {
     /// The broker that coordinates a group.
     async fn coordinator(&self, group: &str) -> Result<NodeId>;
 
-    /// Whether that is this one.
+    /// Whether this broker coordinates a group.
     fn coordinates(&self, group: &str) -> bool;
 
     /// Resolves once this broker has gained or lost a log since the last call resolved. One caller may wait.
@@ -82,14 +82,14 @@ pub struct Broker {
     pub leaving: bool,
 }
 
-/// The broker that serves a partition.
+/// A partition's leader.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct PartitionLeader {
     /// Its id.
     pub node_id: NodeId,
     /// The partition's leader epoch.
     pub epoch: Epoch,
-    /// The followers that are in sync.
+    /// The followers in the ISR.
     pub in_sync: Vec<NodeId>,
 }
 
@@ -115,9 +115,9 @@ pub struct ClusterStatus {
 pub struct LogStatus {
     /// Its number.
     pub log: LogId,
-    /// The broker that has it, or last had.
+    /// Its leader, or its last one.
     pub owner: Option<NodeId>,
-    /// The broker that it goes back to.
+    /// Its preferred leader.
     pub home: Option<NodeId>,
     /// Whether it takes reads and writes.
     pub serving: bool,
@@ -131,18 +131,18 @@ pub struct LogStatus {
     pub wanted_followers: u64,
     /// The brokers that should follow it.
     pub followers: Vec<NodeId>,
-    /// Those that have all that was acknowledged at `replica`.
+    /// The followers in the ISR, which have all that was acknowledged at `replica`.
     pub in_sync: Vec<NodeId>,
-    /// What the last takeover that could lose anything may have lost.
+    /// What the last unclean failover may have lost.
     pub may_have_lost: Option<String>,
-    /// The epoch that began with that takeover.
+    /// The epoch that began with that failover.
     pub lossy_epoch: Option<Epoch>,
 }
 
 /// What an operator can ask.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Order {
-    /// Put a partition on another broker.
+    /// Move a partition to another broker.
     Move {
         /// Its topic.
         topic: String,
@@ -151,10 +151,10 @@ pub enum Order {
         /// The broker.
         to: NodeId,
     },
-    /// Hand a broker's logs to the others, and give it nothing more.
+    /// Move a broker's logs to the others, and give it nothing more.
     Drain(NodeId),
     /// Even out logs and partitions.
     Rebalance,
-    /// Stop waiting for a log's leader, and give up what only that has.
+    /// Force a failover: stop waiting for a log's leader, and give up the records that only it has.
     Takeover(LogId),
 }

@@ -26,9 +26,9 @@ pub enum GroupState {
     Empty,
     /// It waits for its members to join again.
     PreparingRebalance,
-    /// It waits for its leader to share out the partitions.
+    /// It waits for its leader to assign the partitions.
     CompletingRebalance,
-    /// Every member has its share.
+    /// Every member has its assignment.
     Stable,
 }
 

@@ -19,13 +19,15 @@ pub struct Traffic {
 }
 
 impl Traffic {
-    /// Counts the batches that an append placed.
+    /// Counts the batches that an append stored.
     pub fn note_placed(&self, appends: &[Append], places: &[Result<Placed>]) {
-        let placed = appends.iter().zip(places).filter(|(_, place)| place.is_ok());
-        let (bytes, records) = placed.fold((0, 0), |(bytes, records), (append, _)| {
+        let mut bytes = 0;
+        let mut records = 0;
+        for (append, _) in appends.iter().zip(places).filter(|(_, place)| place.is_ok()) {
             let batch = append.batch.batch();
-            (bytes + batch.bytes().len(), records + u64::from(batch.span()))
-        });
+            bytes += batch.bytes().len();
+            records += u64::from(batch.span());
+        }
         self.writes.bytes.fetch_add(bytes as u64, Relaxed);
         self.written_records.fetch_add(records, Relaxed);
     }
@@ -55,7 +57,7 @@ impl Traffic {
         Open(self.clone())
     }
 
-    /// The records in the batches that were placed.
+    /// The records in the batches that were stored.
     pub fn written_records(&self) -> u64 {
         self.written_records.load(Relaxed)
     }

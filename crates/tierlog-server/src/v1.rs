@@ -4,9 +4,9 @@
 #![allow(missing_docs, reason = "each field is that of the live type with the same name")]
 
 use serde::{Deserialize, Serialize};
+use tierlog_core::format::Frozen;
 
 use crate::GroupState;
-use tierlog_core::format::Frozen;
 
 #[derive(Serialize, Deserialize)]
 pub struct LiveGroup {

@@ -3,9 +3,9 @@
 use std::time::{Duration, SystemTime};
 
 use serde::{Deserialize, Serialize};
+use tierlog_core::{LogId, Requests, Tiers};
 
 use super::Broker;
-use tierlog_core::{LogId, Requests, Tiers};
 
 /// Who is down, what is wrong, and how much is not in the bucket, across all brokers.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -19,7 +19,8 @@ pub struct Health {
     pub warnings: Vec<String>,
     /// The sums of the brokers' reports.
     pub totals: Totals,
-    /// Why those sums may be too low, a line each. Only while this is empty may anything be called safe.
+    /// Why those sums may be too low, a line each. While this is not empty, the totals do not show that all is
+    /// uploaded.
     pub doubts: Vec<String>,
 }
 
@@ -46,7 +47,7 @@ pub enum BrokerState {
     Up,
     /// It has a lease in etcd, and does not answer.
     Silent,
-    /// Its process has ended, or its lease has lapsed.
+    /// Its process has ended, or its lease has expired.
     Down,
     /// Its release gives no report, or the broker that asks has no lease itself.
     #[default]
