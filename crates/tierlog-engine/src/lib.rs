@@ -2,35 +2,66 @@
 //!
 //! This crate is internal to tierlog: what `tierlog-storage` does not re-export may change in any release.
 //!
-//! A `Log` is what one process has of a log: its state, its segments, the newest manifest, and the reads over
-//! them. An `Leader` adds the right to change it, and a `Reader` keeps logs up to date from the bucket alone. A `Site`
-//! is what the logs of one process share. [`member`] has the steps that a broker in a cluster takes with its logs.
+//! A *log* holds the batches of many partitions, as *frames* one after the other. A *position* is a place in the log,
+//! in bytes, and an *offset* is a place in one partition. Each leader of a log has an *epoch* of its own.
 //!
-//! The order of work under a crash, each rule with its reason:
+//! Each module uses only those below it:
 //!
-//! 1. A start claims the log before it reads the bucket, so it sees every write that an earlier leader checked.
-//! 2. A chunk or a manifest is written, then leadership is checked, and only then does anything rely on it.
-//! 3. A record is shown to readers before it is acknowledged, and neither before it has met its level.
+//! | Module | Does |
+//! |---|---|
+//! | [`member`] | The steps that a broker in a cluster takes with its logs |
+//! | `engine`, `audit` | The `StorageAdapter`; `verify` and `repair` |
+//! | `start`, `lifecycle` | Becoming a leader, after a restart or a failover; retention and deletion |
+//! | `leader`, `read_only`, `replication` | Writes, uploads and manifests; following the bucket; following a leader |
+//! | `read`, `earlier_logs` | Fetches and searches, over the disk and the bucket |
+//! | `local`, `remote` | The jobs on a log's directory; reading its manifests and tail chunks |
+//! | `log` | What a process holds of a log in memory, under one lock |
+//! | `snapshot`, `state` | Where a log's frames are; what follows from them |
+//!
+//! A write goes to `leader::Writer::append`. That puts it in the active segment, and `log::watermarks` holds it
+//! back from consumers until its topic's durability is met. `local::fsync`, `leader::upload` and the cluster's
+//! [acknowledgements](member::LeaderLog::note_replicated) each call `Log::advance`, which raises high watermarks and
+//! then acknowledges producers.
+//!
+//! The order of work under a crash:
+//!
+//! 1. A start claims the log before it reads the bucket. Otherwise the old leader could acknowledge a write that the
+//!    new one never sees.
+//! 2. A chunk or a manifest is written, then leadership is checked, and only then does anything rely on it. This is
+//!    the other half of rule 1.
+//! 3. A record meets its durability, is then shown to consumers, and is then acknowledged.
 //! 4. A segment or a chunk goes only once a checked manifest has archives that cover it.
-//! 5. An object is deleted only `delete_grace` after a checked manifest stopped listing it.
+//! 5. An object is deleted only `delete_grace` after a checked manifest stopped listing it, as readers may still have
+//!    an older manifest.
 //! 6. Records are dead only by a trim in a committed state, or a purge in the catalog. A trim that is just on the
 //!    disk may be lost, and the records must then still be there.
-//! 7. A partition's move enters the catalog only once a checked manifest has archives up to its close.
-//! 8. A closed partition is opened again only by the leader that closed it, and before that has sent the catalog entry.
+//! 7. A partition's move enters the catalog only once a checked manifest has archives up to its close, since its
+//!    next log reads nothing else of this one.
+//! 8. A closed partition is opened again only by the leader that closed it, and before that has sent the catalog
+//!    entry. Otherwise two logs could give out the same offsets.
 
 mod audit;
+mod earlier_logs;
 mod engine;
+mod job;
 mod leader;
 mod lifecycle;
+mod local;
 mod log;
 pub mod member;
 mod options;
 mod read;
-mod reader;
+mod read_only;
+mod reload;
+mod remote;
+mod replication;
+mod retry;
+mod scatter;
+mod shared;
 #[cfg(any(test, feature = "simulation"))]
 #[doc(hidden)]
 pub mod simulation;
-mod site;
+mod snapshot;
 mod start;
 mod state;
 mod status;
@@ -40,5 +71,6 @@ mod tests;
 pub use audit::{Finding, Offsets, Report, assess, repair, salvage, verify};
 pub use engine::Engine;
 pub use options::{Options, Presence, ReaderMode, SEGMENT_SIZES};
-pub use read::{Lookup, fetch_apart, split};
+pub use scatter::{fetch_apart, split};
+pub use snapshot::Lookup;
 pub use tierlog_bucket::BucketOptions;

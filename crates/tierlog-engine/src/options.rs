@@ -24,7 +24,7 @@ pub struct Options {
     pub segment_age: Duration,
     /// The level of topics that set none.
     pub durability: Durability,
-    /// The longest that a write stays unsynced when nobody waits for it.
+    /// The longest that a write goes without an fsync when nobody waits for one.
     pub flush_interval: Duration,
     /// How many bytes of archived segments stay on the disk too.
     pub local_size: u64,
@@ -36,7 +36,7 @@ pub struct Options {
     pub bucket: BucketOptions,
     /// Whether records go to the bucket. Topics and claims always do.
     pub offload: bool,
-    /// The longest that a write stays unshipped when nobody waits for it. `None` ships no tail.
+    /// The longest that a write stays out of the bucket when nobody waits for it. `None` uploads no tail.
     pub ship_interval: Option<Duration>,
     /// The least time between chunks when writes wait for the bucket.
     pub commit_interval: Duration,
@@ -94,8 +94,8 @@ impl Options {
             let most = text::size(*SEGMENT_SIZES.end());
             return Err(err!(Config, "storage.segment_size must be from {least} to {most}"));
         }
-        let misfit = self.misfit(self.durability);
-        misfit.map_or(Ok(()), |why| Err(err!(Config, "{why}; change that, or storage.durability")))
+        let conflict = self.conflict_with(self.durability);
+        conflict.map_or(Ok(()), |why| Err(err!(Config, "{why}; change that, or storage.durability")))
     }
 
     /// The same, for work that somebody waits for.
@@ -105,18 +105,19 @@ impl Options {
 
     /// Checks that a topic's level can be honoured.
     pub(crate) fn check_topic(&self, topic: &Topic) -> Result<()> {
-        let misfit = topic.settings.durability().and_then(|level| self.misfit(level));
-        misfit.map_or(Ok(()), |why| Err(err!(InvalidSetting, "topic {:?}: {why}", topic.name)))
+        let conflict = topic.settings.durability().and_then(|level| self.conflict_with(level));
+        conflict.map_or(Ok(()), |why| Err(err!(InvalidSetting, "topic {:?}: {why}", topic.name)))
     }
 
-    /// How often the tail is shipped, if it is.
-    pub(crate) fn shipping(&self) -> Option<Duration> {
+    /// How often the tail is uploaded, if it is.
+    pub(crate) fn upload_interval(&self) -> Option<Duration> {
         self.ship_interval.filter(|_| self.offload)
     }
 
-    fn misfit(&self, level: Durability) -> Option<String> {
+    /// Why these settings cannot give a level, if they cannot.
+    fn conflict_with(&self, level: Durability) -> Option<String> {
         let setting = if self.offload { "bucket.ship_interval = off" } else { "bucket.offload = false" };
-        (level >= Durability::Replica && self.shipping().is_none())
+        (level >= Durability::Replica && self.upload_interval().is_none())
             .then(|| format!("{level} durability is not possible with {setting}"))
     }
 }

@@ -26,7 +26,9 @@ pub(crate) struct LogState {
 
 #[derive(Clone, Debug, Default)]
 pub(crate) struct PartitionState {
+    /// Its log start offset.
     pub first: Offset,
+    /// Its log end offset.
     pub next: Offset,
     pub epochs: EpochHistory,
     /// Holds every batch whose terms are in no index. Lookups scan it.
@@ -85,7 +87,7 @@ impl LogState {
     fn apply(&mut self, frame: Frame<'_>) -> Result<()> {
         let content = frame.content()?;
         self.check_next(frame, &content)?;
-        self.pass(frame.origin(), frame.bytes().len());
+        self.advance(frame.origin(), frame.bytes().len());
         self.add(frame.origin(), content);
         Ok(())
     }
@@ -111,7 +113,7 @@ impl LogState {
     }
 
     /// Moves over a frame of this size.
-    pub fn pass(&mut self, origin: Origin, frame_bytes: usize) {
+    pub fn advance(&mut self, origin: Origin, frame_bytes: usize) {
         if origin.epoch > self.epoch() {
             self.epochs.push((origin.epoch, self.position));
         }
@@ -192,11 +194,8 @@ impl LogState {
 
     /// Checks that the catalog knows every partition here. If not, it would hand their ids out again.
     pub fn check_against(&self, catalog: &Catalog) -> Result<()> {
-        match self
-            .partitions
-            .keys()
-            .find(|partition| catalog.owner(**partition).is_none() && !catalog.is_dead(**partition))
-        {
+        let is_unknown = |id: &&PartitionId| catalog.owner(**id).is_none() && !catalog.is_dead(**id);
+        match self.partitions.keys().find(is_unknown) {
             None => Ok(()),
             Some(partition) => Err(err!(
                 Damaged,

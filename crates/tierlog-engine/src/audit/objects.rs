@@ -11,7 +11,7 @@ use tierlog_core::{Error, ErrorKind, Position, Result, err};
 use tierlog_local::frame::Frames;
 
 use super::coverage::Coverage;
-use crate::start::Shipped;
+use crate::remote::RemoteLog;
 
 pub(super) const OBJECTS_AT_ONCE: usize = 4;
 
@@ -85,16 +85,16 @@ impl Seen {
 }
 
 /// Reads the tail chunks, and notes those that are damaged and the gaps between them.
-pub(super) async fn read_tail(store: &Store, layout: Layout, shipped: &Shipped) -> Result<Seen> {
+pub(super) async fn read_tail(store: &Store, layout: Layout, in_bucket: &RemoteLog) -> Result<Seen> {
     let mut seen = Seen::default();
-    let mut at = shipped.manifest.contents.archived;
-    let end = shipped.broken.as_ref().map_or(shipped.state.position, |(promised, _)| *promised);
-    let listed = shipped
+    let mut at = in_bucket.manifest.contents.archived;
+    let end = in_bucket.broken.as_ref().map_or(in_bucket.state.position, |broken| broken.reached);
+    let listed = in_bucket
         .tail
         .beyond(Position(0))
         .iter()
         .copied()
-        .filter(|chunk| chunk.start < end || shipped.broken.is_some());
+        .filter(|chunk| chunk.start < end || in_bucket.broken.is_some());
     let mut chunks = stream::iter(listed.collect::<Vec<_>>())
         .map(|listed| async move { (listed, listed.read(store, layout).await) })
         .buffered(OBJECTS_AT_ONCE)

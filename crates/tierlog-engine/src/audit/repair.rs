@@ -10,8 +10,8 @@ use std::time::Duration;
 use tierlog_bucket::archive::{ArchiveReader, ArchiveWriter, BlockRef};
 use tierlog_bucket::layout::Layout;
 use tierlog_bucket::tree::{Child, Editor, Node, Row};
-use tierlog_bucket::{Claim, Store};
-use tierlog_core::{ErrorKind, LogId, Offset, PartitionId, Position, Result, err};
+use tierlog_bucket::{Claim, Leadership, Store};
+use tierlog_core::{ErrorKind, LogId, Offset, PartitionId, Result, err};
 use tierlog_local::DataDir;
 use tierlog_local::frame::{Content, Event};
 use tierlog_runtime::{Host, Running};
@@ -20,11 +20,11 @@ use super::coverage::{Coverage, with_topic_names};
 use super::objects::{Damage, Place, check_block};
 use super::verify::{Progress, Survey};
 use super::{Finding, Report};
-use crate::Options;
 use crate::leader::{Leader, archive};
-use crate::site::Site;
-use crate::start::{self, Losses};
-use crate::state::LogState;
+use crate::options::Options;
+use crate::shared::Shared;
+use crate::start::{self, Claimed, Losses};
+use crate::state::{LogState, PartitionState};
 
 /// Says what [`repair`] would give up, from the bucket and the data directory together. It changes neither.
 pub async fn assess(options: Options, progress: impl Fn(u64, u64) + Send + Sync + 'static) -> Result<Report> {
@@ -102,37 +102,36 @@ pub(crate) async fn repair_on(options: Options, host: Host, progress: Progress) 
     options.local_age = Duration::MAX;
     let running = Running(host.clone());
     let work = async move {
-        let site = Site::for_writing(options, host, None, None).await?;
+        let shared = Shared::for_writing(options, host, None, None).await?;
         let mut reports = Vec::new();
-        let logs = site.catalog.placement().logs();
+        let logs = shared.catalog.placement().logs();
         for id in logs {
-            if let Some(losses) = needs_repair(&site, id, progress.clone()).await? {
-                reports.push(repair_log(&site, id, losses, progress.clone()).await?);
+            if let Some(losses) = needs_repair(&shared, id, progress.clone()).await? {
+                reports.push(repair_log(&shared, id, losses, progress.clone()).await?);
             }
         }
-        Ok((site, reports.into_iter().sum()))
+        Ok((shared, reports.into_iter().sum()))
     };
-    let (site, report) = running.0.run(work).await?;
-    site.close().await;
+    let (shared, report) = running.0.run(work).await?;
+    shared.close().await;
     Ok(report)
 }
 
 /// Returns `None` for a cluster's log that is sound and was last led from another disk. That disk may have records
 /// which the bucket lacks, and a repair from here would give them up for nothing.
-async fn needs_repair(site: &Arc<Site>, id: LogId, progress: Progress) -> Result<Option<Losses>> {
-    if !site.catalog.placement().is_cluster() {
+async fn needs_repair(shared: &Arc<Shared>, id: LogId, progress: Progress) -> Result<Option<Losses>> {
+    if !shared.catalog.placement().is_cluster() {
         return Ok(Some(Losses::Accept(Vec::new())));
     }
-    let newest = Claim::newest(&site.store, Layout(id)).await?;
-    if let Some(address) = start::rival(site, newest.as_ref()).await {
+    let newest = Claim::newest(&shared.store, Layout(id)).await?;
+    if let Some(address) = start::live_leader(shared, newest.as_ref()).await {
         return Err(err!(
             Config,
             "the broker at {address:?} is running; stop every broker of the cluster first"
         ));
     }
-    let survey = Survey::of(&site.options, &site.store, Layout(id), progress).await?;
-    let is_last_leaders_disk =
-        site.has_dir(id) && site.dir(id).await?.1.claims.contains(&survey.manifest.claim);
+    let survey = Survey::of(&shared.options, &shared.store, Layout(id), progress).await?;
+    let is_last_leaders_disk = shared.identity(id).await?.claims.contains(&survey.manifest.claim);
     if is_last_leaders_disk {
         return Ok(Some(Losses::Accept(Vec::new())));
     }
@@ -140,13 +139,18 @@ async fn needs_repair(site: &Arc<Site>, id: LogId, progress: Progress) -> Result
         return Ok(None);
     }
     let left_behind = format!(
-        "another broker's disk last had log {id}; what it had not shipped is left to tierlog salvage"
+        "another broker's disk last had log {id}; what it had not uploaded is left to tierlog salvage"
     );
     Ok(Some(Losses::Accept(vec![left_behind])))
 }
 
-async fn repair_log(site: &Arc<Site>, id: LogId, mut losses: Losses, progress: Progress) -> Result<Report> {
-    let leader = start::own(site, id, &mut losses).await?;
+async fn repair_log(
+    shared: &Arc<Shared>,
+    id: LogId,
+    mut losses: Losses,
+    progress: Progress,
+) -> Result<Report> {
+    let leader = Claimed::unless_led(shared, id).await?.open(None, &mut losses).await?;
     let mut report = repair_bucket(&leader, progress).await?;
     if let Losses::Accept(met) = losses {
         report.findings.splice(..0, met.into_iter().map(|problem| Finding { problem, holds: Vec::new() }));
@@ -157,27 +161,26 @@ async fn repair_log(site: &Arc<Site>, id: LogId, mut losses: Losses, progress: P
 
 /// Rewrites damaged archives, drops damaged index runs, and commits a manifest that lists what was given up.
 async fn repair_bucket(leader: &Arc<Leader>, progress: Progress) -> Result<Report> {
-    let log = &leader.log;
-    if log.options.offload {
+    let log = leader.log();
+    let Leadership { store, layout, .. } = leader.leadership();
+    if leader.options().offload {
         leader.offload(false).await?;
     }
-    let mut survey = Survey::of(&log.options, &log.store, log.layout, progress).await?;
-    log.store
-        .check_none_offline()
-        .map_err(|error| error.context("a repair would give up what is not lost"))?;
-    survey.state = log.lock().state.clone();
+    let mut survey = Survey::of(leader.options(), store, *layout, progress).await?;
+    store.check_none_offline().map_err(|error| error.context("a repair would give up what is not lost"))?;
+    survey.state = log.lock().state().clone();
     survey.seen.damage.retain(|damage| !matches!(damage.place, Place::Disk));
-    let view = log.view();
+    let snapshot = log.snapshot();
     let on_disk = move || {
         let mut sound = Coverage::default();
-        for segment in view.after(view.archived()) {
+        for segment in snapshot.unarchived_segments() {
             for block in archive::plan(segment, |_, _| true)? {
                 sound.add(block.partition, block.extent.offsets);
             }
         }
         Ok(sound.spans())
     };
-    for (partition, offsets) in log.host.blocking(on_disk).await? {
+    for (partition, offsets) in log.host().blocking(on_disk).await? {
         survey.seen.sound.add(partition, offsets);
     }
 
@@ -201,38 +204,38 @@ async fn repair_bucket(leader: &Arc<Leader>, progress: Progress) -> Result<Repor
 
     let report = survey.report();
     let given_up = survey.missing(&survey.seen.sound);
-    let mut change = leader.change(Position(0)).await?;
-    let mut editor = Editor::new(&leader.leadership);
-    editor.replace(Arc::make_mut(&mut change.contents.archives), archives).await?;
+    let mut next = leader.committer().begin().await?;
+    let mut editor = Editor::new(leader.leadership());
+    editor.replace(Arc::make_mut(&mut next.contents.archives), archives).await?;
     let mut unused = editor.unused;
-    for run in change.contents.runs.extract_if(.., |run| damaged_runs.contains(&run.object)) {
+    for run in next.contents.runs.extract_if(.., |run| damaged_runs.contains(&run.object)) {
         unused.push((run.object, run.size));
     }
-    change.contents.condemn(unused, log.host.now_ms());
+    next.contents.condemn(unused, log.host().now_ms());
     if !damaged_runs.is_empty() {
         // Which records those runs indexed is not known, so lookups must scan every record written so far.
-        let unindex = |state: &mut LogState| {
-            for partition in state.partitions.values_mut() {
-                partition.note_unindexed(partition.first..partition.next);
-            }
-        };
-        unindex(&mut change.state);
-        unindex(&mut log.lock().state);
+        let unindex =
+            |partition: &mut PartitionState| partition.note_unindexed(partition.first..partition.next);
+        next.state.partitions.values_mut().for_each(unindex);
+        let mut locked = log.lock();
+        for partition in Vec::from_iter(locked.state().partitions.keys().copied()) {
+            locked.correct_partition(partition, unindex);
+        }
     }
     let all_given_up = with_topic_names(&survey.catalog, &given_up);
-    change.contents.given_up = given_up;
-    change.commit().await?;
+    next.contents.given_up = given_up;
+    next.commit().await?;
     Ok(Report { given_up: all_given_up, ..report })
 }
 
 /// Writes an archive again, from its sound blocks and from what the disk has of the others.
 async fn rewrite(leader: &Leader, old: &Child, rows: &[Row], sound: &mut Coverage) -> Result<Node> {
-    let log = &leader.log;
-    let archive = match ArchiveReader::open(&log.store, log.layout, old.object, old.size).await {
+    let Leadership { store, layout, .. } = leader.leadership();
+    let archive = match ArchiveReader::open(store, *layout, old.object, old.size).await {
         Err(error) if error.kind() != ErrorKind::Damaged => return Err(error),
         opened => opened.ok().filter(|archive| archive.rows == rows),
     };
-    let mut writer = ArchiveWriter::begin(&leader.leadership, old.positions.clone(), old.class).await?;
+    let mut writer = ArchiveWriter::begin(leader.leadership(), old.positions.clone(), old.class).await?;
     match &archive {
         None => {
             for row in rows {
@@ -267,18 +270,19 @@ async fn copy_from_disk(
     offsets: Range<Offset>,
     sound: &mut Coverage,
 ) -> Result<()> {
-    let log = &leader.log;
-    let compress = leader.log.options.compress;
-    for segment in log.view().segments.clone() {
+    let log = leader.log();
+    let compress = leader.options().compress;
+    let segments = log.snapshot().segments().to_vec();
+    for segment in segments {
         let planning = segment.clone();
         let offsets = offsets.clone();
         let plan = move || {
             archive::plan(&planning, |of, entry| of == partition && offsets.contains(&entry.base_offset))
         };
-        for block in empty_if_damaged(log.host.blocking(plan).await)? {
+        for block in empty_if_damaged(log.host().blocking(plan).await)? {
             let segment = segment.clone();
             let seal = move || archive::seal(&segment, vec![block], compress);
-            for sealed in empty_if_damaged(log.host.blocking(seal).await)? {
+            for sealed in empty_if_damaged(log.host().blocking(seal).await)? {
                 sound.add(partition, sealed.extent().offsets.clone());
                 writer.push(sealed).await?;
             }

@@ -296,8 +296,7 @@ async fn a_read_only_broker_forgets_purged_topics() {
     let commit = tierlog_core::Commit::at(Offset(1));
     read_only.commit_group("g", vec![(partition, Some(commit))]).await.unwrap().await.unwrap();
     expire_oldest_archive(&rig, delete(&broker)).await;
-    let crate::engine::Role::Reader(reader) = &read_only.role else { unreachable!() };
-    assert_eq!(reader.groups.lock().of("g").count(), 0);
+    assert_eq!(read_only.own_groups().unwrap().read(|groups| groups.of("g").count()), 0);
 }
 
 #[tokio::test(start_paused = true)]

@@ -12,9 +12,9 @@ use super::coverage::{Coverage, Spans, with_topic_names};
 use super::objects::{Damage, Place, Seen, read_tail};
 use super::walk::Walk;
 use super::{Finding, Report};
-use crate::Options;
-use crate::reader;
-use crate::start::{Shipped, patiently};
+use crate::options::Options;
+use crate::remote::{RemoteLog, RemoteTier, Unfinished, existing_cluster};
+use crate::retry::until_reachable;
 use crate::state::{LogState, Manifest};
 
 /// Called with the bytes that have been read, and the bytes in all.
@@ -51,7 +51,7 @@ pub(super) struct Survey {
 
 impl Survey {
     pub async fn of_all(options: &Options, store: &Store, progress: Progress) -> Result<Vec<Self>> {
-        reader::find_cluster(options, store).await?;
+        existing_cluster(options, store).await?;
         let mut surveys = Vec::<Self>::new();
         // How many logs there are is known only from the catalog, which each survey reads afresh.
         while surveys.last().is_none_or(|last| surveys.len() < last.placement.logs().len()) {
@@ -65,22 +65,26 @@ impl Survey {
     }
 
     pub async fn of(options: &Options, store: &Store, layout: Layout, progress: Progress) -> Result<Self> {
-        let shipped = patiently(options, || reader::read(store, layout, false)).await?;
-        let mut seen = patiently(options, || read_tail(store, layout, &shipped)).await?;
-        let Shipped { manifest, mut state, .. } = shipped;
+        let remote = RemoteTier::new(store.clone(), layout.0);
+        let in_bucket =
+            until_reachable(options, || RemoteLog::read_beside_leader(&remote, Unfinished::Warn)).await?;
+        let mut seen = until_reachable(options, || read_tail(store, layout, &in_bucket)).await?;
+        let RemoteLog { manifest, mut state, .. } = in_bucket;
         // If a chunk is lost, the state stops before it. The later chunks show how far each partition really went.
         for (id, offsets) in seen.sound.spans() {
             let partition = state.partitions.entry(id).or_default();
             partition.next = partition.next.max(offsets.end);
         }
-        let loaded = patiently(options, || CatalogLog::load(store)).await?;
+        let loaded = until_reachable(options, || CatalogLog::load(store)).await?;
         let catalog = loaded.read().clone();
         let placement = loaded.placement().clone();
         if layout.0 == LogId(0) {
-            let every_change = patiently(options, || CatalogLog::replay(store)).await;
+            let every_change = until_reachable(options, || CatalogLog::replay(store)).await;
             seen.note(every_change.map(drop), || Place::Other)?;
         }
-        seen.note(patiently(options, || Claim::newest(store, layout)).await.map(drop), || Place::Other)?;
+        seen.note(until_reachable(options, || Claim::newest(store, layout)).await.map(drop), || {
+            Place::Other
+        })?;
         seen.note(state.check_against(&catalog), || Place::Other)?;
 
         if state.position < manifest.contents.local_only_until {

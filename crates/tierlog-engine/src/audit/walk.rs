@@ -18,8 +18,8 @@ use tierlog_core::{Position, Result, err};
 
 use super::objects::{OBJECTS_AT_ONCE, Place, Seen, read_archive, read_run};
 use super::verify::{Progress, Survey};
-use crate::Options;
-use crate::start::patiently;
+use crate::options::Options;
+use crate::retry::until_reachable;
 use crate::state::Manifest;
 
 const MAX_ROUNDS: u32 = 100;
@@ -97,12 +97,12 @@ impl<'a> Walk<'a> {
         let Self { options, store, layout, catalog, .. } = *self;
         let survey = &mut *self.survey;
         let version = |manifest: &Manifest| (manifest.epoch, manifest.number);
-        let newest = patiently(options, || Manifest::newest(store, layout)).await?;
+        let newest = until_reachable(options, || Manifest::newest(store, layout)).await?;
         let Some(newest) = newest.filter(|newest| version(newest) > version(&survey.manifest)) else {
             return Ok(false);
         };
         // The catalog is read after the manifest, so that it has every purge that the manifest relies on.
-        patiently(options, || catalog.refresh()).await?;
+        until_reachable(options, || catalog.refresh()).await?;
         survey.catalog = catalog.read().clone();
         survey.placement = catalog.placement().clone();
         for (id, partition) in &mut survey.state.partitions {
@@ -122,7 +122,7 @@ impl<'a> Walk<'a> {
         runs.retain(|run| self.is_first_round || run.scope.positions.start < self.first_archived);
         runs.retain(|run| self.tried.insert(run.object));
         let mut reads = stream::iter(runs)
-            .map(|run| async move { patiently(options, || read_run(store, layout, &run)).await })
+            .map(|run| async move { until_reachable(options, || read_run(store, layout, &run)).await })
             .buffered(OBJECTS_AT_ONCE)
             .boxed();
         while let Some(seen) = reads.try_next().await? {
@@ -142,7 +142,7 @@ impl<'a> Walk<'a> {
             self.tried.extend(archives.iter().map(|(child, _)| child.object));
             let mut reads = stream::iter(archives)
                 .map(|(child, rows)| async move {
-                    patiently(options, || read_archive(store, layout, &child, &rows)).await
+                    until_reachable(options, || read_archive(store, layout, &child, &rows)).await
                 })
                 .buffered(OBJECTS_AT_ONCE)
                 .boxed();
@@ -151,7 +151,7 @@ impl<'a> Walk<'a> {
             }
             if let Some((page, rows)) = unread.pop() {
                 let object = page.object;
-                let read = patiently(options, || page.read_page(store, layout)).await;
+                let read = until_reachable(options, || page.read_page(store, layout)).await;
                 self.survey.seen.objects += 1;
                 match self.survey.seen.note(read, || Place::Tree(page, rows))? {
                     Some(node) => unread.extend(self.children_to_read(&node)),

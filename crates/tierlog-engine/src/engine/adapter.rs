@@ -13,28 +13,41 @@ use tierlog_core::{
     Upgrades, Want, async_trait, closed, err, parts,
 };
 
-use super::{Engine, Role};
-use crate::log::for_caller;
-use crate::read::{Lookup, split};
+use super::{Engine, Mode};
+use crate::retry::for_caller;
+use crate::scatter::split;
+use crate::snapshot::Lookup;
+use crate::status::status;
 
 impl Engine {
     fn catalog<T>(&self, read: impl FnOnce(&parts::Catalog) -> Result<T>) -> Result<T> {
         self.check_open()?;
-        read(&self.site.catalog.read())
+        read(&self.shared.catalog.read())
+    }
+
+    async fn read(&self, wants: &[Want], max_bytes: usize) -> Vec<Result<FetchedSlices>> {
+        match &self.mode {
+            Mode::Standalone { leader, .. } => leader.reader().fetch(wants, max_bytes).await,
+            _ => self.fetch_across(wants, max_bytes).await,
+        }
     }
 
     /// Appends to several logs, one after the other.
-    async fn append_apart(&self, batches: &[Append]) -> Appended {
+    async fn append_across(&self, batches: &[Append]) -> Appended {
         let mut places = vec![Err(closed()); batches.len()];
         let mut acks = Vec::new();
         let routed = batches.iter().enumerate().map(|(index, it)| (self.assignment(it.shard).log, index, it));
         for (id, (indexes, own)) in split(routed) {
             let appended = match self.leader(id) {
-                Ok(leader) => leader.append(&own).await,
+                Ok(leader) => leader.writer().append(&own).await,
                 Err(error) => Appended { places: vec![Err(error); own.len()], durable: Ack::done() },
             };
-            indexes.into_iter().zip(appended.places).for_each(|(index, place)| places[index] = place);
-            acks.extend(Some(appended.durable).filter(|ack| !ack.is_done()));
+            for (index, place) in indexes.into_iter().zip(appended.places) {
+                places[index] = place;
+            }
+            if !appended.durable.is_done() {
+                acks.push(appended.durable);
+            }
         }
         let durable = match acks.len() {
             0 | 1 => acks.pop().unwrap_or_else(Ack::done),
@@ -51,7 +64,7 @@ impl StorageAdapter for Engine {
     }
 
     async fn status(&self) -> Status {
-        self.site.status(self.info.storage_type, &self.logs())
+        status(&self.shared, self.info.storage_type, &self.readers())
     }
 
     async fn topics(&self) -> Result<Vec<Arc<Topic>>> {
@@ -67,17 +80,21 @@ impl StorageAdapter for Engine {
     }
 
     async fn change_topic(&self, change: TopicChange) -> Result<Arc<Topic>> {
-        let Role::Member(_) = self.role else { return self.leader(LogId(0))?.change_topic(change).await };
-        let site = self.site.clone();
-        let work = async move { site.catalog.change(change, |topic| site.options.check_topic(topic)).await };
-        for_caller(&self.site.store, work).await
+        if !self.is_clustered() {
+            return self.leader(LogId(0))?.change_topic(change).await;
+        }
+        let shared = self.shared.clone();
+        let work =
+            async move { shared.catalog.change(change, |topic| shared.options.check_topic(topic)).await };
+        for_caller(&self.shared.store, work).await
     }
 
     async fn check_change(&self, change: &TopicChange) -> Result<()> {
-        let stamp = self.leaders().map(|_| self.site.catalog.stamp())?;
-        let change = &change.checked_for(self.site.catalog.format())?;
+        let stamp = self.leaders().map(|_| self.shared.catalog.stamp())?;
+        let change = &change.checked_for(self.shared.catalog.format())?;
         self.catalog(|catalog| {
-            self.site.options.check_topic(&catalog.plan_with_purge(change, stamp)?.0.topic)
+            let (planned, _) = catalog.plan_with_purge(change, stamp)?;
+            self.shared.options.check_topic(&planned.topic)
         })
     }
 
@@ -86,13 +103,15 @@ impl StorageAdapter for Engine {
     }
 
     async fn new_producer_id(&self) -> Result<ProducerId> {
-        self.leaders()?.first().ok_or_else(|| err!(NotOwner, "this broker serves no log"))?.new_producer_id()
+        let leaders = self.leaders()?;
+        let leader = leaders.first().ok_or_else(|| err!(NotOwner, "this broker serves no log"))?;
+        leader.writer().new_producer_id()
     }
 
     async fn append(&self, batches: &[Append]) -> Appended {
-        match &self.role {
-            Role::Alone(leader) => leader.append(batches).await,
-            _ => self.append_apart(batches).boxed().await,
+        match &self.mode {
+            Mode::Standalone { leader, .. } => leader.writer().append(batches).await,
+            _ => self.append_across(batches).boxed().await,
         }
     }
 
@@ -107,8 +126,8 @@ impl StorageAdapter for Engine {
     async fn wait_for_records(&self, wants: &[Want]) {
         let wait = |(id, (_, wants)): (LogId, (_, Vec<Want>))| {
             Box::pin(async move {
-                if let Ok(log) = self.log(id) {
-                    log.wait_for_records(&wants).await;
+                if let Ok(reader) = self.reader(id) {
+                    reader.wait_for_records(&wants).await;
                 }
             })
         };
@@ -127,19 +146,19 @@ impl StorageAdapter for Engine {
     }
 
     async fn trim(&self, partition: PartitionId, before: Offset) -> Result<Offset> {
-        self.leader(self.assignment(partition).log)?.trim(partition, before).await
+        self.leader(self.assignment(partition).log)?.writer().trim(partition, before).await
     }
 
     async fn groups(&self) -> Result<Vec<String>> {
         let names = |groups: &parts::GroupOffsets| {
-            let catalog = self.site.catalog.read();
+            let catalog = self.shared.catalog.read();
             groups.names(|partition| catalog.topic_of(partition).is_ok())
         };
         self.check_open()?;
-        if let Some(follower) = self.follower() {
-            return Ok(names(&follower.groups.lock()));
+        if let Some(own) = self.own_groups() {
+            return Ok(own.read(names));
         }
-        let all = self.logs().into_iter().flat_map(|log| names(&log.lock().state.groups));
+        let all = self.readers().into_iter().flat_map(|reader| names(&reader.log().lock().state().groups));
         Ok(BTreeSet::from_iter(all).into_iter().collect())
     }
 
@@ -158,30 +177,31 @@ impl StorageAdapter for Engine {
         mut commits: Vec<(PartitionId, Option<Commit>)>,
     ) -> Result<Ack> {
         self.correct_epochs(group, &mut commits).await;
-        if let Some(follower) = self.follower() {
-            return follower.commit_group(group, commits);
+        if let Some(own) = self.own_groups() {
+            return own.commit(group, commits);
         }
         let unplaced = || {
             if self.info.read_only { super::read_only() } else { err!(NotOwner, "the group has no log yet") }
         };
-        self.leader(self.log_of_group(group).ok_or_else(unplaced)?)?.commit_group(group, commits).await
+        let leader = self.leader(self.log_of_group(group).ok_or_else(unplaced)?)?;
+        leader.writer().commit_group(group, commits).await
     }
 
     async fn close(&self) -> Result<()> {
-        let outcome = match &self.role {
-            Role::Alone(leader) => super::commits::close_alone(leader).await,
-            Role::Reader(reader) => reader.close().await,
-            Role::Member(_) => Ok(()),
+        let outcome = match &self.mode {
+            Mode::Standalone { leader, .. } => leader.close_standalone().await,
+            Mode::ReadOnly(read_only) => read_only.close().await,
+            Mode::Clustered(_) => Ok(()),
         };
-        self.site.close().await;
+        self.shared.close().await;
         outcome
     }
 
     async fn stopped(&self) -> Error {
-        if let Some(log) = self.role.main_log() {
-            return log.until(|inner| inner.stopped.clone()).await;
+        if let Some(log) = self.mode.main_log() {
+            return log.stopped().await;
         }
-        self.site.host().stopped().await;
+        self.shared.host().stopped().await;
         closed()
     }
 
@@ -209,14 +229,5 @@ impl StorageAdapter for Engine {
     async fn offload(&self, evict: bool) -> Result<()> {
         let leaders = self.leaders()?;
         try_join_all(leaders.iter().map(|leader| leader.offload(evict))).await.map(drop)
-    }
-}
-
-impl Engine {
-    async fn read(&self, wants: &[Want], max_bytes: usize) -> Vec<Result<FetchedSlices>> {
-        match &self.role {
-            Role::Alone(leader) => leader.log.fetch(wants, max_bytes).await,
-            _ => self.fetch_across(wants, max_bytes).await,
-        }
     }
 }

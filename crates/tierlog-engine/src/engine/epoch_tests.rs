@@ -158,7 +158,7 @@ async fn a_commit_reads_back_with_the_epoch_of_the_record_before_it() {
         // An earlier release stored the present epoch.
         let unchecked = Commit { epoch: Some(Epoch(2)), ..Commit::at(Offset(offset)) };
         let leader = broker.leaders().unwrap().remove(0);
-        leader.commit_group("old", vec![(PARTITION, Some(unchecked))]).await.unwrap().await.unwrap();
+        leader.writer().commit_group("old", vec![(PARTITION, Some(unchecked))]).await.unwrap().await.unwrap();
         assert_eq!(committed(&broker, "old").await, (offset, epoch));
     }
 }

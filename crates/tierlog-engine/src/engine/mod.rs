@@ -4,7 +4,7 @@ mod adapter;
 mod commits;
 #[cfg(test)]
 mod epoch_tests;
-mod stays;
+mod moved;
 mod upgrade;
 
 use std::collections::BTreeMap;
@@ -17,30 +17,33 @@ use tierlog_core::{Epoch, Error, Info, LogId, PartitionId, Result, closed, err};
 use tierlog_local::DiskHook;
 use tierlog_runtime::{Host, Running};
 
+use crate::earlier_logs::EarlierLogs;
 use crate::leader::Leader;
+use crate::lifecycle;
 use crate::log::Log;
-use crate::reader::Reader;
-use crate::site::Site;
-use crate::start::{self, PreviousRun};
-use crate::{Options, ReaderMode, lifecycle};
+use crate::options::{Options, ReaderMode};
+use crate::read::LogReader;
+use crate::read_only::ReadOnly;
+use crate::shared::Shared;
+use crate::start::{Claimed, Losses, PreviousRun};
 
 /// Logs on a disk and in a bucket. Dropping it is like killing its process:
 /// [`close`](tierlog_core::StorageAdapter::close) it first.
 pub struct Engine {
     info: Info,
-    pub(crate) site: Arc<Site>,
-    pub(crate) role: Role,
-    previous_run: PreviousRun,
+    shared: Arc<Shared>,
+    earlier_logs: Arc<EarlierLogs>,
+    mode: Mode,
     _running: Running,
 }
 
-/// The logs that a member of a cluster serves.
-pub(crate) type Serving = Arc<RwLock<BTreeMap<LogId, Arc<Leader>>>>;
+/// The logs that a broker in a cluster leads, and serves at present.
+pub(crate) type Served = Arc<RwLock<BTreeMap<LogId, Arc<Leader>>>>;
 
-pub(crate) enum Role {
-    Alone(Arc<Leader>),
-    Member(Serving),
-    Reader(Arc<Reader>),
+enum Mode {
+    Standalone { leader: Arc<Leader>, previous_run: PreviousRun },
+    Clustered(Served),
+    ReadOnly(Arc<ReadOnly>),
 }
 
 impl Engine {
@@ -56,16 +59,19 @@ impl Engine {
     ) -> Result<Self> {
         let running = Running(host.clone());
         let opening = async move {
-            let site = Site::for_writing(options, host, hook, None).await?;
-            refuse_a_cluster(&site)?;
-            let owned = start::own_alone(&site).await?;
-            refuse_a_cluster(&site).map(|()| owned)
+            let shared = Shared::for_writing(options, host, hook, None).await?;
+            refuse_a_cluster(&shared)?;
+            let claimed = Claimed::unless_led(&shared, LogId(0)).await?;
+            let previous_run = claimed.previous_run().await?;
+            let leader = claimed.open(None, &mut Losses::Refuse).await?;
+            // The catalog has been read again since, and a cluster may have been founded meanwhile.
+            refuse_a_cluster(&shared)?;
+            Ok((shared, leader, previous_run))
         };
-        let (leader, previous_run) = running.0.run(opening).await?;
-        lifecycle::start(&leader);
-        let mut engine = Self::new(leader.site.clone(), Role::Alone(leader), running);
-        engine.previous_run = previous_run;
-        Ok(engine)
+        let (shared, leader, previous_run) = running.0.run(opening).await?;
+        let earlier_logs = EarlierLogs::new(shared.clone());
+        lifecycle::start(&leader, &earlier_logs);
+        Ok(Self::new(shared, earlier_logs, Mode::Standalone { leader, previous_run }, running))
     }
 
     /// Opens the bucket alone, and never writes to it.
@@ -75,105 +81,135 @@ impl Engine {
 
     pub(crate) async fn read_on(options: Options, mode: ReaderMode, host: Host) -> Result<Self> {
         let running = Running(host.clone());
-        let reader = running.0.run(Reader::open(options, mode, host)).await?;
-        Ok(Self::new(reader.site.clone(), Role::Reader(reader), running))
+        let read_only = running.0.run(ReadOnly::open(options, mode, host)).await?;
+        let shared = read_only.shared().clone();
+        let earlier_logs = read_only.earlier_logs().clone();
+        Ok(Self::new(shared, earlier_logs, Mode::ReadOnly(read_only), running))
     }
 
-    pub(crate) fn new(site: Arc<Site>, role: Role, running: Running) -> Self {
+    /// For a broker in a cluster, which serves no log yet.
+    pub(crate) fn clustered(shared: Arc<Shared>, running: Running) -> Self {
+        let earlier_logs = EarlierLogs::new(shared.clone());
+        Self::new(shared, earlier_logs, Mode::Clustered(Served::default()), running)
+    }
+
+    fn new(shared: Arc<Shared>, earlier_logs: Arc<EarlierLogs>, mode: Mode, running: Running) -> Self {
         let mut info = Info::default();
         info.storage_type = "tiered";
-        info.cluster_id = site.cluster;
-        info.read_only = site.reads.is_some();
-        info.durability = site.options.durability;
-        info.retention = site.options.retention;
-        info.claim = (!info.read_only).then_some(site.process);
-        info.epoch = role.main_log().map_or(Epoch(1), |log| log.lock().epoch);
-        Self { info, site, role, previous_run: PreviousRun::default(), _running: running }
+        info.cluster_id = shared.cluster;
+        info.read_only = shared.read_only.is_some();
+        info.durability = shared.options.durability;
+        info.retention = shared.options.retention;
+        info.claim = (!info.read_only).then_some(shared.process);
+        info.epoch = mode.main_log().map_or(Epoch(1), |log| log.lock().epoch());
+        Self { info, shared, earlier_logs, mode, _running: running }
+    }
+
+    pub(crate) fn shared(&self) -> &Arc<Shared> {
+        &self.shared
+    }
+
+    pub(crate) fn earlier_logs(&self) -> &Arc<EarlierLogs> {
+        &self.earlier_logs
+    }
+
+    /// The served logs, if this broker is in a cluster.
+    pub(crate) fn served(&self) -> Option<&Served> {
+        match &self.mode {
+            Mode::Clustered(served) => Some(served),
+            _ => None,
+        }
+    }
+
+    fn is_clustered(&self) -> bool {
+        self.served().is_some()
     }
 
     fn check_open(&self) -> Result<()> {
-        match self.role.main_log() {
-            Some(log) => log.serving().map(drop),
-            None if self.site.host().is_stopped() => Err(closed()),
+        match self.mode.main_log() {
+            Some(log) => log.check_running(),
+            None if self.shared.host().is_stopped() => Err(closed()),
             None => Ok(()),
         }
     }
 
     fn leader(&self, id: LogId) -> Result<Arc<Leader>> {
-        match &self.role {
-            Role::Alone(leader) => Ok(leader.clone()),
-            Role::Member(serving) => serving.read().get(&id).cloned().ok_or_else(|| elsewhere(id)),
-            Role::Reader(_) => Err(read_only()),
+        match &self.mode {
+            Mode::Standalone { leader, .. } => Ok(leader.clone()),
+            Mode::Clustered(served) => served.read().get(&id).cloned().ok_or_else(|| not_served(id)),
+            Mode::ReadOnly(_) => Err(read_only()),
         }
     }
 
     fn leaders(&self) -> Result<Vec<Arc<Leader>>> {
-        match &self.role {
-            Role::Member(serving) => Ok(serving.read().values().cloned().collect()),
+        match &self.mode {
+            Mode::Clustered(served) => Ok(served.read().values().cloned().collect()),
             _ => self.leader(LogId(0)).map(|leader| vec![leader]),
         }
     }
 
-    pub(crate) fn log(&self, id: LogId) -> Result<Arc<Log>> {
-        match &self.role {
-            Role::Reader(reader) => {
-                let opening = || err!(Unavailable, "log {id} is new, and is being opened");
-                reader.logs.read().get(&id).cloned().ok_or_else(opening)
-            }
-            _ => self.leader(id).map(|leader| leader.log.clone()),
+    pub(crate) fn reader(&self, id: LogId) -> Result<Arc<LogReader>> {
+        match &self.mode {
+            Mode::ReadOnly(read_only) => read_only.reader(id),
+            _ => self.leader(id).map(|leader| leader.reader().clone()),
         }
     }
 
-    fn logs(&self) -> Vec<Arc<Log>> {
-        match &self.role {
-            Role::Reader(reader) => reader.logs.read().values().cloned().collect(),
-            _ => self.leaders().into_iter().flatten().map(|leader| leader.log.clone()).collect(),
+    fn readers(&self) -> Vec<Arc<LogReader>> {
+        match &self.mode {
+            Mode::ReadOnly(read_only) => read_only.readers(),
+            _ => self.leaders().into_iter().flatten().map(|leader| leader.reader().clone()).collect(),
         }
     }
 
-    /// Where a partition is. To a reader, it has moved only once it has been seen to arrive.
+    /// That of the log which a partition is on.
+    fn reader_of(&self, partition: PartitionId) -> Result<Arc<LogReader>> {
+        self.reader(self.assignment(partition).log)
+    }
+
+    /// Where a partition is. To a read-only broker, it has moved only once it has been seen to arrive.
     fn assignment(&self, partition: PartitionId) -> Assignment {
-        let assignment = match self.role {
-            Role::Alone(_) => Assignment::default(),
-            _ => self.site.catalog.placement().assignment(partition),
+        let assignment = match self.mode {
+            Mode::Standalone { .. } => Assignment::default(),
+            _ => self.shared.catalog.placement().assignment(partition),
         };
-        if assignment.entry == 0 || self.site.reads.is_none() {
+        if assignment.entry == 0 || self.shared.read_only.is_none() {
             return assignment;
         }
-        let has_arrived = |assignment: &Assignment| {
-            let entry =
-                |log: Arc<Log>| log.lock().state.partitions.get(&partition).map_or(0, |state| state.entry);
-            self.log(assignment.log).map_or(0, entry) >= assignment.entry
+        let arrived_by = |reader: Arc<LogReader>| {
+            reader.log().lock().state().partitions.get(&partition).map_or(0, |state| state.entry)
         };
-        let assignments = self.site.catalog.placement().assignments(partition);
+        let has_arrived =
+            |assignment: &Assignment| self.reader(assignment.log).map_or(0, arrived_by) >= assignment.entry;
+        let assignments = self.shared.catalog.placement().assignments(partition);
         assignments.into_iter().map(|(assignment, _)| assignment).rfind(has_arrived).unwrap_or(assignment)
     }
 
     /// The log of a group's commits, if it has one.
     pub fn log_of_group(&self, group: &str) -> Option<LogId> {
-        self.site.catalog.placement().log_of(Slot::of(group))
+        self.shared.catalog.placement().log_of(Slot::of(group))
     }
 }
 
-impl Role {
+impl Mode {
     /// The log that the engine stops with.
     fn main_log(&self) -> Option<&Arc<Log>> {
         match self {
-            Self::Alone(leader) => Some(&leader.log),
-            Self::Reader(reader) => Some(&reader.log),
-            Self::Member(_) => None,
+            Self::Standalone { leader, .. } => Some(leader.log()),
+            Self::ReadOnly(read_only) => Some(read_only.first_log()),
+            Self::Clustered(_) => None,
         }
     }
 }
 
-fn refuse_a_cluster(site: &Site) -> Result<()> {
-    if site.catalog.placement().is_cluster() {
-        return Err(err!(Config, "{} is a cluster's; set cluster.etcd, or open it read-only", site.store));
+fn refuse_a_cluster(shared: &Shared) -> Result<()> {
+    if shared.catalog.placement().is_cluster() {
+        return Err(err!(Config, "{} is a cluster's; set cluster.etcd, or open it read-only", shared.store));
     }
     Ok(())
 }
 
-fn elsewhere(id: LogId) -> Error {
+fn not_served(id: LogId) -> Error {
     err!(NotOwner, "this broker does not serve log {id} at present")
 }
 
@@ -183,7 +219,9 @@ fn read_only() -> Error {
 
 impl Drop for Engine {
     fn drop(&mut self) {
-        self.logs().iter().for_each(|log| log.stop(closed()));
+        for reader in self.readers() {
+            reader.log().stop(closed());
+        }
     }
 }
 

@@ -2,34 +2,32 @@
 
 use tierlog_core::{LogId, Result, Upgrade, Upgrades, async_trait};
 
-use super::{Engine, Role};
-use crate::log::for_caller;
+use super::Engine;
+use crate::retry::for_caller;
 
 #[async_trait]
 impl Upgrades for Engine {
     async fn check_upgrade(&self) -> Result<Upgrade> {
         self.leaders()?;
-        Ok(Upgrade::to_newest(self.site.catalog.format()))
+        Ok(Upgrade::to_newest(self.shared.catalog.format()))
     }
 
     async fn upgrade(&self) -> Result<Upgrade> {
         let upgrade = self.check_upgrade().await?;
-        let leader = match self.role {
-            Role::Member(_) => None,
-            _ => Some(self.leader(LogId(0))?),
-        };
-        let catalog = self.site.catalog.clone();
+        let leadership =
+            if self.is_clustered() { None } else { Some(self.leader(LogId(0))?.leadership().clone()) };
+        let catalog = self.shared.catalog.clone();
         let raise = async move {
-            let Some(leader) = leader else { return catalog.raise().await };
-            // A broker that has been fenced and not noticed must not raise the bucket under its successor, which may
-            // be of an earlier release. One that takes over while the entry is on its way can only be reported.
-            leader.leadership.check_strictly().await?;
+            let Some(leadership) = leadership else { return catalog.raise().await };
+            // This broker may have been fenced by one of an earlier release, which could not read the new format. So
+            // leadership is checked before the raise. A failover while the entry is on its way can only be reported.
+            leadership.check_strictly().await?;
             catalog.raise().await?;
-            let after = leader.leadership.check_strictly().await;
+            let after = leadership.check_strictly().await;
             after.map_err(|error| {
                 error.context("the bucket is raised, but its leader may be of an earlier release")
             })
         };
-        for_caller(&self.site.store, raise).await.map(|()| upgrade)
+        for_caller(&self.shared.store, raise).await.map(|()| upgrade)
     }
 }

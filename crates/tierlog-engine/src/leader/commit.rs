@@ -1,88 +1,158 @@
 //! Committing manifests, one at a time, and deleting what they make needless.
 
 use std::sync::Arc;
-use std::sync::atomic::Ordering;
+use std::sync::atomic::{AtomicBool, Ordering};
 
-use tierlog_bucket::Contents;
 use tierlog_bucket::tail::ChunkRef;
-use tierlog_core::{Position, Result, err};
-use tokio::sync::MutexGuard;
+use tierlog_bucket::{Contents, Leadership};
+use tierlog_core::{Position, Result, async_trait, err};
+use tokio::sync::{Mutex, MutexGuard, Notify, RwLock, RwLockReadGuard};
 
-use super::Leader;
-use crate::log::{Marks, View};
+use crate::job::{Job, Worker};
+use crate::log::{Log, Progress};
+use crate::options::Options;
+use crate::read::LogReader;
+use crate::snapshot::Snapshot;
 use crate::state::{LogState, Manifest};
 
-pub(super) const JOB: &str = "committing";
-pub(super) const TIDYING: &str = "tidying";
+pub(crate) struct Committer {
+    reader: Arc<LogReader>,
+    leadership: Leadership,
+    options: Arc<Options>,
+    /// The number of the last manifest that was tried. Held for the whole of a commit.
+    last_number: Mutex<u64>,
+    /// Shared by each job from its first upload to its commit, so that the sweep can tell what is an orphan.
+    uncommitted_uploads: RwLock<()>,
+    checkpoint_due: Notify,
+    cleanup_due: Notify,
+    /// Whether the bucket may have chunks that no longer count.
+    has_superseded_chunks: AtomicBool,
+}
 
 /// The next manifest. No other can be begun until it is committed or dropped.
-pub(crate) struct Change<'a> {
-    leader: &'a Leader,
-    number: MutexGuard<'a, u64>,
+pub(crate) struct NextManifest<'a> {
+    committer: &'a Committer,
+    last_number: MutexGuard<'a, u64>,
     pub contents: Contents,
     pub state: LogState,
 }
 
-impl Leader {
-    /// Begins a manifest with the state as far as the log is shipped, or at `archived` if that is further.
-    pub async fn change(&self, archived: Position) -> Result<Change<'_>> {
-        let log = &self.log;
-        let number = self.committing.lock().await;
-        let until = archived.max(log.lock().ship.done);
-        let advance = move |view: &Arc<View>| {
-            let mut state = LogState::clone(&view.manifest.state);
-            let missing = view.backlog.iter().find(|range| range.end > state.position);
-            view.replay(&mut state, missing.map_or(until, |range| until.min(range.start)))?;
+/// What to delete.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Superseded {
+    Manifests,
+    ManifestsAndChunks,
+}
+
+impl Committer {
+    pub(super) fn new(reader: Arc<LogReader>, leadership: Leadership, options: Arc<Options>) -> Arc<Self> {
+        Arc::new(Self {
+            last_number: Mutex::new(reader.log().manifest().number),
+            uncommitted_uploads: RwLock::default(),
+            checkpoint_due: Notify::new(),
+            cleanup_due: Notify::new(),
+            has_superseded_chunks: AtomicBool::new(false),
+            reader,
+            leadership,
+            options,
+        })
+    }
+
+    pub(super) fn start_jobs(self: &Arc<Self>) {
+        // Earlier leaders may have left some.
+        self.note_superseded_chunks();
+        self.log().repeat(Job::Checkpoint, Checkpointer(self.clone()));
+        self.log().repeat(Job::CleanUp, Cleaner(self.clone()));
+    }
+
+    pub fn log(&self) -> &Arc<Log> {
+        self.reader.log()
+    }
+
+    pub fn leadership(&self) -> &Leadership {
+        &self.leadership
+    }
+
+    /// To be held from before an object is named until the manifest that lists it is committed.
+    pub async fn begin_uploads(&self) -> RwLockReadGuard<'_, ()> {
+        self.uncommitted_uploads.read().await
+    }
+
+    /// Each object of this epoch with a lower number is in the newest manifest, or never will be in any.
+    pub fn settled_number(&self) -> u32 {
+        match self.uncommitted_uploads.try_write() {
+            Ok(_idle) => self.leadership.next_number(),
+            Err(_) => 0,
+        }
+    }
+
+    /// Begins a manifest with the state as far as the log is uploaded.
+    pub async fn begin(&self) -> Result<NextManifest<'_>> {
+        self.begin_with_state_at(Position(0)).await
+    }
+
+    /// The same, or with the state at `least` if that is further.
+    pub async fn begin_with_state_at(&self, least: Position) -> Result<NextManifest<'_>> {
+        let log = self.log();
+        let last_number = self.last_number.lock().await;
+        let until = least.max(log.lock().watermarks().upload().finished());
+        let replay = move |snapshot: &Arc<Snapshot>| {
+            let mut state = LogState::clone(&snapshot.manifest().state);
+            let missing = snapshot.unrestored().iter().find(|range| range.end > state.position);
+            snapshot.replay(&mut state, missing.map_or(until, |range| until.min(range.start)))?;
             Ok(state)
         };
-        let mut state = log.on_disk(advance).await?;
-        if state.position < archived {
+        let mut state = self.reader.on_disk(replay).await?;
+        if state.position < least {
             return Err(err!(Unavailable, "position {} is still being restored", state.position));
         }
-        state.forget_dead(&log.catalog.read());
-        Ok(Change { leader: self, number, contents: log.manifest().contents.clone(), state })
+        state.forget_dead(&log.catalog().read());
+        Ok(NextManifest { committer: self, last_number, contents: log.manifest().contents.clone(), state })
     }
 
-    pub(super) async fn checkpoint_when_due(self: Arc<Self>) -> Result<()> {
-        self.checkpoint_due.notified().await;
-        let change = self.change(Position(0)).await?;
-        if change.state.position > self.log.manifest().state.position {
-            change.commit().await
-        } else {
-            Ok(())
-        }
+    /// Asks for a manifest with a later state, so that a new leader has fewer chunks to read.
+    pub(super) fn request_checkpoint(&self) {
+        self.checkpoint_due.notify_one();
     }
 
-    pub(super) async fn tidy_when_due(self: Arc<Self>) -> Result<()> {
-        self.tidy_due.notified().await;
-        let chunks_too = self.has_spent_chunks.swap(false, Ordering::Relaxed);
-        self.log.persist(TIDYING, || self.tidy(chunks_too)).await
+    pub(super) fn note_superseded_chunks(&self) {
+        self.has_superseded_chunks.store(true, Ordering::Relaxed);
+        self.cleanup_due.notify_one();
     }
 
     /// Manifests go first, so that none is ever left that relies on a deleted chunk.
-    pub(super) async fn tidy(&self, chunks_too: bool) -> Result<()> {
-        let store = &self.log.store;
-        let manifest = self.log.manifest();
+    pub(super) async fn delete_superseded(&self, superseded: Superseded) -> Result<()> {
+        let Leadership { store, layout, .. } = &self.leadership;
+        let manifest = self.log().manifest();
         manifest.delete_superseded(&self.leadership).await?;
-        if !chunks_too {
+        if superseded == Superseded::Manifests {
             return Ok(());
         }
-        let is_spent = |chunk: &ChunkRef| chunk.epoch <= manifest.epoch && !manifest.contents.counts(chunk);
-        let spent = ChunkRef::list(store, self.log.layout).await?.into_iter().filter(is_spent);
-        store.delete(&spent.map(|chunk| chunk.key(self.log.layout)).collect::<Vec<_>>()).await
+        // A chunk of a later epoch is a new leader's, and none of this one's business.
+        let is_superseded =
+            |chunk: &ChunkRef| chunk.epoch <= manifest.epoch && !manifest.contents.counts(chunk);
+        let chunks = ChunkRef::list(store, *layout).await?.into_iter().filter(is_superseded);
+        store.delete(&Vec::from_iter(chunks.map(|chunk| chunk.key(*layout)))).await
     }
 }
 
-impl Change<'_> {
-    /// Writes the manifest, checks leadership, and only then lets the log rely on it. It keeps trying until the
-    /// log stops: one that was given up might land all the same, and be the newest.
+impl NextManifest<'_> {
+    /// Writes the manifest, checks leadership, and only then lets the log rely on it.
+    ///
+    /// A fenced leader can still write to the bucket, but the new leader may have read the log already, and would
+    /// never see this manifest. If segments or chunks were deleted on its word, their records would be lost. A check
+    /// that passes after the write shows that any new leader will read it.
+    ///
+    /// It keeps trying until the log stops: a manifest that was given up might land all the same, and be the newest.
     pub async fn commit(mut self) -> Result<()> {
-        let Leader { log, leadership, .. } = self.leader;
-        *self.number += 1;
+        let committer = self.committer;
+        let leadership = &committer.leadership;
+        let log = committer.log();
+        *self.last_number += 1;
         let manifest = Arc::new(Manifest {
-            format: log.catalog.format(),
+            format: log.catalog().format(),
             epoch: leadership.epoch,
-            number: *self.number,
+            number: *self.last_number,
             claim: leadership.token,
             contents: self.contents,
             state: Arc::new(self.state),
@@ -92,16 +162,51 @@ impl Change<'_> {
             manifest.write(leadership, encoded.clone()).await?;
             leadership.check_strictly().await
         };
-        log.persist(JOB, write).await?;
+        log.retry(Job::CommitManifest, &committer.options, write).await?;
 
-        let has_archived = manifest.contents.archived > log.view().archived();
-        log.reach(Marks { shipped: manifest.state.position, ..Marks::default() });
-        log.update(|inner| {
-            Arc::make_mut(&mut inner.view).set_manifest(manifest);
-            inner.measuring.manifest_bytes = Some(encoded.len() as u64);
-        });
-        self.leader.has_spent_chunks.fetch_or(has_archived, Ordering::Relaxed);
-        self.leader.tidy_due.notify_one();
+        let has_archived_more = manifest.contents.archived > log.snapshot().archived();
+        log.advance(Progress::uploaded(manifest.state.position));
+        committer.reader.sizes().note_manifest_bytes(encoded.len() as u64);
+        log.update(|locked| locked.set_manifest(manifest));
+        if has_archived_more {
+            committer.note_superseded_chunks();
+        } else {
+            committer.cleanup_due.notify_one();
+        }
         Ok(())
+    }
+}
+
+struct Checkpointer(Arc<Committer>);
+
+#[async_trait]
+impl Worker for Checkpointer {
+    async fn step(&mut self) -> Result<()> {
+        let Self(committer) = self;
+        committer.checkpoint_due.notified().await;
+        let next = committer.begin().await?;
+        if next.state.position > committer.log().manifest().state.position {
+            next.commit().await?;
+        }
+        Ok(())
+    }
+}
+
+struct Cleaner(Arc<Committer>);
+
+#[async_trait]
+impl Worker for Cleaner {
+    async fn step(&mut self) -> Result<()> {
+        let committer = &*self.0;
+        committer.cleanup_due.notified().await;
+        let superseded = if committer.has_superseded_chunks.swap(false, Ordering::Relaxed) {
+            Superseded::ManifestsAndChunks
+        } else {
+            Superseded::Manifests
+        };
+        committer
+            .log()
+            .retry(Job::CleanUp, &committer.options, || committer.delete_superseded(superseded))
+            .await
     }
 }

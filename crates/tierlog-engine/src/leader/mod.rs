@@ -1,189 +1,239 @@
-//! The right to change a log: its writes, and the jobs that carry them to the bucket.
+//! A log's leader: the one process that may change it.
+//!
+//! The [`Writer`] appends to the log. From there, frames reach the bucket twice: within moments as tail chunks
+//! ([`upload`]), and once their segment is closed as archives ([`archive`]). The [`Committer`] writes the manifests
+//! that say which of those objects count.
 
 pub(crate) mod archive;
 mod commit;
+mod fencing;
 mod index_run;
-mod moves;
-mod ship;
+mod move_in;
+mod move_out;
 mod trims;
-mod write;
+mod upload;
+mod writer;
 
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 use std::time::Duration;
 
 use tierlog_bucket::Leadership;
 use tierlog_bucket::runs::due_for_merging;
-use tierlog_core::parts::Skips;
-use tierlog_core::{Durability, Epoch, ProducerId, Result, Topic, TopicChange, closed, err, text};
-use tokio::sync::{Mutex, Notify, RwLock};
-use tokio::time::{Instant, timeout};
+use tierlog_core::{Durability, Epoch, Position, Result, Topic, TopicChange, err, text};
+use tokio::time::timeout;
 
-use crate::log::{Inner, Log, Marks, PATIENCE};
-use crate::site::Site;
+pub(crate) use self::commit::Committer;
+pub(crate) use self::fencing::LateCatalogChanges;
+pub use self::move_out::OutgoingMove;
+pub(crate) use self::trims::Trims;
+pub(crate) use self::writer::Writer;
+use crate::job::Job;
+use crate::local::LocalTier;
+use crate::log::{Locked, Log, Progress};
+use crate::options::Options;
+use crate::read::LogReader;
+use crate::retry::CALLER_TIMEOUT;
+use crate::state::LogState;
 
-/// How often the claim and the catalog are checked when no write does that.
-const CLAIM_INTERVAL: Duration = Duration::from_secs(10);
 /// How long closing waits for the disk and the bucket.
-const CLOSING: Duration = Duration::from_secs(30);
-/// A producer id is a log in 12 bits, an epoch in 21 and a counter in 30.
-const EPOCH_BITS: u32 = 21;
-const COUNTER_BITS: u32 = 30;
+const CLOSE_TIMEOUT: Duration = Duration::from_secs(30);
 
 pub(crate) struct Leader {
-    pub site: Arc<Site>,
-    pub log: Arc<Log>,
-    pub leadership: Leadership,
-    /// The log's last epoch that may have begun without records which had been synced and acknowledged.
-    lossy: Option<Epoch>,
-    skips: Skips,
-    /// Shared by each job from its first upload to its commit, so that the sweep can tell what is an orphan.
-    pub uploading: RwLock<()>,
-    /// The number of the last manifest that was tried. Held for the whole of a commit.
-    committing: Mutex<u64>,
-    checkpoint_due: Notify,
-    tidy_due: Notify,
-    /// Whether the bucket may have chunks that no longer count.
-    has_spent_chunks: AtomicBool,
-    producers: AtomicU64,
-    /// When the catalog last turned out to have a change that this leader did not know of.
-    pub surprised_at: parking_lot::Mutex<Option<Instant>>,
+    options: Arc<Options>,
+    log: Arc<Log>,
+    local: Arc<LocalTier>,
+    reader: Arc<LogReader>,
+    writer: Arc<Writer>,
+    committer: Arc<Committer>,
+    late_changes: Arc<LateCatalogChanges>,
 }
 
 impl Leader {
-    /// The log's manifest must be this leader's, and checked.
-    pub fn start(site: Arc<Site>, log: Arc<Log>, leadership: Leadership, lossy: Option<Epoch>) -> Arc<Self> {
-        let leader = Arc::new(Self {
-            committing: Mutex::new(log.manifest().number),
-            uploading: RwLock::default(),
-            checkpoint_due: Notify::new(),
-            tidy_due: Notify::new(),
-            has_spent_chunks: AtomicBool::new(true),
-            producers: AtomicU64::new(0),
-            surprised_at: parking_lot::Mutex::default(),
-            log: log.clone(),
-            site,
-            leadership,
-            lossy,
-            skips: Skips::default(),
-        });
-        leader.tidy_due.notify_one();
-        log.lock().wants_backlog = true;
-        log.start_disk_jobs();
-        log.start_restoring();
-        log.heed_the_catalog();
-        log.keep("the claim", &leader, Self::look_for_news);
-        log.keep("checkpointing", &leader, Self::checkpoint_when_due);
-        log.keep(commit::TIDYING, &leader, Self::tidy_when_due);
-        if let Some(interval) = log.options.shipping() {
-            log.spawn(ship::JOB, ship::run(leader.clone(), interval));
+    /// The log's manifest must be this leader's, and checked. `lossy` is the log's last epoch that may have begun
+    /// without records which had been fsynced and acknowledged.
+    pub fn start(
+        options: Options,
+        local: Arc<LocalTier>,
+        reader: Arc<LogReader>,
+        leadership: Leadership,
+        lossy: Option<Epoch>,
+    ) -> Arc<Self> {
+        let options = Arc::new(options);
+        let log = reader.log().clone();
+        let writer = Writer::new(log.clone(), leadership.epoch, options.segment_size, lossy);
+        let committer = Committer::new(reader.clone(), leadership.clone(), options.clone());
+        let late_changes = Arc::new(LateCatalogChanges::default());
+
+        log.lock().request_restore();
+        local.start_append_jobs(&options);
+        local.start_restoring(reader.remote());
+        log.watch_catalog();
+        log.repeat(Job::CheckLeadership, fencing::IdleCheck::new(&log, leadership, &late_changes));
+        committer.start_jobs();
+        if let Some(interval) = options.upload_interval() {
+            upload::start(&committer, &options, interval);
         }
-        if log.options.offload {
-            log.keep(archive::JOB, &Arc::new(archive::Archiver::new(&leader)), archive::Archiver::next);
+        if options.offload {
+            log.repeat(Job::Archive, archive::Archiver::new(&reader, &committer, &options));
         }
-        leader
+        Arc::new(Self { options, log, local, reader, writer, committer, late_changes })
     }
 
-    async fn look_for_news(self: Arc<Self>) -> Result<()> {
-        tokio::time::sleep(CLAIM_INTERVAL).await;
-        self.leadership.check().await?;
-        // A change whose caller got an error, or died, may have landed all the same.
-        if self.log.catalog.poll().await? {
-            *self.surprised_at.lock() = Some(Instant::now());
-        }
-        Ok(())
+    pub fn options(&self) -> &Arc<Options> {
+        &self.options
     }
 
-    pub fn new_producer_id(&self) -> Result<ProducerId> {
-        drop(self.log.serving()?);
-        let epoch = u64::from(self.leadership.epoch.0);
-        let count = self.producers.fetch_add(1, Ordering::Relaxed);
-        if count >> COUNTER_BITS != 0 || epoch >> EPOCH_BITS != 0 {
-            return Err(err!(Unavailable, "epoch {epoch} has no producer ids left; restart tierlog"));
-        }
-        let id = (u64::from(self.log.layout.0.0) << EPOCH_BITS | epoch) << COUNTER_BITS | count;
-        Ok(ProducerId(id.cast_signed()))
+    pub fn log(&self) -> &Arc<Log> {
+        &self.log
     }
 
+    pub fn reader(&self) -> &Arc<LogReader> {
+        &self.reader
+    }
+
+    pub fn writer(&self) -> &Arc<Writer> {
+        &self.writer
+    }
+
+    pub fn committer(&self) -> &Arc<Committer> {
+        &self.committer
+    }
+
+    pub fn leadership(&self) -> &Leadership {
+        self.committer.leadership()
+    }
+
+    pub fn late_changes(&self) -> &Arc<LateCatalogChanges> {
+        &self.late_changes
+    }
+
+    /// Starts taking in the partitions that the catalog moves to this log.
+    pub fn start_moving_in(&self) {
+        self.log.repeat(Job::MoveIn, move_in::IncomingMoves::new(&self.writer));
+    }
+
+    /// For a standalone broker.
+    ///
+    /// A new leader reads the catalog once, just after its claim. A change that a fenced leader wrote after that
+    /// would be confirmed to its caller and unknown to the broker that serves. So leadership is checked after the
+    /// write, and before the answer.
     pub async fn change_topic(self: &Arc<Self>, change: TopicChange) -> Result<Arc<Topic>> {
-        drop(self.log.serving()?);
+        self.log.check_running()?;
         let leader = self.clone();
         let work = async move {
-            let log = &leader.log;
-            let topic = log.catalog.change(change, |topic| log.options.check_topic(topic)).await?;
-            // A successor reads the catalog once, after its claim.
-            log.note("the claim", leader.leadership.check_strictly().await).map(|()| topic)
+            let topic =
+                leader.log.catalog().change(change, |topic| leader.options.check_topic(topic)).await?;
+            leader.log.report(Job::CheckLeadership, leader.leadership().check_strictly().await)?;
+            Ok(topic)
         };
-        self.log.for_caller(work).await
+        self.reader.for_caller(work).await
     }
 
     /// Archives everything written so far. It fails once a job that it needs has kept failing.
-    pub async fn archive_all(&self) -> Result<()> {
-        let log = &self.log;
-        let end = log.update(|inner| {
-            inner.seal();
-            inner.state.position
+    async fn archive_all(&self) -> Result<()> {
+        let end = self.log.update(|locked| {
+            locked.seal();
+            locked.end()
         });
-        let outcome = |inner: &mut Inner| match inner.stopped.clone() {
-            None if inner.view.archived() >= end => Some(Ok(())),
-            stopped => stopped.or(inner.refusal.clone()).map(Err),
+        let outcome = |locked: &mut Locked| match locked.health().stop_reason() {
+            Some(reason) => Some(Err(reason)),
+            None if locked.snapshot().archived() >= end => Some(Ok(())),
+            None => locked.health().write_refusal().map(Err),
         };
         loop {
-            if let Ok(outcome) = timeout(PATIENCE, log.until(outcome)).await {
+            if let Ok(outcome) = timeout(CALLER_TIMEOUT, self.log.wait_for(outcome)).await {
                 return outcome;
             }
-            let inner = log.lock();
-            let jobs = [archive::JOB, commit::JOB, crate::log::RESTORING];
-            jobs.iter().find_map(|job| inner.failures.get(job).cloned()).map_or(Ok(()), Err)?;
+            let needed = [Job::Archive, Job::CommitManifest, Job::RestoreTail];
+            if let Some(failure) = self.log.lock().health().first_failure_of(&needed) {
+                return Err(failure.clone());
+            }
         }
     }
 
     /// The same, and then what follows from it.
     pub async fn offload(self: &Arc<Self>, evict: bool) -> Result<()> {
-        let log = &self.log;
-        if !log.options.offload {
+        if !self.options.offload {
             return Err(err!(Unsupported, "nothing can be offloaded while bucket.offload = false"));
         }
         self.archive_all().await?;
-        let merged =
-            |inner: &mut Inner| due_for_merging(&inner.view.manifest.contents.runs).is_none().then_some(());
-        let _goes_on_in_the_background = timeout(PATIENCE, log.until(merged)).await;
+        // Merging and cleaning up go on in the background if they do not finish here.
+        let is_merged =
+            |locked: &Locked| due_for_merging(&locked.snapshot().manifest().contents.runs).is_none();
+        let _ = timeout(CALLER_TIMEOUT, self.log.wait_until(is_merged)).await;
         let leader = self.clone();
         let finish = async move {
-            let _tried_again_otherwise = leader.tidy(true).await;
-            if evict { leader.log.evict_all().await } else { Ok(()) }
+            let _ = leader.committer.delete_superseded(commit::Superseded::ManifestsAndChunks).await;
+            if evict { leader.reader.evict_all().await } else { Ok(()) }
         };
-        log.host.run(finish).await
+        self.log.host().run(finish).await
     }
 
-    /// Syncs and ships what has been written, and stops.
+    /// Fsyncs and uploads what has been written, and stops.
     pub async fn close(&self) -> Result<()> {
         let log = &self.log;
-        let (end, was_stopped) = log.update(|inner| {
-            inner.refusal.get_or_insert_with(closed);
-            inner.seal();
-            (inner.state.position, inner.stopped.is_some())
+        let (end, was_stopped) = log.update(|locked| {
+            locked.begin_closing();
+            locked.seal();
+            (locked.end(), locked.health().stop_reason().is_some())
         });
-        let level = if log.options.shipping().is_some() { Durability::Bucket } else { Durability::Async };
+        let level =
+            if self.options.upload_interval().is_some() { Durability::Bucket } else { Durability::Async };
+        let required = Progress::required_by(level, end);
         let finish = async {
-            log.lock().ask(Marks::needed(level, end));
-            log.make_durable(Marks::needed(Durability::Sync, end)).await?;
-            log.make_durable(Marks::needed(level, end)).await?;
-            log.until(Inner::has_settled).await;
+            // Requested first, so that the upload runs beside the fsync.
+            log.lock().watermarks_mut().request(required);
+            log.make_durable(Progress::fsynced(end)).await?;
+            log.make_durable(required).await?;
+            self.local.wait_for_segments_to_close().await;
             Ok(())
         };
-        let finished = if was_stopped { Ok(Ok(())) } else { timeout(CLOSING, finish).await };
-        log.close_with_checkpoint().await;
-        let Marks { synced, shipped, .. } = log.reached_so_far();
-        let store = &log.store;
-        let path = log.dir.path();
-        finished.unwrap_or_else(|_| match text::size(end - shipped) {
-            _ if synced < end => Err(err!(Unavailable, "the disk of {path:?} did not sync in {CLOSING:?}")),
-            _ if shipped >= Marks::needed(level, end).shipped => Ok(()),
-            left => Err(err!(
+        let finished = if was_stopped { Ok(Ok(())) } else { timeout(CLOSE_TIMEOUT, finish).await };
+        self.local.close().await;
+        finished.unwrap_or_else(|_| self.explain_slow_close(end, required))
+    }
+
+    fn explain_slow_close(&self, end: Position, required: Progress) -> Result<()> {
+        let progress = self.log.progress();
+        let path = self.local.dir().path();
+        if progress.fsynced < end {
+            return Err(err!(Unavailable, "the disk of {path:?} did not fsync in {CLOSE_TIMEOUT:?}"));
+        }
+        if progress.uploaded < required.uploaded {
+            let left = text::size(end - progress.uploaded);
+            let store = self.reader.remote().store();
+            return Err(err!(
                 Unavailable,
-                "{left} did not reach {store} in {CLOSING:?}; keep {path:?}, as the next start on it ships them"
-            )),
-        })
+                "{left} did not reach {store} in {CLOSE_TIMEOUT:?}; keep {path:?}, as the next start on it \
+                 uploads them"
+            ));
+        }
+        Ok(())
+    }
+
+    /// Closes a standalone broker's log, and tells its next start if nothing can have been lost.
+    ///
+    /// The note of a clean stop removes the fsynced position. The next start then takes nothing for a torn tail, and
+    /// has only the checkpoint to say where the log ends. So the note is written only if the checkpoint is at the
+    /// end of the log, and no segment has bytes beyond that.
+    pub async fn close_standalone(&self) -> Result<()> {
+        // A second close no longer has the directory's lock, and another process may be writing there.
+        let was_running = self.log.check_running().is_ok();
+        // A segment whose first write failed is never sealed, and may keep a part of that write, which would read as
+        // damage. Writes are refused first, so that no such segment begins after this look.
+        let may_be_torn = self.log.update(|locked| {
+            locked.begin_closing();
+            locked.appender().is_active_empty()
+        });
+        let outcome = self.close().await;
+
+        let end = self.log.end();
+        let dir = self.local.dir();
+        let is_whole = was_running && !may_be_torn && self.log.progress().fsynced >= end;
+        if is_whole && matches!(dir.checkpoint::<LogState>(), Ok(Some(saved)) if saved.position == end) {
+            // Without it, the next start assumes a crash.
+            let _ = dir.note_clean_stop();
+        }
+        outcome
     }
 }

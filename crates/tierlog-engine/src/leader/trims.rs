@@ -7,22 +7,33 @@ use std::collections::{BTreeMap, VecDeque};
 use std::sync::Arc;
 use std::time::Duration;
 
-use tierlog_core::{Durability, Offset, PartitionId, Result};
+use tierlog_core::{Offset, PartitionId, Result};
 use tierlog_local::frame::Event;
 use tokio::time::Instant;
 
-use super::{Leader, archive, ship};
-use crate::log::Marks;
+use crate::log::{Log, Progress};
 use crate::state::LogState;
 
 /// How many times in each `delete_grace` the trims are noted while archiving fails.
 const NOTES_PER_GRACE: u32 = 8;
 
-/// Partitions' first offsets, by trims that are synced.
+/// Partitions' first offsets, by trims that are fsynced.
 #[derive(Default)]
 pub(crate) struct Trims(BTreeMap<PartitionId, Offset>);
 
 impl Trims {
+    /// The trims so far. They are fsynced first: after a power cut the disk would otherwise count records as live
+    /// whose archives had been deleted.
+    pub async fn fsynced(log: &Log) -> Result<Self> {
+        let (trims, end) = {
+            let locked = log.lock();
+            let trimmed = locked.state().partitions.iter().filter(|(_, state)| state.first > Offset(0));
+            (Self(trimmed.map(|(id, state)| (*id, state.first)).collect()), locked.end())
+        };
+        log.make_durable(Progress::fsynced(end)).await?;
+        Ok(trims)
+    }
+
     pub fn first(&self, partition: PartitionId) -> Offset {
         self.0.get(&partition).copied().unwrap_or_default()
     }
@@ -36,24 +47,6 @@ impl Trims {
                 state.add_event(Event::Trim(partition, first));
             }
         }
-    }
-}
-
-impl Leader {
-    /// The trims so far. They are synced first: after a power cut the disk would otherwise count records as live
-    /// whose archives had been deleted.
-    pub async fn synced_trims(&self) -> Result<Trims> {
-        let (trims, written) = self.log.look(|inner| {
-            let trimmed = inner.state.partitions.iter().filter(|(_, partition)| partition.first > Offset(0));
-            (Trims(trimmed.map(|(id, partition)| (*id, partition.first)).collect()), inner.state.position)
-        });
-        self.log.make_durable(Marks::needed(Durability::Sync, written)).await?;
-        Ok(trims)
-    }
-
-    /// Whether the last attempt to put frames in the bucket failed.
-    pub fn uploads_fail(&self) -> bool {
-        self.log.look(|inner| [ship::JOB, archive::JOB].iter().any(|job| inner.failures.contains_key(job)))
     }
 }
 

@@ -2,23 +2,30 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
+use std::time::Duration;
 
-use parking_lot::Mutex;
+use tierlog_bucket::Leadership;
 use tierlog_bucket::archive::ArchiveReader;
 use tierlog_bucket::layout::Object;
 use tierlog_bucket::tree::{Child, Editor, Node, Row, Target};
-use tierlog_core::{Error, ErrorKind, Position, Result};
+use tierlog_core::{Error, ErrorKind, Result, async_trait};
+use tokio::time::{Instant, sleep};
 
-use super::{Deaths, rewrite, runs};
-use crate::leader::Leader;
+use super::dead::DeadRecords;
+use super::{index_runs, rewrite};
+use crate::job::{Job, Worker};
+use crate::leader::{Committer, Trims};
+use crate::state::LogState;
 
 /// An archive with less than this of batches is small.
 const SMALL_BYTES: u64 = 64 << 20;
 /// How many small archives become one.
 const FAN_IN: usize = 8;
 /// One commit replaces at most this many archives, and copies about this much at most.
-const STEP_ARCHIVES: usize = 256;
-const STEP_BYTES: u64 = 512 << 20;
+const COMMIT_ARCHIVES: usize = 256;
+const COMMIT_BYTES: u64 = 512 << 20;
+/// What a damaged object is noted with, so that it is never read again.
+const DAMAGED: u64 = u64::MAX;
 
 /// Archives that one new archive, or none, is to replace.
 struct Task {
@@ -26,7 +33,7 @@ struct Task {
     has_live_records: bool,
 }
 
-/// Which tasks a step looks for.
+/// Which tasks are looked for.
 #[derive(Clone, Copy, PartialEq, Eq)]
 enum Scope {
     All,
@@ -34,228 +41,278 @@ enum Scope {
     Drops,
 }
 
-pub(super) struct Compaction {
-    leader: Arc<Leader>,
-    /// The objects in which there was nothing to do, by how many of their offsets were dead at the time.
-    settled: Mutex<BTreeMap<Object, u64>>,
+/// A page that may have tasks under it, and how many of its offsets are dead.
+struct Page {
+    child: Child,
+    dead_offsets: u64,
 }
 
-impl Compaction {
-    pub fn new(leader: &Arc<Leader>) -> Self {
-        Self { leader: leader.clone(), settled: Mutex::default() }
-    }
+/// What a search has found so far.
+#[derive(Default)]
+struct Found {
+    tasks: Vec<Task>,
+    unread: Vec<Page>,
+}
 
-    pub async fn pass(self: Arc<Self>) -> Result<()> {
-        tokio::time::sleep(super::interval(&self.leader.log.options)).await;
+pub(super) struct ArchiveMerger {
+    committer: Arc<Committer>,
+    interval: Duration,
+    compress: bool,
+    /// The objects in which there was nothing to do, by how many of their offsets were dead at the time.
+    examined: BTreeMap<Object, u64>,
+}
+
+#[async_trait]
+impl Worker for ArchiveMerger {
+    async fn step(&mut self) -> Result<()> {
+        sleep(self.interval).await;
         self.forget_condemned();
         self.commit_trims().await?;
-        let outcome = self.finish(Scope::All).await;
+        let outcome = self.do_all(Scope::All).await;
         if outcome.is_err() {
             // In a full bucket every rewrite fails until the dead archives have gone.
-            self.finish(Scope::Drops).await?;
+            self.do_all(Scope::Drops).await?;
         }
         outcome
     }
+}
 
-    async fn finish(&self, scope: Scope) -> Result<()> {
-        while self.step(scope).await? {}
-        Ok(())
+impl ArchiveMerger {
+    pub fn new(committer: &Arc<Committer>, interval: Duration, compress: bool) -> Self {
+        Self { committer: committer.clone(), interval, compress, examined: BTreeMap::new() }
     }
 
     /// The archiver replaces pages too, each time that it folds archives into one.
-    fn forget_condemned(&self) {
-        let manifest = self.leader.log.manifest();
-        let mut settled = self.settled.lock();
-        for condemned in &manifest.contents.condemned {
-            settled.remove(&condemned.object);
+    fn forget_condemned(&mut self) {
+        for condemned in &self.committer.log().manifest().contents.condemned {
+            self.examined.remove(&condemned.object);
         }
     }
 
     /// Commits the state if the log has trims that the manifest does not, of records in this log's archives or an
-    /// earlier log's. They wait until they are shipped, unless shipping fails.
+    /// earlier log's. They wait until they are uploaded, unless uploads fail.
     async fn commit_trims(&self) -> Result<()> {
-        let log = &self.leader.log;
+        let log = self.committer.log();
         let manifest = log.manifest();
-        let trims_archives = |state: &crate::state::LogState| {
-            let placement = log.catalog.placement();
+        let trims_archives = |state: &LogState| {
+            let placement = log.catalog().placement();
             state.partitions.iter().any(|(id, partition)| {
                 let archived = manifest.contents.archives.end_of(*id).max(placement.assignment(*id).from);
                 manifest.state.offsets(*id).start < partition.first.min(archived.min(partition.next))
             })
         };
-        let uploads_fail = self.leader.uploads_fail();
-        let has_shipped = log.look(|inner| inner.ship.done > manifest.state.position);
-        if !(has_shipped || uploads_fail) || !log.look(|inner| trims_archives(&inner.state)) {
+        let uploads_fail = log.lock().health().first_failure_of(&[Job::UploadTail, Job::Archive]).is_some();
+        let has_uploaded = log.lock().watermarks().upload().finished() > manifest.state.position;
+        if !(has_uploaded || uploads_fail) || !trims_archives(log.lock().state()) {
             return Ok(());
         }
-        let unshipped = if uploads_fail { self.leader.synced_trims().await.ok() } else { None };
-        let mut change = self.leader.change(Position(0)).await?;
-        if let Some(trims) = unshipped {
-            trims.apply_to(&mut change.state);
+        let not_uploaded = if uploads_fail { Trims::fsynced(log).await.ok() } else { None };
+        let mut next = self.committer.begin().await?;
+        if let Some(trims) = not_uploaded {
+            trims.apply_to(&mut next.state);
         }
-        if trims_archives(&change.state) { change.commit().await } else { Ok(()) }
+        if trims_archives(&next.state) { next.commit().await } else { Ok(()) }
     }
 
-    /// Does one commit's worth of work, and says whether there was any.
-    async fn step(&self, scope: Scope) -> Result<bool> {
-        let Leader { log, leadership, uploading, .. } = &*self.leader;
-        let began = tokio::time::Instant::now();
-        let deaths = Deaths::committed(log);
-        let manifest = log.manifest();
-        let tasks = self.find_tasks(&manifest.contents.archives, &deaths, scope).await?;
-        if tasks.is_empty() {
-            return Ok(false);
+    /// Works one commit at a time, until nothing is left.
+    async fn do_all(&mut self, scope: Scope) -> Result<()> {
+        loop {
+            let began = Instant::now();
+            let dead = DeadRecords::committed(self.committer.log());
+            let manifest = self.committer.log().manifest();
+            let tasks = self.find_tasks(&manifest.contents.archives, &dead, scope).await?;
+            if tasks.is_empty() {
+                return Ok(());
+            }
+            let committer = self.committer.clone();
+            let uploads = committer.begin_uploads().await;
+            // The archives that are written are committed even if a later one fails, or each retry would leave a
+            // copy of them.
+            let mut replacements = Vec::new();
+            let written = self.write_replacements(tasks, &dead, &mut replacements).await;
+            self.commit(replacements).await?;
+            drop(uploads);
+            // Resting for as long as it has worked leaves half of the bucket's speed to writes and reads.
+            sleep(began.elapsed()).await;
+            written?;
         }
+    }
 
-        let uploading = uploading.read().await;
-        let mut changes = BTreeMap::new();
-        let mut dropped = Vec::new();
-        let mut outcome = Ok(true);
+    /// Adds each task's old archives to `replacements`, with what takes their place.
+    async fn write_replacements(
+        &mut self,
+        tasks: Vec<Task>,
+        dead: &DeadRecords,
+        replacements: &mut Vec<(Vec<Child>, Node)>,
+    ) -> Result<()> {
         for Task { old, has_live_records } in tasks {
-            let new = match has_live_records {
-                false => Node::default(),
-                true => match rewrite::live_blocks(&self.leader, &old, &deaths).await {
-                    Err(error) if error.kind() == ErrorKind::Damaged => {
-                        self.pass_over(&old, error);
-                        continue;
-                    }
-                    // The archives that are already written are committed, or each retry would leave a copy of them.
-                    Err(error) => {
-                        outcome = Err(error);
-                        break;
-                    }
-                    Ok(rewritten) => rewritten,
-                },
-            };
-            let before: u64 = old.iter().map(|child| child.totals.record_bytes).sum();
-            dropped.push((rewrite::positions(&old), before.saturating_sub(new.totals().record_bytes)));
+            if !has_live_records {
+                replacements.push((old, Node::default()));
+                continue;
+            }
+            match rewrite::live_blocks(self.committer.leadership(), &old, dead, self.compress).await {
+                Ok(new) => replacements.push((old, new)),
+                Err(error) if error.kind() == ErrorKind::Damaged => self.pass_over(&old, &error),
+                Err(error) => return Err(error),
+            }
+        }
+        Ok(())
+    }
+
+    async fn commit(&mut self, replacements: Vec<(Vec<Child>, Node)>) -> Result<()> {
+        if replacements.is_empty() {
+            return Ok(());
+        }
+        let mut next = self.committer.begin().await?;
+        let mut changes = BTreeMap::new();
+        for (old, new) in replacements {
+            let old_bytes: u64 = old.iter().map(|child| child.totals.record_bytes).sum();
+            let dropped_bytes = old_bytes.saturating_sub(new.totals().record_bytes);
+            index_runs::note_dropped(&mut next.contents.runs, &rewrite::positions(&old), dropped_bytes);
             changes.extend(old.iter().map(|child| (child.object, Node::default())));
             changes.insert(old[0].object, new);
         }
-        if !changes.is_empty() {
-            let mut change = self.leader.change(Position(0)).await?;
-            let mut editor = Editor::new(leadership);
-            editor.replace(Arc::make_mut(&mut change.contents.archives), changes).await?;
-            self.settled.lock().retain(|object, _| editor.unused.iter().all(|(unused, _)| unused != object));
-            change.contents.condemn(editor.unused, log.host.now_ms());
-            for (positions, bytes) in dropped {
-                runs::note_dropped(&mut change.contents.runs, &positions, bytes);
-            }
-            change.commit().await?;
+        let mut editor = Editor::new(self.committer.leadership());
+        editor.replace(Arc::make_mut(&mut next.contents.archives), changes).await?;
+        for (unused, _) in &editor.unused {
+            self.examined.remove(unused);
         }
-        drop(uploading);
-        // Resting for as long as it has worked leaves half of the bucket's speed to writes and reads.
-        tokio::time::sleep(began.elapsed()).await;
-        outcome
+        next.contents.condemn(editor.unused, self.committer.log().host().now_ms());
+        next.commit().await
     }
 
     /// Reports damage, and reads these objects no more, so that it does not stop the work on all others.
-    fn pass_over(&self, damaged: &[Child], error: Error) {
-        self.settled.lock().extend(damaged.iter().map(|child| (child.object, u64::MAX)));
-        drop(self.leader.log.note("rewriting archives", Err::<(), _>(error)));
+    fn pass_over(&mut self, damaged: &[Child], error: &Error) {
+        self.examined.extend(damaged.iter().map(|child| (child.object, DAMAGED)));
+        self.committer.log().report_failure(Job::RewriteArchives, error);
     }
 
-    /// Looks through the root, and the pages in which something has died or archives are small.
-    async fn find_tasks(&self, root: &Arc<Node>, deaths: &Deaths, scope: Scope) -> Result<Vec<Task>> {
-        let store = &self.leader.log.store;
-        let mut tasks = Vec::new();
-        let mut pages = Vec::<(Child, u64)>::new();
-        let mut node = Node::clone(root);
-        let mut reading: Option<(Child, u64)> = None;
-        loop {
-            let found = tasks.len();
-            let pending = pages.len();
-            let rows = node.rows_by_object();
-            let mut small = Vec::new();
-            for child in &node.children {
-                let rows = rows.get(&child.object).map_or(&[][..], Vec::as_slice);
-                let dead_offsets =
-                    rows.iter().map(|row| dead_offsets(row, deaths)).fold(0, u64::saturating_add);
-                let noted = self.settled.lock().get(&child.object).copied();
-                let is_news = noted.is_none_or(|noted| noted < dead_offsets);
-                let is_small = child.totals.record_bytes < SMALL_BYTES.saturating_mul(child.totals.archives);
-                if child.height > 0 {
-                    if is_news && (dead_offsets > 0 || (is_small && scope == Scope::All)) {
-                        pages.push((child.clone(), dead_offsets));
-                    }
-                } else if rows.iter().all(|row| row.extent.offsets.end <= deaths.before(row.partition)) {
-                    tasks.push(Task { old: vec![child.clone()], has_live_records: false });
-                } else if scope == Scope::Drops {
-                    continue;
-                } else if is_news && self.is_half_dead(child, rows, deaths, dead_offsets).await? {
-                    tasks.push(Task { old: vec![child.clone()], has_live_records: true });
-                } else if is_small && noted != Some(u64::MAX) {
-                    small.push(child);
-                }
+    /// Finds one commit's worth, in the root and in the pages where something has died or archives are small.
+    async fn find_tasks(&mut self, root: &Arc<Node>, dead: &DeadRecords, scope: Scope) -> Result<Vec<Task>> {
+        let mut found = Found::default();
+        self.examine(root, dead, scope, &mut found).await?;
+        while fitting_one_commit(&found.tasks) == found.tasks.len()
+            && let Some(page) = found.unread.pop()
+        {
+            let Some(node) = self.read_page(&page.child, root).await? else { continue };
+            let before = (found.tasks.len(), found.unread.len());
+            self.examine(&node, dead, scope, &mut found).await?;
+            if scope == Scope::All && before == (found.tasks.len(), found.unread.len()) {
+                self.examined.insert(page.child.object, page.dead_offsets);
             }
-            tasks.extend(merges(&node, &small));
-            if let Some((page, dead_offsets)) =
-                reading.filter(|_| scope == Scope::All && (found, pending) == (tasks.len(), pages.len()))
-            {
-                self.settled.lock().insert(page.object, dead_offsets);
-            }
-
-            let mut copied = 0;
-            let within = tasks.iter().take(STEP_ARCHIVES).take_while(|task| {
-                let bytes =
-                    task.old.iter().map(|child| child.size).sum::<u64>() * u64::from(task.has_live_records);
-                let before = copied;
-                copied += bytes;
-                before < STEP_BYTES
-            });
-            let within = within.count();
-            reading = pages.pop().filter(|_| within == tasks.len());
-            let Some((page, _)) = &reading else {
-                tasks.truncate(within);
-                return Ok(tasks);
-            };
-            // A page of an earlier root may be missing only because it has been replaced.
-            let is_present = || Arc::ptr_eq(root, &self.leader.log.manifest().contents.archives);
-            node = match page.read_page(store, self.leader.log.layout).await {
-                Err(error) if error.kind() == ErrorKind::Damaged && is_present() => {
-                    self.pass_over(std::slice::from_ref(page), error);
-                    reading = None;
-                    Node::default()
-                }
-                read => read?,
-            };
         }
+        found.tasks.truncate(fitting_one_commit(&found.tasks));
+        Ok(found.tasks)
+    }
+
+    /// Gives `None` if it is damaged.
+    async fn read_page(&mut self, page: &Child, root: &Arc<Node>) -> Result<Option<Node>> {
+        let Leadership { store, layout, .. } = self.committer.leadership();
+        let read = page.read_page(store, *layout).await;
+        // A page of an earlier root may be missing only because it has been replaced.
+        let is_present_root = Arc::ptr_eq(root, &self.committer.log().manifest().contents.archives);
+        match read {
+            Err(error) if error.kind() == ErrorKind::Damaged && is_present_root => {
+                self.pass_over(std::slice::from_ref(page), &error);
+                Ok(None)
+            }
+            read => read.map(Some),
+        }
+    }
+
+    /// Adds the tasks among a node's own archives, and the pages under it that are worth reading.
+    async fn examine(
+        &mut self,
+        node: &Node,
+        dead: &DeadRecords,
+        scope: Scope,
+        found: &mut Found,
+    ) -> Result<()> {
+        let rows = node.rows_by_object();
+        let mut small = Vec::new();
+        for child in &node.children {
+            let rows = rows.get(&child.object).map_or(&[][..], Vec::as_slice);
+            let dead_offsets = rows.iter().map(|row| dead_offsets(row, dead)).fold(0, u64::saturating_add);
+            let noted = self.examined.get(&child.object).copied();
+            let has_changed = noted.is_none_or(|noted| noted < dead_offsets);
+            let is_small = child.totals.record_bytes < SMALL_BYTES.saturating_mul(child.totals.archives);
+            if child.height > 0 {
+                if has_changed && (dead_offsets > 0 || (is_small && scope == Scope::All)) {
+                    found.unread.push(Page { child: child.clone(), dead_offsets });
+                }
+            } else if rows.iter().all(|row| row.extent.offsets.end <= dead.before(row.partition)) {
+                found.tasks.push(Task { old: vec![child.clone()], has_live_records: false });
+            } else if scope == Scope::Drops {
+                continue;
+            } else if has_changed && self.is_half_dead(child, rows, dead, dead_offsets).await? {
+                found.tasks.push(Task { old: vec![child.clone()], has_live_records: true });
+            } else if is_small && noted != Some(DAMAGED) {
+                small.push(child);
+            }
+        }
+        found.tasks.extend(merges(node, &small));
+        Ok(())
     }
 
     /// Whether whole blocks that are dead make up over half of an archive. Its directory is read only if its
     /// rows suggest so.
-    async fn is_half_dead(&self, child: &Child, rows: &[&Row], deaths: &Deaths, dead: u64) -> Result<bool> {
-        let guess = |row: &&Row| {
-            let dead = dead_offsets(row, deaths);
-            let all = row.extent.offsets.end - row.extent.offsets.start;
-            let has_dead_blocks = row.target != Target::Block || dead == all;
-            u128::from(row.extent.bytes) * u128::from(dead) * u128::from(has_dead_blocks)
-                / u128::from(all.max(1))
-        };
+    async fn is_half_dead(
+        &mut self,
+        child: &Child,
+        rows: &[&Row],
+        dead: &DeadRecords,
+        dead_offsets: u64,
+    ) -> Result<bool> {
         let half = child.totals.record_bytes / 2;
-        if rows.iter().map(guess).sum::<u128>() <= half.into() {
+        if rows.iter().map(|row| estimate_dead_bytes(row, dead)).sum::<u128>() <= half.into() {
             return Ok(false);
         }
-        let log = &self.leader.log;
-        let archive = match ArchiveReader::open(&log.store, log.layout, child.object, child.size).await {
+        let Leadership { store, layout, .. } = self.committer.leadership();
+        let archive = match ArchiveReader::open(store, *layout, child.object, child.size).await {
             Err(error) if error.kind() == ErrorKind::Damaged => {
-                self.pass_over(std::slice::from_ref(child), error);
+                self.pass_over(std::slice::from_ref(child), &error);
                 return Ok(false);
             }
             opened => opened?,
         };
         let blocks =
-            archive.block_rows().filter(|block| block.extent.offsets.end <= deaths.before(block.partition));
+            archive.block_rows().filter(|block| block.extent.offsets.end <= dead.before(block.partition));
         let is_half_dead = blocks.map(|block| block.extent.bytes).fold(0, u64::saturating_add) > half;
         if !is_half_dead {
-            self.settled.lock().insert(child.object, dead);
+            self.examined.insert(child.object, dead_offsets);
         }
         Ok(is_half_dead)
     }
 }
 
-fn dead_offsets(row: &Row, deaths: &Deaths) -> u64 {
-    deaths.before(row.partition).min(row.extent.offsets.end) - row.extent.offsets.start
+/// How many of the first tasks one commit takes.
+fn fitting_one_commit(tasks: &[Task]) -> usize {
+    let mut count = 0;
+    let mut copied_bytes = 0;
+    for task in tasks.iter().take(COMMIT_ARCHIVES) {
+        if copied_bytes >= COMMIT_BYTES {
+            break;
+        }
+        if task.has_live_records {
+            copied_bytes += task.old.iter().map(|child| child.size).sum::<u64>();
+        }
+        count += 1;
+    }
+    count
+}
+
+/// A row's bytes are taken to be spread evenly over its offsets. A single block can only go whole.
+fn estimate_dead_bytes(row: &Row, dead: &DeadRecords) -> u128 {
+    let dead_offsets = dead_offsets(row, dead);
+    let all_offsets = row.extent.offsets.end - row.extent.offsets.start;
+    if row.target == Target::Block && dead_offsets != all_offsets {
+        return 0;
+    }
+    u128::from(row.extent.bytes) * u128::from(dead_offsets) / u128::from(all_offsets.max(1))
+}
+
+fn dead_offsets(row: &Row, dead: &DeadRecords) -> u64 {
+    dead.before(row.partition).min(row.extent.offsets.end) - row.extent.offsets.start
 }
 
 /// Groups of small archives of one class and of like size, so that a byte is copied only a few times.

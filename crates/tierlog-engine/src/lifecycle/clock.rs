@@ -8,9 +8,9 @@ use tierlog_core::{err, is_from_the_future};
 use tokio::time::Instant;
 
 use super::millis;
+use crate::job::Job;
 use crate::log::Log;
 
-const JOB: &str = "keeping time";
 /// How long the wall clock must stay ahead after a jump before anything is deleted by it.
 const PROBATION: Duration = Duration::from_hours(1);
 
@@ -30,14 +30,14 @@ struct State {
 
 impl Clock {
     pub fn new(log: &Arc<Log>) -> Self {
-        let state = State { trusted_ms: log.host.now_ms(), trusted_at: Instant::now(), jumped_at: None };
+        let state = State { trusted_ms: log.host().now_ms(), trusted_at: Instant::now(), jumped_at: None };
         Self { log: log.clone(), state: Mutex::new(state) }
     }
 
     /// Milliseconds since 1970.
     pub fn now_ms(&self) -> i64 {
         let mut state = self.state.lock();
-        let wall_ms = self.log.host.now_ms();
+        let wall_ms = self.log.host().now_ms();
         let expected_ms = state.trusted_ms.saturating_add(millis(state.trusted_at.elapsed()));
         if is_from_the_future(wall_ms, expected_ms)
             && state.jumped_at.get_or_insert_with(Instant::now).elapsed() < PROBATION
@@ -46,11 +46,11 @@ impl Clock {
                 Unavailable,
                 "the clock has jumped ahead; set it right, or retention goes by it an hour after the jump"
             );
-            _ = self.log.note::<()>(JOB, Err(doubt));
+            self.log.report_failure(Job::CheckClock, &doubt);
             return expected_ms;
         }
         if state.jumped_at.is_some() {
-            _ = self.log.note(JOB, Ok(()));
+            self.log.report_success(Job::CheckClock);
         }
         *state = State { trusted_ms: wall_ms, trusted_at: Instant::now(), jumped_at: None };
         wall_ms

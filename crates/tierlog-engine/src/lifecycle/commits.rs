@@ -5,40 +5,57 @@
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
+use std::time::Duration;
 
 use tierlog_core::parts::{Catalog, GroupOffsets, commit_weight};
-use tierlog_core::{PartitionId, Result, limits};
+use tierlog_core::{PartitionId, Result, async_trait, limits};
 use tierlog_local::frame::Event;
 
-use crate::leader::Leader;
-use crate::log::Inner;
+use crate::job::Worker;
+use crate::leader::Writer;
+use crate::log::Locked;
 
 /// Above this, commits in deleted topics are dropped. The rest is room for what comes before the next look.
 const CROWDED_BYTES: usize = limits::GROUP_OFFSETS_BYTES / 4 * 3;
 /// So many fit in a frame of the smallest segment.
 const PARTITIONS_PER_FRAME: usize = 4096;
 
-pub(super) async fn make_room(leader: Arc<Leader>) -> Result<()> {
-    let log = &leader.log;
-    tokio::time::sleep(super::interval(&log.options)).await;
-    let due = log.look(|inner| to_drop(&inner.state.groups, &log.catalog.read()));
-    // A topic may have been restored through another broker, and its groups would lose their commits.
-    if !due.is_empty() {
-        log.catalog.refresh().await?;
+pub(super) struct CommitDropper {
+    writer: Arc<Writer>,
+    interval: Duration,
+}
+
+impl CommitDropper {
+    pub fn new(writer: &Arc<Writer>, interval: Duration) -> Self {
+        Self { writer: writer.clone(), interval }
     }
-    for (group, partitions) in due {
-        for partitions in partitions.chunks(PARTITIONS_PER_FRAME) {
-            let check = |_: &mut Inner| {
-                // The topic may have been restored meanwhile.
-                let catalog = log.catalog.read();
-                let deleted = partitions.iter().filter(|partition| catalog.topic_of(**partition).is_err());
-                let removals = Vec::from_iter(deleted.map(|partition| (*partition, None)));
-                Ok((!removals.is_empty()).then(|| Event::Commits(group.clone(), removals)))
-            };
-            leader.write_event(check, |_| ()).await?;
+}
+
+#[async_trait]
+impl Worker for CommitDropper {
+    async fn step(&mut self) -> Result<()> {
+        tokio::time::sleep(self.interval).await;
+        let log = self.writer.log();
+        let due = to_drop(&log.lock().state().groups, &log.catalog().read());
+        // A topic may have been restored through another broker, and its groups would lose their commits.
+        if !due.is_empty() {
+            log.catalog().refresh().await?;
         }
+        for (group, partitions) in due {
+            for partitions in partitions.chunks(PARTITIONS_PER_FRAME) {
+                let remove = |_: &mut Locked| {
+                    // The topic may have been restored meanwhile.
+                    let catalog = log.catalog().read();
+                    let deleted =
+                        partitions.iter().filter(|partition| catalog.topic_of(**partition).is_err());
+                    let removals = Vec::from_iter(deleted.map(|partition| (*partition, None)));
+                    Ok((!removals.is_empty()).then(|| Event::Commits(group.clone(), removals)))
+                };
+                self.writer.append_event(remove).await?;
+            }
+        }
+        Ok(())
     }
-    Ok(())
 }
 
 /// For each group, the partitions whose commits are to go: those of whole topics, in the order of their deletion.

@@ -6,22 +6,24 @@ use std::sync::Arc;
 
 use parking_lot::Mutex;
 use tierlog_bucket::tree::{Extent, Level};
-use tierlog_core::{LogId, Offset, PartitionId, Result, is_from_the_future};
+use tierlog_core::{Offset, PartitionId, Result, is_from_the_future};
 
-use crate::leader::Leader;
-use crate::log::{Log, View};
+use crate::earlier_logs::{EarlierLogs, Stretch};
+use crate::read::LogReader;
+use crate::reload::reload_manifest;
+use crate::snapshot::Snapshot;
 
 /// Where one partition's records are at one moment.
 pub(super) struct Records {
     partition: PartitionId,
     /// Oldest first. The last is on the leader's log.
-    stretches: Vec<Stretch>,
+    sources: Vec<Source>,
 }
 
 /// Offsets that follow each other in one log.
-struct Stretch {
-    log: Arc<Log>,
-    view: Arc<View>,
+struct Source {
+    reader: Arc<LogReader>,
+    snapshot: Arc<Snapshot>,
     offsets: Range<Offset>,
 }
 
@@ -42,39 +44,45 @@ pub(super) struct Dated {
 }
 
 impl Records {
-    /// `view` is of the leader's log, and has no backlog.
-    pub async fn locate(leader: &Leader, partition: PartitionId, view: Arc<View>) -> Result<Self> {
-        let Leader { site, log, .. } = leader;
-        let present = log.catalog.placement().assignment(partition);
-        let mut assignments = site.stays_before(partition, present);
-        assignments.push((log.layout.0, present.from..Offset::MAX));
+    /// `snapshot` is of the leader's log, and has nothing unrestored.
+    pub async fn locate(
+        partition: PartitionId,
+        reader: &Arc<LogReader>,
+        snapshot: Arc<Snapshot>,
+        earlier_logs: &Arc<EarlierLogs>,
+    ) -> Result<Self> {
+        let log = reader.log();
+        let present = log.catalog().placement().assignment(partition);
+        let mut stretches = earlier_logs.stretches_before(partition, present);
+        stretches.push(Stretch { log: log.id(), offsets: present.from..Offset::MAX });
 
-        let mut logs = BTreeMap::from([(log.layout.0, (log.clone(), view))]);
-        let mut stretches = Vec::new();
-        for (id, offsets) in join_neighbours(assignments) {
-            let (log, view) = match logs.get(&id) {
+        // One snapshot of each log, however often the partition has been there.
+        let mut opened = BTreeMap::from([(log.id(), (reader.clone(), snapshot))]);
+        let mut sources = Vec::new();
+        for Stretch { log: id, offsets } in join_neighbours(stretches) {
+            let (reader, snapshot) = match opened.get(&id) {
                 Some(known) => known.clone(),
                 None => {
-                    let past = site.past(id, present.entry).await?;
-                    (past.clone(), past.view())
+                    let earlier = earlier_logs.open(id, present.entry).await?;
+                    (earlier.clone(), earlier.log().snapshot())
                 }
             };
-            logs.insert(id, (log.clone(), view.clone()));
-            stretches.push(Stretch { log, view, offsets });
+            opened.insert(id, (reader.clone(), snapshot.clone()));
+            sources.push(Source { reader, snapshot, offsets });
         }
-        Ok(Self { partition, stretches })
+        Ok(Self { partition, sources })
     }
 
     /// The first offset that must stay so that at least `limit` bytes do, if any must.
     pub async fn cut_by_size(&self, limit: u64) -> Result<Option<Offset>> {
         let partition = self.partition;
         let archived_in =
-            |stretch: &Stretch| (stretch.log.layout.0, stretch.view.archives().bytes_of(partition));
-        let archived = BTreeMap::from_iter(self.stretches.iter().map(archived_in));
-        let present = self.stretches.last().expect("a partition is on a log");
-        let view = present.view.clone();
-        let count = move || view.unarchived_bytes(partition).map_err(|fault| fault.error);
-        let unarchived = present.log.host.blocking(count).await?;
+            |source: &Source| (source.reader.log().id(), source.snapshot.archives().bytes_of(partition));
+        let archived = BTreeMap::from_iter(self.sources.iter().map(archived_in));
+        let present = self.sources.last().expect("a partition is on a log");
+        let snapshot = present.snapshot.clone();
+        let count = move || snapshot.unarchived_bytes(partition).map_err(|failure| failure.error);
+        let unarchived = present.reader.log().host().blocking(count).await?;
         let total = archived.into_values().fold(unarchived, u64::saturating_add);
 
         // Trimmed records that are still stored are in the total, so the search passes over them too.
@@ -121,19 +129,19 @@ impl Records {
         from: Offset,
         is_kept: impl Fn(&Extent, Level) -> bool + Clone + Send + 'static,
     ) -> Result<Option<Extent>> {
-        for Stretch { log, view, offsets } in self.stretches.iter().filter(|it| it.offsets.end > from) {
+        for Source { reader, snapshot, offsets } in self.sources.iter().filter(|it| it.offsets.end > from) {
             let Range { start, end } = *offsets;
             let is_kept = is_kept.clone();
             // A partition that came back to a log has branches there that span two stretches. Those are looked into.
             let wanted = move |extent: &Extent, level| {
                 extent.offsets.start < start || extent.offsets.end > end || is_kept(extent, level)
             };
-            match log.first_accepted(view, self.partition, from.max(start), wanted).await {
+            match reader.first_accepted(snapshot, self.partition, from.max(start), wanted).await {
                 Ok(Some(found)) if found.offsets.start < end => return Ok(Some(found)),
                 Ok(_) => {}
                 Err(error) => {
                     // Another log's archives may have been replaced. The next pass has the new ones.
-                    log.reload().await;
+                    drop(reload_manifest(reader.log(), reader.remote()).await);
                     return Err(error);
                 }
             }
@@ -142,14 +150,14 @@ impl Records {
     }
 }
 
-/// Joins the stays on one log between which nothing was written elsewhere. A merge of archives puts records of both
-/// in one block, which would belong to neither stay, and so never expire.
-fn join_neighbours(assignments: Vec<(LogId, Range<Offset>)>) -> Vec<(LogId, Range<Offset>)> {
-    let mut joined = Vec::<(LogId, Range<Offset>)>::new();
-    for (log, offsets) in assignments {
+/// Joins the stretches on one log between which nothing was written elsewhere. A merge of archives puts records of
+/// both in one block, which would belong to neither stretch, and so never expire.
+fn join_neighbours(stretches: Vec<Stretch>) -> Vec<Stretch> {
+    let mut joined = Vec::<Stretch>::new();
+    for stretch in stretches {
         match joined.last_mut() {
-            Some((last, earlier)) if *last == log => earlier.end = offsets.end,
-            _ => joined.push((log, offsets)),
+            Some(last) if last.log == stretch.log => last.offsets.end = stretch.offsets.end,
+            _ => joined.push(stretch),
         }
     }
     joined

@@ -3,35 +3,57 @@
 //! Such a segment is committed as archived, in no archive, with the state after it. Eviction does the rest.
 
 use std::sync::Arc;
+use std::time::Duration;
 
-use tierlog_core::{Position, Result};
+use tierlog_core::{Position, Result, async_trait};
 
-use crate::leader::Leader;
+use crate::job::Worker;
+use crate::leader::{Committer, Trims};
+use crate::local::is_dead;
+use crate::log::Log;
 
-pub(super) async fn retire_dead(leader: Arc<Leader>) -> Result<()> {
-    let log = &leader.log;
-    tokio::time::sleep(super::interval(&log.options)).await;
-    let judge = log.clone();
-    let end_of_dead = move || {
-        let view = judge.view();
-        let mut end = Position(0);
-        for segment in view.after(view.archived()).iter().filter(|_| view.backlog.is_empty()) {
-            if !judge.lock().head.has_closed(segment) || !judge.is_dead(segment)? {
-                break;
-            }
-            end = segment.end();
-        }
-        Ok(end)
-    };
-    let end = log.host.blocking(end_of_dead).await?;
-    if end == Position(0) {
-        return Ok(());
+pub(super) struct SegmentDropper {
+    committer: Arc<Committer>,
+    interval: Duration,
+}
+
+impl SegmentDropper {
+    pub fn new(committer: &Arc<Committer>, interval: Duration) -> Self {
+        Self { committer: committer.clone(), interval }
     }
+}
 
-    // The trims that made them dead lie later in the log.
-    let trims = leader.synced_trims().await?;
-    let mut change = leader.change(end).await?;
-    trims.apply_to(&mut change.state);
-    change.contents.archived = end;
-    change.commit().await
+#[async_trait]
+impl Worker for SegmentDropper {
+    async fn step(&mut self) -> Result<()> {
+        tokio::time::sleep(self.interval).await;
+        let log = self.committer.log();
+        let judged = log.clone();
+        let Some(end) = log.host().blocking(move || end_of_dead_segments(&judged)).await? else {
+            return Ok(());
+        };
+
+        // The trims that made them dead lie later in the log.
+        let trims = Trims::fsynced(log).await?;
+        let mut next = self.committer.begin_with_state_at(end).await?;
+        trims.apply_to(&mut next.state);
+        next.contents.archived = end;
+        next.commit().await
+    }
+}
+
+fn end_of_dead_segments(log: &Log) -> Result<Option<Position>> {
+    let snapshot = log.snapshot();
+    if !snapshot.unrestored().is_empty() {
+        return Ok(None);
+    }
+    let mut end = None;
+    for segment in snapshot.unarchived_segments() {
+        let is_closed = log.lock().appender().has_closed(segment);
+        if !is_closed || !is_dead(log, segment)? {
+            break;
+        }
+        end = Some(segment.end());
+    }
+    Ok(end)
 }

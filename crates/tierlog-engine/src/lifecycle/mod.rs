@@ -3,67 +3,49 @@
 mod archives;
 mod clock;
 mod commits;
-mod departed;
+mod dead;
+mod delete;
 mod expiry;
+mod index_runs;
 mod local_only;
+mod moved_away;
 mod retention;
 mod rewrite;
-mod runs;
 mod sweep;
 
 use std::sync::Arc;
 use std::time::Duration;
 
-use tierlog_core::parts::Catalog;
-use tierlog_core::{Offset, PartitionId};
-
-use crate::Options;
+use crate::earlier_logs::EarlierLogs;
+use crate::job::Job;
 use crate::leader::Leader;
-use crate::log::Log;
+use crate::options::Options;
 
 /// Starts retention, and the jobs that give space back.
-pub(crate) fn start(leader: &Arc<Leader>) {
-    let log = &leader.log;
+pub(crate) fn start(leader: &Leader, earlier_logs: &Arc<EarlierLogs>) {
+    let log = leader.log();
+    let writer = leader.writer();
+    let committer = leader.committer();
+    let options = leader.options();
+    let interval = interval(options);
+    let grace = options.delete_grace;
     let clock = Arc::new(clock::Clock::new(log));
-    log.keep("retention", &Arc::new(retention::Retention::new(leader, &clock)), retention::Retention::apply);
-    log.keep("compaction", &Arc::new(archives::Compaction::new(leader)), archives::Compaction::pass);
-    log.keep("merging index runs", leader, runs::merge_next);
-    log.keep("hearing of trims", leader, departed::hear_of_trims);
-    log.keep("dropping commits", leader, commits::make_room);
-    log.keep("deleting", &Arc::new(sweep::Deletion::new(leader, &clock)), sweep::Deletion::pass);
-    log.keep("sweeping", &Arc::new(sweep::Sweep::new(leader)), sweep::Sweep::pass);
-    if !log.options.offload {
-        log.keep("dropping dead segments", leader, local_only::retire_dead);
+
+    log.repeat(Job::Retention, retention::Retention::new(leader, earlier_logs, &clock, interval));
+    log.repeat(Job::MergeArchives, archives::ArchiveMerger::new(committer, interval, options.compress));
+    log.repeat(Job::MergeIndexRuns, index_runs::RunMerger::new(committer));
+    log.repeat(Job::TrimMovedPartitions, moved_away::Trimmer::new(writer, &leader.leadership().store, grace));
+    log.repeat(Job::DropCommits, commits::CommitDropper::new(writer, interval));
+    log.repeat(Job::DeleteObjects, delete::Deleter::new(committer, &clock, interval, grace));
+    log.repeat(Job::SweepOrphans, sweep::Sweeper::new(committer, interval, grace));
+    if !options.offload {
+        log.repeat(Job::DropDeadSegments, local_only::SegmentDropper::new(committer, interval));
     }
 }
 
 /// How often dead space is looked for. Short settings make it shorter.
 fn interval(options: &Options) -> Duration {
     options.segment_age.min(options.delete_grace).clamp(Duration::from_secs(1), Duration::from_secs(20))
-}
-
-/// Which records are dead, at one moment.
-struct Deaths {
-    firsts: std::collections::BTreeMap<PartitionId, Offset>,
-    catalog: Catalog,
-}
-
-impl Deaths {
-    /// By the trims in the newest manifest. No later leader can undo those.
-    fn committed(log: &Log) -> Self {
-        let firsts =
-            log.manifest().state.partitions.iter().map(|(id, partition)| (*id, partition.first)).collect();
-        Self { firsts, catalog: log.catalog.read().clone() }
-    }
-
-    /// A partition's records before this are dead.
-    fn before(&self, partition: PartitionId) -> Offset {
-        if self.catalog.is_dead(partition) {
-            Offset::MAX
-        } else {
-            self.firsts.get(&partition).copied().unwrap_or_default()
-        }
-    }
 }
 
 fn millis(duration: Duration) -> i64 {

@@ -4,18 +4,21 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
 
-use parking_lot::Mutex;
-use tierlog_core::{Bounds, Offset, PartitionId, Result};
+use tierlog_bucket::Leadership;
+use tierlog_core::{Bounds, Offset, PartitionId, Result, async_trait};
 use tierlog_local::frame::Event;
 use tokio::time::Instant;
 
 use super::clock::Clock;
 use super::expiry::{AgeCut, Records};
 use super::millis;
-use crate::leader::Leader;
-use crate::log::Inner;
+use crate::earlier_logs::EarlierLogs;
+use crate::job::Worker;
+use crate::leader::{LateCatalogChanges, Leader, Writer};
+use crate::log::Locked;
+use crate::read::LogReader;
 
-const INTERVAL: Duration = Duration::from_secs(5);
+const LONGEST_INTERVAL: Duration = Duration::from_secs(5);
 
 /// What a partition keeps.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -53,92 +56,124 @@ struct Sighting {
 }
 
 pub(super) struct Retention {
-    leader: Arc<Leader>,
+    reader: Arc<LogReader>,
+    writer: Arc<Writer>,
+    earlier_logs: Arc<EarlierLogs>,
+    leadership: Leadership,
+    late_changes: Arc<LateCatalogChanges>,
     clock: Arc<Clock>,
-    seen: Mutex<BTreeMap<PartitionId, Seen>>,
-    sightings: Mutex<BTreeMap<PartitionId, Sighting>>,
+    interval: Duration,
+    /// That of topics that set none.
+    default_age: Option<Duration>,
+    grace: Duration,
+    seen: BTreeMap<PartitionId, Seen>,
+    sightings: BTreeMap<PartitionId, Sighting>,
 }
 
-impl Retention {
-    pub fn new(leader: &Arc<Leader>, clock: &Arc<Clock>) -> Self {
-        Self {
-            leader: leader.clone(),
-            clock: clock.clone(),
-            seen: Mutex::default(),
-            sightings: Mutex::default(),
-        }
-    }
-
-    pub async fn apply(self: Arc<Self>) -> Result<()> {
-        let log = &self.leader.log;
-        tokio::time::sleep(super::interval(&log.options).min(INTERVAL)).await;
+#[async_trait]
+impl Worker for Retention {
+    async fn step(&mut self) -> Result<()> {
+        tokio::time::sleep(self.interval).await;
         let rules = self.rules();
+        self.seen.retain(|partition, _| rules.contains_key(partition));
+        self.sightings.retain(|partition, _| rules.contains_key(partition));
         let mut trims = Vec::new();
-        let mut failure = Ok(());
-        self.seen.lock().retain(|partition, _| rules.contains_key(partition));
-        self.sightings.lock().retain(|partition, _| rules.contains_key(partition));
+        let mut outcome = Ok(());
         for (&partition, &rule) in &rules {
             match self.first_kept(partition, rule).await {
                 Ok(first) => trims.extend(first.map(|first| (partition, first))),
-                Err(error) => failure = Err(error),
+                Err(error) => outcome = Err(error),
             }
         }
-        // A setting may have been changed by a request whose answer was lost.
+
+        // Retention may have been lengthened by a request whose answer was lost, and a trim cannot be undone. So the
+        // catalog is read again, and a partition is trimmed only if its rule is still the same.
         if !trims.is_empty() {
-            log.catalog.refresh().await?;
+            self.reader.log().catalog().refresh().await?;
         }
         let present = self.rules();
-        for (partition, first) in
-            trims.into_iter().filter(|(partition, _)| present.get(partition) == rules.get(partition))
-        {
-            let check = |inner: &mut Inner| {
-                let is_due = log.open_seat(inner, partition).is_ok_and(|seat| first > seat.written.first);
-                Ok(is_due.then_some(Event::Trim(partition, first)))
-            };
-            self.leader.write_event(check, |_| ()).await?;
+        for (partition, first) in trims {
+            if present.get(&partition) == rules.get(&partition) {
+                self.trim(partition, first).await?;
+            }
         }
-        self.purge().await.and(failure)
+        self.purge_deleted_topics().await?;
+        outcome
+    }
+}
+
+impl Retention {
+    pub fn new(
+        leader: &Leader,
+        earlier_logs: &Arc<EarlierLogs>,
+        clock: &Arc<Clock>,
+        interval: Duration,
+    ) -> Self {
+        Self {
+            reader: leader.reader().clone(),
+            writer: leader.writer().clone(),
+            earlier_logs: earlier_logs.clone(),
+            leadership: leader.leadership().clone(),
+            late_changes: leader.late_changes().clone(),
+            clock: clock.clone(),
+            interval: interval.min(LONGEST_INTERVAL),
+            default_age: leader.options().retention,
+            grace: leader.options().delete_grace,
+            seen: BTreeMap::new(),
+            sightings: BTreeMap::new(),
+        }
     }
 
+    /// Those of the partitions on this log that have a limit.
     fn rules(&self) -> BTreeMap<PartitionId, Rule> {
-        let log = &self.leader.log;
+        let log = self.reader.log();
         let mut rules = BTreeMap::new();
-        for topic in log.catalog.read().topics() {
+        for topic in log.catalog().read().topics() {
             let rule = Rule {
-                age: topic.settings.retention(log.options.retention),
+                age: topic.settings.retention(self.default_age),
                 bytes: topic.settings.retention_bytes(),
             };
             if rule.age.is_some() || rule.bytes.is_some() {
-                let placement = log.catalog.placement();
+                let placement = log.catalog().placement();
                 let here =
-                    topic.shards().filter(|partition| placement.assignment(partition.id).log == log.layout.0);
+                    topic.shards().filter(|partition| placement.assignment(partition.id).log == log.id());
                 rules.extend(here.map(|partition| (partition.id, rule)));
             }
         }
         rules
     }
 
+    async fn trim(&self, partition: PartitionId, first: Offset) -> Result<()> {
+        let trim = |locked: &mut Locked| {
+            let is_due =
+                locked.writable_partition(partition).is_ok_and(|served| first > served.written.first);
+            Ok(is_due.then_some(Event::Trim(partition, first)))
+        };
+        self.writer.append_event(trim).await
+    }
+
     /// A partition's new first offset, if it has one. Records go a batch at a time, or a block once archived.
-    async fn first_kept(&self, partition: PartitionId, rule: Rule) -> Result<Option<Offset>> {
-        let log = &self.leader.log;
+    async fn first_kept(&mut self, partition: PartitionId, rule: Rule) -> Result<Option<Offset>> {
         let now_ms = self.clock.now_ms();
-        let (bounds, view) = {
-            let mut inner = log.lock();
-            (log.bounds(&mut inner, partition), inner.view.clone())
+        let (bounds, snapshot) = {
+            let mut locked = self.reader.log().lock();
+            let Ok(bounds) = locked.bounds(partition) else { return Ok(None) };
+            (bounds, locked.snapshot().clone())
         };
-        let Some(bounds) = bounds.ok().filter(|it| it.first < it.end && view.backlog.is_empty()) else {
+        if bounds.first >= bounds.end || !snapshot.unrestored().is_empty() {
             return Ok(None);
-        };
-        if let Some(end) =
-            rule.age.and_then(|age| self.sighted_end(partition, age)).filter(|end| *end > bounds.first)
+        }
+        if let Some(age) = rule.age
+            && let Some(end) = self.sighted_end(partition, age)
+            && end > bounds.first
         {
             return Ok(Some(end));
         }
-        if self.seen.lock().get(&partition).is_some_and(|seen| seen.still_holds(rule, bounds, now_ms)) {
+        if self.seen.get(&partition).is_some_and(|seen| seen.still_holds(rule, bounds, now_ms)) {
             return Ok(None);
         }
 
-        let records = Records::locate(&self.leader, partition, view).await?;
+        let records = Records::locate(partition, &self.reader, snapshot, &self.earlier_logs).await?;
         let mut first = bounds.first;
         let mut seen = Seen { rule, first, end: None, looked_ms: now_ms, expires_ms: i64::MAX };
         if let Some(limit) = rule.bytes {
@@ -158,19 +193,19 @@ impl Retention {
         }
         let first = first.min(bounds.end);
         if first == bounds.first {
-            self.seen.lock().insert(partition, seen);
+            self.seen.insert(partition, seen);
         }
         Ok((first > bounds.first).then_some(first))
     }
 
     /// The end that a partition had at a sighting longer than `age` ago.
     fn sighted_end(&self, partition: PartitionId, age: Duration) -> Option<Offset> {
-        let sighting = *self.sightings.lock().get(&partition)?;
+        let sighting = self.sightings.get(&partition)?;
         (sighting.at.elapsed() > age).then_some(sighting.end)
     }
 
-    fn note_sighting(&self, partition: PartitionId, bounds: Bounds, begins_in_the_future: bool) {
-        let mut sightings = self.sightings.lock();
+    fn note_sighting(&mut self, partition: PartitionId, bounds: Bounds, begins_in_the_future: bool) {
+        let sightings = &mut self.sightings;
         if sightings.get(&partition).is_some_and(|earlier| earlier.end <= bounds.first) {
             sightings.remove(&partition);
         }
@@ -179,15 +214,16 @@ impl Retention {
         }
     }
 
-    async fn purge(&self) -> Result<()> {
-        let log = &self.leader.log;
-        let grace = log.options.delete_grace;
-        let until_ms = self.clock.now_ms().saturating_sub(millis(grace));
+    async fn purge_deleted_topics(&self) -> Result<()> {
+        let catalog = self.reader.log().catalog();
+        let until_ms = self.clock.now_ms().saturating_sub(millis(self.grace));
         // A topic takes writes until its deletion is known, so the grace runs from then.
-        let is_known = self.leader.surprised_at.lock().is_none_or(|at| at.elapsed() >= grace);
-        if is_known && log.catalog.read().deleted().iter().any(|deleted| deleted.at_ms <= until_ms) {
-            self.leader.leadership.check().await?;
-            log.catalog.purge(until_ms).await?;
+        if self.late_changes.any_within(self.grace) {
+            return Ok(());
+        }
+        if catalog.read().deleted().iter().any(|deleted| deleted.at_ms <= until_ms) {
+            self.leadership.check().await?;
+            catalog.purge(until_ms).await?;
         }
         Ok(())
     }

@@ -1,218 +1,172 @@
-//! What one process has of a log, under one lock, and the jobs that look after its disk.
+//! What one process holds in memory of one log, under the one lock that a write takes.
 //!
-//! The lock is held for no wait but a write into the page cache. Jobs wait for conditions and not for signals, so
-//! one that fails finds its work again.
+//! | Part | Knows |
+//! |---|---|
+//! | [`LogState`] | Offsets, leader epochs, producers and commits, after the last frame |
+//! | [`Appender`](appender::Appender) | The active segment, and the next |
+//! | [`Watermarks`](watermarks::Watermarks) | How far the log is durable, and so each high watermark |
+//! | [`Snapshot`] | Where every frame is. Reads take a copy, and run outside the lock. |
+//! | [`Health`](health::Health) | Whether it takes writes, and which jobs are failing |
+//!
+//! A `Log` knows neither its directory nor its bucket: jobs do that work, and tell it the outcome. The lock is held
+//! for no wait but a write into the page cache.
 
-mod copy;
-mod durability;
-mod evict;
-mod flush;
-mod head;
+mod appender;
+mod cursor;
+mod health;
 mod jobs;
-mod mend;
-mod restore;
-mod seal;
-mod seats;
-mod sizes;
-mod view;
+mod locked;
+mod partitions;
+mod progress;
+mod watermarks;
 
-use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 use std::time::Duration;
 
 use parking_lot::{Mutex, MutexGuard};
-use tierlog_bucket::layout::Layout;
-use tierlog_bucket::{Cache, CatalogLog, Store};
+use tierlog_bucket::CatalogLog;
 use tierlog_core::parts::Waiters;
-use tierlog_core::{Epoch, Error, ErrorKind, LogId, PartitionMap, Position, Result, closed, err};
-use tierlog_local::DataDir;
+use tierlog_core::{Ack, Error, ErrorKind, LogId, Position, Problems, Result, closed, err};
 use tierlog_runtime::Host;
 use tokio::sync::{Notify, watch};
+use tokio::time::{Instant, timeout};
 
-pub use self::copy::Run;
-pub(crate) use self::durability::{Holds, Lag, Marks};
-pub(crate) use self::head::{Head, Room};
-pub(crate) use self::restore::{JOB as RESTORING, slice_of};
-use self::seats::Listed;
-pub(crate) use self::seats::Seat;
-pub(crate) use self::view::{Blame, Fault, View, gaps};
-use crate::read::ReadAhead;
-use crate::site::Site;
+pub(crate) use self::appender::{EMERGENCY_SEGMENT_BYTES, SegmentKind};
+pub(crate) use self::cursor::Cursor;
+pub(crate) use self::locked::{CopiedFrame, Locked, Outcome, ServedPartition};
+pub(crate) use self::progress::Progress;
+use crate::job::Job;
+use crate::options::Options;
+use crate::retry::CALLER_TIMEOUT;
+use crate::snapshot::Snapshot;
 use crate::state::{LogState, Manifest};
-use crate::{Options, ReaderMode};
 
-/// The longest that a caller is kept waiting for the bucket or the disk. It is below clients' usual timeouts.
-pub(crate) const PATIENCE: Duration = Duration::from_secs(15);
+/// How long a write waits on a full disk, in case an eviction is about to make room.
+pub(crate) const FULL_DISK_WAIT: Duration = Duration::from_millis(500);
 
 pub(crate) struct Log {
-    pub layout: Layout,
-    pub options: Options,
-    pub host: Host,
-    pub store: Store,
-    pub catalog: Arc<CatalogLog>,
-    pub cache: Cache,
-    pub read_ahead: Arc<ReadAhead>,
-    pub dir: Arc<DataDir>,
-    pub waiters: Waiters,
-    /// How it follows the bucket, unless this process owns it.
-    pub reads: Option<ReaderMode>,
-    inner: Mutex<Inner>,
+    id: LogId,
+    role: Role,
+    /// Runs the log's jobs, and no other's.
+    host: Host,
+    catalog: Arc<CatalogLog>,
+    problems: Problems,
+    locked: Mutex<Locked>,
+    /// Wakes jobs after an [`update`](Self::update).
     changed: Arc<Notify>,
-    progress: watch::Sender<durability::Progress>,
-    /// Held while a segment's files are removed or replaced.
-    replacing: tokio::sync::Mutex<()>,
+    /// Wakes consumers that wait for records.
+    consumers: Waiters,
+    /// Wakes producers that wait for an acknowledgement.
+    acknowledged: watch::Sender<Acknowledged>,
 }
 
-pub(crate) struct Inner {
-    /// The epoch of its leader.
-    pub epoch: Epoch,
-    pub state: LogState,
-    pub view: Arc<View>,
-    pub head: Head,
-    pub holds: Holds,
-    pub flush: Lag,
-    pub ship: Lag,
-    /// How far every follower that is in sync has come.
-    replicated: Position,
-    /// Whether followers can be counted on. If not, the bucket stands in for them.
-    has_copies: bool,
-    /// Set by whoever waits for the log to grow.
-    grown: Option<Arc<Notify>>,
-    /// Why writes are refused.
-    pub refusal: Option<Error>,
-    /// Why everything is.
-    pub stopped: Option<Error>,
-    /// Whether the backlog is to be restored. A reader does that only once it is needed.
-    pub wants_backlog: bool,
-    /// Why each job's last attempt failed.
-    pub failures: BTreeMap<&'static str, Error>,
-    pub damage_found: u64,
-    pub measuring: sizes::Measuring,
-    /// The segments that have been made again from tail chunks, by their first positions.
-    mended: BTreeSet<Position>,
-    /// What the catalog says of live partitions, and its version.
-    listed: (PartitionMap<Listed>, u64),
-    changed: Arc<Notify>,
+/// What this process is to a log.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Role {
+    Leader,
+    /// It copies the leader's frames as they come: from the leader in a cluster, or from the bucket on a read-only
+    /// broker.
+    Follower,
+    /// It reads the log as the bucket had it at one moment.
+    PointInTime {
+        with_trimmed: bool,
+    },
 }
 
-/// What a log is opened from.
-pub(crate) struct Parts {
+/// What a log is opened from. Its segments must be fsynced, and the bucket must hold it up to the manifest's state.
+pub(crate) struct Setup<'a> {
     pub id: LogId,
-    pub options: Options,
-    /// On a host of the log's own.
-    pub store: Store,
-    pub dir: Arc<DataDir>,
+    pub role: Role,
+    pub host: Host,
+    pub options: &'a Options,
+    pub catalog: Arc<CatalogLog>,
     pub state: LogState,
-    pub view: View,
-    pub reads: Option<ReaderMode>,
+    pub snapshot: Snapshot,
+}
+
+struct Acknowledged {
+    progress: Progress,
+    /// Why it will come no further.
+    failure: Option<Error>,
 }
 
 impl Log {
-    /// Everything in `view.segments` must be synced, and the bucket must hold the log up to the manifest's state.
-    pub fn new(site: &Site, Parts { id, options, store, dir, state, view, reads }: Parts) -> Arc<Self> {
-        let shipped = view.manifest.state.position;
-        let reached = Marks { synced: state.position, replicated: shipped, shipped };
+    pub fn new(setup: Setup<'_>) -> Arc<Self> {
+        let Setup { id, role, options, .. } = setup;
+        let host = setup.host.clone();
+        let catalog = setup.catalog.clone();
         let changed = Arc::new(Notify::new());
-        let inner = Inner {
-            epoch: view.manifest.epoch,
-            head: Head::new(options.segment_size),
-            holds: Holds::default(),
-            flush: Lag::new(reached.synced, state.position),
-            ship: Lag::new(reached.shipped, state.position),
-            replicated: shipped,
-            has_copies: false,
-            grown: None,
-            state,
-            view: Arc::new(view),
-            refusal: None,
-            stopped: None,
-            wants_backlog: false,
-            failures: BTreeMap::new(),
-            damage_found: 0,
-            measuring: sizes::Measuring::default(),
-            mended: BTreeSet::new(),
-            listed: Default::default(),
-            changed: changed.clone(),
-        };
+        let locked = Locked::new(setup, changed.clone());
+        let acknowledged = Acknowledged { progress: locked.watermarks().progress(), failure: None };
         Arc::new(Self {
-            host: store.host().clone(),
-            layout: Layout(id),
-            catalog: site.catalog.clone(),
-            cache: site.cache.of(Layout(id)),
-            read_ahead: site.read_ahead.clone(),
-            waiters: Waiters::default(),
-            inner: Mutex::new(inner),
-            progress: watch::Sender::new(durability::Progress { reached, failure: None }),
-            replacing: tokio::sync::Mutex::default(),
-            options,
-            store,
-            dir,
-            reads,
+            id,
+            role,
+            host,
+            catalog,
+            problems: options.problems.clone(),
+            locked: Mutex::new(locked),
             changed,
+            consumers: Waiters::default(),
+            acknowledged: watch::Sender::new(acknowledged),
         })
     }
 
-    /// Starts the jobs that a log needs if frames are to be appended to it.
-    pub fn start_disk_jobs(self: &Arc<Self>) {
-        self.spawn("syncing", flush::run(self.clone()));
-        self.spawn("disk", head::keep_a_spare(self.clone()));
-        self.keep("sealing", self, seal::close_next);
-        self.keep("ageing", self, seal::by_age);
-        self.keep("eviction", self, evict::when_due);
+    pub fn id(&self) -> LogId {
+        self.id
     }
 
-    /// Keeps readers from waiting on partitions that have gone, and forgets those that are purged.
-    pub fn heed_the_catalog(self: &Arc<Self>) {
-        let log = self.clone();
-        self.spawn("heeding the catalog", async move {
-            // From 0, since a checkpoint may have partitions that died after it was saved.
-            let mut forgotten = 0;
-            loop {
-                let version = log.catalog.version();
-                let dead_partitions = log.catalog.read().dead_partitions();
-                log.update(|inner| {
-                    if dead_partitions > forgotten {
-                        inner.state.forget_dead(&log.catalog.read());
-                    }
-                });
-                forgotten = dead_partitions;
-                log.waiters.wake_all();
-                log.catalog.passes(version).await;
-            }
-        });
+    pub fn role(&self) -> Role {
+        self.role
     }
 
-    pub fn lock(&self) -> MutexGuard<'_, Inner> {
-        self.inner.lock()
+    pub fn host(&self) -> &Host {
+        &self.host
+    }
+
+    pub fn catalog(&self) -> &Arc<CatalogLog> {
+        &self.catalog
+    }
+
+    pub fn consumers(&self) -> &Waiters {
+        &self.consumers
+    }
+
+    pub fn lock(&self) -> MutexGuard<'_, Locked> {
+        self.locked.lock()
     }
 
     /// The lock, unless the log has stopped.
-    pub fn serving(&self) -> Result<MutexGuard<'_, Inner>> {
-        let inner = self.lock();
-        inner.stopped.clone().map_or(Ok(inner), Err)
+    pub fn lock_if_running(&self) -> Result<MutexGuard<'_, Locked>> {
+        let locked = self.lock();
+        locked.health().stop_reason().map_or(Ok(locked), Err)
     }
 
-    pub fn view(&self) -> Arc<View> {
-        self.lock().view.clone()
+    pub fn check_running(&self) -> Result<()> {
+        self.lock_if_running().map(drop)
+    }
+
+    /// The position after the last frame.
+    pub fn end(&self) -> Position {
+        self.lock().end()
+    }
+
+    pub fn snapshot(&self) -> Arc<Snapshot> {
+        self.lock().snapshot().clone()
     }
 
     pub fn manifest(&self) -> Arc<Manifest> {
-        self.lock().view.manifest.clone()
-    }
-
-    pub fn look<T>(&self, look: impl FnOnce(&Inner) -> T) -> T {
-        look(&self.lock())
+        self.lock().snapshot().manifest().clone()
     }
 
     /// Makes a change that a job may be waiting for.
-    pub fn update<T>(&self, change: impl FnOnce(&mut Inner) -> T) -> T {
+    pub fn update<T>(&self, change: impl FnOnce(&mut Locked) -> T) -> T {
         let outcome = change(&mut self.lock());
         self.changed.notify_waiters();
         outcome
     }
 
     /// Waits until `ready` gives something. It is asked after each [`update`](Self::update), not after each write.
-    pub async fn until<T>(&self, mut ready: impl FnMut(&mut Inner) -> Option<T>) -> T {
+    pub async fn wait_for<T>(&self, mut ready: impl FnMut(&mut Locked) -> Option<T>) -> T {
         loop {
             let changed = self.changed.notified();
             if let Some(found) = ready(&mut self.lock()) {
@@ -222,68 +176,144 @@ impl Log {
         }
     }
 
-    /// Waits for the next update, or for this long.
-    pub async fn rest(&self, longest: Duration) {
-        let _either = tokio::time::timeout(longest, self.changed.notified()).await;
+    pub async fn wait_until(&self, is_ready: impl Fn(&Locked) -> bool) {
+        self.wait_for(|locked| is_ready(locked).then_some(())).await;
     }
 
-    /// [`for_caller`], with the reason if the log has stopped.
-    pub async fn for_caller<T: Send + 'static>(
-        &self,
-        work: impl Future<Output = Result<T>> + Send + 'static,
-    ) -> Result<T> {
-        for_caller(&self.store, work).await.map_err(|error| match error.kind() {
-            ErrorKind::Closed => self.lock().stopped.clone().unwrap_or(error),
-            _ => error,
+    /// Waits for the next update, or for this long.
+    pub async fn wait_for_update(&self, longest: Duration) {
+        let _ = timeout(longest, self.changed.notified()).await;
+    }
+
+    /// Waits until an append that [needed a segment](Outcome::NeedsSegment) may succeed.
+    pub async fn wait_for_segment(&self, needed: SegmentKind) -> Result<()> {
+        if needed == SegmentKind::Emergency {
+            self.lock().appender_mut().request_emergency_segment();
+        }
+        let ready = |locked: &mut Locked| match locked.health().write_refusal() {
+            Some(refusal) => Some(Err(refusal)),
+            None => locked.appender().has_segment_for(needed).then_some(Ok(())),
+        };
+        let began = Instant::now();
+        loop {
+            if let Ok(outcome) = timeout(FULL_DISK_WAIT, self.wait_for(ready)).await {
+                return outcome;
+            }
+            match self.lock().health().failure_of(Job::Preallocate) {
+                Some(failure) if failure.kind() == ErrorKind::Full => return Err(failure.clone()),
+                Some(failure) => return Err(Error::new(ErrorKind::Unavailable, failure)),
+                None if began.elapsed() >= CALLER_TIMEOUT => {
+                    return Err(err!(Unavailable, "the disk is too slow to give a new segment"));
+                }
+                None => {}
+            }
+        }
+    }
+
+    /// Notes that the log has come this far. High watermarks rise before producers are acknowledged, so a producer
+    /// can always read what it has been told is written.
+    pub fn advance(&self, reached: Progress) {
+        let mut locked = self.lock();
+        let risen = locked.advance(reached);
+        let progress = locked.watermarks().progress();
+        drop(locked);
+        for partition in risen {
+            self.consumers.wake(partition);
+        }
+        self.acknowledged.send_modify(|acknowledged| {
+            acknowledged.progress = acknowledged.progress.max(progress);
+        });
+    }
+
+    /// How far writes have been acknowledged.
+    pub fn progress(&self) -> Progress {
+        self.acknowledged.borrow().progress
+    }
+
+    /// A producer's wait for what has been [requested](watermarks::Watermarks::request).
+    pub fn ack(&self, required: Progress) -> Ack {
+        if required == Progress::default() {
+            return Ack::done();
+        }
+        let durable = self.wait_until_durable(required);
+        Ack::after(async move {
+            let late = |_| Err(err!(Unavailable, "the write has not become durable in {CALLER_TIMEOUT:?}"));
+            timeout(CALLER_TIMEOUT, durable).await.unwrap_or_else(late)
         })
     }
 
-    /// Fails every call from now on, and cancels every job.
-    pub fn stop(&self, why: Error) {
-        let why = self.update(|inner| {
-            let why = inner.stopped.get_or_insert(why).clone();
-            inner.refusal = Some(why.clone());
-            why
+    /// Requests `required`, and waits for as long as it takes.
+    pub async fn make_durable(&self, required: Progress) -> Result<()> {
+        self.lock().watermarks_mut().request(required);
+        self.wait_until_durable(required).await
+    }
+
+    fn wait_until_durable(&self, required: Progress) -> impl Future<Output = Result<()>> + Send + use<> {
+        let mut acknowledged = self.acknowledged.subscribe();
+        async move {
+            let is_decided = |now: &Acknowledged| now.failure.is_some() || now.progress.satisfies(required);
+            let now = acknowledged.wait_for(is_decided).await.map_err(|_| closed())?;
+            match &now.failure {
+                // After a failed fsync nothing is acknowledged, however far the log seemed to have come.
+                Some(failure) if failure.kind() == ErrorKind::SyncFailed => Err(failure.clone()),
+                Some(failure) if !now.progress.satisfies(required) => Err(failure.clone()),
+                _ => Ok(()),
+            }
+        }
+    }
+
+    /// Ends every wait for an acknowledgement, now and from now on.
+    fn fail_acks(&self, reason: Error) {
+        self.acknowledged.send_modify(|acknowledged| {
+            acknowledged.failure.get_or_insert(reason);
         });
-        self.fail_waits(why);
-        self.waiters.wake_all();
+    }
+
+    /// Stops taking writes and acknowledging them.
+    ///
+    /// After a failed fsync, the kernel marks the pages that it could not write as clean. A second fsync would
+    /// succeed without writing them, and records that are not on the disk would be acknowledged. So there is none.
+    pub fn fail_fsync(&self, cause: Error) {
+        if cause.kind() == ErrorKind::Closed {
+            return;
+        }
+        let error =
+            err!(SyncFailed, "{cause}; no write is taken until the disk is checked and tierlog restarted");
+        self.problems.report(Job::Fsync.name(), &error);
+        self.update(|locked| locked.health_mut().fail_fsync(error.clone()));
+        self.fail_acks(error);
+    }
+
+    /// Fails every call from now on, and cancels every job.
+    pub fn stop(&self, reason: Error) {
+        let reason = self.update(|locked| locked.health_mut().stop(reason));
+        self.fail_acks(reason);
+        self.consumers.wake_all();
         self.host.stop();
+    }
+
+    /// Resolves, with the reason, once the log has stopped.
+    pub async fn stopped(&self) -> Error {
+        self.wait_for(|locked| locked.health().stop_reason()).await
+    }
+
+    /// Work that a stop cancels fails as closed. This gives the stop's own reason instead, such as fencing.
+    pub fn explain(&self, error: Error) -> Error {
+        match error.kind() {
+            ErrorKind::Closed => self.lock().health().stop_reason().unwrap_or(error),
+            _ => error,
+        }
     }
 
     /// Stops, and lets go of the segments.
     pub async fn close(&self) {
         self.stop(closed());
         self.host.stopped().await;
-        self.update(|inner| {
-            inner.head = Head::new(self.options.segment_size);
-            inner.failures.keys().for_each(|job| self.options.problems.clear(job));
-            Arc::make_mut(&mut inner.view).segments.clear();
+        self.update(|locked| {
+            locked.drop_all_segments();
+            for job in locked.health().failing_jobs() {
+                self.problems.clear(job.name());
+            }
         });
-    }
-
-    /// The same, with a checkpoint if every segment is closed, so that the next start has nothing to scan.
-    pub async fn close_with_checkpoint(&self) {
-        let was_stopped = self.serving().is_err();
-        self.stop(closed());
-        self.host.stopped().await;
-        if let Some(state) =
-            self.look(|inner| (!was_stopped && inner.head.is_closed()).then(|| inner.state.clone()))
-        {
-            let _the_next_start_scans_otherwise = self.dir.save_checkpoint(self.catalog.format(), &state);
-        }
-        self.close().await;
-    }
-}
-
-/// Runs a caller's work on the store's threads, and waits for it for a bounded time. It goes on after that.
-pub(crate) async fn for_caller<T: Send + 'static>(
-    store: &Store,
-    work: impl Future<Output = Result<T>> + Send + 'static,
-) -> Result<T> {
-    match tokio::time::timeout(PATIENCE, store.host().run(work)).await {
-        Err(_) => Err(err!(Unavailable, "{store} gave no answer in {PATIENCE:?}")),
-        // Keys that worked at the start may work again, and the caller can change nothing about them.
-        Ok(Err(error)) if error.kind() == ErrorKind::Config => Err(Error::new(ErrorKind::Unavailable, error)),
-        Ok(outcome) => outcome,
     }
 }

@@ -2,9 +2,8 @@
 //!
 //! A log's directory is in use by one [`LeaderLog`] or one [`FollowerLog`] at a time, which must be closed before the next.
 
-mod departure;
-mod owned;
-mod replica;
+mod follower;
+mod leader;
 
 use std::sync::Arc;
 
@@ -15,16 +14,18 @@ use tierlog_core::{Epoch, LogId, Position, Problems, Result, Token, err};
 use tierlog_local::{DiskHook, Identity};
 use tierlog_runtime::{Host, Running};
 
-pub use self::departure::OutgoingMove;
-pub use self::owned::{Claimed, LeaderLog, PriorEpochs};
-pub use self::replica::{FollowerLog, LeaderHistory};
-use crate::engine::Role;
-pub use crate::log::Run;
-use crate::log::for_caller;
-use crate::site::Site;
-use crate::start::{self, surplus};
+pub use self::follower::{FollowerLog, LeaderHistory};
+pub use self::leader::{Claimed, LeaderLog};
+use crate::engine::Engine;
+pub use crate::leader::OutgoingMove;
+use crate::options::Options;
+use crate::remote::{RemoteLog, RemoteTier, Unfinished};
+pub use crate::replication::Run;
+use crate::retry::for_caller;
+use crate::shared::Shared;
+pub use crate::start::PriorEpochs;
+use crate::start::{self, truncate};
 use crate::state::{LogState, Manifest};
-use crate::{Engine, Options, reader};
 
 /// What a disk was to a log.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -50,28 +51,28 @@ impl Engine {
         host: Host,
         hook: Option<Arc<dyn DiskHook>>,
     ) -> Result<Self> {
-        if options.shipping().is_none() {
+        if options.upload_interval().is_none() {
             return Err(err!(Config, "a cluster needs bucket.offload = true, and a bucket.ship_interval"));
         }
         let running = Running(host.clone());
-        let site = running.0.run(Site::for_writing(options, host, hook, cluster)).await?;
-        Ok(Self::new(site, Role::Member(Arc::default()), running))
+        let shared = running.0.run(Shared::for_writing(options, host, hook, cluster)).await?;
+        Ok(Self::clustered(shared, running))
     }
 
     /// Ties the disk to the cluster, once that has taken this broker in.
     pub async fn mark_the_disk(&self) -> Result<()> {
-        let (dir, identity) = self.site.dir(LogId(0)).await?;
+        let (dir, identity) = self.shared().dir(LogId(0)).await?;
         self.host().blocking(move || dir.save_identity(&identity)).await
     }
 
     /// Where its background work runs.
     pub fn host(&self) -> &Host {
-        self.site.host()
+        self.shared().host()
     }
 
     /// The topics, and where their partitions are.
     pub fn catalog_log(&self) -> &Arc<CatalogLog> {
-        &self.site.catalog
+        &self.shared().catalog
     }
 
     /// Runs work with the catalog on the engine's threads, and waits for it for a bounded time.
@@ -80,25 +81,25 @@ impl Engine {
         T: Send + 'static,
         F: Future<Output = Result<T>> + Send + 'static,
     {
-        for_caller(&self.site.store, work(self.site.catalog.clone())).await
+        for_caller(&self.shared().store, work(self.shared().catalog.clone())).await
     }
 
     /// Reads the catalog to its end. A volume that is no longer mounted lists nothing new, and must not pass for that.
     pub async fn read_the_catalog(&self) -> Result<()> {
-        let site = self.site.clone();
+        let shared = self.shared().clone();
         let read = async move {
-            let (_, found) = try_join(site.catalog.refresh(), cluster::read(&site.store)).await?;
-            if found.map(|founded| founded.id) != Some(site.cluster) {
-                return Err(err!(Unavailable, "{} is another bucket, or is not mounted", site.store));
+            let (_, found) = try_join(shared.catalog.refresh(), cluster::read(&shared.store)).await?;
+            if found.map(|founded| founded.id) != Some(shared.cluster) {
+                return Err(err!(Unavailable, "{} is another bucket, or is not mounted", shared.store));
             }
             Ok(())
         };
-        for_caller(&self.site.store, read).await
+        for_caller(&self.shared().store, read).await
     }
 
     /// Adds the next log, unless another broker has.
     pub async fn add_log(&self, id: LogId) -> Result<()> {
-        let store = self.site.store.clone();
+        let store = self.shared().store.clone();
         let add = |catalog: Arc<CatalogLog>| async move {
             Manifest::begin(&store, Layout(id)).await?;
             catalog.add_log(id).await
@@ -108,28 +109,24 @@ impl Engine {
 
     /// The address of another process that has claimed one of the logs and still answers.
     pub async fn rival(&self) -> Result<Option<String>> {
-        let logs = self.site.catalog.placement().logs();
+        let logs = self.shared().catalog.placement().logs();
         for id in logs {
-            let newest = Claim::newest(&self.site.store, Layout(id)).await?;
-            if let Some(address) = start::rival(&self.site, newest.as_ref()).await {
+            let newest = Claim::newest(&self.shared().store, Layout(id)).await?;
+            if let Some(address) = start::live_leader(&self.shared(), newest.as_ref()).await {
                 return Ok(Some(address));
             }
         }
         Ok(None)
     }
 
-    /// The last epoch in which this disk owned or followed a log.
+    /// The last epoch in which this disk led or followed a log.
     pub async fn disk_epoch(&self, id: LogId) -> Result<Epoch> {
-        if self.site.has_dir(id) { Ok(self.site.dir(id).await?.1.epoch) } else { Ok(Epoch(0)) }
+        Ok(self.shared().identity(id).await?.epoch)
     }
 
     /// What this disk was to a log that last took writes in `served`. If that is not known, the bucket says.
     pub async fn disk_role(&self, id: LogId, served: Epoch) -> Result<DiskRole> {
-        let identity = if self.site.has_dir(id) {
-            self.site.dir(id).await?.1
-        } else {
-            Identity::blank(self.site.cluster)
-        };
+        let identity = self.shared().identity(id).await?;
         let was_leader = if served > Epoch(0) {
             identity.epoch >= served && !identity.claims.is_empty()
         } else {
@@ -145,9 +142,9 @@ impl Engine {
     pub async fn disk_end(&self, id: LogId) -> Result<Position> {
         let archived =
             self.newest_manifest(id).await?.map(|manifest| manifest.contents.archived).unwrap_or_default();
-        let (dir, _) = self.site.dir(id).await?;
+        let (dir, _) = self.shared().dir(id).await?;
         let recover = move || {
-            let Ok(found) = dir.recover(surplus::checkpoint(&dir)?.position, archived)? else {
+            let Ok(found) = dir.recover(truncate::checkpoint(&dir)?.position, archived)? else {
                 return Ok(Position(0));
             };
             Ok(found.segments.last().map_or(archived, |last| last.end()).max(found.synced))
@@ -156,38 +153,40 @@ impl Engine {
     }
 
     /// Empties the directory of a log that another broker serves in `epoch`, and says whether it is empty. What only
-    /// an earlier epoch had is set aside. What this one has is kept until the bucket has it too, as its leader may
-    /// have just died.
+    /// an earlier epoch had is set aside.
+    ///
+    /// The leader of `epoch` may have just died, leaving this disk with the only copy of acknowledged records. So what
+    /// it has of that epoch is kept until the bucket has it too.
     pub async fn retire(&self, id: LogId, epoch: Epoch) -> Result<bool> {
-        let site = self.site.clone();
-        let had = self.disk_epoch(id).await?;
-        if had == Epoch(0) || had > epoch {
-            return Ok(had == Epoch(0));
+        let shared = self.shared().clone();
+        let disk_epoch = self.disk_epoch(id).await?;
+        if disk_epoch == Epoch(0) || disk_epoch > epoch {
+            return Ok(disk_epoch == Epoch(0));
         }
-        let store = site.store.clone();
-        let (dir, _) = site.dir(id).await?;
-        let history =
-            for_caller(&site.store, async move { reader::read(&store, Layout(id), true).await }).await?.state;
-        if had == epoch && self.disk_end(id).await? > history.position {
+        let remote = RemoteTier::new(shared.store.clone(), id);
+        let (dir, _) = shared.dir(id).await?;
+        let read = async move { RemoteLog::read_beside_leader(&remote, Unfinished::Refuse).await };
+        let history = for_caller(&shared.store, read).await?.state;
+        if disk_epoch == epoch && self.disk_end(id).await? > history.position {
             return Ok(false);
         }
         let empty = move || {
-            surplus::keep_only(&dir, &history, Position::MAX, site.host().now_ms())?;
-            dir.save_identity(&Identity::blank(site.cluster))?;
+            truncate::to_history(&dir, &history, Position::MAX, shared.host().now_ms())?;
+            dir.save_identity(&Identity::blank(shared.cluster))?;
             dir.discard_segments()?;
-            dir.save_checkpoint(site.catalog.format(), &LogState::default())?;
+            dir.save_checkpoint(shared.catalog.format(), &LogState::default())?;
             dir.reset_synced(Position(0)).map(|()| true)
         };
         self.host().blocking(empty).await
     }
 
     async fn newest_manifest(&self, id: LogId) -> Result<Option<Manifest>> {
-        let store = self.site.store.clone();
-        for_caller(&self.site.store, async move { Manifest::newest(&store, Layout(id)).await }).await
+        let store = self.shared().store.clone();
+        for_caller(&self.shared().store, async move { Manifest::newest(&store, Layout(id)).await }).await
     }
 
     /// The settings of a log that reports to its own list of problems.
     fn options_for(&self, problems: &Problems) -> Options {
-        Options { problems: problems.clone(), ..self.site.options.clone() }
+        Options { problems: problems.clone(), ..self.shared().options.clone() }
     }
 }

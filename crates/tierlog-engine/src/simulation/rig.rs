@@ -208,7 +208,7 @@ impl Process {
 
 /// Lets another process have the disk of one that was killed.
 pub fn unlock(engine: &Engine) {
-    engine.site.unlock();
+    engine.shared().unlock();
 }
 
 impl Deref for Broker {

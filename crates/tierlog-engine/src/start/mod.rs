@@ -1,223 +1,297 @@
-//! Becoming a log's leader: claim it, read the bucket, recover the disk, join the two, and commit the result.
+//! Becoming a log's leader. A first start, a restart, a restore and a failover all take these steps:
+//!
+//! 1. [Claim](claim) the next epoch. The old leader checks for a later claim after each write to the bucket, and
+//!    counts the write only if there is none. So whatever it counted is in the bucket before this step ends.
+//! 2. [Read the bucket](remote): the newest manifest, and the tail chunks after it.
+//! 3. [Recover the disk](disk), and keep what is part of the log. That may go further than the bucket does.
+//! 4. Commit the epoch's first manifest. It ends the earlier epochs' chunks where step 2 did, so a chunk that the
+//!    old leader uploads later never counts.
+//! 5. Upload what only the disk has, if a topic's durability asks for that, before any consumer can read it.
 
-mod bucket;
 mod claim;
 mod disk;
+mod remote;
 mod rescue;
-pub(crate) mod surplus;
+pub(crate) mod truncate;
 
 use std::sync::Arc;
 
 use futures_util::future::try_join;
 use tierlog_bucket::Leadership;
-use tierlog_bucket::layout::Layout;
 use tierlog_core::parts::Catalog;
-use tierlog_core::{Durability, Epoch, Error, ErrorKind, Format, LogId, Position, Result, err};
-use tierlog_local::Identity;
+use tierlog_core::{Durability, Epoch, Error, Format, LogId, Position, Result, err};
+use tierlog_local::{DataDir, Identity};
 use tierlog_runtime::Host;
 
-pub(crate) use self::bucket::{Shipped, lost_manifest};
-pub(crate) use self::claim::rival;
-use self::disk::Standing;
-use crate::Options;
+pub(crate) use self::claim::{LiveLeader, live_leader};
+use self::disk::{DiskHistory, Recovery};
 use crate::leader::Leader;
-use crate::log::{Log, Marks, Parts};
-use crate::member::PriorEpochs;
-use crate::reader::Retries;
-use crate::site::Site;
-use crate::state::Manifest;
-
-const JOB: &str = "starting";
+use crate::local::LocalTier;
+use crate::log::{Log, Progress, Role, Setup};
+use crate::options::Options;
+use crate::read::LogReader;
+use crate::remote::{RemoteLog, RemoteTier};
+use crate::retry::until_reachable;
+use crate::shared::Shared;
+use crate::state::{LogState, Manifest};
 
 /// What to do on finding that records which were once durable are in neither tier.
 pub(crate) enum Losses {
     Refuse,
-    /// Go on, and note each.
+    /// For a repair: go on, and note each.
     Accept(Vec<String>),
 }
 
 impl Losses {
-    /// From where every frame on the disk is checked.
-    fn checked_from(&self, archived: Position) -> Position {
-        if matches!(self, Self::Refuse) { Position::MAX } else { archived }
+    fn are_accepted(&self) -> bool {
+        matches!(self, Self::Accept(_))
     }
 
-    fn meet(&mut self, loss: Error) -> Result<()> {
+    /// From where every frame on the disk is checked.
+    fn checked_from(&self, archived: Position) -> Position {
+        if self.are_accepted() { archived } else { Position::MAX }
+    }
+
+    fn note(&mut self, loss: &Error) -> Result<()> {
         match self {
             Self::Refuse => return Err(err!(Damaged, "{loss}; put it back, or run tierlog repair")),
-            Self::Accept(met) => met.push(loss.to_string()),
+            Self::Accept(noted) => noted.push(loss.to_string()),
         }
         Ok(())
     }
 }
 
-/// Repeats a step for as long as the bucket is unreachable, and says so meanwhile. A command may give up: see
-/// [`Retries`].
-pub(crate) async fn patiently<T, F: Future<Output = Result<T>>>(
-    options: &Options,
-    step: impl Fn() -> F,
-) -> Result<T> {
-    let mut retries = Retries::default();
-    loop {
-        match step().await {
-            Err(error) if error.kind() == ErrorKind::Unavailable => {
-                options.problems.report(JOB, format_args!("waiting for the bucket: {error}"));
-                retries.pause(options, &error).await?;
-            }
-            Err(error) => return Err(error),
-            Ok(done) => {
-                options.problems.clear(JOB);
-                return Ok(done);
-            }
-        }
-    }
+/// What a cluster remembers of a log.
+#[derive(Clone, Copy, Debug)]
+pub struct PriorEpochs {
+    /// The last epoch that took writes, or 0 if that is not known.
+    pub served: Epoch,
+    /// The last epoch that began with a failover which may have lost records.
+    pub lossy: Option<Epoch>,
 }
 
-/// Claims a log and opens it, unless its leader still answers.
-pub(crate) async fn own(site: &Arc<Site>, id: LogId, losses: &mut Losses) -> Result<Arc<Leader>> {
-    Claimed::stake(site, id, site.options.clone(), site.host().child(), true).await?.open(None, losses).await
-}
-
-/// The same, and what is known of the run before.
-pub(crate) async fn own_alone(site: &Arc<Site>) -> Result<(Arc<Leader>, PreviousRun)> {
-    let claimed = Claimed::stake(site, LogId(0), site.options.clone(), site.host().child(), true).await?;
-    let previous = claimed.previous_run().await?;
-    Ok((claimed.open(None, &mut Losses::Refuse).await?, previous))
-}
-
-/// The last run of a broker alone, as far as its next start can tell.
-#[derive(Clone, Copy, Debug, Default)]
+/// The last run of a standalone broker, as far as its next start can tell.
+#[derive(Clone, Copy, Debug)]
 pub(crate) enum PreviousRun {
-    /// It was on another disk, so only what it shipped is here.
-    #[default]
+    /// It was on another disk, so only what it uploaded is here.
     Elsewhere,
-    /// It had this epoch and this disk. What it had not synced may be lost.
+    /// It had this epoch and this disk. What it had not fsynced may be lost.
     Crashed(Epoch),
-    /// It had this epoch and this disk, and synced everything before it stopped.
+    /// It had this epoch and this disk, and fsynced everything before it stopped.
     Stopped(Epoch),
 }
 
 /// A log that is claimed, and what the bucket has of it. Nothing else has been changed.
 pub(crate) struct Claimed {
-    site: Arc<Site>,
+    shared: Arc<Shared>,
     options: Options,
     leadership: Leadership,
-    shipped: Shipped,
+    remote: RemoteTier,
+    in_bucket: RemoteLog,
 }
 
 impl Claimed {
-    pub async fn stake(
-        site: &Arc<Site>,
+    /// Outside a cluster: takes steps 1 and 2, unless the log's leader still answers.
+    pub async fn unless_led(shared: &Arc<Shared>, id: LogId) -> Result<Self> {
+        Self::claim(shared, id, shared.options.clone(), shared.host().child(), LiveLeader::Refuse).await
+    }
+
+    /// Takes steps 1 and 2. All the log's work will run on `host`.
+    pub async fn claim(
+        shared: &Arc<Shared>,
         id: LogId,
         options: Options,
         host: Host,
-        spares_rival: bool,
+        if_live: LiveLeader,
     ) -> Result<Self> {
-        let store = site.store.on(host);
-        let (_, identity) = site.dir(id).await?;
-        let leadership = claim::stake(site, &options, (&store, Layout(id)), &identity, spares_rival).await?;
-        let (shipped, _) =
-            patiently(&options, || try_join(bucket::read(&leadership), site.catalog.refresh())).await?;
-        Ok(Self { site: site.clone(), options, leadership, shipped })
+        let remote = RemoteTier::new(shared.store.on(host), id);
+        let (_, identity) = shared.dir(id).await?;
+        let leadership = claim::claim_next_epoch(shared, &options, &remote, &identity, if_live).await?;
+        let read = || try_join(remote::read(&remote, leadership.epoch), shared.catalog.refresh());
+        let (in_bucket, _) = until_reachable(&options, read).await?;
+        Ok(Self { shared: shared.clone(), options, leadership, remote, in_bucket })
     }
 
-    /// This claim's epoch, and that of the newest manifest.
-    pub fn epochs(&self) -> (Epoch, Epoch) {
-        (self.leadership.epoch, self.shipped.manifest.epoch)
+    pub fn epoch(&self) -> Epoch {
+        self.leadership.epoch
+    }
+
+    /// The last epoch in which anybody opened the log.
+    pub fn manifest_epoch(&self) -> Epoch {
+        self.in_bucket.manifest.epoch
+    }
+
+    fn id(&self) -> LogId {
+        self.remote.layout().0
+    }
+
+    fn host(&self) -> &Host {
+        self.remote.store().host()
     }
 
     /// This must be asked before the log is opened, which takes back the note of a clean stop.
-    async fn previous_run(&self) -> Result<PreviousRun> {
-        let (dir, identity) = self.site.dir(self.leadership.layout.0).await?;
-        let manifest = &self.shipped.manifest;
+    pub async fn previous_run(&self) -> Result<PreviousRun> {
+        let (dir, identity) = self.shared.dir(self.id()).await?;
+        let manifest = &self.in_bucket.manifest;
         // With any other epoch, somebody has opened the log since this disk's last run.
         if identity.epoch != manifest.epoch || !identity.claims.contains(&manifest.claim) {
             return Ok(PreviousRun::Elsewhere);
         }
-        let stopped_cleanly = self.leadership.store.host().blocking(move || dir.stopped_cleanly()).await?;
-        Ok(if stopped_cleanly {
-            PreviousRun::Stopped(identity.epoch)
+        if self.host().blocking(move || dir.stopped_cleanly()).await? {
+            Ok(PreviousRun::Stopped(identity.epoch))
         } else {
-            PreviousRun::Crashed(identity.epoch)
-        })
+            Ok(PreviousRun::Crashed(identity.epoch))
+        }
     }
 
-    /// Only a cluster knows a log's `past`.
-    pub async fn open(self, past: Option<PriorEpochs>, losses: &mut Losses) -> Result<Arc<Leader>> {
-        let Self { site, options, leadership, mut shipped } = self;
-        let Leadership { store, layout, .. } = &leadership;
-        let catalog = &site.catalog;
-        let host = store.host();
-        let (dir, mut identity) = site.dir(layout.0).await?;
-        let is_named = shipped.check_against(&identity, &catalog.read(), &leadership)?;
-        catalog.read().topics().try_for_each(|topic| options.check_topic(topic))?;
-        if !is_named
-            && shipped.state.position < shipped.manifest.contents.local_only_until
-            && has_had_topics(&catalog.read())
-        {
-            let path = dir.path();
-            losses.meet(err!(
-                Damaged,
-                "records written with bucket.offload = false are on a disk other than {path:?}"
-            ))?;
-        }
+    /// Takes steps 3 to 5. Only a cluster knows a log's `prior` epochs.
+    pub async fn open(mut self, prior: Option<PriorEpochs>, losses: &mut Losses) -> Result<Arc<Leader>> {
+        let (dir, identity) = self.shared.dir(self.id()).await?;
+        let history = self.disk_history(&identity, prior);
+        self.check(&dir, &identity, history, losses)?;
 
-        let served = past.map(|past| past.served).filter(|served| *served > Epoch(0));
-        let last = served.unwrap_or(shipped.manifest.epoch).max(Epoch(1));
-        let standing = match () {
-            () if is_named => Standing::Named,
-            () if identity.epoch >= last => Standing::Copy,
-            () => Standing::Other,
-        };
-        shipped.state.forget_trimmed_epochs();
-        let joining =
-            disk::Joining { options: &options, leadership: &leadership, dir: &dir, shipped: &shipped };
-        let (mut state, mut view) = joining.join(standing, losses).await?;
+        self.in_bucket.state.forget_trimmed_epochs();
+        let recovery =
+            Recovery { options: &self.options, remote: &self.remote, dir: &dir, in_bucket: &self.in_bucket };
+        let (mut state, mut snapshot) = recovery.recover(history, losses).await?;
         state.forget_trimmed_epochs();
-        // A fenced leader may have written to a new partition between the two reads.
-        if state.check_against(&catalog.read()).is_err() {
-            patiently(&options, || catalog.refresh()).await?;
-            state.check_against(&catalog.read())?;
-        }
+        self.check_catalog_knows(&state).await?;
         // Reads pass over these, so they must not be used again, even if no later record shows that they were.
-        for (id, offsets) in &shipped.manifest.contents.given_up {
+        for (id, offsets) in &self.in_bucket.manifest.contents.given_up {
             let partition = state.partitions.entry(*id).or_default();
             partition.next = partition.next.max(offsets.end);
         }
 
-        // From here on the disk holds the log, whichever of the two manifests turns out to be the newest.
-        identity.claims.push(leadership.token);
-        let saving = dir.clone();
-        let saved = state.clone();
-        let noted = identity.clone();
-        let format = catalog.format();
-        let save = move || {
-            saving.save_checkpoint(format, &saved)?;
-            saving.reset_synced(saved.position)?;
-            saving.save_identity(&noted)
+        let manifest = self.commit_first_manifest(&dir, identity, history, &state).await?;
+        snapshot.set_manifest(manifest);
+
+        // The disk may have records that were never uploaded. If a consumer read them and this disk then failed, they
+        // would be gone. In a cluster that holds at `replica` too, since the ISR has no follower yet.
+        let level = match prior {
+            Some(_) => Durability::Bucket,
+            None => highest_level(&self.options, &self.shared.catalog.read()),
         };
-        host.blocking(save).await?;
-        view.manifest =
-            Arc::new(first_manifest(&options, format, &leadership, shipped, state.position, is_named));
-        let encoded = view.manifest.encode();
-        let commit = || async {
-            view.manifest.write(&leadership, encoded.clone()).await?;
+        let required = Progress::required_by(level, state.position);
+        let log = Log::new(Setup {
+            id: self.id(),
+            role: Role::Leader,
+            host: self.host().clone(),
+            options: &self.options,
+            catalog: self.shared.catalog.clone(),
+            state,
+            snapshot,
+        });
+        let Self { shared, options, leadership, remote, .. } = self;
+        let local = LocalTier::new(log.clone(), dir);
+        let reader = LogReader::new(&shared, &options, log.clone(), remote, Some(local.clone()));
+        let lossy = prior.map_or(Some(leadership.epoch), |prior| prior.lossy);
+        let leader = Leader::start(options, local, reader, leadership, lossy);
+        log.make_durable(required).await?;
+        Ok(leader)
+    }
+
+    fn disk_history(&self, identity: &Identity, prior: Option<PriorEpochs>) -> DiskHistory {
+        let manifest = &self.in_bucket.manifest;
+        let served = prior.map(|prior| prior.served).filter(|served| *served > Epoch(0));
+        let last_epoch = served.unwrap_or(manifest.epoch).max(Epoch(1));
+        if identity.claims.contains(&manifest.claim) {
+            DiskHistory::LastLeader
+        } else if identity.epoch >= last_epoch {
+            DiskHistory::Current
+        } else {
+            DiskHistory::Stale
+        }
+    }
+
+    /// The refusals that need the log to have been read, and that come before the disk is touched.
+    fn check(
+        &self,
+        dir: &DataDir,
+        identity: &Identity,
+        history: DiskHistory,
+        losses: &mut Losses,
+    ) -> Result<()> {
+        let catalog = self.shared.catalog.read();
+        let RemoteLog { manifest, state, .. } = &self.in_bucket;
+        remote::check_is_newest(&self.remote, manifest, identity, &catalog)?;
+        for topic in catalog.topics() {
+            self.options.check_topic(topic)?;
+        }
+        let bucket_lacks_records = state.position < manifest.contents.local_only_until;
+        if bucket_lacks_records && history != DiskHistory::LastLeader && has_had_topics(&catalog) {
+            let path = dir.path();
+            losses.note(&err!(
+                Damaged,
+                "records written with bucket.offload = false are on a disk other than {path:?}"
+            ))?;
+        }
+        Ok(())
+    }
+
+    /// The catalog was read beside the log, and the fenced leader may have made a partition and written to it
+    /// between the two reads. So the catalog is read once more before a partition is called unknown.
+    async fn check_catalog_knows(&self, state: &LogState) -> Result<()> {
+        let catalog = &self.shared.catalog;
+        if state.check_against(&catalog.read()).is_ok() {
+            return Ok(());
+        }
+        until_reachable(&self.options, || catalog.refresh()).await?;
+        state.check_against(&catalog.read())
+    }
+
+    /// A crash may leave either the old manifest or the new one as the newest. If that one did not name this disk, the
+    /// next start would truncate the records that only this disk has. So the disk notes the new claim beside its
+    /// old ones before the manifest is written, and forgets the old ones only afterwards.
+    async fn commit_first_manifest(
+        &self,
+        dir: &Arc<DataDir>,
+        identity: Identity,
+        history: DiskHistory,
+        state: &LogState,
+    ) -> Result<Arc<Manifest>> {
+        let leadership = &self.leadership;
+        let format = self.shared.catalog.format();
+        let mut under_both = identity.clone();
+        under_both.claims.push(leadership.token);
+        let save = {
+            let dir = dir.clone();
+            let state = state.clone();
+            move || {
+                dir.save_checkpoint(format, &state)?;
+                dir.reset_synced(state.position)?;
+                dir.save_identity(&under_both)
+            }
+        };
+        self.host().blocking(save).await?;
+
+        let manifest = self.first_manifest(format, history, state.position);
+        let encoded = manifest.encode();
+        let write = || async {
+            manifest.write(leadership, encoded.clone()).await?;
             leadership.check().await
         };
-        patiently(&options, commit).await?;
-        let saving = dir.clone();
-        let noted = Identity { epoch: leadership.epoch, claims: vec![leadership.token], ..identity };
-        host.blocking(move || saving.save_identity(&noted)).await?;
+        until_reachable(&self.options, write).await?;
 
-        // The disk may have records that were never shipped. Readers of some topics must not see those, and in a
-        // cluster no follower is in sync yet.
-        let level =
-            if past.is_some() { Durability::Bucket } else { highest_level(&options, &catalog.read()) };
-        let end = state.position;
-        let parts = Parts { id: layout.0, options, store: store.clone(), dir, state, view, reads: None };
-        let lossy = past.map_or(Some(leadership.epoch), |past| past.lossy);
-        let leader = Leader::start(site.clone(), Log::new(&site, parts), leadership, lossy);
-        leader.log.make_durable(Marks::needed(level, end)).await.map(|()| leader)
+        let dir = dir.clone();
+        let under_new = Identity { epoch: leadership.epoch, claims: vec![leadership.token], ..identity };
+        self.host().blocking(move || dir.save_identity(&under_new)).await?;
+        Ok(Arc::new(manifest))
+    }
+
+    /// Names this disk, and ends every earlier epoch's chunks where the bucket's unbroken run of them ends.
+    fn first_manifest(&self, format: Format, history: DiskHistory, end: Position) -> Manifest {
+        let Leadership { epoch, token, .. } = self.leadership;
+        let mut contents = self.in_bucket.manifest.contents.clone();
+        contents.begin_shipping(epoch, self.in_bucket.state.position);
+        contents.local_only_until = if !self.options.offload {
+            Position::MAX
+        } else if history == DiskHistory::LastLeader {
+            contents.local_only_until.min(end)
+        } else {
+            Position(0)
+        };
+        let state = Arc::new(self.in_bucket.state.clone());
+        Manifest { format, epoch, number: 0, claim: token, contents, state }
     }
 }
 
@@ -225,34 +299,9 @@ fn has_had_topics(catalog: &Catalog) -> bool {
     catalog.topics().len() + catalog.deleted().len() > 0
 }
 
+/// The highest durability of any topic, deleted ones too, as they can be restored.
 fn highest_level(options: &Options, catalog: &Catalog) -> Durability {
     let topics = catalog.topics().chain(catalog.deleted().iter().map(|deleted| &deleted.topic));
     let levels = topics.map(|topic| topic.settings.durability().unwrap_or(options.durability));
-    levels.max().filter(|_| options.shipping().is_some()).unwrap_or(Durability::Async)
-}
-
-/// Names this disk, and ends every earlier epoch's chunks where the bucket's run ends.
-fn first_manifest(
-    options: &Options,
-    format: Format,
-    leadership: &Leadership,
-    shipped: Shipped,
-    end: Position,
-    is_named: bool,
-) -> Manifest {
-    let mut contents = shipped.manifest.contents.clone();
-    contents.begin_shipping(leadership.epoch, shipped.state.position);
-    contents.local_only_until = match () {
-        () if !options.offload => Position::MAX,
-        () if is_named => contents.local_only_until.min(end),
-        () => Position(0),
-    };
-    Manifest {
-        format,
-        epoch: leadership.epoch,
-        number: 0,
-        claim: leadership.token,
-        contents,
-        state: Arc::new(shipped.state),
-    }
+    levels.max().filter(|_| options.upload_interval().is_some()).unwrap_or(Durability::Async)
 }

@@ -6,8 +6,9 @@ use tierlog_core::{ErrorKind, Position, Result};
 use tierlog_local::frame::{Frames, Origin};
 use tierlog_local::{Damage, DataDir, Recovered, Restoring, Segment, readable_frames};
 
-use super::disk::Joining;
-use crate::log::{View, gaps, slice_of};
+use super::disk::Recovery;
+use crate::remote::frames_within;
+use crate::snapshot::{Snapshot, gaps};
 use crate::state::LogState;
 
 /// Makes a segment of each unbroken run of the frames that it is given.
@@ -60,23 +61,24 @@ pub(super) fn frames(dir: &Arc<DataDir>, base: Position, now_ms: i64) -> Result<
 }
 
 /// Fills every gap between `segments` with what sound chunks have of it.
-pub(super) async fn chunks(joining: &Joining<'_>, segments: &mut Vec<Arc<Segment>>) -> Result<()> {
-    let shipped = joining.shipped;
-    let mut runs = Runs::new(joining.dir);
+pub(super) async fn chunks(recovery: &Recovery<'_>, segments: &mut Vec<Arc<Segment>>) -> Result<()> {
+    let in_bucket = recovery.in_bucket;
+    let store = recovery.remote.store();
+    let mut runs = Runs::new(recovery.dir);
     let mut last_segment = None;
-    for gap in gaps(segments, shipped.manifest.contents.archived..Position::MAX) {
+    for gap in gaps(segments, in_bucket.manifest.contents.archived..Position::MAX) {
         for listed in
-            shipped.tail.beyond(Position(0)).iter().filter(|it| it.start < gap.end && it.end > gap.start)
+            in_bucket.tail.beyond(Position(0)).iter().filter(|it| it.start < gap.end && it.end > gap.start)
         {
-            let chunk = match listed.read(&joining.leadership.store, joining.leadership.layout).await {
+            let chunk = match listed.read(store, recovery.remote.layout()).await {
                 Err(error) if error.kind() == ErrorKind::Damaged => {
-                    joining.leadership.store.check_none_offline()?;
+                    store.check_none_offline()?;
                     continue;
                 }
                 read => read?,
             };
             let start = gap.start.max(chunk.start);
-            let frames = slice_of(&chunk, gap.clone());
+            let frames = frames_within(&chunk, gap.clone());
             let is_new_segment = last_segment.replace(chunk.segment) != Some(chunk.segment);
             let add = move |_: &Arc<DataDir>| {
                 if is_new_segment {
@@ -86,22 +88,26 @@ pub(super) async fn chunks(joining: &Joining<'_>, segments: &mut Vec<Arc<Segment
                     .try_for_each(|frame| runs.add(frame.position, frame.bytes()))?;
                 Ok(runs)
             };
-            runs = joining.on_disk(add).await?;
+            runs = recovery.on_disk(add).await?;
         }
     }
-    segments.extend(joining.on_disk(move |_| runs.end_run().map(|()| runs.made)).await?);
+    segments.extend(recovery.on_disk(move |_| runs.end_run().map(|()| runs.made)).await?);
     segments.sort_by_key(|segment| segment.base());
     Ok(())
 }
 
-/// Puts a segment of filler in each gap that is left, so that the log can be replayed and shipped as any other.
-pub(super) async fn fill_gaps(joining: &Joining<'_>, mut view: View, state: &LogState) -> Result<View> {
-    let end = view.segments.last().map_or(state.position, |last| last.end().max(state.position));
-    let broker_ms = joining.leadership.store.host().now_ms();
+/// Puts a segment of filler in each gap that is left, so that the log can be replayed and uploaded as any other.
+pub(super) async fn fill_gaps(
+    recovery: &Recovery<'_>,
+    mut snapshot: Snapshot,
+    state: &LogState,
+) -> Result<Snapshot> {
+    let end = snapshot.segments().last().map_or(state.position, |last| last.end().max(state.position));
+    let broker_ms = recovery.now_ms();
     // A frame ends at the state's position, as replaying begins there.
-    let around = [view.archived()..state.position, state.position..end];
-    for gap in around.map(|within| gaps(&view.segments, within)).concat() {
-        let before = view.segments.iter().rfind(|segment| segment.base() < gap.start);
+    let around = [snapshot.archived()..state.position, state.position..end];
+    for gap in around.map(|within| gaps(snapshot.segments(), within)).concat() {
+        let before = snapshot.segments().iter().rfind(|segment| segment.base() < gap.start);
         let written = before.and_then(|it| it.epoch());
         let origin = Origin { epoch: state.epoch_at(gap.start).max(written.unwrap_or_default()), broker_ms };
         let fill = move |dir: &Arc<DataDir>| {
@@ -109,7 +115,7 @@ pub(super) async fn fill_gaps(joining: &Joining<'_>, mut view: View, state: &Log
             filling.fill(origin, gap.end)?;
             filling.finish()
         };
-        view.add(joining.on_disk(fill).await?);
+        snapshot.add_segment(recovery.on_disk(fill).await?);
     }
-    Ok(view)
+    Ok(snapshot)
 }

@@ -28,8 +28,8 @@ async fn a_deleted_partition_is_forgotten_at_once_and_after_a_restart() {
     }
     broker.change_topic(TopicChange::DeleteShard { topic: "t".into(), shard: "1".into() }).await.unwrap();
     let remembered = |broker: &Broker| {
-        let log = broker.log(LogId(0)).unwrap();
-        Vec::from_iter(log.lock().state.partitions.keys().copied())
+        let reader = broker.reader(LogId(0)).unwrap();
+        Vec::from_iter(reader.log().lock().state().partitions.keys().copied())
     };
     rest(2).await;
     assert_eq!(remembered(&broker), partitions[..1]);

@@ -82,7 +82,7 @@ async fn small_archives_and_runs_are_merged_in_the_root_and_in_pages() {
     let archives = rig.keys("archives/").await.len();
     let runs = rig.keys("index/").await.len();
     assert!(archives <= 40 && runs <= 24, "{archives} archives and {runs} index runs");
-    assert!(broker.log(LogId(0)).unwrap().view().archives().children[0].height > 0);
+    assert!(broker.reader(LogId(0)).unwrap().log().snapshot().archives().children[0].height > 0);
     broker.has("t", 0..128).await;
     let report = rig.verify().await.unwrap();
     assert!(report.is_sound(), "{report:?}");

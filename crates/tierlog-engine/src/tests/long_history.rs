@@ -10,8 +10,8 @@ use tierlog_core::{LogId, NewShards, Offset, Position, TopicChange};
 
 use super::faulty_disk::scratch;
 use crate::Options;
-use crate::site::Site;
-use crate::start::{self, Losses};
+use crate::shared::Shared;
+use crate::start::{Claimed, Losses};
 
 const RECORDS_PER_BLOCK: u64 = 1000;
 const SEGMENT_BYTES: u64 = 1 << 30;
@@ -27,8 +27,10 @@ struct Costs {
 async fn measure(dir: &std::path::Path, archives: u64, partitions: u32) -> Costs {
     let mut options = Options { data_dir: dir.join("local"), segment_size: 1 << 20, ..Options::default() };
     options.bucket.url = dir.join("bucket").display().to_string();
-    let site = Site::for_writing(options, tierlog_runtime::Host::new().unwrap(), None, None).await.unwrap();
-    let leader = start::own(&site, LogId(0), &mut Losses::Refuse).await.unwrap();
+    let shared =
+        Shared::for_writing(options, tierlog_runtime::Host::new().unwrap(), None, None).await.unwrap();
+    let claimed = Claimed::unless_led(&shared, LogId(0)).await.unwrap();
+    let leader = claimed.open(None, &mut Losses::Refuse).await.unwrap();
     let create = TopicChange::Create {
         topic: "t".into(),
         shards: NewShards::UpTo(partitions),
@@ -36,11 +38,11 @@ async fn measure(dir: &std::path::Path, archives: u64, partitions: u32) -> Costs
     };
     let partitions: Vec<_> =
         leader.change_topic(create).await.unwrap().shards().map(|partition| partition.id).collect();
-    let log = &leader.log;
+    let leadership = leader.leadership();
     let mut random = fastrand::Rng::with_seed(0);
     for number in 0..archives {
         let positions = Position(number * SEGMENT_BYTES)..Position((number + 1) * SEGMENT_BYTES);
-        let object = leader.leadership.name(ObjectKind::Archive, positions.start);
+        let object = leadership.name(ObjectKind::Archive, positions.start);
         let mut at = 32;
         let row = |&partition| {
             let min_ms = 1_800_000_000_000 + number as i64 * 50_000 + random.i64(0..1000);
@@ -56,8 +58,8 @@ async fn measure(dir: &std::path::Path, archives: u64, partitions: u32) -> Costs
         let totals = Totals { archives: 1, stored_bytes: at, record_bytes: SEGMENT_BYTES };
         let archive = Node { children: vec![Child::archive(object, positions.clone(), 0, totals)], rows };
 
-        let mut change = leader.change(Position(0)).await.unwrap();
-        let mut editor = Editor::new(&leader.leadership);
+        let mut change = leader.committer().begin().await.unwrap();
+        let mut editor = Editor::new(leadership);
         editor.add(Arc::make_mut(&mut change.contents.archives), archive).await.unwrap();
         change.contents.archived = positions.end;
         change.state.position = positions.end;
@@ -66,19 +68,22 @@ async fn measure(dir: &std::path::Path, archives: u64, partitions: u32) -> Costs
                 Offset((number + 1) * RECORDS_PER_BLOCK);
         }
         change.commit().await.unwrap();
-        let unused: Vec<_> = editor.unused.iter().map(|(object, _)| log.layout.key(*object)).collect();
-        log.store.delete(&unused).await.unwrap();
+        let unused: Vec<_> = editor.unused.iter().map(|(object, _)| leadership.layout.key(*object)).collect();
+        leadership.store.delete(&unused).await.unwrap();
     }
-    let commit_bytes = log.store.requests().uploaded_bytes / archives;
+    let commit_bytes = leadership.store.requests().uploaded_bytes / archives;
     leader.close().await.unwrap();
 
     let mut most_requests = 0;
-    let manifest = log.manifest();
-    let store =
-        tierlog_bucket::Store::connect(&log.options.bucket, tierlog_runtime::Host::new().unwrap(), false)
-            .unwrap();
+    let manifest = leader.log().manifest();
+    let store = tierlog_bucket::Store::connect(
+        &leader.options().bucket,
+        tierlog_runtime::Host::new().unwrap(),
+        false,
+    )
+    .unwrap();
     for _ in 0..100 {
-        let cache = tierlog_bucket::Cache::new(&store, log.layout, 16 << 20, None);
+        let cache = tierlog_bucket::Cache::new(&store, leadership.layout, 16 << 20, None);
         let partition = partitions[random.usize(..partitions.len())];
         let offset = Offset(random.u64(..archives * RECORDS_PER_BLOCK));
         let before = store.requests().get;

@@ -134,10 +134,10 @@ async fn a_segment_that_is_partly_archived_counts_once_towards_a_limit_in_bytes(
     rest(5).await;
     follower.kill().await;
     let leader = start_refusing(&mut rig, &disk, rest_of_segment).await;
-    let view = leader.log(LogId(0)).unwrap().view();
-    assert_eq!(view.archived().0, middle);
-    assert_eq!(view.segments[0].base().0, 0);
-    assert!(view.segments[0].end().0 > middle);
+    let snapshot = leader.reader(LogId(0)).unwrap().log().snapshot();
+    assert_eq!(snapshot.archived().0, middle);
+    assert_eq!(snapshot.segments()[0].base().0, 0);
+    assert!(snapshot.segments()[0].end().0 > middle);
 
     for (limit, first) in [("120000", 0), ("25000", 12)] {
         leader.set("t", "retention.bytes", limit).await;

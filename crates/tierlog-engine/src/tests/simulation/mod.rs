@@ -154,7 +154,7 @@ impl Simulation {
 
     /// The level that every write meets in the background, whatever its topic's level is.
     fn background_level(&self) -> Durability {
-        if self.rig.options.shipping().is_some() { Durability::Bucket } else { Durability::Sync }
+        if self.rig.options.upload_interval().is_some() { Durability::Bucket } else { Durability::Sync }
     }
 
     /// Checks that everything is in the bucket in the end, and that nothing else is.
@@ -191,7 +191,7 @@ impl Simulation {
 
     /// Checks that the bucket has no more archives and index runs than the manifest accounts for.
     async fn check_no_orphans(&self, broker: &Broker) {
-        let contents = broker.log(LogId(0)).unwrap().manifest().contents.clone();
+        let contents = broker.reader(LogId(0)).unwrap().log().manifest().contents.clone();
         let condemned = contents.condemned.iter().filter(|it| it.object.kind != ObjectKind::Page).count();
         let listed = contents.archives.totals().archives as usize + contents.runs.len() + condemned;
         let stored = self.rig.keys("archives/").await.len() + self.rig.keys("index/").await.len();

@@ -1,0 +1,95 @@
+//! The background jobs. A job that fails is listed by its name in `tierlog status`, and in the log.
+
+use tierlog_core::{Result, async_trait};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) enum Job {
+    Start,
+    Read,
+    WatchCatalog,
+
+    // The local tier
+    Fsync,
+    Preallocate,
+    Seal,
+    SealByAge,
+    Evict,
+    RestoreTail,
+
+    // A leader
+    CheckLeadership,
+    CheckTail,
+    UploadTail,
+    Archive,
+    Checkpoint,
+    CommitManifest,
+    CleanUp,
+    MoveOut,
+    MoveIn,
+
+    // A record's lifecycle
+    Retention,
+    CheckClock,
+    MergeArchives,
+    RewriteArchives,
+    MergeIndexRuns,
+    TrimMovedPartitions,
+    DropCommits,
+    DropDeadSegments,
+    DeleteObjects,
+    SweepOrphans,
+
+    // A read-only broker
+    FollowBucket,
+    OpenNewLogs,
+    SaveGroups,
+    ForgetCommits,
+}
+
+impl Job {
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Start => "starting",
+            Self::Read => "reading",
+            Self::WatchCatalog => "watching the catalog",
+            Self::Fsync => "fsync",
+            Self::Preallocate => "disk",
+            Self::Seal => "sealing",
+            Self::SealByAge => "sealing by age",
+            Self::Evict => "eviction",
+            Self::RestoreTail => "restoring the tail",
+            Self::CheckLeadership => "checking leadership",
+            Self::CheckTail => "checking the tail",
+            Self::UploadTail => "uploading the tail",
+            Self::Archive => "archiving",
+            Self::Checkpoint => "checkpointing",
+            Self::CommitManifest => "committing",
+            Self::CleanUp => "cleaning up",
+            Self::MoveOut => "moving partitions away",
+            Self::MoveIn => "taking partitions in",
+            Self::Retention => "retention",
+            Self::CheckClock => "checking the clock",
+            Self::MergeArchives => "merging archives",
+            Self::RewriteArchives => "rewriting archives",
+            Self::MergeIndexRuns => "merging index runs",
+            Self::TrimMovedPartitions => "trimming moved partitions",
+            Self::DropCommits => "dropping commits",
+            Self::DropDeadSegments => "dropping dead segments",
+            Self::DeleteObjects => "deleting",
+            Self::SweepOrphans => "sweeping",
+            Self::FollowBucket => "following",
+            Self::OpenNewLogs => "opening logs",
+            Self::SaveGroups => "saving groups",
+            Self::ForgetCommits => "forgetting commits",
+        }
+    }
+}
+
+/// What a job does again and again.
+#[async_trait]
+pub(crate) trait Worker: Send + 'static {
+    /// Waits until there is work, and does one piece of it.
+    ///
+    /// It waits for a condition and not for a signal, so the step after a failed one finds the same work again.
+    async fn step(&mut self) -> Result<()>;
+}

@@ -1,0 +1,100 @@
+//! Fsyncing the log. Whoever asks while an fsync runs shares the next one.
+//!
+//! The kernel reports a failed write-back to only one caller. A second thread that fsynced frames could take that
+//! report, and leave this one to acknowledge what was lost. So only this job fsyncs them.
+
+use std::ops::Range;
+use std::sync::Arc;
+use std::time::Duration;
+
+use futures_util::FutureExt;
+use tierlog_core::Result;
+use tierlog_local::{DataDir, Segment};
+use tokio::time::timeout_at;
+
+use crate::job::Job;
+use crate::log::{Log, Progress};
+
+/// With this much written between two fsyncs, the pages for the next two are made ahead: a fault can take
+/// milliseconds. A trickle goes by system call, and a flood would only lose by it.
+const STEADY_BYTES: Range<u64> = 256 << 10..32 << 20;
+
+struct Fsyncer {
+    log: Arc<Log>,
+    dir: Arc<DataDir>,
+    /// The longest that a frame is left when nobody waits for it.
+    interval: Duration,
+}
+
+pub(super) fn start(log: &Arc<Log>, dir: &Arc<DataDir>, interval: Duration) {
+    let fsyncer = Arc::new(Fsyncer { log: log.clone(), dir: dir.clone(), interval });
+    log.spawn(Job::Fsync, fsyncer.run().boxed());
+}
+
+impl Fsyncer {
+    async fn run(self: Arc<Self>) {
+        loop {
+            self.wait_until_due().await;
+            let fsyncer = self.clone();
+            if let Err(error) = self.log.host().blocking(move || fsyncer.fsync_while_requested()).await {
+                return self.log.fail_fsync(error);
+            }
+        }
+    }
+
+    async fn wait_until_due(&self) {
+        let waker = self.log.lock().watermarks().fsync().waker().clone();
+        while !self.is_requested() {
+            let deadline = self.log.lock().watermarks().fsync().deadline(self.interval);
+            match deadline {
+                Some(deadline) if timeout_at(deadline, waker.notified()).await.is_err() => return,
+                Some(_) => {}
+                None => waker.notified().await,
+            }
+        }
+    }
+
+    fn is_requested(&self) -> bool {
+        self.log.lock().watermarks().fsync().is_requested()
+    }
+
+    /// It stays on one thread, so that a group commit waits for no hand-over.
+    fn fsync_while_requested(&self) -> Result<()> {
+        loop {
+            self.fsync()?;
+            if !self.is_requested() || self.log.host().is_stopped() {
+                return Ok(());
+            }
+        }
+    }
+
+    fn fsync(&self) -> Result<()> {
+        let mut locked = self.log.lock();
+        let written = locked.begin_fsync();
+        let segments = locked.snapshot().segments_after(written.start).to_vec();
+        drop(locked);
+
+        let written_bytes = written.end - written.start;
+        if let Some(active) = segments.last()
+            && STEADY_BYTES.contains(&written_bytes)
+        {
+            self.fault_ahead(active.clone(), 2 * written_bytes);
+        }
+        for segment in &segments {
+            segment.sync()?;
+        }
+        // If this fails, the next fsync does it. A mark that stays too low only makes recovery more lenient.
+        let _ = self.dir.raise_synced(written.end);
+        self.log.advance(Progress::fsynced(written.end));
+        Ok(())
+    }
+
+    fn fault_ahead(&self, active: Arc<Segment>, bytes: u64) {
+        let host = self.log.host().clone();
+        let fault = move || {
+            active.fault_ahead(bytes);
+            Ok(())
+        };
+        self.log.host().spawn(async move { drop(host.blocking(fault).await) });
+    }
+}

@@ -1,0 +1,382 @@
+//! What a log's one lock guards, and the changes that must touch several of its parts at once.
+
+use std::ops::Range;
+use std::sync::Arc;
+
+use tierlog_core::batch::{CheckedBatch, Term};
+use tierlog_core::parts::WriteRules;
+use tierlog_core::{Bounds, Epoch, Error, Offset, PartitionId, Position, Result, err};
+use tierlog_local::frame::{Content, Draft, Event, Frame, Origin, StoredBatch};
+use tierlog_local::{Segment, Spare};
+use tokio::sync::Notify;
+use tokio::sync::futures::OwnedNotified;
+
+use super::appender::{Appender, Attempt, SegmentKind};
+use super::health::Health;
+use super::partitions::PartitionCache;
+use super::progress::Progress;
+use super::watermarks::Watermarks;
+use super::{Role, Setup};
+use crate::snapshot::Snapshot;
+use crate::state::{LogState, Manifest, PartitionState};
+
+pub(crate) struct Locked {
+    role: Role,
+    /// The epoch of the log's leader.
+    epoch: Epoch,
+    /// The state after the last frame.
+    state: LogState,
+    appender: Appender,
+    watermarks: Watermarks,
+    snapshot: Arc<Snapshot>,
+    health: Health,
+    partitions: PartitionCache,
+    /// Whether the frames that only tail chunks have are to be brought to the disk.
+    is_restore_wanted: bool,
+    /// Set by whoever waits for the next append.
+    appended: Option<Arc<Notify>>,
+}
+
+/// A partition that a log serves.
+#[derive(Clone, Copy)]
+pub(crate) struct ServedPartition {
+    pub rules: WriteRules,
+    /// Up to its log end offset, which may be above the high watermark.
+    pub written: Bounds,
+    /// Whether it is closed for a move to another log.
+    is_leaving: bool,
+}
+
+/// What came of an append.
+#[derive(Clone, Copy, PartialEq, Eq)]
+#[must_use]
+pub(crate) enum Outcome {
+    Appended,
+    /// Nothing was written. [Wait](super::Log::wait_for_segment), and try again.
+    NeedsSegment,
+}
+
+/// Its parts.
+impl Locked {
+    pub(super) fn new(setup: Setup<'_>, changed: Arc<Notify>) -> Self {
+        let Setup { id, role, options, catalog, state, snapshot, .. } = setup;
+        Self {
+            role,
+            epoch: snapshot.manifest().epoch,
+            appender: Appender::new(options.segment_size, changed),
+            watermarks: Watermarks::new(snapshot.manifest().state.position, state.position),
+            state,
+            snapshot: Arc::new(snapshot),
+            health: Health::default(),
+            partitions: PartitionCache::new(catalog, id, options.durability),
+            is_restore_wanted: false,
+            appended: None,
+        }
+    }
+
+    pub fn epoch(&self) -> Epoch {
+        self.epoch
+    }
+
+    /// The position after the last frame.
+    pub fn end(&self) -> Position {
+        self.state.position
+    }
+
+    pub fn state(&self) -> &LogState {
+        &self.state
+    }
+
+    pub fn snapshot(&self) -> &Arc<Snapshot> {
+        &self.snapshot
+    }
+
+    pub fn health(&self) -> &Health {
+        &self.health
+    }
+
+    pub(super) fn health_mut(&mut self) -> &mut Health {
+        &mut self.health
+    }
+
+    pub fn appender(&self) -> &Appender {
+        &self.appender
+    }
+
+    pub fn appender_mut(&mut self) -> &mut Appender {
+        &mut self.appender
+    }
+
+    pub fn watermarks(&self) -> &Watermarks {
+        &self.watermarks
+    }
+
+    pub fn watermarks_mut(&mut self) -> &mut Watermarks {
+        &mut self.watermarks
+    }
+
+    /// Whether batches are refused for want of disk space.
+    pub fn is_disk_full(&self) -> bool {
+        self.health.is_out_of_space() && !self.appender.active_takes(SegmentKind::Regular)
+    }
+}
+
+/// Its partitions.
+impl Locked {
+    /// The rules of a live partition, whichever log it is on.
+    pub fn rules(&mut self, partition: PartitionId) -> Result<WriteRules> {
+        self.partitions.get(partition).map(|config| config.rules)
+    }
+
+    /// A live partition. A leader serves it only from its arrival until the catalog assigns it to another log.
+    pub fn partition(&mut self, partition: PartitionId) -> Result<ServedPartition> {
+        let config = self.partitions.get(partition)?;
+        let unwritten = PartitionState::default();
+        let state = self.state.partitions.get(&partition).unwrap_or(&unwritten);
+        if self.role == Role::Leader && config.assigned_by != Some(state.entry) {
+            return Err(moving(partition));
+        }
+        let mut first = state.first;
+        if self.role == Role::Follower {
+            // A manifest can have a trim before any chunk does, and the archives then go.
+            let trimmed = self.snapshot.manifest().state.offsets(partition).start;
+            first = first.max(trimmed.min(state.next));
+        }
+        Ok(ServedPartition {
+            rules: config.rules,
+            written: Bounds { first, end: state.next, epoch: state.leader_epoch(self.epoch) },
+            is_leaving: state.leaving.is_some(),
+        })
+    }
+
+    /// The same, unless it is closed for a move.
+    pub fn writable_partition(&mut self, partition: PartitionId) -> Result<ServedPartition> {
+        let served = self.partition(partition)?;
+        if served.is_leaving { Err(moving(partition)) } else { Ok(served) }
+    }
+
+    /// What consumers can see of a live partition: from its log start offset to its high watermark.
+    pub fn bounds(&mut self, partition: PartitionId) -> Result<Bounds> {
+        let written = self.partition(partition)?.written;
+        Ok(Bounds { end: self.watermarks.high_watermark(partition, written.end), ..written })
+    }
+
+    /// For corrections that no frame records: those of a read-only broker's own view, and those of a repair.
+    pub fn correct_partition(&mut self, partition: PartitionId, correct: impl FnOnce(&mut PartitionState)) {
+        if let Some(state) = self.state.partitions.get_mut(&partition) {
+            correct(state);
+        }
+    }
+
+    pub fn forget_dead_partitions(&mut self) {
+        self.state.forget_dead(&self.partitions.catalog().read());
+    }
+}
+
+/// Appending. The state changes only once its frame is written.
+impl Locked {
+    /// Appends a leader's batch, with the base offset and leader epoch that it has been given.
+    pub fn append_batch(
+        &mut self,
+        origin: Origin,
+        partition: PartitionId,
+        batch: &CheckedBatch,
+        (base_offset, leader_epoch): (Offset, Epoch),
+        is_indexed: bool,
+    ) -> Result<Outcome> {
+        let mut draft = Draft::batch(origin, partition, batch, (base_offset, leader_epoch), is_indexed);
+        let outcome = self.append_in_epoch(origin, &mut draft, SegmentKind::Regular)?;
+        if outcome == Outcome::Appended {
+            self.state.add_batch(origin, partition, batch.batch(), base_offset, is_indexed);
+        }
+        Ok(outcome)
+    }
+
+    /// Appends a leader's event, of which `draft` is the frame.
+    pub fn append_event(&mut self, origin: Origin, mut draft: Draft<'_>, event: Event) -> Result<Outcome> {
+        let needed = SegmentKind::for_event(&draft);
+        let outcome = self.append_in_epoch(origin, &mut draft, needed)?;
+        if outcome == Outcome::Appended {
+            self.state.add_event(event);
+        }
+        Ok(outcome)
+    }
+
+    /// Appends a frame of the leader's to a follower's log, byte for byte. Segments end where the leader's do.
+    pub fn append_copy(&mut self, copy: CopiedFrame<'_>) -> Result<Outcome> {
+        let CopiedFrame { frame, content, batch, terms, begins_segment } = copy;
+        let origin = frame.origin();
+        self.health.check_writable()?;
+        self.state.check_next(frame, &content)?;
+        // Truncation after a failover relies on each segment having frames of one epoch.
+        if begins_segment || origin.epoch != self.state.epoch() {
+            self.seal();
+        }
+        let outcome =
+            self.append_frame(origin, &mut Draft::copy(frame, batch, terms), SegmentKind::Regular)?;
+        if outcome == Outcome::Appended {
+            self.state.add(origin, content);
+        }
+        Ok(outcome)
+    }
+
+    /// Appends a frame that changes nothing but the log's last epoch.
+    pub fn append_epoch_start(&mut self, origin: Origin, needed: SegmentKind) -> Result<Outcome> {
+        self.append_frame(origin, &mut Draft::event(origin, &Event::EpochStart), needed)
+    }
+
+    /// An epoch's start is written with its first frame, so an idle leader writes nothing.
+    fn append_in_epoch(
+        &mut self,
+        origin: Origin,
+        draft: &mut Draft<'_>,
+        needed: SegmentKind,
+    ) -> Result<Outcome> {
+        if self.state.epoch() != origin.epoch
+            && self.append_epoch_start(origin, needed)? == Outcome::NeedsSegment
+        {
+            return Ok(Outcome::NeedsSegment);
+        }
+        self.append_frame(origin, draft, needed)
+    }
+
+    /// The frame must fit in an empty segment.
+    fn append_frame(
+        &mut self,
+        origin: Origin,
+        draft: &mut Draft<'_>,
+        needed: SegmentKind,
+    ) -> Result<Outcome> {
+        loop {
+            match self.appender.append(draft, needed, self.state.position)? {
+                Attempt::Written => break,
+                Attempt::SegmentFull => self.seal(),
+                Attempt::NoSegment => {}
+            }
+            let Some(spare) = self.appender.take_spare() else { return Ok(Outcome::NeedsSegment) };
+            self.roll(spare, SegmentKind::Regular);
+        }
+        self.state.advance(origin, draft.size());
+        self.watermarks.note_append();
+        if let Some(appended) = self.appended.take() {
+            appended.notify_waiters();
+        }
+        Ok(Outcome::Appended)
+    }
+
+    /// Resolves at the next append.
+    pub fn next_append(&mut self) -> OwnedNotified {
+        self.appended.get_or_insert_default().clone().notified_owned()
+    }
+
+    /// Seals the active segment, if there is one with anything in it.
+    pub fn seal(&mut self) {
+        self.appender.seal(&self.state);
+    }
+
+    /// Seals it, and makes `spare` the active segment.
+    pub fn roll(&mut self, spare: Spare, kind: SegmentKind) {
+        let segment = self.appender.roll(spare, kind, &self.state);
+        self.add_segment(segment);
+    }
+
+    /// Refuses writes from now on.
+    pub fn begin_closing(&mut self) {
+        self.health.begin_closing();
+    }
+}
+
+/// Becoming durable.
+impl Locked {
+    /// Gives the positions that an fsync which begins now makes durable.
+    pub fn begin_fsync(&mut self) -> Range<Position> {
+        self.watermarks.begin_fsync(self.state.position);
+        self.appender.note_fsync_began();
+        self.watermarks.fsync().finished()..self.state.position
+    }
+
+    pub fn begin_upload(&mut self, until: Position) {
+        self.watermarks.begin_upload(until, self.state.position);
+    }
+
+    pub fn set_has_isr(&mut self, has_isr: bool) {
+        self.watermarks.set_has_isr(has_isr, self.state.position);
+    }
+
+    pub(super) fn advance(&mut self, reached: Progress) -> Vec<PartitionId> {
+        self.watermarks.advance(reached, self.state.position)
+    }
+}
+
+/// Replacing the snapshot. Whoever holds the old one keeps it as it was.
+impl Locked {
+    pub fn add_segment(&mut self, segment: Arc<Segment>) {
+        Arc::make_mut(&mut self.snapshot).add_segment(segment);
+    }
+
+    /// Says whether the snapshot had it.
+    pub fn remove_segment(&mut self, segment: &Arc<Segment>) -> bool {
+        Arc::make_mut(&mut self.snapshot).remove_segment(segment)
+    }
+
+    pub(super) fn drop_all_segments(&mut self) {
+        self.appender.clear();
+        Arc::make_mut(&mut self.snapshot).clear_segments();
+    }
+
+    /// Takes the manifest that this log's leader has just committed.
+    pub fn set_manifest(&mut self, manifest: Arc<Manifest>) {
+        Arc::make_mut(&mut self.snapshot).set_manifest(manifest);
+    }
+
+    /// Takes a manifest that another broker has committed, unless this log has a later one.
+    pub fn adopt_manifest(&mut self, manifest: Arc<Manifest>) {
+        let known = self.snapshot.manifest();
+        if (manifest.epoch, manifest.number) > (known.epoch, known.number) {
+            self.set_manifest(manifest);
+            // A cluster's follower has nothing else that forgets them, for as long as it follows.
+            self.forget_dead_partitions();
+        }
+    }
+
+    pub fn note_leader_epoch(&mut self, epoch: Epoch) {
+        self.epoch = self.epoch.max(epoch);
+    }
+
+    /// Takes a manifest's state in place of frames whose chunks have gone.
+    pub fn skip_to(&mut self, manifest: &Arc<Manifest>) {
+        self.seal();
+        let skipped = self.state.position.max(manifest.contents.archived)..manifest.state.position;
+        self.state = LogState::clone(&manifest.state);
+        let snapshot = Arc::make_mut(&mut self.snapshot);
+        snapshot.add_unrestored(skipped);
+        if manifest.contents.archived > snapshot.archived() {
+            snapshot.set_manifest(manifest.clone());
+        }
+        self.watermarks.request(Progress::fsynced(manifest.state.position));
+    }
+
+    /// Leaders and followers ask at once. A read-only broker asks only when a read needs those frames.
+    pub fn request_restore(&mut self) {
+        self.is_restore_wanted = true;
+    }
+
+    pub fn is_restore_wanted(&self) -> bool {
+        self.is_restore_wanted
+    }
+}
+
+/// A frame from the leader that has been checked, with what was read from it outside the lock.
+pub(crate) struct CopiedFrame<'a> {
+    pub frame: Frame<'a>,
+    pub content: Content<'a>,
+    pub batch: Option<StoredBatch<'a>>,
+    /// The keys and tags to index.
+    pub terms: &'a [Term],
+    /// Whether it is the first of one of the leader's segments.
+    pub begins_segment: bool,
+}
+
+fn moving(partition: PartitionId) -> Error {
+    err!(NotOwner, "partition {partition} is moving between brokers")
+}

@@ -1,0 +1,88 @@
+//! Keeping a read-only broker up with the bucket. New chunks go into segments of its own, so that reads are hot.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use futures_util::TryStreamExt;
+use tierlog_bucket::tail::{Chunk, Tail};
+use tierlog_core::{ErrorKind, Result, async_trait, err};
+
+use crate::job::Worker;
+use crate::log::Log;
+use crate::reload::reload_manifest;
+use crate::remote::{Listing, RemoteTier};
+use crate::replication::{Copier, Run};
+use crate::state::Manifest;
+
+pub(super) const INTERVAL: Duration = Duration::from_secs(1);
+
+pub(super) struct BucketFollower {
+    log: Arc<Log>,
+    remote: RemoteTier,
+    copier: Copier,
+}
+
+#[async_trait]
+impl Worker for BucketFollower {
+    async fn step(&mut self) -> Result<()> {
+        tokio::time::sleep(INTERVAL).await;
+        let log = &self.log;
+        let Listing { manifest, chunks, is_final } =
+            Listing::take(&self.remote, Some(log.manifest())).await?;
+        // During a failover, the last chunks may yet be discarded, and consumers must never have seen those.
+        if !is_final {
+            return Ok(());
+        }
+        self.check_history(&manifest)?;
+        log.catalog().poll().await?;
+        let tail = Tail::new(chunks, &manifest.contents);
+        if tail.reach(log.end()) < manifest.state.position {
+            log.update(|locked| locked.skip_to(&manifest));
+            log.consumers().wake_all();
+        }
+        log.update(|locked| {
+            locked.note_leader_epoch(manifest.epoch);
+            locked.adopt_manifest(manifest.clone());
+        });
+        self.copy_chunks(&tail, &manifest).await
+    }
+}
+
+impl BucketFollower {
+    pub fn new(log: &Arc<Log>, remote: RemoteTier, segment_bytes: u64) -> Self {
+        Self { log: log.clone(), remote, copier: Copier::new(log.clone(), segment_bytes) }
+    }
+
+    /// After a repair, or a return to a backup, a new leader may go on from before what this broker has served. The
+    /// two histories would then be mixed, so this broker stops.
+    fn check_history(&self, manifest: &Manifest) -> Result<()> {
+        let locked = self.log.lock();
+        let kept_until = manifest.state.end_of_epoch(locked.state().epoch()).unwrap_or_default();
+        if manifest.epoch > locked.epoch() && kept_until < locked.end() {
+            let store = self.remote.store();
+            return Err(err!(
+                Fenced,
+                "{store} has been repaired or put back to before what this broker has served; restart it"
+            ));
+        }
+        Ok(())
+    }
+
+    async fn copy_chunks(&self, tail: &Tail, manifest: &Manifest) -> Result<()> {
+        let mut downloads = self.remote.download(tail.run_from(self.log.end()));
+        loop {
+            let Chunk { segment, start, frames, .. } = match downloads.try_next().await {
+                Ok(Some(chunk)) => chunk,
+                Ok(None) => return Ok(()),
+                // A chunk may be missing only because it has been archived since it was listed.
+                Err(error) if error.kind() == ErrorKind::Damaged => {
+                    let newest = reload_manifest(&self.log, &self.remote).await?;
+                    let has_archived_more = newest.contents.archived > manifest.contents.archived;
+                    return if has_archived_more { Ok(()) } else { Err(error) };
+                }
+                Err(error) => return Err(error),
+            };
+            self.copier.append(&Run { segment, start, frames }).await?;
+        }
+    }
+}

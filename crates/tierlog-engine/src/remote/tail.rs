@@ -1,0 +1,153 @@
+//! Finding how far a log goes in the bucket: the newest manifest, and the tail chunks after it.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use futures_util::StreamExt;
+use tierlog_bucket::tail::{ChunkRef, Tail};
+use tierlog_core::{Error, ErrorKind, Position, Result, err};
+
+use super::RemoteTier;
+use crate::state::{LogState, Manifest};
+
+/// How often a reader looks again when the leader is in the middle of something, and how long it waits between.
+const LOOKS: u32 = 10;
+const BETWEEN_LOOKS: Duration = Duration::from_millis(200);
+
+/// A log as the bucket has it.
+pub(crate) struct RemoteLog {
+    pub manifest: Arc<Manifest>,
+    pub tail: Tail,
+    /// At the end of the unbroken run of sound chunks.
+    pub state: LogState,
+    pub broken: Option<BrokenTail>,
+}
+
+/// Evidence that the tail once went further than it does.
+pub(crate) struct BrokenTail {
+    /// How far it went.
+    pub reached: Position,
+    pub cause: Error,
+}
+
+/// One look at a log in the bucket.
+pub(crate) struct Listing {
+    pub manifest: Arc<Manifest>,
+    pub chunks: Vec<ChunkRef>,
+    /// Whether no later epoch had been claimed once the chunks were listed. Any later leader then sees them too.
+    pub is_final: bool,
+}
+
+/// What to do on finding a failover that is unfinished: a claim with no manifest of its epoch.
+///
+/// The chunks then still have all that was acknowledged. But they may also have a little that the fenced leader
+/// uploaded too late, and that the new leader will discard.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Unfinished {
+    /// For whoever goes on following the log, and so could not take those records back.
+    Refuse,
+    Warn,
+}
+
+impl RemoteLog {
+    /// Applies the chunks that follow a manifest's state.
+    pub async fn replay(remote: &RemoteTier, manifest: Arc<Manifest>, chunks: Vec<ChunkRef>) -> Result<Self> {
+        let tail = Tail::new(chunks, &manifest.contents);
+        let mut state = LogState::clone(&manifest.state);
+        let run = tail.run_from(state.position);
+        let mut broken = None;
+        let mut downloads = remote.download(run);
+        while let Some(chunk) = downloads.next().await {
+            match chunk.and_then(|chunk| state.replay(&chunk.frames, chunk.start)) {
+                Err(cause) if cause.kind() == ErrorKind::Damaged => {
+                    broken = run.last().map(|last| BrokenTail { reached: last.end, cause });
+                    break;
+                }
+                applied => applied?,
+            }
+        }
+        if broken.is_none() {
+            broken = check_gap(remote, &tail, state.position).await?;
+        }
+        Ok(Self { manifest, tail, state, broken })
+    }
+
+    /// Reads a log whose leader may be uploading chunks and deleting them meanwhile, or changing.
+    pub async fn read_beside_leader(remote: &RemoteTier, unfinished: Unfinished) -> Result<Self> {
+        let store = remote.store();
+        // The end of the first listing. A reader that chased the present end would never catch a faster leader.
+        let mut goal = None;
+        let mut archived = Position(0);
+        let mut looks = 0;
+        loop {
+            let Listing { manifest, mut chunks, is_final } = Listing::take(remote, None).await?;
+            let is_first_look = goal.is_none();
+            let goal = *goal.get_or_insert(chunks.iter().map(|chunk| chunk.end).max().unwrap_or_default());
+            chunks.retain(|chunk| chunk.start < goal.max(manifest.state.position));
+            // A look that lost its chunks to the archiver does not count: it says nothing about damage.
+            if archived < goal && manifest.contents.archived > archived {
+                looks = 0;
+            }
+            archived = manifest.contents.archived;
+            looks += 1;
+
+            let name = (manifest.epoch, manifest.number);
+            let log = Self::replay(remote, manifest, chunks).await?;
+            // Chunks that a newer manifest has made needless may have gone before they were listed. A manifest that
+            // was read after the first listing has those.
+            let is_whole = log.broken.is_none()
+                && (log.state.position > log.manifest.state.position
+                    || (!is_first_look && log.state.position >= goal)
+                    || Manifest::list(store, remote.layout()).await?.pop() == Some(name));
+            if looks < LOOKS && !(is_final && is_whole) {
+                tokio::time::sleep(BETWEEN_LOOKS).await;
+                continue;
+            }
+            if !is_final {
+                let problem = format!("a broker is taking over {store}, or stopped while it did");
+                if unfinished == Unfinished::Refuse {
+                    return Err(err!(Unavailable, "{problem}"));
+                }
+                tracing::warn!("{problem}: the last records may never have been acknowledged");
+            }
+            return Ok(log);
+        }
+    }
+}
+
+/// Tells a crash from a loss, if there are chunks beyond a gap at `end`.
+///
+/// Chunks are uploaded several at a time, so a crash can leave a gap, and nothing after it was acknowledged. But each
+/// chunk notes how far the upload was confirmed when it was cut. If that is past the gap, a chunk has been lost.
+async fn check_gap(remote: &RemoteTier, tail: &Tail, end: Position) -> Result<Option<BrokenTail>> {
+    let store = remote.store();
+    let Some(last) = tail.beyond(end).last() else { return Ok(None) };
+    match last.read(store, remote.layout()).await {
+        Ok(last) if last.confirmed > end => {
+            let cause = err!(Damaged, "{store} has lost the tail chunk at position {end}");
+            Ok(Some(BrokenTail { reached: last.confirmed, cause }))
+        }
+        Ok(_) => Ok(None),
+        Err(cause) if cause.kind() == ErrorKind::Damaged => Ok(Some(BrokenTail { reached: last.end, cause })),
+        Err(error) => Err(error),
+    }
+}
+
+impl Listing {
+    /// A `known` manifest is not downloaded again if it is still the newest.
+    pub async fn take(remote: &RemoteTier, known: Option<Arc<Manifest>>) -> Result<Self> {
+        let store = remote.store();
+        let layout = remote.layout();
+        let manifest = match known {
+            Some(known)
+                if Manifest::list(store, layout).await?.pop() == Some((known.epoch, known.number)) =>
+            {
+                known
+            }
+            _ => Arc::new(remote.newest_manifest().await?),
+        };
+        let chunks = ChunkRef::list_for(store, layout, &manifest).await?;
+        let is_final = !remote.is_fenced(manifest.epoch).await?;
+        Ok(Self { manifest, chunks, is_final })
+    }
+}
