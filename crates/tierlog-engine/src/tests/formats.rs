@@ -41,7 +41,8 @@ pub async fn dump(broker: &Broker) -> Result<String> {
     }
     for group in broker.groups().await? {
         for (partition, Commit { offset, metadata, .. }) in broker.group_commits(&group).await? {
-            writeln!(text, "group {group}: partition {partition} at {offset}, {metadata:?}").unwrap();
+            // The stored `expected.txt` says shard.
+            writeln!(text, "group {group}: shard {partition} at {offset}, {metadata:?}").unwrap();
         }
     }
     Ok(text)
