@@ -1,4 +1,4 @@
-//! What a broker in a cluster can be told.
+//! The settings of a broker in a cluster.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -10,13 +10,13 @@ use tokio_rustls::TlsAcceptor;
 /// This broker's part in the cluster.
 #[derive(Clone)]
 pub struct Options {
-    /// What the others are told of it.
+    /// What the other brokers are told of it.
     pub broker: Broker,
-    /// How many followers each of its logs should have.
+    /// How many followers each log that it leads should have.
     pub followers: usize,
-    /// How long it waits for a leader when a takeover could lose `async` or `sync` records.
+    /// How long it waits for a leader to come back, when a failover could lose `async` or `sync` records.
     pub takeover_after: Duration,
-    /// How long it may be silent before it counts as gone.
+    /// How long its lease in etcd lasts without a renewal.
     pub lease: Duration,
     /// What brokers prove to each other that they know. It may be empty.
     pub secret: String,

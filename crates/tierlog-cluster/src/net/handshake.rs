@@ -17,22 +17,27 @@ use std::time::Duration;
 use ring::hmac;
 use tierlog_core::{Result, Token, err};
 
-use super::Wire;
-use crate::record::Holder;
+use super::Connection;
+use crate::metadata::SessionId;
 
 /// The versions that this release speaks.
 pub const PROTOCOL: RangeInclusive<u16> = 1..=2;
 /// How long a caller has for TLS's handshake, and again for this one.
-pub const HANDSHAKE_TIME: Duration = Duration::from_secs(5);
+pub const HANDSHAKE_TIMEOUT: Duration = Duration::from_secs(5);
 
+/// Each proof covers its role, so that one cannot be sent back as the other.
+const CALLER: u8 = 0;
+const CALLEE: u8 = 1;
+
+#[derive(Clone)]
 pub struct Credentials {
     cluster: Token,
     key: hmac::Key,
-    pub protocol: RangeInclusive<u16>,
+    protocol: RangeInclusive<u16>,
 }
 
 /// The highest version that both speak.
-pub fn check_protocol(ours: &RangeInclusive<u16>, theirs: &RangeInclusive<u16>) -> Result<u16> {
+pub fn shared_version(ours: &RangeInclusive<u16>, theirs: &RangeInclusive<u16>) -> Result<u16> {
     let highest = *ours.end().min(theirs.end());
     if ours.contains(&highest) && theirs.contains(&highest) {
         return Ok(highest);
@@ -43,6 +48,11 @@ pub fn check_protocol(ours: &RangeInclusive<u16>, theirs: &RangeInclusive<u16>) 
 impl Credentials {
     pub fn new(cluster: Token, secret: &str) -> Self {
         Self { cluster, key: hmac::Key::new(hmac::HMAC_SHA256, secret.as_bytes()), protocol: PROTOCOL }
+    }
+
+    #[cfg(test)]
+    pub fn speaking(self, protocol: RangeInclusive<u16>) -> Self {
+        Self { protocol, ..self }
     }
 
     fn signed(&self, role: u8, nonces: [Token; 2], address: &str) -> Vec<u8> {
@@ -59,31 +69,42 @@ impl Credentials {
             .map_err(|_| err!(Config, "their cluster.secret differs, or the address led to another broker"))
     }
 
-    /// Gives the session of the broker that answers, if it has one.
-    pub async fn call(&self, wire: &mut Wire, address: &str) -> Result<Option<Holder>> {
+    /// The caller's side. Returns the session of the broker that answers, if it has one.
+    pub async fn call(&self, connection: &mut Connection, address: &str) -> Result<Option<SessionId>> {
         let ours = Token::random();
-        wire.send(&(&self.protocol, self.cluster, ours)).await?;
-        let (version, theirs) = wire.receive::<Result<(u16, Token)>>().await??;
-        check_protocol(&self.protocol, &(version..=version))?;
-        wire.send(&self.prove(0, [ours, theirs], address)).await?;
-        let (proof, holder) = wire.receive::<Result<(Vec<u8>, Option<Holder>)>>().await??;
-        self.verify(1, [ours, theirs], address, &proof)?;
-        wire.trust(version);
-        Ok(holder)
+        connection.send(&(&self.protocol, self.cluster, ours)).await?;
+        let (version, theirs) = connection.receive::<Result<(u16, Token)>>().await??;
+        shared_version(&self.protocol, &(version..=version))?;
+        connection.send(&self.prove(CALLER, [ours, theirs], address)).await?;
+        let (proof, session) = connection.receive::<Result<(Vec<u8>, Option<SessionId>)>>().await??;
+        self.verify(CALLEE, [ours, theirs], address, &proof)?;
+        connection.finish_handshake(version);
+        Ok(session)
     }
 
-    pub async fn answer(&self, wire: &mut Wire, address: &str, me: Option<Holder>) -> Result<()> {
-        let (protocol, cluster, theirs): (RangeInclusive<u16>, Token, Token) = wire.receive().await?;
-        let agreed = match cluster == self.cluster {
-            true => check_protocol(&self.protocol, &protocol).map(|version| (version, Token::random())),
-            false => Err(err!(Config, "the brokers are of different clusters")),
+    /// The callee's side. `address` and `session` are its own.
+    pub async fn answer(
+        &self,
+        connection: &mut Connection,
+        address: &str,
+        session: Option<SessionId>,
+    ) -> Result<()> {
+        let (protocol, cluster, theirs): (RangeInclusive<u16>, Token, Token) = connection.receive().await?;
+        let agreed = if cluster == self.cluster {
+            shared_version(&self.protocol, &protocol).map(|version| (version, Token::random()))
+        } else {
+            Err(err!(Config, "the brokers are of different clusters"))
         };
-        wire.send(&agreed).await?;
+        connection.send(&agreed).await?;
         let (version, ours) = agreed?;
+
         let nonces = [theirs, ours];
-        let proof: Vec<u8> = wire.receive().await?;
-        let verdict = self.verify(0, nonces, address, &proof).map(|()| (self.prove(1, nonces, address), me));
-        wire.send(&verdict).await?;
-        verdict.map(|_| wire.trust(version))
+        let proof: Vec<u8> = connection.receive().await?;
+        let verified = self.verify(CALLER, nonces, address, &proof);
+        let reply = verified.map(|()| (self.prove(CALLEE, nonces, address), session));
+        connection.send(&reply).await?;
+        reply?;
+        connection.finish_handshake(version);
+        Ok(())
     }
 }

@@ -1,23 +1,20 @@
-//! Connections between brokers. Each carries one request at a time, or one log's frames.
+//! The protocol between brokers: connections, the handshake and the requests. A connection carries one request at a
+//! time, or one log's frames. Sending requests is left to `peers`, and answering them to `server`.
 
-mod answer;
+mod connection;
 mod handshake;
-mod peers;
 mod request;
 mod tcp;
-mod wire;
 
 use std::io;
 
 use tierlog_core::async_trait;
 use tokio::io::{AsyncRead, AsyncWrite};
 
-pub use self::answer::attend;
-pub use self::handshake::{Credentials, PROTOCOL, check_protocol};
-pub use self::peers::Peers;
-pub use self::request::{Request, WireFetched};
+pub use self::connection::{Connection, Receiver, Sender};
+pub use self::handshake::{Credentials, HANDSHAKE_TIMEOUT, PROTOCOL, shared_version};
+pub use self::request::{CATALOG_END, Request, WireFetched};
 pub use self::tcp::Tcp;
-pub use self::wire::{Receiver, Sender, Wire};
 
 pub trait Stream: AsyncRead + AsyncWrite + Send + Unpin + 'static {}
 impl<S: AsyncRead + AsyncWrite + Send + Unpin + 'static> Stream for S {}

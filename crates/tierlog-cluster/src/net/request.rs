@@ -8,27 +8,31 @@ use tierlog_core::format::{AsV1, as_v1};
 use tierlog_core::{Bounds, Commit, LogId, Offset, PartitionId, Result, Want, err};
 use tierlog_engine::Lookup;
 
-use crate::record::Holder;
+use crate::metadata::SessionId;
 
+/// The version in `Request::ReadCatalog` that stands for the catalog's end.
+pub const CATALOG_END: u64 = u64::MAX;
+
+/// One partition's batches and bounds.
 pub type WireFetched = Result<(Vec<Bytes>, AsV1<Bounds>)>;
 
-/// A request goes by its place here, so a new one goes last, with a new version of the protocol. Fields
-/// go by their places too, in answers as well, so a change to any type named here needs a new request.
+/// A request is encoded as its index here, so a new one goes last, with a new version of the protocol. Fields are
+/// encoded in order, in answers as well, so a change to any type named here needs a new request.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub enum Request {
     /// `()`, again and again for as long as the session lasts.
-    Watch,
-    /// An `LeaderHistory` with a manifest, and then the connection carries the log.
-    Follow(LogId, Holder),
-    /// `(Epoch, Position)`: how far this disk has the log.
-    CopyEnd(LogId),
-    /// `()`, if the broker is fit to be handed the log. It must have been up for a while, unless that is urgent.
-    CanTake { log: LogId, is_urgent: bool },
+    Heartbeats,
+    /// A `LeaderHistory` with a manifest, and then the connection carries the log.
+    Follow(LogId, SessionId),
+    /// `LogEnd`: where the log ends on the broker's disk.
+    LogEnd(LogId),
+    /// `()`, if the broker will take the log in a handover. It is urgent if the present leader is leaving.
+    CanLead { log: LogId, is_urgent: bool },
     /// `()`, once it has read the catalog up to this version.
-    Catalog(u64),
-    /// `()`, once the catalog has the partitions of this log on those.
+    ReadCatalog(u64),
+    /// `()`, once each of these partitions has moved from this log to the one beside it.
     MoveOut(LogId, Vec<(PartitionId, LogId)>),
-    /// `()`, once it is given nothing more.
+    /// `()`, once etcd shows that the broker is leaving.
     Drain,
 
     /// `Vec<Result<Placed>>`, and then `()` once they are durable.
@@ -73,7 +77,7 @@ pub enum Request {
 }
 
 impl Request {
-    /// Checks that the version which a link has agreed on has this request. A broker without it would hang up, and
+    /// Checks that the version which a connection has agreed on has this request. A broker without it would hang up, and
     /// so seem dead.
     pub fn check_version(&self, agreed: u16) -> Result<()> {
         let since = match self {

@@ -11,7 +11,7 @@ use tierlog_core::{
 use tokio::time::Instant;
 
 use super::clients::Clients;
-use super::world::{LEASE, Up, configure, delete, plain};
+use super::world::{LEASE, TestBroker, configure, delete, plain};
 
 const TOPIC: &str = "churn";
 /// Their slots differ, so they are on all three logs.
@@ -36,15 +36,15 @@ impl Churn {
         Arc::new(Self { clients, promises: Mutex::default(), excused_until: Mutex::new(Instant::now()) })
     }
 
-    /// When etcd ends a lease before its time, the holder counts on it until then.
+    /// When etcd ends a lease before its time, its broker still trusts it until that time.
     pub fn excuse_a_lease(&self) {
         *self.excused_until.lock() = Instant::now() + LEASE;
     }
 
     pub async fn administer(self: Arc<Self>, mut random: fastrand::Rng) {
         while self.clients.is_running() {
-            let up = self.clients.pick_broker(&mut random, 2000).await;
-            let catalog = up.joined.node.engine.catalog_log();
+            let broker = self.clients.pick_broker(&mut random, 2000).await;
+            let catalog = broker.joined.engine.catalog_log();
             let partitions = catalog.read().topic(TOPIC).map(|topic| topic.partition_count());
             let change = match (partitions, random.u8(..6)) {
                 (Err(_), _) => TopicChange::Create {
@@ -60,7 +60,9 @@ impl Churn {
                 _ => delete(TOPIC),
             };
             let version_before = catalog.version();
-            let Some(Ok(topic)) = up.life.survives(up.change_topic(change.clone())).await else { continue };
+            let Some(Ok(topic)) = broker.life.survives(broker.change_topic(change.clone())).await else {
+                continue;
+            };
             match change {
                 TopicChange::Delete { .. } => {
                     let mut promises = self.promises.lock();
@@ -71,7 +73,9 @@ impl Churn {
                     let mut promises = self.promises.lock();
                     promises.version = promises.version.max(version_before + 1);
                 }
-                _ => _ = up.life.survives(check_no_partition_is_missing(&up, &topic)).await,
+                _ => {
+                    broker.life.survives(check_no_partition_is_missing(&broker, &topic)).await;
+                }
             }
         }
     }
@@ -79,11 +83,10 @@ impl Churn {
     /// Writes and commits as a Kafka client does, to what the broker itself takes for the topic.
     pub async fn use_the_topic(self: Arc<Self>, mut random: fastrand::Rng) {
         while self.clients.is_running() {
-            let up = self.clients.pick_broker(&mut random, 400).await;
-            let catalog = up.joined.node.engine.catalog_log();
+            let broker = self.clients.pick_broker(&mut random, 400).await;
+            let catalog = broker.joined.engine.catalog_log();
             let Ok(topic) = catalog.read().topic(TOPIC).cloned() else { continue };
-            let is_here =
-                |partition: &PartitionId| up.joined.node.lead(up.joined.node.log_of(*partition)).is_ok();
+            let is_here = |partition: &PartitionId| broker.joined.state.leads(broker.log_of(*partition));
             let Some(partition) = topic.shards().map(|partition| partition.id).find(is_here) else {
                 continue;
             };
@@ -91,24 +94,25 @@ impl Churn {
 
             let is_excused = Instant::now() < *self.excused_until.lock();
             let promises = self.promises.lock().clone();
-            let Some(Ok(version)) = up.life.survives(write_or_commit(&up, partition, group)).await else {
+            let Some(Ok(version)) = broker.life.survives(write_or_commit(&broker, partition, group)).await
+            else {
                 continue;
             };
             if !is_excused {
-                let broker = up.joined.node.id();
+                let id = broker.joined.state.broker_id();
                 assert!(
                     !promises.deleted.contains(&partition),
-                    "broker {broker} acknowledged into a deleted topic"
+                    "broker {id} acknowledged into a deleted topic"
                 );
-                assert!(version >= promises.version, "broker {broker} acknowledged by old rules");
+                assert!(version >= promises.version, "broker {id} acknowledged by old rules");
             }
         }
     }
 }
 
 /// Gives the version of the catalog by which the broker took it.
-async fn write_or_commit(up: &Up, partition: PartitionId, group: Option<&str>) -> Result<u64> {
-    let local = &up.joined.local;
+async fn write_or_commit(broker: &TestBroker, partition: PartitionId, group: Option<&str>) -> Result<u64> {
+    let local = &broker.joined.local;
     let durable = match group {
         Some(group) => local.commit_group(group, vec![(partition, Some(Commit::at(Offset(0))))]).await?,
         None => {
@@ -117,16 +121,18 @@ async fn write_or_commit(up: &Up, partition: PartitionId, group: Option<&str>) -
             appended.durable
         }
     };
-    let version = up.joined.node.engine.catalog_log().version();
+    let version = broker.joined.engine.catalog_log().version();
     durable.await.map(|()| version)
 }
 
-async fn check_no_partition_is_missing(up: &Up, topic: &Topic) {
+async fn check_no_partition_is_missing(broker: &TestBroker, topic: &Topic) {
     for partition in topic.shards() {
-        let is_unknown =
-            up.describe_shard(partition.id).await.is_err_and(|it| it.kind() == ErrorKind::UnknownShard);
+        let is_unknown = broker
+            .describe_shard(partition.id)
+            .await
+            .is_err_and(|error| error.kind() == ErrorKind::UnknownShard);
         // A deletion that had failed may have landed since.
-        let exists = up.joined.node.engine.catalog_log().read().topic_of(partition.id).is_ok();
+        let exists = broker.joined.engine.catalog_log().read().topic_of(partition.id).is_ok();
         assert!(!(is_unknown && exists), "partition {} is missing from a new topic", partition.partition);
     }
 }

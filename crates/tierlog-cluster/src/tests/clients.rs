@@ -6,15 +6,15 @@ use std::time::Duration;
 
 use tokio::time::sleep;
 
-use super::world::{Up, Ups};
+use super::world::{StartedBrokers, TestBroker};
 
 pub struct Clients {
-    brokers: Ups,
+    brokers: StartedBrokers,
     is_running: AtomicBool,
 }
 
 impl Clients {
-    pub fn new(brokers: Ups) -> Arc<Self> {
+    pub fn new(brokers: StartedBrokers) -> Arc<Self> {
         Arc::new(Self { brokers, is_running: AtomicBool::new(true) })
     }
 
@@ -27,7 +27,7 @@ impl Clients {
     }
 
     /// Pauses for a random time, and picks a broker that is up. Pauses again while there is none.
-    pub async fn pick_broker(&self, random: &mut fastrand::Rng, max_pause_ms: u64) -> Arc<Up> {
+    pub async fn pick_broker(&self, random: &mut fastrand::Rng, max_pause_ms: u64) -> Arc<TestBroker> {
         loop {
             sleep(Duration::from_millis(random.u64(1..max_pause_ms))).await;
             let brokers: Vec<_> = self.brokers.lock().values().cloned().collect();

@@ -33,7 +33,7 @@ async fn committed(world: &World, group: &str) -> (u64, Option<Epoch>) {
 }
 
 async fn move_to(world: &World, broker: i32) {
-    world.order(Order::Move { topic: "t".into(), partition: 0, to: NodeId(broker) }).await.unwrap();
+    world.command(Order::Move { topic: "t".into(), partition: 0, to: NodeId(broker) }).await.unwrap();
 }
 
 /// A group whose commits are on another log than the partition, so that they outlive its loss.
@@ -81,14 +81,14 @@ async fn a_commit_into_a_lost_tail_moves_back_whenever_it_was_made() {
     let unlabelled = group_elsewhere(&world, "unlabelled").await;
     rest(5).await;
     world.running[&1].process.link.set(Weather::Down);
-    world.up(1).fill("t", 10..20).await;
+    world.broker(1).fill("t", 10..20).await;
     for (group, epoch) in [(&before, Some(lost_in)), (&unlabelled, None)] {
         let commit = Commit { epoch, ..Commit::at(Offset(20)) };
-        world.up(2).commit_group(group, vec![(PARTITION, Some(commit))]).await.unwrap().await.unwrap();
+        world.broker(2).commit_group(group, vec![(PARTITION, Some(commit))]).await.unwrap().await.unwrap();
     }
     world.wipe(1).await;
     rest(5).await;
-    world.order(Order::Takeover(LogId(0))).await.unwrap();
+    world.command(Order::Takeover(LogId(0))).await.unwrap();
 
     world.any().fill("t", 10..30).await;
     commit(&world, "after", 20, Some(lost_in)).await;

@@ -10,7 +10,7 @@ use tierlog_server::cluster::Order;
 use tokio::time::Instant;
 
 use super::clients::Clients;
-use super::world::{Up, World, configure, sent};
+use super::world::{TestBroker, World, configure, sent};
 
 const AGE: Duration = Duration::from_secs(20);
 const BYTES: usize = 3000;
@@ -39,12 +39,12 @@ pub struct Expiry {
 }
 
 impl Expiry {
-    pub async fn create(clients: Arc<Clients>, up: &Up, limit: Limit) -> Arc<Self> {
+    pub async fn create(clients: Arc<Clients>, broker: &TestBroker, limit: Limit) -> Arc<Self> {
         let topic = match limit {
             Limit::Age => "aged",
             Limit::Size => "sized",
         };
-        let partition = up.create(topic, 1, &[]).await[0];
+        let partition = broker.create(topic, 1, &[]).await[0];
         Arc::new(Self { clients, limit, topic, partition, sent: Mutex::default() })
     }
 
@@ -56,8 +56,8 @@ impl Expiry {
                 0 => self.move_away_and_back(&mut random).await,
                 1 => self.move_to(random.i32(1..=3), &mut random).await,
                 2..5 if !has_retention => {
-                    let up = self.clients.pick_broker(&mut random, 100).await;
-                    let changed = up.life.survives(up.change_topic(self.retention(BYTES))).await;
+                    let broker = self.clients.pick_broker(&mut random, 100).await;
+                    let changed = broker.life.survives(broker.change_topic(self.retention(BYTES))).await;
                     has_retention = matches!(changed, Some(Ok(_)));
                 }
                 _ => self.write(&mut random).await,
@@ -67,21 +67,21 @@ impl Expiry {
 
     pub async fn watch(self: Arc<Self>, mut random: fastrand::Rng) {
         while self.clients.is_running() {
-            let up = self.clients.pick_broker(&mut random, 1000).await;
-            if let Some(Ok(bounds)) = up.life.survives(up.bounds(self.partition)).await {
+            let broker = self.clients.pick_broker(&mut random, 1000).await;
+            if let Some(Ok(bounds)) = broker.life.survives(broker.bounds(self.partition)).await {
                 self.check_not_early(bounds.first);
             }
         }
     }
 
-    /// Makes archives that span two stays on one log merge, with the retention off so that they live to.
-    pub async fn merge_across_stays(&self, up: &Up, random: &mut fastrand::Rng) {
-        up.change_topic(configure(self.topic, self.setting(), "-1")).await.unwrap();
+    /// Makes archives that span two assignments to one log merge, with the retention off so that they live to.
+    pub async fn merge_across_assignments(&self, broker: &TestBroker, random: &mut fastrand::Rng) {
+        broker.change_topic(configure(self.topic, self.setting(), "-1")).await.unwrap();
         self.write(random).await;
         self.move_away_and_back(random).await;
         for _ in 0..ARCHIVES {
             self.write(random).await;
-            up.offload(false).await.unwrap();
+            broker.offload(false).await.unwrap();
         }
         rest(25).await;
     }
@@ -89,20 +89,20 @@ impl Expiry {
     /// Gets the partition's leader a segment of which only the first part is archived, with the retention on.
     pub async fn archive_half_a_segment(&self, world: &mut World, random: &mut fastrand::Rng) {
         let leader = world.any().joined.cluster.leader(self.partition).unwrap().node_id.0;
-        let up = world.up(leader);
-        let log = up.joined.node.log_of(self.partition);
-        up.change_topic(configure(self.topic, self.setting(), "-1")).await.unwrap();
+        let broker = world.broker(leader);
+        let log = broker.log_of(self.partition);
+        broker.change_topic(configure(self.topic, self.setting(), "-1")).await.unwrap();
         // The limit falls within these, and they would go if the first part of the next segment counted twice.
         for _ in 0..20 {
             self.write_after(2, random).await;
         }
-        up.offload(false).await.unwrap();
+        broker.offload(false).await.unwrap();
         for _ in 0..10 {
             self.write_after(2, random).await;
         }
         // A follower ends its segment when it loses the connection, and the leader does not.
-        let middle = up.joined.node.lead(log).unwrap().owned.end();
-        world.wires.reset(leader);
+        let middle = broker.joined.state.leadership(log).unwrap().log().end();
+        world.network.reset(leader);
         world.settle().await;
         for _ in 0..2 {
             self.write_after(2, random).await;
@@ -122,13 +122,13 @@ impl Expiry {
     }
 
     /// On a cluster that has healed, and with nothing being written.
-    pub async fn check_all_expires(&self, up: &Up) {
-        self.check_not_early(up.bounds(self.partition).await.unwrap().first);
+    pub async fn check_all_expires(&self, broker: &TestBroker) {
+        self.check_not_early(broker.bounds(self.partition).await.unwrap().first);
         // Archived records go a block at a time, so only a limit of no bytes says exactly what must be left.
-        up.change_topic(self.retention(0)).await.unwrap();
+        broker.change_topic(self.retention(0)).await.unwrap();
         let end = Offset(self.sent.lock().len() as u64);
         let began = Instant::now();
-        while let first = up.bounds(self.partition).await.unwrap().first
+        while let first = broker.bounds(self.partition).await.unwrap().first
             && first < end
         {
             assert!(began.elapsed() < 3 * AGE, "offsets {first} to {end} of {:?} do not expire", self.topic);
@@ -181,30 +181,31 @@ impl Expiry {
         let batch_bytes = batches[0].batch.batch().bytes().len();
         self.sent.lock().push(Sent { first_tried: Instant::now(), batch_bytes });
         loop {
-            let up = self.clients.pick_broker(random, pause_ms).await;
+            let broker = self.clients.pick_broker(random, pause_ms).await;
             let write = async {
-                let Appended { mut places, durable } = up.append(&batches).await;
+                let Appended { mut places, durable } = broker.append(&batches).await;
                 durable.await.and(places.remove(0))
             };
-            if let Some(Ok(placed)) = up.life.survives(write).await {
+            if let Some(Ok(placed)) = broker.life.survives(write).await {
                 return assert_eq!(placed.base_offset, Offset(offset as u64));
             }
         }
     }
 
-    /// With no write between, so that two stays on one log have offsets that touch.
+    /// With no write between, so that two assignments to one log have offsets that touch.
     async fn move_away_and_back(&self, random: &mut fastrand::Rng) {
-        let up = self.clients.pick_broker(random, 100).await;
-        let Some(leader) = up.joined.cluster.leader(self.partition) else { return };
-        let home = leader.node_id.0;
-        self.move_to(home % 3 + 1, random).await;
-        self.move_to(home, random).await;
+        let broker = self.clients.pick_broker(random, 100).await;
+        let Some(leader) = broker.joined.cluster.leader(self.partition) else { return };
+        let first_broker = leader.node_id.0;
+        self.move_to(first_broker % 3 + 1, random).await;
+        self.move_to(first_broker, random).await;
     }
 
-    async fn move_to(&self, broker: i32, random: &mut fastrand::Rng) {
-        let up = self.clients.pick_broker(random, 100).await;
-        let order = Order::Move { topic: self.topic.into(), partition: 0, to: NodeId(broker) };
-        let _it_may_fail = up.life.survives(up.joined.cluster.carry_out(order)).await;
+    async fn move_to(&self, id: i32, random: &mut fastrand::Rng) {
+        let broker = self.clients.pick_broker(random, 100).await;
+        let order = Order::Move { topic: self.topic.into(), partition: 0, to: NodeId(id) };
+        // Faults may make the move fail.
+        let _ = broker.life.survives(broker.joined.cluster.carry_out(order)).await;
     }
 }
 

@@ -1,4 +1,4 @@
-//! Moves and handovers that lose the bucket. Topic "t" begins on log 0, which broker 1 owns and broker 2 follows.
+//! Moves and handovers that lose the bucket. Topic "t" begins on log 0, which broker 1 leads and broker 2 follows.
 
 use std::time::Duration;
 
@@ -17,11 +17,11 @@ async fn with_three_records(followers: usize, level: &str) -> World {
     world
 }
 
-/// Broker 2 takes the order, and keeps the bucket.
+/// Broker 2 takes the command, and keeps the bucket.
 async fn move_to_broker_3(world: &World) -> Result<Vec<String>> {
     let order = Order::Move { topic: "t".into(), partition: 0, to: NodeId(3) };
-    let up = world.up(2);
-    let carried_out = tokio::time::timeout(Duration::from_mins(1), up.joined.cluster.carry_out(order));
+    let broker = world.broker(2);
+    let carried_out = tokio::time::timeout(Duration::from_mins(1), broker.joined.cluster.carry_out(order));
     carried_out.await.expect("the move neither finishes nor fails")
 }
 
@@ -31,7 +31,7 @@ async fn cut_from_the_bucket(world: &World, broker: i32, after: Duration) {
 }
 
 fn leader(world: &World) -> Option<NodeId> {
-    world.up(2).joined.cluster.leader(PartitionId(0)).map(|leader| leader.node_id)
+    world.broker(2).joined.cluster.leader(PartitionId(0)).map(|leader| leader.node_id)
 }
 
 #[tokio::test(start_paused = true)]
@@ -44,7 +44,7 @@ async fn a_move_from_or_to_a_broker_without_the_bucket_fails_and_no_write_waits(
         let write = async {
             for offset in 3..23 {
                 let began = Instant::now();
-                world.up(2).fill("t", offset..offset + 1).await;
+                world.broker(2).fill("t", offset..offset + 1).await;
                 assert!(began.elapsed() < Duration::from_millis(100));
                 sleep(Duration::from_millis(500)).await;
             }
@@ -69,13 +69,13 @@ async fn writes_go_on_at_whichever_step_of_a_move_the_old_leader_loses_the_bucke
         let world = with_three_records(1, "replica").await;
         let cut = cut_from_the_bucket(&world, 1, Duration::from_millis(millis));
         let (moved, ()) = tokio::join!(move_to_broker_3(&world), cut);
-        world.up(2).fill("t", 3..5).await;
+        world.broker(2).fill("t", 3..5).await;
 
         world.mend();
         rest(15).await;
         let expected = if moved.is_ok() { NodeId(3) } else { NodeId(1) };
         assert_eq!(leader(&world), Some(expected), "after {millis} ms: {moved:?}");
-        assert_eq!(offsets(&**world.up(1), "t").await, 0..5, "after {millis} ms");
+        assert_eq!(offsets(&**world.broker(1), "t").await, 0..5, "after {millis} ms");
         leaders.push(expected);
     }
     leaders.dedup();
@@ -93,20 +93,20 @@ async fn a_move_is_given_up_if_the_new_leader_loses_the_bucket_while_the_old_one
     };
     let (moved, ()) = tokio::join!(move_to_broker_3(&world), cut);
     assert!(moved.unwrap_err().to_string().contains("broker 3 cannot"));
-    world.up(2).fill("t", 3..5).await;
+    world.broker(2).fill("t", 3..5).await;
 }
 
 #[tokio::test(start_paused = true)]
 async fn a_partition_that_was_opened_again_keeps_its_producers_and_its_epoch_and_outlives_its_leader() {
     let mut world = with_three_records(1, "replica").await;
     let batch = [sent(PartitionId(0), 7, 0, &numbered(3, 100))];
-    world.up(2).append(&batch).await.durable.await.unwrap();
-    let before = world.up(2).bounds(PartitionId(0)).await;
+    world.broker(2).append(&batch).await.durable.await.unwrap();
+    let before = world.broker(2).bounds(PartitionId(0)).await;
     *world.running[&1].process.link.refused.lock() = Some("archives/");
     move_to_broker_3(&world).await.unwrap_err();
-    assert_eq!(world.up(2).bounds(PartitionId(0)).await, before);
-    assert_eq!(world.up(2).append(&batch).await.places[0].as_ref().unwrap().base_offset, Offset(3));
-    world.up(2).fill("t", 4..6).await;
+    assert_eq!(world.broker(2).bounds(PartitionId(0)).await, before);
+    assert_eq!(world.broker(2).append(&batch).await.places[0].as_ref().unwrap().base_offset, Offset(3));
+    world.broker(2).fill("t", 4..6).await;
 
     world.wipe(1).await;
     rest(5).await;
@@ -117,16 +117,17 @@ async fn a_partition_that_was_opened_again_keeps_its_producers_and_its_epoch_and
 }
 
 #[tokio::test(start_paused = true)]
-async fn once_a_successor_has_finished_a_move_no_disk_that_had_given_it_up_counts() {
+async fn once_a_new_leader_has_finished_a_move_no_disk_that_had_given_it_up_counts() {
     let mut world = with_three_records(0, "sync").await;
     *world.running[&1].process.link.refused.lock() = Some("archives/");
     // The bucket gets the frame that closes the partition, and not the one that opens it again.
     let cut = cut_from_the_bucket(&world, 1, Duration::from_secs(3));
-    tokio::join!(move_to_broker_3(&world), cut).0.unwrap_err();
-    world.up(1).fill("t", 3..6).await;
+    let (moved, ()) = tokio::join!(move_to_broker_3(&world), cut);
+    moved.unwrap_err();
+    world.broker(1).fill("t", 3..6).await;
     world.kill(1).await;
 
-    // Broker 2 takes over, with loss, and dies as its catalog entry lands.
+    // Broker 2 wins an unclean election, and dies as its catalog entry lands.
     world.running[&3].process.link.set(Weather::Down);
     let life = world.running[&2].process.life.clone();
     let entries = world.rig.keys("meta/catalog/").await.len();
@@ -143,7 +144,7 @@ async fn once_a_successor_has_finished_a_move_no_disk_that_had_given_it_up_count
     rest(15).await;
     assert_eq!(leader(&world), Some(NodeId(3)));
     assert_eq!(offsets(&**world.any(), "t").await, 0..3);
-    assert_eq!(world.up(1).status().await.tiers.unwrap().disk.set_aside.len(), 1);
+    assert_eq!(world.broker(1).status().await.tiers.unwrap().disk.set_aside.len(), 1);
 }
 
 #[tokio::test(start_paused = true)]
@@ -153,18 +154,19 @@ async fn writes_go_on_at_whichever_step_of_a_drain_the_leader_loses_the_bucket()
         let world = with_three_records(0, "async").await;
         // A broker that has just started is given nothing.
         rest(3).await;
-        let up = world.up(2);
-        let drain = tokio::spawn(async move { up.joined.cluster.carry_out(Order::Drain(NodeId(1))).await });
+        let broker = world.broker(2);
+        let drain =
+            tokio::spawn(async move { broker.joined.cluster.carry_out(Order::Drain(NodeId(1))).await });
         let cut = cut_from_the_bucket(&world, 1, Duration::from_millis(millis));
         let write = async {
             for offset in 3..103 {
-                world.up(2).fill("t", offset..offset + 1).await;
+                world.broker(2).fill("t", offset..offset + 1).await;
                 sleep(Duration::from_millis(3)).await;
             }
         };
         tokio::join!(cut, write);
         rest(10).await;
-        world.up(2).fill("t", 103..104).await;
+        world.broker(2).fill("t", 103..104).await;
         leaders.push(leader(&world).unwrap());
 
         world.mend();
@@ -182,7 +184,7 @@ async fn a_log_goes_on_being_served_whenever_the_broker_that_gets_it_back_loses_
         world.start(1).await.unwrap();
         cut_from_the_bucket(&world, 1, Duration::from_millis(millis)).await;
         rest(15).await;
-        world.up(2).fill("t", 3..4).await;
+        world.broker(2).fill("t", 3..4).await;
     }
 }
 
@@ -193,7 +195,7 @@ async fn a_rebalance_gives_nothing_to_a_broker_without_the_bucket() {
     world.start(4).await.unwrap();
     world.settle().await;
     world.running[&4].process.link.set(Weather::Down);
-    let refusal = world.order(Order::Rebalance).await.unwrap_err();
+    let refusal = world.command(Order::Rebalance).await.unwrap_err();
     assert!(refusal.to_string().contains("broker 4 cannot"), "{refusal}");
     for partition in 0..12 {
         world.any().write("t", &partition.to_string(), numbered(0, 100)).await.unwrap();

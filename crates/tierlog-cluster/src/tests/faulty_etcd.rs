@@ -1,4 +1,4 @@
-//! An etcd in memory, and one process's way to it: down, or with lost replies and late requests.
+//! An etcd in memory, and one process's link to it, which can be down, lose replies and delay requests.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -10,20 +10,26 @@ use tierlog_engine::simulation::faulty_bucket::Weather;
 use tokio::sync::watch;
 use tokio::time::{Instant, sleep};
 
-use crate::registry::{Lease, Registry, Snapshot, Swap};
+use crate::etcd::{CompareAndSwap, Condition, Entry, Etcd, Lease, Revision, Snapshot};
+use crate::metadata::BROKERS_PREFIX;
 
 #[derive(Default)]
-pub struct State {
+pub struct EtcdState {
     pub keys: Snapshot,
     leased: BTreeMap<String, Lease>,
-    leases: BTreeMap<Lease, (Duration, Instant)>,
+    leases: BTreeMap<Lease, LeaseTimer>,
     granted: Lease,
 }
 
-impl State {
+struct LeaseTimer {
+    time: Duration,
+    renewed: Instant,
+}
+
+impl EtcdState {
     pub fn put(&mut self, key: String, value: String) {
         self.keys.revision += 1;
-        self.keys.entries.insert(key, (value, self.keys.revision));
+        self.keys.entries.insert(key, Entry { value, modified: self.keys.revision });
     }
 
     fn revoke(&mut self, lease: Lease) {
@@ -36,12 +42,21 @@ impl State {
 
     /// Ends the lease of a key before its time.
     pub fn expire(&mut self, key: &str) {
-        self.leased.get(key).copied().into_iter().for_each(|lease| self.revoke(lease));
+        if let Some(&lease) = self.leased.get(key) {
+            self.revoke(lease);
+        }
+    }
+
+    fn expire_overdue_leases(&mut self) {
+        let overdue = self.leases.iter().filter(|(_, timer)| timer.renewed.elapsed() > timer.time);
+        for lease in Vec::from_iter(overdue.map(|(lease, _)| *lease)) {
+            self.revoke(lease);
+        }
     }
 
     /// Goes back to a snapshot, whose leases have lapsed.
     pub fn restore(&mut self, mut keys: Snapshot) {
-        keys.entries.retain(|key, _| !key.starts_with(crate::record::MEMBERS));
+        keys.entries.retain(|key, _| !key.starts_with(BROKERS_PREFIX));
         *self = Self { keys, granted: self.granted, ..Self::default() };
     }
 
@@ -51,29 +66,26 @@ impl State {
 }
 
 #[derive(Clone)]
-pub struct Etcd(watch::Sender<State>);
+pub struct FaultyEtcd {
+    state: watch::Sender<EtcdState>,
+}
 
-impl Etcd {
+impl FaultyEtcd {
     pub fn start() -> Self {
-        let etcd = Self(watch::Sender::default());
+        let etcd = Self { state: watch::Sender::default() };
         let expiring = etcd.clone();
         tokio::spawn(async move {
             loop {
                 sleep(Duration::from_millis(500)).await;
-                expiring.with(|state| {
-                    let lapsed = state.leases.iter().filter(|(_, (time, since))| since.elapsed() > *time);
-                    Vec::from_iter(lapsed.map(|(lease, _)| *lease))
-                        .into_iter()
-                        .for_each(|lease| state.revoke(lease));
-                });
+                expiring.with(EtcdState::expire_overdue_leases);
             }
         });
         etcd
     }
 
-    pub fn with<T>(&self, work: impl FnOnce(&mut State) -> T) -> T {
+    pub fn with<T>(&self, work: impl FnOnce(&mut EtcdState) -> T) -> T {
         let mut outcome = None;
-        self.0.send_if_modified(|state| {
+        self.state.send_if_modified(|state| {
             let before = state.keys.revision;
             outcome = Some(work(state));
             state.keys.revision != before
@@ -82,33 +94,36 @@ impl Etcd {
     }
 }
 
-pub struct Link {
-    etcd: Etcd,
+pub struct EtcdLink {
+    etcd: FaultyEtcd,
     pub weather: Mutex<Weather>,
     random: Mutex<fastrand::Rng>,
 }
 
-impl Link {
-    pub fn new(etcd: &Etcd, random: fastrand::Rng) -> Arc<Self> {
+impl EtcdLink {
+    pub fn new(etcd: &FaultyEtcd, random: fastrand::Rng) -> Arc<Self> {
         Arc::new(Self { etcd: etcd.clone(), weather: Mutex::default(), random: random.into() })
     }
 
     /// A request that has been sent arrives even if its sender dies.
     async fn request<T: Send + 'static>(
         &self,
-        apply: impl FnOnce(&mut State) -> T + Send + 'static,
+        apply: impl FnOnce(&mut EtcdState) -> T + Send + 'static,
     ) -> Result<T> {
         let weather = *self.weather.lock();
         let mut random = self.random.lock().fork();
         let etcd = self.etcd.clone();
-        let fault = if weather == Weather::Stormy { random.u8(..12) } else { u8::MAX };
+        let roll = if weather == Weather::Stormy { random.u8(..12) } else { u8::MAX };
+        let is_late = roll == 0;
+        let loses_reply = roll <= 1;
         if !matches!(weather, Weather::Down | Weather::Frozen) {
-            let delay = Duration::from_millis(random.u64(1..if fault == 0 { 8000 } else { 5 }));
+            let max_delay_ms = if is_late { 8000 } else { 5 };
+            let delay = Duration::from_millis(random.u64(1..max_delay_ms));
             let arrival = tokio::spawn(async move {
                 sleep(delay).await;
                 etcd.with(apply)
             });
-            if fault > 1 {
+            if !loses_reply {
                 let outcome = arrival.await.unwrap();
                 sleep(Duration::from_millis(random.u64(1..5))).await;
                 return Ok(outcome);
@@ -120,19 +135,23 @@ impl Link {
 }
 
 #[async_trait]
-impl Registry for Link {
+impl Etcd for EtcdLink {
     async fn grant(&self, time: Duration) -> Result<Lease> {
-        let grant = move |state: &mut State| {
+        let grant = move |state: &mut EtcdState| {
             state.granted += 1;
-            state.leases.insert(state.granted, (time, Instant::now()));
+            state.leases.insert(state.granted, LeaseTimer { time, renewed: Instant::now() });
             state.granted
         };
         self.request(grant).await
     }
 
     async fn renew(&self, lease: Lease) -> Result<bool> {
-        self.request(move |state| state.leases.get_mut(&lease).map(|it| it.1 = Instant::now()).is_some())
-            .await
+        let renew = move |state: &mut EtcdState| {
+            let Some(timer) = state.leases.get_mut(&lease) else { return false };
+            timer.renewed = Instant::now();
+            true
+        };
+        self.request(renew).await
     }
 
     async fn revoke(&self, lease: Lease) -> Result<()> {
@@ -143,19 +162,21 @@ impl Registry for Link {
         self.request(|state| state.keys.clone()).await
     }
 
-    async fn changed(&self, after: i64) -> Result<()> {
-        drop(self.etcd.0.subscribe().wait_for(|state| state.keys.revision > after).await);
+    async fn changed(&self, after: Revision) -> Result<()> {
+        drop(self.etcd.state.subscribe().wait_for(|state| state.keys.revision > after).await);
         self.request(|_| ()).await
     }
 
-    async fn swap(&self, Swap { expected, key, value, lease }: Swap) -> Result<(bool, Snapshot)> {
-        let swap = move |state: &mut State| {
+    async fn compare_and_swap(&self, swap: CompareAndSwap) -> Result<(bool, Snapshot)> {
+        let CompareAndSwap { conditions, key, value, lease } = swap;
+        let swap = move |state: &mut EtcdState| {
             if lease.is_some_and(|lease| !state.leases.contains_key(&lease)) {
                 return Err(err!(Unavailable, "requested lease not found"));
             }
-            let is_set = expected
-                .iter()
-                .all(|(key, value)| state.keys.entries.get(key).map(|it| &it.0) == value.as_ref());
+            let holds = |Condition { key, value }: &Condition| {
+                state.keys.entries.get(key).map(|entry| &entry.value) == value.as_ref()
+            };
+            let is_set = conditions.iter().all(holds);
             if is_set {
                 state.leased.extend(lease.map(|lease| (key.clone(), lease)));
                 state.put(key, value);

@@ -7,12 +7,13 @@ use std::time::Duration;
 
 use parking_lot::Mutex;
 use tierlog_core::async_trait;
+use tierlog_engine::Engine;
 use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt, duplex, split};
 use tokio::sync::watch;
 use tokio::time::sleep;
 
-use crate::net::{Network, Stream, attend};
-use crate::node::Node;
+use crate::net::{Network, Stream};
+use crate::server::PeerServer;
 
 const LATENCY: Duration = Duration::from_millis(1);
 
@@ -24,15 +25,21 @@ pub struct Faults {
     pub resets: BTreeMap<i32, u32>,
 }
 
+/// A broker that accepts connections. It is not kept alive by this.
+pub struct Listener {
+    pub server: Weak<PeerServer>,
+    pub engine: Weak<Engine>,
+}
+
 #[derive(Default)]
-pub struct Wires {
-    pub listening: Mutex<BTreeMap<i32, Weak<Node>>>,
+pub struct FaultyNetwork {
+    pub listening: Mutex<BTreeMap<i32, Listener>>,
     pub faults: watch::Sender<Faults>,
     /// The next time that these bytes pass, one bit of them is flipped.
     pub garbled: Mutex<Option<Vec<u8>>>,
 }
 
-impl Wires {
+impl FaultyNetwork {
     pub fn cut(&self, one: i32, other: i32) {
         self.faults.send_modify(|faults| faults.cuts.extend([(one, other), (other, one)]));
     }
@@ -63,39 +70,45 @@ impl Wires {
             let find =
                 |wanted: &[u8], bytes: &[u8]| bytes.windows(wanted.len()).position(|part| part == wanted);
             let garbled = self.garbled.lock().take_if(|wanted| find(wanted, &bytes).is_some());
-            garbled.and_then(|wanted| find(&wanted, &bytes)).into_iter().for_each(|at| bytes[at] ^= 1);
+            if let Some(at) = garbled.and_then(|wanted| find(&wanted, &bytes)) {
+                bytes[at] ^= 1;
+            }
             if count == 0 || to.write_all(&bytes).await.is_err() {
-                return drop(to.shutdown().await);
+                let _ = to.shutdown().await;
+                return;
             }
         }
     }
 }
 
-/// One broker's way to the others.
-pub struct Port(pub Arc<Wires>, pub i32);
+/// The network as one broker uses it.
+pub struct Endpoint {
+    pub network: Arc<FaultyNetwork>,
+    pub address: i32,
+}
 
 #[async_trait]
-impl Network for Port {
+impl Network for Endpoint {
     async fn dial(&self, address: &str) -> io::Result<Box<dyn Stream>> {
-        let wires = self.0.clone();
-        let from = self.1;
+        let network = self.network.clone();
+        let from = self.address;
         let to = address.parse().unwrap();
-        wires.travel((from, to)).await;
+        network.travel((from, to)).await;
+        let callee = network.listening.lock().get(&to).and_then(|listener| listener.server.upgrade());
         let callee =
-            wires.listening.lock().get(&to).and_then(Weak::upgrade).filter(|node| !node.host.is_stopped());
-        let callee = callee.ok_or(io::ErrorKind::ConnectionRefused)?;
+            callee.filter(|server| !server.host.is_stopped()).ok_or(io::ErrorKind::ConnectionRefused)?;
         let (near, near_wire) = duplex(64 << 10);
         let (far, far_wire) = duplex(64 << 10);
-        callee.host.clone().spawn(async move { drop(attend(callee, Box::new(far)).await) });
+        callee.host.clone().spawn(async move { drop(callee.serve(Box::new(far)).await) });
         tokio::spawn(async move {
             let resets = |faults: &Faults| [from, to].map(|end| faults.resets.get(&end).copied());
-            let mut faults = wires.faults.subscribe();
-            let before = resets(&wires.faults.borrow());
+            let mut faults = network.faults.subscribe();
+            let before = resets(&network.faults.borrow());
             let (near_out, near_in) = split(near_wire);
             let (far_out, far_in) = split(far_wire);
             let both = futures_util::future::join(
-                wires.relay((from, to), near_out, far_in),
-                wires.relay((to, from), far_out, near_in),
+                network.relay((from, to), near_out, far_in),
+                network.relay((to, from), far_out, near_in),
             );
             tokio::select! {
                 biased;

@@ -2,8 +2,8 @@
 
 use tierlog_core::batch::TimeRange;
 use tierlog_core::{
-    Bounds, Bytes, Commit, Epoch, Error, ErrorKind, LogId, NodeId, Offset, PartitionId, Placed, Result,
-    StorageAdapter, Token, Want,
+    Bounds, Bytes, Commit, Epoch, Error, ErrorKind, LogId, NodeId, Offset, PartitionId, Placed, Position,
+    Result, StorageAdapter, Token, Want,
 };
 use tierlog_engine::simulation::faulty_bucket::Weather;
 use tierlog_engine::simulation::rig::{numbered, rest};
@@ -11,8 +11,9 @@ use tierlog_engine::simulation::stored::Stored;
 use tierlog_server::cluster::Order;
 
 use super::world::{World, offsets, sent};
+use crate::metadata::{BROKERS_PREFIX, CatalogProgress, ChangeList, LogMetadata, SessionId, to_json};
 use crate::net::Request;
-use crate::record::{Holder, MEMBERS};
+use crate::state::LogEnd;
 
 fn encoded(message: &impl serde::Serialize) -> Vec<u8> {
     postcard::to_extend(message, Vec::new()).unwrap()
@@ -25,11 +26,11 @@ fn messages_of_version_1_keep_their_bytes() {
     let offset = Offset(3);
     let want = Want { shard: partition, offset, max_bytes: 4, until: Offset(5) };
     for (request, bytes) in [
-        (Request::Watch, vec![0]),
-        (Request::Follow(log, Holder { node: NodeId(1), session: Token(3) }), vec![1, 1, 2, 3]),
-        (Request::CopyEnd(log), vec![2, 1]),
-        (Request::CanTake { log, is_urgent: false }, vec![3, 1, 0]),
-        (Request::Catalog(9), vec![4, 9]),
+        (Request::Heartbeats, vec![0]),
+        (Request::Follow(log, SessionId { broker: NodeId(1), token: Token(3) }), vec![1, 1, 2, 3]),
+        (Request::LogEnd(log), vec![2, 1]),
+        (Request::CanLead { log, is_urgent: false }, vec![3, 1, 0]),
+        (Request::ReadCatalog(9), vec![4, 9]),
         (Request::MoveOut(log, vec![(partition, log)]), vec![5, 1, 1, 2, 1]),
         (Request::Drain, vec![6]),
         (Request::Append(vec![(partition, Bytes::from_static(b"b"))]), vec![7, 1, 2, 1, b'b']),
@@ -55,9 +56,37 @@ fn messages_of_version_1_keep_their_bytes() {
         encoded(&Placed { base_offset: offset, first_offset: Offset(1), append_time_ms: None }),
         [3, 1, 0]
     );
+    assert_eq!(encoded(&LogEnd { epoch: Epoch(5), position: Position(6) }), [5, 6]);
     for (kind, number) in [(ErrorKind::Config, 15), (ErrorKind::NotOwner, 22)] {
         assert_eq!(encoded(&Result::<()>::Err(Error::new(kind, "x"))), [1, number, 1, b'x']);
     }
+}
+
+/// A field whose name had changed would be dropped or defaulted, and so come out differently.
+fn assert_json_is_kept<T: serde::Serialize + serde::de::DeserializeOwned>(json: &str) {
+    assert_eq!(to_json(&serde_json::from_str::<T>(json).unwrap()), json);
+}
+
+#[test]
+fn values_in_etcd_keep_their_names() {
+    let token = to_json(&Token(7));
+    let session = format!(r#"{{"node":1,"session":{token}}}"#);
+    for tail in ["unknown", "tracked", "nowhere"] {
+        let fields = [
+            &format!(
+                r#""home":1,"owner":{session},"serving":true,"epoch":5,"claimed":6,"lossy":2,"unproven":3"#
+            ),
+            r#""intact_since":4,"levels":{"weak":true,"replica":false},"durability":"sync","catalog":9"#,
+            &format!(r#""in_sync":[{session}],"tail":"{tail}","at_risk":"replica","may_have_lost":"x""#),
+            &format!(r#""stamp":{token}"#),
+        ];
+        assert_json_is_kept::<LogMetadata>(&format!("{{{}}}", fields.join(",")));
+    }
+    assert_json_is_kept::<CatalogProgress>(r#"{"heard":3,"read":2,"next_shard":8}"#);
+    assert_json_is_kept::<ChangeList>(concat!(
+        r#"{"version":9,"complete_after":1,"topics":{"t":"#,
+        r#"{"deleted":2,"created":3,"configured":4,"grown":5,"partitions":6}},"roll_call":{"2":9}}"#
+    ));
 }
 
 #[tokio::test(start_paused = true)]
@@ -75,13 +104,14 @@ async fn version_1_is_read_whole() {
             world.launch(id, id);
         }
         world.settle().await;
-        let up = world.any();
-        assert_eq!((offsets(&**up, "t").await, world.log(0).may_have_lost), (0..12, None));
-        let again = up.append(&[sent(PartitionId(0), 7, 0, &numbered(0, 100))]).await.places.remove(0);
+        let broker = world.any();
+        assert_eq!(offsets(&**broker, "t").await, 0..12);
+        assert_eq!(world.log(0).may_have_lost, None);
+        let again = broker.append(&[sent(PartitionId(0), 7, 0, &numbered(0, 100))]).await.places.remove(0);
         assert_eq!(again.unwrap().base_offset, Offset(0));
         for (group, offset) in [("before", 1), ("after", 5)] {
             assert_eq!(
-                up.group_commits(group).await.unwrap(),
+                broker.group_commits(group).await.unwrap(),
                 [(PartitionId(0), Commit::at(Offset(offset)))]
             );
         }
@@ -92,18 +122,18 @@ async fn version_1_is_read_whole() {
 #[ignore = "it writes the files of a version that is not released yet"]
 async fn write_the_present_version() {
     let mut world = World::new(0, 1);
-    let alone = world.rig.start_empty().await;
-    let partition = alone.create("t", &[]).await.unwrap();
-    alone.append(&[sent(partition, 7, 0, &numbered(0, 100))]).await.durable.await.unwrap();
-    alone.commit_offset("before", "t", "0", Offset(1)).await.unwrap();
-    alone.close().await.unwrap();
-    world.disks.insert(1, alone.kill().await);
+    let standalone = world.rig.start_empty().await;
+    let partition = standalone.create("t", &[]).await.unwrap();
+    standalone.append(&[sent(partition, 7, 0, &numbered(0, 100))]).await.durable.await.unwrap();
+    standalone.commit_offset("before", "t", "0", Offset(1)).await.unwrap();
+    standalone.close().await.unwrap();
+    world.disks.insert(1, standalone.kill().await);
     for id in 1..=2 {
         world.start(id).await.unwrap();
     }
     world.settle().await;
     for (broker, offsets) in [(2, 1..5), (1, 5..10)] {
-        world.order(Order::Move { topic: "t".into(), partition: 0, to: NodeId(broker) }).await.unwrap();
+        world.command(Order::Move { topic: "t".into(), partition: 0, to: NodeId(broker) }).await.unwrap();
         world.any().fill("t", offsets).await;
     }
     world.any().commit_offset("after", "t", "0", Offset(5)).await.unwrap();
@@ -114,8 +144,8 @@ async fn write_the_present_version() {
 
     let mut stored = Stored::default();
     let keys = world.etcd.with(|state| state.keys.entries.clone());
-    let keys = keys.into_iter().filter(|(key, _)| !key.starts_with(MEMBERS));
-    stored.0.extend(keys.map(|(key, (value, _))| (format!("etcd/{key}"), value.into())));
+    let keys = keys.into_iter().filter(|(key, _)| !key.starts_with(BROKERS_PREFIX));
+    stored.0.extend(keys.map(|(key, entry)| (format!("etcd/{key}"), entry.value.into())));
     for id in 1..=2 {
         world.kill(id).await;
         stored.add_tree(world.disks[&id].path(), &format!("broker-{id}/"));

@@ -1,16 +1,16 @@
-//! What any broker says of the whole cluster. Partition 0 of the first topic is on log 0, which broker 1 owns.
+//! What any broker says of the whole cluster. Partition 0 of the first topic is on log 0, which broker 1 leads.
 
 use tierlog_core::{LogId, NodeId, PartitionId};
 use tierlog_engine::simulation::faulty_bucket::Weather;
 use tierlog_engine::simulation::rig::rest;
 use tierlog_server::cluster::{BrokerState, Health, Order};
 
-use super::failover::with_unshipped_records;
+use super::failover::with_unuploaded_records;
 use super::world::World;
-use crate::record::{Member, member_key, to_json};
+use crate::metadata::{Registration, broker_key, to_json};
 
 async fn health(world: &World, id: i32) -> Health {
-    world.up(id).joined.cluster.survey().await.health.unwrap()
+    world.broker(id).joined.cluster.survey().await.health.unwrap()
 }
 
 fn states(health: &Health) -> Vec<BrokerState> {
@@ -18,7 +18,7 @@ fn states(health: &Health) -> Vec<BrokerState> {
 }
 
 fn replicas(world: &World, id: i32) -> Vec<i32> {
-    world.up(id).joined.cluster.replicas(PartitionId(0)).iter().map(|node| node.0).collect()
+    world.broker(id).joined.cluster.replicas(PartitionId(0)).iter().map(|id| id.0).collect()
 }
 
 #[tokio::test(start_paused = true)]
@@ -38,14 +38,14 @@ async fn a_lost_follower_stays_a_replica_unless_a_spare_takes_its_place() {
         world.kill(2).await;
         rest(10).await;
         assert_eq!(replicas(&world, 3), after);
-        assert_eq!(world.up(3).joined.cluster.leader(PartitionId(0)).unwrap().in_sync, [NodeId(3)]);
+        assert_eq!(world.broker(3).joined.cluster.leader(PartitionId(0)).unwrap().in_sync, [NodeId(3)]);
     }
 }
 
 #[tokio::test(start_paused = true)]
-async fn unshipped_bytes_still_count_once_the_lease_has_lapsed_and_until_they_are_shipped() {
-    let world = with_unshipped_records(1, "async").await;
-    let unshipped = async || world.up(1).status().await.tiers.unwrap().unshipped_bytes;
+async fn unshipped_bytes_still_count_once_the_lease_has_lapsed_and_until_they_are_uploaded() {
+    let world = with_unuploaded_records(1, "async").await;
+    let unshipped = async || world.broker(1).status().await.tiers.unwrap().unshipped_bytes;
     let written = unshipped().await;
     assert!(written > 1000);
     world.set_etcd(Weather::Down);
@@ -58,7 +58,7 @@ async fn unshipped_bytes_still_count_once_the_lease_has_lapsed_and_until_they_ar
         assert_eq!(elsewhere.doubts, ["broker 2 cannot see the cluster without etcd"]);
         assert_eq!(elsewhere.problems.len(), 1, "{:?}", elsewhere.problems);
     }
-    assert!(world.up(1).status().await.tiers.unwrap().unshipped_age_ms >= 70_000);
+    assert!(world.broker(1).status().await.tiers.unwrap().unshipped_age_ms >= 70_000);
 
     world.set_etcd(Weather::Calm);
     world.set_bucket(Weather::Calm);
@@ -70,10 +70,10 @@ async fn unshipped_bytes_still_count_once_the_lease_has_lapsed_and_until_they_ar
 
 #[tokio::test(start_paused = true)]
 async fn another_brokers_outage_is_one_line_with_its_unshipped_bytes() {
-    let world = with_unshipped_records(1, "replica").await;
+    let world = with_unuploaded_records(1, "replica").await;
     rest(120).await;
     let health = health(&world, 3).await;
-    assert_eq!(health.totals.unshipped_bytes, world.up(1).status().await.tiers.unwrap().unshipped_bytes);
+    assert_eq!(health.totals.unshipped_bytes, world.broker(1).status().await.tiers.unwrap().unshipped_bytes);
     assert!(health.totals.unshipped_bytes > 1000 && health.totals.unshipped_age_ms >= 120_000);
     assert_eq!(health.problems.len(), 1, "{:?}", health.problems);
     assert!(health.problems[0].starts_with("broker 1: waiting for the bucket: "), "{:?}", health.problems);
@@ -83,7 +83,7 @@ async fn another_brokers_outage_is_one_line_with_its_unshipped_bytes() {
 async fn a_dead_broker_is_listed_with_its_time_by_every_broker_until_it_is_drained() {
     let mut world = World::of_three(1).await;
     world.any().create("t", 1, &[]).await;
-    let killed_ms = world.up(2).joined.node.host.now_ms();
+    let killed_ms = world.broker(2).joined.host.now_ms();
     world.kill(1).await;
     rest(60).await;
     // Broker 3 does not remember it after this, and hears of it from broker 2.
@@ -100,7 +100,7 @@ async fn a_dead_broker_is_listed_with_its_time_by_every_broker_until_it_is_drain
         let line = format!("broker 1 is down, since {since}; its log 0, with 1 partition, moved to broker 2");
         assert_eq!(health.problems, [line]);
     }
-    world.order(Order::Drain(NodeId(1))).await.unwrap();
+    world.command(Order::Drain(NodeId(1))).await.unwrap();
     rest(1).await;
     for id in [2, 3] {
         assert_eq!(states(&health(&world, id).await), [BrokerState::Up; 2]);
@@ -108,33 +108,35 @@ async fn a_dead_broker_is_listed_with_its_time_by_every_broker_until_it_is_drain
 }
 
 #[tokio::test(start_paused = true)]
-async fn a_log_that_nobody_serves_is_a_doubt_and_its_takeover_a_possible_loss() {
-    let mut world = with_unshipped_records(0, "async").await;
+async fn a_log_that_nobody_serves_is_a_doubt_and_its_failover_a_possible_loss() {
+    let mut world = with_unuploaded_records(0, "async").await;
     world.wipe(1).await;
     rest(10).await;
     assert_eq!(health(&world, 2).await.doubts, ["no broker serves log 0"]);
     assert_eq!(replicas(&world, 2), [1]);
-    assert!(world.up(2).joined.cluster.outage(PartitionId(0)).unwrap().starts_with("log 0 is not served"));
+    assert!(
+        world.broker(2).joined.cluster.outage(PartitionId(0)).unwrap().starts_with("log 0 is not served")
+    );
 
-    world.order(Order::Takeover(LogId(0))).await.unwrap();
+    world.command(Order::Takeover(LogId(0))).await.unwrap();
     rest(1).await;
     assert_eq!(health(&world, 3).await.doubts, [""; 0]);
     assert_eq!(world.log(0).lossy_epoch, Some(world.log(0).epoch));
-    assert_eq!(world.up(2).joined.cluster.outage(PartitionId(0)), None);
+    assert_eq!(world.broker(2).joined.cluster.outage(PartitionId(0)), None);
 }
 
 #[tokio::test(start_paused = true)]
 async fn a_broker_that_does_not_answer_or_is_too_old_to_is_a_doubt() {
     let world = World::of_three(0).await;
-    world.wires.cut(1, 3);
+    world.network.cut(1, 3);
     rest(10).await;
     let cut_off = health(&world, 3).await;
     assert_eq!(states(&cut_off), [BrokerState::Silent, BrokerState::Up, BrokerState::Up]);
     assert_eq!(cut_off.doubts, ["there is no report from broker 1"]);
 
-    let member = world.up(3).joined.node.board.view.borrow().members[&NodeId(2)].clone();
-    let released = to_json(&Member { protocol: 1..=1, ..member });
-    world.etcd.with(|state| state.put(member_key(NodeId(2)), released));
+    let present = world.broker(3).joined.state.view().broker(NodeId(2)).unwrap().clone();
+    let released = to_json(&Registration { protocol: 1..=1, ..present });
+    world.etcd.with(|state| state.put(broker_key(NodeId(2)), released));
     rest(3).await;
     let mixed = health(&world, 3).await;
     assert_eq!(mixed.brokers[1].state, BrokerState::Unknown);
@@ -147,9 +149,9 @@ async fn a_log_that_a_broker_has_not_read_of_is_a_doubt_once_its_leader_dies() {
     world.running[&3].process.link.set(Weather::Down);
     world.start(4).await.unwrap();
     rest(5).await;
-    world.up(1).create("t", 4, &[("durability", "async")]).await;
+    world.broker(1).create("t", 4, &[("durability", "async")]).await;
     rest(5).await;
-    assert_eq!(world.up(3).joined.node.logs().len(), 3);
+    assert_eq!(world.broker(3).joined.engine.catalog_log().placement().logs().len(), 3);
     assert_eq!(health(&world, 3).await.doubts, [""; 0]);
     world.kill(4).await;
     rest(10).await;

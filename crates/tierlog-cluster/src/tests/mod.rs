@@ -2,10 +2,8 @@
 
 mod churn;
 mod clients;
-mod comeback;
 mod commits;
 mod cut_off;
-mod entry;
 mod expiry;
 mod failed_moves;
 mod failover;
@@ -14,6 +12,8 @@ mod faulty_network;
 mod formats;
 mod health;
 mod moves;
+mod registration;
+mod returning_leader;
 mod simulation;
 mod upgrade;
 mod workload;

@@ -10,11 +10,11 @@ use tierlog_server::cluster::Order;
 use super::world::{World, offsets, sent};
 
 async fn move_to(world: &World, broker: i32) {
-    world.order(Order::Move { topic: "t".into(), partition: 0, to: NodeId(broker) }).await.unwrap();
+    world.command(Order::Move { topic: "t".into(), partition: 0, to: NodeId(broker) }).await.unwrap();
 }
 
 /// Ten records on each of brokers 1, 2, 1 and 3.
-async fn well_travelled(mut world: World) -> World {
+async fn after_three_moves(mut world: World) -> World {
     for id in 1..=3 {
         world.start(id).await.unwrap();
     }
@@ -29,35 +29,39 @@ async fn well_travelled(mut world: World) -> World {
 
 #[tokio::test(start_paused = true)]
 async fn offsets_lookups_producers_and_epochs_carry_on() {
-    let mut world = well_travelled(World::new(0, 1)).await;
-    let follower = world.rig.read(ReaderMode::Follow).await.unwrap();
+    let mut world = after_three_moves(World::new(0, 1)).await;
+    let read_only = world.rig.read(ReaderMode::Follow).await.unwrap();
     let batch = [sent(PartitionId(0), 7, 0, &numbered(40, 100))];
     world.any().append(&batch).await.durable.await.unwrap();
-    let before = (world.any().bounds(PartitionId(0)).await.unwrap().epoch, world.rig.keys("archives/").await);
+    let epoch_before = world.any().bounds(PartitionId(0)).await.unwrap().epoch;
+    let archives_before = world.rig.keys("archives/").await;
     move_to(&world, 2).await;
     assert_eq!(world.any().append(&batch).await.places[0].as_ref().unwrap().base_offset, Offset(40));
     world.any().fill("t", 41..42).await;
-    let up = world.up(2);
+    let broker = world.broker(2);
     let archives = world.rig.keys("archives/").await;
-    assert!(before.1.iter().all(|key| archives.contains(key)) && archives.len() == before.1.len() + 1);
-    let details = up.describe_shard(PartitionId(0)).await.unwrap();
-    assert!(details.bounds.epoch > before.0 && details.bytes > 4200);
+    assert!(
+        archives_before.iter().all(|key| archives.contains(key))
+            && archives.len() == archives_before.len() + 1
+    );
+    let details = broker.describe_shard(PartitionId(0)).await.unwrap();
+    assert!(details.bounds.epoch > epoch_before && details.bytes > 4200);
     assert_eq!(
-        up.joined.cluster.leader(PartitionId(0)).map(|it| (it.node_id, it.epoch)),
+        broker.joined.cluster.leader(PartitionId(0)).map(|leader| (leader.node_id, leader.epoch)),
         Some((NodeId(2), details.bounds.epoch))
     );
-    assert_eq!(details.epochs.end_of(before.0, details.bounds.end), Offset(41));
+    assert_eq!(details.epochs.end_of(epoch_before, details.bounds.end), Offset(41));
 
     rest(5).await;
     let snapshot = world.rig.read(ReaderMode::Snapshot).await.unwrap();
-    for storage in [&*up.joined.local, &**world.up(3), &snapshot.engine, &follower.engine] {
+    for storage in [&*broker.joined.local, &**world.broker(3), &snapshot.engine, &read_only.engine] {
         assert_eq!(offsets(storage, "t").await, 0..42);
         for number in [0, 15, 29, 30, 41] {
             let found = storage
                 .read_by_key("t", "0", number.to_string().as_bytes(), Offset(0), EVERYTHING)
                 .await
                 .unwrap();
-            assert_eq!(Vec::from_iter(found.iter().map(|it| it.offset)), [Offset(number)]);
+            assert_eq!(Vec::from_iter(found.iter().map(|stored| stored.offset)), [Offset(number)]);
             assert_eq!(
                 storage.get_offset_by_timestamp("t", "0", number as i64).await,
                 Ok(Some(Offset(number)))
@@ -65,8 +69,9 @@ async fn offsets_lookups_producers_and_epochs_carry_on() {
         }
     }
     let report = world.rig.verify().await.unwrap();
-    assert_eq!((report.is_sound(), report.records), (true, 42));
-    world.rig.remove(&before.1[0]).await;
+    assert!(report.is_sound());
+    assert_eq!(report.records, 42);
+    world.rig.remove(&archives_before[0]).await;
     assert_eq!(world.rig.verify().await.unwrap().lost[0].offsets, Offset(0)..Offset(10));
 }
 
@@ -75,7 +80,7 @@ async fn retention_reaches_what_was_left_in_earlier_logs() {
     for (setting, value, first) in [("retention.ms", "250000", 20), ("retention.bytes", "4300", 10)] {
         let mut world = World::new(0, 0);
         world.rig.options.delete_grace = Duration::from_secs(60);
-        let mut world = well_travelled(world).await;
+        let mut world = after_three_moves(world).await;
         let configure = async |value: &str| {
             let values = vec![(setting.to_owned(), Some(value.to_owned()))];
             world
@@ -106,8 +111,9 @@ async fn a_move_is_finished_or_never_begun_wherever_its_leader_dies() {
         world.any().create("t", 1, &[]).await;
         world.any().fill("t", 0..3).await;
         world.running[&1].process.life.die_after(steps);
-        _ = world
-            .up(2)
+        // The move fails if its leader dies in time.
+        let _ = world
+            .broker(2)
             .joined
             .cluster
             .carry_out(Order::Move { topic: "t".into(), partition: 0, to: NodeId(3) })
@@ -129,22 +135,22 @@ async fn a_new_broker_takes_its_share_and_a_drained_one_can_be_deleted() {
     let shares = |world: &World| {
         let logs = world.any().joined.cluster.status().logs;
         [1, 2, 3, 4].map(|id| {
-            logs.iter().filter(|it| it.owner == Some(NodeId(id))).map(|it| it.partitions).sum::<u64>()
+            logs.iter().filter(|log| log.owner == Some(NodeId(id))).map(|log| log.partitions).sum::<u64>()
         })
     };
     assert_eq!(shares(&world), [4, 4, 4, 0]);
     world.start(4).await.unwrap();
-    world.order(Order::Rebalance).await.unwrap();
+    world.command(Order::Rebalance).await.unwrap();
     assert_eq!(shares(&world), [3, 3, 3, 3]);
 
-    world.order(Order::Drain(NodeId(1))).await.unwrap();
+    world.command(Order::Drain(NodeId(1))).await.unwrap();
     let refusal =
-        world.order(Order::Move { topic: "t".into(), partition: 0, to: NodeId(1) }).await.unwrap_err();
+        world.command(Order::Move { topic: "t".into(), partition: 0, to: NodeId(1) }).await.unwrap_err();
     assert!(refusal.to_string().starts_with("broker 1 is drained"));
     rest(5).await;
     assert_eq!(world.disks[&1].files("commitlog"), [""; 0].map(std::path::PathBuf::from));
     world.wipe(1).await;
-    world.order(Order::Rebalance).await.unwrap();
+    world.command(Order::Rebalance).await.unwrap();
     assert_eq!(shares(&world), [0, 4, 4, 4]);
     assert_eq!(offsets(&**world.any(), "t").await, 0..5);
     assert_eq!(world.any().get_offset_by_group("g").await.unwrap()[0].offset, Offset(3));

@@ -20,8 +20,8 @@ use super::churn::Churn;
 use super::clients::Clients;
 use super::expiry::{Expiry, Limit};
 use super::workload::Workload;
-use super::world::{Up, World, plain};
-use crate::record::member_key;
+use super::world::{TestBroker, World, plain};
+use crate::metadata::broker_key;
 
 const BROKERS: RangeInclusive<i32> = 1..=3;
 /// A topic that is moved only to see the move fail.
@@ -162,7 +162,7 @@ impl Simulation {
         }
         let failover_seconds = if extra_topic == ExtraTopic::Sync { 100_000 } else { 2 };
         world.options.takeover_after = Duration::from_secs(failover_seconds);
-        let clients = Clients::new(world.ups.clone());
+        let clients = Clients::new(world.brokers.clone());
         Self {
             world,
             extra_topic,
@@ -223,7 +223,7 @@ impl Simulation {
             return self.restart(id).await;
         };
         // This is `None` while the broker is still starting.
-        let started = world.ups.lock().get(&id).cloned();
+        let started = world.brokers.lock().get(&id).cloned();
         match fault {
             Fault::Kill => world.kill(id).await,
             Fault::Restart => self.restart(id).await,
@@ -237,24 +237,24 @@ impl Simulation {
                 rest(6).await;
                 world.launch(id, id);
             }
-            Fault::CutLink => world.wires.cut(id, other),
-            Fault::ResetConnections => world.wires.reset(id),
+            Fault::CutLink => world.network.cut(id, other),
+            Fault::ResetConnections => world.network.reset(id),
             Fault::Isolate => {
                 for peer in BROKERS.filter(|peer| *peer != id) {
-                    world.wires.cut(id, peer);
+                    world.network.cut(id, peer);
                 }
                 *running.etcd.weather.lock() = Weather::Down;
             }
             Fault::DisturbEtcd => *running.etcd.weather.lock() = weather,
             Fault::ExpireLease => {
                 self.churn.excuse_a_lease();
-                world.etcd.with(|state| state.expire(&member_key(NodeId(id))));
+                world.etcd.with(|state| state.expire(&broker_key(NodeId(id))));
             }
             Fault::DisturbBucket => running.process.link.set(weather),
             Fault::DisturbBucketAndWait { cuts_link } => {
                 running.process.link.set(weather);
                 if cuts_link {
-                    world.wires.cut(id, other);
+                    world.network.cut(id, other);
                 }
                 rest(4).await;
             }
@@ -288,7 +288,7 @@ impl Simulation {
     }
 
     /// The command runs while further faults strike. A move takes a random partition to the broker `to`.
-    fn spawn_command(&mut self, broker: Arc<Up>, command: Command, to: NodeId) {
+    fn spawn_command(&mut self, broker: Arc<TestBroker>, command: Command, to: NodeId) {
         let workload = &self.workloads[self.world.rig.random.usize(..self.workloads.len())];
         let topic = workload.topic.to_owned();
         let partition = workload.partition.partition;
@@ -325,7 +325,7 @@ impl Simulation {
         let struck = if strikes_new_leader { to } else { from };
         world.running[&struck].process.link.set(Weather::Down);
 
-        let bystander = world.up(to % 3 + 1);
+        let bystander = world.broker(to % 3 + 1);
         let order = Order::Move { topic: UNMOVED.into(), partition: 0, to: NodeId(to) };
         let moving = bystander.joined.cluster.carry_out(order);
         let moved = timeout(Duration::from_mins(3), moving).await.expect("a move does not end");
@@ -360,7 +360,7 @@ impl Simulation {
                 break;
             } else if waited_seconds > 300 {
                 self.world.give_up("healing").await;
-            } else if self.has_wiped && waited_seconds > 45 && self.world.ups.lock().len() == 3 {
+            } else if self.has_wiped && waited_seconds > 45 && self.world.brokers.lock().len() == 3 {
                 self.force_failovers().await;
             }
         }
@@ -369,7 +369,7 @@ impl Simulation {
 
     fn is_healthy(&self) -> bool {
         self.world.is_settled()
-            && self.world.ups.lock().values().all(|broker| broker.joined.node.session().is_ok())
+            && self.world.brokers.lock().values().all(|broker| broker.joined.state.check_lease().is_ok())
     }
 
     /// Orders a failover of each log for which the cluster can find no leader by itself.
@@ -377,7 +377,7 @@ impl Simulation {
         for log in self.world.any().joined.cluster.status().logs {
             if log.waiting.is_some_and(|reason| reason.starts_with("no broker")) {
                 // If this fails, `heal` orders it again a second later.
-                let _ = self.world.order(Order::Takeover(log.log)).await;
+                let _ = self.world.command(Order::Takeover(log.log)).await;
             }
         }
     }
@@ -387,13 +387,13 @@ impl Simulation {
         rest(15).await;
         self.heal().await;
         for (workload, id) in self.workloads.iter().zip(BROKERS.cycle()) {
-            workload.check(&**self.world.up(id)).await;
+            workload.check(&**self.world.broker(id)).await;
         }
         let mut random = self.world.rig.random.fork();
         for expiry in &self.expiries {
             // Random faults seldom lead to these two cases.
             match random.u8(..6) {
-                0 => expiry.merge_across_stays(&self.world.any(), &mut random).await,
+                0 => expiry.merge_across_assignments(&self.world.any(), &mut random).await,
                 1 if self.world.options.followers > 0 => {
                     expiry.archive_half_a_segment(&mut self.world, &mut random).await;
                 }

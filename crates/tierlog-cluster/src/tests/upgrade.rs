@@ -14,7 +14,7 @@ async fn the_raise_waits_for_the_last_broker_of_an_earlier_release() {
         world.start(id).await.unwrap();
     }
     world.settle().await;
-    let first = world.up(1);
+    let first = world.broker(1);
     let upgrades = first.upgrades().unwrap();
     for refusal in [upgrades.check_upgrade().await, upgrades.upgrade().await] {
         let refusal = refusal.unwrap_err().to_string();
@@ -26,7 +26,7 @@ async fn the_raise_waits_for_the_last_broker_of_an_earlier_release() {
     world.settle().await;
     assert_eq!(upgrades.upgrade().await.unwrap().from, Format::V1);
     for id in 1..=3 {
-        assert_eq!(world.up(id).status().await.tiers.unwrap().bucket.format, Format::V2);
+        assert_eq!(world.broker(id).status().await.tiers.unwrap().bucket.format, Format::V2);
     }
 }
 
@@ -38,7 +38,7 @@ async fn the_raise_waits_for_a_log_whose_leader_is_away() {
         world.start(id).await.unwrap();
     }
     world.settle().await;
-    let first = world.up(1);
+    let first = world.broker(1);
     first.create("t", 2, &[("durability", "sync")]).await;
     rest(2).await;
     world.kill(2).await;

@@ -15,7 +15,7 @@ use tokio::task::JoinSet;
 use tokio::time::timeout;
 
 use super::clients::Clients;
-use super::world::{Up, sent};
+use super::world::{TestBroker, sent};
 use crate::Joined;
 
 const PRODUCERS: i64 = 2;
@@ -173,10 +173,11 @@ impl Workload {
     }
 
     /// Works only if `broker` is the group's coordinator, as for a Kafka client. Returns the coordinator's epoch.
-    async fn fetch_and_commit(&self, broker: &Up, number: u64) -> Result<Epoch> {
-        let Joined { local, cluster, node, .. } = &broker.joined;
+    async fn fetch_and_commit(&self, broker: &TestBroker, number: u64) -> Result<Epoch> {
+        let Joined { local, cluster, engine, state, .. } = &broker.joined;
         cluster.coordinator(&self.group).await?;
-        let epoch = node.lead(node.engine.log_of_group(&self.group).unwrap())?.owned.epoch();
+        let log = engine.log_of_group(&self.group).unwrap();
+        let epoch = state.leadership(log)?.log().epoch();
         let fetched = self.fetch_commit(&**local).await?;
         self.model.lock().check_fetched_commit(fetched, epoch);
 

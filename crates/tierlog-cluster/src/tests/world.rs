@@ -8,8 +8,8 @@ use std::time::Duration;
 use parking_lot::Mutex;
 use tierlog_core::batch::{BatchBuilder, Codec, Sequence};
 use tierlog_core::{
-    Append, Bounds, Durability, Format, NewShards, NodeId, Offset, PartitionId, ProducerId, Record, Result,
-    StorageAdapter, TopicChange, TopicSettings,
+    Append, Bounds, Durability, Format, LogId, NewShards, NodeId, Offset, PartitionId, ProducerId, Record,
+    Result, StorageAdapter, TopicChange, TopicSettings,
 };
 use tierlog_engine::simulation::faulty_bucket::Weather;
 use tierlog_engine::simulation::faulty_disk::Disk;
@@ -20,9 +20,9 @@ use tierlog_server::{GroupDirectory, LiveGroup};
 use tokio::task::JoinHandle;
 use tokio::time::{Instant, sleep};
 
-use super::faulty_etcd::{Etcd, Link};
-use super::faulty_network::{Port, Wires};
-use crate::joined::cluster_in;
+use super::faulty_etcd::{EtcdLink, FaultyEtcd};
+use super::faulty_network::{Endpoint, FaultyNetwork, Listener};
+use crate::joined::read_cluster_id;
 use crate::{Joined, Options};
 
 pub const LEASE: Duration = Duration::from_secs(3);
@@ -41,27 +41,28 @@ impl GroupDirectory for NoMembers {
 }
 
 /// A broker that has started. It derefs to the storage that reaches every partition.
-pub struct Up {
+pub struct TestBroker {
     pub joined: Joined,
     pub life: Arc<Life>,
 }
 
-pub type Ups = Arc<Mutex<BTreeMap<i32, Arc<Up>>>>;
+pub type StartedBrokers = Arc<Mutex<BTreeMap<i32, Arc<TestBroker>>>>;
 
+/// A broker's process, which may still be starting.
 pub struct Running {
     pub process: Arc<Process>,
-    pub etcd: Arc<Link>,
+    pub etcd: Arc<EtcdLink>,
     starting: Option<JoinHandle<Result<()>>>,
 }
 
 pub struct World {
     pub rig: Rig,
-    pub etcd: Etcd,
-    pub wires: Arc<Wires>,
+    pub etcd: FaultyEtcd,
+    pub network: Arc<FaultyNetwork>,
     pub options: Options,
     pub disks: BTreeMap<i32, Arc<Disk>>,
     pub running: BTreeMap<i32, Running>,
-    pub ups: Ups,
+    pub brokers: StartedBrokers,
 }
 
 impl World {
@@ -71,7 +72,7 @@ impl World {
             let clock: fn(&mut tracing_subscriber::fmt::format::Writer<'_>) -> std::fmt::Result =
                 |out| write!(out, "{:.3?}", BEGAN.with(|began| began.get().unwrap().elapsed()));
             BEGAN.set(Some(began));
-            _ = tracing_subscriber::fmt().with_timer(clock).with_target(false).try_init();
+            let _ = tracing_subscriber::fmt().with_timer(clock).with_target(false).try_init();
         }
         let mut rig = Rig::new(seed);
         rig.options.durability = Durability::Replica;
@@ -83,11 +84,18 @@ impl World {
             lease: LEASE,
             secret: "a secret".into(),
         };
-        let (wires, disks, running, ups) = Default::default();
-        Self { rig, etcd: Etcd::start(), wires, options, disks, running, ups }
+        Self {
+            rig,
+            etcd: FaultyEtcd::start(),
+            network: Arc::default(),
+            options,
+            disks: BTreeMap::new(),
+            running: BTreeMap::new(),
+            brokers: StartedBrokers::default(),
+        }
     }
 
-    /// Brokers 1, 2 and 3, of which each has the log before its number.
+    /// Brokers 1, 2 and 3, which lead logs 0, 1 and 2.
     pub async fn of_three(followers: usize) -> Self {
         let mut world = Self::new(0, followers);
         for id in 1..=3 {
@@ -101,7 +109,7 @@ impl World {
     pub fn launch(&mut self, address: i32, id: i32) {
         let disk = self.disks.entry(address).or_insert_with(Disk::new).clone();
         let process = Arc::new(self.rig.process(&disk));
-        let etcd = Link::new(&self.etcd, self.rig.random.fork());
+        let etcd = EtcdLink::new(&self.etcd, self.rig.random.fork());
         let broker = Broker {
             node_id: NodeId(id),
             newest_format: self.options.broker.newest_format,
@@ -110,20 +118,22 @@ impl World {
             ..Broker::default()
         };
         let options = Options { broker, ..self.options.clone() };
-        let wires = self.wires.clone();
-        let ups = self.ups.clone();
+        let network = self.network.clone();
+        let brokers = self.brokers.clone();
         let own = process.clone();
-        let registry = etcd.clone();
+        let link = etcd.clone();
         let life = process.life.clone();
         let host = process.host.clone();
         let start = async move {
             let problems = own.options.problems.clone();
-            let engine = own.join(cluster_in(registry.clone(), &problems).await?).await?;
-            let network = Arc::new(Port(wires.clone(), address));
-            let joined = Joined::new(options, engine, (registry, network), Arc::new(NoMembers), problems);
-            wires.listening.lock().insert(address, Arc::downgrade(&joined.node));
+            let engine = own.join(read_cluster_id(&*link, &problems).await?).await?;
+            let endpoint = Arc::new(Endpoint { network: network.clone(), address });
+            let joined = Joined::new(options, engine, link, endpoint, Arc::new(NoMembers), problems);
+            let listener =
+                Listener { server: Arc::downgrade(&joined.server), engine: Arc::downgrade(&joined.engine) };
+            network.listening.lock().insert(address, listener);
             joined.start().await?;
-            ups.lock().insert(address, Arc::new(Up { joined, life: own.life.clone() }));
+            brokers.lock().insert(address, Arc::new(TestBroker { joined, life: own.life.clone() }));
             Ok(())
         };
         let starting = Some(tokio::spawn(start));
@@ -148,7 +158,7 @@ impl World {
 
     pub async fn kill(&mut self, id: i32) {
         let Some(Running { process, starting, .. }) = self.running.remove(&id) else { return };
-        let node = self.wires.listening.lock().remove(&id).and_then(|node| node.upgrade());
+        let engine = self.network.listening.lock().remove(&id).and_then(|listener| listener.engine.upgrade());
         process.life.end();
         process.host.stop();
         if let Some(starting) = starting {
@@ -156,17 +166,19 @@ impl World {
             drop(starting.await);
         }
         process.host.stopped().await;
-        self.ups.lock().remove(&id);
-        node.iter().for_each(|node| unlock(&node.engine));
+        self.brokers.lock().remove(&id);
+        if let Some(engine) = engine {
+            unlock(&engine);
+        }
     }
 
     pub async fn stop(&mut self, id: i32) -> Result<()> {
-        let up = self.up(id);
+        let broker = self.broker(id);
         let close = async {
-            up.joined.hand_over().await;
-            up.close().await
+            broker.joined.hand_over().await;
+            broker.close().await
         };
-        let closed = up.life.survives(close).await.unwrap_or(Ok(()));
+        let closed = broker.life.survives(close).await.unwrap_or(Ok(()));
         self.kill(id).await;
         closed
     }
@@ -177,12 +189,12 @@ impl World {
         sleep(Duration::from_millis(5)).await;
     }
 
-    pub fn up(&self, id: i32) -> Arc<Up> {
-        self.ups.lock()[&id].clone()
+    pub fn broker(&self, id: i32) -> Arc<TestBroker> {
+        self.brokers.lock()[&id].clone()
     }
 
-    pub fn any(&self) -> Arc<Up> {
-        self.ups.lock().values().next().unwrap().clone()
+    pub fn any(&self) -> Arc<TestBroker> {
+        self.brokers.lock().values().next().unwrap().clone()
     }
 
     pub fn set_bucket(&self, weather: Weather) {
@@ -195,7 +207,7 @@ impl World {
 
     /// Ends every cut.
     pub fn mend(&self) {
-        self.wires.mend();
+        self.network.mend();
         self.set_bucket(Weather::Calm);
         self.set_etcd(Weather::Calm);
     }
@@ -204,22 +216,25 @@ impl World {
         self.any().joined.cluster.status().logs.remove(log)
     }
 
-    pub async fn order(&self, order: Order) -> Result<Vec<String>> {
-        self.any().joined.cluster.carry_out(order).await
+    pub async fn command(&self, command: Order) -> Result<Vec<String>> {
+        self.any().joined.cluster.carry_out(command).await
     }
 
-    /// Whether every broker finds each log served, at home if that runs, with all its followers in sync.
+    /// Whether every broker finds each log served, by its preferred leader if that runs, with a full ISR.
     pub fn is_settled(&self) -> bool {
-        let ups = self.ups.lock();
+        let brokers = self.brokers.lock();
         let is_settled = |log: &LogStatus| {
-            let is_home = log.owner == log.home || log.home.is_some_and(|home| !ups.contains_key(&home.0));
-            log.serving && is_home && log.followers.iter().all(|follower| log.in_sync.contains(follower))
+            let preferred_is_down = log.home.is_some_and(|NodeId(id)| !brokers.contains_key(&id));
+            let has_right_leader = log.owner == log.home || preferred_is_down;
+            log.serving
+                && has_right_leader
+                && log.followers.iter().all(|follower| log.in_sync.contains(follower))
         };
-        let sees_all = |up: &Arc<Up>| {
-            let status = up.joined.cluster.status();
-            status.brokers.len() == ups.len() && status.logs.iter().all(is_settled)
+        let sees_all = |broker: &Arc<TestBroker>| {
+            let status = broker.joined.cluster.status();
+            status.brokers.len() == brokers.len() && status.logs.iter().all(is_settled)
         };
-        ups.len() == self.running.len() && ups.values().all(sees_all)
+        brokers.len() == self.running.len() && brokers.values().all(sees_all)
     }
 
     pub async fn settle(&self) {
@@ -242,9 +257,9 @@ impl World {
     }
 
     pub async fn give_up(&self, what: impl std::fmt::Display) {
-        let ups = self.ups.lock().clone();
-        for (id, up) in ups {
-            println!("broker {id}: {:#?}", up.status().await.problems);
+        let brokers = self.brokers.lock().clone();
+        for (id, broker) in brokers {
+            println!("broker {id}: {:#?}", broker.status().await.problems);
         }
         panic!("{what} waits in vain: {:#?}", self.etcd.with(|state| state.keys.clone()));
     }
@@ -254,7 +269,13 @@ thread_local! {
     static BEGAN: std::cell::Cell<Option<Instant>> = const { std::cell::Cell::new(None) };
 }
 
-impl Deref for Up {
+impl TestBroker {
+    pub fn log_of(&self, partition: PartitionId) -> LogId {
+        self.joined.engine.catalog_log().placement().assignment(partition).log
+    }
+}
+
+impl Deref for TestBroker {
     type Target = dyn StorageAdapter;
 
     fn deref(&self) -> &Self::Target {
@@ -287,7 +308,7 @@ pub fn delete(topic: &str) -> TopicChange {
 }
 
 /// For topics in which each record is [`numbered`] by its offset.
-impl Up {
+impl TestBroker {
     pub async fn create(&self, topic: &str, partitions: u32, settings: &[(&str, &str)]) -> Vec<PartitionId> {
         let partitions = NewShards::UpTo(partitions);
         let settings = TopicSettings::parse(settings.iter().copied()).unwrap();
