@@ -132,9 +132,10 @@ impl MetadataClient {
         }
     }
 
-    /// The keys are parsed outside the lock, and only if they are new.
+    /// The new view is parsed, and the previous one freed, outside the lock that writes take.
     fn advance_view(&self, snapshot: Snapshot) {
-        if snapshot.revision > self.state.view().revision() {
+        let previous = self.state.view();
+        if snapshot.revision > previous.revision() {
             let view = ClusterView::parse(snapshot);
             self.state.update(|state| state.advance_view(view));
         }

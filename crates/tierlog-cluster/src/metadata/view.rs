@@ -21,11 +21,12 @@ pub enum Liveness {
     Dead(Revision),
 }
 
+/// A change of liveness clones the view under the lock that writes take, so clones share all that came from etcd.
 #[derive(Clone, Debug, Default)]
 pub struct ClusterView {
-    snapshot: Snapshot,
-    brokers: BTreeMap<NodeId, Registration>,
-    logs: BTreeMap<LogId, LogMetadata>,
+    snapshot: Arc<Snapshot>,
+    brokers: Arc<BTreeMap<NodeId, Registration>>,
+    logs: Arc<BTreeMap<LogId, LogMetadata>>,
     change_list: Arc<ChangeList>,
     /// By session token. A broker that has not been probed yet is absent.
     liveness: BTreeMap<Token, Liveness>,
@@ -34,24 +35,31 @@ pub struct ClusterView {
 impl ClusterView {
     /// A value that cannot be parsed counts as missing, so its log seems to have no leader or its broker to be gone.
     pub fn parse(snapshot: Snapshot) -> Self {
-        let mut view = Self::default();
+        let mut brokers = BTreeMap::new();
+        let mut logs = BTreeMap::new();
+        let mut change_list = ChangeList::default();
         for (key, entry) in &snapshot.entries {
             if key.starts_with(BROKERS_PREFIX) {
                 if let Ok(broker) = serde_json::from_str::<Registration>(&entry.value) {
-                    view.brokers.insert(broker.id(), broker);
+                    brokers.insert(broker.id(), broker);
                 }
             } else if let Some(log) = key.strip_prefix(LOGS_PREFIX) {
                 if let Ok(log) = log.parse()
                     && let Ok(metadata) = serde_json::from_str(&entry.value)
                 {
-                    view.logs.insert(LogId(log), metadata);
+                    logs.insert(LogId(log), metadata);
                 }
             } else if key == CATALOG_KEY {
-                view.change_list = Arc::new(serde_json::from_str(&entry.value).unwrap_or_default());
+                change_list = serde_json::from_str(&entry.value).unwrap_or_default();
             }
         }
-        view.snapshot = snapshot;
-        view
+        Self {
+            snapshot: Arc::new(snapshot),
+            brokers: Arc::new(brokers),
+            logs: Arc::new(logs),
+            change_list: Arc::new(change_list),
+            liveness: BTreeMap::new(),
+        }
     }
 
     /// Takes over what an earlier view knew of the sessions that are still registered.

@@ -77,8 +77,8 @@ pub enum Request {
 }
 
 impl Request {
-    /// Checks that the version which a connection has agreed on has this request. A broker without it would hang up, and
-    /// so seem dead.
+    /// Checks that a connection's version of the protocol has this request. A broker without it would hang up, and so
+    /// seem dead.
     pub fn check_version(&self, agreed: u16) -> Result<()> {
         let since = match self {
             Self::Report | Self::RecordMoves(_) => 2,

@@ -25,7 +25,8 @@ pub fn after_leader_loss(view: &ClusterView, log: &LogMetadata, levels: Levels) 
 
     let candidates = if levels.leader_only && leader_has_lease {
         // The leader seems dead, but the network may only be partitioned between it and this broker. It would go on
-        // acknowledging `async` and `sync` writes alone, and a new leader would lose them. Wait for its lease to expire.
+        // acknowledging `async` and `sync` writes alone, and a new leader would lose them. So its lease must
+        // expire first.
         Vec::new()
     } else if needs_no_follower && !a_follower_has_lease {
         // No follower has `replica` records that the bucket lacks, and none can acknowledge more.

@@ -49,7 +49,9 @@ impl Replicator {
         }
         let outcome = tokio::select! {
             biased;
-            () = self.leadership.ended().cancelled() => Err(err!(NotOwner, "log {} is closing", self.leadership.log_id())),
+            () = self.leadership.ended().cancelled() => {
+                Err(err!(NotOwner, "log {} is closing", self.leadership.log_id()))
+            }
             () = state.wait_until(|view| !view.is_registered(self.follower)) => {
                 Err(err!(NotOwner, "the follower is not registered in etcd"))
             }

@@ -5,7 +5,7 @@
 //! 2. **Check that etcd's key is not stale.** If etcd was restored from a snapshot, the election went by an old leader
 //!    and ISR, and opening the log would drop the real last leader's tail.
 //! 3. **Confirm in etcd that this session still leads.** Another broker may have been elected while this one stalled.
-//!    If this one then opened the log under a later epoch, it would fence the rightful leader and drop its tail.
+//!    If this one's claim is the later, the manifest that it writes next would drop the rightful leader's tail.
 //! 4. **Recover the disk, and upload the tail.** The next step empties the ISR, after which any broker may be elected
 //!    and recover from the bucket alone.
 //! 5. **Record the new epoch in etcd, with an empty ISR.** The old epoch's followers will not have this epoch's writes

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use tierlog_core::{Commit, Offset, PartitionId, TopicChange};
+use tierlog_core::{Commit, NodeId, Offset, PartitionId, TopicChange};
 use tierlog_engine::simulation::faulty_bucket::Weather;
 use tierlog_engine::simulation::rig::rest;
 
@@ -113,7 +113,7 @@ async fn it_is_waited_for_though_etcd_is_back_from_a_snapshot_that_names_another
     world.any().create("t", 1, &[("durability", "sync")]).await;
     let snapshot = world.etcd.with(|state| state.keys.clone());
     world.stop(1).await.unwrap();
-    let leader = world.log(0).owner.unwrap().0;
+    let NodeId(leader) = world.log(0).owner.unwrap();
     world.running[&leader].process.link.set(Weather::Down);
     world.broker(leader).fill("t", 0..10).await;
     for id in 2..=3 {
