@@ -90,6 +90,7 @@ impl Job {
 pub(crate) trait Worker: Send + 'static {
     /// Waits until there is work, and does one piece of it.
     ///
-    /// It waits for a condition and not for a signal, so the step after a failed one finds the same work again.
+    /// A step that fails must leave its work to be found again, unless that work can be skipped. So most wait for a
+    /// condition, and not for a signal.
     async fn step(&mut self) -> Result<()>;
 }

@@ -7,6 +7,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use tierlog_bucket::BucketOptions;
+use tierlog_core::parts::Catalog;
 use tierlog_core::{Durability, Format, Problems, Result, Token, Topic, async_trait, err, text};
 
 /// The sizes that a segment may have.
@@ -101,6 +102,10 @@ impl Options {
     /// The same, for work that somebody waits for.
     pub(crate) fn for_a_command(self) -> Self {
         Self { gives_up: true, ..self }
+    }
+
+    pub(crate) fn check_topics(&self, catalog: &Catalog) -> Result<()> {
+        catalog.topics().try_for_each(|topic| self.check_topic(topic))
     }
 
     /// Checks that a topic's level can be honoured.

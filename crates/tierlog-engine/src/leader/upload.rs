@@ -99,12 +99,9 @@ impl Uploader {
     async fn upload(self: Arc<Self>, Cut { segment, positions }: Cut) -> Result<Position> {
         let log = self.committer.log();
         let leadership = self.committer.leadership();
-        let chunk = Chunk {
-            start: positions.start,
-            segment: segment.base(),
-            confirmed: log.lock().watermarks().upload().finished(),
-            frames: segment.frames_in(positions.clone()),
-        };
+        let frames = segment.frames_in(positions.clone());
+        let confirmed = log.lock().watermarks().upload().finished();
+        let chunk = Chunk { start: positions.start, segment: segment.base(), confirmed, frames };
         let check = || {
             let chunk = chunk.clone();
             let segment = segment.clone();

@@ -69,7 +69,7 @@ impl Writer {
         Appended { places: request.places, durable: self.log.ack(request.required) }
     }
 
-    /// This is the one place where a produce request takes a lock.
+    /// Unless it must wait for a segment, a produce request takes the log's lock only here.
     fn append_while_they_fit(&self, batches: &[impl Borrow<Append>], request: &mut Request) -> Outcome {
         let origin = self.origin();
         let mut outcome = Outcome::Appended;

@@ -37,7 +37,7 @@ impl Preallocator {
             match log.report(Job::Preallocate, self.make_spare().await) {
                 Ok(spare) => log.update(|locked| locked.appender_mut().give_spare(spare)),
                 Err(_) => {
-                    // If this fails too, the event that waits for it asks again.
+                    // If this fails too, the waiting event is refused, and the next one asks again.
                     let _ = self.begin_emergency_segment().await;
                     log.wait_for_update(RETRY_AFTER).await;
                 }

@@ -52,7 +52,7 @@ pub(crate) struct ServedPartition {
 #[must_use]
 pub(crate) enum Outcome {
     Appended,
-    /// Nothing was written. [Wait](super::Log::wait_for_segment), and try again.
+    /// A frame was not written, though earlier ones may have been. [Wait](super::Log::wait_for_segment), and go on.
     NeedsSegment,
 }
 

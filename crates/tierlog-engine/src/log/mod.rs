@@ -210,8 +210,7 @@ impl Log {
         }
     }
 
-    /// Notes that the log has come this far. High watermarks rise before producers are acknowledged, so a producer
-    /// can always read what it has been told is written.
+    /// Notes that the log has come this far. High watermarks rise before producers are acknowledged.
     pub fn advance(&self, reached: Progress) {
         let mut locked = self.lock();
         let risen = locked.advance(reached);
@@ -272,7 +271,8 @@ impl Log {
     /// Stops taking writes and acknowledging them.
     ///
     /// After a failed fsync, the kernel marks the pages that it could not write as clean. A second fsync would
-    /// succeed without writing them, and records that are not on the disk would be acknowledged. So there is none.
+    /// succeed without writing them, and records that are not on the disk would be acknowledged. So nothing is
+    /// acknowledged from here on.
     pub fn fail_fsync(&self, cause: Error) {
         if cause.kind() == ErrorKind::Closed {
             return;

@@ -117,8 +117,9 @@ impl RemoteLog {
 
 /// Tells a crash from a loss, if there are chunks beyond a gap at `end`.
 ///
-/// Chunks are uploaded several at a time, so a crash can leave a gap, and nothing after it was acknowledged. But each
-/// chunk notes how far the upload was confirmed when it was cut. If that is past the gap, a chunk has been lost.
+/// Chunks are uploaded several at a time, so a crash can leave a gap, and nothing after it counted as uploaded. But
+/// each chunk notes how far the upload was confirmed when it was cut. If that is past the gap, a chunk has
+/// been lost.
 async fn check_gap(remote: &RemoteTier, tail: &Tail, end: Position) -> Result<Option<BrokenTail>> {
     let store = remote.store();
     let Some(last) = tail.beyond(end).last() else { return Ok(None) };

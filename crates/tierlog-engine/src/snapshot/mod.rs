@@ -1,8 +1,8 @@
 //! Where a log's frames are at one moment, and every read of them.
 //!
-//! A log replaces its snapshot and never changes one that is shared. So a read takes no lock, and finds each record
-//! in one tier or the other, however segments are archived and evicted meanwhile. A read that fails says why, and
-//! [`read`](crate::read) decides whether a later snapshot would do better.
+//! A log replaces its snapshot and never changes one that is shared. So a read does not hold the log's lock, and finds
+//! each record in one tier or the other, however segments are archived and evicted meanwhile. A read that fails says
+//! why, and [`read`](crate::read) decides whether a later snapshot would do better.
 
 mod cold;
 mod fetch;

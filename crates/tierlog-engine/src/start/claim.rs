@@ -39,6 +39,7 @@ pub(super) async fn claim_next_epoch(
 ) -> Result<Leadership> {
     let store = remote.store();
     let layout = remote.layout();
+    options.check_topics(&shared.catalog.read())?;
     let newest = until_reachable(options, || Claim::newest(store, layout)).await?;
     let last = newest.as_ref().map_or(Epoch(0), |claim| claim.epoch);
     if last < disk.epoch {

@@ -181,7 +181,8 @@ impl Claimed {
             state,
             snapshot,
         });
-        let Self { shared, options, leadership, remote, .. } = self;
+        let Self { shared, options, leadership, remote, in_bucket } = self;
+        drop(in_bucket);
         let local = LocalTier::new(log.clone(), dir);
         let reader = LogReader::new(&shared, &options, log.clone(), remote, Some(local.clone()));
         let lossy = prior.map_or(Some(leadership.epoch), |prior| prior.lossy);
@@ -214,9 +215,8 @@ impl Claimed {
         let catalog = self.shared.catalog.read();
         let RemoteLog { manifest, state, .. } = &self.in_bucket;
         remote::check_is_newest(&self.remote, manifest, identity, &catalog)?;
-        for topic in catalog.topics() {
-            self.options.check_topic(topic)?;
-        }
+        // This was checked before the claim too, but the old leader could change topics until then.
+        self.options.check_topics(&catalog)?;
         let bucket_lacks_records = state.position < manifest.contents.local_only_until;
         if bucket_lacks_records && history != DiskHistory::LastLeader && has_had_topics(&catalog) {
             let path = dir.path();

@@ -216,3 +216,16 @@ async fn a_snapshot_of_the_running_disk_catches_up_with_the_bucket() {
     broker.kill().await;
     rig.start(&snapshot).await.unwrap().has("t", 0..6).await;
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_broker_whose_settings_do_not_fit_a_topic_fences_nobody() {
+    let mut rig = Rig::new(0);
+    let leader = rig.start_empty().await;
+    leader.create("t", &[("durability", "bucket")]).await.unwrap();
+
+    rig.options.ship_interval = None;
+    let refusal = rig.start(&Disk::new()).await.err().unwrap();
+    assert!(refusal.to_string().contains("bucket durability is not possible"), "{refusal}");
+    leader.fill("t", 1, 10).await;
+    leader.has("t", 0..1).await;
+}
