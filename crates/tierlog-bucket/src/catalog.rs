@@ -17,6 +17,7 @@ mod recent;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 
+use futures_util::future::BoxFuture;
 use futures_util::{StreamExt, stream};
 use parking_lot::{RwLock, RwLockReadGuard};
 use tierlog_core::parts::{Catalog, Plan, Stamp};
@@ -62,27 +63,31 @@ async fn numbers_in(store: &Store, folder: &str, after: u64) -> Result<Vec<u64>>
 
 impl CatalogLog {
     /// Reads the newest sound snapshot, and the changes after it.
-    pub async fn load(store: &Store) -> Result<Self> {
-        for number in numbers_in(store, CATALOG_SNAPSHOTS, 0).await?.into_iter().rev() {
-            let decode = |bytes: &[u8]| SNAPSHOT.decode_any::<Snapshot>(bytes);
-            match store.get_decoded(&key(CATALOG_SNAPSHOTS, number), decode).await {
-                Ok(Some((_, snapshot))) if snapshot.number == number => {
-                    return Self::load_from(store, snapshot).await;
+    pub fn load(store: &Store) -> BoxFuture<'_, Result<Self>> {
+        Box::pin(async move {
+            for number in numbers_in(store, CATALOG_SNAPSHOTS, 0).await?.into_iter().rev() {
+                let decode = |bytes: &[u8]| SNAPSHOT.decode_any::<Snapshot>(bytes);
+                match store.get_decoded(&key(CATALOG_SNAPSHOTS, number), decode).await {
+                    Ok(Some((_, snapshot))) if snapshot.number == number => {
+                        return Self::load_from(store, snapshot).await;
+                    }
+                    // Another broker has saved newer ones and deleted this one since the listing.
+                    Ok(None) => {}
+                    Err(error) if error.kind() != ErrorKind::Damaged => return Err(error),
+                    _ => tracing::warn!("skipping the damaged snapshot {}", key(CATALOG_SNAPSHOTS, number)),
                 }
-                // Another broker has saved newer ones and deleted this one since the listing.
-                Ok(None) => {}
-                Err(error) if error.kind() != ErrorKind::Damaged => return Err(error),
-                _ => tracing::warn!("skipping the damaged snapshot {}", key(CATALOG_SNAPSHOTS, number)),
             }
-        }
-        Self::replay(store).await
+            Self::replay(store).await
+        })
     }
 
     /// Reads every change from the first, and no snapshot.
-    pub async fn replay(store: &Store) -> Result<Self> {
-        let cluster = cluster::read(store).await?;
-        let format = cluster.map(|cluster| cluster.format).unwrap_or_default();
-        Self::load_from(store, Snapshot { format, ..Snapshot::default() }).await
+    pub fn replay(store: &Store) -> BoxFuture<'_, Result<Self>> {
+        Box::pin(async move {
+            let cluster = cluster::read(store).await?;
+            let format = cluster.map(|cluster| cluster.format).unwrap_or_default();
+            Self::load_from(store, Snapshot { format, ..Snapshot::default() }).await
+        })
     }
 
     async fn load_from(store: &Store, start: Snapshot) -> Result<Self> {
@@ -285,50 +290,59 @@ impl CatalogLog {
 
     /// Writes and applies the next entry. It gives `false` if another broker's entry took the number, and has then
     /// read the catalog to its end.
-    async fn append(&self, applied: &mut u64, stamp: Stamp, action: Action) -> Result<bool> {
-        // If the bucket's volume is unmounted, the entry would go to the empty directory under it. The real catalog
-        // would later have a gap at that number, and no broker could read past it. So look for the cluster's id first.
-        if self.store.get(CLUSTER).await?.is_none() {
-            return Err(err!(
-                Unavailable,
-                "{} lacks {CLUSTER}: is it another bucket, or not mounted?",
-                self.store
-            ));
-        }
-        let entry = Entry { number: *applied + 1, stamp, action };
-        let bytes = entry.encode(self.format());
-        let other_entry = self.store.create(&key(CATALOG, entry.number), &[bytes.into()]).await?;
-        if other_entry.is_some() {
-            if self.catch_up(applied).await? {
-                return Ok(false);
+    fn append<'a>(
+        &'a self,
+        applied: &'a mut u64,
+        stamp: Stamp,
+        action: Action,
+    ) -> BoxFuture<'a, Result<bool>> {
+        Box::pin(async move {
+            // If the bucket's volume is unmounted, the entry would go to the empty directory under it. The real catalog
+            // would later have a gap at that number, and no broker could read past it. So look for the cluster's id first.
+            if self.store.get(CLUSTER).await?.is_none() {
+                return Err(err!(
+                    Unavailable,
+                    "{} lacks {CLUSTER}: is it another bucket, or not mounted?",
+                    self.store
+                ));
             }
-            return Err(err!(
-                Unavailable,
-                "{} has catalog entry {}, but does not list it",
-                self.store,
-                entry.number
-            ));
-        }
-        self.apply(applied, entry)?;
-        if applied.is_multiple_of(ENTRIES_PER_SNAPSHOT) {
-            self.save_snapshot(*applied);
-        }
-        Ok(true)
+            let entry = Entry { number: *applied + 1, stamp, action };
+            let bytes = entry.encode(self.format());
+            let other_entry = self.store.create(&key(CATALOG, entry.number), &[bytes.into()]).await?;
+            if other_entry.is_some() {
+                if self.catch_up(applied).await? {
+                    return Ok(false);
+                }
+                return Err(err!(
+                    Unavailable,
+                    "{} has catalog entry {}, but does not list it",
+                    self.store,
+                    entry.number
+                ));
+            }
+            self.apply(applied, entry)?;
+            if applied.is_multiple_of(ENTRIES_PER_SNAPSHOT) {
+                self.save_snapshot(*applied);
+            }
+            Ok(true)
+        })
     }
 
     /// Applies the entries after `applied`, and says whether there were any.
     ///
     /// It reads every number up to the last one listed, and not just those listed. So an entry that has been lost is an
     /// error, and the changes after it are never applied without it.
-    async fn catch_up(&self, applied: &mut u64) -> Result<bool> {
-        let numbers = numbers_in(&self.store, CATALOG, *applied).await?;
-        let Some(&last) = numbers.last() else { return Ok(false) };
-        let mut entries =
-            stream::iter(*applied + 1..=last).map(|number| self.entry(number)).buffered(READS_IN_FLIGHT);
-        while let Some(entry) = entries.next().await {
-            self.apply(applied, entry?)?;
-        }
-        Ok(true)
+    fn catch_up<'a>(&'a self, applied: &'a mut u64) -> BoxFuture<'a, Result<bool>> {
+        Box::pin(async move {
+            let numbers = numbers_in(&self.store, CATALOG, *applied).await?;
+            let Some(&last) = numbers.last() else { return Ok(false) };
+            let mut entries =
+                stream::iter(*applied + 1..=last).map(|number| self.entry(number)).buffered(READS_IN_FLIGHT);
+            while let Some(entry) = entries.next().await {
+                self.apply(applied, entry?)?;
+            }
+            Ok(true)
+        })
     }
 
     async fn entry(&self, number: u64) -> Result<Entry> {

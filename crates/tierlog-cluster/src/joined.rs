@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use futures_util::future::BoxFuture;
 use tierlog_core::{ErrorKind, Problems, Result, StorageAdapter, Token};
 use tierlog_engine::Engine;
 use tierlog_runtime::{Backoff, Host, Running};
@@ -47,22 +48,24 @@ pub struct Joined {
 }
 
 /// Joins the cluster, or makes the bucket a cluster's. It waits for as long as etcd or the bucket is unreachable.
-pub async fn join(
+pub fn join(
     options: Options,
     etcd: EtcdOptions,
     storage: tierlog_engine::Options,
     (listener, tls): (TcpListener, Option<Tls>),
     groups: Arc<dyn GroupDirectory>,
-) -> Result<Joined> {
-    let etcd = Arc::new(EtcdClient::new(etcd)?);
-    let problems = storage.problems.clone();
-    let tcp = Arc::new(Tcp::new(tls));
-    let cluster_id = read_cluster_id(&*etcd, &problems).await?;
-    let engine = Engine::join(storage, cluster_id).await?;
-    let joined = Joined::new(options, engine, etcd, tcp.clone(), groups, problems);
-    joined.host.spawn(joined.server.clone().listen(listener, tcp));
-    joined.start().await?;
-    Ok(joined)
+) -> BoxFuture<'static, Result<Joined>> {
+    Box::pin(async move {
+        let etcd = Arc::new(EtcdClient::new(etcd)?);
+        let problems = storage.problems.clone();
+        let tcp = Arc::new(Tcp::new(tls));
+        let cluster_id = read_cluster_id(&*etcd, &problems).await?;
+        let engine = Engine::join(storage, cluster_id).await?;
+        let joined = Joined::new(options, engine, etcd, tcp.clone(), groups, problems);
+        joined.host.spawn(joined.server.clone().listen(listener, tcp));
+        joined.start().await?;
+        Ok(joined)
+    })
 }
 
 /// The cluster that etcd has, if any. It is read first, so that another cluster's bucket is refused untouched.

@@ -5,7 +5,7 @@ use std::pin::Pin;
 use std::sync::Arc;
 use std::time::Duration;
 
-use futures_util::future::join_all;
+use futures_util::future::{BoxFuture, join_all};
 use tierlog_auth::Auth;
 use tierlog_core::StorageAdapter;
 use tokio::net::TcpStream;
@@ -29,25 +29,27 @@ const WARNING_INTERVAL: Duration = Duration::from_secs(10);
 
 /// Serves Kafka's clients until `stop` is cancelled. Writes that were accepted then have five seconds to be
 /// answered, and it returns with every connection closed. The storage is left open.
-pub async fn serve(
+pub fn serve(
     listeners: Vec<Listener>,
     storage: Arc<dyn StorageAdapter>,
     auth: Auth,
     groups: Arc<Coordinator>,
     options: Options,
     stop: CancellationToken,
-) {
-    let permits = Arc::new(Semaphore::new(options.max_connections.min(Semaphore::MAX_PERMITS)));
-    let broker = Arc::new(Broker::new(storage, auth, groups, options));
-    let numbered = listeners.into_iter().enumerate();
-    let listening =
-        join_all(numbered.map(|(index, listener)| listen(index, listener, &broker, &permits, &stop)));
-    tokio::select! {
-        biased;
-        () = broker.groups.run_timeouts() => {}
-        () = broker.groups.watch_leadership(broker.options.cluster.as_deref()) => {}
-        _ = listening => {}
-    }
+) -> BoxFuture<'static, ()> {
+    Box::pin(async move {
+        let permits = Arc::new(Semaphore::new(options.max_connections.min(Semaphore::MAX_PERMITS)));
+        let broker = Arc::new(Broker::new(storage, auth, groups, options));
+        let numbered = listeners.into_iter().enumerate();
+        let listening =
+            join_all(numbered.map(|(index, listener)| listen(index, listener, &broker, &permits, &stop)));
+        tokio::select! {
+            biased;
+            () = broker.groups.run_timeouts() => {}
+            () = broker.groups.watch_leadership(broker.options.cluster.as_deref()) => {}
+            _ = listening => {}
+        }
+    })
 }
 
 async fn listen(

@@ -1,15 +1,25 @@
 //! Threads, the clock and randomness: everything that a simulation must replace to repeat a run exactly.
 
+use std::any::Any;
+use std::pin::Pin;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicI64, Ordering};
 
+use futures_util::{FutureExt, TryFutureExt};
 use parking_lot::Mutex;
 use tierlog_core::{Result, Token, closed, err};
 use tokio::runtime::{Handle, Runtime};
+use tokio::task::{JoinError, JoinHandle};
 use tokio::time::Instant;
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
 use tokio_util::task::task_tracker::TaskTrackerToken;
+
+/// Tokio's machinery for a task is compiled anew for each type of task and of result, which took much of the build. So
+/// all work goes to it in a box, and gives its result in one.
+type Erased = Box<dyn Any + Send>;
+type ErasedTask = Pin<Box<dyn Future<Output = Result<Erased>> + Send>>;
+type ErasedWork = Box<dyn FnOnce() -> Result<Erased> + Send>;
 
 /// Where background work runs. Clones share it.
 #[derive(Clone, Debug)]
@@ -116,10 +126,7 @@ impl Host {
 
     /// Runs a task until it ends or the host stops.
     pub fn spawn(&self, task: impl Future<Output = ()> + Send + 'static) {
-        drop(self.run(async move {
-            task.await;
-            Ok(())
-        }));
+        drop(self.run_erased(Box::pin(task.map(|()| Ok(erase(()))))));
     }
 
     /// The same, with its result. The task starts at once, and goes on if the result is not waited for.
@@ -128,6 +135,11 @@ impl Host {
         T: Send + 'static,
         F: Future<Output = Result<T>> + Send + 'static,
     {
+        let running = self.run_erased(Box::pin(task.map_ok(erase)));
+        joined(running).map_ok(restore)
+    }
+
+    fn run_erased(&self, task: ErasedTask) -> JoinHandle<Result<Erased>> {
         let stop = self.stop.clone();
         let tokens = self.ancestor_tokens();
         let guarded = async move {
@@ -138,14 +150,18 @@ impl Host {
                 result = task => result,
             }
         };
-        joined(self.tasks.spawn_on(guarded, &self.handle))
+        self.tasks.spawn_on(guarded, &self.handle)
     }
 
     /// Runs work that waits for the disk or computes for long.
-    pub async fn blocking<T: Send + 'static>(
+    pub fn blocking<T: Send + 'static>(
         &self,
         work: impl FnOnce() -> Result<T> + Send + 'static,
-    ) -> Result<T> {
+    ) -> impl Future<Output = Result<T>> + Send {
+        self.blocking_erased(Box::new(|| work().map(erase))).map_ok(restore)
+    }
+
+    async fn blocking_erased(&self, work: ErasedWork) -> Result<Erased> {
         let stop = self.stop.clone();
         let tokens = self.ancestor_tokens();
         let guarded = move || {
@@ -182,8 +198,16 @@ impl Host {
     }
 }
 
-async fn joined<T>(task: tokio::task::JoinHandle<Result<T>>) -> Result<T> {
-    match task.await.map_err(tokio::task::JoinError::try_into_panic) {
+fn erase<T: Send + 'static>(value: T) -> Erased {
+    Box::new(value)
+}
+
+fn restore<T: 'static>(value: Erased) -> T {
+    *value.downcast().expect("a task gives what it was boxed with")
+}
+
+async fn joined(task: JoinHandle<Result<Erased>>) -> Result<Erased> {
+    match task.await.map_err(JoinError::try_into_panic) {
         Ok(result) => result,
         Err(Ok(panic)) => std::panic::resume_unwind(panic),
         Err(Err(_)) => Err(closed()),

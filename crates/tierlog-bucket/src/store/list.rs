@@ -3,6 +3,7 @@
 use std::collections::{BTreeMap, HashSet};
 
 use futures_util::TryStreamExt;
+use futures_util::future::BoxFuture;
 use object_store::ObjectMeta;
 use object_store::list::PaginatedListOptions;
 use object_store::path::Path;
@@ -18,19 +19,21 @@ type Sizes = BTreeMap<Path, u64>;
 
 impl Store {
     /// The objects in a folder whose names sort after `after`, in order.
-    pub async fn list(&self, folder: &str, after: Option<&str>) -> Result<Vec<Listed>> {
-        let start = after.map(|after| self.path(&format!("{folder}/{after}")));
-        let sizes = match self.inner.backend.cloud() {
-            Some(_) => self.list_pages(folder, start.as_ref()).await,
-            None => self.list_stream(folder, start.as_ref()).await,
-        };
-        let prefix = format!("{}/", self.path(folder));
-        let listed = sizes.map_err(|failure| self.to_error(folder, failure))?.into_iter();
-        // The marker that a console makes for the folder itself is no object in it, and lacks the prefix's slash.
-        let listed = listed.filter_map(|(key, size)| {
-            Some(Listed { name: key.as_ref().strip_prefix(&prefix)?.to_owned(), size })
-        });
-        Ok(listed.filter(|object| after.is_none_or(|after| object.name.as_str() > after)).collect())
+    pub fn list<'a>(&'a self, folder: &'a str, after: Option<&'a str>) -> BoxFuture<'a, Result<Vec<Listed>>> {
+        Box::pin(async move {
+            let start = after.map(|after| self.path(&format!("{folder}/{after}")));
+            let sizes = match self.inner.backend.cloud() {
+                Some(_) => self.list_pages(folder, start.as_ref()).await,
+                None => self.list_stream(folder, start.as_ref()).await,
+            };
+            let prefix = format!("{}/", self.path(folder));
+            let listed = sizes.map_err(|failure| self.to_error(folder, failure))?.into_iter();
+            // The marker that a console makes for the folder itself is no object in it, and lacks the prefix's slash.
+            let listed = listed.filter_map(|(key, size)| {
+                Some(Listed { name: key.as_ref().strip_prefix(&prefix)?.to_owned(), size })
+            });
+            Ok(listed.filter(|object| after.is_none_or(|after| object.name.as_str() > after)).collect())
+        })
     }
 
     /// Each page has its own timeout and attempts. The delete markers of a versioned bucket can fill minutes of

@@ -4,6 +4,7 @@ use std::ops::Range;
 
 use bytes::Bytes;
 use futures_util::TryStreamExt;
+use futures_util::future::BoxFuture;
 use object_store::path::Path;
 use object_store::{GetOptions, GetResultPayload, ObjectStoreExt};
 use tierlog_core::parts::envelope::Kind;
@@ -47,13 +48,19 @@ impl Store {
         self.download(key, Some(range)).await?.ok_or_else(|| self.missing(key))
     }
 
-    async fn download(&self, key: &str, range: Option<Range<u64>>) -> Result<Option<Bytes>> {
-        let path = self.path(key);
-        match self.retry(key, |attempt| self.try_download(attempt, &path, &range)).await {
-            Ok(bytes) => Ok(Some(bytes)),
-            Err(Failure::Absent) => Ok(None),
-            Err(failure) => Err(self.to_error(key, failure)),
-        }
+    fn download<'a>(
+        &'a self,
+        key: &'a str,
+        range: Option<Range<u64>>,
+    ) -> BoxFuture<'a, Result<Option<Bytes>>> {
+        Box::pin(async move {
+            let path = self.path(key);
+            match self.retry(key, |attempt| self.try_download(attempt, &path, &range)).await {
+                Ok(bytes) => Ok(Some(bytes)),
+                Err(Failure::Absent) => Ok(None),
+                Err(failure) => Err(self.to_error(key, failure)),
+            }
+        })
     }
 
     async fn try_download(

@@ -1,6 +1,7 @@
 //! Requests that create and delete.
 
 use bytes::Bytes;
+use futures_util::future::BoxFuture;
 use futures_util::{StreamExt, TryStreamExt, stream};
 use object_store::{Attributes, PutMode, PutOptions, PutPayload};
 use tierlog_core::{ErrorKind, Result, err};
@@ -17,34 +18,36 @@ impl Store {
     ///
     /// Other bytes count as another writer's only after a refusal. Without one, they may be the page of a proxy that
     /// answers 200 to everything, and a broker would wrongly take itself to be fenced.
-    pub async fn create(&self, key: &str, parts: &[Bytes]) -> Result<Option<Bytes>> {
-        let mut backoff = Backoff::default();
-        let mut error = err!(Unavailable, "{self} refuses to create {key}, and yet does not have it");
-        for timeout in TIMEOUTS {
-            let attempt = Attempt { store: self, key, timeout };
-            let was_refused = match self.put_if_absent(attempt, parts, self.attributes(key)).await {
-                Ok(()) => return Ok(None),
-                Err(Failure::Exists) => true,
-                Err(failure) => {
-                    self.count(|requests| requests.failed += 1);
-                    error = self.to_error(key, failure);
-                    if error.kind() != ErrorKind::Unavailable {
-                        break;
+    pub fn create<'a>(&'a self, key: &'a str, parts: &'a [Bytes]) -> BoxFuture<'a, Result<Option<Bytes>>> {
+        Box::pin(async move {
+            let mut backoff = Backoff::default();
+            let mut error = err!(Unavailable, "{self} refuses to create {key}, and yet does not have it");
+            for timeout in TIMEOUTS {
+                let attempt = Attempt { store: self, key, timeout };
+                let was_refused = match self.put_if_absent(attempt, parts, self.attributes(key)).await {
+                    Ok(()) => return Ok(None),
+                    Err(Failure::Exists) => true,
+                    Err(failure) => {
+                        self.count(|requests| requests.failed += 1);
+                        error = self.to_error(key, failure);
+                        if error.kind() != ErrorKind::Unavailable {
+                            break;
+                        }
+                        false
                     }
-                    false
+                };
+                if let Some(found) = self.get(key).await? {
+                    if consists_of(&found, parts) {
+                        return Ok(None);
+                    }
+                    if was_refused {
+                        return Ok(Some(found));
+                    }
                 }
-            };
-            if let Some(found) = self.get(key).await? {
-                if consists_of(&found, parts) {
-                    return Ok(None);
-                }
-                if was_refused {
-                    return Ok(Some(found));
-                }
+                backoff.pause().await;
             }
-            backoff.pause().await;
-        }
-        Err(error)
+            Err(error)
+        })
     }
 
     /// Creates an object under a name that only this process uses, so that other bytes there mean damage.
@@ -68,20 +71,24 @@ impl Store {
     }
 
     /// Deletes objects. One that is not there counts as deleted.
-    pub async fn delete(&self, keys: &[String]) -> Result<()> {
-        for keys in keys.chunks(KEYS_PER_REQUEST) {
-            let deleted = self.retry(&keys[0], |attempt| async move {
-                let paths: Vec<_> = keys.iter().map(|key| Ok(self.path(key))).collect();
-                let mut outcomes = self.inner.backend.objects().delete_stream(stream::iter(paths).boxed());
-                let mut outcome = attempt.request(RequestKind::Delete(keys.len()), outcomes.try_next()).await;
-                while matches!(outcome, Ok(Some(_)) | Err(Failure::Absent)) {
-                    outcome = attempt.step(outcomes.try_next()).await;
-                }
-                outcome.map(drop)
-            });
-            deleted.await.map_err(|failure| self.to_error(&keys[0], failure))?;
-        }
-        Ok(())
+    pub fn delete<'a>(&'a self, keys: &'a [String]) -> BoxFuture<'a, Result<()>> {
+        Box::pin(async move {
+            for keys in keys.chunks(KEYS_PER_REQUEST) {
+                let deleted = self.retry(&keys[0], |attempt| async move {
+                    let paths: Vec<_> = keys.iter().map(|key| Ok(self.path(key))).collect();
+                    let mut outcomes =
+                        self.inner.backend.objects().delete_stream(stream::iter(paths).boxed());
+                    let mut outcome =
+                        attempt.request(RequestKind::Delete(keys.len()), outcomes.try_next()).await;
+                    while matches!(outcome, Ok(Some(_)) | Err(Failure::Absent)) {
+                        outcome = attempt.step(outcomes.try_next()).await;
+                    }
+                    outcome.map(drop)
+                });
+                deleted.await.map_err(|failure| self.to_error(&keys[0], failure))?;
+            }
+            Ok(())
+        })
     }
 
     async fn put_if_absent(

@@ -7,6 +7,7 @@ use std::path::Path;
 use std::sync::Arc;
 use std::time::Duration;
 
+use futures_util::future::BoxFuture;
 use tierlog_bucket::archive::{ArchiveReader, ArchiveWriter, BlockRef};
 use tierlog_bucket::layout::Layout;
 use tierlog_bucket::tree::{Child, Editor, Node, Row};
@@ -31,20 +32,26 @@ pub async fn assess(options: Options, progress: impl Fn(u64, u64) + Send + Sync 
     assess_on(options, Host::new()?, Arc::new(progress)).await
 }
 
-pub(crate) async fn assess_on(options: Options, host: Host, progress: Progress) -> Result<Report> {
-    let options = options.for_a_command();
-    let running = Running(host.clone());
-    let work = async move {
-        let store = Store::connect(&options.bucket, host.clone(), false)?;
-        let surveys = Survey::of_all(&options, &store, progress).await?;
-        let with_disk = move |mut survey: Survey| -> Result<Report> {
-            let path = DataDir::path_of(&options.data_dir, survey.log);
-            add_disk(&mut survey, &path)?;
-            Ok(survey.report())
+pub(crate) fn assess_on(
+    options: Options,
+    host: Host,
+    progress: Progress,
+) -> BoxFuture<'static, Result<Report>> {
+    Box::pin(async move {
+        let options = options.for_a_command();
+        let running = Running(host.clone());
+        let work = async move {
+            let store = Store::connect(&options.bucket, host.clone(), false)?;
+            let surveys = Survey::of_all(&options, &store, progress).await?;
+            let with_disk = move |mut survey: Survey| -> Result<Report> {
+                let path = DataDir::path_of(&options.data_dir, survey.log);
+                add_disk(&mut survey, &path)?;
+                Ok(survey.report())
+            };
+            host.blocking(move || surveys.into_iter().map(with_disk).sum()).await
         };
-        host.blocking(move || surveys.into_iter().map(with_disk).sum()).await
-    };
-    running.0.run(work).await
+        running.0.run(work).await
+    })
 }
 
 /// Counts the sound frames of a data directory as copies, and its damage as findings.
@@ -95,26 +102,32 @@ pub async fn repair(options: Options, progress: impl Fn(u64, u64) + Send + Sync 
     repair_on(options, Host::new()?, Arc::new(progress)).await
 }
 
-pub(crate) async fn repair_on(options: Options, host: Host, progress: Progress) -> Result<Report> {
-    let mut options = options.for_a_command();
-    // Local copies may be needed for damaged archives.
-    options.local_size = u64::MAX;
-    options.local_age = Duration::MAX;
-    let running = Running(host.clone());
-    let work = async move {
-        let shared = Shared::for_writing(options, host, None, None).await?;
-        let mut reports = Vec::new();
-        let logs = shared.catalog.placement().logs();
-        for id in logs {
-            if let Some(losses) = needs_repair(&shared, id, progress.clone()).await? {
-                reports.push(repair_log(&shared, id, losses, progress.clone()).await?);
+pub(crate) fn repair_on(
+    options: Options,
+    host: Host,
+    progress: Progress,
+) -> BoxFuture<'static, Result<Report>> {
+    Box::pin(async move {
+        let mut options = options.for_a_command();
+        // Local copies may be needed for damaged archives.
+        options.local_size = u64::MAX;
+        options.local_age = Duration::MAX;
+        let running = Running(host.clone());
+        let work = async move {
+            let shared = Shared::for_writing(options, host, None, None).await?;
+            let mut reports = Vec::new();
+            let logs = shared.catalog.placement().logs();
+            for id in logs {
+                if let Some(losses) = needs_repair(&shared, id, progress.clone()).await? {
+                    reports.push(repair_log(&shared, id, losses, progress.clone()).await?);
+                }
             }
-        }
-        Ok((shared, reports.into_iter().sum()))
-    };
-    let (shared, report) = running.0.run(work).await?;
-    shared.close().await;
-    Ok(report)
+            Ok((shared, reports.into_iter().sum()))
+        };
+        let (shared, report) = running.0.run(work).await?;
+        shared.close().await;
+        Ok(report)
+    })
 }
 
 /// Returns `None` for a cluster's log that is sound and was last led from another disk. That disk may have records

@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use futures_util::future::BoxFuture;
 use tierlog_bucket::layout::Layout;
 use tierlog_bucket::{CatalogLog, Claim, Placement, Store};
 use tierlog_core::parts::Catalog;
@@ -26,15 +27,21 @@ pub async fn verify(options: Options, progress: impl Fn(u64, u64) + Send + Sync 
     verify_on(options, Host::new()?, Arc::new(progress)).await
 }
 
-pub(crate) async fn verify_on(options: Options, host: Host, progress: Progress) -> Result<Report> {
-    let options = options.for_a_command();
-    let running = Running(host.clone());
-    let work = async move {
-        let store = Store::connect(&options.bucket, host, false)?.reporting_to(&options.problems);
-        let surveys = Survey::of_all(&options, &store, progress).await?;
-        Ok(surveys.iter().map(Survey::report).sum())
-    };
-    running.0.run(work).await
+pub(crate) fn verify_on(
+    options: Options,
+    host: Host,
+    progress: Progress,
+) -> BoxFuture<'static, Result<Report>> {
+    Box::pin(async move {
+        let options = options.for_a_command();
+        let running = Running(host.clone());
+        let work = async move {
+            let store = Store::connect(&options.bucket, host, false)?.reporting_to(&options.problems);
+            let surveys = Survey::of_all(&options, &store, progress).await?;
+            Ok(surveys.iter().map(Survey::report).sum())
+        };
+        running.0.run(work).await
+    })
 }
 
 /// What is sound of one log in the bucket, and what is not.

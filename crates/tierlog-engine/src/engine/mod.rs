@@ -11,6 +11,7 @@ use std::collections::BTreeMap;
 use std::fmt;
 use std::sync::Arc;
 
+use futures_util::future::BoxFuture;
 use parking_lot::RwLock;
 use tierlog_bucket::{Assignment, Slot};
 use tierlog_core::{Epoch, Error, Info, LogId, PartitionId, Result, closed, err};
@@ -52,26 +53,28 @@ impl Engine {
         Self::open_on(options, Host::new()?, None).await
     }
 
-    pub(crate) async fn open_on(
+    pub(crate) fn open_on(
         options: Options,
         host: Host,
         hook: Option<Arc<dyn DiskHook>>,
-    ) -> Result<Self> {
-        let running = Running(host.clone());
-        let opening = async move {
-            let shared = Shared::for_writing(options, host, hook, None).await?;
-            refuse_a_cluster(&shared)?;
-            let claimed = Claimed::unless_led(&shared, LogId(0)).await?;
-            let previous_run = claimed.previous_run().await?;
-            let leader = claimed.open(None, &mut Losses::Refuse).await?;
-            // The catalog has been read again since, and a cluster may have been founded meanwhile.
-            refuse_a_cluster(&shared)?;
-            Ok((shared, leader, previous_run))
-        };
-        let (shared, leader, previous_run) = running.0.run(opening).await?;
-        let earlier_logs = EarlierLogs::new(shared.clone());
-        lifecycle::start(&leader, &earlier_logs);
-        Ok(Self::new(shared, earlier_logs, Mode::Standalone { leader, previous_run }, running))
+    ) -> BoxFuture<'static, Result<Self>> {
+        Box::pin(async move {
+            let running = Running(host.clone());
+            let opening = async move {
+                let shared = Shared::for_writing(options, host, hook, None).await?;
+                refuse_a_cluster(&shared)?;
+                let claimed = Claimed::unless_led(&shared, LogId(0)).await?;
+                let previous_run = claimed.previous_run().await?;
+                let leader = claimed.open(None, &mut Losses::Refuse).await?;
+                // The catalog has been read again since, and a cluster may have been founded meanwhile.
+                refuse_a_cluster(&shared)?;
+                Ok((shared, leader, previous_run))
+            };
+            let (shared, leader, previous_run) = running.0.run(opening).await?;
+            let earlier_logs = EarlierLogs::new(shared.clone());
+            lifecycle::start(&leader, &earlier_logs);
+            Ok(Self::new(shared, earlier_logs, Mode::Standalone { leader, previous_run }, running))
+        })
     }
 
     /// Opens the bucket alone, and never writes to it.
@@ -79,12 +82,18 @@ impl Engine {
         Self::read_on(options, mode, Host::new()?).await
     }
 
-    pub(crate) async fn read_on(options: Options, mode: ReaderMode, host: Host) -> Result<Self> {
-        let running = Running(host.clone());
-        let read_only = running.0.run(ReadOnly::open(options, mode, host)).await?;
-        let shared = read_only.shared().clone();
-        let earlier_logs = read_only.earlier_logs().clone();
-        Ok(Self::new(shared, earlier_logs, Mode::ReadOnly(read_only), running))
+    pub(crate) fn read_on(
+        options: Options,
+        mode: ReaderMode,
+        host: Host,
+    ) -> BoxFuture<'static, Result<Self>> {
+        Box::pin(async move {
+            let running = Running(host.clone());
+            let read_only = running.0.run(ReadOnly::open(options, mode, host)).await?;
+            let shared = read_only.shared().clone();
+            let earlier_logs = read_only.earlier_logs().clone();
+            Ok(Self::new(shared, earlier_logs, Mode::ReadOnly(read_only), running))
+        })
     }
 
     /// For a broker in a cluster, which serves no log yet.

@@ -141,26 +141,28 @@ impl Engine {
     }
 
     /// Where a term may be, in partitions that this engine serves.
-    pub async fn look_up(&self, lookup: &Lookup) -> Result<Candidates> {
-        let mut sources = Vec::new();
-        let mut entry = 0;
-        for partition in lookup.partitions() {
-            let present = self.assignment(partition);
-            if present.entry > 0 {
-                let first = self.bounds_of(partition)?.first;
-                let others = self.other_logs_with(partition, present, first);
-                sources.extend(others.map(|id| (Source::Earlier(id), 0, partition)));
+    pub fn look_up<'a>(&'a self, lookup: &'a Lookup) -> BoxFuture<'a, Result<Candidates>> {
+        Box::pin(async move {
+            let mut sources = Vec::new();
+            let mut entry = 0;
+            for partition in lookup.partitions() {
+                let present = self.assignment(partition);
+                if present.entry > 0 {
+                    let first = self.bounds_of(partition)?.first;
+                    let others = self.other_logs_with(partition, present, first);
+                    sources.extend(others.map(|id| (Source::Earlier(id), 0, partition)));
+                }
+                sources.push((Source::Present(present.log), 0, partition));
+                entry = entry.max(present.entry);
             }
-            sources.push((Source::Present(present.log), 0, partition));
-            entry = entry.max(present.entry);
-        }
-        let find = |(source, (_, partitions))| async move {
-            let reader = match source {
-                Source::Present(id) => self.reader(id)?,
-                Source::Earlier(id) => self.earlier_logs.open(id, entry).await?,
+            let find = |(source, (_, partitions))| async move {
+                let reader = match source {
+                    Source::Present(id) => self.reader(id)?,
+                    Source::Earlier(id) => self.earlier_logs.open(id, entry).await?,
+                };
+                reader.find_term(&lookup.within(partitions)).await
             };
-            reader.find_term(&lookup.within(partitions)).await
-        };
-        Ok(lookup.merge(try_join_all(split(sources).into_iter().map(find)).await?))
+            Ok(lookup.merge(try_join_all(split(sources).into_iter().map(find)).await?))
+        })
     }
 }

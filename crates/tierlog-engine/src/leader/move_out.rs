@@ -7,6 +7,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
+use futures_util::future::BoxFuture;
 use tierlog_bucket::Move;
 use tierlog_core::{Epoch, LogId, PartitionId, Result, err};
 use tierlog_local::frame::Event;
@@ -52,41 +53,45 @@ impl OutgoingMove {
     }
 
     /// Checks the moves and the bucket, and archives most of the log while the partitions still take writes.
-    pub async fn prepare(&self, moves: &[(PartitionId, LogId)]) -> Result<()> {
-        let log = &self.leader.log;
-        // With little to archive, nothing else would show that the bucket is gone before the partitions were closed.
-        self.probe_bucket().await?;
-        for &(partition, to) in moves {
-            check_move(log, &mut log.lock(), partition, to)?;
-        }
-        for _ in 0..ROUNDS {
-            if is_nearly_archived(&log.lock()) {
-                break;
+    pub fn prepare<'a>(&'a self, moves: &'a [(PartitionId, LogId)]) -> BoxFuture<'a, Result<()>> {
+        Box::pin(async move {
+            let log = &self.leader.log;
+            // With little to archive, nothing else would show that the bucket is gone before the partitions were closed.
+            self.probe_bucket().await?;
+            for &(partition, to) in moves {
+                check_move(log, &mut log.lock(), partition, to)?;
             }
-            self.leader.archive_all().await?;
-        }
-        Ok(())
+            for _ in 0..ROUNDS {
+                if is_nearly_archived(&log.lock()) {
+                    break;
+                }
+                self.leader.archive_all().await?;
+            }
+            Ok(())
+        })
     }
 
     /// Closes partitions, each for another log, and archives the rest. It fails soon if the bucket stops answering.
-    pub async fn close(&mut self, moves: &[(PartitionId, LogId)]) -> Result<()> {
-        let leader = &self.leader;
-        for &(partition, to) in moves {
-            let leave = |locked: &mut Locked| {
-                check_move(&leader.log, locked, partition, to)?;
-                Ok(Some(Event::Leave(partition, to)))
-            };
-            leader.writer.append_event(leave).await?;
-            self.closed.push(partition);
-        }
-        // A large archive may take long, so it is the bucket's silence that ends the wait, and no deadline.
-        tokio::select! {
-            biased;
-            archived = self.leader.archive_all() => archived?,
-            failure = self.probe_bucket_until_it_fails() => failure?,
-        }
-        self.is_archived = true;
-        Ok(())
+    pub fn close<'a>(&'a mut self, moves: &'a [(PartitionId, LogId)]) -> BoxFuture<'a, Result<()>> {
+        Box::pin(async move {
+            let leader = &self.leader;
+            for &(partition, to) in moves {
+                let leave = |locked: &mut Locked| {
+                    check_move(&leader.log, locked, partition, to)?;
+                    Ok(Some(Event::Leave(partition, to)))
+                };
+                leader.writer.append_event(leave).await?;
+                self.closed.push(partition);
+            }
+            // A large archive may take long, so it is the bucket's silence that ends the wait, and no deadline.
+            tokio::select! {
+                biased;
+                archived = self.leader.archive_all() => archived?,
+                failure = self.probe_bucket_until_it_fails() => failure?,
+            }
+            self.is_archived = true;
+            Ok(())
+        })
     }
 
     /// Gives the move up. After an error, some partitions are still closed.
@@ -118,18 +123,20 @@ impl OutgoingMove {
     /// While it tries, another broker may record these moves, and a partition come back and be closed again. Worked
     /// out anew, the moves would be that later one, which may yet be given up. So they are worked out once, and each
     /// names the assignment that it ends.
-    pub async fn finish(&self) -> Result<()> {
-        let leader = self.leader.clone();
-        let moves = self.unrecorded_moves();
-        let is_archived = self.is_archived;
-        let record = async move {
-            let Leader { log, options, .. } = &*leader;
-            if !is_archived {
-                log.retry(Job::MoveOut, options, || leader.archive_all()).await?;
-            }
-            log.retry(Job::MoveOut, options, || log.catalog().record(&moves)).await
-        };
-        self.leader.log.host().run(record).await
+    pub fn finish(&self) -> BoxFuture<'_, Result<()>> {
+        Box::pin(async move {
+            let leader = self.leader.clone();
+            let moves = self.unrecorded_moves();
+            let is_archived = self.is_archived;
+            let record = async move {
+                let Leader { log, options, .. } = &*leader;
+                if !is_archived {
+                    log.retry(Job::MoveOut, options, || leader.archive_all()).await?;
+                }
+                log.retry(Job::MoveOut, options, || log.catalog().record(&moves)).await
+            };
+            self.leader.log.host().run(record).await
+        })
     }
 
     fn unrecorded_moves(&self) -> Vec<Move> {

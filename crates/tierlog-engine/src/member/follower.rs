@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use futures_util::future::BoxFuture;
 use serde::{Deserialize, Serialize};
 use tierlog_core::{Epoch, LogId, Position, Problems, Result, err};
 use tierlog_local::{DataDir, Identity};
@@ -40,47 +41,49 @@ pub struct FollowerLog {
 impl Engine {
     /// Truncates the disk's copy to the leader's history, and goes on from its end or from the leader's manifest,
     /// whichever is further. The bucket gives what lies between. All its work runs on `host`.
-    pub async fn follow(
-        &self,
+    pub fn follow<'a>(
+        &'a self,
         id: LogId,
-        (history, manifest): (LeaderHistory, &[u8]),
-        host: &Host,
-        problems: &Problems,
-    ) -> Result<FollowerLog> {
-        let manifest = Arc::new(Manifest::decode(manifest)?);
-        let (dir, identity) = self.shared().dir(id).await?;
-        // A leader that has been replaced and not noticed would have this disk truncate acknowledged records.
-        if identity.epoch > history.epoch {
-            return Err(err!(
-                Fenced,
-                "this disk has epoch {}, after the leader's {}",
-                identity.epoch,
-                history.epoch
-            ));
-        }
-        let recover = {
-            let dir = dir.clone();
-            let now_ms = host.now_ms();
-            move || recover(&dir, identity, history, &manifest, now_ms)
-        };
-        let (state, snapshot) = host.blocking(recover).await?;
+        (history, manifest): (LeaderHistory, &'a [u8]),
+        host: &'a Host,
+        problems: &'a Problems,
+    ) -> BoxFuture<'a, Result<FollowerLog>> {
+        Box::pin(async move {
+            let manifest = Arc::new(Manifest::decode(manifest)?);
+            let (dir, identity) = self.shared().dir(id).await?;
+            // A leader that has been replaced and not noticed would have this disk truncate acknowledged records.
+            if identity.epoch > history.epoch {
+                return Err(err!(
+                    Fenced,
+                    "this disk has epoch {}, after the leader's {}",
+                    identity.epoch,
+                    history.epoch
+                ));
+            }
+            let recover = {
+                let dir = dir.clone();
+                let now_ms = host.now_ms();
+                move || recover(&dir, identity, history, &manifest, now_ms)
+            };
+            let (state, snapshot) = host.blocking(recover).await?;
 
-        // A follower serves no reads, so it keeps nothing that is archived.
-        let options = Options { local_size: 0, ..self.options_for(problems) };
-        let log = Log::new(Setup {
-            id,
-            role: Role::Follower,
-            host: host.clone(),
-            options: &options,
-            catalog: self.shared().catalog.clone(),
-            state,
-            snapshot,
-        });
-        let local = LocalTier::new(log.clone(), dir);
-        log.lock().request_restore();
-        local.start_append_jobs(&options);
-        local.start_restoring(&RemoteTier::new(self.shared().store.on(host.clone()), id));
-        Ok(FollowerLog { copier: Copier::new(log.clone(), options.segment_size), log, local })
+            // A follower serves no reads, so it keeps nothing that is archived.
+            let options = Options { local_size: 0, ..self.options_for(problems) };
+            let log = Log::new(Setup {
+                id,
+                role: Role::Follower,
+                host: host.clone(),
+                options: &options,
+                catalog: self.shared().catalog.clone(),
+                state,
+                snapshot,
+            });
+            let local = LocalTier::new(log.clone(), dir);
+            log.lock().request_restore();
+            local.start_append_jobs(&options);
+            local.start_restoring(&RemoteTier::new(self.shared().store.on(host.clone()), id));
+            Ok(FollowerLog { copier: Copier::new(log.clone(), options.segment_size), log, local })
+        })
     }
 }
 

@@ -3,6 +3,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
+use futures_util::future::BoxFuture;
 use tierlog_bucket::Slot;
 use tierlog_core::{Bytes, Epoch, Error, LogId, Offset, PartitionId, Position, Problems, Result};
 use tierlog_runtime::Host;
@@ -33,16 +34,23 @@ pub struct LeaderLog {
 
 impl Engine {
     /// Claims a log, and reads what the bucket has of it. All its work runs on `host`, a child of the engine's.
-    pub async fn claim(&self, id: LogId, host: &Host, problems: &Problems) -> Result<Claimed> {
-        let served = self.served().expect("only a broker in a cluster claims logs").clone();
-        let claim = {
-            let shared = self.shared().clone();
-            let options = self.options_for(problems);
-            let host = host.clone();
-            async move { start::Claimed::claim(&shared, id, options, host, LiveLeader::Fence).await }
-        };
-        let claimed = host.run(claim).await?;
-        Ok(Claimed { claimed, host: host.clone(), served, earlier_logs: self.earlier_logs().clone() })
+    pub fn claim<'a>(
+        &'a self,
+        id: LogId,
+        host: &'a Host,
+        problems: &'a Problems,
+    ) -> BoxFuture<'a, Result<Claimed>> {
+        Box::pin(async move {
+            let served = self.served().expect("only a broker in a cluster claims logs").clone();
+            let claim = {
+                let shared = self.shared().clone();
+                let options = self.options_for(problems);
+                let host = host.clone();
+                async move { start::Claimed::claim(&shared, id, options, host, LiveLeader::Fence).await }
+            };
+            let claimed = host.run(claim).await?;
+            Ok(Claimed { claimed, host: host.clone(), served, earlier_logs: self.earlier_logs().clone() })
+        })
     }
 }
 
@@ -53,19 +61,21 @@ impl Claimed {
     }
 
     /// Gives the log once the bucket has all of it. No frame has been written by then.
-    pub async fn open(self, prior: PriorEpochs) -> Result<LeaderLog> {
-        let Self { claimed, host, served, earlier_logs } = self;
-        let open = async move {
-            let leader = claimed.open(Some(prior), &mut Losses::Refuse).await?;
-            let log = leader.log();
-            // A standalone broker's bucket becomes a cluster's. Its groups stay on this log, where their commits are.
-            if !log.catalog().placement().is_cluster() {
-                let groups = log.lock().state().groups.names(|_| true);
-                log.catalog().found(groups.iter().map(|group| Slot::of(group)).collect()).await?;
-            }
-            Ok(leader)
-        };
-        Ok(LeaderLog { leader: host.run(open).await?, served, earlier_logs })
+    pub fn open(self, prior: PriorEpochs) -> BoxFuture<'static, Result<LeaderLog>> {
+        Box::pin(async move {
+            let Self { claimed, host, served, earlier_logs } = self;
+            let open = async move {
+                let leader = claimed.open(Some(prior), &mut Losses::Refuse).await?;
+                let log = leader.log();
+                // A standalone broker's bucket becomes a cluster's. Its groups stay on this log, where their commits are.
+                if !log.catalog().placement().is_cluster() {
+                    let groups = log.lock().state().groups.names(|_| true);
+                    log.catalog().found(groups.iter().map(|group| Slot::of(group)).collect()).await?;
+                }
+                Ok(leader)
+            };
+            Ok(LeaderLog { leader: host.run(open).await?, served, earlier_logs })
+        })
     }
 }
 
@@ -90,8 +100,8 @@ impl LeaderLog {
     }
 
     /// Archives everything written so far. `evict` then drops local copies and the cache.
-    pub async fn offload(&self, evict: bool) -> Result<()> {
-        self.leader.offload(evict).await
+    pub fn offload(&self, evict: bool) -> BoxFuture<'_, Result<()>> {
+        Box::pin(async move { self.leader.offload(evict).await })
     }
 
     /// Lets the engine's calls reach it.
@@ -117,12 +127,14 @@ impl LeaderLog {
     }
 
     /// Stops serving, and uploads what it can. Says whether the bucket has all of it.
-    pub async fn close(&self) -> bool {
-        self.pause();
-        if let Err(error) = self.leader.close().await {
-            tracing::warn!("closing log {}: {error}", self.log().id());
-        }
-        self.shipped() >= self.end()
+    pub fn close(&self) -> BoxFuture<'_, bool> {
+        Box::pin(async move {
+            self.pause();
+            if let Err(error) = self.leader.close().await {
+                tracing::warn!("closing log {}: {error}", self.log().id());
+            }
+            self.shipped() >= self.end()
+        })
     }
 
     /// Begins a move.

@@ -7,7 +7,7 @@ mod leader;
 
 use std::sync::Arc;
 
-use futures_util::future::try_join;
+use futures_util::future::{BoxFuture, try_join};
 use tierlog_bucket::layout::Layout;
 use tierlog_bucket::{CatalogLog, Claim, cluster};
 use tierlog_core::{Epoch, LogId, Position, Problems, Result, Token, err};
@@ -45,18 +45,23 @@ impl Engine {
         Self::join_on(options, cluster, Host::new()?, None).await
     }
 
-    pub(crate) async fn join_on(
+    pub(crate) fn join_on(
         options: Options,
         cluster: Option<Token>,
         host: Host,
         hook: Option<Arc<dyn DiskHook>>,
-    ) -> Result<Self> {
-        if options.upload_interval().is_none() {
-            return Err(err!(Config, "a cluster needs bucket.offload = true, and a bucket.ship_interval"));
-        }
-        let running = Running(host.clone());
-        let shared = running.0.run(Shared::for_writing(options, host, hook, cluster)).await?;
-        Ok(Self::clustered(shared, running))
+    ) -> BoxFuture<'static, Result<Self>> {
+        Box::pin(async move {
+            if options.upload_interval().is_none() {
+                return Err(err!(
+                    Config,
+                    "a cluster needs bucket.offload = true, and a bucket.ship_interval"
+                ));
+            }
+            let running = Running(host.clone());
+            let shared = running.0.run(Shared::for_writing(options, host, hook, cluster)).await?;
+            Ok(Self::clustered(shared, running))
+        })
     }
 
     /// Ties the disk to the cluster, once that has taken this broker in.
@@ -139,17 +144,22 @@ impl Engine {
     }
 
     /// Recovers a log's directory, and gives where its frames end: nowhere, if they are damaged.
-    pub async fn disk_end(&self, id: LogId) -> Result<Position> {
-        let archived =
-            self.newest_manifest(id).await?.map(|manifest| manifest.contents.archived).unwrap_or_default();
-        let (dir, _) = self.shared().dir(id).await?;
-        let recover = move || {
-            let Ok(found) = dir.recover(truncate::checkpoint(&dir)?.position, archived)? else {
-                return Ok(Position(0));
+    pub fn disk_end(&self, id: LogId) -> BoxFuture<'_, Result<Position>> {
+        Box::pin(async move {
+            let archived = self
+                .newest_manifest(id)
+                .await?
+                .map(|manifest| manifest.contents.archived)
+                .unwrap_or_default();
+            let (dir, _) = self.shared().dir(id).await?;
+            let recover = move || {
+                let Ok(found) = dir.recover(truncate::checkpoint(&dir)?.position, archived)? else {
+                    return Ok(Position(0));
+                };
+                Ok(found.segments.last().map_or(archived, |last| last.end()).max(found.synced))
             };
-            Ok(found.segments.last().map_or(archived, |last| last.end()).max(found.synced))
-        };
-        self.host().blocking(recover).await
+            self.host().blocking(recover).await
+        })
     }
 
     /// Empties the directory of a log that another broker serves in `epoch`, and says whether it is empty. What only
@@ -157,27 +167,29 @@ impl Engine {
     ///
     /// The leader of `epoch` may have just died, leaving this disk with the only copy of acknowledged records. So what
     /// it has of that epoch is kept until the bucket has it too.
-    pub async fn retire(&self, id: LogId, epoch: Epoch) -> Result<bool> {
-        let shared = self.shared().clone();
-        let disk_epoch = self.disk_epoch(id).await?;
-        if disk_epoch == Epoch(0) || disk_epoch > epoch {
-            return Ok(disk_epoch == Epoch(0));
-        }
-        let remote = RemoteTier::new(shared.store.clone(), id);
-        let (dir, _) = shared.dir(id).await?;
-        let read = async move { RemoteLog::read_beside_leader(&remote, Unfinished::Refuse).await };
-        let history = for_caller(&shared.store, read).await?.state;
-        if disk_epoch == epoch && self.disk_end(id).await? > history.position {
-            return Ok(false);
-        }
-        let empty = move || {
-            truncate::to_history(&dir, &history, Position::MAX, shared.host().now_ms())?;
-            dir.save_identity(&Identity::blank(shared.cluster))?;
-            dir.discard_segments()?;
-            dir.save_checkpoint(shared.catalog.format(), &LogState::default())?;
-            dir.reset_synced(Position(0)).map(|()| true)
-        };
-        self.host().blocking(empty).await
+    pub fn retire(&self, id: LogId, epoch: Epoch) -> BoxFuture<'_, Result<bool>> {
+        Box::pin(async move {
+            let shared = self.shared().clone();
+            let disk_epoch = self.disk_epoch(id).await?;
+            if disk_epoch == Epoch(0) || disk_epoch > epoch {
+                return Ok(disk_epoch == Epoch(0));
+            }
+            let remote = RemoteTier::new(shared.store.clone(), id);
+            let (dir, _) = shared.dir(id).await?;
+            let read = async move { RemoteLog::read_beside_leader(&remote, Unfinished::Refuse).await };
+            let history = for_caller(&shared.store, read).await?.state;
+            if disk_epoch == epoch && self.disk_end(id).await? > history.position {
+                return Ok(false);
+            }
+            let empty = move || {
+                truncate::to_history(&dir, &history, Position::MAX, shared.host().now_ms())?;
+                dir.save_identity(&Identity::blank(shared.cluster))?;
+                dir.discard_segments()?;
+                dir.save_checkpoint(shared.catalog.format(), &LogState::default())?;
+                dir.reset_synced(Position(0)).map(|()| true)
+            };
+            self.host().blocking(empty).await
+        })
     }
 
     async fn newest_manifest(&self, id: LogId) -> Result<Option<Manifest>> {

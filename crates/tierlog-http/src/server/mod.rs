@@ -19,6 +19,7 @@ mod tokens;
 use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
+use futures_util::future::BoxFuture;
 use tierlog_auth::Auth;
 use tierlog_core::{Problems, StorageAdapter, now_ms};
 use tierlog_server::cluster::Cluster;
@@ -130,31 +131,33 @@ impl App {
 /// Serves until `stop`, and then gives requests in flight 5 s to finish.
 ///
 /// `storage` may be set later. Until then `/healthz` is 200, and `/readyz` and the routes that need it are 503.
-pub async fn serve(
+pub fn serve(
     listener: TcpListener,
     storage: Arc<OnceLock<Arc<dyn StorageAdapter>>>,
     auth: Auth,
     groups: Arc<dyn GroupDirectory>,
     options: Options,
     stop: CancellationToken,
-) {
-    let app = Arc::new(App {
-        budget: body::Budget::new(options.buffer_bytes),
-        cpu: cpu::Cpu::new(),
-        tokens: Default::default(),
-        started_ms: now_ms(),
-        traffic: Default::default(),
-        history: Default::default(),
-        storage,
-        auth,
-        groups,
-        options,
-        stop,
-    });
-    tokio::select! {
-        () = history::record(&app) => {}
-        () = listen(listener, &app) => {}
-    }
+) -> BoxFuture<'static, ()> {
+    Box::pin(async move {
+        let app = Arc::new(App {
+            budget: body::Budget::new(options.buffer_bytes),
+            cpu: cpu::Cpu::new(),
+            tokens: Default::default(),
+            started_ms: now_ms(),
+            traffic: Default::default(),
+            history: Default::default(),
+            storage,
+            auth,
+            groups,
+            options,
+            stop,
+        });
+        tokio::select! {
+            () = history::record(&app) => {}
+            () = listen(listener, &app) => {}
+        }
+    })
 }
 
 async fn listen(listener: TcpListener, app: &Arc<App>) {

@@ -11,6 +11,7 @@ mod write;
 use std::sync::Arc;
 use std::time::Duration;
 
+use futures_util::future::BoxFuture;
 use mysql_async::{Opts, OptsBuilder, UrlError};
 use tierlog_core::{Epoch, Result, Token, err};
 
@@ -29,24 +30,26 @@ const POLL_INTERVAL: Duration = Duration::from_millis(100);
 const STATEMENT_BYTES: usize = 512 << 10;
 const EXAMPLE: &str = "mysql://user:password@127.0.0.1:3306/tierlog";
 
-pub(crate) async fn open(config: &Config) -> Result<TableAdapter> {
-    let options = options(config)?;
-    let pool = Pool::new(options.clone(), config.request_timeout);
-    let database_info = match prepare(&pool).await {
-        Err(failure) if failure.code() == Some(NO_DATABASE) => {
-            let name = options.db_name().unwrap_or_default().replace('`', "``");
-            let server = Pool::new(
-                OptsBuilder::from_opts(options).db_name(None::<String>).into(),
-                config.request_timeout,
-            );
-            let create = format!("CREATE DATABASE IF NOT EXISTS `{name}`");
-            async { server.acquire().await?.first(create).await }.await.map_err(|it| pool.explain(it))?;
-            prepare(&pool).await
-        }
-        outcome => outcome,
-    };
-    let database_info = database_info.map_err(|failure| pool.explain(failure))?;
-    TableAdapter::open(pool, database_info, config).await
+pub(crate) fn open(config: &Config) -> BoxFuture<'_, Result<TableAdapter>> {
+    Box::pin(async move {
+        let options = options(config)?;
+        let pool = Pool::new(options.clone(), config.request_timeout);
+        let database_info = match prepare(&pool).await {
+            Err(failure) if failure.code() == Some(NO_DATABASE) => {
+                let name = options.db_name().unwrap_or_default().replace('`', "``");
+                let server = Pool::new(
+                    OptsBuilder::from_opts(options).db_name(None::<String>).into(),
+                    config.request_timeout,
+                );
+                let create = format!("CREATE DATABASE IF NOT EXISTS `{name}`");
+                async { server.acquire().await?.first(create).await }.await.map_err(|it| pool.explain(it))?;
+                prepare(&pool).await
+            }
+            outcome => outcome,
+        };
+        let database_info = database_info.map_err(|failure| pool.explain(failure))?;
+        TableAdapter::open(pool, database_info, config).await
+    })
 }
 
 fn options(config: &Config) -> Result<Opts> {
