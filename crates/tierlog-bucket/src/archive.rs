@@ -88,7 +88,7 @@ pub struct ArchiveWriter {
 impl ArchiveWriter {
     /// Begins an archive, under a new name, of one retention class's records from these positions.
     pub async fn begin(leader: &Leadership, positions: Range<Position>, class: u8) -> Result<Self> {
-        let object = leader.name(ObjectKind::Archive, positions.start);
+        let object = leader.new_object(ObjectKind::Archive, positions.start);
         let mut upload = LeaderUpload::new(leader, object);
         upload.write(KIND.wrap(&[]).into()).await?;
         Ok(Self { object, positions, class, upload, shares: Vec::new() })
@@ -162,11 +162,11 @@ impl ArchiveReader {
         let start = trailer.get_u64_le();
         let flipped_start = trailer.get_u64_le();
         if start != !flipped_start {
-            return Err(store.blame(&key, err!(Damaged, "its trailer is damaged")));
+            return Err(store.in_object(&key, err!(Damaged, "its trailer is damaged")));
         }
         let directory = store.get_range(&key, start..end).await?;
-        let shares =
-            piece::values::<Share>(&directory, object, start).map_err(|error| store.blame(&key, error))?;
+        let shares = piece::values::<Share>(&directory, object, start)
+            .map_err(|error| store.in_object(&key, error))?;
         let rows = shares.iter().filter_map(|(range, share)| share.row(object, range.clone())).collect();
         Ok(Self {
             store: store.clone(),
@@ -193,13 +193,13 @@ impl ArchiveReader {
     /// Checks its header.
     pub async fn check_header(&self) -> Result<()> {
         let header = self.store.get_range(&self.key, 0..KIND.wrap(&[]).len() as u64).await?;
-        KIND.unwrap(&header).map_err(|error| self.blame(error))?;
+        KIND.unwrap(&header).map_err(|error| self.in_object(error))?;
         Ok(())
     }
 
     /// Puts its name in front of an error.
-    pub fn blame(&self, error: Error) -> Error {
-        self.store.blame(&self.key, error)
+    pub fn in_object(&self, error: Error) -> Error {
+        self.store.in_object(&self.key, error)
     }
 
     /// Reads blocks in order, several megabytes at a time.
@@ -233,7 +233,7 @@ impl BlockStream<'_> {
         let at = |offset: u64| offset.saturating_sub(self.window_start) as usize;
         let piece = Bytes::copy_from_slice(&self.window[at(range.start)..at(range.end)]);
         piece::check(&piece, Salt::of_block(partition, block.extent.offsets.start))
-            .map_err(|error| reader.blame(error))?;
+            .map_err(|error| reader.in_object(error))?;
         Ok(SealedBlock { partition, extent: block.extent.clone(), piece })
     }
 }

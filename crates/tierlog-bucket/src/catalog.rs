@@ -133,7 +133,7 @@ impl CatalogLog {
     }
 
     /// Resolves once more changes than `version` have been read.
-    pub async fn passes(&self, version: u64) {
+    pub async fn wait_past(&self, version: u64) {
         let mut changed = self.changed.subscribe();
         drop(changed.wait_for(|()| self.version() > version).await);
     }
@@ -220,7 +220,7 @@ impl CatalogLog {
 
     /// Upgrades the bucket to the newest format, unless it has that. No earlier release may be running on it, since
     /// such a release cannot read the entries from here on.
-    pub async fn raise(&self) -> Result<()> {
+    pub async fn raise_format(&self) -> Result<()> {
         let mut applied = self.applied.lock().await;
         while self.format() < Format::NEWEST {
             self.append(&mut applied, self.stamp(), Action::Upgrade(Format::NEWEST)).await?;
@@ -229,7 +229,7 @@ impl CatalogLog {
     }
 
     /// Turns a standalone broker's bucket into a cluster's. The `used` slots have commits in log 0, and stay there.
-    pub async fn found(&self, used: Vec<Slot>) -> Result<()> {
+    pub async fn become_cluster(&self, used: Vec<Slot>) -> Result<()> {
         self.change_placement(|placement| {
             (!placement.is_cluster()).then(|| PlacementChange::BecomeCluster(used.clone()))
         })
@@ -254,7 +254,7 @@ impl CatalogLog {
     }
 
     /// Records those of the moves that are not in the catalog yet.
-    pub async fn record(&self, moves: &[Move]) -> Result<()> {
+    pub async fn record_moves(&self, moves: &[Move]) -> Result<()> {
         self.change_placement(|placement| {
             let pending: Vec<_> = moves.iter().filter(|it| placement.is_pending(it)).cloned().collect();
             (!pending.is_empty()).then_some(PlacementChange::Move(pending))
@@ -266,7 +266,7 @@ impl CatalogLog {
     pub async fn moves_in(&self, number: u64) -> Result<Vec<Move>> {
         match self.entry(number).await?.action {
             Action::Place(PlacementChange::Move(moves)) => Ok(moves),
-            _ => Err(self.store.blame(&key(CATALOG, number), err!(Damaged, "it moves nothing"))),
+            _ => Err(self.store.in_object(&key(CATALOG, number), err!(Damaged, "it moves nothing"))),
         }
     }
 
@@ -353,7 +353,7 @@ impl CatalogLog {
 
     fn apply(&self, applied: &mut u64, Entry { number, stamp, action }: Entry) -> Result<()> {
         let does_not_apply =
-            |error| self.store.blame(&key(CATALOG, number), err!(Damaged, "it does not apply: {error}"));
+            |error| self.store.in_object(&key(CATALOG, number), err!(Damaged, "it does not apply: {error}"));
         match action {
             Action::Purge(until_ms) => {
                 let mut catalog = self.catalog.write();
@@ -369,7 +369,8 @@ impl CatalogLog {
                 self.install(number, outcome.as_change(&plan.topic), plan);
             }
             Action::Upgrade(format) => {
-                entry::check_known(format).map_err(|error| self.store.blame(&key(CATALOG, number), error))?;
+                entry::check_known(format)
+                    .map_err(|error| self.store.in_object(&key(CATALOG, number), error))?;
                 let upgraded = format.max(self.format());
                 *self.format.write() = upgraded;
             }

@@ -53,7 +53,7 @@ impl Chunk {
 
     /// Uploads it. A fenced leader's upload succeeds too, so [`Leadership::check`] must pass before any of its
     /// records is acknowledged.
-    pub async fn ship(&self, leader: &Leadership) -> Result<()> {
+    pub async fn upload(&self, leader: &Leadership) -> Result<()> {
         let header = [self.start, self.end(), self.segment, self.confirmed].map(|at| at.0.to_le_bytes());
         let parts = [KIND.wrap(header.as_flattened()).into(), self.frames.clone()];
         leader.store.create_own(&leader.layout.chunk(leader.epoch, self.start), &parts).await
@@ -104,7 +104,7 @@ impl ChunkRef {
     pub async fn read(self, store: &Store, layout: Layout) -> Result<Chunk> {
         let key = self.key(layout);
         let bytes = store.get(&key).await?.ok_or_else(|| store.missing(&key))?;
-        let (mut header, frames) = KIND.unwrap(&bytes).map_err(|error| store.blame(&key, error))?;
+        let (mut header, frames) = KIND.unwrap(&bytes).map_err(|error| store.in_object(&key, error))?;
         let mut next_position = || Position(header.try_get_u64_le().unwrap_or(u64::MAX));
         let start = next_position();
         let end = next_position();
@@ -113,7 +113,7 @@ impl ChunkRef {
         let chunk = Chunk { start, segment, confirmed, frames: bytes.slice_ref(frames) };
         if start != self.start || end != self.end || chunk.end() != self.end {
             return Err(
-                store.blame(&key, err!(Damaged, "it does not hold positions {} to {end}", self.start))
+                store.in_object(&key, err!(Damaged, "it does not hold positions {} to {end}", self.start))
             );
         }
         Ok(chunk)

@@ -71,7 +71,7 @@ impl Claim {
     ///
     /// A damaged claim counts as a match. Otherwise one flipped bit would stop a healthy leader, and for nothing:
     /// a claim fences other brokers by its name, whatever it holds.
-    pub async fn is_one_of(
+    pub async fn has_token_in(
         store: &Store,
         layout: Layout,
         epoch: Epoch,
@@ -87,7 +87,7 @@ impl Claim {
     ///
     /// After any other error the claim may exist all the same. Call this again with the same claim: its token shows
     /// whether the one in the bucket is this broker's.
-    pub async fn stake(&self, store: &Store, layout: Layout) -> Result<Leadership> {
+    pub async fn create(&self, store: &Store, layout: Layout) -> Result<Leadership> {
         match store.create(&layout.claim(self.epoch), &[KIND.encode(self).into()]).await? {
             None => Ok(Leadership {
                 store: store.clone(),
@@ -143,7 +143,7 @@ impl Leadership {
         let tokens = &[self.token];
         let (is_superseded, has_own_claim) = join(
             Claim::is_superseded(store, *layout, *epoch),
-            Claim::is_one_of(store, *layout, *epoch, tokens),
+            Claim::has_token_in(store, *layout, *epoch, tokens),
         )
         .await;
         if is_superseded? {
@@ -166,7 +166,7 @@ impl Leadership {
     ///
     /// An upload that was given up can still land later. So each attempt at an object takes a new name, and no name
     /// is ever tried with two contents.
-    pub fn name(&self, kind: ObjectKind, position: Position) -> Object {
+    pub fn new_object(&self, kind: ObjectKind, position: Position) -> Object {
         let number = self.next_number.fetch_add(1, Ordering::Relaxed);
         Object { kind, position, epoch: self.epoch, number }
     }

@@ -77,11 +77,11 @@ pub async fn read(store: &Store) -> Result<Option<Founded>> {
 }
 
 /// Initialises an empty bucket with a new cluster id. If another broker does so first, it gives that broker's id.
-pub async fn found(store: &Store, format: Format) -> Result<Founded> {
+pub async fn initialize(store: &Store, format: Format) -> Result<Founded> {
     let founded = Founded { id: store.host().token(), format };
     match store.create(CLUSTER, &[founded.encode()]).await? {
         None => Ok(founded),
-        Some(other) => Founded::decode(&other).map_err(|error| store.blame(CLUSTER, error)),
+        Some(other) => Founded::decode(&other).map_err(|error| store.in_object(CLUSTER, error)),
     }
 }
 

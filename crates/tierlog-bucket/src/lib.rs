@@ -42,6 +42,6 @@ pub use cache::{Cache, Urgency};
 pub use catalog::CatalogLog;
 pub use claim::{Claim, Leadership};
 pub use history::{Block, History};
-pub use manifest::{Condemned, Contents, Manifest, TailStart};
+pub use manifest::{Contents, Manifest, PendingDeletion, TailStart};
 pub use placement::{Assignment, Move, Placement, Slot};
 pub use store::{BucketOptions, Listed, Store};

@@ -58,7 +58,7 @@ pub struct Contents {
     /// The index runs, in order of position.
     pub runs: Vec<Run>,
     /// Objects that are no longer used, and wait to be deleted. Oldest first.
-    pub condemned: Vec<Condemned>,
+    pub pending_deletions: Vec<PendingDeletion>,
     /// The offsets that a repair gave up, in order. Reads skip these, and fail at any other gap.
     pub given_up: Vec<(PartitionId, Range<Offset>)>,
 }
@@ -75,7 +75,7 @@ pub struct TailStart {
 /// An object that is marked for deletion. It is kept for `bucket.delete_grace`, since a reader may still hold a
 /// manifest that lists it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Condemned {
+pub struct PendingDeletion {
     /// The object.
     pub object: Object,
     /// Its size.
@@ -89,7 +89,7 @@ pub struct Condemned {
 
 impl Contents {
     /// Whether a chunk is part of the log, and not archived yet.
-    pub fn counts(&self, chunk: &ChunkRef) -> bool {
+    pub fn is_in_tail(&self, chunk: &ChunkRef) -> bool {
         let Some(index) = self.tail_starts.iter().position(|start| start.epoch == chunk.epoch) else {
             return false;
         };
@@ -99,7 +99,7 @@ impl Contents {
     }
 
     /// Notes that `epoch` uploads chunks from `start`, and forgets epochs that have nothing left in the tail.
-    pub fn begin_shipping(&mut self, epoch: Epoch, start: Position) {
+    pub fn begin_epoch(&mut self, epoch: Epoch, start: Position) {
         let newest = TailStart { epoch, position: start };
         self.tail_starts.push(newest);
         let mut kept = Vec::new();
@@ -114,7 +114,7 @@ impl Contents {
     }
 
     /// `offset`, or the first one after it that was not given up.
-    pub fn past_losses(&self, partition: PartitionId, mut offset: Offset) -> Offset {
+    pub fn skip_lost(&self, partition: PartitionId, mut offset: Offset) -> Offset {
         for (lost_in, lost) in &self.given_up {
             if *lost_in == partition && lost.contains(&offset) {
                 offset = lost.end;
@@ -124,9 +124,9 @@ impl Contents {
     }
 
     /// Marks objects that a manifest has listed for deletion.
-    pub fn condemn(&mut self, objects: impl IntoIterator<Item = (Object, u64)>, now_ms: i64) {
-        let condemn = |(object, size)| Condemned { object, size, was_committed: true, since_ms: now_ms };
-        self.condemned.extend(objects.into_iter().map(condemn));
+    pub fn mark_for_deletion(&mut self, objects: impl IntoIterator<Item = (Object, u64)>, now_ms: i64) {
+        let mark = |(object, size)| PendingDeletion { object, size, was_committed: true, since_ms: now_ms };
+        self.pending_deletions.extend(objects.into_iter().map(mark));
     }
 }
 
@@ -176,7 +176,7 @@ impl<S: Sectioned> Manifest<S> {
                 Some(manifest) if manifest.epoch == epoch && manifest.number == number => {
                     return Ok(Some(manifest));
                 }
-                Some(_) => return Err(store.blame(&key, err!(Damaged, "it holds another manifest"))),
+                Some(_) => return Err(store.in_object(&key, err!(Damaged, "it holds another manifest"))),
                 None if vanished.as_ref() == Some(&key) => return Err(store.missing(&key)),
                 // The leader wrote a newer one and deleted this one between the two requests, so list again.
                 None => vanished = Some(key),
@@ -217,7 +217,7 @@ impl<S: Sectioned> Manifest<S> {
     ///
     /// A log whose manifests were lost would otherwise look new, and start again from nothing. With this written
     /// first, a log that has no manifest is known to be damaged.
-    pub async fn begin(store: &Store, layout: Layout) -> Result<()>
+    pub async fn write_empty(store: &Store, layout: Layout) -> Result<()>
     where
         S: Default,
     {

@@ -37,12 +37,12 @@ pub struct Tail {
 impl Tail {
     /// Picks them from a listing.
     pub fn new(mut listed: Vec<ChunkRef>, contents: &Contents) -> Self {
-        listed.retain(|chunk| contents.counts(chunk));
+        listed.retain(|chunk| contents.is_in_tail(chunk));
         Self { chunks: listed }
     }
 
     /// The unbroken run of chunks that starts with the one that holds `from`.
-    pub fn run_from(&self, from: Position) -> &[ChunkRef] {
+    pub fn contiguous_from(&self, from: Position) -> &[ChunkRef] {
         let after = &self.chunks[self.chunks.partition_point(|chunk| chunk.end <= from)..];
         if after.first().is_none_or(|first| first.start > from) {
             return &[];
@@ -52,12 +52,12 @@ impl Tail {
     }
 
     /// Where that run ends, or `from` if no chunk holds it.
-    pub fn reach(&self, from: Position) -> Position {
-        self.run_from(from).last().map_or(from, |last| last.end)
+    pub fn contiguous_end(&self, from: Position) -> Position {
+        self.contiguous_from(from).last().map_or(from, |last| last.end)
     }
 
     /// The chunks that start at or after `from`.
-    pub fn beyond(&self, from: Position) -> &[ChunkRef] {
+    pub fn starting_from(&self, from: Position) -> &[ChunkRef] {
         &self.chunks[self.chunks.partition_point(|chunk| chunk.start < from)..]
     }
 }

@@ -19,7 +19,7 @@ use futures_util::future::try_join_all;
 use tierlog_bucket::{CatalogLog, Move};
 use tierlog_core::{Error, ErrorKind, LogId, PartitionId, Remedy, Result, err};
 use tierlog_engine::Engine;
-use tierlog_engine::member::OutgoingMove;
+use tierlog_engine::cluster::OutgoingMove;
 use tierlog_runtime::Host;
 use tokio::time::{sleep, timeout};
 
@@ -105,7 +105,7 @@ impl Mover {
         let id = broker.id();
         let read_catalog = async {
             if id == self.state.broker_id() {
-                self.engine.read_the_catalog().await
+                self.engine.refresh_catalog().await
             } else {
                 self.peers.ask(broker, &Request::ReadCatalog(CATALOG_END)).await
             }
@@ -159,7 +159,7 @@ impl Mover {
         let record = |catalog: Arc<CatalogLog>| async move {
             // An older catalog may lack the assignment that the move ends, and would skip the move as already made.
             catalog.refresh().await?;
-            catalog.record(&moves).await
+            catalog.record_moves(&moves).await
         };
         self.engine.with_catalog(record).await?;
         self.publisher.announce().await;

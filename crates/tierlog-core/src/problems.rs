@@ -85,11 +85,11 @@ mod tests {
     fn an_outage_is_one_line_and_hides_no_other_problem() {
         let lines = [
             "reading: archives/1 in s3://b: it is missing",
-            "log 0: shipping: s3://b is unreachable (Connection refused)",
-            "log 0: the claim: s3://b answers 503 for epochs/2",
+            "log 0: uploading the tail: s3://b is unreachable (Connection refused)",
+            "log 0: checking leadership: s3://b answers 503 for epochs/2",
             "reading the catalog: a request for catalog/3 to s3://b failed: reset",
             "the bucket: s3://b gave no answer for tail/4 in 10s",
-            "syncing: no space left",
+            "fsync: no space left",
         ];
         let merged = Problems::merge(lines.map(String::from).into(), "s3://b");
         let outage = "waiting for the bucket: s3://b is unreachable (Connection refused)";

@@ -76,7 +76,7 @@ impl EarlierLogs {
     async fn load(&self, id: LogId) -> Result<Arc<LogReader>> {
         let shared = &self.shared;
         let host = shared.host().child();
-        let remote = RemoteTier::new(shared.store.on(host.clone()), id);
+        let remote = RemoteTier::new(shared.store.with_host(host.clone()), id);
         let mut manifest = Arc::new(remote.newest_manifest().await?);
         let with_trimmed = shared.read_only == Some(ReaderMode::SnapshotWithTrimmed);
         if with_trimmed {
@@ -86,7 +86,7 @@ impl EarlierLogs {
         let mut state = LogState { partitions: manifest.state.partitions.clone(), ..LogState::default() };
         for (id, partition) in &mut state.partitions {
             let archived = manifest.contents.archives.end_of(*id).max(partition.first);
-            partition.next = partition.next.min(manifest.contents.past_losses(*id, archived));
+            partition.next = partition.next.min(manifest.contents.skip_lost(*id, archived));
         }
         let log = Log::new(Setup {
             id,

@@ -9,7 +9,7 @@
 //!
 //! | Module | Does |
 //! |---|---|
-//! | [`member`] | The steps that a broker in a cluster takes with its logs |
+//! | [`cluster`] | The steps that a broker in a cluster takes with its logs |
 //! | `engine`, `audit` | The `StorageAdapter`; `verify` and `repair` |
 //! | `start`, `lifecycle` | Becoming a leader, after a restart or a failover; retention and deletion |
 //! | `leader`, `read_only`, `replication` | Writes, uploads and manifests; following the bucket; following a leader |
@@ -20,7 +20,7 @@
 //!
 //! A write goes to `leader::Writer::append`. That puts it in the active segment, and `log::watermarks` holds it
 //! back from consumers until its topic's durability is met. `local::fsync`, `leader::upload` and the cluster's
-//! [acknowledgements](member::LeaderLog::note_replicated) each call `Log::advance`, which raises high watermarks and
+//! [acknowledgements](cluster::LeaderLog::note_replicated) each call `Log::advance`, which raises high watermarks and
 //! then acknowledges producers.
 //!
 //! The order of work under a crash:
@@ -41,6 +41,7 @@
 //!    entry. Otherwise two logs could give out the same offsets.
 
 mod audit;
+pub mod cluster;
 mod earlier_logs;
 mod engine;
 mod job;
@@ -48,7 +49,6 @@ mod leader;
 mod lifecycle;
 mod local;
 mod log;
-pub mod member;
 mod options;
 mod read;
 mod read_only;
@@ -71,6 +71,6 @@ mod tests;
 pub use audit::{Finding, Offsets, Report, assess, repair, salvage, verify};
 pub use engine::Engine;
 pub use options::{Options, Presence, ReaderMode, SEGMENT_SIZES};
-pub use scatter::{fetch_apart, split};
+pub use scatter::{fetch_from_each, split};
 pub use snapshot::Lookup;
 pub use tierlog_bucket::BucketOptions;

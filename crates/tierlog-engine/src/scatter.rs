@@ -20,7 +20,7 @@ pub fn split<K: Ord, T>(items: impl IntoIterator<Item = (K, usize, T)>) -> BTree
 
 /// Fetches from each place at once, with an even share of `max_bytes`. Once one has given records, the others have
 /// `grace` to answer. The wants of those that do not get `None`.
-pub async fn fetch_apart<K: Ord, F: Future<Output = Vec<Result<FetchedSlices>>>>(
+pub async fn fetch_from_each<K: Ord, F: Future<Output = Vec<Result<FetchedSlices>>>>(
     wants: &[Want],
     max_bytes: usize,
     grace: Duration,

@@ -108,7 +108,7 @@ impl Shared {
 
     /// One log's way into the cache.
     pub fn cold_tier(&self, store: &Store, layout: Layout) -> Arc<ColdTier> {
-        ColdTier::new(store.clone(), self.cache.of(layout), self.read_ahead.clone())
+        ColdTier::new(store.clone(), self.cache.for_log(layout), self.read_ahead.clone())
     }
 
     /// Whether a log has ever had a directory here.
@@ -181,7 +181,7 @@ async fn find_cluster(options: &Options, store: &Store, is_new: bool) -> Result<
         read => read?,
     };
     if found.is_none() && is_new {
-        cluster::found(store, options.new_bucket_format).await.map(Some)
+        cluster::initialize(store, options.new_bucket_format).await.map(Some)
     } else {
         Ok(found)
     }

@@ -105,8 +105,8 @@ fn add_totals(snapshot: &Snapshot, tiers: &mut Tiers) {
         bucket.index_runs += 1;
         add(&mut bucket.index_bytes, run.size);
     }
-    for condemned in &contents.condemned {
-        add(&mut bucket.condemned_bytes, condemned.size);
+    for pending in &contents.pending_deletions {
+        add(&mut bucket.condemned_bytes, pending.size);
     }
 }
 

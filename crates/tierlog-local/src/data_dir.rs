@@ -68,7 +68,7 @@ pub struct DataDir {
     root: PathBuf,
     pub(crate) disk: Disk,
     lock: File,
-    synced: Mutex<Option<File>>,
+    fsynced: Mutex<Option<File>>,
 }
 
 impl DataDir {
@@ -91,7 +91,7 @@ impl DataDir {
             TryLockError::Error(error) => unusable(failure("lock", &path, error)),
         })?;
 
-        let dir = Self { root: root.to_owned(), disk, lock, synced: Mutex::new(None) };
+        let dir = Self { root: root.to_owned(), disk, lock, fsynced: Mutex::new(None) };
         if dir.identity()?.is_none() {
             for used in [COMMITLOG, QUEUE, INDEX, SPARE, CACHE].map(|name| root.join(name)) {
                 if !disk::list(&used)?.is_empty() {
@@ -181,26 +181,26 @@ impl DataDir {
     }
 
     /// A position up to which the log is known to have been fsynced, unless that record is missing or damaged.
-    pub(crate) fn synced(&self) -> Result<Option<Position>> {
+    pub(crate) fn fsynced(&self) -> Result<Option<Position>> {
         let bytes = self.disk.read(&self.root.join(SYNCED.name))?.unwrap_or_default();
         let Ok((mut body, _)) = SYNCED.kind.unwrap(&bytes) else { return Ok(None) };
         Ok(body.try_get_u64_le().ok().map(Position))
     }
 
     /// Durably sets the fsynced position. Unlike [`raise_synced`](Self::raise_synced), this may lower it.
-    pub fn reset_synced(&self, position: Position) -> Result<()> {
+    pub fn reset_fsynced(&self, position: Position) -> Result<()> {
         let file =
             self.disk.replace(&self.root.join(SYNCED.name), &SYNCED.kind.wrap(&position.0.to_le_bytes()))?;
-        *self.synced.lock() = Some(file);
+        *self.fsynced.lock() = Some(file);
         Ok(())
     }
 
     /// Raises the fsynced position. Call it only after the fsync: with too high a position, recovery would take a
     /// torn tail for damage. This write is not fsynced, since every fsync would then cost two. So after a power
     /// cut the position may be too low, and recovery then keeps the valid frames beyond it all the same.
-    pub fn raise_synced(&self, position: Position) -> Result<()> {
-        let file = self.synced.lock();
-        let file = file.as_ref().expect("the synced position is reset at the start");
+    pub fn raise_fsynced(&self, position: Position) -> Result<()> {
+        let file = self.fsynced.lock();
+        let file = file.as_ref().expect("the fsynced position is reset at the start");
         self.disk.write(&self.root.join(SYNCED.name), file, 0, &SYNCED.kind.wrap(&position.0.to_le_bytes()))
     }
 

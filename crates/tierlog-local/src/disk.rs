@@ -17,9 +17,9 @@ pub enum DiskOp<'a> {
     /// A file is written to or truncated.
     Write(&'a Path),
     /// A file is fsynced.
-    Sync(&'a Path, &'a File),
+    Fsync(&'a Path, &'a File),
     /// A directory is fsynced.
-    SyncDir(&'a Path),
+    FsyncDir(&'a Path),
     /// A file is renamed or removed.
     Unlink(&'a Path),
 }
@@ -56,7 +56,7 @@ impl Disk {
         outcome.map_err(|error| match op {
             DiskOp::Create(path, _) => failure("create", path, error),
             DiskOp::Write(path) => failure("write", path, error),
-            DiskOp::Sync(path, _) | DiskOp::SyncDir(path) => failure("sync", path, error),
+            DiskOp::Fsync(path, _) | DiskOp::FsyncDir(path) => failure("sync", path, error),
             DiskOp::Unlink(path) => failure("move or remove", path, error),
         })
     }
@@ -103,11 +103,11 @@ impl Disk {
     }
 
     pub(crate) fn fsync(&self, path: &Path, file: &File) -> Result<()> {
-        self.run(DiskOp::Sync(path, file), || file.sync_data())
+        self.run(DiskOp::Fsync(path, file), || file.sync_data())
     }
 
     pub(crate) fn fsync_dir(&self, dir: &Path) -> Result<()> {
-        self.run(DiskOp::SyncDir(dir), || File::open(dir)?.sync_all())
+        self.run(DiskOp::FsyncDir(dir), || File::open(dir)?.sync_all())
     }
 
     /// Makes a directory, and those above it, durably.

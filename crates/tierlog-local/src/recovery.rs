@@ -29,7 +29,7 @@ pub struct Recovered {
     /// In order, all closed, none empty. There may be gaps between them.
     pub segments: Vec<Arc<Segment>>,
     /// The log is known to have been durable up to here, whether or not the segments reach that far.
-    pub synced: Position,
+    pub fsynced: Position,
 }
 
 /// A place where bytes that were once durable are wrong.
@@ -60,15 +60,15 @@ impl DataDir {
         self.adopt_spare()?;
         let bases = self.bases()?;
         // Without a readable `synced` file, any frame may have been durable, so nothing may be taken for a torn tail.
-        let recorded_fsync = self.synced()?;
-        let synced = recorded_fsync.unwrap_or_default().max(checkpoint);
+        let recorded_fsync = self.fsynced()?;
+        let fsynced = recorded_fsync.unwrap_or_default().max(checkpoint);
 
         let mut segments = Vec::new();
         let mut end = checkpoint;
         for (index, &base) in bases.iter().enumerate() {
             let path = self.file(COMMITLOG, base);
             let damage = |position| Ok(Err(Damage { path: path.clone(), base, position }));
-            if recorded_fsync.is_some() && base > end.max(synced).max(evicted) {
+            if recorded_fsync.is_some() && base > end.max(fsynced).max(evicted) {
                 tracing::warn!("removing {path:?}, which follows a torn tail");
                 self.remove_segment(base)?;
                 continue;
@@ -83,7 +83,7 @@ impl DataDir {
                 let rest = &bytes[(valid_end - base) as usize..];
                 let is_complete = rest.is_empty() || bases.get(index + 1) == Some(&valid_end);
                 if !is_complete {
-                    if valid_end < synced {
+                    if valid_end < fsynced {
                         return damage(valid_end);
                     }
                     // Zeros are only room that was allocated and never written.
@@ -91,7 +91,7 @@ impl DataDir {
                         return damage(valid_end);
                     }
                 }
-                let unsynced_start = (synced.clamp(base, valid_end) - base) as usize;
+                let unsynced_start = (fsynced.clamp(base, valid_end) - base) as usize;
                 let unsynced = unsynced_start..(valid_end - base) as usize;
                 self.rewrite_and_truncate(&path, &bytes, unsynced)?;
                 segment = Segment::closed(self, base)?;
@@ -104,7 +104,7 @@ impl DataDir {
             }
         }
         self.remove_orphans(&segments)?;
-        Ok(Ok(Recovered { segments, synced }))
+        Ok(Ok(Recovered { segments, fsynced }))
     }
 
     /// Removes every segment, for a directory that holds only copies.

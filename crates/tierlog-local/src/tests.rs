@@ -22,7 +22,7 @@ fn scratch() -> TempDir {
 fn start(temp: &TempDir) -> (Arc<DataDir>, Writer) {
     let dir = DataDir::open(temp.path(), None).unwrap();
     dir.save_identity(&Identity { cluster: Token(1), epoch: Epoch(1), claims: vec![] }).unwrap();
-    dir.reset_synced(START).unwrap();
+    dir.reset_fsynced(START).unwrap();
     let writer = Spare::prepare(&dir, SEGMENT_BYTES).unwrap().activate(START);
     (dir, writer)
 }
@@ -92,8 +92,8 @@ fn damage_is_truncated_only_beyond_the_fsynced_position() {
         let temp = scratch();
         let (dir, mut writer) = start(&temp);
         let ends: Vec<_> = (0..5).filter_map(|n| write(&mut writer, n)).collect();
-        writer.segment().sync().unwrap();
-        dir.raise_synced(ends[synced_frames - 1]).unwrap();
+        writer.segment().fsync().unwrap();
+        dir.raise_fsynced(ends[synced_frames - 1]).unwrap();
         let path = writer.segment().path().to_owned();
         drop(writer);
         flip(&path, HEADER_BYTES + ends[1].0 as usize + 50);
@@ -109,7 +109,7 @@ fn with_no_record_of_the_fsynced_position_nothing_is_truncated() {
     let temp = scratch();
     let (dir, mut writer) = start(&temp);
     let ends: Vec<_> = (0..3).filter_map(|n| write(&mut writer, n)).collect();
-    writer.segment().sync().unwrap();
+    writer.segment().fsync().unwrap();
     let path = writer.segment().path().to_owned();
     drop(writer);
     fs::write(temp.path().join("synced"), b"").unwrap();
@@ -130,7 +130,7 @@ fn a_segment_that_never_got_its_name_is_found() {
     let temp = scratch();
     let (dir, mut first) = start(&temp);
     let boundary = write(&mut first, 0).unwrap();
-    first.segment().sync().unwrap();
+    first.segment().fsync().unwrap();
     let mut second = Spare::prepare(&dir, SEGMENT_BYTES).unwrap().activate(boundary);
     let end = write(&mut second, 1).unwrap();
     drop((first, second));

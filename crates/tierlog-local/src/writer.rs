@@ -101,7 +101,7 @@ impl Writer {
     }
 
     /// Notes that an fsync has begun.
-    pub fn sync_began(&mut self) {
+    pub fn fsync_began(&mut self) {
         self.direct_frames = DIRECT_FRAMES_PER_FSYNC;
     }
 

@@ -55,7 +55,7 @@ pub trait Cluster: Debug + Send + Sync + 'static {
     async fn survey(&self) -> ClusterStatus;
 
     /// Does what an operator asks, and waits until it is done. Gives a line for each step.
-    async fn carry_out(&self, order: Order) -> Result<Vec<String>>;
+    async fn execute(&self, command: AdminCommand) -> Result<Vec<String>>;
 }
 
 /// A running broker.
@@ -141,7 +141,7 @@ pub struct LogStatus {
 
 /// What an operator can ask.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub enum Order {
+pub enum AdminCommand {
     /// Move a partition to another broker.
     Move {
         /// Its topic.

@@ -3,7 +3,7 @@
 use anyhow::{Result, ensure};
 use tierlog_core::text::size;
 use tierlog_core::{LogId, NodeId};
-use tierlog_server::cluster::{BrokerHealth, BrokerState, ClusterStatus, LogStatus, Order};
+use tierlog_server::cluster::{AdminCommand, BrokerHealth, BrokerState, ClusterStatus, LogStatus};
 
 use crate::connect::Server;
 use crate::health;
@@ -60,11 +60,11 @@ enum Action {
 
 pub async fn run(args: Args) -> Result<()> {
     let client = args.server.client()?;
-    let order = match args.action {
+    let command = match args.action {
         Action::Status => return args.listing.show(&client.cluster().await?, readable),
-        Action::Move { topic, partition, to } => Order::Move { topic, partition, to: NodeId(to) },
-        Action::Drain { node } => Order::Drain(NodeId(node)),
-        Action::Rebalance => Order::Rebalance,
+        Action::Move { topic, partition, to } => AdminCommand::Move { topic, partition, to: NodeId(to) },
+        Action::Drain { node } => AdminCommand::Drain(NodeId(node)),
+        Action::Rebalance => AdminCommand::Rebalance,
         Action::Takeover { log, accept_loss } => {
             let waiting =
                 client.cluster().await?.logs.into_iter().find(|it| it.log.0 == log).and_then(|it| it.waiting);
@@ -73,11 +73,11 @@ pub async fn run(args: Args) -> Result<()> {
                 accept_loss,
                 "{why}A takeover may lose what only the last leader has, and so needs --accept-loss"
             );
-            Order::Takeover(LogId(log))
+            AdminCommand::Takeover(LogId(log))
         }
     };
     let lines = |steps: &[String]| steps.iter().map(|step| output::visible(step.as_bytes()) + "\n").collect();
-    args.listing.show(&client.order(order).await?, |done| lines(&done.steps))
+    args.listing.show(&client.command(command).await?, |done| lines(&done.steps))
 }
 
 fn ids(brokers: impl IntoIterator<Item = NodeId>) -> String {

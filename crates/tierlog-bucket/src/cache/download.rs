@@ -98,7 +98,7 @@ impl Cache {
                 let outcome = match &downloaded {
                     Ok(bytes) => {
                         let decoded = cache.decode_and_save(&job, bytes, start);
-                        decoded.map_err(|error| cache.inner.store.blame(&key, error))
+                        decoded.map_err(|error| cache.inner.store.in_object(&key, error))
                     }
                     Err(error) => Err(error.clone()),
                 };

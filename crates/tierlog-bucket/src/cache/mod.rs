@@ -128,7 +128,7 @@ impl Cache {
 
     /// The same cache, as another log sees it.
     #[must_use]
-    pub fn of(&self, layout: Layout) -> Self {
+    pub fn for_log(&self, layout: Layout) -> Self {
         let Layout(log) = layout;
         Self { inner: self.inner.clone(), log }
     }

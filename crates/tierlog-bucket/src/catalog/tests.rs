@@ -26,7 +26,7 @@ fn restorable(catalog: &CatalogLog) -> Vec<String> {
 async fn full_catalog() -> CatalogLog {
     let store = leader().await.store;
     // Only in format 1 is the limit checked again when an entry is replayed.
-    crate::cluster::found(&store, Format::V1).await.unwrap();
+    crate::cluster::initialize(&store, Format::V1).await.unwrap();
     let catalog = CatalogLog::load(&store).await.unwrap();
     for topic in 0..10 {
         change(&catalog, create(&topic.to_string(), LARGEST)).await.unwrap();

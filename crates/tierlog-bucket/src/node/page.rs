@@ -27,7 +27,7 @@ impl Child {
             let sections = piece::values::<Vec<Row>>(sections, page.object, page.head_bytes.into())?;
             Ok(Node { children, rows: sections.into_iter().flat_map(|(_, rows)| rows).collect() })
         };
-        store.host().blocking(decode).await.map_err(|error| store.blame(&key, error))
+        store.host().blocking(decode).await.map_err(|error| store.in_object(&key, error))
     }
 
     fn decode_children(&self, head: &[u8]) -> Result<Vec<Child>> {
@@ -45,7 +45,7 @@ impl Node {
     /// empty node it writes nothing, and gives an empty node.
     pub(crate) async fn write_page(self, leader: &Leadership) -> Result<Node> {
         let Some(first) = self.children.first() else { return Ok(Node::default()) };
-        let object = leader.name(ObjectKind::Page, first.positions.start);
+        let object = leader.new_object(ObjectKind::Page, first.positions.start);
         let (bytes, summary) = leader.store.host().blocking(move || Ok(self.encode(object))).await?;
         leader.store.create_own(&leader.layout.key(object), &[bytes]).await?;
         Ok(summary)

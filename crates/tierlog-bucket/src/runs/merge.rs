@@ -109,7 +109,7 @@ impl<'a> RunReader<'a> {
         let Some(next) = self.leaf.next() else { return Ok(None) };
         let previous = self.previous.replace(next);
         if previous.is_some_and(|previous| previous >= next) {
-            return Err(self.store.blame(&self.key, err!(Damaged, "its postings are out of order")));
+            return Err(self.store.in_object(&self.key, err!(Damaged, "its postings are out of order")));
         }
         Ok(Some(next))
     }
@@ -117,7 +117,7 @@ impl<'a> RunReader<'a> {
     async fn read_envelope(&mut self) -> Result<()> {
         self.fill(envelope::HEADER_BYTES).await?;
         let header = &self.buffer[..envelope::HEADER_BYTES];
-        KIND.unwrap(header).map_err(|error| self.store.blame(&self.key, error))?;
+        KIND.unwrap(header).map_err(|error| self.store.in_object(&self.key, error))?;
         self.advance(envelope::HEADER_BYTES);
         Ok(())
     }
@@ -129,7 +129,7 @@ impl<'a> RunReader<'a> {
         self.fill(size).await?;
         let plain = piece::open(&self.buffer[..size], Salt::at(self.run.object, self.at));
         let content = plain.and_then(|plain| Content::decode(&plain));
-        if let Content::Leaf(postings) = content.map_err(|error| self.store.blame(&self.key, error))? {
+        if let Content::Leaf(postings) = content.map_err(|error| self.store.in_object(&self.key, error))? {
             self.leaf = postings.into_iter();
         }
         self.advance(size);
@@ -144,7 +144,9 @@ impl<'a> RunReader<'a> {
     /// Downloads until the buffer has `wanted` bytes.
     async fn fill(&mut self, wanted: usize) -> Result<()> {
         if wanted > piece::MAX_BYTES || self.at + wanted as u64 > self.run.size {
-            return Err(self.store.blame(&self.key, err!(Damaged, "a part of it has an impossible length")));
+            return Err(self
+                .store
+                .in_object(&self.key, err!(Damaged, "a part of it has an impossible length")));
         }
         while self.buffer.len() < wanted {
             let start = self.at + self.buffer.len() as u64;

@@ -30,7 +30,7 @@ pub struct RunWriter {
 impl RunWriter {
     /// Begins a run under a new name.
     pub async fn begin(leader: &Leadership, scope: Scope) -> Result<Self> {
-        let object = leader.name(ObjectKind::Run, scope.positions.start);
+        let object = leader.new_object(ObjectKind::Run, scope.positions.start);
         let mut upload = LeaderUpload::new(leader, object);
         upload.write(KIND.wrap(&[]).into()).await?;
         Ok(Self {

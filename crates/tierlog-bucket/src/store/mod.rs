@@ -102,7 +102,7 @@ impl Store {
 
     /// The same client, with its background work on another host.
     #[must_use]
-    pub fn on(&self, host: Host) -> Self {
+    pub fn with_host(&self, host: Host) -> Self {
         Self { inner: self.inner.clone(), host }
     }
 
@@ -124,7 +124,7 @@ impl Store {
     }
 
     /// Puts an object's name in front of an error.
-    pub fn blame(&self, key: &str, error: Error) -> Error {
+    pub fn in_object(&self, key: &str, error: Error) -> Error {
         error.context(format_args!("{key} in {self}"))
     }
 
@@ -139,7 +139,7 @@ impl Store {
 
     /// The error for an object that must be there and is not.
     pub fn missing(&self, key: &str) -> Error {
-        self.blame(key, err!(Damaged, "it is missing"))
+        self.in_object(key, err!(Damaged, "it is missing"))
     }
 
     /// Whether an error says that the bucket itself does not exist.

@@ -37,13 +37,13 @@ impl Store {
         decode: impl FnOnce(&[u8]) -> Result<T>,
     ) -> Result<Option<T>> {
         let Some(bytes) = self.get(key).await? else { return Ok(None) };
-        decode(&bytes).map(Some).map_err(|error| self.blame(key, error))
+        decode(&bytes).map(Some).map_err(|error| self.in_object(key, error))
     }
 
     /// Part of an object that must be there.
     pub async fn get_range(&self, key: &str, range: Range<u64>) -> Result<Bytes> {
         if range.is_empty() {
-            return Err(self.blame(key, err!(Damaged, "an empty range of it is referred to")));
+            return Err(self.in_object(key, err!(Damaged, "an empty range of it is referred to")));
         }
         self.download(key, Some(range)).await?.ok_or_else(|| self.missing(key))
     }
@@ -70,7 +70,7 @@ impl Store {
         range: &Option<Range<u64>>,
     ) -> Result<Bytes, Failure> {
         let failure =
-            |kind, problem: &str| Failure::Other(self.blame(attempt.key, Error::new(kind, problem)));
+            |kind, problem: &str| Failure::Other(self.in_object(attempt.key, Error::new(kind, problem)));
         let truncated = || failure(ErrorKind::Damaged, "it is cut short");
         let options = GetOptions { range: range.clone().map(Into::into), ..GetOptions::default() };
         let get = self.inner.backend.objects().get_opts(path, options);

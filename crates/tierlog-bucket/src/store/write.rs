@@ -54,7 +54,7 @@ impl Store {
     pub async fn create_own(&self, key: &str, parts: &[Bytes]) -> Result<()> {
         match self.create(key, parts).await? {
             None => Ok(()),
-            Some(_) => Err(self.blame(key, err!(Damaged, "it holds other bytes than were written"))),
+            Some(_) => Err(self.in_object(key, err!(Damaged, "it holds other bytes than were written"))),
         }
     }
 

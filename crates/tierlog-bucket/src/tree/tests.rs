@@ -16,12 +16,12 @@ pub(crate) async fn leader() -> Leadership {
     let options = BucketOptions { store: Some(Arc::new(InMemory::new())), ..BucketOptions::default() };
     let store = Store::connect(&options, Host::simulated(1, tokio::time::Instant::now()), true).unwrap();
     let claim = Claim { epoch: Epoch(1), token: Token(1), process: Token(1), address: String::new() };
-    claim.stake(&store, Layout(LogId(0))).await.unwrap()
+    claim.create(&store, Layout(LogId(0))).await.unwrap()
 }
 
 /// Archive `n` holds offsets `10n..10n+10` of every partition. It is only an entry: no object is written.
 fn fake_archive(leader: &Leadership, n: u64) -> Node {
-    let object = leader.name(ObjectKind::Archive, Position(n));
+    let object = leader.new_object(ObjectKind::Archive, Position(n));
     let extent = Extent {
         offsets: Offset(n * 10)..Offset(n * 10 + 10),
         times: TimeRange::at(n as i64),

@@ -10,7 +10,7 @@ use tierlog_core::{
     Durability, Error, LogId, NodeId, PartitionId, Remedy, Result, StorageAdapter, err, limits,
 };
 use tierlog_engine::{Engine, split};
-use tierlog_server::cluster::Order;
+use tierlog_server::cluster::AdminCommand;
 use tokio::time::timeout;
 
 use crate::catalog::{CatalogPublisher, LocalCatalog};
@@ -46,17 +46,17 @@ pub struct Commands {
 }
 
 impl Commands {
-    pub async fn run(&self, command: Order) -> Result<Vec<String>> {
+    pub async fn run(&self, command: AdminCommand) -> Result<Vec<String>> {
         let session = self.state.session()?;
         self.etcd.refresh().await?;
         self.catalog.read_to_end().await?;
         match command {
-            Order::Move { topic, partition, to } => {
+            AdminCommand::Move { topic, partition, to } => {
                 self.move_partition(&session, &topic, partition, to).await
             }
-            Order::Drain(broker) => self.drain(&session, broker).await,
-            Order::Rebalance => self.rebalance(&session).await,
-            Order::Takeover(log) => self.force_unclean_election(&session, log).await,
+            AdminCommand::Drain(broker) => self.drain(&session, broker).await,
+            AdminCommand::Rebalance => self.rebalance(&session).await,
+            AdminCommand::Takeover(log) => self.force_unclean_election(&session, log).await,
         }
     }
 

@@ -12,7 +12,7 @@ use std::sync::Arc;
 use tierlog_core::{Epoch, LogId, NodeId, PartitionId, Result, Topic, async_trait};
 use tierlog_engine::Engine;
 use tierlog_server::LiveGroup;
-use tierlog_server::cluster::{Broker, Cluster, ClusterStatus, LogStatus, Order, PartitionLeader};
+use tierlog_server::cluster::{AdminCommand, Broker, Cluster, ClusterStatus, LogStatus, PartitionLeader};
 
 pub use self::commands::Commands;
 pub use self::groups::Coordinators;
@@ -140,7 +140,7 @@ impl Cluster for ClusterAdmin {
         ClusterStatus { health: Some(self.health.survey(&status).await), ..status }
     }
 
-    async fn carry_out(&self, command: Order) -> Result<Vec<String>> {
+    async fn execute(&self, command: AdminCommand) -> Result<Vec<String>> {
         self.commands.run(command).await
     }
 }

@@ -28,7 +28,7 @@ impl LocalCatalog {
 
     /// Resolves once this broker has read a later version.
     pub async fn passes(&self, version: u64) {
-        self.engine.catalog_log().passes(version).await;
+        self.engine.catalog_log().wait_past(version).await;
     }
 
     /// False while the bucket is still a standalone broker's, or is new.
@@ -68,7 +68,7 @@ impl LocalCatalog {
 
     /// Success also shows that this broker can reach the bucket.
     pub async fn read_to_end(&self) -> Result<()> {
-        self.engine.read_the_catalog().await
+        self.engine.refresh_catalog().await
     }
 
     /// It fails if the bucket has no such version, because a caller takes success to mean that this broker obeys it.

@@ -58,7 +58,7 @@ impl CatalogWatcher {
             tokio::select! {
                 biased;
                 () = self.state.wait_until(|view| *view.change_list() != listed) => {}
-                () = catalog.passes(read) => {}
+                () = catalog.wait_past(read) => {}
                 () = sleep_until(deadline.unwrap_or_else(Instant::now)), if deadline.is_some() => {}
             }
         }
@@ -90,7 +90,7 @@ impl CatalogWatcher {
             if self.state.view().change_list().version < read {
                 self.publisher.publish_change_list().await;
             }
-            catalog.passes(read).await;
+            catalog.wait_past(read).await;
         }
     }
 }

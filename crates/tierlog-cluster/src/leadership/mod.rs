@@ -6,7 +6,7 @@ mod isr;
 use std::sync::Arc;
 
 use tierlog_core::{LogId, Position};
-use tierlog_engine::member::LeaderLog;
+use tierlog_engine::cluster::LeaderLog;
 use tokio::sync::watch;
 use tokio_util::sync::CancellationToken;
 

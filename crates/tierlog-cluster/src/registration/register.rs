@@ -56,7 +56,7 @@ impl Registrar {
         if previous.is_none() {
             self.check_other_brokers(&view).await?;
             self.check_bucket_is_not_in_other_use(&view).await?;
-            self.engine.mark_the_disk().await?;
+            self.engine.bind_disk().await?;
         }
         if cluster_in_etcd.is_none() {
             // Another broker may get there first. The registration below checks what the key then says.
@@ -131,7 +131,7 @@ impl Registrar {
         if view.brokers().next().is_some() {
             return Ok(());
         }
-        match self.engine.rival().await? {
+        match self.engine.live_leader().await? {
             None => Ok(()),
             Some(address) => Err(err!(
                 AlreadyExists,

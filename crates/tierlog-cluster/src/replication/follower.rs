@@ -6,7 +6,7 @@ use std::sync::Arc;
 use serde::de::DeserializeOwned;
 use tierlog_core::{Bytes, LogId, Problems, Result, err};
 use tierlog_engine::Engine;
-use tierlog_engine::member::{FollowerLog, LeaderHistory, Run};
+use tierlog_engine::cluster::{FollowerLog, LeaderHistory, Run};
 use tierlog_runtime::Running;
 use tokio::time::timeout;
 
@@ -60,7 +60,7 @@ impl Follower {
                 (LeaderMessage::Frames { segment, start }, frames) => {
                     log.append(&Run { segment, start, frames }).await?
                 }
-                (LeaderMessage::Manifest, manifest) => log.adopt(&manifest)?,
+                (LeaderMessage::Manifest, manifest) => log.adopt_manifest(&manifest)?,
                 (LeaderMessage::Heartbeat, _) => {}
             }
             self.problems.clear(FOLLOWING_JOB);

@@ -68,7 +68,7 @@ impl Replicator {
 
     async fn replicate(&self, connection: &mut Connection) -> Result<()> {
         let (sender, receiver) = connection.split();
-        let (history, manifest) = self.leadership.log().offer();
+        let (history, manifest) = self.leadership.log().history();
         let open = async {
             sender.send(&Result::<_>::Ok(history), manifest).await?;
             receiver.receive::<Position>().await
@@ -87,7 +87,7 @@ impl Replicator {
             if let Some(manifest) = log.manifest_beyond(&mut archived) {
                 sender.send(&Result::<_>::Ok(LeaderMessage::Manifest), manifest).await?;
             }
-            let Ok(run) = timeout(HEARTBEAT_INTERVAL, log.run_from(next)).await else {
+            let Ok(run) = timeout(HEARTBEAT_INTERVAL, log.frames_from(next)).await else {
                 sender.send(&Result::<_>::Ok(LeaderMessage::Heartbeat), Bytes::new()).await?;
                 continue;
             };
@@ -167,11 +167,11 @@ impl Replicator {
         let log = self.leadership.log();
         let remove = |metadata: &mut LogMetadata| {
             metadata.isr.retain(|follower| *follower != self.follower);
-            !metadata.isr.is_empty() || log.shipped() >= log.replicated()
+            !metadata.isr.is_empty() || log.uploaded() >= log.replicated()
         };
         while !self.update_metadata(remove).await? {
             // The wait is bounded, because another follower may join meanwhile and make the upload unnecessary.
-            if let Ok(uploaded) = timeout(5 * RETRY_PAUSE, log.ship(log.replicated())).await {
+            if let Ok(uploaded) = timeout(5 * RETRY_PAUSE, log.upload_until(log.replicated())).await {
                 uploaded?;
             }
         }

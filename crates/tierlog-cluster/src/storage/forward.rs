@@ -9,7 +9,7 @@ use tierlog_core::{
     Ack, Append, Appended, Bytes, Error, ErrorKind, Fetched, FetchedSlices, LogId, PartitionId, Result,
     StorageAdapter, Want, err,
 };
-use tierlog_engine::{fetch_apart, split};
+use tierlog_engine::{fetch_from_each, split};
 use tokio::time::{Instant, sleep};
 
 use super::ClusterStorage;
@@ -88,7 +88,7 @@ impl ClusterStorage {
         let unanswered = || Err(err!(Unavailable, "another broker left a partition out of its answer"));
         let began = Instant::now();
         loop {
-            let answers = fetch_apart(wants, max_bytes, Duration::MAX, route, fetch).await;
+            let answers = fetch_from_each(wants, max_bytes, Duration::MAX, route, fetch).await;
             let mut results = Vec::with_capacity(wants.len());
             for (want, answer) in wants.iter().zip(answers) {
                 let result = answer.unwrap_or_else(unanswered);

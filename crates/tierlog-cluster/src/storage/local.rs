@@ -73,7 +73,7 @@ impl ClusterStorage {
 
     /// A group's commits as they were stored.
     pub async fn commits_local(&self, group: &str) -> Result<Vec<(PartitionId, Commit)>> {
-        self.with_lease(self.engine.commits_as_made(group)).await
+        self.with_lease(self.engine.stored_commits(group)).await
     }
 
     pub async fn clamp_local(&self, partition: PartitionId, commit: &Commit) -> Result<Commit> {

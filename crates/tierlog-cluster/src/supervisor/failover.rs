@@ -10,7 +10,7 @@ use std::time::Duration;
 
 use futures_util::FutureExt;
 use tierlog_core::{Durability, Epoch, Result, err};
-use tierlog_engine::member::DiskRole;
+use tierlog_engine::cluster::DiskRole;
 use tokio::time::Instant;
 
 use super::Supervisor;

@@ -65,7 +65,7 @@ impl Supervisor {
             return self.wait_for_change(view, Duration::MAX).await;
         }
         let mut wait = DELETE_INTERVAL;
-        match self.engine.retire(self.log, metadata.epoch).await {
+        match self.engine.discard_copy(self.log, metadata.epoch).await {
             Ok(is_deleted) => {
                 if is_deleted {
                     self.state.update(|state| state.forget_log_end(self.log));

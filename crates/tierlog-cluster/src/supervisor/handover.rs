@@ -53,7 +53,7 @@ impl Supervisor {
         let log = leadership.log();
         let prepare = async {
             self.peers.ask::<()>(target, &Request::CanLead { log: self.log, is_urgent }).await?;
-            log.ship(log.end()).await
+            log.upload_until(log.end()).await
         };
         matches!(timeout(STEP_TIMEOUT, prepare).await, Ok(Ok(())))
     }
@@ -66,7 +66,7 @@ impl Supervisor {
         let log = leadership.log();
         self.state.update(|state| state.pause_leading(self.log));
         log.pause();
-        if let Ok(Ok(())) = timeout(STEP_TIMEOUT, log.ship(log.end())).await {
+        if let Ok(Ok(())) = timeout(STEP_TIMEOUT, log.upload_until(log.end())).await {
             return true;
         }
         log.resume();

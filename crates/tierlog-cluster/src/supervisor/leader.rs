@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use tierlog_core::{Error, ErrorKind, LogId, Result, StorageAdapter};
-use tierlog_engine::member::LeaderLog;
+use tierlog_engine::cluster::LeaderLog;
 use tierlog_runtime::Running;
 use tokio::time::Instant;
 
@@ -103,7 +103,7 @@ impl Supervisor {
             if both != recorded {
                 self.record_tail_levels(both).await?;
             }
-            if both != present && log.ship(log.end()).await.is_ok() {
+            if both != present && log.upload_until(log.end()).await.is_ok() {
                 self.record_tail_levels(present).await?;
             }
             self.catalog.passes(version).await;
@@ -136,7 +136,7 @@ impl Supervisor {
     }
 
     fn record_closed_tail(&self, log: &LeaderLog) {
-        let (bytes, age) = log.unshipped();
+        let (bytes, age) = log.upload_lag();
         let tail = ClosedTail { epoch: log.epoch(), bytes, age, measured_at: Instant::now() };
         self.state.update(|state| state.record_closed_tail(self.log, tail));
     }

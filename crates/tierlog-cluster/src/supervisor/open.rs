@@ -17,7 +17,7 @@ use std::time::Duration;
 
 use futures_util::future::join;
 use tierlog_core::{Durability, Epoch, Result, StorageAdapter, err};
-use tierlog_engine::member::{LeaderLog, PriorEpochs};
+use tierlog_engine::cluster::{LeaderLog, PriorEpochs};
 use tierlog_runtime::Host;
 use tokio::time::{sleep_until, timeout};
 

@@ -4,7 +4,7 @@ use tierlog_core::parts::EpochHistory;
 use tierlog_core::{Commit, Epoch, LogId, NodeId, Offset, PartitionId};
 use tierlog_engine::simulation::faulty_bucket::Weather;
 use tierlog_engine::simulation::rig::rest;
-use tierlog_server::cluster::Order;
+use tierlog_server::cluster::AdminCommand;
 
 use super::world::World;
 
@@ -33,7 +33,7 @@ async fn committed(world: &World, group: &str) -> (u64, Option<Epoch>) {
 }
 
 async fn move_to(world: &World, broker: i32) {
-    world.command(Order::Move { topic: "t".into(), partition: 0, to: NodeId(broker) }).await.unwrap();
+    world.command(AdminCommand::Move { topic: "t".into(), partition: 0, to: NodeId(broker) }).await.unwrap();
 }
 
 /// A group whose commits are on another log than the partition, so that they outlive its loss.
@@ -88,7 +88,7 @@ async fn a_commit_into_a_lost_tail_moves_back_whenever_it_was_made() {
     }
     world.wipe(1).await;
     rest(5).await;
-    world.command(Order::Takeover(LogId(0))).await.unwrap();
+    world.command(AdminCommand::Takeover(LogId(0))).await.unwrap();
 
     world.any().fill("t", 10..30).await;
     commit(&world, "after", 20, Some(lost_in)).await;

@@ -6,7 +6,7 @@ use std::time::Duration;
 use parking_lot::Mutex;
 use tierlog_core::{Appended, NodeId, Offset, PartitionId};
 use tierlog_engine::simulation::rig::{numbered, rest};
-use tierlog_server::cluster::Order;
+use tierlog_server::cluster::AdminCommand;
 use tokio::time::Instant;
 
 use super::clients::Clients;
@@ -203,9 +203,9 @@ impl Expiry {
 
     async fn move_to(&self, id: i32, random: &mut fastrand::Rng) {
         let broker = self.clients.pick_broker(random, 100).await;
-        let order = Order::Move { topic: self.topic.into(), partition: 0, to: NodeId(id) };
+        let command = AdminCommand::Move { topic: self.topic.into(), partition: 0, to: NodeId(id) };
         // Faults may make the move fail.
-        let _ = broker.life.survives(broker.joined.cluster.carry_out(order)).await;
+        let _ = broker.life.survives(broker.joined.cluster.execute(command)).await;
     }
 }
 

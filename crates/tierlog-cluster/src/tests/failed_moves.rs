@@ -5,7 +5,7 @@ use std::time::Duration;
 use tierlog_core::{ErrorKind, NodeId, Offset, PartitionId, Result};
 use tierlog_engine::simulation::faulty_bucket::Weather;
 use tierlog_engine::simulation::rig::{numbered, rest};
-use tierlog_server::cluster::Order;
+use tierlog_server::cluster::AdminCommand;
 use tokio::time::{Instant, sleep};
 
 use super::world::{World, offsets, sent};
@@ -19,9 +19,9 @@ async fn with_three_records(followers: usize, level: &str) -> World {
 
 /// Broker 2 takes the command, and keeps the bucket.
 async fn move_to_broker_3(world: &World) -> Result<Vec<String>> {
-    let order = Order::Move { topic: "t".into(), partition: 0, to: NodeId(3) };
+    let command = AdminCommand::Move { topic: "t".into(), partition: 0, to: NodeId(3) };
     let broker = world.broker(2);
-    let carried_out = tokio::time::timeout(Duration::from_mins(1), broker.joined.cluster.carry_out(order));
+    let carried_out = tokio::time::timeout(Duration::from_mins(1), broker.joined.cluster.execute(command));
     carried_out.await.expect("the move neither finishes nor fails")
 }
 
@@ -156,7 +156,7 @@ async fn writes_go_on_at_whichever_step_of_a_drain_the_leader_loses_the_bucket()
         rest(3).await;
         let broker = world.broker(2);
         let drain =
-            tokio::spawn(async move { broker.joined.cluster.carry_out(Order::Drain(NodeId(1))).await });
+            tokio::spawn(async move { broker.joined.cluster.execute(AdminCommand::Drain(NodeId(1))).await });
         let cut = cut_from_the_bucket(&world, 1, Duration::from_millis(millis));
         let write = async {
             for offset in 3..103 {
@@ -195,7 +195,7 @@ async fn a_rebalance_gives_nothing_to_a_broker_without_the_bucket() {
     world.start(4).await.unwrap();
     world.settle().await;
     world.running[&4].process.link.set(Weather::Down);
-    let refusal = world.command(Order::Rebalance).await.unwrap_err();
+    let refusal = world.command(AdminCommand::Rebalance).await.unwrap_err();
     assert!(refusal.to_string().contains("broker 4 cannot"), "{refusal}");
     for partition in 0..12 {
         world.any().write("t", &partition.to_string(), numbered(0, 100)).await.unwrap();

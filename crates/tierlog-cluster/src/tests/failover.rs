@@ -4,7 +4,7 @@ use tierlog_core::{ErrorKind, LogId, NodeId, Offset, PartitionId, Position, Reco
 use tierlog_engine::simulation::faulty_bucket::Weather;
 use tierlog_engine::simulation::faulty_disk::flip;
 use tierlog_engine::simulation::rig::{numbered, rest};
-use tierlog_server::cluster::Order;
+use tierlog_server::cluster::AdminCommand;
 use tokio::time::Instant;
 
 use super::world::{LEASE, World, offsets, sent};
@@ -175,11 +175,11 @@ async fn with_the_leader_and_the_isr_gone_only_an_operator_ends_the_wait() {
     world.start(2).await.unwrap();
     rest(600).await;
     assert!(world.log(0).waiting.unwrap().contains("tierlog cluster takeover 0 --accept-loss"));
-    let steps = world.broker(3).joined.cluster.carry_out(Order::Takeover(LogId(0))).await.unwrap();
+    let steps = world.broker(3).joined.cluster.execute(AdminCommand::Takeover(LogId(0))).await.unwrap();
     assert_eq!(steps[0], "broker 2 has taken over log 0");
     assert_eq!(offsets(&**world.any(), "t").await, 0..10);
     assert_eq!(
-        world.command(Order::Takeover(LogId(0))).await.map_err(|error| error.kind()),
+        world.command(AdminCommand::Takeover(LogId(0))).await.map_err(|error| error.kind()),
         Err(ErrorKind::InvalidRequest)
     );
 }

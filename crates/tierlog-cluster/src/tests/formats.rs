@@ -8,7 +8,7 @@ use tierlog_core::{
 use tierlog_engine::simulation::faulty_bucket::Weather;
 use tierlog_engine::simulation::rig::{numbered, rest};
 use tierlog_engine::simulation::stored::Stored;
-use tierlog_server::cluster::Order;
+use tierlog_server::cluster::AdminCommand;
 
 use super::world::{World, offsets, sent};
 use crate::metadata::{BROKERS_PREFIX, CatalogProgress, ChangeList, LogMetadata, SessionId, to_json};
@@ -133,7 +133,10 @@ async fn write_the_present_version() {
     }
     world.settle().await;
     for (broker, offsets) in [(2, 1..5), (1, 5..10)] {
-        world.command(Order::Move { topic: "t".into(), partition: 0, to: NodeId(broker) }).await.unwrap();
+        world
+            .command(AdminCommand::Move { topic: "t".into(), partition: 0, to: NodeId(broker) })
+            .await
+            .unwrap();
         world.any().fill("t", offsets).await;
     }
     world.any().commit_offset("after", "t", "0", Offset(5)).await.unwrap();

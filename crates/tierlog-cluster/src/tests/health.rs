@@ -3,7 +3,7 @@
 use tierlog_core::{LogId, NodeId, PartitionId};
 use tierlog_engine::simulation::faulty_bucket::Weather;
 use tierlog_engine::simulation::rig::rest;
-use tierlog_server::cluster::{BrokerState, Health, Order};
+use tierlog_server::cluster::{AdminCommand, BrokerState, Health};
 
 use super::failover::with_unuploaded_records;
 use super::world::World;
@@ -100,7 +100,7 @@ async fn a_dead_broker_is_listed_with_its_time_by_every_broker_until_it_is_drain
         let line = format!("broker 1 is down, since {since}; its log 0, with 1 partition, moved to broker 2");
         assert_eq!(health.problems, [line]);
     }
-    world.command(Order::Drain(NodeId(1))).await.unwrap();
+    world.command(AdminCommand::Drain(NodeId(1))).await.unwrap();
     rest(1).await;
     for id in [2, 3] {
         assert_eq!(states(&health(&world, id).await), [BrokerState::Up; 2]);
@@ -118,7 +118,7 @@ async fn a_log_that_nobody_serves_is_a_doubt_and_its_failover_a_possible_loss() 
         world.broker(2).joined.cluster.outage(PartitionId(0)).unwrap().starts_with("log 0 is not served")
     );
 
-    world.command(Order::Takeover(LogId(0))).await.unwrap();
+    world.command(AdminCommand::Takeover(LogId(0))).await.unwrap();
     rest(1).await;
     assert_eq!(health(&world, 3).await.doubts, [""; 0]);
     assert_eq!(world.log(0).lossy_epoch, Some(world.log(0).epoch));

@@ -5,12 +5,12 @@ use std::time::Duration;
 use tierlog_core::{NodeId, Offset, PartitionId, TopicChange};
 use tierlog_engine::ReaderMode;
 use tierlog_engine::simulation::rig::{EVERYTHING, numbered, rest};
-use tierlog_server::cluster::Order;
+use tierlog_server::cluster::AdminCommand;
 
 use super::world::{World, offsets, sent};
 
 async fn move_to(world: &World, broker: i32) {
-    world.command(Order::Move { topic: "t".into(), partition: 0, to: NodeId(broker) }).await.unwrap();
+    world.command(AdminCommand::Move { topic: "t".into(), partition: 0, to: NodeId(broker) }).await.unwrap();
 }
 
 /// Ten records on each of brokers 1, 2, 1 and 3.
@@ -116,7 +116,7 @@ async fn a_move_is_finished_or_never_begun_wherever_its_leader_dies() {
             .broker(2)
             .joined
             .cluster
-            .carry_out(Order::Move { topic: "t".into(), partition: 0, to: NodeId(3) })
+            .execute(AdminCommand::Move { topic: "t".into(), partition: 0, to: NodeId(3) })
             .await;
         world.wipe(1).await;
         world.settle().await;
@@ -140,17 +140,19 @@ async fn a_new_broker_takes_its_share_and_a_drained_one_can_be_deleted() {
     };
     assert_eq!(shares(&world), [4, 4, 4, 0]);
     world.start(4).await.unwrap();
-    world.command(Order::Rebalance).await.unwrap();
+    world.command(AdminCommand::Rebalance).await.unwrap();
     assert_eq!(shares(&world), [3, 3, 3, 3]);
 
-    world.command(Order::Drain(NodeId(1))).await.unwrap();
-    let refusal =
-        world.command(Order::Move { topic: "t".into(), partition: 0, to: NodeId(1) }).await.unwrap_err();
+    world.command(AdminCommand::Drain(NodeId(1))).await.unwrap();
+    let refusal = world
+        .command(AdminCommand::Move { topic: "t".into(), partition: 0, to: NodeId(1) })
+        .await
+        .unwrap_err();
     assert!(refusal.to_string().starts_with("broker 1 is drained"));
     rest(5).await;
     assert_eq!(world.disks[&1].files("commitlog"), [""; 0].map(std::path::PathBuf::from));
     world.wipe(1).await;
-    world.command(Order::Rebalance).await.unwrap();
+    world.command(AdminCommand::Rebalance).await.unwrap();
     assert_eq!(shares(&world), [0, 4, 4, 4]);
     assert_eq!(offsets(&**world.any(), "t").await, 0..5);
     assert_eq!(world.any().get_offset_by_group("g").await.unwrap()[0].offset, Offset(3));

@@ -6,7 +6,7 @@ use tierlog_core::{Durability, Epoch, ErrorKind, NodeId, Offset, StorageAdapter,
 use tierlog_engine::simulation::faulty_bucket::Weather;
 use tierlog_engine::simulation::faulty_disk::Disk;
 use tierlog_engine::simulation::rig::numbered;
-use tierlog_server::cluster::{Broker, Order};
+use tierlog_server::cluster::{AdminCommand, Broker};
 
 use super::faulty_etcd::FaultyEtcd;
 use super::world::{World, offsets};
@@ -76,8 +76,10 @@ async fn a_broker_that_does_not_belong_is_refused_by_name() {
     refused(&mut world, 4, "broker 9: the brokers share no protocol version").await;
 
     world.any().create("t", 1, &[]).await;
-    let refusal =
-        world.command(Order::Move { topic: "t".into(), partition: 0, to: NodeId(5) }).await.unwrap_err();
+    let refusal = world
+        .command(AdminCommand::Move { topic: "t".into(), partition: 0, to: NodeId(5) })
+        .await
+        .unwrap_err();
     assert!(refusal.to_string().starts_with("broker 5 is not running"));
 }
 

@@ -12,7 +12,7 @@ use tierlog_core::{Durability, ErrorKind, Format, NodeId};
 use tierlog_engine::ReaderMode;
 use tierlog_engine::simulation::faulty_bucket::Weather;
 use tierlog_engine::simulation::rig::{each_seed, rest};
-use tierlog_server::cluster::Order;
+use tierlog_server::cluster::AdminCommand;
 use tokio::task::JoinSet;
 use tokio::time::{sleep, timeout};
 
@@ -297,8 +297,10 @@ impl Simulation {
             let work = async {
                 match command {
                     Command::Offload => broker.offload(true).await,
-                    Command::Rebalance => cluster.carry_out(Order::Rebalance).await.map(drop),
-                    Command::Move => cluster.carry_out(Order::Move { topic, partition, to }).await.map(drop),
+                    Command::Rebalance => cluster.execute(AdminCommand::Rebalance).await.map(drop),
+                    Command::Move => {
+                        cluster.execute(AdminCommand::Move { topic, partition, to }).await.map(drop)
+                    }
                     Command::Upgrade => broker.upgrades().unwrap().upgrade().await.map(drop),
                 }
             };
@@ -326,8 +328,8 @@ impl Simulation {
         world.running[&struck].process.link.set(Weather::Down);
 
         let bystander = world.broker(to % 3 + 1);
-        let order = Order::Move { topic: UNMOVED.into(), partition: 0, to: NodeId(to) };
-        let moving = bystander.joined.cluster.carry_out(order);
+        let command = AdminCommand::Move { topic: UNMOVED.into(), partition: 0, to: NodeId(to) };
+        let moving = bystander.joined.cluster.execute(command);
         let moved = timeout(Duration::from_mins(3), moving).await.expect("a move does not end");
         assert!(moved.is_err(), "a move was made without the bucket");
         let placed = bystander.append(&[plain(partition)]).await.places.remove(0);
@@ -377,7 +379,7 @@ impl Simulation {
         for log in self.world.any().joined.cluster.status().logs {
             if log.waiting.is_some_and(|reason| reason.starts_with("no broker")) {
                 // If this fails, `heal` orders it again a second later.
-                let _ = self.world.command(Order::Takeover(log.log)).await;
+                let _ = self.world.command(AdminCommand::Takeover(log.log)).await;
             }
         }
     }

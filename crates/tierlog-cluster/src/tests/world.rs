@@ -15,7 +15,7 @@ use tierlog_engine::simulation::faulty_bucket::Weather;
 use tierlog_engine::simulation::faulty_disk::Disk;
 use tierlog_engine::simulation::life::Life;
 use tierlog_engine::simulation::rig::{EVERYTHING, Process, Rig, numbered, unlock};
-use tierlog_server::cluster::{Broker, LogStatus, Order};
+use tierlog_server::cluster::{AdminCommand, Broker, LogStatus};
 use tierlog_server::{GroupDirectory, LiveGroup};
 use tokio::task::JoinHandle;
 use tokio::time::{Instant, sleep};
@@ -216,8 +216,8 @@ impl World {
         self.any().joined.cluster.status().logs.remove(log)
     }
 
-    pub async fn command(&self, command: Order) -> Result<Vec<String>> {
-        self.any().joined.cluster.carry_out(command).await
+    pub async fn command(&self, command: AdminCommand) -> Result<Vec<String>> {
+        self.any().joined.cluster.execute(command).await
     }
 
     /// Whether every broker finds each log served, by its preferred leader if that runs, with a full ISR.

@@ -91,7 +91,7 @@ pub(super) async fn read_tail(store: &Store, layout: Layout, in_bucket: &RemoteL
     let end = in_bucket.broken.as_ref().map_or(in_bucket.state.position, |broken| broken.reached);
     let listed = in_bucket
         .tail
-        .beyond(Position(0))
+        .starting_from(Position(0))
         .iter()
         .copied()
         .filter(|chunk| chunk.start < end || in_bucket.broken.is_some());
@@ -112,7 +112,7 @@ pub(super) async fn read_tail(store: &Store, layout: Layout, in_bucket: &RemoteL
         for stored in frames.by_ref().filter_map(|frame| frame.batch().ok()?) {
             seen.sound.add(stored.partition, stored.batch.base_offset()..stored.batch.end_offset());
         }
-        let finished = frames.finish().map_err(|error| store.blame(&listed.key(layout), error));
+        let finished = frames.finish().map_err(|error| store.in_object(&listed.key(layout), error));
         seen.note(finished, || Place::Tail(listed.end))?;
     }
     if at < end {
@@ -137,7 +137,7 @@ pub(super) async fn read_archive(store: &Store, layout: Layout, child: &Child, r
     let Some(archive) = seen.note(opened, place)? else { return Ok(seen) };
     seen.note(archive.check_header().await, place)?;
     if archive.rows != rows {
-        let error = archive.blame(err!(Damaged, "it is not the archive that the manifest lists"));
+        let error = archive.in_object(err!(Damaged, "it is not the archive that the manifest lists"));
         seen.add_damage(error, place());
         return Ok(seen);
     }
@@ -146,7 +146,7 @@ pub(super) async fn read_archive(store: &Store, layout: Layout, child: &Child, r
         for block in &share.blocks {
             let Some(sealed) = seen.note(blocks.read(share.partition, block).await, place)? else { continue };
             let checked = store.host().blocking(move || check_block(&sealed)).await;
-            if seen.note(checked.map_err(|error| archive.blame(error)), place)?.is_some() {
+            if seen.note(checked.map_err(|error| archive.in_object(error)), place)?.is_some() {
                 seen.sound.add(share.partition, block.extent.offsets.clone());
             }
         }

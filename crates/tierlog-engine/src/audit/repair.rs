@@ -224,7 +224,7 @@ async fn repair_bucket(leader: &Arc<Leader>, progress: Progress) -> Result<Repor
     for run in next.contents.runs.extract_if(.., |run| damaged_runs.contains(&run.object)) {
         unused.push((run.object, run.size));
     }
-    next.contents.condemn(unused, log.host().now_ms());
+    next.contents.mark_for_deletion(unused, log.host().now_ms());
     if !damaged_runs.is_empty() {
         // Which records those runs indexed is not known, so lookups must scan every record written so far.
         let unindex =

@@ -163,7 +163,7 @@ impl StorageAdapter for Engine {
     }
 
     async fn group_commits(&self, group: &str) -> Result<Vec<(PartitionId, Commit)>> {
-        let commits = self.commits_as_made(group).await?;
+        let commits = self.stored_commits(group).await?;
         commits.iter().map(|(partition, commit)| Ok((*partition, self.clamp(*partition, commit)?))).collect()
     }
 

@@ -17,7 +17,7 @@ impl Engine {
     }
 
     /// A group's commits as they were made, once they are durable.
-    pub async fn commits_as_made(&self, group: &str) -> Result<Vec<(PartitionId, Commit)>> {
+    pub async fn stored_commits(&self, group: &str) -> Result<Vec<(PartitionId, Commit)>> {
         let live = |groups: &parts::GroupOffsets| {
             let catalog = self.shared.catalog.read();
             let live = groups.of(group).filter(|(partition, _)| catalog.topic_of(*partition).is_ok());

@@ -152,7 +152,7 @@ async fn a_commit_reads_back_with_the_epoch_of_the_record_before_it() {
     for (offset, epoch) in [(0, None), (1, Some(1)), (10, Some(1)), (11, Some(2)), (20, Some(2))] {
         commit(&broker, "g", offset, 2).await;
         assert_eq!(committed(&broker, "g").await, (offset, epoch));
-        let (_, stored) = broker.commits_as_made("g").await.unwrap().remove(0);
+        let (_, stored) = broker.stored_commits("g").await.unwrap().remove(0);
         assert_eq!(stored.epoch, epoch.map(Epoch), "an earlier release gives out what is stored");
 
         // An earlier release stored the present epoch.

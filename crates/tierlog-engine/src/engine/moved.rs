@@ -14,7 +14,7 @@ use tierlog_core::{
 
 use super::Engine;
 use crate::earlier_logs::Stretch;
-use crate::scatter::{fetch_apart, split};
+use crate::scatter::{fetch_from_each, split};
 use crate::snapshot::Lookup;
 
 /// How long records that are at hand wait for those of another log.
@@ -44,7 +44,7 @@ impl Engine {
             fetched.unwrap_or_else(|error| vec![Err(error); wants.len()])
         };
         async move {
-            let results = fetch_apart(wants, max_bytes, GRACE, |want| self.source(want), fetch).await;
+            let results = fetch_from_each(wants, max_bytes, GRACE, |want| self.source(want), fetch).await;
             let nothing =
                 |want: &Want| Ok(FetchedSlices { batches: Vec::new(), bounds: self.bounds_of(want.shard)? });
             wants.iter().zip(results).map(|(want, result)| result.unwrap_or_else(|| nothing(want))).collect()

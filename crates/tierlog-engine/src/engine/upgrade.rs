@@ -18,11 +18,11 @@ impl Upgrades for Engine {
             if self.is_clustered() { None } else { Some(self.leader(LogId(0))?.leadership().clone()) };
         let catalog = self.shared.catalog.clone();
         let raise = async move {
-            let Some(leadership) = leadership else { return catalog.raise().await };
+            let Some(leadership) = leadership else { return catalog.raise_format().await };
             // This broker may have been fenced by one of an earlier release, which could not read the new format. So
             // leadership is checked before the raise. A failover while the entry is on its way can only be reported.
             leadership.check_strictly().await?;
-            catalog.raise().await?;
+            catalog.raise_format().await?;
             let after = leadership.check_strictly().await;
             after.map_err(|error| {
                 error.context("the bucket is raised, but its leader may be of an earlier release")

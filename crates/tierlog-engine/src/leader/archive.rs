@@ -68,7 +68,7 @@ impl Worker for Archiver {
         let mut next = committer.begin_with_state_at(positions.end).await?;
         let mut editor = Editor::new(committer.leadership());
         editor.add(Arc::make_mut(&mut next.contents.archives), archives).await?;
-        next.contents.condemn(editor.unused, log.host().now_ms());
+        next.contents.mark_for_deletion(editor.unused, log.host().now_ms());
         next.contents.runs.extend(run);
         next.contents.archived = positions.end;
         // What the archives leave out must be dead in the manifest that lists them.

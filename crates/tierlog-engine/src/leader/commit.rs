@@ -130,7 +130,7 @@ impl Committer {
         }
         // A chunk of a later epoch is a new leader's, and none of this one's business.
         let is_superseded =
-            |chunk: &ChunkRef| chunk.epoch <= manifest.epoch && !manifest.contents.counts(chunk);
+            |chunk: &ChunkRef| chunk.epoch <= manifest.epoch && !manifest.contents.is_in_tail(chunk);
         let chunks = ChunkRef::list(store, *layout).await?.into_iter().filter(is_superseded);
         store.delete(&Vec::from_iter(chunks.map(|chunk| chunk.key(*layout)))).await
     }

@@ -27,7 +27,7 @@ impl Worker for IncomingMoves {
                 }
             }
         }
-        catalog.passes(version).await;
+        catalog.wait_past(version).await;
         Ok(())
     }
 }

@@ -133,7 +133,7 @@ impl OutgoingMove {
                 if !is_archived {
                     log.retry(Job::MoveOut, options, || leader.archive_all()).await?;
                 }
-                log.retry(Job::MoveOut, options, || log.catalog().record(&moves)).await
+                log.retry(Job::MoveOut, options, || log.catalog().record_moves(&moves)).await
             };
             self.leader.log.host().run(record).await
         })

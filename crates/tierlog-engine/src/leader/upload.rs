@@ -106,7 +106,7 @@ impl Uploader {
             let chunk = chunk.clone();
             let segment = segment.clone();
             log.host().blocking(move || {
-                Frames::checked(&chunk.frames, chunk.start).finish().map_err(|error| segment.blame(error))
+                Frames::checked(&chunk.frames, chunk.start).finish().map_err(|error| segment.with_path(error))
             })
         };
         log.retry(Job::CheckTail, &self.options, check).await?;
@@ -115,7 +115,7 @@ impl Uploader {
         let write = || async {
             // A chunk that a full bucket refuses would otherwise hold up later ones, though archives have replaced it.
             if !is_archived() {
-                chunk.ship(leadership).await?;
+                chunk.upload(leadership).await?;
             }
             leadership.check().await
         };

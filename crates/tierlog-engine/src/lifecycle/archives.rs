@@ -66,7 +66,7 @@ pub(super) struct ArchiveMerger {
 impl Worker for ArchiveMerger {
     async fn step(&mut self) -> Result<()> {
         sleep(self.interval).await;
-        self.forget_condemned();
+        self.forget_replaced();
         self.commit_trims().await?;
         let outcome = self.do_all(Scope::All).await;
         if outcome.is_err() {
@@ -83,9 +83,9 @@ impl ArchiveMerger {
     }
 
     /// The archiver replaces pages too, each time that it folds archives into one.
-    fn forget_condemned(&mut self) {
-        for condemned in &self.committer.log().manifest().contents.condemned {
-            self.examined.remove(&condemned.object);
+    fn forget_replaced(&mut self) {
+        for pending in &self.committer.log().manifest().contents.pending_deletions {
+            self.examined.remove(&pending.object);
         }
     }
 
@@ -177,7 +177,7 @@ impl ArchiveMerger {
         for (unused, _) in &editor.unused {
             self.examined.remove(unused);
         }
-        next.contents.condemn(editor.unused, self.committer.log().host().now_ms());
+        next.contents.mark_for_deletion(editor.unused, self.committer.log().host().now_ms());
         next.commit().await
     }
 

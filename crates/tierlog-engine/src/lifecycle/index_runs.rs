@@ -44,7 +44,7 @@ impl Worker for RunMerger {
             merged.dropped_bytes = dropped(&next.contents.runs[indexes.clone()]) - dropped(&old);
         }
         next.contents.runs.splice(indexes, merged);
-        next.contents.condemn(old.iter().map(|run| (run.object, run.size)), log.host().now_ms());
+        next.contents.mark_for_deletion(old.iter().map(|run| (run.object, run.size)), log.host().now_ms());
         next.commit().await
     }
 }

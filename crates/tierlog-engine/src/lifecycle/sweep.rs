@@ -1,11 +1,11 @@
-//! Condemning orphans: objects that were uploaded, and that no manifest ever listed.
+//! Marking orphans for deletion: objects that were uploaded, and that no manifest ever listed.
 
 use std::collections::BTreeSet;
 use std::sync::Arc;
 use std::time::Duration;
 
 use tierlog_bucket::layout::{Object, ObjectKind};
-use tierlog_bucket::{Condemned, Leadership};
+use tierlog_bucket::{Leadership, PendingDeletion};
 use tierlog_core::{Result, async_trait};
 use tokio::time::sleep;
 
@@ -30,8 +30,8 @@ impl Worker for Sweeper {
         if !orphans.is_empty() {
             let mut next = self.committer.begin().await?;
             let since_ms = store.host().now_ms();
-            let condemn = |(object, size)| Condemned { object, size, was_committed: false, since_ms };
-            next.contents.condemned.extend(orphans.into_iter().map(condemn));
+            let mark = |(object, size)| PendingDeletion { object, size, was_committed: false, since_ms };
+            next.contents.pending_deletions.extend(orphans.into_iter().map(mark));
             next.commit().await?;
         }
         self.next_wait = self.later_wait;
@@ -72,7 +72,7 @@ impl Sweeper {
         let manifest = self.committer.log().manifest();
         let contents = &manifest.contents;
         let mut known = BTreeSet::from_iter(contents.runs.iter().map(|run| run.object));
-        known.extend(contents.condemned.iter().map(|condemned| condemned.object));
+        known.extend(contents.pending_deletions.iter().map(|pending| pending.object));
         let mut unread = contents.archives.children.clone();
         while let Some(child) = unread.pop() {
             known.insert(child.object);

@@ -81,10 +81,10 @@ impl Fsyncer {
             self.fault_ahead(active.clone(), 2 * written_bytes);
         }
         for segment in &segments {
-            segment.sync()?;
+            segment.fsync()?;
         }
         // If this fails, the next fsync does it. A mark that stays too low only makes recovery more lenient.
-        let _ = self.dir.raise_synced(written.end);
+        let _ = self.dir.raise_fsynced(written.end);
         self.log.advance(Progress::fsynced(written.end));
         Ok(())
     }

@@ -80,7 +80,7 @@ impl LocalTier {
         let _replacing = self.replacing.lock().await;
         let was_there = self.log.update(|locked| locked.remove_segment(segment));
         let segment = segment.clone();
-        let retire = move || if was_there { segment.retire(remove_files) } else { Ok(()) };
+        let retire = move || if was_there { segment.remove_with(remove_files) } else { Ok(()) };
         self.log.host().blocking(retire).await
     }
 

@@ -49,7 +49,7 @@ impl Restorer {
         };
         let (positions, manifest) = self.local.log.wait_for(next).await;
         let tail = self.remote.list_tail(&manifest.contents).await?;
-        let chunks = tail.run_from(positions.start);
+        let chunks = tail.contiguous_from(positions.start);
         let chunks = &chunks[..chunks.partition_point(|chunk| chunk.start < positions.end)];
         if chunks.is_empty() {
             let store = self.remote.store();

@@ -151,7 +151,7 @@ impl Appender {
 
     pub(super) fn note_fsync_began(&mut self) {
         if let Some(active) = &mut self.active {
-            active.writer.sync_began();
+            active.writer.fsync_began();
         }
     }
 

@@ -128,7 +128,7 @@ impl Log {
                 });
                 forgotten = dead_partitions;
                 log.consumers.wake_all();
-                log.catalog.passes(version).await;
+                log.catalog.wait_past(version).await;
             }
         };
         self.spawn(Job::WatchCatalog, watch.boxed());

@@ -4,7 +4,7 @@
 
 use std::sync::Arc;
 
-use tierlog_bucket::Condemned;
+use tierlog_bucket::PendingDeletion;
 use tierlog_core::{Error, ErrorKind, Offset, PartitionId, Result, Want, err};
 use tierlog_local::Segment;
 
@@ -75,7 +75,7 @@ impl LogReader {
         });
         self.log.make_durable(Progress::uploaded(segment.end())).await?;
         let tail = self.remote.list_tail(&self.log.manifest().contents).await?;
-        Ok(tail.reach(segment.base()) >= segment.end())
+        Ok(tail.contiguous_end(segment.base()) >= segment.end())
     }
 }
 
@@ -103,11 +103,11 @@ impl LogReader {
             return Ok(());
         }
         // A trimmed record that is there but unreadable is damage, to a reader that has asked for trimmed records.
-        let is_deleted = |condemned: &Condemned| {
-            error == self.remote.store().missing(&self.remote.layout().key(condemned.object))
+        let is_deleted = |pending: &PendingDeletion| {
+            error == self.remote.store().missing(&self.remote.layout().key(pending.object))
         };
         let is_absent = error == in_neither_tier(want.shard, want.offset)
-            || snapshot.manifest().contents.condemned.iter().any(is_deleted);
+            || snapshot.manifest().contents.pending_deletions.iter().any(is_deleted);
         if is_absent && self.has_expired(want.shard, want.offset).await? {
             return Ok(());
         }

@@ -36,7 +36,7 @@ impl Worker for BucketFollower {
         self.check_history(&manifest)?;
         log.catalog().poll().await?;
         let tail = Tail::new(chunks, &manifest.contents);
-        if tail.reach(log.end()) < manifest.state.position {
+        if tail.contiguous_end(log.end()) < manifest.state.position {
             log.update(|locked| locked.skip_to(&manifest));
             log.consumers().wake_all();
         }
@@ -69,7 +69,7 @@ impl BucketFollower {
     }
 
     async fn copy_chunks(&self, tail: &Tail, manifest: &Manifest) -> Result<()> {
-        let mut downloads = self.remote.download(tail.run_from(self.log.end()));
+        let mut downloads = self.remote.download(tail.contiguous_from(self.log.end()));
         loop {
             let Chunk { segment, start, frames, .. } = match downloads.try_next().await {
                 Ok(Some(chunk)) => chunk,

@@ -113,7 +113,7 @@ impl Worker for Pruner {
             if catalog.read().dead_partitions() > forgotten {
                 return Ok(());
             }
-            catalog.passes(version).await;
+            catalog.wait_past(version).await;
         }
     }
 }

@@ -159,7 +159,7 @@ async fn open_log(
 ) -> Result<Arc<LogReader>> {
     let options = &shared.options;
     let host = shared.host().child();
-    let remote = RemoteTier::new(shared.store.on(host.clone()), id);
+    let remote = RemoteTier::new(shared.store.with_host(host.clone()), id);
     let follows = shared.read_only == Some(ReaderMode::Follow);
     let with_trimmed = shared.read_only == Some(ReaderMode::SnapshotWithTrimmed);
 
@@ -211,7 +211,7 @@ async fn open_log(
 fn empty(dir: &Arc<DataDir>, cluster: Token) -> Result<()> {
     dir.save_identity(&Identity::blank(cluster))?;
     dir.discard_segments()?;
-    dir.reset_synced(Position(0))
+    dir.reset_fsynced(Position(0))
 }
 
 impl Workplace {

@@ -76,7 +76,7 @@ impl RemoteTier {
         let chunk = listed.read(&self.store, self.layout).await?;
         match Frames::checked(&chunk.frames, chunk.start).finish() {
             Ok(()) => Ok(chunk),
-            Err(error) => Err(self.store.blame(&listed.key(self.layout), error)),
+            Err(error) => Err(self.store.in_object(&listed.key(self.layout), error)),
         }
     }
 }

@@ -54,7 +54,7 @@ impl RemoteLog {
     pub async fn replay(remote: &RemoteTier, manifest: Arc<Manifest>, chunks: Vec<ChunkRef>) -> Result<Self> {
         let tail = Tail::new(chunks, &manifest.contents);
         let mut state = LogState::clone(&manifest.state);
-        let run = tail.run_from(state.position);
+        let run = tail.contiguous_from(state.position);
         let mut broken = None;
         let mut downloads = remote.download(run);
         while let Some(chunk) = downloads.next().await {
@@ -122,7 +122,7 @@ impl RemoteLog {
 /// been lost.
 async fn check_gap(remote: &RemoteTier, tail: &Tail, end: Position) -> Result<Option<BrokenTail>> {
     let store = remote.store();
-    let Some(last) = tail.beyond(end).last() else { return Ok(None) };
+    let Some(last) = tail.starting_from(end).last() else { return Ok(None) };
     match last.read(store, remote.layout()).await {
         Ok(last) if last.confirmed > end => {
             let cause = err!(Damaged, "{store} has lost the tail chunk at position {end}");

@@ -11,16 +11,16 @@ use tierlog_core::{ErrorKind, Offset, PartitionId, Result};
 use super::RemoteTier;
 use crate::state::Manifest;
 
-/// Puts in front of each partition's rows the blocks of condemned archives that lead up to them with no gap.
+/// Puts in front of each partition's rows the blocks of archives that await deletion, and lead up to them with no gap.
 pub(crate) async fn with_trimmed(remote: &RemoteTier, manifest: &Manifest) -> Result<Arc<Manifest>> {
     let mut contents = manifest.contents.clone();
-    // For each partition, the condemned blocks by the offset at which they end. Later archives win.
+    // For each partition, those blocks by the offset at which they end. Later archives win.
     let mut blocks = BTreeMap::<PartitionId, BTreeMap<Offset, Row>>::new();
-    for condemned in &contents.condemned {
-        if !condemned.was_committed || condemned.object.kind != ObjectKind::Archive {
+    for pending in &contents.pending_deletions {
+        if !pending.was_committed || pending.object.kind != ObjectKind::Archive {
             continue;
         }
-        let opening = ArchiveReader::open(remote.store(), remote.layout(), condemned.object, condemned.size);
+        let opening = ArchiveReader::open(remote.store(), remote.layout(), pending.object, pending.size);
         let archive = match opening.await {
             // Its grace is over, and it has been deleted.
             Err(error) if error.kind() == ErrorKind::Damaged => continue,

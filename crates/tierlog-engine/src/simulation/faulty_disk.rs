@@ -143,21 +143,21 @@ impl DiskHook for Disk {
             DiskOp::Write(_) if std::mem::take(&mut state.fails_next_write) => {
                 return Err(io::Error::other("injected"));
             }
-            DiskOp::Sync(..) if std::mem::take(&mut state.fails_next_fsync) => {
+            DiskOp::Fsync(..) if std::mem::take(&mut state.fails_next_fsync) => {
                 return Err(io::Error::other("injected"));
             }
-            DiskOp::Sync(path, file)
+            DiskOp::Fsync(path, file)
                 if path.parent().is_some_and(|folder| folder.ends_with("consumequeue"))
                     && std::mem::take(&mut state.loses_next_queue) =>
             {
                 file.write_all_at(&[0; 64], 64)?;
                 return Err(io::ErrorKind::StorageFull.into());
             }
-            DiskOp::Sync(_, file) => {
+            DiskOp::Fsync(_, file) => {
                 let fsynced = Fsynced { file: file.try_clone()?.into(), bytes: read(file) };
                 state.contents.insert(inode(file), fsynced);
             }
-            DiskOp::SyncDir(dir) => {
+            DiskOp::FsyncDir(dir) => {
                 state.names.retain(|path, _| path.parent() != Some(dir));
                 state.names.extend(files_in(dir));
                 // Forget the contents of files that have no name left, fsynced or not.

@@ -118,7 +118,7 @@ impl Snapshot {
 
     /// The first offset from `offset` on that no repair has given up.
     pub fn skip_lost(&self, partition: PartitionId, offset: Offset) -> Offset {
-        self.manifest.contents.past_losses(partition, offset)
+        self.manifest.contents.skip_lost(partition, offset)
     }
 
     fn locate(&self, partition: PartitionId, offset: Offset) -> Result<Location, SegmentError> {
@@ -162,7 +162,10 @@ impl Snapshot {
         for segment in self.segments_after(state.position).iter().take_while(|it| it.base() < until) {
             let frames = segment.frames();
             let frames = &frames[..frames.len().min((until - segment.base()) as usize)];
-            state.replay(frames, segment.base()).map_err(|error| segment.blame(error)).in_segment(segment)?;
+            state
+                .replay(frames, segment.base())
+                .map_err(|error| segment.with_path(error))
+                .in_segment(segment)?;
         }
         Ok(())
     }

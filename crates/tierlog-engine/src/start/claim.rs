@@ -50,7 +50,7 @@ pub(super) async fn claim_next_epoch(
     // disk has made no claim.
     if !shared.catalog.placement().is_cluster() {
         let is_own =
-            until_reachable(options, || Claim::is_one_of(store, layout, disk.epoch, &disk.claims)).await?;
+            until_reachable(options, || Claim::has_token_in(store, layout, disk.epoch, &disk.claims)).await?;
         if is_own == Some(false) {
             return Err(err!(
                 Config,
@@ -75,7 +75,7 @@ pub(super) async fn claim_next_epoch(
     };
     let address = options.presence.as_ref().map(|presence| presence.address()).unwrap_or_default();
     let claim = Claim { epoch: Epoch(next), token: store.host().token(), process: shared.process, address };
-    until_reachable(options, || claim.stake(store, layout)).await
+    until_reachable(options, || claim.create(store, layout)).await
 }
 
 pub(super) fn bucket_is_behind(store: &Store, bucket: Epoch, disk: Epoch) -> Error {

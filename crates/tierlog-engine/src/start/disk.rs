@@ -39,7 +39,7 @@ impl Recovery<'_> {
     pub async fn recover(&self, history: DiskHistory, losses: &mut Losses) -> Result<(LogState, Snapshot)> {
         let in_bucket = self.in_bucket;
         let checkpoint = self.on_disk(truncate::checkpoint).await?;
-        let Recovered { mut segments, synced } =
+        let Recovered { mut segments, fsynced } =
             self.keep_segments(history, checkpoint.position, losses).await?;
         if losses.are_accepted() {
             rescue::chunks(self, &mut segments).await?;
@@ -49,7 +49,7 @@ impl Recovery<'_> {
         let is_checkpoint_later =
             history == DiskHistory::LastLeader && checkpoint.position > in_bucket.state.position;
         let mut state = if is_checkpoint_later { checkpoint } else { in_bucket.state.clone() };
-        let end = segments.last().map_or(state.position, |last| last.end().max(state.position)).max(synced);
+        let end = segments.last().map_or(state.position, |last| last.end().max(state.position)).max(fsynced);
         if let Some(broken) = &in_bucket.broken
             && broken.reached > end
         {
@@ -90,12 +90,13 @@ impl Recovery<'_> {
         let checked_from = losses.checked_from(self.in_bucket.manifest.contents.archived);
         let segments =
             self.on_disk(move |dir| truncate::to_history(dir, &state, checked_from, now_ms)).await?;
-        Ok(Recovered { segments, synced: Position(0) })
+        Ok(Recovered { segments, fsynced: Position(0) })
     }
 
     /// Says whether tail chunks will fill a gap between segments. If not, that is a loss.
     fn check_restorable(&self, &Range { start, end }: &Range<Position>, losses: &mut Losses) -> Result<bool> {
-        let reach = self.in_bucket.tail.reach(start).min(self.in_bucket.state.position).clamp(start, end);
+        let reach =
+            self.in_bucket.tail.contiguous_end(start).min(self.in_bucket.state.position).clamp(start, end);
         let loss = if reach < end {
             let path = self.dir.path();
             let store = self.remote.store();
@@ -146,7 +147,7 @@ impl Recovery<'_> {
     /// Writes a segment's header again, and whatever tail chunks have of these positions in it.
     async fn patch(&self, base: Position, range: Range<Position>) -> Result<()> {
         self.on_disk(move |dir| dir.patch(base, base, &[])).await?;
-        let run = self.in_bucket.tail.run_from(range.start);
+        let run = self.in_bucket.tail.contiguous_from(range.start);
         let mut chunks = self.remote.download(&run[..run.partition_point(|chunk| chunk.start < range.end)]);
         let mut segment = None;
         loop {

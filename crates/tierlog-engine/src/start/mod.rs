@@ -104,7 +104,7 @@ impl Claimed {
         host: Host,
         if_live: LiveLeader,
     ) -> Result<Self> {
-        let remote = RemoteTier::new(shared.store.on(host), id);
+        let remote = RemoteTier::new(shared.store.with_host(host), id);
         let (_, identity) = shared.dir(id).await?;
         let leadership = claim::claim_next_epoch(shared, &options, &remote, &identity, if_live).await?;
         let read = || try_join(remote::read(&remote, leadership.epoch), shared.catalog.refresh());
@@ -258,7 +258,7 @@ impl Claimed {
             let state = state.clone();
             move || {
                 dir.save_checkpoint(format, &state)?;
-                dir.reset_synced(state.position)?;
+                dir.reset_fsynced(state.position)?;
                 dir.save_identity(&under_both)
             }
         };
@@ -282,7 +282,7 @@ impl Claimed {
     fn first_manifest(&self, format: Format, history: DiskHistory, end: Position) -> Manifest {
         let Leadership { epoch, token, .. } = self.leadership;
         let mut contents = self.in_bucket.manifest.contents.clone();
-        contents.begin_shipping(epoch, self.in_bucket.state.position);
+        contents.begin_epoch(epoch, self.in_bucket.state.position);
         contents.local_only_until = if !self.options.offload {
             Position::MAX
         } else if history == DiskHistory::LastLeader {

@@ -67,8 +67,11 @@ pub(super) async fn chunks(recovery: &Recovery<'_>, segments: &mut Vec<Arc<Segme
     let mut runs = Runs::new(recovery.dir);
     let mut last_segment = None;
     for gap in gaps(segments, in_bucket.manifest.contents.archived..Position::MAX) {
-        for listed in
-            in_bucket.tail.beyond(Position(0)).iter().filter(|it| it.start < gap.end && it.end > gap.start)
+        for listed in in_bucket
+            .tail
+            .starting_from(Position(0))
+            .iter()
+            .filter(|it| it.start < gap.end && it.end > gap.start)
         {
             let chunk = match listed.read(store, recovery.remote.layout()).await {
                 Err(error) if error.kind() == ErrorKind::Damaged => {

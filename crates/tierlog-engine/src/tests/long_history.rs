@@ -42,7 +42,7 @@ async fn measure(dir: &std::path::Path, archives: u64, partitions: u32) -> Costs
     let mut random = fastrand::Rng::with_seed(0);
     for number in 0..archives {
         let positions = Position(number * SEGMENT_BYTES)..Position((number + 1) * SEGMENT_BYTES);
-        let object = leadership.name(ObjectKind::Archive, positions.start);
+        let object = leadership.new_object(ObjectKind::Archive, positions.start);
         let mut at = 32;
         let row = |&partition| {
             let min_ms = 1_800_000_000_000 + number as i64 * 50_000 + random.i64(0..1000);

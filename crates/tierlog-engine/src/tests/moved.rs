@@ -7,7 +7,7 @@ use tierlog_core::{Epoch, LogId, Offset, PartitionId, Problems, StorageAdapter};
 
 use super::faulty_disk::Disk;
 use super::rig::{Broker, Rig, rest};
-use crate::member::{LeaderLog, PriorEpochs};
+use crate::cluster::{LeaderLog, PriorEpochs};
 use crate::simulation::stored::Stored;
 
 /// One broker of a cluster that leads logs 0 and 1, with a topic `t` that begins in log 0.

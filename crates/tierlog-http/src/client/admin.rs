@@ -4,7 +4,7 @@ use reqwest::Method;
 use reqwest::header::CONTENT_TYPE;
 use serde_json::json;
 use tierlog_core::{Commit, Offset, Status, Upgrade};
-use tierlog_server::cluster::{ClusterStatus, Order};
+use tierlog_server::cluster::{AdminCommand, ClusterStatus};
 
 use super::{Client, Result, path};
 use crate::Point;
@@ -44,12 +44,14 @@ impl Client {
     }
 
     /// Sends the cluster a command, and waits however long that takes.
-    pub async fn order(&self, order: Order) -> Result<Steps> {
-        let (path, body) = match order {
-            Order::Move { topic, partition, to } => ("move", json!(Move { topic, partition, to: to.0 })),
-            Order::Drain(broker) => ("drain", json!(Drain { node_id: broker.0 })),
-            Order::Rebalance => ("rebalance", json!({})),
-            Order::Takeover(log) => ("takeover", json!(Takeover { log: log.0, accept_loss: true })),
+    pub async fn command(&self, command: AdminCommand) -> Result<Steps> {
+        let (path, body) = match command {
+            AdminCommand::Move { topic, partition, to } => {
+                ("move", json!(Move { topic, partition, to: to.0 }))
+            }
+            AdminCommand::Drain(broker) => ("drain", json!(Drain { node_id: broker.0 })),
+            AdminCommand::Rebalance => ("rebalance", json!({})),
+            AdminCommand::Takeover(log) => ("takeover", json!(Takeover { log: log.0, accept_loss: true })),
         };
         let request = self.request_without_timeout(Method::POST, &format!("cluster/{path}"));
         self.json(request.header(CONTENT_TYPE, "application/json").body(body.to_string())).await

@@ -117,7 +117,7 @@ impl Segment {
                 return Ok(false);
             }
         }
-        frames.finish().map_err(|error| self.blame(error))?;
+        frames.finish().map_err(|error| self.with_path(error))?;
         Ok(true)
     }
 

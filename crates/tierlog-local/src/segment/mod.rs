@@ -153,7 +153,9 @@ impl Segment {
     pub fn frame_at<'a>(&self, frames: &'a [u8], place: u32) -> Result<Frame<'a>> {
         let position = self.base + u64::from(place);
         let frame = frames.get(place as usize..).and_then(|rest| Frame::checked(rest, position));
-        frame.ok_or_else(|| self.blame(err!(Damaged, "the frame at position {position} fails its checksum")))
+        frame.ok_or_else(|| {
+            self.with_path(err!(Damaged, "the frame at position {position} fails its checksum"))
+        })
     }
 
     /// The batch that a queue entry points at, checked against its checksum and against the entry.
@@ -167,8 +169,9 @@ impl Segment {
         let stored = frame.batch()?.filter(|stored| {
             (stored.partition, stored.batch.base_offset()) == (partition, entry.base_offset)
         });
-        stored
-            .ok_or_else(|| self.blame(err!(Damaged, "its queue is wrong about position {}", frame.position)))
+        stored.ok_or_else(|| {
+            self.with_path(err!(Damaged, "its queue is wrong about position {}", frame.position))
+        })
     }
 
     /// The same batch unchecked and untouched, for an entry that this process wrote a moment ago.
@@ -187,12 +190,12 @@ impl Segment {
     }
 
     /// Puts the file's name in front of an error.
-    pub fn blame(&self, error: Error) -> Error {
+    pub fn with_path(&self, error: Error) -> Error {
         error.context(format_args!("{:?}", self.path))
     }
 
     /// Fsyncs the frames so far. The first call also moves its files out of `spare/`.
-    pub fn sync(&self) -> Result<()> {
+    pub fn fsync(&self) -> Result<()> {
         let mut open = self.open.lock();
         let disk = &self.dir.disk;
         match &mut *open {
@@ -217,7 +220,7 @@ impl Segment {
 
     /// Fsyncs a sealed segment, and durably gives back the room that it did not use.
     pub fn close(&self) -> Result<()> {
-        self.sync()?;
+        self.fsync()?;
         let Some(file) = self.open.lock().as_ref().map(|open| open.file.clone()) else { return Ok(()) };
         self.dir.disk.truncate(&self.path, &file, self.log.len() as u64)?;
         self.dir.disk.fsync(&self.path, &file)?;
@@ -226,7 +229,7 @@ impl Segment {
     }
 
     /// Takes it out of the directory by `remove`. Readers that have it can go on.
-    pub fn retire<T>(&self, remove: impl FnOnce(&DataDir, Position) -> Result<T>) -> Result<T> {
+    pub fn remove_with<T>(&self, remove: impl FnOnce(&DataDir, Position) -> Result<T>) -> Result<T> {
         let _deriving = self.deriving.lock();
         self.removed.store(true, Ordering::Relaxed);
         remove(&self.dir, self.base)

@@ -192,7 +192,8 @@ impl Simulation {
     /// Checks that the bucket has no more archives and index runs than the manifest accounts for.
     async fn check_no_orphans(&self, broker: &Broker) {
         let contents = broker.reader(LogId(0)).unwrap().log().manifest().contents.clone();
-        let condemned = contents.condemned.iter().filter(|it| it.object.kind != ObjectKind::Page).count();
+        let condemned =
+            contents.pending_deletions.iter().filter(|it| it.object.kind != ObjectKind::Page).count();
         let listed = contents.archives.totals().archives as usize + contents.runs.len() + condemned;
         let stored = self.rig.keys("archives/").await.len() + self.rig.keys("index/").await.len();
         assert!(stored <= listed, "the bucket has {stored} objects, and the manifest lists {listed}");

@@ -4,7 +4,7 @@ use axum::Json;
 use axum::body::Body;
 use tierlog_auth::Role;
 use tierlog_core::{LogId, NodeId};
-use tierlog_server::cluster::{Cluster, ClusterStatus, Order};
+use tierlog_server::cluster::{AdminCommand, Cluster, ClusterStatus};
 
 use crate::ClientError;
 use crate::api::{Drain, Move, Steps, Takeover};
@@ -17,9 +17,9 @@ fn cluster(call: &Call) -> Result<&dyn Cluster> {
         .ok_or_else(|| ClientError::new("unsupported", "this broker is standalone: cluster.etcd is not set"))
 }
 
-async fn carry_out(call: &Call, order: impl Future<Output = Result<Order>>) -> Result<Json<Steps>> {
+async fn execute(call: &Call, command: impl Future<Output = Result<AdminCommand>>) -> Result<Json<Steps>> {
     call.forbid_unless(call.session.may_everywhere(Role::Admin), || "the admin role for all topics".into())?;
-    Ok(Json(Steps { steps: cluster(call)?.carry_out(order.await?).await? }))
+    Ok(Json(Steps { steps: cluster(call)?.execute(command.await?).await? }))
 }
 
 /// The brokers, each log's leader and followers, and the health of the whole cluster
@@ -45,31 +45,33 @@ pub(super) async fn cluster_status(call: Call) -> Result<Json<ClusterStatus>> {
 /// Move a partition to another broker, without its history
 #[utoipa::path(post, path = "/v1/cluster/move", request_body = Move, responses((status = 200, description = "It is served there", body = Steps)))]
 pub(super) async fn move_partition(call: Call, body: Body) -> Result<Json<Steps>> {
-    let order = |Move { topic, partition, to }| Order::Move { topic, partition, to: NodeId(to) };
-    carry_out(&call, async { call.json(body).await.map(order) }).await
+    let command = |Move { topic, partition, to }| AdminCommand::Move { topic, partition, to: NodeId(to) };
+    execute(&call, async { call.json(body).await.map(command) }).await
 }
 
 /// Hand a broker's logs to the others, and give it nothing more until it restarts
 #[utoipa::path(post, path = "/v1/cluster/drain", request_body = Drain, responses((status = 200, description = "It has nothing left", body = Steps)))]
 pub(super) async fn drain(call: Call, body: Body) -> Result<Json<Steps>> {
-    carry_out(&call, async { call.json(body).await.map(|Drain { node_id }| Order::Drain(NodeId(node_id))) })
-        .await
+    execute(&call, async {
+        call.json(body).await.map(|Drain { node_id }| AdminCommand::Drain(NodeId(node_id)))
+    })
+    .await
 }
 
 /// Even out logs and partitions over the brokers
 #[utoipa::path(post, path = "/v1/cluster/rebalance", responses((status = 200, description = "They are even", body = Steps)))]
 pub(super) async fn rebalance(call: Call, body: Body) -> Result<Json<Steps>> {
-    carry_out(&call, async { call.no_fields(body).await.map(|()| Order::Rebalance) }).await
+    execute(&call, async { call.no_fields(body).await.map(|()| AdminCommand::Rebalance) }).await
 }
 
 /// Force an unclean leader election, giving up the records that only the log's last leader has
 #[utoipa::path(post, path = "/v1/cluster/takeover", request_body = Takeover, responses((status = 200, description = "It is served", body = Steps)))]
 pub(super) async fn take_over(call: Call, body: Body) -> Result<Json<Steps>> {
-    let order = |Takeover { log, accept_loss }| match accept_loss {
-        true => Ok(Order::Takeover(LogId(log))),
+    let command = |Takeover { log, accept_loss }| match accept_loss {
+        true => Ok(AdminCommand::Takeover(LogId(log))),
         false => {
             Err(ClientError::new("invalid_request", "a takeover may lose records: set accept_loss to true"))
         }
     };
-    carry_out(&call, async { call.json(body).await.and_then(order) }).await
+    execute(&call, async { call.json(body).await.and_then(command) }).await
 }

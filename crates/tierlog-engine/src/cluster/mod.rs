@@ -65,7 +65,7 @@ impl Engine {
     }
 
     /// Ties the disk to the cluster, once that has taken this broker in.
-    pub async fn mark_the_disk(&self) -> Result<()> {
+    pub async fn bind_disk(&self) -> Result<()> {
         let (dir, identity) = self.shared().dir(LogId(0)).await?;
         self.host().blocking(move || dir.save_identity(&identity)).await
     }
@@ -90,7 +90,7 @@ impl Engine {
     }
 
     /// Reads the catalog to its end. A volume that is no longer mounted lists nothing new, and must not pass for that.
-    pub async fn read_the_catalog(&self) -> Result<()> {
+    pub async fn refresh_catalog(&self) -> Result<()> {
         let shared = self.shared().clone();
         let read = async move {
             let (_, found) = try_join(shared.catalog.refresh(), cluster::read(&shared.store)).await?;
@@ -106,14 +106,14 @@ impl Engine {
     pub async fn add_log(&self, id: LogId) -> Result<()> {
         let store = self.shared().store.clone();
         let add = |catalog: Arc<CatalogLog>| async move {
-            Manifest::begin(&store, Layout(id)).await?;
+            Manifest::write_empty(&store, Layout(id)).await?;
             catalog.add_log(id).await
         };
         self.with_catalog(add).await
     }
 
     /// The address of another process that has claimed one of the logs and still answers.
-    pub async fn rival(&self) -> Result<Option<String>> {
+    pub async fn live_leader(&self) -> Result<Option<String>> {
         let logs = self.shared().catalog.placement().logs();
         for id in logs {
             let newest = Claim::newest(&self.shared().store, Layout(id)).await?;
@@ -156,7 +156,7 @@ impl Engine {
                 let Ok(found) = dir.recover(truncate::checkpoint(&dir)?.position, archived)? else {
                     return Ok(Position(0));
                 };
-                Ok(found.segments.last().map_or(archived, |last| last.end()).max(found.synced))
+                Ok(found.segments.last().map_or(archived, |last| last.end()).max(found.fsynced))
             };
             self.host().blocking(recover).await
         })
@@ -167,7 +167,7 @@ impl Engine {
     ///
     /// The leader of `epoch` may have just died, leaving this disk with the only copy of acknowledged records. So what
     /// it has of that epoch is kept until the bucket has it too.
-    pub fn retire(&self, id: LogId, epoch: Epoch) -> BoxFuture<'_, Result<bool>> {
+    pub fn discard_copy(&self, id: LogId, epoch: Epoch) -> BoxFuture<'_, Result<bool>> {
         Box::pin(async move {
             let shared = self.shared().clone();
             let disk_epoch = self.disk_epoch(id).await?;
@@ -186,7 +186,7 @@ impl Engine {
                 dir.save_identity(&Identity::blank(shared.cluster))?;
                 dir.discard_segments()?;
                 dir.save_checkpoint(shared.catalog.format(), &LogState::default())?;
-                dir.reset_synced(Position(0)).map(|()| true)
+                dir.reset_fsynced(Position(0)).map(|()| true)
             };
             self.host().blocking(empty).await
         })

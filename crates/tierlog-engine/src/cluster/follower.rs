@@ -81,7 +81,7 @@ impl Engine {
             let local = LocalTier::new(log.clone(), dir);
             log.lock().request_restore();
             local.start_append_jobs(&options);
-            local.start_restoring(&RemoteTier::new(self.shared().store.on(host.clone()), id));
+            local.start_restoring(&RemoteTier::new(self.shared().store.with_host(host.clone()), id));
             Ok(FollowerLog { copier: Copier::new(log.clone(), options.segment_size), log, local })
         })
     }
@@ -106,7 +106,7 @@ fn recover(
         }
     };
     dir.save_checkpoint(manifest.format, &state)?;
-    dir.reset_synced(state.position)?;
+    dir.reset_fsynced(state.position)?;
     // A disk that has the last epoch is trusted whole in a failover. So it is given this one only now, when all that
     // it has is part of this epoch's log.
     dir.save_identity(&Identity { epoch: history.epoch, claims: Vec::new(), ..identity })?;
@@ -126,7 +126,7 @@ impl FollowerLog {
     }
 
     /// Takes a later manifest of the leader's, and so lets go of what is archived.
-    pub fn adopt(&self, manifest: &[u8]) -> Result<()> {
+    pub fn adopt_manifest(&self, manifest: &[u8]) -> Result<()> {
         let manifest = Arc::new(Manifest::decode(manifest)?);
         self.log.update(|locked| locked.adopt_manifest(manifest));
         Ok(())

@@ -70,7 +70,9 @@ impl Claimed {
                 // A standalone broker's bucket becomes a cluster's. Its groups stay on this log, where their commits are.
                 if !log.catalog().placement().is_cluster() {
                     let groups = log.lock().state().groups.names(|_| true);
-                    log.catalog().found(groups.iter().map(|group| Slot::of(group)).collect()).await?;
+                    log.catalog()
+                        .become_cluster(groups.iter().map(|group| Slot::of(group)).collect())
+                        .await?;
                 }
                 Ok(leader)
             };
@@ -133,7 +135,7 @@ impl LeaderLog {
             if let Err(error) = self.leader.close().await {
                 tracing::warn!("closing log {}: {error}", self.log().id());
             }
-            self.shipped() >= self.end()
+            self.uploaded() >= self.end()
         })
     }
 
@@ -158,7 +160,7 @@ impl LeaderLog {
     }
 
     /// What a follower starts from: the history to truncate to, and the manifest.
-    pub fn offer(&self) -> (LeaderHistory, Bytes) {
+    pub fn history(&self) -> (LeaderHistory, Bytes) {
         let locked = self.log().lock();
         let history =
             LeaderHistory { epoch: locked.epoch(), epochs: locked.state().epochs.clone(), end: locked.end() };
@@ -176,7 +178,7 @@ impl LeaderLog {
     }
 
     /// Waits for the frames that start at `start`.
-    pub async fn run_from(&self, start: Position) -> Result<Run> {
+    pub async fn frames_from(&self, start: Position) -> Result<Run> {
         replication::read_run(self.log(), start).await
     }
 
@@ -197,19 +199,19 @@ impl LeaderLog {
     }
 
     /// How far the bucket has the log.
-    pub fn shipped(&self) -> Position {
+    pub fn uploaded(&self) -> Position {
         self.log().progress().uploaded
     }
 
     /// How many bytes the bucket lacks, and the age of the oldest of them.
-    pub fn unshipped(&self) -> (u64, Duration) {
+    pub fn upload_lag(&self) -> (u64, Duration) {
         let locked = self.log().lock();
         let upload = locked.watermarks().upload();
         (locked.end() - upload.finished(), upload.lag(locked.end()))
     }
 
     /// Waits until the bucket has the log this far.
-    pub async fn ship(&self, until: Position) -> Result<()> {
+    pub async fn upload_until(&self, until: Position) -> Result<()> {
         self.log().make_durable(Progress::uploaded(until)).await
     }
 }
