@@ -121,7 +121,8 @@ pub struct Leadership {
 }
 
 impl Leadership {
-    /// The fencing check, after a write that can be repeated, such as a chunk or an archive.
+    /// The fencing check, after a write that can be repeated: a chunk, an archive, or an epoch's first manifest, which
+    /// follows no other of this leader's.
     ///
     /// It fails with [`Fenced`](ErrorKind::Fenced) if the log has a later leader. If the bucket lacks this leader's
     /// claim, the write may have gone to the wrong place, so it fails with [`Unavailable`](ErrorKind::Unavailable)
@@ -130,7 +131,8 @@ impl Leadership {
         self.check_with(ErrorKind::Unavailable).await
     }
 
-    /// The fencing check, after a manifest or a catalog entry. A missing claim is [`Fenced`](ErrorKind::Fenced) too.
+    /// The fencing check, after any later manifest, or a catalog entry. A missing claim is
+    /// [`Fenced`](ErrorKind::Fenced) too.
     ///
     /// The broker cannot tell which bucket such a write went to, and so cannot tell what its next one must follow.
     /// It has to start again, and read what the real bucket holds.

@@ -225,8 +225,8 @@ impl<S: Sectioned> Manifest<S> {
         Ok(())
     }
 
-    /// Writes what [`encode`](Self::encode) gave. A fenced leader's write succeeds too, so
-    /// [`Leadership::check_strictly`] must pass before anything is acknowledged or deleted because of it.
+    /// Writes what [`encode`](Self::encode) gave. A fenced leader's write succeeds too, so the
+    /// [fencing check](Leadership::check_strictly) must pass before anything is acknowledged or deleted because of it.
     pub async fn write(&self, leader: &Leadership, encoded: Bytes) -> Result<()> {
         leader.store.create_own(&leader.layout.manifest(self.epoch, self.number), &[encoded]).await
     }

@@ -132,7 +132,7 @@ impl Joined {
             state: state.clone(),
             peers: peers.clone(),
             catalog: catalog.clone(),
-            unclean_election_delay: options.takeover_after,
+            takeover_after: options.takeover_after,
         });
         let local = Arc::new(ClusterStorage {
             engine: engine.clone(),
@@ -218,7 +218,7 @@ impl Joined {
             catalog: catalog.clone(),
             publisher,
             wanted_followers: options.followers,
-            unclean_election_delay: options.takeover_after,
+            takeover_after: options.takeover_after,
         };
         let lifecycle = Arc::new(Lifecycle {
             lease_time: options.lease,

@@ -18,7 +18,7 @@
 //! 4. A leader is replaced at once only if no acknowledged record can be lost. Otherwise the log waits, and a
 //!    failover that may have lost records says so (`policy::election`, `supervisor::failover`).
 //! 5. A new leader takes no write until it has fenced earlier leaders, the bucket has all of its log, and etcd has
-//!    its epoch with an empty ISR (`supervisor::leader`).
+//!    its epoch with an empty ISR (`supervisor::open`).
 //! 6. Once a change to a topic is acknowledged, no broker acknowledges a new write or commit under the topic's old
 //!    rules (`catalog`).
 //!
@@ -40,7 +40,7 @@
 //!    `ClusterView::leader` now finds none, which wakes the log's `supervisor` on every broker.
 //! 2. `policy::election` ranks the brokers that may lead without loss: as a rule, the ISR. In `supervisor::failover`
 //!    each waits for its turn and then names itself leader in etcd. The compare-and-swap lets one win.
-//! 3. The winner, in `supervisor::leader`, claims the next epoch in the bucket, which fences the old leader's uploads.
+//! 3. The winner, in `supervisor::open`, claims the next epoch in the bucket, which fences the old leader's uploads.
 //!    It has stopped following, so the old leader cannot get a write acknowledged through the ISR either.
 //! 4. It confirms in etcd that it still leads, uploads its tail, records its epoch with an empty ISR, and serves.
 //! 5. The other brokers follow it, truncating whatever diverges, and join the ISR as they catch up. Once the preferred

@@ -14,7 +14,8 @@ pub struct Options {
     pub broker: Broker,
     /// How many followers each log that it leads should have.
     pub followers: usize,
-    /// How long it waits for a leader to come back, when a failover could lose `async` or `sync` records.
+    /// How long it waits for a leader to come back, when a failover could lose `async` or `sync` records. One such
+    /// topic makes its whole log wait, and every log that holds groups' commits.
     pub takeover_after: Duration,
     /// How long its lease in etcd lasts without a renewal.
     pub lease: Duration,

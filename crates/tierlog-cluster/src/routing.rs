@@ -27,7 +27,7 @@ pub struct Router {
     pub peers: Arc<Peers>,
     pub catalog: Arc<LocalCatalog>,
     /// Only for messages.
-    pub unclean_election_delay: Duration,
+    pub takeover_after: Duration,
 }
 
 impl Router {
@@ -87,7 +87,7 @@ impl Router {
         Some(if election.candidates.is_empty() {
             format!("no broker that runs is known to have all of it; start its last leader, or run {command}")
         } else if election.is_unclean {
-            let delay = tierlog_core::text::duration(self.unclean_election_delay);
+            let delay = tierlog_core::text::duration(self.takeover_after);
             format!(
                 "its leader has {delay} to come back, as a takeover could lose records; {command} ends the wait"
             )

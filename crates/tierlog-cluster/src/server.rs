@@ -1,4 +1,5 @@
 //! Answering other brokers. A request is answered from this broker's own logs, and is not forwarded to a third.
+//! A commit or a move may still ask a third broker a question of its own.
 
 use std::sync::Arc;
 use std::time::Duration;

@@ -62,7 +62,8 @@ number! {
     ShardId(u64)
 }
 number! {
-    /// One CommitLog. A standalone broker runs log 0.
+    /// One CommitLog. Many partitions share it, and so have one leader and fail over together. A standalone broker runs
+    /// log 0.
     LogId(u16)
 }
 number! {

@@ -78,7 +78,7 @@ impl Commands {
             }
             metadata.preferred_leader = Some(leader.broker);
             metadata.leader = Some(leader);
-            metadata.tail = Tail::Empty;
+            metadata.tail = Tail::NothingToWaitFor;
             true
         };
         let is_ours = self.etcd.update_log(session, log, create).await?;
@@ -189,7 +189,7 @@ impl Commands {
             }
             metadata.leader = Some(leader);
             metadata.serving = false;
-            metadata.tail = Tail::Empty;
+            metadata.tail = Tail::NothingToWaitFor;
             metadata.at_risk = Some(at_risk);
             true
         };

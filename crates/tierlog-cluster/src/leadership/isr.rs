@@ -1,8 +1,9 @@
 //! Which followers a leader waits for before it acknowledges a `replica` write, as a state machine with no I/O.
 //!
-//! Any follower in etcd's ISR may be elected, so each must have every acknowledged record. But the leader cannot
-//! change etcd and its own memory in one step, and may crash or lose etcd's answer in between. So it waits for every
-//! follower that *may* be in etcd's ISR: from before it asks to add one, until etcd has confirmed the removal.
+//! Any follower in etcd's ISR may be elected, so each must have every acknowledged `replica` record that is not in the
+//! bucket. But the leader cannot change etcd and its own memory in one step, and may crash or lose etcd's answer in
+//! between. So it waits for every follower that *may* be in etcd's ISR: from before it asks to add one, until etcd has
+//! confirmed the removal. A write that reaches the bucket first waits for no follower.
 //!
 //! ```text
 //! OutOfSync ──▶ Joining ──▶ InSync ──▶ Leaving ──▶ OutOfSync

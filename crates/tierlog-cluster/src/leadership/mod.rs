@@ -15,7 +15,7 @@ pub use self::isr::Membership;
 use crate::metadata::SessionId;
 use crate::session::Session;
 
-pub struct Leadership {
+pub struct LeaderTerm {
     log_id: LogId,
     log: LeaderLog,
     session: Arc<Session>,
@@ -24,7 +24,7 @@ pub struct Leadership {
     ended: CancellationToken,
 }
 
-impl Leadership {
+impl LeaderTerm {
     pub fn new(log_id: LogId, log: LeaderLog, session: Arc<Session>) -> Self {
         let ended = session.child_token();
         Self { log_id, log, session, isr: watch::Sender::default(), ended }
@@ -86,7 +86,7 @@ impl Leadership {
     fn update(&self, change: impl FnOnce(&mut Isr)) {
         self.isr.send_modify(|isr| {
             change(isr);
-            self.log.set_has_isr(isr.is_keeping_up());
+            self.log.set_followers_keep_up(isr.is_keeping_up());
             if let Some(replicated) = isr.replicated() {
                 self.log.note_replicated(replicated);
             }

@@ -7,6 +7,15 @@ use tierlog_core::{Durability, Epoch, LogId, NodeId, Token};
 
 use super::SessionId;
 
+/// Five of its fields are about losing records:
+///
+/// | Field | Is set | Is read |
+/// |---|---|---|
+/// | `at_risk` | By an unclean election | By its winner, which clears it and sets the next two |
+/// | `may_have_lost` | When that winner opens the log | By the operator |
+/// | `lossy_epoch` | The same | To let a producer's sequence skip the batches that were lost |
+/// | `unproven_epoch` | By a new leader that cannot prove that nothing was lost | To check groups' commits |
+/// | `intact_since` | By a new leader whose predecessor uploaded everything | To trust groups' commits at `async` |
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(default)]
 pub struct LogMetadata {
@@ -47,7 +56,7 @@ pub struct LogMetadata {
     #[serde(rename = "in_sync")]
     pub isr: Vec<SessionId>,
     pub tail: Tail,
-    /// During an unclean election, the highest level whose records it may lose.
+    /// During an unclean election, records at this level and at any lower one may be lost.
     pub at_risk: Option<Durability>,
     /// For the operator: what the last unclean election may have lost.
     pub may_have_lost: Option<String>,
@@ -62,8 +71,8 @@ impl LogMetadata {
     pub fn bucket_has_replica_writes(&self) -> bool {
         match self.tail {
             Tail::Unknown => false,
-            Tail::OnIsr => self.isr.is_empty(),
-            Tail::Empty => true,
+            Tail::Tracked => self.isr.is_empty(),
+            Tail::NothingToWaitFor => true,
         }
     }
 }
@@ -78,10 +87,10 @@ pub enum Tail {
     /// On the last leader's disk. Those at `replica` are also on every follower in the ISR, and if the ISR is empty
     /// there are none at `replica`.
     #[serde(rename = "tracked")]
-    OnIsr,
+    Tracked,
     /// There are none: the last leader uploaded everything, or an operator has given them up.
     #[serde(rename = "nowhere")]
-    Empty,
+    NothingToWaitFor,
 }
 
 /// A set of the durability levels that acknowledge a write before it is in the bucket.

@@ -17,7 +17,8 @@ pub enum Liveness {
     Up,
     /// It does not answer. It may be frozen, or the network between the two may be partitioned.
     Unreachable,
-    /// Its connection closed and it refused a new one, as a dead process does. etcd was then at this revision.
+    /// Its connection closed and it refused a new one, as a dead process does, or it answers without that session.
+    /// etcd was then at this revision.
     Dead(Revision),
 }
 

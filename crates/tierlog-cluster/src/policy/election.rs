@@ -6,7 +6,9 @@ use crate::metadata::{ClusterView, Levels, LogMetadata, Registration, SessionId,
 /// `supervisor::failover`.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Election {
-    /// The best comes first. With none, only the last leader's disk or an operator can end the wait.
+    /// In the order of their turns: the ISR in the order in which it joined, and others by preference. Any of them has
+    /// every acknowledged `replica` record or finds it in the bucket, so the longest log need not win. With none,
+    /// only the last leader's disk or an operator can end the wait.
     pub candidates: Vec<SessionId>,
     /// Whether `async` or `sync` records may be lost, so that the leader must first get time to come back.
     pub is_unclean: bool,
@@ -15,7 +17,7 @@ pub struct Election {
 /// `levels` are those at which records in the log's tail may have been acknowledged.
 pub fn after_leader_loss(view: &ClusterView, log: &LogMetadata, levels: Levels) -> Election {
     let anyone = Vec::from_iter(by_preference(view, log).into_iter().map(Registration::session));
-    if log.tail == Tail::Empty {
+    if log.tail == Tail::NothingToWaitFor {
         return Election { candidates: anyone, is_unclean: false };
     }
     let live_isr = Vec::from_iter(log.isr.iter().copied().filter(|follower| view.is_alive(*follower)));
@@ -33,7 +35,8 @@ pub fn after_leader_loss(view: &ClusterView, log: &LogMetadata, levels: Levels) 
         //
         // The second condition matters even if no topic is at `replica`. The leader and a follower may both be cut off
         // from this broker, and be acknowledging writes to a `replica` topic that it has not read of. A leader from
-        // outside the ISR would lose those. One from inside has them, and ends them by ceasing to follow.
+        // outside the ISR would lose those. A follower in the ISR has them, and once it stops following it
+        // acknowledges no more.
         anyone
     } else if levels.is_empty() && !leader_has_lease {
         // The bucket has everything, and the leader has stopped. The ISR goes first, as it has the log on disk, but

@@ -36,17 +36,17 @@ fn a_leader_is_replaced_at_once_only_if_nothing_acknowledged_can_be_lost() {
     view.set_liveness(session(3), Liveness::Dead(0));
     // Broker 9 has no lease. Broker 3 has one, and seems dead.
     for (tail, isr, levels, candidates, is_unclean) in [
-        (Tail::OnIsr, &[2][..], replica, &[2][..], false),
-        (Tail::OnIsr, &[9, 2], bucket, &[2, 1], false),
-        (Tail::OnIsr, &[], replica, &[1, 2], false),
-        (Tail::OnIsr, &[9], bucket, &[1, 2], false),
-        (Tail::OnIsr, &[3], bucket, &[1, 2], false),
-        (Tail::OnIsr, &[3], replica, &[], false),
-        (Tail::OnIsr, &[9], replica, &[], false),
+        (Tail::Tracked, &[2][..], replica, &[2][..], false),
+        (Tail::Tracked, &[9, 2], bucket, &[2, 1], false),
+        (Tail::Tracked, &[], replica, &[1, 2], false),
+        (Tail::Tracked, &[9], bucket, &[1, 2], false),
+        (Tail::Tracked, &[3], bucket, &[1, 2], false),
+        (Tail::Tracked, &[3], replica, &[], false),
+        (Tail::Tracked, &[9], replica, &[], false),
         (Tail::Unknown, &[], replica, &[], false),
-        (Tail::OnIsr, &[2], leader_only, &[2], true),
+        (Tail::Tracked, &[2], leader_only, &[2], true),
         (Tail::Unknown, &[], leader_only, &[1, 2], true),
-        (Tail::Empty, &[9], leader_only.union(replica), &[1, 2], false),
+        (Tail::NothingToWaitFor, &[9], leader_only.union(replica), &[1, 2], false),
     ] {
         let log =
             LogMetadata { tail, isr: isr.iter().copied().map(session).collect(), ..LogMetadata::default() };

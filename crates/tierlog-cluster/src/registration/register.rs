@@ -1,5 +1,6 @@
 //! Beginning a session, unless this broker does not belong in the cluster. Every check comes before the first write,
-//! so a broker that is refused has changed nothing in etcd or on its disk.
+//! so a broker that is refused has changed nothing in etcd or on its disk, unless it lost a race with another that
+//! was registering.
 
 use futures_util::future::join_all;
 use tierlog_core::{Error, ErrorKind, Result, StorageAdapter, Token, err};

@@ -1,4 +1,5 @@
-//! The follower's side: storing the leader's frames, and acknowledging them.
+//! The follower's side: appending the leader's frames, and acknowledging them once they are in the page cache. As in
+//! Kafka, it waits for no fsync.
 
 use std::convert::Infallible;
 use std::sync::Arc;

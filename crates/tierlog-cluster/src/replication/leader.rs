@@ -1,7 +1,8 @@
 //! The leader's side: streaming frames to one follower, and adding it to the ISR in etcd or removing it.
 //!
 //! The leader may die between any two steps here, and whoever is then in etcd's ISR may be elected. `add_to_isr` and
-//! `remove_from_isr` order their steps so that such a follower always has every acknowledged record.
+//! `remove_from_isr` order their steps so that such a follower always has every acknowledged `replica` record that is
+//! not in the bucket.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -13,7 +14,7 @@ use tokio::time::{sleep, timeout};
 
 use super::{HEARTBEAT_INTERVAL, LeaderMessage, RECEIVE_TIMEOUT};
 use crate::RETRY_PAUSE;
-use crate::leadership::{Leadership, Membership};
+use crate::leadership::{LeaderTerm, Membership};
 use crate::metadata::{LogMetadata, SessionId};
 use crate::metadata_client::MetadataClient;
 use crate::net::{Connection, Receiver, Sender};
@@ -29,13 +30,13 @@ const FOLLOWER_OPEN_TIMEOUT: Duration = Duration::from_mins(5);
 
 /// Replicates one log to one follower, over one connection.
 pub struct Replicator {
-    leadership: Arc<Leadership>,
+    leadership: Arc<LeaderTerm>,
     follower: SessionId,
     etcd: Arc<MetadataClient>,
 }
 
 impl Replicator {
-    pub fn new(leadership: Arc<Leadership>, follower: SessionId, etcd: Arc<MetadataClient>) -> Self {
+    pub fn new(leadership: Arc<LeaderTerm>, follower: SessionId, etcd: Arc<MetadataClient>) -> Self {
         Self { leadership, follower, etcd }
     }
 
@@ -153,8 +154,9 @@ impl Replicator {
         Ok(true)
     }
 
-    /// Writes wait for the follower until etcd has the smaller ISR. Otherwise a leader that is cut off from both the
-    /// follower and etcd would acknowledge writes without it, and the follower would be elected and lose them.
+    /// Until etcd has the smaller ISR, writes wait for the follower or for the bucket. Otherwise a leader that is cut
+    /// off from both the follower and etcd would acknowledge writes alone, and the follower would be elected and lose
+    /// them.
     ///
     /// The last follower is removed only once the bucket has all that was acknowledged at `replica`. An empty ISR lets
     /// any broker be elected and recover from the bucket alone. The upload has a fixed goal: with no follower in sync,

@@ -6,7 +6,7 @@
 //! leader     its epochs and its manifest
 //! follower   truncates what diverges from those, and sends its log end
 //! leader     frames from there on, without waiting; or a heartbeat, if it has none
-//! follower   its log end, whenever it has stored all that has arrived
+//! follower   its log end, whenever all that has arrived is in its page cache
 //! ```
 
 mod follower;

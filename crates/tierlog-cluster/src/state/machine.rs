@@ -8,7 +8,7 @@ use tierlog_core::{Epoch, Error, LogId, NodeId, Position, Problems, Result, err}
 use tokio::time::Instant;
 
 use super::replica::{ClosedTail, LogEnd, Replica};
-use crate::leadership::Leadership;
+use crate::leadership::LeaderTerm;
 use crate::metadata::{ChangeList, ClusterView, Liveness, SessionId};
 use crate::session::Session;
 
@@ -121,7 +121,8 @@ impl State {
 ///
 /// A broker that is cut off from etcd, or frozen, is not told when its lease expires, and others may then be elected
 /// to lead its logs. So it keeps a deadline of its own, and checks it at every call. The deadline counts from when the
-/// last successful renewal was *sent*. etcd counts from when it arrived, so the broker always stops first.
+/// last successful renewal was *sent*. etcd counts from when it arrived, so the broker always stops taking calls
+/// first. A write that is already pending may still be acknowledged by its upload, which a new leader's claim fences.
 impl State {
     /// The present session, unless its lease may have expired.
     pub fn session(&self, now: Instant) -> Result<&Arc<Session>> {
@@ -165,7 +166,7 @@ impl State {
 /// This broker's role for each log. Only the log's supervisor makes these transitions.
 impl State {
     /// A log that this broker serves, while its lease holds.
-    pub fn leadership(&self, log: LogId, now: Instant) -> Result<&Arc<Leadership>> {
+    pub fn leadership(&self, log: LogId, now: Instant) -> Result<&Arc<LeaderTerm>> {
         self.session(now)?;
         let leadership = self.replicas.get(&log).and_then(|replica| replica.leadership.as_ref());
         leadership
@@ -219,7 +220,7 @@ impl State {
         self.replica(log).problems.clone()
     }
 
-    pub fn start_leading(&mut self, leadership: Arc<Leadership>) {
+    pub fn start_leading(&mut self, leadership: Arc<LeaderTerm>) {
         self.replica(leadership.log_id()).end = LogEnd::default();
         self.resume_leading(leadership);
     }
@@ -229,7 +230,7 @@ impl State {
         self.replica(log).leadership = None;
     }
 
-    pub fn resume_leading(&mut self, leadership: Arc<Leadership>) {
+    pub fn resume_leading(&mut self, leadership: Arc<LeaderTerm>) {
         let replica = self.replica(leadership.log_id());
         replica.leadership = Some(leadership);
         self.wakeups.leaderships = true;
@@ -286,15 +287,17 @@ impl State {
         self.replica(log).end = LogEnd::default();
     }
 
-    /// A damaged replica counts as empty, so that any other is elected before it. It keeps its epoch, so that it is
-    /// not measured again.
+    /// A damaged replica counts as empty, so that any other is elected before it. It keeps its epoch, if that is
+    /// known, so that it is not measured again.
     pub fn replica_damaged(&mut self, log: LogId) {
         self.replica(log).end.position = Position(0);
     }
 
-    /// Forgets every log. The open ones are returned, to be dropped once the lock is released.
+    /// Forgets every log, and the session, without which a task that has not stopped yet cannot serve one again. The
+    /// open ones are returned, to be dropped once the lock is released.
     #[must_use]
-    pub fn forget_logs(&mut self) -> Vec<Arc<Leadership>> {
+    pub fn forget_logs(&mut self) -> Vec<Arc<LeaderTerm>> {
+        self.session = None;
         std::mem::take(&mut self.replicas).into_values().filter_map(|replica| replica.leadership).collect()
     }
 

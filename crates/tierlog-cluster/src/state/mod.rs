@@ -22,7 +22,7 @@ use tokio::time::Instant;
 
 pub use self::machine::{CATCH_UP_TIME, State};
 pub use self::replica::{ClosedTail, LogEnd};
-use crate::leadership::Leadership;
+use crate::leadership::LeaderTerm;
 use crate::metadata::ClusterView;
 use crate::session::Session;
 
@@ -97,7 +97,7 @@ impl SharedState {
     }
 
     /// A log that this broker serves, while its lease holds.
-    pub fn leadership(&self, log: LogId) -> Result<Arc<Leadership>> {
+    pub fn leadership(&self, log: LogId) -> Result<Arc<LeaderTerm>> {
         self.read(|state| state.leadership(log, Instant::now()).cloned())
     }
 

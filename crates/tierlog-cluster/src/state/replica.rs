@@ -7,19 +7,19 @@ use serde::{Deserialize, Serialize};
 use tierlog_core::{Epoch, Position, Problems};
 use tokio::time::Instant;
 
-use crate::leadership::Leadership;
+use crate::leadership::LeaderTerm;
 
 /// Only `State` reads and changes this.
 #[derive(Default)]
 pub(super) struct Replica {
     /// Present while this broker takes the log's reads and writes.
-    pub(super) leadership: Option<Arc<Leadership>>,
+    pub(super) leadership: Option<Arc<LeaderTerm>>,
     /// Where the log ends on this disk. It is zero while that is not known, as while this broker leads.
     pub(super) end: LogEnd,
     /// Whether `end` has been checked against the disk since the process started.
     pub(super) is_measured: bool,
-    /// An epoch that this process led until it lost its lease or the election. It has had no crash and no disk failure
-    /// since, so it still has every record of that epoch, fsynced or not.
+    /// An epoch that this process led until it lost its lease or the election. It has not restarted since, so its page
+    /// cache still has the records of that epoch that were not fsynced.
     pub(super) intact_epoch: Option<Epoch>,
     /// After a failure as the log's leader, this broker does not try to lead it again until then.
     pub(super) backoff_until: Option<Instant>,

@@ -135,7 +135,8 @@ pub(super) fn refuse_all(batches: &[Append], error: Error) -> Appended {
 }
 
 /// A write whose log closes before it is durable may or may not be kept by the next leader. So its error is
-/// `Unavailable`, and never `NotOwner`, which would tell the caller that it is safe to send it again.
+/// `Unavailable`, and never `NotOwner`, which would tell forwarding and the HTTP API that it is safe to send it again.
+/// Kafka's producers send it again either way, and their sequence numbers keep it from being doubled.
 pub(super) fn in_doubt_if_closed(ack: Ack) -> Ack {
     if ack.is_done() {
         return ack;

@@ -58,7 +58,7 @@ impl Supervisor {
                 return Ok(backoff);
             }
         }
-        if vacancy.disk_role == DiskRole::Leader && metadata.tail != Tail::Empty {
+        if vacancy.disk_role == DiskRole::Leader && metadata.tail != Tail::NothingToWaitFor {
             self.reelect_last_leader(view, vacancy).await?;
             return Ok(Duration::ZERO);
         }
@@ -122,7 +122,7 @@ impl Supervisor {
         }
         let delay = if election.is_unclean {
             // Only the last leader's disk is sure to have the `async` and `sync` records, so it gets time to return.
-            self.unclean_election_delay
+            self.takeover_after
         } else if was_ever_led && !self.catalog.is_cluster() {
             STANDALONE_DISK_GRACE
         } else {
@@ -160,8 +160,7 @@ impl Supervisor {
             && self.catalog.tail_levels(self.log, metadata).replica
             && !self.state.read(|state| state.has_intact_epoch(self.log, epoch));
         let a_follower_has_lease = isr.iter().any(|follower| view.is_registered(**follower));
-        if may_lack_records && (a_follower_has_lease || vacancy.since.elapsed() < self.unclean_election_delay)
-        {
+        if may_lack_records && (a_follower_has_lease || vacancy.since.elapsed() < self.takeover_after) {
             return Err(err!(Unavailable, "waiting for a follower, which may have more than this disk"));
         }
 

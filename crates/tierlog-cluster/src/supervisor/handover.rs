@@ -7,7 +7,7 @@ use std::time::Duration;
 use tokio::time::timeout;
 
 use super::Supervisor;
-use crate::leadership::Leadership;
+use crate::leadership::LeaderTerm;
 use crate::metadata::{Registration, SessionId};
 use crate::net::Request;
 use crate::policy::election;
@@ -20,7 +20,7 @@ const RETRY_INTERVAL: Duration = Duration::from_millis(500);
 impl Supervisor {
     /// Waits until the log should be handed over and can be, and returns to whom, with the log paused and uploaded.
     /// It returns `None` if this broker is shutting down and nobody takes the log.
-    pub(super) async fn await_handover(&self, leadership: &Arc<Leadership>) -> Option<SessionId> {
+    pub(super) async fn await_handover(&self, leadership: &Arc<LeaderTerm>) -> Option<SessionId> {
         loop {
             let view = self.state.view();
             let is_shutting_down = self.state.read(State::is_shutting_down);
@@ -46,7 +46,7 @@ impl Supervisor {
     /// Checks that the target can open the log, and uploads the tail while writes go on, so that the pause is short.
     async fn prepare_handover(
         &self,
-        leadership: &Leadership,
+        leadership: &LeaderTerm,
         target: &Registration,
         is_urgent: bool,
     ) -> bool {
@@ -62,7 +62,7 @@ impl Supervisor {
     ///
     /// The log is paused rather than closed because the bucket may fail just now. A log that was closed with records
     /// still to upload could be neither handed over nor opened again until the bucket was back.
-    async fn pause_and_upload(&self, leadership: &Arc<Leadership>) -> bool {
+    async fn pause_and_upload(&self, leadership: &Arc<LeaderTerm>) -> bool {
         let log = leadership.log();
         self.state.update(|state| state.pause_leading(self.log));
         log.pause();

@@ -9,7 +9,7 @@ use tierlog_runtime::Running;
 use tokio::time::Instant;
 
 use super::{LEADING_JOB, Supervisor};
-use crate::leadership::Leadership;
+use crate::leadership::LeaderTerm;
 use crate::metadata::{ClusterView, Levels, LogMetadata, SessionId, Tail};
 use crate::session::Session;
 use crate::state::{ClosedTail, SharedState};
@@ -68,8 +68,8 @@ impl Supervisor {
         }
     }
 
-    fn start_serving(&mut self, log: LeaderLog) -> Arc<Leadership> {
-        let leadership = Arc::new(Leadership::new(self.log, log, self.session.clone()));
+    fn start_serving(&mut self, log: LeaderLog) -> Arc<LeaderTerm> {
+        let leadership = Arc::new(LeaderTerm::new(self.log, log, self.session.clone()));
         leadership.log().serve();
         self.state.update(|state| state.start_leading(leadership.clone()));
         self.problems.clear(LEADING_JOB);
@@ -79,7 +79,7 @@ impl Supervisor {
     }
 
     /// Reads, writes and replication go on in other tasks. This one waits for a reason to stop.
-    async fn serve(&self, leadership: &Arc<Leadership>) -> Ending {
+    async fn serve(&self, leadership: &Arc<LeaderTerm>) -> Ending {
         tokio::select! {
             biased;
             () = deposed(&self.session, &self.state, self.log) => Ending::Deposed,
@@ -121,14 +121,15 @@ impl Supervisor {
     }
 
     /// Closes the log, and returns whether the bucket has all of it.
-    async fn close(&self, leadership: &Leadership, ending: &Ending) -> bool {
+    async fn close(&self, leadership: &LeaderTerm, ending: &Ending) -> bool {
         let log = leadership.log();
         self.state.update(|state| state.stop_leading(self.log));
         // Closing can take long, and uploads what it can. The status must show the tail both meanwhile and afterwards.
         self.record_closed_tail(log);
         let is_uploaded = log.close().await;
         self.record_closed_tail(log);
-        // Followers are served until now, so that writes which were pending can still be acknowledged.
+        // Unless the session has ended, followers are served until now, so that they can still acknowledge pending
+        // writes. If it has, only the upload could.
         leadership.end();
         let intact_epoch = matches!(ending, Ending::Deposed).then(|| log.epoch());
         self.state.update(|state| state.log_closed(self.log, is_uploaded, intact_epoch));
@@ -166,12 +167,12 @@ impl Supervisor {
             metadata.serving = false;
             if is_uploaded {
                 // Any broker may now be elected. The ISR stays only so that its followers are preferred.
-                metadata.tail = Tail::Empty;
+                metadata.tail = Tail::NothingToWaitFor;
             } else if is_damaged && metadata.isr.contains(&session) {
                 // This broker was elected from the ISR and found its replica damaged, so it must not be elected again.
                 metadata.isr.retain(|follower| *follower != session);
                 // An empty ISR would claim that the bucket has every `replica` record, and let any broker be elected.
-                if metadata.isr.is_empty() && metadata.tail == Tail::OnIsr {
+                if metadata.isr.is_empty() && metadata.tail == Tail::Tracked {
                     metadata.tail = Tail::Unknown;
                 }
             }

@@ -53,7 +53,7 @@ pub struct Supervisors {
     pub publisher: Arc<CatalogPublisher>,
     pub wanted_followers: usize,
     /// How long a leader gets to come back before an unclean election.
-    pub unclean_election_delay: Duration,
+    pub takeover_after: Duration,
 }
 
 impl Supervisors {
@@ -87,7 +87,7 @@ impl Supervisors {
             catalog: self.catalog.clone(),
             publisher: self.publisher.clone(),
             wanted_followers: self.wanted_followers,
-            unclean_election_delay: self.unclean_election_delay,
+            takeover_after: self.takeover_after,
             problems: self.state.update(|state| state.track_log(log)),
             disk_work: None,
             vacancy: None,
@@ -107,7 +107,7 @@ struct Supervisor {
     catalog: Arc<LocalCatalog>,
     publisher: Arc<CatalogPublisher>,
     wanted_followers: usize,
-    unclean_election_delay: Duration,
+    takeover_after: Duration,
     problems: Problems,
 
     /// A task that is closing or measuring the replica. Nothing else may open the directory until it has ended.

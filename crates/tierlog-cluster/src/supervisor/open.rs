@@ -11,7 +11,7 @@
 //! 5. **Record the new epoch in etcd, with an empty ISR.** The old epoch's followers will not have this epoch's writes
 //!    until they have caught up. If they stayed in the ISR, one could be elected without those writes.
 //!
-//! Only then does `leader` let the log take writes.
+//! Only then does `leader` let the log take writes. Steps 1 and 4 are the engine's, whose `start` module has their parts.
 
 use std::time::Duration;
 
@@ -39,7 +39,7 @@ impl Supervisor {
             sleep_until(until).await;
         }
         let may_have_only_copy = self.catalog.tail_levels(self.log, &metadata).leader_only
-            && metadata.tail != Tail::Empty
+            && metadata.tail != Tail::NothingToWaitFor
             && metadata.at_risk.is_none();
         if may_have_only_copy {
             return self.open(host).await;
@@ -51,7 +51,7 @@ impl Supervisor {
     async fn open(&mut self, host: &Host) -> Result<LeaderLog> {
         let listed_version = self.state.view().change_list().version;
 
-        // Step 1. A claim does not touch the disk, so the follower's replica can finish closing meanwhile.
+        // Step 1. A claim reads only the directory's identity, so the follower's replica can finish closing meanwhile.
         let engine = self.engine.clone();
         let problems = self.problems.clone();
         let (claimed, ()) = join(engine.claim(self.log, host, &problems), self.finish_disk_work()).await;
@@ -71,7 +71,7 @@ impl Supervisor {
         let before = self.metadata();
         let lossy_epoch = if before.at_risk.is_some() { Some(epoch) } else { before.lossy_epoch };
         let was_handed_over =
-            before.tail == Tail::Empty && before.at_risk.is_none() && before.epoch > Epoch(0);
+            before.tail == Tail::NothingToWaitFor && before.at_risk.is_none() && before.epoch > Epoch(0);
         let intact_since = was_handed_over.then(|| before.intact_since.unwrap_or(before.epoch));
         let unproven_epoch =
             if self.is_tail_unproven(&before, last_opened) { Some(epoch) } else { before.unproven_epoch };
@@ -98,7 +98,7 @@ impl Supervisor {
                 default_durability: Some(default_durability),
                 catalog_version: self.catalog.version(),
                 isr: Vec::new(),
-                tail: Tail::Empty,
+                tail: Tail::NothingToWaitFor,
                 at_risk: None,
                 may_have_lost: loss.clone().or(metadata.may_have_lost.take()),
                 ..*metadata
@@ -116,7 +116,7 @@ impl Supervisor {
         let serve = |metadata: &mut LogMetadata| {
             begin_epoch(metadata);
             metadata.serving = true;
-            metadata.tail = Tail::OnIsr;
+            metadata.tail = Tail::Tracked;
         };
         self.update_as_leader(serve).await?;
         Ok(log)

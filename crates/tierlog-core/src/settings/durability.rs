@@ -17,7 +17,8 @@ pub enum Durability {
     Async,
     /// It is fsynced to the disk.
     Sync,
-    /// It is on every follower in the ISR or, with none, in the bucket.
+    /// It is in the page cache of the leader and of every follower in the ISR, or else in the bucket, whichever comes
+    /// first. With no follower it waits for the bucket. It waits for no fsync.
     Replica,
     /// It is in the bucket.
     Bucket,

@@ -92,6 +92,7 @@ pub const IGNORED: &[Ignored] = &[
     setting("message.timestamp.difference.max.ms", NO_LIMIT, millis_from(0)),
     setting("min.cleanable.dirty.ratio", "0.5", Takes::Ratio),
     setting("min.compaction.lag.ms", "0", millis_from(0)),
+    // `durability` and `cluster.followers` decide this.
     setting("min.insync.replicas", "1", count(1..=INT_MAX)),
     setting("preallocate", "false", Takes::Boolean),
     setting("remote.copy.lag.bytes", "-1", bytes(-1..=i64::MAX)),
@@ -103,6 +104,7 @@ pub const IGNORED: &[Ignored] = &[
     setting("segment.index.bytes", "10485760", bytes(4..=INT_MAX)),
     setting("segment.jitter.ms", "0", millis_from(0)),
     setting("segment.ms", "604800000", millis_from(1)),
+    // `cluster.takeover_after` decides this.
     setting("unclean.leader.election.enable", "false", Takes::Boolean),
 ];
 

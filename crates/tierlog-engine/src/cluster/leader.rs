@@ -182,9 +182,9 @@ impl LeaderLog {
         replication::read_run(self.log(), start).await
     }
 
-    /// Says whether the ISR has a follower. While it has none, `replica` writes wait for the bucket.
-    pub fn set_has_isr(&self, has_isr: bool) {
-        self.log().lock().set_has_isr(has_isr);
+    /// Says whether the ISR has a follower, and none that lags. If not, `replica` writes are uploaded at once.
+    pub fn set_followers_keep_up(&self, followers_keep_up: bool) {
+        self.log().lock().set_followers_keep_up(followers_keep_up);
     }
 
     /// Notes that every follower that could become leader has the log up to here. This raises high watermarks, and

@@ -299,8 +299,8 @@ impl Locked {
         self.watermarks.begin_upload(until, self.state.position);
     }
 
-    pub fn set_has_isr(&mut self, has_isr: bool) {
-        self.watermarks.set_has_isr(has_isr, self.state.position);
+    pub fn set_followers_keep_up(&mut self, followers_keep_up: bool) {
+        self.watermarks.set_followers_keep_up(followers_keep_up, self.state.position);
     }
 
     pub(super) fn advance(&mut self, reached: Progress) -> Vec<PartitionId> {

@@ -1,4 +1,4 @@
-//! What one process holds in memory of one log, under the one lock that a write takes.
+//! What one process holds in memory of one log, under the one lock that orders its writes.
 //!
 //! | Part | Knows |
 //! |---|---|

@@ -19,8 +19,9 @@ pub(crate) struct Watermarks {
     upload: Cursor,
     /// The frames before this are on every follower in the ISR, or else in the bucket.
     replicated: Position,
-    /// Whether the ISR has a follower. If not, the bucket stands in for one.
-    has_isr: bool,
+    /// Whether the ISR has a follower, and none that is being removed for lagging. If not, a `replica` write asks for an
+    /// upload at once, since the bucket counts as a replica.
+    followers_keep_up: bool,
     pending_batches: BTreeMap<PartitionId, VecDeque<PendingBatch>>,
     pending_count: usize,
     /// What each group's newest commits still require.
@@ -39,7 +40,7 @@ impl Watermarks {
             fsync: Cursor::new(log_end, log_end),
             upload: Cursor::new(uploaded, log_end),
             replicated: uploaded,
-            has_isr: false,
+            followers_keep_up: false,
             pending_batches: BTreeMap::new(),
             pending_count: 0,
             pending_commits: BTreeMap::new(),
@@ -95,18 +96,18 @@ impl Watermarks {
     pub fn request(&mut self, required: Progress) {
         self.fsync.request(required.fsynced);
         self.upload.request(required.uploaded);
-        if !self.has_isr {
+        if !self.followers_keep_up {
             self.upload.request(required.replicated);
         }
     }
 
-    /// When the ISR loses its last follower, the writes that waited for it would wait for the upload's next turn,
+    /// When followers stop keeping up, the writes that waited for them would wait for the upload's next turn,
     /// so the upload is asked for at once.
-    pub(super) fn set_has_isr(&mut self, has_isr: bool, log_end: Position) {
-        if self.has_isr && !has_isr {
+    pub(super) fn set_followers_keep_up(&mut self, followers_keep_up: bool, log_end: Position) {
+        if self.followers_keep_up && !followers_keep_up {
             self.upload.request(log_end);
         }
-        self.has_isr = has_isr;
+        self.followers_keep_up = followers_keep_up;
     }
 
     pub(super) fn note_append(&mut self) {

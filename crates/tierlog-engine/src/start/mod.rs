@@ -6,7 +6,8 @@
 //! 3. [Recover the disk](disk), and keep what is part of the log. That may go further than the bucket does.
 //! 4. Commit the epoch's first manifest. It ends the earlier epochs' chunks where step 2 did, so a chunk that the
 //!    old leader uploads later never counts.
-//! 5. Upload what only the disk has, if a topic's durability asks for that, before any consumer can read it.
+//! 5. Upload what only the disk has, before any consumer can read it: always in a cluster, and otherwise if a topic's
+//!    durability asks for that.
 
 mod claim;
 mod disk;

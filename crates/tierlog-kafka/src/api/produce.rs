@@ -125,7 +125,7 @@ async fn route(
             let write = Write { topic: index, partition, sequence };
             let target = allowed.clone().and_then(|()| {
                 request.check_retry_order(session, &write)?;
-                let deleted = || ApiError::new(Code::PolicyViolation, "this partition's shard was deleted");
+                let deleted = || ApiError::new(Code::PolicyViolation, "this partition was deleted");
                 find_partition(&topic, partition)?.ok_or_else(deleted)
             });
             if target.is_ok() {
