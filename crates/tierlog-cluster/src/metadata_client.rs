@@ -17,6 +17,8 @@ use crate::state::SharedState;
 /// How often etcd is read when no watch says that it has changed.
 const READ_INTERVAL: Duration = Duration::from_secs(2);
 
+type Edit<'a> = dyn Fn(&mut LogMetadata) -> bool + Sync + 'a;
+
 pub struct MetadataClient {
     etcd: Arc<dyn Etcd>,
     state: Arc<SharedState>,
@@ -68,8 +70,12 @@ impl MetadataClient {
         &self,
         session: &Session,
         log: LogId,
-        edit: impl Fn(&mut LogMetadata) -> bool,
+        edit: impl Fn(&mut LogMetadata) -> bool + Sync,
     ) -> Result<bool> {
+        self.update_in_session(session, log, &edit).await
+    }
+
+    async fn update_in_session(&self, session: &Session, log: LogId, edit: &Edit<'_>) -> Result<bool> {
         let updated = session.run(self.retry_on_conflict(session.id(), log, edit)).await;
         updated.unwrap_or_else(|| Err(err!(NotOwner, "this broker's lease has lapsed")))
     }
@@ -80,7 +86,7 @@ impl MetadataClient {
         &self,
         session: &Session,
         log: LogId,
-        edit: impl Fn(&mut LogMetadata) -> bool,
+        edit: impl Fn(&mut LogMetadata) -> bool + Sync,
     ) -> Result<bool> {
         let is_leader = |metadata: &LogMetadata| metadata.leader == Some(session.id());
         loop {
@@ -94,12 +100,7 @@ impl MetadataClient {
         }
     }
 
-    async fn retry_on_conflict(
-        &self,
-        session: SessionId,
-        log: LogId,
-        edit: impl Fn(&mut LogMetadata) -> bool,
-    ) -> Result<bool> {
+    async fn retry_on_conflict(&self, session: SessionId, log: LogId, edit: &Edit<'_>) -> Result<bool> {
         // The view may be stale at first. `edit`'s refusal counts only once etcd has answered during this call.
         let mut is_view_fresh = false;
         loop {

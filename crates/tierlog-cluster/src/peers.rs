@@ -13,7 +13,7 @@ use tierlog_core::{Error, ErrorKind, Result, Token, err};
 use tokio::time::{Instant, timeout};
 
 use crate::metadata::{ClusterView, Registration, SessionId};
-use crate::net::{Connection, Credentials, Network, Request};
+use crate::net::{Connection, Credentials, Message, Network, Request};
 use crate::state::SharedState;
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(3);
@@ -159,13 +159,18 @@ pub struct Call {
 impl Call {
     /// Waits for an answer that another will follow.
     pub async fn answer<T: DeserializeOwned>(&mut self) -> Result<T> {
-        self.peers.while_reachable(self.session, self.connection.receive::<Result<T>>()).await?
+        self.next_message().await?.head()?
     }
 
     /// Waits for the last answer, and returns the connection to the pool.
     pub async fn last_answer<T: DeserializeOwned>(mut self) -> Result<T> {
-        let answer = self.peers.while_reachable(self.session, self.connection.receive::<Result<T>>()).await?;
+        let answer = self.next_message().await?.head()?;
         self.peers.return_to_pool(self.session, self.connection);
         answer
+    }
+
+    async fn next_message(&mut self) -> Result<Message> {
+        let (_, receiver) = self.connection.split();
+        self.peers.while_reachable(self.session, receiver.receive_message()).await
     }
 }

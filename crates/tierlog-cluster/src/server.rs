@@ -1,9 +1,11 @@
 //! Answering other brokers. A request is answered from this broker's own logs, and is not forwarded to a third.
 //! A commit or a move may still ask a third broker a question of its own.
 
+use std::pin::{Pin, pin};
 use std::sync::Arc;
 use std::time::Duration;
 
+use futures_util::FutureExt;
 use serde::Serialize;
 use tierlog_core::batch::CheckedBatch;
 use tierlog_core::format::{AsV1, Frozen};
@@ -22,7 +24,7 @@ use crate::metadata::SessionId;
 use crate::metadata_client::MetadataClient;
 use crate::moves::Mover;
 use crate::net::{
-    CATALOG_END, Connection, Credentials, HANDSHAKE_TIMEOUT, Request, Stream, Tcp, WireFetched,
+    CATALOG_END, Connection, Credentials, EncodedHead, HANDSHAKE_TIMEOUT, Request, Stream, Tcp, WireFetched,
 };
 use crate::registration::Registrar;
 use crate::replication::Replicator;
@@ -187,21 +189,28 @@ impl PeerServer {
 /// Sends the result of `work`, which is cancelled if the caller disconnects.
 async fn reply<T: Serialize>(
     connection: &mut Connection,
-    work: impl Future<Output = Result<T>>,
+    work: impl Future<Output = Result<T>> + Send,
+) -> Result<()> {
+    reply_encoded(connection, pin!(work.map(|outcome| EncodedHead::new(&outcome)))).await
+}
+
+async fn reply_encoded(
+    connection: &mut Connection,
+    work: Pin<&mut (dyn Future<Output = Result<EncodedHead>> + Send)>,
 ) -> Result<()> {
     let (sender, receiver) = connection.split();
-    let outcome = tokio::select! {
+    let answer = tokio::select! {
         biased;
-        outcome = work => outcome,
+        answer = work => answer?,
         () = receiver.readable() => return Err(err!(Unavailable, "it hung up")),
     };
-    sender.send(&outcome, Bytes::new()).await
+    sender.send_encoded(answer, Bytes::new()).await
 }
 
 /// The same for one of the library's public types. Those may gain fields, so it is sent in its frozen form.
 async fn reply_frozen<T: Frozen>(
     connection: &mut Connection,
-    work: impl Future<Output = Result<T>>,
+    work: impl Future<Output = Result<T>> + Send,
 ) -> Result<()> {
     reply(connection, async { work.await.map(AsV1) }).await
 }

@@ -73,7 +73,7 @@ impl Connection {
     }
 
     pub async fn receive<T: DeserializeOwned>(&mut self) -> Result<T> {
-        self.receiver.receive().await.map(|(head, _)| head)
+        self.receiver.receive_message().await?.head()
     }
 
     /// Whether a connection with no request on it is still open, as far as is known.
@@ -82,9 +82,33 @@ impl Connection {
     }
 }
 
+/// A message's head, with room before it for the lengths.
+pub struct EncodedHead(Vec<u8>);
+
+impl EncodedHead {
+    pub fn new(head: &impl Serialize) -> Result<Self> {
+        postcard::to_extend(head, vec![0; LENGTHS_BYTES]).map(Self).map_err(broken)
+    }
+}
+
+/// A message that has been received.
+pub struct Message {
+    head: Bytes,
+    body: Bytes,
+}
+
+impl Message {
+    pub fn head<T: DeserializeOwned>(&self) -> Result<T> {
+        postcard::from_bytes(&self.head).map_err(broken)
+    }
+}
+
 impl Sender {
     pub async fn send(&mut self, head: &impl Serialize, body: Bytes) -> Result<()> {
-        let mut front = postcard::to_extend(head, vec![0; LENGTHS_BYTES]).map_err(broken)?;
+        self.send_encoded(EncodedHead::new(head)?, body).await
+    }
+
+    pub async fn send_encoded(&mut self, EncodedHead(mut front): EncodedHead, body: Bytes) -> Result<()> {
         if front.len() + body.len() > MAX_MESSAGE_BYTES {
             return Err(err!(TooLarge, "a message to another broker is over {MAX_MESSAGE_BYTES} bytes"));
         }
@@ -98,6 +122,11 @@ impl Sender {
 impl Receiver {
     /// Returns a message's head and its body. It is cancel safe.
     pub async fn receive<T: DeserializeOwned>(&mut self) -> Result<(T, Bytes)> {
+        let message = self.receive_message().await?;
+        Ok((message.head()?, message.body))
+    }
+
+    pub async fn receive_message(&mut self) -> Result<Message> {
         loop {
             match self.lengths() {
                 Some((head, body)) if head + body > self.limit_bytes => {
@@ -109,7 +138,8 @@ impl Receiver {
                 Some((head, body)) if self.has_message() => {
                     let mut message = self.unread.split_to(LENGTHS_BYTES + head + body).freeze();
                     let body = message.split_off(LENGTHS_BYTES + head);
-                    return Ok((postcard::from_bytes(&message[LENGTHS_BYTES..]).map_err(broken)?, body));
+                    message.advance(LENGTHS_BYTES);
+                    return Ok(Message { head: message, body });
                 }
                 lengths => self.fill(lengths.map_or(0, |(head, body)| head + body)).await?,
             }

@@ -11,7 +11,7 @@ use std::io;
 use tierlog_core::async_trait;
 use tokio::io::{AsyncRead, AsyncWrite};
 
-pub use self::connection::{Connection, Receiver, Sender};
+pub use self::connection::{Connection, EncodedHead, Message, Receiver, Sender};
 pub use self::handshake::{Credentials, HANDSHAKE_TIMEOUT, PROTOCOL, shared_version};
 pub use self::request::{CATALOG_END, Request, WireFetched};
 pub use self::tcp::Tcp;

@@ -188,7 +188,7 @@ impl Replicator {
         timeout(time, self.leadership.follower_reaches(self.follower, end)).await.is_ok()
     }
 
-    async fn update_metadata(&self, edit: impl Fn(&mut LogMetadata) -> bool) -> Result<bool> {
+    async fn update_metadata(&self, edit: impl Fn(&mut LogMetadata) -> bool + Sync) -> Result<bool> {
         self.etcd.update_log_as_leader(self.leadership.session(), self.leadership.log_id(), edit).await
     }
 }

@@ -185,7 +185,7 @@ impl Supervisor {
     }
 
     /// Changes the log's key. It fails with `Fenced` unless this session is the leader.
-    async fn update_as_leader(&self, edit: impl Fn(&mut LogMetadata)) -> Result<()> {
+    async fn update_as_leader(&self, edit: impl Fn(&mut LogMetadata) + Sync) -> Result<()> {
         let edit = |metadata: &mut LogMetadata| {
             edit(metadata);
             true
