@@ -298,7 +298,8 @@ impl CatalogLog {
     ) -> BoxFuture<'a, Result<bool>> {
         Box::pin(async move {
             // If the bucket's volume is unmounted, the entry would go to the empty directory under it. The real catalog
-            // would later have a gap at that number, and no broker could read past it. So look for the cluster's id first.
+            // would later have a gap at that number, and no broker could read past it. So look for the cluster's id
+            // first.
             if self.store.get(CLUSTER).await?.is_none() {
                 return Err(err!(
                     Unavailable,

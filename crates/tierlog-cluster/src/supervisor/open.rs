@@ -11,7 +11,8 @@
 //! 5. **Record the new epoch in etcd, with an empty ISR.** The old epoch's followers will not have this epoch's writes
 //!    until they have caught up. If they stayed in the ISR, one could be elected without those writes.
 //!
-//! Only then does `leader` let the log take writes. Steps 1 and 4 are the engine's, whose `start` module has their parts.
+//! Only then does `leader` let the log take writes. Steps 1 and 4 are the engine's, whose `start` module has their
+//! parts.
 
 use std::time::Duration;
 

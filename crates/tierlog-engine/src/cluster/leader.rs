@@ -67,7 +67,8 @@ impl Claimed {
             let open = async move {
                 let leader = claimed.open(Some(prior), &mut Losses::Refuse).await?;
                 let log = leader.log();
-                // A standalone broker's bucket becomes a cluster's. Its groups stay on this log, where their commits are.
+                // A standalone broker's bucket becomes a cluster's. Its groups stay on this log, where their commits
+                // are.
                 if !log.catalog().placement().is_cluster() {
                     let groups = log.lock().state().groups.names(|_| true);
                     log.catalog()

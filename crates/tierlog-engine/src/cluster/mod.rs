@@ -1,6 +1,7 @@
 //! The steps that a broker in a cluster takes with its logs. When to take them is the cluster's business.
 //!
-//! A log's directory is in use by one [`LeaderLog`] or one [`FollowerLog`] at a time, which must be closed before the next.
+//! A log's directory is in use by one [`LeaderLog`] or one [`FollowerLog`] at a time, which must be closed before the
+//! next.
 
 mod follower;
 mod leader;

@@ -84,8 +84,8 @@ impl Engine {
             if offset > want.offset && offset >= want.until {
                 *result = self.fetch_across(&[Want { offset, ..*want }], max_bytes).await.remove(0);
             } else if self.shared.read_only.is_some() && result.is_err() && want.offset < earlier_first {
-                // The records have expired since this read-only broker opened the log. Its bounds must say so, or its caller would ask
-                // for them for ever.
+                // The records have expired since this read-only broker opened the log. Its bounds must say so, or its
+                // caller would ask for them for ever.
                 self.reader_of(want.shard)?.expire(want.shard, earlier_first);
             } else if let Ok(fetched) = result {
                 let batches = std::mem::take(&mut fetched.batches);

@@ -26,7 +26,8 @@ const LAST_LEADER_EPOCH: u32 = 1 << 30;
 const PROBE_INTERVAL: Duration = Duration::from_secs(1);
 const PROBE_TIMEOUT: Duration = Duration::from_secs(5);
 
-/// Partitions on their way to other logs. Once any is closed, call [`reopen`](Self::reopen) or [`finish`](Self::finish).
+/// Partitions on their way to other logs. Once any is closed, call [`reopen`](Self::reopen) or
+/// [`finish`](Self::finish).
 pub struct OutgoingMove {
     leader: Arc<Leader>,
     closed: Vec<PartitionId>,
@@ -56,7 +57,8 @@ impl OutgoingMove {
     pub fn prepare<'a>(&'a self, moves: &'a [(PartitionId, LogId)]) -> BoxFuture<'a, Result<()>> {
         Box::pin(async move {
             let log = &self.leader.log;
-            // With little to archive, nothing else would show that the bucket is gone before the partitions were closed.
+            // With little to archive, nothing else would show that the bucket is gone before the partitions were
+            // closed.
             self.probe_bucket().await?;
             for &(partition, to) in moves {
                 check_move(log, &mut log.lock(), partition, to)?;

@@ -51,8 +51,9 @@ impl Deleter {
         }
     }
 
-    /// The objects whose grace is over. One that was marked for deletion under a clock that was ahead would wait for that
-    /// time to come. It goes with the next that has a credible time, or once it has been seen to wait for the grace.
+    /// The objects whose grace is over. One that was marked for deletion under a clock that was ahead would wait for
+    /// that time to come. It goes with the next that has a credible time, or once it has been seen to wait for the
+    /// grace.
     fn due(&mut self, pending: &[PendingDeletion]) -> BTreeSet<Object> {
         let now_ms = self.clock.now_ms();
         let until_ms = now_ms.saturating_sub(millis(self.grace));

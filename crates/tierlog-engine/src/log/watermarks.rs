@@ -19,8 +19,8 @@ pub(crate) struct Watermarks {
     upload: Cursor,
     /// The frames before this are on every follower in the ISR, or else in the bucket.
     replicated: Position,
-    /// Whether the ISR has a follower, and none that is being removed for lagging. If not, a `replica` write asks for an
-    /// upload at once, since the bucket counts as a replica.
+    /// Whether the ISR has a follower, and none that is being removed for lagging. If not, a `replica` write asks for
+    /// an upload at once, since the bucket counts as a replica.
     followers_keep_up: bool,
     pending_batches: BTreeMap<PartitionId, VecDeque<PendingBatch>>,
     pending_count: usize,

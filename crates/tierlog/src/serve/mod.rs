@@ -43,7 +43,8 @@ pub struct Args {
     /// Serve reads from the bucket and follow it, beside the broker that writes it
     #[arg(long)]
     read_only: bool,
-    /// For tests: a temporary disk, small segments, the bucket created, anonymous clients. Once ready, it prints its addresses as JSON
+    /// For tests: a temporary disk, small segments, the bucket created, anonymous clients. Once ready, it prints its
+    /// addresses as JSON
     #[arg(long)]
     dev: bool,
 }

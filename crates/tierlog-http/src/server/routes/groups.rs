@@ -157,7 +157,8 @@ pub(super) struct TopicLag {
     pub active: bool,
 }
 
-/// The lag of every group that this broker coordinates, in each topic that the user may read, in order of group and topic.
+/// The lag of every group that this broker coordinates, in each topic that the user may read, in order of group and
+/// topic.
 pub(super) async fn lags(call: &Call) -> Result<Vec<TopicLag>> {
     let readable = Readable::new(call).await?;
     let mut lags = Vec::new();
