@@ -72,7 +72,7 @@ impl PartitionLog {
         let before = self.size;
         while let Some(oldest) = self.batches.front().filter(|oldest| is_dead(oldest, self.size)) {
             self.first = self.first.max(oldest.end);
-            self.size = self.size - oldest.bytes.len() as u64;
+            self.size -= oldest.bytes.len() as u64;
             self.batches.pop_front();
         }
         before - self.size

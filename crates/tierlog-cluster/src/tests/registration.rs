@@ -132,7 +132,7 @@ async fn a_handshake_that_reaches_another_address_than_was_dialled_fails() {
     let mut far = Connection::new(Box::new(far));
     let (called, answered) = tokio::join!(both.call(&mut near, "a"), both.answer(&mut far, "b", None));
     assert_eq!(called.map_err(|error| error.kind()), Err(ErrorKind::Config));
-    assert!(!answered.is_ok());
+    assert!(answered.is_err());
 }
 
 #[tokio::test]

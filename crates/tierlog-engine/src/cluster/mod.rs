@@ -118,7 +118,7 @@ impl Engine {
         let logs = self.shared().catalog.placement().logs();
         for id in logs {
             let newest = Claim::newest(&self.shared().store, Layout(id)).await?;
-            if let Some(address) = start::live_leader(&self.shared(), newest.as_ref()).await {
+            if let Some(address) = start::live_leader(self.shared(), newest.as_ref()).await {
                 return Ok(Some(address));
             }
         }

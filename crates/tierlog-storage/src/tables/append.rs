@@ -163,8 +163,8 @@ fn extend(row: &mut PartitionRow, entry: &Entry, epoch: Epoch) -> Option<Zone> {
     }
     row.epochs.record(epoch, entry.base);
     row.end = entry.end;
-    row.position = row.position + entry.size;
-    row.batches = row.batches + 1;
+    row.position += entry.size;
+    row.batches += 1;
     let zone = row.zone.get_or_insert(Zone { base: entry.base, times: entry.times });
     zone.times = zone.times.join(entry.times);
     row.zone.take_if(|_| row.batches.is_multiple_of(ZONE_BATCHES as u64))

@@ -60,7 +60,7 @@ impl Store {
         }
         let changes = &mut transaction.changes;
         changes.catalog = Some(self.cached.read().entry(change, stamp, &plan));
-        changes.counters.catalog = changes.counters.catalog + 1;
+        changes.counters.catalog += 1;
         changes.fsync = true;
         transaction.commit().await.map(|()| plan.topic)
     }
@@ -68,7 +68,7 @@ impl Store {
     pub(super) async fn new_producer_id(&self) -> Result<ProducerId> {
         let mut transaction = self.begin(&[]).await?;
         let changes = &mut transaction.changes;
-        changes.counters.producers = changes.counters.producers + 1;
+        changes.counters.producers += 1;
         changes.fsync = true;
         let id = ProducerId(changes.counters.producers as i64);
         transaction.commit().await.map(|()| id)

@@ -215,7 +215,7 @@ impl FetchEstimate {
         // A reader near the end has few batches to come, and leaves the room to others.
         let likely = batches.min(records.saturating_mul(row.batches).div_ceil(row.end.0.max(1)));
         self.bytes = self.bytes.saturating_sub(likely * mean_bytes);
-        self.batches = self.batches - batches;
+        self.batches -= batches;
         batches as usize
     }
 }

@@ -78,7 +78,7 @@ impl Scan<'_> {
             match result {
                 Ok(fetched) if fetched.size() > 0 => {
                     reader.add_fetched(&fetched)?;
-                    bytes = bytes + fetched.size();
+                    bytes += fetched.size();
                     self.first_in_line = index + 1;
                 }
                 Ok(fetched) if self.following.is_none() && fetched.bounds.end < reader.end => {
