@@ -187,7 +187,7 @@ impl DataDir {
         Ok(body.try_get_u64_le().ok().map(Position))
     }
 
-    /// Durably sets the fsynced position. Unlike [`raise_synced`](Self::raise_synced), this may lower it.
+    /// Durably sets the fsynced position. Unlike [`raise_fsynced`](Self::raise_fsynced), this may lower it.
     pub fn reset_fsynced(&self, position: Position) -> Result<()> {
         let file =
             self.disk.replace(&self.root.join(SYNCED.name), &SYNCED.kind.wrap(&position.0.to_le_bytes()))?;
@@ -205,7 +205,7 @@ impl DataDir {
     }
 
     /// Notes that every frame is fsynced and that no more will be written, by removing the `synced` file. No tail can
-    /// be torn then, so recovery takes any bad frame for damage. The next [`reset_synced`](Self::reset_synced) ends
+    /// be torn then, so recovery takes any bad frame for damage. The next [`reset_fsynced`](Self::reset_fsynced) ends
     /// that.
     pub fn note_clean_stop(&self) -> Result<()> {
         self.disk.remove(&self.root.join(SYNCED.name))?;
