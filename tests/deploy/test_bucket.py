@@ -64,7 +64,8 @@ def test_a_broker_and_a_reader_do_their_work_under_their_policies(minio, tmp_pat
     with serve("broker", "second") as broker:
         broker.ask("topic", "delete", "large", "--yes")
         broker.offload()
-        until(lambda: not stored("archives") and not stored("tail"), "the records are deleted")
+        until(lambda: not stored("archives") and len(stored("tail")) == 1, "the records are deleted")
+        assert " 32B " in stored("tail")[0], "the first broker's stop stays"
         status = broker.get("status")
         assert (status["problems"], status["tiers"]["bucket"]["requests"]["failed"]) == ([], 0)
 

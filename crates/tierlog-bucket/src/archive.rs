@@ -65,6 +65,27 @@ impl SealedBlock {
         }
     }
 
+    /// The block whose [stored form](Self::stored) this is, if it passes its checksum.
+    pub fn from_stored(partition: PartitionId, extent: Extent, piece: Bytes) -> Result<Self> {
+        piece::check(&piece, Salt::of_block(partition, extent.offsets.start))?;
+        Ok(Self { partition, extent, piece })
+    }
+
+    /// Its bytes, which are the same in a chunk and in any archive.
+    pub fn stored(&self) -> &Bytes {
+        &self.piece
+    }
+
+    /// Whether compressing it was asked for, and paid.
+    pub fn is_compressed(&self) -> bool {
+        piece::is_compressed(&self.piece)
+    }
+
+    /// Its partition.
+    pub fn partition(&self) -> PartitionId {
+        self.partition
+    }
+
     /// What it holds.
     pub fn extent(&self) -> &Extent {
         &self.extent
@@ -232,8 +253,7 @@ impl BlockStream<'_> {
         }
         let at = |offset: u64| offset.saturating_sub(self.window_start) as usize;
         let piece = Bytes::copy_from_slice(&self.window[at(range.start)..at(range.end)]);
-        piece::check(&piece, Salt::of_block(partition, block.extent.offsets.start))
-            .map_err(|error| reader.in_object(error))?;
-        Ok(SealedBlock { partition, extent: block.extent.clone(), piece })
+        SealedBlock::from_stored(partition, block.extent.clone(), piece)
+            .map_err(|error| reader.in_object(error))
     }
 }

@@ -13,6 +13,8 @@
 //!    empty directory that an unmounted volume leaves, and no later leader would find a write that went there.
 //! 3. Claims are never deleted. If one were, the leader before it would pass the check again, and a broker that
 //!    stalled while it was claiming could create that epoch a second time.
+//!
+//! A numbered chunk is the one write that needs no check, since a new leader [stops](crate::tail::stop_and_list) those.
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU32, Ordering};
@@ -149,10 +151,7 @@ impl Leadership {
         )
         .await;
         if is_superseded? {
-            return Err(err!(
-                Fenced,
-                "fenced: another broker has taken over the log in {store} from epoch {epoch}"
-            ));
+            return Err(self.fenced());
         }
         if has_own_claim? != Some(true) {
             let cause = "is it another bucket, or a volume that is no longer mounted?";
@@ -162,6 +161,15 @@ impl Leadership {
             ));
         }
         Ok(())
+    }
+
+    pub(crate) fn fenced(&self) -> Error {
+        err!(
+            Fenced,
+            "fenced: another broker has taken over the log in {} from epoch {}",
+            self.store,
+            self.epoch
+        )
     }
 
     /// A name that has never been used.

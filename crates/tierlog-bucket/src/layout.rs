@@ -8,7 +8,8 @@
 //! meta/<log>/manifests/<epoch>-<n>               the newest is the highest
 //! meta/<log>/pages/<position>-<epoch>-<n>        a manifest's older entries
 //! meta/<log>/uploads/<position>-<epoch>-<n>      the id of a multipart upload in progress
-//! tail/<log>/<epoch>-<position>                  frames that may not be archived yet
+//! tail/<log>/<epoch>-<position>                  frames that may not be archived yet, in format 1
+//! tail/<log>/<epoch>-n<n>                        the same in format 2, or a stop
 //! index/<log>/<position>-<epoch>-<n>             an index run
 //! archives/<log>/<position>-<epoch>-<n>          an archive
 //! ```
@@ -104,8 +105,46 @@ impl Layout {
     }
 
     /// A tail chunk's key.
-    pub fn chunk(self, epoch: Epoch, position: Position) -> String {
-        format!("{}/{:010}-{:020}", self.tail(), epoch.0, position.0)
+    pub fn chunk(self, epoch: Epoch, name: ChunkName) -> String {
+        format!("{}/{}", self.tail(), name.in_epoch(epoch))
+    }
+}
+
+/// What tells a chunk from the others of its epoch. An epoch in which the format is raised has both kinds, and they sort
+/// in this order.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum ChunkName {
+    /// Its first position, in format 1.
+    Position(Position),
+    /// Its number, from format 2 on.
+    Number(u64),
+}
+
+impl ChunkName {
+    /// Parses `name`, which is the last part of a key.
+    pub(crate) fn parse(name: &str) -> Option<(Epoch, Self)> {
+        if let Some((its_epoch, number)) = name.split_once("-n") {
+            let [number] = numbers(number, [20])?;
+            return Some((epoch(its_epoch)?, Self::Number(number)));
+        }
+        epoch_and_number(name).map(|(epoch, position)| (epoch, Self::Position(Position(position))))
+    }
+
+    fn in_epoch(self, epoch: Epoch) -> String {
+        match self {
+            Self::Position(position) => format!("{:010}-{:020}", epoch.0, position.0),
+            Self::Number(number) => format!("{:010}-n{number:020}", epoch.0),
+        }
+    }
+
+    /// What a listing must start after, to start with this chunk.
+    pub(crate) fn name_before(self, epoch: Epoch) -> String {
+        match self {
+            Self::Position(Position(0)) => format!("{:010}", epoch.0),
+            Self::Position(position) => Self::Position(Position(position.0 - 1)).in_epoch(epoch),
+            Self::Number(0) => format!("{:010}-n", epoch.0),
+            Self::Number(number) => Self::Number(number - 1).in_epoch(epoch),
+        }
     }
 }
 
@@ -129,7 +168,7 @@ pub(crate) fn epoch(name: &str) -> Option<Epoch> {
     Some(Epoch(epoch.try_into().ok()?))
 }
 
-/// The epoch and the number in the name of a manifest or a chunk.
+/// The epoch and the number in the name of a manifest, or the epoch and the position in that of a chunk.
 pub(crate) fn epoch_and_number(name: &str) -> Option<(Epoch, u64)> {
     let [epoch, number] = numbers(name, [10, 20])?;
     Some((Epoch(epoch.try_into().ok()?), number))

@@ -13,8 +13,8 @@ use tierlog_core::format::{Frozen, Need, Sectioned, Sections, SectionsBuilder, T
 use tierlog_core::parts::envelope::Kind;
 use tierlog_core::{Epoch, Format, Offset, PartitionId, Position, Result, Token, err};
 
-use crate::chunk::ChunkRef;
-use crate::layout::{self, Layout, Object};
+use crate::chunk::{ChunkRef, NumberedChunks};
+use crate::layout::{self, ChunkName, Layout, Object};
 use crate::node::Node;
 use crate::runs::Run;
 use crate::{Leadership, Store};
@@ -23,6 +23,7 @@ const KIND: Kind = Kind::new(*b"MANI").up_to(Format::V2);
 // The state's sections follow these.
 const HEAD: Tag = *b"HEAD";
 const CONTENTS: Tag = *b"OBJS";
+const NUMBERED: Tag = *b"CHNK";
 
 /// One manifest. `S` is the log's state at some position at or after `contents.archived`.
 #[derive(Debug)]
@@ -61,6 +62,9 @@ pub struct Contents {
     pub pending_deletions: Vec<PendingDeletion>,
     /// The offsets that a repair gave up, in order. Reads skip these, and fail at any other gap.
     pub given_up: Vec<(PartitionId, Range<Offset>)>,
+    /// The epochs that number their chunks, oldest first. Format 1 has none, so they have a section of their own.
+    #[serde(skip)]
+    pub numbered: Vec<NumberedChunks>,
 }
 
 /// The position from which one epoch's leader uploads chunks.
@@ -88,29 +92,62 @@ pub struct PendingDeletion {
 }
 
 impl Contents {
-    /// Whether a chunk is part of the log, and not archived yet.
-    pub fn is_in_tail(&self, chunk: &ChunkRef) -> bool {
-        let Some(index) = self.tail_starts.iter().position(|start| start.epoch == chunk.epoch) else {
-            return false;
-        };
-        let from = self.tail_starts[index].position;
-        let until = self.tail_starts.get(index + 1).map_or(Position::MAX, |next| next.position);
-        (from..until).contains(&chunk.start) && chunk.end > self.archived
+    /// Each epoch that may have chunks, with the positions at which those may start.
+    pub(crate) fn tail_ranges(&self) -> impl Iterator<Item = (Epoch, Range<Position>)> {
+        let ends = self.tail_starts.iter().skip(1).map(|next| next.position).chain([Position::MAX]);
+        self.tail_starts.iter().zip(ends).map(|(start, end)| (start.epoch, start.position..end))
     }
 
-    /// Notes that `epoch` uploads chunks from `start`, and forgets epochs that have nothing left in the tail.
-    pub fn begin_epoch(&mut self, epoch: Epoch, start: Position) {
-        let newest = TailStart { epoch, position: start };
-        self.tail_starts.push(newest);
-        let mut kept = Vec::new();
-        for pair in self.tail_starts.windows(2) {
-            let unarchived = pair[0].position.max(self.archived)..pair[1].position;
-            if !unarchived.is_empty() {
-                kept.push(pair[0]);
+    /// Whether a chunk is part of the log, and not archived yet.
+    pub fn is_in_tail(&self, chunk: &ChunkRef) -> bool {
+        let mut ranges = self.tail_ranges();
+        chunk.end > self.archived
+            && ranges.any(|(epoch, it)| epoch == chunk.epoch && it.contains(&chunk.start))
+    }
+
+    /// An epoch's numbered chunks, if it numbers them.
+    pub fn numbered_in(&self, epoch: Epoch) -> Option<&NumberedChunks> {
+        self.numbered.iter().find(|numbered| numbered.epoch == epoch)
+    }
+
+    /// Where the numbered chunks end that are known to have landed.
+    pub fn landed_until(&self) -> Position {
+        let last = self.numbered.iter().rfind(|numbered| !numbered.landed.is_empty());
+        last.map_or(Position(0), NumberedChunks::end)
+    }
+
+    /// Notes that `epoch` uploads chunks from `start`, and forgets epochs that have nothing left in the tail. `tail` is
+    /// the unbroken run of chunks that leads up to `start`.
+    pub fn begin_epoch(&mut self, epoch: Epoch, start: Position, tail: &[ChunkRef]) {
+        if let Some(last) = self.numbered.last_mut() {
+            for chunk in tail {
+                if let ChunkName::Number(number) = chunk.name
+                    && chunk.epoch == last.epoch
+                    && number >= last.numbers().end
+                {
+                    last.push(number, chunk);
+                }
             }
         }
-        kept.push(newest);
-        self.tail_starts = kept;
+        self.keep_numbered_within(self.archived..start);
+
+        self.tail_starts.push(TailStart { epoch, position: start });
+        let unarchived = self.tail_ranges().filter(|(_, it)| it.start.max(self.archived) < it.end);
+        self.tail_starts = unarchived.map(|(epoch, it)| TailStart { epoch, position: it.start }).collect();
+    }
+
+    /// Takes what a leader says of its own chunks, and forgets earlier leaders' that are archived.
+    pub fn set_numbered(&mut self, own: Option<NumberedChunks>) {
+        self.numbered.retain(|numbered| Some(numbered.epoch) != own.as_ref().map(|own| own.epoch));
+        self.keep_numbered_within(self.archived..Position::MAX);
+        self.numbered.extend(own);
+    }
+
+    fn keep_numbered_within(&mut self, positions: Range<Position>) {
+        for numbered in &mut self.numbered {
+            numbered.keep_within(positions.clone());
+        }
+        self.numbered.retain(|numbered| !numbered.landed.is_empty());
     }
 
     /// `offset`, or the first one after it that was not given up.
@@ -134,6 +171,7 @@ impl<S: Frozen> Frozen for Manifest<S> {
     type V1 = (Epoch, u64, Token, Contents, S::V1);
 
     fn freeze(&self) -> Self::V1 {
+        assert!(self.contents.numbered.is_empty(), "format 1 has no numbered chunks");
         (self.epoch, self.number, self.claim, self.contents.clone(), self.state.freeze())
     }
 
@@ -146,12 +184,14 @@ impl<S: Sectioned> Sectioned for Manifest<S> {
     fn write_sections(&self, sections: &mut SectionsBuilder) {
         sections.add(HEAD, Need::MustUnderstand, &(self.epoch, self.number, self.claim));
         sections.add(CONTENTS, Need::MustUnderstand, &self.contents);
+        sections.add(NUMBERED, Need::MustUnderstand, &self.contents.numbered);
         self.state.write_sections(sections);
     }
 
     fn read_sections(sections: &mut Sections<'_>) -> Result<Self> {
         let (epoch, number, claim) = sections.required(HEAD)?;
-        let contents = sections.required(CONTENTS)?;
+        let numbered = sections.optional(NUMBERED)?.unwrap_or_default();
+        let contents = Contents { numbered, ..sections.required(CONTENTS)? };
         let state = Arc::new(S::read_sections(sections)?);
         Ok(Self { format: Format::V2, epoch, number, claim, contents, state })
     }

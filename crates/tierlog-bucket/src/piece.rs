@@ -14,7 +14,7 @@ use bytes::{Buf, BufMut, Bytes};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 use tierlog_core::parts::envelope;
-use tierlog_core::{Offset, PartitionId, Result, err, limits};
+use tierlog_core::{Offset, PartitionId, Position, Result, err, limits};
 use zstd::zstd_safe::{CCtx, DCtx};
 
 use crate::layout::Object;
@@ -46,6 +46,12 @@ impl Salt {
     /// The salt of any other piece: its object, and where it starts in that.
     pub(crate) fn at(object: Object, start: u64) -> Self {
         Self([u64::from(object.epoch.0) << 32 | u64::from(object.number), start])
+    }
+
+    /// The salt of a chunk's piece that is not a block: where the chunk starts in the log, and the piece's index in it.
+    pub(crate) fn in_chunk(start: Position, index: u64) -> Self {
+        // Counted down, so that no block has the same.
+        Self([u64::MAX - index, start.0])
     }
 
     fn checksum(self, piece: &[u8]) -> u32 {
@@ -101,6 +107,18 @@ pub(crate) fn claimed_size(bytes: &[u8]) -> Option<usize> {
     Some(HEADER_BYTES + stored_bytes as usize)
 }
 
+/// The pieces that lie back to back in `bytes`. One that is truncated takes all that is left, and then fails its check.
+pub(crate) fn each(mut bytes: &[u8]) -> impl Iterator<Item = &[u8]> {
+    std::iter::from_fn(move || {
+        let size = claimed_size(bytes).map_or(bytes.len(), |size| size.min(bytes.len()));
+        bytes.split_off(..size).filter(|piece| !piece.is_empty())
+    })
+}
+
+pub(crate) fn is_compressed(piece: &[u8]) -> bool {
+    piece[12] != CODEC_NONE
+}
+
 pub(crate) fn check(piece: &[u8], salt: Salt) -> Result<()> {
     if claimed_size(piece) == Some(piece.len()) && (&piece[..4]).get_u32_le() == salt.checksum(piece) {
         return Ok(());
@@ -130,20 +148,16 @@ pub(crate) fn parse<T: DeserializeOwned>(plain: &[u8]) -> Result<T> {
 
 /// The values in the pieces that lie back to back in `bytes`, which starts at `start` in `object`.
 pub(crate) fn values<T: DeserializeOwned>(
-    mut bytes: &[u8],
+    bytes: &[u8],
     object: Object,
     mut start: u64,
 ) -> Result<Vec<(Range<u64>, T)>> {
     let mut values = Vec::new();
-    while !bytes.is_empty() {
-        // A piece that is truncated takes all that is left, and then fails its check.
-        let size = claimed_size(bytes).map_or(bytes.len(), |size| size.min(bytes.len()));
-        let (piece, rest) = bytes.split_at(size);
+    for piece in each(bytes) {
         let plain = open(piece, Salt::at(object, start))?;
-        let end = start + size as u64;
+        let end = start + piece.len() as u64;
         values.push((start..end, parse(&plain)?));
         start = end;
-        bytes = rest;
     }
     Ok(values)
 }

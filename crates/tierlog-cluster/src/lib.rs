@@ -40,8 +40,8 @@
 //!    `ClusterView::leader` now finds none, which wakes the log's `supervisor` on every broker.
 //! 2. `policy::election` ranks the brokers that may lead without loss: as a rule, the ISR. In `supervisor::failover`
 //!    each waits for its turn and then names itself leader in etcd. The compare-and-swap lets one win.
-//! 3. The winner, in `supervisor::open`, claims the next epoch in the bucket, which fences the old leader's uploads.
-//!    It has stopped following, so the old leader cannot get a write acknowledged through the ISR either.
+//! 3. The winner, in `supervisor::open`, claims the next epoch in the bucket and puts a stop after the old leader's
+//!    chunks. It no longer follows, so the old leader cannot get a write acknowledged through the ISR either.
 //! 4. It confirms in etcd that it still leads, uploads its tail, records its epoch with an empty ISR, and serves.
 //! 5. The other brokers follow it, truncating whatever diverges, and join the ISR as they catch up. Once the preferred
 //!    leader is back in the ISR, `supervisor::handover` returns the log to it.

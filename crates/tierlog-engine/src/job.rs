@@ -18,6 +18,7 @@ pub(crate) enum Job {
 
     // A leader
     CheckLeadership,
+    CheckAfterUploads,
     CheckTail,
     UploadTail,
     Archive,
@@ -59,6 +60,7 @@ impl Job {
             Self::Evict => "eviction",
             Self::RestoreTail => "restoring the tail",
             Self::CheckLeadership => "checking leadership",
+            Self::CheckAfterUploads => "checking leadership after uploads",
             Self::CheckTail => "checking the tail",
             Self::UploadTail => "uploading the tail",
             Self::Archive => "archiving",

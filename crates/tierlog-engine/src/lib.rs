@@ -17,6 +17,7 @@
 //! | `local`, `remote` | The jobs on a log's directory; reading its manifests and tail chunks |
 //! | `log` | What a process holds of a log in memory, under one lock |
 //! | `snapshot`, `state` | Where a log's frames are; what follows from them |
+//! | `packing`, `blocks` | Compressing a tail chunk into the blocks that its archive will have |
 //!
 //! A write goes to `leader::Writer::append`. That puts it in the active segment, and `log::watermarks` holds it
 //! back from consumers until its topic's durability is met. `local::fsync`, `leader::upload` and the cluster's
@@ -25,10 +26,10 @@
 //!
 //! The order of work under a crash:
 //!
-//! 1. A start claims the log before it reads the bucket. Otherwise the old leader could acknowledge a write that the
-//!    new one never sees.
-//! 2. A chunk or a manifest is written, then leadership is checked, and only then does anything rely on it. This is
-//!    the other half of rule 1.
+//! 1. A start claims the log, and stops the old leader's chunks, before it reads them. Otherwise the old leader could
+//!    acknowledge a write that the new one never sees.
+//! 2. A manifest is written, then leadership is checked, and only then does anything rely on it. This is the other
+//!    half of rule 1. It holds too for a chunk of format 1, which cannot be stopped.
 //! 3. A record meets its durability, is then shown to consumers, and is then acknowledged.
 //! 4. A segment or a chunk goes only once a checked manifest has archives that cover it.
 //! 5. An object is deleted only `delete_grace` after a checked manifest stopped listing it, as readers may still have
@@ -41,6 +42,7 @@
 //!    entry. Otherwise two logs could give out the same offsets.
 
 mod audit;
+mod blocks;
 pub mod cluster;
 mod earlier_logs;
 mod engine;
@@ -50,6 +52,7 @@ mod lifecycle;
 mod local;
 mod log;
 mod options;
+mod packing;
 mod read;
 mod read_only;
 mod reload;

@@ -1,6 +1,7 @@
 //! What the engine can be told.
 
 use std::fmt::Debug;
+use std::num::NonZeroU32;
 use std::ops::RangeInclusive;
 use std::path::PathBuf;
 use std::sync::Arc;
@@ -41,7 +42,10 @@ pub struct Options {
     pub ship_interval: Option<Duration>,
     /// The least time between chunks when writes wait for the bucket.
     pub commit_interval: Duration,
-    /// Whether archives are compressed.
+    /// How many chunks a second such writes may cause over time, each a billed request. A lone writer and a short burst
+    /// are not held back. `None`, the library's default, sets no limit.
+    pub commit_budget: Option<NonZeroU32>,
+    /// Whether archives and tail chunks are compressed.
     pub compress: bool,
     /// How long dead objects and deleted topics stay in the bucket.
     pub delete_grace: Duration,
@@ -76,6 +80,7 @@ impl Default for Options {
             offload: true,
             ship_interval: Some(Duration::from_secs(1)),
             commit_interval: Duration::from_millis(25),
+            commit_budget: None,
             compress: true,
             delete_grace: Duration::from_hours(24),
             cache_memory_size: 256 << 20,

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use tierlog_core::{BucketStatus, Format, Offset, Status, Tiers};
+use tierlog_core::{BucketStatus, Format, Offset, Position, Status, Tiers};
 
 use crate::log::{Locked, Role};
 use crate::read::LogReader;
@@ -75,7 +75,7 @@ fn add_positions(locked: &Locked, role: Role, offloads: bool, tiers: &mut Tiers)
     if role != Role::Leader {
         // All that a read-only broker has comes from the bucket.
         if offloads {
-            tiers.bucket.tail_bytes += end - archived;
+            add(&mut tiers.bucket.tail_bytes, tail_bytes(locked, end));
         }
         return;
     }
@@ -86,8 +86,23 @@ fn add_positions(locked: &Locked, role: Role, offloads: bool, tiers: &mut Tiers)
     if offloads {
         let sealed = locked.appender().active().map_or(end, |active| active.base());
         tiers.backlog_bytes += sealed - archived;
-        tiers.bucket.tail_bytes += upload.finished() - archived;
+        add(&mut tiers.bucket.tail_bytes, tail_bytes(locked, upload.finished()));
     }
+}
+
+/// The size of the chunks that reach up to `uploaded`. Those whose size is not known count as if they were plain: the
+/// ones of format 1, and on a read-only broker those that came after the manifest.
+fn tail_bytes(locked: &Locked, uploaded: Position) -> u64 {
+    let contents = &locked.snapshot().manifest().contents;
+    let own = locked.ledger().map(|ledger| ledger.for_manifest(contents.archived));
+    let others = contents.numbered.iter().filter(|it| own.is_none() || it.epoch != locked.epoch());
+    let mut plain_bytes = uploaded - contents.archived;
+    let mut stored_bytes = 0;
+    for size in others.chain(&own).flat_map(|numbered| &numbered.landed) {
+        plain_bytes = plain_bytes.saturating_sub(size.frame_bytes);
+        add(&mut stored_bytes, size.stored_bytes);
+    }
+    plain_bytes.saturating_add(stored_bytes)
 }
 
 fn add_totals(snapshot: &Snapshot, tiers: &mut Tiers) {

@@ -74,5 +74,5 @@ export const requestsCause = ({ bucket_durability_topics: names }) =>
     { class: "problem warning" },
     "Requests are most of the bill, and writes to ",
     names.map((name, index) => [index > 0 && ", ", topicLink(name)]),
-    " wait for a PUT, as at bucket durability. A longer bucket.commit_interval makes fewer.",
+    " wait for a PUT, as at bucket durability. A lower bucket.commit_budget makes fewer.",
   );

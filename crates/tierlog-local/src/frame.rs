@@ -20,7 +20,7 @@ use bytes::{Buf, BufMut};
 use tierlog_core::batch::{Batch, CheckedBatch, PLACE_BYTES, Term, TimeRange};
 use tierlog_core::format::{AsV1, Frozen};
 use tierlog_core::parts::{Handover, envelope};
-use tierlog_core::{Commit, Epoch, LogId, Offset, PartitionId, Position, Result, err};
+use tierlog_core::{Commit, Epoch, Error, LogId, Offset, PartitionId, Position, Result, err};
 
 /// The size of a frame with no payload.
 pub const HEADER_BYTES: usize = 32;
@@ -84,6 +84,26 @@ pub enum Content<'a> {
     Event(Event),
 }
 
+/// What the header of a frame that has not been checked claims.
+#[derive(Clone, Copy, Debug)]
+pub struct Outline {
+    /// The frame's size, which is at least that of its header.
+    pub length: usize,
+    /// Its partition, if it holds a batch. It is then at least [`BATCH_OVERHEAD_BYTES`] long.
+    pub batch_of: Option<PartitionId>,
+}
+
+impl Outline {
+    /// Reads the header at the front of `bytes`, which need not have the rest of the frame.
+    pub fn of(bytes: &[u8]) -> Option<Self> {
+        let header = bytes.get(..HEADER_BYTES)?;
+        let length = (&header[4..]).get_u32_le() as usize;
+        let is_batch = header[8] == BATCH && length >= BATCH_OVERHEAD_BYTES;
+        let batch_of = is_batch.then(|| PartitionId((&header[16..]).get_u64_le()));
+        (length >= HEADER_BYTES).then_some(Self { length, batch_of })
+    }
+}
+
 /// One frame.
 #[derive(Clone, Copy, Debug)]
 pub struct Frame<'a> {
@@ -103,6 +123,16 @@ impl<'a> Frame<'a> {
     pub fn trusted(bytes: &'a [u8], position: Position) -> Option<Self> {
         let length = bytes.get(4..8)?.get_u32_le() as usize;
         bytes.get(..length).filter(|_| length >= HEADER_BYTES).map(|bytes| Self { position, bytes })
+    }
+
+    /// Checks one that was taken on trust.
+    pub fn check(self) -> Result<Self> {
+        Self::checked(self.bytes, self.position).ok_or_else(|| fails_its_checksum(self.position))
+    }
+
+    /// Its size, and whose batch it holds.
+    pub fn outline(self) -> Outline {
+        Outline::of(self.bytes).expect("a frame has a header")
     }
 
     /// All of it.
@@ -211,12 +241,12 @@ impl<'a> Frames<'a> {
     /// Checks that the frames went on to the end of the bytes.
     pub fn finish(mut self) -> Result<()> {
         self.by_ref().for_each(drop);
-        if self.rest.is_empty() {
-            Ok(())
-        } else {
-            Err(err!(Damaged, "the frame at position {} fails its checksum", self.position))
-        }
+        if self.rest.is_empty() { Ok(()) } else { Err(fails_its_checksum(self.position)) }
     }
+}
+
+fn fails_its_checksum(position: Position) -> Error {
+    err!(Damaged, "the frame at position {position} fails its checksum")
 }
 
 impl<'a> Iterator for Frames<'a> {

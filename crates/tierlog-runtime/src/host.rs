@@ -51,9 +51,12 @@ impl Drop for Mode {
 impl Host {
     /// Threads of its own, so that disk waits, compression and signing never hold up the caller's.
     pub fn new() -> Result<Self> {
-        let threads = std::thread::available_parallelism().map_or(1, |cores| cores.get().min(8));
         let mut builder = tokio::runtime::Builder::new_multi_thread();
-        builder.worker_threads(threads).max_blocking_threads(64).thread_name("tierlog-storage").enable_all();
+        builder
+            .worker_threads(usable_cores())
+            .max_blocking_threads(64)
+            .thread_name("tierlog-storage")
+            .enable_all();
         let runtime = builder.build().map_err(|error| err!(Unavailable, "cannot start threads: {error}"))?;
         Ok(Self::on(runtime.handle().clone(), Mode::Real(Some(runtime))))
     }
@@ -95,6 +98,14 @@ impl Host {
 
     fn ancestor_tokens(&self) -> Vec<TaskTrackerToken> {
         self.ancestors.iter().map(TaskTracker::token).collect()
+    }
+
+    /// How many threads it is worth computing on at once.
+    pub fn cores(&self) -> usize {
+        match &*self.mode {
+            Mode::Real(_) => usable_cores(),
+            Mode::Simulated { .. } => 2,
+        }
     }
 
     /// Milliseconds since 1970.
@@ -196,6 +207,10 @@ impl Host {
         self.tasks.close();
         self.tasks.wait().await;
     }
+}
+
+fn usable_cores() -> usize {
+    std::thread::available_parallelism().map_or(1, |cores| cores.get().min(8))
 }
 
 fn erase<T: Send + 'static>(value: T) -> Erased {

@@ -231,7 +231,7 @@ fn bill(cost: &Cost) -> String {
     if !cost.bucket_durability_topics.is_empty() {
         notes.push(format!(
             "Requests are most of the bill, and writes to {} wait for a PUT, as at bucket durability. \
-             A longer bucket.commit_interval makes fewer.",
+             A lower bucket.commit_budget makes fewer.",
             cost.bucket_durability_topics.join(", ")
         ));
     }

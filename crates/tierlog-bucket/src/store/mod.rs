@@ -61,6 +61,7 @@ pub struct Store {
 
 struct Inner {
     backend: Backend,
+    is_remote: bool,
     storage_class: Option<String>,
     requests: Mutex<Requests>,
     problems: OnceLock<Problems>,
@@ -89,6 +90,7 @@ impl Store {
         let backend = connect::connect(options, writable)?;
         let storage_class = options.storage_class.as_deref().map(|class| backend.storage_class_name(class));
         let inner = Inner {
+            is_remote: backend.cloud().is_some() || options.store_is_remote,
             backend,
             storage_class,
             requests: Mutex::default(),
@@ -116,6 +118,12 @@ impl Store {
     /// Where its background work runs.
     pub fn host(&self) -> &Host {
         &self.host
+    }
+
+    /// Whether it is known to be across a network. Any other store may be a directory, which goes on taking writes when
+    /// its volume is unmounted.
+    pub fn is_remote(&self) -> bool {
+        self.inner.is_remote
     }
 
     /// The requests so far.

@@ -34,6 +34,9 @@ pub struct BucketOptions {
     pub create: bool,
     /// A store to use in place of `url`. It must enforce create-if-absent.
     pub store: Option<Arc<dyn ObjectStore>>,
+    /// Whether `store` is treated as a cloud's, and not as a directory. Only the simulations set it.
+    #[doc(hidden)]
+    pub store_is_remote: bool,
     pub(crate) outage: Outage,
 }
 
@@ -59,6 +62,7 @@ impl Default for BucketOptions {
             storage_class: None,
             create: false,
             store: None,
+            store_is_remote: false,
             outage: Outage::default(),
         }
     }

@@ -19,7 +19,7 @@ use tierlog_runtime::Backoff;
 
 use super::backend::Client;
 use super::{Attempt, Failure, LONG_TIMEOUT, RequestKind, SHORT_TIMEOUT, Store};
-use crate::layout::{self, Layout, Object, ObjectKind};
+use crate::layout::{ChunkName, Layout, Object, ObjectKind};
 
 /// Every part but the last is exactly this size, as R2 demands.
 const PART_BYTES: usize = 8 << 20;
@@ -325,5 +325,6 @@ fn epoch_of_staged_file(file_name: &str) -> Option<Epoch> {
     if let Some(object) = Object::parse(ObjectKind::Archive, name) {
         return Some(object.epoch);
     }
-    layout::epoch_and_number(name).map(|(epoch, _)| epoch)
+    // A manifest's name reads as a chunk's.
+    ChunkName::parse(name).map(|(epoch, _)| epoch)
 }

@@ -4,7 +4,7 @@ use bytes::Bytes;
 use futures_util::future::BoxFuture;
 use futures_util::{StreamExt, TryStreamExt, stream};
 use object_store::{Attributes, PutMode, PutOptions, PutPayload};
-use tierlog_core::{ErrorKind, Result, err};
+use tierlog_core::{Error, ErrorKind, Result, err};
 use tierlog_runtime::Backoff;
 
 use super::{Attempt, Failure, KEYS_PER_REQUEST, RequestKind, Store, TIMEOUTS};
@@ -54,8 +54,13 @@ impl Store {
     pub async fn create_own(&self, key: &str, parts: &[Bytes]) -> Result<()> {
         match self.create(key, parts).await? {
             None => Ok(()),
-            Some(_) => Err(self.in_object(key, err!(Damaged, "it holds other bytes than were written"))),
+            Some(_) => Err(self.not_as_written(key)),
         }
+    }
+
+    /// The error for other bytes under a name that only this process uses.
+    pub(crate) fn not_as_written(&self, key: &str) -> Error {
+        self.in_object(key, err!(Damaged, "it holds other bytes than were written"))
     }
 
     /// Whether an object that is there, and holds `bytes`, is refused when it is created again. It is sent with the

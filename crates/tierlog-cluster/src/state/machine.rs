@@ -122,7 +122,7 @@ impl State {
 /// A broker that is cut off from etcd, or frozen, is not told when its lease expires, and others may then be elected
 /// to lead its logs. So it keeps a deadline of its own, and checks it at every call. The deadline counts from when the
 /// last successful renewal was *sent*. etcd counts from when it arrived, so the broker always stops taking calls
-/// first. A write that is already pending may still be acknowledged by its upload, which a new leader's claim fences.
+/// first. A write that is already pending may still be acknowledged by its upload, which a new leader's stop fences.
 impl State {
     /// The present session, unless its lease may have expired.
     pub fn session(&self, now: Instant) -> Result<&Arc<Session>> {

@@ -1,7 +1,7 @@
 //! Opening a log that this session has been elected to lead. The steps, and what each one prevents:
 //!
-//! 1. **Claim the next epoch in the bucket.** The old leader may be frozen or cut off rather than dead. From now on
-//!    it fails its fencing check, so it acknowledges nothing by an upload that this leader does not read.
+//! 1. **Claim the next epoch in the bucket, and stop the last one.** The old leader may be frozen or cut off rather
+//!    than dead. From now on it acknowledges nothing by an upload that this leader does not read.
 //! 2. **Check that etcd's key is not stale.** If etcd was restored from a snapshot, the election went by an old leader
 //!    and ISR, and opening the log would drop the real last leader's tail.
 //! 3. **Confirm in etcd that this session still leads.** Another broker may have been elected while this one stalled.

@@ -31,8 +31,11 @@ pub struct Upgrade {
 }
 
 /// What each format brings.
-const FEATURES: &[(Format, &str)] =
-    &[(Format::V2, "changing the topic settings max.decompressed.message.bytes and remote.copy.lag.*")];
+const FEATURES: &[(Format, &str)] = &[
+    (Format::V2, "a compressed tail, whose blocks the archives copy: less CPU, and fewer bytes uploaded"),
+    (Format::V2, "acknowledging a write at bucket durability after one request instead of two"),
+    (Format::V2, "changing the topic settings max.decompressed.message.bytes and remote.copy.lag.*"),
+];
 
 impl Upgrade {
     /// From this format to the newest.

@@ -11,7 +11,7 @@ use tierlog_core::{Error, ErrorKind, Position, Result, err};
 use tierlog_local::frame::Frames;
 
 use super::coverage::Coverage;
-use crate::remote::RemoteLog;
+use crate::remote::{RemoteLog, RemoteTier};
 
 pub(super) const OBJECTS_AT_ONCE: usize = 4;
 
@@ -85,7 +85,8 @@ impl Seen {
 }
 
 /// Reads the tail chunks, and notes those that are damaged and the gaps between them.
-pub(super) async fn read_tail(store: &Store, layout: Layout, in_bucket: &RemoteLog) -> Result<Seen> {
+pub(super) async fn read_tail(remote: &RemoteTier, in_bucket: &RemoteLog) -> Result<Seen> {
+    let store = remote.store();
     let mut seen = Seen::default();
     let mut at = in_bucket.manifest.contents.archived;
     let end = in_bucket.broken.as_ref().map_or(in_bucket.state.position, |broken| broken.reached);
@@ -96,7 +97,7 @@ pub(super) async fn read_tail(store: &Store, layout: Layout, in_bucket: &RemoteL
         .copied()
         .filter(|chunk| chunk.start < end || in_bucket.broken.is_some());
     let mut chunks = stream::iter(listed.collect::<Vec<_>>())
-        .map(|listed| async move { (listed, listed.read(store, layout).await) })
+        .map(|listed| async move { (listed, remote.read_chunk(listed).await) })
         .buffered(OBJECTS_AT_ONCE)
         .boxed();
     let lost =
@@ -106,13 +107,13 @@ pub(super) async fn read_tail(store: &Store, layout: Layout, in_bucket: &RemoteL
             seen.add_damage(lost(at, listed.start), Place::Tail(listed.start));
         }
         at = listed.end;
-        seen.merge(Seen::object(listed.end - listed.start));
+        seen.merge(Seen::object(listed.stored_bytes));
         let Some(chunk) = seen.note(chunk, || Place::Tail(listed.end))? else { continue };
         let mut frames = Frames::checked(&chunk.frames, chunk.start);
         for stored in frames.by_ref().filter_map(|frame| frame.batch().ok()?) {
             seen.sound.add(stored.partition, stored.batch.base_offset()..stored.batch.end_offset());
         }
-        let finished = frames.finish().map_err(|error| store.in_object(&listed.key(layout), error));
+        let finished = frames.finish().map_err(|error| store.in_object(&listed.key(remote.layout()), error));
         seen.note(finished, || Place::Tail(listed.end))?;
     }
     if at < end {

@@ -21,7 +21,8 @@ use super::coverage::{Coverage, with_topic_names};
 use super::objects::{Damage, Place, check_block};
 use super::verify::{Progress, Survey};
 use super::{Finding, Report};
-use crate::leader::{Leader, archive};
+use crate::leader::Leader;
+use crate::leader::segment_blocks::{self, BlockSource};
 use crate::options::Options;
 use crate::shared::Shared;
 use crate::start::{self, Claimed, Losses};
@@ -187,7 +188,7 @@ async fn repair_bucket(leader: &Arc<Leader>, progress: Progress) -> Result<Repor
     let on_disk = move || {
         let mut sound = Coverage::default();
         for segment in snapshot.unarchived_segments() {
-            for block in archive::plan(segment, |_, _| true)? {
+            for block in segment_blocks::plan(segment, |_, _| true)? {
                 sound.add(block.partition, block.extent.offsets);
             }
         }
@@ -290,11 +291,13 @@ async fn copy_from_disk(
         let planning = segment.clone();
         let offsets = offsets.clone();
         let plan = move || {
-            archive::plan(&planning, |of, entry| of == partition && offsets.contains(&entry.base_offset))
+            segment_blocks::plan(&planning, |of, entry| {
+                of == partition && offsets.contains(&entry.base_offset)
+            })
         };
         for block in empty_if_damaged(log.host().blocking(plan).await)? {
-            let segment = segment.clone();
-            let seal = move || archive::seal(&segment, vec![block], compress);
+            let source = BlockSource::new(segment.clone(), compress);
+            let seal = move || source.seal(vec![block]);
             for sealed in empty_if_damaged(log.host().blocking(seal).await)? {
                 sound.add(partition, sealed.extent().offsets.clone());
                 writer.push(sealed).await?;

@@ -75,7 +75,7 @@ impl Survey {
         let remote = RemoteTier::new(store.clone(), layout.0);
         let in_bucket =
             until_reachable(options, || RemoteLog::read_beside_leader(&remote, Unfinished::Warn)).await?;
-        let mut seen = until_reachable(options, || read_tail(store, layout, &in_bucket)).await?;
+        let mut seen = until_reachable(options, || read_tail(&remote, &in_bucket)).await?;
         let RemoteLog { manifest, mut state, .. } = in_bucket;
         // If a chunk is lost, the state stops before it. The later chunks show how far each partition really went.
         for (id, offsets) in seen.sound.spans() {

@@ -136,7 +136,7 @@ impl LeaderLog {
             if let Err(error) = self.leader.close().await {
                 tracing::warn!("closing log {}: {error}", self.log().id());
             }
-            self.uploaded() >= self.end()
+            self.leader.is_all_uploaded()
         })
     }
 

@@ -142,7 +142,7 @@ impl Engine {
         }
     }
 
-    fn leader(&self, id: LogId) -> Result<Arc<Leader>> {
+    pub(crate) fn leader(&self, id: LogId) -> Result<Arc<Leader>> {
         match &self.mode {
             Mode::Standalone { leader, .. } => Ok(leader.clone()),
             Mode::Clustered(served) => served.read().get(&id).cloned().ok_or_else(|| not_served(id)),

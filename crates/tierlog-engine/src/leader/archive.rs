@@ -5,39 +5,35 @@ use std::ops::Range;
 use std::sync::Arc;
 use std::time::Duration;
 
-use futures_util::{StreamExt, TryStreamExt, stream};
+use futures_util::TryStreamExt;
 use tierlog_bucket::Leadership;
-use tierlog_bucket::archive::{ArchiveWriter, BLOCK_BYTES, SealedBlock};
+use tierlog_bucket::archive::ArchiveWriter;
 use tierlog_bucket::runs::Run;
-use tierlog_bucket::tree::{Editor, Extent, Node};
-use tierlog_core::{ErrorKind, Offset, PartitionId, Position, Result, async_trait, is_from_the_future};
+use tierlog_bucket::tree::{Editor, Node};
+use tierlog_core::{ErrorKind, Position, Result, async_trait};
 use tierlog_local::{Entry, Segment};
 
+use super::kept_blocks::KeptBlocks;
+use super::segment_blocks::{self, BlockSource, PlannedBlock};
 use super::trims::{TrimHistory, Trims};
 use super::{Committer, index_run};
-use crate::job::Worker;
-use crate::log::Locked;
+use crate::job::{Job, Worker};
+use crate::log::{Locked, Progress};
 use crate::options::Options;
 use crate::read::LogReader;
-use crate::snapshot::{SegmentError, extent_of};
+use crate::snapshot::SegmentError;
 
-/// The batches that one thread seals at a time.
-const STEP_BYTES: u64 = 4 << 20;
-const STEPS_AT_ONCE: usize = 2;
+/// Compressing this much a second time is quicker than waiting for its chunk.
+const NOT_WORTH_WAITING_BYTES: u64 = 1 << 20;
 /// The longest retention of each class, in days. Then come the classes for any longer, for a limit in bytes,
 /// and for ever.
 const CLASS_DAYS: [u64; 4] = [1, 8, 32, 366];
-
-#[derive(Clone)]
-pub(crate) struct PlannedBlock {
-    pub partition: PartitionId,
-    pub extent: Extent,
-}
 
 pub(super) struct Archiver {
     reader: Arc<LogReader>,
     committer: Arc<Committer>,
     options: Arc<Options>,
+    kept_blocks: Arc<KeptBlocks>,
     /// Kept while uploads fail. Tail chunks go only once their segment is archived, so a bucket that they have filled
     /// would stay full for ever if an archive had to hold even the records whose grace is over.
     trims: TrimHistory,
@@ -49,6 +45,7 @@ impl Worker for Archiver {
         let committer = self.committer.clone();
         let log = committer.log();
         let (segment, archived) = log.wait_for(|locked| next_segment(locked)).await;
+        self.wait_for_chunks(segment.end()).await;
         let _uploads = committer.begin_uploads().await;
         let positions = archived..segment.end();
         let left_out = self.trims.past(self.options.delete_grace);
@@ -78,12 +75,36 @@ impl Worker for Archiver {
 }
 
 impl Archiver {
-    pub fn new(reader: &Arc<LogReader>, committer: &Arc<Committer>, options: &Arc<Options>) -> Self {
+    pub fn new(
+        reader: &Arc<LogReader>,
+        committer: &Arc<Committer>,
+        options: &Arc<Options>,
+        kept_blocks: Arc<KeptBlocks>,
+    ) -> Self {
         Self {
             reader: reader.clone(),
             committer: committer.clone(),
             options: options.clone(),
+            kept_blocks,
             trims: TrimHistory::default(),
+        }
+    }
+
+    /// Lets the tail's upload compress a segment's blocks first, so that they are compressed only once. If that upload
+    /// fails, the archive goes ahead, and stands in for the chunks.
+    async fn wait_for_chunks(&self, end: Position) {
+        let log = self.reader.log();
+        let leaves_blocks = self.options.compress && log.lock().ledger().is_some();
+        if !leaves_blocks || end - log.progress().uploaded <= NOT_WORTH_WAITING_BYTES {
+            return;
+        }
+        let is_failing =
+            |locked: &Locked| locked.health().first_failure_of(&[Job::CheckTail, Job::UploadTail]).is_some();
+        tokio::select! {
+            biased;
+            // This fails after a failed fsync, which need not keep a closed segment from its archive.
+            _ = log.make_durable(Progress::uploaded(end)) => {}
+            () = log.wait_until(is_failing) => {}
         }
     }
 
@@ -102,12 +123,16 @@ impl Archiver {
         let is_new = move |partition, entry: &Entry| {
             u64::from(entry.place) >= first_place && entry.offsets().end > left_out.first(partition)
         };
+        let kept = self.kept_blocks.take(segment.base());
+        let boundaries = kept.as_ref().map(|kept| kept.boundaries()).unwrap_or_default();
         let planning = segment.clone();
-        let mut blocks = log.host().blocking(move || plan(&planning, is_new)).await?;
+        let plan = move || segment_blocks::plan_around(&planning, is_new, &boundaries);
+        let mut blocks = log.host().blocking(plan).await?;
+        let source = BlockSource::new(segment.clone(), self.options.compress).with_kept(kept);
 
         for (class, blocks) in self.sort_into_classes(&mut blocks) {
             let mut writer = ArchiveWriter::begin(leadership, positions.clone(), class).await?;
-            let mut sealed = seal_all(leadership, segment, blocks, self.options.compress);
+            let mut sealed = source.seal_all(log.host(), blocks);
             while let Some(step) = sealed.try_next().await? {
                 for block in step {
                     writer.push(block).await?;
@@ -139,6 +164,7 @@ impl Archiver {
     /// Notes the trims, and deletes the archives that a failed attempt had finished, which no manifest has listed.
     /// If each attempt left its own to the sweep, they would take all the room that retention makes.
     async fn give_up_attempt(&mut self, finished: &Node) {
+        self.kept_blocks.clear();
         if self.trims.wants_note(self.options.delete_grace)
             && let Ok(trims) = Trims::fsynced(self.reader.log()).await
         {
@@ -167,76 +193,4 @@ fn class_of(age: Option<Duration>, bytes: Option<u64>) -> u8 {
         (None, Some(_)) => timed + 1,
         (None, None) => timed + 2,
     }
-}
-
-/// Groups the wanted batches into blocks, in order of partition and offset.
-pub(crate) fn plan(
-    segment: &Segment,
-    is_wanted: impl Fn(PartitionId, &Entry) -> bool,
-) -> Result<Vec<PlannedBlock>> {
-    let queue = segment.queue()?;
-    let mut blocks = Vec::<PlannedBlock>::new();
-    for (partition, entries) in queue.partitions() {
-        let entries = entries.from(Offset(0)).filter(|entry| is_wanted(partition, entry));
-        for extent in entries.map(extent_of) {
-            match blocks.last_mut() {
-                Some(last) if last.partition == partition && fits_after(&last.extent, &extent) => {
-                    last.extent = last.extent.join(&extent);
-                }
-                _ => blocks.push(PlannedBlock { partition, extent }),
-            }
-        }
-    }
-    Ok(blocks)
-}
-
-/// Whether two runs of one partition's batches can share a block. A block has one broker time, its newest, so records
-/// that follow some from the future would lose their own.
-pub(crate) fn fits_after(earlier: &Extent, later: &Extent) -> bool {
-    earlier.offsets.end == later.offsets.start
-        && !is_from_the_future(earlier.broker_ms, later.broker_ms)
-        && earlier.bytes.saturating_add(later.bytes) <= BLOCK_BYTES as u64
-}
-
-fn seal_all(
-    leadership: &Leadership,
-    segment: &Arc<Segment>,
-    blocks: Vec<PlannedBlock>,
-    compress: bool,
-) -> stream::BoxStream<'static, Result<Vec<SealedBlock>>> {
-    let mut steps = Vec::<Vec<PlannedBlock>>::new();
-    let mut bytes = STEP_BYTES;
-    for block in blocks {
-        if bytes >= STEP_BYTES {
-            bytes = 0;
-            steps.push(Vec::new());
-        }
-        bytes += block.extent.bytes;
-        steps.last_mut().expect("a step was begun").push(block);
-    }
-    let host = leadership.store.host().clone();
-    let segment = segment.clone();
-    let start = move |step: Vec<PlannedBlock>| {
-        let host = host.clone();
-        let segment = segment.clone();
-        async move { host.blocking(move || seal(&segment, step, compress)).await }
-    };
-    stream::iter(steps).map(start).buffered(STEPS_AT_ONCE).boxed()
-}
-
-/// Gathers each block's batches, and checks them on the way.
-pub(crate) fn seal(segment: &Segment, blocks: Vec<PlannedBlock>, compress: bool) -> Result<Vec<SealedBlock>> {
-    let frames = segment.frames();
-    let queue = segment.queue()?;
-    let mut batches = Vec::with_capacity(BLOCK_BYTES);
-    let seal = |PlannedBlock { partition, extent }| {
-        let entries =
-            queue.partition(partition).into_iter().flat_map(|entries| entries.from(extent.offsets.start));
-        batches.clear();
-        for entry in entries.take_while(|entry| entry.base_offset < extent.offsets.end) {
-            batches.extend_from_slice(segment.batch(&frames, partition, &entry)?.batch.bytes());
-        }
-        Ok(SealedBlock::new(partition, extent, &batches, compress))
-    };
-    blocks.into_iter().map(seal).collect()
 }

@@ -3,8 +3,7 @@
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 
-use tierlog_bucket::tail::ChunkRef;
-use tierlog_bucket::{Contents, Leadership};
+use tierlog_bucket::{Contents, Leadership, tail};
 use tierlog_core::{Position, Result, async_trait, err};
 use tokio::sync::{Mutex, MutexGuard, Notify, RwLock, RwLockReadGuard};
 
@@ -110,6 +109,14 @@ impl Committer {
         Ok(NextManifest { committer: self, last_number, contents: log.manifest().contents.clone(), state })
     }
 
+    /// Begins a manifest with the state of the last one, which takes nothing from the disk.
+    pub(super) async fn begin_with_same_state(&self) -> NextManifest<'_> {
+        let last_number = self.last_number.lock().await;
+        let last = self.log().manifest();
+        let state = LogState::clone(&last.state);
+        NextManifest { committer: self, last_number, contents: last.contents.clone(), state }
+    }
+
     /// Asks for a manifest with a later state, so that a new leader has fewer chunks to read.
     pub(super) fn request_checkpoint(&self) {
         self.checkpoint_due.notify_one();
@@ -122,17 +129,12 @@ impl Committer {
 
     /// Manifests go first, so that none is ever left that relies on a deleted chunk.
     pub(super) async fn delete_superseded(&self, superseded: Superseded) -> Result<()> {
-        let Leadership { store, layout, .. } = &self.leadership;
         let manifest = self.log().manifest();
         manifest.delete_superseded(&self.leadership).await?;
         if superseded == Superseded::Manifests {
             return Ok(());
         }
-        // A chunk of a later epoch is a new leader's, and none of this one's business.
-        let is_superseded =
-            |chunk: &ChunkRef| chunk.epoch <= manifest.epoch && !manifest.contents.is_in_tail(chunk);
-        let chunks = ChunkRef::list(store, *layout).await?.into_iter().filter(is_superseded);
-        store.delete(&Vec::from_iter(chunks.map(|chunk| chunk.key(*layout)))).await
+        tail::delete_superseded(&self.leadership, &manifest).await
     }
 }
 
@@ -149,8 +151,10 @@ impl NextManifest<'_> {
         let leadership = &committer.leadership;
         let log = committer.log();
         *self.last_number += 1;
+        let own_chunks = log.lock().ledger().map(|ledger| ledger.for_manifest(self.contents.archived));
+        self.contents.set_numbered(own_chunks);
         let manifest = Arc::new(Manifest {
-            format: log.catalog().format(),
+            format: log.catalog().format().max(log.manifest().format),
             epoch: leadership.epoch,
             number: *self.last_number,
             claim: leadership.token,
@@ -164,17 +168,22 @@ impl NextManifest<'_> {
         };
         log.retry(Job::CommitManifest, &committer.options, write).await?;
 
-        let has_archived_more = manifest.contents.archived > log.snapshot().archived();
+        let supersedes_chunks = supersedes_chunks(&manifest, &log.manifest());
         log.advance(Progress::uploaded(manifest.state.position));
         committer.reader.sizes().note_manifest_bytes(encoded.len() as u64);
         log.update(|locked| locked.set_manifest(manifest));
-        if has_archived_more {
+        if supersedes_chunks {
             committer.note_superseded_chunks();
         } else {
             committer.cleanup_due.notify_one();
         }
         Ok(())
     }
+}
+
+fn supersedes_chunks(manifest: &Manifest, last: &Manifest) -> bool {
+    let first_number = |it: &Manifest| it.contents.numbered_in(it.epoch).map_or(0, |numbered| numbered.first);
+    manifest.contents.archived > last.contents.archived || first_number(manifest) > first_number(last)
 }
 
 struct Checkpointer(Arc<Committer>);
@@ -185,7 +194,11 @@ impl Worker for Checkpointer {
         let Self(committer) = self;
         committer.checkpoint_due.notified().await;
         let next = committer.begin().await?;
-        if next.state.position > committer.log().manifest().state.position {
+        let has_later_state = next.state.position > committer.log().manifest().state.position;
+        let archived = next.contents.archived;
+        let passes_a_chunk =
+            committer.log().lock().ledger().is_some_and(|it| it.has_archived_chunk(archived));
+        if has_later_state || passes_a_chunk {
             next.commit().await?;
         }
         Ok(())

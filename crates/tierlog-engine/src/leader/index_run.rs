@@ -7,15 +7,14 @@ use tierlog_bucket::Leadership;
 use tierlog_bucket::runs::{Posting, Run, RunWriter, Scope, ShortTerm};
 use tierlog_core::{Position, Result};
 use tierlog_local::Segment;
-use tierlog_local::frame::Frame;
 
-use super::archive::PlannedBlock;
+use super::segment_blocks::PlannedBlock;
 
 /// The postings that are sorted at once, at 16 bytes each.
 const PASS_POSTINGS: usize = 2 << 20;
 const SHORT_TERMS: u64 = 1 << 48;
 
-/// `blocks` are in order of partition and offset, and their frames have just been checked.
+/// `blocks` are in order of partition and offset.
 pub(super) async fn upload(
     leadership: &Leadership,
     segment: &Arc<Segment>,
@@ -31,11 +30,17 @@ pub(super) async fn upload(
     let mut writer = RunWriter::begin(leadership, Scope { positions, times, record_bytes, level: 0 }).await?;
 
     let blocks = Arc::new(blocks);
+    let find_places = {
+        let segment = segment.clone();
+        let blocks = blocks.clone();
+        move || places_of(&segment, &blocks).map(Arc::new)
+    };
+    let places = host.blocking(find_places).await?;
     let width = SHORT_TERMS.div_ceil(u64::from(count).div_ceil(PASS_POSTINGS as u64));
     for first in (0..SHORT_TERMS).step_by(width as usize) {
         let segment = segment.clone();
-        let planned = blocks.clone();
-        let sorted = host.blocking(move || gather(&segment, &planned, first..first + width)).await?;
+        let places = places.clone();
+        let sorted = host.blocking(move || gather(&segment, &places, first..first + width)).await?;
         let posting = |(term, block): (ShortTerm, u32)| {
             let PlannedBlock { partition, extent } = &blocks[block as usize];
             Posting { term, partition: *partition, start: extent.offsets.start, end: extent.offsets.end }
@@ -45,41 +50,42 @@ pub(super) async fn upload(
     writer.finish().await
 }
 
+/// The place of each batch's frame, with the number of its block, in order of place.
+fn places_of(segment: &Segment, blocks: &[PlannedBlock]) -> Result<Vec<(u32, u32)>> {
+    let queue = segment.queue()?;
+    let mut places = Vec::new();
+    for (number, PlannedBlock { partition, extent }) in (0..).zip(blocks) {
+        let entries = queue.partition(*partition).into_iter().flat_map(|it| it.from(extent.offsets.start));
+        let entries = entries.take_while(|entry| entry.base_offset < extent.offsets.end);
+        places.extend(entries.map(|entry| (entry.place, number)));
+    }
+    places.sort_unstable();
+    Ok(places)
+}
+
 /// The terms in this range, each with the number of a block that has it, in order.
-fn gather(segment: &Segment, blocks: &[PlannedBlock], terms: Range<u64>) -> Result<Vec<(ShortTerm, u32)>> {
-    let frames = segment.frames();
+fn gather(segment: &Segment, places: &[(u32, u32)], terms: Range<u64>) -> Result<Vec<(ShortTerm, u32)>> {
     let index = segment.index()?;
-    let block_at = |place: u32| {
-        let frame = Frame::trusted(frames.get(place as usize..)?, segment.base() + u64::from(place))?;
-        let stored = frame.batch().ok()??;
-        let partition = stored.partition;
-        let offset = stored.batch.base_offset();
-        let number = blocks
-            .partition_point(|block| (block.partition, block.extent.offsets.end) <= (partition, offset));
-        let has_it =
-            |block: &&PlannedBlock| block.partition == partition && block.extent.offsets.contains(&offset);
-        blocks.get(number).filter(has_it).map(|_| number as u32)
-    };
     let deduplicate = |found: &mut Vec<_>| {
         found.sort_unstable();
         found.dedup();
     };
 
     let mut found = Vec::new();
-    // A batch's postings lie together, so its block is looked up once.
-    let mut place = u32::MAX;
-    let mut block = None;
+    // The postings are in order of place too.
+    let mut places = places.iter().copied().peekable();
     let mut limit = 2 * PASS_POSTINGS;
     for posting in index.postings() {
         let term = ShortTerm::from(posting.term);
         if !terms.contains(&term.0) {
             continue;
         }
-        if place != posting.place {
-            place = posting.place;
-            block = block_at(place);
+        while places.next_if(|(place, _)| *place < posting.place).is_some() {}
+        if let Some(&(place, block)) = places.peek()
+            && place == posting.place
+        {
+            found.push((term, block));
         }
-        found.extend(block.map(|block| (term, block)));
         // A tag that is on every record falls in one range, but is in few blocks.
         if found.len() >= limit {
             deduplicate(&mut found);

@@ -1,15 +1,17 @@
 //! A log's leader: the one process that may change it.
 //!
 //! The [`Writer`] appends to the log. From there, frames reach the bucket twice: within moments as tail chunks
-//! ([`upload`]), and once their segment is closed as archives ([`archive`]). The [`Committer`] writes the manifests
-//! that say which of those objects count.
+//! ([`upload`]), and once their segment is closed as archives ([`archive`]), which copy the blocks that the chunks
+//! have compressed. The [`Committer`] writes the manifests that say which of those objects count.
 
-pub(crate) mod archive;
+mod archive;
 mod commit;
 mod fencing;
 mod index_run;
+mod kept_blocks;
 mod move_in;
 mod move_out;
+pub(crate) mod segment_blocks;
 mod trims;
 mod upload;
 mod writer;
@@ -24,6 +26,8 @@ use tokio::time::timeout;
 
 pub(crate) use self::commit::Committer;
 pub(crate) use self::fencing::LateCatalogChanges;
+use self::fencing::UncheckedChunks;
+use self::kept_blocks::KeptBlocks;
 pub use self::move_out::OutgoingMove;
 pub(crate) use self::trims::Trims;
 pub(crate) use self::writer::Writer;
@@ -45,6 +49,7 @@ pub(crate) struct Leader {
     reader: Arc<LogReader>,
     writer: Arc<Writer>,
     committer: Arc<Committer>,
+    unchecked: Arc<UncheckedChunks>,
     late_changes: Arc<LateCatalogChanges>,
 }
 
@@ -62,6 +67,8 @@ impl Leader {
         let log = reader.log().clone();
         let writer = Writer::new(log.clone(), leadership.epoch, options.segment_size, lossy);
         let committer = Committer::new(reader.clone(), leadership.clone(), options.clone());
+        let kept_blocks = KeptBlocks::new(local.dir().clone(), options.segment_size);
+        let unchecked = UncheckedChunks::start_checking(&log, leadership.clone());
         let late_changes = Arc::new(LateCatalogChanges::default());
 
         log.lock().request_restore();
@@ -71,12 +78,12 @@ impl Leader {
         log.repeat(Job::CheckLeadership, fencing::IdleCheck::new(&log, leadership, &late_changes));
         committer.start_jobs();
         if let Some(interval) = options.upload_interval() {
-            upload::start(&committer, &options, interval);
+            upload::start(&committer, &options, interval, &kept_blocks, &unchecked);
         }
         if options.offload {
-            log.repeat(Job::Archive, archive::Archiver::new(&reader, &committer, &options));
+            log.repeat(Job::Archive, archive::Archiver::new(&reader, &committer, &options, kept_blocks));
         }
-        Arc::new(Self { options, log, local, reader, writer, committer, late_changes })
+        Arc::new(Self { options, log, local, reader, writer, committer, unchecked, late_changes })
     }
 
     pub fn options(&self) -> &Arc<Options> {
@@ -185,6 +192,7 @@ impl Leader {
             log.lock().watermarks_mut().request(required);
             log.make_durable(Progress::fsynced(end)).await?;
             log.make_durable(required).await?;
+            log.retry(Job::CheckAfterUploads, &self.options, || self.unchecked.check()).await?;
             self.local.wait_for_segments_to_close().await;
             Ok(())
         };
@@ -193,19 +201,31 @@ impl Leader {
         finished.unwrap_or_else(|_| self.explain_slow_close(end, required))
     }
 
+    /// Whether the bucket has the whole log, and has been seen to be the right bucket since.
+    pub fn is_all_uploaded(&self) -> bool {
+        self.log.progress().uploaded >= self.log.end() && !self.unchecked.are_any()
+    }
+
     fn explain_slow_close(&self, end: Position, required: Progress) -> Result<()> {
         let progress = self.log.progress();
         let path = self.local.dir().path();
         if progress.fsynced < end {
             return Err(err!(Unavailable, "the disk of {path:?} did not fsync in {CLOSE_TIMEOUT:?}"));
         }
+        let store = self.reader.remote().store();
         if progress.uploaded < required.uploaded {
             let left = text::size(end - progress.uploaded);
-            let store = self.reader.remote().store();
             return Err(err!(
                 Unavailable,
                 "{left} did not reach {store} in {CLOSE_TIMEOUT:?}; keep {path:?}, as the next start on it \
                  uploads them"
+            ));
+        }
+        if self.unchecked.are_any() {
+            return Err(err!(
+                Unavailable,
+                "{store} took the last records, but did not show this broker's claim in {CLOSE_TIMEOUT:?}; keep \
+                 {path:?}, in case they went to another bucket"
             ));
         }
         Ok(())

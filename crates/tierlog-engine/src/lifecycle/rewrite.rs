@@ -10,7 +10,7 @@ use tierlog_core::{PartitionId, Position, Result};
 use tierlog_runtime::Host;
 
 use super::dead::DeadRecords;
-use crate::leader::archive::fits_after;
+use crate::blocks::fits_after;
 
 /// The positions that some archives, in order, came from.
 pub(super) fn positions(archives: &[Child]) -> Range<Position> {

@@ -116,6 +116,6 @@ fn oldest_archived(locked: &Locked) -> Option<Arc<Segment>> {
 }
 
 /// The free space that one more segment needs, with some left for checkpoints and rebuilt queues.
-fn space_for_a_segment(segment_bytes: u64) -> u64 {
+pub(crate) fn space_for_a_segment(segment_bytes: u64) -> u64 {
     Spare::footprint(segment_bytes) + (segment_bytes / 8).max(4 * EMERGENCY_SEGMENT_BYTES)
 }

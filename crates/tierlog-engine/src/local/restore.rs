@@ -48,7 +48,7 @@ impl Restorer {
             Some((first.clone(), snapshot.manifest().clone()))
         };
         let (positions, manifest) = self.local.log.wait_for(next).await;
-        let tail = self.remote.list_tail(&manifest.contents).await?;
+        let tail = self.remote.list_tail(&manifest).await?;
         let chunks = tail.contiguous_from(positions.start);
         let chunks = &chunks[..chunks.partition_point(|chunk| chunk.start < positions.end)];
         if chunks.is_empty() {

@@ -48,12 +48,12 @@ impl Log {
     ///
     /// A request that failed may still land later. If anything were written after it, the two could land in the
     /// wrong order. So when a command gives up on one, the log stops.
-    pub async fn retry<F: Future<Output = Result<()>>>(
+    pub async fn retry<T, F: Future<Output = Result<T>>>(
         &self,
         job: Job,
         options: &Options,
         request: impl Fn() -> F,
-    ) -> Result<()> {
+    ) -> Result<T> {
         let mut retries = Retries::default();
         loop {
             match self.report(job, request().await) {

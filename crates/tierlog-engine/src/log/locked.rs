@@ -12,6 +12,7 @@ use tokio::sync::Notify;
 use tokio::sync::futures::OwnedNotified;
 
 use super::appender::{Appender, Attempt, SegmentKind};
+use super::chunks::ChunkLedger;
 use super::health::Health;
 use super::partitions::PartitionCache;
 use super::progress::Progress;
@@ -28,6 +29,8 @@ pub(crate) struct Locked {
     state: LogState,
     appender: Appender,
     watermarks: Watermarks,
+    /// For a leader that numbers its tail chunks.
+    ledger: Option<ChunkLedger>,
     snapshot: Arc<Snapshot>,
     health: Health,
     partitions: PartitionCache,
@@ -60,9 +63,12 @@ pub(crate) enum Outcome {
 impl Locked {
     pub(super) fn new(setup: Setup<'_>, changed: Arc<Notify>) -> Self {
         let Setup { id, role, options, catalog, state, snapshot, .. } = setup;
+        let epoch = snapshot.manifest().epoch;
+        let numbered = snapshot.manifest().contents.numbered_in(epoch).filter(|_| role == Role::Leader);
         Self {
             role,
-            epoch: snapshot.manifest().epoch,
+            epoch,
+            ledger: numbered.map(|numbered| ChunkLedger::new(epoch, numbered.start)),
             appender: Appender::new(options.segment_size, changed),
             watermarks: Watermarks::new(snapshot.manifest().state.position, state.position),
             state,
@@ -113,6 +119,14 @@ impl Locked {
 
     pub fn watermarks_mut(&mut self) -> &mut Watermarks {
         &mut self.watermarks
+    }
+
+    pub fn ledger(&self) -> Option<&ChunkLedger> {
+        self.ledger.as_ref()
+    }
+
+    pub fn ledger_mut(&mut self) -> Option<&mut ChunkLedger> {
+        self.ledger.as_mut()
     }
 
     /// Whether batches are refused for want of disk space.
@@ -299,6 +313,11 @@ impl Locked {
         self.watermarks.begin_upload(until, self.state.position);
     }
 
+    /// Has the chunks that are cut from now on numbered.
+    pub fn begin_numbering(&mut self) {
+        self.ledger = Some(ChunkLedger::new(self.epoch, self.watermarks.upload().begun()));
+    }
+
     pub fn set_followers_keep_up(&mut self, followers_keep_up: bool) {
         self.watermarks.set_followers_keep_up(followers_keep_up, self.state.position);
     }
@@ -326,6 +345,11 @@ impl Locked {
 
     /// Takes the manifest that this log's leader has just committed.
     pub fn set_manifest(&mut self, manifest: Arc<Manifest>) {
+        if let Some(ledger) = &mut self.ledger
+            && let Some(numbered) = manifest.contents.numbered_in(self.epoch)
+        {
+            ledger.count_from(numbered.first);
+        }
         Arc::make_mut(&mut self.snapshot).set_manifest(manifest);
     }
 

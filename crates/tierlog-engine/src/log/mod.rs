@@ -5,6 +5,7 @@
 //! | [`LogState`] | Offsets, leader epochs, producers and commits, after the last frame |
 //! | [`Appender`](appender::Appender) | The active segment, and the next |
 //! | [`Watermarks`](watermarks::Watermarks) | How far the log is durable, and so each high watermark |
+//! | [`ChunkLedger`](chunks::ChunkLedger) | The numbers of a leader's tail chunks |
 //! | [`Snapshot`] | Where every frame is. Reads take a copy, and run outside the lock. |
 //! | [`Health`](health::Health) | Whether it takes writes, and which jobs are failing |
 //!
@@ -12,6 +13,7 @@
 //! for no wait but a write into the page cache.
 
 mod appender;
+mod chunks;
 mod cursor;
 mod health;
 mod jobs;
@@ -32,7 +34,6 @@ use tokio::sync::{Notify, watch};
 use tokio::time::{Instant, timeout};
 
 pub(crate) use self::appender::{EMERGENCY_SEGMENT_BYTES, SegmentKind};
-pub(crate) use self::cursor::Cursor;
 pub(crate) use self::locked::{CopiedFrame, Locked, Outcome, ServedPartition};
 pub(crate) use self::progress::Progress;
 use crate::job::Job;

@@ -74,7 +74,7 @@ impl LogReader {
             }
         });
         self.log.make_durable(Progress::uploaded(segment.end())).await?;
-        let tail = self.remote.list_tail(&self.log.manifest().contents).await?;
+        let tail = self.remote.list_tail(&self.log.manifest()).await?;
         Ok(tail.contiguous_end(segment.base()) >= segment.end())
     }
 }

@@ -4,13 +4,13 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use futures_util::TryStreamExt;
-use tierlog_bucket::tail::{Chunk, Tail};
+use tierlog_bucket::tail::{Lister, Tail};
 use tierlog_core::{ErrorKind, Result, async_trait, err};
 
 use crate::job::Worker;
 use crate::log::Log;
 use crate::reload::reload_manifest;
-use crate::remote::{Listing, RemoteTier};
+use crate::remote::{Chunk, Listing, RemoteTier};
 use crate::replication::{Copier, Run};
 use crate::state::Manifest;
 
@@ -19,6 +19,7 @@ pub(super) const INTERVAL: Duration = Duration::from_secs(1);
 pub(super) struct BucketFollower {
     log: Arc<Log>,
     remote: RemoteTier,
+    lister: Lister,
     copier: Copier,
 }
 
@@ -28,7 +29,7 @@ impl Worker for BucketFollower {
         tokio::time::sleep(INTERVAL).await;
         let log = &self.log;
         let Listing { manifest, chunks, is_final } =
-            Listing::take(&self.remote, Some(log.manifest())).await?;
+            Listing::take(&self.remote, Some(log.manifest()), &mut self.lister).await?;
         // During a failover, the last chunks may yet be discarded, and consumers must never have seen those.
         if !is_final {
             return Ok(());
@@ -50,7 +51,12 @@ impl Worker for BucketFollower {
 
 impl BucketFollower {
     pub fn new(log: &Arc<Log>, remote: RemoteTier, segment_bytes: u64) -> Self {
-        Self { log: log.clone(), remote, copier: Copier::new(log.clone(), segment_bytes) }
+        Self {
+            log: log.clone(),
+            remote,
+            lister: Lister::default(),
+            copier: Copier::new(log.clone(), segment_bytes),
+        }
     }
 
     /// After a repair, or a return to a backup, a new leader may go on from before what this broker has served. The
@@ -71,7 +77,7 @@ impl BucketFollower {
     async fn copy_chunks(&self, tail: &Tail, manifest: &Manifest) -> Result<()> {
         let mut downloads = self.remote.download(tail.contiguous_from(self.log.end()));
         loop {
-            let Chunk { segment, start, frames, .. } = match downloads.try_next().await {
+            let Chunk { segment, start, frames } = match downloads.try_next().await {
                 Ok(Some(chunk)) => chunk,
                 Ok(None) => return Ok(()),
                 // A chunk may be missing only because it has been archived since it was listed.

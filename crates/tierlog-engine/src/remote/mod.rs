@@ -7,19 +7,28 @@ use std::ops::Range;
 
 use futures_util::{StreamExt, stream};
 use tierlog_bucket::layout::Layout;
-use tierlog_bucket::tail::{Chunk, ChunkRef, Tail};
-use tierlog_bucket::{Claim, Contents, Store, cluster};
+use tierlog_bucket::tail::{ChunkRef, Lister, Tail};
+use tierlog_bucket::{Claim, Store, cluster};
 use tierlog_core::{Bytes, Epoch, Error, LogId, Position, Result, Token, err};
 use tierlog_local::frame::Frames;
 
 pub(crate) use self::tail::{Listing, RemoteLog, Unfinished};
 pub(crate) use self::trimmed::with_trimmed;
 use crate::options::Options;
+use crate::packing;
 use crate::retry::until_reachable;
 use crate::state::Manifest;
 
-/// Chunks have at most 8 MiB, or one frame.
+/// Of frames. A chunk has at most 16 MiB, or one frame.
 const BYTES_IN_FLIGHT: u64 = 64 << 20;
+
+/// The frames of a tail chunk.
+pub(crate) struct Chunk {
+    pub start: Position,
+    /// The first position of the segment that they are from.
+    pub segment: Position,
+    pub frames: Bytes,
+}
 
 /// One log's part of the bucket.
 #[derive(Clone)]
@@ -58,9 +67,9 @@ impl RemoteTier {
         Claim::is_superseded(&self.store, self.layout, epoch).await
     }
 
-    /// The chunks that count under a manifest with these contents.
-    pub async fn list_tail(&self, contents: &Contents) -> Result<Tail> {
-        Ok(Tail::new(ChunkRef::list(&self.store, self.layout).await?, contents))
+    /// The chunks that count under a manifest.
+    pub async fn list_tail(&self, manifest: &Manifest) -> Result<Tail> {
+        Ok(Tail::new(Lister::default().list(&self.store, self.layout, manifest).await?, &manifest.contents))
     }
 
     /// Downloads chunks, several at a time, and checks their frames.
@@ -73,11 +82,21 @@ impl RemoteTier {
     }
 
     async fn download_one(self, listed: ChunkRef) -> Result<Chunk> {
-        let chunk = listed.read(&self.store, self.layout).await?;
+        let chunk = self.read_chunk(listed).await?;
         match Frames::checked(&chunk.frames, chunk.start).finish() {
             Ok(()) => Ok(chunk),
             Err(error) => Err(self.store.in_object(&listed.key(self.layout), error)),
         }
+    }
+
+    /// Downloads a chunk. Its frames are not checked.
+    pub async fn read_chunk(&self, listed: ChunkRef) -> Result<Chunk> {
+        let stored = listed.read(&self.store, self.layout).await?;
+        let segment = stored.head.segment;
+        let store = self.store.clone();
+        let key = listed.key(self.layout);
+        let unpack = move || packing::unpack(stored).map_err(|error| store.in_object(&key, error));
+        Ok(Chunk { start: listed.start, segment, frames: self.store.host().blocking(unpack).await? })
     }
 }
 

@@ -4,7 +4,8 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use futures_util::StreamExt;
-use tierlog_bucket::tail::{ChunkRef, Tail};
+use tierlog_bucket::layout::ChunkName;
+use tierlog_bucket::tail::{ChunkRef, Lister, Tail};
 use tierlog_core::{Error, ErrorKind, Position, Result, err};
 
 use super::RemoteTier;
@@ -67,7 +68,14 @@ impl RemoteLog {
             }
         }
         if broken.is_none() {
-            broken = check_gap(remote, &tail, state.position).await?;
+            broken = check_gap(remote, &manifest, &tail, state.position).await?;
+        }
+        // A leader that numbers its chunks can go on past a damaged one, and acknowledge all that lies before its stop.
+        if let Some(broken) = &mut broken
+            && let Some(last) = tail.starting_from(state.position).last()
+            && matches!(last.name, ChunkName::Number(_))
+        {
+            broken.reached = broken.reached.max(last.end);
         }
         Ok(Self { manifest, tail, state, broken })
     }
@@ -79,11 +87,13 @@ impl RemoteLog {
         let mut goal = None;
         let mut archived = Position(0);
         let mut looks = 0;
+        let mut lister = Lister::default();
         loop {
-            let Listing { manifest, mut chunks, is_final } = Listing::take(remote, None).await?;
+            let Listing { manifest, mut chunks, is_final } = Listing::take(remote, None, &mut lister).await?;
             let is_first_look = goal.is_none();
             let goal = *goal.get_or_insert(chunks.iter().map(|chunk| chunk.end).max().unwrap_or_default());
-            chunks.retain(|chunk| chunk.start < goal.max(manifest.state.position));
+            let known_end = manifest.state.position.max(manifest.contents.landed_until());
+            chunks.retain(|chunk| chunk.start < goal.max(known_end));
             // A look that lost its chunks to the archiver does not count: it says nothing about damage.
             if archived < goal && manifest.contents.archived > archived {
                 looks = 0;
@@ -115,28 +125,39 @@ impl RemoteLog {
     }
 }
 
-/// Tells a crash from a loss, if there are chunks beyond a gap at `end`.
+/// Tells a crash from a loss, if the run of chunks ends at `end`.
 ///
 /// Chunks are uploaded several at a time, so a crash can leave a gap, and nothing after it counted as uploaded. But
-/// each chunk notes how far the upload was confirmed when it was cut. If that is past the gap, a chunk has
-/// been lost.
-async fn check_gap(remote: &RemoteTier, tail: &Tail, end: Position) -> Result<Option<BrokenTail>> {
+/// each chunk notes how far the upload was confirmed when it was cut, and so does a manifest with numbered chunks. If
+/// that is past the gap, a chunk has been lost.
+async fn check_gap(
+    remote: &RemoteTier,
+    manifest: &Manifest,
+    tail: &Tail,
+    end: Position,
+) -> Result<Option<BrokenTail>> {
     let store = remote.store();
-    let Some(last) = tail.starting_from(end).last() else { return Ok(None) };
-    match last.read(store, remote.layout()).await {
-        Ok(last) if last.confirmed > end => {
-            let cause = err!(Damaged, "{store} has lost the tail chunk at position {end}");
-            Ok(Some(BrokenTail { reached: last.confirmed, cause }))
+    let mut confirmed = manifest.contents.landed_until();
+    if let Some(last) = tail.starting_from(end).last() {
+        match last.read(store, remote.layout()).await {
+            Ok(last) => confirmed = confirmed.max(last.head.confirmed),
+            Err(cause) if cause.kind() == ErrorKind::Damaged => {
+                return Ok(Some(BrokenTail { reached: last.end.max(confirmed), cause }));
+            }
+            Err(error) => return Err(error),
         }
-        Ok(_) => Ok(None),
-        Err(cause) if cause.kind() == ErrorKind::Damaged => Ok(Some(BrokenTail { reached: last.end, cause })),
-        Err(error) => Err(error),
     }
+    let cause = || err!(Damaged, "{store} has lost the tail chunk at position {end}");
+    Ok((confirmed > end).then(|| BrokenTail { reached: confirmed, cause: cause() }))
 }
 
 impl Listing {
     /// A `known` manifest is not downloaded again if it is still the newest.
-    pub async fn take(remote: &RemoteTier, known: Option<Arc<Manifest>>) -> Result<Self> {
+    pub async fn take(
+        remote: &RemoteTier,
+        known: Option<Arc<Manifest>>,
+        lister: &mut Lister,
+    ) -> Result<Self> {
         let store = remote.store();
         let layout = remote.layout();
         let manifest = match known {
@@ -147,7 +168,7 @@ impl Listing {
             }
             _ => Arc::new(remote.newest_manifest().await?),
         };
-        let chunks = ChunkRef::list_for(store, layout, &manifest).await?;
+        let chunks = lister.list(store, layout, &manifest).await?;
         let is_final = !remote.is_fenced(manifest.epoch).await?;
         Ok(Self { manifest, chunks, is_final })
     }

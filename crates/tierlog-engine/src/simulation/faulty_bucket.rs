@@ -50,6 +50,8 @@ pub struct Link {
     life: Arc<Life>,
     random: Arc<Mutex<fastrand::Rng>>,
     weather: watch::Sender<Weather>,
+    /// Changes to keys that start with this wait on the network.
+    held: watch::Sender<Option<&'static str>>,
     /// Changes to keys that start with this are refused.
     pub refused: Arc<Mutex<Option<&'static str>>>,
     /// How many bytes the bucket holds before it refuses more. Keys under `meta/` always have room.
@@ -64,6 +66,7 @@ impl Link {
             life: life.clone(),
             random: Arc::new(Mutex::new(fastrand::Rng::with_seed(seed))),
             weather: watch::Sender::default(),
+            held: watch::Sender::default(),
             refused: Arc::default(),
             capacity: Arc::default(),
             watcher: Arc::default(),
@@ -72,6 +75,20 @@ impl Link {
 
     pub fn set(&self, weather: Weather) {
         self.weather.send_replace(weather);
+    }
+
+    /// Keeps changes to keys that start with `prefix` from arriving, until they are released.
+    pub fn hold(&self, prefix: &'static str) {
+        self.held.send_replace(Some(prefix));
+    }
+
+    pub fn release(&self) {
+        self.held.send_replace(None);
+    }
+
+    async fn wait_while_held(&self, key: &Path) {
+        let is_free = |held: &Option<&str>| held.is_none_or(|prefix| !key.as_ref().starts_with(prefix));
+        self.held.subscribe().wait_for(is_free).await.unwrap();
     }
 
     fn pick_fault(&self) -> Option<Fault> {
@@ -110,12 +127,17 @@ impl Link {
         let delay = Duration::from_millis(if is_late { self.random.lock().u64(..30_000) } else { 0 });
         let link = self.clone();
         let applied = apply(self.objects.clone());
-        let is_change = changed.is_some();
+        let changed = changed.cloned();
         let arrival = tokio::spawn(async move {
             sleep(delay).await;
             link.wait_one_way().await;
+            if let Some(key) = &changed {
+                link.wait_while_held(key).await;
+            }
             let outcome = applied.await;
-            if is_change && let Some(watcher) = link.watcher.lock().as_mut() {
+            if changed.is_some()
+                && let Some(watcher) = link.watcher.lock().as_mut()
+            {
                 watcher(&link.objects);
             }
             outcome

@@ -94,7 +94,8 @@ pub struct Broker {
 
 impl Rig {
     pub fn new(seed: u64) -> Self {
-        let options = Options { segment_size: 1 << 20, ..Options::default() };
+        let mut options = Options { segment_size: 1 << 20, ..Options::default() };
+        options.bucket.store_is_remote = true;
         Self {
             objects: Arc::default(),
             options,
@@ -174,6 +175,23 @@ impl Rig {
         let keys: Vec<_> =
             self.objects.list(None).map_ok(|object| object.location.to_string()).try_collect().await.unwrap();
         keys.into_iter().filter(|key| key.starts_with(prefix)).collect()
+    }
+
+    /// The keys of the stops, in order.
+    pub async fn stops(&self) -> Vec<String> {
+        let mut stops = Vec::new();
+        for key in self.keys("tail/").await {
+            if self.get(&key).await.starts_with(b"TIERLOG\0STOP") {
+                stops.push(key);
+            }
+        }
+        stops
+    }
+
+    /// The keys of the tail chunks, in order.
+    pub async fn chunks(&self) -> Vec<String> {
+        let stops = self.stops().await;
+        self.keys("tail/").await.into_iter().filter(|key| !stops.contains(key)).collect()
     }
 
     pub async fn get(&self, key: &str) -> Vec<u8> {

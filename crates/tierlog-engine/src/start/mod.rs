@@ -1,8 +1,9 @@
 //! Becoming a log's leader. A first start, a restart, a restore and a failover all take these steps:
 //!
-//! 1. [Claim](claim) the next epoch. The old leader checks for a later claim after each write to the bucket, and
-//!    counts the write only if there is none. So whatever it counted is in the bucket before this step ends.
-//! 2. [Read the bucket](remote): the newest manifest, and the tail chunks after it.
+//! 1. [Claim](claim) the next epoch. The old leader checks for a later claim after each manifest, and counts it only
+//!    if there is none. So whatever manifest it counted is in the bucket before this step ends.
+//! 2. [Read the bucket](remote): the newest manifest, and the tail chunks after it. The old leader counts a chunk
+//!    without that check, so its next one is first [stopped](tierlog_bucket::tail::stop_and_list).
 //! 3. [Recover the disk](disk), and keep what is part of the log. That may go further than the bucket does.
 //! 4. Commit the epoch's first manifest. It ends the earlier epochs' chunks where step 2 did, so a chunk that the
 //!    old leader uploads later never counts.
@@ -19,6 +20,7 @@ use std::sync::Arc;
 
 use futures_util::future::try_join;
 use tierlog_bucket::Leadership;
+use tierlog_bucket::tail::NumberedChunks;
 use tierlog_core::parts::Catalog;
 use tierlog_core::{Durability, Epoch, Error, Format, LogId, Position, Result, err};
 use tierlog_local::{DataDir, Identity};
@@ -82,7 +84,7 @@ pub(crate) enum PreviousRun {
     Stopped(Epoch),
 }
 
-/// A log that is claimed, and what the bucket has of it. Nothing else has been changed.
+/// A log that is claimed and stopped, and what the bucket has of it. Nothing else has been changed.
 pub(crate) struct Claimed {
     shared: Arc<Shared>,
     options: Options,
@@ -251,7 +253,8 @@ impl Claimed {
         state: &LogState,
     ) -> Result<Arc<Manifest>> {
         let leadership = &self.leadership;
-        let format = self.shared.catalog.format();
+        // The catalog was read beside the manifest, and the old leader may have raised the format between the two.
+        let format = self.shared.catalog.format().max(self.in_bucket.manifest.format);
         let mut under_both = identity.clone();
         under_both.claims.push(leadership.token);
         let save = {
@@ -282,8 +285,11 @@ impl Claimed {
     /// Names this disk, and ends every earlier epoch's chunks where the bucket's unbroken run of them ends.
     fn first_manifest(&self, format: Format, history: DiskHistory, end: Position) -> Manifest {
         let Leadership { epoch, token, .. } = self.leadership;
-        let mut contents = self.in_bucket.manifest.contents.clone();
-        contents.begin_epoch(epoch, self.in_bucket.state.position);
+        let RemoteLog { manifest: last, tail, state, .. } = &self.in_bucket;
+        let mut contents = last.contents.clone();
+        contents.begin_epoch(epoch, state.position, tail.contiguous_from(last.state.position));
+        let numbers_chunks = format >= Format::V2 && self.options.upload_interval().is_some();
+        contents.set_numbered(numbers_chunks.then(|| NumberedChunks::none(epoch, state.position)));
         contents.local_only_until = if !self.options.offload {
             Position::MAX
         } else if history == DiskHistory::LastLeader {
@@ -291,8 +297,7 @@ impl Claimed {
         } else {
             Position(0)
         };
-        let state = Arc::new(self.in_bucket.state.clone());
-        Manifest { format, epoch, number: 0, claim: token, contents, state }
+        Manifest { format, epoch, number: 0, claim: token, contents, state: Arc::new(state.clone()) }
     }
 }
 

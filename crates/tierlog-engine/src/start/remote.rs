@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use tierlog_bucket::layout::ObjectKind;
-use tierlog_bucket::tail::ChunkRef;
+use tierlog_bucket::tail;
 use tierlog_core::parts::Catalog;
 use tierlog_core::{Epoch, LogId, Result, err};
 use tierlog_local::Identity;
@@ -13,25 +13,25 @@ use super::has_had_topics;
 use crate::remote::{RemoteLog, RemoteTier};
 use crate::state::Manifest;
 
-/// The newest manifest, and the tail after it. `epoch` is the one that has been claimed.
+/// The newest manifest, and the tail after it, to which no earlier leader can add any more. `epoch` is the one that has been claimed.
 pub(super) async fn read(remote: &RemoteTier, epoch: Epoch) -> Result<RemoteLog> {
     let store = remote.store();
     let layout = remote.layout();
     let Some(manifest) = Manifest::newest(store, layout).await? else {
         // Taking a log that has lost its manifest for a new one would give its offsets out again.
-        let chunks = ChunkRef::list(store, layout).await?;
         let is_new = layout.0 == LogId(0)
-            && chunks.is_empty()
+            && tail::is_unused(store, layout).await?
             && store.list(&layout.folder(ObjectKind::Archive), None).await?.is_empty();
         if !is_new {
             return Err(remote.lost_manifest());
         }
-        return RemoteLog::replay(remote, Arc::new(Manifest::empty()), chunks).await;
+        return RemoteLog::replay(remote, Arc::new(Manifest::empty()), Vec::new()).await;
     };
-    let chunks = ChunkRef::list_for(store, layout, &manifest).await?;
+    // This comes before the stop, which would otherwise fence a later leader.
     if manifest.epoch >= epoch {
         return Err(err!(Fenced, "another broker took over {store} while this one was starting"));
     }
+    let chunks = tail::stop_and_list(store, layout, &manifest).await?;
     RemoteLog::replay(remote, Arc::new(manifest), chunks).await
 }
 

@@ -73,7 +73,7 @@ pub(super) async fn chunks(recovery: &Recovery<'_>, segments: &mut Vec<Arc<Segme
             .iter()
             .filter(|it| it.start < gap.end && it.end > gap.start)
         {
-            let chunk = match listed.read(store, recovery.remote.layout()).await {
+            let chunk = match recovery.remote.read_chunk(*listed).await {
                 Err(error) if error.kind() == ErrorKind::Damaged => {
                     store.check_none_offline()?;
                     continue;

@@ -1,11 +1,13 @@
 //! Every parser of a file or an object, on damaged copies of a stored log. `TIERLOG_SEEDS` picks the seeds.
 
+use std::ops::Range;
 use std::time::Duration;
 
 use tierlog_core::{Error, ErrorKind, StorageAdapter};
 
+use super::faulty_disk::Disk;
 use super::formats::{dump, unpack};
-use super::rig::{each_seed, rest};
+use super::rig::{Broker, Rig, each_seed, rest};
 use crate::ReaderMode;
 use crate::simulation::stored::Stored;
 
@@ -41,14 +43,44 @@ fn damage(bytes: &mut Vec<u8>, other: &[u8], random: &mut fastrand::Rng) -> bool
 
 #[test]
 fn damage_gives_an_error_that_names_it_or_the_right_records() {
-    let files = Stored::read("1").0;
+    // Seed 587 makes a chunk whose frames pass their checksums and cannot be read.
+    fuzz(&Stored::read("1"), "", 450..600);
+}
+
+#[test]
+fn damage_to_a_compressed_chunk_or_a_stop_does_too() {
+    let runtime = tokio::runtime::Builder::new_current_thread().enable_time().start_paused(true).build();
+    fuzz(&runtime.unwrap().block_on(log_with_a_compressed_tail()), "bucket/tail/", 0..60);
+}
+
+/// It has a stop, chunks that its manifest lists, and later ones. Some have blocks, and some only a skeleton.
+async fn log_with_a_compressed_tail() -> Stored {
+    let mut rig = Rig::new(0);
+    let mut files = Stored::default();
+    for _ in 0..2 {
+        let process = rig.process(&Disk::new());
+        *process.link.refused.lock() = Some("archives/");
+        let broker = Broker { engine: process.open().await.unwrap(), process };
+        broker.fill("small", 2, 3000).await;
+        rest(2).await;
+        broker.fill("large", 2, 140_000).await;
+        broker.fill("small", 1, 10).await;
+        rest(2).await;
+        files.0.insert("expected.txt".into(), dump(&broker).await.unwrap().into());
+        broker.kill().await;
+    }
+    files.add_bucket(&rig).await;
+    files
+}
+
+/// Damages one file in each seed, of those whose paths start with `prefix`.
+fn fuzz(Stored(files): &Stored, prefix: &str, seeds: Range<u64>) {
     let expected = str::from_utf8(&files["expected.txt"]).unwrap();
     // Group the files by kind, which is in their first 12 bytes, so that the many catalog entries do not crowd out
     // the rest.
-    let paths: Vec<_> = files.keys().filter(|path| path.contains('/')).collect();
+    let paths: Vec<_> = files.keys().filter(|path| path.contains('/') && path.starts_with(prefix)).collect();
     let kinds: Vec<_> = paths.chunk_by(|one, next| files[*one][..12] == files[*next][..12]).collect();
-    // Seed 587 makes a chunk whose frames pass their checksums and cannot be read.
-    each_seed(450..600, async |seed| {
+    each_seed(seeds, async |seed| {
         let mut files = files.clone();
         let random = &mut fastrand::Rng::with_seed(seed);
         let kind = kinds[seed as usize % kinds.len()];

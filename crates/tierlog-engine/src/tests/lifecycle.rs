@@ -149,7 +149,8 @@ async fn the_bucket_converges_on_the_manifest_after_failed_deletes_and_kills() {
         broker = rig.start(&disk).await.unwrap();
     }
     rest(120).await;
-    for (prefix, count) in [("archives/", 1), ("index/", 1), ("meta/0/manifests", 1), ("tail/", 0)] {
+    assert_eq!(rig.chunks().await, [""; 0]);
+    for (prefix, count) in [("archives/", 1), ("index/", 1), ("meta/0/manifests", 1)] {
         assert_eq!(rig.keys(prefix).await.len(), count, "{prefix}");
     }
     broker.has("t", 11..12).await;

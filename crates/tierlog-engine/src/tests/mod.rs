@@ -1,5 +1,6 @@
 //! The real engine over a faulty disk and a faulty bucket, on one thread and a paused clock.
 
+mod budget;
 mod clocks;
 mod damage;
 mod failed_writes;
@@ -10,9 +11,11 @@ mod growth;
 mod lifecycle;
 mod long_history;
 mod moved;
+mod packing;
 mod recovery;
 mod simulation;
 mod sizes;
+mod stops;
 mod tiering;
 mod upgrade;
 mod wrong_bucket;

@@ -53,7 +53,7 @@ async fn a_new_leader_reads_little_of_a_long_tail_before_it_takes_writes() {
     restored.fill("t", 1, 10).await;
     restored.has("t", 0..1101).await;
     rest(60).await;
-    assert_eq!(rig.keys("tail/").await.len(), 1);
+    assert_eq!(rig.chunks().await.len(), 1);
     assert_eq!(rig.keys("meta/0/manifests").await.len(), 1);
 }
 

@@ -8,8 +8,9 @@ use super::rig::{Rig, numbered, rest};
 const FIRST_CLAIM: &str = "meta/0/epochs/0000000001";
 
 #[tokio::test(start_paused = true)]
-async fn nothing_is_acknowledged_into_a_bucket_that_lacks_the_claim() {
+async fn nothing_is_acknowledged_into_a_directory_that_lacks_the_claim() {
     let mut rig = Rig::new(0);
+    rig.options.bucket.store_is_remote = false;
     let broker = rig.start_empty().await;
     broker.create("t", &[("durability", "bucket")]).await.unwrap();
     broker.fill("t", 1, 10).await;

@@ -112,6 +112,11 @@ impl Layers {
         Ok(())
     }
 
+    /// Whether `key` is given a value that is not empty.
+    pub fn sets(&self, key: &str) -> bool {
+        self.given.iter().rfind(|given| given.key == key).is_some_and(|given| !given.value.trim().is_empty())
+    }
+
     /// An error that names `key`, and where it was last set.
     pub fn refuse(&self, key: &str, why: impl std::fmt::Display) -> Error {
         let given = self.given.iter().rfind(|given| given.key == key);

@@ -7,6 +7,7 @@ mod layers;
 pub mod parse;
 mod secret;
 
+use std::num::NonZeroU32;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
@@ -19,6 +20,8 @@ use tierlog_engine::{BucketOptions, Options, SEGMENT_SIZES};
 
 /// A broker's file has these sections too, so that one file serves a broker and a program.
 const BROKER_SECTIONS: &[&str] = &["auth", "cluster", "cost", "http", "kafka", "log", "tls", "topics"];
+
+const MAX_COMMIT_BUDGET: NonZeroU32 = NonZeroU32::new(1000).expect("it is not 0");
 
 /// A back end.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -179,6 +182,7 @@ impl Config {
         layers.read("bucket.offload", &mut to.offload, flag)?;
         layers.read("bucket.ship_interval", &mut to.ship_interval, unless("off", interval))?;
         layers.read("bucket.commit_interval", &mut to.commit_interval, duration)?;
+        layers.read("bucket.commit_budget", &mut to.commit_budget, commit_budget)?;
         layers.read("bucket.compression", &mut to.compress, word(&[("zstd", true), ("none", false)]))?;
         layers.read("bucket.delete_grace", &mut to.delete_grace, duration)?;
         layers.read("cache.memory_size", &mut to.cache_memory_size, size)?;
@@ -235,6 +239,12 @@ fn request_timeout(typed: &str) -> Result<Duration> {
     let range = Duration::from_secs(1)..=Duration::from_secs(3600);
     let time = Some(duration(typed)?).filter(|time| range.contains(time));
     time.ok_or_else(|| err!(Config, "{typed:?} is not a time from 1s to 1h"))
+}
+
+/// An empty one is unset, which in the library is off.
+fn commit_budget(typed: &str) -> Result<Option<NonZeroU32>> {
+    let per_second = unless("off", number(NonZeroU32::MIN..=MAX_COMMIT_BUDGET));
+    Ok(unless("", per_second)(typed)?.flatten())
 }
 
 fn open_files(typed: &str) -> Result<i32> {

@@ -4,6 +4,7 @@ mod cluster;
 #[cfg(test)]
 mod tests;
 
+use std::num::NonZeroU32;
 use std::path::{Path, PathBuf};
 
 use tierlog_http::api::Prices;
@@ -23,6 +24,9 @@ const LEVELS: &[(&str, LevelFilter)] = &[
     ("debug", LevelFilter::DEBUG),
     ("trace", LevelFilter::TRACE),
 ];
+
+/// Chunks a second.
+const DEFAULT_COMMIT_BUDGET: u32 = 10;
 
 /// Where settings come from, besides the environment.
 #[derive(clap::Args)]
@@ -122,6 +126,7 @@ impl Settings {
     /// Reads every key, and refuses any other.
     pub fn read(layers: &mut Layers) -> Result<Self> {
         let mut storage = Config::read(layers)?;
+        apply_default_budget(layers, &mut storage);
         let mut to = Self {
             cluster: ClusterSettings::read(layers, &mut storage)?,
             storage,
@@ -180,6 +185,15 @@ impl Settings {
             )),
             _ => Ok(to),
         }
+    }
+}
+
+/// A broker has a budget where the library has none, unless its user has chosen the pace, or requests are free.
+fn apply_default_budget(layers: &Layers, storage: &mut Config) {
+    let is_chosen = layers.sets("bucket.commit_budget") || layers.sets("bucket.commit_interval");
+    let is_directory = storage.tiered.bucket.url.split_once("://").is_none_or(|(scheme, _)| scheme == "file");
+    if !is_chosen && !is_directory {
+        storage.tiered.commit_budget = NonZeroU32::new(DEFAULT_COMMIT_BUDGET);
     }
 }
 

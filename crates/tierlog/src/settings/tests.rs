@@ -113,3 +113,22 @@ fn refusals_name_the_key_and_show_no_secret() {
         assert_eq!(read("", &[set]).unwrap_err().to_string(), expected);
     }
 }
+
+#[test]
+fn a_broker_has_a_budget_unless_its_user_has_chosen_the_pace_or_requests_are_free() {
+    const CLOUD: &str = "bucket.url=s3://logs";
+    for (set, expected) in [
+        (&[CLOUD][..], Some(10)),
+        (&[CLOUD, "bucket.commit_budget="], Some(10)),
+        (&[CLOUD, "bucket.commit_budget=off"], None),
+        (&[CLOUD, "bucket.commit_interval=25ms"], None),
+        (&[CLOUD, "bucket.commit_interval=5ms", "bucket.commit_budget=4"], Some(4)),
+        (&["bucket.url=file:///bucket"], None),
+        (&[], None),
+    ] {
+        let budget = read("", set).unwrap().storage.tiered.commit_budget;
+        assert_eq!(budget.map(NonZeroU32::get), expected, "{set:?}");
+    }
+    assert_eq!(Config::from_toml("bucket.url = 's3://logs'").unwrap().tiered.commit_budget, None);
+    assert!(read("", &["bucket.commit_budget=0"]).unwrap_err().to_string().contains("from 1 to 1000"));
+}

@@ -3,11 +3,9 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use tierlog_core::{Append, ErrorKind, StorageAdapter};
+use tierlog_core::{ErrorKind, StorageAdapter};
 
 use super::Simulation;
-use super::acks::Write;
-use super::records::Batch;
 use crate::simulation::faulty_bucket::Weather;
 use crate::simulation::faulty_disk::Disk;
 use crate::simulation::model::Crash;
@@ -54,10 +52,10 @@ impl Simulation {
         let Aftermath { crash, next_disk, zombie } = self.end_broker(old).await;
         self.collect_acks(old_epoch);
 
-        let new = self.start_broker(next_disk).await;
-        if let Some(zombie) = &zombie {
-            self.write_to_zombie(zombie).await;
-        }
+        let new = match &zombie {
+            Some(zombie) => self.start_beside(zombie, next_disk).await,
+            None => self.start_broker(next_disk).await,
+        };
         for partition in &mut self.partitions {
             partition.check_after_crash(&new, crash).await;
         }
@@ -65,10 +63,7 @@ impl Simulation {
             partition.check_retry(&new).await;
         }
         if let Some(zombie) = zombie {
-            zombie.process.link.set(Weather::Calm);
-            if let Some(reason) = zombie.process.life.survives(zombie.stopped()).await {
-                assert_eq!(reason.kind(), ErrorKind::Fenced);
-            }
+            self.wake_zombie(&zombie).await;
             self.old_disks.push(zombie.kill().await);
         }
         self.collect_acks(new.info().epoch);
@@ -100,20 +95,10 @@ impl Simulation {
                 Aftermath { crash: Crash::DiskLost, next_disk, zombie: None }
             }
             _ => {
-                old.process.link.set(if self.rig.random.bool() { Weather::Frozen } else { Weather::Calm });
+                let weathers = [Weather::Frozen, Weather::Stormy, Weather::Calm];
+                old.process.link.set(weathers[self.rig.random.usize(..weathers.len())]);
                 let next_disk = self.old_disks.pop().unwrap_or_else(Disk::new);
                 Aftermath { crash: Crash::DiskLost, next_disk, zombie: Some(old) }
-            }
-        }
-    }
-
-    /// Keeps writing to a leader that has been replaced, to see what it acknowledges.
-    async fn write_to_zombie(&mut self, zombie: &Broker) {
-        for (index, partition) in self.partitions.iter().enumerate() {
-            let Batch { records, encoded, .. } = self.generator.batch(&mut self.rig.random);
-            let appended = zombie.append(&[Append { shard: partition.id, batch: encoded }]).await;
-            if let Ok(placed) = &appended.places[0] {
-                self.acks.watch(zombie, index, Write::batch(placed.base_offset, &records), appended.durable);
             }
         }
     }

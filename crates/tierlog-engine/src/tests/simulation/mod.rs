@@ -1,8 +1,8 @@
 //! Random runs of a standalone broker, checked against the model. `TIERLOG_SEEDS=from..until` picks the seeds.
 //!
 //! This file has the course of a run. `workload` has what clients do, `faults` what goes wrong while a broker runs,
-//! and `crashes` how one broker ends and the next starts. What counts as lost or doubled is left to
-//! [`crate::simulation::model`].
+//! `crashes` how one broker ends and the next starts, and `zombie` what a replaced broker is still asked to do. What
+//! counts as lost or doubled is left to [`crate::simulation::model`].
 
 mod acks;
 mod crashes;
@@ -10,7 +10,9 @@ mod faults;
 mod partition;
 mod records;
 mod workload;
+mod zombie;
 
+use std::num::NonZeroU32;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -28,6 +30,8 @@ use crate::simulation::rig::{Broker, Rig, each_seed, rest};
 
 /// The topic whose records expire by age.
 const AGED: &str = "aged";
+/// The topic with the highest durability.
+const SAFEST: &str = "safest";
 
 #[test]
 fn nothing_that_was_promised_is_lost() {
@@ -72,6 +76,8 @@ impl Simulation {
         if seed % 3 == 1 {
             options.new_bucket_format = Format::V1;
         }
+        options.bucket.store_is_remote = seed % 7 != 6;
+        options.commit_budget = NonZeroU32::new(10).filter(|_| random.bool());
         let toggles_uploads = random.u8(..5) == 0;
         Self {
             rig,
@@ -96,7 +102,7 @@ impl Simulation {
         let topics = [
             ("plain", Durability::Async, Retention::Forever),
             ("synced", Durability::Sync, Retention::Forever),
-            ("safest", safest_level, Retention::Forever),
+            (SAFEST, safest_level, Retention::Forever),
             (AGED, Durability::Async, Retention::Age(Duration::from_secs(60))),
             ("sized", Durability::Sync, Retention::Bytes(30_000)),
         ];
@@ -125,7 +131,8 @@ impl Simulation {
     async fn step(&mut self, broker: &Broker) {
         let index = self.rig.random.usize(..self.partitions.len());
         match self.rig.random.u8(..104) {
-            0..45 => self.write(broker, index).await,
+            0..44 => self.write(broker, index).await,
+            44 => self.flood(broker, index).await,
             45..52 => self.commit(broker, index).await,
             52..55 => self.trim(broker, index).await,
             55..70 => sleep(Duration::from_millis(self.rig.random.u64(..300))).await,

@@ -30,12 +30,26 @@ impl Generator {
     }
 
     pub fn batch(&mut self, random: &mut fastrand::Rng) -> Batch {
+        self.padded_batch(random, |random| {
+            if random.u8(..40) == 0 { random.usize(..150_000) } else { random.usize(..2000) }
+        })
+    }
+
+    /// A few of these give a partition blocks of its own in a tail chunk.
+    pub fn large_batch(&mut self, random: &mut fastrand::Rng) -> Batch {
+        self.padded_batch(random, |random| random.usize(30_000..60_000))
+    }
+
+    fn padded_batch(
+        &mut self,
+        random: &mut fastrand::Rng,
+        padding: fn(&mut fastrand::Rng) -> usize,
+    ) -> Batch {
         let mut records = Vec::new();
         let mut builder = BatchBuilder::new(0);
         for _ in 0..random.u8(1..5) {
             let mut value = self.next_number().to_le_bytes().to_vec();
-            let padding = if random.u8(..40) == 0 { random.usize(..150_000) } else { random.usize(..2000) };
-            value.resize(value.len() + padding, random.u8(..));
+            value.resize(value.len() + padding(random), random.u8(..));
             let timestamp_ms = self.present_ms() + random.i64(0..200);
             let key = term(random.u8(..11));
             let tag = term(random.u8(7..10));

@@ -1,7 +1,8 @@
 //! What clients and operators do to a running broker, and what each step tells the model.
 
 use tierlog_core::{
-    Append, Appended, Commit, Durability, Epoch, Offset, Record, Remedy, StorageAdapter, TopicChange,
+    Ack, Append, Appended, Commit, Durability, Epoch, Offset, PartitionId, Record, Remedy, Result,
+    StorageAdapter, TopicChange,
 };
 use tokio::time::Instant;
 
@@ -14,17 +15,49 @@ use crate::simulation::faulty_bucket::Weather;
 use crate::simulation::model::{Crash, Progress, SentBatch};
 use crate::simulation::rig::{Broker, rest};
 
+/// A batch that a broker has given offsets.
+pub struct Accepted {
+    /// Of its partition in the simulation.
+    pub index: usize,
+    pub batch: Batch,
+    pub base_offset: Offset,
+    pub sent_at: Instant,
+    pub durable: Ack,
+}
+
+impl Accepted {
+    pub async fn send(broker: &Broker, index: usize, partition: PartitionId, batch: Batch) -> Result<Self> {
+        let sent_at = Instant::now();
+        let append = Append { shard: partition, batch: batch.encoded.clone() };
+        let Appended { mut places, durable } = broker.append(&[append]).await;
+        Ok(Self { index, batch, base_offset: places.remove(0)?.base_offset, sent_at, durable })
+    }
+}
+
 impl Simulation {
     pub(super) async fn write(&mut self, broker: &Broker, index: usize) {
-        let Batch { first_id, records, encoded } = self.generator.batch(&mut self.rig.random);
+        let batch = self.generator.batch(&mut self.rig.random);
+        self.write_batch(broker, index, batch).await;
+    }
+
+    pub(super) async fn flood(&mut self, broker: &Broker, index: usize) {
+        for _ in 0..3 {
+            let batch = self.generator.large_batch(&mut self.rig.random);
+            self.write_batch(broker, index, batch).await;
+        }
+    }
+
+    async fn write_batch(&mut self, broker: &Broker, index: usize, batch: Batch) {
+        match Accepted::send(broker, index, self.partitions[index].id, batch).await {
+            Ok(accepted) => self.note_accepted(broker, accepted),
+            Err(error) => expect_refusal(error),
+        }
+    }
+
+    pub(super) fn note_accepted(&mut self, broker: &Broker, accepted: Accepted) {
+        let Accepted { index, batch, base_offset, sent_at, durable } = accepted;
+        let Batch { first_id, records, encoded } = batch;
         let partition = &mut self.partitions[index];
-        let sent_at = Instant::now();
-        let append = Append { shard: partition.id, batch: encoded.clone() };
-        let Appended { mut places, durable } = broker.append(&[append]).await;
-        let base_offset = match places.remove(0) {
-            Ok(placed) => placed.base_offset,
-            Err(error) => return expect_refusal(error),
-        };
         self.acks.watch(broker, index, Write::batch(base_offset, &records), durable);
         let size_bytes = encoded.batch().bytes().len();
         partition.model.append(base_offset, SentBatch { first_id, records, size_bytes, sent_at });

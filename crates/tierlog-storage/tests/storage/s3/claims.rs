@@ -116,6 +116,30 @@ async fn an_old_leader_that_wakes_after_the_new_one_has_swept_deletes_nothing() 
 }
 
 #[tokio::test]
+async fn a_leader_that_cannot_check_its_claim_is_fenced_by_the_stop_alone() {
+    let (server, place) = Server::with_place().await;
+    let place = place.with(|options| options.durability = Durability::Bucket);
+    let proxy = server.other_proxy().await;
+    let old = place.through(&proxy.endpoint).begin().await;
+    // Its first chunk loses its reply, too.
+    let mut has_landed = false;
+    proxy.inject(move |call| match call.is(Op::Put, "/tail/") {
+        true if !std::mem::replace(&mut has_landed, true) => Some(Fault::LoseReply),
+        _ if call.is(Op::Get, "/epochs/") => Some(Fault::Refuse(503, "SlowDown")),
+        _ => None,
+    });
+    write(&old, 0..1).await;
+
+    let new = place.open().await;
+    let stop = ("tail/0/0000000001-n00000000000000000001".to_owned(), STOP_BYTES);
+    assert!(place.list("tail").await.contains(&stop));
+    assert_eq!(old.write("n", "s", Record::new("late")).await.unwrap_err().kind(), ErrorKind::Fenced);
+    write(&new, 1..3).await;
+    drop(new);
+    place.restores(3).await;
+}
+
+#[tokio::test]
 async fn verify_reads_the_tail_behind_a_claim_whose_broker_died() {
     let (server, place) = Server::with_place().await;
     let place = place.with(|options| options.durability = Durability::Bucket);

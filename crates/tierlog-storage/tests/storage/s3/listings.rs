@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use super::environment::is_the_child;
 use super::gcs;
-use super::place::{RECORD_BYTES, expect, until_uploaded, write};
+use super::place::{expect, until_uploaded, write};
 use super::server::{Fault, Op, Server};
 
 /// The delete markers of a versioned bucket give such pages. No page is slow, but all together take longer than
@@ -40,6 +40,7 @@ async fn the_tail_is_listed_from_where_the_archives_end() {
     let proxy = server.other_proxy().await;
     let store = place.begin().await;
     write(&store, 0..5).await;
+    until_uploaded(&store).await;
     store.offload(true).await.unwrap();
     write(&store, 5..8).await;
     until_uploaded(&store).await;
@@ -48,8 +49,7 @@ async fn the_tail_is_listed_from_where_the_archives_end() {
     let place = place.through(&proxy.endpoint);
     expect(&place.open().await, 8).await;
     let first = proxy.calls().into_iter().find(|call| call.is(Op::List, "tail")).unwrap().uri;
-    let (_, position) = first.split_once("start-after=").expect(&first).1.rsplit_once('-').unwrap();
-    assert!(position[..20].parse::<usize>().unwrap() > 5 * RECORD_BYTES, "{first}");
+    assert!(first.contains("start-after=") && first.contains("0000000001-n00000000000000000000"), "{first}");
 }
 
 #[tokio::test]

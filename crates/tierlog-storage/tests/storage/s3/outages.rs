@@ -187,9 +187,9 @@ async fn deletes_that_fail_are_made_up_for() {
     server.fail(usize::MAX, Op::Delete, "", Fault::Refuse(403, "AccessDenied"));
     store.offload(true).await.unwrap();
     until_it_says(&store, "denies access").await;
-    assert_ne!(place.list("tail").await, []);
+    assert_ne!(place.chunks().await, []);
     server.heal();
-    until(async || place.list("tail").await.is_empty()).await;
+    until(async || place.chunks().await.is_empty()).await;
     until_all_is_well(&store).await;
     assert_eq!(place.list("meta/0/manifests").await.len(), 1);
 }

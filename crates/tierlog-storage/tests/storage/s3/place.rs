@@ -16,6 +16,7 @@ use tierlog_storage::{
 use crate::support::*;
 
 const PREFIX: &str = "some/prefix";
+pub const STOP_BYTES: u64 = 32;
 pub const RECORD_BYTES: usize = 16 << 10;
 
 #[derive(Clone)]
@@ -133,6 +134,11 @@ impl Place {
     pub async fn list(&self, folder: &str) -> Vec<(String, u64)> {
         let listing = self.objects().list(Some(&folder.into()));
         listing.map_ok(|meta| (meta.location.into(), meta.size)).try_collect().await.unwrap()
+    }
+
+    /// The tail, without its stops.
+    pub async fn chunks(&self) -> Vec<(String, u64)> {
+        self.list("tail").await.into_iter().filter(|(_, size)| *size != STOP_BYTES).collect()
     }
 }
 

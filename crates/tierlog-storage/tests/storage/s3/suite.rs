@@ -54,7 +54,7 @@ async fn the_tail_is_uploaded_unasked_and_outlives_the_disk(endpoint: &Endpoint)
         until_uploaded(&store).await;
     }
     drop(store);
-    assert!(place.list("tail").await.len() >= 5 && place.list("archives").await.is_empty());
+    assert!(place.chunks().await.len() >= 5 && place.list("archives").await.is_empty());
     place.restores(5).await;
 }
 
@@ -70,7 +70,7 @@ async fn a_large_archive_is_read_cold_and_restored(endpoint: &Endpoint) {
     assert_eq!(archives.len(), 1);
     let e_tag = place.objects().head(&archives[0].0.as_str().into()).await.unwrap().e_tag.unwrap();
     assert!(e_tag.trim_matches('"').ends_with("-3"), "{e_tag} is not of three parts");
-    until(async || place.list("tail").await.is_empty()).await;
+    until(async || place.chunks().await.is_empty()).await;
     assert_eq!(place.list("meta/0/uploads").await, []);
 
     let before = tiers(&store).await;

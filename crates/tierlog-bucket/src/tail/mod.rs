@@ -2,31 +2,21 @@
 //!
 //! Several chunks are uploaded at once, so a crash can leave a gap with chunks beyond it. Only the run up to the gap
 //! counts. No write beyond it was acknowledged as being in the bucket, since that waits for every earlier chunk.
+//!
+//! `listing` finds the chunks, `stop` keeps an old leader from adding to them, and `tidy` deletes those that no longer
+//! count.
 
-use tierlog_core::{Position, Result};
+mod listing;
+mod stop;
+mod tidy;
 
-pub use crate::chunk::{Chunk, ChunkRef};
-use crate::layout::Layout;
-use crate::{Contents, Manifest, Store};
+use tierlog_core::Position;
 
-impl ChunkRef {
-    /// A log's chunks, from the first that can count under this manifest. Earlier ones are mostly deleted, but a
-    /// versioned bucket keeps a delete marker for each, and a listing from the start would page through all of them.
-    pub async fn list_for<S>(store: &Store, layout: Layout, manifest: &Manifest<S>) -> Result<Vec<Self>> {
-        let Some(oldest) = manifest.contents.tail_starts.first() else {
-            return Self::list(store, layout).await;
-        };
-        // A leader archives whole segments, and none of its chunks crosses a segment's end, so its own chunks can be
-        // listed from `archived`. An earlier epoch's chunk may start before `archived` and end after it, since a later
-        // leader can have rolled its segments at other positions.
-        let first = if oldest.epoch == manifest.epoch {
-            oldest.position.max(manifest.contents.archived)
-        } else {
-            oldest.position
-        };
-        Self::list_from(store, layout, oldest.epoch, first).await
-    }
-}
+pub use self::listing::{Lister, is_unused};
+pub use self::stop::stop_and_list;
+pub use self::tidy::delete_superseded;
+use crate::Contents;
+pub use crate::chunk::{Body, ChunkRef, ChunkSize, Head, NumberedChunks, Packed, StoredChunk, Unpacked};
 
 /// The chunks that count under one manifest, in order of position.
 #[derive(Clone, Debug, Default)]
