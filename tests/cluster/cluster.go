@@ -14,6 +14,8 @@ type clusterConfig struct {
 	followers   int
 	// With small segments, faults land in sealing, archiving and merging too.
 	smallSegments bool
+	// Some tail chunks then land late, or lose their reply.
+	unreliableBucket bool
 }
 
 // cluster is three brokers and etcd. All of their traffic, except with clients, passes through links that can be cut.
@@ -35,8 +37,12 @@ type broker struct {
 
 func startCluster(run *servers.Run, config clusterConfig) *cluster {
 	c := &cluster{run: run, config: config, etcd: run.NewEtcd(config.etcdMembers)}
+	bucketAddress := run.S3Address()
+	if config.unreliableBucket {
+		bucketAddress = run.StartUnreliableBucket()
+	}
 	for id := 1; id <= brokerCount; id++ {
-		c.brokers = append(c.brokers, c.newBroker(id))
+		c.brokers = append(c.brokers, c.newBroker(id, bucketAddress))
 	}
 	c.etcd.Start()
 	for _, b := range c.brokers {
@@ -46,12 +52,12 @@ func startCluster(run *servers.Run, config clusterConfig) *cluster {
 	return c
 }
 
-func (c *cluster) newBroker(id int) *broker {
+func (c *cluster) newBroker(id int, bucketAddress string) *broker {
 	peerAddress := c.run.FreeAddress()
 	b := &broker{
 		id:        id,
 		fromPeers: newLink(c.run, peerAddress),
-		toBucket:  newLink(c.run, c.run.S3Address()),
+		toBucket:  newLink(c.run, bucketAddress),
 	}
 	var etcdAddresses []string
 	for _, member := range c.etcd.Members() {

@@ -41,9 +41,10 @@ func main() {
 	}
 	run := servers.NewRun("cluster", options)
 	c := startCluster(run, clusterConfig{
-		etcdMembers:   *etcdMembers,
-		followers:     *followers,
-		smallSegments: *measure == "",
+		etcdMembers:      *etcdMembers,
+		followers:        *followers,
+		smallSegments:    *measure == "",
+		unreliableBucket: *measure == "",
 	})
 	// Each topic is named after its durability level.
 	topics := strings.Split(*levels, ",")

@@ -4,6 +4,7 @@ import (
 	"errors"
 	"fmt"
 	"math/rand/v2"
+	"syscall"
 	"time"
 
 	"github.com/twmb/franz-go/pkg/kgo"
@@ -14,30 +15,41 @@ import (
 
 const partitions = 4
 
-// killRun is one broker at one durability level, and its producer.
+// killRun is one log at one durability level, and its producer.
 type killRun struct {
-	run       *servers.Run
-	broker    *servers.Broker
+	run    *servers.Run
+	broker *servers.Broker
+	// It runs only to take over from a frozen broker, and the two then change places.
+	standby *servers.Broker
+	// It follows the bucket through the whole run.
+	reader    *servers.Broker
 	clients   *load.Load
 	wipesDisk bool
 
 	killsUnderLoad          int
 	killsWithUnacknowledged int
 	killsDuringStarts       int
+	takeovers               int
 }
 
 func startKillRun(run *servers.Run, level string, wipesDisk bool) *killRun {
-	broker := run.NewBroker("broker", servers.Settings{
+	settings := servers.Settings{
 		"topics.partitions":    partitions,
 		"storage.durability":   level,
 		"storage.segment_size": "1MiB",
 		"storage.local_size":   "2MiB",
+		"bucket.endpoint":      "http://" + run.StartUnreliableBucket(),
 		"bucket.ship_interval": "100ms",
 		"bucket.delete_grace":  "1s",
-	})
+	}
+	broker := run.NewBroker("first", settings)
+	standby := run.NewBroker("second", settings)
+	reader := run.NewReadOnlyBroker("reader")
 	broker.Start()
+	run.Await(broker.CheckReady)
+	reader.Start()
 	clients := load.Start(run, load.Config{
-		Seeds:             []string{broker.KafkaAddress()},
+		Seeds:             []string{broker.KafkaAddress(), standby.KafkaAddress()},
 		RequestTimeout:    time.Minute,
 		Topics:            []string{"kills"},
 		Partitions:        partitions,
@@ -52,11 +64,10 @@ func startKillRun(run *servers.Run, level string, wipesDisk bool) *killRun {
 			kgo.ProducerBatchMaxBytes(16 << 10),
 		},
 	})
-	return &killRun{run: run, broker: broker, clients: clients, wipesDisk: wipesDisk}
+	return &killRun{run: run, broker: broker, standby: standby, reader: reader, clients: clients, wipesDisk: wipesDisk}
 }
 
-// killUnderLoad waits until the broker acknowledges records, and kills it soon after.
-func (k *killRun) killUnderLoad(random *rand.Rand) {
+func (k *killRun) awaitAcknowledgements() {
 	k.run.Await(k.broker.CheckReady)
 	before := k.clients.Acknowledged()
 	k.run.Await(func() error {
@@ -65,7 +76,30 @@ func (k *killRun) killUnderLoad(random *rand.Rand) {
 		}
 		return nil
 	})
+}
 
+// raiseFormat takes the bucket from the released format to the newest, under load.
+func (k *killRun) raiseFormat() {
+	k.awaitAcknowledgements()
+	k.run.Must(k.broker.Command("upgrade", "--yes"))
+}
+
+// takeOver replaces a broker that is frozen with requests and chunks on their way, and then lets it go on. It may answer
+// those requests, and must learn that it is fenced.
+func (k *killRun) takeOver() {
+	k.awaitAcknowledgements()
+	k.broker.Signal(syscall.SIGSTOP)
+	k.standby.WipeDisk()
+	k.standby.Start()
+	k.run.Await(k.standby.CheckReady)
+	k.broker.ThawUntilExit()
+	k.broker, k.standby = k.standby, k.broker
+	k.takeovers++
+}
+
+// killUnderLoad waits until the broker acknowledges records, and kills it soon after.
+func (k *killRun) killUnderLoad(random *rand.Rand) {
+	k.awaitAcknowledgements()
 	lifetime := 500 * time.Millisecond
 	// Now and then the broker lives long enough to merge and to delete.
 	if random.Float64() < 0.15 {
@@ -100,10 +134,11 @@ func (k *killRun) killAndStart() {
 	k.broker.Start()
 }
 
-// check reads every record back from the last broker, and then from one that has only the bucket.
+// check reads every record back from the last broker, from the reader, and then from one that has only the bucket.
 func (k *killRun) check() {
 	k.run.Await(k.broker.CheckReady)
 	k.clients.Finish()
+	k.clients.CheckLogsOfReader(k.reader.KafkaAddress())
 
 	k.run.Must(k.broker.Terminate())
 	k.run.VerifyBucket()
@@ -114,6 +149,6 @@ func (k *killRun) check() {
 }
 
 func (k *killRun) summary() string {
-	return fmt.Sprintf("%d kills (%d with records unacknowledged) and %d more in starts; %d records, none lost or doubled",
-		k.killsUnderLoad, k.killsWithUnacknowledged, k.killsDuringStarts, k.clients.Acknowledged())
+	return fmt.Sprintf("%d kills (%d with records unacknowledged) and %d more in starts; %d takeovers; %d records, none lost or doubled",
+		k.killsUnderLoad, k.killsWithUnacknowledged, k.killsDuringStarts, k.takeovers, k.clients.Acknowledged())
 }

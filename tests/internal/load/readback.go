@@ -3,6 +3,7 @@ package load
 import (
 	"context"
 	"errors"
+	"slices"
 	"time"
 
 	"github.com/twmb/franz-go/pkg/kadm"
@@ -16,8 +17,31 @@ const readBackTimeout = 5 * time.Minute
 // CheckLogs reads every partition from its start with a new client, and compares it with the history.
 // It may be called again after Finish, but not before.
 func (l *Load) CheckLogs() {
+	l.checkLogsAt(l.config.Seeds)
+}
+
+// CheckLogsOfReader does the same with a read-only broker, once that has caught up.
+func (l *Load) CheckLogsOfReader(address string) {
+	ctx, cancel := context.WithTimeout(context.Background(), readBackTimeout)
+	defer cancel()
+	leader := kadm.NewClient(l.NewClient())
+	defer leader.Close()
+	reader := kadm.NewClient(l.NewClient(kgo.SeedBrokers(address)))
+	defer reader.Close()
 	for _, topic := range l.config.Topics {
-		for number, log := range l.readTopic(topic) {
+		l.run.Await(func() error {
+			if !slices.Equal(l.highWatermarks(ctx, reader, topic), l.highWatermarks(ctx, leader, topic)) {
+				return errors.New("the read-only broker has not caught up")
+			}
+			return nil
+		})
+	}
+	l.checkLogsAt([]string{address})
+}
+
+func (l *Load) checkLogsAt(seeds []string) {
+	for _, topic := range l.config.Topics {
+		for number, log := range l.readTopic(seeds, topic) {
 			partition := history.Partition{Topic: topic, Number: int32(number)}
 			l.run.Must(l.history.CheckLog(partition, log))
 		}
@@ -25,10 +49,10 @@ func (l *Load) CheckLogs() {
 }
 
 // readTopic returns the records of each partition, up to its high watermark.
-func (l *Load) readTopic(topic string) [][]history.Record {
+func (l *Load) readTopic(seeds []string, topic string) [][]history.Record {
 	ctx, cancel := context.WithTimeout(context.Background(), readBackTimeout)
 	defer cancel()
-	client := l.NewClient(kgo.ConsumeTopics(topic))
+	client := l.NewClient(kgo.SeedBrokers(seeds...), kgo.ConsumeTopics(topic))
 	defer client.Close()
 
 	logs := make([][]history.Record, l.config.Partitions)

@@ -55,6 +55,22 @@ func (r *Run) NewBroker(name string, overrides Settings) *Broker {
 	return b
 }
 
+// NewReadOnlyBroker prepares a broker that follows the run's bucket, and does not start it.
+func (r *Run) NewReadOnlyBroker(name string) *Broker {
+	b := r.NewBroker(name, nil)
+	b.command = append(b.command, "--read-only")
+	return b
+}
+
+// FoundBucketWith has another binary create the run's bucket, which is then in that binary's format.
+func (r *Run) FoundBucketWith(binary string) {
+	founder := r.NewBroker("founder", nil)
+	founder.command[0] = binary
+	founder.Start()
+	r.Await(founder.CheckReady)
+	r.Must(founder.Terminate())
+}
+
 // KafkaAddress is where Kafka clients reach the broker.
 func (b *Broker) KafkaAddress() string {
 	return b.kafkaAddress

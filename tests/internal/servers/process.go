@@ -84,14 +84,25 @@ func (p *Process) Kill() {
 	<-p.current.exited
 }
 
-// Terminate sends SIGTERM, and waits until the process has exited. It returns an error unless the exit code is 0.
-func (p *Process) Terminate() error {
-	p.Signal(syscall.SIGTERM)
+// ThawUntilExit lets a frozen process go on, and waits until it has exited by itself.
+func (p *Process) ThawUntilExit() {
+	p.current.toldToExit.Store(true)
+	p.Signal(syscall.SIGCONT)
+	p.awaitExit("it was thawed")
+}
+
+func (p *Process) awaitExit(after string) {
 	select {
 	case <-p.current.exited:
 	case <-time.After(Timeout):
-		p.run.Fail("%s is still running %v after SIGTERM", p.name, Timeout)
+		p.run.Fail("%s is still running %v after %s", p.name, Timeout, after)
 	}
+}
+
+// Terminate sends SIGTERM, and waits until the process has exited. It returns an error unless the exit code is 0.
+func (p *Process) Terminate() error {
+	p.Signal(syscall.SIGTERM)
+	p.awaitExit("SIGTERM")
 	if state := p.current.command.ProcessState; !state.Success() {
 		return fmt.Errorf("%s did not stop cleanly: %v", p.name, state)
 	}
