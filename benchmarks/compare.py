@@ -1,7 +1,7 @@
 """Prints the tables of docs/performance.md and cost.md.
 
 It needs Linux, Go, Java, Maven, micromamba and 40 GB of disk, and 20 GB more for each further --binary.
-In the table `kafka` the builds take turns. Each other table is made for one build after another.
+In the tables `archiving` and `kafka` the builds take turns. Each other table is made for one build after another.
 """
 
 import argparse
@@ -12,13 +12,14 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
+import archiving
 import cost
 import peers
 import programs
 import scaling
 import tiering
 
-PARTS = ["kafka", "rocketmq", "tiering", "replicas", "scaling", "floor", "cost"]
+PARTS = ["archiving", "kafka", "rocketmq", "tiering", "replicas", "scaling", "floor", "cost"]
 
 
 def floor(home: Path) -> str:
@@ -65,6 +66,9 @@ def main() -> None:
             print(text, flush=True)
             if args.chart:
                 args.chart.write_text(peers.chart(ratios))
+        elif part == "archiving":
+            with new_home() as home:
+                print(archiving.measure(binaries, home), flush=True)
         elif part == "floor":
             with new_home() as home:
                 print(floor(home), flush=True)

@@ -20,7 +20,8 @@ class Load(NamedTuple):
     name: str
     durability: str
     records_a_second: int = 0
-    commit_interval: str = "25ms"
+    # Without one, the broker has its default budget.
+    commit_interval: str | None = None
     # With this, Kafka's Java producer sends as fast as it can.
     java_batch_bytes: int = 0
 
@@ -29,11 +30,12 @@ LOADS = [
     Load("Idle", "async"),
     Load("100 KB/s", "async", 100),
     Load("100 KB/s at `bucket`", "bucket", 100),
-    Load("The same, with `bucket.commit_interval = 250ms`", "bucket", 100, "250ms"),
+    Load("The same, with `bucket.commit_interval = 25ms`", "bucket", 100, "25ms"),
     Load("20 MB/s", "async", 20_000),
     Load("20 MB/s at `bucket`", "bucket", 20_000),
     Load("Java's producer at `bucket`, as it comes", "bucket", java_batch_bytes=16_384),
-    Load("The same, with `batch.size=1000000`", "bucket", java_batch_bytes=1_000_000),
+    Load("The same, with `bucket.commit_interval = 25ms`", "bucket", 0, "25ms", java_batch_bytes=16_384),
+    Load("Java's producer with `batch.size=1000000`", "bucket", java_batch_bytes=1_000_000),
 ]
 
 
@@ -89,11 +91,13 @@ def row(broker: Tierlog, load: Load) -> list[str]:
 
 def measure(binary: str, home: Path) -> str:
     rows = []
-    with servers.far_bucket(home) as settings:
+    with servers.far_bucket(home) as bucket:
         for number, load in enumerate(LOADS):
-            settings |= {"bucket.url": f"s3://bench/{number}", "storage.durability": load.durability}
+            settings = bucket | {"bucket.url": f"s3://bench/{number}", "storage.durability": load.durability}
             # No segment is sealed while the tail's requests are counted.
-            settings |= {"bucket.commit_interval": load.commit_interval, "storage.segment_size": "2GiB"}
+            settings["storage.segment_size"] = "2GiB"
+            if load.commit_interval:
+                settings["bucket.commit_interval"] = load.commit_interval
             with servers.tierlog(binary, home / str(number), settings) as broker:
                 rows.append(row(broker, load))
     return table(["Load", "MB/s", "PUT, LIST and GET a second", "And to archive it"], rows)

@@ -1,0 +1,138 @@
+"""What a write costs with the default settings, until it is archived in a distant bucket. The builds take turns."""
+
+import json
+import os
+import resource
+import shutil
+import subprocess
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from itertools import count
+from pathlib import Path
+
+import servers
+from harness.tierlog import Tierlog
+from loads import GIB, Result, medians, run, table
+from programs import conda_program
+
+RECORDS = 2_000_000
+RECORD_BYTES = 1024
+WRITTEN_BYTES = RECORDS * RECORD_BYTES
+ROUNDS = 3
+
+
+@dataclass
+class Load:
+    name: str
+    partitions: int = 8
+    codec: str = "none"
+
+
+LOADS = [
+    Load("1 KiB, 8 partitions"),
+    Load("The same, with the producer's lz4", codec="lz4"),
+    Load("1 KiB, keyed, 1,000 partitions", partitions=1000),
+]
+
+
+class Bench:
+    """Gives each measurement a new broker, on a prefix of its own."""
+
+    def __init__(self, home: Path, bucket: dict[str, str]) -> None:
+        self._home = home
+        self._bucket = bucket
+        self._numbers = count()
+
+    @contextmanager
+    def _broker(self, binary: str, settings: dict[str, str]) -> Iterator[tuple[Tierlog, Path]]:
+        number = next(self._numbers)
+        home = self._home / f"broker-{number}"
+        own_prefix = {"bucket.url": f"s3://bench/{number}"}
+        with servers.tierlog(binary, home, self._bucket | own_prefix | settings) as broker:
+            yield broker, home
+        shutil.rmtree(home)
+
+    def until_archived(self, binary: str, load: Load) -> Result:
+        with self._broker(binary, {}) as (broker, _):
+            cpu_before, speed = write(broker, load)
+            servers.offload(broker)
+            bucket = broker.get("status")["tiers"]["bucket"]
+            return {
+                "cpu": broker.process.cpu_seconds() - cpu_before,
+                "mb_per_s": speed,
+                "uploaded": bucket["requests"]["uploaded_bytes"],
+                "stored": bucket["stored_bytes"],
+            }
+
+    def floor(self, binary: str, load: Load) -> Result:
+        """The same writes with no tiering, and one pass of zstd's level 1 over the segments."""
+        with self._broker(binary, {"bucket.offload": "false"}) as (broker, home):
+            cpu_before, _ = write(broker, load)
+            writing = broker.process.cpu_seconds() - cpu_before
+            # A clean stop truncates the last segment to its frames.
+            broker.stop()
+            return {"cpu": writing + compression_seconds(sorted(home.glob("**/commitlog/*")))}
+
+    def waits(self, binary: str, settings: dict[str, str], **flags: object) -> Result:
+        with self._broker(binary, settings) as (broker, _):
+            run(broker, "create", "t", settings=json.dumps({"durability": "bucket"}))
+            return run(broker, "latency", "t", **flags)
+
+
+def write(broker: Tierlog, load: Load) -> tuple[float, float]:
+    """Gives the broker's CPU time before the writes, and their speed."""
+    run(broker, "create", "t", partitions=load.partitions)
+    os.sync()
+    cpu_before = broker.process.cpu_seconds()
+    result = run(broker, "produce", "t", records=RECORDS, codec=load.codec, keys=load.partitions > 8)
+    return cpu_before, result["mb_per_s"]
+
+
+def compression_seconds(files: list[Path]) -> float:
+    """Reading the files is not counted."""
+    command = [conda_program("zstd", "zstd"), "-1", "--single-thread", "--no-check", "--stdout", *map(str, files)]
+    before = resource.getrusage(resource.RUSAGE_CHILDREN).ru_utime
+    subprocess.run(command, stdout=subprocess.DEVNULL, check=True)
+    return resource.getrusage(resource.RUSAGE_CHILDREN).ru_utime - before
+
+
+def cost_cell(result: Result, floor: Result) -> str:
+    cpu = f"{result['cpu'] * GIB / WRITTEN_BYTES:.2f} CPU-s a GiB, {result['cpu'] / floor['cpu']:.2f} times the floor"
+    sizes = f"{result['uploaded'] / WRITTEN_BYTES:.3f} uploaded, {result['stored'] / WRITTEN_BYTES:.4f} stored"
+    return f"{cpu}; {result['mb_per_s']:.0f} MB/s; {sizes}"
+
+
+def cost_row(bench: Bench, binaries: list[str], load: Load) -> list[str]:
+    rounds = [
+        [*(bench.until_archived(binary, load) for binary in binaries), bench.floor(binaries[-1], load)]
+        for _ in range(ROUNDS)
+    ]
+    *results, floor = (medians(of_one) for of_one in zip(*rounds, strict=True))
+    return [load.name, *(cost_cell(result, floor) for result in results)]
+
+
+def wait_row(bench: Bench, binaries: list[str], name: str, settings: dict[str, str], **flags: object) -> list[str]:
+    rounds = [[bench.waits(binary, settings, **flags) for binary in binaries] for _ in range(ROUNDS)]
+    results = (medians(of_one) for of_one in zip(*rounds, strict=True))
+    return [name, *(f"p50 {result['p50_ms']:.0f} ms, p99 {result['p99_ms']:.0f} ms" for result in results)]
+
+
+def rows(bench: Bench, binaries: list[str]) -> Iterator[list[str]]:
+    for load in LOADS:
+        yield cost_row(bench, binaries, load)
+    yield wait_row(bench, binaries, "At `bucket`, a lone write", {}, records=15, rate=5)
+    steady = {"records": 5000, "rate": 1000}
+    yield wait_row(bench, binaries, "At `bucket`, 1,000 writes a second", {}, **steady)
+    chosen = {"bucket.commit_interval": "25ms"}
+    yield wait_row(bench, binaries, "The same, with `bucket.commit_interval = 25ms`", chosen, **steady)
+
+
+def measure(binaries: list[str], home: Path) -> str:
+    measured = []
+    with servers.far_bucket(home) as bucket:
+        for row in rows(Bench(home, bucket), binaries):
+            print(row, flush=True, file=sys.stderr)
+            measured.append(row)
+    return table(["Load", *(binaries if len(binaries) > 1 else ["tierlog"])], measured)
