@@ -110,8 +110,8 @@ impl Layout {
     }
 }
 
-/// What tells a chunk from the others of its epoch. An epoch in which the format is raised has both kinds, and they sort
-/// in this order.
+/// What tells a chunk from the others of its epoch. An epoch in which the format is raised has both kinds, and they
+/// sort in this order.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum ChunkName {
     /// Its first position, in format 1.

@@ -1,7 +1,8 @@
 //! Compressing a tail chunk so that its archive need not compress it again, and rebuilding its frames byte for byte.
 //!
 //! A partition with a large share of the chunk has all its batches taken out, into blocks that an archive copies as
-//! they are. What is left is the *skeleton*: the fronts of those batches' frames, and every other frame whole, in order.
+//! they are. What is left is the *skeleton*: the fronts of those batches' frames, and every other frame whole, in
+//! order.
 
 use std::collections::{BTreeMap, VecDeque};
 

@@ -132,8 +132,8 @@ impl Lister {
     /// Adds the chunks that landed after the manifest was written.
     ///
     /// One whose head is damaged must still count, so that it is read and found damaged. It is taken to reach from the
-    /// chunk before it to the chunk after it. If it is the last, it is taken to be as long as any can be, or a disk that
-    /// has only a part of it would pass for having it all.
+    /// chunk before it to the chunk after it. If it is the last, it is taken to be as long as any can be, or a disk
+    /// that has only a part of it would pass for having it all.
     fn add_new(&self, own: &NumberedChunks, archived: Position, new: &[(u64, u64)], found: &mut Found) {
         let epoch = own.epoch;
         let mut last_end = own.end();

@@ -22,8 +22,8 @@ fn is_superseded<S>(object: &Listed, manifest: &Manifest<S>) -> bool {
         // It is a new leader's, and none of this one's business.
         _ if object.epoch > manifest.epoch => false,
         ChunkName::Position(start) => !manifest.contents.is_in_tail(&object.starting_at(start)),
-        // Only a stop is this small, and a stop is never deleted. No policy of a store can tell its name from a chunk's,
-        // so nothing else protects it.
+        // Only a stop is this small, and a stop is never deleted. No policy of a store can tell its name from a
+        // chunk's, so nothing else protects it.
         ChunkName::Number(_) if object.size < NUMBERED_HEAD_BYTES => false,
         // This leader has uploaded more since the manifest, and may only since have begun to number its chunks.
         ChunkName::Number(number) if object.epoch == manifest.epoch => {

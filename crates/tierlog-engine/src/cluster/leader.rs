@@ -211,8 +211,9 @@ impl LeaderLog {
         (locked.end() - upload.finished(), upload.lag(locked.end()))
     }
 
-    /// Waits until the bucket has the log this far.
+    /// Waits until the bucket has the log this far, and has been seen to be the right bucket since.
     pub async fn upload_until(&self, until: Position) -> Result<()> {
-        self.log().make_durable(Progress::uploaded(until)).await
+        self.log().make_durable(Progress::uploaded(until)).await?;
+        self.leader.confirm_uploads().await
     }
 }

@@ -192,13 +192,18 @@ impl Leader {
             log.lock().watermarks_mut().request(required);
             log.make_durable(Progress::fsynced(end)).await?;
             log.make_durable(required).await?;
-            log.retry(Job::CheckAfterUploads, &self.options, || self.unchecked.check()).await?;
+            self.confirm_uploads().await?;
             self.local.wait_for_segments_to_close().await;
             Ok(())
         };
         let finished = if was_stopped { Ok(Ok(())) } else { timeout(CLOSE_TIMEOUT, finish).await };
         self.local.close().await;
         finished.unwrap_or_else(|_| self.explain_slow_close(end, required))
+    }
+
+    /// Waits until the chunks so far are known to have gone to the right bucket.
+    pub async fn confirm_uploads(&self) -> Result<()> {
+        self.log.retry(Job::CheckAfterUploads, &self.options, || self.unchecked.check()).await
     }
 
     /// Whether the bucket has the whole log, and has been seen to be the right bucket since.

@@ -83,7 +83,8 @@ impl RemoteLog {
     /// Reads a log whose leader may be uploading chunks and deleting them meanwhile, or changing.
     pub async fn read_beside_leader(remote: &RemoteTier, unfinished: Unfinished) -> Result<Self> {
         let store = remote.store();
-        // The end of the first listing. A reader that chased the present end would never catch a faster leader.
+        // A position inside the last chunk of the first listing, whose end may not be known. A reader that chased the
+        // present end would never catch a faster leader.
         let mut goal = None;
         let mut archived = Position(0);
         let mut looks = 0;
@@ -91,7 +92,8 @@ impl RemoteLog {
         loop {
             let Listing { manifest, mut chunks, is_final } = Listing::take(remote, None, &mut lister).await?;
             let is_first_look = goal.is_none();
-            let goal = *goal.get_or_insert(chunks.iter().map(|chunk| chunk.end).max().unwrap_or_default());
+            let goal =
+                *goal.get_or_insert(chunks.iter().map(|chunk| chunk.start + 1).max().unwrap_or_default());
             let known_end = manifest.state.position.max(manifest.contents.landed_until());
             chunks.retain(|chunk| chunk.start < goal.max(known_end));
             // A look that lost its chunks to the archiver does not count: it says nothing about damage.

@@ -13,7 +13,8 @@ use super::has_had_topics;
 use crate::remote::{RemoteLog, RemoteTier};
 use crate::state::Manifest;
 
-/// The newest manifest, and the tail after it, to which no earlier leader can add any more. `epoch` is the one that has been claimed.
+/// The newest manifest, and the tail after it, to which no earlier leader can add any more. `epoch` is the one that has
+/// been claimed.
 pub(super) async fn read(remote: &RemoteTier, epoch: Epoch) -> Result<RemoteLog> {
     let store = remote.store();
     let layout = remote.layout();

@@ -67,7 +67,10 @@ fn the_example_files_load() {
     for entry in fs::read_dir(in_repository("conf")).unwrap() {
         let path = entry.unwrap().path();
         let settings = read(&fs::read_to_string(&path).unwrap(), &[]).unwrap();
-        assert_eq!(format!("{:?}", Config::from_file(&path).unwrap()), format!("{:?}", settings.storage));
+        // Only a broker has a budget by default.
+        let mut in_library = Config::from_file(&path).unwrap();
+        in_library.tiered.commit_budget = settings.storage.tiered.commit_budget;
+        assert_eq!(format!("{in_library:?}"), format!("{:?}", settings.storage));
         if path.ends_with("tierlog.toml") {
             assert_eq!(shown(&settings), defaults());
         }

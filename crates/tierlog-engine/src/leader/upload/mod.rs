@@ -224,8 +224,8 @@ impl Uploader {
         let is_archived = chunk.head.positions.end <= locked.snapshot().archived();
         let (ChunkName::Number(number), Some(ledger)) = (name, locked.ledger()) else { return is_archived };
         if is_archived && !ledger.is_stood_in_for(number) {
-            // It was cut while the manifest was on its way. Skipping it would leave a free number, at which a new leader
-            // would stop the epoch after this one had gone past. The next manifest counts from a later number.
+            // It was cut while the manifest was on its way. Skipping it would leave a free number, at which a new
+            // leader would stop the epoch after this one had gone past. The next manifest counts from a later number.
             self.committer.request_checkpoint();
         }
         ledger.is_stood_in_for(number)

@@ -91,11 +91,11 @@ async fn a_bucket_that_throttles_at_random_gets_everything() {
 }
 
 #[tokio::test]
-async fn nothing_is_acknowledged_or_shown_before_the_fencing_check() {
+async fn nothing_is_acknowledged_or_shown_before_its_chunk_has_landed() {
     for fault in [Fault::Refuse(503, "SlowDown"), Fault::Refuse(403, "AccessDenied"), WEB_PAGE] {
         let (server, place) = Server::with_place().await;
         let store = place.with(|options| options.durability = Durability::Bucket).begin().await;
-        server.fail(usize::MAX, Op::Get, "/epochs/", fault);
+        server.fail(usize::MAX, Op::Put, "/tail/", fault);
         let writer = store.clone();
         let writing = tokio::spawn(async move { write(&writer, 0..1).await });
         until(async || !store.status().await.problems.is_empty()).await;
