@@ -62,7 +62,7 @@ pub(crate) fn pack(frames: Bytes, start: Position) -> Result<Packing> {
     unchecked.finish()?;
 
     let mut blocks = Vec::new();
-    let mut batches = Vec::new();
+    let mut batches = Vec::with_capacity(BLOCK_BYTES);
     for (partition, share) in shares {
         seal_share(partition, share, &mut batches, &mut blocks)?;
     }

@@ -2,13 +2,12 @@
 
 use std::io::{self, Read, Write};
 
+use super::lz4;
 use crate::{Result, err, limits::DECOMPRESSED_BYTES};
 
 /// Java frames snappy with this magic and two version numbers. Other clients send it raw.
 const XERIAL_MAGIC: &[u8] = b"\x82SNAPPY\0";
 const XERIAL_HEADER_BYTES: usize = 16;
-const LZ4_MAGIC: &[u8] = b"\x04\x22\x4d\x18";
-const LZ4_INDEPENDENT_BLOCKS: u8 = 0x20;
 
 /// How a batch's records are compressed.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -41,7 +40,7 @@ impl Codec {
             Self::None => read_bounded(input, &mut output),
             Self::Gzip => read_bounded(flate2::bufread::MultiGzDecoder::new(input), &mut output),
             Self::Snappy => decompress_snappy(input, &mut output),
-            Self::Lz4 => decompress_lz4(input, &mut output),
+            Self::Lz4 => lz4::decompress(input, &mut output),
             Self::Zstd => zstd::Decoder::with_buffer(input).and_then(|zstd| read_bounded(zstd, &mut output)),
         };
         match outcome {
@@ -75,24 +74,6 @@ impl Codec {
 fn read_bounded(reader: impl Read, output: &mut Vec<u8>) -> io::Result<()> {
     reader.take(DECOMPRESSED_BYTES as u64 + 1).read_to_end(output)?;
     if output.len() > DECOMPRESSED_BYTES { Err(io::ErrorKind::FileTooLarge.into()) } else { Ok(()) }
-}
-
-/// Consumers differ over what follows the first frame, so nothing may.
-fn decompress_lz4(mut input: &[u8], output: &mut Vec<u8>) -> io::Result<()> {
-    /// The decoder takes the end of its input for the end of the frame, which other decoders do not.
-    struct CutShort;
-    impl Read for CutShort {
-        fn read(&mut self, _: &mut [u8]) -> io::Result<usize> {
-            Err(io::Error::other("the frame is cut short"))
-        }
-    }
-    // Java's decoder reads nothing else, so any other frame would stop every Java consumer.
-    let flags = input.strip_prefix(LZ4_MAGIC).and_then(<[u8]>::first);
-    if flags.is_none_or(|flags| flags & LZ4_INDEPENDENT_BLOCKS == 0) {
-        return Err(io::Error::other("it is not a frame of independent blocks"));
-    }
-    read_bounded(lz4_flex::frame::FrameDecoder::new((&mut input).chain(CutShort)), output)?;
-    if input.is_empty() { Ok(()) } else { Err(io::Error::other("bytes follow the frame")) }
 }
 
 fn decompress_snappy(input: &[u8], output: &mut Vec<u8>) -> io::Result<()> {

@@ -13,6 +13,7 @@
 mod builder;
 mod check;
 mod codec;
+mod lz4;
 mod records;
 mod renumber;
 #[cfg(test)]
