@@ -17,6 +17,8 @@ pub(crate) struct Cursor {
     begun: Position,
     /// Somebody waits for everything before this.
     requested: Position,
+    /// Whether a write has begun to wait while an earlier one still did, since this was last asked.
+    has_overlap: bool,
     /// When the oldest frame that it has not begun on was written.
     waiting_since: Option<Instant>,
     in_flight: VecDeque<InFlight>,
@@ -36,6 +38,7 @@ impl Cursor {
             finished,
             begun: finished,
             requested: log_end,
+            has_overlap: false,
             waiting_since: (log_end > finished).then(Instant::now),
             in_flight: VecDeque::new(),
             wake: Arc::default(),
@@ -87,7 +90,14 @@ impl Cursor {
         if !self.is_requested() && position > self.begun {
             self.wake.notify_one();
         }
+        if self.finished < self.requested && self.requested < position {
+            self.has_overlap = true;
+        }
         self.requested = self.requested.max(position);
+    }
+
+    pub(super) fn take_overlap(&mut self) -> bool {
+        std::mem::take(&mut self.has_overlap)
     }
 
     /// Notes that the job has begun on everything before `position`.

@@ -101,6 +101,11 @@ impl Watermarks {
         }
     }
 
+    /// Whether several writes have waited for the upload at once, since this was last asked.
+    pub fn take_upload_overlap(&mut self) -> bool {
+        self.upload.take_overlap()
+    }
+
     /// When followers stop keeping up, the writes that waited for them would wait for the upload's next turn,
     /// so the upload is asked for at once.
     pub(super) fn set_followers_keep_up(&mut self, followers_keep_up: bool, log_end: Position) {

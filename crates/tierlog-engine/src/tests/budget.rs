@@ -46,6 +46,23 @@ async fn a_steady_load_is_held_to_the_budget() {
     assert!(longest < Duration::from_millis(150), "{longest:?}");
 }
 
+/// As Kafka's producers do, it has five requests in flight.
+#[tokio::test(start_paused = true)]
+async fn so_is_a_producer_that_waits_whenever_its_requests_are_all_in_flight() {
+    let broker = broker_with(Some(10)).await;
+    let before = broker.tiers().await.bucket.requests.put;
+    let began = Instant::now();
+    let write = async |number: u64| {
+        while began.elapsed() < Duration::from_secs(10) {
+            sleep(Duration::from_millis(number)).await;
+            broker.write("t", "0", Record::new("pipelined")).await.unwrap();
+        }
+    };
+    join_all((0..5).map(write)).await;
+    let puts = broker.tiers().await.bucket.requests.put - before;
+    assert!((100..=115).contains(&puts), "{puts}");
+}
+
 #[tokio::test(start_paused = true)]
 async fn without_a_budget_there_is_a_chunk_in_each_commit_interval() {
     let (puts, _) = steady_load(&broker_with(None).await).await;

@@ -47,18 +47,15 @@ impl Cutter {
         Self { interval, pace, segment: Position(0), chunks_of_segment: 0 }
     }
 
-    pub fn due(&mut self, locked: &Locked) -> Option<Instant> {
+    pub fn due(&mut self, locked: &mut Locked) -> Option<Instant> {
         if is_a_chunk_full(locked) {
             return Some(Instant::now());
         }
-        let cursor = locked.watermarks().upload();
-        let mut by_request = None;
-        if cursor.is_requested() {
-            if cursor.finished() < cursor.begun() {
-                self.pace.note_overlap();
-            }
-            by_request = self.pace.next_cut();
+        if locked.watermarks_mut().take_upload_overlap() {
+            self.pace.note_overlap();
         }
+        let cursor = locked.watermarks().upload();
+        let by_request = self.pace.next_cut().filter(|_| cursor.is_requested());
         [by_request, cursor.deadline(self.interval)].into_iter().flatten().min()
     }
 

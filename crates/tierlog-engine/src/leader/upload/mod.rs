@@ -106,7 +106,7 @@ impl Uploader {
         let mut since_checkpoint = SinceCheckpoint::default();
         loop {
             let has_room = in_flight.len() < CHUNKS_IN_FLIGHT && bytes_in_flight < BYTES_IN_FLIGHT;
-            let due = cutter.due(&log.lock()).filter(|_| has_room);
+            let due = cutter.due(&mut log.lock()).filter(|_| has_room);
             tokio::select! {
                 biased;
                 Some(uploaded) = in_flight.next() => {

@@ -13,6 +13,9 @@ use crate::options::Options;
 const LONE_ALLOWANCE: Duration = Duration::from_secs(60);
 /// Writes that overlap do share chunks, so a busy log is held to its budget after a short burst.
 const BUSY_ALLOWANCE: Duration = Duration::from_secs(1);
+/// A producer with all its requests in flight sends nothing until they are answered, and its next write would then pass
+/// for a lone one. So a log counts as busy for this long after an overlap.
+const BUSY_FOR: Duration = Duration::from_secs(1);
 
 pub(super) struct Pace {
     /// The least time between chunks.
@@ -22,8 +25,8 @@ pub(super) struct Pace {
     last_cut: Option<Instant>,
     /// The debt just after that cut.
     debt: Duration,
-    /// Whether a write has begun to wait while an earlier chunk was on its way, since the last cut.
-    is_busy: bool,
+    /// When several writes were last seen to wait at once.
+    last_overlap: Option<Instant>,
 }
 
 impl Pace {
@@ -34,18 +37,19 @@ impl Pace {
             period: period.unwrap_or_default(),
             last_cut: None,
             debt: Duration::ZERO,
-            is_busy: false,
+            last_overlap: None,
         }
     }
 
     pub fn note_overlap(&mut self) {
-        self.is_busy = true;
+        self.last_overlap = Some(Instant::now());
     }
 
     /// When a chunk that somebody waits for may be cut, unless that is too far off to say.
     pub fn next_cut(&self) -> Option<Instant> {
         let Some(last_cut) = self.last_cut else { return Some(Instant::now()) };
-        let allowance = if self.is_busy { BUSY_ALLOWANCE } else { LONE_ALLOWANCE };
+        let is_busy = self.last_overlap.is_some_and(|seen| seen.elapsed() < BUSY_FOR);
+        let allowance = if is_busy { BUSY_ALLOWANCE } else { LONE_ALLOWANCE };
         let by_budget = self.debt.saturating_sub(allowance).min(self.period);
         last_cut.checked_add(self.commit_interval.max(by_budget))
     }
@@ -57,6 +61,5 @@ impl Pace {
         // A flood of full chunks cannot be held back, and must not slow the writes of the hour after it.
         self.debt = self.debt.saturating_sub(paid_off).min(LONE_ALLOWANCE) + self.period;
         self.last_cut = Some(now);
-        self.is_busy = false;
     }
 }
