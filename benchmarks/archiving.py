@@ -92,16 +92,21 @@ def write(broker: Tierlog, load: Load) -> tuple[float, float]:
 
 def compression_seconds(files: list[Path]) -> float:
     """Reading the files is not counted."""
-    command = [conda_program("zstd", "zstd"), "-1", "--single-thread", "--no-check", "--stdout", *map(str, files)]
+    zstd = [conda_program("zstd", "zstd"), "-1", "--single-thread", "--no-check", "--stdout"]
     before = resource.getrusage(resource.RUSAGE_CHILDREN).ru_utime
-    subprocess.run(command, stdout=subprocess.DEVNULL, check=True)
+    subprocess.run([*zstd, *files], stdout=subprocess.DEVNULL, check=True)
     return resource.getrusage(resource.RUSAGE_CHILDREN).ru_utime - before
 
 
 def cost_cell(result: Result, floor: Result) -> str:
-    cpu = f"{result['cpu'] * GIB / WRITTEN_BYTES:.2f} CPU-s a GiB, {result['cpu'] / floor['cpu']:.2f} times the floor"
-    sizes = f"{result['uploaded'] / WRITTEN_BYTES:.3f} uploaded, {result['stored'] / WRITTEN_BYTES:.4f} stored"
-    return f"{cpu}; {result['mb_per_s']:.0f} MB/s; {sizes}"
+    cpu = result["cpu"] * GIB / WRITTEN_BYTES
+    times_floor = result["cpu"] / floor["cpu"]
+    uploaded = result["uploaded"] / WRITTEN_BYTES
+    stored = result["stored"] / WRITTEN_BYTES
+    return (
+        f"{cpu:.2f} CPU-s a GiB, {times_floor:.2f} times the floor; {result['mb_per_s']:.0f} MB/s; "
+        f"{uploaded:.3f} uploaded, {stored:.4f} stored"
+    )
 
 
 def cost_row(bench: Bench, binaries: list[str], load: Load) -> list[str]:
@@ -113,7 +118,9 @@ def cost_row(bench: Bench, binaries: list[str], load: Load) -> list[str]:
     return [load.name, *(cost_cell(result, floor) for result in results)]
 
 
-def wait_row(bench: Bench, binaries: list[str], name: str, settings: dict[str, str], **flags: object) -> list[str]:
+def wait_row(
+    bench: Bench, binaries: list[str], name: str, settings: dict[str, str], **flags: object
+) -> list[str]:
     rounds = [[bench.waits(binary, settings, **flags) for binary in binaries] for _ in range(ROUNDS)]
     results = (medians(of_one) for of_one in zip(*rounds, strict=True))
     return [name, *(f"p50 {result['p50_ms']:.0f} ms, p99 {result['p99_ms']:.0f} ms" for result in results)]

@@ -30,7 +30,7 @@ class Tiered:
         proxy = self.broker.settings["bucket.endpoint"]
         stats = json.loads(fetch(f"{proxy}/_stats"))
         requests = sum(count for name, count in stats.items() if name.isupper())
-        return {"requests": requests, "puts": stats.get("PUT", 0), "down": stats.get("bytes_down", 0)}
+        return {"requests": requests, "down": stats.get("bytes_down", 0)}
 
     def run(self, mode: str, topic: str, then_offload: bool = False, **flags: object) -> Result:
         before = self.traffic()
@@ -82,14 +82,6 @@ class Tiered:
         yield ["Requests for a GiB, written at 25 MB/s", ", ".join(counts)]
 
     def latencies(self) -> Iterator[list[str]]:
-        self.run("create", "safest", settings=json.dumps({"durability": "bucket"}))
-        result = medians(self.run("latency", "safest", records=5000, rate=1000) for _ in range(3))
-        waits = f"p50 {result['p50_ms']:.0f} ms, p99 {result['p99_ms']:.0f} ms"
-        yield [
-            "1,000 writes a second at `bucket`",
-            f"{waits}; {result['puts'] / result['seconds']:.0f} PUTs a second",
-        ]
-
         self.run("create", "paced")
         servers.offload(self.broker, evict=True)
         self.run("produce", "paced", records=RECORDS // 2)
