@@ -1,7 +1,7 @@
 """Prints the tables of docs/performance.md and cost.md.
 
 It needs Linux, Go, Java, Maven, micromamba and 40 GB of disk, and 20 GB more for each further --binary.
-In the tables `archiving` and `kafka` the builds take turns. Each other table is made for one build after another.
+In the tables `archiving` and `kafka` the builds take turns. The others are made for one after another.
 """
 
 import argparse

@@ -167,14 +167,21 @@ impl Replicator {
         }
         self.leadership.set_membership(self.follower, Membership::Leaving);
         let log = self.leadership.log();
-        let remove = |metadata: &mut LogMetadata| {
-            metadata.isr.retain(|follower| *follower != self.follower);
-            !metadata.isr.is_empty() || log.uploaded() >= log.replicated()
-        };
-        while !self.update_metadata(remove).await? {
+        // A chunk is acknowledged before it is known to have gone to the right bucket. Waiting for an upload shows
+        // that.
+        let mut is_bucket_confirmed = false;
+        loop {
+            let remove = |metadata: &mut LogMetadata| {
+                metadata.isr.retain(|follower| *follower != self.follower);
+                !metadata.isr.is_empty() || (is_bucket_confirmed && log.uploaded() >= log.replicated())
+            };
+            if self.update_metadata(remove).await? {
+                break;
+            }
             // The wait is bounded, because another follower may join meanwhile and make the upload unnecessary.
             if let Ok(uploaded) = timeout(5 * RETRY_PAUSE, log.upload_until(log.replicated())).await {
                 uploaded?;
+                is_bucket_confirmed = true;
             }
         }
         self.leadership.set_membership(self.follower, Membership::OutOfSync);

@@ -56,9 +56,9 @@ pub(super) fn decompress(mut input: &[u8], output: &mut Vec<u8>) -> io::Result<(
         } else {
             decompress_block(block, header.max_block_bytes, output)?;
         }
-        // Some consumers take an empty block for the end of the frame.
+        // Consumers take an empty block for the end of the frame.
         if output.len() == start {
-            return Err(io::Error::other("a block is empty"));
+            return check_end(input);
         }
         if output.len() > DECOMPRESSED_BYTES {
             return Err(io::ErrorKind::FileTooLarge.into());
@@ -71,7 +71,11 @@ pub(super) fn decompress(mut input: &[u8], output: &mut Vec<u8>) -> io::Result<(
     if header.flags & HAS_CONTENT_CHECKSUM != 0 {
         check_sum(&mut input, output)?;
     }
-    if input.is_empty() { Ok(()) } else { Err(io::Error::other("bytes follow the frame")) }
+    check_end(input)
+}
+
+fn check_end(rest: &[u8]) -> io::Result<()> {
+    if rest.is_empty() { Ok(()) } else { Err(io::Error::other("bytes follow the frame")) }
 }
 
 impl Header {

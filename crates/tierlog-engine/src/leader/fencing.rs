@@ -62,36 +62,37 @@ impl Worker for IdleCheck {
 /// wrong bucket too.
 pub(super) struct UncheckedChunks {
     leadership: Leadership,
-    unchecked: Mutex<Option<Unchecked>>,
+    counts: Mutex<Counts>,
     is_due: Notify,
 }
 
-#[derive(Clone, Copy)]
-struct Unchecked {
-    /// None of them landed before this.
-    since: Instant,
-    /// Changes with each chunk.
-    count: u64,
+#[derive(Default)]
+struct Counts {
+    landed: u64,
+    /// How many had landed when the last check that passed began.
+    checked: u64,
+    /// None of the others landed before this.
+    unchecked_since: Option<Instant>,
 }
 
 impl UncheckedChunks {
     pub fn start_checking(log: &Arc<Log>, leadership: Leadership) -> Arc<Self> {
-        let chunks = Arc::new(Self { leadership, unchecked: Mutex::default(), is_due: Notify::new() });
+        let chunks = Arc::new(Self { leadership, counts: Mutex::default(), is_due: Notify::new() });
         log.repeat(Job::CheckAfterUploads, BusyCheck(chunks.clone()));
         chunks
     }
 
     pub fn are_any(&self) -> bool {
-        self.unchecked.lock().is_some()
+        let counts = self.counts.lock();
+        counts.landed > counts.checked
     }
 
     /// Notes a chunk that has landed. It waits for a check only if the one that is due keeps failing, or hangs.
     pub async fn add(&self) -> Result<()> {
         let since = {
-            let mut unchecked = self.unchecked.lock();
-            let unchecked = unchecked.get_or_insert(Unchecked { since: Instant::now(), count: 0 });
-            unchecked.count += 1;
-            unchecked.since
+            let mut counts = self.counts.lock();
+            counts.landed += 1;
+            *counts.unchecked_since.get_or_insert_with(Instant::now)
         };
         self.is_due.notify_one();
         if since.elapsed() > OVERDUE_AFTER { self.check().await } else { Ok(()) }
@@ -100,13 +101,18 @@ impl UncheckedChunks {
     /// If the claim is missing, those chunks may have gone to another bucket. Only a new start uploads them again, so
     /// the check is the strict one.
     pub async fn check(&self) -> Result<()> {
+        if !self.are_any() {
+            return Ok(());
+        }
         let began = Instant::now();
-        let Some(before) = *self.unchecked.lock() else { return Ok(()) };
+        let landed = self.counts.lock().landed;
         self.leadership.check_strictly().await?;
 
-        let mut unchecked = self.unchecked.lock();
-        let has_later = |now: &Unchecked| (now.since, now.count) != (before.since, before.count);
-        *unchecked = unchecked.filter(has_later).map(|now| Unchecked { since: now.since.max(began), ..now });
+        let mut counts = self.counts.lock();
+        if landed > counts.checked {
+            counts.checked = landed;
+            counts.unchecked_since = (counts.landed > landed).then_some(began);
+        }
         Ok(())
     }
 }

@@ -80,11 +80,11 @@ impl BucketFollower {
             let Chunk { segment, start, frames } = match downloads.try_next().await {
                 Ok(Some(chunk)) => chunk,
                 Ok(None) => return Ok(()),
-                // A chunk may be missing only because it has been archived since it was listed.
+                // A chunk may be missing only because a later manifest has no use for it.
                 Err(error) if error.kind() == ErrorKind::Damaged => {
                     let newest = reload_manifest(&self.log, &self.remote).await?;
-                    let has_archived_more = newest.contents.archived > manifest.contents.archived;
-                    return if has_archived_more { Ok(()) } else { Err(error) };
+                    let is_outdated = (newest.epoch, newest.number) != (manifest.epoch, manifest.number);
+                    return if is_outdated { Ok(()) } else { Err(error) };
                 }
                 Err(error) => return Err(error),
             };

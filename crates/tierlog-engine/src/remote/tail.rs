@@ -104,13 +104,17 @@ impl RemoteLog {
             looks += 1;
 
             let name = (manifest.epoch, manifest.number);
-            let log = Self::replay(remote, manifest, chunks).await?;
-            // Chunks that a newer manifest has made needless may have gone before they were listed. A manifest that
-            // was read after the first listing has those.
-            let is_whole = log.broken.is_none()
-                && (log.state.position > log.manifest.state.position
-                    || (!is_first_look && log.state.position >= goal)
-                    || Manifest::list(store, remote.layout()).await?.pop() == Some(name));
+            let has_reached_goal = |state: &LogState| !is_first_look && state.position >= goal;
+            let is_newest =
+                async || Ok::<_, Error>(Manifest::list(store, remote.layout()).await?.pop() == Some(name));
+            let mut log = Self::replay(remote, manifest, chunks).await?;
+            // The archiver may win every race for the chunks after a manifest that is itself far enough.
+            if log.broken.is_some() && has_reached_goal(&log.manifest.state) && !is_newest().await? {
+                log.broken = None;
+            }
+            // Chunks that a newer manifest has made needless may have gone before they were listed, and in any order. A
+            // manifest that was read after the first listing has those.
+            let is_whole = log.broken.is_none() && (has_reached_goal(&log.state) || is_newest().await?);
             if looks < LOOKS && !(is_final && is_whole) {
                 tokio::time::sleep(BETWEEN_LOOKS).await;
                 continue;

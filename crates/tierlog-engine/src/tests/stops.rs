@@ -9,7 +9,7 @@ use tokio::time::{Instant, sleep};
 use super::faulty_bucket::Weather;
 use super::faulty_disk::Disk;
 use super::rig::{Broker, Rig, numbered, rest};
-use crate::ReaderMode;
+use crate::{Engine, ReaderMode};
 
 const FOURTH_CHUNK: &str = "tail/0/0000000001-n00000000000000000003";
 
@@ -277,4 +277,25 @@ async fn after_a_lost_chunk_a_disk_must_reach_the_stop() {
     rig.remove(FOURTH_CHUNK).await;
     let refusal = rig.start(&disk).await.map(drop).unwrap_err();
     assert!(refusal.to_string().contains("has lost the tail chunk"), "{refusal}");
+}
+
+/// A store may delete chunks in any order, so the ones that are left can look like a whole, shorter tail.
+#[tokio::test(start_paused = true)]
+async fn a_reader_misses_nothing_when_a_later_chunk_is_deleted_before_an_earlier_one() {
+    for pause_ms in (0..200).step_by(10) {
+        let mut rig = Rig::new(0);
+        let leader = leader_of_three(&mut rig).await;
+        leader.process.link.hold("tail/0/0000000001-n00000000000000000000");
+        let process = rig.process(&Disk::new());
+        let open = Engine::read_on(process.options.clone(), ReaderMode::Snapshot, process.host.clone());
+        let archive_meanwhile = async {
+            sleep(Duration::from_millis(pause_ms)).await;
+            process.link.set(Weather::Frozen);
+            let _ = tokio::time::timeout(Duration::from_secs(2), leader.offload(false)).await;
+            process.link.set(Weather::Calm);
+        };
+        let (engine, ()) = tokio::join!(open, archive_meanwhile);
+        assert_eq!(rig.chunks().await.len(), 1);
+        Broker { engine: engine.unwrap(), process }.has("t", 0..3).await;
+    }
 }
