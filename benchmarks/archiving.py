@@ -1,4 +1,4 @@
-"""What a write costs with the default settings, until it is archived in a distant bucket. The builds take turns."""
+"""What a write costs with the default settings, until it is archived in a distant bucket."""
 
 import json
 import os
