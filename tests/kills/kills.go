@@ -137,6 +137,7 @@ func (k *killRun) killAndStart() {
 // check reads every record back from the last broker, from the reader, and then from one that has only the bucket.
 func (k *killRun) check() {
 	k.run.Await(k.broker.CheckReady)
+	k.clients.SetSeeds(k.broker.KafkaAddress())
 	k.clients.Finish()
 	k.clients.CheckLogsOfReader(k.reader.KafkaAddress())
 

@@ -112,6 +112,11 @@ func (l *Load) Finish() {
 	l.stopConsumers()
 }
 
+// SetSeeds changes the brokers that new clients start from. An admin call fails on a seed that is not running.
+func (l *Load) SetSeeds(addresses ...string) {
+	l.config.Seeds = addresses
+}
+
 // Acknowledged counts the records that have been acknowledged.
 func (l *Load) Acknowledged() int64 {
 	return l.acknowledged.Load()
