@@ -4,23 +4,28 @@ import json
 import os
 import resource
 import shutil
+import statistics
 import subprocess
 import sys
-from collections.abc import Iterator
+import time
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from itertools import count
 from pathlib import Path
 
 import servers
+from harness.process import until
 from harness.tierlog import Tierlog
-from loads import GIB, Result, medians, run, table
+from loads import GIB, Result, java_producer, medians, run, table
 from programs import conda_program
 
 RECORDS = 2_000_000
 RECORD_BYTES = 1024
 WRITTEN_BYTES = RECORDS * RECORD_BYTES
 ROUNDS = 3
+JAVA_SECONDS = 6
+LONG_TAIL_RECORDS = 900_000
 
 
 @dataclass
@@ -80,6 +85,31 @@ class Bench:
             run(broker, "create", "t", settings=json.dumps({"durability": "bucket"}))
             return run(broker, "latency", "t", **flags)
 
+    def java_speed(self, binary: str, settings: dict[str, str]) -> float:
+        """In MB/s, once the producer has warmed up."""
+        with self._broker(binary, settings | {"storage.durability": "bucket"}) as (broker, _):
+            run(broker, "create", "t", partitions=1)
+            with subprocess.Popen(java_producer(broker), stdout=subprocess.DEVNULL) as producer:
+                time.sleep(JAVA_SECONDS)
+                before = broker.get("status")["tiers"]["written_bytes"]
+                time.sleep(JAVA_SECONDS)
+                after = broker.get("status")["tiers"]["written_bytes"]
+                producer.kill()
+            return float(after - before) / JAVA_SECONDS / 1e6
+
+    def takeover_seconds(self, binary: str) -> float:
+        """From a start on an empty disk, behind most of a segment in tail chunks, until a write is answered."""
+        with self._broker(binary, {}) as (broker, _):
+            run(broker, "create", "t")
+            run(broker, "produce", "t", records=LONG_TAIL_RECORDS)
+            until(lambda: not broker.get("status")["tiers"]["unshipped_bytes"], "the tail is uploaded")
+            broker.kill()
+            shutil.rmtree(broker.settings["storage.data_dir"])
+            began = time.monotonic()
+            broker.start()
+            broker.post_records("t", [{"value": "first"}])
+            return time.monotonic() - began
+
 
 def write(broker: Tierlog, load: Load) -> tuple[float, float]:
     """Gives the broker's CPU time before the writes, and their speed."""
@@ -126,6 +156,11 @@ def wait_row(
     return [name, *(f"p50 {result['p50_ms']:.0f} ms, p99 {result['p99_ms']:.0f} ms" for result in results)]
 
 
+def figure_row(name: str, binaries: list[str], measure_one: Callable[[str], float], unit: str) -> list[str]:
+    rounds = [[measure_one(binary) for binary in binaries] for _ in range(ROUNDS)]
+    return [name, *(f"{statistics.median(of_one):.2f} {unit}" for of_one in zip(*rounds, strict=True))]
+
+
 def rows(bench: Bench, binaries: list[str]) -> Iterator[list[str]]:
     for load in LOADS:
         yield cost_row(bench, binaries, load)
@@ -134,6 +169,8 @@ def rows(bench: Bench, binaries: list[str]) -> Iterator[list[str]]:
     yield wait_row(bench, binaries, "At `bucket`, 1,000 writes a second", {}, **steady)
     chosen = {"bucket.commit_interval": "25ms"}
     yield wait_row(bench, binaries, "The same, with `bucket.commit_interval = 25ms`", chosen, **steady)
+    yield figure_row("Java's producer at that interval", binaries, lambda it: bench.java_speed(it, chosen), "MB/s")
+    yield figure_row("A takeover behind 900 MB of tail", binaries, bench.takeover_seconds, "s")
 
 
 def measure(binaries: list[str], home: Path) -> str:

@@ -7,8 +7,7 @@ from typing import NamedTuple
 
 import servers
 from harness.tierlog import Tierlog
-from loads import command, table
-from programs import class_path
+from loads import command, java_producer, table
 
 # The sweep that follows a start comes at 20 s.
 WARM_UP_SECONDS = 25
@@ -41,18 +40,7 @@ LOADS = [
 
 def writer(broker: Tierlog, load: Load) -> list[str]:
     if load.java_batch_bytes:
-        jars = class_path("kafka-with-tools", ["org.apache.kafka:kafka-tools:4.4.0", *servers.KAFKA])
-        flags = ["--topic=t", "--record-size=1000", "--num-records=100000000", "--throughput=-1"]
-        flags += [f"--bootstrap-server={broker.address}"]
-        flags += ["--command-property", f"batch.size={load.java_batch_bytes}"]
-        return [
-            "java",
-            "-cp",
-            jars,
-            "-Dorg.slf4j.simpleLogger.defaultLogLevel=warn",
-            "org.apache.kafka.tools.ProducerPerformance",
-            *flags,
-        ]
+        return java_producer(broker, f"batch.size={load.java_batch_bytes}")
     if rate := load.records_a_second:
         return command(broker, "latency", "t", size=1000, rate=rate, records=10 * SECONDS * rate)
     return ["sleep", "1h"]

@@ -7,7 +7,8 @@ import time
 from collections.abc import Iterable
 
 from harness.server import Server
-from programs import go_program
+from programs import class_path, go_program
+from servers import KAFKA
 
 Result = dict[str, float]
 GIB = 1 << 30
@@ -16,6 +17,17 @@ GIB = 1 << 30
 def command(broker: Server, mode: str, topic: str, **flags: object) -> list[str]:
     options = [f"-{name}={value}" for name, value in flags.items()]
     return [str(go_program("load")), mode, f"-addr={broker.address}", f"-topic={topic}", *options]
+
+
+def java_producer(broker: Server, *properties: str) -> list[str]:
+    """The command of Kafka's own producer, which writes to the topic `t` as fast as it can until it is killed."""
+    jars = class_path("kafka-with-tools", ["org.apache.kafka:kafka-tools:4.4.0", *KAFKA])
+    java = ["java", "-cp", jars, "-Dorg.slf4j.simpleLogger.defaultLogLevel=warn"]
+    flags = ["--topic=t", "--record-size=1000", "--num-records=100000000", "--throughput=-1"]
+    flags += [f"--bootstrap-server={broker.address}"]
+    if properties:
+        flags += ["--command-property", *properties]
+    return [*java, "org.apache.kafka.tools.ProducerPerformance", *flags]
 
 
 def run(broker: Server, mode: str, topic: str, **flags: object) -> Result:

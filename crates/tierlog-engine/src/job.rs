@@ -11,6 +11,7 @@ pub(crate) enum Job {
     // The local tier
     Fsync,
     Preallocate,
+    Prefault,
     Seal,
     SealByAge,
     Evict,
@@ -55,6 +56,7 @@ impl Job {
             Self::WatchCatalog => "watching the catalog",
             Self::Fsync => "fsync",
             Self::Preallocate => "disk",
+            Self::Prefault => "making pages",
             Self::Seal => "sealing",
             Self::SealByAge => "sealing by age",
             Self::Evict => "eviction",

@@ -42,8 +42,8 @@ pub struct Options {
     pub ship_interval: Option<Duration>,
     /// The least time between chunks when writes wait for the bucket.
     pub commit_interval: Duration,
-    /// How many chunks a second such writes may cause over time, each a billed request. A lone writer and a short burst
-    /// are not held back. `None`, the library's default, sets no limit.
+    /// How many chunks a second such writes may cause over time, each a billed request. A burst is let through first:
+    /// a minute's budget for a lone writer, and a second's for writes that overlap. `None`, the library's default, sets no limit.
     pub commit_budget: Option<NonZeroU32>,
     /// Whether archives and tail chunks are compressed.
     pub compress: bool,

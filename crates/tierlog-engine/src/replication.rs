@@ -20,7 +20,7 @@ pub struct Run {
     pub segment: Position,
     /// Their own.
     pub start: Position,
-    /// The frames, which have not been checked.
+    /// The frames. Whoever stores them checks them.
     pub frames: Bytes,
 }
 

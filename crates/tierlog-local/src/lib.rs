@@ -32,6 +32,7 @@ mod segment;
 mod table;
 #[cfg(test)]
 mod tests;
+mod workload;
 mod writer;
 
 pub use data_dir::{DataDir, Identity};

@@ -46,7 +46,7 @@ impl Published {
     }
 
     /// Brings in the pages that the next `bytes` will be stored in.
-    pub(crate) fn fault_ahead(&self, bytes: usize) {
+    pub(crate) fn prefault(&self, bytes: usize) {
         let start = self.len();
         let length = bytes.min(self.map.len() - self.len());
         // If this fails, the pages are faulted in by the writes.
@@ -80,7 +80,11 @@ impl AsRef<[u8]> for Prefix {
 impl Appender {
     /// Maps a preallocated file, with nothing published.
     pub(crate) fn new(file: Arc<File>) -> io::Result<Self> {
-        let target = Published { map: MmapRaw::map_raw(&*file)?, length: 0.into() };
+        let map = MmapRaw::map_raw(&*file)?;
+        // Where the file system has large folios, one fault then brings 2 MiB. Elsewhere this fails, or does nothing.
+        #[cfg(target_os = "linux")]
+        let _ = map.advise(memmap2::Advice::HugePage);
+        let target = Published { map, length: 0.into() };
         Ok(Self { target: Arc::new(target), file })
     }
 

@@ -10,14 +10,8 @@ use crate::disk::failure;
 use crate::frame::Draft;
 use crate::mapping::Appender;
 use crate::segment::{self, Segment};
+use crate::workload::{Route, Workload};
 use crate::{Entry, Index, Queue};
-
-/// From this size a system call is cheaper than the page faults of storing through the mapping.
-const LARGE_FRAME_BYTES: usize = 64 << 10;
-/// A store through the mapping dirties a whole large folio, up to 2 MiB for the next fsync to write, where a
-/// system call dirties only its own blocks. So this many frames after each fsync go by system call: that is all
-/// of them under a light load or a group commit, and next to none under a heavy load.
-const DIRECT_FRAMES_PER_FSYNC: u32 = 256;
 
 /// The files of a segment to come. Only one can exist at a time.
 #[derive(Debug)]
@@ -76,12 +70,7 @@ impl Spare {
             self.queue,
             self.index,
         );
-        Writer {
-            dir: self.dir,
-            segment: Arc::new(segment),
-            log: self.log,
-            direct_frames: DIRECT_FRAMES_PER_FSYNC,
-        }
+        Writer { dir: self.dir, segment: Arc::new(segment), log: self.log, workload: Workload::default() }
     }
 }
 
@@ -91,7 +80,7 @@ pub struct Writer {
     dir: Arc<DataDir>,
     segment: Arc<Segment>,
     log: Appender,
-    direct_frames: u32,
+    workload: Workload,
 }
 
 impl Writer {
@@ -102,7 +91,12 @@ impl Writer {
 
     /// Notes that an fsync has begun.
     pub fn fsync_began(&mut self) {
-        self.direct_frames = DIRECT_FRAMES_PER_FSYNC;
+        self.workload.note_fsync_began();
+    }
+
+    /// Whether another thread should now [make the next pages](Segment::prefault). It says so once for each step.
+    pub fn take_prefault_request(&mut self) -> bool {
+        self.workload.take_prefault_request()
     }
 
     /// Appends a frame, with its queue entry and its postings. Gives false if one of the three has no room.
@@ -117,11 +111,11 @@ impl Writer {
         }
 
         let position = segment.end();
-        if draft.size() >= LARGE_FRAME_BYTES || self.direct_frames > 0 {
-            self.direct_frames = self.direct_frames.saturating_sub(1);
-            self.dir.disk.write_with(segment.path(), || self.log.write(draft.at(position)))?;
-        } else {
-            self.log.store(&draft.at(position));
+        match self.workload.route(draft.size()) {
+            Route::SystemCall => {
+                self.dir.disk.write_with(segment.path(), || self.log.write(draft.at(position)))?
+            }
+            Route::Store => self.log.store(&draft.at(position)),
         }
 
         let Some(batch) = draft.batch else { return Ok(true) };

@@ -13,13 +13,13 @@ const HEADS_AT_ONCE: usize = 64;
 
 /// An object among a log's chunks, as a listing shows it.
 #[derive(Clone, Copy)]
-pub(super) struct Listed {
+pub(super) struct TailObject {
     pub epoch: Epoch,
     pub name: ChunkName,
     pub size: u64,
 }
 
-impl Listed {
+impl TailObject {
     /// Those whose names sort after `after`, in order.
     pub async fn all(store: &Store, layout: Layout, after: Option<&str>) -> Result<Vec<Self>> {
         let objects = store.list(&layout.tail(), after).await?;
@@ -40,7 +40,7 @@ impl Listed {
 
 /// Whether a log has neither a chunk nor a stop.
 pub async fn is_unused(store: &Store, layout: Layout) -> Result<bool> {
-    Ok(Listed::all(store, layout, None).await?.is_empty())
+    Ok(TailObject::all(store, layout, None).await?.is_empty())
 }
 
 /// Lists a log's chunks, again and again if need be. The head of each is downloaded only once.
@@ -79,7 +79,7 @@ impl Lister {
         epoch: Epoch,
         contents: &Contents,
     ) -> Result<Found> {
-        let listed = Listed::all(store, layout, name_before_first(epoch, contents).as_deref()).await?;
+        let listed = TailObject::all(store, layout, name_before_first(epoch, contents).as_deref()).await?;
         let in_manifest = contents.numbered.iter().flat_map(NumberedChunks::chunks);
         let in_manifest = BTreeMap::from_iter(in_manifest.map(|chunk| ((chunk.epoch, chunk.name), chunk)));
         let own = contents.numbered_in(epoch);

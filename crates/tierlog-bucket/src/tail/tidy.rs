@@ -2,7 +2,7 @@
 
 use tierlog_core::Result;
 
-use super::listing::Listed;
+use super::listing::TailObject;
 use crate::chunk::NUMBERED_HEAD_BYTES;
 use crate::layout::ChunkName;
 use crate::{Leadership, Manifest};
@@ -11,12 +11,12 @@ use crate::{Leadership, Manifest};
 /// and have passed the fencing check.
 pub async fn delete_superseded<S>(leader: &Leadership, manifest: &Manifest<S>) -> Result<()> {
     let Leadership { store, layout, .. } = leader;
-    let mut listed = Listed::all(store, *layout, None).await?;
+    let mut listed = TailObject::all(store, *layout, None).await?;
     listed.retain(|object| is_superseded(object, manifest));
     store.delete(&Vec::from_iter(listed.iter().map(|object| layout.chunk(object.epoch, object.name)))).await
 }
 
-fn is_superseded<S>(object: &Listed, manifest: &Manifest<S>) -> bool {
+fn is_superseded<S>(object: &TailObject, manifest: &Manifest<S>) -> bool {
     let numbered = manifest.contents.numbered_in(object.epoch);
     match object.name {
         // It is a new leader's, and none of this one's business.

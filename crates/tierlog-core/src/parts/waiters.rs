@@ -43,7 +43,18 @@ impl Waiters {
 
     /// Wakes the readers of one partition.
     pub fn wake(&self, shard: ShardId) {
-        let woken = self.0.lock().remove(&shard);
+        self.wake_each([shard].into_iter());
+    }
+
+    /// Wakes the readers of several, and costs next to nothing if there is no reader at all.
+    #[doc(hidden)]
+    pub fn wake_each(&self, shards: impl Iterator<Item = ShardId>) {
+        let mut partitions = self.0.lock();
+        if partitions.is_empty() {
+            return;
+        }
+        let woken = Vec::from_iter(shards.filter_map(|shard| partitions.remove(&shard)));
+        drop(partitions);
         for signal in woken.into_iter().flatten() {
             signal.notify_one();
         }

@@ -13,8 +13,8 @@ use tierlog_bucket::layout::Layout;
 use tierlog_bucket::tree::{Child, Editor, Node, Row};
 use tierlog_bucket::{Claim, Leadership, Store};
 use tierlog_core::{ErrorKind, LogId, Offset, PartitionId, Result, err};
-use tierlog_local::DataDir;
 use tierlog_local::frame::{Content, Event};
+use tierlog_local::{DataDir, Entry};
 use tierlog_runtime::{Host, Running};
 
 use super::coverage::{Coverage, with_topic_names};
@@ -188,7 +188,7 @@ async fn repair_bucket(leader: &Arc<Leader>, progress: Progress) -> Result<Repor
     let on_disk = move || {
         let mut sound = Coverage::default();
         for segment in snapshot.unarchived_segments() {
-            for block in segment_blocks::plan(segment, |_, _| true)? {
+            for block in segment_blocks::plan(segment, |_, _| true, &[])? {
                 sound.add(block.partition, block.extent.offsets);
             }
         }
@@ -290,11 +290,8 @@ async fn copy_from_disk(
     for segment in segments {
         let planning = segment.clone();
         let offsets = offsets.clone();
-        let plan = move || {
-            segment_blocks::plan(&planning, |of, entry| {
-                of == partition && offsets.contains(&entry.base_offset)
-            })
-        };
+        let is_wanted = move |of, entry: &Entry| of == partition && offsets.contains(&entry.base_offset);
+        let plan = move || segment_blocks::plan(&planning, is_wanted, &[]);
         for block in empty_if_damaged(log.host().blocking(plan).await)? {
             let source = BlockSource::new(segment.clone(), compress);
             let seal = move || source.seal(vec![block]);

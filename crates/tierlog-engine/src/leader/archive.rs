@@ -126,7 +126,7 @@ impl Archiver {
         let kept = self.kept_blocks.take(segment.base());
         let boundaries = kept.as_ref().map(|kept| kept.boundaries()).unwrap_or_default();
         let planning = segment.clone();
-        let plan = move || segment_blocks::plan_around(&planning, is_new, &boundaries);
+        let plan = move || segment_blocks::plan(&planning, is_new, &boundaries);
         let mut blocks = log.host().blocking(plan).await?;
         let source = BlockSource::new(segment.clone(), self.options.compress).with_kept(kept);
 

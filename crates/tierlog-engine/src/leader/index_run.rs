@@ -54,10 +54,8 @@ pub(super) async fn upload(
 fn places_of(segment: &Segment, blocks: &[PlannedBlock]) -> Result<Vec<(u32, u32)>> {
     let queue = segment.queue()?;
     let mut places = Vec::new();
-    for (number, PlannedBlock { partition, extent }) in (0..).zip(blocks) {
-        let entries = queue.partition(*partition).into_iter().flat_map(|it| it.from(extent.offsets.start));
-        let entries = entries.take_while(|entry| entry.base_offset < extent.offsets.end);
-        places.extend(entries.map(|entry| (entry.place, number)));
+    for (number, block) in (0..).zip(blocks) {
+        places.extend(block.entries(&queue).map(|entry| (entry.place, number)));
     }
     places.sort_unstable();
     Ok(places)

@@ -1,12 +1,13 @@
 //! Making an archive's blocks of a closed segment: which batches each has, and its bytes.
 
+use std::ops::Range;
 use std::sync::Arc;
 
 use futures_util::{StreamExt, stream};
 use tierlog_bucket::archive::{BLOCK_BYTES, SealedBlock};
 use tierlog_bucket::tree::Extent;
 use tierlog_core::{Offset, PartitionId, Result};
-use tierlog_local::{Entry, Segment};
+use tierlog_local::{Entry, Queue, Segment};
 use tierlog_runtime::Host;
 
 use super::kept_blocks::{Kept, KeptOfSegment};
@@ -23,16 +24,19 @@ pub(crate) struct PlannedBlock {
     pub extent: Extent,
 }
 
-/// Groups the wanted batches into blocks, in order of partition and offset.
-pub(crate) fn plan(
-    segment: &Segment,
-    is_wanted: impl Fn(PartitionId, &Entry) -> bool,
-) -> Result<Vec<PlannedBlock>> {
-    plan_around(segment, is_wanted, &[])
+impl PlannedBlock {
+    /// Its batches' entries in its segment's queue.
+    pub fn entries<'a>(&self, queue: &'a Queue) -> impl Iterator<Item = Entry> + use<'a> {
+        let Range { start, end } = self.extent.offsets;
+        let entries =
+            queue.partition(self.partition).into_iter().flat_map(move |entries| entries.from(start));
+        entries.take_while(move |entry| entry.base_offset < end)
+    }
 }
 
-/// The same, and no block goes across one of these offsets, which are in order.
-pub(super) fn plan_around(
+/// Groups the wanted batches into blocks, in order of partition and offset. No block goes across one of the
+/// `boundaries`, which are in that order too.
+pub(crate) fn plan(
     segment: &Segment,
     is_wanted: impl Fn(PartitionId, &Entry) -> bool,
     boundaries: &[(PartitionId, Offset)],
@@ -117,14 +121,13 @@ impl BlockSource {
     }
 
     /// Puts a block's batches in `batches`, and checks them on the way.
-    fn gather(&self, PlannedBlock { partition, extent }: &PlannedBlock, batches: &mut Vec<u8>) -> Result<()> {
+    fn gather(&self, block: &PlannedBlock, batches: &mut Vec<u8>) -> Result<()> {
         let frames = self.segment.frames();
         let queue = self.segment.queue()?;
-        let entries = queue.partition(*partition).into_iter().flat_map(|it| it.from(extent.offsets.start));
         batches.clear();
         batches.reserve(BLOCK_BYTES);
-        for entry in entries.take_while(|entry| entry.base_offset < extent.offsets.end) {
-            batches.extend_from_slice(self.segment.batch(&frames, *partition, &entry)?.batch.bytes());
+        for entry in block.entries(&queue) {
+            batches.extend_from_slice(self.segment.batch(&frames, block.partition, &entry)?.batch.bytes());
         }
         Ok(())
     }

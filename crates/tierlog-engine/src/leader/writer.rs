@@ -37,8 +37,8 @@ struct Request {
     places: Vec<Result<Placed>>,
     /// What must be durable before it is acknowledged.
     required: Progress,
-    /// The partitions whose high watermarks have risen already.
-    risen: Vec<PartitionId>,
+    /// Whether a high watermark has risen, and consumers have not been woken since.
+    has_risen: bool,
     /// The partitions with a batch that no segment takes. Their other batches are refused with it.
     too_large: BTreeMap<PartitionId, Error>,
 }
@@ -84,8 +84,9 @@ impl Writer {
         locked.watermarks_mut().request(request.required);
         upload::wake_if_a_chunk_is_full(&locked);
         drop(locked);
-        for partition in request.risen.drain(..) {
-            self.log.consumers().wake(partition);
+        if std::mem::take(&mut request.has_risen) {
+            // A consumer whose batch is still pending finds nothing new, and waits again.
+            self.log.consumers().wake_each(batches.iter().map(|append| append.borrow().shard));
         }
         outcome
     }
@@ -130,7 +131,7 @@ impl Writer {
         if is_pending {
             locked.watermarks_mut().hold_batch(partition, written.end, required);
         } else {
-            request.risen.push(partition);
+            request.has_risen = true;
         }
         request.required = request.required.max(required);
         Ok(Some(placed))

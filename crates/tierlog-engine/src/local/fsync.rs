@@ -3,21 +3,16 @@
 //! The kernel reports a failed write-back to only one caller. A second thread that fsynced frames could take that
 //! report, and leave this one to acknowledge what was lost. So only this job fsyncs them.
 
-use std::ops::Range;
 use std::sync::Arc;
 use std::time::Duration;
 
 use futures_util::FutureExt;
 use tierlog_core::Result;
-use tierlog_local::{DataDir, Segment};
+use tierlog_local::DataDir;
 use tokio::time::timeout_at;
 
 use crate::job::Job;
 use crate::log::{Log, Progress};
-
-/// With this much written between two fsyncs, the pages for the next two are made ahead: a fault can take
-/// milliseconds. A trickle goes by system call, and a flood would only lose by it.
-const STEADY_BYTES: Range<u64> = 256 << 10..32 << 20;
 
 struct Fsyncer {
     log: Arc<Log>,
@@ -74,12 +69,6 @@ impl Fsyncer {
         let segments = locked.snapshot().segments_after(written.start).to_vec();
         drop(locked);
 
-        let written_bytes = written.end - written.start;
-        if let Some(active) = segments.last()
-            && STEADY_BYTES.contains(&written_bytes)
-        {
-            self.fault_ahead(active.clone(), 2 * written_bytes);
-        }
         for segment in &segments {
             segment.fsync()?;
         }
@@ -87,14 +76,5 @@ impl Fsyncer {
         let _ = self.dir.raise_fsynced(written.end);
         self.log.advance(Progress::fsynced(written.end));
         Ok(())
-    }
-
-    fn fault_ahead(&self, active: Arc<Segment>, bytes: u64) {
-        let host = self.log.host().clone();
-        let fault = move || {
-            active.fault_ahead(bytes);
-            Ok(())
-        };
-        self.log.host().spawn(async move { drop(host.blocking(fault).await) });
     }
 }

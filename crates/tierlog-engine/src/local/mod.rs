@@ -6,6 +6,7 @@
 mod evict;
 mod fsync;
 mod preallocate;
+mod prefault;
 mod restore;
 mod seal;
 
@@ -42,6 +43,7 @@ impl LocalTier {
         let log = &self.log;
         fsync::start(log, &self.dir, options.flush_interval);
         preallocate::start(self, options.segment_size);
+        log.repeat(Job::Prefault, prefault::Prefaulter(log.clone()));
         log.repeat(Job::Seal, seal::Closer::new(log, &self.dir));
         log.repeat(Job::SealByAge, seal::AgeLimit::new(log, options.segment_age));
         log.repeat(Job::Evict, evict::Evictor::new(self, options));

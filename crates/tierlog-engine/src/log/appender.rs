@@ -10,6 +10,7 @@ use tierlog_core::{Position, Result};
 use tierlog_local::frame::Draft;
 use tierlog_local::{Segment, Spare, Writer};
 use tokio::sync::Notify;
+use tokio::sync::futures::OwnedNotified;
 use tokio::time::Instant;
 
 use crate::state::LogState;
@@ -43,6 +44,8 @@ pub(crate) struct Appender {
     checkpoint: Option<LogState>,
     /// Wakes the jobs.
     changed: Arc<Notify>,
+    /// Wakes only the job that makes pages, which a flood does hundreds of times a second.
+    prefault: Arc<Notify>,
 }
 
 struct Active {
@@ -79,6 +82,7 @@ impl Appender {
             sealed: VecDeque::new(),
             checkpoint: None,
             changed,
+            prefault: Arc::default(),
         }
     }
 
@@ -137,6 +141,11 @@ impl Appender {
         std::mem::take(&mut self.wants_emergency_segment) && self.active.is_none()
     }
 
+    /// Resolves once the active segment wants more pages.
+    pub fn prefault_requested(&self) -> OwnedNotified {
+        self.prefault.clone().notified_owned()
+    }
+
     pub fn note_oldest_closed(&mut self) {
         self.sealed.pop_front();
     }
@@ -167,6 +176,9 @@ impl Appender {
         };
         if !active.writer.append(draft)? {
             return Ok(Attempt::SegmentFull);
+        }
+        if active.writer.take_prefault_request() {
+            self.prefault.notify_one();
         }
         if log_end - active.writer.segment().base() > self.segment_bytes / 4 {
             self.request_spare();

@@ -17,6 +17,8 @@ pub(crate) struct Cursor {
     begun: Position,
     /// Somebody waits for everything before this.
     requested: Position,
+    /// When that last rose.
+    requested_at: Option<Instant>,
     /// Whether a write has begun to wait while an earlier one still did, since this was last asked.
     has_overlap: bool,
     /// When the oldest frame that it has not begun on was written.
@@ -38,6 +40,7 @@ impl Cursor {
             finished,
             begun: finished,
             requested: log_end,
+            requested_at: None,
             has_overlap: false,
             waiting_since: (log_end > finished).then(Instant::now),
             in_flight: VecDeque::new(),
@@ -61,6 +64,11 @@ impl Cursor {
     /// Whether somebody waits for frames that the job has not begun on.
     pub fn is_requested(&self) -> bool {
         self.requested > self.begun
+    }
+
+    /// When the newest write that waits began to.
+    pub fn requested_at(&self) -> Option<Instant> {
+        self.requested_at
     }
 
     /// When the job is due if nobody waits, given how long a frame may be left.
@@ -93,7 +101,10 @@ impl Cursor {
         if self.finished < self.requested && self.requested < position {
             self.has_overlap = true;
         }
-        self.requested = self.requested.max(position);
+        if position > self.requested {
+            self.requested = position;
+            self.requested_at = Some(Instant::now());
+        }
     }
 
     pub(super) fn take_overlap(&mut self) -> bool {

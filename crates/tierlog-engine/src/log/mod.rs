@@ -217,9 +217,7 @@ impl Log {
         let risen = locked.advance(reached);
         let progress = locked.watermarks().progress();
         drop(locked);
-        for partition in risen {
-            self.consumers.wake(partition);
-        }
+        self.consumers.wake_each(risen.into_iter());
         self.acknowledged.send_modify(|acknowledged| {
             acknowledged.progress = acknowledged.progress.max(progress);
         });

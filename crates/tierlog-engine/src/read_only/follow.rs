@@ -10,8 +10,8 @@ use tierlog_core::{ErrorKind, Result, async_trait, err};
 use crate::job::Worker;
 use crate::log::Log;
 use crate::reload::reload_manifest;
-use crate::remote::{Chunk, Listing, RemoteTier};
-use crate::replication::{Copier, Run};
+use crate::remote::{Listing, RemoteTier};
+use crate::replication::Copier;
 use crate::state::Manifest;
 
 pub(super) const INTERVAL: Duration = Duration::from_secs(1);
@@ -77,7 +77,7 @@ impl BucketFollower {
     async fn copy_chunks(&self, tail: &Tail, manifest: &Manifest) -> Result<()> {
         let mut downloads = self.remote.download(tail.contiguous_from(self.log.end()));
         loop {
-            let Chunk { segment, start, frames } = match downloads.try_next().await {
+            let chunk = match downloads.try_next().await {
                 Ok(Some(chunk)) => chunk,
                 Ok(None) => return Ok(()),
                 // A chunk may be missing only because a later manifest has no use for it.
@@ -88,7 +88,7 @@ impl BucketFollower {
                 }
                 Err(error) => return Err(error),
             };
-            self.copier.append(&Run { segment, start, frames }).await?;
+            self.copier.append(&chunk).await?;
         }
     }
 }

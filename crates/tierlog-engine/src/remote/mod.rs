@@ -16,19 +16,12 @@ pub(crate) use self::tail::{Listing, RemoteLog, Unfinished};
 pub(crate) use self::trimmed::with_trimmed;
 use crate::options::Options;
 use crate::packing;
+use crate::replication::Run;
 use crate::retry::until_reachable;
 use crate::state::Manifest;
 
 /// Of frames. A chunk has at most 16 MiB, or one frame.
 const BYTES_IN_FLIGHT: u64 = 64 << 20;
-
-/// The frames of a tail chunk.
-pub(crate) struct Chunk {
-    pub start: Position,
-    /// The first position of the segment that they are from.
-    pub segment: Position,
-    pub frames: Bytes,
-}
 
 /// One log's part of the bucket.
 #[derive(Clone)]
@@ -73,7 +66,7 @@ impl RemoteTier {
     }
 
     /// Downloads chunks, several at a time, and checks their frames.
-    pub fn download(&self, chunks: &[ChunkRef]) -> stream::BoxStream<'static, Result<Chunk>> {
+    pub fn download(&self, chunks: &[ChunkRef]) -> stream::BoxStream<'static, Result<Run>> {
         let largest = chunks.iter().map(|chunk| chunk.end - chunk.start).max().unwrap_or_default();
         let at_once = (BYTES_IN_FLIGHT / largest.max(1)).clamp(1, 64) as usize;
         let remote = self.clone();
@@ -81,7 +74,7 @@ impl RemoteTier {
         stream::iter(chunks.to_vec()).map(begin).buffered(at_once).boxed()
     }
 
-    async fn download_one(self, listed: ChunkRef) -> Result<Chunk> {
+    async fn download_one(self, listed: ChunkRef) -> Result<Run> {
         let chunk = self.read_chunk(listed).await?;
         match Frames::checked(&chunk.frames, chunk.start).finish() {
             Ok(()) => Ok(chunk),
@@ -90,18 +83,18 @@ impl RemoteTier {
     }
 
     /// Downloads a chunk. Its frames are not checked.
-    pub async fn read_chunk(&self, listed: ChunkRef) -> Result<Chunk> {
+    pub async fn read_chunk(&self, listed: ChunkRef) -> Result<Run> {
         let stored = listed.read(&self.store, self.layout).await?;
         let segment = stored.head.segment;
         let store = self.store.clone();
         let key = listed.key(self.layout);
         let unpack = move || packing::unpack(stored).map_err(|error| store.in_object(&key, error));
-        Ok(Chunk { start: listed.start, segment, frames: self.store.host().blocking(unpack).await? })
+        Ok(Run { start: listed.start, segment, frames: self.store.host().blocking(unpack).await? })
     }
 }
 
 /// The part of a chunk's frames that lies in `range`.
-pub(crate) fn frames_within(chunk: &Chunk, range: Range<Position>) -> Bytes {
+pub(crate) fn frames_within(chunk: &Run, range: Range<Position>) -> Bytes {
     let at = |position: Position| chunk.frames.len().min((position - chunk.start) as usize);
     chunk.frames.slice(at(range.start)..at(range.end.max(range.start)))
 }

@@ -1,6 +1,7 @@
 //! One process's connection to a bucket in memory. It can be slow, down, full or frozen, lose replies, and deliver
 //! requests late.
 
+use std::ops::Range;
 use std::sync::Arc;
 use std::time::Duration;
 use std::{fmt, io};
@@ -57,6 +58,8 @@ pub struct Link {
     /// How many bytes the bucket holds before it refuses more. Keys under `meta/` always have room.
     pub capacity: Arc<Mutex<Option<u64>>>,
     pub watcher: Arc<Mutex<Option<Watcher>>>,
+    /// How long a request or a reply is on the network.
+    pub one_way_ms: Arc<Mutex<Range<u64>>>,
 }
 
 impl Link {
@@ -70,6 +73,7 @@ impl Link {
             refused: Arc::default(),
             capacity: Arc::default(),
             watcher: Arc::default(),
+            one_way_ms: Arc::new(Mutex::new(1..20)),
         }
     }
 
@@ -102,7 +106,7 @@ impl Link {
 
     /// Waits for as long as a request or a reply is on the network.
     async fn wait_one_way(&self) {
-        let millis = self.random.lock().u64(1..20);
+        let millis = self.random.lock().u64(self.one_way_ms.lock().clone());
         sleep(Duration::from_millis(millis)).await;
         self.weather.subscribe().wait_for(|weather| *weather != Weather::Frozen).await.unwrap();
     }

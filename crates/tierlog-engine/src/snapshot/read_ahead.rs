@@ -71,8 +71,9 @@ impl ReadAhead {
         Self { budget_bytes, tables: Mutex::new(tables) }
     }
 
-    /// Notes what one of a fetch's `partitions` was served, and gives what to read ahead for it. That is half a
-    /// window or more at a time, so that requests are large.
+    /// Notes what one of a fetch's `partitions` was served, and gives what to read ahead for it. That is a whole
+    /// request's worth at a time, or half of a small window. Waiting for half of a large one would let a quick reader
+    /// catch up with the downloads.
     pub(super) fn follow(&self, want: Want, served: Served, partitions: usize) -> Option<Want> {
         let mut tables = self.tables();
         let mut reader = Reader { served_bytes: served.bytes, ahead_bytes: 0, seen: Instant::now() };
@@ -88,7 +89,10 @@ impl ReadAhead {
         }
         let share_bytes = self.budget_bytes / partitions as u64;
         let window = (4 * reader.served_bytes).max(FIRST_WINDOW_BYTES).min(share_bytes);
-        let is_due = before.is_some() && reader.ahead_bytes < window / 2 && window >= 2 * served.bytes;
+        let missing_bytes = window.saturating_sub(reader.ahead_bytes);
+        let is_due = before.is_some()
+            && missing_bytes > (window / 2).min(FIRST_WINDOW_BYTES)
+            && window >= 2 * served.bytes;
         if is_due {
             reader.ahead_bytes = window;
         }

@@ -63,6 +63,19 @@ async fn so_is_a_producer_that_waits_whenever_its_requests_are_all_in_flight() {
     assert!((100..=115).contains(&puts), "{puts}");
 }
 
+/// Split over two chunks, each request would take two commit intervals, and not one round trip.
+#[tokio::test(start_paused = true)]
+async fn the_requests_of_such_a_producer_come_to_share_one_chunk() {
+    let broker = broker_with(None).await;
+    *broker.process.link.one_way_ms.lock() = 16..17;
+    let write = async |number: u64| {
+        sleep(Duration::from_millis(7 * number)).await;
+        lone_writes(&broker, 100).await
+    };
+    let slowest = join_all((0..5).map(write)).await.into_iter().max().unwrap();
+    assert!(slowest < Duration::from_millis(38), "{slowest:?}");
+}
+
 #[tokio::test(start_paused = true)]
 async fn without_a_budget_there_is_a_chunk_in_each_commit_interval() {
     let (puts, _) = steady_load(&broker_with(None).await).await;

@@ -28,6 +28,8 @@ use crate::{Entry, Index, Queue};
 
 const KIND: Kind = Kind::new(*b"SEGM");
 pub(crate) const HEADER_BYTES: usize = envelope::HEADER_BYTES + 8;
+/// Enough that a flood does not catch up while the thread that makes them is being woken.
+const PREFAULT_BYTES: usize = 8 << 20;
 
 pub(crate) fn header(base: Position) -> Vec<u8> {
     KIND.wrap(&base.0.to_le_bytes())
@@ -144,9 +146,9 @@ impl Segment {
         Frames::checked(&self.frames(), self.base).end()
     }
 
-    /// Has the kernel fault in the pages of the next `bytes` now, so that no write waits for that.
-    pub fn fault_ahead(&self, bytes: u64) {
-        self.log.fault_ahead(bytes as usize);
+    /// Has the kernel make the pages for the next frames now, so that no write waits for that.
+    pub fn prefault(&self) {
+        self.log.prefault(PREFAULT_BYTES);
     }
 
     /// The frame at `place` in what [`frames`](Self::frames) gave, checked.

@@ -55,8 +55,12 @@ impl Cutter {
             self.pace.note_overlap();
         }
         let cursor = locked.watermarks().upload();
-        let by_request = self.pace.next_cut().filter(|_| cursor.is_requested());
+        let by_request = self.pace.next_cut(cursor.requested_at()).filter(|_| cursor.is_requested());
         [by_request, cursor.deadline(self.interval)].into_iter().flatten().min()
+    }
+
+    pub fn note_landed(&mut self) {
+        self.pace.note_landed();
     }
 
     pub async fn cut(&mut self, log: &Log) -> Result<Option<Cut>> {

@@ -107,17 +107,19 @@ impl Uploader {
         loop {
             let has_room = in_flight.len() < CHUNKS_IN_FLIGHT && bytes_in_flight < BYTES_IN_FLIGHT;
             let due = cutter.due(&mut log.lock()).filter(|_| has_room);
+            let is_due = due.is_some_and(|due| due <= Instant::now());
             tokio::select! {
                 biased;
                 Some(uploaded) = in_flight.next() => {
                     let Ok::<Uploaded, _>(uploaded) = uploaded else { return };
                     bytes_in_flight -= uploaded.frame_bytes;
+                    cutter.note_landed();
                     self.count(&uploaded);
                     if since_checkpoint.add(&uploaded) {
                         self.committer.request_checkpoint();
                     }
                 }
-                () = sleep_until_due(due) => match self.cut_next(&mut cutter).await {
+                () = std::future::ready(()), if is_due => match self.cut_next(&mut cutter).await {
                     Ok(Some((cut, name))) => {
                         bytes_in_flight += cut.positions.end - cut.positions.start;
                         in_flight.push_back(log.host().run(self.clone().upload(cut, name)));
@@ -125,6 +127,7 @@ impl Uploader {
                     Ok(None) => {}
                     Err(_) => return,
                 },
+                () = sleep_until_due(due) => {}
                 () = waker.notified(), if has_room => {}
             }
         }
@@ -234,8 +237,6 @@ impl Uploader {
 
 async fn sleep_until_due(due: Option<Instant>) {
     match due {
-        // A timer would round this up to its next tick.
-        Some(due) if due <= Instant::now() => {}
         Some(due) => sleep_until(due).await,
         None => std::future::pending().await,
     }
