@@ -134,6 +134,13 @@ groups:
           summary: The broker has reported a problem for a quarter of an hour.
           runbook: docs/monitoring.md#a-lasting-problem
 
+      - alert: TierlogTransactionStaysOpen
+        expr: tierlog_open_transaction_age_seconds > 1200
+        labels: { severity: warning }
+        annotations:
+          summary: A transaction is open past every timeout, and holds up read_committed consumers.
+          runbook: docs/transactions.md#a-transaction-stays-open
+
       - alert: TierlogGroupFallingBehind
         expr: delta(tierlog_group_lag_records[15m]) > 1000 and ignoring (topic) tierlog_group_active == 1
         for: 30m

@@ -239,3 +239,16 @@ tests:
             exp_annotations:
               summary: A failover in the last hour may have lost records. tierlog cluster status says which.
               runbook: docs/cluster.md#a-log-is-not-served
+
+  - interval: 1m
+    input_series:
+      - { series: 'tierlog_open_transaction_age_seconds{instance="bad"}', values: 0+60x60 }
+      - { series: 'tierlog_open_transaction_age_seconds{instance="good"}', values: 900x60 }
+    alert_rule_test:
+      - alertname: TierlogTransactionStaysOpen
+        eval_time: 21m
+        exp_alerts:
+          - exp_labels: { instance: bad, severity: warning }
+            exp_annotations:
+              summary: A transaction is open past every timeout, and holds up read_committed consumers.
+              runbook: docs/transactions.md#a-transaction-stays-open

@@ -4,9 +4,10 @@ use std::alloc::{GlobalAlloc, Layout, System};
 use std::io::Cursor;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering};
+use std::time::Duration;
 
 use tierlog_core::{Record, StorageAdapter};
-use tierlog_storage::MemoryAdapter;
+use tierlog_storage::{Config, MemoryAdapter, StorageType};
 
 /// Notes the largest allocation. One that is never touched would escape the fuzzer's own limit.
 struct Watched;
@@ -48,4 +49,40 @@ pub fn send_to_broker(input: Vec<u8>) {
     };
     // Room for the description of a topic with the most partitions.
     within(16 << 20, || runtime.expect("a runtime").block_on(session));
+}
+
+/// The same on the tiered engine, where the transactional id `a` has a producer.
+pub fn send_to_engine(input: Vec<u8>) {
+    let directory = tempfile::tempdir().expect("a directory");
+    let mut config = Config::new(StorageType::Tiered);
+    config.tiered.data_dir = directory.path().join("disk");
+    config.tiered.bucket.url = directory.path().join("bucket").display().to_string();
+    config.tiered.segment_size = 40 << 20;
+    let session = async {
+        let storage = tierlog_storage::open(config).await.expect("a new log");
+        storage.create_shard("t", "0").await.expect("a new partition");
+        let transactions = storage.transactions().expect("the engine has them");
+        transactions.init_producer("a", None, Duration::from_secs(60), None).await.expect("a producer");
+        let stream = tokio::io::join(Cursor::new(input), tokio::io::sink());
+        tierlog_kafka::serve_stream(stream, storage.clone()).await;
+        storage.close().await.expect("a clean stop");
+    };
+    let runtime = tokio::runtime::Builder::new_current_thread().enable_time().build();
+    within(64 << 20, || runtime.expect("a runtime").block_on(session));
+}
+
+/// In `input` each request is an API key byte, a version byte and a body, and a separator lies between them.
+pub fn frame_requests(input: &[u8]) -> Vec<u8> {
+    const SEPARATOR: &[u8] = b"\xaa\x55";
+    let mut rest = input;
+    let mut stream = Vec::new();
+    while let [key, version, after @ ..] = rest {
+        let end = after.windows(SEPARATOR.len()).position(|window| window == SEPARATOR);
+        let body = &after[..end.unwrap_or(after.len())];
+        let header = [0, *key, 0, *version, 0, 0, 0, 0, 0, 0];
+        stream.extend(((header.len() + body.len()) as u32).to_be_bytes());
+        stream.extend(header.iter().chain(body));
+        rest = after.get(body.len() + SEPARATOR.len()..).unwrap_or_default();
+    }
+    stream
 }

@@ -181,6 +181,10 @@ impl<S: Frozen> Frozen for Manifest<S> {
 }
 
 impl<S: Sectioned> Sectioned for Manifest<S> {
+    fn least_format(&self) -> Format {
+        self.state.least_format()
+    }
+
     fn write_sections(&self, sections: &mut SectionsBuilder) {
         sections.add(HEAD, Need::MustUnderstand, &(self.epoch, self.number, self.claim));
         sections.add(CONTENTS, Need::MustUnderstand, &self.contents);

@@ -9,6 +9,7 @@ use std::ops::Range;
 use serde::{Deserialize, Serialize};
 use tierlog_core::format::as_v1;
 use tierlog_core::parts::Handover;
+use tierlog_core::parts::transactions::PartitionTransactions;
 use tierlog_core::{Epoch, LogId, Offset, PartitionId, Result, Topic, err, limits};
 
 /// The assignment of a partition to one log, which lasts until the partition's next move.
@@ -41,7 +42,25 @@ pub struct Move {
     pub handover: Handover,
 }
 
-/// One of 256 hash slots for consumer groups. The commits of all groups in a slot are in one log.
+impl Move {
+    /// What the stored form of these moves leaves out, as format 1 has no place for it.
+    pub fn transactions_of(moves: &[Self]) -> BTreeMap<PartitionId, PartitionTransactions> {
+        let with_any = moves.iter().filter(|it| !it.handover.transactions.is_empty());
+        with_any.map(|it| (it.partition, it.handover.transactions.clone())).collect()
+    }
+
+    /// Puts that back.
+    pub fn restore_transactions(
+        moves: &mut [Self],
+        mut transactions: BTreeMap<PartitionId, PartitionTransactions>,
+    ) {
+        for it in moves {
+            it.handover.transactions = transactions.remove(&it.partition).unwrap_or_default();
+        }
+    }
+}
+
+/// One of 256 hash slots for consumer groups and transactional ids. All those in a slot are coordinated by one log.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub struct Slot(u8);
 

@@ -144,6 +144,7 @@ impl Joined {
             router: router.clone(),
             forwards: false,
         });
+        engine.route_through(Arc::downgrade(&local) as _);
         let anywhere = Arc::new(ClusterStorage { forwards: true, ..ClusterStorage::clone(&local) });
         let health = Arc::new(HealthMonitor::new(
             options.broker.clone(),

@@ -7,9 +7,13 @@ use std::time::Duration;
 
 use futures_util::FutureExt;
 use serde::Serialize;
+use tierlog_bucket::Move;
 use tierlog_core::batch::CheckedBatch;
 use tierlog_core::format::{AsV1, Frozen};
-use tierlog_core::{Append, Appended, Bytes, Fetched, LogId, PartitionId, Result, StorageAdapter, Want, err};
+use tierlog_core::{
+    Append, Appended, Bytes, Fetched, FetchedSlices, Isolation, LogId, PartitionId, Result, Slice,
+    StorageAdapter, Transactions, Want, err,
+};
 use tierlog_runtime::Host;
 use tokio::net::TcpListener;
 use tokio::sync::Semaphore;
@@ -25,6 +29,7 @@ use crate::metadata_client::MetadataClient;
 use crate::moves::Mover;
 use crate::net::{
     CATALOG_END, Connection, Credentials, EncodedHead, HANDSHAKE_TIMEOUT, Request, Stream, Tcp, WireFetched,
+    WireFetchedRaw,
 };
 use crate::registration::Registrar;
 use crate::replication::Replicator;
@@ -100,7 +105,18 @@ impl PeerServer {
             Request::ReadCatalog(CATALOG_END) => reply(connection, self.catalog.read_to_end()).await,
             Request::ReadCatalog(version) => reply(connection, self.catalog.read_up_to(version)).await,
             Request::MoveOut(log, moves) => reply(connection, self.mover.move_out(log, moves)).await,
-            Request::RecordMoves(moves) => reply(connection, self.mover.record_moves(moves)).await,
+            Request::RecordMoves(mut moves, transactions) => {
+                Move::restore_transactions(&mut moves, transactions);
+                reply(connection, self.mover.record_moves(moves)).await
+            }
+            Request::Call(log, call) => reply(connection, storage.answer_local(log, call)).await,
+            Request::FetchRaw(wants, max_bytes, isolation) => {
+                reply(connection, self.fetch_raw(&wants, max_bytes, isolation)).await
+            }
+            Request::WaitRaw(wants, isolation) => {
+                reply(connection, storage.wait_raw(&wants, isolation).map(Ok)).await
+            }
+            Request::RawBounds(partition) => reply(connection, storage.raw_bounds(partition)).await,
             Request::Drain => reply(connection, self.registrar.leave()).await,
             Request::Report => reply(connection, async { Ok(self.health.report_as_json().await) }).await,
 
@@ -183,6 +199,19 @@ impl PeerServer {
     async fn fetch(&self, wants: &[Want], max_bytes: usize) -> Result<Vec<WireFetched>> {
         let to_wire = |result: Result<Fetched>| result.map(|fetched| (fetched.batches, AsV1(fetched.bounds)));
         Ok(self.storage.fetch(wants, max_bytes).await.into_iter().map(to_wire).collect())
+    }
+
+    async fn fetch_raw(
+        &self,
+        wants: &[Want],
+        max_bytes: usize,
+        isolation: Isolation,
+    ) -> Result<Vec<WireFetchedRaw>> {
+        let to_wire = |FetchedSlices { batches, raw, aborted }| {
+            (batches.into_iter().map(Slice::into_bytes).collect(), raw, aborted)
+        };
+        let results = self.storage.fetch_raw(wants, max_bytes, isolation).await;
+        Ok(results.into_iter().map(|result| result.map(to_wire)).collect())
     }
 }
 

@@ -60,6 +60,16 @@ pub enum ErrorKind {
     /// In a cluster, this broker does not lead that partition, or coordinate that group, at present. Nothing was
     /// changed.
     NotOwner,
+    /// A transactional producer has been replaced, or its transaction has been failed.
+    ProducerFenced,
+    /// No producer has that transactional id, or it has expired.
+    UnknownTransactionalId,
+    /// A transactional id belongs to another user.
+    TransactionalIdTaken,
+    /// The request does not fit the state of its transaction.
+    InvalidTransactionState,
+    /// A producer's last transaction has yet to end.
+    TransactionEnding,
 }
 
 /// What the caller should do next.
@@ -97,7 +107,9 @@ impl Error {
     /// What to do about it.
     pub fn remedy(&self) -> Remedy {
         match self.kind {
-            ErrorKind::Unavailable | ErrorKind::Full | ErrorKind::NotOwner => Remedy::Retry,
+            ErrorKind::Unavailable | ErrorKind::Full | ErrorKind::NotOwner | ErrorKind::TransactionEnding => {
+                Remedy::Retry
+            }
             ErrorKind::Closed | ErrorKind::Fenced | ErrorKind::SyncFailed => Remedy::Reopen,
             ErrorKind::Damaged => Remedy::Repair,
             _ => Remedy::FixRequest,

@@ -3,7 +3,8 @@
 use bytes::Bytes;
 use serde::{Deserialize, Serialize};
 
-use crate::{Epoch, Offset, Result, ShardId, Slice, err};
+use crate::batch::Batch;
+use crate::{Aborted, Epoch, Isolation, Offset, Result, ShardId, Slice, err};
 
 /// One partition of a fetch, and where to read it from.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -30,7 +31,8 @@ impl Want {
 pub struct Bounds {
     /// The first offset that is not trimmed.
     pub first: Offset,
-    /// The high watermark: the offset after the last record that has met its topic's durability.
+    /// The offset after the last record that has met its topic's durability, or where the oldest open transaction
+    /// starts if that is earlier.
     pub end: Offset,
     /// The partition's present leader epoch.
     pub epoch: Epoch,
@@ -46,10 +48,38 @@ impl Bounds {
     }
 }
 
+/// A partition's bounds at both isolations.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct RawBounds {
+    /// Up to the high watermark.
+    pub bounds: Bounds,
+    /// The last stable offset: every transaction before it has ended.
+    pub stable: Offset,
+    /// Whether it has had transactions, so that it may hold fewer records than offsets.
+    pub has_gaps: bool,
+}
+
+impl RawBounds {
+    /// What a reader sees.
+    pub fn at(self, isolation: Isolation) -> Bounds {
+        match isolation {
+            Isolation::Committed => Bounds { end: self.stable, ..self.bounds },
+            Isolation::Uncommitted => self.bounds,
+        }
+    }
+}
+
+impl From<Bounds> for RawBounds {
+    fn from(bounds: Bounds) -> Self {
+        Self { bounds, stable: bounds.end, has_gaps: false }
+    }
+}
+
 /// What was read from one partition.
 #[derive(Clone, Debug, Default)]
 pub struct Fetched {
-    /// In order. Each slice is one or more whole batches, and the first batch may start before the offset.
+    /// In order. Each slice is one or more whole batches, and the first batch may start before the offset. A batch with
+    /// no records stands for offsets that hold nothing to read: a transaction's marker, or aborted records.
     pub batches: Vec<Bytes>,
     /// The partition's bounds.
     pub bounds: Bounds,
@@ -62,36 +92,71 @@ impl Fetched {
     }
 }
 
-/// A [`Fetched`] whose batches know which files they lie in.
+/// What was read from one partition, as it is stored. Its batches know which files they lie in.
 ///
-/// It is a type of its own because programs build a `Fetched` field by field, so a new field would break them.
+/// It is a type of its own because programs build a [`Fetched`] field by field, so a new field would break them.
 #[derive(Clone, Debug, Default)]
 pub struct FetchedSlices {
-    /// As in [`Fetched::batches`].
+    /// As in [`Fetched::batches`], with markers and aborted batches.
     pub batches: Vec<Slice>,
     /// The partition's bounds.
-    pub bounds: Bounds,
+    pub raw: RawBounds,
+    /// For a read of committed records: the aborted transactions that overlap the batches, in order.
+    pub aborted: Vec<Aborted>,
 }
 
 impl FetchedSlices {
+    /// With no batches.
+    pub fn nothing(raw: RawBounds) -> Self {
+        Self { raw, ..Self::default() }
+    }
+
     /// The bytes in its batches.
     pub fn size(&self) -> usize {
         self.batches.iter().map(|slice| slice.len()).sum()
     }
 
-    /// Turns the results of [`fetch_slices`](crate::StorageAdapter::fetch_slices) into those of
-    /// [`fetch`](crate::StorageAdapter::fetch).
-    pub fn without_files(results: Vec<Result<Self>>) -> Vec<Result<Fetched>> {
-        results.into_iter().map(|result| result.map(Self::into_fetched)).collect()
+    /// The offset after its last batch.
+    pub fn end_offset(&self) -> Option<Offset> {
+        Some(Batch::each(self.batches.last()?).last()?.ok()?.end_offset())
     }
 
-    fn into_fetched(self) -> Fetched {
-        Fetched { batches: self.batches.into_iter().map(Slice::into_bytes).collect(), bounds: self.bounds }
+    /// Turns the results of [`fetch_raw`](crate::Transactions::fetch_raw) into those of
+    /// [`fetch`](crate::StorageAdapter::fetch).
+    pub fn into_records(results: Vec<Result<Self>>, isolation: Isolation) -> Vec<Result<Fetched>> {
+        results.into_iter().map(|result| result.map(|fetched| fetched.with_gaps(isolation))).collect()
+    }
+
+    fn with_gaps(mut self, isolation: Isolation) -> Fetched {
+        self.aborted.sort_unstable_by_key(|aborted| (aborted.producer, aborted.first, aborted.last));
+        let mut batches = Vec::with_capacity(self.batches.len());
+        for slice in self.batches.into_iter().map(Slice::into_bytes) {
+            let mut shown = 0..0;
+            for batch in Batch::each(&slice).map_while(Result::ok) {
+                let end = shown.end + batch.bytes().len();
+                if batch.is_control() || is_aborted(batch, &self.aborted) {
+                    batches.extend([slice.slice(shown), batch.as_gap()]);
+                    shown = end..end;
+                }
+                shown.end = end;
+            }
+            batches.push(slice.slice(shown.start..));
+        }
+        batches.retain(|slice| !slice.is_empty());
+        Fetched { batches, bounds: self.raw.at(isolation) }
     }
 }
 
+/// `aborted` is in order of producer and offset.
+fn is_aborted(batch: Batch<'_>, aborted: &[Aborted]) -> bool {
+    let Some(sequence) = batch.sequence().filter(|_| batch.is_transactional()) else { return false };
+    let offset = batch.base_offset();
+    let begun = aborted.partition_point(|it| (it.producer, it.first) <= (sequence.producer, offset));
+    aborted[..begun].last().is_some_and(|it| it.producer == sequence.producer && offset <= it.last)
+}
+
 impl From<Fetched> for FetchedSlices {
-    fn from(fetched: Fetched) -> Self {
-        Self { batches: fetched.batches.into_iter().map(Slice::from).collect(), bounds: fetched.bounds }
+    fn from(Fetched { batches, bounds }: Fetched) -> Self {
+        Self { batches: batches.into_iter().map(Slice::from).collect(), ..Self::nothing(bounds.into()) }
     }
 }

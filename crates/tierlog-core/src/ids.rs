@@ -77,6 +77,31 @@ number! {
 with_distances!(Offset);
 with_distances!(Position);
 
+/// Real ids count up from 0, and never reach it.
+const ABORT_INDEX_BIT: u64 = 1 << 62;
+
+/// A partition's aborted transactions are the records of a hidden partition, its *abort index*. So they are stored,
+/// archived, cached and restored as any records are, and no state grows with them.
+impl ShardId {
+    /// The id of its abort index.
+    #[doc(hidden)]
+    pub fn abort_index(self) -> Self {
+        Self(self.0 | ABORT_INDEX_BIT)
+    }
+
+    /// Whether it is the id of an abort index.
+    #[doc(hidden)]
+    pub fn is_abort_index(self) -> bool {
+        self.0 & ABORT_INDEX_BIT != 0
+    }
+
+    /// The partition that it is, or whose abort index it is.
+    #[doc(hidden)]
+    pub fn visible(self) -> Self {
+        Self(self.0 & !ABORT_INDEX_BIT)
+    }
+}
+
 /// A map for what every write looks up. Clients do not choose partitions' ids, so one multiplication hashes them.
 pub type PartitionMap<V> = HashMap<ShardId, V, BuildHasherDefault<IdHasher>>;
 

@@ -16,9 +16,10 @@
 //! adapter                                  StorageAdapter
 //! parts                                    the state machines that back ends share
 //! topic  status                            topics, and what an adapter says of itself
-//! settings  batch  fetch                   a topic's settings, record batches, and a fetch's arguments
+//! fetch                                    a fetch's arguments and results
+//! settings  batch                          a topic's settings, and record batches
 //! encoding  record  commit  slice  text    values that depend on no other
-//! error  ids  limits  problems
+//! error  ids  limits  problems  transaction
 //! ```
 
 mod adapter;
@@ -38,18 +39,20 @@ mod slice;
 mod status;
 pub mod text;
 mod topic;
+mod transaction;
 mod unicode;
 
 pub use adapter::{
-    Ack, Append, Appended, Candidates, Cursor, GroupOffset, Moment, Page, Placed, Query, ReadLimit,
-    ShardDetails, ShardInfo, Span, StorageAdapter, Subscription, Upgrade, Upgrades, commit_epochs,
+    Ack, Append, Appended, Candidates, Cursor, GroupOffset, GroupStore, Moment, Page, Placed, Query,
+    ReadLimit, ShardDetails, ShardInfo, Span, StorageAdapter, Subscription, TransactionalProducer,
+    Transactions, Uncommitted, Upgrade, Upgrades, commit_epochs, raw,
 };
 pub use async_trait::async_trait;
 pub use bytes::Bytes;
 pub use commit::Commit;
 pub use encoding::Format;
 pub use error::{Error, ErrorKind, Remedy, Result, closed};
-pub use fetch::{Bounds, Fetched, FetchedSlices, Want};
+pub use fetch::{Bounds, Fetched, FetchedSlices, RawBounds, Want};
 /// The library was released with the word "shard". Below `StorageAdapter`, the code says "partition".
 pub use ids::ShardId as PartitionId;
 pub use ids::{Epoch, LogId, NodeId, Offset, PartitionMap, Position, ProducerId, ShardId, Token, TopicId};
@@ -60,6 +63,10 @@ pub use settings::{Durability, TopicSettings};
 pub use slice::{FileRef, Slice};
 pub use status::{BucketStatus, CacheStatus, DiskStatus, Info, Requests, Status, Tiers};
 pub use topic::{NewShards, Shard, Topic, TopicChange, check_kafka_topic_name};
+pub use transaction::{
+    Aborted, Decision, Isolation, OpenTransaction, ProducerIdAndEpoch, TransactionKey, TransactionProtocol,
+    TransactionState,
+};
 pub use unicode::decode_text;
 
 /// Milliseconds since 1970, by the system's clock.

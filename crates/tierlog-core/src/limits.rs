@@ -24,3 +24,18 @@ pub const GROUP_OFFSETS_BYTES: usize = 64 << 20;
 pub const PRODUCERS: usize = 250_000;
 /// How long an idle idempotent producer is remembered.
 pub const PRODUCER_IDLE_MS: i64 = 24 * 60 * 60 * 1000;
+/// The longest transactional id.
+pub const TRANSACTIONAL_ID_BYTES: usize = 1024;
+/// How long a transactional id is remembered once it is idle.
+pub const TRANSACTIONAL_ID_IDLE_MS: i64 = 7 * 24 * 60 * 60 * 1000;
+/// The most partitions in one transaction.
+pub const TRANSACTION_PARTITIONS: usize = 20_000;
+/// The most groups in one transaction.
+pub const TRANSACTION_GROUPS: usize = 100;
+/// The most memory in a log for transactional ids, at 256 bytes each and 16 for a partition. The offsets in open
+/// transactions may take as much again.
+pub const TRANSACTIONS_BYTES: usize = 32 << 20;
+/// The most pairs of open transaction and partition in a log.
+pub const OPEN_TRANSACTIONS: usize = 250_000;
+/// The most memory in a log for groups' members and settings, counting 128 bytes for each besides its text.
+pub const GROUP_RECORDS_BYTES: usize = 256 << 20;

@@ -1,6 +1,6 @@
 //! Bytes that know which file they lie in, so that a server can send them with `sendfile`.
 //!
-//! A segment makes the [`Slice`], [`fetch_slices`](crate::StorageAdapter::fetch_slices) passes it up, and the
+//! A segment makes the [`Slice`], [`fetch_raw`](crate::Transactions::fetch_raw) passes it up, and the
 //! Kafka server queues it on the socket. When to call `sendfile` is left to the server.
 
 use std::fs::File;

@@ -69,6 +69,10 @@ pub struct Tiers {
     pub sync_failed: bool,
     /// How often damage has been found since the start, on the disk or in the bucket, repaired or not.
     pub damage_found: u64,
+    /// How many transactions are open in its partitions, or wait for it to end them.
+    pub open_transactions: u64,
+    /// The age of the oldest of those, or 0. Committed reads stop where it begins.
+    pub open_transaction_age_ms: u64,
     /// The local tier.
     pub disk: DiskStatus,
     /// The bucket tier.
@@ -126,7 +130,7 @@ pub struct BucketStatus {
     pub dead_bytes: u64,
     /// The part that belongs to deleted topics, which can still be restored.
     pub deleted_topic_bytes: u64,
-    /// The part that is the archives' own headers and directories.
+    /// The part that is the archives' own headers and directories, and their lists of aborted transactions.
     pub directory_bytes: u64,
     /// Whether those parts, and partitions' sizes, are shared out by estimate because some archives' directories have
     /// not been read yet. Describing a partition starts that.

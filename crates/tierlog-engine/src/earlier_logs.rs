@@ -94,6 +94,7 @@ impl EarlierLogs {
             host,
             options: &shared.options,
             catalog: shared.catalog.clone(),
+            watchers: shared.watchers.clone(),
             state,
             snapshot: Snapshot::new(manifest, Vec::new()),
         });

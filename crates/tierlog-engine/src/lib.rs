@@ -12,6 +12,7 @@
 //! | [`cluster`] | The steps that a broker in a cluster takes with its logs |
 //! | `engine`, `audit` | The `StorageAdapter`; `verify` and `repair` |
 //! | `start`, `lifecycle` | Becoming a leader, after a restart or a failover; retention and deletion |
+//! | `transactions` | Coordinating transactions, and writing their markers |
 //! | `leader`, `read_only`, `replication` | Writes, uploads and manifests; following the bucket; following a leader |
 //! | `read`, `earlier_logs` | Fetches and searches, over the disk and the bucket |
 //! | `local`, `remote` | The jobs on a log's directory; reading its manifests and tail chunks |
@@ -40,6 +41,8 @@
 //!    next log reads nothing else of this one.
 //! 8. A closed partition is opened again only by the leader that closed it, and before that has sent the catalog
 //!    entry. Otherwise two logs could give out the same offsets.
+//! 9. A transaction's coordinator has a partition durably before the partition takes a batch, and its decision before
+//!    any marker. Within one log the order of the frames sees to both.
 
 mod audit;
 mod blocks;
@@ -70,6 +73,7 @@ mod state;
 mod status;
 #[cfg(test)]
 mod tests;
+mod transactions;
 
 pub use audit::{Finding, Offsets, Report, assess, repair, salvage, verify};
 pub use engine::Engine;

@@ -119,6 +119,20 @@ impl Options {
         conflict.map_or(Ok(()), |why| Err(err!(InvalidSetting, "topic {:?}: {why}", topic.name)))
     }
 
+    /// The durability of each topic, deleted ones too, as they can be restored.
+    pub(crate) fn levels(&self, catalog: &Catalog) -> impl Iterator<Item = Durability> {
+        let topics = catalog.topics().chain(catalog.deleted().iter().map(|deleted| &deleted.topic));
+        topics.map(|topic| topic.settings.durability().unwrap_or(self.durability))
+    }
+
+    /// The highest of those that these settings can give.
+    pub(crate) fn highest_level(&self, catalog: &Catalog) -> Durability {
+        self.levels(catalog)
+            .filter(|level| self.conflict_with(*level).is_none())
+            .max()
+            .unwrap_or(self.durability)
+    }
+
     /// How often the tail is uploaded, if it is.
     pub(crate) fn upload_interval(&self) -> Option<Duration> {
         self.ship_interval.filter(|_| self.offload)

@@ -110,8 +110,9 @@ impl Copier {
         let batch = frame.batch()?;
         // Frames do not carry their keys and tags, so those are read from the batch again.
         let indexed = batch.filter(|stored| stored.indexed);
-        let checked =
-            indexed.map(|it| CheckedBatch::check(run.frames.slice_ref(it.batch.bytes()))).transpose()?;
+        let checked = indexed
+            .map(|it| CheckedBatch::check_stored(run.frames.slice_ref(it.batch.bytes())))
+            .transpose()?;
         let terms = checked.as_ref().map_or(&[][..], CheckedBatch::terms);
         if frame.bytes().len() > Spare::frame_limit(self.segment_bytes)
             || terms.len() > Spare::term_limit(self.segment_bytes)

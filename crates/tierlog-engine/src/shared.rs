@@ -9,6 +9,7 @@ use parking_lot::Mutex;
 use tierlog_bucket::cluster::Founded;
 use tierlog_bucket::layout::Layout;
 use tierlog_bucket::{Cache, CatalogLog, Store, cluster};
+use tierlog_core::parts::Watchers;
 use tierlog_core::{LogId, Result, Token, err};
 use tierlog_local::{DataDir, DiskHook, Identity};
 use tierlog_runtime::Host;
@@ -25,6 +26,7 @@ pub(crate) struct Shared {
     pub process: Token,
     pub catalog: Arc<CatalogLog>,
     pub cache: Cache,
+    pub watchers: Arc<Watchers>,
     /// Log 0's directory, which has the others in it.
     pub root: Arc<DataDir>,
     /// How it reads the bucket, unless it may write there.
@@ -90,6 +92,7 @@ impl Shared {
             process: store.host().token(),
             catalog: Arc::new(catalog),
             read_ahead: Arc::new(ReadAhead::new(cache.read_ahead_bytes())),
+            watchers: Arc::default(),
             hook: None,
             opening: tokio::sync::Mutex::default(),
             dirs: Mutex::new([(LogId(0), root.clone())].into()),

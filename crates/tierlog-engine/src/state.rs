@@ -7,6 +7,8 @@ mod stored;
 use std::ops::Range;
 
 use tierlog_core::batch::Batch;
+use tierlog_core::parts::group_records::{GroupRecords, GroupTable};
+use tierlog_core::parts::transactions::TransactionTables;
 use tierlog_core::parts::{Catalog, EpochHistory, GroupOffsets, Handover, Producers};
 use tierlog_core::{Epoch, LogId, Offset, PartitionId, PartitionMap, Position, Result, err};
 use tierlog_local::frame::{Content, Event, Frame, Frames, Origin};
@@ -22,6 +24,8 @@ pub(crate) struct LogState {
     pub partitions: PartitionMap<PartitionState>,
     pub producers: Producers,
     pub groups: GroupOffsets,
+    pub transactions: TransactionTables,
+    pub group_records: GroupRecords,
 }
 
 #[derive(Clone, Debug, Default)]
@@ -136,6 +140,15 @@ impl LogState {
             partition.note_unindexed(base..partition.next);
         }
         self.producers.record(id, batch, base, leader_epoch, origin.broker_ms);
+        if batch.is_control()
+            && let Some(sequence) = batch.sequence()
+        {
+            self.transactions.partitions.end(id, sequence.producer);
+        } else if id.is_abort_index()
+            && let Ok(aborted) = batch.as_abort_entry()
+        {
+            self.transactions.partitions.note_aborted(id.visible(), aborted);
+        }
     }
 
     pub fn add_event(&mut self, event: Event) {
@@ -147,10 +160,15 @@ impl LogState {
                 partition.next = partition.next.max(first);
                 partition.epochs.forget_before(partition.first);
             }
-            Event::Commits(group, commits) => self.groups.apply(&group, commits),
+            Event::Commits(group, commits) => {
+                self.transactions.offsets.supersede(&group, &commits);
+                self.groups.apply(&group, commits);
+            }
+            Event::Transaction(event) => self.transactions.apply(event, &mut self.groups),
+            Event::Group(change) => self.group_records.apply(change),
             Event::Leave(id, to) => self.partitions.entry(id).or_default().leaving = Some(to),
             Event::Arrive(id, entry, handover) => {
-                let Handover { first, next, epoch, epochs, producers } = *handover;
+                let Handover { first, next, epoch, epochs, producers, transactions } = *handover;
                 let partition = self.partitions.entry(id).or_default();
                 let first = first.max(partition.first);
                 let unindexed = partition.unindexed.take();
@@ -165,6 +183,7 @@ impl LogState {
                 };
                 partition.epochs.forget_before(first);
                 self.producers.take_over(id, producers);
+                self.transactions.partitions.take_over(id, transactions);
             }
         }
     }
@@ -174,7 +193,9 @@ impl LogState {
         let partition = self.partitions.get(&id).cloned().unwrap_or_default();
         let epoch = partition.leader_epoch(log_epoch);
         let producers = self.producers.hand_over(id);
-        Handover { first: partition.first, next: partition.next, epoch, epochs: partition.epochs, producers }
+        let transactions = self.transactions.partitions.hand_over(id);
+        let PartitionState { first, next, epochs, .. } = partition;
+        Handover { first, next, epoch, epochs, producers, transactions }
     }
 
     /// Forgets the leader epochs of trimmed records. A trim does that itself, but an earlier release kept them all.
@@ -190,11 +211,21 @@ impl LogState {
         self.partitions.retain(|partition, _| live(*partition));
         self.producers.retain_shards(live);
         self.groups.retain_shards(live);
+        self.transactions.partitions.retain(live);
+    }
+
+    /// The groups and transactional ids that the log has anything of.
+    pub fn coordinated_names(&self) -> Vec<String> {
+        let ids = self.transactions.ids.iter().map(|(id, _)| id);
+        let tables =
+            [GroupTable::Members, GroupTable::Settings].map(|table| self.group_records.groups(table));
+        let others = ids.chain(self.transactions.offsets.groups()).chain(tables.into_iter().flatten());
+        others.cloned().chain(self.groups.names(|_| true)).collect()
     }
 
     /// Checks that the catalog knows every partition here. If not, it would hand their ids out again.
     pub fn check_against(&self, catalog: &Catalog) -> Result<()> {
-        let is_unknown = |id: &&PartitionId| catalog.owner(**id).is_none() && !catalog.is_dead(**id);
+        let is_unknown = |id: &&PartitionId| catalog.owner(id.visible()).is_none() && !catalog.is_dead(**id);
         match self.partitions.keys().find(is_unknown) {
             None => Ok(()),
             Some(partition) => Err(err!(

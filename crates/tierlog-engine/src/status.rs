@@ -1,5 +1,6 @@
 //! What a broker's logs say about themselves.
 
+use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use tierlog_core::{BucketStatus, Format, Offset, Position, Status, Tiers};
@@ -25,6 +26,7 @@ pub(crate) fn status(shared: &Shared, storage_type: &str, readers: &[Arc<LogRead
         let locked = reader.log().lock();
         add_health(&locked, &mut status, &mut tiers);
         add_positions(&locked, reader.log().role(), shared.options.offload, &mut tiers);
+        add_transactions(&locked, reader.log().host().now_ms(), &mut tiers);
         let snapshot = locked.snapshot().clone();
         drop(locked);
         add_totals(&snapshot, &mut tiers);
@@ -90,6 +92,20 @@ fn add_positions(locked: &Locked, role: Role, offloads: bool, tiers: &mut Tiers)
     }
 }
 
+fn add_transactions(locked: &Locked, now_ms: i64, tiers: &mut Tiers) {
+    let tables = &locked.state().transactions;
+    let coordinated =
+        tables.ids.iter().filter(|(_, it)| it.state.is_open()).map(|(_, it)| (it.key, it.began_ms));
+    let here = tables.partitions.iter().filter(|(partition, _)| locked.check_carries(*partition).is_ok());
+    let mut seen = BTreeSet::new();
+    for (key, began_ms) in coordinated.chain(here.map(|(_, open)| (open.key, open.began_ms))) {
+        seen.insert((key.producer, key.serial));
+        let age_ms = now_ms.saturating_sub(began_ms).max(0).unsigned_abs();
+        tiers.open_transaction_age_ms = tiers.open_transaction_age_ms.max(age_ms);
+    }
+    tiers.open_transactions += seen.len() as u64;
+}
+
 /// The size of the chunks that reach up to `uploaded`. Those whose size is not known count as if they were plain: the
 /// ones of format 1, and on a read-only broker those that came after the manifest.
 fn tail_bytes(locked: &Locked, uploaded: Position) -> u64 {
@@ -145,6 +161,10 @@ fn add_shares(reader: &LogReader, snapshot: &Snapshot, bucket: &mut BucketStatus
 
         let all = sizes.of(root, partition, Offset(0)).stored_bytes;
         let live = if is_purged { 0 } else { sizes.of(root, partition, first).stored_bytes };
+        if partition.is_abort_index() {
+            // It is nobody's records, so it counts with the directories.
+            continue;
+        }
         directory_bytes = directory_bytes.saturating_sub(all);
         add(&mut bucket.dead_bytes, all.saturating_sub(live));
         if is_deleted {

@@ -17,11 +17,11 @@ const stateName = (state) => ({ Stable: "Stable", Empty: "No members" })[state] 
 /** @param {string} state */
 const stateBadge = (state) => badge(stateName(state), { Stable: "good", Empty: "" }[state] ?? "warn");
 
-/** A member that has committed nothing may have started at the end, so its backlog is only a bound. */
+/** A member with no commit may have started at the end, and some offsets may hold no committed record. */
 const upTo = () => h("span", { class: "note" }, "up to ");
 
 /** @param {Child[]} items */
-const some = (items) => [
+export const some = (items) => [
   items.slice(0, NAMED).map((item, index) => [index > 0 && ", ", item]),
   items.length > NAMED && ` and ${number(items.length - NAMED)} more`,
 ];
@@ -39,7 +39,7 @@ export async function groupsView({ signal }) {
     numeric(
       "Lag",
       (group) => group.lag + group.backlog,
-      (lag, group) => [group.backlog > 0 && upTo(), number(lag)],
+      (lag, group) => [(group.backlog > 0 || group.upper_bound) && upTo(), number(lag)],
     ),
   ];
   const groups = listing({
@@ -114,15 +114,15 @@ const PARTITION_COLUMNS = [
   numeric(
     "Lag",
     (row) => row.lag,
-    (lag, row) => [!row.isCommitted && lag > 0 && upTo(), number(lag)],
+    (lag, row) => [(!row.isCommitted || row.upper_bound) && lag > 0 && upTo(), number(lag)],
   ),
   minor({ title: "Records", numeric: true, cell: unread }),
 ];
 
 /** @param {Group} group */
-function lagFigure({ lag, backlog, uncommitted }) {
+function lagFigure({ lag, backlog, uncommitted, upper_bound }) {
   const total = count(lag + backlog, "record");
-  if (backlog === 0) return figure("Lag", total);
+  if (backlog === 0) return figure("Lag", upper_bound ? `Up to ${total}` : total);
   const where = count(uncommitted.filter((place) => place.backlog > 0).length, "assigned partition");
   const detail = `${number(backlog)} in ${where} with no commit, counted from the first record that is kept.`;
   return figure("Lag", `Up to ${total}`, detail, "warn");

@@ -14,8 +14,9 @@ import { searchView } from "./search.js";
 import { tailView } from "./tail.js";
 import { topicView } from "./topic.js";
 import { topicsView } from "./topics.js";
+import { transactionsView } from "./transactions.js";
 
-const SECTIONS = { "": "Overview", topics: "Topics", groups: "Groups", brokers: "Brokers", cost: "Cost" };
+const SECTIONS = { "": "Overview", topics: "Topics", groups: "Groups", transactions: "Transactions", brokers: "Brokers", cost: "Cost" };
 /** The refusals that end by themselves, after which a view is opened again. */
 const PASSING = [
   "unreachable",
@@ -40,6 +41,7 @@ const VIEWS = new Map(
     "topics/*/tail": tailView,
     groups: groupsView,
     "groups/*": groupView,
+    transactions: transactionsView,
     brokers: brokersView,
     cost: costView,
   }),

@@ -3,7 +3,7 @@
 import { address } from "./address.js";
 import { get, segment } from "./api.js";
 import { badge, card, columns, facts, figure, fill, h, note, problem, tabs } from "./dom.js";
-import { exactDuration, number, size, visible } from "./format.js";
+import { count, exactDuration, number, size, visible } from "./format.js";
 import { keepFresh } from "./refresh.js";
 import { listing, minor, numeric } from "./table.js";
 import { SIZE_COLUMNS } from "./topics.js";
@@ -111,11 +111,14 @@ export async function topicView({ name, signal }) {
       const sum = show(available.reduce((sum, row) => sum + part(row), 0));
       return unavailable.length ? `${sum} or more` : sum;
     };
+    const records = total((row) => row.records ?? row.end - row.first, number);
+    const heldBack = available.filter((row) => row.high_watermark !== undefined).length;
     fill(
       totals,
       figure(
         "Records",
-        total((row) => row.end - row.first, number),
+        available.some((row) => row.upper_bound) ? `Up to ${records}` : records,
+        heldBack > 0 && `Open transactions hold back later records in ${count(heldBack, "partition")}.`,
       ),
       figure(
         "Size",

@@ -58,7 +58,7 @@ export function topicListing(signal, options) {
       numeric(
         "Records",
         (topic) => topic.records,
-        (records, topic) => number(records) + orMore(topic),
+        (records, topic) => (topic.upper_bound ? "up to " : "") + number(records) + orMore(topic),
       ),
     ),
     ...SIZE_COLUMNS,

@@ -105,6 +105,7 @@ interface TopicSummary extends Sizes {
   partitions: number;
   unavailable_partitions: number;
   records: number;
+  upper_bound?: boolean;
 }
 
 /** One that is `unavailable` has no offsets and no sizes. */
@@ -116,6 +117,9 @@ interface Partition extends Sizes {
   unavailable?: string;
   first: number;
   end: number;
+  high_watermark?: number;
+  records?: number;
+  upper_bound?: boolean;
 }
 
 interface Topic {
@@ -147,6 +151,7 @@ interface GroupSummary {
   members: number;
   topics: string[];
   lag: number;
+  upper_bound?: boolean;
 }
 
 interface Member {
@@ -162,6 +167,7 @@ interface Place {
   offset: number;
   end: number;
   lag: number;
+  upper_bound?: boolean;
 }
 
 interface Group {
@@ -169,6 +175,15 @@ interface Group {
   members: Member[];
   offsets: Place[];
   lag: number;
+  upper_bound?: boolean;
+}
+
+interface Transaction {
+  id: string;
+  state: string;
+  timeout_ms: number;
+  age_ms: number | null;
+  partitions: Record<string, number[]>;
 }
 
 interface Broker {

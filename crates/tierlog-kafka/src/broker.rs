@@ -6,21 +6,29 @@ use std::time::Duration;
 use futures_util::FutureExt;
 use kafka_protocol::protocol::StrBytes;
 use tierlog_auth::Auth;
-use tierlog_core::{Ack, Bounds, PartitionId, ShardDetails, StorageAdapter, Topic};
+use tierlog_core::{Ack, Bounds, Isolation, PartitionId, ShardDetails, StorageAdapter, Topic, Uncommitted};
+use tokio::sync::Semaphore;
 use tokio::task::coop::consume_budget;
 use tokio::time::timeout;
 
 use crate::error::{ApiError, ApiResult, Code};
-use crate::group::CommitLocks;
+use crate::group::GroupLocks;
 use crate::net::{Budget, BufferPool};
+use crate::reassignments::Reassignments;
 use crate::validator::BatchValidator;
-use crate::{Coordinator, Options};
+use crate::{Coordinator, Options, limits};
 
 pub struct Broker {
     pub storage: Arc<dyn StorageAdapter>,
+    uncommitted: Uncommitted,
     pub auth: Auth,
     pub groups: Arc<Coordinator>,
-    pub commit_locks: CommitLocks,
+    /// Held from the check of a commit's member until its order in the log is fixed. In a cluster, storage may wait for
+    /// another broker before it writes a commit. If the member were replaced during that wait, the new member would not
+    /// see that commit, and its own would be overwritten.
+    pub commit_locks: GroupLocks,
+    pub reassignments: Reassignments,
+    pub fetch_session_memory: Arc<Semaphore>,
     pub options: Options,
     pub budget: Arc<Budget>,
     pub pool: BufferPool,
@@ -39,11 +47,15 @@ impl Broker {
         options: Options,
     ) -> Self {
         let budget = Arc::new(Budget::new(options.buffer_bytes));
+        groups.store_in(&storage);
         Self {
+            uncommitted: Uncommitted(storage.clone()),
             storage,
             auth,
             groups,
-            commit_locks: CommitLocks::default(),
+            commit_locks: GroupLocks::default(),
+            reassignments: Reassignments::default(),
+            fetch_session_memory: Arc::new(Semaphore::new(limits::FETCH_SESSIONS_BYTES)),
             options,
             budget,
             pool: BufferPool::default(),
@@ -55,17 +67,26 @@ impl Broker {
         self.storage.info().cluster_id.to_string().into()
     }
 
-    pub async fn bounds(&self, partition_id: MaybePartition) -> ApiResult<Bounds> {
+    /// Storage, as a reader at this isolation sees it.
+    pub fn view(&self, isolation: Isolation) -> &dyn StorageAdapter {
+        match isolation {
+            Isolation::Committed => &*self.storage,
+            Isolation::Uncommitted => &self.uncommitted,
+        }
+    }
+
+    pub async fn bounds(&self, partition_id: MaybePartition, isolation: Isolation) -> ApiResult<Bounds> {
         match partition_id {
-            Some(partition_id) => Ok(self.storage.bounds(partition_id).await?),
+            Some(partition_id) => Ok(self.view(isolation).bounds(partition_id).await?),
             None => Ok(self.bounds_of_deleted()),
         }
     }
 
+    /// Up to the high watermark.
     pub async fn details(&self, partition_id: MaybePartition) -> ApiResult<ShardDetails> {
         consume_budget().await;
         if let Some(partition_id) = partition_id {
-            return Ok(self.storage.describe_shard(partition_id).await?);
+            return Ok(self.uncommitted.describe_shard(partition_id).await?);
         }
         let mut details = ShardDetails::default();
         details.bounds = self.bounds_of_deleted();

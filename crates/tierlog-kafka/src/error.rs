@@ -36,6 +36,27 @@ impl ApiError {
         Self { code, ..self }
     }
 
+    /// The same error as a transaction's coordinator gives it.
+    pub fn of_transaction_coordinator(self, knows_fencing: bool) -> Self {
+        match self.code {
+            Code::ProducerFenced if !knows_fencing => Self { code: Code::InvalidProducerEpoch, ..self },
+            Code::PolicyViolation => self,
+            _ => self.of_coordinator(),
+        }
+    }
+
+    /// The same error as a write or a commit in a transaction gives it.
+    pub fn of_transactional_write(self, knows_abortable: bool) -> Self {
+        let code = match self.code {
+            Code::ProducerFenced => Code::InvalidProducerEpoch,
+            Code::InvalidTxnState if knows_abortable => Code::TransactionAbortable,
+            // Clients don't expect it here, and retry a storage error.
+            Code::ConcurrentTransactions => Code::KafkaStorageError,
+            code => code,
+        };
+        Self { code, ..self }
+    }
+
     /// Its code, for a client that may be too old to know that a storage error is retriable.
     pub fn code_for(&self, knows_storage_errors: bool) -> i16 {
         match self.code {
@@ -75,6 +96,11 @@ impl From<Error> for ApiError {
             ErrorKind::OffsetOutOfRange => Code::OffsetOutOfRange,
             ErrorKind::OutOfOrderSequence => Code::OutOfOrderSequenceNumber,
             ErrorKind::StaleProducerEpoch => Code::InvalidProducerEpoch,
+            ErrorKind::ProducerFenced => Code::ProducerFenced,
+            ErrorKind::UnknownTransactionalId => Code::InvalidProducerIdMapping,
+            ErrorKind::TransactionalIdTaken => Code::TransactionalIdAuthorizationFailed,
+            ErrorKind::InvalidTransactionState => Code::InvalidTxnState,
+            ErrorKind::TransactionEnding => Code::ConcurrentTransactions,
             ErrorKind::LimitReached | ErrorKind::Unsupported => Code::PolicyViolation,
             ErrorKind::NotOwner => Code::NotLeaderOrFollower,
             _ if error.remedy() == Remedy::Reopen => Code::NotLeaderOrFollower,

@@ -10,11 +10,11 @@
 //! connection                              one connection's task
 //! api                                     one file for each request
 //! session                                 what a connection's requests share
-//! routing                                 which broker leads a partition or coordinates a group
+//! routing  fetch_session                  which broker leads a partition or coordinates a group; what a fetch leaves out
 //! broker                                  what all connections share
 //! group  net                              the group coordinator; buffers, sockets and timeouts
 //! wire  access  validator                 Kafka's encoding; logins; the check of incoming batches
-//! error  limits  options  retry_order  fetched_epochs
+//! error  limits  options  retry_order  fetched_epochs  pattern  reassignments
 //! ```
 //!
 //! The invariants:
@@ -29,11 +29,14 @@ mod api;
 mod broker;
 mod connection;
 mod error;
+mod fetch_session;
 mod fetched_epochs;
 mod group;
 mod limits;
 mod net;
 mod options;
+mod pattern;
+mod reassignments;
 mod retry_order;
 mod routing;
 mod server;

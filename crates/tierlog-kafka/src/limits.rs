@@ -21,6 +21,16 @@ pub const DRAIN_TIME: Duration = Duration::from_secs(5);
 
 /// The most records in one Fetch reply, unless its first batch is larger.
 pub const FETCH_BYTES: usize = 32 << 20;
+/// The most fetch sessions on one connection. One more evicts the oldest.
+pub const CONNECTION_FETCH_SESSIONS: usize = 4;
+/// The most memory for all fetch sessions. A fetch that does not fit gets none.
+pub const FETCH_SESSIONS_BYTES: usize = 128 << 20;
+/// The most partitions in one page of DescribeTopicPartitions.
+pub const DESCRIBED_PARTITIONS: usize = 10_000;
+/// The longest pattern of topics or transactional ids.
+pub const PATTERN_BYTES: usize = 4 << 10;
+/// The most memory for one once it is compiled, which bounds the time of a match too.
+pub const COMPILED_PATTERN_BYTES: usize = 256 << 10;
 /// The most topics that one Metadata request creates. Its client asks again for the rest.
 pub const AUTO_CREATIONS: usize = 100;
 /// The most topics in one CreateTopics request.
@@ -30,6 +40,8 @@ pub const CREATIONS: usize = 10_000;
 pub const GROUPS: usize = 100_000;
 /// The most members in one group, those that are about to join included.
 pub const GROUP_MEMBERS: usize = 5_000;
+/// The longest id that a member may bring.
+pub const MEMBER_ID_BYTES: usize = 512;
 /// The most assignors that one member offers.
 pub const MEMBER_PROTOCOLS: usize = 32;
 /// The most memory for all groups' members, with their subscriptions and assignments.

@@ -29,6 +29,8 @@ pub struct Options {
     pub buffer_bytes: usize,
     /// How long a connection may go without a request before it is closed.
     pub idle_timeout: Duration,
+    /// The longest `transaction.timeout.ms` that a producer may ask for.
+    pub max_transaction_timeout: Duration,
     /// Where its writes, reads and connections are counted.
     pub traffic: Arc<Traffic>,
 }
@@ -43,6 +45,7 @@ impl Default for Options {
             max_connections: 10_000,
             buffer_bytes: 256 << 20,
             idle_timeout: Duration::from_secs(600),
+            max_transaction_timeout: Duration::from_secs(15 * 60),
             traffic: Arc::default(),
         }
     }

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use kafka_protocol::messages::BrokerId;
 use kafka_protocol::protocol::StrBytes;
-use tierlog_core::{Epoch, NodeId};
+use tierlog_core::{Epoch, Isolation, NodeId};
 use tierlog_server::cluster::{Cluster, PartitionLeader};
 
 use crate::broker::{Broker, MaybePartition};
@@ -66,7 +66,7 @@ impl Routing {
         if let Some((cluster, partition_id)) = self.cluster.as_ref().zip(partition_id) {
             return cluster.leader(partition_id);
         }
-        let epoch = broker.bounds(partition_id).await.ok()?.epoch;
+        let epoch = broker.bounds(partition_id, Isolation::Uncommitted).await.ok()?.epoch;
         Some(PartitionLeader { node_id: NodeId(self.local.id.0), epoch, in_sync: Vec::new() })
     }
 
@@ -78,6 +78,7 @@ impl Routing {
         }
     }
 
+    /// That of a group, or of a transactional id with this name.
     pub async fn coordinator(&self, group: &str) -> ApiResult<Endpoint> {
         let Some(cluster) = &self.cluster else { return Ok(self.local.clone()) };
         let id = cluster

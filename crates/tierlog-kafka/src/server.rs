@@ -47,6 +47,7 @@ pub fn serve(
             biased;
             () = broker.groups.run_timeouts() => {}
             () = broker.groups.watch_leadership(broker.options.cluster.as_deref()) => {}
+            () = broker.reassignments.run(broker.options.cluster.as_deref()) => {}
             _ = listening => {}
         }
     })

@@ -9,9 +9,11 @@ use tierlog_core::{ErrorKind, Topic, TopicChange, TopicId};
 use crate::access::Access;
 use crate::broker::Broker;
 use crate::error::{ApiError, ApiResult, Code, Disconnect};
+use crate::fetch_session::FetchSessions;
 use crate::fetched_epochs::FetchedEpochs;
 use crate::retry_order::RetryOrder;
 use crate::routing::Routing;
+use crate::wire::TopicRef;
 use crate::{Address, limits};
 
 pub struct Session {
@@ -20,6 +22,7 @@ pub struct Session {
     pub routing: Routing,
     pub access: Access,
     pub retry_order: RetryOrder,
+    pub fetch_sessions: FetchSessions,
     pub fetched_epochs: FetchedEpochs,
     /// Whether the client says that it is Apache Kafka's own.
     pub is_java: bool,
@@ -34,6 +37,7 @@ impl Session {
             routing: Routing::new(&broker.options, listener, advertise),
             access: Access::new(&broker.auth),
             retry_order: RetryOrder::default(),
+            fetch_sessions: FetchSessions::default(),
             fetched_epochs: FetchedEpochs::default(),
             is_java: false,
             close_after_reply: None,
@@ -58,6 +62,13 @@ impl Session {
                 Err(ApiError::new(Code::UnknownTopicId, error))
             }
             Err(error) => Err(error.into()),
+        }
+    }
+
+    pub async fn find(&self, topic: &TopicRef, role: Role) -> ApiResult<Arc<Topic>> {
+        match topic {
+            TopicRef::Name(name) => self.topic(name, role).await,
+            TopicRef::Id(id) => self.topic_by_id(*id, role).await,
         }
     }
 

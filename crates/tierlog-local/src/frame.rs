@@ -11,6 +11,9 @@
 //! 5 filler       zeros, in the place of frames that a repair gave up
 //! 6 leave        the log that the partition moves to u16. No batch of it follows, unless it arrives again
 //! 7 arrive       the catalog entry that moved the partition here, and its state, in postcard's encoding
+//! 8 arrive       the same, and then its transactions. This kind and the next two are in format 2 only
+//! 9 transaction  a `TransactionEvent`, in postcard's encoding
+//! 10 group       a `GroupChange`, likewise
 //! ```
 //!
 //! Numbers are little-endian. The checksum covers the frame's position, as a u64, and then bytes 4 onwards,
@@ -19,6 +22,8 @@
 use bytes::{Buf, BufMut};
 use tierlog_core::batch::{Batch, CheckedBatch, PLACE_BYTES, Term, TimeRange};
 use tierlog_core::format::{AsV1, Frozen};
+use tierlog_core::parts::group_records::GroupChange;
+use tierlog_core::parts::transactions::TransactionEvent;
 use tierlog_core::parts::{Handover, envelope};
 use tierlog_core::{Commit, Epoch, Error, LogId, Offset, PartitionId, Position, Result, err};
 
@@ -34,6 +39,9 @@ const COMMITS: u8 = 4;
 const FILLER: u8 = 5;
 const LEAVE: u8 = 6;
 const ARRIVE: u8 = 7;
+const ARRIVE_WITH_TRANSACTIONS: u8 = 8;
+const TRANSACTION: u8 = 9;
+const GROUP: u8 = 10;
 const INDEXED_FLAG: u8 = 1;
 
 /// Who wrote a frame, and when.
@@ -60,6 +68,10 @@ pub enum Event {
     Leave(PartitionId, LogId),
     /// A partition has moved here, by the catalog entry of this number.
     Arrive(PartitionId, u64, Box<Handover>),
+    /// A transaction takes a step.
+    Transaction(TransactionEvent),
+    /// A group's members or settings change.
+    Group(GroupChange),
 }
 
 /// A batch as a frame holds it.
@@ -186,6 +198,19 @@ impl<'a> Frame<'a> {
             ARRIVE => envelope::parse(payload).ok().map(|(entry, AsV1(handover))| {
                 Content::Event(Event::Arrive(partition, entry, Box::new(handover)))
             }),
+            ARRIVE_WITH_TRANSACTIONS => {
+                envelope::parse(payload).ok().map(|(entry, AsV1(handover), transactions)| {
+                    Content::Event(Event::Arrive(
+                        partition,
+                        entry,
+                        Box::new(Handover { transactions, ..handover }),
+                    ))
+                })
+            }
+            TRANSACTION => {
+                envelope::parse(payload).ok().map(|event| Content::Event(Event::Transaction(event)))
+            }
+            GROUP => envelope::parse(payload).ok().map(|change| Content::Event(Event::Group(change))),
             kind => {
                 return Err(err!(
                     Unsupported,
@@ -321,17 +346,18 @@ impl<'a> Draft<'a> {
             Event::EpochStart => (EPOCH_START, PartitionId(0), Vec::new()),
             Event::Filler(bytes) => (FILLER, PartitionId(0), vec![0; *bytes]),
             Event::Trim(partition, first) => (TRIM, *partition, first.0.to_le_bytes().to_vec()),
-            Event::Commits(group, commits) => (
-                COMMITS,
-                PartitionId(0),
-                postcard::to_stdvec(&(group, commits.freeze())).expect("commits can be encoded"),
-            ),
+            Event::Commits(group, commits) => (COMMITS, PartitionId(0), encode(&(group, commits.freeze()))),
             Event::Leave(partition, to) => (LEAVE, *partition, to.0.to_le_bytes().to_vec()),
+            Event::Arrive(partition, entry, handover) if handover.transactions.is_empty() => {
+                (ARRIVE, *partition, encode(&(entry, handover.freeze())))
+            }
             Event::Arrive(partition, entry, handover) => (
-                ARRIVE,
+                ARRIVE_WITH_TRANSACTIONS,
                 *partition,
-                postcard::to_stdvec(&(entry, handover.freeze())).expect("a state can be encoded"),
+                encode(&(entry, handover.freeze(), &handover.transactions)),
             ),
+            Event::Transaction(event) => (TRANSACTION, PartitionId(0), encode(event)),
+            Event::Group(change) => (GROUP, PartitionId(0), encode(change)),
         };
         Self::new(origin, [kind, 0], partition, &[], payload.into())
     }
@@ -372,6 +398,10 @@ impl<'a> Draft<'a> {
         }
         Self { front, front_bytes, rest, origin, batch: None }
     }
+}
+
+fn encode(value: &impl serde::Serialize) -> Vec<u8> {
+    postcard::to_stdvec(value).expect("stored types can be encoded")
 }
 
 /// The first part starts with the checksum's own four bytes, which are left out.

@@ -205,14 +205,23 @@ impl<'a> PartitionQueue<'a> {
 
     /// The entries that end after `offset`, in order.
     pub fn from(self, offset: Offset) -> impl DoubleEndedIterator<Item = Entry> + use<'a> {
+        self.from_first(move |entry| entry.offsets().end > offset)
+    }
+
+    /// The entries from the first that has `reached` something, as all later ones must have too.
+    #[allow(clippy::wrong_self_convention, reason = "it converts nothing")]
+    pub fn from_first<F: Fn(&Entry) -> bool>(
+        self,
+        reached: F,
+    ) -> impl DoubleEndedIterator<Item = Entry> + use<'a, F> {
         let mut low = 0;
         let mut high = self.pages.count;
         while low < high {
             let middle = low.midpoint(high);
-            if self.entry(middle).offsets().end <= offset {
-                low = middle + 1;
-            } else {
+            if reached(&self.entry(middle)) {
                 high = middle;
+            } else {
+                low = middle + 1;
             }
         }
         (low..self.pages.count).map(move |index| self.entry(index))

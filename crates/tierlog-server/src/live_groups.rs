@@ -1,4 +1,4 @@
-//! The members of consumer groups, which are live state and never stored. Commits are storage's.
+//! The members of consumer groups, as their coordinator has them. Commits are storage's.
 
 use std::fmt;
 
@@ -18,7 +18,7 @@ pub trait GroupDirectory: fmt::Debug + Send + Sync + 'static {
     }
 }
 
-/// Where a group is in its cycle.
+/// Where a group is in its cycle. KIP-848's `Assigning` and `Reconciling` count as the two states of a rebalance.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub enum GroupState {
     /// It has no members.
@@ -70,6 +70,7 @@ pub struct GroupMember {
     pub client_id: String,
     /// The address that it joined from.
     pub host: String,
-    /// Its topics, each with its partitions of it. Empty unless it is a consumer in a stable group.
+    /// Its topics, each with its partitions of it. Empty unless it is a consumer, and while a classic group
+    /// rebalances.
     pub assignment: Vec<(String, Vec<u32>)>,
 }

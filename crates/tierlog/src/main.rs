@@ -25,6 +25,7 @@ mod settings;
 mod signals;
 mod status;
 mod topic;
+mod transaction;
 mod upgrade;
 mod user;
 
@@ -58,6 +59,7 @@ enum Command {
     Serve(serve::Args),
     Topic(topic::Args),
     Group(group::Args),
+    Transaction(transaction::Args),
     Produce(produce::Args),
     Consume(consume::Args),
     Replay(replay::Args),
@@ -86,6 +88,7 @@ impl Command {
             Self::Serve(args) => serve::run(args).await,
             Self::Topic(args) => topic::run(args).await,
             Self::Group(args) => group::run(args).await,
+            Self::Transaction(args) => transaction::run(args).await,
             Self::Produce(args) => produce::run(args).await,
             Self::Consume(args) => consume::run(args).await,
             Self::Replay(args) => replay::run(args).await,

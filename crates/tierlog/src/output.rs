@@ -64,6 +64,11 @@ pub fn count(number: u64, noun: &str) -> String {
     format!("{} {noun}{}", indicatif::HumanCount(number), if number == 1 { "" } else { "s" })
 }
 
+/// A number of records that may include transactions' markers and uncommitted records.
+pub fn up_to(records: u64, is_upper_bound: bool) -> String {
+    if is_upper_bound { format!("up to {records}") } else { records.to_string() }
+}
+
 /// Rows as aligned columns. The first is the heading, if there is one.
 pub fn table<const N: usize>(
     heading: Option<[&str; N]>,

@@ -77,7 +77,7 @@ pub async fn confirm_deletion(
 }
 
 fn records(partition: &Partition) -> u64 {
-    partition.end - partition.first
+    partition.record_count()
 }
 
 impl Limits {

@@ -7,7 +7,7 @@ use tierlog_core::text::size;
 use tierlog_http::api::{Partition, TopicDescription, TopicSummary};
 
 use crate::connect::Server;
-use crate::output::{self, Listing, count, table};
+use crate::output::{self, Listing, count, table, up_to};
 use crate::retention;
 
 /// Create, list, describe, alter, delete and restore topics
@@ -113,7 +113,7 @@ pub async fn run(args: Args) -> Result<()> {
 }
 
 fn summary(topic: &TopicDescription) -> String {
-    let records = topic.partitions.iter().map(|partition| partition.end - partition.first).sum();
+    let records = topic.partitions.iter().map(Partition::record_count).sum();
     let records = count(records, "record");
     let partitions = count(topic.partitions.len() as u64, "partition");
     let name = &topic.name;
@@ -134,7 +134,7 @@ fn list(topics: &[TopicSummary]) -> String {
             0 => (topic.partitions.to_string(), ""),
             unavailable => (format!("{} ({unavailable} unavailable)", topic.partitions), " or more"),
         };
-        let records = format!("{}{or_more}", topic.records);
+        let records = format!("{}{or_more}", up_to(topic.records, topic.upper_bound && or_more.is_empty()));
         [topic.name.clone(), partitions, records, format!("{}{or_more}", size(topic.bytes))]
     };
     table(Some(["TOPIC", "PARTITIONS", "RECORDS", "SIZE"]), topics.iter().map(row))
@@ -153,6 +153,13 @@ fn describe(topic: &TopicDescription) -> String {
             topic.partitions.iter().map(partition_row),
         ),
     ];
+    let held_back = topic.partitions.iter().filter(|it| it.high_watermark.is_some()).count() as u64;
+    if held_back > 0 {
+        let partitions = output::count(held_back, "partition");
+        parts.push(format!(
+            "An open transaction holds back END in {partitions}: see `tierlog transaction list --topic`.\n"
+        ));
+    }
     let causes = BTreeSet::from_iter(topic.partitions.iter().filter_map(|it| it.unavailable.clone()));
     if !causes.is_empty() {
         parts.push(table(None, causes.into_iter().map(|why| ["Unavailable:".to_owned(), why])));

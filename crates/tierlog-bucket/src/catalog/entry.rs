@@ -5,13 +5,15 @@
 //! A release that knows only format 1 would silently skip objects whose names it does not know. So the entry that
 //! upgrades the bucket is itself of version 2: such a release fails when it reads that, before it claims a log.
 
+use std::collections::BTreeMap;
+
 use serde::{Deserialize, Serialize};
 use tierlog_core::format::{Frozen, Need, Sectioned, Sections, SectionsBuilder, Tag, v1};
 use tierlog_core::parts::envelope::{self, Kind};
 use tierlog_core::parts::{Catalog, Outcome, Stamp};
 use tierlog_core::{Format, Result, Token, TopicChange, err};
 
-use crate::{Placement, placement};
+use crate::{Move, Placement, placement};
 
 const ENTRY: Kind = Kind::new(*b"CATE").up_to(Format::V2);
 pub(super) const SNAPSHOT: Kind = Kind::new(*b"CATS").up_to(Format::V2);
@@ -22,6 +24,8 @@ const TOPIC: Tag = *b"TOPC";
 const PURGE: Tag = *b"PURG";
 const PLACE: Tag = *b"PLAC";
 const UPGRADE: Tag = *b"RAIS";
+// Beside `PLACE`, for moves of partitions that have had transactions.
+const TRANSACTIONS: Tag = *b"TXNS";
 // A snapshot has both of these.
 const TOPICS: Tag = *b"TOPS";
 const PLACEMENT: Tag = *b"PLCM";
@@ -66,6 +70,10 @@ impl Entry {
         let head = Head { number: self.number, token: self.stamp.token, at_ms: self.stamp.at_ms };
         let mut sections = SectionsBuilder::default();
         sections.add(HEAD, Need::MustUnderstand, &head);
+        let transactions = match &self.action {
+            Action::Place(placement::Change::Move(moves)) => Move::transactions_of(moves),
+            _ => BTreeMap::new(),
+        };
         match (&self.action, format) {
             (Action::Requested(change), _) => {
                 return ENTRY.encode(&(head, ActionV1::Change(change.freeze())));
@@ -73,13 +81,16 @@ impl Entry {
             (Action::Purge(until_ms), Format::V1) => {
                 return ENTRY.encode(&(head, ActionV1::Purge(*until_ms)));
             }
-            (Action::Place(change), Format::V1) => {
+            (Action::Place(change), Format::V1) if transactions.is_empty() => {
                 return ENTRY.encode(&(head, ActionV1::Place(change.clone())));
             }
             (Action::Changed(outcome), _) => sections.add(TOPIC, Need::MustUnderstand, outcome),
             (Action::Purge(until_ms), _) => sections.add(PURGE, Need::MustUnderstand, until_ms),
             (Action::Place(change), _) => sections.add(PLACE, Need::MustUnderstand, change),
             (Action::Upgrade(format), _) => sections.add(UPGRADE, Need::MustUnderstand, format),
+        }
+        if !transactions.is_empty() {
+            sections.add(TRANSACTIONS, Need::MustUnderstand, &transactions);
         }
         ENTRY.seal(Format::V2, &sections.finish())
     }
@@ -112,7 +123,10 @@ fn action_in(sections: &mut Sections<'_>) -> Result<Option<Action>> {
     if let Some(until_ms) = sections.optional(PURGE)? {
         return Ok(Some(Action::Purge(until_ms)));
     }
-    if let Some(change) = sections.optional(PLACE)? {
+    if let Some(mut change) = sections.optional(PLACE)? {
+        if let placement::Change::Move(moves) = &mut change {
+            Move::restore_transactions(moves, sections.optional(TRANSACTIONS)?.unwrap_or_default());
+        }
         return Ok(Some(Action::Place(change)));
     }
     Ok(sections.optional(UPGRADE)?.map(Action::Upgrade))

@@ -13,7 +13,7 @@ use tokio::io::{AsyncRead, AsyncWrite};
 
 pub use self::connection::{Connection, EncodedHead, Message, Receiver, Sender};
 pub use self::handshake::{Credentials, HANDSHAKE_TIMEOUT, PROTOCOL, shared_version};
-pub use self::request::{CATALOG_END, Request, WireFetched};
+pub use self::request::{CATALOG_END, Request, WireFetched, WireFetchedRaw};
 pub use self::tcp::Tcp;
 
 pub trait Stream: AsyncRead + AsyncWrite + Send + Unpin + 'static {}

@@ -1,12 +1,18 @@
 //! What one broker asks of another. Each is answered with a `Result` of the type that its line gives.
 
+use std::collections::BTreeMap;
+
 use bytes::Bytes;
 use serde::{Deserialize, Serialize};
 use tierlog_bucket::Move;
 use tierlog_core::batch::TimeRange;
 use tierlog_core::format::{AsV1, as_v1};
-use tierlog_core::{Bounds, Commit, LogId, Offset, PartitionId, Result, Want, err};
+use tierlog_core::parts::transactions::PartitionTransactions;
+use tierlog_core::{
+    Aborted, Bounds, Commit, Isolation, LogId, Offset, PartitionId, RawBounds, Result, Want, err,
+};
 use tierlog_engine::Lookup;
+use tierlog_engine::cluster::Call;
 
 use crate::metadata::SessionId;
 
@@ -15,6 +21,8 @@ pub const CATALOG_END: u64 = u64::MAX;
 
 /// One partition's batches and bounds.
 pub type WireFetched = Result<(Vec<Bytes>, AsV1<Bounds>)>;
+/// The same as they are stored, with the aborted transactions among them.
+pub type WireFetchedRaw = Result<(Vec<Bytes>, RawBounds, Vec<Aborted>)>;
 
 /// A request is encoded as its index here, so a new one goes last, with a new version of the protocol. Fields are
 /// encoded in order, in answers as well, so a change to any type named here needs a new request.
@@ -73,7 +81,15 @@ pub enum Request {
     /// `String`: its own figures and problems, as JSON.
     Report,
     /// `()`, once the catalog has these moves, which the caller could not put there itself.
-    RecordMoves(Vec<Move>),
+    RecordMoves(Vec<Move>, BTreeMap<PartitionId, PartitionTransactions>),
+    /// `Answer`.
+    Call(LogId, Call),
+    /// `Vec<WireFetchedRaw>`.
+    FetchRaw(Vec<Want>, usize, Isolation),
+    /// `()`.
+    WaitRaw(Vec<Want>, Isolation),
+    /// `RawBounds`.
+    RawBounds(PartitionId),
 }
 
 impl Request {
@@ -81,7 +97,12 @@ impl Request {
     /// seem dead.
     pub fn check_version(&self, agreed: u16) -> Result<()> {
         let since = match self {
-            Self::Report | Self::RecordMoves(_) => 2,
+            Self::Report
+            | Self::RecordMoves(..)
+            | Self::Call(..)
+            | Self::FetchRaw(..)
+            | Self::WaitRaw(..)
+            | Self::RawBounds(_) => 2,
             _ => 1,
         };
         if since <= agreed {

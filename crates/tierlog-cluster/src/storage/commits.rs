@@ -66,7 +66,7 @@ impl ClusterStorage {
     }
 
     /// Corrects the epochs of commits that are about to be stored. Clients may give none, or a stale one.
-    async fn correct_epochs(&self, group: &str, commits: &mut [(PartitionId, Option<Commit>)]) {
+    pub(super) async fn correct_epochs(&self, group: &str, commits: &mut [(PartitionId, Option<Commit>)]) {
         let mut corrections = Vec::new();
         for (partition, commit) in commits {
             if let Some(commit) = commit {

@@ -6,8 +6,8 @@ use futures_util::FutureExt;
 use futures_util::future::{join_all, select_all, try_join_all};
 use tierlog_core::format::{AsV1, Frozen};
 use tierlog_core::{
-    Ack, Append, Appended, Bytes, Error, ErrorKind, Fetched, FetchedSlices, LogId, PartitionId, Result,
-    StorageAdapter, Want, err,
+    Ack, Append, Appended, Bytes, Error, ErrorKind, Fetched, FetchedSlices, Isolation, LogId, PartitionId,
+    Result, Slice, Transactions, Want, err,
 };
 use tierlog_engine::{fetch_from_each, split};
 use tokio::time::{Instant, sleep};
@@ -15,7 +15,7 @@ use tokio::time::{Instant, sleep};
 use super::ClusterStorage;
 use super::local::refuse_all;
 use crate::RETRY_PAUSE;
-use crate::net::{Request, WireFetched};
+use crate::net::{Request, WireFetched, WireFetchedRaw};
 use crate::routing::{is_not_leader, pause_before_retry};
 
 /// The most that is fetched from another broker at once.
@@ -79,10 +79,11 @@ impl ClusterStorage {
         &self,
         wants: &[Want],
         max_bytes: usize,
+        isolation: Isolation,
     ) -> Vec<Result<FetchedSlices>> {
         let route = |want: &Want| Ok((self.catalog.log_of(want.shard), *want));
         let fetch = |log, wants: Vec<Want>, max_bytes| async move {
-            let fetched = self.fetch_from_log(log, &wants, max_bytes).await;
+            let fetched = self.fetch_from_log(log, &wants, max_bytes, isolation).await;
             fetched.unwrap_or_else(|error| vec![Err(error); wants.len()])
         };
         let unanswered = || Err(err!(Unavailable, "another broker left a partition out of its answer"));
@@ -105,30 +106,53 @@ impl ClusterStorage {
         log: LogId,
         wants: &[Want],
         max_bytes: usize,
+        isolation: Isolation,
     ) -> Result<Vec<Result<FetchedSlices>>> {
         let Some(leader) = self.router.remote_leader(log)? else {
-            return Ok(self.fetch_local(wants, max_bytes).await);
+            return Ok(self.fetch_local(wants, max_bytes, isolation).await);
         };
-        let request = Request::Fetch(wants.to_vec(), max_bytes.min(MAX_FETCH_BYTES));
+        let max_bytes = max_bytes.min(MAX_FETCH_BYTES);
+        if self.needs_raw_request(isolation) {
+            let request = Request::FetchRaw(wants.to_vec(), max_bytes, isolation);
+            let answers: Vec<WireFetchedRaw> = self.peers.ask(&leader, &request).await?;
+            let from_wire = |(batches, raw, aborted): (Vec<Bytes>, _, _)| FetchedSlices {
+                batches: batches.into_iter().map(Slice::from).collect(),
+                raw,
+                aborted,
+            };
+            return Ok(answers.into_iter().map(|answer| answer.map(from_wire)).collect());
+        }
+        let request = Request::Fetch(wants.to_vec(), max_bytes);
         let answers: Vec<WireFetched> = self.peers.ask(&leader, &request).await?;
         let from_wire =
             |answer: WireFetched| answer.map(|(batches, AsV1(bounds))| Fetched { batches, bounds }.into());
         Ok(answers.into_iter().map(from_wire).collect())
     }
 
-    pub(super) async fn wait_forwarded(&self, wants: &[Want]) {
+    /// The requests that every release knows give committed records, ready to be read. In format 1 there are no others.
+    pub(super) fn needs_raw_request(&self, isolation: Isolation) -> bool {
+        isolation == Isolation::Uncommitted && self.engine.check_enabled().is_ok()
+    }
+
+    pub(super) async fn wait_forwarded(&self, wants: &[Want], isolation: Isolation) {
         let by_log = split(wants.iter().map(|want| (self.catalog.log_of(want.shard), 0, *want)));
         if by_log.is_empty() {
             self.state.stopped().await;
             return;
         }
-        select_all(by_log.into_iter().map(|(log, (_, wants))| Box::pin(self.wait_on_log(log, wants)))).await;
+        select_all(
+            by_log.into_iter().map(|(log, (_, wants))| Box::pin(self.wait_on_log(log, wants, isolation))),
+        )
+        .await;
     }
 
     /// After a failure it pauses and returns, so that the caller's next fetch finds the error or the new leader.
-    async fn wait_on_log(&self, log: LogId, wants: Vec<Want>) {
+    async fn wait_on_log(&self, log: LogId, wants: Vec<Want>, isolation: Isolation) {
         let waited = match self.router.remote_leader(log) {
-            Ok(None) => return self.engine.wait_for_records(&wants).await,
+            Ok(None) => return self.engine.wait_raw(&wants, isolation).await,
+            Ok(Some(leader)) if self.needs_raw_request(isolation) => {
+                self.peers.ask::<()>(&leader, &Request::WaitRaw(wants, isolation)).await
+            }
             Ok(Some(leader)) => self.peers.ask::<()>(&leader, &Request::Wait(wants)).await,
             Err(error) => Err(error),
         };

@@ -4,8 +4,8 @@
 use std::collections::BTreeMap;
 
 use tierlog_core::{
-    Ack, Append, Appended, Candidates, Commit, Error, ErrorKind, FetchedSlices, LogId, PartitionId,
-    ProducerId, Remedy, Result, StorageAdapter, Want,
+    Ack, Append, Appended, Candidates, Commit, Error, ErrorKind, FetchedSlices, Isolation, LogId,
+    PartitionId, ProducerId, Remedy, Result, StorageAdapter, Transactions, Want,
 };
 use tierlog_engine::Lookup;
 
@@ -51,9 +51,14 @@ impl ClusterStorage {
         Appended { places: batches.iter().map(place).collect(), durable }
     }
 
-    pub(super) async fn fetch_local(&self, wants: &[Want], max_bytes: usize) -> Vec<Result<FetchedSlices>> {
+    pub(super) async fn fetch_local(
+        &self,
+        wants: &[Want],
+        max_bytes: usize,
+        isolation: Isolation,
+    ) -> Vec<Result<FetchedSlices>> {
         let results = match self.state.check_lease() {
-            Ok(()) => self.engine.fetch_slices(wants, max_bytes).await,
+            Ok(()) => self.engine.fetch_raw(wants, max_bytes, isolation).await,
             Err(error) => vec![Err(error); wants.len()],
         };
         results.into_iter().map(|result| result.map_err(|error| self.translate(error))).collect()
@@ -116,7 +121,7 @@ impl ClusterStorage {
     }
 
     /// Turns the engine's error into what it means in a cluster.
-    fn translate(&self, error: Error) -> Error {
+    pub(super) fn translate(&self, error: Error) -> Error {
         if let Some(reason) = self.state.read(|state| state.stop_reason().cloned()) {
             reason
         } else if error.remedy() == Remedy::Reopen {

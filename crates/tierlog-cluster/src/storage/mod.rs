@@ -5,6 +5,7 @@ mod commits;
 mod forward;
 mod local;
 mod status;
+mod transactions;
 mod upgrade;
 
 use std::collections::BTreeSet;
@@ -13,10 +14,11 @@ use std::sync::Arc;
 
 use futures_util::future::try_join_all;
 use tierlog_core::batch::{Term, TimeRange};
+use tierlog_core::parts::Watcher;
 use tierlog_core::{
-    Ack, Append, Appended, Bounds, Candidates, Commit, Error, Fetched, FetchedSlices, Info, Offset,
-    PartitionId, ProducerId, Result, ShardDetails, Status, StorageAdapter, Topic, TopicChange, TopicId,
-    Upgrades, Want, async_trait, closed, err,
+    Ack, Append, Appended, Bounds, Candidates, Commit, Error, Fetched, FetchedSlices, GroupStore, Info,
+    Isolation, Offset, PartitionId, ProducerId, Result, ShardDetails, Status, StorageAdapter, Topic,
+    TopicChange, TopicId, Transactions, Upgrades, Want, async_trait, closed, err,
 };
 use tierlog_engine::{Engine, Lookup, split};
 
@@ -87,6 +89,19 @@ impl StorageAdapter for ClusterStorage {
         Some(self)
     }
 
+    fn transactions(&self) -> Option<&dyn Transactions> {
+        Some(self)
+    }
+
+    /// A coordinator that has lost its lease gets no frame acknowledged, so the engine's needs no further check.
+    fn group_store(&self) -> Option<&dyn GroupStore> {
+        self.engine.group_store()
+    }
+
+    fn watcher(&self) -> Option<Watcher> {
+        self.engine.watcher().filter(|_| !self.forwards)
+    }
+
     async fn new_producer_id(&self) -> Result<ProducerId> {
         let any_served_log = || {
             let view = self.state.view();
@@ -100,23 +115,14 @@ impl StorageAdapter for ClusterStorage {
     }
 
     async fn fetch(&self, wants: &[Want], max_bytes: usize) -> Vec<Result<Fetched>> {
-        FetchedSlices::without_files(self.fetch_slices(wants, max_bytes).await)
-    }
-
-    async fn fetch_slices(&self, wants: &[Want], max_bytes: usize) -> Vec<Result<FetchedSlices>> {
-        if self.forwards {
-            self.fetch_forwarded(wants, max_bytes).await
-        } else {
-            self.fetch_local(wants, max_bytes).await
-        }
+        FetchedSlices::into_records(
+            self.fetch_raw(wants, max_bytes, Isolation::Committed).await,
+            Isolation::Committed,
+        )
     }
 
     async fn wait_for_records(&self, wants: &[Want]) {
-        if self.forwards {
-            self.wait_forwarded(wants).await
-        } else {
-            self.engine.wait_for_records(wants).await
-        }
+        self.wait_raw(wants, Isolation::Committed).await;
     }
 
     async fn bounds(&self, partition: PartitionId) -> Result<Bounds> {

@@ -94,19 +94,30 @@ impl Supervisor {
     /// Suppose that a topic goes from `sync` to `bucket`, and the leader dies with `sync` records still in its tail.
     /// An election that went by the catalog alone would see nothing to lose, and would not wait for this disk. So a
     /// level is added at once, and removed only when everything that was written before the change is uploaded.
+    ///
+    /// Transactions and groups' members add `replica` for the rest of the epoch, whatever the topics say.
     async fn maintain_tail_levels(&self, log: &LeaderLog) -> Result<()> {
+        let mut writes_at_replica = false;
         loop {
             let version = self.catalog.version();
             let recorded = self.metadata().tail_levels;
-            let present = self.catalog.levels(self.log, self.engine.info().durability);
+            let of_topics = self.catalog.levels(self.log, self.engine.info().durability);
+            let present = of_topics.union(Levels { replica: writes_at_replica, ..Levels::default() });
             let both = recorded.union(present);
             if both != recorded {
                 self.record_tail_levels(both).await?;
             }
+            if writes_at_replica {
+                log.allow_replica();
+            }
             if both != present && log.upload_until(log.end()).await.is_ok() {
                 self.record_tail_levels(present).await?;
             }
-            self.catalog.passes(version).await;
+            tokio::select! {
+                biased;
+                () = log.writes_at_replica(), if !writes_at_replica => writes_at_replica = true,
+                () = self.catalog.passes(version) => {}
+            }
         }
     }
 

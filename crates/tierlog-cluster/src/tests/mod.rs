@@ -15,6 +15,8 @@ mod moves;
 mod registration;
 mod returning_leader;
 mod simulation;
+mod transactions;
+mod transactors;
 mod upgrade;
 mod workload;
 mod world;

@@ -2,7 +2,8 @@
 //!
 //! Faults overlap freely, except those that destroy data: the cluster is left to heal between two of those, so
 //! nothing that was acknowledged may ever be lost. `workload` checks that, `churn` checks that every broker obeys
-//! changes to topics, and `expiry` checks that retention is neither early nor stuck.
+//! changes to topics, `expiry` checks that retention is neither early nor stuck, and `transactors` that transactions are
+//! atomic.
 
 use std::ops::RangeInclusive;
 use std::sync::Arc;
@@ -12,6 +13,7 @@ use tierlog_core::{Durability, ErrorKind, Format, NodeId};
 use tierlog_engine::ReaderMode;
 use tierlog_engine::simulation::faulty_bucket::Weather;
 use tierlog_engine::simulation::rig::{each_seed, rest};
+use tierlog_engine::simulation::transactor::TRANSACTION_TIMEOUT;
 use tierlog_server::cluster::AdminCommand;
 use tokio::task::JoinSet;
 use tokio::time::{sleep, timeout};
@@ -19,6 +21,7 @@ use tokio::time::{sleep, timeout};
 use super::churn::Churn;
 use super::clients::Clients;
 use super::expiry::{Expiry, Limit};
+use super::transactors::{self, Transactors};
 use super::workload::Workload;
 use super::world::{TestBroker, World, plain};
 use crate::metadata::broker_key;
@@ -122,6 +125,7 @@ struct Simulation {
     workloads: Vec<Arc<Workload>>,
     churn: Arc<Churn>,
     expiries: Vec<Arc<Expiry>>,
+    transactors: Option<Transactors>,
     commands: JoinSet<()>,
     /// Whether a disk or etcd has been wiped since the cluster last healed.
     has_wiped: bool,
@@ -170,6 +174,7 @@ impl Simulation {
             clients,
             workloads: Vec::new(),
             expiries: Vec::new(),
+            transactors: None,
             commands: JoinSet::new(),
             has_wiped: false,
         }
@@ -197,6 +202,9 @@ impl Simulation {
             broker.create("loose", 2, &[("durability", "async")]).await;
         }
         broker.create(UNMOVED, 1, &[]).await;
+        let level =
+            if self.extra_topic == ExtraTopic::Async { Durability::Async } else { Durability::Replica };
+        self.transactors = Some(Transactors::start(&broker, level, &self.clients, &mut tasks, random).await);
 
         for limit in [Limit::Age, Limit::Size] {
             let expiry = Expiry::create(self.clients.clone(), &broker, limit).await;
@@ -289,9 +297,11 @@ impl Simulation {
 
     /// The command runs while further faults strike. A move takes a random partition to the broker `to`.
     fn spawn_command(&mut self, broker: Arc<TestBroker>, command: Command, to: NodeId) {
-        let workload = &self.workloads[self.world.rig.random.usize(..self.workloads.len())];
-        let topic = workload.topic.to_owned();
-        let partition = workload.partition.partition;
+        let plain = self.workloads.iter().map(|workload| (workload.topic, workload.partition.partition));
+        let transactional = (0..transactors::PARTITIONS).map(|partition| (transactors::TOPIC, partition));
+        let (topic, partition) =
+            self.world.rig.random.choice(Vec::from_iter(plain.chain(transactional))).unwrap();
+        let topic = topic.to_owned();
         self.commands.spawn(async move {
             let cluster = &broker.joined.cluster;
             let work = async {
@@ -386,8 +396,10 @@ impl Simulation {
 
     /// Checks that everything can be read through the brokers, and then from the bucket alone.
     async fn finish(mut self) {
-        rest(15).await;
+        rest(TRANSACTION_TIMEOUT.as_secs() + 5).await;
         self.heal().await;
+        let transactors = self.transactors.take().unwrap();
+        transactors.check(&**self.world.any()).await;
         for (workload, id) in self.workloads.iter().zip(BROKERS.cycle()) {
             workload.check(&**self.world.broker(id)).await;
         }
@@ -412,5 +424,6 @@ impl Simulation {
         for workload in &self.workloads {
             workload.check(&read_only.engine).await;
         }
+        transactors.check(&read_only.engine).await;
     }
 }

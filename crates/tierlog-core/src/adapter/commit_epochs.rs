@@ -65,8 +65,8 @@ pub async fn correct<S: StorageAdapter + ?Sized>(
     }
     // A commit past the high watermark can only come from reading a tail that was since lost. Its epoch must stay,
     // so that the commit moves back and the records that now take those offsets are not skipped.
-    let bounds = timeout(LEADER_WAIT, store.bounds(partition)).await;
-    if matches!(bounds, Ok(Ok(bounds)) if commit.offset > bounds.end) {
+    let bounds = timeout(LEADER_WAIT, super::raw::bounds(store, partition)).await;
+    if matches!(bounds, Ok(Ok(raw)) if commit.offset > raw.bounds.end) {
         return;
     }
     commit.epoch = Some(good_in);

@@ -1,10 +1,13 @@
 //! [`StorageAdapter`], the one interface to storage.
 
 pub mod commit_epochs;
+mod group_store;
 mod plain;
 mod search;
 mod seek;
+mod transactions;
 mod types;
+mod uncommitted;
 mod upgrades;
 
 use std::ops::Range;
@@ -12,16 +15,19 @@ use std::sync::Arc;
 
 use async_trait::async_trait;
 
+pub use group_store::GroupStore;
 pub use plain::{GroupOffset, ReadLimit, ShardInfo, Subscription};
 pub use search::{Cursor, Page, Query};
 pub use seek::Moment;
+pub use transactions::{TransactionalProducer, Transactions};
 pub use types::{Ack, Append, Appended, Candidates, Placed, ShardDetails, Span};
+pub use uncommitted::{Uncommitted, raw};
 pub use upgrades::{Upgrade, Upgrades};
 
 use crate::batch::{Term, TimeRange};
 use crate::{
-    Bounds, Bytes, Commit, Error, Fetched, FetchedSlices, Info, Offset, ProducerId, Record, Result, ShardId,
-    Status, StoredRecord, Topic, TopicChange, TopicId, Want, err,
+    Bounds, Bytes, Commit, Error, Fetched, Info, Offset, ProducerId, Record, Result, ShardId, Status,
+    StoredRecord, Topic, TopicChange, TopicId, Want, err,
 };
 
 /// A store of topics.
@@ -98,12 +104,22 @@ pub trait StorageAdapter: Send + Sync + 'static {
     /// Resolves, with the reason, when the adapter is closed or fenced and will serve nothing more.
     async fn stopped(&self) -> Error;
 
-    /// [`fetch`](Self::fetch) for a server that can send batches straight from their files. An adapter that wraps
-    /// another must pass this call on too, or its large batches are copied to the socket.
+    /// Transactions, if it has them. Every other read then shows committed records only, up to the last stable offset.
     #[doc(hidden)]
-    async fn fetch_slices(&self, wants: &[Want], max_bytes: usize) -> Vec<Result<FetchedSlices>> {
-        let results = self.fetch(wants, max_bytes).await;
-        results.into_iter().map(|result| result.map(FetchedSlices::from)).collect()
+    fn transactions(&self) -> Option<&dyn Transactions> {
+        None
+    }
+
+    /// A place for groups' members and settings, if it has one.
+    #[doc(hidden)]
+    fn group_store(&self) -> Option<&dyn GroupStore> {
+        None
+    }
+
+    /// A way to hear which partitions change, if it has one.
+    #[doc(hidden)]
+    fn watcher(&self) -> Option<crate::parts::Watcher> {
+        None
     }
 
     /// A commit as a consumer should resume from it. If it points into records since lost, it is moved back to the

@@ -5,8 +5,8 @@ use serde::{Deserialize, Serialize};
 use xxhash_rust::xxh3::xxh3_64_with_seed;
 
 use super::{
-    APPEND_TIME_BIT, ATTRIBUTES_AT, Batch, CONTROL_BIT, LENGTH_END, MAX_TIMESTAMP_AT, PLACE_BYTES,
-    TRANSACTIONAL_BIT, renumber, write_checksum,
+    APPEND_TIME_BIT, ATTRIBUTES_AT, Batch, LENGTH_END, MAX_TIMESTAMP_AT, PLACE_BYTES, renumber,
+    write_checksum,
 };
 use crate::{Epoch, Offset, Result, err, limits};
 
@@ -71,30 +71,40 @@ pub struct CheckedBatch {
     pub(super) terms: Vec<Term>,
 }
 
-/// What to do with a batch whose offset deltas are not 0, 1, 2 and so on.
+/// Where a batch comes from, which decides what it may be.
 #[derive(Clone, Copy, PartialEq, Eq)]
-enum Misnumbered {
-    Refuse,
-    Renumber,
+enum Source {
+    /// It is in no transaction.
+    Program,
+    /// It may be in a transaction, and its offset deltas need not be 0, 1, 2 and so on.
+    KafkaProducer,
+    /// It may be a marker too.
+    Log,
 }
 
 impl CheckedBatch {
     /// Checks that `bytes` is exactly one valid batch. For a compressed one this is slow enough to keep off
     /// threads that serve the network.
     pub fn check(bytes: Bytes) -> Result<Self> {
-        Self::check_with(bytes, Misnumbered::Refuse)
+        Self::check_with(bytes, Source::Program)
     }
 
     /// The same for a batch from a Kafka producer. If its records are not numbered from 0, the result is a copy in
     /// which they are.
     #[doc(hidden)]
     pub fn check_and_number(bytes: Bytes) -> Result<Self> {
-        Self::check_with(bytes, Misnumbered::Renumber)
+        Self::check_with(bytes, Source::KafkaProducer)
     }
 
-    fn check_with(bytes: Bytes, misnumbered: Misnumbered) -> Result<Self> {
+    /// The same for a batch that a leader has stored.
+    #[doc(hidden)]
+    pub fn check_stored(bytes: Bytes) -> Result<Self> {
+        Self::check_with(bytes, Source::Log)
+    }
+
+    fn check_with(bytes: Bytes, source: Source) -> Result<Self> {
         let batch = Batch::first_of(&bytes)?;
-        check_header(batch, bytes.len())?;
+        check_header(batch, bytes.len(), source)?;
         let mut times = TimeRange::EMPTY;
         let mut terms = Vec::new();
         let mut last_tag = None;
@@ -103,10 +113,10 @@ impl CheckedBatch {
         for record in records.iter() {
             let record = record?;
             if record.offset.0.wrapping_sub(batch.base_offset().0) != u64::from(count) {
-                if misnumbered == Misnumbered::Refuse {
+                if source != Source::KafkaProducer {
                     return Err(err!(InvalidBatch, "record {count} of the batch is out of order"));
                 }
-                return Self::check(renumber::renumber(batch, &records)?.into());
+                return Self::check_stored(renumber::renumber(batch, &records)?.into());
             }
             count += 1;
             times = times.join(TimeRange::at(record.timestamp_ms));
@@ -120,6 +130,10 @@ impl CheckedBatch {
         }
         if count != batch.count() {
             return Err(err!(CorruptBatch, "a batch of {count} records says it has {}", batch.count()));
+        }
+        if batch.is_control() {
+            // A marker's key is no record's.
+            terms.clear();
         }
         Ok(Self { bytes, times, terms })
     }
@@ -158,7 +172,7 @@ impl CheckedBatch {
     }
 }
 
-fn check_header(batch: Batch<'_>, sent_bytes: usize) -> Result<()> {
+fn check_header(batch: Batch<'_>, sent_bytes: usize, source: Source) -> Result<()> {
     if sent_bytes > limits::BATCH_BYTES {
         return Err(err!(
             TooLarge,
@@ -171,11 +185,17 @@ fn check_header(batch: Batch<'_>, sent_bytes: usize) -> Result<()> {
     }
     let problem = if batch.bytes().len() != sent_bytes {
         "a write holds one batch for each partition, but bytes follow this one"
-    } else if batch.attributes() & (TRANSACTIONAL_BIT | CONTROL_BIT) != 0 {
-        "transactions are not supported"
+    } else if batch.is_control() && source != Source::Log {
+        "only a broker writes a transaction's marker"
+    } else if batch.is_transactional() && source == Source::Program {
+        "transactions are for Kafka's clients only"
+    } else if batch.is_transactional() && batch.sequence().is_none() {
+        "the batch is in a transaction, but has no producer id"
     } else if batch.count() == 0 || batch.count() != batch.span() {
         "the batch is empty, or its record count and its last offset disagree"
-    } else if batch.sequence().is_some_and(|sequence| sequence.epoch < 0 || sequence.first < 0) {
+    } else if !batch.is_control()
+        && batch.sequence().is_some_and(|sequence| sequence.epoch < 0 || sequence.first < 0)
+    {
         "the batch has a producer id, but a negative epoch or sequence"
     } else {
         return Ok(());

@@ -13,6 +13,7 @@
 mod builder;
 mod check;
 mod codec;
+mod control;
 mod lz4;
 mod records;
 mod renumber;
@@ -38,6 +39,7 @@ const MAGIC_AT: usize = 16;
 const CRC_AT: usize = 17;
 const ATTRIBUTES_AT: usize = 21;
 const MAX_TIMESTAMP_AT: usize = 35;
+const PRODUCER_AT: usize = 43;
 
 const CODEC_BITS: u16 = 0x07;
 const APPEND_TIME_BIT: u16 = 0x08;
@@ -129,7 +131,7 @@ impl<'a> Batch<'a> {
 
     /// Its sequence, if the producer is idempotent.
     pub fn sequence(self) -> Option<Sequence> {
-        let producer = ProducerId(i64::from_be_bytes(self.field(43)));
+        let producer = ProducerId(i64::from_be_bytes(self.field(PRODUCER_AT)));
         let epoch = i16::from_be_bytes(self.field(51));
         let first = i32::from_be_bytes(self.field(53));
         (producer.0 >= 0).then_some(Sequence { producer, epoch, first })
@@ -153,7 +155,9 @@ impl<'a> Batch<'a> {
         (self.attributes() & APPEND_TIME_BIT != 0).then(|| i64::from_be_bytes(self.field(MAX_TIMESTAMP_AT)))
     }
 
-    fn count(self) -> u32 {
+    /// How many records it holds.
+    #[doc(hidden)]
+    pub fn count(self) -> u32 {
         u32::from_be_bytes(self.field(57))
     }
 

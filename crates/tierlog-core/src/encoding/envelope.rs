@@ -81,7 +81,7 @@ impl Kind {
 
     /// A value as a bucket in this format has it.
     pub fn encode_in(self, format: Format, value: &impl Sectioned) -> Vec<u8> {
-        let version = format.min(self.newest);
+        let version = format.max(value.least_format()).min(self.newest);
         if version == Format::V1 {
             return self.encode(&value.freeze());
         }

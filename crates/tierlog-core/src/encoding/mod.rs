@@ -64,6 +64,11 @@ pub trait Frozen: Sized {
 
 /// A value that is one frozen struct in format 1, and sections in every later one.
 pub trait Sectioned: Frozen {
+    /// The earliest format that can hold it. It is written in no earlier one, whatever its writer knows of the bucket.
+    fn least_format(&self) -> Format {
+        Format::V1
+    }
+
     /// Adds its sections.
     fn write_sections(&self, sections: &mut SectionsBuilder);
 
@@ -89,6 +94,6 @@ pub mod as_v1 {
 }
 
 /// A whole value that is stored or sent in its frozen form.
-#[derive(Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(bound = "T: Frozen")]
 pub struct AsV1<T>(#[serde(with = "as_v1")] pub T);

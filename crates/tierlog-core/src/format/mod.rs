@@ -9,4 +9,6 @@
 
 pub mod v1;
 
-pub use crate::encoding::{AsV1, Format, Frozen, Need, Sectioned, Sections, SectionsBuilder, Tag, as_v1};
+pub use crate::encoding::{
+    AsV1, Format, Frozen, Need, Sectioned, Sections, SectionsBuilder, Tag, as_v1, parse,
+};

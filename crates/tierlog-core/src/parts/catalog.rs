@@ -92,7 +92,8 @@ impl Catalog {
 
     /// Whether a partition is gone for good. One that this catalog has not heard of yet is not.
     pub fn is_dead(&self, shard: ShardId) -> bool {
-        shard < self.next_partition_id && !self.topic_ids.contains_key(&shard)
+        let partition = shard.visible();
+        partition < self.next_partition_id && !self.topic_ids.contains_key(&partition)
     }
 
     /// How many partitions are gone for good. It never falls.

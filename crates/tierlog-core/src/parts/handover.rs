@@ -2,6 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
+use super::transactions::PartitionTransactions;
 use super::{EpochHistory, PartitionProducers};
 use crate::{Epoch, Offset};
 
@@ -18,4 +19,6 @@ pub struct Handover {
     pub epochs: EpochHistory,
     /// Its idempotent producers.
     pub producers: PartitionProducers,
+    /// Its transactions. Format 1 has none, so whatever stores a handover stores these beside it.
+    pub transactions: PartitionTransactions,
 }

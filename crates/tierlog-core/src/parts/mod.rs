@@ -6,13 +6,16 @@
 mod catalog;
 mod epochs;
 mod fetch_budget;
+pub mod group_records;
 mod groups;
 mod handover;
 mod outcome;
 mod packing;
 pub(crate) mod producers;
 mod skips;
+pub mod transactions;
 mod waiters;
+mod watchers;
 mod write_rules;
 
 pub use catalog::{Catalog, DeletedTopic, Plan, Stamp};
@@ -25,6 +28,7 @@ pub use packing::pack;
 pub use producers::{PartitionProducers, ProducerDetails, Producers, Verdict};
 pub use skips::Skips;
 pub use waiters::Waiters;
+pub use watchers::{Watcher, Watchers};
 pub use write_rules::WriteRules;
 
 pub use crate::encoding::envelope;

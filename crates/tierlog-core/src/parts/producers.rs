@@ -109,7 +109,8 @@ impl Producers {
         leader_epoch: Epoch,
         now_ms: i64,
     ) {
-        let Some(sequence) = batch.sequence() else { return };
+        // A marker has its producer's id, but no sequence number.
+        let Some(sequence) = batch.sequence().filter(|_| !batch.is_control()) else { return };
         let fresh =
             || State { epoch: sequence.epoch, leader_epoch, last_write_ms: now_ms, recent: Vec::new() };
         let PartitionProducers(producers) = self.partitions.entry(shard).or_default();

@@ -101,8 +101,8 @@ impl Survey {
         }
         let mut survey = Self { log: layout.0, placement, manifest, state, catalog, seen, records: 0 };
         Walk::new(options, store, &loaded, progress, &mut survey).run().await?;
-        let sound = survey.seen.sound.spans();
-        survey.records = sound.into_iter().map(|(_, offsets)| offsets.end - offsets.start).sum();
+        let sound = survey.seen.sound.spans().into_iter().filter(|(id, _)| !id.is_abort_index());
+        survey.records = sound.map(|(_, offsets)| offsets.end - offsets.start).sum();
         Ok(survey)
     }
 
@@ -110,7 +110,7 @@ impl Survey {
     pub fn missing(&self, sound: &Coverage) -> Spans {
         let mut missing = Spans::new();
         for (&id, partition) in &self.state.partitions {
-            if self.catalog.is_dead(id) {
+            if self.catalog.is_dead(id) || id.is_abort_index() {
                 continue;
             }
             for (assignment, offsets) in self.placement.assignments(id) {

@@ -75,6 +75,8 @@ impl Engine {
                 host: host.clone(),
                 options: &options,
                 catalog: self.shared().catalog.clone(),
+                // Nobody reads a follower.
+                watchers: Arc::default(),
                 state,
                 snapshot,
             });

@@ -14,6 +14,7 @@ use crate::engine::{Engine, Served};
 use crate::leader::Leader;
 use crate::log::{Log, Progress};
 use crate::start::{self, LiveLeader, Losses};
+use crate::transactions::{self, RouterSlot};
 use crate::{lifecycle, replication};
 
 /// A log whose earlier leaders are fenced. The disk has not been touched.
@@ -22,6 +23,7 @@ pub struct Claimed {
     host: Host,
     served: Served,
     earlier_logs: Arc<EarlierLogs>,
+    router: RouterSlot,
 }
 
 /// A log that is open, and that takes writes once it is told to [`serve`](Self::serve).
@@ -30,6 +32,7 @@ pub struct LeaderLog {
     leader: Arc<Leader>,
     served: Served,
     earlier_logs: Arc<EarlierLogs>,
+    router: RouterSlot,
 }
 
 impl Engine {
@@ -49,7 +52,8 @@ impl Engine {
                 async move { start::Claimed::claim(&shared, id, options, host, LiveLeader::Fence).await }
             };
             let claimed = host.run(claim).await?;
-            Ok(Claimed { claimed, host: host.clone(), served, earlier_logs: self.earlier_logs().clone() })
+            let earlier_logs = self.earlier_logs().clone();
+            Ok(Claimed { claimed, host: host.clone(), served, earlier_logs, router: self.router().clone() })
         })
     }
 }
@@ -63,21 +67,21 @@ impl Claimed {
     /// Gives the log once the bucket has all of it. No frame has been written by then.
     pub fn open(self, prior: PriorEpochs) -> BoxFuture<'static, Result<LeaderLog>> {
         Box::pin(async move {
-            let Self { claimed, host, served, earlier_logs } = self;
+            let Self { claimed, host, served, earlier_logs, router } = self;
             let open = async move {
                 let leader = claimed.open(Some(prior), &mut Losses::Refuse).await?;
                 let log = leader.log();
                 // A standalone broker's bucket becomes a cluster's. Its groups stay on this log, where their commits
                 // are.
                 if !log.catalog().placement().is_cluster() {
-                    let groups = log.lock().state().groups.names(|_| true);
+                    let groups = log.lock().state().coordinated_names();
                     log.catalog()
                         .become_cluster(groups.iter().map(|group| Slot::of(group)).collect())
                         .await?;
                 }
                 Ok(leader)
             };
-            Ok(LeaderLog { leader: host.run(open).await?, served, earlier_logs })
+            Ok(LeaderLog { leader: host.run(open).await?, served, earlier_logs, router })
         })
     }
 }
@@ -111,6 +115,7 @@ impl LeaderLog {
     pub fn serve(&self) {
         self.resume();
         self.leader.start_moving_in();
+        transactions::start(&self.leader, self.router.clone());
         lifecycle::start(&self.leader, &self.earlier_logs);
     }
 
@@ -186,6 +191,17 @@ impl LeaderLog {
     /// Says whether the ISR has a follower, and none that lags. If not, `replica` writes are uploaded at once.
     pub fn set_followers_keep_up(&self, followers_keep_up: bool) {
         self.log().lock().set_followers_keep_up(followers_keep_up);
+    }
+
+    /// Resolves once it has written a frame of a transaction or of a group's members. Those wait for `replica` at
+    /// least, whatever the topics say.
+    pub async fn writes_at_replica(&self) {
+        self.log().wait_until(|locked| locked.watermarks().wants_replica()).await;
+    }
+
+    /// Notes that an election will know of such frames. Until then they wait for the bucket.
+    pub fn allow_replica(&self) {
+        self.log().lock().watermarks_mut().allow_replica();
     }
 
     /// Notes that every follower that could become leader has the log up to here. This raises high watermarks, and

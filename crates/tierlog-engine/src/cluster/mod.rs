@@ -27,6 +27,7 @@ use crate::shared::Shared;
 pub use crate::start::PriorEpochs;
 use crate::start::{self, truncate};
 use crate::state::{LogState, Manifest};
+pub use crate::transactions::{Answer, Call, LogRouter};
 
 /// What a disk was to a log.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

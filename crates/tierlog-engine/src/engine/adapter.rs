@@ -5,12 +5,12 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use futures_util::FutureExt;
-use futures_util::future::{select_all, try_join_all};
+use futures_util::future::try_join_all;
 use tierlog_core::batch::{Term, TimeRange};
 use tierlog_core::{
-    Ack, Append, Appended, Bounds, Candidates, Commit, Error, Fetched, FetchedSlices, Info, LogId, Offset,
-    PartitionId, ProducerId, Result, ShardDetails, Status, StorageAdapter, Topic, TopicChange, TopicId,
-    Upgrades, Want, async_trait, closed, err, parts,
+    Ack, Append, Appended, Bounds, Candidates, Commit, Error, Fetched, FetchedSlices, GroupStore, Info,
+    Isolation, LogId, Offset, PartitionId, ProducerId, Result, ShardDetails, Status, StorageAdapter, Topic,
+    TopicChange, TopicId, Transactions, Upgrades, Want, async_trait, closed, err, parts,
 };
 
 use super::{Engine, Mode};
@@ -23,13 +23,6 @@ impl Engine {
     fn catalog<T>(&self, read: impl FnOnce(&parts::Catalog) -> Result<T>) -> Result<T> {
         self.check_open()?;
         read(&self.shared.catalog.read())
-    }
-
-    async fn read(&self, wants: &[Want], max_bytes: usize) -> Vec<Result<FetchedSlices>> {
-        match &self.mode {
-            Mode::Standalone { leader, .. } => leader.reader().fetch(wants, max_bytes).await,
-            _ => self.fetch_across(wants, max_bytes).await,
-        }
     }
 
     /// Appends to several logs, one after the other.
@@ -102,6 +95,18 @@ impl StorageAdapter for Engine {
         Some(self)
     }
 
+    fn transactions(&self) -> Option<&dyn Transactions> {
+        Some(self)
+    }
+
+    fn group_store(&self) -> Option<&dyn GroupStore> {
+        Some(self)
+    }
+
+    fn watcher(&self) -> Option<parts::Watcher> {
+        Some(self.shared.watchers.watcher())
+    }
+
     async fn new_producer_id(&self) -> Result<ProducerId> {
         let leaders = self.leaders()?;
         let leader = leaders.first().ok_or_else(|| err!(NotOwner, "this broker serves no log"))?;
@@ -116,29 +121,18 @@ impl StorageAdapter for Engine {
     }
 
     async fn fetch(&self, wants: &[Want], max_bytes: usize) -> Vec<Result<Fetched>> {
-        FetchedSlices::without_files(self.read(wants, max_bytes).await)
-    }
-
-    async fn fetch_slices(&self, wants: &[Want], max_bytes: usize) -> Vec<Result<FetchedSlices>> {
-        self.read(wants, max_bytes).await
+        FetchedSlices::into_records(
+            self.fetch_raw(wants, max_bytes, Isolation::Committed).await,
+            Isolation::Committed,
+        )
     }
 
     async fn wait_for_records(&self, wants: &[Want]) {
-        let wait = |(id, (_, wants)): (LogId, (_, Vec<Want>))| {
-            Box::pin(async move {
-                if let Ok(reader) = self.reader(id) {
-                    reader.wait_for_records(&wants).await;
-                }
-            })
-        };
-        match split(wants.iter().map(|want| (self.assignment(want.shard).log, 0, *want))) {
-            logs if logs.is_empty() => drop(self.stopped().await),
-            logs => drop(select_all(logs.into_iter().map(wait)).await),
-        }
+        self.wait_raw(wants, Isolation::Committed).await;
     }
 
     async fn bounds(&self, partition: PartitionId) -> Result<Bounds> {
-        self.bounds_of(partition)
+        Ok(self.raw_bounds_of(partition)?.at(Isolation::Committed))
     }
 
     async fn describe_shard(&self, partition: PartitionId) -> Result<ShardDetails> {

@@ -4,7 +4,9 @@ mod adapter;
 mod commits;
 #[cfg(test)]
 mod epoch_tests;
+mod group_store;
 mod moved;
+mod transactions;
 mod upgrade;
 
 use std::collections::BTreeMap;
@@ -27,6 +29,7 @@ use crate::read::LogReader;
 use crate::read_only::ReadOnly;
 use crate::shared::Shared;
 use crate::start::{Claimed, Losses, PreviousRun};
+use crate::transactions::RouterSlot;
 
 /// Logs on a disk and in a bucket. Dropping it is like killing its process:
 /// [`close`](tierlog_core::StorageAdapter::close) it first.
@@ -34,6 +37,7 @@ pub struct Engine {
     info: Info,
     shared: Arc<Shared>,
     earlier_logs: Arc<EarlierLogs>,
+    router: RouterSlot,
     mode: Mode,
     _running: Running,
 }
@@ -73,6 +77,7 @@ impl Engine {
             let (shared, leader, previous_run) = running.0.run(opening).await?;
             let earlier_logs = EarlierLogs::new(shared.clone());
             lifecycle::start(&leader, &earlier_logs);
+            crate::transactions::start(&leader, RouterSlot::default());
             Ok(Self::new(shared, earlier_logs, Mode::Standalone { leader, previous_run }, running))
         })
     }
@@ -111,7 +116,7 @@ impl Engine {
         info.retention = shared.options.retention;
         info.claim = (!info.read_only).then_some(shared.process);
         info.epoch = mode.main_log().map_or(Epoch(1), |log| log.lock().epoch());
-        Self { info, shared, earlier_logs, mode, _running: running }
+        Self { info, shared, earlier_logs, router: RouterSlot::default(), mode, _running: running }
     }
 
     pub(crate) fn shared(&self) -> &Arc<Shared> {
@@ -120,6 +125,10 @@ impl Engine {
 
     pub(crate) fn earlier_logs(&self) -> &Arc<EarlierLogs> {
         &self.earlier_logs
+    }
+
+    pub(crate) fn router(&self) -> &RouterSlot {
+        &self.router
     }
 
     /// The served logs, if this broker is in a cluster.
@@ -194,7 +203,7 @@ impl Engine {
         assignments.into_iter().map(|(assignment, _)| assignment).rfind(has_arrived).unwrap_or(assignment)
     }
 
-    /// The log of a group's commits, if it has one.
+    /// The log of a group's commits, or of a transactional id, if it has one.
     pub fn log_of_group(&self, group: &str) -> Option<LogId> {
         self.shared.catalog.placement().log_of(Slot::of(group))
     }

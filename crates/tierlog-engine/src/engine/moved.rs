@@ -1,5 +1,6 @@
 //! Reading a partition across the logs that it has been on. Its present log has its bounds, and earlier ones archives.
 
+use std::cmp::Reverse;
 use std::collections::BTreeSet;
 use std::ops::Range;
 use std::time::Duration;
@@ -9,7 +10,8 @@ use futures_util::future::{BoxFuture, try_join_all};
 use tierlog_bucket::Assignment;
 use tierlog_core::batch::TimeRange;
 use tierlog_core::{
-    Bounds, Candidates, FetchedSlices, LogId, Offset, PartitionId, Result, ShardDetails, Want,
+    Aborted, Bounds, Candidates, FetchedSlices, Isolation, LogId, Offset, PartitionId, RawBounds, Result,
+    ShardDetails, Want,
 };
 
 use super::Engine;
@@ -24,6 +26,8 @@ const GRACE: Duration = Duration::from_millis(50);
 enum Source {
     Present(LogId),
     Earlier(LogId),
+    /// There is nothing to read yet.
+    Nothing,
 }
 
 impl Engine {
@@ -31,28 +35,36 @@ impl Engine {
         self.reader_of(partition)?.log().lock_if_running()?.bounds(partition)
     }
 
+    pub(super) fn raw_bounds_of(&self, partition: PartitionId) -> Result<RawBounds> {
+        self.reader_of(partition)?.log().lock_if_running()?.raw_bounds(partition)
+    }
+
     pub(super) fn fetch_across<'a>(
         &'a self,
         wants: &'a [Want],
         max_bytes: usize,
+        isolation: Isolation,
     ) -> BoxFuture<'a, Vec<Result<FetchedSlices>>> {
+        let nothing = |want: &Want| self.raw_bounds_of(want.shard).map(FetchedSlices::nothing);
         let fetch = move |source, wants: Vec<Want>, max_bytes| async move {
             let fetched = match source {
-                Source::Present(id) => async { Ok(self.reader(id)?.fetch(&wants, max_bytes).await) }.await,
-                Source::Earlier(id) => self.fetch_earlier(id, &wants, max_bytes).await,
+                Source::Present(id) => {
+                    async { Ok(self.reader(id)?.fetch(&wants, max_bytes, isolation).await) }.await
+                }
+                Source::Earlier(id) => self.fetch_earlier(id, &wants, max_bytes, isolation).await,
+                Source::Nothing => Ok(wants.iter().map(nothing).collect()),
             };
             fetched.unwrap_or_else(|error| vec![Err(error); wants.len()])
         };
         async move {
-            let results = fetch_from_each(wants, max_bytes, GRACE, |want| self.source(want), fetch).await;
-            let nothing =
-                |want: &Want| Ok(FetchedSlices { batches: Vec::new(), bounds: self.bounds_of(want.shard)? });
+            let results =
+                fetch_from_each(wants, max_bytes, GRACE, |want| self.source(want, isolation), fetch).await;
             wants.iter().zip(results).map(|(want, result)| result.unwrap_or_else(|| nothing(want))).collect()
         }
         .boxed()
     }
 
-    fn source(&self, want: &Want) -> Result<(Source, Want)> {
+    fn source(&self, want: &Want, isolation: Isolation) -> Result<(Source, Want)> {
         let present = self.assignment(want.shard);
         let earlier = if want.offset < present.from {
             self.earlier_logs.stretches_before(want.shard, present)
@@ -64,8 +76,14 @@ impl Engine {
         else {
             return Ok((Source::Present(present.log), *want));
         };
-        self.bounds_of(want.shard)?.check(want.offset)?;
-        Ok((Source::Earlier(id), Want { until: want.until.min(offsets.end), ..*want }))
+        let raw = self.raw_bounds_of(want.shard)?;
+        raw.bounds.check(want.offset)?;
+        // A transaction may have stayed open through the move, which only the present log knows.
+        let end = raw.at(isolation).end;
+        if want.offset >= end {
+            return Ok((Source::Nothing, *want));
+        }
+        Ok((Source::Earlier(id), Want { until: want.until.min(offsets.end).min(end), ..*want }))
     }
 
     async fn fetch_earlier(
@@ -73,26 +91,53 @@ impl Engine {
         id: LogId,
         wants: &[Want],
         max_bytes: usize,
+        isolation: Isolation,
     ) -> Result<Vec<Result<FetchedSlices>>> {
         let entry = wants.iter().map(|want| self.assignment(want.shard).entry).max().unwrap_or_default();
         let earlier = self.earlier_logs.open(id, entry).await?;
-        let mut results = earlier.fetch(wants, max_bytes).await;
+        let mut results = earlier.fetch(wants, max_bytes, isolation).await;
         for (want, result) in wants.iter().zip(&mut results) {
             let earlier_first = earlier.log().lock().state().offsets(want.shard).start;
             // A repair may have given up the last records that the partition left there.
             let offset = earlier.log().snapshot().skip_lost(want.shard, want.offset);
             if offset > want.offset && offset >= want.until {
-                *result = self.fetch_across(&[Want { offset, ..*want }], max_bytes).await.remove(0);
+                *result =
+                    self.fetch_across(&[Want { offset, ..*want }], max_bytes, isolation).await.remove(0);
             } else if self.shared.read_only.is_some() && result.is_err() && want.offset < earlier_first {
                 // The records have expired since this read-only broker opened the log. Its bounds must say so, or its
                 // caller would ask for them for ever.
                 self.reader_of(want.shard)?.expire(want.shard, earlier_first);
             } else if let Ok(fetched) = result {
                 let batches = std::mem::take(&mut fetched.batches);
-                *result = self.bounds_of(want.shard).map(|bounds| FetchedSlices { batches, bounds });
+                *result = self
+                    .raw_bounds_of(want.shard)
+                    .map(|raw| FetchedSlices { batches, ..FetchedSlices::nothing(raw) });
             }
         }
         Ok(results)
+    }
+
+    /// The aborted transactions that overlap `offsets`, in order. One that was open through a move has its entry in a
+    /// later log than its first records.
+    pub(super) async fn aborted_across(
+        &self,
+        partition: PartitionId,
+        offsets: Range<Offset>,
+    ) -> Result<Vec<Aborted>> {
+        let present = self.assignment(partition);
+        let reader = self.reader(present.log)?;
+        if reader.log().lock().state().transactions.partitions.aborted_until(partition) <= offsets.start {
+            return Ok(Vec::new());
+        }
+        let mut aborted = reader.aborted(partition, offsets.clone()).await?;
+        for id in BTreeSet::from_iter(self.other_logs_with(partition, present, offsets.start)) {
+            let earlier = self.earlier_logs.open(id, present.entry).await?;
+            aborted.extend(earlier.aborted(partition, offsets.clone()).await?);
+        }
+        // An entry is written again if a crash came between it and its marker, and the later one then holds.
+        aborted.sort_unstable_by_key(|it| (it.first, it.producer, Reverse(it.last)));
+        aborted.dedup_by_key(|it| (it.first, it.producer));
+        Ok(aborted)
     }
 
     pub(super) async fn describe_across(&self, partition: PartitionId) -> Result<ShardDetails> {
@@ -159,6 +204,7 @@ impl Engine {
                 let reader = match source {
                     Source::Present(id) => self.reader(id)?,
                     Source::Earlier(id) => self.earlier_logs.open(id, entry).await?,
+                    Source::Nothing => return Ok(Candidates::default()),
                 };
                 reader.find_term(&lookup.within(partitions)).await
             };

@@ -140,6 +140,7 @@ impl Archiver {
             }
             archives.append(writer.finish().await?);
         }
+        blocks.retain(|block| !block.partition.is_abort_index());
         index_run::upload(leadership, segment, positions.clone(), blocks).await
     }
 
@@ -149,7 +150,7 @@ impl Archiver {
         blocks.retain(|block| !catalog.is_dead(block.partition));
         let mut classes = BTreeMap::<u8, Vec<PlannedBlock>>::new();
         for block in blocks {
-            let class = match catalog.topic_of(block.partition).map(|topic| &topic.settings) {
+            let class = match catalog.topic_of(block.partition.visible()).map(|topic| &topic.settings) {
                 Ok(settings) => {
                     class_of(settings.retention(self.options.retention), settings.retention_bytes())
                 }

@@ -14,6 +14,7 @@ mod move_out;
 pub(crate) mod segment_blocks;
 mod trims;
 mod upload;
+mod verifications;
 mod writer;
 
 use std::sync::Arc;
@@ -21,7 +22,9 @@ use std::time::Duration;
 
 use tierlog_bucket::Leadership;
 use tierlog_bucket::runs::due_for_merging;
-use tierlog_core::{Durability, Epoch, Position, Result, Topic, TopicChange, err, text};
+use tierlog_core::parts::group_records::{GroupChange, GroupRecords};
+use tierlog_core::{Ack, Durability, Epoch, Position, Result, Topic, TopicChange, err, text};
+use tierlog_local::frame::Event;
 use tokio::time::timeout;
 
 pub(crate) use self::commit::Committer;
@@ -30,6 +33,7 @@ use self::fencing::UncheckedChunks;
 use self::kept_blocks::KeptBlocks;
 pub use self::move_out::OutgoingMove;
 pub(crate) use self::trims::Trims;
+use self::verifications::Verifications;
 pub(crate) use self::writer::Writer;
 use crate::job::Job;
 use crate::local::LocalTier;
@@ -51,6 +55,7 @@ pub(crate) struct Leader {
     committer: Arc<Committer>,
     unchecked: Arc<UncheckedChunks>,
     late_changes: Arc<LateCatalogChanges>,
+    verifications: Verifications,
 }
 
 impl Leader {
@@ -83,7 +88,18 @@ impl Leader {
         if options.offload {
             log.repeat(Job::Archive, archive::Archiver::new(&reader, &committer, &options, kept_blocks));
         }
-        Arc::new(Self { options, log, local, reader, writer, committer, unchecked, late_changes })
+        let verifications = Verifications::default();
+        Arc::new(Self {
+            options,
+            log,
+            local,
+            reader,
+            writer,
+            committer,
+            unchecked,
+            late_changes,
+            verifications,
+        })
     }
 
     pub fn options(&self) -> &Arc<Options> {
@@ -114,6 +130,10 @@ impl Leader {
         &self.late_changes
     }
 
+    pub fn verifications(&self) -> &Verifications {
+        &self.verifications
+    }
+
     /// Starts taking in the partitions that the catalog moves to this log.
     pub fn start_moving_in(&self) {
         self.log.repeat(Job::MoveIn, move_in::IncomingMoves::new(&self.writer));
@@ -134,6 +154,24 @@ impl Leader {
             Ok(topic)
         };
         self.reader.for_caller(work).await
+    }
+
+    /// Writes the change that `change` works out from what is stored. It is as durable as any commit can be, or a
+    /// member that has been replaced could come back and commit over its successor.
+    pub async fn change_group(&self, change: impl Fn(&GroupRecords) -> GroupChange) -> Result<Ack> {
+        let decide = |locked: &mut Locked| {
+            let stored = &locked.state().group_records;
+            let change = change(stored);
+            stored.check(&change)?;
+            Ok((!change.values.is_empty()).then_some(Event::Group(change)))
+        };
+        let request = |locked: &mut Locked| {
+            let required =
+                locked.required_across_logs(self.options.highest_level(&self.log.catalog().read()));
+            locked.watermarks_mut().request(required);
+            required
+        };
+        Ok(self.log.ack(self.writer.append_event_then(decide, request).await?))
     }
 
     /// Archives everything written so far. It fails once a job that it needs has kept failing.

@@ -5,6 +5,7 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 
+use tierlog_core::batch::Batch;
 use tierlog_core::parts::{Skips, Verdict};
 use tierlog_core::{
     Ack, Append, Appended, Bounds, Commit, Durability, Epoch, Error, Offset, PartitionId, Placed, ProducerId,
@@ -109,15 +110,29 @@ impl Writer {
         let append_time_ms = rules.stamps_append_time.then_some(origin.broker_ms);
         let placed = Placed { base_offset: written.end, first_offset: written.first, append_time_ms };
 
-        let lossy = self.lossy_leader_epoch(rules.durability, written.epoch);
+        let is_transactional = batch.batch().is_transactional();
+        // A transaction that skipped lost batches would be committed without them.
+        let lossy = if is_transactional {
+            Epoch(0)
+        } else {
+            self.lossy_leader_epoch(rules.durability, written.epoch)
+        };
+        let required_now = |locked: &mut Locked| match is_transactional {
+            true => locked.required_across_logs(rules.durability),
+            false => Progress::required_by(rules.durability, locked.end()),
+        };
         let verdict = self.skips.judge(&locked.state().producers, partition, batch.batch(), lossy)?;
         if let Verdict::Duplicate(base_offset) = verdict {
             // The original may not be durable yet, so its retry waits as a new batch would.
-            request.required = request.required.max(Progress::required_by(rules.durability, locked.end()));
+            request.required = request.required.max(required_now(locked));
             return Ok(Some(Placed { base_offset, ..placed }));
         }
 
-        let is_pending = rules.durability > Durability::Async;
+        if is_transactional {
+            check_begun(locked, partition, batch.batch())?;
+        }
+        let is_pending =
+            rules.durability > Durability::Async || (is_transactional && locked.watermarks().is_in_cluster());
         if is_pending {
             locked.watermarks().check_room_for_a_batch()?;
         }
@@ -127,7 +142,7 @@ impl Writer {
         if outcome == Outcome::NeedsSegment {
             return Ok(None);
         }
-        let required = Progress::required_by(rules.durability, locked.end());
+        let required = required_now(locked);
         if is_pending {
             locked.watermarks_mut().hold_batch(partition, written.end, required);
         } else {
@@ -203,7 +218,7 @@ impl Writer {
     }
 
     /// The same, and calls `then` before the lock is let go.
-    async fn append_event_then<T>(
+    pub async fn append_event_then<T>(
         &self,
         decide: impl Fn(&mut Locked) -> Result<Option<Event>>,
         then: impl FnOnce(&mut Locked) -> T,
@@ -229,6 +244,11 @@ impl Writer {
     /// An id that no other log or epoch gives, so that none needs to be stored.
     pub fn new_producer_id(&self) -> Result<ProducerId> {
         self.log.check_running()?;
+        self.next_producer_id()
+    }
+
+    /// The same, for a caller that has the log's lock.
+    pub fn next_producer_id(&self) -> Result<ProducerId> {
         let log = u64::from(self.log.id().0);
         let epoch = u64::from(self.epoch.0);
         let count = self.producer_ids_given.fetch_add(1, Ordering::Relaxed);
@@ -247,8 +267,21 @@ impl Writer {
         Err(err!(TooLarge, "a write of {size} does not fit in a segment; raise storage.segment_size"))
     }
 
-    fn origin(&self) -> Origin {
+    pub fn origin(&self) -> Origin {
         Origin { epoch: self.epoch, broker_ms: self.log.host().now_ms() }
+    }
+}
+
+/// A batch that came after its marker would hold the last stable offset for ever, or join the next transaction.
+fn check_begun(locked: &Locked, partition: PartitionId, batch: Batch<'_>) -> Result<()> {
+    let is_begun = batch.sequence().is_some_and(|sequence| {
+        let open = locked.state().transactions.partitions.get(partition, sequence.producer);
+        open.is_some_and(|open| open.producer_epoch == sequence.epoch && !open.is_aborted)
+    });
+    if is_begun {
+        Ok(())
+    } else {
+        Err(err!(InvalidTransactionState, "the batch's transaction is not open here"))
     }
 }
 

@@ -1,5 +1,6 @@
 //! The rest of a record's life: retention makes it dead at once, and its space returns in the background.
 
+mod abort_indexes;
 mod archives;
 mod clock;
 mod commits;
@@ -35,6 +36,7 @@ pub(crate) fn start(leader: &Leader, earlier_logs: &Arc<EarlierLogs>) {
     log.repeat(Job::MergeArchives, archives::ArchiveMerger::new(committer, interval, options.compress));
     log.repeat(Job::MergeIndexRuns, index_runs::RunMerger::new(committer));
     log.repeat(Job::TrimMovedPartitions, moved_away::Trimmer::new(writer, &leader.leadership().store, grace));
+    log.repeat(Job::TrimAbortIndexes, abort_indexes::Trimmer::new(leader, interval));
     log.repeat(Job::DropCommits, commits::CommitDropper::new(writer, interval));
     log.repeat(Job::DeleteObjects, delete::Deleter::new(committer, &clock, interval, grace));
     log.repeat(Job::SweepOrphans, sweep::Sweeper::new(committer, interval, grace));

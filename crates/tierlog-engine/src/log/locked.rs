@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use tierlog_core::batch::{CheckedBatch, Term};
 use tierlog_core::parts::WriteRules;
-use tierlog_core::{Bounds, Epoch, Error, Offset, PartitionId, Position, Result, err};
+use tierlog_core::{Bounds, Durability, Epoch, Error, Offset, PartitionId, Position, RawBounds, Result, err};
 use tierlog_local::frame::{Content, Draft, Event, Frame, Origin, StoredBatch};
 use tierlog_local::{Segment, Spare};
 use tokio::sync::Notify;
@@ -38,6 +38,8 @@ pub(crate) struct Locked {
     is_restore_wanted: bool,
     /// Set by whoever waits for the next append.
     appended: Option<Arc<Notify>>,
+    /// Wakes jobs.
+    changed: Arc<Notify>,
 }
 
 /// A partition that a log serves.
@@ -69,7 +71,7 @@ impl Locked {
             role,
             epoch,
             ledger: numbered.map(|numbered| ChunkLedger::new(epoch, numbered.start)),
-            appender: Appender::new(options.segment_size, changed),
+            appender: Appender::new(options.segment_size, changed.clone()),
             watermarks: Watermarks::new(snapshot.manifest().state.position, state.position),
             state,
             snapshot: Arc::new(snapshot),
@@ -77,6 +79,7 @@ impl Locked {
             partitions: PartitionCache::new(catalog, id, options.durability),
             is_restore_wanted: false,
             appended: None,
+            changed,
         }
     }
 
@@ -173,6 +176,31 @@ impl Locked {
     pub fn bounds(&mut self, partition: PartitionId) -> Result<Bounds> {
         let written = self.partition(partition)?.written;
         Ok(Bounds { end: self.watermarks.high_watermark(partition, written.end), ..written })
+    }
+
+    /// The same, with its last stable offset.
+    pub fn raw_bounds(&mut self, partition: PartitionId) -> Result<RawBounds> {
+        let bounds = self.bounds(partition)?;
+        let open = [
+            self.state.transactions.partitions.first_open(partition),
+            self.watermarks.first_ending(partition),
+        ];
+        let stable = open.into_iter().flatten().fold(bounds.end, Offset::min).max(bounds.first);
+        Ok(RawBounds { bounds, stable, has_gaps: self.state().transactions.partitions.has_gaps(partition) })
+    }
+
+    /// Checks that a partition is open on this log, even if its topic is deleted. Gives the entry that it came by.
+    pub fn check_carries(&self, partition: PartitionId) -> Result<u64> {
+        let catalog = self.partitions.catalog();
+        let assignment = catalog.placement().assignment(partition);
+        let state = self.state.partitions.get(&partition);
+        let is_open =
+            state.map_or(assignment.entry == 0, |it| it.entry == assignment.entry && it.leaving.is_none());
+        if assignment.log == self.partitions.log() && is_open {
+            Ok(assignment.entry)
+        } else {
+            Err(moving(partition))
+        }
     }
 
     /// For corrections that no frame records: those of a read-only broker's own view, and those of a repair.
@@ -278,6 +306,18 @@ impl Locked {
         Ok(Outcome::Appended)
     }
 
+    /// Appends a batch that the leader has made, at the end of a partition or of its abort index.
+    pub fn append_own_batch(
+        &mut self,
+        origin: Origin,
+        partition: PartitionId,
+        batch: &CheckedBatch,
+    ) -> Result<Outcome> {
+        let unwritten = PartitionState::default();
+        let state = self.state.partitions.get(&partition).unwrap_or(&unwritten);
+        self.append_batch(origin, partition, batch, (state.next, state.leader_epoch(self.epoch)), true)
+    }
+
     /// Resolves at the next append.
     pub fn next_append(&mut self) -> OwnedNotified {
         self.appended.get_or_insert_default().clone().notified_owned()
@@ -307,6 +347,16 @@ impl Locked {
         self.watermarks.begin_fsync(self.state.position);
         self.appender.note_fsync_began();
         self.watermarks.fsync().finished()..self.state.position
+    }
+
+    /// See [`Watermarks::required_across_logs`]. It is for the log so far.
+    pub fn required_across_logs(&mut self, level: Durability) -> Progress {
+        let wanted_replica = self.watermarks.wants_replica();
+        let required = self.watermarks.required_across_logs(level, self.state.position);
+        if self.watermarks.wants_replica() && !wanted_replica {
+            self.changed.notify_waiters();
+        }
+        required
     }
 
     pub fn begin_upload(&mut self, until: Position) {

@@ -14,6 +14,7 @@
 
 mod appender;
 mod chunks;
+mod consumers;
 mod cursor;
 mod health;
 mod jobs;
@@ -27,13 +28,14 @@ use std::time::Duration;
 
 use parking_lot::{Mutex, MutexGuard};
 use tierlog_bucket::CatalogLog;
-use tierlog_core::parts::Waiters;
+use tierlog_core::parts::Watchers;
 use tierlog_core::{Ack, Error, ErrorKind, LogId, Position, Problems, Result, closed, err};
 use tierlog_runtime::Host;
 use tokio::sync::{Notify, watch};
 use tokio::time::{Instant, timeout};
 
 pub(crate) use self::appender::{EMERGENCY_SEGMENT_BYTES, SegmentKind};
+use self::consumers::Consumers;
 pub(crate) use self::locked::{CopiedFrame, Locked, Outcome, ServedPartition};
 pub(crate) use self::progress::Progress;
 use crate::job::Job;
@@ -56,7 +58,7 @@ pub(crate) struct Log {
     /// Wakes jobs after an [`update`](Self::update).
     changed: Arc<Notify>,
     /// Wakes consumers that wait for records.
-    consumers: Waiters,
+    consumers: Consumers,
     /// Wakes producers that wait for an acknowledgement.
     acknowledged: watch::Sender<Acknowledged>,
 }
@@ -81,6 +83,8 @@ pub(crate) struct Setup<'a> {
     pub host: Host,
     pub options: &'a Options,
     pub catalog: Arc<CatalogLog>,
+    /// Those of all the process's logs.
+    pub watchers: Arc<Watchers>,
     pub state: LogState,
     pub snapshot: Snapshot,
 }
@@ -96,6 +100,7 @@ impl Log {
         let Setup { id, role, options, .. } = setup;
         let host = setup.host.clone();
         let catalog = setup.catalog.clone();
+        let watchers = setup.watchers.clone();
         let changed = Arc::new(Notify::new());
         let locked = Locked::new(setup, changed.clone());
         let acknowledged = Acknowledged { progress: locked.watermarks().progress(), failure: None };
@@ -107,7 +112,7 @@ impl Log {
             problems: options.problems.clone(),
             locked: Mutex::new(locked),
             changed,
-            consumers: Waiters::default(),
+            consumers: Consumers::new(watchers),
             acknowledged: watch::Sender::new(acknowledged),
         })
     }
@@ -128,7 +133,7 @@ impl Log {
         &self.catalog
     }
 
-    pub fn consumers(&self) -> &Waiters {
+    pub fn consumers(&self) -> &Consumers {
         &self.consumers
     }
 
@@ -217,7 +222,7 @@ impl Log {
         let risen = locked.advance(reached);
         let progress = locked.watermarks().progress();
         drop(locked);
-        self.consumers.wake_each(risen.into_iter());
+        self.consumers.wake_each(risen.iter().copied());
         self.acknowledged.send_modify(|acknowledged| {
             acknowledged.progress = acknowledged.progress.max(progress);
         });

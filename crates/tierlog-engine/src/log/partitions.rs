@@ -31,6 +31,10 @@ impl PartitionCache {
         &self.catalog
     }
 
+    pub fn log(&self) -> LogId {
+        self.log
+    }
+
     /// Fails unless the partition's topic exists.
     pub fn get(&mut self, partition: PartitionId) -> Result<PartitionConfig> {
         let version = self.catalog.version();

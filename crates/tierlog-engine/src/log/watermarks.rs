@@ -2,11 +2,12 @@
 //!
 //! A batch is *pending* from its append until the log has come as far as its topic's durability requires. A
 //! partition's high watermark is the first offset of its oldest pending batch. Consumers see nothing from there
-//! on, so none reads a record that a failure which the topic should survive could take back.
+//! on, so none reads a record that a failure which the topic should survive could take back. In the same
+//! way a transaction counts as open until its marker has come as far as it requires.
 
 use std::collections::{BTreeMap, VecDeque};
 
-use tierlog_core::{Offset, PartitionId, Position, Result, err};
+use tierlog_core::{Durability, Offset, PartitionId, Position, Result, err};
 
 use super::cursor::Cursor;
 use super::progress::Progress;
@@ -24,6 +25,12 @@ pub(crate) struct Watermarks {
     followers_keep_up: bool,
     pending_batches: BTreeMap<PartitionId, VecDeque<PendingBatch>>,
     pending_count: usize,
+    /// For each marker, where its transaction starts.
+    pending_markers: BTreeMap<PartitionId, Vec<PendingBatch>>,
+    /// The least level of frames that other logs or brokers act on. A standalone broker has none.
+    floor: Option<Durability>,
+    /// Whether a frame has waited for that level.
+    is_floor_used: bool,
     /// What each group's newest commits still require.
     pending_commits: BTreeMap<String, Progress>,
 }
@@ -43,6 +50,9 @@ impl Watermarks {
             followers_keep_up: false,
             pending_batches: BTreeMap::new(),
             pending_count: 0,
+            pending_markers: BTreeMap::new(),
+            floor: None,
+            is_floor_used: false,
             pending_commits: BTreeMap::new(),
         }
     }
@@ -66,6 +76,47 @@ impl Watermarks {
     pub fn high_watermark(&self, partition: PartitionId, log_end_offset: Offset) -> Offset {
         let oldest = self.pending_batches.get(&partition).and_then(VecDeque::front);
         oldest.map_or(log_end_offset, |batch| batch.base_offset)
+    }
+
+    /// Where the oldest transaction starts whose marker is pending.
+    pub fn first_ending(&self, partition: PartitionId) -> Option<Offset> {
+        self.pending_markers.get(&partition)?.iter().map(|marker| marker.base_offset).min()
+    }
+
+    /// What the frames before `end` require if they are a transaction's or a group's members, and their topics ask for
+    /// `level`.
+    ///
+    /// A cluster's logs fail apart. If one lost its part of a transaction, the others would commit the rest. So there
+    /// these frames must outlive a failover.
+    pub fn required_across_logs(&mut self, level: Durability, end: Position) -> Progress {
+        self.is_floor_used = self.floor.is_some();
+        Progress::required_by(level, end).max(Progress::required_by(self.floor.unwrap_or_default(), end))
+    }
+
+    /// For a cluster's log. An election waits for the ISR only if etcd says that the log has `replica` writes, so until
+    /// [`allow_replica`](Self::allow_replica) nothing but the bucket will do.
+    pub fn join_cluster(&mut self) {
+        self.floor = Some(Durability::Bucket);
+    }
+
+    pub fn is_in_cluster(&self) -> bool {
+        self.floor.is_some()
+    }
+
+    pub fn wants_replica(&self) -> bool {
+        self.is_floor_used
+    }
+
+    pub fn allow_replica(&mut self) {
+        self.floor = Some(Durability::Replica);
+    }
+
+    /// Keeps the transaction that starts at `first` open until the log has come as far as its marker requires.
+    pub fn hold_marker(&mut self, partition: PartitionId, first: Offset, required: Progress) {
+        self.pending_markers
+            .entry(partition)
+            .or_default()
+            .push(PendingBatch { base_offset: first, required });
     }
 
     /// What a group's commits still require.
@@ -148,6 +199,12 @@ impl Watermarks {
             if durable > 0 {
                 pending.drain(..durable);
                 self.pending_count -= durable;
+                risen.push(*partition);
+            }
+            !pending.is_empty()
+        });
+        self.pending_markers.retain(|partition, pending| {
+            if pending.extract_if(.., |marker| progress.satisfies(marker.required)).count() > 0 {
                 risen.push(*partition);
             }
             !pending.is_empty()

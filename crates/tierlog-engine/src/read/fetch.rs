@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use tierlog_core::{FetchedSlices, Result, Want};
+use tierlog_core::{FetchedSlices, Isolation, Result, Want};
 use tierlog_local::Segment;
 
 use super::LogReader;
@@ -10,10 +10,15 @@ use crate::log::Locked;
 use crate::snapshot::{Fetch, Unserved, in_neither_tier};
 
 impl LogReader {
-    pub async fn fetch(self: &Arc<Self>, wants: &[Want], max_bytes: usize) -> Vec<Result<FetchedSlices>> {
+    pub async fn fetch(
+        self: &Arc<Self>,
+        wants: &[Want],
+        max_bytes: usize,
+        isolation: Isolation,
+    ) -> Vec<Result<FetchedSlices>> {
         let host = self.log.host();
         loop {
-            let (mut fetch, active) = match self.begin_fetch(wants, max_bytes) {
+            let (mut fetch, active) = match self.begin_fetch(wants, max_bytes, isolation) {
                 Ok(begun) => begun,
                 Err(error) => return vec![Err(error); wants.len()],
             };
@@ -39,10 +44,15 @@ impl LogReader {
     }
 
     /// Takes the high watermarks and the snapshot at one moment, and gives the active segment with them.
-    fn begin_fetch(&self, wants: &[Want], max_bytes: usize) -> Result<(Fetch, Option<Arc<Segment>>)> {
+    fn begin_fetch(
+        &self,
+        wants: &[Want],
+        max_bytes: usize,
+        isolation: Isolation,
+    ) -> Result<(Fetch, Option<Arc<Segment>>)> {
         let mut locked = self.log.lock_if_running()?;
         let snapshot = locked.snapshot().clone();
-        let fetch = Fetch::begin(snapshot, wants, max_bytes, |want| locked.bounds(want.shard));
+        let fetch = Fetch::begin(snapshot, wants, max_bytes, isolation, |want| locked.raw_bounds(want.shard));
         Ok((fetch, locked.appender().active().cloned()))
     }
 

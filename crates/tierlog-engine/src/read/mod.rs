@@ -3,6 +3,7 @@
 //! A [`Snapshot`] does the reading. This takes snapshots, waits for what has to be restored or downloaded, and
 //! tries again with a later snapshot when that could help.
 
+mod aborted;
 mod damage;
 mod fetch;
 mod search;
@@ -11,7 +12,7 @@ mod trimmed;
 
 use std::sync::Arc;
 
-use tierlog_core::{PartitionId, Result, ShardDetails, Want, err};
+use tierlog_core::{Isolation, PartitionId, Result, ShardDetails, Want, err};
 use tokio::time::timeout;
 
 use self::sizes::SizeCache;
@@ -66,12 +67,14 @@ impl LogReader {
     }
 
     /// Waits until one of the wants has a record, or an error.
-    pub async fn wait_for_records(&self, wants: &[Want]) {
+    pub async fn wait_for_records(&self, wants: &[Want], isolation: Isolation) {
         let is_caught_up = || {
             let Ok(mut locked) = self.log.lock_if_running() else { return false };
             wants.iter().all(|want| {
                 let offset = locked.snapshot().skip_lost(want.shard, want.offset);
-                locked.bounds(want.shard).is_ok_and(|bounds| bounds.end == offset)
+                locked
+                    .raw_bounds(want.shard)
+                    .is_ok_and(|raw| (raw.at(isolation).end..=raw.bounds.end).contains(&offset))
             })
         };
         self.log.consumers().wait_while(wants, is_caught_up).await;
@@ -81,7 +84,7 @@ impl LogReader {
         let mut details = ShardDetails::default();
         {
             let mut locked = self.log.lock_if_running()?;
-            details.bounds = locked.bounds(partition)?;
+            details.bounds = locked.raw_bounds(partition)?.at(Isolation::Committed);
             let state = locked.state();
             details.epochs = state.partitions.get(&partition).map(|it| it.epochs.clone()).unwrap_or_default();
             details.producers = state.producers.describe(partition);

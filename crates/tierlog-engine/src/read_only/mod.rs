@@ -190,6 +190,7 @@ async fn open_log(
         host,
         options,
         catalog: shared.catalog.clone(),
+        watchers: shared.watchers.clone(),
         snapshot: Snapshot::ending_at(manifest, Vec::new(), state.position),
         state,
     });

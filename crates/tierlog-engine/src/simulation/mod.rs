@@ -8,3 +8,4 @@ pub mod life;
 pub mod model;
 pub mod rig;
 pub mod stored;
+pub mod transactor;

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use tierlog_core::parts::FetchBudget;
-use tierlog_core::{Bounds, Error, FetchedSlices, Result, Want};
+use tierlog_core::{Error, FetchedSlices, Isolation, RawBounds, Result, Want};
 
 use super::Snapshot;
 
@@ -22,18 +22,20 @@ impl Fetch {
         snapshot: Arc<Snapshot>,
         wants: &[Want],
         max_bytes: usize,
-        mut bounds_of: impl FnMut(&Want) -> Result<Bounds>,
+        isolation: Isolation,
+        mut bounds_of: impl FnMut(&Want) -> Result<RawBounds>,
     ) -> Self {
         let mut open = Vec::new();
         let begin = |(index, want): (usize, &Want)| {
-            let bounds = bounds_of(want)?;
-            bounds.check(want.offset)?;
+            let raw = bounds_of(want)?;
+            raw.bounds.check(want.offset)?;
+            let bounds = raw.at(isolation);
             let offset = snapshot.skip_lost(want.shard, want.offset);
             if offset < bounds.end {
                 let until = want.until.max(offset + 1).min(bounds.end);
                 open.push((index, Want { offset, until, ..*want }));
             }
-            Ok(FetchedSlices { batches: Vec::new(), bounds })
+            Ok(FetchedSlices::nothing(raw))
         };
         let results = wants.iter().enumerate().map(begin).collect();
         Self { snapshot, budget: FetchBudget::new(max_bytes), results, open }

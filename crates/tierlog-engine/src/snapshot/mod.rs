@@ -4,6 +4,7 @@
 //! each record in one tier or the other, however segments are archived and evicted meanwhile. A read that fails says
 //! why, and [`read`](crate::read) decides whether a later snapshot would do better.
 
+mod aborted;
 mod cold;
 mod fetch;
 mod hot;

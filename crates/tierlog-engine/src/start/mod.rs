@@ -152,6 +152,7 @@ impl Claimed {
         let (dir, identity) = self.shared.dir(self.id()).await?;
         let history = self.disk_history(&identity, prior);
         self.check(&dir, &identity, history, losses)?;
+        let may_have_lost_tail = losses.are_accepted() || self.may_have_lost_tail(prior).await?;
 
         self.in_bucket.state.forget_trimmed_epochs();
         let recovery =
@@ -165,6 +166,11 @@ impl Claimed {
             partition.next = partition.next.max(offsets.end);
         }
 
+        if may_have_lost_tail {
+            // No frame records this. The first manifest does, before any producer is answered.
+            state.transactions.ids.note_loss_before(self.leadership.epoch);
+        }
+
         let manifest = self.commit_first_manifest(&dir, identity, history, &state).await?;
         snapshot.set_manifest(manifest);
 
@@ -172,7 +178,8 @@ impl Claimed {
         // would be gone. In a cluster that holds at `replica` too, since the ISR has no follower yet.
         let level = match prior {
             Some(_) => Durability::Bucket,
-            None => highest_level(&self.options, &self.shared.catalog.read()),
+            None if self.options.upload_interval().is_none() => Durability::Async,
+            None => self.options.highest_level(&self.shared.catalog.read()),
         };
         let required = Progress::required_by(level, state.position);
         let log = Log::new(Setup {
@@ -181,9 +188,13 @@ impl Claimed {
             host: self.host().clone(),
             options: &self.options,
             catalog: self.shared.catalog.clone(),
+            watchers: self.shared.watchers.clone(),
             state,
             snapshot,
         });
+        if prior.is_some() {
+            log.lock().watermarks_mut().join_cluster();
+        }
         let Self { shared, options, leadership, remote, in_bucket } = self;
         drop(in_bucket);
         let local = LocalTier::new(log.clone(), dir);
@@ -192,6 +203,19 @@ impl Claimed {
         let leader = Leader::start(options, local, reader, leadership, lossy);
         log.make_durable(required).await?;
         Ok(leader)
+    }
+
+    /// Whether writes of transactions may have been acknowledged, and be gone.
+    async fn may_have_lost_tail(&self, prior: Option<PriorEpochs>) -> Result<bool> {
+        if let Some(prior) = prior.filter(|_| self.shared.catalog.placement().is_cluster()) {
+            return Ok(prior.lossy == Some(self.leadership.epoch));
+        }
+        let least_that_survives = match self.previous_run().await? {
+            PreviousRun::Stopped(_) => Durability::Async,
+            PreviousRun::Crashed(_) => Durability::Sync,
+            PreviousRun::Elsewhere => Durability::Replica,
+        };
+        Ok(self.options.levels(&self.shared.catalog.read()).any(|level| level < least_that_survives))
     }
 
     fn disk_history(&self, identity: &Identity, prior: Option<PriorEpochs>) -> DiskHistory {
@@ -303,11 +327,4 @@ impl Claimed {
 
 fn has_had_topics(catalog: &Catalog) -> bool {
     catalog.topics().len() + catalog.deleted().len() > 0
-}
-
-/// The highest durability of any topic, deleted ones too, as they can be restored.
-fn highest_level(options: &Options, catalog: &Catalog) -> Durability {
-    let topics = catalog.topics().chain(catalog.deleted().iter().map(|deleted| &deleted.topic));
-    let levels = topics.map(|topic| topic.settings.durability().unwrap_or(options.durability));
-    levels.max().filter(|_| options.upload_interval().is_some()).unwrap_or(Durability::Async)
 }

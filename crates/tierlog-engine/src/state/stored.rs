@@ -4,7 +4,7 @@ use std::ops::Range;
 
 use serde::{Deserialize, Serialize};
 use tierlog_core::format::{Frozen, Need, Sectioned, Sections, SectionsBuilder, Tag, v1};
-use tierlog_core::{Epoch, LogId, Offset, PartitionId, Position, Result};
+use tierlog_core::{Epoch, Format, LogId, Offset, PartitionId, Position, Result};
 
 use super::{LogState, PartitionState};
 
@@ -12,6 +12,9 @@ const LOG: Tag = *b"LOGP";
 const SHARDS: Tag = *b"SHRD";
 const PRODUCERS: Tag = *b"PROD";
 const COMMITS: Tag = *b"CMTS";
+// These two are left out while they are empty.
+const TRANSACTIONS: Tag = *b"TXNS";
+const GROUP_RECORDS: Tag = *b"MEMB";
 
 #[derive(Serialize, Deserialize)]
 pub(crate) struct StateV1 {
@@ -76,27 +79,44 @@ impl Frozen for LogState {
                 .collect(),
             producers: Frozen::thaw(producers),
             groups: Frozen::thaw(groups),
+            ..Self::default()
         }
     }
 }
 
 impl Sectioned for LogState {
+    /// A follower may get such frames before it has read of the upgrade.
+    fn least_format(&self) -> Format {
+        if self.transactions.is_empty() && self.group_records.is_empty() { Format::V1 } else { Format::V2 }
+    }
+
     fn write_sections(&self, sections: &mut SectionsBuilder) {
         let StateV1 { position, epochs, partitions, producers, groups } = self.freeze();
         sections.add(LOG, Need::MustUnderstand, &(position, epochs));
         sections.add(SHARDS, Need::MustUnderstand, &partitions);
         sections.add(PRODUCERS, Need::MustUnderstand, &producers);
         sections.add(COMMITS, Need::MustUnderstand, &groups);
+        if !self.transactions.is_empty() {
+            sections.add(TRANSACTIONS, Need::MustUnderstand, &self.transactions);
+        }
+        if !self.group_records.is_empty() {
+            sections.add(GROUP_RECORDS, Need::MustUnderstand, &self.group_records);
+        }
     }
 
     fn read_sections(sections: &mut Sections<'_>) -> Result<Self> {
         let (position, epochs) = sections.required(LOG)?;
-        Ok(Self::thaw(StateV1 {
+        let as_in_v1 = Self::thaw(StateV1 {
             position,
             epochs,
             partitions: sections.required(SHARDS)?,
             producers: sections.required(PRODUCERS)?,
             groups: sections.required(COMMITS)?,
-        }))
+        });
+        Ok(Self {
+            transactions: sections.optional(TRANSACTIONS)?.unwrap_or_default(),
+            group_records: sections.optional(GROUP_RECORDS)?.unwrap_or_default(),
+            ..as_in_v1
+        })
     }
 }

@@ -17,6 +17,7 @@ mod simulation;
 mod sizes;
 mod stops;
 mod tiering;
+mod transactions;
 mod upgrade;
 mod wrong_bucket;
 

@@ -55,6 +55,9 @@ pub(crate) struct Fetch {
     /// How long to wait if there is nothing to read, up to 30 s.
     #[serde(default)]
     pub wait_ms: u64,
+    /// Whether to read up to the high watermark, and aborted records too.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub uncommitted: bool,
 }
 
 /// The result for one of a request's batches or partitions.

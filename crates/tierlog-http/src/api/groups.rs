@@ -23,6 +23,9 @@ pub struct GroupSummary {
     /// How many records are in the partitions that its members have and it has no commit in.
     #[serde(default)]
     pub backlog: u64,
+    /// Whether `lag` may be too high, because some of the offsets hold transactions' markers or uncommitted records.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub upper_bound: bool,
 }
 
 /// A group in full, as far as the user may read its topics.
@@ -47,6 +50,9 @@ pub struct GroupDescription {
     /// How many records are in those.
     #[serde(default)]
     pub backlog: u64,
+    /// Whether `lag` may be too high, because some of the offsets hold transactions' markers or uncommitted records.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub upper_bound: bool,
 }
 
 /// A partition that is assigned to a member, and in which its group has no commit.
@@ -88,8 +94,11 @@ pub struct GroupPlace {
     /// The offset after the partition's last record.
     #[schema(value_type = u64)]
     pub end: Offset,
-    /// How many records are left for it to read. Expired ones don't count.
+    /// How many records are left for it to read. Expired ones don't count, and those of open transactions do.
     pub lag: u64,
+    /// Whether that may be too high, because some of the offsets hold transactions' markers or uncommitted records.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub upper_bound: bool,
 }
 
 /// What a reset does in one partition.

@@ -10,6 +10,7 @@ mod cost;
 mod groups;
 pub(crate) mod journal;
 mod topics;
+mod transactions;
 
 use tierlog_core::{Cursor, Offset};
 
@@ -20,6 +21,7 @@ pub use cluster::*;
 pub use cost::*;
 pub use groups::*;
 pub use topics::*;
+pub use transactions::*;
 
 /// The header of `/healthz` that carries the token of the broker's claim on its log.
 pub(crate) const CLAIM_HEADER: &str = "tierlog-claim";

@@ -22,8 +22,11 @@ pub struct TopicSummary {
     /// How many of them no broker serves at present. The figures below leave those out.
     #[serde(default)]
     pub unavailable_partitions: u32,
-    /// How many records it holds.
+    /// How many committed records it holds.
     pub records: u64,
+    /// Whether that may be too high, because some of the offsets hold transactions' markers or uncommitted records.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub upper_bound: bool,
     /// The bytes of their batches.
     pub bytes: u64,
     /// Those of them that are in archives.
@@ -85,10 +88,20 @@ pub struct Partition {
     #[serde(default)]
     #[schema(value_type = u64)]
     pub first: Offset,
-    /// The offset after its last record.
+    /// The offset after its last record, or where its oldest open transaction begins.
     #[serde(default)]
     #[schema(value_type = u64)]
     pub end: Offset,
+    /// The offset after its last record, if an open transaction holds `end` back.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    #[schema(value_type = Option<u64>)]
+    pub high_watermark: Option<Offset>,
+    /// How many committed records it holds, if it has had transactions. Otherwise it has one at each offset.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub records: Option<u64>,
+    /// Whether that may be too high, because some of the offsets hold transactions' markers or uncommitted records.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub upper_bound: bool,
     /// Its leader epoch.
     #[serde(default)]
     #[schema(value_type = u32)]
@@ -105,6 +118,11 @@ pub struct Partition {
 }
 
 impl Partition {
+    /// How many committed records it holds, at most.
+    pub fn record_count(&self) -> u64 {
+        self.records.unwrap_or(self.end - self.first)
+    }
+
     /// Fails if no broker serves it. Its offsets and sizes are then unknown: they read as 0, and must not be used.
     pub fn check_available(&self) -> tierlog_core::Result<()> {
         match &self.unavailable {

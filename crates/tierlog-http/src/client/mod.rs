@@ -4,6 +4,7 @@ mod admin;
 mod journal;
 mod records;
 mod tls;
+mod transactions;
 
 use std::fmt;
 use std::net::IpAddr;
@@ -49,6 +50,7 @@ pub struct Client {
     /// With no login in it, and no slash at its end.
     base: String,
     login: Option<(String, String)>,
+    uncommitted: bool,
 }
 
 impl Client {
@@ -65,7 +67,23 @@ impl Client {
         url.set_query(None);
         url.set_fragment(None);
         let trust = tls::Trust::new(options.ca_file, url.scheme() == "https");
-        Ok(Self { http: connector(&url, trust)?, base: url.as_str().trim_end_matches('/').to_owned(), login })
+        Ok(Self {
+            http: connector(&url, trust)?,
+            base: url.as_str().trim_end_matches('/').to_owned(),
+            login,
+            uncommitted: false,
+        })
+    }
+
+    /// If `uncommitted`, its fetches and searches show the records of open and aborted transactions too.
+    #[must_use]
+    pub fn with_uncommitted(self, uncommitted: bool) -> Self {
+        Self { uncommitted, ..self }
+    }
+
+    /// Whether they do.
+    pub fn reads_uncommitted(&self) -> bool {
+        self.uncommitted
     }
 
     /// A request with no deadline, for a path under `/v1`.

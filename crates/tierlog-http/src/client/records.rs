@@ -78,7 +78,7 @@ impl Client {
         wait: Duration,
     ) -> Result<Vec<Result<Fetched, Error>>> {
         let wait_ms = wait.as_millis().try_into().unwrap_or(u64::MAX);
-        let fetch = Fetch { partitions: wants.to_vec(), max_bytes, wait_ms };
+        let fetch = Fetch { partitions: wants.to_vec(), max_bytes, wait_ms, uncommitted: self.uncommitted };
         let body =
             self.send(self.request_with(Method::POST, &path("topics", topic, "/fetch")?, &fetch)).await?;
         parse_fetch_answer(&body)
@@ -95,7 +95,9 @@ impl Client {
         partition: Option<u32>,
     ) -> Result<Vec<PartitionOffset>> {
         let only = partition.map(|partition| format!("&partition={partition}")).unwrap_or_default();
-        self.get(&path("topics", topic, format_args!("/offsets?at={}{only}", escaped(at.to_string())))?).await
+        let all = if self.uncommitted { "&uncommitted" } else { "" };
+        self.get(&path("topics", topic, format_args!("/offsets?at={}{only}{all}", escaped(at.to_string())))?)
+            .await
     }
 
     /// A page of the records that match. It may be short, or empty, and still have a next.
@@ -113,6 +115,7 @@ impl Client {
             ("until", until_ms.map(|ms| format!("@{ms}"))),
             ("limit", Some(limit.max_records.max(1).to_string())),
             ("max_bytes", Some(limit.max_bytes.to_string())),
+            ("uncommitted", self.uncommitted.then(|| true.to_string())),
             ("cursor", Some(write_cursor(from))),
         ];
         let given = parameters.into_iter().filter_map(|(name, value)| Some(format!("{name}={}", value?)));

@@ -11,7 +11,7 @@ use serde::de::DeserializeOwned;
 use tierlog_auth::{Role, Session};
 use tierlog_core::{
     Append, Appended, Bounds, Cursor, Error, ErrorKind, Fetched, NewShards, Offset, Page, PartitionId,
-    Placed, Query, ReadLimit, Shard, StorageAdapter, Topic, TopicChange, TopicSettings, Want,
+    Placed, Query, ReadLimit, Shard, StorageAdapter, Topic, TopicChange, TopicSettings, Uncommitted, Want,
     check_kafka_topic_name,
 };
 
@@ -51,6 +51,11 @@ pub(super) fn not_ready(state: &str, problems: &[String]) -> ClientError {
 }
 
 impl Call {
+    /// If `uncommitted`, its reads show the records of open and aborted transactions too.
+    pub(super) fn seeing(self, uncommitted: bool) -> Self {
+        if uncommitted { Self { storage: Arc::new(Uncommitted(self.storage)), ..self } } else { self }
+    }
+
     pub(super) fn require(&self, role: Role, topic: &str) -> Result<()> {
         self.forbid_unless(self.session.may(role, topic), || {
             format!("the {role} role for the topic {}", quoted(topic))

@@ -56,7 +56,13 @@ impl Server {
     }
 
     pub fn opened(self) -> Self {
-        assert!(self.slot.set(self.storage.clone()).is_ok());
+        let storage = self.storage.clone();
+        self.opened_on(storage)
+    }
+
+    /// On other storage than its own.
+    pub fn opened_on(self, storage: Arc<dyn StorageAdapter>) -> Self {
+        assert!(self.slot.set(storage).is_ok());
         self
     }
 

@@ -12,3 +12,4 @@ mod records;
 mod scripted;
 mod security;
 mod topics;
+mod transactions;

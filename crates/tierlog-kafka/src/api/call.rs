@@ -49,7 +49,7 @@ impl Header {
 /// Its bytes, and all that is decoded from them, lie in the connection's buffer: copy what outlives the handler.
 pub struct Call {
     pub header: Header,
-    pub client_id: Bytes,
+    client_id: Bytes,
     pub body: Bytes,
 }
 
@@ -71,6 +71,11 @@ impl Call {
 
     pub fn version(&self) -> i16 {
         self.header.version
+    }
+
+    /// As much as a member's id and description keep of it.
+    pub fn client_id(&self) -> String {
+        String::from_utf8_lossy(&self.client_id[..self.client_id.len().min(255)]).into()
     }
 
     pub fn reader(&self) -> Reader<'_> {

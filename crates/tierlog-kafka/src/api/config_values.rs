@@ -5,8 +5,10 @@ use std::collections::BTreeSet;
 use tierlog_core::settings::{EFFECTIVE, IGNORED, ValueType, value_type};
 use tierlog_core::{Info, TopicChange, TopicSettings, limits};
 
+use super::group_configs::{HEARTBEAT_INTERVAL, SESSION_TIMEOUT};
 use super::prelude::*;
 use crate::broker::Broker;
+use crate::group::Assignor;
 
 /// Kafka's numbers for what has settings.
 pub mod resource {
@@ -23,6 +25,7 @@ pub enum Source {
     Topic = 1,
     Broker = 4,
     Default = 5,
+    Group = 8,
 }
 
 pub struct Config {
@@ -61,7 +64,12 @@ pub fn of_broker(broker: &Broker) -> impl Iterator<Item = Config> {
         ("delete.topic.enable", "true".to_owned()),
         ("durability", info.durability.to_string()),
         ("fetch.max.bytes", crate::limits::FETCH_BYTES.to_string()),
-        ("group.coordinator.rebalance.protocols", "classic".to_owned()),
+        ("group.consumer.assignors", Assignor::ALL.map(Assignor::name).join(",")),
+        ("group.consumer.heartbeat.interval.ms", HEARTBEAT_INTERVAL.default.as_millis().to_string()),
+        ("group.consumer.max.size", crate::limits::GROUP_MEMBERS.to_string()),
+        ("group.consumer.migration.policy", "bidirectional".to_owned()),
+        ("group.consumer.session.timeout.ms", SESSION_TIMEOUT.default.as_millis().to_string()),
+        ("group.coordinator.rebalance.protocols", "classic,consumer".to_owned()),
         ("group.max.session.timeout.ms", sessions.end().as_millis().to_string()),
         ("group.max.size", crate::limits::GROUP_MEMBERS.to_string()),
         ("group.min.session.timeout.ms", sessions.start().as_millis().to_string()),
@@ -76,6 +84,7 @@ pub fn of_broker(broker: &Broker) -> impl Iterator<Item = Config> {
         ("num.partitions", options.partitions.to_string()),
         ("offset.metadata.max.bytes", limits::COMMIT_METADATA_BYTES.to_string()),
         ("socket.request.max.bytes", crate::limits::REQUEST_BYTES.to_string()),
+        ("transaction.max.timeout.ms", options.max_transaction_timeout.as_millis().to_string()),
     ];
     values.into_iter().map(|(name, value)| {
         let value_type = match value.as_str() {
@@ -90,7 +99,7 @@ pub fn of_broker(broker: &Broker) -> impl Iterator<Item = Config> {
 /// Checks that a resource's settings can be changed, and by this user.
 pub fn check_alterable(session: &Session, resource_type: i8, name: &str) -> ApiResult {
     if resource_type != resource::TOPIC {
-        let message = "only topics can be altered; the broker's settings are in its configuration";
+        let message = "only topics, and incrementally groups, can be altered; the broker's settings are in its configuration";
         return Err(ApiError::new(Code::InvalidRequest, message));
     }
     session.access.check(Role::Admin, name)

@@ -1,4 +1,4 @@
-//! DeleteGroups: removes the commits of groups with no members. It takes `admin` on all of a group's topics.
+//! DeleteGroups: removes the commits and settings of groups with no members. It takes `admin` on all of a group's topics.
 
 use kafka_protocol::messages::DeleteGroupsRequest;
 use kafka_protocol::messages::delete_groups_response::{DeletableGroupResult, DeleteGroupsResponse};
@@ -23,9 +23,10 @@ async fn delete(session: &Session, authorizer: &mut GroupAuthorizer<'_>, group: 
     let partition_ids: Vec<_> =
         commits(session, group).await?.into_iter().map(|(partition_id, _)| partition_id).collect();
     authorizer.check_admin_of(&partition_ids).await?;
-    let was_known = session.broker.groups.forget(group)?;
+    let was_known = session.broker.groups.forget(group).await?;
     if !was_known && partition_ids.is_empty() {
         return Err(Code::GroupIdNotFound.into());
     }
-    remove(session, group, partition_ids).await
+    remove(session, group, partition_ids).await?;
+    super::group_configs::remove(session, group).await.map_err(ApiError::of_coordinator)
 }

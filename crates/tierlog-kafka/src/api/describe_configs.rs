@@ -1,4 +1,4 @@
-//! DescribeConfigs, of topics and of the broker. A setting's only synonym is itself.
+//! DescribeConfigs, of topics, of groups and of the broker. A setting's only synonym is itself.
 
 use kafka_protocol::messages::DescribeConfigsRequest;
 use kafka_protocol::messages::describe_configs_request::DescribeConfigsResource;
@@ -25,7 +25,8 @@ async fn handle(session: &mut Session, call: Call) -> Outcome {
         let names = asked.configuration_keys.unwrap_or_default();
         let wanted = |config: &Config| names.is_empty() || names.iter().any(|name| name == config.name);
         let configs = answer.unwrap_or_default().into_iter().filter(wanted).map(|config| {
-            entry(config, request.include_synonyms).with_read_only(asked.resource_type != resource::TOPIC)
+            entry(config, request.include_synonyms)
+                .with_read_only(!matches!(asked.resource_type, resource::TOPIC | resource::GROUP))
         });
         results.push(result.with_configs(configs.collect()));
     }
@@ -47,9 +48,8 @@ async fn configs(session: &Session, asked: &DescribeConfigsResource) -> ApiResul
             Code::InvalidRequest,
             format_args!("this is broker {}", broker.options.node_id),
         )),
-        resource::BROKER | resource::BROKER_LOGGER | resource::CLIENT_METRICS | resource::GROUP => {
-            Ok(Vec::new())
-        }
+        resource::GROUP => super::group_configs::describe(session, name).await,
+        resource::BROKER | resource::BROKER_LOGGER | resource::CLIENT_METRICS => Ok(Vec::new()),
         other => Err(ApiError::new(Code::InvalidRequest, format_args!("there is no resource type {other}"))),
     }
 }

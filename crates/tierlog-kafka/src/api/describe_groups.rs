@@ -1,4 +1,4 @@
-//! DescribeGroups. As in Kafka, subscriptions and assignments are shown only while a group is stable.
+//! DescribeGroups, of classic groups. As in Kafka, subscriptions and assignments are shown only while a group is stable.
 
 use kafka_protocol::messages::DescribeGroupsRequest;
 use kafka_protocol::messages::describe_groups_response::{
@@ -9,7 +9,7 @@ use tierlog_server::GroupState;
 use super::group_access::{GroupAuthorizer, commits};
 use super::prelude::*;
 use super::{distinct, operations};
-use crate::group::{CONSUMER, Group};
+use crate::group::{CONSUMER, ClassicGroup, Group};
 
 api!(DescribeGroups, 0..=6, &[Array(&Str), Since(3, &Bool)]);
 
@@ -28,8 +28,7 @@ async fn handle(session: &mut Session, call: Call) -> Outcome {
             Err(error) => dead.with_error_code(error.code.code()),
         };
         if request.include_authorized_operations && group.error_code == 0 {
-            let may_delete = may_delete(session, &mut authorizer, &name).await;
-            group.authorized_operations = operations::on_group(may_delete);
+            group.authorized_operations = operations::on_group(authorizer.may_delete(&name).await);
         }
         groups.push(group.with_group_id(name));
     }
@@ -42,23 +41,18 @@ async fn describe(
     name: &str,
 ) -> ApiResult<Option<DescribedGroup>> {
     authorizer.check(name).await?;
-    if let Some(group) = session.broker.groups.inspect(name, live) {
-        return Ok(Some(group));
+    let described = session.broker.groups.inspect(name, |group| match group {
+        Group::Classic(group) => Some(live(group)),
+        Group::Consumer(_) => None,
+    });
+    if let Some(group) = described {
+        return Ok(group);
     }
     let empty = DescribedGroup::default().with_group_state(GroupState::Empty.name().into());
     Ok((!commits(session, name).await?.is_empty()).then(|| empty.with_protocol_type(CONSUMER.into())))
 }
 
-async fn may_delete(session: &Session, authorizer: &mut GroupAuthorizer<'_>, group: &str) -> bool {
-    if session.access.may_everywhere(Role::Admin) {
-        return true;
-    }
-    let Ok(commits) = commits(session, group).await else { return false };
-    let partition_ids = Vec::from_iter(commits.into_iter().map(|(partition_id, _)| partition_id));
-    authorizer.check_admin_of(&partition_ids).await.is_ok()
-}
-
-fn live(group: &Group) -> DescribedGroup {
+fn live(group: &ClassicGroup) -> DescribedGroup {
     let protocol = group.stable_protocol();
     let members = group.members().map(|(id, member)| {
         let described = DescribedGroupMember::default()

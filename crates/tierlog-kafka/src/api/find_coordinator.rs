@@ -1,10 +1,10 @@
-//! FindCoordinator. This is a transactional producer's first request, and where it is refused.
+//! FindCoordinator. This is a transactional producer's first request, and the only one that can tell it why it is refused.
 
 use kafka_protocol::messages::FindCoordinatorRequest;
 use kafka_protocol::messages::find_coordinator_response::{Coordinator, FindCoordinatorResponse};
 
-use super::init_producer_id::no_transactions;
 use super::prelude::*;
+use super::transaction_access;
 use crate::routing::Endpoint;
 
 api!(FindCoordinator, 0..=6, &[Until(3, &Str), Since(1, &I8), Since(4, &Array(&Str))]);
@@ -30,8 +30,13 @@ async fn handle(session: &mut Session, call: Call) -> Outcome {
 async fn find(session: &Session, key_type: i8, key: StrBytes) -> Coordinator {
     let answer = match key_type {
         GROUP => session.routing.coordinator(&key).await,
-        TRANSACTION => Err(no_transactions(session.is_java)),
-        _ => Err(ApiError::new(Code::InvalidRequest, "only consumer groups have coordinators")),
+        TRANSACTION => {
+            match transaction_access::check_id(&key).and(transaction_access::enabled(session).map(drop)) {
+                Ok(()) => session.routing.coordinator(&key).await,
+                Err(refusal) => Err(refusal),
+            }
+        }
+        _ => Err(ApiError::new(Code::InvalidRequest, "only groups and transactions have coordinators")),
     };
     let found = Coordinator::default().with_error_code(answer.code()).with_error_message(answer.message());
     let broker = answer.unwrap_or(Endpoint { id: (-1).into(), host: StrBytes::new(), port: -1 });

@@ -72,6 +72,15 @@ impl<'a> GroupAuthorizer<'a> {
         Err(Code::GroupAuthorizationFailed.into())
     }
 
+    pub async fn may_delete(&mut self, group: &str) -> bool {
+        if self.session.access.may_everywhere(Role::Admin) {
+            return true;
+        }
+        let Ok(commits) = commits(self.session, group).await else { return false };
+        let partition_ids = Vec::from_iter(commits.into_iter().map(|(partition_id, _)| partition_id));
+        self.check_admin_of(&partition_ids).await.is_ok()
+    }
+
     pub async fn partitions(&mut self) -> ApiResult<&ReadablePartitions> {
         let partitions = match self.partitions.take() {
             Some(partitions) => partitions,
@@ -83,8 +92,13 @@ impl<'a> GroupAuthorizer<'a> {
 
 /// Checks that a group can have this name, and that this broker coordinates it.
 pub fn check_group(session: &Session, group: &str) -> ApiResult {
+    check_group_name(group)?;
+    Ok(session.routing.check_coordinator(group)?)
+}
+
+pub fn check_group_name(group: &str) -> ApiResult {
     if (1..=limits::GROUP_NAME_BYTES).contains(&group.len()) {
-        Ok(session.routing.check_coordinator(group)?)
+        Ok(())
     } else {
         Err(Code::InvalidGroupId.into())
     }

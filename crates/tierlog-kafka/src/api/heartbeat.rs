@@ -12,7 +12,7 @@ async fn handle(session: &mut Session, call: Call) -> Outcome {
     let caller = Caller::new(&request.member_id, request.group_instance_id.as_deref(), request.generation_id);
     let here = session.routing.check_coordinator(&request.group_id);
     let answer = here
-        .and_then(|()| session.broker.groups.heartbeat(&request.group_id, caller))
+        .and_then(|()| session.broker.groups.classic_heartbeat(&request.group_id, caller))
         .map_err(ApiError::from);
     call.reply(&HeartbeatResponse::default().with_error_code(answer.code()))
 }

@@ -1,4 +1,4 @@
-//! IncrementalAlterConfigs, of topics.
+//! IncrementalAlterConfigs, of topics and of groups.
 
 use kafka_protocol::messages::IncrementalAlterConfigsRequest;
 use kafka_protocol::messages::incremental_alter_configs_request::{AlterConfigsResource, AlterableConfig};
@@ -8,7 +8,7 @@ use kafka_protocol::messages::incremental_alter_configs_response::{
 use tierlog_core::limits::SETTING_BYTES;
 use tierlog_core::settings::{ValueType, value_type};
 
-use super::config_values::{self, Config, check_alterable, check_named_once, configure};
+use super::config_values::{self, Config, check_alterable, check_named_once, configure, resource};
 use super::prelude::*;
 use super::{distinct, named_once};
 
@@ -22,8 +22,8 @@ const SUBTRACT: i8 = 3;
 async fn handle(session: &mut Session, call: Call) -> Outcome {
     let request: IncrementalAlterConfigsRequest = call.decode()?;
     let mut responses = Vec::new();
-    let resource = |asked: &AlterConfigsResource| (asked.resource_type, asked.resource_name.clone());
-    for (asked, once) in named_once(request.resources, resource) {
+    let key = |asked: &AlterConfigsResource| (asked.resource_type, asked.resource_name.clone());
+    for (asked, once) in named_once(request.resources, key) {
         let answer = match once {
             Ok(()) => alter(session, &asked, request.validate_only).await,
             refused => refused,
@@ -40,15 +40,17 @@ async fn handle(session: &mut Session, call: Call) -> Outcome {
 }
 
 async fn alter(session: &Session, asked: &AlterConfigsResource, validate_only: bool) -> ApiResult {
-    check_alterable(session, asked.resource_type, &asked.resource_name)?;
     check_named_once(asked.configs.iter().map(|edit| edit.name.as_str()))?;
+    let values = |present: &[Config]| -> ApiResult<_> {
+        asked.configs.iter().map(|edit| Ok((edit.name.to_string(), edited(edit, present)?))).collect()
+    };
+    if asked.resource_type == resource::GROUP {
+        return super::group_configs::alter(session, &asked.resource_name, values(&[])?, validate_only).await;
+    }
+    check_alterable(session, asked.resource_type, &asked.resource_name)?;
     let topic = session.topic(&asked.resource_name, Role::Admin).await?;
     let present: Vec<_> = config_values::of_topic(&topic.settings, session.broker.storage.info()).collect();
-    let values = asked.configs.iter().map(|edit| Ok((edit.name.to_string(), edited(edit, &present)?)));
-    session
-        .change(configure(&topic.name, values.collect::<ApiResult<_>>()?, false), validate_only)
-        .await
-        .map(drop)
+    session.change(configure(&topic.name, values(&present)?, false), validate_only).await.map(drop)
 }
 
 fn edited(edit: &AlterableConfig, present: &[Config]) -> ApiResult<Option<String>> {

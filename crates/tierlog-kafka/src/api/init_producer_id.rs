@@ -1,36 +1,55 @@
-//! InitProducerId, for idempotent producers. As in Kafka, one that asks again gets a new id.
+//! InitProducerId. As in Kafka, an idempotent producer that asks again gets a new id. A transactional one fences
+//! the last producer of its transactional id.
+
+use std::time::Duration;
 
 use kafka_protocol::messages::{InitProducerIdRequest, InitProducerIdResponse};
-use tierlog_core::ProducerId;
+use tierlog_core::{ProducerId, ProducerIdAndEpoch};
 
 use super::prelude::*;
+use super::transaction_access;
 
 api!(InitProducerId, 0..=5, &[Nullable(&Str), I32, Since(3, &I64), Since(3, &I16)]);
 
 async fn handle(session: &mut Session, call: Call) -> Outcome {
-    let answer = issue(session, &call.decode()?).await;
+    let request: InitProducerIdRequest = call.decode()?;
+    let answer = match request.transactional_id.as_ref().filter(|id| !id.is_empty()) {
+        Some(id) => transactional(session, id, &request).await,
+        None => idempotent(session).await,
+    };
+    let answer = answer.map_err(|error| error.of_transaction_coordinator(call.version() >= 4));
     let response = InitProducerIdResponse::default().with_error_code(answer.code());
     call.reply(&match answer {
-        Ok(id) => response.with_producer_id(id.0.into()),
+        Ok(producer) => response.with_producer_id(producer.id.0.into()).with_producer_epoch(producer.epoch),
         Err(_) => response.with_producer_epoch(-1),
     })
 }
 
-async fn issue(session: &Session, request: &InitProducerIdRequest) -> ApiResult<ProducerId> {
+async fn idempotent(session: &Session) -> ApiResult<ProducerIdAndEpoch> {
     let storage = &session.broker.storage;
-    if request.transactional_id.as_ref().is_some_and(|id| !id.is_empty()) {
-        return Err(no_transactions(session.is_java));
-    }
     if !session.access.may_somewhere(Role::Write) || storage.info().read_only {
         return Err(Code::ClusterAuthorizationFailed.into());
     }
     // Every client retries this error.
-    storage.new_producer_id().await.map_err(|_| Code::CoordinatorLoadInProgress.into())
+    let id = storage.new_producer_id().await.map_err(|_| Code::CoordinatorLoadInProgress)?;
+    Ok(ProducerIdAndEpoch { id, epoch: 0 })
 }
 
-/// Other clients retry anything but an authorization error until they time out. Java gives up on any error,
-/// but shows our message only if it is not that one.
-pub(super) fn no_transactions(is_java: bool) -> ApiError {
-    let code = if is_java { Code::UnsupportedVersion } else { Code::TransactionalIdAuthorizationFailed };
-    ApiError::new(code, "tierlog does not support transactions: remove transactional.id from the producer")
+async fn transactional(
+    session: &Session,
+    id: &str,
+    request: &InitProducerIdRequest,
+) -> ApiResult<ProducerIdAndEpoch> {
+    let transactions = transaction_access::for_producer(session, id)?;
+    let timeout = Duration::from_millis(request.transaction_timeout_ms.try_into().unwrap_or(0));
+    if timeout.is_zero() || timeout > session.broker.options.max_transaction_timeout {
+        return Err(Code::InvalidTransactionTimeout.into());
+    }
+    let was = match (request.producer_id.0, request.producer_epoch) {
+        (-1, -1) => None,
+        (-1, _) | (_, -1) => return Err(Code::InvalidRequest.into()),
+        (id, epoch) => Some(ProducerIdAndEpoch { id: ProducerId(id), epoch }),
+    };
+    let user = session.access.user().map(|user| user.name.as_str());
+    Ok(transactions.init_producer(id, user, timeout, was).await?)
 }

@@ -8,7 +8,7 @@ use kafka_protocol::messages::join_group_response::{JoinGroupResponse, JoinGroup
 
 use super::group_access::GroupAuthorizer;
 use super::prelude::*;
-use crate::group::{JoinRequest, JoinResult, JoinedMember, MemberMetadata};
+use crate::group::{Found, JoinRequest, JoinResult, JoinedMember, MemberMetadata};
 use crate::limits;
 use crate::net::Reply;
 
@@ -27,21 +27,25 @@ api!(
     ]
 );
 
-/// What a member's id and description keep of its `client.id`.
-const CLIENT_ID_BYTES: usize = 255;
-
 async fn handle(session: &mut Session, call: Call) -> Outcome {
     let request: JoinGroupRequest = call.decode()?;
     let header = call.header;
-    let admitted = GroupAuthorizer::new(session).check(&request.group_id).await;
-    let join = admitted.and_then(|()| join_request(session, &call, &request));
-    let joining = join.map(|join| session.broker.groups.join(&request.group_id, join));
+    let joining = async {
+        GroupAuthorizer::new(session).check(&request.group_id).await?;
+        let join = join_request(session, &call, &request)?;
+        let found = topics_for(session, &request.group_id, &join).await?;
+        ApiResult::Ok(session.broker.groups.join(&request.group_id, join, found))
+    };
+    let joining = joining.await;
+    let groups = session.broker.groups.clone();
+    let group = request.group_id.to_string();
     let mut member_id = request.member_id.to_string();
-    Ok(Reply::poll(member_id.len(), async move {
+    Ok(Reply::poll(group.len() + member_id.len(), async move {
         let outcome = match joining {
             Ok((given_id, joined)) => {
                 member_id = given_id;
-                joined.await
+                let joined = joined.await;
+                groups.store_before_reply(&group).await.and(joined)
             }
             Err(error) => Err(error.code),
         };
@@ -64,8 +68,7 @@ fn join_request(session: &Session, call: &Call, request: &JoinGroupRequest) -> A
         request.protocols.iter().map(|one| (one.name.to_string(), Bytes::copy_from_slice(&one.metadata)));
     let profile = MemberMetadata {
         instance_id: request.group_instance_id.as_deref().map(str::to_owned),
-        client_id: String::from_utf8_lossy(&call.client_id[..call.client_id.len().min(CLIENT_ID_BYTES)])
-            .into(),
+        client_id: call.client_id(),
         host: session.peer,
         user: session.access.user().map(|user| user.name.clone()),
         session_timeout,
@@ -78,6 +81,15 @@ fn join_request(session: &Session, call: &Call, request: &JoinGroupRequest) -> A
         asks_for_id_first: call.version() >= 4,
         profile,
     })
+}
+
+/// In a consumer group it is the coordinator that assigns, so it must know the topics.
+async fn topics_for(session: &Session, group: &str, join: &JoinRequest) -> ApiResult<Found> {
+    let Some(mut lookup) = session.broker.groups.lookup(group, &join.member_id, false) else {
+        return Ok(Found::default());
+    };
+    lookup.names.extend(join.profile.topics().into_iter().flatten().map(str::to_owned));
+    super::subscriptions::find(session, lookup).await
 }
 
 fn refused(code: Code, version: i16) -> JoinGroupResponse {

@@ -15,14 +15,13 @@ api!(
 async fn handle(session: &mut Session, call: Call) -> Outcome {
     let request: LeaveGroupRequest = call.decode()?;
     let group = &request.group_id;
-    let groups = &session.broker.groups;
     let response = LeaveGroupResponse::default();
     let code = |outcome: &Result<(), Code>| outcome.err().map_or(0, |code| code.code());
     if let Err(not_coordinator) = session.routing.check_coordinator(group) {
         return call.reply(&response.with_error_code(not_coordinator.code()));
     }
     if call.version() < 3 {
-        let outcomes = groups.leave(group, &[(&request.member_id, None)]);
+        let outcomes = leave(session, group, &[(&request.member_id, None)]).await;
         return call.reply(&response.with_error_code(code(&outcomes[0])));
     }
     // A member may always leave, but an instance's name can be guessed.
@@ -33,7 +32,7 @@ async fn handle(session: &mut Session, call: Call) -> Outcome {
     }
     let leavers =
         request.members.iter().map(|one| (one.member_id.as_str(), one.group_instance_id.as_deref()));
-    let outcomes = groups.leave(group, &leavers.collect::<Vec<_>>());
+    let outcomes = leave(session, group, &leavers.collect::<Vec<_>>()).await;
     let members = request.members.into_iter().zip(&outcomes).map(|(member, outcome)| {
         MemberResponse::default()
             .with_member_id(member.member_id)
@@ -41,4 +40,10 @@ async fn handle(session: &mut Session, call: Call) -> Outcome {
             .with_error_code(code(outcome))
     });
     call.reply(&response.with_members(members.collect()))
+}
+
+async fn leave(session: &Session, group: &str, leavers: &[(&str, Option<&str>)]) -> Vec<Result<(), Code>> {
+    let outcomes = session.broker.groups.leave(group, leavers);
+    let stored = session.broker.groups.store_before_reply(group).await;
+    outcomes.into_iter().map(|outcome| stored.and(outcome)).collect()
 }

@@ -1,5 +1,5 @@
-//! ListOffsets: a partition's first offset or high watermark, the first record at a time, or the record with the
-//! latest time.
+//! ListOffsets: a partition's first offset or its end, the first record at a time, or the record with the latest time.
+//! With `read_committed` the partition ends at its last stable offset.
 //!
 //! Readers never see the tiers, so the earliest local offset is the earliest, and no offset counts as tiered.
 
@@ -9,7 +9,7 @@ use kafka_protocol::messages::list_offsets_request::ListOffsetsPartition;
 use kafka_protocol::messages::list_offsets_response::{
     ListOffsetsPartitionResponse, ListOffsetsResponse, ListOffsetsTopicResponse,
 };
-use tierlog_core::{Bounds, Commit, Epoch, Moment};
+use tierlog_core::{Bounds, Commit, Epoch, Isolation, Moment};
 
 use super::prelude::*;
 use crate::broker::{Broker, MaybePartition, find_partition};
@@ -33,11 +33,12 @@ async fn handle(session: &mut Session, call: Call) -> Outcome {
     let request: ListOffsetsRequest = call.decode()?;
     let broker = &*session.broker;
     let version = call.version();
+    let isolation = super::fetch::isolation(request.isolation_level);
     let mut topics = Vec::new();
     for asked in request.topics {
         let topic = &session.topic(&asked.name, Role::Read).await;
         let lookups = stream::iter(asked.partitions).map(|asked| async move {
-            let answer = find(broker, find_partition(topic, asked.partition_index), &asked).await;
+            let answer = find(broker, find_partition(topic, asked.partition_index), &asked, isolation).await;
             let partition = ListOffsetsPartitionResponse::default()
                 .with_partition_index(asked.partition_index)
                 .with_error_code(answer.as_ref().err().map_or(0, |error| error.code_for(version >= 3)));
@@ -57,9 +58,10 @@ async fn find(
     broker: &Broker,
     partition_id: ApiResult<MaybePartition>,
     asked: &ListOffsetsPartition,
+    isolation: Isolation,
 ) -> ApiResult<Option<Moment>> {
     let partition_id = partition_id?;
-    let bounds = broker.bounds(partition_id).await?;
+    let bounds = broker.bounds(partition_id, isolation).await?;
     check_epoch(asked.current_leader_epoch, bounds.epoch)?;
     if !matches!(asked.timestamp, LATEST | EARLIEST) {
         // Each of these reads records, and one request may ask for thousands.
@@ -72,10 +74,10 @@ async fn find(
             without_time(bounds.first, epoch_of_first(broker, partition_id, bounds).await?)
         }
         (LATEST_TIERED, _) | (_, None) => None,
-        (MAX_TIMESTAMP, Some(partition_id)) => broker.storage.latest_in_time(partition_id).await?,
+        (MAX_TIMESTAMP, Some(partition_id)) => broker.view(isolation).latest_in_time(partition_id).await?,
         (..0, _) => return Err(Code::UnsupportedVersion.into()),
         (timestamp_ms, Some(partition_id)) => {
-            broker.storage.first_at_time(partition_id, timestamp_ms).await?
+            broker.view(isolation).first_at_time(partition_id, timestamp_ms).await?
         }
     })
 }

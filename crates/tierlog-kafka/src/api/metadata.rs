@@ -39,7 +39,7 @@ async fn handle(session: &mut Session, call: Call) -> Outcome {
         let creates = request.allow_auto_topic_creation && broker.options.auto_create;
         let mut creations_left =
             (creates && !broker.storage.info().read_only).then_some(limits::AUTO_CREATIONS);
-        for asked in distinct(named, |asked| asked.name.clone().ok_or(asked.topic_id)) {
+        for asked in distinct(named, |asked| (asked.name.clone(), asked.topic_id)) {
             topics.push(match find(session, &asked, &mut creations_left).await {
                 Ok(topic) => describe(session, &topic, &running).await,
                 Err(error) => MetadataResponseTopic::default()
@@ -127,7 +127,7 @@ async fn describe(session: &Session, topic: &Topic, running: &[Endpoint]) -> Met
 
 /// A follower that is down or out of the ISR stays among the replicas, so that tools show the partition as
 /// under-replicated.
-async fn describe_partition(
+pub(super) async fn describe_partition(
     session: &Session,
     partition_id: MaybePartition,
     running: &[Endpoint],
@@ -152,7 +152,7 @@ async fn describe_partition(
 }
 
 /// In metadata, the only error that clients retry is a missing leader.
-fn code(error: &ApiError) -> i16 {
+pub(super) fn code(error: &ApiError) -> i16 {
     match error.code {
         Code::KafkaStorageError | Code::NotLeaderOrFollower => Code::LeaderNotAvailable.code(),
         code => code.code(),

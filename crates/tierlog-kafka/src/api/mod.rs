@@ -3,11 +3,14 @@
 
 mod assignments;
 mod call;
+mod commits;
 mod config_values;
 mod group_access;
+mod group_configs;
 mod operations;
 mod repeats;
-mod topic_ref;
+mod subscriptions;
+mod transaction_access;
 
 use std::ops::RangeInclusive;
 
@@ -57,8 +60,12 @@ macro_rules! api {
     };
 }
 
+mod add_offsets_to_txn;
+mod add_partitions_to_txn;
 mod alter_configs;
+mod alter_partition_reassignments;
 mod api_versions;
+mod consumer_group_describe;
 mod consumer_group_heartbeat;
 mod create_partitions;
 mod create_topics;
@@ -71,6 +78,10 @@ mod describe_configs;
 mod describe_groups;
 mod describe_log_dirs;
 mod describe_producers;
+mod describe_topic_partitions;
+mod describe_transactions;
+mod elect_leaders;
+mod end_txn;
 mod fetch;
 mod find_coordinator;
 mod heartbeat;
@@ -82,6 +93,7 @@ mod list_config_resources;
 mod list_groups;
 mod list_offsets;
 mod list_partition_reassignments;
+mod list_transactions;
 mod metadata;
 mod offset_commit;
 mod offset_delete;
@@ -91,6 +103,8 @@ mod produce;
 mod sasl_authenticate;
 mod sasl_handshake;
 mod sync_group;
+mod txn_offset_commit;
+mod write_txn_markers;
 
 /// In order of key.
 static ALL: &[Api] = &[
@@ -114,6 +128,11 @@ static ALL: &[Api] = &[
     delete_records::API,
     init_producer_id::API,
     offset_for_leader_epoch::API,
+    add_partitions_to_txn::API,
+    add_offsets_to_txn::API,
+    end_txn::API,
+    write_txn_markers::API,
+    txn_offset_commit::API,
     describe_acls::API,
     describe_configs::API,
     alter_configs::API,
@@ -121,13 +140,19 @@ static ALL: &[Api] = &[
     sasl_authenticate::API,
     create_partitions::API,
     delete_groups::API,
+    elect_leaders::API,
     incremental_alter_configs::API,
+    alter_partition_reassignments::API,
     list_partition_reassignments::API,
     offset_delete::API,
     describe_cluster::API,
     describe_producers::API,
+    describe_transactions::API,
+    list_transactions::API,
     consumer_group_heartbeat::API,
+    consumer_group_describe::API,
     list_config_resources::API,
+    describe_topic_partitions::API,
 ];
 
 /// Checks a request, which is given without its length, and starts on it.

@@ -1,24 +1,25 @@
 //! Produce. Every partition of a request goes to storage in one append.
 //!
 //! Versions 0 to 2 carry old message formats and are refused, but librdkafka compresses only if they are
-//! advertised. `acks=1` and `acks=all` both wait for the topic's durability.
+//! advertised. `acks=1` and `acks=all` both wait for the topic's durability. From version 12, a write adds its
+//! partition to its transaction.
 
 use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
 use std::time::Duration;
 
 use tierlog_core::batch::{Batch, Sequence};
-use tierlog_core::{Append, Appended, Bytes, PartitionId, Placed};
+use tierlog_core::{Append, Appended, Bytes, PartitionId, Placed, TransactionProtocol};
 use tokio::time::Instant;
 
 use super::call::Header;
 use super::prelude::*;
-use super::topic_ref::TopicRef;
+use super::transaction_access;
 use crate::broker::{durable_within, find_partition};
 use crate::error::Disconnect;
 use crate::limits::WAIT_TIME;
 use crate::net::Reply;
 use crate::retry_order::PartitionKey;
-use crate::wire::Frame;
+use crate::wire::{Frame, TopicRef};
 
 api!(
     Produce,
@@ -37,6 +38,7 @@ const MIN_TIMEOUT: Duration = Duration::from_secs(5);
 /// A request, without its batches.
 struct Request {
     header: Header,
+    transactional_id: Option<String>,
     acks: i16,
     timeout: Duration,
     /// Each with how many of the writes are its own.
@@ -63,10 +65,23 @@ async fn handle(session: &mut Session, call: Call) -> Outcome {
         }
     }
 
+    if appends.iter().any(|append| append.batch.batch().is_transactional()) {
+        let mut begun = begin_transaction(session, &request, &appends).await.into_iter();
+        let mut checked = targets.iter_mut().filter(|target| target.is_ok());
+        appends.retain(|_| match (checked.next(), begun.next()) {
+            (Some(target), Some(Err(error))) => {
+                *target = Err(error.of_transactional_write(request.header.version >= 11));
+                false
+            }
+            _ => true,
+        });
+    }
+
     let Appended { places, durable } = session.broker.storage.append(&appends).await;
     session.broker.options.traffic.note_placed(&appends, &places);
     let mut places = places.into_iter();
-    let mut next_place = || Ok(places.next().ok_or(Code::KafkaStorageError)??);
+    let refused = |error| ApiError::from(error).of_transactional_write(request.header.version >= 11);
+    let mut next_place = || places.next().ok_or(Code::KafkaStorageError)?.map_err(refused);
     let mut outcomes: Vec<_> = targets.into_iter().map(|target| target.and_then(|_| next_place())).collect();
     hold_back_after_failures(session, &request, &outcomes);
 
@@ -103,19 +118,27 @@ async fn route(
     call: &Call,
 ) -> Result<(Request, Vec<ApiResult<PartitionId>>, Vec<Bytes>), Disconnect> {
     let mut reader = call.reader();
-    let transactional = call.version() >= 3 && reader.string()?.is_some_and(|id| !id.is_empty());
+    let transactional_id = if call.version() >= 3 { reader.string()? } else { None };
+    let transactional_id = transactional_id.filter(|id| !id.is_empty()).map(str::to_owned);
     let acks = reader.i16()?;
     let timeout_ms = reader.i32()?;
     let timeout = Duration::from_millis(timeout_ms.max(0) as u64).clamp(MIN_TIMEOUT, WAIT_TIME);
-    let allowed = check_request(call.version(), acks, transactional);
-    let mut request = Request { header: call.header, acks, timeout, topics: Vec::new(), writes: Vec::new() };
+    let allowed = check_request(call.version(), acks);
+    let mut request = Request {
+        header: call.header,
+        transactional_id,
+        acks,
+        timeout,
+        topics: Vec::new(),
+        writes: Vec::new(),
+    };
     let mut targets = Vec::new();
     let mut batches = Vec::new();
 
     for index in 0..reader.count()? {
-        let name = TopicRef::read(&mut reader, call.version())?;
+        let name = TopicRef::read(&mut reader, call.version() >= 13)?;
         let count = reader.count()?;
-        let topic = name.find(session, Role::Write).await;
+        let topic = session.find(&name, Role::Write).await;
         request.topics.push((name, count));
         for _ in 0..count {
             let partition = reader.i32()?;
@@ -139,15 +162,41 @@ async fn route(
     Ok((request, targets, batches))
 }
 
-fn check_request(version: i16, acks: i16, transactional: bool) -> ApiResult {
+fn check_request(version: i16, acks: i16) -> ApiResult {
     if version < 3 {
         Err(Code::UnsupportedVersion.into())
     } else if !(-1..=1).contains(&acks) {
         Err(Code::InvalidRequiredAcks.into())
-    } else if transactional {
-        Err(super::init_producer_id::no_transactions(false))
     } else {
         Ok(())
+    }
+}
+
+/// Has the partitions take the batches of their producer's transaction. Gives an outcome for each of `appends`.
+async fn begin_transaction(session: &Session, request: &Request, appends: &[Append]) -> Vec<ApiResult> {
+    let producer_of = |append: &Append| {
+        let batch = append.batch.batch();
+        batch
+            .sequence()
+            .filter(|_| batch.is_transactional())
+            .map(|sequence| (sequence.producer, sequence.epoch))
+    };
+    let begin = async {
+        let id = request.transactional_id.as_deref().ok_or(Code::TransactionalIdAuthorizationFailed)?;
+        let transactions = transaction_access::for_producer(session, id)?;
+        let first = appends.iter().find_map(producer_of);
+        let (producer_id, epoch) =
+            first.filter(|_| appends.iter().all(|append| producer_of(append) == first)).ok_or_else(|| {
+                ApiError::new(Code::InvalidRecord, "a request's batches must be of one transaction")
+            })?;
+        let producer = transaction_access::producer(session, id, producer_id.0, epoch);
+        let protocol = TransactionProtocol::implicit_if(request.header.version >= 12);
+        let partitions = Vec::from_iter(appends.iter().map(|append| append.shard));
+        ApiResult::Ok(transactions.begin_in(&producer, protocol, &partitions).await)
+    };
+    match begin.await {
+        Ok(outcomes) => outcomes.into_iter().map(|outcome| Ok(outcome?)).collect(),
+        Err(error) => vec![Err(error); appends.len()],
     }
 }
 

@@ -37,8 +37,11 @@ async fn handle(session: &mut Session, call: Call) -> Outcome {
             .collect(),
     };
     let syncing = session.broker.groups.sync(&request.group_id, caller, &sync);
-    Ok(Reply::poll(0, async move {
-        header.frame(&match syncing.await {
+    let groups = session.broker.groups.clone();
+    let group = request.group_id.to_string();
+    Ok(Reply::poll(group.len(), async move {
+        let synced = syncing.await;
+        header.frame(&match groups.store_before_reply(&group).await.and(synced) {
             Ok(synced) => SyncGroupResponse::default()
                 .with_protocol_type(Some(synced.protocol_type.into()))
                 .with_protocol_name(Some(synced.protocol.into()))

@@ -1,22 +1,25 @@
-//! Consumer groups, by Kafka's classic protocol. Membership lives only in memory; commits are storage's.
+//! Consumer groups, by Kafka's classic protocol and by KIP-848's. Commits are storage's.
 //!
 //! A [`Group`] is a state machine with no I/O and no clock of its own. The [`Coordinator`] holds them all,
-//! bounds them, and wakes each at its next deadline.
+//! bounds them, wakes each at its next deadline, and stores their members.
 
-mod commit_locks;
+mod classic;
 mod consumer;
+mod consumer_protocol;
 mod coordinator;
-mod member;
+mod either;
+mod locks;
 mod messages;
-mod rebalance;
-mod state;
-#[cfg(test)]
-mod tests;
-mod view;
+mod stored;
+mod table;
 
-pub use commit_locks::CommitLocks;
-pub use consumer::CONSUMER;
-pub use coordinator::{Coordinator, GroupSummary};
-pub use member::MemberMetadata;
+pub use classic::{ClassicGroup, MemberMetadata};
+pub use consumer::{
+    Assignor, ConsumerGroup, Found, Heartbeat, HeartbeatResult, LEAVE_FOR_A_WHILE, Lookup, TopicInfo,
+    TopicPartition, by_topic,
+};
+pub use consumer_protocol::CONSUMER;
+pub use coordinator::Coordinator;
+pub use either::{Group, GroupSummary};
+pub use locks::GroupLocks;
 pub use messages::{Caller, JoinRequest, JoinResult, JoinedMember, MayCommit, SyncRequest};
-pub use state::Group;

@@ -24,6 +24,10 @@ impl<'a> Reader<'a> {
         self.rest.split_off(..count).ok_or_else(cut_short)
     }
 
+    pub fn i8(&mut self) -> Read<i8> {
+        self.fixed().map(i8::from_be_bytes)
+    }
+
     pub fn i16(&mut self) -> Read<i16> {
         self.fixed().map(i16::from_be_bytes)
     }

@@ -21,6 +21,8 @@ pub enum Field {
     Array(&'static Field),
     /// An array of structs.
     Structs(&'static [Field]),
+    /// One struct, or null.
+    Optional(&'static [Field]),
     /// A string, bytes or an array that may be null.
     Nullable(&'static Field),
     /// Present from this version on.
@@ -63,6 +65,11 @@ impl Walk<'_, '_> {
             Field::Blob => return Ok(self.reader.bytes()?.map(drop)),
             Field::Array(item) => return self.array(|walk| walk.required(item)),
             Field::Structs(fields) => return self.array(|walk| walk.fields(fields)),
+            Field::Optional(fields) => match self.reader.i8()? {
+                -1 => 0,
+                1 => return self.fields(fields).map(Some),
+                other => return Err(Disconnect::new(format_args!("a struct starts with {other}"))),
+            },
             Field::Nullable(field) => return self.field(field).map(|_| Some(())),
             Field::Since(first, field) if self.version >= first => return self.field(field),
             Field::Until(last, field) if self.version <= last => return self.field(field),

@@ -9,9 +9,8 @@ use tempfile::TempDir;
 use tierlog_core::batch::TimeRange;
 use tierlog_core::parts::EpochHistory;
 use tierlog_core::{
-    Ack, Append, Appended, Bounds, Commit, Error, ErrorKind, Fetched, FetchedSlices, Info, Offset,
-    PartitionId, ProducerId, Result, ShardDetails, Status, StorageAdapter, Topic, TopicChange, TopicId, Want,
-    async_trait, err,
+    Ack, Append, Appended, Bounds, Commit, Error, ErrorKind, Fetched, Info, Offset, PartitionId, ProducerId,
+    Result, ShardDetails, Status, StorageAdapter, Topic, TopicChange, TopicId, Want, async_trait, err,
 };
 use tierlog_storage::{Config, StorageType};
 use tokio::sync::{oneshot, watch};
@@ -98,6 +97,11 @@ impl Faulty {
         }
     }
 
+    /// The engine itself, which also has transactions, stored groups and fetch sessions.
+    pub fn engine(&self) -> Arc<dyn StorageAdapter> {
+        self.inner.clone()
+    }
+
     /// The same records and commits, with no faults.
     pub fn reopened(&self) -> Self {
         Self::around(self.inner.clone(), self.directory.clone())
@@ -176,16 +180,12 @@ impl StorageAdapter for Faulty {
     }
 
     async fn fetch(&self, wants: &[Want], max_bytes: usize) -> Vec<Result<Fetched>> {
-        FetchedSlices::without_files(self.fetch_slices(wants, max_bytes).await)
-    }
-
-    async fn fetch_slices(&self, wants: &[Want], max_bytes: usize) -> Vec<Result<FetchedSlices>> {
-        let results = self.inner.fetch_slices(wants, max_bytes).await;
+        let results = self.inner.fetch(wants, max_bytes).await;
         self.faults.lock().fetch_calls += 1;
-        let alter = |(want, result): (&Want, Result<FetchedSlices>)| {
-            let FetchedSlices { mut batches, bounds } = self.readable().and(result)?;
+        let alter = |(want, result): (&Want, Result<Fetched>)| {
+            let Fetched { mut batches, bounds } = self.readable().and(result)?;
             batches.retain(|_| self.faults.lock().cold != Some(want.shard));
-            Ok(FetchedSlices { batches, bounds: self.in_epoch(bounds) })
+            Ok(Fetched { batches, bounds: self.in_epoch(bounds) })
         };
         wants.iter().zip(results).map(alter).collect()
     }

@@ -89,7 +89,7 @@ async fn a_storage_fault_is_retriable_and_never_out_of_range() {
 }
 
 #[tokio::test]
-async fn a_fetch_session_is_never_granted_or_found() {
+async fn storage_that_cannot_tell_what_has_changed_grants_no_fetch_session() {
     let mut client = Server::start().await.client().await;
     let opening = client.call(12, fetch("t", &[(0, 0)]).with_session_epoch(0)).await;
     assert_eq!((opening.error_code, opening.session_id), (0, 0));

@@ -4,17 +4,21 @@
 
 mod admin;
 mod client;
+mod consumer_groups;
 mod epochs;
 mod faulty;
 mod fetch;
+mod fetch_sessions;
 mod groups;
 mod limits;
+mod mutations;
 mod produce;
 mod requests;
 mod security;
 #[cfg(target_os = "linux")]
 mod sendfile;
 mod server;
+mod transactions;
 mod versions;
 
 mod prelude {

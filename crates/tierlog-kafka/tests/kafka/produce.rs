@@ -269,7 +269,7 @@ async fn a_transactional_producer_is_told_why_in_the_way_that_its_client_shows()
         let refusal =
             client.call(3, FindCoordinatorRequest::default().with_key(text("id")).with_key_type(1)).await;
         assert_eq!(code(refusal.error_code), Err(expected));
-        assert!(refusal.error_message.unwrap().contains("does not support transactions"));
+        assert!(refusal.error_message.unwrap().contains("has no transactions"));
         let request = InitProducerIdRequest::default().with_transactional_id(Some(text("id")));
         assert_eq!(code(client.call(4, request).await.error_code), Err(expected));
     }

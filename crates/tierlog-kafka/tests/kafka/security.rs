@@ -12,8 +12,10 @@ use tierlog_auth::{Auth, Role, add_user, remove_user};
 use tokio::net::TcpStream;
 
 use crate::client::framed;
+use crate::consumer_groups;
 use crate::faulty::Faulty;
 use crate::prelude::*;
+use crate::transactions::{self, Life};
 
 const DENIED: Result<(), Code> = Err(Code::TopicAuthorizationFailed);
 
@@ -243,6 +245,30 @@ async fn a_user_is_kept_out_of_groups_that_read_others_topics() {
         denied
     );
     assert_eq!(admin.call(2, delete_group("own")).await.results[0].error_code, 0);
+}
+
+#[tokio::test]
+async fn transactional_ids_and_patterns_keep_to_their_users() {
+    let mut secure = SecureServer::start().await;
+    secure.server = Server::over_engine_of(secure.server.storage.reopened(), secure.auth.clone()).await;
+    let [mut reader, mut writer, mut admin] =
+        [secure.login("reader").await, secure.login("writer").await, secure.login("admin").await];
+    let denied = Err(Code::TransactionalIdAuthorizationFailed);
+    assert_eq!(code(reader.call(4, transactions::init("id")).await.error_code), denied);
+    let life = Life::start(&mut writer).await;
+    assert_eq!(code(admin.call(4, transactions::init("id")).await.error_code), denied);
+    assert_eq!(code(admin.call(5, life.end(false)).await.error_code), denied);
+    assert_eq!(placed(&admin.call(12, life.produce(0, 0, "a")).await).map(drop), denied);
+    assert_eq!(code(admin.call(0, transactions::describe()).await.transaction_states[0].error_code), denied);
+
+    let everything = consumer_groups::joining("m", &[]).with_subscribed_topic_regex(Some(text(".*")));
+    assert_eq!(consumer_groups::assigned(&reader.call(1, everything).await), Ok(Some(1)));
+    let named = reader.call(1, consumer_groups::joining("n", &["other"])).await;
+    assert_eq!(code(named.error_code), Err(Code::TopicAuthorizationFailed));
+    assert_eq!(
+        code(writer.call(1, consumer_groups::beat("m", -1)).await.error_code),
+        Err(Code::UnknownMemberId)
+    );
 }
 
 #[tokio::test]

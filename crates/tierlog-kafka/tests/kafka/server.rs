@@ -38,6 +38,23 @@ impl Server {
         server
     }
 
+    /// The same with no faults to inject, and all that the engine can do.
+    pub async fn whole() -> Self {
+        let server = Self::over_engine_of(Faulty::new().await, Auth::default()).await;
+        server.create("t", 2).await;
+        server
+    }
+
+    /// The next such server on the same disk.
+    pub async fn again(self) -> Self {
+        Self::over_engine_of(self.finish().await.after(Restart::Stopped).await, Auth::default()).await
+    }
+
+    pub async fn over_engine_of(storage: Faulty, auth: Auth) -> Self {
+        let engine = storage.engine();
+        Self::serving(Arc::new(storage), engine, auth, Options::default()).await
+    }
+
     /// The next server on the same bucket.
     pub async fn after(self, restart: Restart) -> Self {
         let storage = self.finish().await.after(restart).await;

@@ -1,18 +1,22 @@
 //! Every version that the server advertises does its job, and the manual lists just those.
 
 use kafka_protocol::messages::{
-    ApiKey, ApiVersionsRequest, ApiVersionsResponse, ConsumerGroupHeartbeatRequest, DeleteTopicsRequest,
-    DescribeAclsRequest, DescribeClusterRequest, DescribeLogDirsRequest, FindCoordinatorRequest,
-    LeaveGroupRequest, ListConfigResourcesRequest, ListGroupsRequest, ListPartitionReassignmentsRequest,
-    MetadataRequest, OffsetFetchRequest, ProduceRequest, SaslAuthenticateRequest, SaslHandshakeRequest,
+    AlterPartitionReassignmentsRequest, ApiKey, ApiVersionsRequest, ApiVersionsResponse, DeleteTopicsRequest,
+    DescribeAclsRequest, DescribeClusterRequest, DescribeLogDirsRequest, DescribeTopicPartitionsRequest,
+    ElectLeadersRequest, FindCoordinatorRequest, LeaveGroupRequest, ListConfigResourcesRequest,
+    ListGroupsRequest, ListPartitionReassignmentsRequest, ListTransactionsRequest, MetadataRequest,
+    OffsetCommitRequest, OffsetCommitResponse, OffsetFetchRequest, OffsetFetchResponse, ProduceRequest,
+    SaslAuthenticateRequest, SaslHandshakeRequest, alter_partition_reassignments_request,
     create_partitions_request, create_topics_request, delete_topics_request, describe_log_dirs_request,
-    fetch_request, leave_group_request, offset_fetch_request,
+    elect_leaders_request, fetch_request, leave_group_request, offset_fetch_request,
 };
 use tierlog_core::Topic;
 use uuid::Uuid;
 
 use crate::client::framed;
+use crate::consumer_groups;
 use crate::prelude::*;
+use crate::transactions::{self, Life, committed_values};
 
 async fn advertised() -> Vec<(ApiKey, i16, i16)> {
     let response = Server::start().await.client().await.call(0, ApiVersionsRequest::default()).await;
@@ -25,7 +29,7 @@ async fn every_advertised_version_works() {
     for (key, first, last) in advertised().await {
         for version in first..=last {
             println!("{key:?} v{version}");
-            let server = Server::start().await;
+            let server = Server::whole().await;
             let mut client = server.client().await;
             let topic = server.storage.topic("t").await.unwrap();
             assert_eq!(client.produce(0, numbered(0)).await, Ok(0));
@@ -35,7 +39,8 @@ async fn every_advertised_version_works() {
                 || exercise.cluster(key).await
                 || exercise.topics(key).await
                 || exercise.members(key).await
-                || exercise.commits(key).await;
+                || exercise.commits(key).await
+                || exercise.transactions(key).await;
             assert!(known, "{key:?} is advertised but has no test");
             exercise.server.finish().await;
         }
@@ -57,13 +62,14 @@ async fn the_manual_lists_what_is_advertised() {
 
 #[tokio::test]
 async fn too_new_an_api_versions_is_refused_in_the_oldest_framing_and_can_be_retried() {
-    let mut client = Server::start().await.client().await;
+    let mut client = Server::whole().await.client().await;
     client.write(&framed(b"\0\x12\0\x63\0\0\0\x07 whatever follows")).await;
     client.awaited.push_back((7, 0));
     let refusal: ApiVersionsResponse = client.receive().await;
     assert_eq!(code(refusal.error_code), Err(Code::UnsupportedVersion));
-    let own = refusal.api_keys.iter().find(|api| api.api_key == ApiKey::ApiVersions as i16).unwrap();
-    assert_eq!(client.call(own.max_version, ApiVersionsRequest::default()).await.error_code, 0);
+    let [own] = &refusal.api_keys[..] else { panic!("{refusal:?}") };
+    let features = client.call(own.max_version, ApiVersionsRequest::default()).await.finalized_features;
+    assert!(features.iter().any(|it| it.name == *"transaction.version" && it.max_version_level == 2));
 }
 
 struct Exercise {
@@ -215,11 +221,55 @@ impl Exercise {
                 assert!(self.call(request).await.error_message.unwrap().contains("has no users"));
             }
             ApiKey::ConsumerGroupHeartbeat => {
-                let request = ConsumerGroupHeartbeatRequest::default()
-                    .with_subscribed_topic_names(Some(vec![text("t")]));
-                let refusal = self.call(request.with_topic_partitions(Some(vec![Default::default()]))).await;
-                assert_eq!(code(refusal.error_code), Err(Code::UnsupportedVersion));
-                assert!(refusal.error_message.unwrap().contains("group.protocol=classic"));
+                let joined = self.call(consumer_groups::joining("m", &["t"])).await;
+                assert_eq!(consumer_groups::assigned(&joined), Ok(Some(2)));
+            }
+            ApiKey::ConsumerGroupDescribe => {
+                assert_eq!(
+                    code(self.call(consumer_groups::describe()).await.groups[0].error_code),
+                    Err(Code::GroupIdNotFound)
+                );
+                self.client.call(1, consumer_groups::joining("m", &["t"])).await;
+                let group = self.call(consumer_groups::describe()).await.groups.remove(0);
+                assert_eq!((group.group_state, group.assignor_name), (text("Stable"), text("uniform")));
+                assert_eq!(group.members[0].assignment.topic_partitions[0].partitions, [0, 1]);
+            }
+            ApiKey::DescribeTopicPartitions => {
+                self.server.create("u", 1).await;
+                let mut request = DescribeTopicPartitionsRequest::default().with_response_partition_limit(1);
+                for (name, number, is_last) in [("t", 0, false), ("t", 1, false), ("u", 0, true)] {
+                    let page = self.call(request.clone()).await;
+                    let found = (page.topics[0].name.clone(), page.topics[0].partitions[0].partition_index);
+                    assert_eq!((found, page.next_cursor.is_none()), ((Some(text(name)), number), is_last));
+                    let next = page.next_cursor.unwrap_or_default();
+                    let cursor = request.cursor.get_or_insert_default();
+                    cursor.topic_name = next.topic_name;
+                    cursor.partition_index = next.partition_index;
+                }
+            }
+            ApiKey::ElectLeaders => {
+                let topic = elect_leaders_request::TopicPartitions::default().with_topic(text("t"));
+                let request = ElectLeadersRequest::default()
+                    .with_topic_partitions(Some(vec![topic.with_partitions(vec![0])]));
+                let result =
+                    self.call(request).await.replica_election_results.remove(0).partition_result.remove(0);
+                assert_eq!(code(result.error_code), Err(Code::ElectionNotNeeded));
+            }
+            ApiKey::AlterPartitionReassignments => {
+                use alter_partition_reassignments_request::{ReassignablePartition, ReassignableTopic};
+                let lists = [Some(vec![0.into()]), Some(vec![5.into()]), None];
+                let partitions =
+                    lists.map(|replicas| ReassignablePartition::default().with_replicas(replicas));
+                let topic =
+                    ReassignableTopic::default().with_name(text("t")).with_partitions(partitions.into());
+                let response =
+                    self.call(AlterPartitionReassignmentsRequest::default().with_topics(vec![topic])).await;
+                let codes =
+                    Vec::from_iter(response.responses[0].partitions.iter().map(|it| code(it.error_code)));
+                assert_eq!(
+                    codes,
+                    [Ok(()), Err(Code::InvalidReplicaAssignment), Err(Code::NoReassignmentInProgress)]
+                );
             }
             ApiKey::DescribeAcls => {
                 assert_eq!(
@@ -355,11 +405,95 @@ impl Exercise {
         true
     }
 
+    async fn transactions(&mut self, key: ApiKey) -> bool {
+        let life = Life::start(&mut self.client).await;
+        assert_eq!(placed(&self.client.call(12, life.produce(0, 0, "a")).await), Ok(1));
+        match key {
+            ApiKey::AddPartitionsToTxn => {
+                self.call(life.add(&[1])).await;
+                assert_eq!(placed(&self.client.call(9, life.produce(1, 0, "b")).await), Ok(0));
+            }
+            ApiKey::AddOffsetsToTxn => {
+                let fenced =
+                    if self.version >= 2 { Code::ProducerFenced } else { Code::InvalidProducerEpoch };
+                assert_eq!(
+                    code(self.call(Life { epoch: 7, ..life }.add_group()).await.error_code),
+                    Err(fenced)
+                );
+                assert_eq!(self.call(life.add_group()).await.error_code, 0);
+            }
+            ApiKey::TxnOffsetCommit => {
+                self.client.call(3, life.add_group()).await;
+                assert_eq!(self.call(life.commit_offset(1)).await.topics[0].partitions[0].error_code, 0);
+                self.client.call(3, life.end(true)).await;
+                assert_eq!(self.client.committed("g").await, Ok(vec![("t".into(), 1)]));
+            }
+            ApiKey::EndTxn => {
+                assert_eq!(
+                    self.call(life.end(true)).await.producer_epoch,
+                    if self.version >= 5 { 1 } else { -1 }
+                );
+                assert_eq!(committed_values(&*self.server.storage).await, ["0", "a"]);
+            }
+            ApiKey::WriteTxnMarkers => {
+                self.client.produce(0, batch(&["after"])).await.unwrap();
+                let producers =
+                    self.client.call(0, describe_producers("t")).await.topics.remove(0).partitions.remove(0);
+                assert!(producers.active_producers.iter().any(|it| it.current_txn_start_offset == 1));
+                assert_eq!(
+                    self.call(life.marker(false)).await.markers[0].topics[0].partitions[0].error_code,
+                    0
+                );
+                assert_eq!(committed_values(&*self.server.storage).await, ["0", "after"]);
+            }
+            ApiKey::DescribeTransactions => {
+                let described = self.call(transactions::describe()).await.transaction_states.remove(0);
+                assert_eq!(
+                    (described.transaction_state, &described.topics[0].partitions[..]),
+                    (text("Ongoing"), &[0][..])
+                );
+            }
+            ApiKey::ListTransactions => {
+                self.client.call(4, transactions::init("idle")).await;
+                let request =
+                    ListTransactionsRequest::default().with_state_filters(vec![text("Ongoing"), text("Odd")]);
+                let listed = self.call(request.with_transactional_id_pattern(self.since(2, "id.*"))).await;
+                assert_eq!(
+                    (listed.transaction_states.len(), listed.unknown_state_filters),
+                    (1, vec![text("Odd")])
+                );
+            }
+            _ => return false,
+        }
+        true
+    }
+
     async fn commits(&mut self, key: ApiKey) -> bool {
         use offset_fetch_request::{
             OffsetFetchRequestGroup, OffsetFetchRequestTopic, OffsetFetchRequestTopics,
         };
         match key {
+            // The library does not encode these two.
+            ApiKey::OffsetCommit if self.version >= 10 => {
+                let partition: &[u8] = b"\x02\0\0\0\0\0\0\0\0\0\0\0\x05\xff\xff\xff\xff\0\0\0\0";
+                let body = [b"\x04old\xff\xff\xff\xff\x01\0\x02", &self.topic_id().as_bytes()[..], partition]
+                    .concat();
+                let request = self.client.encode_body::<OffsetCommitRequest>(self.version, &body);
+                self.client.write(&request).await;
+                let topic = self.client.receive::<OffsetCommitResponse>().await.topics.remove(0);
+                assert_eq!((topic.topic_id, topic.partitions[0].error_code), (self.topic_id(), 0));
+                assert_eq!(self.client.committed("old").await, Ok(vec![("t".into(), 5)]));
+            }
+            ApiKey::OffsetFetch if self.version >= 10 => {
+                let partition: &[u8] = b"\x02\0\0\0\0\0\0\x01\0";
+                let body = [b"\x02\x04old\0\xff\xff\xff\xff\x02", &self.topic_id().as_bytes()[..], partition]
+                    .concat();
+                let request = self.client.encode_body::<OffsetFetchRequest>(self.version, &body);
+                self.client.write(&request).await;
+                let topic =
+                    self.client.receive::<OffsetFetchResponse>().await.groups.remove(0).topics.remove(0);
+                assert_eq!((topic.topic_id, topic.partitions[0].committed_offset), (self.topic_id(), 1));
+            }
             ApiKey::OffsetCommit => {
                 assert_eq!(self.call(commit("old", "t", 5)).await.topics[0].partitions[0].error_code, 0);
                 assert_eq!(self.client.committed("old").await, Ok(vec![("t".into(), 5)]));

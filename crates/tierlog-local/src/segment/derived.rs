@@ -147,7 +147,7 @@ impl Segment {
                 if !stored.indexed {
                     return Ok(true);
                 }
-                let checked = CheckedBatch::check(frames.slice_ref(stored.batch.bytes()))?;
+                let checked = CheckedBatch::check_stored(frames.slice_ref(stored.batch.bytes()))?;
                 if checked.terms().len() > index.room() {
                     return Ok(false);
                 }

@@ -38,7 +38,7 @@ pub struct Args {
 }
 
 pub async fn run(Args { topic, selection, group, yes, follow, format, server }: Args) -> Result<()> {
-    let client = server.client()?;
+    let client = server.client()?.with_uncommitted(selection.uncommitted);
     let filter = selection.filter()?;
     let source = BrokerTopic { client: &client, name: &topic };
     let mut group = match group {

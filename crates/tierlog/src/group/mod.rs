@@ -7,7 +7,7 @@ use tierlog_http::api::{GroupDescription, GroupSummary};
 use tierlog_server::GroupMember;
 
 use crate::connect::Server;
-use crate::output::{self, Listing, table};
+use crate::output::{self, Listing, table, up_to};
 
 /// List, describe, reset and delete consumer groups
 #[derive(clap::Args)]
@@ -67,7 +67,7 @@ fn list(groups: &[GroupSummary]) -> String {
             it.name.clone(),
             it.state.name().to_owned(),
             it.members.to_string(),
-            (it.lag + it.backlog).to_string(),
+            up_to(it.lag + it.backlog, it.upper_bound),
             it.topics.join(", "),
         ]
     });
@@ -76,14 +76,14 @@ fn list(groups: &[GroupSummary]) -> String {
 
 fn describe(group: &GroupDescription) -> String {
     let unread = group.lag + group.backlog;
-    let whole = [group.name.clone(), group.state.name().to_owned(), unread.to_string()];
+    let whole = [group.name.clone(), group.state.name().to_owned(), up_to(unread, group.upper_bound)];
     let offsets = group.offsets.iter().map(|it| {
         [
             it.topic.clone(),
             it.partition.to_string(),
             it.offset.to_string(),
             it.end.to_string(),
-            it.lag.to_string(),
+            up_to(it.lag, it.upper_bound),
         ]
     });
     let uncommitted = group.uncommitted.iter().map(|it| {

@@ -37,6 +37,9 @@ pub struct Selection {
     /// Only records whose value contains this text
     #[arg(long, value_name = "TEXT", allow_hyphen_values = true)]
     pub contains: Option<OsString>,
+    /// Also the records of open and aborted transactions
+    #[arg(long)]
+    pub uncommitted: bool,
     /// How partitions are mixed; each keeps its own order
     #[arg(long, value_enum, ignore_case = true, default_value_t)]
     pub order: Order,
@@ -108,7 +111,11 @@ impl Selection {
     fn fingerprint_with(&self, points: [Option<String>; 2]) -> Result<Vec<u8>> {
         let texts =
             [&self.key, &self.tag, &self.contains].map(|text| text.as_ref().map(|text| text.as_bytes()));
-        Ok(postcard::to_stdvec(&(points, texts, self.partition, self.limit, self.order == Order::Time))?)
+        let mut bytes =
+            postcard::to_stdvec(&(points, texts, self.partition, self.limit, self.order == Order::Time))?;
+        // Nothing is added without it, so that the resume points of earlier releases keep their names.
+        bytes.extend(self.uncommitted.then_some(1));
+        Ok(bytes)
     }
 
     pub fn filter(&self) -> Result<Filter> {

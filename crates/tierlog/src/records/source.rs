@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use tierlog_core::{PartitionId, text};
-use tierlog_http::api::PartitionWant;
+use tierlog_http::api::{Partition, PartitionWant};
 use tierlog_http::{Client, Point};
 use tierlog_storage::batch::TimeRange;
 use tierlog_storage::{
@@ -47,10 +47,11 @@ impl Source for BrokerTopic<'_> {
         let partitions = self.client.topic(self.name).await?.partitions;
         // A partition that is not served has no bounds, and must not be taken for an empty one.
         partitions.iter().try_for_each(|partition| partition.check_available())?;
-        Ok(partitions
-            .into_iter()
-            .map(|it| (it.partition, Bounds { first: it.first, end: it.end, epoch: it.epoch }))
-            .collect())
+        let bounds = |it: &Partition| {
+            let end = it.high_watermark.filter(|_| self.client.reads_uncommitted()).unwrap_or(it.end);
+            Bounds { first: it.first, end, epoch: it.epoch }
+        };
+        Ok(partitions.iter().map(|it| (it.partition, bounds(it))).collect())
     }
 
     async fn fetch(&self, wants: &[PartitionWant], wait: Duration) -> Result<Vec<Result<Fetched>>> {

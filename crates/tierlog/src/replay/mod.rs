@@ -10,6 +10,7 @@ use std::num::NonZeroU64;
 use std::sync::Arc;
 
 use anyhow::{Result, anyhow};
+use tierlog_core::Uncommitted;
 use tierlog_http::Client;
 use tierlog_storage::{BucketOptions, ReaderMode, StorageAdapter};
 
@@ -93,6 +94,11 @@ async fn bucket_of(client: &Client) -> Option<String> {
     Some(client.status().await.ok()?.tiers?.bucket.url)
 }
 
+/// A broker of an earlier release has none, and refuses a request for uncommitted records.
+async fn target_may_have_transactions(client: &Client, topic: &str) -> bool {
+    !client.transactions_in(topic).await.is_err_and(|error| error.code() == "unknown_route")
+}
+
 fn advice(url: &str) -> String {
     let is_relative = !url.contains("://") && !url.starts_with('/');
     let place = if is_relative { ", from the directory that it runs in" } else { "" };
@@ -106,8 +112,11 @@ async fn replay(
     client: Option<Client>,
 ) -> Result<()> {
     let selection = &args.selection;
+    let storage = if selection.uncommitted { Arc::new(Uncommitted(storage)) } else { storage };
     let source = StoredTopic::find(storage, &args.topic).await?;
     if let (Some(client), Some(name)) = (&client, &args.into) {
+        // An open transaction in the target must not hide what an earlier run wrote after it.
+        let client = &client.clone().with_uncommitted(target_may_have_transactions(client, name).await);
         let target = copy::Target { topic: BrokerTopic { client, name }, rate: args.rate, yes: args.yes };
         return copy::run(&source, selection, filter, target).await;
     }

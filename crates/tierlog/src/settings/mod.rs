@@ -147,6 +147,7 @@ impl Settings {
         layers.read("kafka.max_connections", &mut to.kafka.max_connections, connections())?;
         layers.read("kafka.buffer_size", &mut to.kafka.buffer_bytes, buffer)?;
         layers.read("kafka.idle_timeout", &mut to.kafka.idle_timeout, interval)?;
+        layers.read("kafka.max_transaction_timeout", &mut to.kafka.max_transaction_timeout, interval)?;
         layers.read("http.listen", &mut to.http_listen, listen_address)?;
         layers.read("http.advertise", &mut to.http_advertise, unless("", str::parse))?;
         layers.read("http.allowed_hosts", &mut to.http.allowed_hosts, list(string))?;

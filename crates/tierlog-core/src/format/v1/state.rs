@@ -166,6 +166,13 @@ impl Frozen for parts::Handover {
     }
 
     fn thaw(Handover { first, next, epoch, epochs, producers }: Handover) -> Self {
-        Self { first, next, epoch, epochs: Frozen::thaw(epochs), producers: Frozen::thaw(producers) }
+        Self {
+            first,
+            next,
+            epoch,
+            epochs: Frozen::thaw(epochs),
+            producers: Frozen::thaw(producers),
+            transactions: Default::default(),
+        }
     }
 }

@@ -16,6 +16,7 @@
 mod promises;
 #[cfg(test)]
 mod tests;
+mod transactions;
 
 use std::collections::BTreeMap;
 use std::ops::Range;
@@ -26,6 +27,7 @@ use tokio::time::Instant;
 
 use self::promises::Promises;
 pub use self::promises::{Crash, Progress};
+pub use self::transactions::{Seen, TransactionModel};
 
 /// Who sent a record. Each producer numbers its records from 0.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

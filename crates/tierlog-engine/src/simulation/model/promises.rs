@@ -14,7 +14,7 @@ impl Crash {
     pub const ALL: [Self; 3] = [Self::Killed, Self::PowerLost, Self::DiskLost];
 
     /// The crashes that a write survives once it has met this level.
-    fn survived_at(level: Durability) -> &'static [Self] {
+    pub(super) fn survived_at(level: Durability) -> &'static [Self] {
         match level {
             Durability::Async => &[Self::Killed],
             Durability::Sync => &[Self::Killed, Self::PowerLost],

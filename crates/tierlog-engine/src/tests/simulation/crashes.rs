@@ -51,6 +51,9 @@ impl Simulation {
         let old_epoch = old.info().epoch;
         let Aftermath { crash, next_disk, zombie } = self.end_broker(old).await;
         self.collect_acks(old_epoch);
+        for transactor in &mut self.transactors {
+            transactor.model.crash(crash);
+        }
 
         let new = match &zombie {
             Some(zombie) => self.start_beside(zombie, next_disk).await,

@@ -17,7 +17,9 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use tierlog_bucket::layout::ObjectKind;
-use tierlog_core::{Bounds, Durability, Error, ErrorKind, Format, LogId, StorageAdapter, Upgrades};
+use tierlog_core::{
+    Bounds, Durability, Error, ErrorKind, Format, LogId, StorageAdapter, TransactionProtocol, Upgrades,
+};
 use tokio::time::sleep;
 
 use self::acks::Acks;
@@ -27,6 +29,7 @@ use crate::ReaderMode;
 use crate::simulation::faulty_disk::Disk;
 use crate::simulation::model::{Crash, Retention};
 use crate::simulation::rig::{Broker, Rig, each_seed, rest};
+use crate::simulation::transactor::Transactor;
 
 /// The topic whose records expire by age.
 const AGED: &str = "aged";
@@ -41,6 +44,7 @@ fn nothing_that_was_promised_is_lost() {
 struct Simulation {
     rig: Rig,
     partitions: Vec<Partition>,
+    transactors: Vec<Transactor>,
     generator: Generator,
     acks: Acks,
     /// Whether each start may turn tail uploads and offloading on or off. If so, the disk is never lost.
@@ -82,6 +86,7 @@ impl Simulation {
         Self {
             rig,
             partitions: Vec::new(),
+            transactors: Vec::new(),
             generator: Generator::default(),
             acks: Acks::default(),
             toggles_uploads,
@@ -110,6 +115,16 @@ impl Simulation {
             let is_indexed = topic != "plain" || plain_is_indexed;
             self.partitions.push(Partition::create(broker, topic, level, retention, is_indexed).await);
         }
+        let mut shared = Vec::new();
+        for (topic, level) in
+            [("ledger", Durability::Async), ("audit", Durability::Sync), ("vault", safest_level)]
+        {
+            shared.push((Partition::create(broker, topic, level, Retention::Forever, true).await.id, level));
+        }
+        for (id, protocol) in [("old", TransactionProtocol::Explicit), ("new", TransactionProtocol::Implicit)]
+        {
+            self.transactors.push(Transactor::new(id, protocol, shared.clone()));
+        }
     }
 
     /// Takes random steps with a broker, until it dies or the steps run out.
@@ -130,7 +145,7 @@ impl Simulation {
 
     async fn step(&mut self, broker: &Broker) {
         let index = self.rig.random.usize(..self.partitions.len());
-        match self.rig.random.u8(..104) {
+        match self.rig.random.u8(..130) {
             0..44 => self.write(broker, index).await,
             44 => self.flood(broker, index).await,
             45..52 => self.commit(broker, index).await,
@@ -148,7 +163,8 @@ impl Simulation {
                     expect_refusal(error);
                 }
             }
-            _ => self.inject_fault(broker),
+            99..104 => self.inject_fault(broker),
+            _ => self.transact(broker).await,
         }
     }
 
@@ -171,6 +187,8 @@ impl Simulation {
         let disk = broker.kill().await;
         rest(30).await;
         let last = self.rig.start(&disk).await.unwrap();
+        // The transactions that were left open have timed out.
+        rest(1).await;
         last.offload(true).await.unwrap();
         rest(200).await;
         self.flush_models(Durability::Bucket);
@@ -192,6 +210,12 @@ impl Simulation {
             if let Some(read_only) = &read_only {
                 assert_eq!(partition.check_contents(read_only).await.end, partition.model.end());
                 partition.check_lookups(read_only, &sample).await;
+            }
+        }
+        for transactor in &self.transactors {
+            transactor.check(&*restored).await;
+            if let Some(read_only) = &read_only {
+                transactor.check_with_commits_of(&**read_only, &*restored).await;
             }
         }
     }

@@ -1,10 +1,12 @@
 //! What clients and operators do to a running broker, and what each step tells the model.
 
+use std::time::Duration;
+
 use tierlog_core::{
     Ack, Append, Appended, Commit, Durability, Epoch, Offset, PartitionId, Record, Remedy, Result,
     StorageAdapter, TopicChange,
 };
-use tokio::time::Instant;
+use tokio::time::{Instant, timeout};
 
 use super::acks::Write;
 use super::partition::LastBatch;
@@ -62,6 +64,18 @@ impl Simulation {
         let size_bytes = encoded.batch().bytes().len();
         partition.model.append(base_offset, SentBatch { first_id, records, size_bytes, sent_at });
         partition.last_batch = Some(LastBatch { base_offset, first_id, encoded });
+    }
+
+    /// Takes a few steps of one transactional id's, each for as long as a client would wait.
+    pub(super) async fn transact(&mut self, broker: &Broker) {
+        let random = &mut self.rig.random;
+        let index = random.usize(..self.transactors.len());
+        let transactor = &mut self.transactors[index];
+        for _ in 0..random.u8(1..8) {
+            let patience = Duration::from_millis([5, 3000][random.usize(..2)]);
+            let _ = timeout(patience, transactor.step(&**broker, random)).await;
+        }
+        let _ = timeout(Duration::from_secs(3), transactor.check_a_read(&**broker, random)).await;
     }
 
     pub(super) async fn write_to_every_partition(&mut self, broker: &Broker) {

@@ -101,7 +101,8 @@ pub(super) fn check_parts(count: usize) -> Result<(), Error> {
 /// Fetch Kafka record batches from several partitions, waiting if there are none
 ///
 /// The answer is a big-endian 32-bit length, that much JSON, and then each partition's batches in turn. The JSON
-/// lists for each partition either `error`, or `bytes`, `first`, `end` and `epoch`.
+/// lists for each partition either `error`, or `bytes`, `first`, `end` and `epoch`. An empty batch stands for a
+/// transaction's marker, or for aborted records.
 #[utoipa::path(
     post, path = "/v1/topics/{topic}/fetch", request_body = Fetch,
     responses((status = 200, description = "The batches", body = Binary, content_type = "application/octet-stream")),
@@ -114,7 +115,8 @@ pub(super) async fn fetch(
     let topic = call.topic(Role::Read, &name).await?;
     // Holding the body keeps it charged to the budget, which accounts for the parsed wants while they wait.
     let body = body::read(&call.app, body, body::JSON_BYTES).await?;
-    let Fetch { partitions, max_bytes, wait_ms } = body::json(&body)?;
+    let Fetch { partitions, max_bytes, wait_ms, uncommitted } = body::json(&body)?;
+    let call = call.seeing(uncommitted);
     check_parts(partitions.len())?;
     let want = |PartitionWant { partition, offset, max_bytes, until }| {
         Ok(Want { shard: topic.shard(partition)?.id, offset, max_bytes, until })

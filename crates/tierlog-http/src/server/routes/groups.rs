@@ -10,9 +10,10 @@ use axum::Json;
 use axum::body::Body;
 use axum::http::StatusCode;
 use tierlog_auth::Role;
-use tierlog_core::{Bounds, Commit, Epoch, Offset, PartitionId, Shard, Topic};
+use tierlog_core::{Bounds, Commit, Epoch, Offset, PartitionId, Shard, Topic, raw};
 use tierlog_server::GroupMember;
 
+use super::counts::{Count, Counter};
 use crate::api::*;
 use crate::error::{hint, quoted};
 use crate::server::Result;
@@ -21,12 +22,12 @@ use crate::server::params::{Name, Route};
 use crate::{ClientError, Point, resume_point};
 
 /// The topic and number of each partition that the user may read, by id.
-struct Readable {
-    partitions: HashMap<PartitionId, (Arc<Topic>, u32)>,
+pub(super) struct Readable {
+    pub partitions: HashMap<PartitionId, (Arc<Topic>, u32)>,
 }
 
 impl Readable {
-    async fn new(call: &Call) -> Result<Self> {
+    pub(super) async fn new(call: &Call) -> Result<Self> {
         let topics = call.topics().await?;
         let partitions = topics.iter().flat_map(|topic| {
             topic.shards().map(|partition| (partition.id, (topic.clone(), partition.partition)))
@@ -34,25 +35,39 @@ impl Readable {
         Ok(Self { partitions: partitions.collect() })
     }
 
-    async fn places(&self, call: &Call, group: &str) -> Result<Vec<GroupPlace>> {
+    async fn places(&self, call: &Call, counter: &mut Counter<'_>, group: &str) -> Result<Vec<GroupPlace>> {
         let mut places = Vec::new();
         for (id, Commit { offset, epoch, metadata }) in call.storage.group_commits(group).await? {
             let Some((topic, partition)) = self.partitions.get(&id) else { continue };
-            let Some(Bounds { first, end, .. }) = unless_deleted(call.storage.bounds(id).await)? else {
-                continue;
-            };
+            let Some(raw) = unless_deleted(raw::bounds(&*call.storage, id).await)? else { continue };
             let topic = topic.name.clone();
+            let end = raw.bounds.end;
             let is_reading = !resume_point::is_commit(group, &topic, &metadata);
-            let lag = if is_reading { end - offset.max(first) } else { 0 };
-            places.push(GroupPlace { topic, partition: *partition, offset, epoch, metadata, end, lag });
+            let from = if is_reading { offset } else { end };
+            let Count { records: lag, is_upper_bound: upper_bound } = counter.unread(id, raw, from).await;
+            places.push(GroupPlace {
+                topic,
+                partition: *partition,
+                offset,
+                epoch,
+                metadata,
+                end,
+                lag,
+                upper_bound,
+            });
         }
         places.sort_by(|a, b| (&a.topic, a.partition).cmp(&(&b.topic, b.partition)));
         Ok(places)
     }
 
     /// A group, if the user may see any of it.
-    async fn group(&self, call: &Call, name: &str) -> Result<Option<GroupDescription>> {
-        let offsets = self.places(call, name).await?;
+    async fn group(
+        &self,
+        call: &Call,
+        counter: &mut Counter<'_>,
+        name: &str,
+    ) -> Result<Option<GroupDescription>> {
+        let offsets = self.places(call, counter, name).await?;
         let live = call.app.live_group(name).await?.unwrap_or_default();
         let mut members = live.members;
         for member in &mut members {
@@ -68,6 +83,7 @@ impl Readable {
             name: name.to_owned(),
             state: live.state,
             members,
+            upper_bound: offsets.iter().any(|place| place.upper_bound),
             offsets,
             lag,
             uncommitted,
@@ -80,10 +96,11 @@ impl Readable {
             call.storage.groups().await?.into_iter().chain(call.app.active_groups().await),
         );
         let mut list = Vec::new();
+        let mut counter = Counter::new(&*call.storage);
         for name in names {
             tokio::task::consume_budget().await;
-            let Some(GroupDescription { state, members, offsets, lag, backlog, .. }) =
-                self.group(call, &name).await?
+            let Some(GroupDescription { state, members, offsets, lag, backlog, upper_bound, .. }) =
+                self.group(call, &mut counter, &name).await?
             else {
                 continue;
             };
@@ -96,13 +113,14 @@ impl Readable {
                 topics: topics.into_iter().cloned().collect(),
                 lag,
                 backlog,
+                upper_bound,
             });
         }
         Ok(list)
     }
 
     async fn known_group(&self, call: &Call, name: &str) -> Result<GroupDescription> {
-        if let Some(group) = self.group(call, name).await? {
+        if let Some(group) = self.group(call, &mut Counter::new(&*call.storage), name).await? {
             return Ok(group);
         }
         let groups = self.groups(call).await?;
@@ -162,11 +180,12 @@ pub(super) struct TopicLag {
 pub(super) async fn lags(call: &Call) -> Result<Vec<TopicLag>> {
     let readable = Readable::new(call).await?;
     let mut lags = Vec::new();
+    let mut counter = Counter::new(&*call.storage);
     let active = BTreeSet::from_iter(call.app.groups.active_groups());
     let is_ours = |group: &String| call.app.cluster().is_none_or(|cluster| cluster.coordinates(group));
     for group in call.storage.groups().await?.into_iter().filter(is_ours) {
         tokio::task::consume_budget().await;
-        let places = readable.places(call, &group).await?;
+        let places = readable.places(call, &mut counter, &group).await?;
         lags.extend(places.chunk_by(|a, b| a.topic == b.topic).map(|places| TopicLag {
             group: group.clone(),
             topic: places[0].topic.clone(),
@@ -219,7 +238,7 @@ pub(super) async fn list_commits(
     call: Call,
     Route(Name(group)): Route<Name>,
 ) -> Result<Json<Vec<GroupPlace>>> {
-    Readable::new(&call).await?.places(&call, &group).await.map(Json)
+    Readable::new(&call).await?.places(&call, &mut Counter::new(&*call.storage), &group).await.map(Json)
 }
 
 /// Set or remove commits of a group that has no members, all or none

@@ -5,6 +5,7 @@ mod broker;
 mod cluster;
 mod console;
 mod cost;
+mod counts;
 mod groups;
 mod in_sync;
 mod journal;
@@ -15,6 +16,7 @@ mod read;
 mod session;
 mod stream;
 mod topics;
+mod transactions;
 mod upgrade;
 mod write;
 
@@ -55,6 +57,11 @@ pub(super) fn router(app: &Arc<App>) -> Router {
         .route("/v1/topics/{topic}/fetch", post(batches::fetch))
         .route("/v1/topics/{topic}/partitions/{partition}/trim", post(topics::trim))
         .route("/v1/topics/{topic}/partitions/{partition}/producers", get(batches::list_producers))
+        .route("/v1/topics/{topic}/transactions", get(transactions::list_open))
+        .route("/v1/topics/{topic}/transactions/abort", post(transactions::abort_hanging))
+        .route("/v1/transactions", get(transactions::list_transactions))
+        .route("/v1/transactions/{id}", get(transactions::describe_transaction))
+        .route("/v1/transactions/{id}/abort", post(transactions::abort_transaction))
         .route("/v1/groups", get(groups::list_groups))
         .route("/v1/groups/{group}", get(groups::describe_group).delete(groups::delete_group))
         .route("/v1/groups/{group}/offsets", get(groups::list_commits).post(groups::commit))

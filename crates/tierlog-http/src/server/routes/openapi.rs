@@ -5,7 +5,8 @@ use serde_json::{Value, json};
 use utoipa::{IntoParams, OpenApi, ToSchema};
 
 use super::{
-    batches, broker, cluster, cost, groups, journal, metrics, read, session, stream, topics, upgrade, write,
+    batches, broker, cluster, cost, groups, journal, metrics, read, session, stream, topics, transactions,
+    upgrade, write,
 };
 use crate::error::Failure;
 
@@ -56,6 +57,11 @@ use crate::error::Failure;
         groups::list_commits,
         groups::commit,
         groups::reset_group,
+        transactions::list_transactions,
+        transactions::describe_transaction,
+        transactions::abort_transaction,
+        transactions::list_open,
+        transactions::abort_hanging,
     )
 )]
 struct Routes;
@@ -141,6 +147,8 @@ mod forms {
         empty_tag: Option<bool>,
         /// Only this partition.
         partition: Option<u32>,
+        /// Also the records of open and aborted transactions.
+        uncommitted: Option<bool>,
         /// `earliest` (the default), `latest`, an offset, a date or time, or an age. If repeated, all must hold.
         from: Option<String>,
     }

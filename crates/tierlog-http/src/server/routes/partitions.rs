@@ -3,9 +3,10 @@
 use std::collections::BTreeMap;
 use std::time::Duration;
 
-use tierlog_core::{Error, ErrorKind, NodeId, Remedy, Shard, ShardDetails, Topic};
+use tierlog_core::{Error, ErrorKind, NodeId, RawBounds, Remedy, Shard, ShardDetails, Topic, raw};
 use tokio::time::Instant;
 
+use super::counts::Counter;
 use crate::api::Partition;
 use crate::server::Result;
 use crate::server::call::{Call, unless_deleted};
@@ -16,6 +17,7 @@ const SLOW_FAILURE: Duration = Duration::from_secs(1);
 /// Describes the partitions of one request.
 pub(super) struct Describer<'a> {
     call: &'a Call,
+    counter: Counter<'a>,
     /// The leaders that have failed slowly, with `None` for partitions that have no leader. A call waits some
     /// seconds for a change of leader to end, and a listing must not do that for each of a thousand partitions.
     failed: BTreeMap<Option<NodeId>, Error>,
@@ -23,7 +25,7 @@ pub(super) struct Describer<'a> {
 
 impl<'a> Describer<'a> {
     pub(super) fn new(call: &'a Call) -> Self {
-        Self { call, failed: BTreeMap::new() }
+        Self { call, counter: Counter::new(&*call.storage), failed: BTreeMap::new() }
     }
 
     /// A topic's partitions, without those that have been deleted meanwhile.
@@ -32,9 +34,13 @@ impl<'a> Describer<'a> {
         for partition in topic.shards() {
             let mut described = Partition { partition: partition.partition, ..Partition::default() };
             match self.details(partition).await {
-                Ok(details) => {
-                    described.first = details.bounds.first;
-                    described.end = details.bounds.end;
+                Ok((details, raw)) => {
+                    let count = self.counter.committed(partition.id, raw, raw.bounds.first).await;
+                    described.first = raw.bounds.first;
+                    described.end = raw.stable;
+                    described.high_watermark = Some(raw.bounds.end).filter(|end| *end > raw.stable);
+                    described.records = raw.has_gaps.then_some(count.records);
+                    described.upper_bound = count.is_upper_bound;
                     described.epoch = details.bounds.epoch;
                     described.bytes = details.bytes;
                     described.archived_bytes = details.archived_bytes;
@@ -51,10 +57,12 @@ impl<'a> Describer<'a> {
         Ok(partitions)
     }
 
-    async fn details(&mut self, partition: &Shard) -> Result<ShardDetails, Error> {
-        let Some(cluster) = self.call.app.cluster() else {
-            return self.call.storage.describe_shard(partition.id).await;
+    async fn details(&mut self, partition: &Shard) -> Result<(ShardDetails, RawBounds), Error> {
+        let storage = &*self.call.storage;
+        let describe = async {
+            Ok((storage.describe_shard(partition.id).await?, raw::bounds(storage, partition.id).await?))
         };
+        let Some(cluster) = self.call.app.cluster() else { return describe.await };
         if let Some(why) = cluster.outage(partition.id) {
             return Err(Error::new(ErrorKind::Unavailable, why));
         }
@@ -63,7 +71,7 @@ impl<'a> Describer<'a> {
             return Err(error.clone());
         }
         let began = Instant::now();
-        let details = self.call.storage.describe_shard(partition.id).await;
+        let details: Result<_, Error> = describe.await;
         if let Err(error) = &details
             && error.remedy() == Remedy::Retry
             && began.elapsed() >= SLOW_FAILURE

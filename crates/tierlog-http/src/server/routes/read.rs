@@ -30,7 +30,7 @@ pub(super) const PAGE_BYTES: usize = 8 << 20;
 
 /// The parameters that every way of reading takes.
 pub(super) const FILTERS: &[&str] =
-    &["key", "key_hex", "empty_key", "tag", "tag_hex", "empty_tag", "partition"];
+    &["key", "key_hex", "empty_key", "tag", "tag_hex", "empty_tag", "partition", "uncommitted"];
 
 /// The key or the tag that is asked for, in any of its forms.
 fn term(params: &Params, name: &str) -> Result<Option<Bytes>> {
@@ -115,6 +115,7 @@ pub(super) async fn read_records(call: Call, Route(Name(name)): Route<Name>, uri
     let topic = call.topic(Role::Read, &name).await?;
     let known = [FILTERS, &["from", "until", "order", "limit", "max_bytes", "cursor"]].concat();
     let params = Params::parse(&uri, &known)?;
+    let call = call.seeing(params.flag("uncommitted")?);
     let mut query = query(&params)?;
     if params.points("from")?.contains(&Point::Latest) {
         query.until_offset = Offset(0);
@@ -198,6 +199,7 @@ async fn answer(call: &Call, records: &[StoredRecord], fields: &(impl Serialize 
     params(
         ("at" = String, Query, description = "`earliest`, `latest`, an offset, a date or time, or an age"),
         ("partition" = Option<u32>, Query, description = "Only this partition"),
+        ("uncommitted" = Option<bool>, Query, description = "Among the records of open and aborted transactions too"),
     ),
     responses((status = 200, description = "The offsets", body = [PartitionOffset])),
 )]
@@ -207,7 +209,8 @@ pub(super) async fn find_offsets(
     uri: Uri,
 ) -> Result<Json<Vec<PartitionOffset>>> {
     let topic = call.topic(Role::Read, &name).await?;
-    let params = Params::parse(&uri, &["at", "partition"])?;
+    let params = Params::parse(&uri, &["at", "partition", "uncommitted"])?;
+    let call = call.seeing(params.flag("uncommitted")?);
     let [at] = params.points("at")?[..] else {
         return Err(ClientError::new("invalid_request", "give `at` once, as in ?at=2026-03-04"));
     };

@@ -45,6 +45,7 @@ pub(super) async fn follow(
 ) -> Result<impl IntoResponse> {
     let topic = call.topic(Role::Read, &name).await?;
     let params = Params::parse(&uri, &[read::FILTERS, &["from", "limit"]].concat())?;
+    let call = call.seeing(params.flag("uncommitted")?);
     let query = read::query(&params)?;
     let start = if params.points("from")?.contains(&Point::Latest) { Point::Latest } else { Point::Earliest };
     let starts = call.offsets_at(&select_partitions(&topic, query.partition)?, start).await?;

@@ -20,7 +20,10 @@ pub(super) fn write(out: &mut Exposition, tiers: &Tiers, cost: &Cost) {
 fn write_log(out: &mut Exposition, tiers: &Tiers) {
     let age = tiers.unshipped_age_ms as f64 / 1e3;
     out.single("tierlog_unshipped_age_seconds", "The age of the oldest record not in the bucket.", age);
+    let age = tiers.open_transaction_age_ms as f64 / 1e3;
+    out.single("tierlog_open_transaction_age_seconds", "The age of the oldest open transaction, or 0.", age);
     for (name, help, value) in [
+        ("tierlog_open_transactions", "Transactions that are open in its logs.", tiers.open_transactions),
         ("tierlog_unshipped_bytes", "What the loss of the disk would lose.", tiers.unshipped_bytes),
         (
             "tierlog_unsynced_bytes",

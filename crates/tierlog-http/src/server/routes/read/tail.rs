@@ -13,7 +13,7 @@ use futures_util::future::try_join_all;
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 use tierlog_auth::Role;
-use tierlog_core::{Epoch, Offset, Shard, Topic, TopicId};
+use tierlog_core::{Epoch, Offset, Shard, Topic, TopicId, raw};
 use utoipa::ToSchema;
 
 use super::by_time::{Cursor, Order};
@@ -44,7 +44,8 @@ struct Polled {
     position: String,
     /// The `cursor` for older records of this poll, or null if there are none.
     next: Option<String>,
-    /// How many records were written since `after` and are still kept, whether or not they match.
+    /// How many records were written since `after` and are still kept, whether or not they match. Transactions' markers
+    /// and aborted records count too.
     arrived: u64,
     /// How many were written since `after`, and have been deleted already.
     expired: u64,
@@ -78,6 +79,7 @@ struct Changes {
         ("key" = Option<String>, Query, description = "Only records with this key; also `key_hex` and `empty_key`"),
         ("tag" = Option<String>, Query, description = "Only records with this tag; also `tag_hex` and `empty_tag`"),
         ("partition" = Option<u32>, Query, description = "Only this partition"),
+        ("uncommitted" = Option<bool>, Query, description = "Also the records of open and aborted transactions"),
         ("limit" = Option<u32>, Query, description = "The most records, up to 1,000"),
     ),
     request_body = Poll,
@@ -91,6 +93,7 @@ pub(in crate::server::routes) async fn poll(
 ) -> Result<Response> {
     let topic = call.topic(Role::Read, &name).await?;
     let params = Params::parse(&uri, &[FILTERS, &["limit"]].concat())?;
+    let call = call.seeing(params.flag("uncommitted")?);
     let query = query(&params)?;
     let limit = read_limit(&params)?;
     let partitions = select_partitions(&topic, query.partition)?;
@@ -159,7 +162,8 @@ async fn changes_since(
             // A new leader may lack the end of the old one's log, and give those offsets to other records.
             if epoch < bounds.epoch {
                 let details = call.storage.describe_shard(partition.id).await?;
-                let survived = details.epochs.end_of(epoch, details.bounds.end);
+                let high_watermark = raw::bounds(&*call.storage, partition.id).await?.bounds.end;
+                let survived = details.epochs.end_of(epoch, high_watermark);
                 changes.lost = changes.lost.saturating_add(from - survived);
                 from = from.min(survived);
             }

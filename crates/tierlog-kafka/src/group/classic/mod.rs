@@ -1,4 +1,4 @@
-//! One group's state machine: what each request does to it. [`rebalance`](super::rebalance) has the rest.
+//! A group under the classic protocol: what each request does to it. [`rebalance`] has the rest.
 //!
 //! ```text
 //! Empty ──join──▶ PreparingRebalance ──all have joined──▶ CompletingRebalance ──the leader syncs──▶ Stable
@@ -9,18 +9,28 @@
 //! - A group that is not stable or empty has a deadline, and so always settles.
 //! - A member that was only given its id holds up no rebalance.
 
+mod member;
+mod rebalance;
+mod stored;
+#[cfg(test)]
+mod tests;
+mod view;
+
 use std::collections::BTreeMap;
 use std::time::Duration;
 
 use bytes::Bytes;
+use tierlog_core::parts::group_records::Records;
 use tierlog_server::GroupState;
 use tokio::time::Instant;
 
-use super::member::{MEMBER_BYTES, Member, MemberMetadata};
-use super::messages::{
+use self::member::Member;
+pub use self::member::{MEMBER_BYTES, MemberMetadata};
+pub use self::stored::Stored;
+use crate::error::Code;
+use crate::group::messages::{
     Caller, JoinRequest, JoinResult, MayCommit, PendingResponse, SyncRequest, SyncResult, response_channel,
 };
-use crate::error::Code;
 use crate::limits;
 
 /// How long a group with no members is remembered. Its commits are not affected.
@@ -32,30 +42,34 @@ pub const REJOIN_TIME: Duration = Duration::from_secs(4);
 pub const INITIAL_REBALANCE_DELAY: Duration = Duration::from_millis(300);
 
 #[derive(Debug)]
-pub struct Group {
-    pub(super) state: GroupState,
-    pub(super) generation: i32,
-    pub(super) protocol_type: String,
-    pub(super) protocol: String,
-    pub(super) leader: String,
-    pub(super) members: BTreeMap<String, Member>,
+pub struct ClassicGroup {
+    state: GroupState,
+    generation: i32,
+    protocol_type: String,
+    protocol: String,
+    leader: String,
+    members: BTreeMap<String, Member>,
     /// The member id of each static member.
     instances: BTreeMap<String, String>,
     /// Ids that were given out and not used yet, with their expiry.
-    pub(super) pending_members: BTreeMap<String, Instant>,
+    pending_members: BTreeMap<String, Instant>,
     /// When the present state ends, unless it is stable.
-    pub(super) deadline: Instant,
+    deadline: Instant,
     /// The first rebalance after a start doesn't end before this, so that survivors can join.
-    pub(super) rejoin_until: Option<Instant>,
+    rejoin_until: Option<Instant>,
     /// An empty group's rebalance doesn't end before this, which is `initial_delay` after its start.
-    pub(super) initial_delay_until: Option<Instant>,
-    pub(super) initial_delay: Duration,
+    initial_delay_until: Option<Instant>,
+    initial_delay: Duration,
     /// Whether no generation has been formed since the broker started.
-    pub(super) is_fresh: bool,
+    is_fresh: bool,
+    /// The group when it was last stable or empty.
+    settled: Records,
+    /// Whether that has changed.
+    pub(super) has_changed: bool,
 }
 
-impl Group {
-    pub(super) fn new(now: Instant, initial_delay: Duration) -> Self {
+impl ClassicGroup {
+    pub fn new(now: Instant, initial_delay: Duration) -> Self {
         Self {
             state: GroupState::Empty,
             generation: 0,
@@ -70,11 +84,13 @@ impl Group {
             initial_delay_until: None,
             initial_delay,
             is_fresh: true,
+            settled: Records::new(),
+            has_changed: false,
         }
     }
 
     /// `new_id` is for a member that has none. The group may grow by `room_bytes`.
-    pub(super) fn join(
+    pub fn join(
         &mut self,
         request: JoinRequest,
         new_id: &str,
@@ -151,6 +167,9 @@ impl Group {
         }
         match answer_now {
             Some(responder) => {
+                if is_replacement {
+                    self.note_settled();
+                }
                 let replaced_leader = former_id.filter(|_| was_leader && is_replacement);
                 responder.send(Ok(JoinResult { replaced_leader, ..self.joined(id) }));
             }
@@ -159,7 +178,7 @@ impl Group {
         pending
     }
 
-    pub(super) fn sync(
+    pub fn sync(
         &mut self,
         caller: Caller<'_>,
         request: &SyncRequest<'_>,
@@ -201,16 +220,17 @@ impl Group {
             }
         }
         self.state = GroupState::Stable;
+        self.note_settled();
         Ok(())
     }
 
-    pub(super) fn heartbeat(&mut self, caller: Caller<'_>, now: Instant) -> Result<(), Code> {
+    pub fn heartbeat(&mut self, caller: Caller<'_>, now: Instant) -> Result<(), Code> {
         self.validate_member(caller, now)?;
         if self.state == GroupState::PreparingRebalance { Err(Code::RebalanceInProgress) } else { Ok(()) }
     }
 
     /// A client that assigns its own partitions, or a tool, may commit while the group has no members.
-    pub(super) fn check_commit(&mut self, caller: Caller<'_>, now: Instant) -> Result<(), Code> {
+    pub fn check_commit(&mut self, caller: Caller<'_>, now: Instant) -> Result<(), Code> {
         if caller.generation < 0 && self.members.is_empty() {
             return Ok(());
         }
@@ -218,11 +238,11 @@ impl Group {
         if self.state == GroupState::CompletingRebalance { Err(Code::RebalanceInProgress) } else { Ok(()) }
     }
 
-    /// Generations are not stored, so a member that the last coordinator removed looks like any other survivor,
+    /// Where generations are not stored, a member that the last coordinator removed looks like any other survivor,
     /// though its partitions have gone to a member that may have committed further. Its commit would make the group
     /// read those records again. So it is refused once a survivor has shown a later generation, and until then it may
     /// only move commits forward.
-    pub(super) fn check_survivors_commit(&self, caller: Caller<'_>) -> Result<MayCommit, Code> {
+    pub fn check_survivors_commit(&self, caller: Caller<'_>) -> Result<MayCommit, Code> {
         if caller.generation < self.generation {
             Err(Code::UnknownMemberId)
         } else {
@@ -232,19 +252,14 @@ impl Group {
 
     /// Sends every member that waits to the group's new coordinator. They must not be told to rebalance: librdkafka
     /// hands that answer to a JoinGroup on to the application as an error.
-    pub(super) fn resign(mut self) {
+    pub fn resign(mut self) {
         for member in self.members.values_mut() {
             member.fail_waits(Code::NotCoordinator);
         }
     }
 
     /// A static member may be named by its instance id alone.
-    pub(super) fn leave(
-        &mut self,
-        member_id: &str,
-        instance_id: Option<&str>,
-        now: Instant,
-    ) -> Result<(), Code> {
+    pub fn leave(&mut self, member_id: &str, instance_id: Option<&str>, now: Instant) -> Result<(), Code> {
         if self.pending_members.remove(member_id).is_some() {
             return Ok(());
         }
@@ -259,7 +274,7 @@ impl Group {
 
     /// Takes note of a member from before the broker started, and says whether it is still in time. The first
     /// rebalance then waits a little for the others, so that each hands its partitions over with a commit.
-    pub(super) fn expect_survivor(&mut self, caller: Caller<'_>, now: Instant) -> bool {
+    pub fn expect_survivor(&mut self, caller: Caller<'_>, now: Instant) -> bool {
         let is_known = self.members.contains_key(caller.member_id)
             || self.pending_members.contains_key(caller.member_id);
         let has_room = self.members.len() + self.pending_members.len() < limits::GROUP_MEMBERS;
@@ -275,7 +290,7 @@ impl Group {
     }
 
     /// The memory that it counts as, against [`limits::GROUPS_BYTES`].
-    pub(super) fn weight(&self) -> usize {
+    pub fn weight(&self) -> usize {
         let members = self.members.values().map(|member| member.profile.weight() + member.assignment.len());
         members.sum::<usize>() + self.pending_members.len() * MEMBER_BYTES + self.protocol_type.len()
     }
@@ -307,7 +322,7 @@ impl Group {
         Some(member)
     }
 
-    pub(super) fn remove_member(&mut self, id: &str) {
+    pub fn remove_member(&mut self, id: &str) {
         if let Some(mut member) = self.take_member(id) {
             member.fail_waits(Code::UnknownMemberId);
         }

@@ -6,13 +6,13 @@ use tierlog_server::GroupState;
 use tokio::time::Instant;
 
 use super::member::Member;
-use super::messages::{JoinResult, JoinedMember};
-use super::state::{EMPTY_TIME, Group};
+use super::{ClassicGroup, EMPTY_TIME};
+use crate::group::messages::{JoinResult, JoinedMember};
 use crate::limits;
 
-impl Group {
+impl ClassicGroup {
     /// Does whatever is due, and says whether the group is still worth remembering.
-    pub(super) fn tick(&mut self, now: Instant) -> bool {
+    pub fn tick(&mut self, now: Instant) -> bool {
         self.pending_members.retain(|_, expiry| *expiry > now);
         let never_synced = self.state == GroupState::CompletingRebalance && now >= self.deadline;
         let is_gone = |member: &Member| member.expiry().is_some_and(|expiry| never_synced || expiry <= now);
@@ -25,7 +25,7 @@ impl Group {
     }
 
     /// When [`tick`](Self::tick) next has something to do. Heartbeats only make that later.
-    pub(super) fn next_deadline(&self) -> Option<Instant> {
+    pub fn next_deadline(&self) -> Option<Instant> {
         let of_state = match (self.state, self.rejoin_until.max(self.initial_delay_until)) {
             (GroupState::Stable, _) => None,
             (GroupState::PreparingRebalance, Some(until)) => Some(until),
@@ -40,7 +40,7 @@ impl Group {
     }
 
     /// Starts a rebalance if none is under way, and ends it if nobody is missing.
-    pub(super) fn rebalance(&mut self, now: Instant) {
+    pub fn rebalance(&mut self, now: Instant) {
         if self.state == GroupState::Empty {
             self.initial_delay_until = Some(now + self.initial_delay);
         }
@@ -73,6 +73,7 @@ impl Group {
             self.state = GroupState::Empty;
             self.deadline = now + EMPTY_TIME;
             self.protocol = String::new();
+            self.note_settled();
             return;
         }
         self.deadline = now + self.rebalance_timeout().max(*limits::SESSION_TIMEOUTS.start());
@@ -99,7 +100,7 @@ impl Group {
         }
     }
 
-    pub(super) fn joined(&self, id: &str) -> JoinResult {
+    pub fn joined(&self, id: &str) -> JoinResult {
         let describe = |(id, Member { profile, .. }): (&String, &Member)| JoinedMember {
             member_id: id.clone(),
             instance_id: profile.instance_id.clone(),

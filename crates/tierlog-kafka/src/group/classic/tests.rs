@@ -8,10 +8,11 @@ use futures_util::FutureExt;
 use tierlog_server::GroupState;
 use tokio::time::Instant;
 
-use super::messages::{PendingResponse, SyncResult};
-use super::state::{EMPTY_TIME, INITIAL_REBALANCE_DELAY, REJOIN_TIME};
 use super::*;
+use super::{EMPTY_TIME, INITIAL_REBALANCE_DELAY, REJOIN_TIME};
 use crate::error::Code;
+use crate::group::CONSUMER;
+use crate::group::messages::{PendingResponse, SyncResult};
 use crate::limits;
 
 const SESSION: Duration = Duration::from_secs(10);
@@ -19,7 +20,7 @@ const REBALANCE: Duration = Duration::from_secs(30);
 const ROOM: usize = 1 << 30;
 
 struct Fixture {
-    group: Group,
+    group: ClassicGroup,
     now: Instant,
     issued: u32,
 }
@@ -44,7 +45,7 @@ fn answer<T>(pending: &mut PendingResponse<T>) -> Option<Result<T, Code>> {
 impl Fixture {
     fn new() -> Self {
         let now = Instant::now();
-        Self { group: Group::new(now, Duration::ZERO), now, issued: 0 }
+        Self { group: ClassicGroup::new(now, Duration::ZERO), now, issued: 0 }
     }
 
     /// A stable group of `m1`, which leads, and `m2`, in generation 2.
@@ -96,7 +97,7 @@ impl Fixture {
         while let Some(deadline) = self.group.next_deadline().filter(|deadline| *deadline <= end) {
             self.now = self.now.max(deadline);
             if !self.group.tick(self.now) {
-                self.group = Group::new(self.now, self.group.initial_delay);
+                self.group = ClassicGroup::new(self.now, self.group.initial_delay);
             }
             assert!(self.group.next_deadline().is_none_or(|next| next > self.now), "a tick must move on");
         }

@@ -1,17 +1,21 @@
-//! What can be read from a group without changing it.
+//! What can be read from a classic group without changing it.
 
 use std::collections::BTreeSet;
 
 use tierlog_server::{GroupMember, GroupState, LiveGroup};
 
-use super::consumer::{self, CONSUMER};
 use super::member::Member;
-use super::{Group, MemberMetadata};
+use super::{ClassicGroup, MemberMetadata};
 use crate::error::Code;
+use crate::group::consumer_protocol::{self, CONSUMER};
 
-impl Group {
+impl ClassicGroup {
     pub fn state(&self) -> GroupState {
         self.state
+    }
+
+    pub fn generation(&self) -> i32 {
+        self.generation
     }
 
     pub fn protocol_type(&self) -> &str {
@@ -36,18 +40,28 @@ impl Group {
         Some(all.into_iter().map(str::to_owned).collect())
     }
 
-    /// Whether each member is this user, or reads only topics that it may. `None` if there are no members.
-    pub fn is_open_to(&self, user: &str, readable: impl Fn(&str) -> bool) -> Option<bool> {
+    /// The topics that its members subscribe to or have.
+    pub fn known_topics(&self) -> BTreeSet<String> {
+        let assignments =
+            self.members.values().filter_map(|member| consumer_protocol::assignment(&member.assignment));
+        assignments
+            .flatten()
+            .map(|(name, _)| name)
+            .chain(self.subscribed_topics().into_iter().flatten())
+            .collect()
+    }
+
+    pub fn is_open_to(&self, user: &str, readable: impl Fn(&str) -> bool) -> bool {
         let is_accessible = |profile: &MemberMetadata| {
             profile.user.as_deref() == Some(user)
                 || profile
                     .topics()
                     .is_some_and(|topics| !topics.is_empty() && topics.into_iter().all(&readable))
         };
-        (!self.members.is_empty()).then(|| self.profiles().all(is_accessible))
+        self.profiles().all(is_accessible)
     }
 
-    pub(super) fn snapshot(&self) -> LiveGroup {
+    pub fn snapshot(&self) -> LiveGroup {
         let has_assignments = self.state == GroupState::Stable && self.protocol_type == CONSUMER;
         let members = self.members().map(|(id, Member { profile, assignment, .. })| {
             let mut member = GroupMember::default();
@@ -56,7 +70,7 @@ impl Group {
             member.client_id = profile.client_id.clone();
             member.host = profile.host.to_string();
             if has_assignments {
-                member.assignment = consumer::assignment(assignment).unwrap_or_default();
+                member.assignment = consumer_protocol::assignment(assignment).unwrap_or_default();
             }
             member
         });
@@ -69,7 +83,7 @@ impl Group {
     }
 
     /// Checks that a joining member has an assignor in common with all members, except the one that it replaces.
-    pub(super) fn check_protocols(&self, joining: &MemberMetadata, except: Option<&str>) -> Result<(), Code> {
+    pub fn check_protocols(&self, joining: &MemberMetadata, except: Option<&str>) -> Result<(), Code> {
         let others =
             || self.members().filter(|(id, _)| Some(id.as_str()) != except).map(|(_, one)| &one.profile);
         let is_common = |name: &str| others().all(|other| other.metadata(name).is_some());
@@ -79,7 +93,7 @@ impl Group {
     }
 
     /// Of the assignors that all members have, the one that most of them like best.
-    pub(super) fn elect_protocol(&self) -> String {
+    pub fn elect_protocol(&self) -> String {
         let offered = self.profiles().take(1).flat_map(|first| &first.protocols).map(|(name, _)| name);
         let common = offered.filter(|name| self.profiles().all(|profile| profile.metadata(name).is_some()));
         let mut votes: Vec<_> = common.map(|name| (name, 0)).collect();

@@ -1,8 +1,4 @@
-//! One commit of a group at a time, from the check of its member until its order in the log is fixed.
-//!
-//! In a cluster, storage may wait for another broker before it writes a commit. If the member were replaced during
-//! that wait, the new member's commit would be written first, and the older one over it. With the lock, commits are
-//! written in the order in which they were checked. The lock is not held while a commit waits to be durable.
+//! A lock for each group, which may be held across a wait.
 
 use std::collections::HashMap;
 use std::sync::Arc;
@@ -10,29 +6,29 @@ use std::sync::Arc;
 use parking_lot::Mutex;
 use tokio::sync::{Mutex as AsyncMutex, OwnedMutexGuard};
 
-/// It has only the groups that somebody is committing to.
+/// It has only the groups whose lock somebody wants.
 #[derive(Debug, Default)]
-pub struct CommitLocks(Mutex<HashMap<String, Arc<AsyncMutex<()>>>>);
+pub struct GroupLocks(Mutex<HashMap<String, Arc<AsyncMutex<()>>>>);
 
 /// Waits for a group's lock, and then holds it. The last one to be dropped removes the group's entry.
-pub struct CommitGuard<'a> {
-    locks: &'a CommitLocks,
+pub struct GroupGuard<'a> {
+    locks: &'a GroupLocks,
     group: &'a str,
     mutex: Option<Arc<AsyncMutex<()>>>,
     guard: Option<OwnedMutexGuard<()>>,
 }
 
-impl CommitLocks {
-    pub async fn lock<'a>(&'a self, group: &'a str) -> CommitGuard<'a> {
+impl GroupLocks {
+    pub async fn lock<'a>(&'a self, group: &'a str) -> GroupGuard<'a> {
         let mutex = self.0.lock().entry(group.to_owned()).or_default().clone();
         // Made before the wait, so that a caller that gives up also removes the entry.
-        let mut commit_guard = CommitGuard { locks: self, group, mutex: Some(mutex.clone()), guard: None };
-        commit_guard.guard = Some(mutex.lock_owned().await);
-        commit_guard
+        let mut group_guard = GroupGuard { locks: self, group, mutex: Some(mutex.clone()), guard: None };
+        group_guard.guard = Some(mutex.lock_owned().await);
+        group_guard
     }
 }
 
-impl Drop for CommitGuard<'_> {
+impl Drop for GroupGuard<'_> {
     fn drop(&mut self) {
         self.guard = None;
         let mut by_group = self.locks.0.lock();
@@ -50,8 +46,8 @@ mod tests {
     use super::*;
 
     #[test]
-    fn a_group_has_one_commit_at_a_time_and_leaves_nothing_behind() {
-        let locks = CommitLocks::default();
+    fn a_group_has_one_holder_at_a_time_and_leaves_nothing_behind() {
+        let locks = GroupLocks::default();
         let first = locks.lock("g").now_or_never().unwrap();
         assert!(locks.lock("g").now_or_never().is_none());
         assert!(locks.lock("other").now_or_never().is_some());

@@ -1,21 +1,22 @@
-//! One member of a group.
+//! One member of a classic group.
 
 use std::collections::BTreeSet;
 use std::net::IpAddr;
 use std::time::Duration;
 
 use bytes::Bytes;
+use serde::{Deserialize, Serialize};
 use tokio::time::Instant;
 
-use super::consumer::{self, CONSUMER};
-use super::messages::{JoinResult, Responder, SyncResult};
 use crate::error::Code;
+use crate::group::consumer_protocol::{self, CONSUMER};
+use crate::group::messages::{JoinResult, Responder, SyncResult};
 
 /// What a member costs besides its text and bytes, counting its id.
 pub const MEMBER_BYTES: usize = 1024;
 
 /// What a member said of itself when it last joined.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct MemberMetadata {
     pub instance_id: Option<String>,
     pub client_id: String,
@@ -39,7 +40,7 @@ impl MemberMetadata {
             return None;
         }
         let (_, metadata) = self.protocols.first()?;
-        consumer::subscription(metadata)
+        consumer_protocol::subscription(metadata)
     }
 
     pub fn weight(&self) -> usize {

@@ -1,0 +1,75 @@
+//! The transactional ids that one log coordinates.
+
+use std::collections::BTreeMap;
+
+use serde::{Deserialize, Serialize};
+
+use super::Transaction;
+use crate::topic::check_name;
+use crate::{Epoch, Result, err, limits, text};
+
+/// Every id, within [`limits::TRANSACTIONS_BYTES`].
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct TransactionalIds {
+    by_id: BTreeMap<String, Transaction>,
+    weight: u64,
+    /// The log's last epoch that may have begun without frames of transactions which had been acknowledged.
+    lossy_epoch: Epoch,
+}
+
+fn weight(id: &str, transaction: Option<&Transaction>) -> u64 {
+    transaction.map_or(0, |transaction| id.len() + transaction.weight()) as u64
+}
+
+impl TransactionalIds {
+    /// Whether there is none.
+    pub fn is_empty(&self) -> bool {
+        self.by_id.is_empty()
+    }
+
+    /// One id's state.
+    pub fn get(&self, id: &str) -> Option<&Transaction> {
+        self.by_id.get(id)
+    }
+
+    /// In order.
+    pub fn iter(&self) -> impl Iterator<Item = (&String, &Transaction)> {
+        self.by_id.iter()
+    }
+
+    /// Checks that a change is within the limits. Ending a transaction always is.
+    pub fn check(&self, id: &str, next: &Transaction) -> Result<()> {
+        check_name("transactional id", id, limits::TRANSACTIONAL_ID_BYTES)?;
+        let growth = weight(id, Some(next)).saturating_sub(weight(id, self.get(id)));
+        if growth > 0 && self.weight.saturating_add(growth) > limits::TRANSACTIONS_BYTES as u64 {
+            let limit = text::size(limits::TRANSACTIONS_BYTES as u64);
+            return Err(err!(
+                LimitReached,
+                "transactional ids and their open transactions fill their {limit}"
+            ));
+        }
+        Ok(())
+    }
+
+    pub(super) fn set(&mut self, id: String, next: Option<Transaction>) {
+        let others = self.weight.saturating_sub(weight(&id, self.get(&id)));
+        self.weight = others.saturating_add(weight(&id, next.as_ref()));
+        match next {
+            Some(next) => self.by_id.insert(id, next),
+            None => self.by_id.remove(&id),
+        };
+    }
+
+    /// Notes that the log may have lost its tail just before this epoch. An id that was in that tail alone is refused
+    /// as unknown, so with no ids there is nothing to note.
+    pub fn note_loss_before(&mut self, epoch: Epoch) {
+        if !self.is_empty() {
+            self.lossy_epoch = epoch;
+        }
+    }
+
+    /// Whether an id has yet to be [failed](Transaction::fail_after_loss) for such a loss.
+    pub fn is_from_before_loss(&self, transaction: &Transaction) -> bool {
+        transaction.log_epoch < self.lossy_epoch
+    }
+}

@@ -1,0 +1,125 @@
+//! The transactions that are open in each partition, and so its last stable offset.
+
+use std::collections::BTreeMap;
+
+use serde::{Deserialize, Serialize};
+
+use crate::{Aborted, Offset, OpenTransaction, PartitionId, ProducerId, Result, err, limits};
+
+/// What one partition knows of transactions. It takes this along when it moves.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct PartitionTransactions {
+    open: BTreeMap<ProducerId, OpenTransaction>,
+    /// No aborted transaction reaches this offset, so a read from there on need not look in the abort index.
+    aborted_until: Offset,
+    /// Whether any transaction has begun in it.
+    has_gaps: bool,
+}
+
+impl PartitionTransactions {
+    /// Whether it has never had a transaction.
+    pub fn is_empty(&self) -> bool {
+        *self == Self::default()
+    }
+}
+
+/// The same for every partition, within [`limits::OPEN_TRANSACTIONS`].
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct OpenTransactions {
+    partitions: BTreeMap<PartitionId, PartitionTransactions>,
+    count: u64,
+}
+
+impl OpenTransactions {
+    pub(super) fn is_empty(&self) -> bool {
+        self.partitions.is_empty()
+    }
+
+    /// A producer's open transaction in a partition.
+    pub fn get(&self, partition: PartitionId, producer: ProducerId) -> Option<&OpenTransaction> {
+        self.partitions.get(&partition)?.open.get(&producer)
+    }
+
+    /// All those in a partition.
+    pub fn of(&self, partition: PartitionId) -> impl Iterator<Item = &OpenTransaction> {
+        self.partitions.get(&partition).into_iter().flat_map(|transactions| transactions.open.values())
+    }
+
+    /// Each one in each partition.
+    pub fn iter(&self) -> impl Iterator<Item = (PartitionId, &OpenTransaction)> {
+        self.partitions.keys().flat_map(|partition| self.of(*partition).map(|open| (*partition, open)))
+    }
+
+    /// Where a partition's oldest open transaction starts.
+    pub fn first_open(&self, partition: PartitionId) -> Option<Offset> {
+        self.of(partition).map(|open| open.first).min()
+    }
+
+    /// The offset after a partition's last aborted transaction.
+    pub fn aborted_until(&self, partition: PartitionId) -> Offset {
+        self.partitions.get(&partition).map_or(Offset(0), |transactions| transactions.aborted_until)
+    }
+
+    /// Whether some of a partition's offsets may hold no committed record.
+    pub fn has_gaps(&self, partition: PartitionId) -> bool {
+        self.partitions.get(&partition).is_some_and(|transactions| transactions.has_gaps)
+    }
+
+    /// Checks that one more may begin.
+    pub fn check_room(&self) -> Result<()> {
+        if self.count < limits::OPEN_TRANSACTIONS as u64 {
+            return Ok(());
+        }
+        Err(err!(LimitReached, "{} pairs of transaction and partition are open", limits::OPEN_TRANSACTIONS))
+    }
+
+    pub(super) fn begin(&mut self, partition: PartitionId, open: OpenTransaction) {
+        self.change(partition, |transactions| {
+            transactions.has_gaps = true;
+            transactions.open.insert(open.key.producer, open);
+        });
+    }
+
+    /// Notes an entry of a partition's abort index.
+    pub fn note_aborted(&mut self, partition: PartitionId, aborted: Aborted) {
+        self.change(partition, |transactions| {
+            transactions.aborted_until = transactions.aborted_until.max(aborted.last + 1);
+            if let Some(open) = transactions.open.get_mut(&aborted.producer) {
+                open.is_aborted = true;
+            }
+        });
+    }
+
+    /// Notes a marker.
+    pub fn end(&mut self, partition: PartitionId, producer: ProducerId) {
+        self.change(partition, |transactions| {
+            transactions.open.remove(&producer);
+        });
+    }
+
+    /// What a partition takes to its next log.
+    pub fn hand_over(&self, partition: PartitionId) -> PartitionTransactions {
+        self.partitions.get(&partition).cloned().unwrap_or_default()
+    }
+
+    /// Replaces what is known of a partition with what moved here with it.
+    pub fn take_over(&mut self, partition: PartitionId, arrived: PartitionTransactions) {
+        self.change(partition, |transactions| *transactions = arrived);
+    }
+
+    /// Forgets the partitions for which `keep` is false.
+    pub fn retain(&mut self, keep: impl Fn(PartitionId) -> bool) {
+        self.partitions.retain(|partition, _| keep(*partition));
+        self.count = self.partitions.values().map(|transactions| transactions.open.len() as u64).sum();
+    }
+
+    fn change(&mut self, partition: PartitionId, change: impl FnOnce(&mut PartitionTransactions)) {
+        let transactions = self.partitions.entry(partition).or_default();
+        let others = self.count.saturating_sub(transactions.open.len() as u64);
+        change(transactions);
+        self.count = others.saturating_add(transactions.open.len() as u64);
+        if transactions.is_empty() {
+            self.partitions.remove(&partition);
+        }
+    }
+}

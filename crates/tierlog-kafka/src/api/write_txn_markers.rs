@@ -1,0 +1,59 @@
+//! WriteTxnMarkers, by which `kafka-transactions abort` ends a hanging transaction in one partition. It takes `admin`
+//! on every topic. Only a coordinator commits, and coordinators don't use this.
+
+use kafka_protocol::messages::WriteTxnMarkersRequest;
+use kafka_protocol::messages::write_txn_markers_request::WritableTxnMarker;
+use kafka_protocol::messages::write_txn_markers_response::{
+    WritableTxnMarkerPartitionResult, WritableTxnMarkerResult, WritableTxnMarkerTopicResult,
+    WriteTxnMarkersResponse,
+};
+
+use super::prelude::*;
+use super::transaction_access;
+use crate::broker::{MaybePartition, find_partition};
+
+api!(WriteTxnMarkers, 1..=1, &[Structs(&[I64, I16, Bool, Structs(&[Str, Array(&I32)]), I32])]);
+
+async fn handle(session: &mut Session, call: Call) -> Outcome {
+    let mut results = Vec::new();
+    for marker in call.decode::<WriteTxnMarkersRequest>()?.markers {
+        let mut topics = Vec::new();
+        for asked in &marker.topics {
+            let topic = session.topic(&asked.name, Role::Admin).await;
+            let mut partitions = Vec::new();
+            for &number in &asked.partition_indexes {
+                let answer = abort(session, &marker, find_partition(&topic, number)).await;
+                let result = WritableTxnMarkerPartitionResult::default().with_partition_index(number);
+                partitions.push(result.with_error_code(answer.code()));
+            }
+            let result = WritableTxnMarkerTopicResult::default().with_name(asked.name.clone());
+            topics.push(result.with_partitions(partitions));
+        }
+        results.push(
+            WritableTxnMarkerResult::default().with_producer_id(marker.producer_id).with_topics(topics),
+        );
+    }
+    call.reply(&WriteTxnMarkersResponse::default().with_markers(results))
+}
+
+async fn abort(
+    session: &Session,
+    marker: &WritableTxnMarker,
+    partition_id: ApiResult<MaybePartition>,
+) -> ApiResult {
+    let commits = marker.transaction_result;
+    if commits || !session.access.may_everywhere(Role::Admin) {
+        return Err(Code::ClusterAuthorizationFailed.into());
+    }
+    let transactions = transaction_access::enabled(session)?;
+    let Some(partition_id) = partition_id? else { return Ok(()) };
+    let open = transactions.open_in(partition_id).await?;
+    let Some(open) = open.into_iter().find(|open| open.key.producer.0 == marker.producer_id.0) else {
+        return Ok(());
+    };
+    // The epoch shows that the transaction is still the one that was looked at.
+    if open.producer_epoch != marker.producer_epoch {
+        return Err(Code::InvalidProducerEpoch.into());
+    }
+    Ok(transactions.abort_in(partition_id, open.key).await?)
+}

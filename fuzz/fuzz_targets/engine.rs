@@ -1,0 +1,6 @@
+//! The same input as `requests`, for a broker on the real engine. Only that has transactions, stored groups and fetch
+//! sessions. It is far slower.
+
+#![no_main]
+
+libfuzzer_sys::fuzz_target!(|input: &[u8]| tierlog_fuzz::send_to_engine(tierlog_fuzz::frame_requests(input)));
