@@ -1,8 +1,8 @@
-// Package history checks that no record is lost, doubled or reordered. It is told what clients were told, and does no
-// I/O of its own.
+// Package history checks that no record is lost, doubled or reordered, and that transactions are whole. It is told what
+// clients were told, and does no I/O of its own.
 //
-// It expects idempotent producers that never give up on a record, and topics from which nothing is deleted. Each
-// partition must then hold exactly the acknowledged records, at their offsets and in each producer's order.
+// History expects idempotent producers that never give up on a record, and topics from which nothing is deleted.
+// Each partition must then hold exactly the acknowledged records, at their offsets and in each producer's order.
 package history
 
 import (
@@ -23,6 +23,12 @@ var (
 	ErrOffsetReused   = errors.New("an offset has had two records")
 	ErrWrongOffset    = errors.New("a record has the wrong offset")
 	ErrCommitWentBack = errors.New("a committed offset has gone back")
+
+	ErrAbortedRead   = errors.New("a record was read that is not committed")
+	ErrTorn          = errors.New("a transaction is torn")
+	ErrCommitLost    = errors.New("a committed transaction is lost")
+	ErrOffsetsParted = errors.New("a group's offsets have parted from their transactions' records")
+	ErrStuck         = errors.New("a last stable offset is stuck")
 )
 
 // Partition names one partition of a topic.
