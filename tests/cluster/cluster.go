@@ -2,6 +2,7 @@ package main
 
 import (
 	"fmt"
+	"strconv"
 	"strings"
 
 	"tierlog/tests/internal/servers"
@@ -16,6 +17,9 @@ type clusterConfig struct {
 	smallSegments bool
 	// Some tail chunks then land late, or lose their reply.
 	unreliableBucket bool
+	// A log with an async or sync topic then fails over without a long wait for its leader. That loses no transaction,
+	// as those wait for a follower at any level.
+	quickTakeovers bool
 }
 
 // cluster is three brokers and etcd. All of their traffic, except with clients, passes through links that can be cut.
@@ -79,6 +83,9 @@ func (c *cluster) newBroker(id int, bucketAddress string) *broker {
 		settings["storage.segment_age"] = "10s"
 		settings["storage.local_size"] = 0
 	}
+	if c.config.quickTakeovers {
+		settings["cluster.takeover_after"] = "1s"
+	}
 	b.Broker = c.run.NewBroker(fmt.Sprint("broker-", id), settings)
 	return b
 }
@@ -94,6 +101,10 @@ func (c *cluster) kafkaAddresses() []string {
 // mustCommand runs a `tierlog` command against the first broker.
 func (c *cluster) mustCommand(arguments ...string) {
 	c.run.Must(c.brokers[0].Command(arguments...))
+}
+
+func (c *cluster) createTopic(name string, partitions int, level string) {
+	c.mustCommand("topic", "create", name, "--partitions", strconv.Itoa(partitions), "--set", "durability="+level)
 }
 
 // settle waits until every broker sees all brokers, and each log served by its preferred leader with a full ISR.

@@ -20,10 +20,17 @@ type faultKind struct {
 	inject func(fault)
 }
 
+// workload names the topics that clients use.
+type workload struct {
+	// Each is named after its durability level.
+	topics            []string
+	transactionTopics []string
+}
+
 // fault is one use of a faultKind.
 type fault struct {
+	workload
 	cluster  *cluster
-	topics   []string
 	broker   *broker
 	duration time.Duration
 	// A random number, from which a kind makes its own choices.
@@ -48,7 +55,7 @@ func faultKinds(topics []string) []faultKind {
 		{name: "cut from etcd", weight: 3, inject: fault.cutFromEtcd},
 		{name: "cut from the bucket", weight: 3, inject: fault.cutFromBucket},
 		{name: "cut from everything", weight: 1, inject: fault.cutFromEverything},
-		{name: "move", weight: 6, inject: fault.movePartition},
+		{name: "move", weight: 6, inject: fault.movePartitions},
 		{name: "stop etcd, and perhaps wipe it", weight: 1, destroysData: true, inject: fault.stopEtcd},
 	}
 }
@@ -57,9 +64,9 @@ func faultKinds(topics []string) []faultKind {
 var durationLimitsMs = []int{300, 2000, 5000}
 
 // injectFaults runs rounds of up to three faults at once, each on another broker. After each, the cluster must settle.
-func injectFaults(c *cluster, topics []string, random *rand.Rand, count int) {
+func injectFaults(c *cluster, w workload, random *rand.Rand, count int) {
 	var weighted []faultKind
-	for _, kind := range faultKinds(topics) {
+	for _, kind := range faultKinds(w.topics) {
 		weighted = append(weighted, slices.Repeat([]faultKind{kind}, kind.weight)...)
 	}
 	injected := 0
@@ -69,7 +76,7 @@ func injectFaults(c *cluster, topics []string, random *rand.Rand, count int) {
 		targets := shuffled[:1+random.IntN(brokerCount)]
 		for place, target := range targets {
 			kind := weighted[random.IntN(len(weighted))]
-			f := fault{cluster: c, topics: topics, broker: c.brokers[target], choice: random.IntN(1 << 20)}
+			f := fault{workload: w, cluster: c, broker: c.brokers[target], choice: random.IntN(1 << 20)}
 			if kind.destroysData && place > 0 {
 				continue
 			}
@@ -165,8 +172,15 @@ func setLinks(links []*link, state linkState) {
 	}
 }
 
-func (f fault) movePartition() {
-	topic := f.topics[f.choice%len(f.topics)]
+func (f fault) movePartitions() {
+	var moves sync.WaitGroup
+	moves.Go(func() { f.moveOneOf(f.topics, partitions) })
+	moves.Go(func() { f.moveOneOf(f.transactionTopics, transactionPartitions) })
+	moves.Wait()
+}
+
+func (f fault) moveOneOf(topics []string, partitions int) {
+	topic := topics[f.choice%len(topics)]
 	partition := f.choice / 2 % partitions
 	destination := 1 + f.choice/100%brokerCount
 	// Beside another fault, the move may fail.

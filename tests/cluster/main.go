@@ -2,12 +2,12 @@
 package main
 
 import (
+	"cmp"
 	"flag"
 	"fmt"
 	"log"
 	"math/rand/v2"
 	"slices"
-	"strconv"
 	"strings"
 	"time"
 
@@ -15,13 +15,16 @@ import (
 	"tierlog/tests/internal/servers"
 )
 
-const description = `Injects random faults into three real brokers while idempotent producers and group consumers run, and checks their
-history: no acknowledged record is lost, doubled or reordered, no offset is read with two values, and no commit goes
-back. With -measure it times failovers and moves instead.`
+const description = `Injects random faults into three real brokers while idempotent producers, group consumers and transactions run,
+and checks their history: no acknowledged record is lost, doubled or reordered, no offset is read with two values, and
+no commit goes back. No aborted record is read, no transaction is torn or lost, a group's offsets go with their records,
+and no last stable offset sticks. With -measure it times failovers and moves instead, with no transactions.`
 
 const (
-	partitions     = 6
-	requestTimeout = 2 * time.Second
+	partitions = 6
+	// One on each log, at first.
+	transactionPartitions = brokerCount
+	requestTimeout        = 2 * time.Second
 )
 
 var (
@@ -32,6 +35,9 @@ var (
 	etcdMembers = flag.Int("etcd-members", 1, "how many members etcd has")
 	freezes     = flag.Int("etcd-freezes", 0, "first freeze etcd's leader this often; brokers must keep their leases")
 	measure     = flag.String("measure", "", "failover or move: print timings, with default segments")
+
+	transactionLevels = flag.String("transaction-levels", "",
+		"transactions span a topic at each of these (default: -levels); even at async, none may be lost")
 )
 
 func main() {
@@ -39,15 +45,16 @@ func main() {
 	if !slices.Contains([]string{"", "failover", "move"}, *measure) {
 		log.Fatal("-measure takes failover or move")
 	}
+	// Each topic is named after its durability level.
+	topics := strings.Split(*levels, ",")
 	run := servers.NewRun("cluster", options)
 	c := startCluster(run, clusterConfig{
 		etcdMembers:      *etcdMembers,
 		followers:        *followers,
 		smallSegments:    *measure == "",
 		unreliableBucket: *measure == "",
+		quickTakeovers:   !slices.Contains(topics, "sync"),
 	})
-	// Each topic is named after its durability level.
-	topics := strings.Split(*levels, ",")
 	clients := startLoad(c, topics)
 
 	switch *measure {
@@ -56,9 +63,10 @@ func main() {
 	case "move":
 		timeMoves(c, clients)
 	default:
+		transactionTopics := startTransactions(c, clients)
 		freezeEtcdLeaders(c, *freezes)
 		log.Printf("seed %d", *seed)
-		injectFaults(c, topics, rand.New(rand.NewPCG(*seed, 0)), *faults)
+		injectFaults(c, workload{topics, transactionTopics}, rand.New(rand.NewPCG(*seed, 0)), *faults)
 	}
 
 	c.settle()
@@ -66,12 +74,31 @@ func main() {
 	c.stop()
 	run.VerifyBucket()
 	run.Close()
-	fmt.Printf("passed: %d records, each acknowledged, consumed and kept once and in order\n", clients.Acknowledged())
+	fmt.Printf("passed: %d records, each acknowledged, consumed and kept once and in order; %s\n",
+		clients.Acknowledged(), clients.TransactionSummary())
+}
+
+// startTransactions returns their topics.
+func startTransactions(c *cluster, clients *load.Load) []string {
+	var topics []string
+	for level := range strings.SplitSeq(cmp.Or(*transactionLevels, *levels), ",") {
+		topic := "transactions-" + level
+		c.createTopic(topic, transactionPartitions, level)
+		topics = append(topics, topic)
+	}
+	clients.StartTransactions(load.TransactionConfig{
+		Topics:     topics,
+		Partitions: transactionPartitions,
+		// Some faults outlast it, and some do not.
+		Timeout:  4 * time.Second,
+		MaxPause: 100 * time.Millisecond,
+	})
+	return topics
 }
 
 func startLoad(c *cluster, topics []string) *load.Load {
 	for _, topic := range topics {
-		c.mustCommand("topic", "create", topic, "--partitions", strconv.Itoa(partitions), "--set", "durability="+topic)
+		c.createTopic(topic, partitions, topic)
 	}
 	return load.Start(c.run, load.Config{
 		Seeds:             c.kafkaAddresses(),

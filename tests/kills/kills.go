@@ -67,6 +67,17 @@ func startKillRun(run *servers.Run, level string, wipesDisk bool) *killRun {
 	return &killRun{run: run, broker: broker, standby: standby, reader: reader, clients: clients, wipesDisk: wipesDisk}
 }
 
+func (k *killRun) startTransactions() {
+	const topic = "transactions"
+	k.run.Must(k.broker.Command("topic", "create", topic))
+	k.clients.StartTransactions(load.TransactionConfig{
+		Topics:     []string{topic},
+		Partitions: partitions,
+		Timeout:    2 * time.Second,
+		MaxPause:   20 * time.Millisecond,
+	})
+}
+
 func (k *killRun) awaitAcknowledgements() {
 	k.run.Await(k.broker.CheckReady)
 	before := k.clients.Acknowledged()
@@ -78,10 +89,11 @@ func (k *killRun) awaitAcknowledgements() {
 	})
 }
 
-// raiseFormat takes the bucket from the released format to the newest, under load.
+// raiseFormat takes the bucket from the released format to the newest, under load. Only that has transactions.
 func (k *killRun) raiseFormat() {
 	k.awaitAcknowledgements()
 	k.run.Must(k.broker.Command("upgrade", "--yes"))
+	k.startTransactions()
 }
 
 // takeOver replaces a broker that is frozen with requests and chunks on their way, and then lets it go on. It may answer
@@ -150,6 +162,7 @@ func (k *killRun) check() {
 }
 
 func (k *killRun) summary() string {
-	return fmt.Sprintf("%d kills (%d with records unacknowledged) and %d more in starts; %d takeovers; %d records, none lost or doubled",
-		k.killsUnderLoad, k.killsWithUnacknowledged, k.killsDuringStarts, k.takeovers, k.clients.Acknowledged())
+	return fmt.Sprintf("%d kills (%d with records unacknowledged) and %d more in starts; %d takeovers; %d records, none lost or doubled; %s",
+		k.killsUnderLoad, k.killsWithUnacknowledged, k.killsDuringStarts, k.takeovers, k.clients.Acknowledged(),
+		k.clients.TransactionSummary())
 }

@@ -18,7 +18,10 @@ const description = `Kills a broker again and again under an idempotent producer
 Segments are tiny, so kills land in sealing, uploading, archiving, merging and deleting. Some more land in the start.
 Some tail chunks land late, or lose their reply. At bucket, another broker now and then takes over from a frozen one.
 Each record must be acknowledged with its own offset, and be read back from it: from the last broker, from a read-only
-one that has followed the whole run, and, once the bucket has verified, from one on an empty disk.`
+one that has followed the whole run, and, once the bucket has verified, from one on an empty disk.
+
+Transactions run beside it, in both protocols, and the same brokers are read with read_committed. No aborted record is
+read, no transaction is torn or lost, a group's offsets go with their records, and no last stable offset sticks.`
 
 const killsPerTakeover = 4
 
@@ -48,6 +51,9 @@ func main() {
 			run.FoundBucketWith(*raise)
 		}
 		k := startKillRun(run, level, *wipe || level == "bucket")
+		if *raise == "" {
+			k.startTransactions()
+		}
 		random := rand.New(rand.NewPCG(*seed, 0))
 		for kill := range *kills {
 			if *raise != "" && kill == *kills/2 {

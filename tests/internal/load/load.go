@@ -1,5 +1,5 @@
-// Package load runs idempotent producers and group consumers (franz-go) against real brokers. It passes everything that
-// they are told to a history, and fails the run at the first violation.
+// Package load runs idempotent producers, group consumers and transactions (franz-go) against real brokers. It passes
+// everything that they are told to a history, and fails the run at the first violation.
 package load
 
 import (
@@ -51,6 +51,8 @@ type Load struct {
 	config    Config
 	history   *history.History
 	clientLog *os.File
+	// It is nil until StartTransactions.
+	transactions *transactions
 
 	stopProducers context.CancelFunc
 	stopConsumers context.CancelFunc
@@ -102,6 +104,9 @@ func Start(run *servers.Run, config Config) *Load {
 // It checks the logs as CheckLogs does.
 func (l *Load) Finish() {
 	l.stopProducers()
+	if l.transactions != nil {
+		l.transactions.finish()
+	}
 	l.producers.Wait()
 	l.CheckLogs()
 	if l.config.Consumers > 0 {
@@ -114,7 +119,15 @@ func (l *Load) Finish() {
 
 // SetSeeds changes the brokers that new clients start from. An admin call fails on a seed that is not running.
 func (l *Load) SetSeeds(addresses ...string) {
+	l.mutex.Lock()
+	defer l.mutex.Unlock()
 	l.config.Seeds = addresses
+}
+
+func (l *Load) seeds() []string {
+	l.mutex.Lock()
+	defer l.mutex.Unlock()
+	return l.config.Seeds
 }
 
 // Acknowledged counts the records that have been acknowledged.
@@ -139,7 +152,7 @@ func (l *Load) TakeStats() Stats {
 // NewClient returns a client with short back-offs. The given options override its own.
 func (l *Load) NewClient(overrides ...kgo.Opt) *kgo.Client {
 	options := []kgo.Opt{
-		kgo.SeedBrokers(l.config.Seeds...),
+		kgo.SeedBrokers(l.seeds()...),
 		kgo.WithLogger(kgo.BasicLogger(l.clientLog, kgo.LogLevelInfo, timestamp)),
 		kgo.MetadataMinAge(backOff),
 		kgo.RetryBackoffFn(func(int) time.Duration { return backOff }),

@@ -17,7 +17,7 @@ const readBackTimeout = 5 * time.Minute
 // CheckLogs reads every partition from its start with a new client, and compares it with the history.
 // It may be called again after Finish, but not before.
 func (l *Load) CheckLogs() {
-	l.checkLogsAt(l.config.Seeds)
+	l.checkLogsAt(l.seeds())
 }
 
 // CheckLogsOfReader does the same with a read-only broker, once that has caught up.
@@ -45,6 +45,9 @@ func (l *Load) checkLogsAt(seeds []string) {
 			partition := history.Partition{Topic: topic, Number: int32(number)}
 			l.run.Must(l.history.CheckLog(partition, log))
 		}
+	}
+	if l.transactions != nil {
+		l.transactions.checkLogsAt(seeds)
 	}
 }
 
