@@ -157,11 +157,22 @@ pub(super) async fn read_by_offset<S: StorageAdapter + ?Sized>(
     offset: Offset,
     limit: ReadLimit,
 ) -> Result<Vec<StoredRecord>> {
+    Ok(read_on(store, shard, offset, limit).await?.0)
+}
+
+/// Also gives where to go on from, which is past any markers and aborted records that follow the last record.
+async fn read_on<S: StorageAdapter + ?Sized>(
+    store: &S,
+    shard: &Shard,
+    offset: Offset,
+    limit: ReadLimit,
+) -> Result<(Vec<StoredRecord>, Offset)> {
     let query = Query::default();
     let mut collector = Collector::new(&query, limit);
     // Whether the scan stopped at the limit or at the end, the caller gets what it found.
     let _ = collector.scan(store, shard, offset..Offset::MAX).await?;
-    Ok(collector.records)
+    let next = collector.records.last().map_or(offset, |last| last.offset + 1).max(collector.scanned_until);
+    Ok((collector.records, next))
 }
 
 pub(super) async fn read_matching<S: StorageAdapter + ?Sized>(
@@ -221,10 +232,9 @@ pub(super) fn subscribe<S: StorageAdapter + ?Sized>(
                 tokio::time::sleep(RETRY_PAUSE).await;
             }
             store.wait_for_records(&[Want::new(shard.id, offset, 0)]).await;
-            Some(match read_by_offset(&*store, &shard, offset, LIMIT).await {
-                Ok(records) => {
-                    let next = records.last().map_or(offset, |last| last.offset + 1);
-                    let should_pause = records.is_empty();
+            Some(match read_on(&*store, &shard, offset, LIMIT).await {
+                Ok((records, next)) => {
+                    let should_pause = next == offset;
                     (records.into_iter().map(Ok).collect(), Some((next, should_pause)))
                 }
                 Err(error) => {

@@ -142,12 +142,14 @@ pub(super) struct Collector<'a> {
     query: &'a Query,
     room: ReadLimit,
     scanned_bytes: usize,
+    /// The end of the last batch that it went all through.
+    pub scanned_until: Offset,
     pub(super) records: Vec<StoredRecord>,
 }
 
 impl<'a> Collector<'a> {
     pub(super) fn new(query: &'a Query, limit: ReadLimit) -> Self {
-        Self { query, room: limit, scanned_bytes: 0, records: Vec::new() }
+        Self { query, room: limit, scanned_bytes: 0, scanned_until: Offset(0), records: Vec::new() }
     }
 
     /// Scans the parts of a span that the query's times and the partition's bounds leave.
@@ -219,6 +221,7 @@ impl<'a> Collector<'a> {
                     }
                     self.scanned_bytes += records.size();
                     at = batch.end_offset();
+                    self.scanned_until = at;
                 }
             }
             if fetched.batches.is_empty() || at >= offsets.end.min(fetched.bounds.end) {

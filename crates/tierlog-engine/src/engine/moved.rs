@@ -126,7 +126,7 @@ impl Engine {
     ) -> Result<Vec<Aborted>> {
         let present = self.assignment(partition);
         let reader = self.reader(present.log)?;
-        if reader.log().lock().state().transactions.partitions.aborted_until(partition) <= offsets.start {
+        if reader.log().lock().aborted_until(partition)? <= offsets.start {
             return Ok(Vec::new());
         }
         let mut aborted = reader.aborted(partition, offsets.clone()).await?;

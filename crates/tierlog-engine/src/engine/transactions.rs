@@ -46,8 +46,15 @@ impl Engine {
 
     /// Every transactional id of every log, whichever brokers lead them.
     pub fn list_transactions_everywhere(&self) -> BoxFuture<'_, Result<Vec<(String, Transaction)>>> {
-        let placement = self.shared.catalog.placement();
-        self.list_in(placement.logs().filter(|log| placement.has_groups(*log)).collect())
+        Box::pin(async {
+            // A transaction on a log that this broker has not heard of would be taken to hang.
+            self.shared.catalog.refresh().await?;
+            let logs = {
+                let placement = self.shared.catalog.placement();
+                placement.logs().filter(|log| placement.has_groups(*log)).collect()
+            };
+            self.list_in(logs).await
+        })
     }
 
     fn list_in(&self, logs: Vec<LogId>) -> BoxFuture<'_, Result<Vec<(String, Transaction)>>> {
@@ -97,9 +104,9 @@ impl Engine {
 
     /// If the partition has just gone, the lookup says so.
     fn has_aborts_from(&self, want: &Want) -> bool {
-        self.reader_of(want.shard).ok().is_none_or(|reader| {
-            reader.log().lock().state().transactions.partitions.aborted_until(want.shard) > want.offset
-        })
+        let until =
+            self.reader_of(want.shard).and_then(|reader| reader.log().lock().aborted_until(want.shard));
+        until.ok().is_none_or(|until| until > want.offset)
     }
 }
 

@@ -17,6 +17,8 @@ use tierlog_local::frame::{BATCH_OVERHEAD_BYTES, Draft, Event, Origin};
 use super::upload;
 use crate::log::{Locked, Log, Outcome, Progress, SegmentKind, ServedPartition};
 
+/// The largest frame that is not a batch. With the frames before it, it must fit in a tail chunk.
+const EVENT_BYTES: usize = 40 << 20;
 /// A producer id is a log in 12 bits, an epoch in 21 and a counter in 30.
 const EPOCH_BITS: u32 = 21;
 const COUNTER_BITS: u32 = 30;
@@ -182,6 +184,7 @@ impl Writer {
             (locked.state().offsets(partition).start, required)
         };
         let (first, required) = self.append_event_then(trim, request).await?;
+        self.log.consumers().wake_each([partition].into_iter());
         self.log.ack(required).await?;
         Ok(first)
     }
@@ -231,6 +234,9 @@ impl Writer {
                 let Some(event) = decide(locked)? else { return Ok(then(locked)) };
                 let draft = Draft::event(origin, &event);
                 self.check_size(draft.size())?;
+                if draft.size() > EVENT_BYTES {
+                    return Err(err!(TooLarge, "one change may have {}", text::size(EVENT_BYTES as u64)));
+                }
                 let needed = SegmentKind::for_event(&draft);
                 if locked.append_event(origin, draft, event)? == Outcome::Appended {
                     return Ok(then(locked));

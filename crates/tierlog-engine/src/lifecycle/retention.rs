@@ -149,7 +149,9 @@ impl Retention {
                 locked.writable_partition(partition).is_ok_and(|served| first > served.written.first);
             Ok(is_due.then_some(Event::Trim(partition, first)))
         };
-        self.writer.append_event(trim).await
+        self.writer.append_event(trim).await?;
+        self.reader.log().consumers().wake_each([partition].into_iter());
+        Ok(())
     }
 
     /// A partition's new first offset, if it has one. Records go a batch at a time, or a block once archived.

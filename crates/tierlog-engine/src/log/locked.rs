@@ -189,6 +189,12 @@ impl Locked {
         Ok(RawBounds { bounds, stable, has_gaps: self.state().transactions.partitions.has_gaps(partition) })
     }
 
+    /// The offset after a partition's last aborted transaction. One that has yet to arrive would seem to have none.
+    pub fn aborted_until(&mut self, partition: PartitionId) -> Result<Offset> {
+        self.partition(partition)?;
+        Ok(self.state.transactions.partitions.aborted_until(partition))
+    }
+
     /// Checks that a partition is open on this log, even if its topic is deleted. Gives the entry that it came by.
     pub fn check_carries(&self, partition: PartitionId) -> Result<u64> {
         let catalog = self.partitions.catalog();

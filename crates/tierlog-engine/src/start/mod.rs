@@ -152,7 +152,7 @@ impl Claimed {
         let (dir, identity) = self.shared.dir(self.id()).await?;
         let history = self.disk_history(&identity, prior);
         self.check(&dir, &identity, history, losses)?;
-        let may_have_lost_tail = losses.are_accepted() || self.may_have_lost_tail(prior).await?;
+        let surviving_level = self.least_level_that_survives(prior).await?;
 
         self.in_bucket.state.forget_trimmed_epochs();
         let recovery =
@@ -166,9 +166,16 @@ impl Claimed {
             partition.next = partition.next.max(offsets.end);
         }
 
-        if may_have_lost_tail {
+        // An id that was in a lost tail alone is refused as unknown, so with no ids there is nothing to note.
+        let ids = &mut state.transactions.ids;
+        let lowest = self.options.levels(&self.shared.catalog.read()).chain(ids.lowest_levels()).min();
+        let may_have_lost_tail = losses.are_accepted()
+            || surviving_level.is_none()
+            || lowest.is_some_and(|it| Some(it) < surviving_level);
+        if may_have_lost_tail && !ids.is_empty() {
             // No frame records this. The first manifest does, before any producer is answered.
-            state.transactions.ids.note_loss_before(self.leadership.epoch);
+            ids.note_loss_before(self.leadership.epoch);
+            self.in_bucket.state.transactions.ids.note_loss_before(self.leadership.epoch);
         }
 
         let manifest = self.commit_first_manifest(&dir, identity, history, &state).await?;
@@ -205,17 +212,16 @@ impl Claimed {
         Ok(leader)
     }
 
-    /// Whether writes of transactions may have been acknowledged, and be gone.
-    async fn may_have_lost_tail(&self, prior: Option<PriorEpochs>) -> Result<bool> {
+    /// The least level at which what the last run acknowledged of transactions is sure to be here, if there is one.
+    async fn least_level_that_survives(&self, prior: Option<PriorEpochs>) -> Result<Option<Durability>> {
         if let Some(prior) = prior.filter(|_| self.shared.catalog.placement().is_cluster()) {
-            return Ok(prior.lossy == Some(self.leadership.epoch));
+            return Ok((prior.lossy != Some(self.leadership.epoch)).then_some(Durability::Async));
         }
-        let least_that_survives = match self.previous_run().await? {
+        Ok(Some(match self.previous_run().await? {
             PreviousRun::Stopped(_) => Durability::Async,
             PreviousRun::Crashed(_) => Durability::Sync,
             PreviousRun::Elsewhere => Durability::Replica,
-        };
-        Ok(self.options.levels(&self.shared.catalog.read()).any(|level| level < least_that_survives))
+        }))
     }
 
     fn disk_history(&self, identity: &Identity, prior: Option<PriorEpochs>) -> DiskHistory {

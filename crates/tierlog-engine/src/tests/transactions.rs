@@ -1,5 +1,9 @@
 //! Transactions in one log: what readers see in each tier, and what timeouts, restarts and lost tails do.
 
+use std::sync::Arc;
+use std::time::Duration;
+
+use futures_util::StreamExt;
 use tierlog_core::Decision::{Abort, Commit};
 use tierlog_core::TransactionProtocol::{self, Explicit, Implicit};
 use tierlog_core::parts::transactions::Joining;
@@ -134,7 +138,9 @@ async fn a_transaction_and_its_offsets_go_on_after_a_kill() {
 
 #[tokio::test(start_paused = true)]
 async fn a_transaction_whose_first_half_was_lost_cannot_commit_the_second() {
-    for protocol in [Explicit, Implicit] {
+    for (protocol, next_level) in
+        [(Explicit, Durability::Async), (Implicit, Durability::Async), (Implicit, Durability::Bucket)]
+    {
         let mut rig = Rig::new(0);
         rig.options.ship_interval = None;
         let (broker, partition, mut producer) = start(&mut rig, protocol).await;
@@ -143,10 +149,27 @@ async fn a_transaction_whose_first_half_was_lost_cannot_commit_the_second() {
         producer.write(&*broker, partition, 1).await.unwrap();
         broker.kill().await;
 
+        // The loss is still known after a further start, which has lost nothing itself.
+        rig.options.ship_interval = Some(Duration::from_secs(1));
+        rig.options.durability = next_level;
         let restored = rig.start_empty().await;
-        assert_eq!(producer.write(&*restored, other, 1).await.unwrap_err().kind(), ErrorKind::ProducerFenced);
-        assert_eq!(producer.end(&*restored, Commit).await.unwrap_err().kind(), ErrorKind::ProducerFenced);
+        restored.close().await.unwrap();
+        let again = rig.start(&restored.kill().await).await.unwrap();
+        assert_eq!(producer.write(&*again, other, 1).await.unwrap_err().kind(), ErrorKind::ProducerFenced);
+        assert_eq!(producer.end(&*again, Commit).await.unwrap_err().kind(), ErrorKind::ProducerFenced);
     }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_subscription_moves_past_a_marker_and_so_outlives_its_trim() {
+    let (broker, partition, mut producer) = start(&mut Rig::new(0), Implicit).await;
+    alternate(&broker, &mut producer, partition, 0..2).await;
+    let storage = Arc::new(broker.engine);
+    let mut records = storage.clone().subscribe("t", "0", Offset(0)).await.unwrap();
+    assert_eq!(records.next().await.unwrap().unwrap().offset, Offset(0));
+    storage.trim(partition, Offset(4)).await.unwrap();
+    storage.write("t", "0", Record::new("next")).await.unwrap();
+    assert_eq!(records.next().await.unwrap().unwrap().offset, Offset(4));
 }
 
 #[tokio::test(start_paused = true)]

@@ -10,9 +10,10 @@ use tierlog_core::{
     Decision, Durability, Error, LogId, OpenTransaction, PartitionId, Result, TransactionKey,
     TransactionalProducer, async_trait, closed, err,
 };
+use tierlog_local::frame::Event;
 
 use crate::leader::Leader;
-use crate::log::Log;
+use crate::log::{Locked, Log, Progress};
 
 /// Each gives the [`Answer`] that its line names. Brokers send these by their index, so a new one goes last.
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -113,12 +114,25 @@ impl Site {
         router.call(log, call).await
     }
 
+    /// In a cluster, appends a frame that says nothing. A deposed leader never meets what this gives.
+    pub(super) async fn prove_it_leads(&self) -> Result<Progress> {
+        let nothing =
+            |locked: &mut Locked| Ok(locked.watermarks().is_in_cluster().then_some(Event::EpochStart));
+        let request = |locked: &mut Locked| {
+            let required = locked.required_across_logs(Durability::Async);
+            locked.watermarks_mut().request(required);
+            required
+        };
+        self.leader.writer().append_event_then(nothing, request).await
+    }
+
     pub fn answer(&self, call: Call) -> BoxFuture<'_, Result<Answer>> {
         Box::pin(async move {
             Ok(match call {
                 Call::Join(producer, joining) => Answer::Key(self.join(&producer, &joining).await?),
                 Call::WriteMarkers(markers) => {
-                    let required = self.write_markers(&markers).await?;
+                    // A deposed leader would find nothing open, and the coordinator would think the markers written.
+                    let required = self.write_markers(&markers).await?.max(self.prove_it_leads().await?);
                     self.log().ack(required).await.map(|()| Answer::Done)?
                 }
                 Call::List(only) => Answer::Transactions(self.list(only.as_deref())?),

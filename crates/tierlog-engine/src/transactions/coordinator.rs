@@ -7,8 +7,8 @@ use std::time::Duration;
 use futures_util::future::try_join_all;
 use tierlog_core::parts::transactions::{Joining, Now, Transaction, TransactionEvent};
 use tierlog_core::{
-    Decision, Durability, Error, ErrorKind, LogId, PartitionId, ProducerIdAndEpoch, Result, TransactionKey,
-    TransactionProtocol, TransactionState, TransactionalProducer, err,
+    Decision, Durability, Error, ErrorKind, LogId, PartitionId, ProducerIdAndEpoch, Remedy, Result,
+    TransactionKey, TransactionProtocol, TransactionState, TransactionalProducer, err,
 };
 use tierlog_local::frame::Event;
 use tokio::time::timeout;
@@ -159,6 +159,10 @@ impl Site {
                 self.try_to_complete(id).await;
                 self.change(id, stake, &change).await
             }
+            // Such a refusal is fatal to its producer, and a deposed leader would give it from an old state.
+            Err(refusal) if refusal.remedy() == Remedy::FixRequest => {
+                self.log().ack(self.prove_it_leads().await?).await.and(Err(refusal))
+            }
             changed => changed,
         }
     }
@@ -187,9 +191,7 @@ impl Site {
             let transaction = locked.state().transactions.ids.get(id).expect("it has just been set").clone();
             let level = match stake {
                 Stake::Joining => Durability::Async,
-                Stake::Adding => {
-                    self.leader.options().levels(&self.log().catalog().read()).min().unwrap_or_default()
-                }
+                Stake::Adding => transaction.lowest_level,
                 Stake::Decision => self.level_of(locked, &transaction),
                 Stake::Producer => self.leader.options().highest_level(&self.log().catalog().read()),
             };
@@ -227,6 +229,12 @@ impl Site {
 
     fn coordinated(&self, locked: &Locked, id: &str, mut transaction: Transaction) -> Event {
         transaction.updated_ms = self.log().host().now_ms();
+        // It takes a look at every topic, which is too much for each transaction.
+        if transaction.log_epoch != locked.epoch() || transaction.state == TransactionState::Empty {
+            let options = self.leader.options();
+            transaction.lowest_level =
+                options.levels(&self.log().catalog().read()).min().unwrap_or(options.durability);
+        }
         transaction.log_epoch = locked.epoch();
         Event::Transaction(TransactionEvent::Coordinated(id.to_owned(), Some(Box::new(transaction))))
     }

@@ -203,6 +203,10 @@ impl Site {
         if self.log().catalog().read().is_dead(partition) {
             return Ok(Outcome::Appended);
         }
+        // Where such a partition would be placed is a guess, and this log would find nothing open in it.
+        if partition >= self.log().catalog().placement().next_partition_id() {
+            return Err(err!(NotOwner, "this broker has not read of partition {partition} yet"));
+        }
         locked.check_carries(partition)?;
         let producer = markers.key.producer;
         let open = locked.state().transactions.partitions.get(partition, producer);

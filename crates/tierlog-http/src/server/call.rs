@@ -12,7 +12,7 @@ use tierlog_auth::{Role, Session};
 use tierlog_core::{
     Append, Appended, Bounds, Cursor, Error, ErrorKind, Fetched, NewShards, Offset, Page, PartitionId,
     Placed, Query, ReadLimit, Shard, StorageAdapter, Topic, TopicChange, TopicSettings, Uncommitted, Want,
-    check_kafka_topic_name,
+    check_kafka_topic_name, raw,
 };
 
 use super::{App, Result, body};
@@ -147,7 +147,9 @@ impl Call {
         Ok(match point {
             Point::Earliest => first,
             Point::Latest => end,
-            Point::Offset(offset) => offset.max(first).min(end),
+            Point::Offset(offset) if offset <= end => offset.max(first),
+            // A group that reads uncommitted records may be put past the last stable offset.
+            Point::Offset(offset) => offset.min(raw::bounds(&*self.storage, partition).await?.bounds.end),
             Point::Time(ms) => self
                 .app
                 .cpu

@@ -5,7 +5,7 @@ use kafka_protocol::messages::DeleteRecordsRequest;
 use kafka_protocol::messages::delete_records_response::{
     DeleteRecordsPartitionResult, DeleteRecordsResponse, DeleteRecordsTopicResult,
 };
-use tierlog_core::Offset;
+use tierlog_core::{Isolation, Offset};
 
 use super::prelude::*;
 use crate::broker::{Broker, MaybePartition, find_partition};
@@ -38,7 +38,7 @@ async fn handle(session: &mut Session, call: Call) -> Outcome {
 async fn trim(broker: &Broker, partition_id: ApiResult<MaybePartition>, before: i64) -> ApiResult<Offset> {
     let Some(partition_id) = partition_id? else { return Ok(Offset(0)) };
     let before = match before {
-        UP_TO_THE_END => broker.storage.bounds(partition_id).await?.end,
+        UP_TO_THE_END => broker.bounds(Some(partition_id), Isolation::Uncommitted).await?.end,
         offset => Offset(offset.try_into().map_err(|_| Code::OffsetOutOfRange)?),
     };
     Ok(broker.storage.trim(partition_id, before).await?)

@@ -14,7 +14,8 @@ use futures_util::StreamExt;
 use futures_util::stream::FuturesUnordered;
 use parking_lot::Mutex;
 use tierlog_core::limits::GROUP_NAME_BYTES;
-use tierlog_core::{Ack, StorageAdapter, Token};
+use tierlog_core::parts::group_records::Records;
+use tierlog_core::{Ack, ErrorKind, StorageAdapter, Token};
 use tierlog_server::cluster::Cluster;
 use tierlog_server::{GroupDirectory, LiveGroup};
 use tokio::time::{Instant, sleep_until, timeout};
@@ -119,7 +120,13 @@ impl Coordinator {
             return Ok(Ack::done());
         };
         let store = storage.group_store().ok_or(Code::NotCoordinator)?;
-        let ack = store.store_members(name, log_epoch, records).await?;
+        let ack = match store.store_members(name, log_epoch, records).await {
+            // It must still be able to commit. With no members stored, none that is stale can, and a restart rebalances it.
+            Err(error) if matches!(error.kind(), ErrorKind::TooLarge | ErrorKind::LimitReached) => {
+                store.store_members(name, log_epoch, Records::new()).await
+            }
+            stored => stored,
+        }?;
         self.table.lock().note_stored(name, revision);
         Ok(ack)
     }

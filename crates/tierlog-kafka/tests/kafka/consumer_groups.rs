@@ -95,6 +95,21 @@ async fn a_groups_settings_reach_its_members_and_outlive_the_broker() {
 }
 
 #[tokio::test]
+async fn a_group_that_is_too_large_to_store_still_commits() {
+    let server = Server::whole().await;
+    let mut client = server.client().await;
+    let joined = client.call(3, join("g", "", "t")).await;
+    let mut request = sync("g", &joined);
+    request.assignments[0].assignment = vec![0; 41 << 20].into();
+    assert_eq!(client.call(3, request).await.error_code, 0);
+    assert_eq!(client.commit(commit_as(&joined, 0)).await, Ok(()));
+    assert_eq!(
+        server.again().await.client().await.commit(commit_as(&joined, 0)).await,
+        Err(Code::UnknownMemberId)
+    );
+}
+
+#[tokio::test]
 async fn a_restart_rebalances_nobody_and_lets_no_member_that_has_left_commit() {
     let server = Server::whole().await;
     let mut client = server.client().await;

@@ -215,6 +215,15 @@ async fn offsets_in_a_transaction_are_unstable_until_it_ends_also_after_a_restar
 }
 
 #[tokio::test]
+async fn deleting_all_records_goes_past_an_open_transaction() {
+    let server = Server::whole().await;
+    let mut client = server.client().await;
+    let life = Life::start(&mut client).await;
+    placed(&client.call(12, life.produce(0, 0, "a")).await).unwrap();
+    assert_eq!(client.call(2, delete_records("t", -1)).await.topics[0].partitions[0].low_watermark, 1);
+}
+
+#[tokio::test]
 async fn a_member_that_has_been_replaced_cannot_commit_in_a_transaction() {
     let server = Server::whole().await;
     let mut client = server.client().await;

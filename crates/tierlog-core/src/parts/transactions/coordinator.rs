@@ -13,8 +13,8 @@ use serde::{Deserialize, Serialize};
 
 use crate::TransactionState::{Complete, Empty, Ongoing, Prepare};
 use crate::{
-    Decision, Epoch, Error, LogId, PartitionId, ProducerId, ProducerIdAndEpoch, Result, TransactionKey,
-    TransactionProtocol, TransactionState, err, limits,
+    Decision, Durability, Epoch, Error, LogId, PartitionId, ProducerId, ProducerIdAndEpoch, Result,
+    TransactionKey, TransactionProtocol, TransactionState, err, limits,
 };
 
 /// As in Kafka, no producer gets the highest epoch.
@@ -54,6 +54,8 @@ pub struct Transaction {
     pub updated_ms: i64,
     /// The log's epoch at that time.
     pub log_epoch: Epoch,
+    /// The lowest level of any topic when its producer or the log's epoch began. The next start may have other settings.
+    pub lowest_level: Durability,
     /// The producer whose own request raised the epoch. It may have lost the answer, and ask again.
     renewed: Option<ProducerIdAndEpoch>,
     /// The producer whose transaction was failed. It may come back, unlike one that another has replaced.
@@ -86,6 +88,7 @@ impl Transaction {
             began_ms: now.ms,
             updated_ms: now.ms,
             log_epoch: now.log_epoch,
+            lowest_level: Durability::Async,
             renewed: None,
             failed: None,
         })

@@ -6,7 +6,7 @@ use serde::{Deserialize, Serialize};
 
 use super::Transaction;
 use crate::topic::check_name;
-use crate::{Epoch, Result, err, limits, text};
+use crate::{Durability, Epoch, Result, err, limits, text};
 
 /// Every id, within [`limits::TRANSACTIONS_BYTES`].
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -60,12 +60,14 @@ impl TransactionalIds {
         };
     }
 
-    /// Notes that the log may have lost its tail just before this epoch. An id that was in that tail alone is refused
-    /// as unknown, so with no ids there is nothing to note.
+    /// Notes that the log may have lost its tail just before this epoch.
     pub fn note_loss_before(&mut self, epoch: Epoch) {
-        if !self.is_empty() {
-            self.lossy_epoch = epoch;
-        }
+        self.lossy_epoch = epoch;
+    }
+
+    /// The levels under which the producers that may still be writing were last heard from.
+    pub fn lowest_levels(&self) -> impl Iterator<Item = Durability> {
+        self.by_id.values().filter(|it| !self.is_from_before_loss(it)).map(|it| it.lowest_level)
     }
 
     /// Whether an id has yet to be [failed](Transaction::fail_after_loss) for such a loss.

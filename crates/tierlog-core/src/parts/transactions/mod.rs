@@ -51,7 +51,7 @@ pub struct TransactionTables {
 impl TransactionTables {
     /// Whether the log has nothing to do with transactions.
     pub fn is_empty(&self) -> bool {
-        self.ids.is_empty() && self.partitions.is_empty() && self.offsets.is_empty()
+        self.ids == TransactionalIds::default() && self.partitions.is_empty() && self.offsets.is_empty()
     }
 
     /// Applies an event. A transaction's commits go into `groups` when it commits.
