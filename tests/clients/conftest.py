@@ -13,12 +13,18 @@ def pytest_addoption(parser):
     parser.addoption("--kafka", action="store_true", help="start Apache Kafka instead of tierlog")
     parser.addoption("--cluster", action="store_true", help="start three brokers instead of one")
     parser.addoption("--slow", action="store_true", help="also run the tests that start Apache Kafka")
+    parser.addoption("--frameworks", action="store_true", help="also run Flink and Kafka Connect")
+
+
+def pytest_configure(config):
+    config.addinivalue_line("markers", "frameworks: runs only with --frameworks")
 
 
 def pytest_runtest_setup(item):
-    if item.get_closest_marker("slow") and not item.config.getoption("slow"):
-        pytest.skip("needs --slow")
     option = item.config.getoption
+    for extra in "slow", "frameworks":
+        if item.get_closest_marker(extra) and not option(extra):
+            pytest.skip(f"needs --{extra}")
     if item.get_closest_marker("own_broker") and option("broker"):
         pytest.skip("needs a broker that the suite starts, not --broker")
     if item.get_closest_marker("own_tierlog") and (option("broker") or option("kafka")):
@@ -29,7 +35,8 @@ def pytest_runtest_setup(item):
 
 @pytest.fixture(scope="session")
 def open_broker(pytestconfig, tmp_path_factory):
-    def opened():
+    def opened(settings=None):
+        """The settings are for a tierlog."""
         directory = tmp_path_factory.mktemp("broker")
         if address := pytestconfig.getoption("broker"):
             return contextlib.nullcontext(Broker(address, directory))
@@ -37,7 +44,7 @@ def open_broker(pytestconfig, tmp_path_factory):
             return (
                 ApacheKafkaCluster(directory) if pytestconfig.getoption("cluster") else ApacheKafka(directory)
             )
-        return TierlogCluster(directory) if pytestconfig.getoption("cluster") else Tierlog(directory)
+        return (TierlogCluster if pytestconfig.getoption("cluster") else Tierlog)(directory, settings)
 
     return opened
 
@@ -46,6 +53,21 @@ def open_broker(pytestconfig, tmp_path_factory):
 def broker(open_broker):
     """The broker given by --broker, or else a new one, or with --cluster three."""
     with open_broker() as opened:
+        yield opened
+
+
+@pytest.fixture(scope="module")
+def shared_broker(open_broker):
+    """The same, for all tests of a module. An `xdist_group` keeps them in one process."""
+    with open_broker() as opened:
+        yield opened
+
+
+@pytest.fixture
+def durable_broker(pytestconfig, open_broker):
+    """A new broker, or with --cluster three, that loses nothing in `lose_disk`."""
+    durability = "replica" if pytestconfig.getoption("cluster") else "bucket"
+    with open_broker({"storage.durability": durability}) as opened:
         yield opened
 
 

@@ -20,11 +20,6 @@ LEAVE_GROUP = 13
 SYNC_GROUP = 14
 
 
-def describe(broker, group):
-    admin = broker.admin()
-    return admin.describe_consumer_groups([group])[group].result()
-
-
 @pytest.mark.parametrize("brokers", ["broker", "cluster"])
 def test_a_consumer_that_waits_to_join_sees_no_error_when_its_coordinator_stops(request, brokers):
     broker = request.getfixturevalue(brokers)
@@ -35,8 +30,8 @@ def test_a_consumer_that_waits_to_join_sees_no_error_when_its_coordinator_stops(
         frozen.own(1)
         frozen.signal(signal.SIGSTOP)
         with Consumer("confluent-kafka", broker, topic, group) as waiting:
-            until(lambda: len(describe(broker, group).members) == 2, "both are members")
-            described = describe(broker, group)
+            until(lambda: len(broker.describe_group(group).members) == 2, "both are members")
+            described = broker.describe_group(group)
             assert described.state == ConsumerGroupState.PREPARING_REBALANCING
 
             coordinator = broker.broker(described.coordinator.id) if isinstance(broker, Cluster) else broker

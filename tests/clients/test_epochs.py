@@ -56,11 +56,11 @@ def test_running_groups_commit_through_a_restart(broker):
 def test_running_groups_skip_nothing_after_a_lost_tail(lossy_broker):
     """The log has grown past their positions again, so only an epoch can tell them of the loss.
 
-    These are the clients that keep one. kafka-python forgets its epoch at an empty fetch.
+    These are the clients that keep one. kafka-python keeps it only because it has a fetch session.
     """
     broker = lossy_broker
     topic = broker.create_topic()
-    groups = Groups(broker, topic, ["java", "java-2.8", "confluent-kafka", "franz-go"])
+    groups = Groups(broker, topic, ["java", "java-2.8", "confluent-kafka", "franz-go", "kafka-python"])
     kept = samples("kept", 50)
     lost = samples("lost", 50)
     later = samples("later", 80)

@@ -3,15 +3,12 @@
 import pytest
 
 from harness.broker import unique
-from harness.clients import CLIENTS, Consumer, as_lines, samples
+from harness.clients import CLIENTS, COOPERATIVE, Consumer, as_lines, samples
 from harness.delivery import assert_exactly_once
+from harness.groups import share
 from harness.tierlog import TierlogCommands
 
 PARTITIONS = {0, 1, 2, 3}
-COOPERATIVE = {
-    "java": {"partition.assignment.strategy": "org.apache.kafka.clients.consumer.CooperativeStickyAssignor"},
-    "confluent-kafka": {"partition.assignment.strategy": "cooperative-sticky"},
-}
 
 
 @pytest.fixture
@@ -22,19 +19,6 @@ def topic(broker):
 @pytest.fixture
 def group():
     return unique("group")
-
-
-def share(broker, topic, members, lines):
-    """Waits for equal shares, then writes the lines: each member reads its share, and no more."""
-    each = len(PARTITIONS) // len(members)
-    members[-1].until(lambda: all(len(m.owned()) == each for m in members), "the shares are equal")
-    assert set().union(*(member.owned() for member in members)) == PARTITIONS
-    broker.write(topic, lines)
-    written = [record for record in broker.records(topic) if as_lines([record])[0] in lines]
-    for member in members:
-        its_share = [record for record in written if record.partition in member.owned()]
-        member.read(as_lines(its_share))
-        assert sorted(record for record in member.records() if record in written) == its_share
 
 
 @pytest.mark.parametrize(

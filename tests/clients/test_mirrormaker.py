@@ -7,7 +7,7 @@ import pytest
 
 from harness.apache_kafka import ApacheKafka
 from harness.clients import Consumer, Producer, samples
-from harness.process import ROOT, Process, java
+from harness.process import ROOT, Process, fetch_jars, java
 
 pytestmark = [pytest.mark.slow, pytest.mark.own_tierlog, pytest.mark.xdist_group("mirrormaker")]
 
@@ -40,6 +40,7 @@ def recipe(source, broker):
 def mirror_maker(recipe, directory):
     file = directory / "mirror.properties"
     file.write_text(recipe)
+    fetch_jars("mirror")
     command = java("mirror", "org.apache.kafka.connect.mirror.MirrorMaker")
     return Process("mirror-maker", [*command, file, "--clusters", "tierlog"], directory)
 

@@ -3,8 +3,10 @@
 import json
 from collections import Counter
 
+import pytest
+
 from harness.broker import unique
-from harness.clients import Consumer, as_lines, samples
+from harness.clients import CONSUMER_PROTOCOL, Consumer, as_lines, samples
 from harness.process import Process, java, until
 from harness.tools import tool
 
@@ -50,6 +52,40 @@ def test_consumer_groups(broker):
     assert broker.committed(group, topic) == {0: 0}
     assert "was successful" in tool(broker, f"consumer-groups --group {group} --delete")
     assert group not in tool(broker, "consumer-groups --list")
+
+
+def test_consumer_groups_and_configs_with_the_consumer_protocol(broker):
+    topic = broker.create_topic()
+    group = unique("group")
+    settings = ["consumer.session.timeout.ms=50000", "consumer.heartbeat.interval.ms=6000"]
+    tool(broker, f"configs --group {group} --alter --add-config {','.join(settings)}")
+    broker.write(topic, samples("key", 10))
+    with Consumer("confluent-kafka", broker, topic, group, CONSUMER_PROTOCOL) as consumer:
+        assert set(settings) <= set(tool(broker, f"configs --group {group} --describe").split())
+        consumer.until(lambda: broker.caught_up(group, topic), "it has committed")
+        (member,) = broker.describe_group(group).members
+        assert f"{group} Consumer Stable" in tool(broker, "consumer-groups --list --type --state")
+        described = tool(broker, f"consumer-groups --describe --group {group}")
+        assert f"{group} {topic} 0 10 10 0 {member.member_id} " in described
+
+
+@pytest.mark.own_tierlog
+def test_reassign_partitions_and_leader_election(cluster, tmp_path):
+    topic = cluster.create_topic()
+    lines = samples("key", 10)
+    cluster.write(topic, lines)
+    target = cluster.another(topic)
+    plan = tmp_path / "plan.json"
+    replicas = [target, cluster.leader(topic).id]
+    plan.write_text(json.dumps({"partitions": [{"topic": topic, "partition": 0, "replicas": replicas}]}))
+    started = tool(cluster, f"reassign-partitions --execute --reassignment-json-file {plan}")
+    assert f"Successfully started partition reassignment for {topic}-0" in started
+    until(lambda: cluster.leader(topic).id == target, "the first broker of the list leads")
+    assert "No partition reassignments found" in tool(cluster, "reassign-partitions --list")
+    elected = tool(cluster, f"leader-election --election-type preferred --topic {topic} --partition 0")
+    assert f"Valid replica already elected for partitions {topic}-0" in elected
+    assert cluster.leader(topic).id == target
+    assert as_lines(cluster.records(topic)) == lines
 
 
 def test_get_offsets_and_delete_records(broker, tmp_path):

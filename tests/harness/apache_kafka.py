@@ -31,11 +31,18 @@ class ApacheKafka(Server):
             "controller.quorum.voters": ",".join(f"{n}@{address}" for n, address in controllers.items()),
             "default.replication.factor": len(controllers),
             "offsets.topic.replication.factor": len(controllers),
+            "transaction.state.log.replication.factor": len(controllers),
+            "transaction.state.log.min.isr": len(controllers) // 2 + 1,
         } | self.tuning()
 
     def tuning(self) -> dict[str, int]:
-        """Settings for a quick start in little memory."""
-        return {"offsets.topic.num.partitions": 1, "log.cleaner.dedupe.buffer.size": 1 << 22}
+        """Settings for a quick start in little memory, and for groups that ask for quick heartbeats."""
+        return {
+            "offsets.topic.num.partitions": 1,
+            "transaction.state.log.num.partitions": 1,
+            "log.cleaner.dedupe.buffer.size": 1 << 22,
+            "group.consumer.min.heartbeat.interval.ms": 100,
+        }
 
     def java(self, main_class: str) -> list[str]:
         return java("kafka", main_class)

@@ -6,7 +6,13 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 import confluent_kafka as kafka
-from confluent_kafka.admin import AdminClient, BrokerMetadata, ConfigResource, ResourceType
+from confluent_kafka.admin import (
+    AdminClient,
+    BrokerMetadata,
+    ConfigResource,
+    ConsumerGroupDescription,
+    ResourceType,
+)
 from confluent_kafka.cimpl import NewTopic
 
 from .process import DEADLINE_SECONDS, until
@@ -35,8 +41,9 @@ class Broker:
     def _settings(self) -> dict[str, Any]:
         return {"bootstrap.servers": self.address, **self.login}
 
-    def _consumer(self, group: str = "unused") -> kafka.Consumer:
+    def _consumer(self, group: str = "unused", *, uncommitted: bool = False) -> kafka.Consumer:
         settings = {"group.id": group, "enable.auto.commit": False, "enable.partition.eof": True}
+        settings["isolation.level"] = "read_uncommitted" if uncommitted else "read_committed"
         return kafka.Consumer(self._settings() | settings | {"fetch.wait.max.ms": 10})
 
     def admin(self) -> AdminClient:
@@ -101,12 +108,12 @@ class Broker:
         producer.flush(DEADLINE_SECONDS)
         assert errors == [None] * len(lines)
 
-    def messages(self, topic: str) -> list[kafka.Message]:
-        """All that the topic holds, in order within each partition."""
+    def messages(self, topic: str, *, uncommitted: bool = False) -> list[kafka.Message]:
+        """All that is committed in the topic, or all that it holds, in order within each partition."""
         unread = self.partitions(topic)
         found = []
         deadline = time.monotonic() + DEADLINE_SECONDS
-        with self._consumer() as consumer:
+        with self._consumer(uncommitted=uncommitted) as consumer:
             consumer.assign([kafka.TopicPartition(topic, p, kafka.OFFSET_BEGINNING) for p in unread])
             while unread:
                 assert time.monotonic() < deadline, f"gave up reading {topic}"
@@ -119,21 +126,35 @@ class Broker:
                     found.append(message)
         return found
 
-    def records(self, topic: str) -> list[Record]:
-        """All that the topic holds, by partition and offset."""
+    def records(self, topic: str, *, uncommitted: bool = False) -> list[Record]:
+        """The same, by partition and offset."""
         return sorted(
             Record(m.partition() or 0, m.offset() or 0, _text(m.key()), _text(m.value()))
-            for m in self.messages(topic)
+            for m in self.messages(topic, uncommitted=uncommitted)
         )
 
-    def offsets_at(self, topic: str, timestamp: int) -> dict[int, int]:
+    def offsets_at(self, topic: str, timestamp: int, *, uncommitted: bool = False) -> dict[int, int]:
         """Each partition's first offset at or after the time, or -1."""
         wanted = [kafka.TopicPartition(topic, p, timestamp) for p in self.partitions(topic)]
-        with self._consumer() as consumer:
+        with self._consumer(uncommitted=uncommitted) as consumer:
             return {p.partition: p.offset for p in consumer.offsets_for_times(wanted, DEADLINE_SECONDS)}
 
-    def end_offsets(self, topic: str) -> dict[int, int]:
-        return self.offsets_at(topic, kafka.OFFSET_END)
+    def end_offsets(self, topic: str, *, uncommitted: bool = False) -> dict[int, int]:
+        """Where each partition ends, which for committed reads is at its oldest open transaction."""
+        return self.offsets_at(topic, kafka.OFFSET_END, uncommitted=uncommitted)
+
+    def has_open_transaction(self, topic: str) -> bool:
+        """It is only sure while nobody writes."""
+        return self.end_offsets(topic, uncommitted=True) != self.end_offsets(topic)
+
+    def await_markers(self, topic: str) -> None:
+        """A broker may answer a commit or an abort before it has marked the partitions."""
+        until(lambda: not self.has_open_transaction(topic), f"every transaction in {topic} has ended")
+
+    def describe_group(self, group: str) -> ConsumerGroupDescription:
+        admin = self.admin()
+        described: ConsumerGroupDescription = admin.describe_consumer_groups([group])[group].result()
+        return described
 
     def committed(self, group: str, topic: str) -> dict[int, int]:
         """The group's offset in each partition, or 0."""

@@ -1,12 +1,19 @@
 """The clients under test, each behind a driver in clients/drivers/ that keeps this contract.
 
-    DRIVER produce|consume BROKER[,BROKER]... TOPIC [SETTING=VALUE]...
+    DRIVER produce|consume|transact|copy BROKER[,BROKER]... TOPIC [SETTING=VALUE]...
 
 `produce` sends a record for each input line "KEY VALUE", with the header tag=sample, and prints
 "acked PARTITION OFFSET" for each. `consume` joins `group.id`, starts at the earliest offset where
 the group has none, and prints "assigned PARTITION", "revoked PARTITION" and
-"record PARTITION OFFSET KEY VALUE". When its input ends, either closes its client and exits.
-An error that the client gives up on goes to standard error, and the exit status isn't 0.
+"record PARTITION OFFSET KEY VALUE". For `MAIN_CLIENTS`, a TOPIC that starts with ^ is a pattern.
+
+`transact`, which `TRANSACTIONAL_CLIENTS` have, is `produce` without the header and in transactions.
+The line "commit" or "abort" ends one, and it prints "ended". `copy`, which `MAIN_CLIENTS` have,
+takes only those two lines. For each, it reads one record as a member of `group.id`, and in one
+transaction writes it to the topic `to` and commits its offset.
+
+When its input ends, a driver closes its client and exits. An error that the client gives up on
+goes to standard error, and the exit status isn't 0.
 
 Settings have librdkafka's names. All else is left at the client's default, commits included.
 """
@@ -14,6 +21,7 @@ Settings have librdkafka's names. All else is left at the client's default, comm
 import sys
 from collections.abc import Callable
 from dataclasses import dataclass
+from typing import Literal
 
 from .broker import Broker, Record
 from .process import CACHE, ROOT, Process, java, require
@@ -56,6 +64,14 @@ CLIENTS = {
 }
 # The three implementations that most others wrap or follow.
 MAIN_CLIENTS = ("java", "confluent-kafka", "franz-go")
+TRANSACTIONAL_CLIENTS = (*MAIN_CLIENTS, "sarama", "kafkajs", "aiokafka")
+READ_COMMITTED = {"isolation.level": "read_committed"}
+CONSUMER_PROTOCOL = {"group.protocol": "consumer"}
+# What franz-go has by default, and so what the others need to share a classic group with it.
+COOPERATIVE = {
+    "java": {"partition.assignment.strategy": "org.apache.kafka.clients.consumer.CooperativeStickyAssignor"},
+    "confluent-kafka": {"partition.assignment.strategy": "cooperative-sticky"},
+}
 # Needed by librdkafka alone; it is the default of Java and franz-go.
 IDEMPOTENT = {"enable.idempotence": "true"}
 
@@ -81,8 +97,10 @@ class Driver(Process):
 
 
 class Producer(Driver):
+    action = "produce"
+
     def __init__(self, client: str, broker: Broker, topic: str, settings: dict[str, str] | None = None):
-        super().__init__(client, "produce", broker, topic, settings or {})
+        super().__init__(client, self.action, broker, topic, settings or {})
 
     def acked(self) -> list[tuple[int, int]]:
         """The partition and offset of each acknowledged record."""
@@ -93,6 +111,20 @@ class Producer(Driver):
         count = len(self.acked()) + len(lines)
         self.send(lines)
         self.until(lambda: len(self.acked()) >= count, f"{count} records are acknowledged")
+
+
+class TransactionalProducer(Producer):
+    """`write` begins a transaction if none is open."""
+
+    action = "transact"
+
+    def __init__(self, client: str, broker: Broker, topic: str, transactional_id: str):
+        super().__init__(client, broker, topic, {"transactional.id": transactional_id})
+
+    def end(self, ending: Literal["commit", "abort"]) -> None:
+        ended = len(self.events("ended"))
+        self.send([ending])
+        self.until(lambda: len(self.events("ended")) > ended, f"its {ending} is answered")
 
 
 class Consumer(Driver):

@@ -48,10 +48,18 @@ class Cluster(Server):
         self.broker(self.leader(topic).id).crash_and_restart(topic)
         self.settle()
 
+    def lose_disk(self, topic: str) -> None:
+        self.broker(self.leader(topic).id).lose_disk(topic)
+        self.settle()
+
+    def kill_for_good(self, node_id: int) -> None:
+        self.broker(node_id).kill()
+        until(lambda: node_id not in self.admin().list_topics().brokers, "it is no longer listed")
+
     def fail_over(self, topic: str) -> None:
         """Kills the leader of partition 0 for good."""
         dead = self.leader(topic).id
-        self.broker(dead).kill()
+        self.kill_for_good(dead)
         until(lambda: self.leader(topic).id != dead, "another broker leads")
 
     def move(self, topic: str) -> None:

@@ -1,17 +1,38 @@
-"""Every client at once on one topic, each as a group of its own, so that their timers run together."""
+"""What consumers in groups must do."""
 
 import contextlib
 import signal
 from collections.abc import Callable, Iterable, Iterator
 
-from .broker import unique
+from .broker import Broker, unique
 from .clients import CLIENTS, Consumer, as_lines, samples
 from .delivery import assert_exactly_once, without_repeats
 from .process import until
 from .server import Server
 
 
+def share(broker: Broker, topic: str, members: list[Consumer], lines: list[str]) -> None:
+    """Waits for equal shares, then writes the lines: each member reads its share, and no more."""
+    partitions = set(broker.partitions(topic))
+    each = len(partitions) // len(members)
+    members[-1].until(lambda: all(len(m.owned()) == each for m in members), "the shares are equal")
+    assert set().union(*(member.owned() for member in members)) == partitions
+    broker.write(topic, lines)
+    written = [record for record in broker.records(topic) if as_lines([record])[0] in lines]
+    for member in members:
+        its_share = [record for record in written if record.partition in member.owned()]
+        member.read(as_lines(its_share))
+        assert sorted(record for record in member.records() if record in written) == its_share
+
+
+def assert_protocol(broker: Broker, group: str, protocol: str) -> None:
+    """A group is "consumer" while any member is. A driver fails rather than fall back to "classic"."""
+    assert broker.describe_group(group).type.name.lower() == protocol
+
+
 class Groups:
+    """Every client at once on one topic, each as a group of its own, so that their timers run together."""
+
     def __init__(self, broker: Server, topic: str, clients: Iterable[str] = CLIENTS) -> None:
         self.broker = broker
         self.topic = topic

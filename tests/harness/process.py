@@ -201,6 +201,12 @@ class Process:
         self.wait()
 
 
+def fetch_jars(profile: str) -> None:
+    """For a profile that only slow tests use. A download takes as long as it takes."""
+    require("mvn")
+    subprocess.run([ROOT / "tests/run", "fetch", profile], check=True)
+
+
 def java(profile: str, main_class: str, log_level: str = "warn") -> list[str]:
     """The command for a class, with the jars of a profile in tests/clients/drivers/java/pom.xml."""
     require("mvn")

@@ -22,6 +22,10 @@ class Server(Broker, Service):
         self.kill()
         self.start()
 
+    def lose_disk(self, topic: str) -> None:
+        """The same on an empty disk, for tierlog. Apache Kafka keeps its disk."""
+        self.crash_and_restart(topic)
+
     def reset(self, groups: Iterable[str], topic: str, point: str) -> None:
         """Moves groups to "earliest", "latest" or an offset, with the broker's own tool."""
         named = " ".join(f"--group {group}" for group in groups)

@@ -126,9 +126,12 @@ class Tierlog(TierlogCommands):
     def server_url(self) -> str:
         return self.url
 
-    def lose_tail(self, topic: str) -> None:
+    def lose_disk(self, topic: str) -> None:
         self.kill()
         self.start_on_empty_disk()
+
+    def lose_tail(self, topic: str) -> None:
+        self.lose_disk(topic)
 
     def start_on_empty_disk(self) -> None:
         shutil.rmtree(self.settings["storage.data_dir"])

@@ -10,6 +10,8 @@ CLASSES = {
     "get-offsets": "GetOffsetShell",
     "delete-records": "DeleteRecordsCommand",
     "reassign-partitions": "reassign.ReassignPartitionsCommand",
+    "leader-election": "LeaderElectionCommand",
+    "transactions": "TransactionsCommand",
     "log-dirs": "LogDirsCommand",
     "broker-api-versions": "BrokerApiVersionsCommand",
     "console-producer": "ConsoleProducer",

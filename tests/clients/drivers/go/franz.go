@@ -8,6 +8,8 @@ import (
 	"fmt"
 	"log"
 	"os"
+	"strings"
+	"time"
 
 	"github.com/twmb/franz-go/pkg/kgo"
 	"github.com/twmb/franz-go/pkg/sasl"
@@ -15,9 +17,42 @@ import (
 	"github.com/twmb/franz-go/pkg/sasl/scram"
 )
 
-func franzClient(j job, options ...kgo.Opt) *kgo.Client {
+// noFallback fails the driver if franz-go goes back to the classic protocol, which it does in silence.
+type noFallback struct{}
+
+var _ kgo.HookBrokerWrite = noFallback{}
+
+func (noFallback) OnBrokerWrite(_ kgo.BrokerMetadata, key int16, _ int, _, _ time.Duration, _ error) {
+	const joinGroup = 11
+	if key == joinGroup {
+		log.Fatal("fell back to the classic protocol")
+	}
+}
+
+// franzOptions adds what the job's settings ask for.
+func franzOptions(j job, options ...kgo.Opt) []kgo.Opt {
 	options = append(options, kgo.SeedBrokers(j.brokers...),
 		kgo.WithLogger(kgo.BasicLogger(os.Stderr, kgo.LogLevelInfo, nil)))
+	if id, ok := j.settings["transactional.id"]; ok {
+		options = append(options, kgo.TransactionalID(id))
+	}
+	if id, ok := j.settings["group.instance.id"]; ok {
+		options = append(options, kgo.InstanceID(id))
+	}
+	if interval, ok := j.settings["heartbeat.interval.ms"]; ok {
+		duration, err := time.ParseDuration(interval + "ms")
+		check(err)
+		options = append(options, kgo.HeartbeatInterval(duration))
+	}
+	if j.settings["isolation.level"] == "read_committed" {
+		options = append(options, kgo.FetchIsolationLevel(kgo.ReadCommitted()))
+	}
+	if j.settings["group.protocol"] == "consumer" {
+		options = append(options, kgo.ServerSideBalancer(), kgo.WithHooks(noFallback{}))
+	}
+	if j.settings["group.remote.assignor"] == "range" {
+		options = append(options, kgo.Balancers(kgo.RangeBalancer()))
+	}
 	if mechanism, ok := j.settings["sasl.mechanism"]; ok {
 		pem, err := os.ReadFile(j.settings["ssl.ca.location"])
 		check(err)
@@ -32,7 +67,11 @@ func franzClient(j job, options ...kgo.Opt) *kgo.Client {
 				"SCRAM-SHA-512": scram.Auth{User: user, Pass: password}.AsSha512Mechanism(),
 			}[mechanism]))
 	}
-	client, err := kgo.NewClient(options...)
+	return options
+}
+
+func franzClient(j job, options ...kgo.Opt) *kgo.Client {
+	client, err := kgo.NewClient(franzOptions(j, options...)...)
 	check(err)
 	return client
 }
@@ -48,15 +87,8 @@ func franzProduce(j job) {
 			"zstd":   kgo.ZstdCompression(),
 		}[codec]))
 	}
-	id, transactional := j.settings["transactional.id"]
-	if transactional {
-		options = append(options, kgo.TransactionalID(id))
-	}
 	client := franzClient(j, options...)
 	defer client.Close()
-	if transactional {
-		check(client.BeginTransaction())
-	}
 	headers := []kgo.RecordHeader{{Key: "tag", Value: []byte("sample")}}
 	for key, value := range input() {
 		record := &kgo.Record{Key: key, Value: value, Headers: headers}
@@ -68,10 +100,16 @@ func franzProduce(j job) {
 	check(client.Flush(context.Background()))
 }
 
+func franzReport(event string, moved map[string][]int32) {
+	for _, partitions := range moved {
+		report(event, partitions)
+	}
+}
+
 func franzConsume(j job) {
 	reporter := func(event string) func(context.Context, *kgo.Client, map[string][]int32) {
 		return func(_ context.Context, _ *kgo.Client, moved map[string][]int32) {
-			report(event, moved[j.topic])
+			franzReport(event, moved)
 		}
 	}
 	options := []kgo.Opt{
@@ -84,11 +122,11 @@ func franzConsume(j job) {
 			if err := c.CommitUncommittedOffsets(ctx); err != nil {
 				log.Print(err)
 			}
-			report("revoked", moved[j.topic])
+			franzReport("revoked", moved)
 		}),
 	}
-	if j.settings["isolation.level"] == "read_committed" {
-		options = append(options, kgo.FetchIsolationLevel(kgo.ReadCommitted()))
+	if strings.HasPrefix(j.topic, "^") {
+		options = append(options, kgo.ConsumeRegex())
 	}
 	client := franzClient(j, options...)
 	defer client.Close()

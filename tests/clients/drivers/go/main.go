@@ -26,10 +26,13 @@ func main() {
 		j.settings[name] = value
 	}
 	map[string]func(job){
-		"franz-go produce": franzProduce,
-		"franz-go consume": franzConsume,
-		"sarama produce":   saramaProduce,
-		"sarama consume":   saramaConsume,
+		"franz-go produce":  franzProduce,
+		"franz-go consume":  franzConsume,
+		"franz-go transact": franzTransact,
+		"franz-go copy":     franzCopy,
+		"sarama produce":    saramaProduce,
+		"sarama consume":    saramaConsume,
+		"sarama transact":   saramaTransact,
 	}[os.Args[1]+" "+os.Args[2]](j)
 }
 

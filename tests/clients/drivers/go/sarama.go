@@ -47,6 +47,9 @@ func saramaConsume(j job) {
 	sarama.Logger = log.Default()
 	config := sarama.NewConfig()
 	config.Consumer.Offsets.Initial = sarama.OffsetOldest
+	if j.settings["isolation.level"] == "read_committed" {
+		config.Consumer.IsolationLevel = sarama.ReadCommitted
+	}
 	group, err := sarama.NewConsumerGroup(j.brokers, j.settings["group.id"], config)
 	check(err)
 	for ctx := untilInputEnds(); ctx.Err() == nil; {

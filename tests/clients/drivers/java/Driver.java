@@ -6,9 +6,11 @@ import java.io.InputStreamReader;
 import java.time.Duration;
 import java.util.Collection;
 import java.util.List;
+import java.util.Map;
 import java.util.Properties;
 import org.apache.kafka.clients.consumer.ConsumerRebalanceListener;
 import org.apache.kafka.clients.consumer.KafkaConsumer;
+import org.apache.kafka.clients.consumer.OffsetAndMetadata;
 import org.apache.kafka.clients.producer.KafkaProducer;
 import org.apache.kafka.clients.producer.ProducerRecord;
 import org.apache.kafka.clients.producer.RecordMetadata;
@@ -29,10 +31,11 @@ final class Driver implements ConsumerRebalanceListener {
       settings.put(pair[0], pair[1]);
     }
     translateLogin(settings);
-    if (args[0].equals("produce")) {
-      produce(settings, args[2]);
-    } else {
-      consume(settings, args[2]);
+    switch (args[0]) {
+      case "produce" -> produce(settings, args[2]);
+      case "transact" -> transact(settings, args[2]);
+      case "copy" -> copy(settings, args[2]);
+      default -> consume(settings, args[2]);
     }
   }
 
@@ -52,9 +55,6 @@ final class Driver implements ConsumerRebalanceListener {
   private static void produce(Properties settings, String topic) throws IOException {
     var text = new StringSerializer();
     try (var producer = new KafkaProducer<>(settings, text, text)) {
-      if (settings.containsKey("transactional.id")) {
-        producer.initTransactions();
-      }
       for (String line; (line = INPUT.readLine()) != null; ) {
         var pair = line.split(" ", 2);
         var record = new ProducerRecord<>(topic, pair[0], pair[1]);
@@ -62,6 +62,59 @@ final class Driver implements ConsumerRebalanceListener {
         producer.send(record, Driver::acknowledged);
       }
     }
+  }
+
+  private static void transact(Properties settings, String topic) throws IOException {
+    var text = new StringSerializer();
+    try (var producer = new KafkaProducer<>(settings, text, text)) {
+      producer.initTransactions();
+      var isOpen = false;
+      for (String line; (line = INPUT.readLine()) != null; ) {
+        if (!isOpen) {
+          producer.beginTransaction();
+        }
+        var pair = line.split(" ", 2);
+        isOpen = pair.length == 2;
+        if (isOpen) {
+          producer.send(new ProducerRecord<>(topic, pair[0], pair[1]), Driver::acknowledged);
+        } else {
+          end(producer, line);
+        }
+      }
+    }
+  }
+
+  private static void copy(Properties settings, String topic) throws IOException {
+    var target = (String) settings.remove("to");
+    settings.put("auto.offset.reset", "earliest");
+    settings.put("enable.auto.commit", false);
+    settings.put("max.poll.records", 1);
+    var in = new StringDeserializer();
+    var out = new StringSerializer();
+    try (var consumer = new KafkaConsumer<>(settings, in, in);
+        var producer = new KafkaProducer<>(settings, out, out)) {
+      consumer.subscribe(List.of(topic));
+      producer.initTransactions();
+      for (String ending; (ending = INPUT.readLine()) != null; ) {
+        var read = consumer.poll(Duration.ofMinutes(2)).iterator().next();
+        producer.beginTransaction();
+        producer.send(new ProducerRecord<>(target, read.key(), read.value()));
+        producer.flush();
+        var partition = new TopicPartition(topic, read.partition());
+        var next = new OffsetAndMetadata(read.offset() + 1);
+        producer.sendOffsetsToTransaction(Map.of(partition, next), consumer.groupMetadata());
+        end(producer, ending);
+      }
+    }
+  }
+
+  private static void end(KafkaProducer<?, ?> producer, String ending) {
+    if (ending.equals("commit")) {
+      producer.commitTransaction();
+    } else {
+      producer.abortTransaction();
+    }
+    System.out.println("ended");
   }
 
   private static void acknowledged(RecordMetadata place, Exception error) {
@@ -79,7 +132,11 @@ final class Driver implements ConsumerRebalanceListener {
     reader.start();
     var text = new StringDeserializer();
     try (var consumer = new KafkaConsumer<>(settings, text, text)) {
-      consumer.subscribe(List.of(topic), new Driver());
+      if (topic.startsWith("^")) {
+        Patterns.subscribe(consumer, topic, new Driver());
+      } else {
+        consumer.subscribe(List.of(topic), new Driver());
+      }
       while (reader.isAlive()) {
         for (var r : consumer.poll(Duration.ofMillis(100))) {
           System.out.println(

@@ -5,7 +5,7 @@ import org.apache.kafka.common.serialization.Serdes;
 import org.apache.kafka.streams.KafkaStreams;
 import org.apache.kafka.streams.StreamsBuilder;
 
-/** Counts words with Kafka Streams until its input ends: BROKER INPUT OUTPUT STATE_DIR. */
+/** Counts words with Kafka Streams until its input ends: BROKER IN OUT STATE [SETTING=VALUE]... */
 final class WordCount {
   public static void main(String[] args) throws IOException {
     var settings = new Properties();
@@ -18,6 +18,10 @@ final class WordCount {
     settings.put("commit.interval.ms", 200);
     // Streams stays in its group when it closes; a static member's successor need not wait.
     settings.put("group.instance.id", "counter");
+    for (var setting : List.of(args).subList(4, args.length)) {
+      var pair = setting.split("=", 2);
+      settings.put(pair[0], pair[1]);
+    }
 
     var builder = new StreamsBuilder();
     builder.<String, String>stream(args[1])

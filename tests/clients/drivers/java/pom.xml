@@ -8,6 +8,7 @@
   <properties>
     <kafka.version>4.4.0</kafka.version>
     <mirror.version>4.3.2</mirror.version>
+    <flink.version>2.2.1</flink.version>
   </properties>
   <dependencies>
     <dependency><groupId>org.slf4j</groupId><artifactId>slf4j-simple</artifactId><version>1.7.36</version></dependency>
@@ -33,6 +34,15 @@
       <dependencies>
         <dependency><groupId>org.apache.kafka</groupId><artifactId>connect-mirror</artifactId><version>${mirror.version}</version></dependency>
         <dependency><groupId>org.apache.kafka</groupId><artifactId>connect-runtime</artifactId><version>${mirror.version}</version></dependency>
+      </dependencies>
+    </profile>
+    <profile>
+      <id>flink</id>
+      <dependencies>
+        <dependency><groupId>org.apache.flink</groupId><artifactId>flink-clients</artifactId><version>${flink.version}</version></dependency>
+        <dependency><groupId>org.apache.flink</groupId><artifactId>flink-streaming-java</artifactId><version>${flink.version}</version></dependency>
+        <dependency><groupId>org.apache.flink</groupId><artifactId>flink-connector-base</artifactId><version>${flink.version}</version></dependency>
+        <dependency><groupId>org.apache.flink</groupId><artifactId>flink-connector-kafka</artifactId><version>5.0.0-2.2</version></dependency>
       </dependencies>
     </profile>
     <profile>

@@ -44,6 +44,26 @@ async function produce() {
   await producer.disconnect();
 }
 
+async function transact() {
+  const producer = kafka.producer({ transactionalId: settings["transactional.id"], idempotent: true });
+  await producer.connect();
+  /** @type {import("kafkajs").Transaction | undefined} */
+  let transaction;
+  for await (const line of createInterface({ input: process.stdin })) {
+    transaction ??= await producer.transaction();
+    if (line === "commit" || line === "abort") {
+      await transaction[line]();
+      transaction = undefined;
+      console.log("ended");
+    } else {
+      const [key, ...words] = line.split(" ");
+      const [place] = await transaction.send({ topic, messages: [{ key, value: words.join(" ") }] });
+      console.log(`acked ${place.partition} ${place.baseOffset}`);
+    }
+  }
+  await producer.disconnect();
+}
+
 async function consume() {
   const inputEnded = once(process.stdin.resume(), "end");
   const consumer = kafka.consumer({ groupId: settings["group.id"] });
@@ -65,6 +85,8 @@ async function consume() {
   await consumer.disconnect();
 }
 
-await (action === "produce" ? produce() : consume());
+/** @type {Record<string, () => Promise<void>>} */
+const ACTIONS = { produce, transact, consume };
+await ACTIONS[action]();
 // After a refused connection, KafkaJS can leave a handle open though it has disconnected.
 process.stdout.write("", () => process.exit());

@@ -9,6 +9,7 @@ from typing import Protocol
 ACTION, BROKER, TOPIC = sys.argv[1:4]
 SETTINGS = dict(setting.split("=", 1) for setting in sys.argv[4:])
 HEADERS = [("tag", b"sample")]
+ENDINGS = (b"commit", b"abort")
 
 
 class Partition(Protocol):
@@ -34,8 +35,9 @@ def report(event: str, partitions: Iterable[Partition]) -> None:
 
 
 def records() -> Iterator[tuple[bytes, bytes]]:
+    """The key and value of each input line. One of `ENDINGS` comes as a key with an empty value."""
     for line in sys.stdin:
-        key, value = line.rstrip("\n").encode().split(b" ", 1)
+        key, _, value = line.rstrip("\n").encode().partition(b" ")
         yield key, value
 
 

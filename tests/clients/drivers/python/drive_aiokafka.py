@@ -9,6 +9,7 @@ from aiokafka.structs import RecordMetadata
 from contract import (
     ACTION,
     BROKER,
+    ENDINGS,
     HEADERS,
     SETTINGS,
     TOPIC,
@@ -43,9 +44,29 @@ async def produce() -> None:
             pending.create_task(acknowledge(await producer.send(TOPIC, value, key, headers=HEADERS)))
 
 
+async def transact() -> None:
+    lines = records()
+    is_open = False
+    producer = AIOKafkaProducer(bootstrap_servers=BROKER, transactional_id=SETTINGS["transactional.id"])
+    async with producer:
+        while record := await asyncio.to_thread(lambda: next(lines, None)):
+            key, value = record
+            if not is_open:
+                await producer.begin_transaction()
+            is_open = key not in ENDINGS
+            if is_open:
+                await acknowledge(await producer.send(TOPIC, value, key))
+            else:
+                await (producer.commit_transaction() if key == b"commit" else producer.abort_transaction())
+                say("ended")
+
+
 async def consume() -> None:
     consumer = AIOKafkaConsumer(
-        bootstrap_servers=BROKER, group_id=SETTINGS["group.id"], auto_offset_reset="earliest"
+        bootstrap_servers=BROKER,
+        group_id=SETTINGS["group.id"],
+        auto_offset_reset="earliest",
+        isolation_level=SETTINGS.get("isolation.level", "read_uncommitted"),
     )
     consumer.subscribe([TOPIC], listener=Listener())
     reader = input_reader()
@@ -57,4 +78,4 @@ async def consume() -> None:
 
 
 logging.basicConfig(level=logging.INFO)
-asyncio.run(produce() if ACTION == "produce" else consume())
+asyncio.run({"produce": produce, "transact": transact, "consume": consume}[ACTION]())
