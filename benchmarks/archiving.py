@@ -98,7 +98,7 @@ class Bench:
             return float(after - before) / JAVA_SECONDS / 1e6
 
     def takeover_seconds(self, binary: str) -> float:
-        """From a start on an empty disk, behind most of a segment in tail chunks, until a write is answered."""
+        """From a start on an empty disk, behind most of a segment in tail chunks, to a write's answer."""
         with self._broker(binary, {}) as (broker, _):
             run(broker, "create", "t")
             run(broker, "produce", "t", records=LONG_TAIL_RECORDS)
@@ -169,7 +169,9 @@ def rows(bench: Bench, binaries: list[str]) -> Iterator[list[str]]:
     yield wait_row(bench, binaries, "At `bucket`, 1,000 writes a second", {}, **steady)
     chosen = {"bucket.commit_interval": "25ms"}
     yield wait_row(bench, binaries, "The same, with `bucket.commit_interval = 25ms`", chosen, **steady)
-    yield figure_row("Java's producer at that interval", binaries, lambda it: bench.java_speed(it, chosen), "MB/s")
+    yield figure_row(
+        "Java's producer at that interval", binaries, lambda it: bench.java_speed(it, chosen), "MB/s"
+    )
     yield figure_row("A takeover behind 900 MB of tail", binaries, bench.takeover_seconds, "s")
 
 

@@ -18,8 +18,9 @@ import peers
 import programs
 import scaling
 import tiering
+import transacting
 
-PARTS = ["archiving", "kafka", "rocketmq", "tiering", "replicas", "scaling", "floor", "cost"]
+PARTS = ["archiving", "kafka", "rocketmq", "tiering", "replicas", "scaling", "transactions", "floor", "cost"]
 
 
 def floor(home: Path) -> str:
@@ -29,7 +30,7 @@ def floor(home: Path) -> str:
     )
 
 
-def of_one_build(part: str, binary: str, home: Path, steady_seconds: int) -> str:
+def of_one_build(part: str, binary: str, home: Path, args: argparse.Namespace) -> str:
     match part:
         case "rocketmq":
             return peers.against_rocketmq(binary, home)
@@ -39,8 +40,11 @@ def of_one_build(part: str, binary: str, home: Path, steady_seconds: int) -> str
             return scaling.measure(binary, home)
         case "cost":
             return cost.measure(binary, home)
+        case "transactions":
+            options = transacting.Options(not args.without_kafka, args.aborts, args.scale)
+            return transacting.measure(binary, home, options)
         case _:
-            return tiering.measure(binary, home, steady_seconds)
+            return tiering.measure(binary, home, args.steady_seconds)
 
 
 @contextmanager
@@ -55,6 +59,12 @@ def main() -> None:
     parser.add_argument("--only", choices=PARTS, action="append", help="one table; by default, all")
     parser.add_argument("--chart", type=Path, help="where to write the chart beside Kafka, as SVG")
     parser.add_argument("--steady-seconds", type=int, default=300, help="how long to write at 50 MB/s")
+    transactions = parser.add_argument_group("the part `transactions`")
+    transactions.add_argument("--without-kafka", action="store_true", help="measure only tierlog")
+    transactions.add_argument("--aborts", type=int, default=1_000_000, help="how many to set beside 1,000")
+    transactions.add_argument(
+        "--scale", type=float, default=1, help="multiplies its other counts, for a trial"
+    )
     programs.add_binary_option(parser)
     args = parser.parse_args()
     binaries = programs.binaries(args.binary)
@@ -75,7 +85,7 @@ def main() -> None:
         else:
             for binary in programs.in_turn(binaries):
                 with new_home() as home:
-                    print(of_one_build(part, binary, home, args.steady_seconds), flush=True)
+                    print(of_one_build(part, binary, home, args), flush=True)
 
 
 if __name__ == "__main__":

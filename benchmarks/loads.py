@@ -20,7 +20,7 @@ def command(broker: Server, mode: str, topic: str, **flags: object) -> list[str]
 
 
 def java_producer(broker: Server, *properties: str) -> list[str]:
-    """The command of Kafka's own producer, which writes to the topic `t` as fast as it can until it is killed."""
+    """The command of Kafka's own producer. It writes to the topic `t` at full speed until it is killed."""
     jars = class_path("kafka-with-tools", ["org.apache.kafka:kafka-tools:4.4.0", *KAFKA])
     java = ["java", "-cp", jars, "-Dorg.slf4j.simpleLogger.defaultLogLevel=warn"]
     flags = ["--topic=t", "--record-size=1000", "--num-records=100000000", "--throughput=-1"]

@@ -6,6 +6,7 @@ import resource
 import subprocess
 import sys
 from collections.abc import Iterator
+from functools import cache
 from pathlib import Path
 
 from harness.process import ROOT
@@ -46,11 +47,11 @@ def raise_open_files_limit() -> None:
     resource.setrlimit(resource.RLIMIT_NOFILE, (most_files, most_files))
 
 
+@cache
 def go_program(name: str) -> Path:
-    if not (TOOLS / name).exists():
-        subprocess.run(
-            ["go", "-C", HERE, "build", "-buildvcs=false", "-o", TOOLS / name, f"./{name}"], check=True
-        )
+    subprocess.run(
+        ["go", "-C", HERE, "build", "-buildvcs=false", "-o", TOOLS / name, f"./{name}"], check=True
+    )
     return TOOLS / name
 
 
