@@ -2,6 +2,8 @@
 //! so a broker that is refused has changed nothing in etcd or on its disk, unless it lost a race with another that
 //! was registering.
 
+use std::collections::BTreeSet;
+
 use futures_util::future::join_all;
 use tierlog_core::{Error, ErrorKind, Result, StorageAdapter, Token, err};
 use tokio::time::{Instant, sleep};
@@ -13,11 +15,15 @@ use crate::metadata::{CLUSTER_KEY, ClusterView, SessionId, broker_key};
 use crate::net::{PROTOCOL, shared_version};
 use crate::session::Session;
 
+/// How many different errors one registration logs.
+const LOGGED_CAUSES: usize = 4;
+
 impl Registrar {
     /// Keeps trying until this broker is registered or refused. `previous` is this process's last session.
     pub async fn register(&self, previous: Option<Token>) -> Result<Session> {
         let token = self.engine.host().token();
         let mut contested_since = None;
+        let mut causes = BTreeSet::new();
         loop {
             match self.try_to_register(token, previous).await {
                 Ok(session) => {
@@ -34,6 +40,12 @@ impl Registrar {
                 // Wrong settings stop a start. A broker that has had a session waits for the fault to be mended.
                 Err(error) if error.kind() == ErrorKind::Config && previous.is_none() => return Err(error),
                 Err(error) => {
+                    // A problem is logged only when it begins, and the first try may not show its cause: etcd's refusal of
+                    // a certificate races with its closing of the connection.
+                    let is_new = causes.len() < LOGGED_CAUSES && causes.insert(error.to_string());
+                    if is_new && causes.len() > 1 {
+                        tracing::warn!("{ETCD_JOB}: {error}");
+                    }
                     self.problems.report(ETCD_JOB, error);
                     contested_since = None;
                 }
