@@ -198,6 +198,7 @@ def test_every_view_has_an_address_empty_and_full_and_old_figures_are_marked_as_
         "": ["No segment has been sealed yet"],
         "topics": ["There are no topics"],
         "groups": ["No group reads"],
+        "transactions": ["No producer has a transactional.id"],
         "cost": ["PUT and LIST"],
         "topics/absent": ["There is no topic"],
         "constructor": ["no page at this address"],

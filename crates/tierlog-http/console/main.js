@@ -16,7 +16,14 @@ import { topicView } from "./topic.js";
 import { topicsView } from "./topics.js";
 import { transactionsView } from "./transactions.js";
 
-const SECTIONS = { "": "Overview", topics: "Topics", groups: "Groups", transactions: "Transactions", brokers: "Brokers", cost: "Cost" };
+const SECTIONS = {
+  "": "Overview",
+  topics: "Topics",
+  groups: "Groups",
+  transactions: "Transactions",
+  brokers: "Brokers",
+  cost: "Cost",
+};
 /** The refusals that end by themselves, after which a view is opened again. */
 const PASSING = [
   "unreachable",
