@@ -157,3 +157,18 @@ async fn a_new_broker_takes_its_share_and_a_drained_one_can_be_deleted() {
     assert_eq!(offsets(&**world.any(), "t").await, 0..5);
     assert_eq!(world.any().get_offset_by_group("g").await.unwrap()[0].offset, Offset(3));
 }
+
+/// Otherwise a fetch session that leaves the partition out would never be told to look for its new leader.
+#[tokio::test(start_paused = true)]
+async fn a_watcher_on_the_old_leader_hears_of_a_move() {
+    let world = World::of_three(1).await;
+    let partition = world.any().create("t", 1, &[]).await[0];
+    move_to(&world, 1).await;
+    rest(5).await;
+    let old = world.broker(1).joined.local.clone();
+    let mut watcher = old.watcher().unwrap();
+    watcher.watch(partition);
+    move_to(&world, 2).await;
+    assert_eq!(watcher.take_changed(), [partition].into());
+    assert_eq!(old.bounds(partition).await.unwrap_err().kind(), tierlog_core::ErrorKind::NotOwner);
+}

@@ -17,8 +17,8 @@ use tierlog_local::frame::{BATCH_OVERHEAD_BYTES, Draft, Event, Origin};
 use super::upload;
 use crate::log::{Locked, Log, Outcome, Progress, SegmentKind, ServedPartition};
 
-/// The largest frame that is not a batch. With the frames before it, it must fit in a tail chunk.
-const EVENT_BYTES: usize = 40 << 20;
+/// The largest frame that is not a batch. It gets a tail chunk to itself, and none may be larger.
+const EVENT_BYTES: usize = 2 * tierlog_core::limits::BATCH_BYTES;
 /// A producer id is a log in 12 bits, an epoch in 21 and a counter in 30.
 const EPOCH_BITS: u32 = 21;
 const COUNTER_BITS: u32 = 30;
