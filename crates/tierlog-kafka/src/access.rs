@@ -37,6 +37,10 @@ impl Access {
         self.rights.as_ref()?.user()
     }
 
+    pub fn user_name(&self) -> Option<&str> {
+        self.user().map(|user| user.name.as_str())
+    }
+
     pub fn may(&self, role: Role, topic: &str) -> bool {
         self.rights.as_ref().is_some_and(|rights| rights.may(role, topic))
     }

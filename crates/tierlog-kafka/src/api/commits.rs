@@ -2,7 +2,6 @@
 
 use tierlog_core::{Ack, Commit, Epoch, Offset, PartitionId, limits};
 
-use super::call::Header;
 use super::prelude::*;
 use crate::broker::{durable_within, find_partition};
 use crate::error::Disconnect;
@@ -76,7 +75,7 @@ fn commit(offset: i64, leader_epoch: i32, metadata: &str) -> ApiResult<Option<Co
 impl Answers {
     /// Replies once what was `stored` is durable.
     pub fn reply(self, call: &Call, has_throttle_time: bool, stored: ApiResult<Ack>) -> Reply {
-        let header: Header = call.header;
+        let header = call.header;
         let stored = stored.map(|ack| durable_within(COMMIT_TIME, ack));
         Reply::after(call.body.len() * 4, async move {
             let durable = async { stored?.await }.await.map_err(ApiError::of_coordinator);

@@ -46,8 +46,7 @@ async fn handle(session: &mut Session, call: Call) -> Outcome {
     let member_id = request.member_id.to_string();
     let groups = session.broker.groups.clone();
     Ok(Reply::after(call.body.len(), async move {
-        let answer =
-            async { groups.store_before_reply(&group).await.map_err(ApiError::from).and(answer) }.await;
+        let answer = groups.store_before_reply(&group).await.map_err(ApiError::from).and(answer);
         let response = ConsumerGroupHeartbeatResponse::default()
             .with_error_code(answer.code())
             .with_error_message(answer.message());
@@ -130,7 +129,7 @@ async fn heartbeat(
         rack_id: copy(&request.rack_id),
         client_id: call.client_id(),
         host: session.peer,
-        user: session.access.user().map(|user| user.name.clone()),
+        user: session.access.user_name().map(str::to_owned),
         session_timeout: SESSION_TIMEOUT.value_in(&settings),
         interval: HEARTBEAT_INTERVAL.value_in(&settings),
         rebalance_timeout: request.rebalance_timeout_ms.try_into().ok().map(Duration::from_millis),

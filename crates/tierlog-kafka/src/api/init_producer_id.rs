@@ -50,6 +50,6 @@ async fn transactional(
         (-1, _) | (_, -1) => return Err(Code::InvalidRequest.into()),
         (id, epoch) => Some(ProducerIdAndEpoch { id: ProducerId(id), epoch }),
     };
-    let user = session.access.user().map(|user| user.name.as_str());
+    let user = session.access.user_name();
     Ok(transactions.init_producer(id, user, timeout, was).await?)
 }

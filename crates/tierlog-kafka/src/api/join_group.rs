@@ -70,7 +70,7 @@ fn join_request(session: &Session, call: &Call, request: &JoinGroupRequest) -> A
         instance_id: request.group_instance_id.as_deref().map(str::to_owned),
         client_id: call.client_id(),
         host: session.peer,
-        user: session.access.user().map(|user| user.name.clone()),
+        user: session.access.user_name().map(str::to_owned),
         session_timeout,
         rebalance_timeout: millis(request.rebalance_timeout_ms).unwrap_or(session_timeout),
         protocol_type: request.protocol_type.to_string(),

@@ -1,7 +1,6 @@
 //! ListTransactions: the transactional ids that this broker coordinates.
 
 use std::collections::BTreeSet;
-use std::time::{SystemTime, UNIX_EPOCH};
 
 use kafka_protocol::messages::list_transactions_response::{
     ListTransactionsResponse, TransactionState as Listed,
@@ -36,7 +35,7 @@ async fn list(session: &Session, request: &ListTransactionsRequest) -> ApiResult
     let pattern = pattern.map(Pattern::new).transpose()?;
     let states = BTreeSet::from_iter(request.state_filters.iter().map(StrBytes::as_str));
     let producers = BTreeSet::from_iter(request.producer_id_filters.iter().map(|id| id.0));
-    let now_ms = SystemTime::now().duration_since(UNIX_EPOCH).unwrap_or_default().as_millis() as i64;
+    let now_ms = tierlog_core::now_ms();
     let Some(transactions) = session.broker.storage.transactions() else { return Ok(Vec::new()) };
 
     let mut listed = Vec::new();

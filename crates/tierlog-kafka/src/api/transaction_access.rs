@@ -45,12 +45,12 @@ pub fn for_producer<'a>(session: &'a Session, id: &str) -> ApiResult<&'a dyn Tra
 pub fn producer(session: &Session, id: &str, producer_id: i64, epoch: i16) -> TransactionalProducer {
     TransactionalProducer {
         id: id.to_owned(),
-        user: session.access.user().map(|user| user.name.clone()),
+        user: session.access.user_name().map(str::to_owned),
         producer: ProducerIdAndEpoch { id: ProducerId(producer_id), epoch },
     }
 }
 
 pub fn may_see(session: &Session, transaction: &Transaction) -> bool {
-    let user = session.access.user().map(|user| user.name.as_str());
+    let user = session.access.user_name();
     session.access.may_everywhere(Role::Read) || (user.is_some() && user == transaction.owner.as_deref())
 }

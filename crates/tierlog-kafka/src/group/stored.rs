@@ -3,6 +3,7 @@
 //! Format 2 stores the types that go into them as they are, so none gains a field.
 
 use std::collections::BTreeMap;
+use std::time::Duration;
 
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
@@ -10,6 +11,7 @@ use tierlog_core::parts::group_records::Records;
 use tierlog_core::{Result, format};
 
 use super::{classic, consumer};
+use crate::limits;
 
 /// No member has this id.
 const GROUP_KEY: &str = "";
@@ -43,4 +45,10 @@ pub fn group(records: &Records) -> Result<StoredGroup> {
 pub fn members<M: DeserializeOwned>(records: &Records) -> Result<BTreeMap<String, M>> {
     let of_members = records.iter().filter(|(key, _)| *key != GROUP_KEY);
     of_members.map(|(id, bytes)| Ok((id.clone(), format::parse(bytes)?))).collect()
+}
+
+/// Lowers a stored member's timeouts to what a request can carry, so that damaged ones cannot overflow a deadline.
+pub fn bound_timeouts(session: &mut Duration, rebalance: &mut Duration) {
+    *session = (*session).min(*limits::SESSION_TIMEOUTS.end());
+    *rebalance = (*rebalance).min(Duration::from_millis(i32::MAX as u64));
 }

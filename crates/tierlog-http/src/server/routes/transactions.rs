@@ -3,7 +3,6 @@
 //! A user sees its own transactional ids, or all of them if it may read every topic.
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::time::{SystemTime, UNIX_EPOCH};
 
 use axum::Json;
 use axum::body::Body;
@@ -43,8 +42,7 @@ fn may_see(call: &Call, transaction: &Transaction) -> bool {
 }
 
 fn age_ms(began_ms: i64) -> u64 {
-    let now_ms = SystemTime::now().duration_since(UNIX_EPOCH).unwrap_or_default().as_millis() as u64;
-    now_ms.saturating_sub(began_ms.try_into().unwrap_or(0))
+    tierlog_core::now_ms().saturating_sub(began_ms.max(0)).try_into().unwrap_or(0)
 }
 
 fn describe(id: String, transaction: Transaction, readable: &Readable) -> TransactionDescription {

@@ -69,8 +69,8 @@ async fn handle(session: &mut Session, call: Call) -> Outcome {
     let header = call.header;
     let held_bytes = call.body.len() + asked.reads.len() * (size_of::<Read>() + size_of::<Want>());
     let scope = match asked.session_epoch {
-        NO_SESSION | NEW_SESSION => start_afresh(session, asked),
-        _ => match go_on(session, asked).await {
+        NO_SESSION | NEW_SESSION => full_fetch(session, asked),
+        _ => match incremental_fetch(session, asked).await {
             Ok(scope) => scope,
             Err(code) => return Ok(Reply::Now(response::refusal(header, code))),
         },
@@ -83,8 +83,8 @@ pub(super) fn isolation(level: i8) -> Isolation {
     if level == 0 { Isolation::Uncommitted } else { Isolation::Committed }
 }
 
-/// A full fetch. It gets a session if it asks for one, and there is room.
-fn start_afresh(session: &mut Session, asked: Asked) -> Scope {
+/// It gets a session if it asks for one, and there is room.
+fn full_fetch(session: &mut Session, asked: Asked) -> Scope {
     session.fetch_sessions.close(asked.session_id);
     let broker = &session.broker;
     let wants_session = asked.session_epoch == NEW_SESSION && !asked.reads.is_empty();
@@ -96,11 +96,10 @@ fn start_afresh(session: &mut Session, asked: Asked) -> Scope {
         let (id, fetch_session) = session.fetch_sessions.open(new);
         return Scope::Session { id, epoch: NEW_SESSION, fetch_session };
     }
-    Scope::Alone(asked.reads.into())
+    Scope::Sessionless(asked.reads.into())
 }
 
-/// An incremental fetch.
-async fn go_on(session: &mut Session, asked: Asked) -> Result<Scope, Code> {
+async fn incremental_fetch(session: &mut Session, asked: Asked) -> Result<Scope, Code> {
     let Asked { session_id: id, session_epoch: epoch, by_id, reads, forgotten } = asked;
     let fetch_session = session.fetch_sessions.get(id)?;
     let mut failed = {

@@ -32,7 +32,7 @@ pub struct LongPoll {
 
 /// Which partitions a fetch covers.
 pub enum Scope {
-    Alone(Arc<[Read]>),
+    Sessionless(Arc<[Read]>),
     /// `epoch` is this request's.
     Session {
         id: i32,
@@ -51,7 +51,7 @@ impl LongPoll {
         loop {
             let started = std::time::Instant::now();
             let reads = match &self.scope {
-                Scope::Alone(reads) => reads.clone(),
+                Scope::Sessionless(reads) => reads.clone(),
                 Scope::Session { .. } => self.with_session(FetchSession::due)?.unwrap_or_default().into(),
             };
             let outcomes = self.attempt(broker, &reads).await;
@@ -92,7 +92,7 @@ impl LongPoll {
 
     fn session_id(&self) -> i32 {
         match self.scope {
-            Scope::Alone(_) => 0,
+            Scope::Sessionless(_) => 0,
             Scope::Session { id, .. } => id,
         }
     }
@@ -159,8 +159,8 @@ impl LongPoll {
         outcomes: &[ApiResult<FetchedSlices>],
         bytes: usize,
     ) -> Option<Vec<Want>> {
-        let is_alone = matches!(self.scope, Scope::Alone(_));
-        if is_alone && reads.is_empty() {
+        let is_sessionless = matches!(self.scope, Scope::Sessionless(_));
+        if is_sessionless && reads.is_empty() {
             return None;
         }
         let mut ends = Vec::new();
@@ -169,7 +169,7 @@ impl LongPoll {
                 true if bytes > 0 => return None,
                 true => ends.extend(read.want(read.offset)),
                 // A session hears of new records by itself.
-                false if is_alone => ends.extend(read.want(fetched.raw.at(self.isolation).end)),
+                false if is_sessionless => ends.extend(read.want(fetched.raw.at(self.isolation).end)),
                 false => {}
             }
         }

@@ -1,7 +1,5 @@
 //! The reply to a fetch.
 
-use std::sync::Arc;
-
 use tierlog_core::FetchedSlices;
 
 use crate::api::call::Header;
@@ -22,11 +20,9 @@ pub fn of(header: Header, session_id: i32, answers: Vec<Answer<'_>>) -> Frame {
 
 fn frame(header: Header, error_code: i16, session_id: i32, mut answers: Vec<Answer<'_>>) -> Frame {
     let version = header.version;
-    let is_same_topic = |(one, _): &Answer<'_>, (other, _): &Answer<'_>| {
-        Arc::ptr_eq(&one.key.0, &other.key.0) || one.key.0 == other.key.0
-    };
+    let is_same_topic = |(one, _): &Answer<'_>, (other, _): &Answer<'_>| one.key.0 == other.key.0;
     if session_id != 0 {
-        // A session's order mixes the topics, and some clients keep only the last entry of a topic.
+        // A session's order mixes the topics, and a reply names each once.
         answers.sort_by(|(one, _), (other, _)| one.key.0.cmp(&other.key.0));
     }
     let topics = answers.chunk_by(is_same_topic).count();

@@ -1,8 +1,6 @@
 //! A classic group is stored whenever it is stable or empty. Nobody has an assignment from a generation in between, so
 //! the next coordinator can go on from the last stable one.
 
-use std::time::Duration;
-
 use bytes::Bytes;
 use serde::{Deserialize, Serialize};
 use tierlog_core::parts::group_records::Records;
@@ -12,7 +10,6 @@ use tokio::time::Instant;
 use super::member::Member;
 use super::{ClassicGroup, INITIAL_REBALANCE_DELAY, MemberMetadata};
 use crate::group::stored::{self, StoredGroup};
-use crate::limits;
 
 #[derive(Serialize, Deserialize)]
 pub struct Stored {
@@ -43,8 +40,7 @@ impl ClassicGroup {
             ..Self::new(now, INITIAL_REBALANCE_DELAY)
         };
         for (id, (mut profile, assignment)) in members {
-            profile.session_timeout = profile.session_timeout.min(*limits::SESSION_TIMEOUTS.end());
-            profile.rebalance_timeout = profile.rebalance_timeout.min(Duration::from_millis(i32::MAX as u64));
+            stored::bound_timeouts(&mut profile.session_timeout, &mut profile.rebalance_timeout);
             group.instances.extend(profile.instance_id.clone().map(|instance| (instance, id.clone())));
             let mut member = Member::new(profile, now);
             member.assignment = assignment;

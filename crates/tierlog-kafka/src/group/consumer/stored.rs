@@ -1,7 +1,6 @@
 //! All of a consumer group is stored, but for its clocks.
 
 use std::collections::BTreeMap;
-use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 use tierlog_core::TopicId;
@@ -11,7 +10,6 @@ use tokio::time::Instant;
 use super::member::{Holdings, Member, Profile};
 use super::{ConsumerGroup, TopicInfo, by_topic};
 use crate::group::stored::{self, StoredGroup};
-use crate::limits;
 
 #[derive(Serialize, Deserialize)]
 pub struct Stored {
@@ -74,8 +72,7 @@ impl ConsumerGroup {
         topics.retain(|_, topic| topic.partitions as usize <= tierlog_core::limits::TOPIC_PARTITIONS);
         let mut group = Self { assignment_epoch, topics, ..Self::new(epoch, now) };
         for (id, StoredMember { mut profile, epoch, previous_epoch, assigned, revoking, target }) in members {
-            profile.session_timeout = profile.session_timeout.min(*limits::SESSION_TIMEOUTS.end());
-            profile.rebalance_timeout = profile.rebalance_timeout.min(Duration::from_millis(i32::MAX as u64));
+            stored::bound_timeouts(&mut profile.session_timeout, &mut profile.rebalance_timeout);
             let mut member = Member::new(profile, now);
             member.epoch = epoch;
             member.previous_epoch = previous_epoch;
