@@ -3,12 +3,10 @@
 use bytes::{BufMut, Bytes};
 
 use super::{
-    ATTRIBUTES_AT, Batch, BatchBuilder, CONTROL_BIT, CheckedBatch, HEADER_BYTES, LENGTH_END,
+    ATTRIBUTES_AT, Batch, BatchBuilder, CONTROL_BIT, COUNT_AT, CheckedBatch, HEADER_BYTES, LENGTH_END,
     MAX_TIMESTAMP_AT, PRODUCER_AT, TRANSACTIONAL_BIT, TimeRange, write_checksum,
 };
 use crate::{Aborted, Decision, Offset, ProducerId, ProducerIdAndEpoch, Record, Result, err};
-
-const COUNT_AT: usize = 57;
 
 impl CheckedBatch {
     /// Kafka's control batch that ends a transaction. No search by time finds it.

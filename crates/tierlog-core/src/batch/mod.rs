@@ -40,6 +40,7 @@ const CRC_AT: usize = 17;
 const ATTRIBUTES_AT: usize = 21;
 const MAX_TIMESTAMP_AT: usize = 35;
 const PRODUCER_AT: usize = 43;
+const COUNT_AT: usize = 57;
 
 const CODEC_BITS: u16 = 0x07;
 const APPEND_TIME_BIT: u16 = 0x08;
@@ -158,7 +159,7 @@ impl<'a> Batch<'a> {
     /// How many records it holds.
     #[doc(hidden)]
     pub fn count(self) -> u32 {
-        u32::from_be_bytes(self.field(57))
+        u32::from_be_bytes(self.field(COUNT_AT))
     }
 
     fn field<const N: usize>(self, at: usize) -> [u8; N] {

@@ -166,10 +166,7 @@ impl Leader {
             Ok((!change.values.is_empty()).then_some(Event::Group(change)))
         };
         let request = |locked: &mut Locked| {
-            let required =
-                locked.required_across_logs(self.options.highest_level(&self.log.catalog().read()));
-            locked.watermarks_mut().request(required);
-            required
+            locked.request_across_logs(self.options.highest_level(&self.log.catalog().read()))
         };
         Ok(self.log.ack(self.writer.append_event_then(decide, request).await?))
     }

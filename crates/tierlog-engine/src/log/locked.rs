@@ -365,6 +365,13 @@ impl Locked {
         required
     }
 
+    /// Asks for [`Self::required_across_logs`], and gives it to wait on.
+    pub fn request_across_logs(&mut self, level: Durability) -> Progress {
+        let required = self.required_across_logs(level);
+        self.watermarks_mut().request(required);
+        required
+    }
+
     pub fn begin_upload(&mut self, until: Position) {
         self.watermarks.begin_upload(until, self.state.position);
     }

@@ -118,11 +118,7 @@ impl Site {
     pub(super) async fn prove_it_leads(&self) -> Result<Progress> {
         let nothing =
             |locked: &mut Locked| Ok(locked.watermarks().is_in_cluster().then_some(Event::EpochStart));
-        let request = |locked: &mut Locked| {
-            let required = locked.required_across_logs(Durability::Async);
-            locked.watermarks_mut().request(required);
-            required
-        };
+        let request = |locked: &mut Locked| locked.request_across_logs(Durability::Async);
         self.leader.writer().append_event_then(nothing, request).await
     }
 

@@ -122,9 +122,7 @@ impl Site {
         let request = |locked: &mut Locked| {
             let levels = commits.iter().filter_map(|(partition, _)| locked.rules(*partition).ok());
             let level = levels.map(|rules| rules.durability).max().unwrap_or_default();
-            let required = locked.required_across_logs(level);
-            locked.watermarks_mut().request(required);
-            required
+            locked.request_across_logs(level)
         };
         Ok(self.log().ack(self.leader.writer().append_event_then(decide, request).await?))
     }
@@ -175,12 +173,7 @@ impl Site {
             };
             self.leader.writer().append_event_then(end, hold).await?;
         }
-        let required = {
-            let mut locked = self.log().lock();
-            let required = locked.required_across_logs(level);
-            locked.watermarks_mut().request(required);
-            required
-        };
+        let required = self.log().lock().request_across_logs(level);
         self.log().consumers().wake_each(markers.partitions.iter().copied());
         outcome.map(|()| required)
     }
