@@ -225,7 +225,13 @@ impl ArchiveReader {
 
     /// Reads blocks in order, several megabytes at a time.
     pub fn blocks(&self) -> BlockStream<'_> {
-        BlockStream { reader: self, window: Bytes::new(), window_start: 0 }
+        self.some_blocks(self.shares.iter().flat_map(|share| &share.blocks))
+    }
+
+    /// The same, for a reader that wants only these. No download goes past the last of them that it reaches.
+    pub fn some_blocks<'b>(&self, wanted: impl Iterator<Item = &'b BlockRef>) -> BlockStream<'_> {
+        let ends = wanted.map(|block| block.range.end).collect();
+        BlockStream { reader: self, ends, window: Bytes::new(), window_start: 0 }
     }
 }
 
@@ -233,6 +239,8 @@ impl ArchiveReader {
 #[derive(Debug)]
 pub struct BlockStream<'a> {
     reader: &'a ArchiveReader,
+    /// Where each block that is wanted ends.
+    ends: Vec<u64>,
     /// The bytes that were downloaded last, from `window_start` on.
     window: Bytes,
     window_start: u64,
@@ -245,9 +253,9 @@ impl BlockStream<'_> {
         let range = &block.range;
         let window_end = self.window_start + self.window.len() as u64;
         if range.is_empty() || range.start < self.window_start || range.end > window_end {
-            let last_block = reader.shares.last().and_then(|share| share.blocks.last());
-            let blocks_end = last_block.map_or(0, |block| block.range.end);
-            let end = range.start.saturating_add(READ_BYTES).min(blocks_end).max(range.end);
+            let within_reach =
+                self.ends.partition_point(|end| *end <= range.start.saturating_add(READ_BYTES));
+            let end = self.ends[..within_reach].last().map_or(range.end, |end| range.end.max(*end));
             self.window = reader.store.get_range(&reader.key, range.start..end).await?;
             self.window_start = range.start;
         }

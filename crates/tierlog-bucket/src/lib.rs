@@ -10,7 +10,8 @@
 //! 2. `claim` fences old leaders, and `upload` writes a large object as the leader.
 //! 3. `cluster`, `placement` and `catalog` say what the bucket holds. `cache` keeps the pieces that were read.
 //! 4. `chunk`, `node`, `archive` and `runs` are the objects of one log.
-//! 5. `tree` and `history` work on all of a log's archives. `manifest` commits them, and `tail` continues from there.
+//! 5. `tree` and `history` work on all of a log's archives. `manifest` commits them, with what is
+//!    `removed` from them, and `tail` continues from there.
 //!
 //! Invariants:
 //!
@@ -32,6 +33,7 @@ pub mod mounts;
 mod node;
 mod piece;
 mod placement;
+mod removed;
 pub mod runs;
 mod store;
 pub mod tail;
@@ -44,4 +46,5 @@ pub use claim::{Claim, Leadership};
 pub use history::{Block, History};
 pub use manifest::{Contents, Manifest, PendingDeletion, TailStart};
 pub use placement::{Assignment, Move, Placement, Slot};
+pub use removed::{AwaitingDeletion, Removed, Rewritten, Tombstones};
 pub use store::{BucketOptions, Listed, Store};

@@ -17,13 +17,15 @@ use crate::chunk::{ChunkRef, NumberedChunks};
 use crate::layout::{self, ChunkName, Layout, Object};
 use crate::node::Node;
 use crate::runs::Run;
-use crate::{Leadership, Store};
+use crate::{Leadership, Removed, Store};
 
 const KIND: Kind = Kind::new(*b"MANI").up_to(Format::V2);
 // The state's sections follow these.
 const HEAD: Tag = *b"HEAD";
 const CONTENTS: Tag = *b"OBJS";
 const NUMBERED: Tag = *b"CHNK";
+// This one is left out until something has been removed.
+const REMOVED: Tag = *b"RMVD";
 
 /// One manifest. `S` is the log's state at some position at or after `contents.archived`.
 #[derive(Debug)]
@@ -65,6 +67,9 @@ pub struct Contents {
     /// The epochs that number their chunks, oldest first. Format 1 has none, so they have a section of their own.
     #[serde(skip)]
     pub numbered: Vec<NumberedChunks>,
+    /// What has been taken out of the archives. It has a section of its own too.
+    #[serde(skip)]
+    pub removed: Arc<Removed>,
 }
 
 /// The position from which one epoch's leader uploads chunks.
@@ -182,20 +187,24 @@ impl<S: Frozen> Frozen for Manifest<S> {
 
 impl<S: Sectioned> Sectioned for Manifest<S> {
     fn least_format(&self) -> Format {
-        self.state.least_format()
+        if *self.contents.removed == Removed::default() { self.state.least_format() } else { Format::V2 }
     }
 
     fn write_sections(&self, sections: &mut SectionsBuilder) {
         sections.add(HEAD, Need::MustUnderstand, &(self.epoch, self.number, self.claim));
         sections.add(CONTENTS, Need::MustUnderstand, &self.contents);
         sections.add(NUMBERED, Need::MustUnderstand, &self.contents.numbered);
+        if *self.contents.removed != Removed::default() {
+            sections.add(REMOVED, Need::MustUnderstand, &self.contents.removed);
+        }
         self.state.write_sections(sections);
     }
 
     fn read_sections(sections: &mut Sections<'_>) -> Result<Self> {
         let (epoch, number, claim) = sections.required(HEAD)?;
         let numbered = sections.optional(NUMBERED)?.unwrap_or_default();
-        let contents = Contents { numbered, ..sections.required(CONTENTS)? };
+        let removed = sections.optional(REMOVED)?.unwrap_or_default();
+        let contents = Contents { numbered, removed, ..sections.required(CONTENTS)? };
         let state = Arc::new(S::read_sections(sections)?);
         Ok(Self { format: Format::V2, epoch, number, claim, contents, state })
     }

@@ -55,7 +55,7 @@ pub struct RawBounds {
     pub bounds: Bounds,
     /// The last stable offset: every transaction before it has ended.
     pub stable: Offset,
-    /// Whether it has had transactions, so that it may hold fewer records than offsets.
+    /// Whether it has had transactions, compaction or an erasure, so that it may hold fewer records than offsets.
     pub has_gaps: bool,
 }
 
@@ -79,7 +79,7 @@ impl From<Bounds> for RawBounds {
 #[derive(Clone, Debug, Default)]
 pub struct Fetched {
     /// In order. Each slice is one or more whole batches, and the first batch may start before the offset. A batch with
-    /// no records stands for offsets that hold nothing to read: a transaction's marker, or aborted records.
+    /// no records stands for offsets that hold nothing to read: a marker, or aborted or removed records.
     pub batches: Vec<Bytes>,
     /// The partition's bounds.
     pub bounds: Bounds,
@@ -121,6 +121,12 @@ impl FetchedSlices {
         Some(Batch::each(self.batches.last()?).last()?.ok()?.end_offset())
     }
 
+    /// The offset to read on from, if its batches are only gaps.
+    pub fn end_of_gaps(&self) -> Option<Offset> {
+        let mut batches = self.batches.iter().flat_map(|slice| Batch::each(slice));
+        if batches.all(|batch| batch.is_ok_and(Batch::is_gap)) { self.end_offset() } else { None }
+    }
+
     /// Turns the results of [`fetch_raw`](crate::Transactions::fetch_raw) into those of
     /// [`fetch`](crate::StorageAdapter::fetch).
     pub fn into_records(results: Vec<Result<Self>>, isolation: Isolation) -> Vec<Result<Fetched>> {
@@ -128,13 +134,13 @@ impl FetchedSlices {
     }
 
     fn with_gaps(mut self, isolation: Isolation) -> Fetched {
-        self.aborted.sort_unstable_by_key(|aborted| (aborted.producer, aborted.first, aborted.last));
+        Aborted::sort_by_producer(&mut self.aborted);
         let mut batches = Vec::with_capacity(self.batches.len());
         for slice in self.batches.into_iter().map(Slice::into_bytes) {
             let mut shown = 0..0;
             for batch in Batch::each(&slice).map_while(Result::ok) {
                 let end = shown.end + batch.bytes().len();
-                if batch.is_control() || is_aborted(batch, &self.aborted) {
+                if batch.is_control() || batch.is_aborted(&self.aborted) {
                     batches.extend([slice.slice(shown), batch.as_gap()]);
                     shown = end..end;
                 }
@@ -145,14 +151,6 @@ impl FetchedSlices {
         batches.retain(|slice| !slice.is_empty());
         Fetched { batches, bounds: self.raw.at(isolation) }
     }
-}
-
-/// `aborted` is in order of producer and offset.
-fn is_aborted(batch: Batch<'_>, aborted: &[Aborted]) -> bool {
-    let Some(sequence) = batch.sequence().filter(|_| batch.is_transactional()) else { return false };
-    let offset = batch.base_offset();
-    let begun = aborted.partition_point(|it| (it.producer, it.first) <= (sequence.producer, offset));
-    aborted[..begun].last().is_some_and(|it| it.producer == sequence.producer && offset <= it.last)
 }
 
 impl From<Fetched> for FetchedSlices {

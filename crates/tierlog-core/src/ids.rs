@@ -105,12 +105,13 @@ impl ShardId {
 /// A map for what every write looks up. Clients do not choose partitions' ids, so one multiplication hashes them.
 pub type PartitionMap<V> = HashMap<ShardId, V, BuildHasherDefault<IdHasher>>;
 
+/// A quick hasher for a key that is one number, and that no client chooses.
 #[derive(Debug, Default)]
 pub struct IdHasher(u64);
 
 impl Hasher for IdHasher {
     fn write(&mut self, _: &[u8]) {
-        unreachable!("a partition's id is one number");
+        unreachable!("the key is one number");
     }
 
     fn write_u64(&mut self, id: u64) {

@@ -43,9 +43,9 @@ mod transaction;
 mod unicode;
 
 pub use adapter::{
-    Ack, Append, Appended, Candidates, Cursor, GroupOffset, GroupStore, Moment, Page, Placed, Query,
-    ReadLimit, ShardDetails, ShardInfo, Span, StorageAdapter, Subscription, TransactionalProducer,
-    Transactions, Uncommitted, Upgrade, Upgrades, commit_epochs, raw,
+    Ack, Append, Appended, Candidates, Cursor, GroupOffset, GroupStore, Moment, Page, PendingErasure, Placed,
+    Query, ReadLimit, Removals, Rewrite, ShardDetails, ShardInfo, Span, StorageAdapter, Subscription,
+    TransactionalProducer, Transactions, Uncommitted, Upgrade, Upgrades, as_a_clients, commit_epochs, raw,
 };
 pub use async_trait::async_trait;
 pub use bytes::Bytes;
@@ -55,7 +55,9 @@ pub use error::{Error, ErrorKind, Remedy, Result, closed};
 pub use fetch::{Bounds, Fetched, FetchedSlices, RawBounds, Want};
 /// The library was released with the word "shard". Below `StorageAdapter`, the code says "partition".
 pub use ids::ShardId as PartitionId;
-pub use ids::{Epoch, LogId, NodeId, Offset, PartitionMap, Position, ProducerId, ShardId, Token, TopicId};
+pub use ids::{
+    Epoch, IdHasher, LogId, NodeId, Offset, PartitionMap, Position, ProducerId, ShardId, Token, TopicId,
+};
 pub use parts::ProducerDetails;
 pub use problems::Problems;
 pub use record::{Header, Record, StoredRecord};

@@ -39,3 +39,7 @@ pub const TRANSACTIONS_BYTES: usize = 32 << 20;
 pub const OPEN_TRANSACTIONS: usize = 250_000;
 /// The most memory in a log for groups' members and settings, counting 128 bytes for each besides its text.
 pub const GROUP_RECORDS_BYTES: usize = 256 << 20;
+/// The most keys in one erasure.
+pub const ERASURE_KEYS: usize = 100_000;
+/// The most memory in a log for erasures whose bytes are not gone yet, at 24 bytes for a key and 16 for a partition.
+pub const ERASURES_BYTES: usize = 16 << 20;

@@ -73,6 +73,12 @@ pub struct Tiers {
     pub open_transactions: u64,
     /// The age of the oldest of those, or 0. Committed reads stop where it begins.
     pub open_transaction_age_ms: u64,
+    /// The archived bytes of compacted topics that have not been compacted yet, before the archives' compression.
+    pub compaction_backlog_bytes: u64,
+    /// How many erasures have bytes that are still stored.
+    pub pending_erasures: u64,
+    /// The age of the oldest of those whose archives are not rewritten yet, or 0.
+    pub unrewritten_erasure_age_ms: u64,
     /// The local tier.
     pub disk: DiskStatus,
     /// The bucket tier.

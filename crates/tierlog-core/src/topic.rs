@@ -150,9 +150,25 @@ impl TopicChange {
     /// The same, for a catalog in this format.
     #[doc(hidden)]
     pub fn checked_for(&self, format: Format) -> Result<Self> {
-        let Self::Configure { topic, values, reset_others } = self else { return Ok(self.clone()) };
-        let values = settings::checked_values(values, format)?;
-        Ok(Self::Configure { topic: topic.clone(), values, reset_others: *reset_others })
+        let mut change = self.clone();
+        match &mut change {
+            Self::Create { settings, .. } => *settings = settings.for_new_topic(format)?,
+            Self::Configure { values, .. } => *values = settings::checked_values(values, format)?,
+            _ => {}
+        }
+        Ok(change)
+    }
+
+    /// Marks it as asked for through the Kafka or the HTTP API, where `cleanup.policy=compact` means what it does in
+    /// Kafka.
+    pub(crate) fn mark_as_a_clients(&mut self) {
+        match self {
+            Self::Create { settings, .. } => settings.mark_as_a_clients(),
+            Self::Configure { values, .. } => {
+                values.push((settings::compaction::DEFAULT.to_owned(), Some(true.to_string())));
+            }
+            _ => {}
+        }
     }
 }
 

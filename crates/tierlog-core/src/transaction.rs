@@ -112,6 +112,11 @@ pub struct Aborted {
 }
 
 impl Aborted {
+    /// Puts them in order of producer and offset.
+    pub fn sort_by_producer(all: &mut [Self]) {
+        all.sort_unstable_by_key(|aborted| (aborted.producer, aborted.first, aborted.last));
+    }
+
     /// Whether it has any offset from `start` up to, and not with, `end`.
     pub fn overlaps(&self, start: Offset, end: Offset) -> bool {
         self.first < end && start <= self.last

@@ -11,7 +11,7 @@
 //! |---|---|
 //! | [`cluster`] | The steps that a broker in a cluster takes with its logs |
 //! | `engine`, `audit` | The `StorageAdapter`; `verify` and `repair` |
-//! | `start`, `lifecycle` | Becoming a leader, after a restart or a failover; retention and deletion |
+//! | `start`, `lifecycle` | Becoming a leader, after a restart or a failover; retention, compaction, erasure and deletion |
 //! | `transactions` | Coordinating transactions, and writing their markers |
 //! | `leader`, `read_only`, `replication` | Writes, uploads and manifests; following the bucket; following a leader |
 //! | `read`, `earlier_logs` | Fetches and searches, over the disk and the bucket |
@@ -43,10 +43,14 @@
 //!    entry. Otherwise two logs could give out the same offsets.
 //! 9. A transaction's coordinator has a partition durably before the partition takes a batch, and its decision before
 //!    any marker. Within one log the order of the frames sees to both.
+//! 10. A record is compacted away only for a later one that is archived, and committed by a marker in the bucket. A
+//!     tombstone goes only in a later pass than the values before it, in every log.
+//! 11. An erasure is forgotten only once the last object that may have its records is deleted.
 
 mod audit;
 mod blocks;
 pub mod cluster;
+mod coverage;
 mod earlier_logs;
 mod engine;
 mod job;

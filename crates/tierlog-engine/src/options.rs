@@ -49,6 +49,8 @@ pub struct Options {
     pub compress: bool,
     /// How long dead objects and deleted topics stay in the bucket.
     pub delete_grace: Duration,
+    /// The longest that a deleted, trimmed or expired record stays in a live archive. `delete_grace` follows.
+    pub purge_after: Duration,
     /// The size of the segment cache in memory.
     pub cache_memory_size: u64,
     /// Its size on the disk.
@@ -61,6 +63,9 @@ pub struct Options {
     /// The format that an empty bucket is founded in. Only tests choose another than the newest.
     #[doc(hidden)]
     pub new_bucket_format: Format,
+    /// The most keys that one pass of compaction holds. Only tests change it.
+    #[doc(hidden)]
+    pub compaction_keys: usize,
     /// Whether a step that keeps failing ends the work, as it must for a command. A broker keeps trying.
     pub(crate) gives_up: bool,
 }
@@ -83,11 +88,14 @@ impl Default for Options {
             commit_budget: None,
             compress: true,
             delete_grace: Duration::from_hours(24),
+            purge_after: Duration::from_hours(7 * 24),
             cache_memory_size: 256 << 20,
             cache_disk_size: 0,
             problems: Problems::default(),
             presence: None,
             new_bucket_format: Format::NEWEST,
+            // They fill a hash table of 200 MiB.
+            compaction_keys: 7_000_000,
             gives_up: false,
         }
     }

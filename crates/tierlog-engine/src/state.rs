@@ -6,7 +6,9 @@ mod stored;
 
 use std::ops::Range;
 
+use tierlog_bucket::Removed;
 use tierlog_core::batch::Batch;
+use tierlog_core::parts::erasures::Erasures;
 use tierlog_core::parts::group_records::{GroupRecords, GroupTable};
 use tierlog_core::parts::transactions::TransactionTables;
 use tierlog_core::parts::{Catalog, EpochHistory, GroupOffsets, Handover, Producers};
@@ -26,6 +28,7 @@ pub(crate) struct LogState {
     pub groups: GroupOffsets,
     pub transactions: TransactionTables,
     pub group_records: GroupRecords,
+    pub erasures: Erasures,
 }
 
 #[derive(Clone, Debug, Default)]
@@ -166,6 +169,12 @@ impl LogState {
             }
             Event::Transaction(event) => self.transactions.apply(event, &mut self.groups),
             Event::Group(change) => self.group_records.apply(change),
+            Event::Erase(erasure) => {
+                for partition in erasure.until.keys() {
+                    self.transactions.partitions.note_gaps(*partition);
+                }
+                self.erasures.add(self.position, erasure);
+            }
             Event::Leave(id, to) => self.partitions.entry(id).or_default().leaving = Some(to),
             Event::Arrive(id, entry, handover) => {
                 let Handover { first, next, epoch, epochs, producers, transactions } = *handover;
@@ -212,6 +221,11 @@ impl LogState {
         self.producers.retain_shards(live);
         self.groups.retain_shards(live);
         self.transactions.partitions.retain(live);
+    }
+
+    /// Forgets the erasures whose bytes are gone.
+    pub fn forget_erasures(&mut self, removed: &Removed) {
+        self.erasures = self.erasures.after(removed.deleted_until);
     }
 
     /// The groups and transactional ids that the log has anything of.

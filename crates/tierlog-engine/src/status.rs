@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 use std::sync::Arc;
 
-use tierlog_core::{BucketStatus, Format, Offset, Position, Status, Tiers};
+use tierlog_core::{BucketStatus, Format, Offset, Position, Status, Tiers, Token};
 
 use crate::log::{Locked, Role};
 use crate::read::LogReader;
@@ -22,11 +22,14 @@ pub(crate) fn status(shared: &Shared, storage_type: &str, readers: &[Arc<LogRead
     }
 
     let mut tiers = Tiers::default();
+    let mut erasures = BTreeSet::new();
     for reader in readers {
         let locked = reader.log().lock();
         add_health(&locked, &mut status, &mut tiers);
         add_positions(&locked, reader.log().role(), shared.options.offload, &mut tiers);
         add_transactions(&locked, reader.log().host().now_ms(), &mut tiers);
+        add_erasures(&locked, reader.log().host().now_ms(), &mut erasures, &mut tiers);
+        add(&mut tiers.compaction_backlog_bytes, reader.sizes().compaction_backlog_bytes());
         let snapshot = locked.snapshot().clone();
         drop(locked);
         add_totals(&snapshot, &mut tiers);
@@ -104,6 +107,18 @@ fn add_transactions(locked: &Locked, now_ms: i64, tiers: &mut Tiers) {
         tiers.open_transaction_age_ms = tiers.open_transaction_age_ms.max(age_ms);
     }
     tiers.open_transactions += seen.len() as u64;
+}
+
+/// An erasure counts once, however many frames and logs have it.
+fn add_erasures(locked: &Locked, now_ms: i64, seen: &mut BTreeSet<Token>, tiers: &mut Tiers) {
+    for (position, erasure) in locked.state().erasures.iter() {
+        seen.insert(erasure.id);
+        if position > locked.snapshot().removed().erased_until {
+            let age_ms = now_ms.saturating_sub(erasure.at_ms).max(0).unsigned_abs();
+            tiers.unrewritten_erasure_age_ms = tiers.unrewritten_erasure_age_ms.max(age_ms);
+        }
+    }
+    tiers.pending_erasures = seen.len() as u64;
 }
 
 /// The size of the chunks that reach up to `uploaded`. Those whose size is not known count as if they were plain: the

@@ -4,7 +4,7 @@ use std::net::IpAddr;
 use std::sync::Arc;
 
 use tierlog_auth::Role;
-use tierlog_core::{ErrorKind, Topic, TopicChange, TopicId};
+use tierlog_core::{ErrorKind, Topic, TopicChange, TopicId, as_a_clients};
 
 use crate::access::Access;
 use crate::broker::Broker;
@@ -83,6 +83,7 @@ impl Session {
         // A change to a large topic takes milliseconds, and one request may ask for thousands.
         tokio::task::yield_now().await;
         let storage = &self.broker.storage;
+        let change = as_a_clients(&**storage, change);
         if validate_only {
             storage.check_change(&change).await?;
             return Ok(None);

@@ -11,17 +11,21 @@
 //! 5 filler       zeros, in the place of frames that a repair gave up
 //! 6 leave        the log that the partition moves to u16. No batch of it follows, unless it arrives again
 //! 7 arrive       the catalog entry that moved the partition here, and its state, in postcard's encoding
-//! 8 arrive       the same, and then its transactions. This kind and the next two are in format 2 only
+//! 8 arrive       the same, and then its transactions. This kind and the later ones are in format 2 only
 //! 9 transaction  a `TransactionEvent`, in postcard's encoding
 //! 10 group       a `GroupChange`, likewise
+//! 11 erasure     an `Erasure`, likewise
 //! ```
 //!
 //! Numbers are little-endian. The checksum covers the frame's position, as a u64, and then bytes 4 onwards,
 //! so a frame is valid in one place only.
 
+use std::sync::Arc;
+
 use bytes::{Buf, BufMut};
 use tierlog_core::batch::{Batch, CheckedBatch, PLACE_BYTES, Term, TimeRange};
 use tierlog_core::format::{AsV1, Frozen};
+use tierlog_core::parts::erasures::Erasure;
 use tierlog_core::parts::group_records::GroupChange;
 use tierlog_core::parts::transactions::TransactionEvent;
 use tierlog_core::parts::{Handover, envelope};
@@ -42,6 +46,7 @@ const ARRIVE: u8 = 7;
 const ARRIVE_WITH_TRANSACTIONS: u8 = 8;
 const TRANSACTION: u8 = 9;
 const GROUP: u8 = 10;
+const ERASURE: u8 = 11;
 const INDEXED_FLAG: u8 = 1;
 
 /// Who wrote a frame, and when.
@@ -72,6 +77,8 @@ pub enum Event {
     Transaction(TransactionEvent),
     /// A group's members or settings change.
     Group(GroupChange),
+    /// Keys are erased from a topic's partitions.
+    Erase(Arc<Erasure>),
 }
 
 /// A batch as a frame holds it.
@@ -211,6 +218,7 @@ impl<'a> Frame<'a> {
                 envelope::parse(payload).ok().map(|event| Content::Event(Event::Transaction(event)))
             }
             GROUP => envelope::parse(payload).ok().map(|change| Content::Event(Event::Group(change))),
+            ERASURE => envelope::parse(payload).ok().map(|erasure| Content::Event(Event::Erase(erasure))),
             kind => {
                 return Err(err!(
                     Unsupported,
@@ -358,6 +366,7 @@ impl<'a> Draft<'a> {
             ),
             Event::Transaction(event) => (TRANSACTION, PartitionId(0), encode(event)),
             Event::Group(change) => (GROUP, PartitionId(0), encode(change)),
+            Event::Erase(erasure) => (ERASURE, PartitionId(0), encode(erasure)),
         };
         Self::new(origin, [kind, 0], partition, &[], payload.into())
     }

@@ -37,9 +37,9 @@ pub use tierlog_core::{
 // What the rest of the trait's methods take and give.
 pub use tierlog_core::{
     Ack, Append, Appended, Bounds, BucketStatus, CacheStatus, Candidates, Commit, Cursor, DiskStatus, Epoch,
-    Fetched, Format, Info, Moment, NewShards, Page, Placed, Problems, ProducerDetails, ProducerId, Query,
-    Requests, Shard, ShardDetails, ShardId, Span, Status, Tiers, Token, Topic, TopicChange, TopicId,
-    TopicSettings, Upgrade, Upgrades, Want, async_trait, batch, err, now_ms,
+    Fetched, Format, Info, Moment, NewShards, Page, PendingErasure, Placed, Problems, ProducerDetails,
+    ProducerId, Query, Removals, Requests, Rewrite, Shard, ShardDetails, ShardId, Span, Status, Tiers, Token,
+    Topic, TopicChange, TopicId, TopicSettings, Upgrade, Upgrades, Want, async_trait, batch, err, now_ms,
 };
 
 /// What a new adapter is built from: the rules of topics, producers, groups and fetches, with no I/O.

@@ -7,8 +7,10 @@ mod audit;
 mod bench;
 mod bucket_timeout;
 mod cluster;
+mod compact;
 mod connect;
 mod consume;
+mod erase;
 mod group;
 mod health;
 mod logging;
@@ -26,6 +28,7 @@ mod signals;
 mod status;
 mod topic;
 mod transaction;
+mod trim;
 mod upgrade;
 mod user;
 
@@ -67,6 +70,8 @@ enum Command {
     Repair(audit::RepairArgs),
     Salvage(salvage::Args),
     Offload(status::OffloadArgs),
+    Compact(compact::Args),
+    Erase(erase::Args),
     Status(status::Args),
     Cluster(cluster::Args),
     Upgrade(upgrade::Args),
@@ -96,6 +101,8 @@ impl Command {
             Self::Repair(args) => audit::repair(args).await,
             Self::Salvage(args) => salvage::run(args).await,
             Self::Offload(args) => status::offload(args).await,
+            Self::Compact(args) => compact::run(args).await,
+            Self::Erase(args) => erase::run(args).await,
             Self::Status(args) => status::run(args).await,
             Self::Cluster(args) => cluster::run(args).await,
             Self::Upgrade(args) => upgrade::run(args).await,

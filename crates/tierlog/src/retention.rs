@@ -1,4 +1,4 @@
-//! What `topic create` and `topic alter` say before they set a retention, which deletes records for good.
+//! What `topic create` and `topic alter` say before they set a retention or compaction, which delete records for good.
 
 use std::time::Duration;
 
@@ -43,6 +43,34 @@ pub fn warn_of_units(set: &[(String, String)]) {
             output::warn(format_args!("{key}: {warning}"));
         }
     }
+}
+
+/// At a terminal, asks before changes that start the compaction of a topic with records.
+pub async fn confirm_compaction(
+    client: &Client,
+    name: &str,
+    changes: &[(String, Option<String>)],
+    yes: bool,
+) -> Result<()> {
+    let bears_on_it = |(key, _): &&(String, Option<String>)| key == "cleanup.policy" || key == "compaction";
+    if !output::would_ask(yes) || !changes.iter().any(|change| bears_on_it(&change)) {
+        return Ok(());
+    }
+    let before = client.topic(name).await?;
+    let mut after = before.clone();
+    for (key, value) in changes.iter().filter(bears_on_it) {
+        match value {
+            Some(value) => after.settings.insert(key.clone(), value.trim().to_lowercase()),
+            None => after.settings.remove(key),
+        };
+    }
+    if before.is_compacted() || !after.is_compacted() || before.partitions.iter().all(|it| records(it) == 0) {
+        return Ok(());
+    }
+    output::confirm(
+        format_args!("Topic {name:?} will keep only the last record of each key. Compact it?"),
+        yes,
+    )
 }
 
 /// At a terminal, says how many records these changes would delete, if any, and asks. `None` unsets a key.

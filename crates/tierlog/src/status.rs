@@ -163,6 +163,9 @@ fn tier_rows(tiers: &Tiers) -> Vec<(&'static str, String)> {
         ),
     ];
     rows.extend(bucket_rows(bucket));
+    rows.push(("Dead records", format!("{} in live archives", size(bucket.dead_bytes))));
+    rows.push(("Compaction backlog", size(tiers.compaction_backlog_bytes)));
+    rows.push(("Pending erasures", tiers.pending_erasures.to_string()));
     rows.push(("Format", bucket_format(bucket)));
     rows.extend(disk.set_aside.iter().map(|directory| ("Set aside", directory.clone())));
     rows

@@ -8,14 +8,15 @@ use tierlog_http::api::{Partition, TopicDescription, TopicSummary};
 
 use crate::connect::Server;
 use crate::output::{self, Listing, count, table, up_to};
-use crate::retention;
+use crate::{retention, trim};
 
-/// Create, list, describe, alter, delete and restore topics
+/// Create, list, describe, alter, trim, delete and restore topics
 #[derive(clap::Args)]
 #[command(after_help = "Examples:
   tierlog topic create orders --partitions 8 --set retention.ms=90d
   tierlog topic list --json
-  tierlog topic alter orders --set durability=bucket --unset retention.ms")]
+  tierlog topic alter orders --set durability=bucket --unset retention.ms
+  tierlog topic trim orders --before 2024-01-01")]
 pub struct Args {
     #[command(subcommand)]
     action: Action,
@@ -63,6 +64,8 @@ enum Action {
         #[arg(long, short)]
         yes: bool,
     },
+    /// Delete the records before an offset or a time
+    Trim(trim::Args),
     /// Delete a topic; it can be restored for the broker's bucket.delete_grace
     Delete {
         /// The topic
@@ -98,8 +101,10 @@ pub async fn run(args: Args) -> Result<()> {
             let values: Vec<_> =
                 unset.chain(set.into_iter().map(|(key, value)| (key, Some(value)))).collect();
             retention::confirm_deletion(&client, &name, &values, yes).await?;
+            retention::confirm_compaction(&client, &name, &values, yes).await?;
             ("altered", client.alter_topic(&name, partitions, &values).await?)
         }
+        Action::Trim(args) => return trim::run(&client, args).await,
         Action::Delete { name, yes } => {
             let topic = client.topic(&name).await?;
             output::confirm(format_args!("Delete {}?", summary(&topic)), yes)?;

@@ -44,10 +44,16 @@ pub async fn run(args: Args) -> Result<()> {
     Ok(())
 }
 
-fn explain(Upgrade { from, to, enables, .. }: &Upgrade) -> String {
+fn explain(Upgrade { from, to, enables, kept_whole, .. }: &Upgrade) -> String {
     let features: String = enables.iter().map(|feature| format!("  {feature}\n")).collect();
+    let mut whole = String::new();
+    if !kept_whole.is_empty() {
+        whole += "These topics have cleanup.policy=compact, and go on keeping every record until they get compaction=true:\n";
+        whole += &output::table(None, kept_whole.iter().map(|topic| [String::new(), topic.clone()]));
+        whole += "\n";
+    }
     format!(
-        "The bucket is in format {from}. Format {to} enables:\n{features}\n\
+        "The bucket is in format {from}. Format {to} enables:\n{features}\n{whole}\
          There is no way back: no earlier release opens the bucket afterwards. That holds for read-only brokers,\n\
          `tierlog replay` and programs that use the library too, and those cannot be checked from here.\n"
     )

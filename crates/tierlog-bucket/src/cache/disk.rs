@@ -62,8 +62,8 @@ impl DiskCache {
         self.files.run_pending_tasks();
     }
 
-    pub(super) fn clear(&self) {
-        for (key, _) in self.files.iter() {
+    pub(super) fn remove_if(&self, is_unwanted: impl Fn(&Key) -> bool) {
+        for (key, _) in self.files.iter().filter(|(key, _)| is_unwanted(key)) {
             self.files.invalidate(&*key);
         }
         self.files.run_pending_tasks();

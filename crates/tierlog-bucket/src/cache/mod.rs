@@ -10,6 +10,7 @@ mod queue;
 mod tests;
 
 use std::any::Any;
+use std::collections::BTreeMap;
 use std::ops::Range;
 use std::path::PathBuf;
 use std::sync::Arc;
@@ -97,6 +98,8 @@ struct Inner {
     memory_bytes: u64,
     disk: Option<DiskCache>,
     queue: Mutex<Queue>,
+    /// The highest [generation](crate::Removed::generation) that each log is known to have.
+    generations: Mutex<BTreeMap<LogId, u64>>,
     budget: Budget,
     hits: AtomicU64,
     misses: AtomicU64,
@@ -119,6 +122,7 @@ impl Cache {
             memory_bytes,
             disk: disk.and_then(|(dir, bytes)| DiskCache::new(dir, bytes)),
             queue: Mutex::default(),
+            generations: Mutex::default(),
             budget: Budget::for_cache_of(memory_bytes),
             hits: AtomicU64::default(),
             misses: AtomicU64::default(),
@@ -147,7 +151,28 @@ impl Cache {
         self.inner.memory.invalidate_all();
         self.inner.memory.run_pending_tasks();
         if let Some(disk) = &self.inner.disk {
-            disk.clear();
+            disk.remove_if(|_| true);
+        }
+    }
+
+    /// Drops what it has of this log. This waits for the disk.
+    pub fn clear_log(&self) {
+        for (key, _) in self.inner.memory.iter().filter(|(key, _)| key.log == self.log) {
+            self.inner.memory.invalidate(&*key);
+        }
+        self.inner.memory.run_pending_tasks();
+        if let Some(disk) = &self.inner.disk {
+            disk.remove_if(|key| key.log == self.log);
+        }
+    }
+
+    /// The same, if records have been erased or purged since this was last called.
+    pub fn clear_log_before(&self, generation: u64) {
+        let mut generations = self.inner.generations.lock();
+        let known = generations.entry(self.log).or_default();
+        if *known < generation {
+            *known = generation;
+            self.clear_log();
         }
     }
 

@@ -19,7 +19,7 @@ use crate::{Leadership, Store};
 const FAN_IN: usize = 12;
 /// Within what 10,000 parts of a multipart upload can hold.
 const MAX_MERGED_BYTES: u64 = 64 << 30;
-const READ_BYTES: u64 = 2 << 20;
+pub(super) const READ_BYTES: u64 = 2 << 20;
 
 /// The next runs to replace by one: the oldest 12 neighbours of a level, or else one that is mostly dead.
 pub fn due_for_merging(runs: &[Run]) -> Option<Range<usize>> {
@@ -34,40 +34,56 @@ pub fn due_for_merging(runs: &[Run]) -> Option<Range<usize>> {
     Some(mostly_dead..mostly_dead + 1)
 }
 
-/// Writes one run with the postings of `runs` that `live` accepts, unless there are none.
-pub async fn merge(
-    leader: &Leadership,
-    runs: &[Run],
-    live: impl Fn(&Posting) -> bool,
-) -> Result<Option<Run>> {
-    let first = &runs[0].scope;
-    let last = &runs[runs.len() - 1].scope;
-    let scope = Scope {
-        positions: first.positions.start..last.positions.end,
-        times: runs.iter().fold(first.times, |times, run| times.join(run.scope.times)),
-        record_bytes: runs.iter().map(|run| run.scope.record_bytes.saturating_sub(run.dropped_bytes)).sum(),
-        // A single run is only rewritten without its dead postings, and keeps its level.
-        level: if runs.len() > 1 { first.level + 1 } else { first.level },
-    };
-    let mut readers: Vec<_> =
-        runs.iter().map(|run| RunReader::new(&leader.store, leader.layout, run)).collect();
-    let mut writer = RunWriter::begin(leader, scope).await?;
-    let mut heads = BinaryHeap::new();
-    let firsts = try_join_all(readers.iter_mut().map(RunReader::next_posting)).await?;
-    for (index, first) in firsts.into_iter().enumerate() {
-        if let Some(first) = first {
-            heads.push(Reverse((first, index)));
-        }
+/// Runs that are being written as one. The caller takes each posting in turn, and gives back those that are live.
+pub struct RunMerge<'a> {
+    readers: Vec<RunReader<'a>>,
+    /// The next posting of each reader that has one, with the reader's index.
+    heads: BinaryHeap<Reverse<(Posting, usize)>>,
+    writer: RunWriter,
+}
+
+impl<'a> RunMerge<'a> {
+    /// Begins with runs that are neighbours.
+    pub async fn begin(leader: &'a Leadership, runs: &'a [Run]) -> Result<Self> {
+        let first = &runs[0].scope;
+        let last = &runs[runs.len() - 1].scope;
+        let scope = Scope {
+            positions: first.positions.start..last.positions.end,
+            times: runs.iter().fold(first.times, |times, run| times.join(run.scope.times)),
+            record_bytes: runs
+                .iter()
+                .map(|run| run.scope.record_bytes.saturating_sub(run.dropped_bytes))
+                .sum(),
+            // A single run is only rewritten without its dead postings, and keeps its level.
+            level: if runs.len() > 1 { first.level + 1 } else { first.level },
+        };
+        let mut readers =
+            Vec::from_iter(runs.iter().map(|run| RunReader::new(&leader.store, leader.layout, run)));
+        let writer = RunWriter::begin(leader, scope).await?;
+        let firsts = try_join_all(readers.iter_mut().map(RunReader::next_posting)).await?;
+        let heads =
+            firsts.into_iter().enumerate().filter_map(|(index, first)| Some(Reverse((first?, index))));
+        Ok(Self { heads: heads.collect(), readers, writer })
     }
-    while let Some(Reverse((posting, index))) = heads.pop() {
-        if live(&posting) {
-            writer.extend([posting]).await?;
+
+    /// The next posting in order.
+    pub async fn next_posting(&mut self) -> Result<Option<Posting>> {
+        let Some(Reverse((posting, index))) = self.heads.pop() else { return Ok(None) };
+        if let Some(next) = self.readers[index].next_posting().await? {
+            self.heads.push(Reverse((next, index)));
         }
-        if let Some(next) = readers[index].next_posting().await? {
-            heads.push(Reverse((next, index)));
-        }
+        Ok(Some(posting))
     }
-    writer.finish().await
+
+    /// Puts the posting that was taken last in the new run.
+    pub async fn keep(&mut self, posting: Posting) -> Result<()> {
+        self.writer.extend([posting]).await
+    }
+
+    /// Completes the new run, unless no posting was kept.
+    pub async fn finish(self) -> Result<Option<Run>> {
+        self.writer.finish().await
+    }
 }
 
 /// Reads every posting in a run, without the cache, and checks every byte on the way.

@@ -22,8 +22,8 @@ use tierlog_core::batch::{Term, TimeRange};
 use tierlog_core::parts::envelope::Kind;
 use tierlog_core::{Offset, PartitionId, Position, Result, err};
 
-pub use self::lookup::find;
-pub use self::merge::{RunReader, due_for_merging, merge};
+pub use self::lookup::{cost_of_finding, find, find_each};
+pub use self::merge::{RunMerge, RunReader, due_for_merging};
 pub use self::writer::RunWriter;
 use crate::layout::Object;
 
@@ -65,7 +65,7 @@ pub struct ShortTerm(pub u64);
 
 impl From<Term> for ShortTerm {
     fn from(term: Term) -> Self {
-        Self(term.0 >> 16)
+        Self(term.short())
     }
 }
 

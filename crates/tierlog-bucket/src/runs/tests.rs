@@ -44,6 +44,16 @@ async fn find_all(cache: &Cache, run: &Run, term: ShortTerm) -> Vec<Posting> {
     found
 }
 
+async fn merge(leader: &Leadership, runs: &[Run], live: impl Fn(&Posting) -> bool) -> Result<Option<Run>> {
+    let mut merge = RunMerge::begin(leader, runs).await?;
+    while let Some(posting) = merge.next_posting().await? {
+        if live(&posting) {
+            merge.keep(posting).await?;
+        }
+    }
+    merge.finish().await
+}
+
 #[tokio::test(start_paused = true)]
 async fn a_merged_run_finds_what_was_live_and_pages_through_a_common_term() {
     let leader = leader().await;

@@ -6,6 +6,7 @@
 //! This module changes and measures a whole tree. [`History`](crate::History) searches one.
 
 mod edit;
+mod list;
 mod sizes;
 #[cfg(test)]
 pub(crate) mod tests;

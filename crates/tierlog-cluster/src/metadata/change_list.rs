@@ -7,7 +7,14 @@ use serde::{Deserialize, Serialize};
 use tierlog_core::{NewShards, NodeId, TopicChange};
 
 /// The settings behind `WriteRules`. Retention is not among them: a leader reads the catalog before it trims.
-const WRITE_SETTINGS: [&str; 4] = ["durability", "index.keys", "max.message.bytes", "message.timestamp.type"];
+const WRITE_SETTINGS: [&str; 6] = [
+    "cleanup.policy",
+    "compaction",
+    "durability",
+    "index.keys",
+    "max.message.bytes",
+    "message.timestamp.type",
+];
 
 /// Which topics have changed lately. Every number is a version of the catalog.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -198,11 +205,14 @@ mod tests {
     #[test]
     fn every_rule_for_writes_has_its_setting_here() {
         let rules = |settings: &TopicSettings| format!("{:?}", WriteRules::new(settings, Durability::Async));
-        let usual = rules(&TopicSettings::default());
-        let bears_on_writes = |name: &&str| {
-            let values = ["bucket", "false", "7", "LogAppendTime", "compact"];
-            let mut valid =
-                values.into_iter().filter_map(|value| TopicSettings::parse([(*name, value)]).ok());
+        // Compaction takes two settings, so each is tried beside the other.
+        let with_base = |name, value| {
+            TopicSettings::parse([("cleanup.policy", "compact"), ("compaction", "true"), (name, value)])
+        };
+        let usual = rules(&with_base("compaction", "true").unwrap());
+        let bears_on_writes = |name: &&'static str| {
+            let values = ["bucket", "false", "7", "LogAppendTime", "delete"];
+            let mut valid = values.into_iter().filter_map(|value| with_base(*name, value).ok());
             valid.any(|settings| rules(&settings) != usual)
         };
         let names = tierlog_core::settings::EFFECTIVE.iter().map(|(name, _)| *name);

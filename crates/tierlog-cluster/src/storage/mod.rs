@@ -17,8 +17,8 @@ use tierlog_core::batch::{Term, TimeRange};
 use tierlog_core::parts::Watcher;
 use tierlog_core::{
     Ack, Append, Appended, Bounds, Candidates, Commit, Error, Fetched, FetchedSlices, GroupStore, Info,
-    Isolation, Offset, PartitionId, ProducerId, Result, ShardDetails, Status, StorageAdapter, Topic,
-    TopicChange, TopicId, Transactions, Upgrades, Want, async_trait, closed, err,
+    Isolation, Offset, PartitionId, ProducerId, Removals, Result, ShardDetails, Status, StorageAdapter,
+    Topic, TopicChange, TopicId, Transactions, Upgrades, Want, async_trait, closed, err,
 };
 use tierlog_engine::{Engine, Lookup, split};
 
@@ -87,6 +87,10 @@ impl StorageAdapter for ClusterStorage {
 
     fn upgrades(&self) -> Option<&dyn Upgrades> {
         Some(self)
+    }
+
+    fn removals(&self) -> Option<&dyn Removals> {
+        Some(&*self.engine)
     }
 
     fn transactions(&self) -> Option<&dyn Transactions> {

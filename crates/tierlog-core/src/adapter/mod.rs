@@ -3,6 +3,7 @@
 pub mod commit_epochs;
 mod group_store;
 mod plain;
+mod removals;
 mod search;
 mod seek;
 mod transactions;
@@ -17,6 +18,7 @@ use async_trait::async_trait;
 
 pub use group_store::GroupStore;
 pub use plain::{GroupOffset, ReadLimit, ShardInfo, Subscription};
+pub use removals::{PendingErasure, Removals, Rewrite, as_a_clients};
 pub use search::{Cursor, Page, Query};
 pub use seek::Moment;
 pub use transactions::{TransactionalProducer, Transactions};
@@ -132,6 +134,11 @@ pub trait StorageAdapter: Send + Sync + 'static {
 
     /// What it can do about its bucket's format. A back end without a bucket has nothing.
     fn upgrades(&self) -> Option<&dyn Upgrades> {
+        None
+    }
+
+    /// Its ways to take records out of history. A back end without a bucket has none.
+    fn removals(&self) -> Option<&dyn Removals> {
         None
     }
 

@@ -3,6 +3,7 @@
 use async_trait::async_trait;
 use serde::{Deserialize, Serialize};
 
+use crate::parts::Catalog;
 use crate::{Format, Result};
 
 /// What a back end with a bucket can do about its format. [`StorageAdapter::upgrades`](super::StorageAdapter::upgrades)
@@ -28,6 +29,8 @@ pub struct Upgrade {
     pub to: Format,
     /// What that makes possible, a line each.
     pub enables: Vec<String>,
+    /// The topics with `cleanup.policy=compact` that go on keeping every record, until they get `compaction=true`.
+    pub kept_whole: Vec<String>,
 }
 
 /// What each format brings.
@@ -35,19 +38,22 @@ const FEATURES: &[(Format, &str)] = &[
     (Format::V2, "a compressed tail, whose blocks the archives copy: less CPU, and fewer bytes uploaded"),
     (Format::V2, "acknowledging a write at bucket durability after one request instead of two"),
     (Format::V2, "transactions"),
+    (Format::V2, "compaction, erasing keys, and purging deleted records from archives that others share"),
     (Format::V2, "storing consumer groups' members, so that a restart or a failover rebalances nobody"),
     (Format::V2, "changing the topic settings max.decompressed.message.bytes and remote.copy.lag.*"),
 ];
 
 impl Upgrade {
-    /// From this format to the newest.
+    /// From this format to the newest, for these topics.
     #[doc(hidden)]
-    pub fn to_newest(from: Format) -> Self {
+    pub fn to_newest(from: Format, catalog: &Catalog) -> Self {
+        let kept_whole = catalog.topics().filter(|topic| topic.settings.is_kept_whole());
         let features = FEATURES.iter().filter(|(since, _)| *since > from);
         Self {
             from,
             to: Format::NEWEST,
             enables: features.map(|(_, feature)| (*feature).to_owned()).collect(),
+            kept_whole: kept_whole.map(|topic| topic.name.clone()).collect(),
         }
     }
 }

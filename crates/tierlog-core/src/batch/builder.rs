@@ -15,6 +15,7 @@ pub struct BatchBuilder {
     base_timestamp_ms: i64,
     times: TimeRange,
     terms: Vec<Term>,
+    lacks_a_key: bool,
 }
 
 impl BatchBuilder {
@@ -27,7 +28,15 @@ impl BatchBuilder {
     pub fn with_capacity(now_ms: i64, record_bytes: usize) -> Self {
         let mut bytes = Vec::with_capacity(HEADER_BYTES + record_bytes);
         bytes.resize(HEADER_BYTES, 0);
-        Self { bytes, count: 0, now_ms, base_timestamp_ms: 0, times: TimeRange::EMPTY, terms: Vec::new() }
+        Self {
+            bytes,
+            count: 0,
+            now_ms,
+            base_timestamp_ms: 0,
+            times: TimeRange::EMPTY,
+            terms: Vec::new(),
+            lacks_a_key: false,
+        }
     }
 
     /// How many records it has.
@@ -77,6 +86,7 @@ impl BatchBuilder {
         }
         self.count += 1;
         self.times = self.times.join(TimeRange::at(timestamp_ms));
+        self.lacks_a_key |= record.key.is_none();
         self.terms.extend(record.key.as_deref().map(Term::key));
         self.terms.extend(record.tag().map(|tag| Term::tag(tag)));
         true
@@ -119,7 +129,12 @@ impl BatchBuilder {
         header.put_i32(sequence.first);
         header.put_u32(self.count);
         write_checksum(&mut self.bytes);
-        Ok(CheckedBatch { bytes: self.bytes.into(), times: self.times, terms: self.terms })
+        Ok(CheckedBatch {
+            bytes: self.bytes.into(),
+            times: self.times,
+            terms: self.terms,
+            lacks_a_key: self.lacks_a_key,
+        })
     }
 }
 

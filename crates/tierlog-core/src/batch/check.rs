@@ -21,6 +21,12 @@ impl Term {
         Self(xxh3_64_with_seed(key, 0))
     }
 
+    /// The 48 bits of it that index runs keep.
+    #[doc(hidden)]
+    pub fn short(self) -> u64 {
+        self.0 >> 16
+    }
+
     /// The term that a record with this tag is indexed under.
     pub fn tag(tag: &[u8]) -> Self {
         Self(xxh3_64_with_seed(tag, 1))
@@ -69,6 +75,7 @@ pub struct CheckedBatch {
     pub(super) bytes: Bytes,
     pub(super) times: TimeRange,
     pub(super) terms: Vec<Term>,
+    pub(super) lacks_a_key: bool,
 }
 
 /// Where a batch comes from, which decides what it may be.
@@ -108,6 +115,7 @@ impl CheckedBatch {
         let mut times = TimeRange::EMPTY;
         let mut terms = Vec::new();
         let mut last_tag = None;
+        let mut lacks_a_key = false;
         let mut count = 0u32;
         let records = batch.records(&bytes)?;
         for record in records.iter() {
@@ -120,8 +128,9 @@ impl CheckedBatch {
             }
             count += 1;
             times = times.join(TimeRange::at(record.timestamp_ms));
-            if let Some(key) = record.key {
-                terms.push(Term::key(key));
+            match record.key {
+                Some(key) => terms.push(Term::key(key)),
+                None => lacks_a_key = true,
             }
             if let Some(tag) = record.tag.filter(|_| record.tag != last_tag) {
                 terms.push(Term::tag(tag));
@@ -135,7 +144,7 @@ impl CheckedBatch {
             // A marker's key is no record's.
             terms.clear();
         }
-        Ok(Self { bytes, times, terms })
+        Ok(Self { bytes, times, terms, lacks_a_key })
     }
 
     /// The batch as it was sent.
@@ -153,6 +162,11 @@ impl CheckedBatch {
         &self.terms
     }
 
+    /// Whether any of its records has no key.
+    pub(crate) fn lacks_a_key(&self) -> bool {
+        self.lacks_a_key
+    }
+
     /// The batch as it is stored, in two pieces: a new front, and the rest unchanged.
     pub fn placed(&self, base_offset: Offset, epoch: Epoch) -> ([u8; PLACE_BYTES], &[u8]) {
         let mut front: [u8; PLACE_BYTES] = self.batch().field(0);
@@ -168,7 +182,7 @@ impl CheckedBatch {
         bytes[ATTRIBUTES_AT..][..2].copy_from_slice(&attributes.to_be_bytes());
         bytes[MAX_TIMESTAMP_AT..][..8].copy_from_slice(&now_ms.to_be_bytes());
         write_checksum(&mut bytes);
-        Self { bytes: bytes.into(), times: TimeRange::at(now_ms), terms: self.terms.clone() }
+        Self { bytes: bytes.into(), times: TimeRange::at(now_ms), ..self.clone() }
     }
 }
 

@@ -12,10 +12,8 @@ impl CheckedBatch {
     /// Kafka's control batch that ends a transaction. No search by time finds it.
     #[doc(hidden)]
     pub fn marker(producer: ProducerIdAndEpoch, decision: Decision, now_ms: i64) -> Self {
-        // The key is a version and the decision. The value is a version and the coordinator's epoch, which is of no use
-        // to consumers.
-        let key = [0, 0, 0, u8::from(decision == Decision::Commit)];
-        let record = Record::new(vec![0; 6]).with_key(key.to_vec()).at(now_ms);
+        // The value is a version and the coordinator's epoch, which is of no use to consumers.
+        let record = Record::new(vec![0; 6]).with_key(marker_key(decision).to_vec()).at(now_ms);
         of_one_record(&record, TimeRange::EMPTY, |bytes| {
             (&mut bytes[ATTRIBUTES_AT..]).put_u16(TRANSACTIONAL_BIT | CONTROL_BIT);
             let mut out = &mut bytes[PRODUCER_AT..];
@@ -43,13 +41,18 @@ impl CheckedBatch {
     }
 }
 
+/// A version and the decision.
+fn marker_key(decision: Decision) -> [u8; 4] {
+    [0, 0, 0, u8::from(decision == Decision::Commit)]
+}
+
 fn of_one_record(record: &Record, times: TimeRange, edit_header: impl FnOnce(&mut [u8])) -> CheckedBatch {
     let mut builder = BatchBuilder::new(0);
     assert!(builder.push(record, usize::MAX), "the record is tiny");
     let mut bytes = builder.finish().expect("it has a record").bytes.to_vec();
     edit_header(&mut bytes);
     write_checksum(&mut bytes);
-    CheckedBatch { bytes: bytes.into(), times, terms: Vec::new() }
+    CheckedBatch { bytes: bytes.into(), times, terms: Vec::new(), lacks_a_key: false }
 }
 
 impl TimeRange {
@@ -72,6 +75,26 @@ impl Batch<'_> {
     #[doc(hidden)]
     pub fn is_control(self) -> bool {
         self.attributes() & CONTROL_BIT != 0
+    }
+
+    /// Whether it belongs to one of these transactions, which are [sorted](Aborted::sort_by_producer).
+    #[doc(hidden)]
+    pub fn is_aborted(self, aborted: &[Aborted]) -> bool {
+        let Some(sequence) = self.sequence().filter(|_| self.is_transactional()) else { return false };
+        let offset = self.base_offset();
+        let begun = aborted.partition_point(|it| (it.producer, it.first) <= (sequence.producer, offset));
+        aborted[..begun].last().is_some_and(|it| it.producer == sequence.producer && offset <= it.last)
+    }
+
+    /// Whether it is the marker of a commit. `owner` is the buffer that it lies in.
+    #[doc(hidden)]
+    pub fn is_commit_marker(self, owner: &Bytes) -> Result<bool> {
+        if !self.is_control() {
+            return Ok(false);
+        }
+        let records = self.records(owner)?;
+        let marker = records.iter().next().transpose()?;
+        Ok(marker.is_some_and(|marker| marker.key == Some(&marker_key(Decision::Commit))))
     }
 
     /// What an [entry of an abort index](CheckedBatch::abort_entry) says.

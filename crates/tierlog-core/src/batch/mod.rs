@@ -17,6 +17,7 @@ mod control;
 mod lz4;
 mod records;
 mod renumber;
+mod sift;
 #[cfg(test)]
 mod tests;
 
@@ -26,6 +27,8 @@ pub use builder::BatchBuilder;
 pub use check::{CheckedBatch, Term, TimeRange};
 pub use codec::Codec;
 pub use records::{RecordView, Records};
+#[doc(hidden)]
+pub use sift::{Sifted, Sifter};
 
 use crate::{Epoch, Offset, ProducerId, Result, err};
 

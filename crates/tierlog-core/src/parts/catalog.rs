@@ -9,9 +9,7 @@ use std::sync::Arc;
 use serde::{Deserialize, Serialize};
 
 use crate::topic::check_name;
-use crate::{
-    ErrorKind, NewShards, Result, ShardId, Token, Topic, TopicChange, TopicId, TopicSettings, err, limits,
-};
+use crate::{ErrorKind, NewShards, Result, ShardId, Token, Topic, TopicChange, TopicId, err, limits};
 
 /// The randomness and the time that a change needs, fixed so that a replay gives the same result.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -149,12 +147,7 @@ impl Catalog {
             TopicChange::Grow { topic, shards } => self.grow(counted, edit(topic)?, shards)?,
             TopicChange::Configure { topic, values, reset_others } => {
                 let mut topic = edit(topic)?;
-                if *reset_others {
-                    topic.settings = TopicSettings::default();
-                }
-                for (name, value) in values {
-                    topic.settings.set_stored(name, value.as_deref())?;
-                }
+                topic.settings.configure(values, *reset_others)?;
                 topic
             }
             TopicChange::Delete { topic } => {
@@ -247,6 +240,7 @@ impl Catalog {
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::TopicSettings;
 
     fn apply(catalog: &mut Catalog, at_ms: i64, change: TopicChange) -> Result<Arc<Topic>> {
         let plan = catalog.plan(&change, Stamp { token: Token(at_ms as u128), at_ms })?;

@@ -5,6 +5,7 @@
 
 mod catalog;
 mod epochs;
+pub mod erasures;
 mod fetch_budget;
 pub mod group_records;
 mod groups;

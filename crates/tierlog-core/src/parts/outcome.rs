@@ -90,6 +90,7 @@ impl Catalog {
             TopicChange::Grow { shards, .. } => Effect::Grown(added(shards)),
             TopicChange::Configure { values, reset_others, .. } => {
                 let mut named = BTreeSet::from_iter(values.iter().map(|(name, _)| name.as_str()));
+                named.remove(crate::settings::compaction::DEFAULT);
                 if *reset_others {
                     named.extend(crate::settings::EFFECTIVE.iter().map(|(name, _)| *name));
                 }

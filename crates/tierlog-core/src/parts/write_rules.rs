@@ -17,6 +17,8 @@ pub struct WriteRules {
     pub stamps_append_time: bool,
     /// The largest batch.
     pub max_batch_bytes: usize,
+    /// Whether the topic is compacted, so that a record needs a key.
+    pub is_compacted: bool,
 }
 
 impl WriteRules {
@@ -27,6 +29,7 @@ impl WriteRules {
             indexes_keys: settings.indexes_keys(),
             stamps_append_time: settings.stamps_append_time(),
             max_batch_bytes: settings.max_batch_bytes(),
+            is_compacted: settings.compaction().is_some(),
         }
     }
 
@@ -38,6 +41,12 @@ impl WriteRules {
             return Err(err!(
                 TooLarge,
                 "a batch of {size} bytes is over the limit of {limit} (max.message.bytes)"
+            ));
+        }
+        if self.is_compacted && batch.lacks_a_key() {
+            return Err(err!(
+                InvalidBatch,
+                "a record has no key, which a compacted topic needs (cleanup.policy)"
             ));
         }
         Ok(if self.stamps_append_time {

@@ -1,25 +1,32 @@
 //! A topic's settings: the names there are, and what their values mean.
 
+pub(crate) mod compaction;
 mod durability;
-mod ignored;
+mod kafka;
 
 use std::collections::BTreeMap;
 use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
+pub use self::compaction::Compaction;
 pub use self::durability::Durability;
-pub use self::ignored::{IGNORED, Ignored, ValueType};
+pub use self::kafka::{KafkaSetting, ValueType, ignored};
 use crate::{Format, Result, err, limits, text};
 
 /// The settings that have an effect, with their defaults. A broker can change the defaults of `retention.ms`
 /// and `durability`: see [`Info`](crate::Info).
 pub const EFFECTIVE: &[(&str, &str)] = &[
     ("cleanup.policy", "delete"),
+    ("compaction", "true"),
+    ("delete.retention.ms", "86400000"),
     ("durability", "async"),
     ("index.keys", "true"),
+    ("max.compaction.lag.ms", "9223372036854775807"),
     ("max.message.bytes", "1048588"),
     ("message.timestamp.type", "CreateTime"),
+    ("min.cleanable.dirty.ratio", "0.5"),
+    ("min.compaction.lag.ms", "0"),
     ("retention.bytes", "-1"),
     ("retention.ms", "-1"),
 ];
@@ -28,8 +35,21 @@ pub const EFFECTIVE: &[(&str, &str)] = &[
 const LARGEST_BATCH: &str = "33554432";
 
 /// The settings that a topic was given, each checked and in its plain form.
-#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-pub struct TopicSettings(BTreeMap<String, String>);
+#[derive(Clone, Debug, Default, Eq, Serialize, Deserialize)]
+#[serde(transparent)]
+pub struct TopicSettings {
+    values: BTreeMap<String, String>,
+    /// See [`compaction`]. A topic of format 1 has none until its policy is changed.
+    #[serde(skip)]
+    compaction_default: Option<bool>,
+}
+
+/// A program gets back settings equal to those that it gave.
+impl PartialEq for TopicSettings {
+    fn eq(&self, other: &Self) -> bool {
+        self.values == other.values
+    }
+}
 
 impl TopicSettings {
     /// Checks names and values.
@@ -50,7 +70,7 @@ impl TopicSettings {
     /// Checks settings that were deserialised, and so have passed no check.
     #[doc(hidden)]
     pub fn check(&self) -> Result<()> {
-        for (name, value) in &self.0 {
+        for (name, value) in &self.values {
             checked_value(name, Some(value))?;
             if plain_form(name, value.trim())? != *value {
                 return Err(err!(InvalidSetting, "the settings are not in their plain form"));
@@ -67,30 +87,34 @@ impl TopicSettings {
     pub(crate) fn set_stored(&mut self, name: &str, value: Option<&str>) -> Result<()> {
         check_known(name)?;
         match value {
-            Some(value) => self.0.insert(name.to_owned(), plain_form(name, value.trim())?),
-            None => self.0.remove(name),
+            Some(value) => self.values.insert(name.to_owned(), plain_form(name, value.trim())?),
+            None => self.values.remove(name),
         };
         Ok(())
     }
 
     /// Settings as they were stored. They pass no check, for the reason given at [`set_stored`](Self::set_stored).
     pub(crate) fn from_stored(pairs: Vec<(String, String)>) -> Self {
-        Self(pairs.into_iter().collect())
+        let mut values = BTreeMap::from_iter(pairs);
+        let compaction_default = values.remove(compaction::DEFAULT).map(|value| value == "true");
+        Self { values, compaction_default }
     }
 
     /// The settings as they are stored, in order of name.
     pub(crate) fn to_stored(&self) -> Vec<(String, String)> {
-        self.0.clone().into_iter().collect()
+        let mut values = self.values.clone();
+        values.extend(self.compaction_default.map(|it| (compaction::DEFAULT.to_owned(), it.to_string())));
+        values.into_iter().collect()
     }
 
     /// The value that was set under this name, or tierlog's own limit if that is lower.
     pub fn get(&self, name: &str) -> Option<&str> {
-        self.0.get(name).map(|value| in_force(name, value))
+        self.values.get(name).map(|value| in_force(name, value))
     }
 
     /// Every name that was set, with its value as [`get`](Self::get) gives it.
     pub fn iter(&self) -> impl Iterator<Item = (&str, &str)> {
-        self.0.iter().map(|(name, value)| (name.as_str(), in_force(name, value)))
+        self.values.iter().map(|(name, value)| (name.as_str(), in_force(name, value)))
     }
 
     /// Its durability, unless it follows the broker's.
@@ -131,7 +155,7 @@ impl TopicSettings {
         self.get("index.keys") != Some("false")
     }
 
-    /// Whether retention applies. A topic that is only compacted keeps every record, as tierlog does not compact.
+    /// Whether retention applies. It does not to a topic that is only compacted.
     fn deletes(&self) -> bool {
         self.get("cleanup.policy").is_none_or(|policy| policy.contains("delete"))
     }
@@ -141,10 +165,10 @@ impl TopicSettings {
 pub fn value_type(name: &str) -> ValueType {
     match name {
         "cleanup.policy" => ValueType::List,
-        "index.keys" => ValueType::Boolean,
+        "compaction" | "index.keys" => ValueType::Boolean,
         "max.message.bytes" => ValueType::Int,
         "retention.bytes" | "retention.ms" => ValueType::Long,
-        _ => Ignored::named(name).map_or(ValueType::String, Ignored::value_type),
+        _ => KafkaSetting::named(name).map_or(ValueType::String, KafkaSetting::value_type),
     }
 }
 
@@ -162,15 +186,26 @@ pub(crate) fn checked_values(
     format: Format,
 ) -> Result<Vec<(String, Option<String>)>> {
     let mut checked = Vec::with_capacity(values.len());
+    let mut is_a_clients = false;
     for (name, value) in values {
+        if name == compaction::DEFAULT {
+            is_a_clients = value.as_deref() == Some("true");
+            continue;
+        }
         let value = checked_value(name, value.as_deref())?;
-        if ignored::can_be_altered(name, format) {
+        if name == compaction::SWITCH {
+            compaction::check_can_be_on(value.as_deref(), format)?;
+        }
+        if kafka::can_be_altered(name, format) {
             checked.push((name.clone(), value));
         } else if value.is_some() {
             tracing::warn!(
                 "{name} has no effect, and a change to it is kept only in a bucket of format 2: see tierlog upgrade"
             );
         }
+    }
+    if format >= Format::V2 {
+        checked.push((compaction::DEFAULT.to_owned(), Some(is_a_clients.to_string())));
     }
     Ok(checked)
 }
@@ -183,7 +218,7 @@ fn checked_value(name: &str, value: Option<&str>) -> Result<Option<String>> {
     if let Some(warning) = month_warning(typed).filter(|_| name == "retention.ms") {
         tracing::warn!("{name}: {warning}");
     }
-    match Ignored::named(name) {
+    match KafkaSetting::named(name) {
         Some(setting) => setting.plain_form(&value).map(Some),
         None => Ok(Some(value)),
     }
@@ -191,7 +226,7 @@ fn checked_value(name: &str, value: Option<&str>) -> Result<Option<String>> {
 
 fn check_known(name: &str) -> Result<()> {
     let effective = EFFECTIVE.iter().map(|(name, _)| *name);
-    let known = effective.chain(IGNORED.iter().map(|setting| setting.name));
+    let known = effective.chain(ignored().map(|setting| setting.name));
     if known.clone().any(|known| known == name) {
         return Ok(());
     }
@@ -232,7 +267,9 @@ fn plain_form(name: &str, value: &str) -> Result<String> {
         "durability" => {
             (value.parse().ok().map(|level: Durability| level.to_string()), "async, sync, replica or bucket")
         }
-        "index.keys" => (one_of(&["true", "false"], value).map(str::to_owned), "true or false"),
+        "compaction" | "index.keys" => {
+            (one_of(&["true", "false"], value).map(str::to_owned), "true or false")
+        }
         "message.timestamp.type" => (
             one_of(&["CreateTime", "LogAppendTime"], value).map(str::to_owned),
             "CreateTime or LogAppendTime",
@@ -343,7 +380,8 @@ mod tests {
         let nothing = TopicChange::Configure { topic: "t".into(), values: Vec::new(), reset_others: false };
         assert_eq!(configure("remote.copy.lag.ms", "5").checked(), Ok(nothing));
         assert!(configure("remote.copy.lag.ms", "soon").checked().is_err());
-        let change = configure("remote.copy.lag.ms", "5");
-        assert_eq!(change.checked_for(Format::V2), Ok(change));
+        let stored = configure("remote.copy.lag.ms", "5").checked_for(Format::V2).unwrap();
+        let TopicChange::Configure { values, .. } = stored else { panic!("it is another change") };
+        assert_eq!(values[0], ("remote.copy.lag.ms".to_owned(), Some("5".to_owned())));
     }
 }

@@ -4,7 +4,6 @@
 //! This module decides what counts as damaged or lost, and reports it. Decoding files and objects is left to the two
 //! tiers, and recovering a log to `start`.
 
-mod coverage;
 mod objects;
 mod repair;
 mod salvage;
@@ -16,7 +15,8 @@ mod walk;
 use std::ops::Range;
 
 use serde::Serialize;
-use tierlog_core::Offset;
+use tierlog_core::parts::Catalog;
+use tierlog_core::{Offset, PartitionId};
 
 pub use self::repair::{assess, repair};
 pub use self::salvage::salvage;
@@ -26,6 +26,7 @@ pub(crate) use self::{
     repair::{assess_on, repair_on},
     verify::verify_on,
 };
+use crate::coverage::Spans;
 
 /// What a check found.
 #[derive(Clone, Debug, Default, Serialize)]
@@ -86,4 +87,16 @@ pub struct Offsets {
     pub partition: u32,
     /// From the first offset up to the one after the last.
     pub offsets: Range<Offset>,
+}
+
+/// Gives each span its topic's name and its partition's number. Partitions that are gone for good are left out.
+fn with_topic_names(catalog: &Catalog, spans: &Spans) -> Vec<Offsets> {
+    let name = |(id, offsets): &(PartitionId, Range<Offset>)| {
+        let deleted = catalog.deleted().iter().map(|deleted| &deleted.topic);
+        catalog.topic_of(*id).into_iter().chain(deleted).find_map(|topic| {
+            let partition = topic.shards().find(|partition| partition.id == *id)?.partition;
+            Some(Offsets { topic: topic.name.clone(), partition, offsets: offsets.clone() })
+        })
+    };
+    spans.iter().filter_map(name).collect()
 }

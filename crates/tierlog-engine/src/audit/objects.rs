@@ -1,5 +1,7 @@
 //! Checking one object from end to end, and noting what is sound in it and what is not.
 
+use std::ops::Range;
+
 use futures_util::{StreamExt, stream};
 use tierlog_bucket::Store;
 use tierlog_bucket::archive::{ArchiveReader, SealedBlock};
@@ -7,10 +9,10 @@ use tierlog_bucket::layout::{Layout, Object};
 use tierlog_bucket::runs::{Run, RunReader};
 use tierlog_bucket::tree::{Child, Row};
 use tierlog_core::batch::Batch;
-use tierlog_core::{Error, ErrorKind, Position, Result, err};
+use tierlog_core::{Error, ErrorKind, Offset, PartitionId, Position, Result, err};
 use tierlog_local::frame::Frames;
 
-use super::coverage::Coverage;
+use crate::coverage::Coverage;
 use crate::remote::{RemoteLog, RemoteTier};
 
 pub(super) const OBJECTS_AT_ONCE: usize = 4;
@@ -22,6 +24,10 @@ pub(super) struct Seen {
     pub bytes: u64,
     /// The offsets of which a sound copy was read.
     pub sound: Coverage,
+    /// How many of those hold no record: they are markers, or have been removed.
+    pub empty_offsets: u64,
+    /// The same for each block that has any, until it is merged.
+    sparse_blocks: Vec<(PartitionId, Range<Offset>, u64)>,
     pub damage: Vec<Damage>,
 }
 
@@ -77,9 +83,13 @@ impl Seen {
     pub fn merge(&mut self, other: Self) {
         self.objects += other.objects;
         self.bytes += other.bytes;
-        for (partition, offsets) in other.sound.spans() {
-            self.sound.add(partition, offsets);
+        for (partition, offsets, empty) in other.sparse_blocks {
+            // A block that is read again in a rewritten archive counts as it was first seen.
+            if !self.sound.overlaps(partition, &offsets) {
+                self.empty_offsets += empty;
+            }
         }
+        self.sound.add_all(&other.sound);
         self.damage.extend(other.damage);
     }
 }
@@ -112,6 +122,7 @@ pub(super) async fn read_tail(remote: &RemoteTier, in_bucket: &RemoteLog) -> Res
         let mut frames = Frames::checked(&chunk.frames, chunk.start);
         for stored in frames.by_ref().filter_map(|frame| frame.batch().ok()?) {
             seen.sound.add(stored.partition, stored.batch.base_offset()..stored.batch.end_offset());
+            seen.empty_offsets += u64::from(stored.batch.is_control());
         }
         let finished = frames.finish().map_err(|error| store.in_object(&listed.key(remote.layout()), error));
         seen.note(finished, || Place::Tail(listed.end))?;
@@ -147,9 +158,15 @@ pub(super) async fn read_archive(store: &Store, layout: Layout, child: &Child, r
         for block in &share.blocks {
             let Some(sealed) = seen.note(blocks.read(share.partition, block).await, place)? else { continue };
             let checked = store.host().blocking(move || check_block(&sealed)).await;
-            if seen.note(checked.map_err(|error| archive.in_object(error)), place)?.is_some() {
-                seen.sound.add(share.partition, block.extent.offsets.clone());
+            let Some(records) = seen.note(checked.map_err(|error| archive.in_object(error)), place)? else {
+                continue;
+            };
+            let offsets = block.extent.offsets.clone();
+            let empty = (offsets.end - offsets.start).saturating_sub(records);
+            if empty > 0 {
+                seen.sparse_blocks.push((share.partition, offsets.clone(), empty));
             }
+            seen.sound.add(share.partition, offsets);
         }
     }
     seen.damage.truncate(1);
@@ -157,17 +174,21 @@ pub(super) async fn read_archive(store: &Store, layout: Layout, child: &Child, r
 }
 
 /// Checks that a block's batches pass their own checksums, and have exactly the offsets that the block is listed with.
-pub(super) fn check_block(block: &SealedBlock) -> Result<()> {
+/// Gives the number of its records.
+pub(super) fn check_block(block: &SealedBlock) -> Result<u64> {
     let batches = block.open()?;
     let offsets = &block.extent().offsets;
     let wrong =
         || err!(Damaged, "the block of offsets {} to {} holds other records", offsets.start, offsets.end);
     let mut next = offsets.start;
+    let mut records = 0;
     for batch in Batch::each(&batches) {
-        match batch {
-            Ok(batch) if batch.base_offset() == next && batch.has_its_checksum() => next = batch.end_offset(),
-            _ => return Err(wrong()),
+        let batch =
+            batch.ok().filter(|it| it.base_offset() == next && it.has_its_checksum()).ok_or_else(wrong)?;
+        next = batch.end_offset();
+        if !batch.is_control() {
+            records += u64::from(batch.count());
         }
     }
-    if next == offsets.end { Ok(()) } else { Err(wrong()) }
+    if next == offsets.end { Ok(records) } else { Err(wrong()) }
 }

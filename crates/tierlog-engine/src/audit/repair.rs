@@ -17,10 +17,10 @@ use tierlog_local::frame::{Content, Event};
 use tierlog_local::{DataDir, Entry};
 use tierlog_runtime::{Host, Running};
 
-use super::coverage::{Coverage, with_topic_names};
 use super::objects::{Damage, Place, check_block};
 use super::verify::{Progress, Survey};
-use super::{Finding, Report};
+use super::{Finding, Report, with_topic_names};
+use crate::coverage::Coverage;
 use crate::leader::Leader;
 use crate::leader::segment_blocks::{self, BlockSource};
 use crate::options::Options;
@@ -71,7 +71,7 @@ fn add_disk(survey: &mut Survey, path: &Path) -> Result<()> {
     if dir.bases()?.is_empty() {
         return Ok(());
     }
-    let Survey { state, seen, .. } = survey;
+    let Survey { state, seen, manifest, .. } = survey;
     // A checkpoint that is missing or cannot be read counts as an empty one.
     let checkpoint = dir.checkpoint::<LogState>().ok().flatten().unwrap_or_default();
     for (id, saved) in checkpoint.partitions {
@@ -84,7 +84,10 @@ fn add_disk(survey: &mut Survey, path: &Path) -> Result<()> {
             Content::Batch(stored) => {
                 let partition = state.partitions.entry(stored.partition).or_default();
                 partition.next = partition.next.max(stored.batch.end_offset());
-                seen.sound.add(stored.partition, stored.batch.base_offset()..stored.batch.end_offset());
+                let offsets = stored.batch.base_offset()..stored.batch.end_offset();
+                if offsets.start >= manifest.contents.removed.rewritten_until(stored.partition) {
+                    seen.sound.add(stored.partition, offsets);
+                }
             }
             Content::Event(trim @ Event::Trim(..)) => state.add_event(trim),
             Content::Event(_) => {}
@@ -261,7 +264,7 @@ async fn rewrite(leader: &Leader, old: &Child, rows: &[Row], sound: &mut Coverag
             for Row { partition, extent, range, .. } in archive.block_rows().collect::<Vec<_>>() {
                 let block = &BlockRef { extent, range };
                 let read = blocks.read(partition, block).await;
-                match read.and_then(|sealed| check_block(&sealed).map(|()| sealed)) {
+                match read.and_then(|sealed| check_block(&sealed).map(|_| sealed)) {
                     Ok(sealed) => writer.push(sealed).await?,
                     Err(error) if error.kind() != ErrorKind::Damaged => return Err(error),
                     Err(_) => {
@@ -287,6 +290,8 @@ async fn copy_from_disk(
     let log = leader.log();
     let compress = leader.options().compress;
     let segments = log.snapshot().segments().to_vec();
+    // The disk's form of rewritten offsets would bring back erased records, and keys whose tombstones have gone.
+    let offsets = offsets.start.max(log.snapshot().removed().rewritten_until(partition))..offsets.end;
     for segment in segments {
         let planning = segment.clone();
         let offsets = offsets.clone();

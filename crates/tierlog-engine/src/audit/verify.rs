@@ -9,10 +9,10 @@ use tierlog_core::parts::Catalog;
 use tierlog_core::{LogId, Result, err};
 use tierlog_runtime::{Host, Running};
 
-use super::coverage::{Coverage, Spans, with_topic_names};
 use super::objects::{Damage, Place, Seen, read_tail};
 use super::walk::Walk;
-use super::{Finding, Report};
+use super::{Finding, Report, with_topic_names};
+use crate::coverage::{Coverage, Spans};
 use crate::options::Options;
 use crate::remote::{RemoteLog, RemoteTier, Unfinished, existing_cluster};
 use crate::retry::until_reachable;
@@ -102,7 +102,8 @@ impl Survey {
         let mut survey = Self { log: layout.0, placement, manifest, state, catalog, seen, records: 0 };
         Walk::new(options, store, &loaded, progress, &mut survey).run().await?;
         let sound = survey.seen.sound.spans().into_iter().filter(|(id, _)| !id.is_abort_index());
-        survey.records = sound.map(|(_, offsets)| offsets.end - offsets.start).sum();
+        let offsets: u64 = sound.map(|(_, offsets)| offsets.end - offsets.start).sum();
+        survey.records = offsets.saturating_sub(survey.seen.empty_offsets);
         Ok(survey)
     }
 

@@ -141,6 +141,8 @@ impl LeaderLog {
             if let Err(error) = self.leader.close().await {
                 tracing::warn!("closing log {}: {error}", self.log().id());
             }
+            // This broker would not hear of later erasures, and so would keep their records.
+            self.leader.reader().cold().cache().clear_log();
             self.leader.is_all_uploaded()
         })
     }

@@ -9,8 +9,9 @@ use futures_util::future::try_join_all;
 use tierlog_core::batch::{Term, TimeRange};
 use tierlog_core::{
     Ack, Append, Appended, Bounds, Candidates, Commit, Error, Fetched, FetchedSlices, GroupStore, Info,
-    Isolation, LogId, Offset, PartitionId, ProducerId, Result, ShardDetails, Status, StorageAdapter, Topic,
-    TopicChange, TopicId, Transactions, Upgrades, Want, async_trait, closed, err, parts,
+    Isolation, LogId, Offset, PartitionId, ProducerId, Removals, Result, ShardDetails, Status,
+    StorageAdapter, Topic, TopicChange, TopicId, Transactions, Upgrades, Want, async_trait, closed, err,
+    parts,
 };
 
 use super::{Engine, Mode};
@@ -92,6 +93,10 @@ impl StorageAdapter for Engine {
     }
 
     fn upgrades(&self) -> Option<&dyn Upgrades> {
+        Some(self)
+    }
+
+    fn removals(&self) -> Option<&dyn Removals> {
         Some(self)
     }
 

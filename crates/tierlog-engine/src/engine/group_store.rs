@@ -5,22 +5,13 @@ use std::sync::Arc;
 use tierlog_core::parts::group_records::{GroupChange, GroupTable, Records};
 use tierlog_core::{Ack, Bytes, Epoch, Format, GroupStore, Result, async_trait, err};
 
-use super::{Engine, read_only};
+use super::Engine;
 use crate::leader::Leader;
 use crate::transactions::{Answer, Call, unexpected};
 
 impl Engine {
     fn check_stores_groups(&self) -> Result<()> {
-        if self.info.read_only {
-            return Err(read_only());
-        }
-        if self.shared.catalog.format() < Format::V2 {
-            return Err(err!(
-                Unsupported,
-                "groups' settings need format 2 of the bucket: run tierlog upgrade"
-            ));
-        }
-        Ok(())
+        self.check_format_2("groups' settings")
     }
 
     fn leader_of_group(&self, group: &str) -> Option<Arc<Leader>> {

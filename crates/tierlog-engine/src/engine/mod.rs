@@ -4,8 +4,10 @@ mod adapter;
 mod commits;
 #[cfg(test)]
 mod epoch_tests;
+mod fetch;
 mod group_store;
 mod moved;
+mod removals;
 mod transactions;
 mod upgrade;
 
@@ -16,7 +18,7 @@ use std::sync::Arc;
 use futures_util::future::BoxFuture;
 use parking_lot::RwLock;
 use tierlog_bucket::{Assignment, Slot};
-use tierlog_core::{Epoch, Error, Info, LogId, PartitionId, Result, closed, err};
+use tierlog_core::{Epoch, Error, Format, Info, LogId, PartitionId, Result, closed, err};
 use tierlog_local::DiskHook;
 use tierlog_runtime::{Host, Running};
 
@@ -149,6 +151,17 @@ impl Engine {
             None if self.shared.host().is_stopped() => Err(closed()),
             None => Ok(()),
         }
+    }
+
+    /// Checks that this broker may write what only format 2 holds. `features` names that in the refusal.
+    fn check_format_2(&self, features: &str) -> Result<()> {
+        if self.info.read_only {
+            return Err(read_only());
+        }
+        if self.shared.catalog.format() < Format::V2 {
+            return Err(err!(Unsupported, "{features} need format 2 of the bucket: run tierlog upgrade"));
+        }
+        Ok(())
     }
 
     pub(crate) fn leader(&self, id: LogId) -> Result<Arc<Leader>> {

@@ -94,7 +94,7 @@ impl Engine {
         isolation: Isolation,
     ) -> Result<Vec<Result<FetchedSlices>>> {
         let entry = wants.iter().map(|want| self.assignment(want.shard).entry).max().unwrap_or_default();
-        let earlier = self.earlier_logs.open(id, entry).await?;
+        let earlier = self.earlier_logs.open_current(id, entry).await?;
         let mut results = earlier.fetch(wants, max_bytes, isolation).await;
         for (want, result) in wants.iter().zip(&mut results) {
             let earlier_first = earlier.log().lock().state().offsets(want.shard).start;

@@ -3,15 +3,15 @@
 use std::sync::Weak;
 use std::time::Duration;
 
-use futures_util::future::{BoxFuture, join_all, select_all, try_join_all};
+use futures_util::future::{BoxFuture, select_all, try_join_all};
 use tierlog_core::parts::transactions::{Joining, Transaction};
 use tierlog_core::{
-    Ack, Commit, Decision, FetchedSlices, Format, Isolation, LogId, OpenTransaction, PartitionId,
-    ProducerIdAndEpoch, RawBounds, Result, StorageAdapter, TransactionKey, TransactionProtocol,
-    TransactionalProducer, Transactions, Want, async_trait, closed, err,
+    Ack, Commit, Decision, FetchedSlices, Isolation, LogId, OpenTransaction, PartitionId, ProducerIdAndEpoch,
+    RawBounds, Result, StorageAdapter, TransactionKey, TransactionProtocol, TransactionalProducer,
+    Transactions, Want, async_trait, closed, err,
 };
 
-use super::{Engine, Mode, read_only};
+use super::Engine;
 use crate::scatter::split;
 use crate::transactions::{Answer, Call, LogRouter, Site, unexpected};
 
@@ -78,48 +78,12 @@ impl Engine {
         let unknown = || err!(UnknownTransactionalId, "there is no transactional id {id:?}");
         self.call(self.log_of_group(id).ok_or_else(unknown)?, call).await
     }
-
-    /// Lists the aborted transactions in what has been fetched.
-    async fn add_aborted(&self, wants: &[Want], results: &mut [Result<FetchedSlices>]) {
-        let add = async |want: &Want, result: &mut Result<FetchedSlices>| {
-            let Ok(fetched) = result else { return };
-            let Some(end) = fetched.end_offset() else { return };
-            match self.aborted_across(want.shard, want.offset..end).await {
-                Ok(aborted) => fetched.aborted = aborted,
-                Err(error) => *result = Err(error),
-            }
-        };
-        let has_batches =
-            |result: &Result<FetchedSlices>| result.as_ref().is_ok_and(|it| !it.batches.is_empty());
-        let fetched = wants
-            .iter()
-            .zip(results)
-            .filter(|(want, result)| has_batches(result) && self.has_aborts_from(want));
-        let mut lookups = Vec::new();
-        for (want, result) in fetched {
-            lookups.push(add(want, result));
-        }
-        join_all(lookups).await;
-    }
-
-    /// If the partition has just gone, the lookup says so.
-    fn has_aborts_from(&self, want: &Want) -> bool {
-        let until =
-            self.reader_of(want.shard).and_then(|reader| reader.log().lock().aborted_until(want.shard));
-        until.ok().is_none_or(|until| until > want.offset)
-    }
 }
 
 #[async_trait]
 impl Transactions for Engine {
     fn check_enabled(&self) -> Result<()> {
-        if self.info.read_only {
-            return Err(read_only());
-        }
-        if self.shared.catalog.format() < Format::V2 {
-            return Err(err!(Unsupported, "transactions need format 2 of the bucket: run tierlog upgrade"));
-        }
-        Ok(())
+        self.check_format_2("transactions")
     }
 
     async fn init_producer(
@@ -227,15 +191,7 @@ impl Transactions for Engine {
         max_bytes: usize,
         isolation: Isolation,
     ) -> Vec<Result<FetchedSlices>> {
-        let mut results = match &self.mode {
-            Mode::Standalone { leader, .. } => leader.reader().fetch(wants, max_bytes, isolation).await,
-            _ => self.fetch_across(wants, max_bytes, isolation).await,
-        };
-        // The batches lie before the last stable offset, so no later abort touches them.
-        if isolation == Isolation::Committed {
-            self.add_aborted(wants, &mut results).await;
-        }
-        results
+        self.fetch_slices(wants, max_bytes, isolation).await
     }
 
     async fn raw_bounds(&self, partition: PartitionId) -> Result<RawBounds> {

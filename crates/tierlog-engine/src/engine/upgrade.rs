@@ -9,7 +9,7 @@ use crate::retry::for_caller;
 impl Upgrades for Engine {
     async fn check_upgrade(&self) -> Result<Upgrade> {
         self.leaders()?;
-        Ok(Upgrade::to_newest(self.shared.catalog.format()))
+        Ok(Upgrade::to_newest(self.shared.catalog.format(), &self.shared.catalog.read()))
     }
 
     async fn upgrade(&self) -> Result<Upgrade> {

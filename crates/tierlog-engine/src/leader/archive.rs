@@ -28,6 +28,8 @@ const NOT_WORTH_WAITING_BYTES: u64 = 1 << 20;
 /// The longest retention of each class, in days. Then come the classes for any longer, for a limit in bytes,
 /// and for ever.
 const CLASS_DAYS: [u64; 4] = [1, 8, 32, 366];
+/// Compacted topics have the class after those. Their archives are rewritten often, and should hold nothing else.
+pub(crate) const COMPACTED_CLASS: u8 = CLASS_DAYS.len() as u8 + 3;
 
 pub(super) struct Archiver {
     reader: Arc<LogReader>,
@@ -151,6 +153,7 @@ impl Archiver {
         let mut classes = BTreeMap::<u8, Vec<PlannedBlock>>::new();
         for block in blocks {
             let class = match catalog.topic_of(block.partition.visible()).map(|topic| &topic.settings) {
+                Ok(settings) if settings.compaction().is_some() => COMPACTED_CLASS,
                 Ok(settings) => {
                     class_of(settings.retention(self.options.retention), settings.retention_bytes())
                 }

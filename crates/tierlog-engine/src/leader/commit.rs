@@ -3,8 +3,8 @@
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 
-use tierlog_bucket::{Contents, Leadership, tail};
-use tierlog_core::{Position, Result, async_trait, err};
+use tierlog_bucket::{Contents, Leadership, Removed, tail};
+use tierlog_core::{PartitionId, Position, Result, async_trait, err};
 use tokio::sync::{Mutex, MutexGuard, Notify, RwLock, RwLockReadGuard};
 
 use crate::job::{Job, Worker};
@@ -85,6 +85,12 @@ impl Committer {
         }
     }
 
+    /// The same, once the uploads that are under way have ended.
+    pub async fn next_settled_number(&self) -> u32 {
+        let _idle = self.uncommitted_uploads.write().await;
+        self.leadership.next_number()
+    }
+
     /// Begins a manifest with the state as far as the log is uploaded.
     pub async fn begin(&self) -> Result<NextManifest<'_>> {
         self.begin_with_state_at(Position(0)).await
@@ -139,6 +145,10 @@ impl Committer {
 }
 
 impl NextManifest<'_> {
+    pub fn removed(&mut self) -> &mut Removed {
+        Arc::make_mut(&mut self.contents.removed)
+    }
+
     /// Writes the manifest, checks leadership, and only then lets the log rely on it.
     ///
     /// A fenced leader can still write to the bucket, but the new leader may have read the log already, and would
@@ -153,6 +163,11 @@ impl NextManifest<'_> {
         *self.last_number += 1;
         let own_chunks = log.lock().ledger().map(|ledger| ledger.for_manifest(self.contents.archived));
         self.contents.set_numbered(own_chunks);
+        self.state.forget_erasures(&self.contents.removed);
+        let is_dead = |partition: &PartitionId| log.catalog().read().is_dead(*partition);
+        if self.contents.removed.partitions.keys().any(is_dead) {
+            self.removed().partitions.retain(|partition, _| !is_dead(partition));
+        }
         let manifest = Arc::new(Manifest {
             format: log.catalog().format().max(log.manifest().format),
             epoch: leadership.epoch,

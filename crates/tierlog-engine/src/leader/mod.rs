@@ -6,12 +6,14 @@
 
 mod archive;
 mod commit;
+mod erase;
 mod fencing;
 mod index_run;
 mod kept_blocks;
 mod move_in;
 mod move_out;
 pub(crate) mod segment_blocks;
+mod tasks;
 mod trims;
 mod upload;
 mod verifications;
@@ -27,11 +29,14 @@ use tierlog_core::{Ack, Durability, Epoch, Position, Result, Topic, TopicChange,
 use tierlog_local::frame::Event;
 use tokio::time::timeout;
 
+pub(crate) use self::archive::COMPACTED_CLASS;
 pub(crate) use self::commit::Committer;
 pub(crate) use self::fencing::LateCatalogChanges;
 use self::fencing::UncheckedChunks;
 use self::kept_blocks::KeptBlocks;
 pub use self::move_out::OutgoingMove;
+pub use self::tasks::Task;
+use self::tasks::Tasks;
 pub(crate) use self::trims::Trims;
 use self::verifications::Verifications;
 pub(crate) use self::writer::Writer;
@@ -56,6 +61,7 @@ pub(crate) struct Leader {
     unchecked: Arc<UncheckedChunks>,
     late_changes: Arc<LateCatalogChanges>,
     verifications: Verifications,
+    tasks: Tasks,
 }
 
 impl Leader {
@@ -80,6 +86,7 @@ impl Leader {
         local.start_append_jobs(&options);
         local.start_restoring(reader.remote());
         log.watch_catalog();
+        reader.start_dropping_stale_blocks();
         log.repeat(Job::CheckLeadership, fencing::IdleCheck::new(&log, leadership, &late_changes));
         committer.start_jobs();
         if let Some(interval) = options.upload_interval() {
@@ -99,6 +106,7 @@ impl Leader {
             unchecked,
             late_changes,
             verifications,
+            tasks: Tasks::default(),
         })
     }
 
@@ -132,6 +140,10 @@ impl Leader {
 
     pub fn verifications(&self) -> &Verifications {
         &self.verifications
+    }
+
+    pub fn tasks(&self) -> &Tasks {
+        &self.tasks
     }
 
     /// Starts taking in the partitions that the catalog moves to this log.
@@ -172,7 +184,7 @@ impl Leader {
     }
 
     /// Archives everything written so far. It fails once a job that it needs has kept failing.
-    async fn archive_all(&self) -> Result<()> {
+    pub async fn archive_all(&self) -> Result<()> {
         let end = self.log.update(|locked| {
             locked.seal();
             locked.end()
@@ -205,10 +217,15 @@ impl Leader {
         let _ = timeout(CALLER_TIMEOUT, self.log.wait_until(is_merged)).await;
         let leader = self.clone();
         let finish = async move {
-            let _ = leader.committer.delete_superseded(commit::Superseded::ManifestsAndChunks).await;
+            let _ = leader.delete_superseded().await;
             if evict { leader.reader.evict_all().await } else { Ok(()) }
         };
         self.log.host().run(finish).await
+    }
+
+    /// Deletes the manifests and chunks that the newest manifest has made needless.
+    pub async fn delete_superseded(&self) -> Result<()> {
+        self.committer.delete_superseded(commit::Superseded::ManifestsAndChunks).await
     }
 
     /// Fsyncs and uploads what has been written, and stops.

@@ -1,29 +1,23 @@
 //! Dropping dead archives, rewriting those that are over half dead, and merging small ones.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
 
 use tierlog_bucket::Leadership;
 use tierlog_bucket::archive::ArchiveReader;
 use tierlog_bucket::layout::Object;
-use tierlog_bucket::tree::{Child, Editor, Node, Row, Target};
+use tierlog_bucket::tree::{Child, Node, Row, Target};
 use tierlog_core::{Error, ErrorKind, Result, async_trait};
 use tokio::time::{Instant, sleep};
 
 use super::dead::DeadRecords;
-use super::{index_runs, rewrite};
+use super::rewriter::{COMMIT_ARCHIVES, COMMIT_BYTES, Replacement, Rewriter, Turn};
+use super::small;
 use crate::job::{Job, Worker};
 use crate::leader::{Committer, Trims};
 use crate::state::LogState;
 
-/// An archive with less than this of batches is small.
-const SMALL_BYTES: u64 = 64 << 20;
-/// How many small archives become one.
-const FAN_IN: usize = 8;
-/// One commit replaces at most this many archives, and copies about this much at most.
-const COMMIT_ARCHIVES: usize = 256;
-const COMMIT_BYTES: u64 = 512 << 20;
 /// What a damaged object is noted with, so that it is never read again.
 const DAMAGED: u64 = u64::MAX;
 
@@ -55,9 +49,9 @@ struct Found {
 }
 
 pub(super) struct ArchiveMerger {
+    rewriter: Arc<Rewriter>,
     committer: Arc<Committer>,
     interval: Duration,
-    compress: bool,
     /// The objects in which there was nothing to do, by how many of their offsets were dead at the time.
     examined: BTreeMap<Object, u64>,
 }
@@ -78,8 +72,9 @@ impl Worker for ArchiveMerger {
 }
 
 impl ArchiveMerger {
-    pub fn new(committer: &Arc<Committer>, interval: Duration, compress: bool) -> Self {
-        Self { committer: committer.clone(), interval, compress, examined: BTreeMap::new() }
+    pub fn new(rewriter: &Arc<Rewriter>, interval: Duration) -> Self {
+        let committer = rewriter.committer().clone();
+        Self { rewriter: rewriter.clone(), committer, interval, examined: BTreeMap::new() }
     }
 
     /// The archiver replaces pages too, each time that it folds archives into one.
@@ -116,7 +111,9 @@ impl ArchiveMerger {
 
     /// Works one commit at a time, until nothing is left.
     async fn do_all(&mut self, scope: Scope) -> Result<()> {
+        let rewriter = self.rewriter.clone();
         loop {
+            let mut turn = rewriter.take_turn().await;
             let began = Instant::now();
             let dead = DeadRecords::committed(self.committer.log());
             let manifest = self.committer.log().manifest();
@@ -129,9 +126,12 @@ impl ArchiveMerger {
             // The archives that are written are committed even if a later one fails, or each retry would leave a
             // copy of them.
             let mut replacements = Vec::new();
-            let written = self.write_replacements(tasks, &dead, &mut replacements).await;
-            self.commit(replacements).await?;
+            let written = self.write_replacements(&turn, tasks, &dead, &mut replacements).await;
+            for unused in turn.commit(replacements).await? {
+                self.examined.remove(&unused);
+            }
             drop(uploads);
+            drop(turn);
             // Resting for as long as it has worked leaves half of the bucket's speed to writes and reads.
             sleep(began.elapsed()).await;
             written?;
@@ -141,44 +141,23 @@ impl ArchiveMerger {
     /// Adds each task's old archives to `replacements`, with what takes their place.
     async fn write_replacements(
         &mut self,
+        turn: &Turn<'_>,
         tasks: Vec<Task>,
         dead: &DeadRecords,
-        replacements: &mut Vec<(Vec<Child>, Node)>,
+        replacements: &mut Vec<Replacement>,
     ) -> Result<()> {
         for Task { old, has_live_records } in tasks {
             if !has_live_records {
-                replacements.push((old, Node::default()));
+                replacements.push(Replacement { old, new: Node::default() });
                 continue;
             }
-            match rewrite::live_blocks(self.committer.leadership(), &old, dead, self.compress).await {
-                Ok(new) => replacements.push((old, new)),
+            match turn.merge(&old, dead).await {
+                Ok(new) => replacements.push(Replacement { old, new }),
                 Err(error) if error.kind() == ErrorKind::Damaged => self.pass_over(&old, &error),
                 Err(error) => return Err(error),
             }
         }
         Ok(())
-    }
-
-    async fn commit(&mut self, replacements: Vec<(Vec<Child>, Node)>) -> Result<()> {
-        if replacements.is_empty() {
-            return Ok(());
-        }
-        let mut next = self.committer.begin().await?;
-        let mut changes = BTreeMap::new();
-        for (old, new) in replacements {
-            let old_bytes: u64 = old.iter().map(|child| child.totals.record_bytes).sum();
-            let dropped_bytes = old_bytes.saturating_sub(new.totals().record_bytes);
-            index_runs::note_dropped(&mut next.contents.runs, &rewrite::positions(&old), dropped_bytes);
-            changes.extend(old.iter().map(|child| (child.object, Node::default())));
-            changes.insert(old[0].object, new);
-        }
-        let mut editor = Editor::new(self.committer.leadership());
-        editor.replace(Arc::make_mut(&mut next.contents.archives), changes).await?;
-        for (unused, _) in &editor.unused {
-            self.examined.remove(unused);
-        }
-        next.contents.mark_for_deletion(editor.unused, self.committer.log().host().now_ms());
-        next.commit().await
     }
 
     /// Reports damage, and reads these objects no more, so that it does not stop the work on all others.
@@ -235,7 +214,7 @@ impl ArchiveMerger {
             let dead_offsets = rows.iter().map(|row| dead_offsets(row, dead)).fold(0, u64::saturating_add);
             let noted = self.examined.get(&child.object).copied();
             let has_changed = noted.is_none_or(|noted| noted < dead_offsets);
-            let is_small = child.totals.record_bytes < SMALL_BYTES.saturating_mul(child.totals.archives);
+            let is_small = small::is_small(child);
             if child.height > 0 {
                 if has_changed && (dead_offsets > 0 || (is_small && scope == Scope::All)) {
                     found.unread.push(Page { child: child.clone(), dead_offsets });
@@ -250,7 +229,8 @@ impl ArchiveMerger {
                 small.push(child);
             }
         }
-        found.tasks.extend(merges(node, &small));
+        let groups = small::groups(&small, |group| small::are_neighbours(node, group));
+        found.tasks.extend(groups.into_iter().map(|old| Task { old, has_live_records: true }));
         Ok(())
     }
 
@@ -313,31 +293,4 @@ fn estimate_dead_bytes(row: &Row, dead: &DeadRecords) -> u128 {
 
 fn dead_offsets(row: &Row, dead: &DeadRecords) -> u64 {
     dead.before(row.partition).min(row.extent.offsets.end) - row.extent.offsets.start
-}
-
-/// Groups of small archives of one class and of like size, so that a byte is copied only a few times.
-fn merges(node: &Node, small: &[&Child]) -> Vec<Task> {
-    let mut tasks = Vec::new();
-    for class in small.iter().map(|child| child.class).collect::<BTreeSet<_>>() {
-        let alike: Vec<_> = small.iter().copied().filter(|child| child.class == class).collect();
-        let mut rest = &alike[..];
-        while let Some(group) = rest.get(..FAN_IN) {
-            let sizes = || group.iter().map(|child| child.totals.record_bytes);
-            let merges =
-                sizes().max().unwrap_or_default() <= sizes().sum::<u64>() / 4 && are_neighbours(node, group);
-            if merges {
-                tasks.push(Task { old: group.iter().copied().cloned().collect(), has_live_records: true });
-            }
-            rest = &rest[if merges { FAN_IN } else { 1 }..];
-        }
-    }
-    tasks
-}
-
-/// Whether no other archive has records of a partition between those that these have.
-fn are_neighbours(node: &Node, group: &[&Child]) -> bool {
-    let is_in = |row: &Row| group.iter().any(|child| child.object == row.object);
-    node.rows.chunk_by(|one, next| one.partition == next.partition).all(|rows| {
-        rows.chunk_by(|one, next| is_in(one) == is_in(next)).filter(|run| is_in(&run[0])).count() <= 1
-    })
 }

@@ -22,6 +22,11 @@ impl DeadRecords {
         Self { first_offsets, catalog: log.catalog().read().clone() }
     }
 
+    /// The topics at that moment.
+    pub fn catalog(&self) -> &Catalog {
+        &self.catalog
+    }
+
     /// A partition's records before this are dead.
     pub fn before(&self, partition: PartitionId) -> Offset {
         if self.catalog.is_dead(partition) {

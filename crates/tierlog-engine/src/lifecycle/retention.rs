@@ -11,7 +11,7 @@ use tokio::time::Instant;
 
 use super::clock::Clock;
 use super::expiry::{AgeCut, Records};
-use super::millis;
+use super::{Periodic, millis};
 use crate::earlier_logs::EarlierLogs;
 use crate::job::Worker;
 use crate::leader::{LateCatalogChanges, Leader, Writer};
@@ -62,7 +62,6 @@ pub(super) struct Retention {
     leadership: Leadership,
     late_changes: Arc<LateCatalogChanges>,
     clock: Arc<Clock>,
-    interval: Duration,
     /// That of topics that set none.
     default_age: Option<Duration>,
     grace: Duration,
@@ -71,9 +70,16 @@ pub(super) struct Retention {
 }
 
 #[async_trait]
-impl Worker for Retention {
+impl Worker for Periodic<Retention> {
     async fn step(&mut self) -> Result<()> {
-        tokio::time::sleep(self.interval).await;
+        tokio::time::sleep(self.interval.min(LONGEST_INTERVAL)).await;
+        self.work.lock().await.enforce().await
+    }
+}
+
+impl Retention {
+    /// Trims what has expired, and gives up the deleted topics whose grace is over.
+    pub async fn enforce(&mut self) -> Result<()> {
         let rules = self.rules();
         self.seen.retain(|partition, _| rules.contains_key(partition));
         self.sightings.retain(|partition, _| rules.contains_key(partition));
@@ -100,15 +106,8 @@ impl Worker for Retention {
         self.purge_deleted_topics().await?;
         outcome
     }
-}
 
-impl Retention {
-    pub fn new(
-        leader: &Leader,
-        earlier_logs: &Arc<EarlierLogs>,
-        clock: &Arc<Clock>,
-        interval: Duration,
-    ) -> Self {
+    pub fn new(leader: &Leader, earlier_logs: &Arc<EarlierLogs>, clock: &Arc<Clock>) -> Self {
         Self {
             reader: leader.reader().clone(),
             writer: leader.writer().clone(),
@@ -116,7 +115,6 @@ impl Retention {
             leadership: leader.leadership().clone(),
             late_changes: leader.late_changes().clone(),
             clock: clock.clone(),
-            interval: interval.min(LONGEST_INTERVAL),
             default_age: leader.options().retention,
             grace: leader.options().delete_grace,
             seen: BTreeMap::new(),

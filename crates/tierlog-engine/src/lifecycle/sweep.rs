@@ -23,17 +23,7 @@ pub(super) struct Sweeper {
 impl Worker for Sweeper {
     async fn step(&mut self) -> Result<()> {
         sleep(self.next_wait).await;
-        let Leadership { store, layout, epoch, .. } = self.committer.leadership();
-        store.abort_abandoned_uploads(*layout, *epoch).await?;
-
-        let orphans = self.find_orphans().await?;
-        if !orphans.is_empty() {
-            let mut next = self.committer.begin().await?;
-            let since_ms = store.host().now_ms();
-            let mark = |(object, size)| PendingDeletion { object, size, was_committed: false, since_ms };
-            next.contents.pending_deletions.extend(orphans.into_iter().map(mark));
-            next.commit().await?;
-        }
+        mark_orphans(&self.committer, self.committer.settled_number()).await?;
         self.next_wait = self.later_wait;
         Ok(())
     }
@@ -44,42 +34,66 @@ impl Sweeper {
         let later_wait = grace.clamp(Duration::from_secs(30), Duration::from_hours(24));
         Self { committer: committer.clone(), next_wait: first_wait, later_wait }
     }
+}
 
-    /// Each with its size.
-    ///
-    /// An object that is about to be committed looks like an orphan, and its records would be lost with it. So the
-    /// settled number is taken before the manifest, and only objects that were named before it are judged.
-    async fn find_orphans(&self) -> Result<Vec<(Object, u64)>> {
-        let Leadership { store, layout, epoch, .. } = self.committer.leadership();
-        let settled = (*epoch, self.committer.settled_number());
-        let known = self.objects_in_manifest().await?;
-        let mut orphans = Vec::new();
-        for kind in [ObjectKind::Archive, ObjectKind::Run, ObjectKind::Page] {
-            for listed in store.list(&layout.folder(kind), None).await? {
-                if let Some(object) = Object::parse(kind, &listed.name)
-                    && (object.epoch, object.number) < settled
-                    && !known.contains(&object)
-                {
-                    orphans.push((object, listed.size));
-                }
+/// `settled_number` must be taken just before the call.
+pub(super) async fn mark_orphans(committer: &Committer, settled_number: u32) -> Result<()> {
+    let Leadership { store, layout, epoch, .. } = committer.leadership();
+    store.abort_abandoned_uploads(*layout, *epoch).await?;
+    let orphans = find_orphans(committer, settled_number).await?;
+    if orphans.is_empty() {
+        return Ok(());
+    }
+    let mut next = committer.begin().await?;
+    let since_ms = store.host().now_ms();
+    for (object, size) in orphans {
+        // Another sweep may have found it too.
+        if next.contents.pending_deletions.iter().all(|pending| pending.object != object) {
+            next.contents.pending_deletions.push(PendingDeletion {
+                object,
+                size,
+                was_committed: false,
+                since_ms,
+            });
+        }
+    }
+    next.commit().await
+}
+
+/// Each with its size.
+///
+/// An object that is about to be committed looks like an orphan, and its records would be lost with it. So the
+/// settled number is taken before the manifest, and only objects that were named before it are judged.
+async fn find_orphans(committer: &Committer, settled_number: u32) -> Result<Vec<(Object, u64)>> {
+    let Leadership { store, layout, epoch, .. } = committer.leadership();
+    let settled = (*epoch, settled_number);
+    let known = objects_in_manifest(committer).await?;
+    let mut orphans = Vec::new();
+    for kind in [ObjectKind::Archive, ObjectKind::Run, ObjectKind::Page] {
+        for listed in store.list(&layout.folder(kind), None).await? {
+            if let Some(object) = Object::parse(kind, &listed.name)
+                && (object.epoch, object.number) < settled
+                && !known.contains(&object)
+            {
+                orphans.push((object, listed.size));
             }
         }
-        Ok(orphans)
     }
+    Ok(orphans)
+}
 
-    async fn objects_in_manifest(&self) -> Result<BTreeSet<Object>> {
-        let Leadership { store, layout, .. } = self.committer.leadership();
-        let manifest = self.committer.log().manifest();
-        let contents = &manifest.contents;
-        let mut known = BTreeSet::from_iter(contents.runs.iter().map(|run| run.object));
-        known.extend(contents.pending_deletions.iter().map(|pending| pending.object));
-        let mut unread = contents.archives.children.clone();
-        while let Some(child) = unread.pop() {
-            known.insert(child.object);
-            if child.height > 0 {
-                unread.extend(child.read_page(store, *layout).await?.children);
-            }
+async fn objects_in_manifest(committer: &Committer) -> Result<BTreeSet<Object>> {
+    let Leadership { store, layout, .. } = committer.leadership();
+    let manifest = committer.log().manifest();
+    let contents = &manifest.contents;
+    let mut known = BTreeSet::from_iter(contents.runs.iter().map(|run| run.object));
+    known.extend(contents.pending_deletions.iter().map(|pending| pending.object));
+    let mut unread = contents.archives.children.clone();
+    while let Some(child) = unread.pop() {
+        known.insert(child.object);
+        if child.height > 0 {
+            unread.extend(child.read_page(store, *layout).await?.children);
         }
-        Ok(known)
     }
+    Ok(known)
 }

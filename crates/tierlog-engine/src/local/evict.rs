@@ -9,7 +9,7 @@ use tokio::time::timeout;
 
 use super::{LocalTier, oldest_archived, space_for_a_segment};
 use crate::job::Worker;
-use crate::log::Log;
+use crate::log::{Locked, Log};
 use crate::options::Options;
 use crate::snapshot::Snapshot;
 
@@ -33,18 +33,23 @@ impl Worker for Evictor {
         let oldest = log.wait_for(|locked| oldest_archived(locked)).await;
         let snapshot = log.snapshot();
         let archived = snapshot.archived();
-        let is_over_limit = archived_bytes(&snapshot) > self.keep_bytes;
+        let evict_before = snapshot.removed().evict_before;
+        let must_go = archived_bytes(&snapshot) > self.keep_bytes || oldest.base() < evict_before;
         // A segment's disk space is not given back for as long as anything holds it.
         drop(snapshot);
 
         let evictor = self.clone();
         let segment = oldest.clone();
         let is_stale = move || Ok(evictor.is_stale(&segment));
-        if is_over_limit || log.host().blocking(is_stale).await? {
+        if must_go || log.host().blocking(is_stale).await? {
             return self.local.evict(&oldest).await;
         }
         drop(oldest);
-        let _ = timeout(INTERVAL, log.wait_until(|locked| locked.snapshot().archived() > archived)).await;
+        let has_changed = |locked: &Locked| {
+            let snapshot = locked.snapshot();
+            snapshot.archived() > archived || snapshot.removed().evict_before > evict_before
+        };
+        let _ = timeout(INTERVAL, log.wait_until(has_changed)).await;
         Ok(())
     }
 }

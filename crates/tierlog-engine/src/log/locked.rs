@@ -5,6 +5,7 @@ use std::sync::Arc;
 
 use tierlog_core::batch::{CheckedBatch, Term};
 use tierlog_core::parts::WriteRules;
+use tierlog_core::parts::erasures::Erasures;
 use tierlog_core::{Bounds, Durability, Epoch, Error, Offset, PartitionId, Position, RawBounds, Result, err};
 use tierlog_local::frame::{Content, Draft, Event, Frame, Origin, StoredBatch};
 use tierlog_local::{Segment, Spare};
@@ -64,7 +65,8 @@ pub(crate) enum Outcome {
 /// Its parts.
 impl Locked {
     pub(super) fn new(setup: Setup<'_>, changed: Arc<Notify>) -> Self {
-        let Setup { id, role, options, catalog, state, snapshot, .. } = setup;
+        let Setup { id, role, options, catalog, mut state, snapshot, .. } = setup;
+        state.forget_erasures(snapshot.removed());
         let epoch = snapshot.manifest().epoch;
         let numbered = snapshot.manifest().contents.numbered_in(epoch).filter(|_| role == Role::Leader);
         Self {
@@ -186,7 +188,20 @@ impl Locked {
             self.watermarks.first_ending(partition),
         ];
         let stable = open.into_iter().flatten().fold(bounds.end, Offset::min).max(bounds.first);
-        Ok(RawBounds { bounds, stable, has_gaps: self.state().transactions.partitions.has_gaps(partition) })
+        let has_gaps = self.state.transactions.partitions.has_gaps(partition)
+            || self.snapshot.removed().partitions.contains_key(&partition)
+            || (self.state.partitions.get(&partition).is_some_and(|it| it.entry > 0)
+                && self.rules(partition)?.is_compacted);
+        Ok(RawBounds { bounds, stable, has_gaps })
+    }
+
+    /// The erasures whose records the snapshot may still have. Once the archives are rewritten, only a reader of
+    /// trimmed records reaches the old ones.
+    pub fn erasures_to_hide(&self) -> Option<Erasures> {
+        let erasures = &self.state.erasures;
+        let reads_old_archives = self.role == Role::PointInTime { with_trimmed: true };
+        let is_stored = reads_old_archives || erasures.last_position() > self.snapshot.removed().erased_until;
+        (is_stored && !erasures.is_empty()).then(|| erasures.clone())
     }
 
     /// The offset after a partition's last aborted transaction. One that has yet to arrive would seem to have none.
@@ -264,6 +279,7 @@ impl Locked {
             self.append_frame(origin, &mut Draft::copy(frame, batch, terms), SegmentKind::Regular)?;
         if outcome == Outcome::Appended {
             self.state.add(origin, content);
+            self.seal_if_archived();
         }
         Ok(outcome)
     }
@@ -413,6 +429,7 @@ impl Locked {
         {
             ledger.count_from(numbered.first);
         }
+        self.state.forget_erasures(&manifest.contents.removed);
         Arc::make_mut(&mut self.snapshot).set_manifest(manifest);
     }
 
@@ -420,9 +437,24 @@ impl Locked {
     pub fn adopt_manifest(&mut self, manifest: Arc<Manifest>) {
         let known = self.snapshot.manifest();
         if (manifest.epoch, manifest.number) > (known.epoch, known.number) {
+            // Such a log gets no more frames, so it hears of later erasures only here.
+            if matches!(self.role, Role::PointInTime { .. }) {
+                for (position, erasure) in manifest.state.erasures.iter() {
+                    self.state.erasures.add(position, erasure.clone());
+                }
+            }
             self.set_manifest(manifest);
+            self.seal_if_archived();
             // A cluster's follower has nothing else that forgets them, for as long as it follows.
             self.forget_dead_partitions();
+        }
+    }
+
+    /// A follower hears of a seal with the next frame, which an idle log may never write. Its copy of the segment, with
+    /// any erased records, would then never be evicted.
+    fn seal_if_archived(&mut self) {
+        if self.state.position == self.snapshot.archived() {
+            self.seal();
         }
     }
 
@@ -435,11 +467,9 @@ impl Locked {
         self.seal();
         let skipped = self.state.position.max(manifest.contents.archived)..manifest.state.position;
         self.state = LogState::clone(&manifest.state);
-        let snapshot = Arc::make_mut(&mut self.snapshot);
-        snapshot.add_unrestored(skipped);
-        if manifest.contents.archived > snapshot.archived() {
-            snapshot.set_manifest(manifest.clone());
-        }
+        Arc::make_mut(&mut self.snapshot).add_unrestored(skipped);
+        // That state may have forgotten an erasure, whose records the last manifest's archives still have.
+        self.adopt_manifest(manifest.clone());
         self.watermarks.request(Progress::fsynced(manifest.state.position));
     }
 

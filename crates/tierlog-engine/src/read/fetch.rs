@@ -2,6 +2,8 @@
 
 use std::sync::Arc;
 
+use futures_util::FutureExt;
+use tierlog_core::parts::erasures::Erasures;
 use tierlog_core::{FetchedSlices, Isolation, Result, Want};
 use tierlog_local::Segment;
 
@@ -16,9 +18,25 @@ impl LogReader {
         max_bytes: usize,
         isolation: Isolation,
     ) -> Vec<Result<FetchedSlices>> {
+        let mut erasures = None;
+        let results = self.fetch_stored(wants, max_bytes, isolation, &mut erasures).await;
+        match erasures {
+            Some(erasures) => self.hide_erased(erasures, wants, results).boxed().await,
+            None => results,
+        }
+    }
+
+    /// Leaves in `erasures` those that hold for the results.
+    async fn fetch_stored(
+        self: &Arc<Self>,
+        wants: &[Want],
+        max_bytes: usize,
+        isolation: Isolation,
+        erasures: &mut Option<Erasures>,
+    ) -> Vec<Result<FetchedSlices>> {
         let host = self.log.host();
         loop {
-            let (mut fetch, active) = match self.begin_fetch(wants, max_bytes, isolation) {
+            let (mut fetch, active) = match self.begin_fetch(wants, max_bytes, isolation, erasures) {
                 Ok(begun) => begun,
                 Err(error) => return vec![Err(error); wants.len()],
             };
@@ -43,15 +61,17 @@ impl LogReader {
         }
     }
 
-    /// Takes the high watermarks and the snapshot at one moment, and gives the active segment with them.
+    /// Takes the high watermarks, the snapshot and the erasures at one moment, and gives the active segment with them.
     fn begin_fetch(
         &self,
         wants: &[Want],
         max_bytes: usize,
         isolation: Isolation,
+        erasures: &mut Option<Erasures>,
     ) -> Result<(Fetch, Option<Arc<Segment>>)> {
         let mut locked = self.log.lock_if_running()?;
         let snapshot = locked.snapshot().clone();
+        *erasures = locked.erasures_to_hide();
         let fetch = Fetch::begin(snapshot, wants, max_bytes, isolation, |want| locked.raw_bounds(want.shard));
         Ok((fetch, locked.appender().active().cloned()))
     }

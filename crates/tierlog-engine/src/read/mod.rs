@@ -5,6 +5,7 @@
 
 mod aborted;
 mod damage;
+mod erased;
 mod fetch;
 mod search;
 mod sizes;
@@ -64,6 +65,10 @@ impl LogReader {
 
     pub fn sizes(&self) -> &Arc<SizeCache> {
         &self.sizes
+    }
+
+    pub fn cold(&self) -> &Arc<ColdTier> {
+        &self.cold
     }
 
     /// Waits until one of the wants has a record, or an error.

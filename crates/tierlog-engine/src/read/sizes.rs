@@ -1,6 +1,7 @@
 //! Keeping up with what each partition takes in the bucket. Nothing is read until somebody asks about a partition.
 
 use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::Duration;
 
 use parking_lot::Mutex;
@@ -24,6 +25,8 @@ pub(crate) struct SizeCache {
     known: watch::Sender<Known>,
     /// The size of the newest manifest, once that is known.
     manifest_bytes: Mutex<Option<u64>>,
+    /// As the compactor last found it.
+    compaction_backlog_bytes: AtomicU64,
 }
 
 #[derive(Default)]
@@ -37,7 +40,13 @@ struct Known {
 
 impl SizeCache {
     pub(super) fn new(log: Arc<Log>, remote: RemoteTier) -> Arc<Self> {
-        Arc::new(Self { log, remote, known: watch::Sender::default(), manifest_bytes: Mutex::new(None) })
+        Arc::new(Self {
+            log,
+            remote,
+            known: watch::Sender::default(),
+            manifest_bytes: Mutex::new(None),
+            compaction_backlog_bytes: AtomicU64::new(0),
+        })
     }
 
     /// As far as they have been read. The rest are estimated.
@@ -86,6 +95,14 @@ impl SizeCache {
             sizes = later;
         }
         self.known.send_replace(Known { sizes: Arc::new(sizes), root, round_began: None });
+    }
+
+    pub fn note_compaction_backlog(&self, bytes: u64) {
+        self.compaction_backlog_bytes.store(bytes, Ordering::Relaxed);
+    }
+
+    pub fn compaction_backlog_bytes(&self) -> u64 {
+        self.compaction_backlog_bytes.load(Ordering::Relaxed)
     }
 
     pub fn note_manifest_bytes(&self, bytes: u64) {

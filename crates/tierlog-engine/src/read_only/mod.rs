@@ -203,6 +203,7 @@ async fn open_log(
     if follows {
         local.start_append_jobs(options);
         log.watch_catalog();
+        reader.start_dropping_stale_blocks();
         log.repeat(Job::FollowBucket, follow::BucketFollower::new(&log, remote, options.segment_size));
     }
     Ok(reader)

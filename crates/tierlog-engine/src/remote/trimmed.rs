@@ -36,7 +36,8 @@ pub(crate) async fn with_trimmed(remote: &RemoteTier, manifest: &Manifest) -> Re
     for (partition, blocks) in blocks {
         let listed = root.rows_of(partition).first().map(|row| row.extent.offsets.start);
         let mut start = listed.or(blocks.keys().next_back().copied()).unwrap_or_default();
-        while let Some(row) = blocks.get(&start).filter(|row| row.extent.offsets.start < start) {
+        // A purge may have cut a block short, so the one that leads up to `start` may also go past it.
+        while let Some((_, row)) = blocks.range(start..).find(|(_, row)| row.extent.offsets.start < start) {
             start = row.extent.offsets.start;
             found.push(row.clone());
         }

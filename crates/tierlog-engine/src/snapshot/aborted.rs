@@ -57,7 +57,18 @@ impl Snapshot {
         Ok((found, complete_from))
     }
 
-    /// The same, among the archived entries before the index's own offset `until`.
+    /// Where the oldest aborted transaction starts whose entry is not archived. It reads the disk.
+    pub fn first_unarchived_abort(&self, partition: PartitionId) -> Result<Offset, SegmentError> {
+        let mut first = Offset::MAX;
+        for segment in self.unarchived_segments() {
+            if let Some(entries) = segment.queue().in_segment(segment)?.partition(partition.abort_index()) {
+                first = first.min(Offset(entries.times().min_ms.max(0).unsigned_abs()));
+            }
+        }
+        Ok(first)
+    }
+
+    /// The aborted transactions that overlap `offsets`, among the archived entries before the index's own offset `until`.
     pub async fn aborted_in_archives(
         &self,
         cold: &ColdTier,

@@ -29,9 +29,10 @@ impl Fetch {
             })
         };
         let is_recent = |(_, want): &(usize, Want)| {
-            entries(want).next().is_some_and(|first| {
-                first.base_offset <= want.offset && now_ms.saturating_sub(first.broker_ms) < RECENT_MS
-            })
+            !self.snapshot.is_rewritten(want.shard, want.offset)
+                && entries(want).next().is_some_and(|first| {
+                    first.base_offset <= want.offset && now_ms.saturating_sub(first.broker_ms) < RECENT_MS
+                })
         };
         if !self.open.iter().all(is_recent) {
             return false;

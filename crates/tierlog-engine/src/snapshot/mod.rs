@@ -16,6 +16,7 @@ use std::collections::BTreeSet;
 use std::ops::Range;
 use std::sync::Arc;
 
+use tierlog_bucket::Removed;
 use tierlog_bucket::tree::Node;
 use tierlog_core::{Error, Offset, PartitionId, Position, Result, err};
 use tierlog_local::Segment;
@@ -91,6 +92,15 @@ impl Snapshot {
         &self.manifest.contents.archives
     }
 
+    pub fn removed(&self) -> &Removed {
+        &self.manifest.contents.removed
+    }
+
+    /// Whether records may have been taken out of the archives here, so that no segment may serve this offset.
+    fn is_rewritten(&self, partition: PartitionId, offset: Offset) -> bool {
+        offset < self.removed().rewritten_until(partition)
+    }
+
     pub fn segments(&self) -> &[Arc<Segment>] {
         &self.segments
     }
@@ -123,6 +133,10 @@ impl Snapshot {
     }
 
     fn locate(&self, partition: PartitionId, offset: Offset) -> Result<Location, SegmentError> {
+        if self.is_rewritten(partition, offset) {
+            let is_archived = offset < self.archives().end_of(partition);
+            return Ok(if is_archived { Location::Archives } else { Location::Nowhere });
+        }
         // A bisection in which segments that have nothing of the partition are stepped over.
         let mut low = 0;
         let mut high = self.segments.len();

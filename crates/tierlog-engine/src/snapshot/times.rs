@@ -105,6 +105,31 @@ impl Snapshot {
         Ok(None)
     }
 
+    /// The size of a partition's archived blocks that overlap `offsets`.
+    pub async fn archived_bytes_in(
+        &self,
+        cold: &ColdTier,
+        partition: PartitionId,
+        offsets: Range<Offset>,
+    ) -> Result<u64> {
+        let mut bytes = 0u64;
+        let mut looks_inside = |extent: &Extent, level| {
+            if extent.offsets.start >= offsets.end {
+                return false;
+            }
+            let is_within = offsets.start <= extent.offsets.start && extent.offsets.end <= offsets.end;
+            let counts_whole = is_within || level == Level::Leaf;
+            if counts_whole {
+                bytes = bytes.saturating_add(extent.bytes);
+            }
+            !counts_whole
+        };
+        if !offsets.is_empty() {
+            self.first_accepted_block(cold, partition, offsets.start, &mut looks_inside).await?;
+        }
+        Ok(bytes)
+    }
+
     /// The size of a partition's batches that are not archived. It reads the disk.
     pub fn unarchived_bytes(&self, partition: PartitionId) -> Result<u64, SegmentError> {
         let bytes_in = |segment: &Arc<Segment>| {

@@ -12,9 +12,10 @@ const LOG: Tag = *b"LOGP";
 const SHARDS: Tag = *b"SHRD";
 const PRODUCERS: Tag = *b"PROD";
 const COMMITS: Tag = *b"CMTS";
-// These two are left out while they are empty.
+// These are left out while they are empty.
 const TRANSACTIONS: Tag = *b"TXNS";
 const GROUP_RECORDS: Tag = *b"MEMB";
+const ERASURES: Tag = *b"ERAS";
 
 #[derive(Serialize, Deserialize)]
 pub(crate) struct StateV1 {
@@ -87,7 +88,9 @@ impl Frozen for LogState {
 impl Sectioned for LogState {
     /// A follower may get such frames before it has read of the upgrade.
     fn least_format(&self) -> Format {
-        if self.transactions.is_empty() && self.group_records.is_empty() { Format::V1 } else { Format::V2 }
+        let fits_v1 =
+            self.transactions.is_empty() && self.group_records.is_empty() && self.erasures.is_empty();
+        if fits_v1 { Format::V1 } else { Format::V2 }
     }
 
     fn write_sections(&self, sections: &mut SectionsBuilder) {
@@ -101,6 +104,9 @@ impl Sectioned for LogState {
         }
         if !self.group_records.is_empty() {
             sections.add(GROUP_RECORDS, Need::MustUnderstand, &self.group_records);
+        }
+        if !self.erasures.is_empty() {
+            sections.add(ERASURES, Need::MustUnderstand, &Vec::from_iter(self.erasures.iter()));
         }
     }
 
@@ -116,6 +122,7 @@ impl Sectioned for LogState {
         Ok(Self {
             transactions: sections.optional(TRANSACTIONS)?.unwrap_or_default(),
             group_records: sections.optional(GROUP_RECORDS)?.unwrap_or_default(),
+            erasures: sections.optional::<Vec<_>>(ERASURES)?.into_iter().flatten().collect(),
             ..as_in_v1
         })
     }

@@ -4,15 +4,16 @@ use std::sync::{Arc, OnceLock, Weak};
 
 use futures_util::future::BoxFuture;
 use serde::{Deserialize, Serialize};
+use tierlog_core::parts::erasures::Erasure;
 use tierlog_core::parts::group_records::{GroupChange, GroupTable, Records};
 use tierlog_core::parts::transactions::{Joining, Transaction};
 use tierlog_core::{
-    Decision, Durability, Error, LogId, OpenTransaction, PartitionId, Result, TransactionKey,
-    TransactionalProducer, async_trait, closed, err,
+    Decision, Durability, Error, LogId, OpenTransaction, PartitionId, PendingErasure, Result, Rewrite, Token,
+    TransactionKey, TransactionalProducer, async_trait, closed, err,
 };
 use tierlog_local::frame::Event;
 
-use crate::leader::Leader;
+use crate::leader::{Leader, Task};
 use crate::log::{Locked, Log, Progress};
 
 /// Each gives the [`Answer`] that its line names. Brokers send these by their index, so a new one goes last.
@@ -34,6 +35,12 @@ pub enum Call {
     GroupSettings(String),
     /// `Done`, once it is durable.
     ChangeGroup(GroupChange),
+    /// `Done`, once it is in the bucket.
+    Erase(Erasure),
+    /// `Erasures`.
+    ListErasures,
+    /// `Finished`, or after a while `Unfinished`.
+    Task(Token, Task),
 }
 
 /// What a transaction has in one log, and how it ends.
@@ -57,6 +64,9 @@ pub enum Answer {
     WasOpen(bool),
     Open(Vec<OpenTransaction>),
     Records(Records),
+    Erasures(Vec<PendingErasure>),
+    Finished(Rewrite),
+    Unfinished,
 }
 
 pub(crate) fn unexpected() -> Error {
@@ -141,6 +151,11 @@ impl Site {
                     let locked = self.log().lock_if_running()?;
                     let settings = locked.state().group_records.of(GroupTable::Settings, &group);
                     Answer::Records(settings.cloned().unwrap_or_default())
+                }
+                Call::Erase(erasure) => self.leader.erase(erasure).await.map(|()| Answer::Done)?,
+                Call::ListErasures => Answer::Erasures(self.leader.pending_erasures()?),
+                Call::Task(ticket, task) => {
+                    self.leader.tasks().poll(ticket, task).await?.map_or(Answer::Unfinished, Answer::Finished)
                 }
                 Call::ChangeGroup(change) => {
                     let durable = self.leader.change_group(|_| change.clone()).await?;

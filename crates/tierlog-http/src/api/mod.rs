@@ -9,6 +9,7 @@ mod cluster;
 mod cost;
 mod groups;
 pub(crate) mod journal;
+mod removals;
 mod topics;
 mod transactions;
 
@@ -20,6 +21,7 @@ pub(crate) use brokers::*;
 pub use cluster::*;
 pub use cost::*;
 pub use groups::*;
+pub use removals::*;
 pub use topics::*;
 pub use transactions::*;
 

@@ -214,3 +214,19 @@ mod hex_id {
         u128::from_str_radix(&String::deserialize(deserializer)?, 16).map(TopicId).map_err(de::Error::custom)
     }
 }
+
+impl TopicDescription {
+    /// Whether its `cleanup.policy` has `compact`.
+    pub fn has_compact_policy(&self) -> bool {
+        self.setting("cleanup.policy").is_some_and(|policy| policy.contains("compact"))
+    }
+
+    /// Whether that policy removes records.
+    pub fn is_compacted(&self) -> bool {
+        self.has_compact_policy() && self.setting("compaction") == Some("true")
+    }
+
+    fn setting(&self, name: &str) -> Option<&str> {
+        self.settings.get(name).or(self.defaults.get(name)).map(String::as_str)
+    }
+}

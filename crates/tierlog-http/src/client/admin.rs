@@ -1,7 +1,6 @@
 //! The calls on the broker, its topics and its groups.
 
 use reqwest::Method;
-use reqwest::header::CONTENT_TYPE;
 use serde_json::json;
 use tierlog_core::{Commit, Offset, Status, Upgrade};
 use tierlog_server::cluster::{AdminCommand, ClusterStatus};
@@ -53,8 +52,7 @@ impl Client {
             AdminCommand::Rebalance => ("rebalance", json!({})),
             AdminCommand::Takeover(log) => ("takeover", json!(Takeover { log: log.0, accept_loss: true })),
         };
-        let request = self.request_without_timeout(Method::POST, &format!("cluster/{path}"));
-        self.json(request.header(CONTENT_TYPE, "application/json").body(body.to_string())).await
+        self.json(self.long_post(&format!("cluster/{path}"), &body)).await
     }
 
     /// The topics that the user may read, in order of name.

@@ -3,6 +3,7 @@
 mod admin;
 mod journal;
 mod records;
+mod removals;
 mod tls;
 mod transactions;
 
@@ -102,6 +103,12 @@ impl Client {
     fn request_with(&self, method: Method, path: &str, body: &impl Serialize) -> RequestBuilder {
         let body = serde_json::to_vec(body).expect("a request has only strings as names");
         self.request(method, path).header(CONTENT_TYPE, "application/json").body(body)
+    }
+
+    /// A POST with no deadline.
+    fn long_post(&self, path: &str, body: &impl Serialize) -> RequestBuilder {
+        let body = serde_json::to_vec(body).expect("a request has only strings as names");
+        self.request_without_timeout(Method::POST, path).header(CONTENT_TYPE, "application/json").body(body)
     }
 
     async fn get<T: DeserializeOwned>(&self, path: &str) -> Result<T> {

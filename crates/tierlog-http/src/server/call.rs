@@ -12,7 +12,7 @@ use tierlog_auth::{Role, Session};
 use tierlog_core::{
     Append, Appended, Bounds, Cursor, Error, ErrorKind, Fetched, NewShards, Offset, Page, PartitionId,
     Placed, Query, ReadLimit, Shard, StorageAdapter, Topic, TopicChange, TopicSettings, Uncommitted, Want,
-    check_kafka_topic_name, raw,
+    as_a_clients, check_kafka_topic_name, raw,
 };
 
 use super::{App, Result, body};
@@ -119,7 +119,7 @@ impl Call {
         check_kafka_topic_name(name)?;
         let count = partitions.unwrap_or(self.app.options.partitions);
         let create = TopicChange::Create { topic: name.to_owned(), shards: NewShards::UpTo(count), settings };
-        Ok(self.storage.change_topic(create).await?)
+        Ok(self.storage.change_topic(as_a_clients(&*self.storage, create)).await?)
     }
 
     /// Where a point lies in each partition, within its bounds.

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use tierlog_core::settings::{EFFECTIVE, IGNORED, ValueType, value_type};
+use tierlog_core::settings::{EFFECTIVE, ValueType, ignored, value_type};
 use tierlog_core::{Info, TopicChange, TopicSettings, limits};
 
 use super::group_configs::{HEARTBEAT_INTERVAL, SESSION_TIMEOUT};
@@ -36,7 +36,7 @@ pub struct Config {
 }
 
 pub fn of_topic(settings: &TopicSettings, info: &Info) -> impl Iterator<Item = Config> {
-    let ignored = IGNORED.iter().map(|setting| (setting.name, setting.default));
+    let ignored = ignored().map(|setting| (setting.name, setting.default));
     EFFECTIVE.iter().copied().chain(ignored).map(move |(name, default)| {
         let of_broker = match name {
             "durability" => Some(info.durability.to_string()),
@@ -46,7 +46,7 @@ pub fn of_topic(settings: &TopicSettings, info: &Info) -> impl Iterator<Item = C
         let (value, source) = match (settings.get(name), of_broker.filter(|value| value != default)) {
             (Some(own), _) => (own.to_owned().into(), Source::Topic),
             (None, Some(value)) => (value.into(), Source::Broker),
-            (None, None) => (default.into(), Source::Default),
+            (None, None) => (settings.own_default(name).unwrap_or(default).into(), Source::Default),
         };
         Config { name, value, value_type: value_type(name), source }
     })

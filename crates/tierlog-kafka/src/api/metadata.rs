@@ -7,7 +7,9 @@ use kafka_protocol::messages::metadata_response::{
     MetadataResponse, MetadataResponseBroker, MetadataResponsePartition, MetadataResponseTopic,
 };
 use kafka_protocol::messages::{BrokerId, MetadataRequest, TopicName};
-use tierlog_core::{ErrorKind, NewShards, Topic, TopicChange, TopicSettings, check_kafka_topic_name};
+use tierlog_core::{
+    ErrorKind, NewShards, Topic, TopicChange, TopicSettings, as_a_clients, check_kafka_topic_name,
+};
 use tierlog_server::cluster::PartitionLeader;
 use uuid::Uuid;
 
@@ -99,7 +101,7 @@ async fn find(
         shards: partitions,
         settings: TopicSettings::default(),
     };
-    match storage.change_topic(create).await {
+    match storage.change_topic(as_a_clients(&**storage, create)).await {
         Err(raced) if raced.kind() == ErrorKind::AlreadyExists => Ok(storage.topic(name).await?),
         created => Ok(created?),
     }

@@ -185,6 +185,7 @@ impl Config {
         layers.read("bucket.commit_budget", &mut to.commit_budget, commit_budget)?;
         layers.read("bucket.compression", &mut to.compress, word(&[("zstd", true), ("none", false)]))?;
         layers.read("bucket.delete_grace", &mut to.delete_grace, duration)?;
+        layers.read("bucket.purge_after", &mut to.purge_after, duration)?;
         layers.read("cache.memory_size", &mut to.cache_memory_size, size)?;
         layers.read("cache.disk_size", &mut to.cache_disk_size, size)?;
         layers.read("topics.retention", &mut to.retention, unless("forever", interval))?;

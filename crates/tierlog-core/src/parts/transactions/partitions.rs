@@ -12,7 +12,7 @@ pub struct PartitionTransactions {
     open: BTreeMap<ProducerId, OpenTransaction>,
     /// No aborted transaction reaches this offset, so a read from there on need not look in the abort index.
     aborted_until: Offset,
-    /// Whether any transaction has begun in it.
+    /// Whether any transaction has begun in it, or a key has been erased.
     has_gaps: bool,
 }
 
@@ -78,6 +78,11 @@ impl OpenTransactions {
             transactions.has_gaps = true;
             transactions.open.insert(open.key.producer, open);
         });
+    }
+
+    /// Notes that some of a partition's offsets may hold no record, for another reason than a transaction.
+    pub fn note_gaps(&mut self, partition: PartitionId) {
+        self.change(partition, |transactions| transactions.has_gaps = true);
     }
 
     /// Notes an entry of a partition's abort index.

@@ -1,10 +1,11 @@
-//! Counting a partition's records. Where there have been transactions, some offsets hold a marker or an aborted record,
+//! Counting a partition's records. After transactions, compaction or an erasure, some offsets hold no record to read,
 //! and only reading tells which. So a short run is read, and a long one's count is given as an upper bound.
 
+use std::ops::Range;
 use std::time::Duration;
 
 use tierlog_core::batch::Batch;
-use tierlog_core::{Offset, PartitionId, RawBounds, StorageAdapter, Want};
+use tierlog_core::{Bytes, Offset, PartitionId, RawBounds, StorageAdapter, Want};
 use tokio::time::{Instant, timeout_at};
 
 /// The longest run that is read.
@@ -67,13 +68,27 @@ impl<'a> Counter<'a> {
             if fetched.batches.is_empty() {
                 self.storage.wait_for_records(&[want]).await;
             }
-            for batch in fetched.batches.iter().flat_map(|slice| Batch::each(slice)) {
-                let batch = batch.ok()?;
-                let until = batch.end_offset().min(end);
-                records += if batch.count() == 0 { 0 } else { until - next };
-                next = next.max(until);
+            for slice in &fetched.batches {
+                for batch in Batch::each(slice) {
+                    let batch = batch.ok()?;
+                    records += records_within(batch, slice, next..end)?;
+                    next = next.max(batch.end_offset().min(end));
+                }
             }
         }
         Some(records)
     }
+}
+
+/// Only a batch that has lost records, and is cut by `offsets`, has to be opened.
+fn records_within(batch: Batch<'_>, owner: &Bytes, offsets: Range<Offset>) -> Option<u64> {
+    let shared = batch.end_offset().min(offsets.end) - batch.base_offset().max(offsets.start);
+    if batch.count() == batch.span() {
+        return Some(shared);
+    }
+    if batch.is_gap() || shared == u64::from(batch.span()) {
+        return Some(batch.count().into());
+    }
+    let records = batch.records(owner).ok()?;
+    Some(records.iter().map_while(Result::ok).filter(|record| offsets.contains(&record.offset)).count() as u64)
 }

@@ -13,6 +13,7 @@ mod metrics;
 mod openapi;
 mod partitions;
 mod read;
+mod removals;
 mod session;
 mod stream;
 mod topics;
@@ -44,6 +45,8 @@ pub(super) fn router(app: &Arc<App>) -> Router {
         .route("/v1/cluster/rebalance", post(cluster::rebalance))
         .route("/v1/cluster/takeover", post(cluster::take_over))
         .route("/v1/upgrade", get(upgrade::check_upgrade).post(upgrade::upgrade))
+        .route("/v1/compact", post(removals::compact))
+        .route("/v1/erasures", get(removals::list_erasures))
         .route("/v1/journal", post(journal::call))
         .route("/v1/producers", post(batches::new_producer))
         .route("/v1/topics", get(topics::list_topics).post(topics::create_topic))
@@ -53,6 +56,7 @@ pub(super) fn router(app: &Arc<App>) -> Router {
         )
         .route("/v1/topics/{topic}/restore", post(topics::restore_topic))
         .route("/v1/topics/{topic}/ensure", post(topics::ensure_topic))
+        .route("/v1/topics/{topic}/erase", post(removals::erase))
         .route("/v1/topics/{topic}/batches", post(batches::append))
         .route("/v1/topics/{topic}/fetch", post(batches::fetch))
         .route("/v1/topics/{topic}/partitions/{partition}/trim", post(topics::trim))

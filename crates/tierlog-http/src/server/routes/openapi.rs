@@ -5,8 +5,8 @@ use serde_json::{Value, json};
 use utoipa::{IntoParams, OpenApi, ToSchema};
 
 use super::{
-    batches, broker, cluster, cost, groups, journal, metrics, read, session, stream, topics, transactions,
-    upgrade, write,
+    batches, broker, cluster, cost, groups, journal, metrics, read, removals, session, stream, topics,
+    transactions, upgrade, write,
 };
 use crate::error::Failure;
 
@@ -41,6 +41,9 @@ use crate::error::Failure;
         topics::restore_topic,
         topics::ensure_topic,
         topics::trim,
+        removals::erase,
+        removals::list_erasures,
+        removals::compact,
         read::read_records,
         read::find_offsets,
         write::write_records,

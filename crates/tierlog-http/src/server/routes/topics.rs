@@ -5,7 +5,7 @@ use axum::body::Body;
 use axum::http::StatusCode;
 use serde_json::Value;
 use tierlog_auth::Role;
-use tierlog_core::{NewShards, Offset, Topic, TopicChange, TopicSettings, settings};
+use tierlog_core::{NewShards, Offset, Topic, TopicChange, TopicSettings, as_a_clients, settings};
 
 use super::partitions::Describer;
 use crate::api::*;
@@ -18,7 +18,7 @@ async fn describe(call: &Call, topic: &Topic) -> Result<Json<TopicDescription>> 
     let default = |name, usual: &str| match (name, info.retention) {
         ("durability", _) => info.durability.to_string(),
         ("retention.ms", Some(retention)) => retention.as_millis().to_string(),
-        _ => usual.to_owned(),
+        _ => topic.settings.own_default(name).unwrap_or(usual).to_owned(),
     };
     let unset = settings::EFFECTIVE.iter().filter(|(name, _)| topic.settings.get(name).is_none());
     Ok(Json(TopicDescription {
@@ -120,7 +120,7 @@ pub(super) async fn alter_topic(
         call.storage.check_change(grow).await?;
     }
     for change in [configure, grow].into_iter().flatten() {
-        topic = call.storage.change_topic(change).await?;
+        topic = call.storage.change_topic(as_a_clients(&*call.storage, change)).await?;
     }
     describe(&call, &topic).await
 }

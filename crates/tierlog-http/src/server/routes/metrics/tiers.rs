@@ -10,6 +10,7 @@ pub(super) fn write(out: &mut Exposition, tiers: &Tiers, cost: &Cost) {
     write_disk(out, &tiers.disk);
     write_bucket(out, &tiers.bucket);
     write_cache(out, &tiers.cache);
+    write_removals(out, tiers);
     out.family("tierlog_monthly_cost", "The estimate of the bucket's bill, in the currency of the prices.")
         .sample(&[("item", "storage")], cost.storage.monthly)
         .sample(&[("item", "puts")], cost.puts.monthly)
@@ -35,6 +36,27 @@ fn write_log(out: &mut Exposition, tiers: &Tiers) {
         ("tierlog_log_epoch", "It rises at every start and change of leader.", tiers.epoch.into()),
         ("tierlog_sync_failed", "1 once an fsync has failed.", tiers.sync_failed.into()),
         ("tierlog_damage_found_total", "Damage found on the disk or in the bucket.", tiers.damage_found),
+    ] {
+        out.single(name, help, value);
+    }
+}
+
+fn write_removals(out: &mut Exposition, tiers: &Tiers) {
+    let age = tiers.unrewritten_erasure_age_ms as f64 / 1e3;
+    let help = "The age of the oldest erasure whose archives are not rewritten yet, or 0.";
+    out.single("tierlog_unrewritten_erasure_age_seconds", help, age);
+    for (name, help, value) in [
+        ("tierlog_pending_erasures", "Erasures whose bytes are still stored.", tiers.pending_erasures),
+        (
+            "tierlog_compaction_backlog_bytes",
+            "Archived batches that wait to be compacted.",
+            tiers.compaction_backlog_bytes,
+        ),
+        (
+            "tierlog_bucket_dead_bytes",
+            "Deleted, trimmed and expired records in live archives.",
+            tiers.bucket.dead_bytes,
+        ),
     ] {
         out.single(name, help, value);
     }

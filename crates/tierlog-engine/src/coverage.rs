@@ -1,24 +1,23 @@
-//! Which offsets have been seen, and which have not.
+//! A set of offsets in each partition, kept as ranges.
 
 use std::collections::BTreeMap;
 use std::ops::Range;
 
-use tierlog_core::parts::Catalog;
 use tierlog_core::{Offset, PartitionId};
 
-use super::Offsets;
+pub(crate) type Spans = Vec<(PartitionId, Range<Offset>)>;
 
-pub(super) type Spans = Vec<(PartitionId, Range<Offset>)>;
-
-/// A set of offsets in each partition.
 #[derive(Clone, Debug, Default)]
-pub(super) struct Coverage {
+pub(crate) struct Coverage {
     /// The end of each range, by its partition and its start. No two ranges overlap or touch.
     ends: BTreeMap<(PartitionId, Offset), Offset>,
 }
 
 impl Coverage {
     pub fn add(&mut self, partition: PartitionId, offsets: Range<Offset>) {
+        if offsets.is_empty() {
+            return;
+        }
         let Range { mut start, mut end } = offsets;
         // Merge it with every range that it overlaps or touches, from the last one backwards.
         while let Some((&(_, other_start), &other_end)) =
@@ -48,21 +47,32 @@ impl Coverage {
         missing
     }
 
+    /// Whether it has any of these offsets.
+    pub fn overlaps(&self, partition: PartitionId, offsets: &Range<Offset>) -> bool {
+        let last_before_end = self.ends.range((partition, Offset(0))..(partition, offsets.end)).next_back();
+        last_before_end.is_some_and(|(_, end)| *end > offsets.start)
+    }
+
+    /// Whether it has all of them.
+    pub fn contains(&self, partition: PartitionId, offsets: &Range<Offset>) -> bool {
+        let around_start = self.ends.range((partition, Offset(0))..=(partition, offsets.start)).next_back();
+        around_start.is_some_and(|(_, end)| *end >= offsets.end)
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.ends.is_empty()
+    }
+
+    /// Adds all that another has.
+    pub fn add_all(&mut self, other: &Self) {
+        for (&(partition, start), &end) in &other.ends {
+            self.add(partition, start..end);
+        }
+    }
+
     pub fn spans(&self) -> Spans {
         self.ends.iter().map(|((partition, start), end)| (*partition, *start..*end)).collect()
     }
-}
-
-/// Gives each span its topic's name and its partition's number. Partitions that are gone for good are left out.
-pub(super) fn with_topic_names(catalog: &Catalog, spans: &Spans) -> Vec<Offsets> {
-    let name = |(id, offsets): &(PartitionId, Range<Offset>)| {
-        let deleted = catalog.deleted().iter().map(|deleted| &deleted.topic);
-        catalog.topic_of(*id).into_iter().chain(deleted).find_map(|topic| {
-            let partition = topic.shards().find(|partition| partition.id == *id)?.partition;
-            Some(Offsets { topic: topic.name.clone(), partition, offsets: offsets.clone() })
-        })
-    };
-    spans.iter().filter_map(name).collect()
 }
 
 #[cfg(test)]

@@ -1,4 +1,5 @@
-//! Kafka's topic settings that have no effect here. They are checked as Kafka 4.4 checks them, stored, and shown.
+//! Kafka's topic settings that the first release took unchecked. They are checked as Kafka 4.4 checks them, stored, and
+//! shown. Only those of compaction have an effect.
 
 use std::ops::RangeInclusive;
 
@@ -16,9 +17,9 @@ pub enum ValueType {
     List = 7,
 }
 
-/// A setting with no effect.
+/// One of those settings.
 #[derive(Debug)]
-pub struct Ignored {
+pub struct KafkaSetting {
     /// Its name.
     pub name: &'static str,
     /// What it shows until it is set.
@@ -50,8 +51,8 @@ const INT_MAX: i64 = i32::MAX as i64;
 const NO_LIMIT: &str = "9223372036854775807";
 const CODECS: &[&str] = &["producer", "uncompressed", "gzip", "snappy", "lz4", "zstd"];
 
-const fn setting(name: &'static str, default: &'static str, takes: Takes) -> Ignored {
-    Ignored { name, default, takes }
+const fn setting(name: &'static str, default: &'static str, takes: Takes) -> KafkaSetting {
+    KafkaSetting { name, default, takes }
 }
 
 const fn count(range: RangeInclusive<i64>) -> Takes {
@@ -68,7 +69,7 @@ const fn millis_from(least: i64) -> Takes {
 
 /// In order of name. Kafka 4 has dropped `message.downconversion.enable`, `message.format.version` and
 /// `message.timestamp.difference.max.ms`, which older tools still send.
-pub const IGNORED: &[Ignored] = &[
+const SETTINGS: &[KafkaSetting] = &[
     setting("compression.gzip.level", "-1", count(1..=9)),
     setting("compression.lz4.level", "9", count(1..=17)),
     setting("compression.type", "producer", Takes::OneOf(CODECS)),
@@ -108,18 +109,26 @@ pub const IGNORED: &[Ignored] = &[
     setting("unclean.leader.election.enable", "false", Takes::Boolean),
 ];
 
+/// Those with no effect, in order of name.
+pub fn ignored() -> impl Iterator<Item = &'static KafkaSetting> + Clone {
+    SETTINGS.iter().filter(|setting| super::EFFECTIVE.iter().all(|(name, _)| *name != setting.name))
+}
+
 /// Whether a stored change of settings may have this name.
 ///
-/// The first release does not know these three, and takes a catalog that alters one for damaged. It does not look
+/// The first release does not know these four, and takes a catalog that alters one for damaged. It does not look
 /// at the settings that a topic was created with, so they may stand there.
 pub(super) fn can_be_altered(name: &str, format: Format) -> bool {
     format >= Format::V2
-        || !matches!(name, "max.decompressed.message.bytes" | "remote.copy.lag.bytes" | "remote.copy.lag.ms")
+        || !matches!(
+            name,
+            "compaction" | "max.decompressed.message.bytes" | "remote.copy.lag.bytes" | "remote.copy.lag.ms"
+        )
 }
 
-impl Ignored {
+impl KafkaSetting {
     pub(super) fn named(name: &str) -> Option<&'static Self> {
-        IGNORED.iter().find(|setting| setting.name == name)
+        SETTINGS.iter().find(|setting| setting.name == name)
     }
 
     pub(super) fn value_type(&self) -> ValueType {
