@@ -1,5 +1,6 @@
 """Frameworks that promise exactly-once keep the promise, through their own death and the loss of a disk."""
 
+import contextlib
 import json
 import signal
 import urllib.request
@@ -7,10 +8,10 @@ from collections import Counter
 
 import pytest
 
-from harness.broker import unique
-from harness.clients import IDEMPOTENT, Producer
+from harness.broker import EAGER_CLEANING, unique
+from harness.clients import IDEMPOTENT, Producer, as_lines
 from harness.delivery import assert_exactly_once
-from harness.process import Process, fetch_jars, free_port, java
+from harness.process import Process, fetch_jars, free_port, java, until
 from harness.web import answers, fetch
 
 pytestmark = pytest.mark.own_broker
@@ -101,50 +102,107 @@ def test_flink_counts_each_word_once(broker, words, tmp_path):
     assert_exactly_once([record.value for record in found], words.running_counts(), in_order=False)
 
 
+class Connect:
+    """A worker with MirrorMaker's source, which here copies from one topic of the broker to another."""
+
+    def __init__(self, broker, topic):
+        fetch_jars("mirror")
+        self.broker = broker
+        self.copies = broker.create_topic(partitions=2, name=f"source.{topic}")
+        self.url = f"http://127.0.0.1:{free_port()}"
+        self.stores = {store: unique(store) for store in ("config", "offset", "status")}
+        as_bytes = "org.apache.kafka.connect.converters.ByteArrayConverter"
+        worker = {
+            "bootstrap.servers": broker.address,
+            "group.id": unique("connect"),
+            "listeners": self.url,
+            "exactly.once.source.support": "enabled",
+            "key.converter": as_bytes,
+            "value.converter": as_bytes,
+            "plugin.discovery": "service_load",
+            # By default it waits five minutes for a worker that has gone.
+            "scheduled.rebalance.max.delay.ms": 0,
+        }
+        for store, name in self.stores.items():
+            settings = {"topic": name, "replication.factor": -1} | EAGER_CLEANING
+            worker |= {f"{store}.storage.{setting}": value for setting, value in settings.items()}
+        self.connector = {
+            "connector.class": "org.apache.kafka.connect.mirror.MirrorSourceConnector",
+            "exactly.once.support": "required",
+            "transaction.boundary": "interval",
+            "transaction.boundary.interval.ms": "500",
+            "topics": topic,
+            "source.cluster.alias": "source",
+            "source.cluster.bootstrap.servers": broker.address,
+            "target.cluster.bootstrap.servers": broker.address,
+            "source.consumer.isolation.level": "read_committed",
+            "emit.offset-syncs.enabled": "false",
+            "sync.topic.acls.enabled": "false",
+            "sync.topic.configs.enabled": "false",
+        }
+        self.file = broker.directory / "worker.properties"
+        self.file.write_text("".join(f"{name}={value}\n" for name, value in worker.items()))
+
+    def start(self):
+        command = [*java("mirror", "org.apache.kafka.connect.cli.ConnectDistributed"), self.file]
+        return Process("connect", command, self.broker.directory)
+
+    @contextlib.contextmanager
+    def running(self):
+        with self.start() as worker:
+            worker.until(lambda: answers(f"{self.url}/health"), "it is ready")
+            yield worker
+            worker.signal(signal.SIGTERM)
+            worker.wait()
+
+    def configure(self, more=None):
+        """Creates the connector, or changes it. During a rebalance the worker refuses."""
+        body = json.dumps(self.connector | (more or {})).encode()
+        headers = {"Content-Type": "application/json"}
+        request = urllib.request.Request(f"{self.url}/connectors/copy/config", body, headers, method="PUT")
+        until(lambda: fetch(request), "the connector is configured", despite=(OSError,))
+
+
 @pytest.mark.frameworks
 @pytest.mark.xdist_group("mirrormaker")
-def test_a_connect_source_copies_each_record_once(broker, words, tmp_path):
-    """The source is MirrorMaker's connector, which here copies from one topic of the broker to another."""
-    fetch_jars("mirror")
-    copies = broker.create_topic(partitions=2, name=f"source.{words.topic}")
-    url = f"http://127.0.0.1:{free_port()}"
-    as_bytes = "org.apache.kafka.connect.converters.ByteArrayConverter"
-    worker = {
-        "bootstrap.servers": broker.address,
-        "group.id": unique("connect"),
-        "listeners": url,
-        "exactly.once.source.support": "enabled",
-        "key.converter": as_bytes,
-        "value.converter": as_bytes,
-        "plugin.discovery": "service_load",
-        # By default it waits five minutes for a worker that has gone.
-        "scheduled.rebalance.max.delay.ms": 0,
-    }
-    for store in "config", "offset", "status":
-        worker |= {f"{store}.storage.topic": unique(store), f"{store}.storage.replication.factor": -1}
-    connector = {
-        "connector.class": "org.apache.kafka.connect.mirror.MirrorSourceConnector",
-        "exactly.once.support": "required",
-        "transaction.boundary": "interval",
-        "transaction.boundary.interval.ms": 500,
-        "topics": words.topic,
-        "source.cluster.alias": "source",
-        "source.cluster.bootstrap.servers": broker.address,
-        "target.cluster.bootstrap.servers": broker.address,
-        "source.consumer.isolation.level": "read_committed",
-        "emit.offset-syncs.enabled": False,
-        "sync.topic.acls.enabled": False,
-        "sync.topic.configs.enabled": False,
-    }
-    file = tmp_path / "worker.properties"
-    file.write_text("".join(f"{name}={value}\n" for name, value in worker.items()))
-    command = [*java("mirror", "org.apache.kafka.connect.cli.ConnectDistributed"), file]
-
-    with Process("connect", command, broker.directory) as first:
-        first.until(lambda: answers(f"{url}/health"), "it is ready")
-        body = json.dumps({"name": "copy", "config": connector}).encode()
-        fetch(urllib.request.Request(f"{url}/connectors", body, {"Content-Type": "application/json"}))
-        first.signal(signal.SIGTERM)
-        first.wait()
-    found = run_through_kills(broker, words, copies, lambda: Process("connect", command, broker.directory))
+def test_a_connect_source_copies_each_record_once(broker, words):
+    connect = Connect(broker, words.topic)
+    with connect.running():
+        connect.configure()
+    found = run_through_kills(broker, words, connect.copies, connect.start)
     assert_exactly_once([f"{it.key} {it.value}" for it in found], words.written, in_order=False)
+
+
+@pytest.mark.frameworks
+@pytest.mark.xdist_group("mirrormaker")
+def test_connect_resumes_from_its_compacted_topics(broker, words):
+    connect = Connect(broker, words.topic)
+
+    def copy_more(worker):
+        words.write_more()
+        worker.until(lambda: len(broker.records(connect.copies)) >= len(words.written), "it has caught up")
+
+    def has_lost_records(topic):
+        """Each partition's first offset held a record."""
+        firsts = {record.partition: record.offset for record in reversed(broker.records(topic))}
+        return any(firsts.values())
+
+    with connect.running() as worker:
+        for seconds in "601", "602", "603":
+            connect.configure({"refresh.topics.interval.seconds": seconds})
+            copy_more(worker)
+    for topic in connect.stores.values():
+        broker.compact(topic)
+    for topic in connect.stores["offset"], connect.stores["status"]:
+        until(lambda topic=topic: has_lost_records(topic), f"{topic} is compacted")
+    until(
+        lambda: [it.key for it in broker.records(connect.stores["config"])].count("connector-copy") == 1,
+        "the connector has one configuration",
+    )
+    broker.lose_disk(connect.stores["offset"])
+
+    with connect.running() as worker:
+        copy_more(worker)
+        restored = json.loads(fetch(f"{connect.url}/connectors/copy/config"))
+        assert restored["refresh.topics.interval.seconds"] == "603"
+    assert_exactly_once(as_lines(broker.records(connect.copies)), words.written, in_order=False)

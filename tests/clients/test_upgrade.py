@@ -151,6 +151,39 @@ def test_a_broker_alone_and_a_read_only_one_are_upgraded(tmp_path, released):
         assert format_of(reader) == 2
 
 
+def test_a_topic_that_the_release_kept_whole_stays_whole_until_it_is_told(tmp_path, released):
+    lines = [f"account {number}" for number in range(20)]
+    with Tierlog(tmp_path, binary=released) as broker:
+        broker.create_topic(name="plain")
+        broker.create_topic(name="ledger", config={"cleanup.policy": "compact"})
+        broker.write("ledger", lines)
+        broker.offload()
+        broker.cli = TIERLOG
+        run_with(broker, TIERLOG)
+        for command in ["compact"], ["compact", "ledger"], ["erase", "ledger", "--key=account"]:
+            assert "tierlog upgrade" in broker.refusal(*command)
+
+        told = broker.ask("upgrade", "--dry-run")
+        assert "until they get compaction=true" in told
+        assert {"ledger", "plain"} & set(told.split()) == {"ledger"}
+        broker.ask("upgrade", "--yes")
+        # It resets every setting that it does not name.
+        broker.replace_config("ledger", {"cleanup.policy": "compact", "delete.retention.ms": "0"})
+        broker.post_records("ledger", {"value": "keyless"})
+        assert (
+            "keeps every record until it gets compaction=true" in broker.attempt("compact", "ledger").stderr
+        )
+        broker.stop()
+        broker.start_on_empty_disk()
+        broker.compact("ledger")
+        assert as_lines(broker.records("ledger")) == [*lines, " keyless"]
+
+        broker.ask("topic", "alter", "ledger", "--set=compaction=true")
+        broker.replace_config("ledger", {"cleanup.policy": "compact"})
+        broker.compact("ledger")
+        assert as_lines(broker.records("ledger")) == [lines[-1], " keyless"]
+
+
 def test_the_release_refuses_a_new_bucket(tmp_path, released):
     with Tierlog(tmp_path) as broker:
         assert format_of(broker) == 2

@@ -41,6 +41,7 @@ class ApacheKafka(Server):
             "offsets.topic.num.partitions": 1,
             "transaction.state.log.num.partitions": 1,
             "log.cleaner.dedupe.buffer.size": 1 << 22,
+            "log.cleaner.backoff.ms": 200,
             "group.consumer.min.heartbeat.interval.ms": 100,
         }
 

@@ -2,13 +2,16 @@
 
 import time
 import uuid
+import warnings
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import confluent_kafka as kafka
 from confluent_kafka.admin import (
     AdminClient,
+    AlterConfigOpType,
     BrokerMetadata,
+    ConfigEntry,
     ConfigResource,
     ConsumerGroupDescription,
     ResourceType,
@@ -16,6 +19,9 @@ from confluent_kafka.admin import (
 from confluent_kafka.cimpl import NewTopic
 
 from .process import DEADLINE_SECONDS, until
+
+# With these, Apache Kafka soon compacts all but a partition's last batch.
+EAGER_CLEANING = {"segment.ms": "1", "min.cleanable.dirty.ratio": "0"}
 
 
 class Record(NamedTuple):
@@ -90,10 +96,31 @@ class Broker:
         (described,) = admin.describe_configs([ConfigResource(ResourceType.TOPIC, topic)]).values()
         return {name: entry.value for name, entry in described.result().items()}
 
+    def configure(self, topic: str, config: dict[str, str]) -> None:
+        """Changes these settings, and leaves the others."""
+        admin = self.admin()
+        entries = [
+            ConfigEntry(name, value, incremental_operation=AlterConfigOpType.SET)
+            for name, value in config.items()
+        ]
+        change = ConfigResource(ResourceType.TOPIC, topic, incremental_configs=entries)
+        admin.incremental_alter_configs([change])[change].result()
+        until(lambda: config.items() <= self.topic_config(topic).items(), f"{topic} has its new settings")
+
+    def replace_config(self, topic: str, config: dict[str, str]) -> None:
+        """Sends the old AlterConfigs, which resets the settings that it does not name."""
+        admin = self.admin()
+        whole = ConfigResource(ResourceType.TOPIC, topic, set_config=config)
+        with warnings.catch_warnings(action="ignore", category=DeprecationWarning):
+            admin.alter_configs([whole])[whole].result()
+
+    def producer(self, settings: dict[str, Any] | None = None) -> kafka.Producer:
+        return kafka.Producer(self._settings() | (settings or {}))
+
     def write(self, topic: str, lines: list[str], timestamp: int = 0) -> None:
         """Writes a record for each "KEY VALUE", to the partitions in turn."""
         partitions = self.partitions(topic)
-        producer = kafka.Producer(self._settings() | {"enable.idempotence": True})
+        producer = self.producer({"enable.idempotence": True})
         errors: list[kafka.KafkaError | None] = []
         for number, line in enumerate(lines):
             key, value = line.split(" ", 1)
@@ -161,6 +188,16 @@ class Broker:
         wanted = [kafka.TopicPartition(topic, p) for p in self.partitions(topic)]
         with self._consumer(group) as consumer:
             return {p.partition: max(p.offset, 0) for p in consumer.committed(wanted, DEADLINE_SECONDS)}
+
+    def commit(self, group: str, topic: str, offset: int) -> None:
+        """Commits one offset in every partition, for a group that has no members."""
+        offsets = [kafka.TopicPartition(topic, p, offset) for p in self.partitions(topic)]
+        with self._consumer(group) as consumer:
+            until(
+                lambda: consumer.commit(offsets=offsets, asynchronous=False),
+                "the group has a coordinator",
+                despite=(kafka.KafkaException,),
+            )
 
     def caught_up(self, group: str, topic: str) -> bool:
         time.sleep(0.3)  # Asking costs three connections, and commits come seconds apart.

@@ -5,6 +5,7 @@ import itertools
 import os
 import random
 import re
+import select
 import shutil
 import signal
 import socket
@@ -98,6 +99,21 @@ def run(*command: str | Path, stdin: str = "", **variables: str) -> str:
     done = attempt(*command, stdin=stdin, **variables)
     assert done.returncode == 0, f"{command}: {done.stdout[-2000:]}{done.stderr[-2000:]}"
     return done.stdout
+
+
+def at_a_terminal(*command: str | Path, typed: str) -> tuple[int, str]:
+    """Runs a command on a pseudo-terminal. Gives its exit status, and all that the terminal showed."""
+    outside, inside = os.openpty()
+    with open(outside, "r+b", buffering=0) as terminal:
+        child = subprocess.Popen(command, stdin=inside, stdout=inside, stderr=inside, env=_environment({}))
+        os.close(inside)
+        terminal.write(typed.encode())
+        shown = b""
+        # Reading ends with an error once the child has closed its side.
+        with contextlib.suppress(OSError):
+            while select.select([terminal], [], [], DEADLINE_SECONDS)[0] and (more := terminal.read(4096)):
+                shown += more
+    return child.wait(DEADLINE_SECONDS), shown.decode()
 
 
 class Process:

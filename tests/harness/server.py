@@ -32,6 +32,9 @@ class Server(Broker, Service):
         target = f"--to-offset {point}" if point.isdigit() else f"--to-{point}"
         tool(self, f"consumer-groups {named} --topic {topic} --reset-offsets {target} --execute")
 
+    def compact(self, topic: str) -> None:
+        """Compacts a topic now. Apache Kafka cannot be asked: give the topic `EAGER_CLEANING`, and wait."""
+
     def keep(self, topic: str) -> None:
         """Marks what partition 0 has now as what outlives `lose_tail`."""
         raise NotImplementedError

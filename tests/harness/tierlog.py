@@ -5,12 +5,13 @@ import json
 import os
 import shutil
 import ssl
+import subprocess
 import urllib.request
 from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
-from .process import DEADLINE_SECONDS, ROOT, Process, free_port, require, run
+from .process import DEADLINE_SECONDS, ROOT, Process, attempt, free_port, require, run
 from .server import Server
 from .web import answers, fetch
 
@@ -30,9 +31,11 @@ class TierlogCommands(Server):
     def server_url(self) -> str:
         raise NotImplementedError
 
+    def _login_variables(self) -> dict[str, str]:
+        return {"TIERLOG_USER": self.user, "TIERLOG_PASSWORD": self.password} if self.user else {}
+
     def _launch_command(self, *arguments: str) -> Process:
-        login = {"TIERLOG_USER": self.user, "TIERLOG_PASSWORD": self.password} if self.user else {}
-        return Process("command", [self.cli, *arguments], self.directory, login)
+        return Process("command", [self.cli, *arguments], self.directory, self._login_variables())
 
     def command(self, *arguments: str, stdin: str = "") -> str:
         """The output of a command, which must succeed."""
@@ -43,6 +46,10 @@ class TierlogCommands(Server):
     def ask(self, *arguments: str, stdin: str = "") -> str:
         """Runs a command against a running broker."""
         return self.command(*arguments, "--server", self.server_url(), stdin=stdin)
+
+    def attempt(self, *arguments: str) -> subprocess.CompletedProcess[str]:
+        """Runs a command against a running broker, and gives its status, output and errors."""
+        return attempt(self.cli, *arguments, "--server", self.server_url(), **self._login_variables())
 
     def refusal(self, *arguments: str) -> str:
         """The errors of a command against a running broker, which must fail."""
@@ -78,6 +85,9 @@ class TierlogCommands(Server):
     def reset(self, groups: Iterable[str], topic: str, point: str) -> None:
         for group in groups:
             self.ask("group", "reset", group, "--topic", topic, "--to", point)
+
+    def compact(self, topic: str) -> None:
+        self.ask("compact", topic)
 
     def keep(self, topic: str) -> None:
         self.offload()

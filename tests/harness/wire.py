@@ -14,6 +14,7 @@ API_VERSIONS = 18
 class Batch(NamedTuple):
     offsets: range
     codec: str
+    records: int
 
 
 def string(text: str) -> bytes:
@@ -48,6 +49,6 @@ def batches(address: str, topic: str, partition: int, offset: int) -> Iterator[B
     assert error == 0, f"Fetch failed with error {error}"
     rest = after_name[42 + 16 * max(aborted, 0) :]
     while rest:
-        base, size, attributes, last_delta = struct.unpack_from(">qi9xhi", rest)
-        yield Batch(range(base, base + last_delta + 1), CODECS[attributes & 7])
+        base, size, attributes, last_delta, records = struct.unpack_from(">qi9xhi30xi", rest)
+        yield Batch(range(base, base + last_delta + 1), CODECS[attributes & 7], records)
         rest = rest[12 + size :]

@@ -66,7 +66,10 @@ async function transact() {
 
 async function consume() {
   const inputEnded = once(process.stdin.resume(), "end");
-  const consumer = kafka.consumer({ groupId: settings["group.id"] });
+  const consumer = kafka.consumer({
+    groupId: settings["group.id"],
+    readUncommitted: settings["isolation.level"] === "read_uncommitted",
+  });
   /** @type {number[]} */
   let owned = [];
   consumer.on(consumer.events.GROUP_JOIN, ({ payload }) => {

@@ -48,7 +48,12 @@ def produce() -> None:
 
 
 def consume() -> None:
-    consumer = KafkaConsumer(group_id=SETTINGS["group.id"], auto_offset_reset="earliest", **CONNECTION)
+    consumer = KafkaConsumer(
+        group_id=SETTINGS["group.id"],
+        auto_offset_reset="earliest",
+        isolation_level=SETTINGS.get("isolation.level", "read_uncommitted"),
+        **CONNECTION,
+    )
     consumer.subscribe([TOPIC], listener=Listener())
     reader = input_reader()
     while reader.is_alive():
