@@ -141,6 +141,13 @@ groups:
           summary: A transaction is open past every timeout, and holds up read_committed consumers.
           runbook: docs/transactions.md#a-transaction-stays-open
 
+      - alert: TierlogErasureLate
+        expr: tierlog_unrewritten_erasure_age_seconds > 600
+        labels: { severity: warning }
+        annotations:
+          summary: An erasure is over ten minutes old, and live archives still have its records. No read shows them.
+          runbook: docs/runbooks.md#late-erasure
+
       - alert: TierlogGroupFallingBehind
         expr: delta(tierlog_group_lag_records[15m]) > 1000 and ignoring (topic) tierlog_group_active == 1
         for: 30m

@@ -252,3 +252,18 @@ tests:
             exp_annotations:
               summary: A transaction is open past every timeout, and holds up read_committed consumers.
               runbook: docs/transactions.md#a-transaction-stays-open
+
+  - interval: 1m
+    input_series:
+      - { series: 'tierlog_unrewritten_erasure_age_seconds{instance="bad"}', values: 0+60x60 }
+      - { series: 'tierlog_unrewritten_erasure_age_seconds{instance="good"}', values: 0+60x9 0x50 }
+    alert_rule_test:
+      - alertname: TierlogErasureLate
+        eval_time: 9m
+      - alertname: TierlogErasureLate
+        eval_time: 11m
+        exp_alerts:
+          - exp_labels: { instance: bad, severity: warning }
+            exp_annotations:
+              summary: An erasure is over ten minutes old, and live archives still have its records. No read shows them.
+              runbook: docs/runbooks.md#late-erasure

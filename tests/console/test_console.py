@@ -224,6 +224,49 @@ def test_every_view_has_an_address_empty_and_full_and_old_figures_are_marked_as_
     sees(page, re.compile(r"The broker does not answer\. These figures are from"))
 
 
+def test_what_waits_to_be_removed_is_shown_and_a_topic_says_whether_it_is_compacted(servers, visit):
+    broker = servers.broker({"storage.segment_age": "1s"})
+    compact = {"cleanup.policy": "compact"}
+    for name, settings in {
+        "shop.orders": {},
+        "payroll": {},
+        "counters": compact,
+        "young": compact | {"min.compaction.lag.ms": "86400000"},
+        "ledger": compact | {"compaction": "false"},
+    }.items():
+        broker.post("topics", {"name": name, "partitions": 4, "settings": settings})
+    page = visit(broker, "", "ada")
+    waiting = page.get_by_role("region", name="Waiting to be removed")
+    sees(waiting, "Pending erasures")
+    assert [text.split()[0] for text in waiting.locator("dd").all_text_contents()] == ["0", "0", "0"]
+
+    broker.post_records("counters", [{"key": "hits", "value": n} for n in range(12_000)])
+    broker.compact("counters")
+    for name in "young", "payroll", "shop.orders":
+        broker.post_records(name, orders(400))
+    broker.offload()
+    broker.ask("topic", "trim", "shop.orders", "--partition=0", "--before=latest")
+    for nth in range(2):
+        sees(waiting.locator("dd").nth(nth), re.compile(r"^[1-9]"))
+    broker.ask("erase", "payroll", "--key=order-1", "--key=order-2")
+    sees(waiting.get_by_role("row").filter(has_text="payroll"), "Awaiting deletion")
+    assert waiting.locator("dd").last.text_content() == "1"
+    assert "order-1" not in page.content()
+    inspect(page, "overview-removals")
+    sees(visit(broker, "", "bob"), "None of them is in a topic that you can read")
+
+    load(page, broker, "topics/counters")
+    sees(page, re.compile("^Compacted$"))
+    sees(page.get_by_role("region", name="Records"), "Up to 12,000")
+    sees(page, "Transactions, compaction and erasures leave offsets with no record")
+    inspect(page, "topic-compacted")
+    load(page, broker, "topics/ledger")
+    sees(page, "Kept whole")
+    load(page, broker, "topics/payroll")
+    sees(page.get_by_role("region", name="Records"), "398")
+    assert page.get_by_text(re.compile("Compacted|Kept whole")).count() == 0
+
+
 def test_ten_thousand_topics_are_paged_sorted_and_filtered_in_the_address(servers, visit):
     broker = servers.broker({"storage.storage_type": "memory"})
     with ThreadPoolExecutor(8) as pool:

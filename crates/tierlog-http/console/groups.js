@@ -17,7 +17,7 @@ const stateName = (state) => ({ Stable: "Stable", Empty: "No members" })[state] 
 /** @param {string} state */
 const stateBadge = (state) => badge(stateName(state), { Stable: "good", Empty: "" }[state] ?? "warn");
 
-/** A member with no commit may have started at the end, and some offsets may hold no committed record. */
+/** A member with no commit may have started at the end, and offsets may be markers, aborted, compacted or erased. */
 const upTo = () => h("span", { class: "note" }, "up to ");
 
 /** @param {Child[]} items */

@@ -1,15 +1,18 @@
 // The first page: whether the data is safe, where it is, how fast it moves, and what it costs.
 
 import { address } from "./address.js";
-import { get } from "./api.js";
+import { get, isRefusal } from "./api.js";
 import { chart } from "./chart.js";
 import { scope } from "./cluster.js";
-import { card, columns, figure, fill, h, note } from "./dom.js";
-import { compression, count, money, size } from "./format.js";
+import { badge, card, columns, facts, figure, fill, h, note } from "./dom.js";
+import { compression, count, duration, money, number, size } from "./format.js";
 import { getSituation, notices, safety, totals } from "./health.js";
-import { keepFresh } from "./refresh.js";
+import { keepFresh, part } from "./refresh.js";
+import { minor, numeric, table } from "./table.js";
 import { picture } from "./tiers.js";
-import { topicListing } from "./topics.js";
+import { topicLink, topicListing } from "./topics.js";
+
+const LISTED_ERASURES = 10;
 
 /** @param {Visit} visit */
 export async function overview({ signal }) {
@@ -24,6 +27,7 @@ export async function overview({ signal }) {
   ]);
   const bucketTraffic = card("Traffic with the bucket", bucket.element);
   const whose = h("div", { hidden: true });
+  const removing = removals(signal);
 
   await keepFresh(signal, 2000, async () => {
     /** @type {[Situation, Throughput]} */
@@ -32,6 +36,7 @@ export async function overview({ signal }) {
     /** @type {Cost | null} */
     const cost = status.tiers && (await get("cost", signal));
     fill(state, notices(situation), cluster && scope(cluster), figures(situation, cost));
+    removing.show(situation);
     bucketTraffic.hidden = !status.tiers;
     whose.hidden = !cluster;
     fill(whose, cluster && note(`The traffic is that of broker ${cluster.node_id} alone.`));
@@ -39,7 +44,7 @@ export async function overview({ signal }) {
   });
   const charts = columns(card("Traffic with clients", clients.element), bucketTraffic);
   const topics = card("Topics", topicListing(signal, { sort: "-Size", pageRows: 10 }));
-  return [h("h1", { class: "unseen" }, "Overview"), state, charts, whose, topics];
+  return [h("h1", { class: "unseen" }, "Overview"), state, charts, whose, topics, removing.element];
 }
 
 /** @type {(situation: Situation, cost: Cost | null) => Child} */
@@ -83,4 +88,91 @@ function bill({ monthly, storage, prices, doubts, bucket_durability_topics }) {
       h("a", { href: address(["cost"]) }, "Details"),
     ],
   );
+}
+
+/**
+ * What waits to be taken out of the archives.
+ * @param {AbortSignal} signal
+ */
+function removals(signal) {
+  const sizes = h("div");
+  const stack = h("div", { class: "stack" }, sizes);
+  const element = card("Waiting to be removed", stack);
+  /** @type {{element: HTMLElement, shown: AbortController} | undefined} */
+  let list;
+
+  /** @param {Situation} situation */
+  function show({ status, cluster }) {
+    element.hidden = !status.tiers?.bucket.offload;
+    const reports = cluster ? cluster.health.brokers.map((broker) => broker.report) : [status];
+    const all = reports.flatMap((report) => report?.tiers ?? []);
+    const atLeast = cluster?.health.doubts.length ? "At least " : "";
+    /** @type {(bytes: (tiers: Tiers) => number, remark: string) => Child} */
+    const total = (bytes, remark) => [
+      atLeast + size(all.reduce((sum, tiers) => sum + bytes(tiers), 0)),
+      h("span", { class: "note" }, ` ${remark}`),
+    ];
+    // Several brokers may count the same erasure.
+    const counts = all.map((tiers) => tiers.pending_erasures).filter(Boolean);
+    const pending = Math.max(0, ...counts);
+    fill(
+      sizes,
+      facts([
+        [
+          "Dead records",
+          total((tiers) => tiers.bucket.dead_bytes, "deleted, trimmed or expired, in live archives"),
+        ],
+        [
+          "Compaction backlog",
+          total((tiers) => tiers.compaction_backlog_bytes, "archived, and not compacted yet"),
+        ],
+        ["Pending erasures", (counts.length > 1 && pending ? "At least " : atLeast) + number(pending)],
+      ]),
+    );
+
+    // In a cluster the list costs requests to the bucket, so it is read only while there is something in it.
+    if (pending && !list) {
+      const shown = new AbortController();
+      const whileShown = AbortSignal.any([signal, shown.signal]);
+      // A read-only broker counts them, and cannot list them.
+      const load = () =>
+        get("erasures", signal).then(erasures, (error) =>
+          isRefusal(error, "unsupported") ? null : Promise.reject(error),
+        );
+      list = { shown, element: part(whileShown, 10_000, load) };
+      stack.append(list.element);
+    } else if (!pending && list) {
+      list.shown.abort();
+      list.element.remove();
+      list = undefined;
+    }
+  }
+  return { element, show };
+}
+
+/** @type {Column<Erasure>[]} */
+const ERASURE_COLUMNS = [
+  minor({ title: "Erasure", cell: (row) => row.id }),
+  { title: "Topic", cell: (row) => (row.topic === null ? "Deleted since" : topicLink(row.topic)) },
+  {
+    title: "State",
+    cell: (row) => (row.rewritten ? badge("Awaiting deletion", "") : badge("To be rewritten", "warn")),
+  },
+  minor(numeric("Keys", (row) => row.keys)),
+  numeric("Age", (row) => row.age_ms, duration),
+];
+
+/**
+ * The oldest, with those that are not rewritten first.
+ * @param {Erasure[]} pending
+ */
+function erasures(pending) {
+  if (pending.length === 0) return note("None of them is in a topic that you can read.");
+  const sorted = [...pending].sort((a, b) => Number(a.rewritten) - Number(b.rewritten));
+  const others = pending.length - LISTED_ERASURES;
+  return [
+    table(ERASURE_COLUMNS, sorted.slice(0, LISTED_ERASURES)),
+    others > 0 && note(`And ${number(others)} more.`),
+    note("No read shows their records. The old archives are deleted after bucket.delete_grace."),
+  ];
 }

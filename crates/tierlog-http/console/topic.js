@@ -9,6 +9,8 @@ import { listing, minor, numeric } from "./table.js";
 import { SIZE_COLUMNS } from "./topics.js";
 
 const NAMED_PARTITIONS = 8;
+/** Kafka's way to say "never", as in `max.compaction.lag.ms`. */
+const LARGEST_VALUE = "9223372036854775807";
 
 /** @type {(name: string, current: string) => Child} */
 export function topicHeading(name, current) {
@@ -30,7 +32,7 @@ export function topicHeading(name, current) {
  */
 function meaning(key, value) {
   const show = key.endsWith(".ms") ? exactDuration : key.endsWith(".bytes") ? size : null;
-  if (show && value === "-1") return "no limit";
+  if (show && (value === "-1" || value === LARGEST_VALUE)) return "no limit";
   return /^\d{4,}$/.test(value) ? show?.(Number(value)) : undefined;
 }
 
@@ -91,11 +93,23 @@ function outage(unavailable) {
   return problem(`${subject} unavailable: ${unavailable[0].unavailable}`);
 }
 
+/**
+ * Whether `cleanup.policy=compact` removes this topic's records. Nothing, for a topic without that policy.
+ * @param {Record<string, string>} settings
+ */
+function compaction(settings) {
+  if (!settings["cleanup.policy"]?.includes("compact")) return null;
+  return settings.compaction === "true"
+    ? note(badge("Compacted", "good"), " An archived record goes once its key has a later one.")
+    : note(badge("Kept whole", "warn"), " Nothing is compacted until the topic gets compaction=true.");
+}
+
 /** @param {Visit} visit */
 export async function topicView({ name, signal }) {
   /** @type {ReturnType<typeof listing<Partition>> | undefined} */
   let partitions;
   const problems = h("div");
+  const policy = h("div");
   const totals = columns();
   const settings = h("div");
 
@@ -113,13 +127,15 @@ export async function topicView({ name, signal }) {
     };
     const records = total((row) => row.records ?? row.end - row.first, number);
     const heldBack = available.filter((row) => row.high_watermark !== undefined).length;
+    const isUpperBound = available.some((row) => row.upper_bound);
+    const remarks = [
+      isUpperBound && "Transactions, compaction and erasures leave offsets with no record.",
+      heldBack > 0 && `Open transactions hold back later records in ${count(heldBack, "partition")}.`,
+    ];
+    const inForce = { ...topic.defaults, ...topic.settings };
     fill(
       totals,
-      figure(
-        "Records",
-        available.some((row) => row.upper_bound) ? `Up to ${records}` : records,
-        heldBack > 0 && `Open transactions hold back later records in ${count(heldBack, "partition")}.`,
-      ),
+      figure("Records", isUpperBound ? `Up to ${records}` : records, remarks.filter(Boolean).join(" ")),
       figure(
         "Size",
         total((row) => row.bytes, size),
@@ -129,6 +145,8 @@ export async function topicView({ name, signal }) {
         total((row) => row.stored_bytes, size),
       ),
     );
+    fill(policy, compaction(inForce));
+    policy.hidden = !policy.hasChildNodes();
     const isInCluster = topic.partitions.some((row) => row.broker !== undefined || row.unavailable);
     partitions ??= listing({
       columns: partitionColumns(name, isInCluster),
@@ -136,7 +154,7 @@ export async function topicView({ name, signal }) {
       empty: note("It has no partitions."),
     });
     partitions.show(topic.partitions);
-    const all = Object.entries({ ...topic.defaults, ...topic.settings }).sort();
+    const all = Object.entries(inForce).sort();
     /** @type {(key: string, value: string) => Child} */
     const remark = (key, value) => {
       const text = [meaning(key, value), !(key in topic.settings) && "default"].filter(Boolean).join(", ");
@@ -147,6 +165,7 @@ export async function topicView({ name, signal }) {
   return [
     topicHeading(name, "Partitions and settings"),
     problems,
+    policy,
     totals,
     card("Partitions", partitions?.element),
     card("Settings", settings),

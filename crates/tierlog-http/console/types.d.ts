@@ -50,6 +50,8 @@ interface Tiers {
   unshipped_age_ms: number;
   unarchived_bytes: number;
   backlog_bytes: number;
+  compaction_backlog_bytes: number;
+  pending_erasures: number;
   disk: { path: string; bytes: number; free_bytes: number; capacity_bytes: number; set_aside: string[] };
   cache: { memory_bytes: number; disk_bytes: number; hits: number; misses: number };
   bucket: {
@@ -62,8 +64,17 @@ interface Tiers {
     record_bytes: number;
     index_bytes: number;
     condemned_bytes: number;
+    dead_bytes: number;
     requests: Requests;
   };
+}
+
+interface Erasure {
+  id: string;
+  topic: string | null;
+  keys: number;
+  age_ms: number;
+  rewritten: boolean;
 }
 
 interface Prices {
