@@ -40,12 +40,13 @@ impl Leader {
         if self.options.upload_interval().is_none() {
             return self.archive_all().await;
         }
-        self.log.make_durable(Progress::uploaded(self.log.end())).await?;
+        let end = self.log.end();
+        self.log.make_durable(Progress::uploaded(end)).await?;
         // The brokers that partitions have moved to read only this log's manifest. The commit also shows that this
         // broker still leads, and so that it has not missed records.
         let is_cluster = self.log.catalog().placement().is_cluster();
         if is_cluster {
-            self.committer.begin().await?.commit().await
+            self.committer.begin_with_state_at(end).await?.commit().await
         } else {
             self.leadership().check().await
         }

@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 
+use tierlog_bucket::tree::Node;
 use tierlog_core::parts::Catalog;
 use tierlog_core::{Offset, PartitionId};
 
@@ -25,6 +26,12 @@ impl DeadRecords {
     /// The topics at that moment.
     pub fn catalog(&self) -> &Catalog {
         &self.catalog
+    }
+
+    /// Whether the archives under a node have any. An abort index has nobody's records.
+    pub fn are_under(&self, node: &Node) -> bool {
+        let mut rows = node.rows.iter().filter(|row| !row.partition.is_abort_index());
+        rows.any(|row| row.extent.offsets.start < self.before(row.partition))
     }
 
     /// A partition's records before this are dead.

@@ -12,10 +12,10 @@ use std::ops::Range;
 use std::sync::Arc;
 use std::time::Duration;
 
-use tierlog_bucket::AwaitingDeletion;
 use tierlog_bucket::runs::{Run, ShortTerm};
+use tierlog_bucket::{AwaitingDeletion, Contents};
 use tierlog_core::parts::erasures::Erasures;
-use tierlog_core::{Offset, PartitionId, Result, async_trait};
+use tierlog_core::{Offset, PartitionId, Result, async_trait, is_from_the_future};
 
 use super::candidates::Candidates;
 use super::dead::DeadRecords;
@@ -36,6 +36,7 @@ pub(super) struct Eraser {
 impl Worker for Eraser {
     async fn step(&mut self) -> Result<()> {
         wait_for_next_try(self.leader.log(), Job::Erase, self.interval).await;
+        self.correct_future_marks().await?;
         self.forget_deleted().await?;
         let erasures = {
             let locked = self.leader.log().lock();
@@ -89,8 +90,7 @@ impl Eraser {
             next.contents.mark_for_deletion([(old.object, old.size)], now_ms);
         }
         let until = erasures.last_position();
-        let marks = next.contents.pending_deletions.iter().map(|pending| pending.since_ms);
-        let marked_by_ms = marks.max().unwrap_or(i64::MIN);
+        let marked_by_ms = latest_mark_ms(&next.contents);
         let removed = next.removed();
         for (partition, offset) in erasures.partitions() {
             let rewritten = removed.partitions.entry(*partition).or_default();
@@ -100,6 +100,25 @@ impl Eraser {
         removed.evict_before = removed.evict_before.max(until);
         removed.generation += 1;
         removed.awaiting_deletion.push(AwaitingDeletion { until, marked_by_ms });
+        next.commit().await
+    }
+
+    /// Objects may have been marked under a clock that was ahead. On a busy log, every later mark would then seem to be
+    /// older, and their erasure would stay until that time came.
+    async fn correct_future_marks(&self) -> Result<()> {
+        let log = self.leader.log();
+        let now_ms = log.host().now_ms();
+        let manifest = log.manifest();
+        let awaiting = &manifest.contents.removed.awaiting_deletion;
+        let is_wrong = awaiting.iter().any(|it| is_from_the_future(it.marked_by_ms, now_ms));
+        if !is_wrong || is_from_the_future(latest_mark_ms(&manifest.contents), now_ms) {
+            return Ok(());
+        }
+        let mut next = self.leader.committer().begin().await?;
+        let latest_ms = latest_mark_ms(&next.contents);
+        for awaiting in &mut next.removed().awaiting_deletion {
+            awaiting.marked_by_ms = awaiting.marked_by_ms.min(latest_ms);
+        }
         next.commit().await
     }
 
@@ -127,6 +146,11 @@ impl Eraser {
         removed.generation += 1;
         next.commit().await
     }
+}
+
+/// No object that awaits its deletion was marked later than this.
+fn latest_mark_ms(contents: &Contents) -> i64 {
+    contents.pending_deletions.iter().map(|pending| pending.since_ms).max().unwrap_or(i64::MIN)
 }
 
 /// Where the archives may have the records of some erasures.

@@ -13,7 +13,7 @@ use tierlog_bucket::archive::ArchiveReader;
 use tierlog_bucket::layout::Object;
 use tierlog_bucket::runs::Run;
 use tierlog_bucket::tree::{Child, Editor, Extent, Node};
-use tierlog_core::{Bytes, Error, ErrorKind, PartitionId, Position, Result, Rewrite};
+use tierlog_core::{Bytes, Error, ErrorKind, Format, PartitionId, Position, Result, Rewrite};
 use tokio::sync::{Mutex, MutexGuard};
 use tokio::time::{Instant, sleep};
 
@@ -159,6 +159,12 @@ impl Turn<'_> {
         }
         *self.commits += 1;
         let mut next = self.committer().begin().await?;
+        // Caches may have the dead blocks that go here. Only a purge empties those, and it would find nothing to start it.
+        if self.log().catalog().format() >= Format::V2
+            && DeadRecords::committed(self.log()).are_under(&next.contents.archives)
+        {
+            next.removed().dead_since_ms.get_or_insert(self.log().host().now_ms());
+        }
         let mut changes = BTreeMap::new();
         for Replacement { old, new } in replacements {
             let old_bytes: u64 = old.iter().map(|child| child.totals.record_bytes).sum();

@@ -23,11 +23,11 @@ impl LogReader {
         if !wants.iter().zip(&results).any(is_reached) {
             return results;
         }
-        let partitions = Vec::from_iter(wants.iter().map(|want| want.shard));
+        let asked = wants.to_vec();
         let hide = move || {
-            for (partition, result) in partitions.into_iter().zip(&mut results) {
+            for (want, result) in asked.iter().zip(&mut results) {
                 if let Ok(fetched) = result
-                    && let Err(error) = hide_in(&erasures, partition, fetched)
+                    && let Err(error) = hide_in(&erasures, want, fetched)
                 {
                     *result = Err(error);
                 }
@@ -84,20 +84,26 @@ fn is_reached(erasures: &Erasures, partition: PartitionId, fetched: &FetchedSlic
     first.is_some_and(|batch| erasures.reach(partition, batch.base_offset()))
 }
 
-fn hide_in(erasures: &Erasures, partition: PartitionId, fetched: &mut FetchedSlices) -> Result<()> {
-    if !is_reached(erasures, partition, fetched) {
+/// The records before the wanted offset go too. If they were all that is left, the reply would not count as only gaps,
+/// and yet have nothing for its reader.
+fn hide_in(erasures: &Erasures, want: &Want, fetched: &mut FetchedSlices) -> Result<()> {
+    if !is_reached(erasures, want.shard, fetched) {
         return Ok(());
     }
-    let mut sifter = Sifter::starting_at(Batch::first_of(&fetched.batches[0])?.base_offset());
+    let mut sifter = Sifter::starting_at(want.offset);
+    let mut has_erased = false;
     for slice in &fetched.batches {
         let bytes = slice.clone().into_bytes();
         for batch in Batch::each(&bytes) {
-            sifter.retain(batch?, &bytes, |record| !erasures.erases(partition, record))?;
+            sifter.retain(batch?, &bytes, |record| {
+                let is_erased = erasures.erases(want.shard, record);
+                has_erased |= is_erased;
+                !is_erased && record.offset >= want.offset
+            })?;
         }
     }
-    let sifted = sifter.finish();
-    if sifted.removed > 0 {
-        fetched.batches = vec![Slice::from(Bytes::from(sifted.batches))];
+    if has_erased {
+        fetched.batches = vec![Slice::from(Bytes::from(sifter.finish().batches))];
     }
     Ok(())
 }

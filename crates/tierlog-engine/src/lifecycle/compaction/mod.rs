@@ -110,8 +110,9 @@ impl Compactor {
         }
         let partitions = goals.keys().copied().collect();
         while !goals.is_empty() {
-            rewrite += pass::run(&self.leader, &self.rewriter, &self.clock, &logs, &mut goals).await?;
+            rewrite += pass::run(&self.leader, &self.rewriter, &logs, &mut goals).await?;
         }
+        tombstones::start_graces(&self.leader, &logs, self.clock.now_ms()).await?;
         small::merge_across_pages(&self.rewriter, &partitions).await?;
         planner.note_backlog().await?;
         Ok(rewrite)

@@ -17,7 +17,6 @@ use super::{rules_of, tombstones};
 use crate::coverage::Coverage;
 use crate::leader::Leader;
 use crate::lifecycle::candidates::Candidates;
-use crate::lifecycle::clock::Clock;
 use crate::lifecycle::filter::{Filter, Rules};
 use crate::lifecycle::rewriter::{Rewriter, Turn};
 use crate::log::Log;
@@ -26,7 +25,6 @@ use crate::log::Log;
 pub(super) async fn run(
     leader: &Leader,
     rewriter: &Rewriter,
-    clock: &Clock,
     logs: &Logs,
     goals: &mut Goals,
 ) -> Result<Rewrite> {
@@ -61,7 +59,6 @@ pub(super) async fn run(
         goal.dirty.start = scanned.offsets.end;
         goal.expired = Offset(0)..Offset(0);
     }
-    tombstones::start_graces_in(removed, logs, clock.now_ms());
     next.commit().await?;
 
     // Another log may have trimmed what was to be read. The next plan has its new first offset.

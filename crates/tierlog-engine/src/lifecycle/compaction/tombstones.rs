@@ -58,7 +58,7 @@ pub(super) fn note_kept(rewritten: &mut Rewritten, offsets: Range<Offset>) {
 
 /// Starts the grace of the tombstones that no log has an older value for, and says whether there were any. One that
 /// began under a clock that was ahead starts again.
-pub(super) fn start_graces_in(removed: &mut Removed, logs: &Logs, now_ms: i64) -> bool {
+fn start_graces_in(removed: &mut Removed, logs: &Logs, now_ms: i64) -> bool {
     let mut has_changed = false;
     for (&partition, rewritten) in &mut removed.partitions {
         let is_waiting = |it: &&mut Tombstones| it.since_ms.is_none_or(|ms| is_from_the_future(ms, now_ms));
@@ -79,7 +79,8 @@ pub(super) fn start_graces_in(removed: &mut Removed, logs: &Logs, now_ms: i64) -
     has_changed
 }
 
-/// The same, with a commit of its own if it needs one.
+/// The same, with a commit of its own. Segments serve the old values until a pass's last manifest has landed, which may
+/// take long. A time in that manifest would count the wait as grace.
 pub(super) async fn start_graces(leader: &Leader, logs: &Logs, now_ms: i64) -> Result<()> {
     let mut removed = Removed::clone(&leader.log().manifest().contents.removed);
     if !start_graces_in(&mut removed, logs, now_ms) {
