@@ -45,6 +45,7 @@ pub use catalog::CatalogLog;
 pub use claim::{Claim, Leadership};
 pub use history::{Block, History};
 pub use manifest::{Contents, Manifest, PendingDeletion, TailStart};
+pub use piece::decompress_pieces;
 pub use placement::{Assignment, Move, Placement, Slot};
 pub use removed::{AwaitingDeletion, Removed, Rewritten, Tombstones};
 pub use store::{BucketOptions, Listed, Store};

@@ -8,6 +8,7 @@
 //! expects, so a sound piece from the wrong place fails too.
 
 use std::cell::RefCell;
+use std::io::BufRead;
 use std::ops::Range;
 
 use bytes::{Buf, BufMut, Bytes};
@@ -15,7 +16,7 @@ use serde::Serialize;
 use serde::de::DeserializeOwned;
 use tierlog_core::parts::envelope;
 use tierlog_core::{Offset, PartitionId, Position, Result, err, limits};
-use zstd::zstd_safe::{CCtx, DCtx};
+use zstd::zstd_safe::{CCtx, DCtx, MAGICNUMBER};
 
 use crate::layout::Object;
 
@@ -92,6 +93,21 @@ fn decompress(content: &[u8], plain_bytes: usize) -> Option<Vec<u8>> {
     let mut plain = Vec::with_capacity(plain_bytes);
     DECOMPRESSOR.with_borrow_mut(|zstd| zstd.decompress(&mut plain, content)).ok()?;
     Some(plain)
+}
+
+/// The contents of the compressed pieces that lie anywhere in `bytes`. With it, tests look for what should have gone.
+#[doc(hidden)]
+pub fn decompress_pieces(bytes: &[u8]) -> Vec<Vec<u8>> {
+    let mut contents = Vec::new();
+    let mut rest = bytes;
+    while rest.skip_until(CODEC_ZSTD).is_ok_and(|skipped| skipped > 0) {
+        let Some(start) = (bytes.len() - rest.len()).checked_sub(HEADER_BYTES) else { continue };
+        let mut lengths = &bytes[start + 4..];
+        let content = rest.get(..lengths.get_u32_le() as usize);
+        let content = content.filter(|it| it.starts_with(&MAGICNUMBER.to_le_bytes()));
+        contents.extend(content.and_then(|content| decompress(content, lengths.get_u32_le() as usize)));
+    }
+    contents
 }
 
 /// Makes a piece of a value in postcard's encoding.

@@ -1,5 +1,6 @@
 //! Whole brokers over a faulty disk, bucket, network and etcd, on one thread and a paused clock.
 
+mod changelogs;
 mod churn;
 mod clients;
 mod commits;
@@ -13,6 +14,7 @@ mod formats;
 mod health;
 mod moves;
 mod registration;
+mod removals;
 mod returning_leader;
 mod simulation;
 mod transactions;

@@ -2,8 +2,8 @@
 //!
 //! Faults overlap freely, except those that destroy data: the cluster is left to heal between two of those, so
 //! nothing that was acknowledged may ever be lost. `workload` checks that, `churn` checks that every broker obeys
-//! changes to topics, `expiry` checks that retention is neither early nor stuck, and `transactors` that transactions are
-//! atomic.
+//! changes to topics, `expiry` checks that retention is neither early nor stuck, `transactors` that transactions are
+//! atomic, and `changelogs` that compaction, erasure and purging remove what they should and no more.
 
 use std::ops::RangeInclusive;
 use std::sync::Arc;
@@ -11,6 +11,8 @@ use std::time::Duration;
 
 use tierlog_core::{Durability, ErrorKind, Format, NodeId};
 use tierlog_engine::ReaderMode;
+use tierlog_engine::simulation::changelog;
+use tierlog_engine::simulation::copies::Restore;
 use tierlog_engine::simulation::faulty_bucket::Weather;
 use tierlog_engine::simulation::rig::{each_seed, rest};
 use tierlog_engine::simulation::transactor::TRANSACTION_TIMEOUT;
@@ -18,6 +20,7 @@ use tierlog_server::cluster::AdminCommand;
 use tokio::task::JoinSet;
 use tokio::time::{sleep, timeout};
 
+use super::changelogs::Changelogs;
 use super::churn::Churn;
 use super::clients::Clients;
 use super::expiry::{Expiry, Limit};
@@ -126,6 +129,7 @@ struct Simulation {
     churn: Arc<Churn>,
     expiries: Vec<Arc<Expiry>>,
     transactors: Option<Transactors>,
+    changelogs: Option<Changelogs>,
     commands: JoinSet<()>,
     /// Whether a disk or etcd has been wiped since the cluster last healed.
     has_wiped: bool,
@@ -161,6 +165,10 @@ impl Simulation {
         options.segment_age = Duration::from_secs([5, 3600][random.usize(..2)]);
         options.local_size = [0, u64::MAX][random.usize(..2)];
         options.ship_interval = Some(Duration::from_secs([1, 20][random.usize(..2)]));
+        options.delete_grace = Duration::from_mins(1);
+        options.compaction_keys = [2, 1000][random.usize(..2)];
+        options.purge_after = Duration::from_secs([20, 100_000][random.usize(..2)]);
+        options.cache_disk_size = [0, 1 << 20][random.usize(..2)];
         if seed % 5 < 2 {
             options.new_bucket_format = Format::V1;
         }
@@ -175,6 +183,7 @@ impl Simulation {
             workloads: Vec::new(),
             expiries: Vec::new(),
             transactors: None,
+            changelogs: None,
             commands: JoinSet::new(),
             has_wiped: false,
         }
@@ -216,6 +225,7 @@ impl Simulation {
         for _ in BROKERS {
             tasks.spawn(self.churn.clone().use_the_topic(random.fork()));
         }
+        self.changelogs = Some(Changelogs::start(&mut self.world, &self.clients, &mut tasks).await);
         tasks
     }
 
@@ -299,8 +309,9 @@ impl Simulation {
     fn spawn_command(&mut self, broker: Arc<TestBroker>, command: Command, to: NodeId) {
         let plain = self.workloads.iter().map(|workload| (workload.topic, workload.partition.partition));
         let transactional = (0..transactors::PARTITIONS).map(|partition| (transactors::TOPIC, partition));
-        let (topic, partition) =
-            self.world.rig.random.choice(Vec::from_iter(plain.chain(transactional))).unwrap();
+        let changelogs = changelog::TOPICS.map(|(topic, _)| (topic, 0));
+        let all = Vec::from_iter(plain.chain(transactional).chain(changelogs));
+        let (topic, partition) = self.world.rig.random.choice(all).unwrap();
         let topic = topic.to_owned();
         self.commands.spawn(async move {
             let cluster = &broker.joined.cluster;
@@ -403,6 +414,7 @@ impl Simulation {
         for (workload, id) in self.workloads.iter().zip(BROKERS.cycle()) {
             workload.check(&**self.world.broker(id)).await;
         }
+        let changelogs = self.changelogs.take().unwrap().settle(&self.world).await;
         let mut random = self.world.rig.random.fork();
         for expiry in &self.expiries {
             // Random faults seldom lead to these two cases.
@@ -425,5 +437,9 @@ impl Simulation {
             workload.check(&read_only.engine).await;
         }
         transactors.check(&read_only.engine).await;
+        for changelog in &changelogs {
+            changelog.check(&read_only.engine).await;
+        }
+        self.world.rig.check_copies(Restore::AsReader).await;
     }
 }

@@ -1,5 +1,5 @@
 use super::*;
-use crate::{ErrorKind, Header, Record, limits};
+use crate::{Decision, ErrorKind, Header, ProducerIdAndEpoch, Record, limits};
 
 fn sample() -> Vec<Record> {
     let null_header = Header { key: "tag".into(), value: None };
@@ -189,4 +189,119 @@ fn a_producers_batch_whose_deltas_are_all_zero_is_numbered() {
         assert_eq!(CheckedBatch::check(sent.clone()).unwrap_err().kind(), ErrorKind::InvalidBatch);
         assert_eq!(CheckedBatch::check_and_number(sent).unwrap().batch().bytes(), numbered, "{codec:?}");
     }
+}
+
+/// Batches of every codec from offset 100 on, some from a producer and some with the broker's time, among markers.
+fn random_batches(random: &mut fastrand::Rng) -> Bytes {
+    let producer = ProducerIdAndEpoch { id: ProducerId(7), epoch: 3 };
+    let mut bytes = Vec::new();
+    let mut next = Offset(100);
+    for epoch in 0..random.u32(1..6) {
+        let mut builder = BatchBuilder::new(0);
+        for record in sample().into_iter().cycle().skip(random.usize(..3)).take(random.usize(1..80)) {
+            assert!(builder.push(&record.at(random.i64(0..1 << 40)), usize::MAX));
+        }
+        let sequence = Sequence { producer: producer.id, epoch: 3, first: i32::MAX - random.i32(0..100) };
+        let plain = builder.finish_with(random.choice(Codec::ALL).unwrap(), Some(sequence)).unwrap();
+        let checked = match random.u8(..5) {
+            0 => CheckedBatch::marker(producer, Decision::Commit, 5),
+            1 => plain.in_transaction(),
+            2 => plain.with_append_time(random.i64(0..1000)),
+            _ => plain,
+        };
+        let (place, rest) = checked.placed(next, Epoch(epoch));
+        bytes.extend([&place, rest].concat());
+        next = next + u64::from(checked.batch().span());
+    }
+    bytes.into()
+}
+
+/// A record, with all that its batch says about it.
+#[derive(Clone, Debug, PartialEq)]
+struct Described {
+    offset: Offset,
+    record: Record,
+    is_marker: bool,
+    attributes: u16,
+    epoch: Epoch,
+    sequence: Sequence,
+}
+
+/// Also checks that the batches are sound, and that they span from offset 100 to the one that it gives.
+fn describe(bytes: &Bytes) -> (Vec<Described>, Offset) {
+    let mut all = Vec::new();
+    let mut end = Offset(100);
+    for batch in Batch::each(bytes).map(Result::unwrap) {
+        assert!(batch.has_its_checksum());
+        assert_eq!(batch.base_offset(), end);
+        end = batch.end_offset();
+        let records = batch.records(bytes).unwrap();
+        let views = Vec::from_iter(records.iter().map(Result::unwrap));
+        assert_eq!(views.len(), batch.count() as usize);
+        let Some(last) = views.last() else { continue };
+        assert_eq!(views[0].offset..last.offset + 1, batch.base_offset()..end);
+        let max_ms = views.iter().map(|view| view.timestamp_ms).max();
+        assert_eq!(max_ms, Some(i64::from_be_bytes(batch.field(MAX_TIMESTAMP_AT))));
+        for view in &views {
+            let mut sequence = batch.sequence().unwrap();
+            sequence.first =
+                sequence.first.wrapping_add((view.offset - batch.base_offset()) as i32) & i32::MAX;
+            all.push(Described {
+                offset: view.offset,
+                record: records.to_record(view),
+                is_marker: batch.is_control(),
+                attributes: batch.attributes(),
+                epoch: batch.leader_epoch(),
+                sequence,
+            });
+        }
+    }
+    (all, end)
+}
+
+#[test]
+fn sifting_again_and_again_changes_nothing_but_the_records_that_it_takes() {
+    for seed in 0..100 {
+        let mut random = fastrand::Rng::with_seed(seed);
+        let mut bytes = random_batches(&mut random);
+        let (mut expected, end) = describe(&bytes);
+        let last_epoch = expected.last().unwrap().epoch;
+        for _ in 0..3 {
+            let percent = [0, 10, 50, 95, 100][random.usize(..5)];
+            let taken = Vec::from_iter((100..end.0).map(Offset).filter(|_| random.u8(..100) < percent));
+            let mut sifter = Sifter::starting_at(Offset(100));
+            for batch in Batch::each(&bytes).map(Result::unwrap) {
+                sifter.retain(batch, &bytes, |record| !taken.contains(&record.offset)).unwrap();
+            }
+            let sifted = sifter.finish();
+
+            let count_before = expected.len();
+            expected.retain(|it| it.is_marker || !taken.contains(&it.offset));
+            assert_eq!(sifted.removed as usize, count_before - expected.len(), "seed {seed}");
+            assert!(sifted.removed > 0 || sifted.batches == bytes, "seed {seed}");
+            let times = expected.iter().filter(|it| !it.is_marker).map(|it| it.record.timestamp_ms.unwrap());
+            assert_eq!(sifted.times, times.map(TimeRange::at).fold(TimeRange::EMPTY, TimeRange::join));
+            bytes = sifted.batches.into();
+            assert!(describe(&bytes) == (expected.clone(), end), "seed {seed}");
+            let batches = Vec::from_iter(Batch::each(&bytes).map(Result::unwrap));
+            assert!(!batches.windows(2).any(|pair| pair[0].is_gap() && pair[1].is_gap()), "seed {seed}");
+            assert_eq!(batches.last().unwrap().leader_epoch(), last_epoch, "seed {seed}");
+        }
+    }
+}
+
+#[test]
+fn no_gap_spans_more_than_clients_take() {
+    let mut sifter = Sifter::starting_at(Offset(0));
+    for index in 0..3_u64 {
+        let mut bytes = build(&sample(), Codec::None);
+        bytes[..8].copy_from_slice(&(index * 1_000_000_000).to_be_bytes());
+        bytes[23..27].copy_from_slice(&999_999_999_u32.to_be_bytes());
+        sifter.omit(Batch::first_of(&bytes).unwrap());
+    }
+    let gaps = sifter.finish().batches;
+    assert_eq!(
+        Vec::from_iter(Batch::each(&gaps).map(|gap| gap.unwrap().span())),
+        [2_000_000_000, 1_000_000_000]
+    );
 }

@@ -2,10 +2,14 @@
 //! engine over, on one thread and a paused clock, and the [`model`] that says what must have survived.
 #![allow(missing_docs, clippy::unwrap_used, reason = "it is for tests")]
 
+pub mod changelog;
+pub mod copies;
+pub mod entries;
 pub mod faulty_bucket;
 pub mod faulty_disk;
 pub mod life;
 pub mod model;
 pub mod rig;
 pub mod stored;
+pub mod traces;
 pub mod transactor;

@@ -16,6 +16,7 @@ use tierlog_core::{
 use tierlog_runtime::Host;
 use tokio::time::Instant;
 
+use super::copies::Copies;
 use super::faulty_bucket::Link;
 use super::faulty_disk::Disk;
 use super::life::Life;
@@ -75,6 +76,7 @@ pub struct Rig {
     pub random: fastrand::Rng,
     /// The moment from which the brokers' wall clocks count.
     pub began: Instant,
+    pub(super) copies: Arc<Mutex<Copies>>,
 }
 
 /// A process that is about to open the log.
@@ -101,6 +103,7 @@ impl Rig {
             options,
             random: fastrand::Rng::with_seed(seed),
             began: Instant::now(),
+            copies: Arc::default(),
         }
     }
 
@@ -111,6 +114,7 @@ impl Rig {
             options: self.options.clone(),
             random: self.random.fork(),
             began: self.began,
+            copies: Arc::default(),
         }
     }
 
@@ -118,6 +122,8 @@ impl Rig {
         let life = Arc::<Life>::default();
         disk.state.lock().life = life.clone();
         let link = Link::new(&self.objects, &life, self.random.u64(..));
+        let copies = self.copies.clone();
+        *link.watcher.lock() = Some(Box::new(move |objects| copies.lock().note_change(objects)));
         let mut options =
             Options { data_dir: disk.path().into(), problems: Problems::default(), ..self.options.clone() };
         options.bucket.store = Some(Arc::new(link.clone()));

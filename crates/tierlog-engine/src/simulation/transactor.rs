@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
-use tierlog_core::batch::{Batch, BatchBuilder, Codec, Sequence};
+use tierlog_core::batch::{Batch, BatchBuilder, CheckedBatch, Codec, Sequence};
 use tierlog_core::parts::transactions::Joining;
 use tierlog_core::{
     Append, Appended, Commit, Decision, Durability, ErrorKind, Offset, PartitionId, ProducerIdAndEpoch,
@@ -29,6 +29,23 @@ fn of(storage: &dyn StorageAdapter) -> &dyn Transactions {
     storage.transactions().unwrap()
 }
 
+pub fn batch_of(records: &[Record], codec: Codec, sequence: Sequence) -> CheckedBatch {
+    let mut builder = BatchBuilder::new(0);
+    assert!(records.iter().all(|record| builder.push(record, usize::MAX)));
+    builder.finish_with(codec, Some(sequence)).unwrap()
+}
+
+/// Gives the batch's base offset once it is acknowledged.
+pub async fn append(
+    storage: &dyn StorageAdapter,
+    partition: PartitionId,
+    batch: CheckedBatch,
+) -> Result<Offset> {
+    let Appended { mut places, durable } = storage.append(&[Append { shard: partition, batch }]).await;
+    let placed = places.remove(0)?;
+    durable.await.map(|()| placed.base_offset)
+}
+
 impl Producer {
     pub async fn start(
         storage: &dyn StorageAdapter,
@@ -47,6 +64,18 @@ impl Producer {
         partition: PartitionId,
         number: u64,
     ) -> Result<()> {
+        let record = Record::new(number.to_string()).with_key(self.identity.id.clone());
+        self.send(storage, partition, &[record], Codec::None).await.map(drop)
+    }
+
+    /// Writes one batch, and gives its base offset.
+    pub async fn send(
+        &mut self,
+        storage: &dyn StorageAdapter,
+        partition: PartitionId,
+        records: &[Record],
+        codec: Codec,
+    ) -> Result<Offset> {
         if !self.added.contains(&partition) {
             self.add(storage, Joining { partitions: vec![partition], ..Joining::default() }).await?;
             self.added.insert(partition);
@@ -54,17 +83,10 @@ impl Producer {
         of(storage).begin_in(&self.identity, self.protocol, &[partition]).await.remove(0)?;
         let ProducerIdAndEpoch { id, epoch } = self.identity.producer;
         let next = self.sequences.entry(partition).or_default();
-        let mut builder = BatchBuilder::new(0);
-        assert!(
-            builder.push(&Record::new(number.to_string()).with_key(self.identity.id.clone()), usize::MAX)
-        );
-        let batch = builder.finish_with(Codec::None, Some(Sequence { producer: id, epoch, first: *next }))?;
-        let Appended { mut places, durable } =
-            storage.append(&[Append { shard: partition, batch: batch.in_transaction() }]).await;
-        places.remove(0)?;
-        durable.await?;
-        *next += 1;
-        Ok(())
+        let batch = batch_of(records, codec, Sequence { producer: id, epoch, first: *next });
+        let base_offset = append(storage, partition, batch.in_transaction()).await?;
+        *next += records.len() as i32;
+        Ok(base_offset)
     }
 
     /// Commits `number` as the metadata of an offset, for the group that has the transactional id's name.

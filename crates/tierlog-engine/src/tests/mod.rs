@@ -13,6 +13,7 @@ mod long_history;
 mod moved;
 mod packing;
 mod recovery;
+mod removal;
 mod simulation;
 mod sizes;
 mod stops;

@@ -13,6 +13,7 @@
 //!
 //! The model does no I/O. Driving brokers, injecting faults and reading back are left to each simulation.
 
+mod changelog;
 mod promises;
 #[cfg(test)]
 mod tests;
@@ -25,6 +26,7 @@ use std::time::Duration;
 use tierlog_core::{Durability, Epoch, Offset, ProducerId, Record, StoredRecord};
 use tokio::time::Instant;
 
+pub use self::changelog::{ChangelogModel, Known, Read};
 use self::promises::Promises;
 pub use self::promises::{Crash, Progress};
 pub use self::transactions::{Seen, TransactionModel};

@@ -62,6 +62,9 @@ impl Simulation {
         for partition in &mut self.partitions {
             partition.check_after_crash(&new, crash).await;
         }
+        for changelog in &self.changelogs {
+            changelog.check(&*new).await;
+        }
         for partition in &mut self.partitions {
             partition.check_retry(&new).await;
         }

@@ -1,14 +1,16 @@
 //! Random runs of a standalone broker, checked against the model. `TIERLOG_SEEDS=from..until` picks the seeds.
 //!
 //! This file has the course of a run. `workload` has what clients do, `faults` what goes wrong while a broker runs,
-//! `crashes` how one broker ends and the next starts, and `zombie` what a replaced broker is still asked to do. What
-//! counts as lost or doubled is left to [`crate::simulation::model`].
+//! `crashes` how one broker ends and the next starts, and `zombie` what a replaced broker is still asked to do.
+//! `removals` compacts, erases and purges meanwhile. What counts as lost or doubled is left to
+//! [`crate::simulation::model`].
 
 mod acks;
 mod crashes;
 mod faults;
 mod partition;
 mod records;
+mod removals;
 mod workload;
 mod zombie;
 
@@ -26,6 +28,8 @@ use self::acks::Acks;
 use self::partition::Partition;
 use self::records::Generator;
 use crate::ReaderMode;
+use crate::simulation::changelog::{self, Changelog};
+use crate::simulation::copies::Restore;
 use crate::simulation::faulty_disk::Disk;
 use crate::simulation::model::{Crash, Retention};
 use crate::simulation::rig::{Broker, Rig, each_seed, rest};
@@ -38,13 +42,14 @@ const SAFEST: &str = "safest";
 
 #[test]
 fn nothing_that_was_promised_is_lost() {
-    each_seed(0..200, Simulation::run);
+    each_seed(0..170, Simulation::run);
 }
 
 struct Simulation {
     rig: Rig,
     partitions: Vec<Partition>,
     transactors: Vec<Transactor>,
+    changelogs: Vec<Changelog>,
     generator: Generator,
     acks: Acks,
     /// Whether each start may turn tail uploads and offloading on or off. If so, the disk is never lost.
@@ -82,11 +87,15 @@ impl Simulation {
         }
         options.bucket.store_is_remote = seed % 7 != 6;
         options.commit_budget = NonZeroU32::new(10).filter(|_| random.bool());
+        options.compaction_keys = [2, 1000][random.usize(..2)];
+        options.purge_after = Duration::from_secs([20, 100_000][random.usize(..2)]);
+        options.cache_disk_size = [0, 1 << 20][random.usize(..2)];
         let toggles_uploads = random.u8(..5) == 0;
         Self {
             rig,
             partitions: Vec::new(),
             transactors: Vec::new(),
+            changelogs: Vec::new(),
             generator: Generator::default(),
             acks: Acks::default(),
             toggles_uploads,
@@ -125,6 +134,7 @@ impl Simulation {
         {
             self.transactors.push(Transactor::new(id, protocol, shared.clone()));
         }
+        self.create_changelogs(broker).await;
     }
 
     /// Takes random steps with a broker, until it dies or the steps run out.
@@ -145,7 +155,7 @@ impl Simulation {
 
     async fn step(&mut self, broker: &Broker) {
         let index = self.rig.random.usize(..self.partitions.len());
-        match self.rig.random.u8(..130) {
+        match self.rig.random.u8(..150) {
             0..44 => self.write(broker, index).await,
             44 => self.flood(broker, index).await,
             45..52 => self.commit(broker, index).await,
@@ -164,7 +174,8 @@ impl Simulation {
                 }
             }
             99..104 => self.inject_fault(broker),
-            _ => self.transact(broker).await,
+            104..130 => self.transact(broker).await,
+            _ => self.use_a_changelog(broker).await,
         }
     }
 
@@ -189,8 +200,12 @@ impl Simulation {
         let last = self.rig.start(&disk).await.unwrap();
         // The transactions that were left open have timed out.
         rest(1).await;
+        let has_removed = changelog::settle(&mut self.changelogs, &*last).await;
         last.offload(true).await.unwrap();
         rest(200).await;
+        if has_removed {
+            self.check_removed_bytes_are_gone(&last).await;
+        }
         self.flush_models(Durability::Bucket);
 
         let aged = self.partitions.iter().find(|partition| partition.topic == AGED).unwrap();
@@ -218,6 +233,12 @@ impl Simulation {
                 transactor.check_with_commits_of(&**read_only, &*restored).await;
             }
         }
+        for changelog in &self.changelogs {
+            for broker in [&restored].into_iter().chain(&read_only) {
+                changelog.check(&**broker).await;
+            }
+        }
+        self.rig.check_copies(Restore::AsLeader).await;
     }
 
     /// Checks that the bucket has no more archives and index runs than the manifest accounts for.
