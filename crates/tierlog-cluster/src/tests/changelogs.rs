@@ -37,11 +37,11 @@ impl Changelogs {
     }
 
     /// Removes all that can be removed, and checks that its bytes leave the bucket and every disk.
-    pub async fn settle(self, world: &World) -> Vec<Changelog> {
+    pub async fn settle(self, world: &mut World) -> Vec<Changelog> {
         let mut changelogs = std::mem::take(&mut *self.0.lock());
         let broker = world.any();
         if changelog::settle(&mut changelogs, &**broker).await {
-            rest(world.rig.options.delete_grace.as_secs() + 25).await;
+            watch_compaction_after_moves(world, &mut changelogs).await;
             wait_for_erasures(&**broker).await;
             let traces = world.traces().await;
             changelogs.iter().for_each(|changelog| changelog.check_gone(&traces));
@@ -53,6 +53,31 @@ impl Changelogs {
 impl World {
     pub async fn traces(&self) -> Traces {
         Traces::of(&self.rig, &Vec::from_iter(self.disks.values().map(|disk| &**disk))).await
+    }
+}
+
+/// Unless they are asked, earlier logs compact well after the present one. Its tombstones must wait for them. This
+/// lasts until the objects that were replaced before it are deleted.
+async fn watch_compaction_after_moves(world: &mut World, changelogs: &mut [Changelog]) {
+    let broker = world.any();
+    let cluster = &broker.joined.cluster;
+    for changelog in &mut *changelogs {
+        let partition = changelog.model.lock().partition;
+        let to = NodeId(cluster.leader(partition).unwrap().node_id.0 % 3 + 1);
+        cluster
+            .execute(AdminCommand::Move { topic: changelog.topic.into(), partition: 0, to })
+            .await
+            .unwrap();
+        for _ in 0..5 {
+            changelog.write(&**broker, &mut world.rig.random).await.unwrap();
+        }
+    }
+    broker.offload(false).await.unwrap();
+    for _ in 0..(world.rig.options.delete_grace.as_secs() + 25) / 5 {
+        rest(5).await;
+        for changelog in &*changelogs {
+            changelog.check(&**broker).await;
+        }
     }
 }
 

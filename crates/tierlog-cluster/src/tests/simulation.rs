@@ -414,7 +414,7 @@ impl Simulation {
         for (workload, id) in self.workloads.iter().zip(BROKERS.cycle()) {
             workload.check(&**self.world.broker(id)).await;
         }
-        let changelogs = self.changelogs.take().unwrap().settle(&self.world).await;
+        let changelogs = self.changelogs.take().unwrap().settle(&mut self.world).await;
         let mut random = self.world.rig.random.fork();
         for expiry in &self.expiries {
             // Random faults seldom lead to these two cases.

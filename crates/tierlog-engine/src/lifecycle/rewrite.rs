@@ -5,7 +5,7 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use tierlog_bucket::Leadership;
-use tierlog_bucket::archive::{ArchiveReader, ArchiveWriter, SealedBlock};
+use tierlog_bucket::archive::{ArchiveReader, ArchiveWriter, BlockRef, SealedBlock};
 use tierlog_bucket::tree::{Child, Extent, Node};
 use tierlog_core::batch::{Batch, Sifter};
 use tierlog_core::{Bytes, PartitionId, Position, Result};
@@ -30,7 +30,6 @@ pub(super) struct Copy<'a> {
     pub leadership: &'a Leadership,
     pub options: &'a Options,
     pub dead: &'a DeadRecords,
-    /// In order.
     pub sources: &'a [ArchiveReader],
     pub positions: Range<Position>,
     pub filter: Option<&'a Arc<dyn Filter>>,
@@ -63,22 +62,32 @@ impl Copy<'_> {
         let mut removed = 0;
         for &partition in partitions {
             let period_ms = self.period_ms(partition);
-            for (archive, stream) in self.sources.iter().zip(&mut streams) {
-                let Ok(share) = archive.shares.binary_search_by_key(&partition, |share| share.partition)
-                else {
-                    continue;
-                };
-                for block in &archive.shares[share].blocks {
-                    if block.extent.offsets.end > self.dead.before(partition) {
-                        let filtered = self.filter(stream.read(partition, block).await?).await;
-                        let (block, removed_here) = filtered.map_err(|error| archive.in_object(error))?;
-                        removed += removed_here;
-                        output.add(partition, block, period_ms).await?;
-                    }
+            for (source, block) in self.blocks_of(partition) {
+                if block.extent.offsets.end > self.dead.before(partition) {
+                    let filtered = self.filter(streams[source].read(partition, block).await?).await;
+                    let (block, removed_here) =
+                        filtered.map_err(|error| self.sources[source].in_object(error))?;
+                    removed += removed_here;
+                    output.add(partition, block, period_ms).await?;
                 }
             }
         }
         Ok((output.finish().await?, removed))
+    }
+
+    /// A partition's blocks in order of offset, each with the index of its source.
+    ///
+    /// That need not be the order of the sources. A merged archive takes its first part's place, and so may stand before
+    /// one of another class that has a partition's earlier records. Compaction can then put both in one class.
+    fn blocks_of(&self, partition: PartitionId) -> Vec<(usize, &BlockRef)> {
+        let mut blocks = Vec::new();
+        for (source, archive) in self.sources.iter().enumerate() {
+            if let Ok(share) = archive.shares.binary_search_by_key(&partition, |share| share.partition) {
+                blocks.extend(archive.shares[share].blocks.iter().map(|block| (source, block)));
+            }
+        }
+        blocks.sort_by_key(|(_, block)| block.extent.offsets.start);
+        blocks
     }
 
     async fn filter(&self, block: SealedBlock) -> Result<(Block, u64)> {

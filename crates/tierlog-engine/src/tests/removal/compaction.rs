@@ -159,6 +159,28 @@ async fn a_pass_rewrites_no_archive_that_it_leaves_unchanged() {
 }
 
 #[tokio::test(start_paused = true)]
+async fn a_merge_keeps_the_records_of_archives_that_stand_out_of_their_order() {
+    let mut rig = new_rig();
+    let broker = rig.start_empty().await;
+    broker.create("plain", &[]).await.unwrap();
+    create_compacted(&broker, "t", &[]).await;
+    archive(&broker, "plain", &["a=0"]).await;
+    archive(&broker, "t", &["a=1"]).await;
+    // These join the plain topic's archive, and so come to stand before the one with offset 0.
+    broker.set("t", "compaction", "false").await;
+    archive(&broker, "t", &["b=2"; 7]).await;
+    rest(15).await;
+    assert_eq!(broker.tiers().await.bucket.archives, 2);
+
+    broker.set("t", "compaction", "true").await;
+    compact(&*broker).await;
+    archive(&broker, "t", &["c=3", "d=4", "e=5", "f=6", "g=7", "h=8"]).await;
+    rest(15).await;
+    assert_eq!(broker.tiers().await.bucket.archives, 2);
+    assert_eq!(shown(&*broker, "t").await, "0:a=1 7:b=2 8:c=3 9:d=4 10:e=5 11:f=6 12:g=7 13:h=8");
+}
+
+#[tokio::test(start_paused = true)]
 async fn the_index_finds_the_superseded_record_among_many_clean_ones() {
     let mut rig = new_rig();
     rig.options.compress = false;

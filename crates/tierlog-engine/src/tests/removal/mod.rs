@@ -6,6 +6,7 @@ mod crashes;
 mod defaults;
 mod erasure;
 mod fetching;
+mod pages;
 mod purging;
 mod settings;
 mod transactions;
