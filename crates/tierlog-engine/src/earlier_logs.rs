@@ -23,8 +23,8 @@ use crate::state::{LogState, Manifest};
 /// No fetch relies on a manifest of an earlier log that may be older than this. So once an erasure has been in that
 /// log's manifest for this long, no broker shows its records.
 pub(crate) const STALE_AFTER: Duration = Duration::from_secs(3);
-/// How often the manifests are looked at with no fetch, so that erased records leave the cache.
-const IDLE_INTERVAL: Duration = Duration::from_mins(4);
+/// The longest that the manifests go unread with no fetch, so that erased records leave the cache.
+const MAX_IDLE: Duration = Duration::from_mins(4);
 
 pub(crate) struct EarlierLogs {
     shared: Arc<Shared>,
@@ -54,8 +54,10 @@ impl EarlierLogs {
     }
 
     async fn keep_up(self: Arc<Self>) {
+        // An erasure ends one grace after its rewrite, and no cache may have its records by then.
+        let interval = (self.shared.options.delete_grace / 2).clamp(STALE_AFTER, MAX_IDLE);
         loop {
-            sleep(IDLE_INTERVAL).await;
+            sleep(interval).await;
             let ids = Vec::from_iter(self.opened.lock().await.keys().copied());
             for id in ids {
                 // A fetch would report the failure. Until one comes, the next round will do.

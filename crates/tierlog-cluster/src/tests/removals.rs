@@ -71,8 +71,6 @@ async fn an_erased_key_leaves_every_log_follower_and_cache_after_moves() {
     assert_eq!(shown(&*follower, "t").await, left);
 
     wait_for_erasures(&**broker).await;
-    // No fetch comes, so it is a timer that empties the caches of earlier logs.
-    rest(250).await;
     let disks = Vec::from_iter(world.disks.values().chain([&follower.process.disk]).map(|disk| &**disk));
     let after = Traces::of(&world.rig, &disks).await;
     ["first", "second", "third"].into_iter().for_each(|value| after.assert_lacks(value));
@@ -147,7 +145,7 @@ async fn trimmed_records_and_a_deleted_topic_are_purged_from_earlier_logs() {
     broker.change_topic(TopicChange::Delete { topic: "doomed".into() }).await.unwrap();
     rest(20).await;
     compact(&**broker).await;
-    rest(250).await;
+    rest(30).await;
     let traces = world.traces().await;
     traces.assert_lacks("trimmed");
     traces.assert_lacks("deleted");
