@@ -1,63 +1,23 @@
-//! Roles, and what one logged-in client may do.
+//! Who a client is, and for how long.
 
-use std::fmt;
-use std::str::FromStr;
 use std::sync::Arc;
+use std::time::Duration;
 
-use serde::{Deserialize, Serialize};
-use tierlog_core::{Error, err};
+use tierlog_core::now_ms;
 use tokio_util::sync::CancellationToken;
 
-/// What a user may do to its topics. Each role includes those before it.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
-#[serde(rename_all = "lowercase")]
-#[non_exhaustive]
-pub enum Role {
-    /// See topics, read records, join groups and commit offsets.
-    Read,
-    /// Write records too, to a topic that the write itself creates if the broker allows that.
-    Write,
-    /// Create, alter, trim, delete and restore topics too, and delete groups.
-    Admin,
-}
+use crate::{Role, User};
 
-impl fmt::Display for Role {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.pad(match self {
-            Self::Read => "read",
-            Self::Write => "write",
-            Self::Admin => "admin",
-        })
-    }
-}
+/// The user of a client that has not logged in, as in Kafka.
+pub(crate) const ANONYMOUS: &str = "ANONYMOUS";
 
-impl FromStr for Role {
-    type Err = Error;
-
-    fn from_str(text: &str) -> Result<Self, Error> {
-        let mut roles = [Self::Read, Self::Write, Self::Admin].into_iter();
-        let role = roles.find(|role| role.to_string().eq_ignore_ascii_case(text));
-        role.ok_or_else(|| err!(Config, "{text:?} is not a role: use read, write or admin"))
-    }
-}
-
-/// A user, without its secrets.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
-#[non_exhaustive]
-pub struct User {
-    /// Its name.
-    pub name: String,
-    /// Its role.
-    pub role: Role,
-    /// The prefixes of the topics that the role holds for. With none, it holds for all.
-    pub topics: Vec<String>,
-}
-
-/// A client's rights. Cloning it and asking it are cheap.
+/// One login. Cloning it and asking it are cheap.
 #[derive(Clone, Debug)]
 pub struct Session {
-    /// `None` for an anonymous client.
+    /// `None` on a broker that has no way to log in.
     login: Option<Arc<Login>>,
+    /// When its token or certificate expires.
+    expires_ms: Option<i64>,
 }
 
 #[derive(Debug)]
@@ -67,34 +27,40 @@ struct Login {
 }
 
 impl Session {
-    pub(crate) const ANONYMOUS: Self = Self { login: None };
+    pub(crate) const UNRESTRICTED: Self = Self { login: None, expires_ms: None };
 
     pub(crate) fn new(user: User) -> Self {
-        Self { login: Some(Arc::new(Login { user, revoked: CancellationToken::new() })) }
+        Self { login: Some(Arc::new(Login { user, revoked: CancellationToken::new() })), expires_ms: None }
     }
 
-    /// Who logged in. It is `None` on a broker without users, where every client may do everything.
+    /// That of a user whom the users file does not list.
+    pub(crate) fn without_role(name: &str) -> Self {
+        Self::new(User { name: name.to_owned(), role: Role::None, topics: Vec::new() })
+    }
+
+    pub(crate) fn until(self, expires_ms: i64) -> Self {
+        Self { expires_ms: Some(expires_ms), ..self }
+    }
+
+    /// Who logged in. It is `None` on a broker that has no way to, where every client may do everything.
     pub fn user(&self) -> Option<&User> {
         self.login.as_deref().map(|login| &login.user)
     }
 
-    /// Whether it has at least this role for a topic, which need not exist.
-    pub fn may(&self, role: Role, topic: &str) -> bool {
-        self.user().is_none_or(|user| {
-            let covered =
-                user.topics.is_empty() || user.topics.iter().any(|prefix| topic.starts_with(prefix));
-            user.role >= role && covered
-        })
+    /// Its user's name, or `ANONYMOUS`.
+    pub fn name(&self) -> &str {
+        self.user().map_or(ANONYMOUS, |user| &user.name)
     }
 
-    /// Whether it has at least this role for some topics: enough for, say, a producer id.
-    pub fn may_somewhere(&self, role: Role) -> bool {
-        self.user().is_none_or(|user| user.role >= role)
+    /// How long its token or certificate still holds, if it has one.
+    pub fn time_left(&self) -> Option<Duration> {
+        let left_ms = self.expires_ms?.saturating_sub(now_ms());
+        Some(Duration::from_millis(left_ms.max(0).unsigned_abs()))
     }
 
-    /// Whether it has at least this role for every topic, as an act on the whole broker needs.
-    pub fn may_everywhere(&self, role: Role) -> bool {
-        self.user().is_none_or(|user| user.role >= role && user.topics.is_empty())
+    /// Whether that time is over.
+    pub fn has_lapsed(&self) -> bool {
+        self.time_left() == Some(Duration::ZERO)
     }
 
     /// Whether its user has been removed, or has had its password, role or topics changed.
@@ -107,6 +73,14 @@ impl Session {
         match self.login.as_deref() {
             Some(login) => login.revoked.cancelled().await,
             None => std::future::pending().await,
+        }
+    }
+
+    /// Resolves once it is revoked, or has lapsed.
+    pub async fn ended(&self) {
+        match self.time_left() {
+            Some(left) => drop(tokio::time::timeout(left, self.revoked()).await),
+            None => self.revoked().await,
         }
     }
 

@@ -60,7 +60,7 @@ impl Throttle {
         let delay = earlier.map_or(FIRST_DELAY, |penalty| (penalty.delay * 2).min(MAX_DELAY));
         *last_penalty = Some(Penalty { delay, until: started + delay });
         drop(last_penalty);
-        // The name is left out: people type passwords there.
+        // The name is left to the audit log, which fewer can read: people type passwords there.
         tracing::warn!(%peer, "a login failed");
         sleep_until(started + delay).await;
         Err(Refusal::Credentials)

@@ -1,10 +1,12 @@
-//! The server's certificate, which can be replaced while it serves. Open connections are not touched.
+//! The server's certificate and its clients' authority, which can be replaced while it serves. Open connections are not touched.
 
 use std::path::PathBuf;
 use std::sync::Arc;
 
 use parking_lot::RwLock;
-use rustls::server::{ClientHello, ResolvesServerCert};
+use rustls::RootCertStore;
+use rustls::server::danger::ClientCertVerifier;
+use rustls::server::{ClientHello, ResolvesServerCert, WebPkiClientVerifier};
 use rustls::sign::CertifiedKey;
 use tierlog_core::{Result, err};
 use tierlog_tls::{Identity, PemFile, provider};
@@ -15,30 +17,84 @@ use crate::watched::Watched;
 /// The listeners' TLS.
 pub(crate) struct Tls {
     certificate: Arc<Certificate>,
+    /// It asks for no certificate of the client's.
     acceptor: TlsAcceptor,
+    client_ca: Option<Watched<1>>,
+    /// There are these if there is a `client_ca`.
+    asking: RwLock<Option<Asking>>,
+}
+
+/// Acceptors that ask for a client's certificate, and fail the handshake on a bad one.
+struct Asking {
+    optional: TlsAcceptor,
+    required: TlsAcceptor,
+}
+
+/// What a listener wants of clients' certificates, if there is an authority for them.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum ClientCertificate {
+    Unwanted,
+    Optional,
+    Required,
 }
 
 impl Tls {
-    pub(crate) fn open(cert: PathBuf, key: PathBuf) -> Result<Self> {
-        let certificate = Certificate { files: Watched::new([cert, key]), loaded: RwLock::default() };
-        let certificate = Arc::new(certificate);
-        certificate.reload()?;
-        let config = rustls::ServerConfig::builder_with_provider(provider())
-            .with_safe_default_protocol_versions()
-            .map_err(|error| err!(Config, "cannot set up TLS: {error}"))?
-            .with_no_client_auth()
-            .with_cert_resolver(certificate.clone());
-        Ok(Self { certificate, acceptor: Arc::new(config).into() })
+    pub(crate) fn open(cert: PathBuf, key: PathBuf, client_ca: Option<PathBuf>) -> Result<Self> {
+        let certificate =
+            Arc::new(Certificate { files: Watched::new([cert, key]), loaded: RwLock::default() });
+        let acceptor = acceptor(&certificate, WebPkiClientVerifier::no_client_auth())?;
+        let client_ca = client_ca.map(|path| Watched::new([path]));
+        let tls = Self { certificate, acceptor, client_ca, asking: RwLock::default() };
+        tls.reload()?;
+        Ok(tls)
     }
 
-    pub(crate) fn acceptor(&self) -> &TlsAcceptor {
-        &self.acceptor
+    pub(crate) fn has_client_ca(&self) -> bool {
+        self.client_ca.is_some()
     }
 
-    /// Loads the certificate and its key again, if either file has changed.
+    pub(crate) fn acceptor(&self, wanted: ClientCertificate) -> TlsAcceptor {
+        match (wanted, &*self.asking.read()) {
+            (ClientCertificate::Optional, Some(asking)) => asking.optional.clone(),
+            (ClientCertificate::Required, Some(asking)) => asking.required.clone(),
+            _ => self.acceptor.clone(),
+        }
+    }
+
+    /// Loads the files again that have changed.
     pub(crate) fn reload(&self) -> Result<()> {
-        self.certificate.reload()
+        self.certificate.reload().and(self.reload_client_ca())
     }
+
+    /// New acceptors resume no earlier TLS session, so a client of an authority that has gone cannot come back by one.
+    fn reload_client_ca(&self) -> Result<()> {
+        let Some(watched) = &self.client_ca else { return Ok(()) };
+        watched.refresh(|contents| {
+            let file = PemFile::new("tls.client_ca", &watched.paths()[0], contents[0].clone());
+            let unusable = |error: &dyn std::fmt::Display| err!(Config, "{file} cannot be used: {error}");
+            let mut roots = RootCertStore::empty();
+            for certificate in file.certificates()? {
+                roots.add(certificate).map_err(|error| unusable(&error))?;
+            }
+            let builder = WebPkiClientVerifier::builder_with_provider(Arc::new(roots), provider());
+            let optional =
+                builder.clone().allow_unauthenticated().build().map_err(|error| unusable(&error))?;
+            let required = builder.build().map_err(|error| unusable(&error))?;
+            let optional = acceptor(&self.certificate, optional)?;
+            *self.asking.write() =
+                Some(Asking { optional, required: acceptor(&self.certificate, required)? });
+            Ok(())
+        })
+    }
+}
+
+fn acceptor(certificate: &Arc<Certificate>, clients: Arc<dyn ClientCertVerifier>) -> Result<TlsAcceptor> {
+    let config = rustls::ServerConfig::builder_with_provider(provider())
+        .with_safe_default_protocol_versions()
+        .map_err(|error| err!(Config, "cannot set up TLS: {error}"))?
+        .with_client_cert_verifier(clients)
+        .with_cert_resolver(certificate.clone());
+    Ok(Arc::new(config).into())
 }
 
 #[derive(Debug)]

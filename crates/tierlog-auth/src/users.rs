@@ -3,16 +3,18 @@
 //! An account lives for as long as its entry in the file stays the same. Its session is revoked when the entry
 //! changes or is removed.
 
-use std::collections::HashMap;
+use std::collections::{BTreeMap, HashMap};
 use std::net::IpAddr;
 use std::path::PathBuf;
 use std::sync::{Arc, OnceLock};
 
 use parking_lot::RwLock;
+use serde_json::json;
 use subtle::ConstantTimeEq;
 use tierlog_core::{Result, Token};
 use tokio::sync::Semaphore;
 
+use crate::audit::Audit;
 use crate::throttle::Throttle;
 use crate::users_file::{Entry, UsersFile};
 use crate::verifier::{Hash, Verifier};
@@ -58,7 +60,8 @@ impl Users {
             pepper: Token::random(),
             hashers: Arc::new(Semaphore::new((cores / 4).max(1))),
         };
-        users.reload()?;
+        // Those that are there at the start are no change.
+        users.reload(&Audit::default())?;
         Ok(users)
     }
 
@@ -66,19 +69,24 @@ impl Users {
         &self.throttle
     }
 
-    pub(crate) fn reload(&self) -> Result<()> {
+    pub(crate) fn reload(&self, audit: &Audit) -> Result<()> {
         self.file.refresh(|contents| {
             let file = UsersFile::parse(&self.file.paths()[0], &contents[0])?;
             tracing::info!(users = file.users.len(), "loaded the users file");
             let mut loaded = self.loaded.write();
             let outdated = loaded.accounts.extract_if(|name, old| file.users.get(name) != Some(&old.entry));
-            for (_, account) in outdated {
+            for (name, account) in outdated {
                 account.session.revoke();
+                if !file.users.contains_key(&name) {
+                    audit.user_change("remove_user", json!({"name": name}));
+                }
             }
             for (name, entry) in file.users {
-                let session = Session::new(entry.user(&name));
-                let account = Account { entry, session, known_password: OnceLock::new() };
-                loaded.accounts.entry(name).or_insert(Arc::new(account));
+                loaded.accounts.entry(name).or_insert_with_key(|name| {
+                    let user = entry.user(name);
+                    audit.user_change("set_user", json!(user));
+                    Arc::new(Account { entry, session: Session::new(user), known_password: OnceLock::new() })
+                });
             }
             loaded.decoy_secret = file.decoy_secret;
             Ok(())
@@ -87,6 +95,22 @@ impl Users {
 
     pub(crate) fn is_empty(&self) -> bool {
         self.loaded.read().accounts.is_empty()
+    }
+
+    pub(crate) fn iterations(&self) -> BTreeMap<String, [u32; 2]> {
+        let iterations =
+            |entry: &Entry| [Hash::Sha256, Hash::Sha512].map(|hash| entry.verifier(hash).iterations.get());
+        self.loaded
+            .read()
+            .accounts
+            .iter()
+            .map(|(name, account)| (name.clone(), iterations(&account.entry)))
+            .collect()
+    }
+
+    /// The session of a user that has proved its name in another way, if it is listed.
+    pub(crate) fn session_of(&self, name: &str) -> Option<Session> {
+        self.loaded.read().accounts.get(name).map(|account| account.session.clone())
     }
 
     /// The verifier to check against, which is a decoy if there is no such account.

@@ -107,6 +107,12 @@ pub fn add_user(path: &Path, name: &str, password: &str, role: Role, topics: &[S
             "{prefix:?} is not a prefix: give the start of topics' names, as in \"orders.\""
         ));
     }
+    if role == Role::None && !topics.is_empty() {
+        return Err(err!(
+            InvalidRequest,
+            "the role none takes no prefixes; give the user ACLs with `tierlog acl add`"
+        ));
+    }
     let entry = Entry {
         role,
         topics: topics.to_vec(),

@@ -11,6 +11,7 @@
 //! - A snapshot after every 64th entry keeps a start short. It holds nothing that the entries do not, so a damaged
 //!   one is skipped, and one that cannot be saved is only a warning.
 
+mod access;
 mod entry;
 mod recent;
 
@@ -24,7 +25,8 @@ use tierlog_core::parts::{Catalog, Plan, Stamp};
 use tierlog_core::{ErrorKind, Format, LogId, Result, Topic, TopicChange, err, limits};
 use tokio::sync::watch;
 
-use self::entry::{Action, Entry, SNAPSHOT, Snapshot};
+use self::access::LastRead;
+use self::entry::{Access, Action, Entry, SNAPSHOT, Snapshot};
 use self::recent::RecentChanges;
 use crate::layout::{self, CATALOG, CATALOG_SNAPSHOTS, CLUSTER};
 use crate::placement::Change as PlacementChange;
@@ -49,6 +51,8 @@ pub struct CatalogLog {
     version: AtomicU64,
     changed: watch::Sender<()>,
     recent: RwLock<RecentChanges>,
+    access: RwLock<Access>,
+    last_read: RwLock<LastRead>,
 }
 
 fn key(folder: &str, number: u64) -> String {
@@ -91,7 +95,7 @@ impl CatalogLog {
     }
 
     async fn load_from(store: &Store, start: Snapshot) -> Result<Self> {
-        let Snapshot { number: applied, format, catalog, placement } = start;
+        let Snapshot { number: applied, format, catalog, placement, access } = start;
         let log = Self {
             store: store.clone(),
             format: RwLock::new(format),
@@ -101,6 +105,8 @@ impl CatalogLog {
             version: applied.into(),
             changed: watch::Sender::default(),
             recent: RwLock::new(RecentChanges::after(applied)),
+            access: RwLock::new(access),
+            last_read: RwLock::new(LastRead::now()),
         };
         log.refresh().await?;
         Ok(log)
@@ -141,13 +147,16 @@ impl CatalogLog {
     /// Reads the catalog to its end, and says whether there was anything new.
     pub async fn refresh(&self) -> Result<bool> {
         let mut applied = self.applied.lock().await;
-        self.catch_up(&mut applied).await
+        let outcome = self.catch_up(&mut applied).await;
+        self.last_read.write().note(&outcome);
+        outcome
     }
 
     /// The same, but it first asks for the next entry with a GET, which costs less than a listing.
     pub async fn poll(&self) -> Result<bool> {
         let next = *self.applied.lock().await + 1;
         if self.store.get(&key(CATALOG, next)).await?.is_none() {
+            *self.last_read.write() = LastRead::now();
             return Ok(false);
         }
         self.refresh().await
@@ -375,6 +384,11 @@ impl CatalogLog {
                 let upgraded = format.max(self.format());
                 *self.format.write() = upgraded;
             }
+            Action::Access(change) => {
+                let mut access = self.access.write();
+                access.version = number;
+                Arc::make_mut(&mut access.rules).apply(change);
+            }
             Action::Place(change) => {
                 self.placement().check(&change).map_err(does_not_apply)?;
                 self.placement.write().apply(number, change);
@@ -397,7 +411,8 @@ impl CatalogLog {
         let format = self.format();
         let catalog = self.read().clone();
         let placement = self.placement().clone();
-        let bytes = SNAPSHOT.encode_in(format, &Snapshot { number, format, catalog, placement });
+        let access = self.access.read().clone();
+        let bytes = SNAPSHOT.encode_in(format, &Snapshot { number, format, catalog, placement, access });
         let store = self.store.clone();
         self.store.host().spawn(async move {
             if let Err(error) = write_snapshot(&store, number, bytes).await {

@@ -207,8 +207,8 @@ impl PeerServer {
         max_bytes: usize,
         isolation: Isolation,
     ) -> Result<Vec<WireFetchedRaw>> {
-        let to_wire = |FetchedSlices { batches, raw, aborted }| {
-            (batches.into_iter().map(Slice::into_bytes).collect(), raw, aborted)
+        let to_wire = |FetchedSlices { batches, raw, aborted, archived_bytes }| {
+            (batches.into_iter().map(Slice::into_bytes).collect(), raw, aborted, archived_bytes)
         };
         let results = self.storage.fetch_raw(wants, max_bytes, isolation).await;
         Ok(results.into_iter().map(|result| result.map(to_wire)).collect())

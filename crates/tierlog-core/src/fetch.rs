@@ -103,6 +103,8 @@ pub struct FetchedSlices {
     pub raw: RawBounds,
     /// For a read of committed records: the aborted transactions that overlap the batches, in order.
     pub aborted: Vec<Aborted>,
+    /// How many bytes of batches were read for it from the bucket's archives, cached or not.
+    pub archived_bytes: u64,
 }
 
 impl FetchedSlices {

@@ -17,11 +17,12 @@
 //! parts                                    the state machines that back ends share
 //! topic  status                            topics, and what an adapter says of itself
 //! fetch                                    a fetch's arguments and results
-//! settings  batch                          a topic's settings, and record batches
+//! settings  batch  access                  a topic's settings, record batches, and ACLs and quotas
 //! encoding  record  commit  slice  text    values that depend on no other
 //! error  ids  limits  problems  transaction
 //! ```
 
+pub mod access;
 mod adapter;
 pub mod batch;
 mod commit;
@@ -43,9 +44,10 @@ mod transaction;
 mod unicode;
 
 pub use adapter::{
-    Ack, Append, Appended, Candidates, Cursor, GroupOffset, GroupStore, Moment, Page, PendingErasure, Placed,
-    Query, ReadLimit, Removals, Rewrite, ShardDetails, ShardInfo, Span, StorageAdapter, Subscription,
-    TransactionalProducer, Transactions, Uncommitted, Upgrade, Upgrades, as_a_clients, commit_epochs, raw,
+    AccessStore, Ack, Append, Appended, Candidates, Cursor, GroupOffset, GroupStore, Moment, Page,
+    PendingErasure, Placed, Query, ReadLimit, Removals, Rewrite, ShardDetails, ShardInfo, Span,
+    StorageAdapter, Subscription, TransactionalProducer, Transactions, Upgrade, Upgrades, View, as_a_clients,
+    commit_epochs, raw,
 };
 pub use async_trait::async_trait;
 pub use bytes::Bytes;

@@ -43,3 +43,13 @@ pub const GROUP_RECORDS_BYTES: usize = 256 << 20;
 pub const ERASURE_KEYS: usize = 100_000;
 /// The most memory in a log for erasures whose bytes are not gone yet, at 24 bytes for a key and 16 for a partition.
 pub const ERASURES_BYTES: usize = 16 << 20;
+/// The most ACLs.
+pub const ACLS: usize = 100_000;
+/// The most quotas.
+pub const QUOTAS: usize = 30_000;
+/// The most memory for both, counting 64 bytes for each besides its text.
+pub const ACCESS_RULES_BYTES: usize = 16 << 20;
+/// The longest name or principal in an ACL or a quota.
+pub const ACL_NAME_BYTES: usize = 1024;
+/// The most filters in one request to delete ACLs.
+pub const ACL_FILTERS: usize = 1000;

@@ -39,6 +39,7 @@ const CODES: &[(&str, u16, ErrorKind)] = &[
     ("cross_origin", 403, ErrorKind::Config),
     ("unknown_host", 403, ErrorKind::Config),
     ("too_many_logins", 429, ErrorKind::Unavailable),
+    ("throttled", 429, ErrorKind::Unavailable),
     ("tls_required", 400, ErrorKind::Config),
     ("unknown_route", 404, ErrorKind::InvalidRequest),
     ("method_not_allowed", 405, ErrorKind::InvalidRequest),
@@ -97,6 +98,13 @@ impl From<Error> for ClientError {
     fn from(error: Error) -> Self {
         let row = CODES.iter().find(|(_, _, kind)| *kind == error.kind());
         Self::new(row.map_or("internal", |(code, ..)| *code), error)
+    }
+}
+
+#[cfg(feature = "server")]
+impl From<tierlog_auth::Denied> for ClientError {
+    fn from(denied: tierlog_auth::Denied) -> Self {
+        Self::new("forbidden", denied)
     }
 }
 

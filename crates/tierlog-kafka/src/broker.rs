@@ -6,7 +6,7 @@ use std::time::Duration;
 use futures_util::FutureExt;
 use kafka_protocol::protocol::StrBytes;
 use tierlog_auth::Auth;
-use tierlog_core::{Ack, Bounds, Isolation, PartitionId, ShardDetails, StorageAdapter, Topic, Uncommitted};
+use tierlog_core::{Ack, Bounds, Isolation, PartitionId, ShardDetails, StorageAdapter, Topic, View};
 use tokio::sync::Semaphore;
 use tokio::task::coop::consume_budget;
 use tokio::time::timeout;
@@ -20,7 +20,7 @@ use crate::{Coordinator, Options, limits};
 
 pub struct Broker {
     pub storage: Arc<dyn StorageAdapter>,
-    uncommitted: Uncommitted,
+    uncommitted: View,
     pub auth: Auth,
     pub groups: Arc<Coordinator>,
     /// Held from the check of a commit's member until its order in the log is fixed. In a cluster, storage may wait for
@@ -49,7 +49,7 @@ impl Broker {
         let budget = Arc::new(Budget::new(options.buffer_bytes));
         groups.store_in(&storage);
         Self {
-            uncommitted: Uncommitted(storage.clone()),
+            uncommitted: View::new(storage.clone(), Isolation::Uncommitted),
             storage,
             auth,
             groups,

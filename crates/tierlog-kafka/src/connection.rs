@@ -84,7 +84,7 @@ pub async fn run(
 impl Connection {
     async fn handle_requests(&mut self, session: &mut Session) -> Result<(), Disconnect> {
         while self.takes_requests()
-            && let Some(request) = self.inbox.next(session.max_request_bytes())?
+            && let Some(request) = self.inbox.next(session.access.max_request_bytes())?
         {
             self.overdraft = None;
             self.turn_bytes += request.len();
@@ -97,7 +97,7 @@ impl Connection {
         }
         // Reading goes on while the outbox is full, and would grow the buffer to fit an oversized request.
         if self.phase != Phase::Closing {
-            self.inbox.check_length(session.max_request_bytes())?;
+            self.inbox.check_length(session.access.max_request_bytes())?;
         }
         if self.turn_bytes >= TURN_BYTES {
             self.turn_bytes = 0;

@@ -4,6 +4,8 @@ use std::fmt;
 
 pub use kafka_protocol::ResponseError as Code;
 use kafka_protocol::protocol::StrBytes;
+use tierlog_auth::Denied;
+use tierlog_core::access::ResourceType;
 use tierlog_core::{Error, ErrorKind, Remedy};
 
 const MESSAGE_BYTES: usize = 500;
@@ -57,6 +59,11 @@ impl ApiError {
         Self { code, ..self }
     }
 
+    /// Whether it refuses a request's group or transactional id. Kafka checks those first, and then says nothing of topics.
+    pub fn refuses_whole_request(&self) -> bool {
+        matches!(self.code, Code::GroupAuthorizationFailed | Code::TransactionalIdAuthorizationFailed)
+    }
+
     /// Its code, for a client that may be too old to know that a storage error is retriable.
     pub fn code_for(&self, knows_storage_errors: bool) -> i16 {
         match self.code {
@@ -78,6 +85,18 @@ impl fmt::Display for ApiError {
 impl From<Code> for ApiError {
     fn from(code: Code) -> Self {
         Self { code, message: None }
+    }
+}
+
+impl From<Denied> for ApiError {
+    fn from(denied: Denied) -> Self {
+        let code = match denied.resource_type {
+            ResourceType::Topic => Code::TopicAuthorizationFailed,
+            ResourceType::Group => Code::GroupAuthorizationFailed,
+            ResourceType::Cluster => Code::ClusterAuthorizationFailed,
+            ResourceType::TransactionalId => Code::TransactionalIdAuthorizationFailed,
+        };
+        Self::new(code, denied)
     }
 }
 

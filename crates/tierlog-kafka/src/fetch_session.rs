@@ -3,7 +3,7 @@
 //! A session reads only the partitions that are *due*: those that its client or storage has changed, and those that
 //! last gave records or an error. So a fetch costs what has happened, however many partitions it covers.
 //!
-//! A session belongs to its connection, and so cannot outlive its client or its user's rights. Every client starts
+//! A session belongs to its connection, and so cannot outlive its client or pass to another user. Every client starts
 //! afresh on a new connection in any case.
 
 use std::collections::{HashMap, VecDeque};
@@ -29,6 +29,8 @@ pub type Key = (Arc<TopicRef>, i32);
 #[derive(Clone, Debug)]
 pub struct Read {
     pub key: Key,
+    /// Empty if the topic was not found.
+    pub topic_name: Arc<str>,
     pub partition_id: ApiResult<MaybePartition>,
     pub current_leader_epoch: i32,
     pub offset: Offset,
@@ -46,7 +48,7 @@ impl Read {
 
     fn weight(&self) -> usize {
         let (topic, _) = &self.key;
-        ENTRY_BYTES + topic.heap_bytes()
+        ENTRY_BYTES + topic.heap_bytes() + self.topic_name.len()
     }
 }
 

@@ -8,6 +8,8 @@ use std::time::Duration;
 pub const REQUEST_BYTES: usize = 100 << 20;
 /// The largest request from a client that has yet to log in.
 pub const LOGIN_REQUEST_BYTES: usize = 4 << 10;
+/// The same for the one that brings its token.
+pub const TOKEN_REQUEST_BYTES: usize = tierlog_auth::MAX_TOKEN_BYTES + LOGIN_REQUEST_BYTES;
 /// The most array entries and tagged fields in one request, all together.
 pub const REQUEST_ENTRIES: usize = 100_000;
 /// How long a client has for its TLS handshake, and again for its login.
@@ -16,6 +18,10 @@ pub const LOGIN_TIME: Duration = Duration::from_secs(10);
 pub const WAIT_TIME: Duration = Duration::from_secs(300);
 /// How long a commit waits to be durable. Clients give up on a request after 30 s.
 pub const COMMIT_TIME: Duration = Duration::from_secs(20);
+/// The longest that a quota holds a write that is to be answered, for the same reason.
+pub const PRODUCE_QUOTA_TIME: Duration = Duration::from_secs(25);
+/// The longest that one holds a fetch, which is then answered with no records.
+pub const FETCH_QUOTA_TIME: Duration = Duration::from_secs(5);
 /// How long replies may take to leave once the server is stopping.
 pub const DRAIN_TIME: Duration = Duration::from_secs(5);
 

@@ -6,6 +6,7 @@ use std::str::FromStr;
 use std::sync::Arc;
 use std::time::Duration;
 
+use tierlog_auth::Security;
 use tierlog_core::{Error, err};
 use tierlog_server::Traffic;
 use tierlog_server::cluster::Cluster;
@@ -56,12 +57,19 @@ impl Default for Options {
 pub struct Listener {
     pub(crate) socket: TcpListener,
     pub(crate) advertise: Option<Address>,
+    pub(crate) security: Security,
 }
 
 impl Listener {
     /// With nothing to advertise, each client is told the local address that its connection arrived at.
     pub fn new(socket: TcpListener, advertise: Option<Address>) -> Self {
-        Self { socket, advertise }
+        Self { socket, advertise, security: Security::default() }
+    }
+
+    /// The same with its own mix of TLS and logins, in place of all that the broker has.
+    #[must_use]
+    pub fn with_security(self, security: Security) -> Self {
+        Self { security, ..self }
     }
 }
 

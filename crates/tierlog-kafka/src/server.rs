@@ -6,7 +6,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use futures_util::future::{BoxFuture, join_all};
-use tierlog_auth::Auth;
+use tierlog_auth::{Auth, Origin, Security};
 use tierlog_core::StorageAdapter;
 use tokio::net::TcpStream;
 use tokio::sync::Semaphore;
@@ -15,6 +15,7 @@ use tokio::time::{Instant, sleep, timeout};
 use tokio_util::sync::CancellationToken;
 use tracing::{debug, info, warn};
 
+use crate::access::Access;
 use crate::broker::Broker;
 use crate::connection;
 use crate::error::Disconnect;
@@ -82,6 +83,7 @@ async fn listen(
                     peer,
                     index,
                     listener.advertise.clone(),
+                    listener.security.clone(),
                     broker.clone(),
                     stop.child_token(),
                 );
@@ -117,6 +119,7 @@ async fn serve_connection(
     peer: SocketAddr,
     listener: usize,
     advertise: Option<Address>,
+    security: Security,
     broker: Arc<Broker>,
     stop: CancellationToken,
 ) -> Result<(), Disconnect> {
@@ -126,14 +129,22 @@ async fn serve_connection(
     if socket.set_nodelay(true).is_err() {
         return Ok(());
     }
-    let stream: Pin<Box<dyn Stream>> = match broker.auth.tls() {
-        None => Box::pin(socket),
+    let auth = &broker.auth;
+    let origin = origin(peer);
+    let (stream, login): (Pin<Box<dyn Stream>>, _) = match auth.acceptor(&security) {
+        None => (Box::pin(socket), auth.anonymous(&security)),
         Some(tls) => {
             // Boxed, so that plain connections don't carry room for a handshake.
             let handshake = Box::pin(stop.run_until_cancelled(timeout(LOGIN_TIME, tls.accept(socket))));
             match handshake.await {
-                Some(Ok(Ok(stream))) => Box::pin(stream),
+                Some(Ok(Ok(stream))) => {
+                    let (_, tls) = stream.get_ref();
+                    let login =
+                        auth.greet(&security, origin, tls.peer_certificates()).map_err(Disconnect::new)?;
+                    (Box::pin(stream), login)
+                }
                 Some(Ok(Err(error))) if error.kind() == std::io::ErrorKind::InvalidData => {
+                    auth.note_failed_handshake(origin, &error);
                     return Err(Disconnect::new(format_args!("its TLS handshake failed: {error}")));
                 }
                 Some(Err(_)) => return Err(Disconnect::new("it did not finish its TLS handshake in time")),
@@ -141,9 +152,13 @@ async fn serve_connection(
             }
         }
     };
-    let session =
-        Session::new(broker, peer.ip().to_canonical(), listener, advertise.unwrap_or_else(|| local.into()));
+    let access = Access::new(auth, &security, origin, login);
+    let session = Session::new(broker, access, listener, advertise.unwrap_or_else(|| local.into()));
     connection::run(stream, session, stop).await
+}
+
+fn origin(peer: SocketAddr) -> Origin {
+    Origin { protocol: "kafka", host: peer.ip().to_canonical() }
 }
 
 /// Serves one connection that is not a socket, for the targets under `fuzz/`.
@@ -151,6 +166,8 @@ async fn serve_connection(
 pub async fn serve_stream(stream: impl Stream + 'static, storage: Arc<dyn StorageAdapter>) {
     let broker = Arc::new(Broker::new(storage, Auth::default(), Arc::default(), Options::default()));
     let address = SocketAddr::from(([127, 0, 0, 1], 9092));
-    let session = Session::new(broker, address.ip(), 0, address.into());
+    let security = Security::default();
+    let access = Access::new(&broker.auth, &security, origin(address), broker.auth.anonymous(&security));
+    let session = Session::new(broker, access, 0, address.into());
     let _ = connection::run(Box::pin(stream), session, CancellationToken::new()).await;
 }

@@ -1,11 +1,12 @@
 //! What a connection's requests share, and the lookups that check its rights on the way.
 
-use std::net::IpAddr;
 use std::sync::Arc;
 
-use tierlog_auth::Role;
+use tierlog_auth::{Grant, Rights};
+use tierlog_core::access::{AccessChange, AccessRequest, Operation, Resource};
 use tierlog_core::{ErrorKind, Topic, TopicChange, TopicId, as_a_clients};
 
+use crate::Address;
 use crate::access::Access;
 use crate::broker::Broker;
 use crate::error::{ApiError, ApiResult, Code, Disconnect};
@@ -14,11 +15,9 @@ use crate::fetched_epochs::FetchedEpochs;
 use crate::retry_order::RetryOrder;
 use crate::routing::Routing;
 use crate::wire::TopicRef;
-use crate::{Address, limits};
 
 pub struct Session {
     pub broker: Arc<Broker>,
-    pub peer: IpAddr,
     pub routing: Routing,
     pub access: Access,
     pub retry_order: RetryOrder,
@@ -31,11 +30,10 @@ pub struct Session {
 }
 
 impl Session {
-    pub fn new(broker: Arc<Broker>, peer: IpAddr, listener: usize, advertise: Address) -> Self {
+    pub fn new(broker: Arc<Broker>, access: Access, listener: usize, advertise: Address) -> Self {
         Self {
-            peer,
             routing: Routing::new(&broker.options, listener, advertise),
-            access: Access::new(&broker.auth),
+            access,
             retry_order: RetryOrder::default(),
             fetch_sessions: FetchSessions::default(),
             fetched_epochs: FetchedEpochs::default(),
@@ -45,19 +43,38 @@ impl Session {
         }
     }
 
-    pub fn max_request_bytes(&self) -> usize {
-        if self.access.is_logged_in() { limits::REQUEST_BYTES } else { limits::LOGIN_REQUEST_BYTES }
+    pub fn rights(&self) -> &Rights {
+        self.access.rights()
+    }
+
+    /// `None` on a broker that has no way to log in.
+    pub fn user_name(&self) -> Option<&str> {
+        self.rights().session().user().map(|user| user.name.as_str())
+    }
+
+    /// [`Rights::authorize`], with Kafka's error.
+    pub fn authorize(&self, operation: Operation, resource: Resource<'_>) -> ApiResult<Grant> {
+        Ok(self.rights().authorize(operation, resource)?)
     }
 
     /// Rights are checked first, so that the error doesn't reveal whether the topic exists.
-    pub async fn topic(&self, name: &str, role: Role) -> ApiResult<Arc<Topic>> {
-        self.access.check(role, name)?;
+    pub async fn topic(&self, name: &str, operation: Operation) -> ApiResult<Arc<Topic>> {
+        self.authorize(operation, Resource::Topic(name))?;
+        self.unchecked_topic(name).await
+    }
+
+    /// For a request that takes a right on the cluster, and none on its topics.
+    pub async fn unchecked_topic(&self, name: &str) -> ApiResult<Arc<Topic>> {
         Ok(self.broker.storage.topic(name).await?)
     }
 
-    pub async fn topic_by_id(&self, id: u128, role: Role) -> ApiResult<Arc<Topic>> {
+    pub async fn topic_by_id(&self, id: u128, operation: Operation) -> ApiResult<Arc<Topic>> {
         match self.broker.storage.topic_by_id(TopicId(id)).await {
-            Ok(topic) => self.access.check(role, &topic.name).map(|()| topic),
+            Ok(topic) => match self.authorize(operation, Resource::Topic(&topic.name)) {
+                Ok(_) => Ok(topic),
+                // The message would reveal the topic's name.
+                Err(denied) => Err(denied.code.into()),
+            },
             Err(error) if error.kind() == ErrorKind::UnknownTopic => {
                 Err(ApiError::new(Code::UnknownTopicId, error))
             }
@@ -65,17 +82,26 @@ impl Session {
         }
     }
 
-    pub async fn find(&self, topic: &TopicRef, role: Role) -> ApiResult<Arc<Topic>> {
+    pub async fn find(&self, topic: &TopicRef, operation: Operation) -> ApiResult<Arc<Topic>> {
         match topic {
-            TopicRef::Name(name) => self.topic(name, role).await,
-            TopicRef::Id(id) => self.topic_by_id(*id, role).await,
+            TopicRef::Name(name) => self.topic(name, operation).await,
+            TopicRef::Id(id) => self.topic_by_id(*id, operation).await,
         }
     }
 
-    pub async fn readable_topics(&self) -> ApiResult<Vec<Arc<Topic>>> {
+    /// Those that the user may describe.
+    pub async fn visible_topics(&self) -> ApiResult<Vec<Arc<Topic>>> {
         let mut topics = self.broker.storage.topics().await?;
-        topics.retain(|topic| self.access.may(Role::Read, &topic.name));
+        topics.retain(|topic| self.rights().may(Operation::Describe, Resource::Topic(&topic.name)));
         Ok(topics)
+    }
+
+    /// The topics of a listing that takes a right on the cluster. As in Kafka, an ACL for that shows them all.
+    pub async fn topics_of_cluster(&self, operation: Operation) -> ApiResult<Vec<Arc<Topic>>> {
+        match self.authorize(operation, Resource::Cluster)? {
+            Grant::Outright => Ok(self.broker.storage.topics().await?),
+            Grant::ByRole => self.visible_topics().await,
+        }
     }
 
     /// Makes a change and gives the topic, or only checks that it could.
@@ -88,6 +114,10 @@ impl Session {
             storage.check_change(&change).await?;
             return Ok(None);
         }
-        Ok(Some(storage.change_topic(change).await?))
+        Ok(Some(self.rights().change_topic(&**storage, change).await?))
+    }
+
+    pub async fn change_rules(&self, request: AccessRequest) -> ApiResult<AccessChange> {
+        Ok(self.rights().change_rules(&*self.broker.storage, request).await?)
     }
 }

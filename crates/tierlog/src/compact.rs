@@ -31,10 +31,7 @@ pub async fn run(args: Args) -> Result<()> {
     args.listing.show(&removal, |removal| {
         let records = count(removal.records, "record");
         let archives = count(removal.archives, "archive");
-        format!(
-            "Compacted away {records}, rewrote {archives}, and freed {}.\n",
-            size(removal.freed_bytes)
-        )
+        format!("Compacted away {records}, rewrote {archives}, and freed {}.\n", size(removal.freed_bytes))
     })?;
     if removal.archives > 0 {
         output::say("the old archives are deleted after the broker's bucket.delete_grace");

@@ -29,7 +29,9 @@ pub struct Server {
 
 /// The same without `--config`, for a command that reads settings anyway.
 #[derive(clap::Args)]
-#[command(next_help_heading = "Broker (log in with TIERLOG_USER and TIERLOG_PASSWORD)")]
+#[command(
+    next_help_heading = "Broker (log in with TIERLOG_USER and TIERLOG_PASSWORD, TIERLOG_TOKEN, or a certificate)"
+)]
 pub struct Address {
     /// The broker's HTTP address [default: the one in --config, or http://127.0.0.1:9640]
     #[arg(long, global = true, value_name = "URL", env = "TIERLOG_SERVER", hide_env_values = true)]
@@ -37,6 +39,12 @@ pub struct Address {
     /// A PEM certificate to trust for https
     #[arg(long, global = true, value_name = "FILE", env = "TIERLOG_CA_FILE")]
     ca_file: Option<PathBuf>,
+    /// A PEM client certificate to log in with
+    #[arg(long, global = true, value_name = "FILE", env = "TIERLOG_CERT_FILE")]
+    cert_file: Option<PathBuf>,
+    /// Its private key [default: in the same file]
+    #[arg(long, global = true, value_name = "FILE", env = "TIERLOG_CERT_KEY_FILE")]
+    cert_key_file: Option<PathBuf>,
 }
 
 impl Server {
@@ -76,6 +84,17 @@ impl Address {
             }
             (user, password) => user.zip(password),
         };
+        options.token = variable("TIERLOG_TOKEN").map(|token| token.trim().to_owned());
+        ensure!(
+            options.token.is_none() || options.login.is_none(),
+            "set TIERLOG_TOKEN, or TIERLOG_USER and TIERLOG_PASSWORD, not both"
+        );
+        ensure!(
+            options.token.iter().flat_map(|token| token.bytes()).all(|byte| byte.is_ascii_graphic()),
+            "TIERLOG_TOKEN has a space, a line break or another character that no token has"
+        );
+        let key_file = self.cert_key_file.clone().or(self.cert_file.clone());
+        options.certificate = self.cert_file.clone().zip(key_file);
         let url = match (&self.server, settings) {
             (Some(url), _) => url.clone(),
             (None, Some(settings)) => {
@@ -113,7 +132,7 @@ fn copy_uses_settings(settings: &Settings, default: SocketAddr) -> Result<bool> 
 
 /// Where a broker with these settings is reached.
 fn url_in(settings: &Settings) -> Result<String> {
-    let speaks_tls = settings.auth.tls_cert.is_some();
+    let speaks_tls = settings.http.security.has_tls(settings.auth.tls_cert.is_some());
     let scheme = if speaks_tls { "https" } else { "http" };
     if let Some(advertised) = &settings.http_advertise {
         return Ok(format!("{scheme}://{advertised}"));
@@ -136,7 +155,9 @@ fn url_in(settings: &Settings) -> Result<String> {
 /// What to do about a failure, where the client cannot know how the command line says it.
 pub fn advice(error: &anyhow::Error) -> &'static str {
     match error.downcast_ref::<ClientError>().map(ClientError::code) {
-        Some("unauthorized") => "; log in with TIERLOG_USER and TIERLOG_PASSWORD",
+        Some("unauthorized") => {
+            "; log in with TIERLOG_USER and TIERLOG_PASSWORD, TIERLOG_TOKEN or --cert-file"
+        }
         Some("unavailable") => "; check that `tierlog serve` is running and ready at the address in --server",
         _ => "",
     }

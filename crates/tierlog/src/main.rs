@@ -3,6 +3,7 @@
 //! Data goes to standard output and everything else to standard error. A failure is one line and exit status 1;
 //! a wrong command line is status 2; a closed pipe ends the command quietly, with status 0.
 
+mod acl;
 mod audit;
 mod bench;
 mod bucket_timeout;
@@ -18,6 +19,7 @@ mod names;
 mod output;
 mod produce;
 mod progress;
+mod quota;
 mod records;
 mod replay;
 mod retention;
@@ -77,6 +79,8 @@ enum Command {
     Upgrade(upgrade::Args),
     Bench(bench::Args),
     User(user::Args),
+    Acl(acl::Args),
+    Quota(quota::Args),
     /// Print a shell's completion script
     #[command(after_help = "Examples:
   source <(tierlog completions bash)
@@ -108,6 +112,8 @@ impl Command {
             Self::Upgrade(args) => upgrade::run(args).await,
             Self::Bench(args) => bench::run(args).await,
             Self::User(args) => user::run(args),
+            Self::Acl(args) => acl::run(args).await,
+            Self::Quota(args) => quota::run(args).await,
             Self::Completions { shell } => {
                 let mut script = Vec::new();
                 clap_complete::generate(shell, &mut Cli::command(), "tierlog", &mut script);

@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
 use tierlog_auth::{Role, User};
-use tierlog_core::decode_text;
+use tierlog_core::{Token, decode_text};
 
 use crate::output::{self, Listing};
 use crate::settings::Settings;
@@ -52,7 +52,7 @@ enum Action {
         name: String,
         #[command(flatten)]
         users: UsersFile,
-        /// read, write (which also reads) or admin
+        /// read, write (which also reads), admin, or none for no rights but its ACLs
         #[arg(long)]
         role: Role,
         /// Limit the role to topics whose names start with this; repeatable
@@ -61,6 +61,9 @@ enum Action {
         /// Read the password from standard input instead of asking for it
         #[arg(long)]
         password_stdin: bool,
+        /// Give a role to a user that logs in only by token or certificate
+        #[arg(long, conflicts_with = "password_stdin")]
+        no_password: bool,
         /// Do not ask first, when this changes a user's rights
         #[arg(long, short)]
         yes: bool,
@@ -86,11 +89,16 @@ enum Action {
 
 pub fn run(args: Args) -> Result<()> {
     match args.action {
-        Action::Add { name, users, role, topics, password_stdin, yes } => {
+        Action::Add { name, users, role, topics, password_stdin, no_password, yes } => {
             let file = users.path()?;
             let is_new_file = !file.exists();
             confirm_new_rights(&file, &name, role, &topics, yes)?;
-            let password = if password_stdin { read_password() } else { ask_password() }?;
+            let password = match (no_password, password_stdin) {
+                // One that nobody knows.
+                (true, _) => Token::random().to_string(),
+                (_, true) => read_password()?,
+                _ => ask_password()?,
+            };
             let replaced = tierlog_auth::add_user(&file, &name, &password, role, &topics)?;
             let place = if is_new_file { format!(" to the new file {file:?}") } else { String::new() };
             output::say(format_args!("{} user {name:?}{place}", if replaced { "replaced" } else { "added" }));
@@ -127,7 +135,8 @@ fn prefixes(topics: &[String]) -> String {
 }
 
 fn row(user: &User) -> [String; 3] {
-    [user.name.clone(), user.role.to_string(), prefixes(&user.topics)]
+    let topics = if user.role == Role::None { "-".to_owned() } else { prefixes(&user.topics) };
+    [user.name.clone(), user.role.to_string(), topics]
 }
 
 fn read_password() -> Result<String> {

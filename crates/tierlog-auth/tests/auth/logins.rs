@@ -1,6 +1,7 @@
 use base64::prelude::{BASE64_STANDARD, Engine};
 use ring::{digest, hmac, pbkdf2};
-use tierlog_auth::{Auth, Mechanism, Refusal, Role, Sasl, Step};
+use tierlog_auth::{Auth, Mechanism, Refusal, Rights, Role, Sasl, Security, Step};
+use tierlog_core::access::{Operation, Resource};
 
 use crate::{PEER, Users};
 
@@ -89,12 +90,17 @@ async fn plain_takes_only_the_right_password_even_once_it_is_remembered() {
 #[tokio::test]
 async fn a_role_includes_the_lesser_ones_within_its_prefixes() {
     let users = Users::new();
-    let ann = users.open().login("ann", b"pencil", PEER).await.unwrap();
+    let auth = users.open();
+    let ann = Rights::new(&auth, auth.login("ann", b"pencil", PEER).await.unwrap(), PEER);
+    let may = |operation, topic| ann.may(operation, Resource::Topic(topic));
     assert_eq!(
-        [Role::Read, Role::Write, Role::Admin].map(|role| ann.may(role, "orders.eu")),
+        [Operation::Read, Operation::Write, Operation::Delete].map(|it| may(it, "orders.eu")),
         [true, true, false]
     );
-    assert!(!ann.may(Role::Read, "orders") && !ann.may(Role::Read, "my.orders.eu"));
-    assert!(ann.may_somewhere(Role::Write) && !ann.may_everywhere(Role::Read));
-    assert!(Auth::default().anonymous().unwrap().may_everywhere(Role::Admin));
+    assert!(!may(Operation::Read, "orders") && !may(Operation::Read, "my.orders.eu"));
+    assert!(ann.is_a_producer() && !ann.has_role_everywhere(Role::Read));
+
+    let open = Auth::default();
+    let anybody = Rights::new(&open, open.anonymous(&Security::default()).unwrap(), PEER);
+    assert!(anybody.may(Operation::Alter, Resource::Cluster));
 }

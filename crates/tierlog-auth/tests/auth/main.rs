@@ -10,9 +10,9 @@ use std::net::{IpAddr, Ipv4Addr};
 use std::path::PathBuf;
 
 use tempfile::TempDir;
-use tierlog_auth::{Auth, Options, Role, add_user};
+use tierlog_auth::{Auth, Options, Origin, Role, add_user};
 
-const PEER: IpAddr = IpAddr::V4(Ipv4Addr::LOCALHOST);
+const PEER: Origin = Origin { protocol: "kafka", host: IpAddr::V4(Ipv4Addr::LOCALHOST) };
 
 /// A users file in which `ann` may write to `orders.*` with the password `pencil`.
 struct Users {

@@ -2,7 +2,7 @@ use std::fs;
 use std::os::unix::fs::PermissionsExt;
 use std::time::Duration;
 
-use tierlog_auth::{Auth, Options, Role, add_user, list_users, remove_user};
+use tierlog_auth::{Auth, Options, Role, Security, add_user, list_users, remove_user};
 
 use crate::{PEER, Users};
 
@@ -100,7 +100,10 @@ async fn a_damaged_or_missing_file_keeps_the_last_good_users_and_says_so() {
         }
         auth.reload();
         assert!(auth.problems()[0].contains("the last good users"));
-        assert!(auth.anonymous().is_none() && auth.login("ann", b"pencil", PEER).await.is_ok());
+        assert!(
+            auth.anonymous(&Security::default()).is_none()
+                && auth.login("ann", b"pencil", PEER).await.is_ok()
+        );
     }
     fs::write(&users.path, good).unwrap();
     auth.reload();
@@ -111,7 +114,7 @@ async fn a_damaged_or_missing_file_keeps_the_last_good_users_and_says_so() {
 fn a_listener_off_loopback_needs_users_or_consent() {
     let allowed = |auth: &Auth| {
         ["127.0.0.1:1", "[::1]:1", "0.0.0.0:1"]
-            .map(|address| auth.check_listener(address.parse().unwrap()).is_ok())
+            .map(|address| auth.check_listener(address.parse().unwrap(), &Security::default()).is_ok())
     };
     for (setting, expected) in
         [(None, [true, true, false]), (Some(true), [true; 3]), (Some(false), [false; 3])]
@@ -124,5 +127,5 @@ fn a_listener_off_loopback_needs_users_or_consent() {
     assert_eq!(allowed(&users.open()), [true; 3]);
     remove_user(&users.path, "ann").unwrap();
     assert_eq!(allowed(&users.open()), [true, true, false]);
-    assert!(users.open().anonymous().is_none());
+    assert!(users.open().anonymous(&Security::default()).is_none());
 }

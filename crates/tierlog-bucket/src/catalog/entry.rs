@@ -6,8 +6,10 @@
 //! upgrades the bucket is itself of version 2: such a release fails when it reads that, before it claims a log.
 
 use std::collections::BTreeMap;
+use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
+use tierlog_core::access::{AccessChange, AccessRules};
 use tierlog_core::format::{Frozen, Need, Sectioned, Sections, SectionsBuilder, Tag, v1};
 use tierlog_core::parts::envelope::{self, Kind};
 use tierlog_core::parts::{Catalog, Outcome, Stamp};
@@ -24,6 +26,8 @@ const TOPIC: Tag = *b"TOPC";
 const PURGE: Tag = *b"PURG";
 const PLACE: Tag = *b"PLAC";
 const UPGRADE: Tag = *b"RAIS";
+// A snapshot has this too, once there has been such an entry.
+const ACCESS: Tag = *b"ACCS";
 // Beside `PLACE`, for moves of partitions that have had transactions.
 const TRANSACTIONS: Tag = *b"TXNS";
 // A snapshot has both of these.
@@ -48,6 +52,8 @@ pub(super) enum Action {
     Place(placement::Change),
     /// The bucket is in this format from here on.
     Upgrade(Format),
+    /// ACLs or quotas change.
+    Access(AccessChange),
 }
 
 #[derive(Serialize, Deserialize)]
@@ -88,6 +94,7 @@ impl Entry {
             (Action::Purge(until_ms), _) => sections.add(PURGE, Need::MustUnderstand, until_ms),
             (Action::Place(change), _) => sections.add(PLACE, Need::MustUnderstand, change),
             (Action::Upgrade(format), _) => sections.add(UPGRADE, Need::MustUnderstand, format),
+            (Action::Access(change), _) => sections.add(ACCESS, Need::MustUnderstand, change),
         }
         if !transactions.is_empty() {
             sections.add(TRANSACTIONS, Need::MustUnderstand, &transactions);
@@ -129,7 +136,18 @@ fn action_in(sections: &mut Sections<'_>) -> Result<Option<Action>> {
         }
         return Ok(Some(Action::Place(change)));
     }
+    if let Some(change) = sections.optional(ACCESS)? {
+        return Ok(Some(Action::Access(change)));
+    }
     Ok(sections.optional(UPGRADE)?.map(Action::Upgrade))
+}
+
+/// The ACLs and quotas.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub(super) struct Access {
+    /// The entry that last changed them.
+    pub version: u64,
+    pub rules: Arc<AccessRules>,
 }
 
 /// The state after an entry.
@@ -139,6 +157,7 @@ pub(super) struct Snapshot {
     pub format: Format,
     pub catalog: Catalog,
     pub placement: Placement,
+    pub access: Access,
 }
 
 impl Frozen for Snapshot {
@@ -149,7 +168,13 @@ impl Frozen for Snapshot {
     }
 
     fn thaw((number, catalog, placement): Self::V1) -> Self {
-        Self { number, format: Format::V1, catalog: Frozen::thaw(catalog), placement }
+        Self {
+            number,
+            format: Format::V1,
+            catalog: Frozen::thaw(catalog),
+            placement,
+            access: Access::default(),
+        }
     }
 }
 
@@ -158,13 +183,17 @@ impl Sectioned for Snapshot {
         sections.add(HEAD, Need::MustUnderstand, &(self.number, self.format));
         sections.add(TOPICS, Need::MustUnderstand, &self.catalog.freeze());
         sections.add(PLACEMENT, Need::MustUnderstand, &self.placement);
+        if self.access.version > 0 {
+            sections.add(ACCESS, Need::MustUnderstand, &self.access);
+        }
     }
 
     fn read_sections(sections: &mut Sections<'_>) -> Result<Self> {
         let (number, format) = sections.required(HEAD)?;
         check_known(format)?;
         let catalog = Frozen::thaw(sections.required(TOPICS)?);
-        Ok(Self { number, format, catalog, placement: sections.required(PLACEMENT)? })
+        let access = sections.optional(ACCESS)?.unwrap_or_default();
+        Ok(Self { number, format, catalog, placement: sections.required(PLACEMENT)?, access })
     }
 }
 

@@ -5,7 +5,8 @@ use std::time::Duration;
 
 use futures_util::future::{join, join_all};
 use tierlog_bucket::Slot;
-use tierlog_core::{Error, ErrorKind, LogId, Result, StorageAdapter, Topic, TopicChange, err};
+use tierlog_core::access::{AccessChange, AccessRequest};
+use tierlog_core::{AccessStore, Error, ErrorKind, LogId, Result, StorageAdapter, Topic, TopicChange, err};
 use tierlog_engine::Engine;
 use tokio::time::{Instant, sleep, sleep_until, timeout, timeout_at};
 
@@ -67,6 +68,15 @@ impl CatalogPublisher {
         Ok(topic)
     }
 
+    /// Changes ACLs or quotas. Even a request that changes nothing waits for every broker: it may be the retry of one
+    /// that did.
+    pub async fn change_access(&self, request: AccessRequest) -> Result<AccessChange> {
+        self.state.check_lease().map_err(|error| Error::new(ErrorKind::Unavailable, error))?;
+        let change = AccessStore::change(&*self.engine, request).await?;
+        let ((), enforced) = join(self.announce(), self.enforce(self.engine.catalog_log().version())).await;
+        enforced.map(|()| change)
+    }
+
     /// A group's log. A group that has none is assigned one now.
     pub async fn log_for_group(&self, group: &str) -> Result<LogId> {
         if self.engine.log_of_group(group).is_none() {
@@ -90,10 +100,7 @@ impl CatalogPublisher {
     async fn enforce(&self, version: u64) -> Result<()> {
         let deadline = Instant::now() + self.lease_time + ENFORCE_MARGIN;
         let in_doubt = |why: String| {
-            err!(
-                Unavailable,
-                "the change is made, but {why}, and so writes may still be taken by the old rules"
-            )
+            err!(Unavailable, "the change is made, but {why}, and so a broker may still go by the old rules")
         };
         timeout_at(deadline, self.publish_change_list())
             .await
@@ -193,6 +200,7 @@ impl CatalogPublisher {
             list.add(version, change);
         }
         list.version = read;
+        list.access = catalog.access_version().min(read);
     }
 
     /// Keeps trying until etcd has the edit, or `edit` has nothing left to change.

@@ -25,6 +25,8 @@ pub struct ChangeList {
     /// `topics` has every change after this. Up to it, any topic may have changed.
     pub complete_after: u64,
     pub topics: BTreeMap<String, TopicVersions>,
+    /// The last change to ACLs or quotas.
+    pub access: u64,
     /// The brokers that a change could not reach, each with the version that it is to confirm in etcd.
     #[serde(rename = "roll_call")]
     pub must_confirm: BTreeMap<NodeId, u64>,
@@ -127,6 +129,7 @@ impl ChangeList {
             self.topics.entry(topic.clone()).or_default().merge(changed);
         }
         self.version = later.version;
+        self.access = self.access.max(later.access);
     }
 
     /// Drops the changes up to this version.

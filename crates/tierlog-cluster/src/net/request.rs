@@ -22,7 +22,7 @@ pub const CATALOG_END: u64 = u64::MAX;
 /// One partition's batches and bounds.
 pub type WireFetched = Result<(Vec<Bytes>, AsV1<Bounds>)>;
 /// The same as they are stored, with the aborted transactions among them.
-pub type WireFetchedRaw = Result<(Vec<Bytes>, RawBounds, Vec<Aborted>)>;
+pub type WireFetchedRaw = Result<(Vec<Bytes>, RawBounds, Vec<Aborted>, u64)>;
 
 /// A request is encoded as its index here, so a new one goes last, with a new version of the protocol. Fields are
 /// encoded in order, in answers as well, so a change to any type named here needs a new request.

@@ -115,10 +115,11 @@ impl ClusterStorage {
         if self.needs_raw_request(isolation) {
             let request = Request::FetchRaw(wants.to_vec(), max_bytes, isolation);
             let answers: Vec<WireFetchedRaw> = self.peers.ask(&leader, &request).await?;
-            let from_wire = |(batches, raw, aborted): (Vec<Bytes>, _, _)| FetchedSlices {
+            let from_wire = |(batches, raw, aborted, archived_bytes): (Vec<Bytes>, _, _, _)| FetchedSlices {
                 batches: batches.into_iter().map(Slice::from).collect(),
                 raw,
                 aborted,
+                archived_bytes,
             };
             return Ok(answers.into_iter().map(|answer| answer.map(from_wire)).collect());
         }

@@ -1,6 +1,7 @@
 //! The cluster as a `StorageAdapter`. A call for a log that this broker leads goes to its engine (`local`). Any other
 //! is either refused, so that a Kafka client goes to the leader itself, or forwarded to the leader (`forward`).
 
+mod access;
 mod commits;
 mod forward;
 mod local;
@@ -16,9 +17,9 @@ use futures_util::future::try_join_all;
 use tierlog_core::batch::{Term, TimeRange};
 use tierlog_core::parts::Watcher;
 use tierlog_core::{
-    Ack, Append, Appended, Bounds, Candidates, Commit, Error, Fetched, FetchedSlices, GroupStore, Info,
-    Isolation, Offset, PartitionId, ProducerId, Removals, Result, ShardDetails, Status, StorageAdapter,
-    Topic, TopicChange, TopicId, Transactions, Upgrades, Want, async_trait, closed, err,
+    AccessStore, Ack, Append, Appended, Bounds, Candidates, Commit, Error, Fetched, FetchedSlices,
+    GroupStore, Info, Isolation, Offset, PartitionId, ProducerId, Removals, Result, ShardDetails, Status,
+    StorageAdapter, Topic, TopicChange, TopicId, Transactions, Upgrades, Want, async_trait, closed, err,
 };
 use tierlog_engine::{Engine, Lookup, split};
 
@@ -91,6 +92,10 @@ impl StorageAdapter for ClusterStorage {
 
     fn removals(&self) -> Option<&dyn Removals> {
         Some(&*self.engine)
+    }
+
+    fn access_store(&self) -> Option<&dyn AccessStore> {
+        Some(self)
     }
 
     fn transactions(&self) -> Option<&dyn Transactions> {

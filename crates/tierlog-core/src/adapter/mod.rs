@@ -1,5 +1,6 @@
 //! [`StorageAdapter`], the one interface to storage.
 
+mod access_store;
 pub mod commit_epochs;
 mod group_store;
 mod plain;
@@ -8,14 +9,15 @@ mod search;
 mod seek;
 mod transactions;
 mod types;
-mod uncommitted;
 mod upgrades;
+mod view;
 
 use std::ops::Range;
 use std::sync::Arc;
 
 use async_trait::async_trait;
 
+pub use access_store::AccessStore;
 pub use group_store::GroupStore;
 pub use plain::{GroupOffset, ReadLimit, ShardInfo, Subscription};
 pub use removals::{PendingErasure, Removals, Rewrite, as_a_clients};
@@ -23,8 +25,8 @@ pub use search::{Cursor, Page, Query};
 pub use seek::Moment;
 pub use transactions::{TransactionalProducer, Transactions};
 pub use types::{Ack, Append, Appended, Candidates, Placed, ShardDetails, Span};
-pub use uncommitted::{Uncommitted, raw};
 pub use upgrades::{Upgrade, Upgrades};
+pub use view::{View, raw};
 
 use crate::batch::{Term, TimeRange};
 use crate::{
@@ -115,6 +117,12 @@ pub trait StorageAdapter: Send + Sync + 'static {
     /// A place for groups' members and settings, if it has one.
     #[doc(hidden)]
     fn group_store(&self) -> Option<&dyn GroupStore> {
+        None
+    }
+
+    /// A place for ACLs and quotas, if it has one.
+    #[doc(hidden)]
+    fn access_store(&self) -> Option<&dyn AccessStore> {
         None
     }
 

@@ -38,6 +38,7 @@ const FEATURES: &[(Format, &str)] = &[
     (Format::V2, "a compressed tail, whose blocks the archives copy: less CPU, and fewer bytes uploaded"),
     (Format::V2, "acknowledging a write at bucket durability after one request instead of two"),
     (Format::V2, "transactions"),
+    (Format::V2, "ACLs and quotas"),
     (Format::V2, "compaction, erasing keys, and purging deleted records from archives that others share"),
     (Format::V2, "storing consumer groups' members, so that a restart or a failover rebalances nobody"),
     (Format::V2, "changing the topic settings max.decompressed.message.bytes and remote.copy.lag.*"),

@@ -1,5 +1,6 @@
 //! The engine: a process's logs, and which of them has a partition or a group.
 
+mod access;
 mod adapter;
 mod commits;
 #[cfg(test)]

@@ -108,10 +108,8 @@ impl Engine {
                 // caller would ask for them for ever.
                 self.reader_of(want.shard)?.expire(want.shard, earlier_first);
             } else if let Ok(fetched) = result {
-                let batches = std::mem::take(&mut fetched.batches);
-                *result = self
-                    .raw_bounds_of(want.shard)
-                    .map(|raw| FetchedSlices { batches, ..FetchedSlices::nothing(raw) });
+                let fetched = std::mem::take(fetched);
+                *result = self.raw_bounds_of(want.shard).map(|raw| FetchedSlices { raw, ..fetched });
             }
         }
         Ok(results)

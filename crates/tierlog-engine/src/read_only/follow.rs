@@ -32,7 +32,7 @@ impl Worker for BucketFollower {
             Listing::take(&self.remote, Some(log.manifest()), &mut self.lister).await?;
         // During a failover, the last chunks may yet be discarded, and consumers must never have seen those.
         if !is_final {
-            return Ok(());
+            return log.catalog().poll().await.map(drop);
         }
         self.check_history(&manifest)?;
         log.catalog().poll().await?;

@@ -166,6 +166,7 @@ impl Fetch {
 
     fn add_batches(&mut self, index: usize, mut batches: Vec<Slice>) {
         if let Ok(fetched) = &mut self.results[index] {
+            fetched.archived_bytes += batches.iter().map(|slice| slice.len() as u64).sum::<u64>();
             fetched.batches.append(&mut batches);
         }
     }

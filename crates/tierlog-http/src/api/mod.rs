@@ -2,6 +2,7 @@
 //!
 //! Requests refuse unknown fields, so that a typo is never ignored. Answers allow them, so that they can grow.
 
+mod access;
 mod batches;
 #[cfg(feature = "server")]
 mod brokers;
@@ -15,6 +16,7 @@ mod transactions;
 
 use tierlog_core::{Cursor, Offset};
 
+pub use access::*;
 pub use batches::*;
 #[cfg(feature = "server")]
 pub(crate) use brokers::*;

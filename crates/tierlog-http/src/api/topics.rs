@@ -55,6 +55,9 @@ pub struct TopicDescription {
     /// Its partitions, in order.
     #[serde(serialize_with = "without_unknown_figures")]
     pub partitions: Vec<Partition>,
+    /// What the user may do to it, in the words of ACLs. Without `DescribeConfigs`, `settings` and `defaults` are empty.
+    #[serde(default)]
+    pub authorized_operations: Vec<String>,
 }
 
 impl TopicDescription {

@@ -1,5 +1,6 @@
 //! A typed client of the API. This file makes requests and reads their errors; the others hold the calls.
 
+mod access;
 mod admin;
 mod journal;
 mod records;
@@ -38,6 +39,10 @@ const ANSWER_BYTES: usize = 512 << 20;
 pub struct ClientOptions {
     /// A user's name and password.
     pub login: Option<(String, String)>,
+    /// A bearer token, which is used in place of those.
+    pub token: Option<String>,
+    /// The PEM files of a client certificate and its key.
+    pub certificate: Option<(PathBuf, PathBuf)>,
     /// PEM certificates to trust instead of the system's: a private CA, or the broker's own.
     pub ca_file: Option<PathBuf>,
 }
@@ -51,6 +56,7 @@ pub struct Client {
     /// With no login in it, and no slash at its end.
     base: String,
     login: Option<(String, String)>,
+    token: Option<String>,
     uncommitted: bool,
 }
 
@@ -69,9 +75,10 @@ impl Client {
         url.set_fragment(None);
         let trust = tls::Trust::new(options.ca_file, url.scheme() == "https");
         Ok(Self {
-            http: connector(&url, trust)?,
+            http: connector(&url, tls::config(trust, options.certificate)?)?,
             base: url.as_str().trim_end_matches('/').to_owned(),
             login,
+            token: options.token,
             uncommitted: false,
         })
     }
@@ -90,9 +97,10 @@ impl Client {
     /// A request with no deadline, for a path under `/v1`.
     fn request_without_timeout(&self, method: Method, path: &str) -> RequestBuilder {
         let request = self.http.request(method, format!("{}/v1/{path}", self.base));
-        match &self.login {
-            Some((name, password)) => request.basic_auth(name, Some(password)),
-            None => request,
+        match (&self.token, &self.login) {
+            (Some(token), _) => request.bearer_auth(token),
+            (None, Some((name, password))) => request.basic_auth(name, Some(password)),
+            (None, None) => request,
         }
     }
 
@@ -173,7 +181,7 @@ impl fmt::Debug for Client {
 
 /// TLS that trusts the certificates in a PEM file, or else the system's if `is_used`, as a [`Client`] does.
 pub fn trusting(ca_file: Option<PathBuf>, is_used: bool) -> Result<rustls::ClientConfig> {
-    tls::config(tls::Trust::new(ca_file, is_used))
+    tls::config(tls::Trust::new(ca_file, is_used), None)
 }
 
 /// The token of the claim that the broker at `url` holds on its log, if one answers there within a second.
@@ -181,14 +189,17 @@ pub fn trusting(ca_file: Option<PathBuf>, is_used: bool) -> Result<rustls::Clien
 /// Any certificate is accepted: nothing secret is sent, and the token itself shows who is answering.
 pub async fn claim_at(url: &str) -> Option<Token> {
     let url = Url::parse(&format!("{}/healthz", url.trim_end_matches('/'))).ok()?;
-    let request = connector(&url, tls::Trust::Anybody).ok()?.get(url).timeout(Duration::from_secs(1));
+    let request = connector(&url, tls::config(tls::Trust::Anybody, None).ok()?)
+        .ok()?
+        .get(url)
+        .timeout(Duration::from_secs(1));
     let answer = request.send().await.ok()?;
     u128::from_str_radix(answer.headers().get(api::CLAIM_HEADER)?.to_str().ok()?, 16).ok().map(Token)
 }
 
-fn connector(url: &Url, trust: tls::Trust) -> Result<reqwest::Client> {
+fn connector(url: &Url, tls: rustls::ClientConfig) -> Result<reqwest::Client> {
     let mut builder = reqwest::Client::builder()
-        .tls_backend_preconfigured(tls::config(trust)?)
+        .tls_backend_preconfigured(tls)
         .user_agent(concat!("tierlog/", env!("CARGO_PKG_VERSION")))
         .redirect(reqwest::redirect::Policy::none())
         .connect_timeout(CONNECT_TIMEOUT)

@@ -1,9 +1,9 @@
-//! Which servers' certificates a client trusts.
+//! Which servers' certificates a client trusts, and its own.
 
 use std::path::PathBuf;
 
 use rustls::ClientConfig;
-use tierlog_tls::PemFile;
+use tierlog_tls::{Identity, PemFile};
 
 use crate::ClientError;
 
@@ -20,13 +20,23 @@ impl Trust {
     }
 }
 
-pub(super) fn config(trust: Trust) -> Result<ClientConfig, ClientError> {
+pub(super) fn config(
+    trust: Trust,
+    certificate: Option<(PathBuf, PathBuf)>,
+) -> Result<ClientConfig, ClientError> {
     let trust = match trust {
         Trust::Nobody => Ok(tierlog_tls::Trust::Nobody),
         Trust::System => Ok(tierlog_tls::Trust::System),
         Trust::File(path) => PemFile::read("the CA file", &path).map(tierlog_tls::Trust::File),
         Trust::Anybody => Ok(tierlog_tls::Trust::Anybody),
     };
-    let config = trust.and_then(|trust| tierlog_tls::client_config(trust, None));
+    let identity = |(cert, key): (PathBuf, PathBuf)| {
+        Identity::new(
+            &PemFile::read("the client certificate", &cert)?,
+            &PemFile::read("the client's key", &key)?,
+        )
+    };
+    let config =
+        trust.and_then(|trust| tierlog_tls::client_config(trust, certificate.map(identity).transpose()?));
     config.map_err(|error| ClientError::new("misconfigured", error.to_string()))
 }

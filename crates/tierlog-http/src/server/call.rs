@@ -8,16 +8,17 @@ use axum::extract::FromRequestParts;
 use axum::http::request::Parts;
 use futures_util::future::try_join_all;
 use serde::de::DeserializeOwned;
-use tierlog_auth::{Role, Session};
+use tierlog_auth::{Grant, Rights};
+use tierlog_core::access::{Operation, Resource};
 use tierlog_core::{
-    Append, Appended, Bounds, Cursor, Error, ErrorKind, Fetched, NewShards, Offset, Page, PartitionId,
-    Placed, Query, ReadLimit, Shard, StorageAdapter, Topic, TopicChange, TopicSettings, Uncommitted, Want,
-    as_a_clients, check_kafka_topic_name, raw,
+    Append, Appended, Bounds, Cursor, Error, ErrorKind, Fetched, Isolation, NewShards, Offset, Page,
+    PartitionId, Placed, Query, ReadLimit, Shard, StorageAdapter, Topic, TopicChange, TopicSettings, View,
+    Want, as_a_clients, check_kafka_topic_name, raw,
 };
 
-use super::{App, Result, body};
+use super::{App, Result, body, gate, quotas};
 use crate::api::PartitionOffset;
-use crate::error::{hint, quoted};
+use crate::error::hint;
 use crate::{ClientError, Point};
 
 /// A lookup by time may wait for the bucket.
@@ -27,22 +28,40 @@ const LOOKUPS_AT_ONCE: usize = 16;
 pub(super) struct Call {
     pub app: Arc<App>,
     pub storage: Arc<dyn StorageAdapter>,
-    pub session: Session,
+    /// What records are read through, so that those from the bucket are counted.
+    pub view: Arc<View>,
+    pub rights: Rights,
 }
 
 impl FromRequestParts<Arc<App>> for Call {
     type Rejection = ClientError;
 
     async fn from_request_parts(parts: &mut Parts, app: &Arc<App>) -> Result<Self> {
-        let session =
-            parts.extensions.remove().ok_or_else(|| ClientError::new("internal", "a route has no login"))?;
-        let storage = app
-            .storage
-            .get()
-            .cloned()
-            .ok_or_else(|| not_ready("is starting", &app.options.problems.list()))?;
-        Ok(Self { app: app.clone(), storage, session })
+        Self::new(app.clone(), rights_in(parts)?)
     }
+}
+
+/// A request of a user that may describe the cluster, whether or not storage is open.
+///
+/// While the ACLs cannot be read it goes by the role alone, since these routes are what tells an operator why.
+pub(super) struct Monitor {
+    pub app: Arc<App>,
+    pub rights: Rights,
+}
+
+impl FromRequestParts<Arc<App>> for Monitor {
+    type Rejection = ClientError;
+
+    async fn from_request_parts(parts: &mut Parts, app: &Arc<App>) -> Result<Self> {
+        let rights = rights_in(parts)?;
+        let rights = Call::new(app.clone(), rights.clone()).map_or(rights, |call| call.rights);
+        rights.authorize(Operation::Describe, Resource::Cluster)?;
+        Ok(Self { app: app.clone(), rights })
+    }
+}
+
+fn rights_in(parts: &mut Parts) -> Result<Rights> {
+    parts.extensions.remove().ok_or_else(|| ClientError::new("internal", "a route has no login"))
 }
 
 pub(super) fn not_ready(state: &str, problems: &[String]) -> ClientError {
@@ -51,36 +70,46 @@ pub(super) fn not_ready(state: &str, problems: &[String]) -> ClientError {
 }
 
 impl Call {
+    pub(super) fn new(app: Arc<App>, rights: Rights) -> Result<Self> {
+        let starting = || not_ready("is starting", &app.options.problems.list());
+        let storage = app.storage.get().cloned().ok_or_else(starting)?;
+        let view = Arc::new(View::new(storage.clone(), Isolation::Committed));
+        let mut call = Self { app, storage, view, rights };
+        call.refresh()?;
+        Ok(call)
+    }
+
+    /// Brings its rights up to date. A request that has waited does so again.
+    pub(super) fn refresh(&mut self) -> Result<()> {
+        gate::check_login(self.rights.session())?;
+        let refreshed = self.rights.refresh(&*self.storage);
+        refreshed
+            .map_err(|error| ClientError::new("unavailable", format!("the ACLs cannot be read: {error}")))
+    }
+
     /// If `uncommitted`, its reads show the records of open and aborted transactions too.
     pub(super) fn seeing(self, uncommitted: bool) -> Self {
-        if uncommitted { Self { storage: Arc::new(Uncommitted(self.storage)), ..self } } else { self }
-    }
-
-    pub(super) fn require(&self, role: Role, topic: &str) -> Result<()> {
-        self.forbid_unless(self.session.may(role, topic), || {
-            format!("the {role} role for the topic {}", quoted(topic))
-        })
-    }
-
-    /// Refuses the request unless `allowed`, saying what the user lacks.
-    pub(super) fn forbid_unless(&self, allowed: bool, lacks: impl FnOnce() -> String) -> Result<()> {
-        if allowed {
-            return Ok(());
+        if !uncommitted {
+            return self;
         }
-        let name = self.session.user().map_or("", |user| &user.name);
-        Err(ClientError::new("forbidden", format!("the user {name:?} lacks {}", lacks())))
+        let view = Arc::new(View::new(self.storage, Isolation::Uncommitted));
+        Self { storage: view.clone(), view, ..self }
     }
 
-    /// The topics that the user may read.
+    pub(super) fn authorize(&self, operation: Operation, resource: Resource<'_>) -> Result<Grant> {
+        Ok(self.rights.authorize(operation, resource)?)
+    }
+
+    /// The topics that the user may describe.
     pub(super) async fn topics(&self) -> Result<Vec<Arc<Topic>>> {
         let mut topics = self.storage.topics().await?;
-        topics.retain(|topic| self.session.may(Role::Read, &topic.name));
+        topics.retain(|topic| self.rights.may(Operation::Describe, Resource::Topic(&topic.name)));
         Ok(topics)
     }
 
-    /// A topic for which the user has this role.
-    pub(super) async fn topic(&self, role: Role, name: &str) -> Result<Arc<Topic>> {
-        self.require(role, name)?;
+    /// A topic to which the user may do this.
+    pub(super) async fn topic(&self, operation: Operation, name: &str) -> Result<Arc<Topic>> {
+        self.authorize(operation, Resource::Topic(name))?;
         match self.storage.topic(name).await {
             Err(error) if error.kind() == ErrorKind::UnknownTopic => {
                 let topics = self.topics().await?;
@@ -98,16 +127,19 @@ impl Call {
 
     /// A topic to write to, which is created if it is missing and the broker allows that.
     pub(super) async fn topic_for_writing(&self, name: &str) -> Result<Arc<Topic>> {
-        self.require(Role::Write, name)?;
+        self.authorize(Operation::Write, Resource::Topic(name))?;
         let missing =
             self.storage.topic(name).await.is_err_and(|error| error.kind() == ErrorKind::UnknownTopic);
         if missing && self.app.options.auto_create {
+            if !self.rights.may_auto_create(name) {
+                return Err(self.rights.refuse(Operation::Create, Resource::Topic(name)).into());
+            }
             match self.create_topic(name, None, TopicSettings::default()).await {
                 Err(error) if error.kind() == ErrorKind::AlreadyExists => {}
                 created => return created,
             }
         }
-        self.topic(Role::Write, name).await
+        self.topic(Operation::Write, name).await
     }
 
     pub(super) async fn create_topic(
@@ -119,7 +151,12 @@ impl Call {
         check_kafka_topic_name(name)?;
         let count = partitions.unwrap_or(self.app.options.partitions);
         let create = TopicChange::Create { topic: name.to_owned(), shards: NewShards::UpTo(count), settings };
-        Ok(self.storage.change_topic(as_a_clients(&*self.storage, create)).await?)
+        self.change_topic(as_a_clients(&*self.storage, create)).await
+    }
+
+    /// Makes a change that has been authorized, and notes it in the audit log.
+    pub(super) async fn change_topic(&self, change: TopicChange) -> Result<Arc<Topic>> {
+        Ok(self.rights.change_topic(&*self.storage, change).await?)
     }
 
     /// Where a point lies in each partition, within its bounds.
@@ -173,7 +210,7 @@ impl Call {
     /// Fetches, and counts it.
     pub(super) async fn fetch(&self, wants: &[Want], max_bytes: usize) -> Vec<Result<Fetched, Error>> {
         let started = Instant::now();
-        let results = self.storage.fetch(wants, max_bytes).await;
+        let results = self.view.fetch(wants, self.within_quota(max_bytes)).await;
         let bytes = results.iter().flatten().map(Fetched::size).sum();
         self.app.traffic.note_read(started, bytes, results.iter().any(Result::is_err));
         results
@@ -188,8 +225,9 @@ impl Call {
         limit: ReadLimit,
     ) -> Result<Page, Error> {
         let started = Instant::now();
-        let page = self.storage.search(topic, query, from, limit).await;
-        let bytes = page.iter().flat_map(|page| &page.records).map(|found| found.record.size()).sum();
+        let limit = ReadLimit { max_bytes: self.within_quota(limit.max_bytes), ..limit };
+        let page = self.view.search(topic, query, from, limit).await;
+        let bytes = page.as_ref().map_or(0, |page| quotas::size_of(&page.records));
         self.app.traffic.note_read(started, bytes, page.is_err());
         page
     }

@@ -1,17 +1,17 @@
 //! One connection, from its handshake to its close.
 
 use std::io::{self, Write};
-use std::net::IpAddr;
 use std::pin::pin;
 use std::sync::Arc;
 use std::time::Duration;
 
 use axum::Router;
+use futures_util::future::OptionFuture;
 use hyper::server::conn::http1;
 use hyper::service::{Service, service_fn};
 use hyper_util::rt::{TokioIo, TokioTimer};
 use hyper_util::service::TowerToHyperService;
-use tierlog_auth::Session;
+use tierlog_auth::{Origin, Session};
 use tokio::io::{AsyncRead, AsyncWrite, AsyncWriteExt};
 use tokio::net::TcpStream;
 use tokio::sync::watch;
@@ -32,7 +32,9 @@ const LINGER: Duration = Duration::from_secs(2);
 /// What a request knows of its connection.
 #[derive(Clone)]
 pub(super) struct Peer {
-    pub address: IpAddr,
+    pub origin: Origin,
+    /// The login of a request that brings none: by a certificate, or as an anonymous client.
+    pub own_login: Option<Session>,
     /// Whether it came to a loopback address.
     pub to_loopback: bool,
     /// The session of the latest request. A proxy may send several users down one connection.
@@ -49,8 +51,12 @@ pub(super) async fn run(app: Arc<App>, router: Router, socket: TcpStream) {
 async fn accept(app: &App, router: Router, socket: TcpStream) -> io::Result<()> {
     socket.set_nodelay(true)?;
     let to_loopback = socket.local_addr()?.ip().to_canonical().is_loopback();
-    let peer = Peer { address: socket.peer_addr()?.ip(), to_loopback, session: watch::Sender::new(None) };
-    let Some(tls) = app.auth.tls() else { return serve_http(app, router, peer, socket).await };
+    let security = &app.options.security;
+    let origin = Origin { protocol: "http", host: socket.peer_addr()?.ip().to_canonical() };
+    let peer = |own_login| Peer { origin, own_login, to_loopback, session: watch::Sender::new(None) };
+    let Some(tls) = app.auth.acceptor(security) else {
+        return serve_http(app, router, peer(app.auth.anonymous(security)), socket).await;
+    };
     let handshake = async {
         let mut first = [0];
         socket.peek(&mut first).await?;
@@ -60,10 +66,15 @@ async fn accept(app: &App, router: Router, socket: TcpStream) -> io::Result<()> 
             socket.write_all(bare_answer(error).as_bytes()).await?;
             return linger(socket).await.map(|()| None);
         }
-        tls.accept(socket).await.map(Some)
+        tls.accept(socket).await.inspect_err(|error| app.auth.note_failed_handshake(origin, error)).map(Some)
     };
     match app.stop.run_until_cancelled(timeout(app.options.client_timeout, handshake)).await {
-        Some(Ok(Ok(Some(stream)))) => serve_http(app, router, peer, stream).await,
+        Some(Ok(Ok(Some(stream)))) => {
+            let (_, tls) = stream.get_ref();
+            let login = app.auth.greet(security, origin, tls.peer_certificates());
+            let login = login.map_err(|refusal| io::Error::other(refusal.to_string()))?;
+            serve_http(app, router, peer(login), stream).await
+        }
         Some(failed) => failed?.map(drop),
         None => Ok(()),
     }
@@ -94,7 +105,7 @@ async fn serve_http(
                 connection.as_mut().graceful_shutdown();
                 connection.await
             }
-            () = revoked(sessions) => {
+            () = ended(peer.own_login.as_ref(), sessions) => {
                 connection.as_mut().graceful_shutdown();
                 timeout(REVOKED_GRACE, connection).await?
             }
@@ -106,12 +117,13 @@ async fn serve_http(
     outcome.map_err(io::Error::other)
 }
 
-/// Resolves when the connection's latest session is revoked.
-async fn revoked(mut sessions: watch::Receiver<Option<Session>>) {
+/// Resolves when the connection's latest session is revoked, or its certificate expires.
+async fn ended(own_login: Option<&Session>, mut sessions: watch::Receiver<Option<Session>>) {
     loop {
         let latest = sessions.borrow_and_update().clone();
         tokio::select! {
-            Some(()) = futures_util::future::OptionFuture::from(latest.as_ref().map(Session::revoked)) => return,
+            Some(()) = OptionFuture::from(own_login.map(Session::ended)) => return,
+            Some(()) = OptionFuture::from(latest.as_ref().map(Session::revoked)) => return,
             Ok(()) = sessions.changed() => {}
             else => std::future::pending().await,
         }
@@ -132,7 +144,9 @@ async fn linger(mut stream: impl AsyncRead + AsyncWrite + Unpin) -> io::Result<(
 pub(super) fn refuse(app: &App, socket: TcpStream) {
     let limit = app.options.max_connections;
     let error = ClientError::new("busy", format!("the limit of {limit} HTTP connections is reached"));
-    if let (None, Ok(mut socket)) = (app.auth.tls(), socket.into_std()) {
+    if !app.auth.speaks_tls(&app.options.security)
+        && let Ok(mut socket) = socket.into_std()
+    {
         let _ = socket.write_all(bare_answer(error).as_bytes());
     }
 }

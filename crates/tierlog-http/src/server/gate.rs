@@ -9,7 +9,7 @@ use axum::middleware::Next;
 use axum::response::{IntoResponse, Response};
 use axum::{Extension, Json};
 use base64::prelude::{BASE64_STANDARD, Engine};
-use tierlog_auth::{Refusal, Session};
+use tierlog_auth::{Mechanism, Refusal, Rights, Session};
 
 use super::connection::Peer;
 use super::{App, Result, origin};
@@ -40,7 +40,7 @@ pub(super) async fn same_origin(request: Request, next: Next) -> Response {
     response
 }
 
-/// Hands the route a [`Session`], and abandons the request if that is revoked.
+/// Hands the route its [`Rights`], and abandons the request if the login is revoked.
 pub(super) async fn logged_in(
     State(app): State<Arc<App>>,
     Extension(peer): Extension<Peer>,
@@ -48,15 +48,12 @@ pub(super) async fn logged_in(
     next: Next,
 ) -> Result<Response> {
     check_host(&app, &peer, &request)?;
-    let session = match app.auth.anonymous() {
-        Some(session) => session,
-        None => {
-            let session = log_in(&app, &peer, request.headers()).await?;
-            peer.session.send_replace(Some(session.clone()));
-            session
-        }
-    };
-    request.extensions_mut().insert(session.clone());
+    let session = log_in(&app, &peer, request.headers()).await?;
+    check_login(&session)?;
+    if session.user().is_some() {
+        peer.session.send_replace(Some(session.clone()));
+    }
+    request.extensions_mut().insert(Rights::new(&app.auth, session.clone(), peer.origin));
     tokio::select! {
         biased;
         () = session.revoked() => Err(revoked()),
@@ -65,23 +62,63 @@ pub(super) async fn logged_in(
 }
 
 pub(super) fn check_host(app: &App, peer: &Peer, request: &Request) -> Result<()> {
-    if app.auth.anonymous().is_none() || app.auth.tls().is_some() {
+    if !app.auth.is_anonymous(&app.options.security) || app.auth.speaks_tls(&app.options.security) {
         return Ok(());
     }
     origin::check_host(request, peer.to_loopback, &app.options.allowed_hosts)
 }
 
+/// A password or a token comes before a certificate, as SASL does on Kafka.
 async fn log_in(app: &App, peer: &Peer, headers: &HeaderMap) -> Result<Session> {
-    if let Some(token) = bearer(headers) {
-        let ended = || ClientError::new("unauthorized", "this login has ended: log in again");
-        return app.tokens.session(token).ok_or_else(ended);
+    let offered = match app.auth.has_logins() {
+        true => app.auth.mechanisms(&app.options.security),
+        false => Vec::new(),
+    };
+    if let Some(session) = &peer.own_login
+        && (offered.is_empty() || !headers.contains_key(AUTHORIZATION))
+    {
+        return Ok(session.clone());
     }
-    let needed =
-        || ClientError::new("unauthorized", "this broker needs a user name and a password (HTTP Basic)");
-    let (name, password) = credentials(headers, "basic").and_then(basic).ok_or_else(needed)?;
-    app.auth.login(&name, password.as_bytes(), peer.address).await.map_err(|refusal| {
+    let takes_tokens = offered.contains(&Mechanism::OAuthBearer);
+    let takes_passwords = offered.contains(&Mechanism::Plain);
+    let login = match (bearer(headers), credentials(headers, "basic").and_then(basic)) {
+        // The tokens that this broker issues have no dot, and a JWT has two.
+        (Some(token), _) if takes_tokens && token.contains('.') => {
+            app.auth.login_by_token(token, peer.origin).await
+        }
+        (Some(token), _) => {
+            let ended = || ClientError::new("unauthorized", "this login has ended: log in again");
+            return app.tokens.session(token).ok_or_else(ended);
+        }
+        (None, Some((name, password))) if takes_passwords => {
+            app.auth.login(&name, password.as_bytes(), peer.origin).await
+        }
+        (None, _) => return Err(login_needed(takes_passwords, takes_tokens)),
+    };
+    login.map_err(|refusal| {
         ClientError::new(if refusal == Refusal::Busy { "too_many_logins" } else { "unauthorized" }, refusal)
     })
+}
+
+fn login_needed(takes_passwords: bool, takes_tokens: bool) -> ClientError {
+    let needs = match (takes_passwords, takes_tokens) {
+        (true, true) => "a user name and a password (HTTP Basic), or a bearer token",
+        (true, false) => "a user name and a password (HTTP Basic)",
+        (false, true) => "a bearer token",
+        (false, false) => "a client certificate",
+    };
+    ClientError::new("unauthorized", format!("this broker needs {needs}"))
+}
+
+/// Checks that a login still holds.
+pub(super) fn check_login(session: &Session) -> Result<()> {
+    if session.is_revoked() {
+        Err(revoked())
+    } else if session.has_lapsed() {
+        Err(lapsed())
+    } else {
+        Ok(())
+    }
 }
 
 fn credentials<'a>(headers: &'a HeaderMap, scheme: &str) -> Option<&'a str> {
@@ -101,7 +138,11 @@ fn basic(encoded: &str) -> Option<(String, String)> {
     text.split_once(':').map(|(name, password)| (name.to_owned(), password.to_owned()))
 }
 
-pub(super) fn revoked() -> ClientError {
+pub(super) fn lapsed() -> ClientError {
+    ClientError::new("unauthorized", "the token or certificate has expired: log in again")
+}
+
+fn revoked() -> ClientError {
     ClientError::new("unauthorized", "the user was removed or changed: log in again")
 }
 

@@ -12,6 +12,7 @@ mod gate;
 mod history;
 mod origin;
 mod params;
+mod quotas;
 mod routes;
 mod stall;
 mod tokens;
@@ -20,7 +21,7 @@ use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
 use futures_util::future::BoxFuture;
-use tierlog_auth::Auth;
+use tierlog_auth::{Auth, Security};
 use tierlog_core::{Problems, StorageAdapter, now_ms};
 use tierlog_server::cluster::Cluster;
 use tierlog_server::{GroupDirectory, LiveGroup, Traffic};
@@ -48,6 +49,8 @@ pub struct Options {
     pub partitions: u32,
     /// More host names to answer to when there are neither users nor TLS. `*` is any.
     pub allowed_hosts: Vec<String>,
+    /// Its mix of TLS and logins.
+    pub security: Security,
     /// The most connections at once.
     pub max_connections: usize,
     /// The most bytes held in large bodies, coming and going, across all connections.
@@ -75,6 +78,7 @@ impl Default for Options {
             auto_create: true,
             partitions: 1,
             allowed_hosts: Vec::new(),
+            security: Security::default(),
             max_connections: 4096,
             buffer_bytes: 256 << 20,
             client_timeout: Duration::from_secs(30),

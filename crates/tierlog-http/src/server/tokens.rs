@@ -24,7 +24,7 @@ struct Grant {
 
 impl Grant {
     fn is_valid(&self) -> bool {
-        Instant::now() < self.expires && !self.session.is_revoked()
+        Instant::now() < self.expires && !self.session.is_revoked() && !self.session.has_lapsed()
     }
 }
 
@@ -58,7 +58,7 @@ mod tests {
     #[tokio::test(start_paused = true)]
     async fn tokens_expire_and_a_user_has_only_so_many() {
         let tokens = Tokens::default();
-        let session = tierlog_auth::Auth::default().anonymous().unwrap();
+        let session = tierlog_auth::Auth::default().anonymous(&Default::default()).unwrap();
         let first = tokens.issue(&session);
         tokio::time::advance(Duration::from_secs(1)).await;
         let later: Vec<_> = (0..PER_USER).map(|_| tokens.issue(&session)).collect();

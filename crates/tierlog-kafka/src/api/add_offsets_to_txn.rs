@@ -1,4 +1,4 @@
-//! AddOffsetsToTxn, of the older protocol. The user's right to the group is checked when the offsets come.
+//! AddOffsetsToTxn, of the older protocol. Under a role, whose the group is gets checked when the offsets come.
 
 use kafka_protocol::messages::{AddOffsetsToTxnRequest, AddOffsetsToTxnResponse};
 use tierlog_core::parts::transactions::Joining;
@@ -18,6 +18,7 @@ async fn handle(session: &mut Session, call: Call) -> Outcome {
 async fn add(session: &Session, request: &AddOffsetsToTxnRequest) -> ApiResult {
     let id = &request.transactional_id;
     let transactions = transaction_access::for_producer(session, id)?;
+    session.authorize(Operation::Read, Resource::Group(&request.group_id))?;
     check_group_name(&request.group_id)?;
     let producer = transaction_access::producer(session, id, request.producer_id.0, request.producer_epoch);
     let joining = Joining { group: Some((request.group_id.to_string(), None)), ..Joining::default() };

@@ -15,9 +15,15 @@ api!(AddPartitionsToTxn, 0..=3, &[Str, I64, I16, Structs(&[Str, Array(&I32)])]);
 
 async fn handle(session: &mut Session, call: Call) -> Outcome {
     let request: AddPartitionsToTxnRequest = call.decode()?;
+    let allowed = session
+        .authorize(Operation::Write, Resource::TransactionalId(&request.v3_and_below_transactional_id));
     let mut found = Vec::new();
     for asked in &request.v3_and_below_topics {
-        let topic = session.topic(&asked.name, Role::Write).await;
+        let topic = async {
+            allowed.clone()?;
+            session.topic(&asked.name, Operation::Write).await
+        }
+        .await;
         found.extend(asked.partitions.iter().map(|number| find_partition(&topic, *number)));
     }
     let added = match found.iter().all(Result::is_ok) {

@@ -11,6 +11,7 @@ use kafka_protocol::messages::alter_partition_reassignments_request::Reassignabl
 use kafka_protocol::messages::alter_partition_reassignments_response::{
     AlterPartitionReassignmentsResponse, ReassignablePartitionResponse, ReassignableTopicResponse,
 };
+use serde_json::json;
 use tierlog_core::NodeId;
 use tokio::time::{Instant, timeout_at};
 
@@ -31,13 +32,19 @@ async fn handle(session: &mut Session, call: Call) -> Outcome {
     let mut response = AlterPartitionReassignmentsResponse::default()
         .with_allow_replication_factor_change(request.allow_replication_factor_change)
         .with_error_message(None);
-    if !session.access.may_everywhere(Role::Admin) {
-        return call.reply(&response.with_error_code(Code::ClusterAuthorizationFailed.code()));
+    if let Err(denied) = session.authorize(Operation::Alter, Resource::Cluster) {
+        return call.reply(&response.with_error_code(denied.code.code()).with_error_message(denied.message));
     }
     let mut begun = Vec::new();
     for topic in &request.topics {
         for asked in &topic.partitions {
-            begun.push(begin(session, &topic.name, asked, request.allow_replication_factor_change).await);
+            let moved = begin(session, &topic.name, asked, request.allow_replication_factor_change).await;
+            if moved.is_ok() {
+                let to = asked.replicas.iter().flatten().next().map(|broker| broker.0);
+                let details = json!({"partition": asked.partition_index, "to": to});
+                session.rights().note_change("move", Resource::Topic(&topic.name), details);
+            }
+            begun.push(moved);
         }
     }
 
@@ -70,7 +77,7 @@ async fn begin(
     asked: &ReassignablePartition,
     may_change_count: bool,
 ) -> ApiResult<Option<Moved>> {
-    let partition_id = find_partition(&session.topic(name, Role::Admin).await, asked.partition_index)?;
+    let partition_id = find_partition(&session.unchecked_topic(name).await, asked.partition_index)?;
     let partition = (name.to_owned(), asked.partition_index as u32);
     let reassignments = &session.broker.reassignments;
     let Some(replicas) = &asked.replicas else { return reassignments.cancel(&partition).map(|()| None) };

@@ -1,5 +1,7 @@
 //! A request whose shape has been checked, and the framing of its reply.
 
+use std::borrow::Cow;
+
 use bytes::Bytes;
 use kafka_protocol::messages::ApiKey;
 use kafka_protocol::protocol::{Decodable, Encodable};
@@ -73,9 +75,9 @@ impl Call {
         self.header.version
     }
 
-    /// As much as a member's id and description keep of it.
-    pub fn client_id(&self) -> String {
-        String::from_utf8_lossy(&self.client_id[..self.client_id.len().min(255)]).into()
+    /// As much as members and quotas keep of it.
+    pub fn client_id(&self) -> Cow<'_, str> {
+        String::from_utf8_lossy(&self.client_id[..self.client_id.len().min(255)])
     }
 
     pub fn reader(&self) -> Reader<'_> {

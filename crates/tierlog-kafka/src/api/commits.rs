@@ -40,7 +40,7 @@ pub async fn read(
     let mut answers = Answers::default();
     for _ in 0..reader.count()? {
         let name = TopicRef::read(reader, layout.has_topic_ids)?;
-        let topic = session.find(&name, Role::Read).await.map_err(ApiError::of_coordinator);
+        let topic = session.find(&name, Operation::Read).await.map_err(ApiError::of_coordinator);
         let mut codes = Vec::new();
         for _ in 0..reader.count()? {
             let number = reader.i32()?;
@@ -76,6 +76,7 @@ impl Answers {
     /// Replies once what was `stored` is durable.
     pub fn reply(self, call: &Call, has_throttle_time: bool, stored: ApiResult<Ack>) -> Reply {
         let header = call.header;
+        let is_refused = stored.as_ref().is_err_and(ApiError::refuses_whole_request);
         let stored = stored.map(|ack| durable_within(COMMIT_TIME, ack));
         Reply::after(call.body.len() * 4, async move {
             let durable = async { stored?.await }.await.map_err(ApiError::of_coordinator);
@@ -89,7 +90,7 @@ impl Answers {
                 out.length(codes.len());
                 for (number, code) in codes {
                     out.i32(number);
-                    out.i16(if code == 0 { durable.code() } else { code });
+                    out.i16(if code == 0 || is_refused { durable.code() } else { code });
                     out.tags();
                 }
                 out.tags();

@@ -99,10 +99,11 @@ pub fn of_broker(broker: &Broker) -> impl Iterator<Item = Config> {
 /// Checks that a resource's settings can be changed, and by this user.
 pub fn check_alterable(session: &Session, resource_type: i8, name: &str) -> ApiResult {
     if resource_type != resource::TOPIC {
+        session.authorize(Operation::AlterConfigs, Resource::Cluster)?;
         let message = "only topics, and incrementally groups, can be altered; the broker's settings are in its configuration";
         return Err(ApiError::new(Code::InvalidRequest, message));
     }
-    session.access.check(Role::Admin, name)
+    session.authorize(Operation::AlterConfigs, Resource::Topic(name)).map(drop)
 }
 
 pub fn check_named_once<'a>(mut settings: impl Iterator<Item = &'a str>) -> ApiResult {

@@ -4,11 +4,12 @@ use kafka_protocol::messages::consumer_group_describe_response::{
     Assignment, ConsumerGroupDescribeResponse, DescribedGroup, Member, TopicPartitions,
 };
 use kafka_protocol::messages::{ConsumerGroupDescribeRequest, TopicName};
+use tierlog_auth::Grant;
 use uuid::Uuid;
 
+use super::distinct;
 use super::group_access::GroupAuthorizer;
 use super::prelude::*;
-use super::{distinct, operations};
 use crate::group::{ConsumerGroup, Group, TopicPartition, by_topic};
 
 api!(ConsumerGroupDescribe, 0..=1, &[Array(&Str), Bool]);
@@ -21,22 +22,39 @@ async fn handle(session: &mut Session, call: Call) -> Outcome {
     let mut authorizer = GroupAuthorizer::new(session);
     let mut groups = Vec::new();
     for name in distinct(request.group_ids, Clone::clone) {
-        let answer = authorizer.check(&name).await.and_then(|()| {
+        let answer = authorizer.check(Operation::Describe, &name).await.and_then(|grant| {
             let described = session.broker.groups.inspect(&name, |group| match group {
                 Group::Consumer(group) => Some(describe(group, call.version())),
                 Group::Classic(_) => None,
             });
             let message = format_args!("Group {} is not a consumer group.", name.as_str());
-            described.flatten().ok_or_else(|| ApiError::new(Code::GroupIdNotFound, message))
+            let described =
+                described.flatten().ok_or_else(|| ApiError::new(Code::GroupIdNotFound, message))?;
+            if grant == Grant::Outright {
+                check_topics(session, &described)?;
+            }
+            Ok(described)
         });
         let (code, message) = (answer.code(), answer.message());
         let mut group = answer.unwrap_or_default().with_error_code(code).with_error_message(message);
         if request.include_authorized_operations && code == 0 {
-            group.authorized_operations = operations::on_group(authorizer.may_delete(&name).await);
+            group.authorized_operations = authorizer.operations(&name).await;
         }
         groups.push(group.with_group_id(name));
     }
     call.reply(&ConsumerGroupDescribeResponse::default().with_groups(groups))
+}
+
+/// As in Kafka, an ACL on a group does not show a group that has been assigned a topic which the user may not see.
+fn check_topics(session: &Session, group: &DescribedGroup) -> ApiResult {
+    let assignments = group.members.iter().flat_map(|member| [&member.assignment, &member.target_assignment]);
+    for topic in assignments.flat_map(|assignment| &assignment.topic_partitions) {
+        // The message would reveal the topic's name.
+        session
+            .authorize(Operation::Describe, Resource::Topic(&topic.topic_name))
+            .map_err(|denied| denied.code)?;
+    }
+    Ok(())
 }
 
 fn describe(group: &ConsumerGroup, version: i16) -> DescribedGroup {

@@ -63,13 +63,14 @@ async fn beat(
     request: &ConsumerGroupHeartbeatRequest,
 ) -> ApiResult<HeartbeatResult> {
     let group = request.group_id.as_str();
+    session.authorize(Operation::Read, Resource::Group(group))?;
     check_request(request)?;
     check_group(session, group)?;
     if request.member_epoch == 0 {
-        GroupAuthorizer::new(session).check(group).await?;
+        GroupAuthorizer::new(session).check(Operation::Read, group).await?;
     }
     for name in request.subscribed_topic_names.iter().flatten() {
-        session.access.check(Role::Read, name)?;
+        session.authorize(Operation::Describe, Resource::Topic(name))?;
     }
     let heartbeat = heartbeat(session, call, request).await?;
 
@@ -127,9 +128,9 @@ async fn heartbeat(
         epoch: request.member_epoch,
         instance_id: copy(&request.instance_id),
         rack_id: copy(&request.rack_id),
-        client_id: call.client_id(),
-        host: session.peer,
-        user: session.access.user_name().map(str::to_owned),
+        client_id: call.client_id().into_owned(),
+        host: session.access.host(),
+        user: session.user_name().map(str::to_owned),
         session_timeout: SESSION_TIMEOUT.value_in(&settings),
         interval: HEARTBEAT_INTERVAL.value_in(&settings),
         rebalance_timeout: request.rebalance_timeout_ms.try_into().ok().map(Duration::from_millis),

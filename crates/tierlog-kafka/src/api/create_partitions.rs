@@ -27,7 +27,7 @@ async fn handle(session: &mut Session, call: Call) -> Outcome {
 }
 
 async fn grow(session: &Session, asked: &CreatePartitionsTopic, validate_only: bool) -> ApiResult {
-    session.access.check(Role::Admin, &asked.name)?;
+    session.authorize(Operation::Alter, Resource::Topic(&asked.name))?;
     check_assignments(session, asked).await?;
     let partitions = NewShards::UpTo(asked.count.try_into().unwrap_or(0));
     session
@@ -41,7 +41,7 @@ async fn check_assignments(session: &Session, asked: &CreatePartitionsTopic) -> 
     let Some(assigned) = asked.assignments.as_ref().filter(|assigned| !assigned.is_empty()) else {
         return Ok(());
     };
-    let present = session.topic(&asked.name, Role::Admin).await?.partition_count();
+    let present = session.topic(&asked.name, Operation::Alter).await?.partition_count();
     let added = i64::from(asked.count) - i64::from(present);
     // A count that adds nothing has an error of its own.
     if added > 0 && added != assigned.len() as i64 {

@@ -44,7 +44,7 @@ async fn create(
     asked: &CreatableTopic,
     validate_only: bool,
 ) -> ApiResult<CreatableTopicResult> {
-    session.access.check(Role::Admin, &asked.name)?;
+    session.rights().authorize_creating(&asked.name)?;
     check_kafka_topic_name(&asked.name)?;
     if asked.replication_factor == 0 || asked.replication_factor < -1 {
         return Err(ApiError::new(Code::InvalidReplicationFactor, "a replication factor is above 0, or -1"));

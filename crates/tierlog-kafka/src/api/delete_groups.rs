@@ -1,7 +1,8 @@
-//! DeleteGroups: removes the commits and settings of groups with no members. It takes `admin` on all of a group's topics.
+//! DeleteGroups: removes the commits and settings of groups with no members.
 
 use kafka_protocol::messages::DeleteGroupsRequest;
 use kafka_protocol::messages::delete_groups_response::{DeletableGroupResult, DeleteGroupsResponse};
+use serde_json::Value;
 
 use super::group_access::{GroupAuthorizer, commits, remove};
 use super::prelude::*;
@@ -19,14 +20,16 @@ async fn handle(session: &mut Session, call: Call) -> Outcome {
 }
 
 async fn delete(session: &Session, authorizer: &mut GroupAuthorizer<'_>, group: &str) -> ApiResult {
-    authorizer.check(group).await?;
+    if !authorizer.may_delete(group).await? {
+        return Err(session.rights().refuse(Operation::Delete, Resource::Group(group)).into());
+    }
     let partition_ids: Vec<_> =
         commits(session, group).await?.into_iter().map(|(partition_id, _)| partition_id).collect();
-    authorizer.check_admin_of(&partition_ids).await?;
     let was_known = session.broker.groups.forget(group).await?;
     if !was_known && partition_ids.is_empty() {
         return Err(Code::GroupIdNotFound.into());
     }
     remove(session, group, partition_ids).await?;
+    session.rights().note_change("delete_group", Resource::Group(group), Value::Null);
     super::group_configs::remove(session, group).await.map_err(ApiError::of_coordinator)
 }

@@ -5,6 +5,7 @@ use kafka_protocol::messages::DeleteRecordsRequest;
 use kafka_protocol::messages::delete_records_response::{
     DeleteRecordsPartitionResult, DeleteRecordsResponse, DeleteRecordsTopicResult,
 };
+use serde_json::json;
 use tierlog_core::{Isolation, Offset};
 
 use super::prelude::*;
@@ -21,7 +22,7 @@ async fn handle(session: &mut Session, call: Call) -> Outcome {
     let broker = &*session.broker;
     let mut topics = Vec::new();
     for asked in request.topics {
-        let topic = &session.topic(&asked.name, Role::Admin).await;
+        let topic = &session.topic(&asked.name, Operation::Delete).await;
         let trims = stream::iter(asked.partitions).map(|asked| async move {
             let answer = trim(broker, find_partition(topic, asked.partition_index), asked.offset).await;
             DeleteRecordsPartitionResult::default()
@@ -29,7 +30,11 @@ async fn handle(session: &mut Session, call: Call) -> Outcome {
                 .with_error_code(answer.code())
                 .with_low_watermark(answer.map_or(-1, |first| first.0 as i64))
         });
-        let partitions = trims.buffered(CONCURRENCY).collect().await;
+        let partitions: Vec<_> = trims.buffered(CONCURRENCY).collect().await;
+        for trimmed in partitions.iter().filter(|partition| partition.error_code == 0) {
+            let details = json!({"partition": trimmed.partition_index, "before": trimmed.low_watermark});
+            session.rights().note_change("trim", Resource::Topic(&asked.name), details);
+        }
         topics.push(DeleteRecordsTopicResult::default().with_name(asked.name).with_partitions(partitions));
     }
     call.reply(&DeleteRecordsResponse::default().with_topics(topics))

@@ -39,9 +39,10 @@ async fn handle(session: &mut Session, call: Call) -> Outcome {
 
 async fn delete(session: &Session, asked: &DeleteTopicState) -> ApiResult<Arc<Topic>> {
     let topic = match (&asked.name, asked.topic_id.as_u128()) {
-        (Some(name), 0) => session.topic(name, Role::Admin).await?,
-        (None, id) => session.topic_by_id(id, Role::Admin).await?,
+        (Some(name), 0) => session.topic(name, Operation::Delete).await?,
+        (None, id) => session.topic_by_id(id, Operation::Delete).await?,
         _ => return Err(ApiError::new(Code::InvalidRequest, "give a topic's name or its id, not both")),
     };
-    Ok(session.broker.storage.change_topic(TopicChange::Delete { topic: topic.name.clone() }).await?)
+    let delete = TopicChange::Delete { topic: topic.name.clone() };
+    Ok(session.rights().change_topic(&*session.broker.storage, delete).await?)
 }

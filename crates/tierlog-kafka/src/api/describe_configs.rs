@@ -36,9 +36,12 @@ async fn handle(session: &mut Session, call: Call) -> Outcome {
 async fn configs(session: &Session, asked: &DescribeConfigsResource) -> ApiResult<Vec<Config>> {
     let name = asked.resource_name.as_str();
     let broker = &*session.broker;
+    if matches!(asked.resource_type, resource::BROKER | resource::BROKER_LOGGER | resource::CLIENT_METRICS) {
+        session.authorize(Operation::DescribeConfigs, Resource::Cluster)?;
+    }
     match asked.resource_type {
         resource::TOPIC => {
-            let topic = session.topic(name, Role::Read).await?;
+            let topic = session.topic(name, Operation::DescribeConfigs).await?;
             Ok(config_values::of_topic(&topic.settings, broker.storage.info()).collect())
         }
         resource::BROKER if name == broker.options.node_id.to_string() => {

@@ -6,9 +6,9 @@ use kafka_protocol::messages::describe_groups_response::{
 };
 use tierlog_server::GroupState;
 
+use super::distinct;
 use super::group_access::{GroupAuthorizer, commits};
 use super::prelude::*;
-use super::{distinct, operations};
 use crate::group::{CONSUMER, ClassicGroup, Group};
 
 api!(DescribeGroups, 0..=6, &[Array(&Str), Since(3, &Bool)]);
@@ -28,7 +28,7 @@ async fn handle(session: &mut Session, call: Call) -> Outcome {
             Err(error) => dead.with_error_code(error.code.code()),
         };
         if request.include_authorized_operations && group.error_code == 0 {
-            group.authorized_operations = operations::on_group(authorizer.may_delete(&name).await);
+            group.authorized_operations = authorizer.operations(&name).await;
         }
         groups.push(group.with_group_id(name));
     }
@@ -40,7 +40,7 @@ async fn describe(
     authorizer: &mut GroupAuthorizer<'_>,
     name: &str,
 ) -> ApiResult<Option<DescribedGroup>> {
-    authorizer.check(name).await?;
+    authorizer.check(Operation::Describe, name).await?;
     let described = session.broker.groups.inspect(name, |group| match group {
         Group::Classic(group) => Some(live(group)),
         Group::Consumer(_) => None,

@@ -23,6 +23,11 @@ async fn handle(session: &mut Session, call: Call) -> Outcome {
         wanted
     });
     let answer = sizes(session, wanted.as_ref()).await;
+    if answer.code() == Code::ClusterAuthorizationFailed.code() {
+        // Before version 3, a reply with no directory is how Kafka says so.
+        let code = if call.version() >= 3 { answer.code() } else { 0 };
+        return call.reply(&DescribeLogDirsResponse::default().with_error_code(code));
+    }
     let directory = DescribeLogDirsResult::default()
         .with_error_code(answer.code())
         .with_log_dir(format!("/{}", session.broker.storage.info().storage_type).into())
@@ -32,7 +37,7 @@ async fn handle(session: &mut Session, call: Call) -> Outcome {
 
 async fn sizes(session: &Session, wanted: Option<&Wanted>) -> ApiResult<Vec<DescribeLogDirsTopic>> {
     let mut topics = Vec::new();
-    for topic in session.readable_topics().await? {
+    for topic in session.topics_of_cluster(Operation::Describe).await? {
         let is_wanted =
             |number| wanted.is_none_or(|all| all.get(&topic.name).is_some_and(|own| own.contains(&number)));
         let mut partitions = Vec::new();

@@ -17,7 +17,7 @@ async fn handle(session: &mut Session, call: Call) -> Outcome {
     let request: DescribeProducersRequest = call.decode()?;
     let mut topics = Vec::new();
     for asked in distinct(request.topics, |asked| asked.name.clone()) {
-        let topic = session.topic(&asked.name, Role::Read).await;
+        let topic = session.topic(&asked.name, Operation::Read).await;
         let mut partitions = Vec::new();
         for number in distinct(asked.partition_indexes, |number| *number) {
             let answer = async { producers(&session.broker, find_partition(&topic, number)?).await }.await;

@@ -22,7 +22,7 @@ async fn handle(session: &mut Session, call: Call) -> Outcome {
     let mut names = Vec::from_iter(request.topics.into_iter().map(|topic| topic.name));
     if names.is_empty() {
         // The reply has no place for this error, and an empty list would say that the topics are gone.
-        let topics = session.readable_topics().await.map_err(Disconnect::new)?;
+        let topics = session.visible_topics().await.map_err(Disconnect::new)?;
         names.extend(topics.iter().map(|topic| TopicName(topic.name.clone().into())));
     }
     names.sort();
@@ -41,7 +41,7 @@ async fn handle(session: &mut Session, call: Call) -> Outcome {
             break;
         }
         let mut described = DescribedTopic::default().with_name(Some(name.clone()));
-        let topic = match session.topic(&name, Role::Read).await {
+        let topic = match session.topic(&name, Operation::Describe).await {
             Ok(topic) => topic,
             Err(error) => {
                 let is_unknown = error.code == Code::UnknownTopicOrPartition;

@@ -1,4 +1,4 @@
-//! DescribeTransactions. It shows only the partitions that the user may read.
+//! DescribeTransactions. It shows only the partitions that the user may describe.
 
 use std::collections::BTreeMap;
 
@@ -30,15 +30,16 @@ async fn handle(session: &mut Session, call: Call) -> Outcome {
 }
 
 async fn describe(session: &Session, authorizer: &mut GroupAuthorizer<'_>, id: &str) -> ApiResult<Described> {
+    session.authorize(Operation::Describe, Resource::TransactionalId(id))?;
     transaction_access::check_id(id)?;
     let transactions = transaction_access::enabled(session).map_err(|_| Code::TransactionalIdNotFound)?;
     let transaction = transactions.describe(id).await?;
-    if !transaction_access::may_see(session, &transaction) {
-        return Err(Code::TransactionalIdAuthorizationFailed.into());
+    if !session.rights().may_see_transaction(id, transaction.owner.as_deref()) {
+        return Err(session.rights().refuse(Operation::Describe, Resource::TransactionalId(id)).into());
     }
-    let readable = authorizer.partitions().await?;
+    let visible = authorizer.partitions().await?;
     let mut by_topic = BTreeMap::<_, Vec<_>>::new();
-    for (topic, number) in transaction.partitions.iter().filter_map(|partition_id| readable.of(*partition_id))
+    for (topic, number) in transaction.partitions.iter().filter_map(|partition_id| visible.of(*partition_id))
     {
         by_topic.entry(&topic.name).or_default().push(number);
     }

@@ -17,15 +17,15 @@ const UNCLEAN: i8 = 1;
 async fn handle(session: &mut Session, call: Call) -> Outcome {
     let request: ElectLeadersRequest = call.decode()?;
     let is_for_all = request.topic_partitions.is_none();
-    let mut allowed = match request.election_type {
-        _ if !session.access.may_everywhere(Role::Admin) => Err(Code::ClusterAuthorizationFailed.into()),
-        PREFERRED | UNCLEAN => Ok(()),
-        _ => Err(ApiError::new(Code::InvalidRequest, "an election is preferred or unclean")),
-    };
+    let mut allowed =
+        session.authorize(Operation::Alter, Resource::Cluster).and(match request.election_type {
+            PREFERRED | UNCLEAN => Ok(()),
+            _ => Err(ApiError::new(Code::InvalidRequest, "an election is preferred or unclean")),
+        });
     let asked: Vec<(TopicName, Vec<i32>)> = match request.topic_partitions {
         Some(named) => named.into_iter().map(|asked| (asked.topic, asked.partitions)).collect(),
         None => {
-            let topics = session.readable_topics().await;
+            let topics = session.broker.storage.topics().await.map_err(ApiError::from);
             allowed = allowed.and(topics.clone().map(drop));
             let topics = topics.into_iter().flatten().filter(|_| allowed.is_ok());
             topics
@@ -36,7 +36,7 @@ async fn handle(session: &mut Session, call: Call) -> Outcome {
 
     let mut response = ElectLeadersResponse::default();
     for (name, numbers) in asked {
-        let topic = session.topic(&name, Role::Admin).await;
+        let topic = session.unchecked_topic(&name).await;
         let mut result = ReplicaElectionResult::default().with_topic(name);
         for number in numbers {
             let partition_id = allowed.clone().and_then(|()| find_partition(&topic, number));

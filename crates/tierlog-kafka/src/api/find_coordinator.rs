@@ -28,17 +28,24 @@ async fn handle(session: &mut Session, call: Call) -> Outcome {
 }
 
 async fn find(session: &Session, key_type: i8, key: StrBytes) -> Coordinator {
-    let answer = match key_type {
-        GROUP => session.routing.coordinator(&key).await,
-        TRANSACTION => {
-            match transaction_access::check_id(&key).and(transaction_access::enabled(session).map(drop)) {
-                Ok(()) => session.routing.coordinator(&key).await,
-                Err(refusal) => Err(refusal),
-            }
-        }
-        _ => Err(ApiError::new(Code::InvalidRequest, "only groups and transactions have coordinators")),
-    };
+    let answer = async {
+        check(session, key_type, &key)?;
+        session.routing.coordinator(&key).await
+    }
+    .await;
     let found = Coordinator::default().with_error_code(answer.code()).with_error_message(answer.message());
     let broker = answer.unwrap_or(Endpoint { id: (-1).into(), host: StrBytes::new(), port: -1 });
     found.with_key(key).with_node_id(broker.id).with_host(broker.host).with_port(broker.port)
+}
+
+fn check(session: &Session, key_type: i8, key: &str) -> ApiResult {
+    match key_type {
+        GROUP => session.authorize(Operation::Describe, Resource::Group(key)).map(drop),
+        TRANSACTION => {
+            session.authorize(Operation::Describe, Resource::TransactionalId(key))?;
+            transaction_access::check_id(key)?;
+            transaction_access::enabled(session).map(drop)
+        }
+        _ => Err(ApiError::new(Code::InvalidRequest, "only groups and transactions have coordinators")),
+    }
 }

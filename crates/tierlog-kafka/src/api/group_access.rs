@@ -1,21 +1,24 @@
 //! Which groups a user may touch, and the partitions that commits belong to.
 //!
-//! Prefixes limit topics, not group names. So a user with prefixes is kept out of a group that is somebody
-//! else's: one whose members read other topics or, when it has no members, whose commits are all in them.
+//! An ACL on a group settles the matter. A role does not: its prefixes limit topics, not group names. So a user with
+//! only a role is kept out of a group that is somebody else's: one whose members read other topics or, when it has no
+//! members, whose commits are all in them.
 
 use std::collections::HashMap;
 use std::sync::Arc;
 
+use tierlog_auth::{Grant, Role};
 use tierlog_core::{Commit, PartitionId, Topic, limits};
 
+use super::operations;
 use super::prelude::*;
 
-/// The topic and partition number of each partition that a user may read.
-pub struct ReadablePartitions(HashMap<PartitionId, (Arc<Topic>, i32)>);
+/// The topic and partition number of each partition that a user may describe.
+pub struct VisiblePartitions(HashMap<PartitionId, (Arc<Topic>, i32)>);
 
-impl ReadablePartitions {
+impl VisiblePartitions {
     pub async fn load(session: &Session) -> ApiResult<Self> {
-        let topics = session.readable_topics().await.map_err(ApiError::of_coordinator)?;
+        let topics = session.visible_topics().await.map_err(ApiError::of_coordinator)?;
         let partitions = topics.iter().flat_map(|topic| {
             topic.shards().map(move |stored| (stored.id, (topic.clone(), stored.partition as i32)))
         });
@@ -31,7 +34,7 @@ impl ReadablePartitions {
 pub struct GroupAuthorizer<'a> {
     session: &'a Session,
     /// Loaded when first needed.
-    partitions: Option<ReadablePartitions>,
+    partitions: Option<VisiblePartitions>,
 }
 
 impl<'a> GroupAuthorizer<'a> {
@@ -39,55 +42,73 @@ impl<'a> GroupAuthorizer<'a> {
         Self { session, partitions: None }
     }
 
-    pub async fn check(&mut self, group: &str) -> ApiResult {
-        check_group(self.session, group)?;
-        let access = &self.session.access;
-        let groups = &self.session.broker.groups;
-        let Some(user) = access.user().filter(|_| !access.may_everywhere(Role::Read)) else { return Ok(()) };
-        let readable = |topic: &str| access.may(Role::Read, topic);
-        let admitted = match groups.inspect(group, |live| live.is_open_to(&user.name, readable)).flatten() {
-            Some(admitted) => admitted,
-            None => {
-                let commits = commits(self.session, group).await?;
-                let partitions = self.partitions().await?;
-                commits.is_empty()
-                    || commits.iter().any(|(partition_id, _)| partitions.of(*partition_id).is_some())
-            }
+    /// Also checks that this broker coordinates the group.
+    pub async fn check(&mut self, operation: Operation, group: &str) -> ApiResult<Grant> {
+        let grant = self.grant(operation, group).await?;
+        grant.ok_or_else(|| self.session.rights().refuse(operation, Resource::Group(group)).into())
+    }
+
+    /// The same with no entry in the audit log.
+    pub async fn grant(&mut self, operation: Operation, group: &str) -> ApiResult<Option<Grant>> {
+        let Some(grant) = self.session.rights().grant(operation, Resource::Group(group)) else {
+            return Ok(None);
         };
-        if admitted { Ok(()) } else { Err(Code::GroupAuthorizationFailed.into()) }
+        check_group(self.session, group)?;
+        Ok((grant == Grant::Outright || self.is_the_users(group).await?).then_some(grant))
     }
 
-    /// Checks that the user may delete a group that has commits in these partitions.
-    pub async fn check_admin_of(&mut self, partition_ids: &[PartitionId]) -> ApiResult {
-        let access = &self.session.access;
-        if access.may_everywhere(Role::Admin) {
-            return Ok(());
+    async fn is_the_users(&mut self, group: &str) -> ApiResult<bool> {
+        let rights = self.session.rights();
+        if rights.has_role_everywhere(Role::Read) {
+            return Ok(true);
         }
+        let readable = |topic: &str| rights.may(Operation::Read, Resource::Topic(topic));
+        let by_members = self
+            .session
+            .broker
+            .groups
+            .inspect(group, |live| live.is_open_to(rights.session().name(), readable));
+        if let Some(is_open) = by_members.flatten() {
+            return Ok(is_open);
+        }
+        let commits = commits(self.session, group).await?;
         let partitions = self.partitions().await?;
-        if access.may_somewhere(Role::Admin)
-            && partition_ids.iter().all(|partition_id| partitions.of(*partition_id).is_some())
-        {
-            return Ok(());
-        }
-        Err(Code::GroupAuthorizationFailed.into())
+        let mut topics = commits.iter().filter_map(|(partition_id, _)| partitions.of(*partition_id));
+        Ok(commits.is_empty() || topics.any(|(topic, _)| readable(&topic.name)))
     }
 
-    pub async fn may_delete(&mut self, group: &str) -> bool {
-        if self.session.access.may_everywhere(Role::Admin) {
-            return true;
+    /// By a role, deleting a group takes `admin` on every topic that it has commits in.
+    pub async fn may_delete(&mut self, group: &str) -> ApiResult<bool> {
+        let rights = self.session.rights();
+        match self.grant(Operation::Delete, group).await? {
+            Some(Grant::ByRole) if !rights.has_role_everywhere(Role::Admin) => {}
+            grant => return Ok(grant.is_some()),
         }
-        let Ok(commits) = commits(self.session, group).await else { return false };
-        let partition_ids = Vec::from_iter(commits.into_iter().map(|(partition_id, _)| partition_id));
-        self.check_admin_of(&partition_ids).await.is_ok()
+        let commits = commits(self.session, group).await?;
+        let partitions = self.partitions().await?;
+        let is_admin_of = |(topic, _): (&Topic, _)| rights.has_role(Role::Admin, &topic.name);
+        Ok(rights.has_role_somewhere(Role::Admin)
+            && commits.iter().all(|(partition_id, _)| partitions.of(*partition_id).is_some_and(is_admin_of)))
     }
 
-    pub async fn partitions(&mut self) -> ApiResult<&ReadablePartitions> {
+    /// A group's authorized operations.
+    pub async fn operations(&mut self, group: &str) -> i32 {
+        operations::on_group(self.session, group, self.may_delete(group).await.unwrap_or(false))
+    }
+
+    pub async fn partitions(&mut self) -> ApiResult<&VisiblePartitions> {
         let partitions = match self.partitions.take() {
             Some(partitions) => partitions,
-            None => ReadablePartitions::load(self.session).await?,
+            None => VisiblePartitions::load(self.session).await?,
         };
         Ok(self.partitions.insert(partitions))
     }
+}
+
+/// The check of a member's request. A member's id cannot be guessed, so a role needs no look at whose the group is.
+pub fn check_member(session: &Session, group: &str) -> ApiResult {
+    session.authorize(Operation::Read, Resource::Group(group))?;
+    Ok(session.routing.check_coordinator(group)?)
 }
 
 /// Checks that a group can have this name, and that this broker coordinates it.

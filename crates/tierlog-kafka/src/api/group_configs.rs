@@ -1,8 +1,10 @@
 //! A group's settings, which are for members with KIP-848's protocol. A classic member brings its own.
 
+use std::collections::BTreeMap;
 use std::ops::RangeInclusive;
 use std::time::Duration;
 
+use serde_json::json;
 use tierlog_core::parts::group_records::Records;
 use tierlog_core::settings::ValueType;
 
@@ -49,6 +51,7 @@ pub async fn stored(session: &Session, group: &str) -> ApiResult<Records> {
 }
 
 pub async fn describe(session: &Session, group: &str) -> ApiResult<Vec<Config>> {
+    session.authorize(Operation::DescribeConfigs, Resource::Group(group))?;
     let settings = stored(session, group).await?;
     let describe = |setting: &&Setting| Config {
         name: setting.name,
@@ -59,20 +62,19 @@ pub async fn describe(session: &Session, group: &str) -> ApiResult<Vec<Config>> 
     Ok(ALL.iter().map(describe).collect())
 }
 
-/// Sets values, or with `None` removes them. It takes `admin` on every topic, as a group's topics can change.
+/// Sets values, or with `None` removes them.
 pub async fn alter(
     session: &Session,
     group: &str,
     values: Vec<(String, Option<String>)>,
     validate_only: bool,
 ) -> ApiResult {
-    if !session.access.may_everywhere(Role::Admin) {
-        return Err(Code::GroupAuthorizationFailed.into());
-    }
+    session.authorize(Operation::AlterConfigs, Resource::Group(group))?;
     let invalid = |why: std::fmt::Arguments<'_>| ApiError::new(Code::InvalidConfig, why);
     let store = session.broker.storage.group_store();
     let store = store.ok_or_else(|| invalid(format_args!("this storage keeps no settings of groups")))?;
     let mut settings = stored(session, group).await?;
+    let details = json!({"settings": BTreeMap::from_iter(values.clone())});
     let mut changes = Vec::new();
     for (name, value) in values {
         let setting = ALL.iter().find(|setting| setting.name == name);
@@ -95,6 +97,7 @@ pub async fn alter(
     }
     if !validate_only {
         store.change_settings(group, changes).await?;
+        session.rights().note_change("configure_group", Resource::Group(group), details);
     }
     Ok(())
 }

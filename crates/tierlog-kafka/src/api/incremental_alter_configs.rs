@@ -48,7 +48,7 @@ async fn alter(session: &Session, asked: &AlterConfigsResource, validate_only: b
         return super::group_configs::alter(session, &asked.resource_name, values(&[])?, validate_only).await;
     }
     check_alterable(session, asked.resource_type, &asked.resource_name)?;
-    let topic = session.topic(&asked.resource_name, Role::Admin).await?;
+    let topic = session.topic(&asked.resource_name, Operation::AlterConfigs).await?;
     let present: Vec<_> = config_values::of_topic(&topic.settings, session.broker.storage.info()).collect();
     session.change(configure(&topic.name, values(&present)?, false), validate_only).await.map(drop)
 }

@@ -4,7 +4,7 @@
 use std::time::Duration;
 
 use kafka_protocol::messages::{InitProducerIdRequest, InitProducerIdResponse};
-use tierlog_core::{ProducerId, ProducerIdAndEpoch};
+use tierlog_core::{ErrorKind, ProducerId, ProducerIdAndEpoch};
 
 use super::prelude::*;
 use super::transaction_access;
@@ -27,7 +27,8 @@ async fn handle(session: &mut Session, call: Call) -> Outcome {
 
 async fn idempotent(session: &Session) -> ApiResult<ProducerIdAndEpoch> {
     let storage = &session.broker.storage;
-    if !session.access.may_somewhere(Role::Write) || storage.info().read_only {
+    session.rights().authorize_producer_id()?;
+    if storage.info().read_only {
         return Err(Code::ClusterAuthorizationFailed.into());
     }
     // Every client retries this error.
@@ -50,6 +51,14 @@ async fn transactional(
         (-1, _) | (_, -1) => return Err(Code::InvalidRequest.into()),
         (id, epoch) => Some(ProducerIdAndEpoch { id: ProducerId(id), epoch }),
     };
-    let user = session.access.user_name();
-    Ok(transactions.init_producer(id, user, timeout, was).await?)
+    // The user is named even if an ACL lets it share the id, so that a role cannot take an id that is new.
+    match transactions.init_producer(id, session.user_name(), timeout, was).await {
+        Err(taken) if taken.kind() == ErrorKind::TransactionalIdTaken => {
+            if !transaction_access::may_share(session, id) {
+                return Err(session.rights().refuse(Operation::Write, Resource::TransactionalId(id)).into());
+            }
+            Ok(transactions.init_producer(id, None, timeout, was).await?)
+        }
+        outcome => Ok(outcome?),
+    }
 }

@@ -31,7 +31,7 @@ async fn handle(session: &mut Session, call: Call) -> Outcome {
     let request: JoinGroupRequest = call.decode()?;
     let header = call.header;
     let joining = async {
-        GroupAuthorizer::new(session).check(&request.group_id).await?;
+        GroupAuthorizer::new(session).check(Operation::Read, &request.group_id).await?;
         let join = join_request(session, &call, &request)?;
         let found = topics_for(session, &request.group_id, &join).await?;
         ApiResult::Ok(session.broker.groups.join(&request.group_id, join, found))
@@ -68,9 +68,9 @@ fn join_request(session: &Session, call: &Call, request: &JoinGroupRequest) -> A
         request.protocols.iter().map(|one| (one.name.to_string(), Bytes::copy_from_slice(&one.metadata)));
     let profile = MemberMetadata {
         instance_id: request.group_instance_id.as_deref().map(str::to_owned),
-        client_id: call.client_id(),
-        host: session.peer,
-        user: session.access.user_name().map(str::to_owned),
+        client_id: call.client_id().into_owned(),
+        host: session.access.host(),
+        user: session.user_name().map(str::to_owned),
         session_timeout,
         rebalance_timeout: millis(request.rebalance_timeout_ms).unwrap_or(session_timeout),
         protocol_type: request.protocol_type.to_string(),

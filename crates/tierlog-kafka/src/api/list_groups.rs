@@ -4,8 +4,9 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use kafka_protocol::messages::list_groups_response::{ListGroupsResponse, ListedGroup};
 use kafka_protocol::messages::{GroupId, ListGroupsRequest};
+use tierlog_auth::Grant;
 
-use super::group_access::GroupAuthorizer;
+use super::group_access::{GroupAuthorizer, check_group};
 use super::prelude::*;
 use crate::group::GroupSummary;
 
@@ -30,17 +31,19 @@ async fn list(session: &Session, request: &ListGroupsRequest) -> ApiResult<Vec<L
         stored.into_iter().map(|name| (name, GroupSummary::without_members())).collect();
     all.extend(session.broker.groups.list());
 
+    let sees_all = session.rights().grant(Operation::Describe, Resource::Cluster) == Some(Grant::Outright);
     let mut authorizer = GroupAuthorizer::new(session);
     let mut listed = Vec::new();
     for (name, GroupSummary { group_type, state, protocol_type }) in all {
         if !passes(&states, state) || !passes(&types, group_type) {
             continue;
         }
-        match authorizer.check(&name).await {
-            Err(hidden) if matches!(hidden.code, Code::GroupAuthorizationFailed | Code::NotCoordinator) => {
-                continue;
-            }
-            checked => checked?,
+        let is_visible = match sees_all {
+            true => check_group(session, &name).map(|()| true),
+            false => authorizer.grant(Operation::Describe, &name).await.map(|grant| grant.is_some()),
+        };
+        if is_visible.code() == Code::NotCoordinator.code() || !is_visible? {
+            continue;
         }
         let group = ListedGroup::default().with_group_id(GroupId(name.into())).with_group_state(state.into());
         listed.push(group.with_protocol_type(protocol_type.into()).with_group_type(group_type.into()));

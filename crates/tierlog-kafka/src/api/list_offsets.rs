@@ -36,7 +36,7 @@ async fn handle(session: &mut Session, call: Call) -> Outcome {
     let isolation = super::fetch::isolation(request.isolation_level);
     let mut topics = Vec::new();
     for asked in request.topics {
-        let topic = &session.topic(&asked.name, Role::Read).await;
+        let topic = &session.topic(&asked.name, Operation::Describe).await;
         let lookups = stream::iter(asked.partitions).map(|asked| async move {
             let answer = find(broker, find_partition(topic, asked.partition_index), &asked, isolation).await;
             let partition = ListOffsetsPartitionResponse::default()

@@ -19,13 +19,20 @@ async fn handle(session: &mut Session, call: Call) -> Outcome {
             topics.iter().map(|it| it.partition_indexes.iter().map(|number| (it.name.as_str(), *number)));
         partitions.flatten().collect()
     });
+    let response = ListPartitionReassignmentsResponse::default().with_error_message(None);
+    let topics = match session.topics_of_cluster(Operation::Describe).await {
+        Ok(topics) => BTreeMap::from_iter(topics.into_iter().map(|topic| (topic.name.clone(), Ok(topic)))),
+        Err(error) => {
+            return call.reply(&response.with_error_code(error.code.code()).with_error_message(error.message));
+        }
+    };
     let mut by_topic = BTreeMap::<_, Vec<_>>::new();
     for ((name, number), to) in session.broker.reassignments.list() {
         let number = number as i32;
         if asked.as_ref().is_some_and(|asked| !asked.contains(&(name.as_str(), number))) {
             continue;
         }
-        let Ok(partition_id) = find_partition(&session.topic(&name, Role::Read).await, number) else {
+        let Some(Ok(partition_id)) = topics.get(&name).map(|topic| find_partition(topic, number)) else {
             continue;
         };
         let present = session.routing.replicas(partition_id);
@@ -39,7 +46,5 @@ async fn handle(session: &mut Session, call: Call) -> Outcome {
     let topics = by_topic.into_iter().map(|(name, partitions)| {
         OngoingTopicReassignment::default().with_name(TopicName(name.into())).with_partitions(partitions)
     });
-    call.reply(
-        &ListPartitionReassignmentsResponse::default().with_error_message(None).with_topics(topics.collect()),
-    )
+    call.reply(&response.with_topics(topics.collect()))
 }

@@ -9,8 +9,8 @@ use kafka_protocol::messages::{ListTransactionsRequest, TransactionalId};
 use tierlog_core::TransactionState;
 use tokio::task::coop::consume_budget;
 
+use super::distinct;
 use super::prelude::*;
-use super::{distinct, transaction_access};
 use crate::pattern::Pattern;
 
 api!(ListTransactions, 0..=2, &[Array(&Str), Array(&I64), Since(1, &I64), Since(2, &Nullable(&Str))]);
@@ -48,7 +48,7 @@ async fn list(session: &Session, request: &ListTransactionsRequest) -> ApiResult
             && (producers.is_empty() || producers.contains(&transaction.producer.id.0))
             && (request.duration_filter < 0 || is_old_enough)
             && pattern.as_ref().is_none_or(|pattern| pattern.matches(&id));
-        if passes && transaction_access::may_see(session, &transaction) {
+        if passes && session.rights().may_see_transaction(&id, transaction.owner.as_deref()) {
             let entry = Listed::default()
                 .with_transactional_id(TransactionalId(id.into()))
                 .with_producer_id(transaction.producer.id.0.into());

@@ -1,4 +1,4 @@
-//! Metadata. Asking for a topic creates it, if the broker allows that and the user may write to it.
+//! Metadata. Asking for a topic creates it, if the broker allows that and the user may create it.
 
 use std::sync::Arc;
 
@@ -7,6 +7,7 @@ use kafka_protocol::messages::metadata_response::{
     MetadataResponse, MetadataResponseBroker, MetadataResponsePartition, MetadataResponseTopic,
 };
 use kafka_protocol::messages::{BrokerId, MetadataRequest, TopicName};
+use tierlog_auth::Role;
 use tierlog_core::{
     ErrorKind, NewShards, Topic, TopicChange, TopicSettings, as_a_clients, check_kafka_topic_name,
 };
@@ -52,7 +53,7 @@ async fn handle(session: &mut Session, call: Call) -> Outcome {
         }
     } else {
         // The reply has no place for this error, and an empty list would say that the topics are gone.
-        for topic in session.readable_topics().await.map_err(Disconnect::new)? {
+        for topic in session.visible_topics().await.map_err(Disconnect::new)? {
             topics.push(describe(session, &topic, &running).await);
         }
     }
@@ -85,14 +86,24 @@ async fn find(
     creations_left: &mut Option<usize>,
 ) -> ApiResult<Arc<Topic>> {
     let Some(name) = asked.name.as_ref().filter(|name| !name.is_empty() || asked.topic_id.is_nil()) else {
-        return session.topic_by_id(asked.topic_id.as_u128(), Role::Read).await;
+        return session.topic_by_id(asked.topic_id.as_u128(), Operation::Describe).await;
     };
-    let unknown = match session.topic(name, Role::Read).await {
+    let unknown = match session.topic(name, Operation::Describe).await {
         Err(error) if error.code == Code::UnknownTopicOrPartition => error,
         found => return found,
     };
     check_kafka_topic_name(name)?;
-    let left = creations_left.as_mut().filter(|_| session.access.may(Role::Write, name)).ok_or(unknown)?;
+    let Some(left) = creations_left else { return Err(unknown) };
+    let rights = session.rights();
+    if !rights.may_auto_create(name) {
+        // A consumer with the read role waits for the topic to appear. Kafka's ACLs make it fail.
+        let waits = rights.has_role(Role::Read, name);
+        return Err(if waits {
+            unknown
+        } else {
+            rights.refuse(Operation::Create, Resource::Topic(name)).into()
+        });
+    }
     *left = left.checked_sub(1).ok_or(Code::LeaderNotAvailable)?;
     let storage = &session.broker.storage;
     let partitions = NewShards::UpTo(session.broker.options.partitions);
@@ -101,7 +112,7 @@ async fn find(
         shards: partitions,
         settings: TopicSettings::default(),
     };
-    match storage.change_topic(as_a_clients(&**storage, create)).await {
+    match rights.change_topic(&**storage, as_a_clients(&**storage, create)).await {
         Err(raced) if raced.kind() == ErrorKind::AlreadyExists => Ok(storage.topic(name).await?),
         created => Ok(created?),
     }

@@ -1,6 +1,7 @@
 //! One file for each API. Each declares its versions and the shape of its request, and [`ALL`] is both how a
 //! request finds its handler and what ApiVersions advertises.
 
+mod acls;
 mod assignments;
 mod call;
 mod commits;
@@ -8,6 +9,7 @@ mod config_values;
 mod group_access;
 mod group_configs;
 mod operations;
+mod quotas;
 mod repeats;
 mod subscriptions;
 mod transaction_access;
@@ -30,7 +32,7 @@ use crate::wire::shape::Field;
 /// What nearly every handler needs.
 mod prelude {
     pub use kafka_protocol::protocol::StrBytes;
-    pub use tierlog_auth::Role;
+    pub use tierlog_core::access::{Operation, Resource};
 
     pub(super) use super::call::Call;
     pub(super) use super::{Api, Outcome};
@@ -62,17 +64,21 @@ macro_rules! api {
 
 mod add_offsets_to_txn;
 mod add_partitions_to_txn;
+mod alter_client_quotas;
 mod alter_configs;
 mod alter_partition_reassignments;
 mod api_versions;
 mod consumer_group_describe;
 mod consumer_group_heartbeat;
+mod create_acls;
 mod create_partitions;
 mod create_topics;
+mod delete_acls;
 mod delete_groups;
 mod delete_records;
 mod delete_topics;
 mod describe_acls;
+mod describe_client_quotas;
 mod describe_cluster;
 mod describe_configs;
 mod describe_groups;
@@ -80,6 +86,7 @@ mod describe_log_dirs;
 mod describe_producers;
 mod describe_topic_partitions;
 mod describe_transactions;
+mod describe_user_scram_credentials;
 mod elect_leaders;
 mod end_txn;
 mod fetch;
@@ -134,6 +141,8 @@ static ALL: &[Api] = &[
     write_txn_markers::API,
     txn_offset_commit::API,
     describe_acls::API,
+    create_acls::API,
+    delete_acls::API,
     describe_configs::API,
     alter_configs::API,
     describe_log_dirs::API,
@@ -145,6 +154,9 @@ static ALL: &[Api] = &[
     alter_partition_reassignments::API,
     list_partition_reassignments::API,
     offset_delete::API,
+    describe_client_quotas::API,
+    alter_client_quotas::API,
+    describe_user_scram_credentials::API,
     describe_cluster::API,
     describe_producers::API,
     describe_transactions::API,
@@ -177,8 +189,9 @@ pub fn handle(session: &mut Session, request: Bytes) -> Result<BoxFuture<'_, Out
         };
     }
     let is_login = matches!(key, ApiKey::ApiVersions | ApiKey::SaslHandshake | ApiKey::SaslAuthenticate);
-    if !is_login && !session.access.is_logged_in() {
-        return Err(Disconnect::new(format_args!("it sent {key:?} without logging in with SASL")));
+    if !is_login {
+        let refreshed = session.access.refresh(&*session.broker.storage);
+        refreshed.map_err(|Disconnect(why)| Disconnect::new(format_args!("it sent {key:?}, and {why}")))?;
     }
     let call = Call::check(Header::new(key, version, correlation_id), &request, reader, api.shape).map_err(
         |Disconnect(why)| Disconnect::new(format_args!("its {key:?} v{version} is malformed: {why}")),

@@ -43,6 +43,7 @@ async fn store(
     Commits { mut changes, partitions }: Commits,
 ) -> ApiResult<Ack> {
     let broker = &session.broker;
+    session.authorize(Operation::Read, Resource::Group(group))?;
     check_group(session, group)?;
     // This may wait for another broker, so it comes before the check that the member is still in the group.
     session.fetched_epochs.correct(&*broker.storage, group, &mut changes).await;
@@ -59,7 +60,11 @@ async fn store(
         return Ok(Ack::done());
     }
     broker.groups.store_before_commit(group).await?;
-    Ok(broker.storage.commit_group(group, changes).await?)
+    let ack = broker.storage.commit_group(group, changes).await?;
+    if caller.generation < 0 {
+        session.rights().note_commit(group);
+    }
+    Ok(ack)
 }
 
 /// `present` is in order of partition.

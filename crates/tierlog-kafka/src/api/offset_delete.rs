@@ -6,6 +6,8 @@ use kafka_protocol::messages::OffsetDeleteRequest;
 use kafka_protocol::messages::offset_delete_response::{
     OffsetDeleteResponse, OffsetDeleteResponsePartition, OffsetDeleteResponseTopic,
 };
+use serde_json::json;
+use tierlog_auth::Grant;
 
 use super::group_access::{GroupAuthorizer, commits, remove};
 use super::prelude::*;
@@ -24,7 +26,11 @@ async fn delete(
     request: OffsetDeleteRequest,
 ) -> ApiResult<Vec<OffsetDeleteResponseTopic>> {
     let group = request.group_id.as_str();
-    GroupAuthorizer::new(session).check(group).await?;
+    let on_topics = match GroupAuthorizer::new(session).check(Operation::Delete, group).await? {
+        Grant::Outright => Operation::Read,
+        // Of the roles, only `admin` has this.
+        Grant::ByRole => Operation::Delete,
+    };
     let subscribed = match session.broker.groups.inspect(group, |live| live.subscribed_topics()) {
         Some(topics) => topics.ok_or(Code::NonEmptyGroup)?,
         None if commits(session, group).await?.is_empty() => return Err(Code::GroupIdNotFound.into()),
@@ -33,7 +39,7 @@ async fn delete(
     let mut topics = Vec::new();
     let mut partition_ids = Vec::new();
     for asked in request.topics {
-        let topic = match session.topic(&asked.name, Role::Admin).await {
+        let topic = match session.topic(&asked.name, on_topics).await {
             Ok(topic) if subscribed.contains(&topic.name) => Err(Code::GroupSubscribedToTopic.into()),
             topic => topic.map_err(ApiError::of_coordinator),
         };
@@ -50,5 +56,13 @@ async fn delete(
         );
     }
     remove(session, group, partition_ids).await?;
+    for topic in &topics {
+        let deleted = topic.partitions.iter().filter(|partition| partition.error_code == 0);
+        let numbers = Vec::from_iter(deleted.map(|partition| partition.partition_index));
+        if !numbers.is_empty() {
+            let details = json!({"topic": topic.name.as_str(), "partitions": numbers});
+            session.rights().note_change("delete_offsets", Resource::Group(group), details);
+        }
+    }
     Ok(topics)
 }

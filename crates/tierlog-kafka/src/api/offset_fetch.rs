@@ -117,6 +117,7 @@ async fn find(
 ) -> (i16, Found) {
     let mut present = BTreeMap::new();
     let read = async {
+        session.authorize(Operation::Describe, Resource::Group(group))?;
         check_group(session, group)?;
         // The Java client tracks epochs, and may look up a commit while it holds a position in a lost tail.
         if let Some(topics) = topics.as_ref().filter(|_| !session.is_java) {
@@ -141,7 +142,7 @@ async fn find(
     let mut found = Found::new();
     let mut seen = BTreeMap::<_, BTreeSet<_>>::new();
     for (name, numbers) in topics {
-        let topic = session.find(&name, Role::Read).await.map_err(ApiError::of_coordinator);
+        let topic = session.find(&name, Operation::Describe).await.map_err(ApiError::of_coordinator);
         let commit_in = |number| {
             let stored = stored.as_ref().map_err(|error| error.code)?;
             match find_partition(&topic, number) {
@@ -158,10 +159,10 @@ async fn find(
 }
 
 async fn all_commits(authorizer: &mut GroupAuthorizer<'_>, stored: Stored, by_id: bool) -> ApiResult<Found> {
-    let readable = authorizer.partitions().await?;
+    let visible = authorizer.partitions().await?;
     let mut by_topic = BTreeMap::<_, Vec<_>>::new();
     for &(partition_id, _) in &stored.commits {
-        let Some((topic, number)) = readable.of(partition_id) else { continue };
+        let Some((topic, number)) = visible.of(partition_id) else { continue };
         let name = if by_id { TopicRef::Id(topic.id.0) } else { TopicRef::Name(topic.name.clone()) };
         by_topic.entry(name).or_default().push(partition(number, stored.commit_in(partition_id)));
     }
@@ -194,7 +195,7 @@ impl Stored {
 async fn leader_epochs(session: &Session, asked: &Topics) -> BTreeMap<PartitionId, Epoch> {
     let mut partition_ids = BTreeSet::new();
     for (name, numbers) in asked {
-        let topic = session.find(name, Role::Read).await;
+        let topic = session.find(name, Operation::Describe).await;
         partition_ids
             .extend(numbers.iter().filter_map(|number| find_partition(&topic, *number).ok().flatten()));
     }

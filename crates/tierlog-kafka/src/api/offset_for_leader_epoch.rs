@@ -17,7 +17,7 @@ async fn handle(session: &mut Session, call: Call) -> Outcome {
     let request: OffsetForLeaderEpochRequest = call.decode()?;
     let mut topics = Vec::new();
     for asked in request.topics {
-        let topic = session.topic(&asked.topic, Role::Read).await;
+        let topic = session.topic(&asked.topic, Operation::Describe).await;
         let mut partitions = Vec::new();
         for asked in asked.partitions {
             let answer = end_of(&session.broker, find_partition(&topic, asked.partition), &asked).await;

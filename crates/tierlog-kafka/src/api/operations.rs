@@ -2,50 +2,47 @@
 //!
 //! Each is a set of bits, numbered like Kafka's `AclOperation`. A read-only broker offers no change.
 
-use tierlog_auth::Role;
+use tierlog_core::access::Operation::{
+    Alter, AlterConfigs, ClusterAction, Create, Delete, Describe, DescribeConfigs, IdempotentWrite, Read,
+    Write,
+};
+use tierlog_core::access::{Operation, Resource};
 
 use crate::session::Session;
 
-const READ: i32 = 1 << 3;
-const WRITE: i32 = 1 << 4;
-const CREATE: i32 = 1 << 5;
-const DELETE: i32 = 1 << 6;
-const ALTER: i32 = 1 << 7;
-const DESCRIBE: i32 = 1 << 8;
-const CLUSTER_ACTION: i32 = 1 << 9;
-const DESCRIBE_CONFIGS: i32 = 1 << 10;
-const ALTER_CONFIGS: i32 = 1 << 11;
-const IDEMPOTENT_WRITE: i32 = 1 << 12;
-
-/// On a topic that the user may read.
 pub fn on_topic(session: &Session, topic: &str) -> i32 {
-    let mut operations = READ | DESCRIBE | DESCRIBE_CONFIGS;
-    if takes_changes(session) && session.access.may(Role::Write, topic) {
-        operations |= WRITE;
-    }
-    if takes_changes(session) && session.access.may(Role::Admin, topic) {
-        operations |= CREATE | DELETE | ALTER | ALTER_CONFIGS;
-    }
-    operations
+    let topic = Resource::Topic(topic);
+    allowed(session, topic, &[Read, Describe, DescribeConfigs])
+        | allowed_changes(session, topic, &[Write, Create, Delete, Alter, AlterConfigs])
 }
 
-/// On a group that the user may use. A read-only broker's groups are its own, so they can be deleted there too.
-pub fn on_group(may_delete: bool) -> i32 {
-    let operations = READ | DESCRIBE | DESCRIBE_CONFIGS;
-    if may_delete { operations | DELETE | ALTER_CONFIGS } else { operations }
+/// A read-only broker's groups are its own, so they can be changed there too.
+pub fn on_group(session: &Session, group: &str, may_delete: bool) -> i32 {
+    allowed(session, Resource::Group(group), &[Read, Describe, DescribeConfigs, AlterConfigs])
+        | if may_delete { bit(Delete) } else { 0 }
 }
 
+/// As in Kafka, only a user that may describe the cluster is told any.
 pub fn on_cluster(session: &Session) -> i32 {
-    let mut operations = DESCRIBE | DESCRIBE_CONFIGS;
-    if takes_changes(session) && session.access.may_somewhere(Role::Write) {
-        operations |= IDEMPOTENT_WRITE;
+    if !session.rights().may(Describe, Resource::Cluster) {
+        return 0;
     }
-    if takes_changes(session) && session.access.may_everywhere(Role::Admin) {
-        operations |= CREATE | ALTER | ALTER_CONFIGS | CLUSTER_ACTION;
-    }
-    operations
+    allowed(session, Resource::Cluster, &[Describe, DescribeConfigs])
+        | allowed_changes(
+            session,
+            Resource::Cluster,
+            &[IdempotentWrite, Create, Alter, AlterConfigs, ClusterAction],
+        )
 }
 
-fn takes_changes(session: &Session) -> bool {
-    !session.broker.storage.info().read_only
+fn allowed_changes(session: &Session, resource: Resource<'_>, operations: &[Operation]) -> i32 {
+    if session.broker.storage.info().read_only { 0 } else { allowed(session, resource, operations) }
+}
+
+fn allowed(session: &Session, resource: Resource<'_>, operations: &[Operation]) -> i32 {
+    operations.iter().copied().filter(|operation| session.rights().may(*operation, resource)).map(bit).sum()
+}
+
+fn bit(operation: Operation) -> i32 {
+    1 << operation as i32
 }

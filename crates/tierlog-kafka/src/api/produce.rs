@@ -7,16 +7,18 @@
 use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
 use std::time::Duration;
 
+use tierlog_auth::Turn;
+use tierlog_core::access::QuotaKind;
 use tierlog_core::batch::{Batch, Sequence};
 use tierlog_core::{Append, Appended, Bytes, PartitionId, Placed, TransactionProtocol};
-use tokio::time::Instant;
+use tokio::time::{Instant, sleep};
 
 use super::call::Header;
 use super::prelude::*;
 use super::transaction_access;
 use crate::broker::{durable_within, find_partition};
 use crate::error::Disconnect;
-use crate::limits::WAIT_TIME;
+use crate::limits::{PRODUCE_QUOTA_TIME, WAIT_TIME};
 use crate::net::Reply;
 use crate::retry_order::PartitionKey;
 use crate::wire::{Frame, TopicRef};
@@ -41,6 +43,8 @@ struct Request {
     transactional_id: Option<String>,
     acks: i16,
     timeout: Duration,
+    /// How long its client should hold back its next.
+    throttle: Duration,
     /// Each with how many of the writes are its own.
     topics: Vec<(TopicRef, usize)>,
     writes: Vec<Write>,
@@ -123,12 +127,14 @@ async fn route(
     let acks = reader.i16()?;
     let timeout_ms = reader.i32()?;
     let timeout = Duration::from_millis(timeout_ms.max(0) as u64).clamp(MIN_TIMEOUT, WAIT_TIME);
-    let allowed = check_request(call.version(), acks);
+    let turn = wait_for_turn(session, call, acks, timeout).await?;
+    let allowed = check_request(session, call.version(), acks, transactional_id.as_deref(), turn);
     let mut request = Request {
         header: call.header,
         transactional_id,
         acks,
         timeout,
+        throttle: turn.throttle,
         topics: Vec::new(),
         writes: Vec::new(),
     };
@@ -138,7 +144,7 @@ async fn route(
     for index in 0..reader.count()? {
         let name = TopicRef::read(&mut reader, call.version() >= 13)?;
         let count = reader.count()?;
-        let topic = session.find(&name, Role::Write).await;
+        let topic = session.find(&name, Operation::Write).await;
         request.topics.push((name, count));
         for _ in 0..count {
             let partition = reader.i32()?;
@@ -162,11 +168,47 @@ async fn route(
     Ok((request, targets, batches))
 }
 
-fn check_request(version: i16, acks: i16) -> ApiResult {
+/// Holds the request until its quota lets it through. The connection handles nothing else meanwhile, so this binds a
+/// client that ignores throttle times too.
+async fn wait_for_turn(
+    session: &mut Session,
+    call: &Call,
+    acks: i16,
+    timeout: Duration,
+) -> Result<Turn, Disconnect> {
+    // A write with acks=0 is never sent again, so it waits for as long as any request may.
+    let longest_wait =
+        if acks == 0 { WAIT_TIME - PRODUCE_QUOTA_TIME } else { timeout.min(PRODUCE_QUOTA_TIME) };
+    let turn = session.rights().take_turn(
+        QuotaKind::Produce,
+        &call.client_id(),
+        call.body.len() as u64,
+        longest_wait,
+    );
+    if !turn.wait.is_zero() {
+        sleep(turn.wait).await;
+        session.access.check_revoked()?;
+        session.access.refresh_rules(&*session.broker.storage)?;
+    }
+    Ok(turn)
+}
+
+fn check_request(
+    session: &Session,
+    version: i16,
+    acks: i16,
+    transactional_id: Option<&str>,
+    turn: Turn,
+) -> ApiResult {
+    if let Some(id) = transactional_id {
+        session.authorize(Operation::Write, Resource::TransactionalId(id))?;
+    }
     if version < 3 {
         Err(Code::UnsupportedVersion.into())
     } else if !(-1..=1).contains(&acks) {
         Err(Code::InvalidRequiredAcks.into())
+    } else if !turn.is_granted {
+        Err(ApiError::new(Code::RequestTimedOut, "its producer_byte_rate is used up, and nothing was stored"))
     } else {
         Ok(())
     }
@@ -263,7 +305,7 @@ impl Request {
             out.tags();
         }
         if version >= 1 {
-            out.i32(0); // Throttle time.
+            out.millis(self.throttle);
         }
         out.tags();
         out.finish()

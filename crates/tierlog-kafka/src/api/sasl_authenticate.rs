@@ -1,4 +1,4 @@
-//! SaslAuthenticate. A session has no lifetime: it ends when its user is removed or changed.
+//! SaslAuthenticate. A login by token lasts as long as the token. Any login ends when its user is removed or changed.
 
 use bytes::Bytes;
 use kafka_protocol::messages::{SaslAuthenticateRequest, SaslAuthenticateResponse};
@@ -14,7 +14,10 @@ async fn handle(session: &mut Session, call: Call) -> Outcome {
     let request: SaslAuthenticateRequest = call.decode()?;
     let answer = session.access.continue_login(&request.auth_bytes).await;
     session.close_after_reply = answer.as_ref().err().map(failed);
-    let response = SaslAuthenticateResponse::default().with_error_code(answer.code());
+    let mut response = SaslAuthenticateResponse::default().with_error_code(answer.code());
+    if call.version() >= 1 {
+        response.session_lifetime_ms = session.access.lifetime_ms();
+    }
     call.reply(
         &response.with_error_message(answer.message()).with_auth_bytes(answer.unwrap_or_default().into()),
     )

@@ -1,7 +1,6 @@
 //! SaslHandshake. After version 0 the SASL messages follow bare; after version 1, in SaslAuthenticate.
 
 use kafka_protocol::messages::{SaslHandshakeRequest, SaslHandshakeResponse};
-use tierlog_auth::Mechanism;
 
 use super::prelude::*;
 use crate::error::Disconnect;
@@ -10,10 +9,9 @@ api!(SaslHandshake, 0..=1, &[Str]);
 
 async fn handle(session: &mut Session, call: Call) -> Outcome {
     let request: SaslHandshakeRequest = call.decode()?;
-    let auth = &session.broker.auth;
     let bare = call.version() == 0;
-    let answer = session.access.start_login(auth, &request.mechanism, session.peer, bare);
+    let answer = session.access.start_login(&request.mechanism, bare);
     session.close_after_reply = answer.as_ref().err().map(Disconnect::new);
-    let mechanisms = Mechanism::ALL.iter().map(|mechanism| mechanism.name().into()).collect();
+    let mechanisms = session.access.mechanisms.iter().map(|mechanism| mechanism.name().into()).collect();
     call.reply(&SaslHandshakeResponse::default().with_error_code(answer.code()).with_mechanisms(mechanisms))
 }

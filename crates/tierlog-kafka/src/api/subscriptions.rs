@@ -8,7 +8,7 @@ use crate::group::{Found, Lookup, TopicInfo};
 use crate::pattern::Pattern;
 
 /// Names are looked up with no check of rights, as they are other members' too. A pattern finds only what this
-/// session's user may read.
+/// session's user may describe.
 pub async fn find(session: &Session, Lookup { names, pattern }: Lookup) -> ApiResult<Found> {
     let info = |topic: &Topic| TopicInfo { id: topic.id, partitions: topic.partition_count() };
     let mut found = Found::default();
@@ -24,7 +24,7 @@ pub async fn find(session: &Session, Lookup { names, pattern }: Lookup) -> ApiRe
     if let Some(text) = pattern.filter(|text| !text.is_empty()) {
         let pattern = Pattern::new(&text)?;
         let mut matched = Vec::new();
-        for topic in session.readable_topics().await.map_err(ApiError::of_coordinator)? {
+        for topic in session.visible_topics().await.map_err(ApiError::of_coordinator)? {
             consume_budget().await;
             if pattern.matches(&topic.name) {
                 found.topics.insert(topic.name.clone(), Some(info(&topic)));

@@ -2,6 +2,7 @@
 
 use kafka_protocol::messages::{SyncGroupRequest, SyncGroupResponse};
 
+use super::group_access::check_member;
 use super::prelude::*;
 use crate::group::{Caller, SyncRequest};
 use crate::net::Reply;
@@ -23,8 +24,8 @@ api!(
 async fn handle(session: &mut Session, call: Call) -> Outcome {
     let request: SyncGroupRequest = call.decode()?;
     let header = call.header;
-    if let Err(code) = session.routing.check_coordinator(&request.group_id) {
-        return call.reply(&SyncGroupResponse::default().with_error_code(code.code()));
+    if let Err(error) = check_member(session, &request.group_id) {
+        return call.reply(&SyncGroupResponse::default().with_error_code(error.code.code()));
     }
     let caller = Caller::new(&request.member_id, request.group_instance_id.as_deref(), request.generation_id);
     let sync = SyncRequest {

@@ -1,10 +1,11 @@
 //! Who may use and see transactions.
 //!
-//! A user that may write anywhere may take a transactional id, which is then that user's until it expires.
+//! By its role, a user that may write anywhere may take a transactional id, which is then that user's until it expires.
+//! An ACL on the id holds whoever took it.
 
 use std::fmt::Display;
 
-use tierlog_core::parts::transactions::Transaction;
+use tierlog_auth::Grant;
 use tierlog_core::{ProducerId, ProducerIdAndEpoch, TransactionalProducer, Transactions, limits};
 
 use super::prelude::*;
@@ -35,22 +36,20 @@ pub fn check_id(id: &str) -> ApiResult {
 
 /// Storage's transactions, for a request of a producer with this id.
 pub fn for_producer<'a>(session: &'a Session, id: &str) -> ApiResult<&'a dyn Transactions> {
+    session.authorize(Operation::Write, Resource::TransactionalId(id))?;
     check_id(id)?;
-    if !session.access.may_somewhere(Role::Write) {
-        return Err(Code::TransactionalIdAuthorizationFailed.into());
-    }
     enabled(session)
 }
 
 pub fn producer(session: &Session, id: &str, producer_id: i64, epoch: i16) -> TransactionalProducer {
     TransactionalProducer {
         id: id.to_owned(),
-        user: session.access.user_name().map(str::to_owned),
+        user: session.user_name().filter(|_| !may_share(session, id)).map(str::to_owned),
         producer: ProducerIdAndEpoch { id: ProducerId(producer_id), epoch },
     }
 }
 
-pub fn may_see(session: &Session, transaction: &Transaction) -> bool {
-    let user = session.access.user_name();
-    session.access.may_everywhere(Role::Read) || (user.is_some() && user == transaction.owner.as_deref())
+/// Whether the user may use the id even if another took it first.
+pub fn may_share(session: &Session, id: &str) -> bool {
+    session.rights().grant(Operation::Write, Resource::TransactionalId(id)) == Some(Grant::Outright)
 }

@@ -57,6 +57,7 @@ async fn store(
 ) -> ApiResult<Ack> {
     let broker = &session.broker;
     let transactions = transaction_access::for_producer(session, &producer.id)?;
+    session.authorize(Operation::Read, Resource::Group(group))?;
     check_group(session, group)?;
     session.fetched_epochs.correct(&*broker.storage, group, &mut changes).await;
     let _guard = broker.commit_locks.lock(group).await;
@@ -64,7 +65,7 @@ async fn store(
     if caller.generation >= 0 || !caller.member_id.is_empty() || caller.instance_id.is_some() {
         broker.groups.check_commit(group, caller, &partitions)?;
     } else {
-        super::group_access::GroupAuthorizer::new(session).check(group).await?;
+        super::group_access::GroupAuthorizer::new(session).check(Operation::Read, group).await?;
     }
     broker.groups.store_before_commit(group).await?;
     if changes.is_empty() {

@@ -1,5 +1,5 @@
-//! WriteTxnMarkers, by which `kafka-transactions abort` ends a hanging transaction in one partition. It takes `admin`
-//! on every topic. Only a coordinator commits, and coordinators don't use this.
+//! WriteTxnMarkers, by which `kafka-transactions abort` ends a hanging transaction in one partition. Only a
+//! coordinator commits, and coordinators don't use this.
 
 use kafka_protocol::messages::WriteTxnMarkersRequest;
 use kafka_protocol::messages::write_txn_markers_request::WritableTxnMarker;
@@ -7,6 +7,7 @@ use kafka_protocol::messages::write_txn_markers_response::{
     WritableTxnMarkerPartitionResult, WritableTxnMarkerResult, WritableTxnMarkerTopicResult,
     WriteTxnMarkersResponse,
 };
+use serde_json::json;
 
 use super::prelude::*;
 use super::transaction_access;
@@ -15,14 +16,17 @@ use crate::broker::{MaybePartition, find_partition};
 api!(WriteTxnMarkers, 1..=1, &[Structs(&[I64, I16, Bool, Structs(&[Str, Array(&I32)]), I32])]);
 
 async fn handle(session: &mut Session, call: Call) -> Outcome {
+    let is_a_broker = session.rights().may(Operation::ClusterAction, Resource::Cluster);
+    let operation = if is_a_broker { Operation::ClusterAction } else { Operation::Alter };
+    let allowed = session.authorize(operation, Resource::Cluster);
     let mut results = Vec::new();
     for marker in call.decode::<WriteTxnMarkersRequest>()?.markers {
         let mut topics = Vec::new();
         for asked in &marker.topics {
-            let topic = session.topic(&asked.name, Role::Admin).await;
+            let topic = allowed.clone().and(session.unchecked_topic(&asked.name).await);
             let mut partitions = Vec::new();
             for &number in &asked.partition_indexes {
-                let answer = abort(session, &marker, find_partition(&topic, number)).await;
+                let answer = abort(session, &marker, &asked.name, find_partition(&topic, number)).await;
                 let result = WritableTxnMarkerPartitionResult::default().with_partition_index(number);
                 partitions.push(result.with_error_code(answer.code()));
             }
@@ -39,14 +43,15 @@ async fn handle(session: &mut Session, call: Call) -> Outcome {
 async fn abort(
     session: &Session,
     marker: &WritableTxnMarker,
+    topic: &str,
     partition_id: ApiResult<MaybePartition>,
 ) -> ApiResult {
     let commits = marker.transaction_result;
-    if commits || !session.access.may_everywhere(Role::Admin) {
+    if commits {
         return Err(Code::ClusterAuthorizationFailed.into());
     }
-    let transactions = transaction_access::enabled(session)?;
     let Some(partition_id) = partition_id? else { return Ok(()) };
+    let transactions = transaction_access::enabled(session)?;
     let open = transactions.open_in(partition_id).await?;
     let Some(open) = open.into_iter().find(|open| open.key.producer.0 == marker.producer_id.0) else {
         return Ok(());
@@ -55,5 +60,8 @@ async fn abort(
     if open.producer_epoch != marker.producer_epoch {
         return Err(Code::InvalidProducerEpoch.into());
     }
-    Ok(transactions.abort_in(partition_id, open.key).await?)
+    transactions.abort_in(partition_id, open.key).await?;
+    let details = json!({"producer_id": marker.producer_id.0});
+    session.rights().note_change("abort_transaction", Resource::Topic(topic), details);
+    Ok(())
 }

@@ -1,6 +1,7 @@
 //! Frames a reply. Large slices of records are spliced in by reference.
 
 use std::collections::VecDeque;
+use std::time::Duration;
 
 use bytes::{BufMut, Bytes};
 use kafka_protocol::protocol::Encodable;
@@ -74,6 +75,10 @@ impl Writer {
 
     pub fn i64(&mut self, value: i64) {
         self.own.put_i64(value);
+    }
+
+    pub fn millis(&mut self, time: Duration) {
+        self.i32(time.as_millis().try_into().unwrap_or(i32::MAX));
     }
 
     pub fn uuid(&mut self, value: u128) {

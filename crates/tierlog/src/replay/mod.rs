@@ -10,7 +10,7 @@ use std::num::NonZeroU64;
 use std::sync::Arc;
 
 use anyhow::{Result, anyhow};
-use tierlog_core::Uncommitted;
+use tierlog_core::{Isolation, View};
 use tierlog_http::Client;
 use tierlog_storage::{BucketOptions, ReaderMode, StorageAdapter};
 
@@ -112,7 +112,8 @@ async fn replay(
     client: Option<Client>,
 ) -> Result<()> {
     let selection = &args.selection;
-    let storage = if selection.uncommitted { Arc::new(Uncommitted(storage)) } else { storage };
+    let storage =
+        if selection.uncommitted { Arc::new(View::new(storage, Isolation::Uncommitted)) } else { storage };
     let source = StoredTopic::find(storage, &args.topic).await?;
     if let (Some(client), Some(name)) = (&client, &args.into) {
         // An open transaction in the target must not hide what an earlier run wrote after it.

@@ -29,7 +29,7 @@ impl Joining {
         let allowed = |address: SocketAddr| {
             let is_loopback = address.ip().to_canonical().is_loopback();
             ensure!(
-                cluster.secret.is_some() || is_loopback || settings.auth.users_file.is_none(),
+                cluster.secret.is_some() || is_loopback || !auth.has_logins(),
                 "whoever reaches {address} (cluster.listen) could go round the users' logins: set cluster.secret"
             );
             ensure!(
@@ -72,7 +72,7 @@ impl Joining {
         let etcd = etcd_options(cluster)?;
         let client = tierlog_http::trusting(cluster.ca_file.clone(), auth.tls().is_some())
             .context("cluster.ca_file")?;
-        let tls = auth.tls().map(|acceptor| Tls { acceptor: acceptor.clone(), client: Arc::new(client) });
+        let tls = auth.tls().map(|acceptor| Tls { acceptor, client: Arc::new(client) });
         Ok(Self { options, etcd, listener: (socket, tls) })
     }
 

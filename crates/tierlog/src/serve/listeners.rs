@@ -7,8 +7,8 @@ use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow};
 use futures_util::future::join_all;
-use tierlog_auth::Auth;
-use tierlog_kafka::Address;
+use tierlog_auth::{Auth, Security};
+use tierlog_kafka::{Address, Listener};
 use tokio::net::{TcpListener, TcpSocket};
 
 use crate::settings::Settings;
@@ -18,8 +18,20 @@ const BACKLOG: u32 = 4096;
 const REJECT_AFTER: Duration = Duration::from_secs(5);
 
 pub struct Listeners {
-    pub kafka: Vec<(TcpListener, Option<Address>)>,
+    pub kafka: Vec<KafkaListener>,
     pub http: TcpListener,
+}
+
+pub struct KafkaListener {
+    socket: TcpListener,
+    advertise: Option<Address>,
+    security: Security,
+}
+
+impl From<KafkaListener> for Listener {
+    fn from(KafkaListener { socket, advertise, security }: KafkaListener) -> Self {
+        Self::new(socket, advertise).with_security(security)
+    }
 }
 
 impl Listeners {
@@ -27,12 +39,18 @@ impl Listeners {
     pub fn bind(settings: &Settings, auth: &Auth) -> Result<Self> {
         let mut kafka = Vec::new();
         let mut addresses = Vec::new();
-        let allowed = |address| Ok(auth.check_listener(address)?);
         for (index, address) in settings.kafka_listen.iter().enumerate() {
-            let socket = bind("kafka.listen", address, allowed)?;
+            let security = settings.kafka_security.get(index).cloned().unwrap_or_default();
+            let socket =
+                bind("kafka.listen", address, |address| Ok(auth.check_listener(address, &security)?))?;
             addresses.push(socket.local_addr()?.to_string());
-            kafka.push((socket, settings.kafka_advertise.get(index).cloned()));
+            kafka.push(KafkaListener {
+                socket,
+                advertise: settings.kafka_advertise.get(index).cloned(),
+                security,
+            });
         }
+        let allowed = |address| Ok(auth.check_listener(address, &settings.http.security)?);
         let http = bind("http.listen", &settings.http_listen, allowed)?;
         let version = env!("CARGO_PKG_VERSION");
         tracing::info!(kafka = %addresses.join(","), http = %http.local_addr()?, %version, "listening");
@@ -41,7 +59,7 @@ impl Listeners {
 
     /// Each Kafka listener's address, as it is advertised or else as it is bound.
     pub fn kafka_addresses(&self) -> io::Result<Vec<String>> {
-        let address = |(socket, advertised): &(TcpListener, Option<Address>)| match advertised {
+        let address = |KafkaListener { socket, advertise, .. }: &KafkaListener| match advertise {
             Some(advertised) => Ok(advertised.to_string()),
             None => socket.local_addr().map(|bound| bound.to_string()),
         };
@@ -87,9 +105,9 @@ fn listen(address: SocketAddr) -> io::Result<TcpListener> {
 /// Closes Kafka clients' connections once the start has proved slow, so that they report it and try again. It
 /// resets them, because franz-go takes an orderly close to mean that it should have used TLS, and fails its
 /// records.
-pub async fn reject_while_starting(listeners: &[(TcpListener, Option<Address>)]) -> Infallible {
+pub async fn reject_while_starting(listeners: &[KafkaListener]) -> Infallible {
     tokio::time::sleep(REJECT_AFTER).await;
-    let reset = async |(socket, _): &(TcpListener, _)| {
+    let reset = async |KafkaListener { socket, .. }: &KafkaListener| {
         while let Ok((client, _)) = socket.accept().await {
             // If this fails, the connection is still closed, only without a reset.
             let _ = client.set_zero_linger();

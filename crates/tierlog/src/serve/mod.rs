@@ -59,6 +59,7 @@ pub async fn run(args: Args) -> Result<()> {
     let mut signals = Signals::new()?;
 
     let auth = Auth::open(settings.auth.clone())?;
+    let _audit_log = AuditLogGuard(auth.clone());
     let listeners = Listeners::bind(&settings, &auth)?;
     let presence = presence::of(&settings, listeners.http.local_addr()?, &auth);
     settings.http.url = presence.address();
@@ -84,9 +85,9 @@ pub async fn run(args: Args) -> Result<()> {
     settings.kafka.cluster =
         joined.as_ref().map(|joined| cluster.get_or_init(|| joined.cluster.clone()).clone());
     opened.get_or_init(|| joined.as_ref().map_or(&storage, |joined| &joined.anywhere).clone());
-    let kafka = kafka.into_iter().map(|(socket, advertise)| Listener::new(socket, advertise)).collect();
+    let kafka = kafka.into_iter().map(Listener::from).collect();
     let mut kafka = Server::start(|stop| {
-        tierlog_kafka::serve(kafka, storage.clone(), auth, groups, settings.kafka, stop)
+        tierlog_kafka::serve(kafka, storage.clone(), auth.clone(), groups, settings.kafka, stop)
     });
     let info = storage.info();
     tracing::info!(storage = %info.storage_type, epoch = info.epoch.0, read_only = info.read_only, "ready");
@@ -116,6 +117,15 @@ pub async fn run(args: Args) -> Result<()> {
         _ = signals.next() => bail!("stopped by a second signal; the newest records may be only on the disk"),
     }
     outcome.inspect(|()| tracing::info!("stopped"))
+}
+
+/// However the broker stops, what the audit log has summed is written.
+struct AuditLogGuard(Auth);
+
+impl Drop for AuditLogGuard {
+    fn drop(&mut self) {
+        self.0.flush_audit_log();
+    }
 }
 
 struct Server {

@@ -15,7 +15,7 @@ struct OverHttp {
 
 /// The presence of a broker whose HTTP server is bound to `bound`.
 pub fn of(settings: &Settings, bound: SocketAddr, auth: &Auth) -> Arc<dyn Presence> {
-    let scheme = if auth.tls().is_some() { "https" } else { "http" };
+    let scheme = if auth.speaks_tls(&settings.http.security) { "https" } else { "http" };
     let address = super::listeners::reachable(bound, settings.http_advertise.as_ref());
     Arc::new(OverHttp { url: format!("{scheme}://{address}") })
 }

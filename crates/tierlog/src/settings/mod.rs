@@ -1,5 +1,6 @@
 //! Every setting: the servers' sections here, and storage's through [`tierlog_storage::Config`].
 
+mod access;
 mod cluster;
 #[cfg(test)]
 mod tests;
@@ -7,10 +8,11 @@ mod tests;
 use std::num::NonZeroU32;
 use std::path::{Path, PathBuf};
 
+use tierlog_auth::Security;
 use tierlog_http::api::Prices;
 use tierlog_kafka::Address;
 use tierlog_storage::config::Layers;
-use tierlog_storage::config::parse::{flag, interval, number, path, size_in, string, unless, word};
+use tierlog_storage::config::parse::{flag, interval, number, size_in, string, unless, word};
 use tierlog_storage::{Config, Result, err, limits};
 use tracing::level_filters::LevelFilter;
 
@@ -106,6 +108,8 @@ pub struct Settings {
     pub kafka_listen: Vec<String>,
     /// Empty, or one for each listener.
     pub kafka_advertise: Vec<Address>,
+    /// Empty, or one for each listener.
+    pub kafka_security: Vec<Security>,
     pub kafka: tierlog_kafka::Options,
     pub http_listen: String,
     pub http_advertise: Option<Address>,
@@ -132,6 +136,7 @@ impl Settings {
             storage,
             kafka_listen: vec!["127.0.0.1:9092".to_owned()],
             kafka_advertise: Vec::new(),
+            kafka_security: Vec::new(),
             kafka: Default::default(),
             http_listen: "127.0.0.1:9640".to_owned(),
             http_advertise: None,
@@ -144,12 +149,14 @@ impl Settings {
         let buffer = |typed: &str| Ok(size_in(64 << 20..=1 << 40)(typed)?.try_into().unwrap_or(usize::MAX));
         layers.read("kafka.listen", &mut to.kafka_listen, list(listen_address))?;
         layers.read("kafka.advertise", &mut to.kafka_advertise, list(str::parse))?;
+        layers.read("kafka.security", &mut to.kafka_security, list(str::parse))?;
         layers.read("kafka.max_connections", &mut to.kafka.max_connections, connections())?;
         layers.read("kafka.buffer_size", &mut to.kafka.buffer_bytes, buffer)?;
         layers.read("kafka.idle_timeout", &mut to.kafka.idle_timeout, interval)?;
         layers.read("kafka.max_transaction_timeout", &mut to.kafka.max_transaction_timeout, interval)?;
         layers.read("http.listen", &mut to.http_listen, listen_address)?;
         layers.read("http.advertise", &mut to.http_advertise, unless("", str::parse))?;
+        layers.read("http.security", &mut to.http.security, str::parse)?;
         layers.read("http.allowed_hosts", &mut to.http.allowed_hosts, list(string))?;
         layers.read("http.max_connections", &mut to.http.max_connections, connections())?;
         layers.read("http.buffer_size", &mut to.http.buffer_bytes, buffer)?;
@@ -160,10 +167,7 @@ impl Settings {
             &mut to.kafka.partitions,
             number(1..=limits::TOPIC_PARTITIONS as u32),
         )?;
-        layers.read("tls.cert", &mut to.auth.tls_cert, unless("", path))?;
-        layers.read("tls.key", &mut to.auth.tls_key, unless("", key_path))?;
-        layers.read("auth.users_file", &mut to.auth.users_file, unless("", path))?;
-        layers.read("auth.allow_anonymous", &mut to.auth.allow_anonymous, unless("", flag))?;
+        access::read(layers, &mut to.auth)?;
         layers.read(
             "log.format",
             &mut to.log_format,
@@ -178,14 +182,21 @@ impl Settings {
         to.http.partitions = to.kafka.partitions;
         to.http.node_id = to.kafka.node_id;
         to.http.kafka_traffic = to.kafka.traffic.clone();
-        match (to.kafka_listen.len(), to.kafka_advertise.len()) {
-            (0, _) => Err(layers.refuse("kafka.listen", "it needs an address, such as 127.0.0.1:9092")),
-            (listeners, advertised) if advertised != 0 && advertised != listeners => Err(layers.refuse(
-                "kafka.advertise",
-                format_args!("it needs one address for each of kafka.listen's {listeners}, not {advertised}"),
-            )),
-            _ => Ok(to),
+        let listeners = to.kafka_listen.len();
+        if listeners == 0 {
+            return Err(layers.refuse("kafka.listen", "it needs an address, such as 127.0.0.1:9092"));
         }
+        for (key, what, count) in [
+            ("kafka.advertise", "address", to.kafka_advertise.len()),
+            ("kafka.security", "protocol", to.kafka_security.len()),
+        ] {
+            if count != 0 && count != listeners {
+                let why =
+                    format_args!("it needs one {what} for each of kafka.listen's {listeners}, not {count}");
+                return Err(layers.refuse(key, why));
+            }
+        }
+        Ok(to)
     }
 }
 
@@ -221,14 +232,5 @@ fn listen_address(typed: &str) -> Result<String> {
             string(typed)
         }
         _ => Err(err!(Config, "{typed:?} is not a host and a port, such as 127.0.0.1:9092 or [::]:9092")),
-    }
-}
-
-/// Errors quote paths, so a key that is pasted in place of its path must stop here.
-fn key_path(typed: &str) -> Result<PathBuf> {
-    if typed.contains("-----BEGIN") {
-        Err(err!(Config, "give the key's path, not the key"))
-    } else {
-        path(typed)
     }
 }

@@ -7,7 +7,7 @@ use axum::Json;
 use axum::body::Body;
 use axum::http::header::{CONTENT_LENGTH, CONTENT_TYPE};
 use axum::response::IntoResponse;
-use tierlog_auth::Role;
+use tierlog_core::access::{Operation, Resource};
 use tierlog_core::batch::{Batch, CheckedBatch};
 use tierlog_core::{Append, Bounds, Bytes, Error, Fetched, Placed, Topic, Want, err};
 
@@ -15,14 +15,14 @@ use super::openapi::Binary;
 use crate::api::*;
 use crate::server::call::Call;
 use crate::server::params::{Name, Route};
-use crate::server::{Result, body};
+use crate::server::{Result, body, quotas};
 
 pub(super) const LONGEST_WAIT: Duration = Duration::from_secs(30);
 
 /// Get an id for an idempotent producer
 #[utoipa::path(post, path = "/v1/producers", responses((status = 200, description = "The id", body = NewProducer)))]
 pub(super) async fn new_producer(call: Call) -> Result<Json<NewProducer>> {
-    call.forbid_unless(call.session.may_somewhere(Role::Write), || "the write role".into())?;
+    call.rights.authorize_producer_id()?;
     Ok(Json(NewProducer { id: call.storage.new_producer_id().await?.to_string() }))
 }
 
@@ -35,7 +35,7 @@ pub(super) async fn list_producers(
     call: Call,
     Route((Name(name), partition)): Route<(Name, u32)>,
 ) -> Result<Json<Vec<Producer>>> {
-    let id = call.topic(Role::Read, &name).await?.shard(partition)?.id;
+    let id = call.topic(Operation::Read, &name).await?.shard(partition)?.id;
     let producers = call.storage.describe_shard(id).await?.producers.into_iter().map(|producer| Producer {
         id: producer.id.to_string(),
         epoch: producer.epoch,
@@ -54,12 +54,14 @@ pub(super) async fn list_producers(
     responses((status = 200, description = "For each batch, its place or an `error`", body = [BatchPlace])),
 )]
 pub(super) async fn append(
-    call: Call,
+    mut call: Call,
     Route(Name(name)): Route<Name>,
     body: Body,
 ) -> Result<Json<Vec<Outcome<BatchPlace>>>> {
-    let topic = call.topic(Role::Write, &name).await?;
+    call.authorize(Operation::Write, Resource::Topic(&name))?;
     let body = body::read(&call.app, body, APPEND_BYTES).await?;
+    call.wait_to_write(body.len()).await?;
+    let topic = call.topic(Operation::Write, &name).await?;
     let appends = call.app.cpu.work(move || check_batches(&topic, &body)).await??;
     let places = call.append(appends).await?;
     let place = |Placed { base_offset, first_offset, append_time_ms }| BatchPlace {
@@ -112,11 +114,12 @@ pub(super) async fn fetch(
     Route(Name(name)): Route<Name>,
     body: Body,
 ) -> Result<impl IntoResponse> {
-    let topic = call.topic(Role::Read, &name).await?;
+    let topic = call.topic(Operation::Read, &name).await?;
     // Holding the body keeps it charged to the budget, which accounts for the parsed wants while they wait.
     let body = body::read(&call.app, body, body::JSON_BYTES).await?;
     let Fetch { partitions, max_bytes, wait_ms, uncommitted } = body::json(&body)?;
-    let call = call.seeing(uncommitted);
+    let mut call = call.seeing(uncommitted);
+    call.check_may_read_more()?;
     check_parts(partitions.len())?;
     let want = |PartitionWant { partition, offset, max_bytes, until }| {
         Ok(Want { shard: topic.shard(partition)?.id, offset, max_bytes, until })
@@ -134,6 +137,8 @@ pub(super) async fn fetch(
             .await;
         results = call.fetch(&wants, max_bytes).await;
     }
+    let bytes = results.iter().flatten().map(Fetched::size).sum();
+    call.deliver(&[(Some(&name), bytes)], quotas::LONGEST_WAIT).await?;
     let mut pieces = frame(results);
     let size: usize = pieces.iter().map(Bytes::len).sum();
     if let Some(last) = pieces.last_mut() {

@@ -7,13 +7,14 @@ use axum::extract::{Request, State};
 use axum::http::Uri;
 use axum::response::IntoResponse;
 use axum::{Extension, Json};
-use tierlog_auth::Role;
+use serde_json::json;
+use tierlog_core::access::{Operation, Resource};
 use tierlog_core::{Problems, Status};
 use tierlog_server::cluster::{self, Cluster, ClusterStatus};
 
 use super::in_sync;
 use crate::api::{Broker, CLAIM_HEADER, Throughput};
-use crate::server::call::{Call, not_ready};
+use crate::server::call::{Call, Monitor, not_ready};
 use crate::server::connection::Peer;
 use crate::server::params::Params;
 use crate::server::{App, Result, gate};
@@ -86,13 +87,15 @@ pub(super) async fn full_status(app: &App) -> Status {
 
 /// Both tiers, what is not in the bucket yet, requests to the bucket, and what is wrong at present
 #[utoipa::path(get, path = "/v1/status", responses((status = 200, description = "The status", body = Object)))]
-pub(super) async fn status(State(app): State<Arc<App>>) -> Json<Status> {
+pub(super) async fn status(Monitor { app, .. }: Monitor) -> Json<Status> {
     Json(full_status(&app).await)
 }
 
 /// The brokers that are running
 #[utoipa::path(get, path = "/v1/brokers", responses((status = 200, description = "The brokers", body = [Broker])))]
-pub(super) async fn list_brokers(Call { app, storage, .. }: Call) -> Json<Vec<Broker>> {
+pub(super) async fn list_brokers(call: Call) -> Result<Json<Vec<Broker>>> {
+    call.authorize(Operation::Describe, Resource::Cluster)?;
+    let Call { app, storage, .. } = call;
     let info = storage.info();
     let status = storage_status(&app).await;
     let own = Broker {
@@ -112,7 +115,7 @@ pub(super) async fn list_brokers(Call { app, storage, .. }: Call) -> Json<Vec<Br
         connections: Some(app.protocols().iter().map(|(_, traffic)| traffic.connections()).sum()),
     };
     let Some(ClusterStatus { node_id, brokers, logs, .. }) = app.cluster().map(Cluster::status) else {
-        return Json(vec![own]);
+        return Ok(Json(vec![own]));
     };
     let describe = |it: cluster::Broker| {
         let is_own = it.node_id == node_id;
@@ -131,12 +134,12 @@ pub(super) async fn list_brokers(Call { app, storage, .. }: Call) -> Json<Vec<Br
             ..own.clone()
         }
     };
-    Json(brokers.into_iter().map(describe).collect())
+    Ok(Json(brokers.into_iter().map(describe).collect()))
 }
 
 /// This broker's traffic with clients and with the bucket, every 5 s for the last hour
 #[utoipa::path(get, path = "/v1/throughput", responses((status = 200, description = "The rates", body = Throughput)))]
-pub(super) async fn throughput(State(app): State<Arc<App>>) -> Json<Throughput> {
+pub(super) async fn throughput(Monitor { app, .. }: Monitor) -> Json<Throughput> {
     Json(app.history.throughput())
 }
 
@@ -147,8 +150,10 @@ pub(super) async fn throughput(State(app): State<Arc<App>>) -> Json<Throughput> 
     responses((status = 200, description = "The status afterwards", body = Object)),
 )]
 pub(super) async fn offload(call: Call, uri: Uri, body: Body) -> Result<Json<Status>> {
-    call.forbid_unless(call.session.may_everywhere(Role::Admin), || "the admin role for all topics".into())?;
+    call.authorize(Operation::Alter, Resource::Cluster)?;
     call.no_fields(body).await?;
-    call.storage.offload(Params::parse(&uri, &["evict"])?.flag("evict")?).await?;
-    Ok(status(State(call.app)).await)
+    let evict = Params::parse(&uri, &["evict"])?.flag("evict")?;
+    call.rights.note_change("offload", Resource::Cluster, json!({"evict": evict}));
+    call.storage.offload(evict).await?;
+    Ok(Json(full_status(&call.app).await))
 }

@@ -2,7 +2,9 @@
 
 use axum::Json;
 use axum::body::Body;
+use serde_json::{Value, json};
 use tierlog_auth::Role;
+use tierlog_core::access::{Operation, Resource};
 use tierlog_core::{LogId, NodeId};
 use tierlog_server::cluster::{AdminCommand, Cluster, ClusterStatus};
 
@@ -18,8 +20,24 @@ fn cluster(call: &Call) -> Result<&dyn Cluster> {
 }
 
 async fn execute(call: &Call, command: impl Future<Output = Result<AdminCommand>>) -> Result<Json<Steps>> {
-    call.forbid_unless(call.session.may_everywhere(Role::Admin), || "the admin role for all topics".into())?;
-    Ok(Json(Steps { steps: cluster(call)?.execute(command.await?).await? }))
+    call.authorize(Operation::Alter, Resource::Cluster)?;
+    let cluster = cluster(call)?;
+    let command = command.await?;
+    // It is noted first, because it goes on if its client hangs up.
+    note(call, &command);
+    Ok(Json(Steps { steps: cluster.execute(command).await? }))
+}
+
+fn note(call: &Call, command: &AdminCommand) {
+    let (action, resource, details) = match command {
+        AdminCommand::Move { topic, partition, to } => {
+            ("move", Resource::Topic(topic), json!({"partition": partition, "to": to}))
+        }
+        AdminCommand::Drain(node_id) => ("drain", Resource::Cluster, json!({"node_id": node_id})),
+        AdminCommand::Rebalance => ("rebalance", Resource::Cluster, Value::Null),
+        AdminCommand::Takeover(log) => ("takeover", Resource::Cluster, json!({"log": log})),
+    };
+    call.rights.note_change(action, resource, details);
 }
 
 /// The brokers, each log's leader and followers, and the health of the whole cluster
@@ -27,12 +45,13 @@ async fn execute(call: &Call, command: impl Future<Output = Result<AdminCommand>
 /// Every broker is asked for its report. `health.doubts` says why `health.totals` may be too low.
 #[utoipa::path(get, path = "/v1/cluster", responses((status = 200, description = "The cluster", body = Object)))]
 pub(super) async fn cluster_status(call: Call) -> Result<Json<ClusterStatus>> {
+    call.authorize(Operation::Describe, Resource::Cluster)?;
     let mut status = cluster(&call)?.survey().await;
     if let Some(health) = &mut status.health {
         let own = call.app.auth.problems().into_iter();
         health.problems.extend(own.map(|problem| format!("broker {}: {problem}", status.node_id)));
     }
-    if !call.session.may_everywhere(Role::Read) {
+    if !call.rights.is_certain_of(Role::Read) && !call.rights.may(Operation::Alter, Resource::Cluster) {
         // The full text names topics, which this user may not see. Every user may know that there was a loss.
         for loss in status.logs.iter_mut().filter_map(|log| log.may_have_lost.as_mut()) {
             "a failover may have lost records; a user who may read every topic is told which"

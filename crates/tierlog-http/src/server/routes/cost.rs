@@ -3,10 +3,12 @@
 use std::time::Duration;
 
 use axum::Json;
+use tierlog_core::access::{Operation, Resource};
 use tierlog_core::{BucketStatus, Durability, Requests, Tiers, Topic};
 use tierlog_server::cluster::Health;
 
 use crate::api::{Charge, Cost, Prices, StoredBytes, gib};
+use crate::server::Result;
 use crate::server::call::Call;
 
 const MONTH: Duration = Duration::from_hours(730);
@@ -19,7 +21,8 @@ const TOPICS_NAMED: usize = 10;
 ///
 /// A back end with no bucket costs nothing. In a cluster, `cluster` has the bill of all brokers together.
 #[utoipa::path(get, path = "/v1/cost", responses((status = 200, description = "The estimate", body = Cost)))]
-pub(super) async fn cost(call: Call) -> Json<Cost> {
+pub(super) async fn cost(call: Call) -> Result<Json<Cost>> {
+    call.authorize(Operation::Describe, Resource::Cluster)?;
     let prices = &call.app.options.prices;
     let tiers = call.storage.status().await.tiers.unwrap_or_default();
     let mut cost = estimate(&tiers, call.app.history.oldest_requests(), prices);
@@ -29,7 +32,7 @@ pub(super) async fn cost(call: Call) -> Json<Cost> {
         whole.bucket_durability_topics = topics_behind_requests(&call, &whole).await;
         cost.cluster = Some(Box::new(whole));
     }
-    Json(cost)
+    Ok(Json(cost))
 }
 
 /// `since` is an earlier count of requests, with its age.

@@ -1,7 +1,7 @@
 //! Consumer groups: their commits, from storage, and their members, from the group directory.
 //!
-//! A user sees a group as far as it may read the group's topics. It cannot touch a group whose commits are all
-//! in other topics. While a group has members, only they commit.
+//! A user sees a group as far as it may describe the group's topics. By its role alone, it cannot touch a group whose
+//! commits are all in other topics. While a group has members, only they commit.
 
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::sync::Arc;
@@ -9,7 +9,9 @@ use std::sync::Arc;
 use axum::Json;
 use axum::body::Body;
 use axum::http::StatusCode;
-use tierlog_auth::Role;
+use serde_json::{Value, json};
+use tierlog_auth::{Grant, Role};
+use tierlog_core::access::{Operation, Resource};
 use tierlog_core::{Bounds, Commit, Epoch, Offset, PartitionId, Shard, Topic, raw};
 use tierlog_server::GroupMember;
 
@@ -21,12 +23,12 @@ use crate::server::call::{Call, select_partitions, unless_deleted};
 use crate::server::params::{Name, Route};
 use crate::{ClientError, Point, resume_point};
 
-/// The topic and number of each partition that the user may read, by id.
-pub(super) struct Readable {
+/// The topic and number of each partition that the user may describe, by id.
+pub(super) struct Visible {
     pub partitions: HashMap<PartitionId, (Arc<Topic>, u32)>,
 }
 
-impl Readable {
+impl Visible {
     pub(super) async fn new(call: &Call) -> Result<Self> {
         let topics = call.topics().await?;
         let partitions = topics.iter().flat_map(|topic| {
@@ -67,15 +69,21 @@ impl Readable {
         counter: &mut Counter<'_>,
         name: &str,
     ) -> Result<Option<GroupDescription>> {
+        let Some(grant) = call.rights.grant(Operation::Describe, Resource::Group(name)) else {
+            return Ok(None);
+        };
         let offsets = self.places(call, counter, name).await?;
         let live = call.app.live_group(name).await?.unwrap_or_default();
         let mut members = live.members;
         for member in &mut members {
-            member.assignment.retain(|(topic, _)| call.session.may(Role::Read, topic));
+            member
+                .assignment
+                .retain(|(topic, _)| call.rights.may(Operation::Describe, Resource::Topic(topic)));
         }
-        let sees_all = call.session.may_everywhere(Role::Read);
-        let seen =
-            !offsets.is_empty() || members.iter().any(|member| sees_all || !member.assignment.is_empty());
+        let sees_all = grant == Grant::Outright || call.rights.has_role_everywhere(Role::Read);
+        let seen = !offsets.is_empty()
+            || members.iter().any(|member| sees_all || !member.assignment.is_empty())
+            || (grant == Grant::Outright && !call.storage.group_commits(name).await?.is_empty());
         let lag = offsets.iter().map(|place| place.lag).sum();
         let uncommitted = uncommitted(call, &members, &offsets).await?;
         let backlog = uncommitted.iter().map(|partition| partition.backlog).sum();
@@ -175,17 +183,18 @@ pub(super) struct TopicLag {
     pub active: bool,
 }
 
-/// The lag of every group that this broker coordinates, in each topic that the user may read, in order of group and
+/// The lag of every group that this broker coordinates, as far as the user may see it, in order of group and
 /// topic.
 pub(super) async fn lags(call: &Call) -> Result<Vec<TopicLag>> {
-    let readable = Readable::new(call).await?;
+    let visible = Visible::new(call).await?;
     let mut lags = Vec::new();
     let mut counter = Counter::new(&*call.storage);
     let active = BTreeSet::from_iter(call.app.groups.active_groups());
     let is_ours = |group: &String| call.app.cluster().is_none_or(|cluster| cluster.coordinates(group));
-    for group in call.storage.groups().await?.into_iter().filter(is_ours) {
+    let is_visible = |group: &String| call.rights.may(Operation::Describe, Resource::Group(group));
+    for group in call.storage.groups().await?.into_iter().filter(is_ours).filter(is_visible) {
         tokio::task::consume_budget().await;
-        let places = readable.places(call, &mut counter, &group).await?;
+        let places = visible.places(call, &mut counter, &group).await?;
         lags.extend(places.chunk_by(|a, b| a.topic == b.topic).map(|places| TopicLag {
             group: group.clone(),
             topic: places[0].topic.clone(),
@@ -196,31 +205,49 @@ pub(super) async fn lags(call: &Call) -> Result<Vec<TopicLag>> {
     Ok(lags)
 }
 
+/// Checks that the user may commit for a group, or reset it.
+pub(super) async fn authorize_commits(call: &Call, group: &str) -> Result<Grant> {
+    let grant = call.authorize(Operation::Read, Resource::Group(group))?;
+    if grant == Grant::Outright || call.rights.has_role_everywhere(Role::Read) {
+        return Ok(grant);
+    }
+    let visible = Visible::new(call).await?;
+    let present = call.storage.group_commits(group).await?;
+    let mut topics = present.iter().filter_map(|(id, _)| visible.partitions.get(id));
+    if present.is_empty()
+        || topics.any(|(topic, _)| call.rights.may(Operation::Read, Resource::Topic(&topic.name)))
+    {
+        return Ok(grant);
+    }
+    Err(call.rights.refuse(Operation::Read, Resource::Group(group)).into())
+}
+
+/// What removing a commit takes on its topic. Under an ACL on the group it is what Kafka's clients need.
+pub(super) fn to_remove_commit(on_group: Grant) -> Operation {
+    match on_group {
+        Grant::Outright => Operation::Read,
+        Grant::ByRole => Operation::Write,
+    }
+}
+
 pub(super) async fn store_commits(
     call: &Call,
     group: &str,
     commits: Vec<(PartitionId, Option<Commit>)>,
-) -> Result<StatusCode> {
-    if !call.session.may_everywhere(Role::Read) {
-        let readable = Readable::new(call).await?;
-        let present = call.storage.group_commits(group).await?;
-        let open = present.is_empty() || present.iter().any(|(id, _)| readable.partitions.contains_key(id));
-        call.forbid_unless(open, || format!("the read role for any topic of the group {}", quoted(group)))?;
-    }
+) -> Result<()> {
     if call.app.live_group(group).await?.is_some() {
         return Err(ClientError::new(
             "group_active",
             format!("the group {} has members: stop them first", quoted(group)),
         ));
     }
-    call.storage.commit_group(group, commits).await?.await?;
-    Ok(StatusCode::NO_CONTENT)
+    Ok(call.storage.commit_group(group, commits).await?.await?)
 }
 
 /// The groups that the user may see, with their lag
 #[utoipa::path(get, path = "/v1/groups", responses((status = 200, description = "The groups", body = [GroupSummary])))]
 pub(super) async fn list_groups(call: Call) -> Result<Json<Vec<GroupSummary>>> {
-    Readable::new(&call).await?.groups(&call).await.map(Json)
+    Visible::new(&call).await?.groups(&call).await.map(Json)
 }
 
 /// A group's members, commits and lag
@@ -229,7 +256,8 @@ pub(super) async fn describe_group(
     call: Call,
     Route(Name(group)): Route<Name>,
 ) -> Result<Json<GroupDescription>> {
-    Readable::new(&call).await?.known_group(&call, &group).await.map(Json)
+    call.authorize(Operation::Describe, Resource::Group(&group))?;
+    Visible::new(&call).await?.known_group(&call, &group).await.map(Json)
 }
 
 /// A group's commits, of which an unknown group has none
@@ -238,7 +266,8 @@ pub(super) async fn list_commits(
     call: Call,
     Route(Name(group)): Route<Name>,
 ) -> Result<Json<Vec<GroupPlace>>> {
-    Readable::new(&call).await?.places(&call, &mut Counter::new(&*call.storage), &group).await.map(Json)
+    call.authorize(Operation::Describe, Resource::Group(&group))?;
+    Visible::new(&call).await?.places(&call, &mut Counter::new(&*call.storage), &group).await.map(Json)
 }
 
 /// Set or remove commits of a group that has no members, all or none
@@ -247,10 +276,12 @@ pub(super) async fn list_commits(
     responses((status = 204, description = "They are durable")),
 )]
 pub(super) async fn commit(call: Call, Route(Name(group)): Route<Name>, body: Body) -> Result<StatusCode> {
+    let asked: Vec<_> = call.json(body).await?;
+    let grant = authorize_commits(&call, &group).await?;
     let mut commits = Vec::new();
-    for NewCommit { topic, partition, offset, epoch, metadata } in call.json::<Vec<_>>(body).await? {
-        let role = if offset.is_some() { Role::Read } else { Role::Write };
-        let id = call.topic(role, &topic).await?.shard(partition)?.id;
+    for NewCommit { topic, partition, offset, epoch, metadata } in asked {
+        let operation = if offset.is_some() { Operation::Read } else { to_remove_commit(grant) };
+        let id = call.topic(operation, &topic).await?.shard(partition)?.id;
         if offset.is_some_and(|offset| i64::try_from(offset).is_err())
             || epoch.is_some_and(|epoch| i32::try_from(epoch).is_err())
         {
@@ -264,7 +295,9 @@ pub(super) async fn commit(call: Call, Route(Name(group)): Route<Name>, body: Bo
             offset.map(|offset| Commit { offset: Offset(offset), epoch: epoch.map(Epoch), metadata }),
         ));
     }
-    store_commits(&call, &group, commits).await
+    store_commits(&call, &group, commits).await?;
+    call.rights.note_commit(&group);
+    Ok(StatusCode::NO_CONTENT)
 }
 
 /// Move a group that has no members
@@ -278,11 +311,17 @@ pub(super) async fn reset_group(
     body: Body,
 ) -> Result<Json<Vec<Moved>>> {
     let Reset { to, topic, partition, dry_run } = call.json(body).await?;
+    let on_topics = match call.authorize(Operation::Read, Resource::Group(&group))? {
+        Grant::Outright => Operation::Read,
+        // Of the roles, only `admin` has this.
+        Grant::ByRole => Operation::Delete,
+    };
+    let details = json!({"to": to, "topic": topic, "partition": partition});
     let to: Point = to.as_str().map_or_else(|| to.to_string().parse(), str::parse)?;
     let names = match topic {
         Some(topic) => BTreeSet::from([topic]),
         None => {
-            let known = Readable::new(&call).await?.known_group(&call, &group).await?;
+            let known = Visible::new(&call).await?.known_group(&call, &group).await?;
             known.offsets.into_iter().map(|place| place.topic).collect()
         }
     };
@@ -290,7 +329,7 @@ pub(super) async fn reset_group(
     let mut moves = Vec::new();
     let mut commits = Vec::new();
     for name in names {
-        let topic = call.topic(Role::Admin, &name).await?;
+        let topic = call.topic(on_topics, &name).await?;
         let partitions = select_partitions(&topic, partition)?;
         let offsets = call.offsets_at(&partitions, to).await?;
         for (&Shard { id, .. }, PartitionOffset { partition, offset }) in partitions.into_iter().zip(offsets)
@@ -307,7 +346,9 @@ pub(super) async fn reset_group(
     // highest end.
     to.check_is_no_time(moves.iter().map(|moved| moved.to).max().unwrap_or(Offset::MAX))?;
     if !dry_run {
+        authorize_commits(&call, &group).await?;
         store_commits(&call, &group, commits).await?;
+        call.rights.note_change("reset_group", Resource::Group(&group), details);
     }
     Ok(Json(moves))
 }
@@ -320,14 +361,20 @@ pub(super) async fn delete_group(
     body: Body,
 ) -> Result<StatusCode> {
     call.no_fields(body).await?;
-    let readable = Readable::new(&call).await?;
-    readable.known_group(&call, &group).await?;
+    let grant = call.authorize(Operation::Delete, Resource::Group(&group))?;
+    let visible = Visible::new(&call).await?;
+    visible.known_group(&call, &group).await?;
     let commits = call.storage.group_commits(&group).await?;
-    let administers =
-        |id| readable.partitions.get(id).is_some_and(|(topic, _)| call.session.may(Role::Admin, &topic.name));
-    let allowed = call.session.may_everywhere(Role::Admin) || commits.iter().all(|(id, _)| administers(id));
-    call.forbid_unless(allowed, || {
-        format!("the admin role for every topic of the group {}", quoted(&group))
-    })?;
-    store_commits(&call, &group, commits.into_iter().map(|(id, _)| (id, None)).collect()).await
+    let administers = |id| {
+        visible.partitions.get(id).is_some_and(|(topic, _)| call.rights.has_role(Role::Admin, &topic.name))
+    };
+    let is_allowed = grant == Grant::Outright
+        || call.rights.has_role_everywhere(Role::Admin)
+        || commits.iter().all(|(id, _)| administers(id));
+    if !is_allowed {
+        return Err(call.rights.refuse(Operation::Delete, Resource::Group(&group)).into());
+    }
+    store_commits(&call, &group, commits.into_iter().map(|(id, _)| (id, None)).collect()).await?;
+    call.rights.note_change("delete_group", Resource::Group(&group), Value::Null);
+    Ok(StatusCode::NO_CONTENT)
 }

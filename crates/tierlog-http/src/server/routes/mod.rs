@@ -1,5 +1,6 @@
 //! The table of routes. A route is behind the login unless it is a probe or a file of the console.
 
+mod access;
 mod batches;
 mod broker;
 mod cluster;
@@ -44,6 +45,9 @@ pub(super) fn router(app: &Arc<App>) -> Router {
         .route("/v1/cluster/drain", post(cluster::drain))
         .route("/v1/cluster/rebalance", post(cluster::rebalance))
         .route("/v1/cluster/takeover", post(cluster::take_over))
+        .route("/v1/acls", get(access::list_acls).post(access::add_acls))
+        .route("/v1/acls/remove", post(access::remove_acls))
+        .route("/v1/quotas", get(access::list_quotas).post(access::set_quotas))
         .route("/v1/upgrade", get(upgrade::check_upgrade).post(upgrade::upgrade))
         .route("/v1/compact", post(removals::compact))
         .route("/v1/erasures", get(removals::list_erasures))

@@ -5,8 +5,8 @@ use serde_json::{Value, json};
 use utoipa::{IntoParams, OpenApi, ToSchema};
 
 use super::{
-    batches, broker, cluster, cost, groups, journal, metrics, read, removals, session, stream, topics,
-    transactions, upgrade, write,
+    access, batches, broker, cluster, cost, groups, journal, metrics, read, removals, session, stream,
+    topics, transactions, upgrade, write,
 };
 use crate::error::Failure;
 
@@ -33,6 +33,11 @@ use crate::error::Failure;
         session::identity,
         session::log_in,
         session::log_out,
+        access::list_acls,
+        access::add_acls,
+        access::remove_acls,
+        access::list_quotas,
+        access::set_quotas,
         topics::list_topics,
         topics::create_topic,
         topics::describe_topic,

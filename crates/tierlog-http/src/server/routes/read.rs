@@ -13,15 +13,15 @@ use axum::http::header::CONTENT_TYPE;
 use axum::response::{IntoResponse, Response};
 use serde::Serialize;
 use serde_json::json;
-use tierlog_auth::Role;
+use tierlog_core::access::Operation;
 use tierlog_core::{Bytes, Offset, Query, ReadLimit, Shard, StoredRecord, Topic};
 
 use self::by_time::Order;
 use super::openapi::{Filters, RecordPage};
 use crate::api::{PartitionOffset, read_cursor, write_cursor};
-use crate::server::Result;
 use crate::server::call::{Call, select_partitions};
 use crate::server::params::{Name, Params, Route};
+use crate::server::{Result, quotas};
 use crate::{ClientError, Point, jsonl};
 
 const DEFAULT_RECORDS: usize = 1000;
@@ -112,10 +112,11 @@ fn order(params: &Params) -> Result<Option<Order>> {
     responses((status = 200, description = "The page", body = RecordPage)),
 )]
 pub(super) async fn read_records(call: Call, Route(Name(name)): Route<Name>, uri: Uri) -> Result<Response> {
-    let topic = call.topic(Role::Read, &name).await?;
+    let topic = call.topic(Operation::Read, &name).await?;
     let known = [FILTERS, &["from", "until", "order", "limit", "max_bytes", "cursor"]].concat();
     let params = Params::parse(&uri, &known)?;
-    let call = call.seeing(params.flag("uncommitted")?);
+    let mut call = call.seeing(params.flag("uncommitted")?);
+    call.check_may_read_more()?;
     let mut query = query(&params)?;
     if params.points("from")?.contains(&Point::Latest) {
         query.until_offset = Offset(0);
@@ -140,7 +141,7 @@ pub(super) async fn read_records(call: Call, Route(Name(name)): Route<Name>, uri
     if params.bytes("order")?.is_some() {
         fields["range"] = range(&query);
     }
-    answer(&call, &records, &fields).await
+    answer(&mut call, &name, &records, &fields).await
 }
 
 /// How `from` and `until` were understood. An open end is null.
@@ -168,15 +169,21 @@ async fn page_by_time(
     }
     let started = Instant::now();
     let search =
-        by_time::Search { storage: &*call.storage, topic, query, scope, order, work: by_time::PAGE_WORK };
+        by_time::Search { storage: &*call.view, topic, query, scope, order, work: by_time::PAGE_WORK };
+    let limit = ReadLimit { max_bytes: call.within_quota(limit.max_bytes), ..limit };
     let page = call.app.cpu.scan(search.page(from, limit)).await;
-    let bytes = page.iter().flat_map(|page| &page.records).map(|found| found.record.size()).sum();
+    let bytes = page.as_ref().map_or(0, |page| quotas::size_of(&page.records));
     call.app.traffic.note_read(started, bytes, page.is_err());
     Ok(page?)
 }
 
 /// An object with `records`, one on each line, and then `fields`.
-async fn answer(call: &Call, records: &[StoredRecord], fields: &(impl Serialize + Sync)) -> Result<Response> {
+async fn answer(
+    call: &mut Call,
+    topic: &str,
+    records: &[StoredRecord],
+    fields: &(impl Serialize + Sync),
+) -> Result<Response> {
     let write = async {
         let mut out = b"{\"records\":[".to_vec();
         for (index, record) in records.iter().enumerate() {
@@ -188,6 +195,7 @@ async fn answer(call: &Call, records: &[StoredRecord], fields: &(impl Serialize 
         out
     };
     let body = call.app.budget.hold(call.app.cpu.scan(write).await)?;
+    call.deliver(&[(Some(topic), quotas::size_of(records))], quotas::LONGEST_WAIT).await?;
     Ok(([(CONTENT_TYPE, "application/json")], body).into_response())
 }
 
@@ -208,7 +216,7 @@ pub(super) async fn find_offsets(
     Route(Name(name)): Route<Name>,
     uri: Uri,
 ) -> Result<Json<Vec<PartitionOffset>>> {
-    let topic = call.topic(Role::Read, &name).await?;
+    let topic = call.topic(Operation::Describe, &name).await?;
     let params = Params::parse(&uri, &["at", "partition", "uncommitted"])?;
     let call = call.seeing(params.flag("uncommitted")?);
     let [at] = params.points("at")?[..] else {

@@ -7,7 +7,8 @@ use axum::body::Body;
 use axum::http::StatusCode;
 use axum::response::{IntoResponse, Response};
 use base64::prelude::{BASE64_STANDARD, Engine};
-use tierlog_auth::Role;
+use serde_json::{Value, json};
+use tierlog_core::access::{Operation, Resource};
 use tierlog_core::{Bytes, Removals, err, limits, now_ms};
 
 use crate::ClientError;
@@ -37,7 +38,7 @@ fn removals(call: &Call) -> Result<&dyn Removals> {
     ),
 )]
 pub(super) async fn erase(call: Call, Route(Name(name)): Route<Name>, body: Body) -> Result<Response> {
-    call.topic(Role::Admin, &name).await?;
+    call.topic(Operation::Delete, &name).await?;
     let body = body::read(&call.app, body, KEYS_BYTES).await?;
     let (keys, is_dry_run) = call.app.cpu.work(move || read_keys(&body)).await??;
     let removals = removals(&call)?;
@@ -47,6 +48,7 @@ pub(super) async fn erase(call: Call, Route(Name(name)): Route<Name>, body: Body
     let id = removals.erase(&name, &keys).await?;
     let count = keys.len() as u64;
     tracing::info!("erasure {id} hides {count} keys of the topic {name:?}");
+    call.rights.note_change("erase", Resource::Topic(&name), json!({"id": id, "keys": count}));
     let erasure = Erasure { id, topic: Some(name), keys: count, age_ms: 0, rewritten: false };
     Ok((StatusCode::ACCEPTED, Json(erasure)).into_response())
 }
@@ -77,14 +79,14 @@ fn read_keys(body: &[u8]) -> Result<(Vec<Bytes>, bool)> {
 }
 
 /// The erasures whose bytes are not gone yet, oldest first
-#[utoipa::path(get, path = "/v1/erasures", responses((status = 200, description = "Those of the topics that the user may read", body = [Erasure])))]
+#[utoipa::path(get, path = "/v1/erasures", responses((status = 200, description = "Those of the topics that the user may describe", body = [Erasure])))]
 pub(super) async fn list_erasures(call: Call) -> Result<Json<Vec<Erasure>>> {
     let Some(removals) = call.storage.removals() else { return Ok(Json(Vec::new())) };
     let mut listed = Vec::new();
     for pending in removals.erasures().await? {
         let topic = call.storage.topic_by_id(pending.topic).await.ok().map(|topic| topic.name.clone());
         // One whose topic has gone is shown to all, or whoever waits for it would take it to be done.
-        if topic.as_ref().is_none_or(|name| call.session.may(Role::Read, name)) {
+        if topic.as_ref().is_none_or(|name| call.rights.may(Operation::Describe, Resource::Topic(name))) {
             let age_ms = now_ms().saturating_sub(pending.since_ms).max(0).unsigned_abs();
             listed.push(Erasure {
                 id: pending.id,
@@ -110,10 +112,14 @@ pub(super) async fn compact(call: Call, body: Body) -> Result<Json<Removal>> {
     let Compaction { topic } =
         if body.trim_ascii().is_empty() { Compaction::default() } else { body::json(&body)? };
     match &topic {
-        Some(name) => drop(call.topic(Role::Admin, name).await?),
-        None => call.forbid_unless(call.session.may_everywhere(Role::Admin), || {
-            "the admin role for all topics".into()
-        })?,
+        Some(name) => drop(call.topic(Operation::Delete, name).await?),
+        None => drop(call.authorize(Operation::Alter, Resource::Cluster)?),
     }
-    Ok(Json(removals(&call)?.compact(topic.as_deref()).await?.into()))
+    let removals = removals(&call)?;
+    call.rights.note_change(
+        "compact",
+        topic.as_deref().map_or(Resource::Cluster, Resource::Topic),
+        Value::Null,
+    );
+    Ok(Json(removals.compact(topic.as_deref()).await?.into()))
 }

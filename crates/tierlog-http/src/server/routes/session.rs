@@ -6,10 +6,12 @@ use axum::extract::State;
 use axum::http::{HeaderMap, StatusCode};
 use axum::{Extension, Json};
 use serde::Serialize;
-use tierlog_auth::{Session, User};
+use tierlog_auth::{Rights, User};
+use tierlog_core::access::{Operation, Resource};
 use utoipa::ToSchema;
 
 use crate::ClientError;
+use crate::server::call::Call;
 use crate::server::{App, Result, gate, tokens};
 
 #[derive(Serialize, ToSchema)]
@@ -17,6 +19,9 @@ pub(super) struct Identity {
     /// Its `name`, its `role` and the prefixes of its `topics`. Null on a broker without users.
     #[schema(value_type = Option<Object>)]
     user: Option<User>,
+    /// Which of `Describe`, `Alter`, `DescribeConfigs`, `AlterConfigs` and `Create` it may do to the cluster.
+    #[schema(value_type = Vec<String>)]
+    cluster_operations: Vec<Operation>,
 }
 
 #[derive(Serialize, ToSchema)]
@@ -28,8 +33,17 @@ pub(super) struct NewToken {
 
 /// The user who asks
 #[utoipa::path(get, path = "/v1/session", responses((status = 200, description = "The user", body = Identity)))]
-pub(super) async fn identity(Extension(session): Extension<Session>) -> Json<Identity> {
-    Json(Identity { user: session.user().cloned() })
+pub(super) async fn identity(
+    State(app): State<Arc<App>>,
+    Extension(rights): Extension<Rights>,
+) -> Json<Identity> {
+    use Operation::{Alter, AlterConfigs, Create, Describe, DescribeConfigs};
+
+    // It answers while storage is opening too, and then knows only of the role.
+    let rights = Call::new(app, rights.clone()).map_or(rights, |call| call.rights);
+    let mut cluster_operations = vec![Describe, Alter, DescribeConfigs, AlterConfigs, Create];
+    cluster_operations.retain(|operation| rights.may(*operation, Resource::Cluster));
+    Json(Identity { user: rights.session().user().cloned(), cluster_operations })
 }
 
 /// Trade a name and a password for a token
@@ -38,13 +52,16 @@ pub(super) async fn identity(Extension(session): Extension<Session>) -> Json<Ide
 #[utoipa::path(post, path = "/v1/session", responses((status = 200, description = "The token", body = NewToken)))]
 pub(super) async fn log_in(
     State(app): State<Arc<App>>,
-    Extension(session): Extension<Session>,
+    Extension(rights): Extension<Rights>,
     headers: HeaderMap,
 ) -> Result<Json<NewToken>> {
     if gate::bearer(&headers).is_some() {
         return Err(ClientError::new("invalid_request", "a new token takes the password (HTTP Basic)"));
     }
-    Ok(Json(NewToken { token: app.tokens.issue(&session), expires_in_seconds: tokens::LIFETIME.as_secs() }))
+    Ok(Json(NewToken {
+        token: app.tokens.issue(rights.session()),
+        expires_in_seconds: tokens::LIFETIME.as_secs(),
+    }))
 }
 
 /// End the token that this request carries

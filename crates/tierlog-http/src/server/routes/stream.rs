@@ -12,7 +12,7 @@ use axum::body::Body;
 use axum::http::Uri;
 use axum::http::header::CONTENT_TYPE;
 use axum::response::IntoResponse;
-use tierlog_auth::Role;
+use tierlog_core::access::{Operation, Resource};
 use tierlog_core::{Bytes, Cursor, ErrorKind, Offset, Query, ReadLimit, Topic, Want};
 use tokio::time::{Instant, sleep, timeout};
 
@@ -21,7 +21,7 @@ use super::read;
 use crate::error::Failure;
 use crate::server::call::{Call, not_ready, select_partitions};
 use crate::server::params::{Name, Params, Route};
-use crate::server::{Result, gate};
+use crate::server::{Result, gate, quotas};
 use crate::{Point, jsonl};
 
 const CHUNK: ReadLimit = ReadLimit { max_records: 4096, max_bytes: 1 << 20 };
@@ -43,9 +43,10 @@ pub(super) async fn follow(
     Route(Name(name)): Route<Name>,
     uri: Uri,
 ) -> Result<impl IntoResponse> {
-    let topic = call.topic(Role::Read, &name).await?;
+    let topic = call.topic(Operation::Read, &name).await?;
     let params = Params::parse(&uri, &[read::FILTERS, &["from", "limit"]].concat())?;
     let call = call.seeing(params.flag("uncommitted")?);
+    call.check_may_read_more()?;
     let query = read::query(&params)?;
     let start = if params.points("from")?.contains(&Point::Latest) { Point::Latest } else { Point::Earliest };
     let starts = call.offsets_at(&select_partitions(&topic, query.partition)?, start).await?;
@@ -75,11 +76,11 @@ impl RecordStream {
         if self.left == 0 {
             return None;
         }
-        let session = self.call.session.clone();
+        let session = self.call.rights.session().clone();
         let stop = self.call.app.stop.clone();
         let chunk = tokio::select! {
             biased;
-            () = session.revoked() => Err(gate::revoked()),
+            () = session.ended() => gate::check_login(&session).and(Err(gate::lapsed())),
             () = stop.cancelled() => Err(not_ready("is stopping", &[])),
             chunk = self.lines() => chunk,
         };
@@ -125,6 +126,8 @@ impl RecordStream {
                 self.call.app.budget.hold(lines).map(|lines| (page, lines))
             })
             .await?;
+        // A stream has no client to send it back, so it waits however long its turn takes.
+        self.call.deliver(&[(Some(&self.topic.name), quotas::size_of(&page.records))], Duration::MAX).await?;
         self.left -= page.records.len();
         self.next_offsets.insert(partition, page.next.map_or(end, |next| next.offset));
         self.behind.extend(page.next.map(|_| (partition, end)));
@@ -132,6 +135,8 @@ impl RecordStream {
     }
 
     async fn find_behind(&mut self) -> Result<()> {
+        self.call.refresh()?;
+        self.call.authorize(Operation::Read, Resource::Topic(&self.topic.name))?;
         let storage = &self.call.storage;
         self.topic = storage
             .topic_by_id(self.topic.id)

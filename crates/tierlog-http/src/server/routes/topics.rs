@@ -3,8 +3,8 @@
 use axum::Json;
 use axum::body::Body;
 use axum::http::StatusCode;
-use serde_json::Value;
-use tierlog_auth::Role;
+use serde_json::{Value, json};
+use tierlog_core::access::{Operation, Resource};
 use tierlog_core::{NewShards, Offset, Topic, TopicChange, TopicSettings, as_a_clients, settings};
 
 use super::partitions::Describer;
@@ -12,6 +12,11 @@ use crate::api::*;
 use crate::server::Result;
 use crate::server::call::Call;
 use crate::server::params::{Name, Route};
+
+const OPERATIONS: [Operation; 7] = {
+    use Operation::{Alter, AlterConfigs, Delete, Describe, DescribeConfigs, Read, Write};
+    [Describe, Read, Write, Delete, Alter, DescribeConfigs, AlterConfigs]
+};
 
 async fn describe(call: &Call, topic: &Topic) -> Result<Json<TopicDescription>> {
     let info = call.storage.info();
@@ -21,14 +26,21 @@ async fn describe(call: &Call, topic: &Topic) -> Result<Json<TopicDescription>> 
         _ => topic.settings.own_default(name).unwrap_or(usual).to_owned(),
     };
     let unset = settings::EFFECTIVE.iter().filter(|(name, _)| topic.settings.get(name).is_none());
-    Ok(Json(TopicDescription {
+    let may = |operation: &&Operation| call.rights.may(**operation, Resource::Topic(&topic.name));
+    let mut description = TopicDescription {
         name: topic.name.clone(),
         id: topic.id,
         settings: topic.settings.iter().map(|(name, value)| (name.to_owned(), value.to_owned())).collect(),
         defaults: unset.map(|(name, usual)| ((*name).to_owned(), default(*name, usual))).collect(),
         default_retention_ms: info.retention.map(|age| u64::try_from(age.as_millis()).unwrap_or(u64::MAX)),
         partitions: Describer::new(call).partitions(topic).await?,
-    }))
+        authorized_operations: OPERATIONS.iter().filter(may).map(Operation::to_string).collect(),
+    };
+    if !may(&&Operation::DescribeConfigs) {
+        description.settings.clear();
+        description.defaults.clear();
+    }
+    Ok(Json(description))
 }
 
 fn setting_values(settings: Settings) -> impl Iterator<Item = (String, Option<String>)> {
@@ -39,7 +51,7 @@ fn setting_values(settings: Settings) -> impl Iterator<Item = (String, Option<St
     })
 }
 
-/// The topics that the user may read, in order of name
+/// The topics that the user may describe, in order of name
 #[utoipa::path(get, path = "/v1/topics", responses((status = 200, description = "The topics", body = [TopicSummary])))]
 pub(super) async fn list_topics(call: Call) -> Result<Json<Vec<TopicSummary>>> {
     let mut list = Vec::new();
@@ -70,7 +82,7 @@ pub(super) async fn list_topics(call: Call) -> Result<Json<Vec<TopicSummary>>> {
 )]
 pub(super) async fn create_topic(call: Call, body: Body) -> Result<(StatusCode, Json<TopicDescription>)> {
     let NewTopic { name, partitions, settings } = call.json(body).await?;
-    call.require(Role::Admin, &name)?;
+    call.rights.authorize_creating(&name)?;
     let mut checked = TopicSettings::default();
     setting_values(settings).try_for_each(|(name, value)| checked.set(&name, value.as_deref()))?;
     let topic = call.create_topic(&name, partitions, checked).await?;
@@ -83,7 +95,7 @@ pub(super) async fn describe_topic(
     call: Call,
     Route(Name(name)): Route<Name>,
 ) -> Result<Json<TopicDescription>> {
-    describe(&call, &*call.topic(Role::Read, &name).await?).await
+    describe(&call, &*call.topic(Operation::Describe, &name).await?).await
 }
 
 /// A topic as a writer gets it: created if it is missing and `topics.auto_create` is set
@@ -109,8 +121,13 @@ pub(super) async fn alter_topic(
     Route(Name(name)): Route<Name>,
     body: Body,
 ) -> Result<Json<TopicDescription>> {
-    let mut topic = call.topic(Role::Admin, &name).await?;
     let Alteration { partitions, settings } = call.json(body).await?;
+    if partitions.is_some() {
+        call.authorize(Operation::Alter, Resource::Topic(&name))?;
+    }
+    let only_grows = partitions.is_some() && settings.is_empty();
+    let mut topic =
+        call.topic(if only_grows { Operation::Alter } else { Operation::AlterConfigs }, &name).await?;
     let values = Some(Vec::from_iter(setting_values(settings))).filter(|values| !values.is_empty());
     let configure =
         values.map(|values| TopicChange::Configure { topic: name.clone(), values, reset_others: false });
@@ -120,7 +137,7 @@ pub(super) async fn alter_topic(
         call.storage.check_change(grow).await?;
     }
     for change in [configure, grow].into_iter().flatten() {
-        topic = call.storage.change_topic(as_a_clients(&*call.storage, change)).await?;
+        topic = call.change_topic(as_a_clients(&*call.storage, change)).await?;
     }
     describe(&call, &topic).await
 }
@@ -132,9 +149,9 @@ pub(super) async fn delete_topic(
     Route(Name(name)): Route<Name>,
     body: Body,
 ) -> Result<StatusCode> {
-    call.topic(Role::Admin, &name).await?;
+    call.topic(Operation::Delete, &name).await?;
     call.no_fields(body).await?;
-    call.storage.change_topic(TopicChange::Delete { topic: name }).await?;
+    call.change_topic(TopicChange::Delete { topic: name }).await?;
     Ok(StatusCode::NO_CONTENT)
 }
 
@@ -145,9 +162,9 @@ pub(super) async fn restore_topic(
     Route(Name(name)): Route<Name>,
     body: Body,
 ) -> Result<Json<TopicDescription>> {
-    call.require(Role::Admin, &name)?;
+    call.rights.authorize_creating(&name)?;
     call.no_fields(body).await?;
-    describe(&call, &*call.storage.change_topic(TopicChange::Restore { topic: name }).await?).await
+    describe(&call, &*call.change_topic(TopicChange::Restore { topic: name }).await?).await
 }
 
 /// Delete a partition's records before an offset
@@ -160,7 +177,13 @@ pub(super) async fn trim(
     Route((Name(name), partition)): Route<(Name, u32)>,
     body: Body,
 ) -> Result<Json<PartitionOffset>> {
-    let id = call.topic(Role::Admin, &name).await?.shard(partition)?.id;
+    let id = call.topic(Operation::Delete, &name).await?.shard(partition)?.id;
     let Trim { before } = call.json(body).await?;
-    Ok(Json(PartitionOffset { partition, offset: call.storage.trim(id, Offset(before)).await? }))
+    let offset = call.storage.trim(id, Offset(before)).await?;
+    call.rights.note_change(
+        "trim",
+        Resource::Topic(&name),
+        json!({"partition": partition, "before": offset}),
+    );
+    Ok(Json(PartitionOffset { partition, offset }))
 }

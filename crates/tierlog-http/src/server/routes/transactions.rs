@@ -1,18 +1,19 @@
 //! Looking at transactions, and aborting them. Only Kafka's clients begin and commit them.
 //!
-//! A user sees its own transactional ids, or all of them if it may read every topic.
+//! By its role, a user sees its own transactional ids, or all of them if it may read every topic.
 
 use std::collections::{BTreeMap, BTreeSet};
 
 use axum::Json;
 use axum::body::Body;
-use tierlog_auth::Role;
+use serde_json::{Value, json};
+use tierlog_auth::Grant;
+use tierlog_core::access::{Operation, Resource};
 use tierlog_core::parts::transactions::Transaction;
 use tierlog_core::{OpenTransaction, Shard, Topic, Transactions, err};
 
-use super::groups::Readable;
+use super::groups::Visible;
 use crate::api::{Aborts, PartitionTransaction, TransactionDescription};
-use crate::error::quoted;
 use crate::server::Result;
 use crate::server::call::Call;
 use crate::server::params::{Name, Route};
@@ -33,21 +34,17 @@ async fn all(call: &Call) -> Result<Vec<(String, Transaction)>> {
     }
 }
 
-fn is_own(call: &Call, transaction: &Transaction) -> bool {
-    call.session.user().is_some_and(|user| transaction.owner.as_ref() == Some(&user.name))
-}
-
-fn may_see(call: &Call, transaction: &Transaction) -> bool {
-    call.session.may_everywhere(Role::Read) || is_own(call, transaction)
+fn may_see(call: &Call, id: &str, transaction: &Transaction) -> bool {
+    call.rights.may_see_transaction(id, transaction.owner.as_deref())
 }
 
 fn age_ms(began_ms: i64) -> u64 {
     tierlog_core::now_ms().saturating_sub(began_ms.max(0)).try_into().unwrap_or(0)
 }
 
-fn describe(id: String, transaction: Transaction, readable: &Readable) -> TransactionDescription {
+fn describe(id: String, transaction: Transaction, visible: &Visible) -> TransactionDescription {
     let mut partitions = BTreeMap::<_, Vec<_>>::new();
-    for (topic, number) in transaction.partitions.iter().filter_map(|id| readable.partitions.get(id)) {
+    for (topic, number) in transaction.partitions.iter().filter_map(|id| visible.partitions.get(id)) {
         partitions.entry(topic.name.clone()).or_default().push(*number);
     }
     TransactionDescription {
@@ -66,9 +63,9 @@ fn describe(id: String, transaction: Transaction, readable: &Readable) -> Transa
 /// The transactional ids that the user may see, in order
 #[utoipa::path(get, path = "/v1/transactions", responses((status = 200, description = "The ids", body = [TransactionDescription])))]
 pub(super) async fn list_transactions(call: Call) -> Result<Json<Vec<TransactionDescription>>> {
-    let readable = Readable::new(&call).await?;
-    let seen = all(&call).await?.into_iter().filter(|(_, transaction)| may_see(&call, transaction));
-    Ok(Json(seen.map(|(id, transaction)| describe(id, transaction, &readable)).collect()))
+    let visible = Visible::new(&call).await?;
+    let seen = all(&call).await?.into_iter().filter(|(id, transaction)| may_see(&call, id, transaction));
+    Ok(Json(seen.map(|(id, transaction)| describe(id, transaction, &visible)).collect()))
 }
 
 /// One transactional id
@@ -77,9 +74,12 @@ pub(super) async fn describe_transaction(
     call: Call,
     Route(Name(id)): Route<Name>,
 ) -> Result<Json<TransactionDescription>> {
+    call.authorize(Operation::Describe, Resource::TransactionalId(&id))?;
     let transaction = enabled(&call)?.describe(&id).await?;
-    call.forbid_unless(may_see(&call, &transaction), || format!("the transactional id {}", quoted(&id)))?;
-    Ok(Json(describe(id, transaction, &Readable::new(&call).await?)))
+    if !may_see(&call, &id, &transaction) {
+        return Err(call.rights.refuse(Operation::Describe, Resource::TransactionalId(&id)).into());
+    }
+    Ok(Json(describe(id, transaction, &Visible::new(&call).await?)))
 }
 
 /// Abort an id's open transaction, as its timeout would
@@ -92,12 +92,19 @@ pub(super) async fn abort_transaction(
     body: Body,
 ) -> Result<Json<Aborts>> {
     call.no_fields(body).await?;
+    let resource = Resource::TransactionalId(&id);
+    let is_operator = call.rights.may(Operation::Alter, Resource::Cluster);
+    let grant = if is_operator { Grant::Outright } else { call.authorize(Operation::Write, resource)? };
     let transactions = enabled(&call)?;
-    let transaction = transactions.describe(&id).await?;
-    let may_abort = call.session.may_everywhere(Role::Admin)
-        || (is_own(&call, &transaction) && call.session.may_somewhere(Role::Write));
-    call.forbid_unless(may_abort, || "the admin role for all topics".into())?;
-    Ok(Json(Aborts { aborted: transactions.abort(&id).await?.into() }))
+    let owner = transactions.describe(&id).await?.owner;
+    if grant == Grant::ByRole && owner.as_deref() != Some(call.rights.session().name()) {
+        return Err(call.rights.refuse(Operation::Write, resource).into());
+    }
+    let was_open = transactions.abort(&id).await?;
+    if was_open {
+        call.rights.note_change("abort_transaction", resource, Value::Null);
+    }
+    Ok(Json(Aborts { aborted: was_open.into() }))
 }
 
 /// A transaction in a partition, with its transactional id unless it hangs.
@@ -140,14 +147,14 @@ pub(super) async fn list_open(
     call: Call,
     Route(Name(name)): Route<Name>,
 ) -> Result<Json<Vec<PartitionTransaction>>> {
-    let topic = call.topic(Role::Read, &name).await?;
+    let topic = call.topic(Operation::Read, &name).await?;
     let describe = |Open { partition, transaction, coordinated }: Open<'_>| PartitionTransaction {
         partition: partition.partition,
         first: transaction.first,
         age_ms: age_ms(transaction.began_ms),
         producer_id: transaction.key.producer.to_string(),
         hanging: coordinated.is_none(),
-        id: coordinated.filter(|(_, transaction)| may_see(&call, transaction)).map(|(id, _)| id),
+        id: coordinated.filter(|(id, transaction)| may_see(&call, id, transaction)).map(|(id, _)| id),
     };
     Ok(Json(open_in(&call, &topic).await?.into_iter().map(describe).collect()))
 }
@@ -162,12 +169,14 @@ pub(super) async fn abort_hanging(
     Route(Name(name)): Route<Name>,
     body: Body,
 ) -> Result<Json<Aborts>> {
-    let topic = call.topic(Role::Admin, &name).await?;
+    let topic = call.topic(Operation::Alter, &name).await?;
     call.no_fields(body).await?;
     let transactions = enabled(&call)?;
     let mut aborted = 0;
     for open in open_in(&call, &topic).await?.into_iter().filter(|open| open.coordinated.is_none()) {
         transactions.abort_in(open.partition.id, open.transaction.key).await?;
+        let details = json!({"producer_id": open.transaction.key.producer.0});
+        call.rights.note_change("abort_transaction", Resource::Topic(&name), details);
         aborted += 1;
     }
     Ok(Json(Aborts { aborted }))

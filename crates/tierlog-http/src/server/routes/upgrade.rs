@@ -2,14 +2,15 @@
 
 use axum::Json;
 use axum::body::Body;
-use tierlog_auth::Role;
+use serde_json::json;
+use tierlog_core::access::{Operation, Resource};
 use tierlog_core::{Upgrade, Upgrades, err};
 
 use crate::server::Result;
 use crate::server::call::Call;
 
 fn upgrades(call: &Call) -> Result<&dyn Upgrades> {
-    call.forbid_unless(call.session.may_everywhere(Role::Admin), || "the admin role for all topics".into())?;
+    call.authorize(Operation::Alter, Resource::Cluster)?;
     let back_end = call.storage.info().storage_type;
     let upgrades = call.storage.upgrades();
     Ok(upgrades.ok_or_else(|| err!(Unsupported, "the {back_end} back end has no bucket to upgrade"))?)
@@ -26,5 +27,7 @@ pub(super) async fn check_upgrade(call: Call) -> Result<Json<Upgrade>> {
 pub(super) async fn upgrade(call: Call, body: Body) -> Result<Json<Upgrade>> {
     let upgrades = upgrades(&call)?;
     call.no_fields(body).await?;
-    Ok(Json(upgrades.upgrade().await?))
+    let upgrade = upgrades.upgrade().await?;
+    call.rights.note_change("upgrade", Resource::Cluster, json!({"from": upgrade.from, "to": upgrade.to}));
+    Ok(Json(upgrade))
 }

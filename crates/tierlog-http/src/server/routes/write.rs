@@ -9,7 +9,7 @@ use axum::http::Uri;
 use serde::Deserialize;
 use serde::de::IgnoredAny;
 use serde_json::value::RawValue;
-use tierlog_auth::Role;
+use tierlog_core::access::{Operation, Resource};
 use tierlog_core::batch::BatchBuilder;
 use tierlog_core::{Append, Error, Offset, PartitionId, Record, Shard, Topic, err, now_ms};
 
@@ -38,14 +38,15 @@ static ROUND_ROBIN: AtomicUsize = AtomicUsize::new(0);
     responses((status = 200, description = "Where each record is, in order", body = [PartitionOffset])),
 )]
 pub(super) async fn write_records(
-    call: Call,
+    mut call: Call,
     Route(Name(name)): Route<Name>,
     uri: Uri,
     body: Body,
 ) -> Result<Json<Vec<PartitionOffset>>> {
-    call.require(Role::Write, &name)?;
+    call.authorize(Operation::Write, Resource::Topic(&name))?;
     let only = Params::parse(&uri, &["partition"])?.number("partition")?;
     let body = body::read(&call.app, body, body::JSON_BYTES).await?;
+    call.wait_to_write(body.len()).await?;
     let text = body.clone();
     let lines = call.app.cpu.work(move || parse(body::without_bom(&text))).await??;
     let topic = call.topic_for_writing(&name).await?;

@@ -1,14 +1,16 @@
 //! Fetch. Every partition of a request is read in one call, and records go out as the slices that storage gave.
 
+mod delivery;
 mod poll;
 mod response;
 
 use std::sync::Arc;
 use std::time::Duration;
 
-use tierlog_core::{Isolation, Offset, Want};
+use tierlog_core::{Isolation, Offset, Topic, Want};
 use tokio::time::Instant;
 
+use self::delivery::Delivery;
 use self::poll::{LongPoll, Scope};
 use super::prelude::*;
 use crate::broker::find_partition;
@@ -61,6 +63,8 @@ async fn handle(session: &mut Session, call: Call) -> Outcome {
         reader.i32()?; // The replica id.
     }
     let wait = Duration::from_millis(size(reader.i32()?) as u64).min(limits::WAIT_TIME);
+    // Its token must not be good for records that are written after it has expired.
+    let wait = session.rights().session().time_left().map_or(wait, |left| wait.min(left));
     let min_bytes = size(reader.i32()?);
     let max_bytes = size(reader.i32()?);
     let isolation = isolation(reader.i8()?);
@@ -75,7 +79,17 @@ async fn handle(session: &mut Session, call: Call) -> Outcome {
             Err(code) => return Ok(Reply::Now(response::refusal(header, code))),
         },
     };
-    let poll = LongPoll { header, deadline: Instant::now() + wait, min_bytes, max_bytes, isolation, scope };
+    let delivery = Delivery { rights: session.rights().clone(), client_id: call.client_id().into_owned() };
+    let max_bytes = delivery.limit(max_bytes);
+    let poll = LongPoll {
+        header,
+        deadline: Instant::now() + wait,
+        min_bytes,
+        max_bytes,
+        isolation,
+        scope,
+        delivery,
+    };
     Ok(Reply::poll(held_bytes, poll.run(session.broker.clone())))
 }
 
@@ -108,8 +122,10 @@ async fn incremental_fetch(session: &mut Session, asked: Asked) -> Result<Scope,
         locked.failed()
     };
     for read in &mut failed {
-        let (topic, partition) = &read.key;
-        read.partition_id = find_partition(&session.find(topic, Role::Read).await, *partition);
+        let (name, partition) = &read.key;
+        let topic = session.find(name, Operation::Read).await;
+        read.partition_id = find_partition(&topic, *partition);
+        read.topic_name = name_of(&topic);
     }
     let mut locked = fetch_session.lock();
     let has_room = locked.set(failed) && locked.set(reads);
@@ -130,7 +146,8 @@ impl Asked {
         let mut reads = Vec::new();
         for _ in 0..reader.count()? {
             let name = Arc::new(TopicRef::read(reader, by_id)?);
-            let topic = session.find(&name, Role::Read).await;
+            let topic = session.find(&name, Operation::Read).await;
+            let topic_name = name_of(&topic);
             let count = reader.count()?;
             reads.reserve(count);
             for _ in 0..count {
@@ -148,7 +165,14 @@ impl Asked {
                 reader.tags()?;
                 let key = (name.clone(), partition);
                 let partition_id = find_partition(&topic, partition);
-                reads.push(Read { key, partition_id, current_leader_epoch, offset, max_bytes });
+                reads.push(Read {
+                    key,
+                    topic_name: topic_name.clone(),
+                    partition_id,
+                    current_leader_epoch,
+                    offset,
+                    max_bytes,
+                });
             }
             reader.tags()?;
         }
@@ -164,6 +188,10 @@ impl Asked {
         }
         Ok(Self { session_id, session_epoch, by_id, reads, forgotten })
     }
+}
+
+fn name_of(topic: &ApiResult<Arc<Topic>>) -> Arc<str> {
+    topic.as_ref().map(|topic| topic.name.as_str().into()).unwrap_or_default()
 }
 
 fn size(number: i32) -> usize {

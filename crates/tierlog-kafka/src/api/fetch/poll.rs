@@ -7,6 +7,7 @@ use parking_lot::Mutex;
 use tierlog_core::{FetchedSlices, Isolation, Want, raw};
 use tokio::time::{Instant, sleep_until, timeout_at};
 
+use super::delivery::Delivery;
 use super::response;
 use crate::api::call::Header;
 use crate::broker::Broker;
@@ -28,6 +29,7 @@ pub struct LongPoll {
     pub max_bytes: usize,
     pub isolation: Isolation,
     pub scope: Scope,
+    pub delivery: Delivery,
 }
 
 /// Which partitions a fetch covers.
@@ -42,11 +44,11 @@ pub enum Scope {
 }
 
 impl LongPoll {
-    pub async fn run(self, broker: Arc<Broker>) -> Result<Frame, Disconnect> {
+    pub async fn run(mut self, broker: Arc<Broker>) -> Result<Frame, Disconnect> {
         Ok(self.answer(&broker).await.unwrap_or_else(|code| response::refusal(self.header, code)))
     }
 
-    async fn answer(&self, broker: &Broker) -> Result<Frame, Code> {
+    async fn answer(&mut self, broker: &Broker) -> Result<Frame, Code> {
         let mut has_waited_in_vain = false;
         loop {
             let started = std::time::Instant::now();
@@ -57,18 +59,14 @@ impl LongPoll {
             let outcomes = self.attempt(broker, &reads).await;
             let bytes = outcomes.iter().flatten().map(FetchedSlices::size).sum();
             let has_failed = outcomes.iter().any(Result::is_err);
-            let seen = || Vec::from_iter(reads.iter().zip(&outcomes).map(|(read, it)| self.seen(read, it)));
 
             let may_wait = !has_failed && bytes < self.min_bytes && Instant::now() < self.deadline;
             let Some(ends) = may_wait.then(|| self.ends_to_watch(&reads, &outcomes, bytes)).flatten() else {
                 broker.options.traffic.note_read(started, bytes, has_failed);
-                let has_news = self.with_session(|session| session.answer(&seen()))?.unwrap_or_default();
-                let is_told = |index: &usize| has_news.get(*index).is_none_or(|has_news| *has_news);
-                let answers = reads.iter().zip(outcomes).enumerate().filter(|(index, _)| is_told(index));
-                return Ok(response::of(self.header, self.session_id(), answers.map(|(_, it)| it).collect()));
+                return self.reply(broker, &reads, outcomes).await;
             };
             let changed = self.with_session(|session| {
-                session.rest(&seen());
+                session.rest(&self.all_seen(&reads, &outcomes));
                 session.changed()
             })?;
             drop(outcomes);
@@ -88,6 +86,20 @@ impl LongPoll {
             let _ = timeout_at(self.deadline, either).await;
             tokio::task::coop::consume_budget().await;
         }
+    }
+
+    async fn reply(
+        &mut self,
+        broker: &Broker,
+        reads: &[Read],
+        mut outcomes: Vec<ApiResult<FetchedSlices>>,
+    ) -> Result<Frame, Code> {
+        let throttle = self.delivery.admit(&*broker.storage, reads, &mut outcomes).await;
+        let has_news = self.with_session(|session| session.answer(&self.all_seen(reads, &outcomes)))?;
+        let has_news = has_news.unwrap_or_default();
+        let is_told = |index: &usize| has_news.get(*index).is_none_or(|has_news| *has_news);
+        let answers = reads.iter().zip(outcomes).enumerate().filter(|(index, _)| is_told(index));
+        Ok(response::of(self.header, self.session_id(), throttle, answers.map(|(_, it)| it).collect()))
     }
 
     fn session_id(&self) -> i32 {
@@ -136,6 +148,10 @@ impl LongPoll {
             });
         }
         outcomes
+    }
+
+    fn all_seen(&self, reads: &[Read], outcomes: &[ApiResult<FetchedSlices>]) -> Vec<Seen> {
+        reads.iter().zip(outcomes).map(|(read, outcome)| self.seen(read, outcome)).collect()
     }
 
     fn seen(&self, read: &Read, outcome: &ApiResult<FetchedSlices>) -> Seen {

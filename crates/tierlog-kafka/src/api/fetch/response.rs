@@ -1,5 +1,7 @@
 //! The reply to a fetch.
 
+use std::time::Duration;
+
 use tierlog_core::FetchedSlices;
 
 use crate::api::call::Header;
@@ -11,14 +13,20 @@ type Answer<'a> = (&'a Read, ApiResult<FetchedSlices>);
 
 /// For an error of the session's.
 pub fn refusal(header: Header, code: Code) -> Frame {
-    frame(header, code.code(), 0, Vec::new())
+    frame(header, code.code(), 0, Duration::ZERO, Vec::new())
 }
 
-pub fn of(header: Header, session_id: i32, answers: Vec<Answer<'_>>) -> Frame {
-    frame(header, 0, session_id, answers)
+pub fn of(header: Header, session_id: i32, throttle: Duration, answers: Vec<Answer<'_>>) -> Frame {
+    frame(header, 0, session_id, throttle, answers)
 }
 
-fn frame(header: Header, error_code: i16, session_id: i32, mut answers: Vec<Answer<'_>>) -> Frame {
+fn frame(
+    header: Header,
+    error_code: i16,
+    session_id: i32,
+    throttle: Duration,
+    mut answers: Vec<Answer<'_>>,
+) -> Frame {
     let version = header.version;
     let is_same_topic = |(one, _): &Answer<'_>, (other, _): &Answer<'_>| one.key.0 == other.key.0;
     if session_id != 0 {
@@ -27,7 +35,7 @@ fn frame(header: Header, error_code: i16, session_id: i32, mut answers: Vec<Answ
     }
     let topics = answers.chunk_by(is_same_topic).count();
     let mut out = header.writer(topics * 48 + answers.len() * 44);
-    out.i32(0); // Throttle time.
+    out.millis(throttle);
     if version >= 7 {
         out.i16(error_code);
         out.i32(session_id);

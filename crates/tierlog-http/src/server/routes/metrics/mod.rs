@@ -6,14 +6,11 @@ mod exposition;
 mod tiers;
 
 use std::cmp::Reverse;
-use std::sync::Arc;
 use std::time::Duration;
 
-use axum::Extension;
-use axum::extract::State;
 use axum::http::header::CONTENT_TYPE;
 use axum::response::IntoResponse;
-use tierlog_auth::Session;
+use tierlog_auth::Counts;
 use tierlog_core::Status;
 use tierlog_server::Flow;
 use tierlog_server::cluster::ClusterStatus;
@@ -23,7 +20,7 @@ use self::exposition::Exposition;
 use super::groups::TopicLag;
 use super::{broker, cost, groups};
 use crate::server::App;
-use crate::server::call::Call;
+use crate::server::call::{Call, Monitor};
 
 /// The most pairs of a group and a topic whose lag is given.
 const LAG_SERIES: usize = 1000;
@@ -37,14 +34,12 @@ const LAG_TIME: Duration = Duration::from_secs(3);
     get, path = "/metrics",
     responses((status = 200, description = "The metrics", body = String, content_type = "text/plain")),
 )]
-pub(super) async fn metrics(
-    State(app): State<Arc<App>>,
-    Extension(session): Extension<Session>,
-) -> impl IntoResponse {
+pub(super) async fn metrics(Monitor { app, rights }: Monitor) -> impl IntoResponse {
     let status = broker::full_status(&app).await;
     let mut out = Exposition::default();
     write_broker(&mut out, &app, &status);
     write_traffic(&mut out, &app);
+    write_access(&mut out, app.auth.counts());
     if let Some(tiers) = &status.tiers {
         tiers::write(
             &mut out,
@@ -56,8 +51,8 @@ pub(super) async fn metrics(
         write_cluster(&mut out, &cluster.status());
     }
     // Storage that has failed must not hide the metrics that say so.
-    if let Some(storage) = app.storage.get().cloned()
-        && let Ok(Ok(lags)) = timeout(LAG_TIME, groups::lags(&Call { app, storage, session })).await
+    if let Ok(call) = Call::new(app, rights)
+        && let Ok(Ok(lags)) = timeout(LAG_TIME, groups::lags(&call)).await
     {
         write_lags(&mut out, lags);
     }
@@ -76,6 +71,15 @@ fn write_broker(out: &mut Exposition, app: &App, status: &Status) {
     if let Some((cpu_seconds, memory_bytes)) = process_usage() {
         out.single("process_cpu_seconds_total", "Time on a CPU.", cpu_seconds);
         out.single("tierlog_memory_bytes", "Resident memory, without mapped files.", memory_bytes);
+    }
+}
+
+fn write_access(out: &mut Exposition, Counts { failed_logins, refusals, throttled }: Counts) {
+    out.single("tierlog_failed_logins_total", "Logins that failed.", failed_logins);
+    out.single("tierlog_refusals_total", "Operations that a role or an ACL refused.", refusals);
+    out.family("tierlog_throttled_seconds_total", "Time for which each kind of quota has held clients back.");
+    for (kind, time) in throttled {
+        out.sample(&[("quota", kind.name())], time.as_secs_f64());
     }
 }
 

@@ -12,7 +12,7 @@ use axum::response::Response;
 use futures_util::future::try_join_all;
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
-use tierlog_auth::Role;
+use tierlog_core::access::Operation;
 use tierlog_core::{Epoch, Offset, Shard, Topic, TopicId, raw};
 use utoipa::ToSchema;
 
@@ -91,9 +91,10 @@ pub(in crate::server::routes) async fn poll(
     uri: Uri,
     body: Body,
 ) -> Result<Response> {
-    let topic = call.topic(Role::Read, &name).await?;
+    let topic = call.topic(Operation::Read, &name).await?;
     let params = Params::parse(&uri, &[FILTERS, &["limit"]].concat())?;
-    let call = call.seeing(params.flag("uncommitted")?);
+    let mut call = call.seeing(params.flag("uncommitted")?);
+    call.check_may_read_more()?;
     let query = query(&params)?;
     let limit = read_limit(&params)?;
     let partitions = select_partitions(&topic, query.partition)?;
@@ -121,7 +122,7 @@ pub(in crate::server::routes) async fn poll(
         expired: changes.expired,
         lost: changes.lost,
     };
-    answer(&call, &page.records, &polled).await
+    answer(&mut call, &name, &page.records, &polled).await
 }
 
 fn read<T: DeserializeOwned>(name: &str, text: &str) -> Result<T> {

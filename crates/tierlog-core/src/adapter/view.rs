@@ -2,14 +2,15 @@
 
 use std::ops::Range;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
 
 use async_trait::async_trait;
 
-use super::{Ack, Append, Appended, Candidates, ShardDetails, StorageAdapter};
+use super::{AccessStore, Ack, Append, Appended, Candidates, ShardDetails, StorageAdapter};
 use crate::batch::{Term, TimeRange};
 use crate::{
-    Bounds, Commit, Error, Fetched, FetchedSlices, Info, Isolation, Offset, ProducerId, RawBounds, Result,
-    ShardId, Status, Topic, TopicChange, TopicId, Want,
+    Bounds, Commit, Cursor, Error, Fetched, FetchedSlices, Info, Isolation, Offset, Page, ProducerId, Query,
+    RawBounds, ReadLimit, Result, ShardId, Status, Topic, TopicChange, TopicId, Want,
 };
 
 /// The reads of [`Transactions`](super::Transactions), on a back end that may lack them. All its records are then
@@ -48,90 +49,119 @@ pub mod raw {
     }
 }
 
-/// A back end whose reads go up to the high watermark, and show the records of aborted transactions. Markers stay
-/// hidden. Searches and subscriptions are built on its reads, and so follow.
-pub struct Uncommitted(pub Arc<dyn StorageAdapter>);
+/// A back end as one reader sees it. Searches and subscriptions are built on its reads, and so follow.
+pub struct View {
+    store: Arc<dyn StorageAdapter>,
+    isolation: Isolation,
+    archived_bytes: AtomicU64,
+}
+
+impl View {
+    /// An uncommitted reader reads up to the high watermark, and sees aborted records. Markers stay hidden.
+    pub fn new(store: Arc<dyn StorageAdapter>, isolation: Isolation) -> Self {
+        Self { store, isolation, archived_bytes: AtomicU64::new(0) }
+    }
+
+    /// What its fetches have read from the bucket's archives, since this was last asked.
+    pub fn take_archived_bytes(&self) -> u64 {
+        self.archived_bytes.swap(0, Ordering::Relaxed)
+    }
+}
 
 #[async_trait]
-impl StorageAdapter for Uncommitted {
+impl StorageAdapter for View {
     async fn fetch(&self, wants: &[Want], max_bytes: usize) -> Vec<Result<Fetched>> {
-        let results = raw::fetch(&*self.0, wants, max_bytes, Isolation::Uncommitted).await;
-        FetchedSlices::into_records(results, Isolation::Uncommitted)
+        let results = raw::fetch(&*self.store, wants, max_bytes, self.isolation).await;
+        let archived_bytes = results.iter().flatten().map(|fetched| fetched.archived_bytes).sum();
+        self.archived_bytes.fetch_add(archived_bytes, Ordering::Relaxed);
+        FetchedSlices::into_records(results, self.isolation)
+    }
+
+    async fn search(&self, topic: &Topic, query: &Query, from: Cursor, limit: ReadLimit) -> Result<Page> {
+        match self.store.transactions() {
+            Some(_) => super::search::search(self, topic, query, from, limit).await,
+            // It has one isolation and no archives, and may have a search of its own.
+            None => self.store.search(topic, query, from, limit).await,
+        }
     }
 
     async fn wait_for_records(&self, wants: &[Want]) {
-        raw::wait(&*self.0, wants, Isolation::Uncommitted).await;
+        raw::wait(&*self.store, wants, self.isolation).await;
     }
 
     async fn bounds(&self, shard: ShardId) -> Result<Bounds> {
-        Ok(raw::bounds(&*self.0, shard).await?.bounds)
+        Ok(raw::bounds(&*self.store, shard).await?.at(self.isolation))
     }
 
     async fn describe_shard(&self, shard: ShardId) -> Result<ShardDetails> {
-        let details = self.0.describe_shard(shard).await?;
+        let details = self.store.describe_shard(shard).await?;
         Ok(ShardDetails { bounds: self.bounds(shard).await?, ..details })
     }
 
     // The rest is as it was.
 
     fn info(&self) -> &Info {
-        self.0.info()
+        self.store.info()
+    }
+
+    fn access_store(&self) -> Option<&dyn AccessStore> {
+        self.store.access_store()
     }
 
     async fn status(&self) -> Status {
-        self.0.status().await
+        self.store.status().await
     }
 
     async fn topics(&self) -> Result<Vec<Arc<Topic>>> {
-        self.0.topics().await
+        self.store.topics().await
     }
 
     async fn topic(&self, name: &str) -> Result<Arc<Topic>> {
-        self.0.topic(name).await
+        self.store.topic(name).await
     }
 
     async fn topic_by_id(&self, id: TopicId) -> Result<Arc<Topic>> {
-        self.0.topic_by_id(id).await
+        self.store.topic_by_id(id).await
     }
 
     async fn change_topic(&self, change: TopicChange) -> Result<Arc<Topic>> {
-        self.0.change_topic(change).await
+        self.store.change_topic(change).await
     }
 
     async fn check_change(&self, change: &TopicChange) -> Result<()> {
-        self.0.check_change(change).await
+        self.store.check_change(change).await
     }
 
     async fn new_producer_id(&self) -> Result<ProducerId> {
-        self.0.new_producer_id().await
+        self.store.new_producer_id().await
     }
 
     async fn append(&self, batches: &[Append]) -> Appended {
-        self.0.append(batches).await
+        self.store.append(batches).await
     }
 
     async fn trim(&self, shard: ShardId, before: Offset) -> Result<Offset> {
-        self.0.trim(shard, before).await
+        self.store.trim(shard, before).await
     }
 
     async fn groups(&self) -> Result<Vec<String>> {
-        self.0.groups().await
+        self.store.groups().await
     }
 
     async fn group_commits(&self, group: &str) -> Result<Vec<(ShardId, Commit)>> {
-        self.0.group_commits(group).await
+        self.store.group_commits(group).await
     }
 
     async fn commit_group(&self, group: &str, commits: Vec<(ShardId, Option<Commit>)>) -> Result<Ack> {
-        self.0.commit_group(group, commits).await
+        self.store.commit_group(group, commits).await
     }
 
     async fn close(&self) -> Result<()> {
-        self.0.close().await
+        self.store.close().await
     }
 
     async fn stopped(&self) -> Error {
-        self.0.stopped().await
+        self.store.stopped().await
     }
 
     async fn find_term(
@@ -142,7 +172,7 @@ impl StorageAdapter for Uncommitted {
         from: (ShardId, Offset),
         last: ShardId,
     ) -> Result<Candidates> {
-        self.0.find_term(topic, term, times, from, last).await
+        self.store.find_term(topic, term, times, from, last).await
     }
 
     async fn find_time(
@@ -151,6 +181,6 @@ impl StorageAdapter for Uncommitted {
         from: Offset,
         times: TimeRange,
     ) -> Result<Option<Range<Offset>>> {
-        self.0.find_time(shard, from, times).await
+        self.store.find_time(shard, from, times).await
     }
 }

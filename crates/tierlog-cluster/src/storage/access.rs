@@ -1,0 +1,31 @@
+//! ACLs and quotas in a cluster. The engine keeps them. This makes sure that no broker goes by old ones.
+
+use std::sync::Arc;
+
+use tierlog_core::access::{AccessChange, AccessRequest, AccessRules};
+use tierlog_core::{AccessStore, Result, async_trait, err};
+use tokio::time::Instant;
+
+use super::ClusterStorage;
+
+#[async_trait]
+impl AccessStore for ClusterStorage {
+    /// A broker that is cut off from the bucket still learns from etcd that the rules have changed.
+    fn rules(&self) -> Result<Arc<AccessRules>> {
+        let read = self.engine.catalog_log().version();
+        let has_missed_some = self
+            .state
+            .read(|state| state.missed_changes().access > read && state.is_catch_up_overdue(Instant::now()));
+        if has_missed_some {
+            return Err(err!(
+                Unavailable,
+                "the ACLs have changed, and this broker cannot read them from the bucket"
+            ));
+        }
+        self.engine.rules()
+    }
+
+    async fn change(&self, request: AccessRequest) -> Result<AccessChange> {
+        self.publisher.change_access(request).await
+    }
+}
