@@ -64,8 +64,28 @@ export async function logIn(name, password) {
   sessionStorage.setItem(TOKEN, (await answer.json()).token);
 }
 
+/**
+ * Keeps an issuer's token, if the broker takes it.
+ * @param {string} pasted
+ */
+export async function logInByToken(pasted) {
+  const token = pasted.replace(/^\s*Bearer\s/i, "").replace(/\s/g, "");
+  if (!/^[\w=-]+(\.[\w=-]*){2}$/.test(token))
+    throw new Refusal({ code: "unauthorized", message: "a token is a JWT: three parts with dots between" });
+  await send("session", {}, `Bearer ${token}`);
+  sessionStorage.setItem(TOKEN, token);
+}
+
+/** Without one, a user is known by the browser's certificate, or is anonymous. */
+export const hasToken = () => sessionStorage.getItem(TOKEN) !== null;
+
+export const forgetToken = () => sessionStorage.removeItem(TOKEN);
+
+/** @param {Identity} identity */
+export const maySeeCluster = (identity) => identity.cluster_operations.includes("Describe");
+
 /** Forgets the token at once, and does not wait for the broker, which may hang. */
 export function logOut() {
   send("session", { method: "DELETE", keepalive: true }).catch(() => {});
-  sessionStorage.removeItem(TOKEN);
+  forgetToken();
 }

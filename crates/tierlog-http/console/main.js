@@ -1,7 +1,7 @@
 // The frame around the views: which one an address means, who is logged in, and the theme.
 
 import { address, here } from "./address.js";
-import { explain, get, isRefusal, logOut } from "./api.js";
+import { explain, forgetToken, get, hasToken, isRefusal, logOut, maySeeCluster } from "./api.js";
 import { brokersView } from "./brokers.js";
 import { costView } from "./cost.js";
 import { button, byId, fill, h, note, problem, tabs } from "./dom.js";
@@ -68,19 +68,26 @@ async function open() {
 
   let content;
   try {
-    /** @type {{user: User | null}} */
-    const { user } = await get("session", signal);
-    showFrame(label, user);
+    /** @type {Identity} */
+    const identity = await get("session", signal);
+    if (section === "" && !maySeeCluster(identity)) return location.replace(address(["topics"]));
+    showFrame(label, identity);
     content = view
-      ? await view({ name, query, signal })
+      ? await view({ name, query, identity, signal })
       : [h("h1", {}, "Not found"), note("The console has no page at this address.")];
   } catch (error) {
     if (signal.aborted) return;
-    if (isRefusal(error, "unauthorized")) return askForLogin();
+    if (isRefusal(error, "unauthorized")) return hasToken() ? openWithoutToken() : askForLogin();
     content = [h("h1", {}, visible(name) || label), problem(explain(error))];
     if (isRefusal(error, ...PASSING)) setTimeout(() => signal.aborted || open(), RETRY_MS);
   }
   if (!signal.aborted) show(content);
+}
+
+/** A token that has ended would hide the browser's certificate. */
+function openWithoutToken() {
+  forgetToken();
+  open();
 }
 
 /** Shows the form without asking the broker anything, so that it comes at once even if that hangs. */
@@ -107,17 +114,27 @@ function show(content) {
   scrollTo(0, 0);
 }
 
-/** @type {(current: string, user: User | null) => void} */
-function showFrame(current, user) {
+/** @type {(identity: Identity) => (keyof typeof SECTIONS)[]} */
+function sectionsFor(identity) {
+  const own = /** @type {const} */ (["topics", "groups", "transactions"]);
+  return maySeeCluster(identity) ? ["", ...own, "brokers", "cost"] : [...own];
+}
+
+/** @param {User} user */
+const roleOf = ({ role, topics }) =>
+  role === "none" ? "" : visible(["", role, ...topics.map((prefix) => `${prefix}*`)].join(" "));
+
+/** @type {(current: string, identity: Identity) => void} */
+function showFrame(current, identity) {
   /** @type {[string, string][]} */
-  const links = Object.entries(SECTIONS).map(([section, label]) => [label, address([section])]);
+  const links = sectionsFor(identity).map((section) => [SECTIONS[section], address([section])]);
   fill(byId("sections"), tabs(links, current));
-  const scope = user?.topics.length ? ` ${user.topics.map((prefix) => `${prefix}*`).join(" ")}` : "";
+  const { user } = identity;
   fill(
     byId("user"),
     user && [
-      h("span", { class: "who" }, h("b", {}, visible(user.name)), ` ${user.role}${visible(scope)}`),
-      button("Log out", leave, { class: "quiet" }),
+      h("span", { class: "who" }, h("b", {}, visible(user.name)), roleOf(user)),
+      button(hasToken() ? "Log out" : "Switch user", hasToken() ? leave : askForLogin, { class: "quiet" }),
     ],
   );
 }

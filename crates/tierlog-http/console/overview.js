@@ -15,7 +15,8 @@ import { topicLink, topicListing } from "./topics.js";
 const LISTED_ERASURES = 10;
 
 /** @param {Visit} visit */
-export async function overview({ signal }) {
+export async function overview(visit) {
+  const { signal } = visit;
   const state = h("div", { class: "stack" });
   const clients = chart([
     ["Written", "written_bytes"],
@@ -43,7 +44,7 @@ export async function overview({ signal }) {
     for (const each of [clients, bucket]) each.show(rates);
   });
   const charts = columns(card("Traffic with clients", clients.element), bucketTraffic);
-  const topics = card("Topics", topicListing(signal, { sort: "-Size", pageRows: 10 }));
+  const topics = card("Topics", topicListing(visit, { sort: "-Size", pageRows: 10 }));
   return [h("h1", { class: "unseen" }, "Overview"), state, charts, whose, topics, removing.element];
 }
 

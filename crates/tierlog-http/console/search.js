@@ -88,7 +88,15 @@ export function searchView(visit) {
     } catch (error) {
       if (signal.aborted) return;
       if (isRefusal(error, "unauthorized")) return reopen();
-      const mayPass = isRefusal(error, "unreachable", "unavailable", "not_owner", "busy", "closed");
+      const mayPass = isRefusal(
+        error,
+        "unreachable",
+        "unavailable",
+        "not_owner",
+        "busy",
+        "closed",
+        "throttled",
+      );
       fill(findings, problem(explain(error)), mayPass && note("Trying again…"));
       if (mayPass) setTimeout(search, RETRY_MS);
     }

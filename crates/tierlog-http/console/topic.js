@@ -59,8 +59,8 @@ const ifAvailable = ({ cell, order, ...column }) => ({
   order: order && ((row) => (row.unavailable ? -1 : order(row))),
 });
 
-/** @type {(name: string, isInCluster: boolean) => Column<Partition>[]} */
-function partitionColumns(name, isInCluster) {
+/** @type {(name: string, isInCluster: boolean, mayRead: boolean) => Column<Partition>[]} */
+function partitionColumns(name, isInCluster, mayRead) {
   /** @param {Partition} row */
   const newest = ({ partition, first, end }) =>
     end > first && h("a", { href: address(["topics", name, "records"], { partition }) }, "Newest");
@@ -71,7 +71,7 @@ function partitionColumns(name, isInCluster) {
     numeric("Next offset", (row) => row.end, String),
     { ...bytes, minor: isInCluster },
     ...archived.map(minor),
-    { title: "Records", numeric: true, minor: isInCluster, cell: newest },
+    ...(mayRead ? [{ title: "Records", numeric: true, minor: isInCluster, cell: newest }] : []),
   ];
   return [
     { title: "Partition", order: (row) => row.partition, cell: (row) => row.partition },
@@ -112,10 +112,12 @@ export async function topicView({ name, signal }) {
   const policy = h("div");
   const totals = columns();
   const settings = h("div");
+  let mayRead = false;
 
   await keepFresh(signal, 5000, async () => {
     /** @type {Topic} */
     const topic = await get(`topics/${segment(name)}`, signal);
+    mayRead = topic.authorized_operations.includes("Read");
     const available = topic.partitions.filter((row) => !row.unavailable);
     const unavailable = topic.partitions.filter((row) => row.unavailable);
     fill(problems, outage(unavailable));
@@ -149,7 +151,7 @@ export async function topicView({ name, signal }) {
     policy.hidden = !policy.hasChildNodes();
     const isInCluster = topic.partitions.some((row) => row.broker !== undefined || row.unavailable);
     partitions ??= listing({
-      columns: partitionColumns(name, isInCluster),
+      columns: partitionColumns(name, isInCluster, mayRead),
       sort: "Partition",
       empty: note("It has no partitions."),
     });
@@ -160,10 +162,15 @@ export async function topicView({ name, signal }) {
       const text = [meaning(key, value), !(key in topic.settings) && "default"].filter(Boolean).join(", ");
       return text && h("span", { class: "note" }, ` (${text})`);
     };
-    fill(settings, facts(all.map(([key, value]) => [key, [visible(value), remark(key, value)]])));
+    fill(
+      settings,
+      topic.authorized_operations.includes("DescribeConfigs")
+        ? facts(all.map(([key, value]) => [key, [visible(value), remark(key, value)]]))
+        : note("Seeing them takes DescribeConfigs on this topic."),
+    );
   });
   return [
-    topicHeading(name, "Partitions and settings"),
+    mayRead ? topicHeading(name, "Partitions and settings") : h("h1", {}, visible(name)),
     problems,
     policy,
     totals,

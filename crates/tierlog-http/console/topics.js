@@ -1,7 +1,7 @@
 // The list of topics.
 
 import { address } from "./address.js";
-import { get } from "./api.js";
+import { get, maySeeCluster } from "./api.js";
 import { badge, h, note } from "./dom.js";
 import { compression, money, number, size, visible } from "./format.js";
 import { part } from "./refresh.js";
@@ -46,8 +46,9 @@ export const nameAndState = ({ name, partitions, unavailable_partitions: unavail
   unavailable > 0 && [" ", badge(`${number(unavailable)} of ${number(partitions)} unavailable`, "bad")],
 ];
 
-/** @type {(signal: AbortSignal, options: {sort: string, pageRows?: number}) => HTMLElement} */
-export function topicListing(signal, options) {
+/** @type {(visit: Visit, options: {sort: string, pageRows?: number}) => HTMLElement} */
+export function topicListing({ identity, signal }, options) {
+  const hasPrices = maySeeCluster(identity);
   /** @type {Prices} */
   let prices;
   /** @type {Column<TopicSummary>[]} */
@@ -62,26 +63,32 @@ export function topicListing(signal, options) {
       ),
     ),
     ...SIZE_COLUMNS,
-    numeric(
-      "Storage a month",
-      (topic) => (topic.stored_bytes / 2 ** 30) * prices.storage_per_gib_month,
-      (amount) => money(amount, prices),
-    ),
   ];
-  const empty = [
-    note("There are no topics that you can read. Writing to one creates it:"),
-    h("code", {}, "echo hello | tierlog produce greetings"),
-  ];
+  if (hasPrices) {
+    columns.push(
+      numeric(
+        "Storage a month",
+        (topic) => (topic.stored_bytes / 2 ** 30) * prices.storage_per_gib_month,
+        (amount) => money(amount, prices),
+      ),
+    );
+  }
+  const empty = identity.cluster_operations.includes("Create")
+    ? [
+        note("There are no topics that you can see. Writing to one creates it:"),
+        h("code", {}, "echo hello | tierlog produce greetings"),
+      ]
+    : note("There are no topics that you can see.");
   const topics = listing({ columns, empty, text: (topic) => topic.name, ...options });
   return part(signal, 10_000, async () => {
-    prices ??= /** @type {Cost} */ (await get("cost", signal)).prices;
+    if (hasPrices) prices ??= /** @type {Cost} */ (await get("cost", signal)).prices;
     topics.show(await get("topics", signal));
     return topics.element;
   });
 }
 
 /** @param {Visit} visit */
-export const topicsView = ({ signal }) => [
+export const topicsView = (visit) => [
   h("h1", {}, "Topics"),
-  h("div", { class: "card" }, topicListing(signal, { sort: "Topic" })),
+  h("div", { class: "card" }, topicListing(visit, { sort: "Topic" })),
 ];

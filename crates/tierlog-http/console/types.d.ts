@@ -6,6 +6,7 @@ type Child = Node | string | number | null | undefined | false | Child[];
 interface Visit {
   name: string;
   query: URLSearchParams;
+  identity: Identity;
   signal: AbortSignal;
 }
 
@@ -21,6 +22,25 @@ interface User {
   name: string;
   role: string;
   topics: string[];
+}
+
+interface Identity {
+  /** Null on a broker that has no way to log in. */
+  user: User | null;
+  cluster_operations: string[];
+}
+
+type Acl = Record<
+  "resource_type" | "name" | "pattern" | "principal" | "host" | "operation" | "permission",
+  string
+>;
+
+interface Quotas {
+  user: string | null;
+  default_user: boolean;
+  client_id: string | null;
+  default_client_id: boolean;
+  rates: Record<string, number | undefined>;
 }
 
 interface Status {
@@ -137,6 +157,7 @@ interface Topic {
   settings: Record<string, string>;
   defaults: Record<string, string>;
   partitions: Partition[];
+  authorized_operations: string[];
 }
 
 /** Each field is text or null, or else is there in base64. */
