@@ -16,6 +16,7 @@ When its input ends, a driver closes its client and exits. An error that the cli
 goes to standard error, and the exit status isn't 0.
 
 Settings have librdkafka's names. All else is left at the client's default, commits included.
+`MAIN_CLIENTS` also take those for a client certificate, and for tokens from an issuer.
 """
 
 import sys
@@ -89,7 +90,9 @@ class Driver(Process):
     def __init__(self, client: str, action: str, broker: Broker, topic: str, settings: dict[str, str]):
         require(CLIENTS[client].program)
         arguments = [action, broker.address, topic, *(f"{name}={value}" for name, value in settings.items())]
-        super().__init__(f"{client}-{action}", CLIENTS[client].command() + arguments, broker.directory)
+        command = CLIENTS[client].command() + arguments
+        # librdkafka would ask a proxy for its tokens.
+        super().__init__(f"{client}-{action}", command, broker.directory, {"no_proxy": "127.0.0.1"})
 
     def events(self, *kinds: str) -> list[list[str]]:
         split = (line.split(" ", 4) for line in self.lines.copy())

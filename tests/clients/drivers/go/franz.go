@@ -2,8 +2,6 @@ package main
 
 import (
 	"context"
-	"crypto/tls"
-	"crypto/x509"
 	"errors"
 	"fmt"
 	"log"
@@ -12,9 +10,6 @@ import (
 	"time"
 
 	"github.com/twmb/franz-go/pkg/kgo"
-	"github.com/twmb/franz-go/pkg/sasl"
-	"github.com/twmb/franz-go/pkg/sasl/plain"
-	"github.com/twmb/franz-go/pkg/sasl/scram"
 )
 
 // noFallback fails the driver if franz-go goes back to the classic protocol, which it does in silence.
@@ -53,21 +48,7 @@ func franzOptions(j job, options ...kgo.Opt) []kgo.Opt {
 	if j.settings["group.remote.assignor"] == "range" {
 		options = append(options, kgo.Balancers(kgo.RangeBalancer()))
 	}
-	if mechanism, ok := j.settings["sasl.mechanism"]; ok {
-		pem, err := os.ReadFile(j.settings["ssl.ca.location"])
-		check(err)
-		roots := x509.NewCertPool()
-		roots.AppendCertsFromPEM(pem)
-		user := j.settings["sasl.username"]
-		password := j.settings["sasl.password"]
-		options = append(options, kgo.DialTLSConfig(&tls.Config{RootCAs: roots}),
-			kgo.SASL(map[string]sasl.Mechanism{
-				"PLAIN":         plain.Auth{User: user, Pass: password}.AsMechanism(),
-				"SCRAM-SHA-256": scram.Auth{User: user, Pass: password}.AsSha256Mechanism(),
-				"SCRAM-SHA-512": scram.Auth{User: user, Pass: password}.AsSha512Mechanism(),
-			}[mechanism]))
-	}
-	return options
+	return append(options, franzLogin(j.settings)...)
 }
 
 func franzClient(j job, options ...kgo.Opt) *kgo.Client {

@@ -30,26 +30,13 @@ final class Driver implements ConsumerRebalanceListener {
       var pair = setting.split("=", 2);
       settings.put(pair[0], pair[1]);
     }
-    translateLogin(settings);
+    Logins.translate(settings);
     switch (args[0]) {
       case "produce" -> produce(settings, args[2]);
       case "transact" -> transact(settings, args[2]);
       case "copy" -> copy(settings, args[2]);
       default -> consume(settings, args[2]);
     }
-  }
-
-  private static void translateLogin(Properties settings) {
-    if (!settings.containsKey("sasl.mechanism")) {
-      return;
-    }
-    var module = settings.get("sasl.mechanism").equals("PLAIN") ? "plain.Plain" : "scram.Scram";
-    settings.put("ssl.truststore.type", "PEM");
-    settings.put("ssl.truststore.location", settings.remove("ssl.ca.location"));
-    settings.put(
-        "sasl.jaas.config",
-        "org.apache.kafka.common.security.%sLoginModule required username='%s' password='%s';"
-            .formatted(module, settings.remove("sasl.username"), settings.remove("sasl.password")));
   }
 
   private static void produce(Properties settings, String topic) throws IOException {
