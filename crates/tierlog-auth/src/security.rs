@@ -41,7 +41,7 @@ impl Mechanism {
 
 /// A listener's mix of TLS and logins, written `SSL` or `SASL_SSL:SCRAM-SHA-512+OAUTHBEARER`.
 ///
-/// The default takes all that the broker has: TLS if there is a certificate, and any way to log in.
+/// `DEFAULT` takes all that the broker has: TLS if there is a certificate, and any way to log in.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Security {
     /// `None` is the default.
@@ -76,15 +76,16 @@ impl FromStr for Security {
 
     fn from_str(typed: &str) -> Result<Self, Error> {
         let text = typed.trim().to_ascii_uppercase();
-        if text.is_empty() {
+        if text.is_empty() || text == "DEFAULT" {
             return Ok(Self::default());
         }
         let (name, mechanisms) =
             text.split_once(':').map_or((&*text, None), |(name, rest)| (name, Some(rest)));
         let protocol =
             PROTOCOLS.iter().find(|(known, _)| *known == name.trim()).map(|(_, protocol)| *protocol);
-        let protocol = protocol
-            .ok_or_else(|| err!(Config, "{typed:?} is not PLAINTEXT, SSL, SASL_PLAINTEXT or SASL_SSL"))?;
+        let protocol = protocol.ok_or_else(|| {
+            err!(Config, "{typed:?} is not PLAINTEXT, SSL, SASL_PLAINTEXT, SASL_SSL or DEFAULT")
+        })?;
         if mechanisms.is_some() && !protocol.has_sasl {
             return Err(err!(
                 Config,

@@ -23,6 +23,8 @@ use crate::Refusal;
 const SUM_INTERVAL: Duration = Duration::from_mins(1);
 /// With this many sums, new ones leave out the names that a client can make up.
 const MAX_SUMS: usize = 50_000;
+/// The same for the sums of failed logins, which anybody can cause.
+const MAX_FAILED_LOGIN_SUMS: usize = 1000;
 /// Longer names are cut short.
 const NAME_BYTES: usize = 1024;
 
@@ -85,14 +87,20 @@ struct Log {
     sink: Sink,
     /// The events that have had a line lately, with what has come since.
     sums: Mutex<HashMap<Event, Sum>>,
+    /// These are kept apart, so that they cannot crowd out the others.
+    failed_logins: Mutex<HashMap<Event, Sum>>,
     summed_at: Mutex<Instant>,
 }
 
 impl Audit {
     /// `-` stands for the broker's own log.
     pub fn open(path: &Path) -> Result<Self> {
-        let log =
-            Log { sink: Sink::open(path)?, sums: Mutex::default(), summed_at: Mutex::new(Instant::now()) };
+        let log = Log {
+            sink: Sink::open(path)?,
+            sums: Mutex::default(),
+            failed_logins: Mutex::default(),
+            summed_at: Mutex::new(Instant::now()),
+        };
         Ok(Self { log: Some(log), ..Self::default() })
     }
 
@@ -156,13 +164,15 @@ impl Audit {
         let Some(log) = &self.log else { return };
         *log.summed_at.lock() = Instant::now();
         let mut due = Vec::new();
-        log.sums.lock().retain(|event, sum| {
-            let has_recurred = sum.count > 0;
-            if has_recurred {
-                due.push((event.clone(), std::mem::take(sum)));
-            }
-            has_recurred
-        });
+        for sums in [&log.sums, &log.failed_logins] {
+            sums.lock().retain(|event, sum| {
+                let has_recurred = sum.count > 0;
+                if has_recurred {
+                    due.push((event.clone(), std::mem::take(sum)));
+                }
+                has_recurred
+            });
+        }
         for (event, sum) in due {
             log.sink.write(&event, &sum);
         }
@@ -171,8 +181,11 @@ impl Audit {
     fn add(&self, bytes: u64, event: impl FnOnce() -> Event) {
         let Some(log) = &self.log else { return };
         let mut event = event();
-        let mut sums = log.sums.lock();
-        if sums.len() >= MAX_SUMS && !sums.contains_key(&event) {
+        let (mut sums, max_sums) = match event.event {
+            "login_failed" => (log.failed_logins.lock(), MAX_FAILED_LOGIN_SUMS),
+            _ => (log.sums.lock(), MAX_SUMS),
+        };
+        if sums.len() >= max_sums && !sums.contains_key(&event) {
             event.leave_out_chosen_names();
         }
         if let Some(sum) = sums.get_mut(&event) {
@@ -219,6 +232,7 @@ pub(crate) fn describe(change: &TopicChange) -> (&'static str, &str, Value) {
     };
     match change {
         TopicChange::Create { topic, shards, settings } => {
+            let settings = Value::from_iter(settings.iter());
             ("create_topic", topic, json!({"partitions": partitions(shards), "settings": settings}))
         }
         TopicChange::Grow { topic, shards } => {
@@ -241,4 +255,23 @@ fn shortened(name: &str) -> String {
 
 fn is_zero(number: &u64) -> bool {
     *number == 0
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_flood_of_failed_logins_is_bounded_and_hides_no_refusal() {
+        let file = tempfile::NamedTempFile::new().unwrap();
+        let audit = Audit::open(file.path()).unwrap();
+        let origin = Origin { protocol: "http", host: [127, 0, 0, 1].into() };
+        for number in 0..3 * MAX_FAILED_LOGIN_SUMS {
+            audit.login(Some(&number.to_string()), origin, "PLAIN", Some(Refusal::Credentials));
+        }
+        audit.refusal(Actor { user: "ana", origin }, Operation::Read, Resource::Topic("orders"));
+        let text = std::fs::read_to_string(file.path()).unwrap();
+        assert_eq!(text.lines().count(), MAX_FAILED_LOGIN_SUMS + 2);
+        assert!(text.lines().last().unwrap().contains(r#""resource":"orders""#));
+    }
 }

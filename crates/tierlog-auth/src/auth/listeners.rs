@@ -67,6 +67,12 @@ impl Auth {
         !self.has_logins() || security.protocol.is_some_and(has_no_login)
     }
 
+    /// Whether a client certificate is a login there.
+    pub fn takes_certificates(&self, security: &Security) -> bool {
+        self.has_client_ca()
+            && security.protocol.is_none_or(|protocol| protocol.has_tls && !protocol.has_sasl)
+    }
+
     /// What does its handshakes, with the newest certificates. The caller puts a timeout on each.
     pub fn acceptor(&self, security: &Security) -> Option<TlsAcceptor> {
         let wanted = match security.protocol {

@@ -46,7 +46,7 @@ struct Remote {
     known: Arc<RwLock<Arc<[Key]>>>,
     problems: Problems,
     /// When the last fetch began. It is held through a fetch.
-    fetched_at: tokio::sync::Mutex<Option<Instant>>,
+    fetched_at: Arc<tokio::sync::Mutex<Option<Instant>>>,
 }
 
 impl Key {
@@ -68,8 +68,13 @@ impl Keys {
         }
         let url = jwks.parse().map_err(|error| err!(Config, "auth.oauth_jwks is not a URL: {error}"))?;
         let http = client(&url, ca_file)?;
-        let remote =
-            Remote { url, http, known: known.clone(), problems: problems.clone(), fetched_at: None.into() };
+        let remote = Remote {
+            url,
+            http,
+            known: known.clone(),
+            problems: problems.clone(),
+            fetched_at: Arc::default(),
+        };
         let remote = Arc::new(remote);
         tokio::spawn(keep_fresh(Arc::downgrade(&remote)));
         Ok(Self { known, source: Source::Url(remote) })
@@ -109,14 +114,24 @@ async fn keep_fresh(remote: Weak<Remote>) {
 
 impl Remote {
     /// Returns once a fetch that began after `asked_at` has ended. Those who wait together share one.
-    async fn fetch_after(&self, asked_at: Instant) {
-        let mut fetched_at = self.fetched_at.lock().await;
+    async fn fetch_after(self: &Arc<Self>, asked_at: Instant) {
+        let mut fetched_at = self.fetched_at.clone().lock_owned().await;
         match *fetched_at {
             Some(at) if at > asked_at => return,
             Some(at) => sleep_until(at + LEAST_INTERVAL).await,
             None => {}
         }
         *fetched_at = Some(Instant::now());
+        let remote = self.clone();
+        // Others rely on this fetch, so it goes on if the client that caused it hangs up.
+        let _ = tokio::spawn(async move {
+            remote.refresh().await;
+            drop(fetched_at);
+        })
+        .await;
+    }
+
+    async fn refresh(&self) {
         match self.fetch().await {
             Ok(keys) => {
                 *self.known.write() = keys;

@@ -112,7 +112,8 @@ impl ClusterStorage {
             return Ok(self.fetch_local(wants, max_bytes, isolation).await);
         };
         let max_bytes = max_bytes.min(MAX_FETCH_BYTES);
-        if self.needs_raw_request(isolation) {
+        // Only this answer says how much came from the bucket, which quotas count.
+        if self.engine.check_enabled().is_ok() {
             let request = Request::FetchRaw(wants.to_vec(), max_bytes, isolation);
             let answers: Vec<WireFetchedRaw> = self.peers.ask(&leader, &request).await?;
             let from_wire = |(batches, raw, aborted, archived_bytes): (Vec<Bytes>, _, _, _)| FetchedSlices {

@@ -41,6 +41,10 @@ impl Churn {
         *self.excused_until.lock() = Instant::now() + LEASE;
     }
 
+    pub fn is_excused(&self) -> bool {
+        Instant::now() < *self.excused_until.lock()
+    }
+
     pub async fn administer(self: Arc<Self>, mut random: fastrand::Rng) {
         while self.clients.is_running() {
             let broker = self.clients.pick_broker(&mut random, 2000).await;
@@ -92,7 +96,7 @@ impl Churn {
             };
             let group = random.bool().then(|| GROUPS[random.usize(..GROUPS.len())]);
 
-            let is_excused = Instant::now() < *self.excused_until.lock();
+            let is_excused = self.is_excused();
             let promises = self.promises.lock().clone();
             let Some(Ok(version)) = broker.life.survives(write_or_commit(&broker, partition, group)).await
             else {

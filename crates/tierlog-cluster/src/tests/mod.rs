@@ -1,5 +1,6 @@
 //! Whole brokers over a faulty disk, bucket, network and etcd, on one thread and a paused clock.
 
+mod acls;
 mod changelogs;
 mod churn;
 mod clients;

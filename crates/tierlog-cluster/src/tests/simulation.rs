@@ -3,7 +3,8 @@
 //! Faults overlap freely, except those that destroy data: the cluster is left to heal between two of those, so
 //! nothing that was acknowledged may ever be lost. `workload` checks that, `churn` checks that every broker obeys
 //! changes to topics, `expiry` checks that retention is neither early nor stuck, `transactors` that transactions are
-//! atomic, and `changelogs` that compaction, erasure and purging remove what they should and no more.
+//! atomic, `changelogs` that compaction, erasure and purging remove what they should and no more, and `acls` that no
+//! broker goes by old ACLs.
 
 use std::ops::RangeInclusive;
 use std::sync::Arc;
@@ -11,6 +12,7 @@ use std::time::Duration;
 
 use tierlog_core::{Durability, ErrorKind, Format, NodeId};
 use tierlog_engine::ReaderMode;
+use tierlog_engine::simulation::acls::AclAdmin;
 use tierlog_engine::simulation::changelog;
 use tierlog_engine::simulation::copies::Restore;
 use tierlog_engine::simulation::faulty_bucket::Weather;
@@ -20,6 +22,7 @@ use tierlog_server::cluster::AdminCommand;
 use tokio::task::JoinSet;
 use tokio::time::{sleep, timeout};
 
+use super::acls;
 use super::changelogs::Changelogs;
 use super::churn::Churn;
 use super::clients::Clients;
@@ -140,6 +143,9 @@ impl Simulation {
         let mut simulation = Self::new(seed);
         simulation.heal().await;
         let mut clients = simulation.start_clients().await;
+        let random = simulation.world.rig.random.fork();
+        let acl_admin =
+            tokio::spawn(acls::administer(simulation.clients.clone(), simulation.churn.clone(), random));
         for _ in 0..simulation.world.rig.random.u8(5..25) {
             let random = &mut simulation.world.rig.random;
             let max_pause_ms = [10, 100, 1000, 6000][random.usize(..4)];
@@ -153,7 +159,7 @@ impl Simulation {
             simulation.world.give_up("a client").await;
         }
         simulation.wait_for_commands().await;
-        simulation.finish().await;
+        simulation.finish(&acl_admin.await.unwrap()).await;
     }
 
     fn new(seed: u64) -> Self {
@@ -406,9 +412,10 @@ impl Simulation {
     }
 
     /// Checks that everything can be read through the brokers, and then from the bucket alone.
-    async fn finish(mut self) {
+    async fn finish(mut self, acl_admin: &AclAdmin) {
         rest(TRANSACTION_TIMEOUT.as_secs() + 5).await;
         self.heal().await;
+        assert!(BROKERS.into_iter().all(|id| acl_admin.check(&**self.world.broker(id))));
         let transactors = self.transactors.take().unwrap();
         transactors.check(&**self.world.any()).await;
         for (workload, id) in self.workloads.iter().zip(BROKERS.cycle()) {
@@ -437,6 +444,7 @@ impl Simulation {
             workload.check(&read_only.engine).await;
         }
         transactors.check(&read_only.engine).await;
+        assert!(acl_admin.check(&read_only.engine));
         for changelog in &changelogs {
             changelog.check(&read_only.engine).await;
         }

@@ -6,6 +6,7 @@ use std::time::Duration;
 use futures_util::TryStreamExt;
 use tierlog_bucket::tail::{Lister, Tail};
 use tierlog_core::{ErrorKind, Result, async_trait, err};
+use tokio::time::{sleep, timeout};
 
 use crate::job::Worker;
 use crate::log::Log;
@@ -26,7 +27,38 @@ pub(super) struct BucketFollower {
 #[async_trait]
 impl Worker for BucketFollower {
     async fn step(&mut self) -> Result<()> {
-        tokio::time::sleep(INTERVAL).await;
+        sleep(INTERVAL).await;
+        // The catalog has the ACLs, which must not wait for a copy that is slow or fails.
+        let log = self.log.clone();
+        let poll_meanwhile = async {
+            loop {
+                sleep(INTERVAL).await;
+                let _ = log.catalog().poll().await;
+            }
+        };
+        let followed = tokio::select! {
+            biased;
+            followed = self.follow() => followed,
+            never = poll_meanwhile => never,
+        };
+        if followed.as_ref().is_err_and(|error| error.kind() != ErrorKind::Fenced) {
+            let _ = timeout(INTERVAL, log.catalog().poll()).await;
+        }
+        followed
+    }
+}
+
+impl BucketFollower {
+    pub fn new(log: &Arc<Log>, remote: RemoteTier, segment_bytes: u64) -> Self {
+        Self {
+            log: log.clone(),
+            remote,
+            lister: Lister::default(),
+            copier: Copier::new(log.clone(), segment_bytes),
+        }
+    }
+
+    async fn follow(&mut self) -> Result<()> {
         let log = &self.log;
         let Listing { manifest, chunks, is_final } =
             Listing::take(&self.remote, Some(log.manifest()), &mut self.lister).await?;
@@ -46,17 +78,6 @@ impl Worker for BucketFollower {
             locked.adopt_manifest(manifest.clone());
         });
         self.copy_chunks(&tail, &manifest).await
-    }
-}
-
-impl BucketFollower {
-    pub fn new(log: &Arc<Log>, remote: RemoteTier, segment_bytes: u64) -> Self {
-        Self {
-            log: log.clone(),
-            remote,
-            lister: Lister::default(),
-            copier: Copier::new(log.clone(), segment_bytes),
-        }
     }
 
     /// After a repair, or a return to a backup, a new leader may go on from before what this broker has served. The

@@ -2,6 +2,7 @@
 //! engine over, on one thread and a paused clock, and the [`model`] that says what must have survived.
 #![allow(missing_docs, clippy::unwrap_used, reason = "it is for tests")]
 
+pub mod acls;
 pub mod changelog;
 pub mod copies;
 pub mod entries;

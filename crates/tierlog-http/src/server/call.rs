@@ -54,7 +54,11 @@ impl FromRequestParts<Arc<App>> for Monitor {
 
     async fn from_request_parts(parts: &mut Parts, app: &Arc<App>) -> Result<Self> {
         let rights = rights_in(parts)?;
-        let rights = Call::new(app.clone(), rights.clone()).map_or(rights, |call| call.rights);
+        let rights = match Call::new(app.clone(), rights.clone()) {
+            Ok(call) => call.rights,
+            Err(_) if rights.may(Operation::Describe, Resource::Cluster) => rights,
+            Err(unavailable) => return Err(unavailable),
+        };
         rights.authorize(Operation::Describe, Resource::Cluster)?;
         Ok(Self { app: app.clone(), rights })
     }

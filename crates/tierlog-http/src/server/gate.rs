@@ -93,21 +93,27 @@ async fn log_in(app: &App, peer: &Peer, headers: &HeaderMap) -> Result<Session> 
         (None, Some((name, password))) if takes_passwords => {
             app.auth.login(&name, password.as_bytes(), peer.origin).await
         }
-        (None, _) => return Err(login_needed(takes_passwords, takes_tokens)),
+        (None, _) => return Err(login_needed(app, takes_passwords, takes_tokens)),
     };
     login.map_err(|refusal| {
         ClientError::new(if refusal == Refusal::Busy { "too_many_logins" } else { "unauthorized" }, refusal)
     })
 }
 
-fn login_needed(takes_passwords: bool, takes_tokens: bool) -> ClientError {
-    let needs = match (takes_passwords, takes_tokens) {
-        (true, true) => "a user name and a password (HTTP Basic), or a bearer token",
-        (true, false) => "a user name and a password (HTTP Basic)",
-        (false, true) => "a bearer token",
-        (false, false) => "a client certificate",
-    };
-    ClientError::new("unauthorized", format!("this broker needs {needs}"))
+fn login_needed(app: &App, takes_passwords: bool, takes_tokens: bool) -> ClientError {
+    let ways = [
+        (takes_passwords, "a user name and a password (HTTP Basic)"),
+        (takes_tokens, "a bearer token"),
+        (app.auth.takes_certificates(&app.options.security), "a client certificate"),
+    ];
+    let ways = Vec::from_iter(ways.into_iter().filter_map(|(is_taken, way)| is_taken.then_some(way)));
+    if ways.is_empty() {
+        return ClientError::new(
+            "unauthorized",
+            "http.security offers only SCRAM, which HTTP lacks: add PLAIN",
+        );
+    }
+    ClientError::new("unauthorized", format!("this broker needs {}", ways.join(", or ")))
 }
 
 /// Checks that a login still holds.

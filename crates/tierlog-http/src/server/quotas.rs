@@ -24,11 +24,6 @@ impl Call {
         self.refresh()
     }
 
-    /// What a read takes from the bucket is known only afterwards, so a user that is far over its quota reads nothing.
-    pub(super) fn check_may_read_more(&self) -> Result<()> {
-        check(self.rights.take_turn(QuotaKind::Bucket, CLIENT_ID, 0, LONGEST_WAIT))
-    }
-
     /// Under a quota an answer holds a second's worth, so that the waits are short.
     pub(super) fn within_quota(&self, max_bytes: usize) -> usize {
         self.rights.bytes_a_second(CLIENT_ID).map_or(max_bytes, |rate| rate.min(max_bytes as u64) as usize)
@@ -61,20 +56,15 @@ pub(super) fn size_of(records: &[StoredRecord]) -> usize {
 }
 
 async fn wait_for(turn: Turn) -> Result<()> {
-    check(turn)?;
+    if !turn.is_granted {
+        let seconds = (turn.wait + turn.throttle).as_secs();
+        return Err(ClientError::new(
+            "throttled",
+            format!("the user's quota is used up for {seconds} s; nothing was done"),
+        ));
+    }
     if !turn.wait.is_zero() {
         sleep(turn.wait).await;
     }
     Ok(())
-}
-
-fn check(turn: Turn) -> Result<()> {
-    if turn.is_granted {
-        return Ok(());
-    }
-    let seconds = (turn.wait + turn.throttle).as_secs();
-    Err(ClientError::new(
-        "throttled",
-        format!("the user's quota is used up for {seconds} s; nothing was done"),
-    ))
 }

@@ -4,7 +4,7 @@ use kafka_protocol::messages::consumer_group_describe_response::{
     Assignment, ConsumerGroupDescribeResponse, DescribedGroup, Member, TopicPartitions,
 };
 use kafka_protocol::messages::{ConsumerGroupDescribeRequest, TopicName};
-use tierlog_auth::Grant;
+use tierlog_auth::{Grant, Role};
 use uuid::Uuid;
 
 use super::distinct;
@@ -30,9 +30,7 @@ async fn handle(session: &mut Session, call: Call) -> Outcome {
             let message = format_args!("Group {} is not a consumer group.", name.as_str());
             let described =
                 described.flatten().ok_or_else(|| ApiError::new(Code::GroupIdNotFound, message))?;
-            if grant == Grant::Outright {
-                check_topics(session, &described)?;
-            }
+            check_topics(session, grant, &described)?;
             Ok(described)
         });
         let (code, message) = (answer.code(), answer.message());
@@ -45,10 +43,14 @@ async fn handle(session: &mut Session, call: Call) -> Outcome {
     call.reply(&ConsumerGroupDescribeResponse::default().with_groups(groups))
 }
 
-/// As in Kafka, an ACL on a group does not show a group that has been assigned a topic which the user may not see.
-fn check_topics(session: &Session, group: &DescribedGroup) -> ApiResult {
+/// As in Kafka, a group is not shown if it has a topic that the user may not describe. But a role shows a group that is
+/// the user's with its other topics too, unless an ACL denies one.
+fn check_topics(session: &Session, grant: Grant, group: &DescribedGroup) -> ApiResult {
     let assignments = group.members.iter().flat_map(|member| [&member.assignment, &member.target_assignment]);
     for topic in assignments.flat_map(|assignment| &assignment.topic_partitions) {
+        if grant == Grant::ByRole && !session.rights().has_role(Role::Read, &topic.topic_name) {
+            continue;
+        }
         // The message would reveal the topic's name.
         session
             .authorize(Operation::Describe, Resource::Topic(&topic.topic_name))

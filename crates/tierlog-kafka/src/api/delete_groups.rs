@@ -29,7 +29,6 @@ async fn delete(session: &Session, authorizer: &mut GroupAuthorizer<'_>, group: 
     if !was_known && partition_ids.is_empty() {
         return Err(Code::GroupIdNotFound.into());
     }
-    remove(session, group, partition_ids).await?;
-    session.rights().note_change("delete_group", Resource::Group(group), Value::Null);
+    remove(session, group, partition_ids, "delete_group", Value::Null).await?;
     super::group_configs::remove(session, group).await.map_err(ApiError::of_coordinator)
 }

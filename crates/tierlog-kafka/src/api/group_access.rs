@@ -7,6 +7,7 @@
 use std::collections::HashMap;
 use std::sync::Arc;
 
+use serde_json::Value;
 use tierlog_auth::{Grant, Role};
 use tierlog_core::{Commit, PartitionId, Topic, limits};
 
@@ -131,16 +132,21 @@ pub async fn commits(session: &Session, group: &str) -> ApiResult<Vec<(Partition
     session.broker.storage.group_commits(group).await.map_err(|error| ApiError::from(error).of_coordinator())
 }
 
-/// Durably removes commits.
+/// Durably removes commits, and notes that in the audit log as `action`.
 pub async fn remove(
     session: &Session,
     group: &str,
-    partition_ids: impl IntoIterator<Item = PartitionId>,
+    partition_ids: Vec<PartitionId>,
+    action: &str,
+    details: Value,
 ) -> ApiResult {
-    let removals: Vec<_> = partition_ids.into_iter().map(|partition_id| (partition_id, None)).collect();
-    if removals.is_empty() {
-        return Ok(());
-    }
-    let removed = async { session.broker.storage.commit_group(group, removals).await?.await };
-    removed.await.map_err(|error| ApiError::from(error).of_coordinator())
+    let removals = Vec::from_iter(partition_ids.into_iter().map(|partition_id| (partition_id, None)));
+    let remove = async {
+        if removals.is_empty() {
+            return Ok(());
+        }
+        session.broker.storage.commit_group(group, removals).await?.await
+    };
+    let removed = session.rights().audited(action, Resource::Group(group), details, remove).await;
+    removed.map_err(|error| ApiError::from(error).of_coordinator())
 }

@@ -96,8 +96,8 @@ pub async fn alter(
         )));
     }
     if !validate_only {
-        store.change_settings(group, changes).await?;
-        session.rights().note_change("configure_group", Resource::Group(group), details);
+        let change = store.change_settings(group, changes);
+        session.rights().audited("configure_group", Resource::Group(group), details, change).await?;
     }
     Ok(())
 }

@@ -23,7 +23,8 @@ async fn handle(session: &mut Session, call: Call) -> Outcome {
     let topics = match session.topics_of_cluster(Operation::Describe).await {
         Ok(topics) => BTreeMap::from_iter(topics.into_iter().map(|topic| (topic.name.clone(), Ok(topic)))),
         Err(error) => {
-            return call.reply(&response.with_error_code(error.code.code()).with_error_message(error.message));
+            return call
+                .reply(&response.with_error_code(error.code.code()).with_error_message(error.message));
         }
     };
     let mut by_topic = BTreeMap::<_, Vec<_>>::new();

@@ -97,7 +97,8 @@ async fn find(
     let rights = session.rights();
     if !rights.may_auto_create(name) {
         // A consumer with the read role waits for the topic to appear. Kafka's ACLs make it fail.
-        let waits = rights.has_role(Role::Read, name);
+        let waits =
+            rights.has_role(Role::Read, name) && !rights.is_denied(Operation::Create, Resource::Topic(name));
         return Err(if waits {
             unknown
         } else {

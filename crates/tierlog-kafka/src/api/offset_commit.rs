@@ -60,11 +60,10 @@ async fn store(
         return Ok(Ack::done());
     }
     broker.groups.store_before_commit(group).await?;
-    let ack = broker.storage.commit_group(group, changes).await?;
     if caller.generation < 0 {
         session.rights().note_commit(group);
     }
-    Ok(ack)
+    Ok(broker.storage.commit_group(group, changes).await?)
 }
 
 /// `present` is in order of partition.

@@ -55,14 +55,10 @@ async fn delete(
             OffsetDeleteResponseTopic::default().with_partitions(partitions.collect()).with_name(asked.name),
         );
     }
-    remove(session, group, partition_ids).await?;
-    for topic in &topics {
-        let deleted = topic.partitions.iter().filter(|partition| partition.error_code == 0);
-        let numbers = Vec::from_iter(deleted.map(|partition| partition.partition_index));
-        if !numbers.is_empty() {
-            let details = json!({"topic": topic.name.as_str(), "partitions": numbers});
-            session.rights().note_change("delete_offsets", Resource::Group(group), details);
-        }
+    if !partition_ids.is_empty() {
+        let names = Vec::from_iter(topics.iter().map(|topic| topic.name.as_str()));
+        let details = json!({"count": partition_ids.len(), "topics": names});
+        remove(session, group, partition_ids, "delete_offsets", details).await?;
     }
     Ok(topics)
 }

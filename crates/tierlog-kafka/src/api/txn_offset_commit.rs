@@ -66,6 +66,7 @@ async fn store(
         broker.groups.check_commit(group, caller, &partitions)?;
     } else {
         super::group_access::GroupAuthorizer::new(session).check(Operation::Read, group).await?;
+        session.rights().note_commit(group);
     }
     broker.groups.store_before_commit(group).await?;
     if changes.is_empty() {

@@ -60,8 +60,7 @@ async fn abort(
     if open.producer_epoch != marker.producer_epoch {
         return Err(Code::InvalidProducerEpoch.into());
     }
-    transactions.abort_in(partition_id, open.key).await?;
     let details = json!({"producer_id": marker.producer_id.0});
-    session.rights().note_change("abort_transaction", Resource::Topic(topic), details);
-    Ok(())
+    let abort = transactions.abort_in(partition_id, open.key);
+    Ok(session.rights().audited("abort_transaction", Resource::Topic(topic), details, abort).await?)
 }

@@ -2,6 +2,7 @@
 
 #![allow(clippy::unwrap_used)]
 
+mod acls;
 mod admin;
 mod client;
 mod consumer_groups;

@@ -20,7 +20,7 @@ use crate::transactions::{self, Life};
 const DENIED: Result<(), Code> = Err(Code::TopicAuthorizationFailed);
 
 /// Topics `t` and `other`. `reader`, `writer` and `admin` have that role for `t…`, and `root` has every right.
-struct SecureServer {
+pub struct SecureServer {
     server: Server,
     auth: Auth,
     users: PathBuf,
@@ -28,7 +28,7 @@ struct SecureServer {
 }
 
 impl SecureServer {
-    async fn start() -> Self {
+    pub async fn start() -> Self {
         let directory = tempfile::tempdir().unwrap();
         let users = directory.path().join("users");
         for (name, role) in [("reader", Role::Read), ("writer", Role::Write), ("admin", Role::Admin)] {
@@ -52,7 +52,7 @@ impl SecureServer {
         (client, response)
     }
 
-    async fn login(&self, user: &str) -> Client {
+    pub async fn login(&self, user: &str) -> Client {
         let (client, response) = self.attempt("PLAIN", format!("\0{user}\0password")).await;
         assert_eq!(response.error_code, 0);
         client
@@ -328,7 +328,7 @@ async fn authorized_operations_are_the_users_own() {
     let cases: [(&str, [&[i32]; 3]); 4] = [
         ("reader", [&[3, 8, 10], &[3, 8, 10], &[8, 10]]),
         ("writer", [&[3, 4, 8, 10], &[3, 8, 10], &[8, 10, 12]]),
-        ("admin", [&[3, 4, 5, 6, 7, 8, 10, 11], &[3, 6, 8, 10, 11], &[8, 10, 12]]),
+        ("admin", [&[3, 4, 5, 6, 7, 8, 10, 11], &[3, 6, 8, 10], &[8, 10, 12]]),
         ("root", [&[3, 4, 5, 6, 7, 8, 10, 11], &[3, 6, 8, 10, 11], &[5, 7, 8, 9, 10, 11, 12]]),
     ];
     for (user, [on_topic, on_group, on_cluster]) in cases {

@@ -2,13 +2,13 @@
 
 use kafka_protocol::messages::{
     AlterPartitionReassignmentsRequest, ApiKey, ApiVersionsRequest, ApiVersionsResponse, DeleteTopicsRequest,
-    DescribeAclsRequest, DescribeClusterRequest, DescribeLogDirsRequest, DescribeTopicPartitionsRequest,
-    ElectLeadersRequest, FindCoordinatorRequest, LeaveGroupRequest, ListConfigResourcesRequest,
-    ListGroupsRequest, ListPartitionReassignmentsRequest, ListTransactionsRequest, MetadataRequest,
-    OffsetCommitRequest, OffsetCommitResponse, OffsetFetchRequest, OffsetFetchResponse, ProduceRequest,
-    SaslAuthenticateRequest, SaslHandshakeRequest, alter_partition_reassignments_request,
-    create_partitions_request, create_topics_request, delete_topics_request, describe_log_dirs_request,
-    elect_leaders_request, fetch_request, leave_group_request, offset_fetch_request,
+    DescribeClusterRequest, DescribeLogDirsRequest, DescribeTopicPartitionsRequest, ElectLeadersRequest,
+    FindCoordinatorRequest, LeaveGroupRequest, ListConfigResourcesRequest, ListGroupsRequest,
+    ListPartitionReassignmentsRequest, ListTransactionsRequest, MetadataRequest, OffsetCommitRequest,
+    OffsetCommitResponse, OffsetFetchRequest, OffsetFetchResponse, ProduceRequest, SaslAuthenticateRequest,
+    SaslHandshakeRequest, alter_partition_reassignments_request, create_partitions_request,
+    create_topics_request, delete_topics_request, describe_log_dirs_request, elect_leaders_request,
+    fetch_request, leave_group_request, offset_fetch_request,
 };
 use tierlog_core::Topic;
 use uuid::Uuid;
@@ -40,7 +40,8 @@ async fn every_advertised_version_works() {
                 || exercise.topics(key).await
                 || exercise.members(key).await
                 || exercise.commits(key).await
-                || exercise.transactions(key).await;
+                || exercise.transactions(key).await
+                || crate::acls::exercise(key, version).await;
             assert!(known, "{key:?} is advertised but has no test");
             exercise.server.finish().await;
         }
@@ -269,12 +270,6 @@ impl Exercise {
                 assert_eq!(
                     codes,
                     [Ok(()), Err(Code::InvalidReplicaAssignment), Err(Code::NoReassignmentInProgress)]
-                );
-            }
-            ApiKey::DescribeAcls => {
-                assert_eq!(
-                    code(self.call(DescribeAclsRequest::default()).await.error_code),
-                    Err(Code::SecurityDisabled)
                 );
             }
             ApiKey::ListPartitionReassignments => {

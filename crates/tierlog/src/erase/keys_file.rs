@@ -45,14 +45,14 @@ fn keys_in(text: &str, verbatim: bool) -> Result<Vec<Bytes>> {
 fn doubt_about(line: &str) -> Option<&'static str> {
     let is_quoted = ['"', '\''].iter().any(|quote| line.starts_with(*quote) && line.ends_with(*quote));
     let is_invisible = |it: char| it.is_control() || matches!(it, '\u{200b}'..='\u{200f}' | '\u{feff}');
-    if line != line.trim() {
-        Some("begins or ends with a space")
-    } else if line.contains(is_invisible) {
+    if line.contains(is_invisible) {
         Some("has a tab, a lone carriage return or another invisible character")
+    } else if line != line.trim() {
+        Some("begins or ends with a space")
     } else if is_quoted {
         Some("is in quotes")
-    } else if line.ends_with([',', ';']) {
-        Some("ends with a comma or a semicolon")
+    } else if line.contains([',', ';']) {
+        Some("has a comma or a semicolon, as a row of several columns would")
     } else {
         None
     }
@@ -71,9 +71,16 @@ mod tests {
 
     #[test]
     fn a_doubtful_line_is_named_by_its_number_unless_it_is_meant() {
-        for line in
-            ["secret ", "\u{a0}secret", "secret\t7", "secret\rx", "\"secret\"", "secret,", "\u{feff}secret"]
-        {
+        for line in [
+            "secret ",
+            "\u{a0}secret",
+            "secret\t7",
+            "secret\rx",
+            "\"secret\"",
+            "secret,",
+            "secret;7",
+            "\u{feff}secret",
+        ] {
             let text = format!("ann\n{line}\n");
             let error = keys_in(&text, false).unwrap_err().to_string();
             assert!(error.starts_with("line 2 ") && !error.contains("secret"), "{error}");

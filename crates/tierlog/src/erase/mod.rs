@@ -35,6 +35,9 @@ const OUT_OF_REACH: &str = "tierlog cannot reach bucket versions, backups, expor
 pub struct Args {
     /// The topic
     topic: String,
+    /// A key that lacks its option is taken here, because the parser would print it.
+    #[arg(hide = true)]
+    strays: Vec<OsString>,
     /// A key; repeatable
     #[arg(long, value_name = "K", group = "keys")]
     key: Vec<OsString>,
@@ -63,6 +66,7 @@ pub struct Args {
 }
 
 pub async fn run(args: Args) -> Result<()> {
+    ensure!(args.strays.is_empty(), "nothing was erased: give one topic, and --key before each key");
     let keys = args.keys()?;
     let client = args.server.client()?;
     let topic = &args.topic;

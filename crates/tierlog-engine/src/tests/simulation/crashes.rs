@@ -72,6 +72,7 @@ impl Simulation {
             self.wake_zombie(&zombie).await;
             self.old_disks.push(zombie.kill().await);
         }
+        assert!(self.acl_admin.check(&*new));
         self.collect_acks(new.info().epoch);
         new
     }

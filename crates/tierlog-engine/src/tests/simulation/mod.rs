@@ -28,6 +28,7 @@ use self::acks::Acks;
 use self::partition::Partition;
 use self::records::Generator;
 use crate::ReaderMode;
+use crate::simulation::acls::AclAdmin;
 use crate::simulation::changelog::{self, Changelog};
 use crate::simulation::copies::Restore;
 use crate::simulation::faulty_disk::Disk;
@@ -50,6 +51,7 @@ struct Simulation {
     partitions: Vec<Partition>,
     transactors: Vec<Transactor>,
     changelogs: Vec<Changelog>,
+    acl_admin: AclAdmin,
     generator: Generator,
     acks: Acks,
     /// Whether each start may turn tail uploads and offloading on or off. If so, the disk is never lost.
@@ -96,6 +98,7 @@ impl Simulation {
             partitions: Vec::new(),
             transactors: Vec::new(),
             changelogs: Vec::new(),
+            acl_admin: AclAdmin::default(),
             generator: Generator::default(),
             acks: Acks::default(),
             toggles_uploads,
@@ -155,7 +158,7 @@ impl Simulation {
 
     async fn step(&mut self, broker: &Broker) {
         let index = self.rig.random.usize(..self.partitions.len());
-        match self.rig.random.u8(..150) {
+        match self.rig.random.u8(..154) {
             0..44 => self.write(broker, index).await,
             44 => self.flood(broker, index).await,
             45..52 => self.commit(broker, index).await,
@@ -175,7 +178,8 @@ impl Simulation {
             }
             99..104 => self.inject_fault(broker),
             104..130 => self.transact(broker).await,
-            _ => self.use_a_changelog(broker).await,
+            130..150 => self.use_a_changelog(broker).await,
+            _ => self.change_acls(broker).await,
         }
     }
 
@@ -237,6 +241,9 @@ impl Simulation {
             for broker in [&restored].into_iter().chain(&read_only) {
                 changelog.check(&**broker).await;
             }
+        }
+        for broker in [&restored].into_iter().chain(&read_only) {
+            assert!(self.acl_admin.check(&**broker));
         }
         self.rig.check_copies(Restore::AsLeader).await;
     }

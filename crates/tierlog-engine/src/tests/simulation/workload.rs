@@ -78,6 +78,10 @@ impl Simulation {
         let _ = timeout(Duration::from_secs(3), transactor.check_a_read(&**broker, random)).await;
     }
 
+    pub(super) async fn change_acls(&mut self, broker: &Broker) {
+        let _ = timeout(Duration::from_secs(3), self.acl_admin.step(&**broker, &mut self.rig.random)).await;
+    }
+
     pub(super) async fn write_to_every_partition(&mut self, broker: &Broker) {
         for index in 0..self.partitions.len() {
             self.write(broker, index).await;

@@ -48,6 +48,7 @@ impl Simulation {
         link.release();
         link.set(Weather::Calm);
         *link.refused.lock() = None;
+        zombie.process.life.survives(self.change_acls(zombie)).await;
         for Accepted { index, batch, base_offset, durable, .. } in send_all(zombie, self.plan_writes(4)).await
         {
             self.acks.watch(zombie, index, Write::batch(base_offset, &batch.records), durable);

@@ -119,7 +119,6 @@ pub(super) async fn fetch(
     let body = body::read(&call.app, body, body::JSON_BYTES).await?;
     let Fetch { partitions, max_bytes, wait_ms, uncommitted } = body::json(&body)?;
     let mut call = call.seeing(uncommitted);
-    call.check_may_read_more()?;
     check_parts(partitions.len())?;
     let want = |PartitionWant { partition, offset, max_bytes, until }| {
         Ok(Want { shard: topic.shard(partition)?.id, offset, max_bytes, until })

@@ -23,6 +23,9 @@ use crate::server::call::{Call, select_partitions, unless_deleted};
 use crate::server::params::{Name, Route};
 use crate::{ClientError, Point, resume_point};
 
+/// `None` removes a commit.
+type Commits = Vec<(PartitionId, Option<Commit>)>;
+
 /// The topic and number of each partition that the user may describe, by id.
 pub(super) struct Visible {
     pub partitions: HashMap<PartitionId, (Arc<Topic>, u32)>,
@@ -206,10 +209,10 @@ pub(super) async fn lags(call: &Call) -> Result<Vec<TopicLag>> {
 }
 
 /// Checks that the user may commit for a group, or reset it.
-pub(super) async fn authorize_commits(call: &Call, group: &str) -> Result<Grant> {
+pub(super) async fn authorize_commits(call: &Call, group: &str) -> Result<()> {
     let grant = call.authorize(Operation::Read, Resource::Group(group))?;
     if grant == Grant::Outright || call.rights.has_role_everywhere(Role::Read) {
-        return Ok(grant);
+        return Ok(());
     }
     let visible = Visible::new(call).await?;
     let present = call.storage.group_commits(group).await?;
@@ -217,31 +220,46 @@ pub(super) async fn authorize_commits(call: &Call, group: &str) -> Result<Grant>
     if present.is_empty()
         || topics.any(|(topic, _)| call.rights.may(Operation::Read, Resource::Topic(&topic.name)))
     {
-        return Ok(grant);
+        return Ok(());
     }
     Err(call.rights.refuse(Operation::Read, Resource::Group(group)).into())
 }
 
-/// What removing a commit takes on its topic. Under an ACL on the group it is what Kafka's clients need.
-pub(super) fn to_remove_commit(on_group: Grant) -> Operation {
-    match on_group {
+/// Checks that the user may remove a group's commits, and gives what that takes on their topics.
+pub(super) fn authorize_removals(call: &Call, group: &str) -> Result<Operation> {
+    Ok(match call.authorize(Operation::Delete, Resource::Group(group))? {
         Grant::Outright => Operation::Read,
         Grant::ByRole => Operation::Write,
-    }
+    })
 }
 
-pub(super) async fn store_commits(
-    call: &Call,
-    group: &str,
-    commits: Vec<(PartitionId, Option<Commit>)>,
-) -> Result<()> {
-    if call.app.live_group(group).await?.is_some() {
-        return Err(ClientError::new(
-            "group_active",
-            format!("the group {} has members: stop them first", quoted(group)),
-        ));
+/// Stores a client's own commits and removals.
+pub(super) async fn store_commits(call: &Call, group: &str, commits: Commits) -> Result<()> {
+    check_is_idle(call, group).await?;
+    let removals = commits.iter().filter(|(_, commit)| commit.is_none()).count();
+    if removals < commits.len() {
+        call.rights.note_commit(group);
     }
-    Ok(call.storage.commit_group(group, commits).await?.await?)
+    let store = store(call, group, commits);
+    if removals == 0 {
+        return Ok(store.await?);
+    }
+    Ok(call
+        .rights
+        .audited("delete_offsets", Resource::Group(group), json!({"count": removals}), store)
+        .await?)
+}
+
+async fn check_is_idle(call: &Call, group: &str) -> Result<()> {
+    if call.app.live_group(group).await?.is_some() {
+        let message = format!("the group {} has members: stop them first", quoted(group));
+        return Err(ClientError::new("group_active", message));
+    }
+    Ok(())
+}
+
+async fn store(call: &Call, group: &str, commits: Commits) -> tierlog_core::Result<()> {
+    call.storage.commit_group(group, commits).await?.await
 }
 
 /// The groups that the user may see, with their lag
@@ -277,10 +295,10 @@ pub(super) async fn list_commits(
 )]
 pub(super) async fn commit(call: Call, Route(Name(group)): Route<Name>, body: Body) -> Result<StatusCode> {
     let asked: Vec<_> = call.json(body).await?;
-    let grant = authorize_commits(&call, &group).await?;
+    authorize_commits(&call, &group).await?;
     let mut commits = Vec::new();
     for NewCommit { topic, partition, offset, epoch, metadata } in asked {
-        let operation = if offset.is_some() { Operation::Read } else { to_remove_commit(grant) };
+        let operation = if offset.is_some() { Operation::Read } else { authorize_removals(&call, &group)? };
         let id = call.topic(operation, &topic).await?.shard(partition)?.id;
         if offset.is_some_and(|offset| i64::try_from(offset).is_err())
             || epoch.is_some_and(|epoch| i32::try_from(epoch).is_err())
@@ -296,7 +314,6 @@ pub(super) async fn commit(call: Call, Route(Name(group)): Route<Name>, body: Bo
         ));
     }
     store_commits(&call, &group, commits).await?;
-    call.rights.note_commit(&group);
     Ok(StatusCode::NO_CONTENT)
 }
 
@@ -347,8 +364,10 @@ pub(super) async fn reset_group(
     to.check_is_no_time(moves.iter().map(|moved| moved.to).max().unwrap_or(Offset::MAX))?;
     if !dry_run {
         authorize_commits(&call, &group).await?;
-        store_commits(&call, &group, commits).await?;
-        call.rights.note_change("reset_group", Resource::Group(&group), details);
+        check_is_idle(&call, &group).await?;
+        call.rights
+            .audited("reset_group", Resource::Group(&group), details, store(&call, &group, commits))
+            .await?;
     }
     Ok(Json(moves))
 }
@@ -374,7 +393,8 @@ pub(super) async fn delete_group(
     if !is_allowed {
         return Err(call.rights.refuse(Operation::Delete, Resource::Group(&group)).into());
     }
-    store_commits(&call, &group, commits.into_iter().map(|(id, _)| (id, None)).collect()).await?;
-    call.rights.note_change("delete_group", Resource::Group(&group), Value::Null);
+    check_is_idle(&call, &group).await?;
+    let delete = store(&call, &group, commits.into_iter().map(|(id, _)| (id, None)).collect());
+    call.rights.audited("delete_group", Resource::Group(&group), Value::Null, delete).await?;
     Ok(StatusCode::NO_CONTENT)
 }

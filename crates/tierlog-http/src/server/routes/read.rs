@@ -116,7 +116,6 @@ pub(super) async fn read_records(call: Call, Route(Name(name)): Route<Name>, uri
     let known = [FILTERS, &["from", "until", "order", "limit", "max_bytes", "cursor"]].concat();
     let params = Params::parse(&uri, &known)?;
     let mut call = call.seeing(params.flag("uncommitted")?);
-    call.check_may_read_more()?;
     let mut query = query(&params)?;
     if params.points("from")?.contains(&Point::Latest) {
         query.until_offset = Offset(0);

@@ -45,10 +45,10 @@ pub(super) async fn erase(call: Call, Route(Name(name)): Route<Name>, body: Body
     if is_dry_run {
         return Ok(Json(Removal::from(removals.measure_erasure(&name, &keys).await?)).into_response());
     }
-    let id = removals.erase(&name, &keys).await?;
     let count = keys.len() as u64;
+    let erase = removals.erase(&name, &keys);
+    let id = call.rights.audited("erase", Resource::Topic(&name), json!({"keys": count}), erase).await?;
     tracing::info!("erasure {id} hides {count} keys of the topic {name:?}");
-    call.rights.note_change("erase", Resource::Topic(&name), json!({"id": id, "keys": count}));
     let erasure = Erasure { id, topic: Some(name), keys: count, age_ms: 0, rewritten: false };
     Ok((StatusCode::ACCEPTED, Json(erasure)).into_response())
 }

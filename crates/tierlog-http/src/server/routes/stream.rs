@@ -46,7 +46,6 @@ pub(super) async fn follow(
     let topic = call.topic(Operation::Read, &name).await?;
     let params = Params::parse(&uri, &[read::FILTERS, &["from", "limit"]].concat())?;
     let call = call.seeing(params.flag("uncommitted")?);
-    call.check_may_read_more()?;
     let query = read::query(&params)?;
     let start = if params.points("from")?.contains(&Point::Latest) { Point::Latest } else { Point::Earliest };
     let starts = call.offsets_at(&select_partitions(&topic, query.partition)?, start).await?;

@@ -179,11 +179,10 @@ pub(super) async fn trim(
 ) -> Result<Json<PartitionOffset>> {
     let id = call.topic(Operation::Delete, &name).await?.shard(partition)?.id;
     let Trim { before } = call.json(body).await?;
-    let offset = call.storage.trim(id, Offset(before)).await?;
-    call.rights.note_change(
-        "trim",
-        Resource::Topic(&name),
-        json!({"partition": partition, "before": offset}),
-    );
+    let details = json!({"partition": partition, "before": before});
+    let offset = call
+        .rights
+        .audited("trim", Resource::Topic(&name), details, call.storage.trim(id, Offset(before)))
+        .await?;
     Ok(Json(PartitionOffset { partition, offset }))
 }

@@ -100,10 +100,8 @@ pub(super) async fn abort_transaction(
     if grant == Grant::ByRole && owner.as_deref() != Some(call.rights.session().name()) {
         return Err(call.rights.refuse(Operation::Write, resource).into());
     }
-    let was_open = transactions.abort(&id).await?;
-    if was_open {
-        call.rights.note_change("abort_transaction", resource, Value::Null);
-    }
+    let was_open =
+        call.rights.audited("abort_transaction", resource, Value::Null, transactions.abort(&id)).await?;
     Ok(Json(Aborts { aborted: was_open.into() }))
 }
 
@@ -174,9 +172,9 @@ pub(super) async fn abort_hanging(
     let transactions = enabled(&call)?;
     let mut aborted = 0;
     for open in open_in(&call, &topic).await?.into_iter().filter(|open| open.coordinated.is_none()) {
-        transactions.abort_in(open.partition.id, open.transaction.key).await?;
+        let abort = transactions.abort_in(open.partition.id, open.transaction.key);
         let details = json!({"producer_id": open.transaction.key.producer.0});
-        call.rights.note_change("abort_transaction", Resource::Topic(&name), details);
+        call.rights.audited("abort_transaction", Resource::Topic(&name), details, abort).await?;
         aborted += 1;
     }
     Ok(Json(Aborts { aborted }))

@@ -2,7 +2,7 @@
 
 use axum::Json;
 use axum::body::Body;
-use serde_json::json;
+use serde_json::Value;
 use tierlog_core::access::{Operation, Resource};
 use tierlog_core::{Upgrade, Upgrades, err};
 
@@ -27,7 +27,5 @@ pub(super) async fn check_upgrade(call: Call) -> Result<Json<Upgrade>> {
 pub(super) async fn upgrade(call: Call, body: Body) -> Result<Json<Upgrade>> {
     let upgrades = upgrades(&call)?;
     call.no_fields(body).await?;
-    let upgrade = upgrades.upgrade().await?;
-    call.rights.note_change("upgrade", Resource::Cluster, json!({"from": upgrade.from, "to": upgrade.to}));
-    Ok(Json(upgrade))
+    Ok(Json(call.rights.audited("upgrade", Resource::Cluster, Value::Null, upgrades.upgrade()).await?))
 }

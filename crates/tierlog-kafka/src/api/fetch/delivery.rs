@@ -32,7 +32,7 @@ impl Delivery {
         outcomes: &mut [ApiResult<FetchedSlices>],
     ) -> Duration {
         let bytes = outcomes.iter().flatten().map(|fetched| fetched.size() as u64).sum();
-        let archived_bytes = outcomes.iter().flatten().map(|fetched| fetched.archived_bytes as u64).sum();
+        let archived_bytes = outcomes.iter().flatten().map(|fetched| fetched.archived_bytes).sum();
         let turn = self.rights.take_turn_to_read(&self.client_id, bytes, archived_bytes, FETCH_QUOTA_TIME);
         if !turn.wait.is_zero() {
             sleep(turn.wait).await;

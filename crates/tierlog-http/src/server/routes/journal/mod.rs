@@ -127,16 +127,11 @@ fn readable(call: &Call, partitions: &Partitions, wants: Vec<Want>) -> Result<Ve
 
 async fn trim(call: &Call, partition: PartitionId, before: Offset) -> Result<Offset> {
     let partitions = Partitions::load(call, Role::Admin).await?;
-    let first = call.storage.trim(partitions.authorize(call, Operation::Delete, partition)?, before).await?;
-    if let Some(topic) = partitions.topic_of(partition) {
-        let number = topic.shards().find(|it| it.id == partition).map(|it| it.partition);
-        call.rights.note_change(
-            "trim",
-            Resource::Topic(&topic.name),
-            json!({"partition": number, "before": first}),
-        );
-    }
-    Ok(first)
+    let trim = call.storage.trim(partitions.authorize(call, Operation::Delete, partition)?, before);
+    let Some(topic) = partitions.topic_of(partition) else { return Ok(trim.await?) };
+    let number = topic.shards().find(|it| it.id == partition).map(|it| it.partition);
+    let details = json!({"partition": number, "before": before});
+    Ok(call.rights.audited("trim", Resource::Topic(&topic.name), details, trim).await?)
 }
 
 async fn visible_groups(call: &Call) -> Result<Vec<String>> {
@@ -185,7 +180,6 @@ async fn append(call: &mut Call, partitions: Vec<PartitionId>, tail: Bytes) -> R
 }
 
 async fn fetch(call: &mut Call, wants: Vec<Want>, max_bytes: usize) -> Result<Vec<u8>> {
-    call.check_may_read_more()?;
     let partitions = Partitions::load(call, Role::Read).await?;
     let wants = readable(call, &partitions, wants)?;
     let results = call.fetch(&wants, max_bytes.min(FETCH_BYTES)).await;
@@ -206,20 +200,18 @@ async fn fetch(call: &mut Call, wants: Vec<Want>, max_bytes: usize) -> Result<Ve
 }
 
 async fn commit(call: &Call, group: &str, mut commits: Vec<(PartitionId, Option<Commit>)>) -> Result<()> {
-    let grant = groups::authorize_commits(call, group).await?;
+    groups::authorize_commits(call, group).await?;
     let partitions = Partitions::load(call, Role::Write).await?;
     for (partition, commit) in &mut commits {
-        let operation = if commit.is_some() { Operation::Read } else { groups::to_remove_commit(grant) };
+        let operation =
+            if commit.is_some() { Operation::Read } else { groups::authorize_removals(call, group)? };
         *partition = partitions.authorize(call, operation, *partition)?;
     }
-    groups::store_commits(call, group, commits).await?;
-    call.rights.note_commit(group);
-    Ok(())
+    groups::store_commits(call, group, commits).await
 }
 
 async fn search(call: &mut Call, asked: Search) -> Result<Vec<u8>> {
     let topic = topic_by_id(call, Operation::Read, asked.topic).await?;
-    call.check_may_read_more()?;
     let mut query = Query::default();
     query.key = asked.key.map(Bytes::from);
     query.tag = asked.tag.map(Bytes::from);

@@ -94,7 +94,6 @@ pub(in crate::server::routes) async fn poll(
     let topic = call.topic(Operation::Read, &name).await?;
     let params = Params::parse(&uri, &[FILTERS, &["limit"]].concat())?;
     let mut call = call.seeing(params.flag("uncommitted")?);
-    call.check_may_read_more()?;
     let query = query(&params)?;
     let limit = read_limit(&params)?;
     let partitions = select_partitions(&topic, query.partition)?;

@@ -1,14 +1,13 @@
 //! [`Rights`]: the one place that decides what a client may do, on Kafka and on HTTP.
 
+mod auditing;
+
 use std::fmt;
 use std::sync::Arc;
 use std::time::Duration;
 
-use serde_json::{Value, json};
-use tierlog_core::access::{
-    AccessChange, AccessRequest, AccessRules, Operation, Permission, QuotaKind, Resource, ResourceType,
-};
-use tierlog_core::{AccessStore, Result, StorageAdapter, Topic, TopicChange, err};
+use tierlog_core::access::{AccessRules, Operation, Permission, QuotaKind, Resource, ResourceType};
+use tierlog_core::{AccessStore, Result, StorageAdapter};
 
 use crate::audit::Actor;
 use crate::{Auth, Origin, Role, Session, Turn};
@@ -97,6 +96,12 @@ impl Rights {
         self.grant(operation, resource).is_some()
     }
 
+    /// Whether an ACL denies it.
+    pub fn is_denied(&self, operation: Operation, resource: Resource<'_>) -> bool {
+        self.rules.permission(self.session.name(), self.origin.host, operation, resource)
+            == Some(Permission::Deny)
+    }
+
     /// Puts a refusal in the audit log. It is for the checks that follow [`Grant::ByRole`].
     pub fn refuse(&self, operation: Operation, resource: Resource<'_>) -> Denied {
         self.auth.audit().refusal(self.actor(), operation, resource);
@@ -112,11 +117,10 @@ impl Rights {
             }
             _ => "a role",
         };
-        let message = match self.rules.permission(name, self.origin.host, operation, resource) {
-            Some(Permission::Deny) => format!("an ACL denies the user {name:?} {operation} on {resource}"),
-            _ => format!(
-                "the user {name:?} lacks {lacks} for {resource}, or an ACL that allows {operation} on it"
-            ),
+        let message = if self.is_denied(operation, resource) {
+            format!("an ACL denies the user {name:?} {operation} on {resource}")
+        } else {
+            format!("the user {name:?} lacks {lacks} for {resource}, or an ACL that allows {operation} on it")
         };
         Denied { resource_type: resource.parts().0, message }
     }
@@ -238,65 +242,5 @@ impl Rights {
             }
         }
         turn
-    }
-}
-
-/// The audit log.
-impl Rights {
-    /// Whether there is one.
-    pub fn is_audited(&self) -> bool {
-        self.auth.has_audit_log()
-    }
-
-    /// Notes that it has been sent records of a topic.
-    pub fn note_read(&self, topic: &str, bytes: u64) {
-        if bytes > 0 {
-            self.auth.audit().read(self.actor(), topic, bytes);
-        }
-    }
-
-    /// Notes an administrative change that it has made.
-    pub fn note_change(&self, action: &str, resource: Resource<'_>, details: Value) {
-        self.auth.audit().change(self.actor(), action, resource, details);
-    }
-
-    /// Notes that it has set a group's offsets from outside the group. Some consumers always do, so these are summed.
-    pub fn note_commit(&self, group: &str) {
-        self.auth.audit().commit(self.actor(), group);
-    }
-
-    /// Changes a topic, once the caller has authorized that, and notes it.
-    pub async fn change_topic(
-        &self,
-        storage: &dyn StorageAdapter,
-        change: TopicChange,
-    ) -> Result<Arc<Topic>> {
-        let (action, name, details) = crate::audit::describe(&change);
-        let name = name.to_owned();
-        let topic = storage.change_topic(change).await?;
-        self.note_change(action, Resource::Topic(&name), details);
-        Ok(topic)
-    }
-
-    /// Changes ACLs or quotas, once the caller has authorized that, and notes each.
-    pub async fn change_rules(
-        &self,
-        storage: &dyn StorageAdapter,
-        request: AccessRequest,
-    ) -> Result<AccessChange> {
-        let back_end = storage.info().storage_type;
-        let store = storage.access_store();
-        let store =
-            store.ok_or_else(|| err!(Unsupported, "the {back_end} back end keeps no ACLs or quotas"))?;
-        let change = store.change(request).await?;
-        for (action, acls) in [("add_acl", &change.added), ("remove_acl", &change.removed)] {
-            for acl in acls {
-                self.note_change(action, Resource::Cluster, json!(acl));
-            }
-        }
-        for (entity, kind, rate) in &change.quotas {
-            self.note_change("set_quota", Resource::Cluster, json!({"entity": entity, kind.name(): rate}));
-        }
-        Ok(change)
     }
 }
