@@ -3,6 +3,7 @@
 import contextlib
 import os
 import shutil
+import ssl
 
 import pytest
 from playwright.sync_api import sync_playwright
@@ -26,9 +27,15 @@ class Servers:
         self._start = stack.enter_context
         self._minio = None
 
-    def broker(self, settings=None):
-        """`ada` is an admin, and `bob` may read the topics under `shop.`. A restart ends their logins."""
+    def broker(self, settings=None, trusting=None):
+        """`ada` is an admin, `bob` may read the topics under `shop.`, and `ana` has no role.
+
+        A restart ends their logins. `trusting` is the CA file of one that speaks TLS.
+        """
         broker = Tierlog(self._directory, settings, segment_size=None)
+        if trusting:
+            broker.url = broker.url.replace("http:", "https:")
+            broker.tls = ssl.create_default_context(cafile=trusting)
         self._prepare(broker)
         return self._start(broker)
 
@@ -57,11 +64,14 @@ class Servers:
         link = self._start(Link(self._minio.port))
         return link, self._minio.settings_through(link.port, "console")
 
+    def _add_users(self, broker):
+        add = ["user", "add", "--file", str(self.users_file), "--password-stdin"]
+        for user in ["ada --role admin", "bob --role read --topics shop.", "ana --role none"]:
+            broker.command(*add, *user.split(), stdin=PASSWORD)
+
     def _prepare(self, broker):
         if not self.users_file.exists():
-            add = ["user", "add", "--file", str(self.users_file), "--password-stdin"]
-            for user in ["ada --role admin", "bob --role read --topics shop."]:
-                broker.command(*add, *user.split(), stdin=PASSWORD)
+            self._add_users(broker)
         broker.flags = ["--dev"]
         broker.settings["auth.users_file"] = str(self.users_file)
         broker.user = "ada"
@@ -100,12 +110,12 @@ def visit(browser):
         if "Content Security Policy" in message.text:
             faults.append(message.text)
 
-    def opened(broker, address, user=None):
+    def opened(broker, address, user=None, **options):
         def on_request(request):
             if not request.url.startswith(broker.url):
                 faults.append(request.url)
 
-        context = browser.new_context(viewport={"width": 1280, "height": 800})
+        context = browser.new_context(viewport={"width": 1280, "height": 800}, **options)
         contexts.append(context)
         page = context.new_page()
         page.on("pageerror", lambda error: faults.append(error.stack))

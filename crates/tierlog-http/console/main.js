@@ -1,5 +1,6 @@
 // The frame around the views: which one an address means, who is logged in, and the theme.
 
+import { aclsView, quotasView, rulesFor } from "./access.js";
 import { address, here } from "./address.js";
 import { explain, forgetToken, get, hasToken, isRefusal, logOut, maySeeCluster } from "./api.js";
 import { brokersView } from "./brokers.js";
@@ -23,6 +24,8 @@ const SECTIONS = {
   transactions: "Transactions",
   brokers: "Brokers",
   cost: "Cost",
+  acls: "Access",
+  quotas: "Access",
 };
 /** The refusals that end by themselves, after which a view is opened again. */
 const PASSING = [
@@ -51,6 +54,8 @@ const VIEWS = new Map(
     transactions: transactionsView,
     brokers: brokersView,
     cost: costView,
+    acls: aclsView,
+    quotas: quotasView,
   }),
 );
 
@@ -117,7 +122,8 @@ function show(content) {
 /** @type {(identity: Identity) => (keyof typeof SECTIONS)[]} */
 function sectionsFor(identity) {
   const own = /** @type {const} */ (["topics", "groups", "transactions"]);
-  return maySeeCluster(identity) ? ["", ...own, "brokers", "cost"] : [...own];
+  const access = rulesFor(identity).slice(0, 1);
+  return maySeeCluster(identity) ? ["", ...own, "brokers", "cost", ...access] : [...own, ...access];
 }
 
 /** @param {User} user */
