@@ -1,14 +1,18 @@
 """What a user with only ACLs is offered, logins by token and certificate, and the lists of rules."""
 
-import base64
-import json
-import subprocess
-import time
+import pytest
 
+from harness.issuer import Issuer
 from harness.process import require, run
 from pages import inspect, load, log_in, sees
 
 MARKUP = '<img src=x onerror="alert(1)">'
+
+
+@pytest.fixture
+def issuer(tmp_path):
+    with Issuer(tmp_path) as started:
+        yield started
 
 
 def sections(page):
@@ -21,37 +25,6 @@ def cells(page):
 
 def allow(broker, user, *options):
     broker.ask("acl", "add", "--user", user, "--allow", *options)
-
-
-def base64url(data):
-    return base64.urlsafe_b64encode(data).decode().rstrip("=")
-
-
-class Issuer:
-    """Signs tokens with an Ed25519 key, whose public half is in a file for the broker."""
-
-    def __init__(self, directory):
-        require("openssl")
-        self._key = directory / "issuer.pem"
-        self._message = directory / "to-sign"
-        run("openssl", "genpkey", "-algorithm", "ed25519", "-out", str(self._key))
-        public = subprocess.check_output(["openssl", "pkey", "-in", self._key, "-pubout", "-outform", "DER"])
-        jwks = directory / "jwks.json"
-        jwks.write_text(
-            json.dumps({"keys": [{"kty": "OKP", "crv": "Ed25519", "x": base64url(public[-32:])}]})
-        )
-        self.settings = {
-            "auth.oauth_jwks": str(jwks),
-            "auth.oauth_issuer": "sso",
-            "auth.oauth_audience": "logs",
-        }
-
-    def token(self, user, **changes):
-        claims = {"iss": "sso", "aud": "logs", "sub": user, "exp": int(time.time()) + 3600} | changes
-        signed = ".".join(base64url(json.dumps(part).encode()) for part in [{"alg": "EdDSA"}, claims])
-        self._message.write_text(signed)
-        sign = ["openssl", "pkeyutl", "-sign", "-rawin", "-inkey", self._key, "-in", self._message]
-        return f"{signed}.{base64url(subprocess.check_output(sign))}"
 
 
 def test_a_user_with_only_acls_is_offered_what_they_allow_and_is_refused_nothing(servers, visit):
@@ -124,9 +97,8 @@ def test_an_admin_sees_acls_and_quotas_with_names_as_text(servers, visit):
     assert "Access" not in sections(page)
 
 
-def test_a_pasted_token_logs_in_and_a_bad_one_is_told_why_not(servers, visit, tmp_path):
-    issuer = Issuer(tmp_path)
-    broker = servers.broker(issuer.settings)
+def test_a_pasted_token_logs_in_and_a_bad_one_is_told_why_not(issuer, servers, visit):
+    broker = servers.broker(issuer.broker_settings())
     broker.post_records("orders", {"key": "order-1"})
     allow(broker, MARKUP, "read", "--topic", "orders")
     page = visit(broker, "topics/orders/records")
