@@ -136,9 +136,8 @@ impl Rights {
     /// The same for a topic that a write or a lookup creates, which the write role may do too.
     pub fn may_auto_create(&self, topic: &str) -> bool {
         let resource = Resource::Topic(topic);
-        let acl =
-            |operation| self.rules.permission(self.session.name(), self.origin.host, operation, resource);
-        let is_denied = [Operation::Create, Operation::Write].map(acl).contains(&Some(Permission::Deny));
+        let is_denied =
+            self.is_denied(Operation::Create, resource) || self.is_denied(Operation::Write, resource);
         self.grant(Operation::Create, Resource::Cluster) == Some(Grant::Outright)
             || self.may(Operation::Create, resource)
             || (self.has_role(Role::Write, topic) && !is_denied)
