@@ -5,6 +5,7 @@ from .process import Process, java
 
 CLASSES = {
     "topics": "TopicCommand",
+    "acls": "AclCommand",
     "configs": "ConfigCommand",
     "consumer-groups": "consumer.group.ConsumerGroupCommand",
     "get-offsets": "GetOffsetShell",

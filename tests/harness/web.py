@@ -1,6 +1,7 @@
 """HTTP requests to servers on this machine, which never go through a proxy."""
 
 import functools
+import http.client
 import ssl
 import urllib.error
 import urllib.request
@@ -26,6 +27,15 @@ def fetch(
     except urllib.error.HTTPError as error:
         error.add_note(error.read().decode(errors="replace"))
         raise
+
+
+def respond(request: urllib.request.Request) -> http.client.HTTPResponse | urllib.error.HTTPError:
+    """The answer, whatever its status, with its body still to be read."""
+    try:
+        answer: http.client.HTTPResponse = _opener(None).open(request, timeout=DEADLINE_SECONDS)
+    except urllib.error.HTTPError as error:
+        return error
+    return answer
 
 
 def answers(url: str, tls: ssl.SSLContext | None = None) -> bool:

@@ -2,6 +2,7 @@
 
 import socket
 import struct
+import time
 from collections.abc import Iterator
 from typing import NamedTuple
 
@@ -19,6 +20,28 @@ class Batch(NamedTuple):
 
 def string(text: str) -> bytes:
     return struct.pack(">h", len(text)) + text.encode()
+
+
+def varint(number: int) -> bytes:
+    return bytes([number]) if number < 0x80 else bytes([number & 0x7F | 0x80]) + varint(number >> 7)
+
+
+def batch(transaction: tuple[int, int] | None = None) -> bytes:
+    """A batch of one empty record. In a transaction, it is the first of that producer id and epoch."""
+    attributes, producer = (0x10, (*transaction, 0)) if transaction else (0, (-1, -1, -1))
+    now = int(time.time() * 1000)
+    record = bytes([12, 0, 0, 0, 1, 0, 0])
+    checked = struct.pack(">hiqqqhii", attributes, 0, now, now, *producer, 1) + record
+    return struct.pack(">qiibI", 0, len(checked) + 9, -1, 2, _crc32c(checked)) + checked
+
+
+def _crc32c(data: bytes) -> int:
+    crc = 0xFFFFFFFF
+    for byte in data:
+        crc ^= byte
+        for _ in range(8):
+            crc = crc >> 1 ^ 0x82F63B78 * (crc & 1)
+    return crc ^ 0xFFFFFFFF
 
 
 def connect(address: str) -> socket.socket:
