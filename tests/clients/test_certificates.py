@@ -231,7 +231,7 @@ def test_commands_log_in_by_certificate(broker):
     assert command("produce", topic, "--cert-file", broker.ann, stdin="hello\n").returncode == 0
     assert "hello" in command("consume", topic, "--cert-file", broker.ann).stdout
     assert command("consume", topic, "--cert-file", broker.authority.issue("/CN=bob")).returncode != 0
-    assert "--cert-file" in command("consume", topic).stderr
+    assert "client certificate" in command("consume", topic).stderr
 
 
 @pytest.mark.parametrize(

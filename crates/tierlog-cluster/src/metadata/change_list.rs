@@ -25,7 +25,8 @@ pub struct ChangeList {
     /// `topics` has every change after this. Up to it, any topic may have changed.
     pub complete_after: u64,
     pub topics: BTreeMap<String, TopicVersions>,
-    /// The last change to ACLs or quotas.
+    /// The last change to ACLs or quotas. Format 1 has none, and so no such field.
+    #[serde(skip_serializing_if = "is_zero")]
     pub access: u64,
     /// The brokers that a change could not reach, each with the version that it is to confirm in etcd.
     #[serde(rename = "roll_call")]
@@ -53,6 +54,10 @@ pub enum Access {
     AllPartitions,
     /// To write, trim or commit.
     Write,
+}
+
+fn is_zero(version: &u64) -> bool {
+    *version == 0
 }
 
 impl TopicVersions {

@@ -1,4 +1,4 @@
-//! Holding a request to its user's quotas. It waits for its turn, or is refused at once if that is far off.
+//! Holding a request to its user's quotas. It waits for its turn, or is refused if that is far off.
 //!
 //! Rights may change during any wait, so they are taken again afterwards.
 
@@ -16,6 +16,9 @@ use crate::ClientError;
 /// The client id of every HTTP request.
 const CLIENT_ID: &str = "http";
 pub(super) const LONGEST_WAIT: Duration = Duration::from_secs(30);
+/// A read is known to be cold only once it has been made. A client that retries at once must not keep the broker
+/// downloading, so such a refusal is held, as it is on Kafka.
+const COLD_REFUSAL_DELAY: Duration = Duration::from_secs(5);
 
 impl Call {
     /// The caller authorizes the write afterwards.
@@ -38,7 +41,11 @@ impl Call {
     ) -> Result<()> {
         let bytes = read.iter().map(|(_, bytes)| *bytes as u64).sum();
         let archived_bytes = self.view.take_archived_bytes();
-        wait_for(self.rights.take_turn_to_read(CLIENT_ID, bytes, archived_bytes, longest_wait)).await?;
+        let turn = self.rights.take_turn_to_read(CLIENT_ID, bytes, archived_bytes, longest_wait);
+        if !turn.is_granted && archived_bytes > 0 {
+            sleep(COLD_REFUSAL_DELAY).await;
+        }
+        wait_for(turn).await?;
         self.refresh()?;
         let named = || read.iter().filter_map(|(topic, bytes)| Some(((*topic)?, *bytes)));
         for (topic, _) in named() {

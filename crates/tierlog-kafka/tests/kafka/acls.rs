@@ -42,7 +42,7 @@ fn list_acls() -> DescribeAclsRequest {
 }
 
 async fn add_list_and_remove_an_acl(version: i16) {
-    let secure = SecureServer::start().await;
+    let secure = SecureServer::whole().await;
     let mut root = secure.login("root").await;
     let deny = AclCreation::default()
         .with_resource_type(TOPIC)
@@ -73,7 +73,7 @@ async fn add_list_and_remove_an_acl(version: i16) {
 }
 
 async fn set_and_list_a_quota(version: i16) {
-    let secure = SecureServer::start().await;
+    let secure = SecureServer::whole().await;
     let mut root = secure.login("root").await;
     let set = |rate| {
         let user =
@@ -94,7 +94,7 @@ async fn set_and_list_a_quota(version: i16) {
 }
 
 async fn list_users(version: i16) {
-    let secure = SecureServer::start().await;
+    let secure = SecureServer::whole().await;
     let listed =
         secure.login("root").await.call(version, DescribeUserScramCredentialsRequest::default()).await;
     let reader = listed.results.iter().find(|it| it.user == *"reader").unwrap();

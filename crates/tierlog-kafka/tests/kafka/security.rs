@@ -29,6 +29,16 @@ pub struct SecureServer {
 
 impl SecureServer {
     pub async fn start() -> Self {
+        Self::over(async |storage, auth| Server::over(Arc::new(storage), auth, Default::default()).await)
+            .await
+    }
+
+    /// The same with no faults to inject, and all that the engine can do.
+    pub async fn whole() -> Self {
+        Self::over(Server::over_engine_of).await
+    }
+
+    async fn over(serve: impl AsyncFnOnce(Faulty, Auth) -> Server) -> Self {
         let directory = tempfile::tempdir().unwrap();
         let users = directory.path().join("users");
         for (name, role) in [("reader", Role::Read), ("writer", Role::Write), ("admin", Role::Admin)] {
@@ -38,7 +48,7 @@ impl SecureServer {
         let mut options = tierlog_auth::Options::default();
         options.users_file = Some(users.clone());
         let auth = Auth::open(options).unwrap();
-        let server = Server::over(Arc::new(Faulty::new().await), auth.clone(), Default::default()).await;
+        let server = serve(Faulty::new().await, auth.clone()).await;
         server.create("t", 1).await;
         server.create("other", 1).await;
         Self { server, auth, users, _directory: directory }
