@@ -7,9 +7,10 @@
 //! afresh on a new connection in any case.
 
 use std::collections::{HashMap, VecDeque};
-use std::sync::Arc;
+use std::sync::{Arc, Weak};
 
 use parking_lot::Mutex;
+use tierlog_core::access::AccessRules;
 use tierlog_core::parts::Watcher;
 use tierlog_core::{Offset, PartitionId, PartitionMap, RawBounds, Token, Want};
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
@@ -106,6 +107,8 @@ pub struct FetchSession {
     /// In the order in which they are read.
     due: Vec<Key>,
     watcher: Watcher,
+    /// The ACLs by which its partitions were last all checked.
+    rules: Weak<AccessRules>,
     /// Its part of [`limits::FETCH_SESSIONS_BYTES`].
     memory: OwnedSemaphorePermit,
 }
@@ -119,7 +122,12 @@ struct Entry {
 }
 
 impl FetchSession {
-    pub fn new(watcher: Watcher, budget: &Arc<Semaphore>, names_topics_by_id: bool) -> Option<Self> {
+    pub fn new(
+        watcher: Watcher,
+        rules: &Arc<AccessRules>,
+        budget: &Arc<Semaphore>,
+        names_topics_by_id: bool,
+    ) -> Option<Self> {
         Some(Self {
             epoch: 0,
             names_topics_by_id,
@@ -127,6 +135,7 @@ impl FetchSession {
             keys: PartitionMap::default(),
             due: Vec::new(),
             watcher,
+            rules: Arc::downgrade(rules),
             memory: budget.clone().try_acquire_many_owned(0).ok()?,
         })
     }
@@ -141,6 +150,16 @@ impl FetchSession {
         }
         self.epoch = epoch;
         Ok(())
+    }
+
+    /// After a change of ACLs every partition is due, so that a client hears that it has lost even an idle one.
+    pub fn go_by(&mut self, rules: &Arc<AccessRules>) {
+        if self.rules.as_ptr() != Arc::as_ptr(rules) {
+            self.rules = Arc::downgrade(rules);
+            for key in Vec::from_iter(self.entries.keys().cloned()) {
+                self.make_due(key);
+            }
+        }
     }
 
     /// A reply that a later request has overtaken must not change what the client is taken to know.

@@ -103,9 +103,9 @@ fn full_fetch(session: &mut Session, asked: Asked) -> Scope {
     let broker = &session.broker;
     let wants_session = asked.session_epoch == NEW_SESSION && !asked.reads.is_empty();
     let watcher = wants_session.then(|| broker.storage.watcher()).flatten();
-    if let Some(mut new) =
-        watcher.and_then(|it| FetchSession::new(it, &broker.fetch_session_memory, asked.by_id))
-        && new.set(asked.reads.clone())
+    if let Some(mut new) = watcher.and_then(|it| {
+        FetchSession::new(it, session.rights().rules(), &broker.fetch_session_memory, asked.by_id)
+    }) && new.set(asked.reads.clone())
     {
         let (id, fetch_session) = session.fetch_sessions.open(new);
         return Scope::Session { id, epoch: NEW_SESSION, fetch_session };
@@ -119,6 +119,7 @@ async fn incremental_fetch(session: &mut Session, asked: Asked) -> Result<Scope,
     let mut failed = {
         let mut locked = fetch_session.lock();
         locked.advance(epoch, by_id)?;
+        locked.go_by(session.rights().rules());
         locked.failed()
     };
     for read in &mut failed {
