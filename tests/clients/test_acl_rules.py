@@ -100,20 +100,23 @@ def test_a_refusal_does_not_tell_whether_a_topic_exists(broker, root):
     assert answers("foobar") == answers("absent")
 
 
-def test_a_deny_stops_a_fetch_session(broker, root):
+@pytest.mark.parametrize("partition", ["busy", "idle"])
+def test_a_deny_stops_a_fetch_session(broker, root, partition):
     scene = Scene(root)
     topic = scene.parts["topic"]
     set_acls(root, allow("ana", reading(topic)))
     with connect(broker, "ana") as ana:
-        whole = {"SessionEpoch": 0, "Topics": partition_0(FetchOffset=1, PartitionMaxBytes=1000)}
+        # Once a fetch has waited in vain, the session no longer reads the partition.
+        waiting = {"MaxWaitMs": 100, "MinBytes": 1}
+        whole = waiting | {"SessionEpoch": 0, "Topics": partition_0(FetchOffset=1, PartitionMaxBytes=1000)}
         session = ana.succeed("Fetch", 12, scene.fill(whole))["SessionId"]
         assert session
-        broker.post_records(topic, [{"value": "before"}])
-        assert "before" in str(ana.succeed("Fetch", 12, {"SessionId": session, "SessionEpoch": 1}))
+        ana.succeed("Fetch", 12, waiting | {"SessionId": session, "SessionEpoch": 1})
 
         broker.ask("acl", "add", "--user", "ana", "--deny", "read", "--topic", topic)
-        broker.post_records(topic, [{"value": "secret"}])
-        answer = ana.call("Fetch", 12, {"SessionId": session, "SessionEpoch": 2})
+        if partition == "busy":
+            broker.post_records(topic, [{"value": "secret"}])
+        answer = ana.call("Fetch", 12, waiting | {"SessionId": session, "SessionEpoch": 2})
     assert error_codes(answer) == {TOPIC_AUTHORIZATION_FAILED}
     assert "secret" not in str(answer)
 
