@@ -176,7 +176,7 @@ def read_greedily(broker: Guarded, user: str, seconds: int) -> int:
     return read
 
 
-def p99_ms(broker: Guarded, seconds: int) -> float:
+def p99_ms(broker: Tierlog, seconds: int) -> float:
     return load(broker, "latency", "live", rate=LATENCY_RATE, records=LATENCY_RATE * seconds)["p99_ms"]
 
 
@@ -187,11 +187,13 @@ def hold_of_quotas(binary: str, home: Path, scale: Scale) -> Rows:
     with (
         servers.far_bucket(home) as bucket,
         Guarded(binary, home / "metered", bucket, QUOTA_KINDS) as broker,
+        servers.tierlog(binary, home / "idle", NO_TIERING) as idle,
         ThreadPoolExecutor() as pool,
     ):
         broker.add_acls([acl("ANONYMOUS", "All", "*")])
         for topic in "live", *QUOTA_KINDS:
             load(broker, "create", topic, partitions=PARTITIONS)
+        load(idle, "create", "live", partitions=PARTITIONS)
         load(broker, "produce", "bucket", records=backlog)
         servers.offload(broker, evict=True)
         load(broker, "produce", "fetch", records=backlog)
@@ -205,7 +207,9 @@ def hold_of_quotas(binary: str, home: Path, scale: Scale) -> Rows:
             pool.submit(write_greedily if kind == "produce" else read_greedily, broker, kind, seconds)
             for kind in QUOTA_KINDS
         ]
-        beside = p99_ms(broker, seconds)
+        beside = p99_ms(broker, seconds // 2)
+        # This shows how much of a rise is the clients' and the broker's share of the machine.
+        elsewhere = p99_ms(idle, seconds // 2)
         for kind, moved in zip(QUOTA_KINDS, greedy, strict=True):
             rate = moved.result() / seconds
             yield [
@@ -214,6 +218,7 @@ def hold_of_quotas(binary: str, home: Path, scale: Scale) -> Rows:
             ]
         yield [f"Another user's p99, at {LATENCY_RATE:,} writes a second", f"{alone:.1f} ms"]
         yield ["The same beside those three", f"{beside:.1f} ms"]
+        yield ["The same meanwhile on an idle broker, on the same cores", f"{elsewhere:.1f} ms"]
 
 
 PARTS = {"acls": cost_of_acls, "quotas": hold_of_quotas}

@@ -18,7 +18,8 @@ fn a_topic_is_created_altered_deleted_and_restored() {
         (&described["settings"], &described["partitions"][2]["end"]),
         (&json!({"retention.ms": "604800000"}), &json!(2))
     );
-    assert!(broker.run("topic describe orders").ok().contains("retention.ms            604800000   topic"));
+    let described = broker.run("topic describe orders").ok().split_whitespace().collect::<Vec<_>>().join(" ");
+    assert!(described.contains("retention.ms 604800000 topic"), "{described}");
     assert_eq!(
         broker.run("topic list").ok(),
         "TOPIC   PARTITIONS  RECORDS  SIZE\norders  3           2        77 B\n"

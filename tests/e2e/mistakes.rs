@@ -133,7 +133,8 @@ fn a_retention_that_would_delete_records_says_how_many_and_asks() {
     }
     assert_eq!(broker.run("topic describe t --json").json()["settings"]["retention.ms"], "-1");
 
-    for harmless in ["retention.ms=100y", "cleanup.policy=compact", "retention.ms=1d", "index.keys=false"] {
+    let kept_whole = "cleanup.policy=compact --set compaction=false";
+    for harmless in ["retention.ms=100y", kept_whole, "retention.ms=1d", "index.keys=false"] {
         let (altered, shown) = at_a_terminal(broker.run(&format!("topic alter t --set {harmless}")), "\n");
         assert!(altered, "{shown}");
     }

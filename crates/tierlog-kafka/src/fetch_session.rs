@@ -10,7 +10,8 @@ use std::collections::{HashMap, VecDeque};
 use std::sync::{Arc, Weak};
 
 use parking_lot::Mutex;
-use tierlog_core::access::AccessRules;
+use tierlog_auth::Rights;
+use tierlog_core::access::{AccessRules, Operation, Resource};
 use tierlog_core::parts::Watcher;
 use tierlog_core::{Offset, PartitionId, PartitionMap, RawBounds, Token, Want};
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
@@ -152,14 +153,17 @@ impl FetchSession {
         Ok(())
     }
 
-    /// After a change of ACLs every partition is due, so that a client hears that it has lost even an idle one.
-    pub fn go_by(&mut self, rules: &Arc<AccessRules>) {
-        if self.rules.as_ptr() != Arc::as_ptr(rules) {
-            self.rules = Arc::downgrade(rules);
-            for key in Vec::from_iter(self.entries.keys().cloned()) {
-                self.make_due(key);
-            }
+    /// The reads that a change of ACLs since the last request forbids. Their client must hear of it even if they are idle.
+    pub fn newly_forbidden(&mut self, rights: &Rights) -> Vec<Read> {
+        if self.rules.as_ptr() == Arc::as_ptr(rights.rules()) {
+            return Vec::new();
         }
+        self.rules = Arc::downgrade(rights.rules());
+        let reads = self.entries.values().filter(|entry| !entry.has_failed).map(|entry| &entry.read);
+        reads
+            .filter(|read| !rights.may(Operation::Read, Resource::Topic(&read.topic_name)))
+            .cloned()
+            .collect()
     }
 
     /// A reply that a later request has overtaken must not change what the client is taken to know.

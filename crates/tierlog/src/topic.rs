@@ -158,6 +158,10 @@ fn describe(topic: &TopicDescription) -> String {
             topic.partitions.iter().map(partition_row),
         ),
     ];
+    let may_see_settings = !topic.settings.is_empty() || !topic.defaults.is_empty();
+    if !may_see_settings {
+        parts.remove(1);
+    }
     let held_back = topic.partitions.iter().filter(|it| it.high_watermark.is_some()).count() as u64;
     if held_back > 0 {
         let partitions = output::count(held_back, "partition");

@@ -1,8 +1,9 @@
 //! ACLs arranged for the question that every request asks, so that its cost does not grow with their number.
 
-use std::collections::{BTreeMap, BTreeSet, HashMap};
+use std::collections::{BTreeMap, BTreeSet};
 use std::net::IpAddr;
 
+use foldhash::HashMap;
 use ipnet::IpNet;
 
 use super::acl::WILDCARD;

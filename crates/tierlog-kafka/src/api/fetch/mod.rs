@@ -119,8 +119,7 @@ async fn incremental_fetch(session: &mut Session, asked: Asked) -> Result<Scope,
     let mut failed = {
         let mut locked = fetch_session.lock();
         locked.advance(epoch, by_id)?;
-        locked.go_by(session.rights().rules());
-        locked.failed()
+        [locked.failed(), locked.newly_forbidden(session.rights())].concat()
     };
     for read in &mut failed {
         let (name, partition) = &read.key;
