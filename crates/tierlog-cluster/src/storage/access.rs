@@ -22,7 +22,15 @@ impl AccessStore for ClusterStorage {
                 "the ACLs have changed, and this broker cannot read them from the bucket"
             ));
         }
-        self.engine.rules()
+        let rules = self.engine.rules()?;
+        // A change does not wait for a broker that has lost its lease, and nothing tells that broker of it.
+        if rules.acls().len() > 0 && self.state.check_lease().is_err() {
+            return Err(err!(
+                Unavailable,
+                "this broker has lost its lease in etcd, and so would not hear of a change"
+            ));
+        }
+        Ok(rules)
     }
 
     async fn change(&self, request: AccessRequest) -> Result<AccessChange> {
