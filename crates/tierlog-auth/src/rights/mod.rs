@@ -208,11 +208,12 @@ impl Rights {
 
 /// Quotas.
 impl Rights {
-    /// The lowest of its quotas on reads, if it has any.
-    pub fn bytes_a_second(&self, client_id: &str) -> Option<u64> {
+    /// The most to read for one reply. Under a quota that is a second's worth, so that the client's pauses are short.
+    pub fn max_reply_bytes(&self, client_id: &str, asked_bytes: usize) -> usize {
         let quotas = [QuotaKind::Fetch, QuotaKind::Bucket]
             .map(|kind| self.rules.quota(kind, self.session.name(), client_id));
-        quotas.into_iter().flatten().map(|quota| quota.rate).min()
+        let rates = quotas.into_iter().flatten().map(|quota| quota.rate);
+        rates.fold(asked_bytes as u64, u64::min) as usize
     }
 
     /// Counts bytes against a quota, unless their turn would be further off than `longest_wait`.

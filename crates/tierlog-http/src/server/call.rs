@@ -231,7 +231,7 @@ impl Call {
         let started = Instant::now();
         let limit = ReadLimit { max_bytes: self.within_quota(limit.max_bytes), ..limit };
         let page = self.view.search(topic, query, from, limit).await;
-        let bytes = page.as_ref().map_or(0, |page| quotas::size_of(&page.records));
+        let bytes = page.as_ref().map_or(0, |page| quotas::record_bytes(&page.records));
         self.app.traffic.note_read(started, bytes, page.is_err());
         page
     }

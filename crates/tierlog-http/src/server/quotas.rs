@@ -27,9 +27,8 @@ impl Call {
         self.refresh()
     }
 
-    /// Under a quota an answer holds a second's worth, so that the waits are short.
     pub(super) fn within_quota(&self, max_bytes: usize) -> usize {
-        self.rights.bytes_a_second(CLIENT_ID).map_or(max_bytes, |rate| rate.min(max_bytes as u64) as usize)
+        self.rights.max_reply_bytes(CLIENT_ID, max_bytes)
     }
 
     /// Comes between reading records and sending them. `read` has the bytes of each topic. A topic may go
@@ -58,7 +57,7 @@ impl Call {
     }
 }
 
-pub(super) fn size_of(records: &[StoredRecord]) -> usize {
+pub(super) fn record_bytes(records: &[StoredRecord]) -> usize {
     records.iter().map(|found| found.record.size()).sum()
 }
 

@@ -171,7 +171,7 @@ async fn page_by_time(
         by_time::Search { storage: &*call.view, topic, query, scope, order, work: by_time::PAGE_WORK };
     let limit = ReadLimit { max_bytes: call.within_quota(limit.max_bytes), ..limit };
     let page = call.app.cpu.scan(search.page(from, limit)).await;
-    let bytes = page.as_ref().map_or(0, |page| quotas::size_of(&page.records));
+    let bytes = page.as_ref().map_or(0, |page| quotas::record_bytes(&page.records));
     call.app.traffic.note_read(started, bytes, page.is_err());
     Ok(page?)
 }
@@ -194,7 +194,7 @@ async fn answer(
         out
     };
     let body = call.app.budget.hold(call.app.cpu.scan(write).await)?;
-    call.deliver(&[(Some(topic), quotas::size_of(records))], quotas::LONGEST_WAIT).await?;
+    call.deliver(&[(Some(topic), quotas::record_bytes(records))], quotas::LONGEST_WAIT).await?;
     Ok(([(CONTENT_TYPE, "application/json")], body).into_response())
 }
 

@@ -126,7 +126,9 @@ impl RecordStream {
             })
             .await?;
         // A stream has no client to send it back, so it waits however long its turn takes.
-        self.call.deliver(&[(Some(&self.topic.name), quotas::size_of(&page.records))], Duration::MAX).await?;
+        self.call
+            .deliver(&[(Some(&self.topic.name), quotas::record_bytes(&page.records))], Duration::MAX)
+            .await?;
         self.left -= page.records.len();
         self.next_offsets.insert(partition, page.next.map_or(end, |next| next.offset));
         self.behind.extend(page.next.map(|_| (partition, end)));

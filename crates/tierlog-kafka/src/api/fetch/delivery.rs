@@ -17,13 +17,6 @@ pub struct Delivery {
 }
 
 impl Delivery {
-    /// Under a quota a reply holds a second's worth, so that the client's pauses are short.
-    pub fn limit(&self, max_bytes: usize) -> usize {
-        self.rights
-            .bytes_a_second(&self.client_id)
-            .map_or(max_bytes, |rate| rate.min(max_bytes as u64) as usize)
-    }
-
     /// Waits for the records' turn, takes out those that may not go, and gives the reply's throttle time.
     pub async fn admit(
         &mut self,

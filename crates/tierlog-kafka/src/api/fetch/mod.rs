@@ -80,7 +80,7 @@ async fn handle(session: &mut Session, call: Call) -> Outcome {
         },
     };
     let delivery = Delivery { rights: session.rights().clone(), client_id: call.client_id().into_owned() };
-    let max_bytes = delivery.limit(max_bytes);
+    let max_bytes = delivery.rights.max_reply_bytes(&delivery.client_id, max_bytes);
     let poll = LongPoll {
         header,
         deadline: Instant::now() + wait,

@@ -230,7 +230,7 @@ async fn search(call: &mut Call, asked: Search) -> Result<Vec<u8>> {
             jsonl::write(&mut lines, record);
             lines.push(b'\n');
         }
-        Ok::<_, ClientError>((frame(&page.next, &[&lines]), quotas::size_of(&page.records)))
+        Ok::<_, ClientError>((frame(&page.next, &[&lines]), quotas::record_bytes(&page.records)))
     };
     let (answer, bytes) = call.app.cpu.scan(find).await?;
     call.deliver(&[(Some(&topic.name), bytes)], quotas::LONGEST_WAIT).await?;
