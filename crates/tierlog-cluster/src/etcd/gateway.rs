@@ -143,7 +143,18 @@ impl Gateway {
             None => {
                 let causes =
                     std::iter::successors(Some(error as &dyn std::error::Error), |error| error.source());
-                causes.last().unwrap_or(error).to_string()
+                let cause = causes.last().unwrap_or(error).to_string();
+                // Under TLS 1.3 etcd judges a certificate after our side of the handshake has ended, and its reset
+                // of the connection can overtake the alert that says why.
+                let may_be_refusal =
+                    endpoint.starts_with("https") && !error.is_connect() && !error.is_timeout();
+                if may_be_refusal {
+                    format!(
+                        "{cause}; if it demands a client certificate, see cluster.etcd_cert and cluster.etcd_key"
+                    )
+                } else {
+                    cause
+                }
             }
         };
         err!(Unavailable, "cannot reach etcd at {endpoint}: {cause}")
