@@ -7,6 +7,7 @@ import { scope } from "./cluster.js";
 import { badge, card, columns, facts, figure, fill, h, note } from "./dom.js";
 import { compression, count, duration, money, number, size } from "./format.js";
 import { getSituation, notices, safety, totals } from "./health.js";
+import { mirrorProblems } from "./mirror.js";
 import { keepFresh, part } from "./refresh.js";
 import { minor, numeric, table } from "./table.js";
 import { picture } from "./tiers.js";
@@ -44,8 +45,21 @@ export async function overview(visit) {
     for (const each of [clients, bucket]) each.show(rates);
   });
   const charts = columns(card("Traffic with clients", clients.element), bucketTraffic);
-  const topics = card("Topics", topicListing(visit, { sort: "-Size", pageRows: 10 }));
-  return [h("h1", { class: "unseen" }, "Overview"), state, charts, whose, topics, removing.element];
+  const mirroring = h("div", { class: "notices", hidden: true });
+  const largest = topicListing(visit, { sort: "-Size", pageRows: 10 }, (mirrors) => {
+    fill(mirroring, mirrorProblems(mirrors));
+    mirroring.hidden = !mirroring.hasChildNodes();
+  });
+  const topics = card("Topics", largest);
+  return [
+    h("h1", { class: "unseen" }, "Overview"),
+    mirroring,
+    state,
+    charts,
+    whose,
+    topics,
+    removing.element,
+  ];
 }
 
 /** @type {(situation: Situation, cost: Cost | null) => Child} */

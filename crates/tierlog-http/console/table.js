@@ -64,15 +64,16 @@ export const numeric = (title, order, show = number) => ({
  * @param {Child} options.empty
  * @param {(row: Row) => string} [options.text] What the filter looks in.
  * @param {number} [options.pageRows]
+ * @param {string} [options.prefix] Of its parameters in the address, if the view has another listing.
  */
-export function listing({ columns, sort, empty, text, pageRows = PAGE_ROWS }) {
+export function listing({ columns, sort, empty, text, pageRows = PAGE_ROWS, prefix = "" }) {
   /** @type {Row[]} */
   let rows = [];
   const { query } = here();
   const state = {
-    filter: query.get("filter") ?? "",
-    sort: query.get("sort") ?? "",
-    page: query.get("page") ?? "",
+    filter: query.get(`${prefix}filter`) ?? "",
+    sort: query.get(`${prefix}sort`) ?? "",
+    page: query.get(`${prefix}page`) ?? "",
   };
   const filter = h("input", {
     type: "search",
@@ -85,7 +86,9 @@ export function listing({ columns, sort, empty, text, pageRows = PAGE_ROWS }) {
 
   /** @param {Partial<typeof state>} changes */
   function change(changes) {
-    history.replaceState(null, "", hereWith(Object.assign(state, { page: "" }, changes)));
+    Object.assign(state, { page: "" }, changes);
+    const parameters = Object.entries(state).map(([name, value]) => [prefix + name, value]);
+    history.replaceState(null, "", hereWith(Object.fromEntries(parameters)));
     draw();
   }
 

@@ -4,6 +4,7 @@ import { address } from "./address.js";
 import { get, segment } from "./api.js";
 import { badge, card, columns, facts, figure, fill, h, note, problem, tabs } from "./dom.js";
 import { count, exactDuration, number, size, visible } from "./format.js";
+import { getMirrors, mirrorCard } from "./mirror.js";
 import { keepFresh } from "./refresh.js";
 import { listing, minor, numeric } from "./table.js";
 import { SIZE_COLUMNS } from "./topics.js";
@@ -104,6 +105,13 @@ function compaction(settings) {
     : note(badge("Kept whole", "warn"), " Nothing is compacted until the topic gets compaction=true.");
 }
 
+/**
+ * Only its settings could rule it out, and not every user sees them.
+ * @param {Topic} topic
+ */
+const mayBeMirrored = ({ settings, authorized_operations }) =>
+  settings.mirror === "true" || !authorized_operations.includes("DescribeConfigs");
+
 /** @param {Visit} visit */
 export async function topicView({ name, signal }) {
   /** @type {ReturnType<typeof listing<Partition>> | undefined} */
@@ -112,11 +120,14 @@ export async function topicView({ name, signal }) {
   const policy = h("div");
   const totals = columns();
   const settings = h("div");
+  const mirror = mirrorCard();
   let mayRead = false;
 
   await keepFresh(signal, 5000, async () => {
     /** @type {Topic} */
     const topic = await get(`topics/${segment(name)}`, signal);
+    const mirrors = mayBeMirrored(topic) ? await getMirrors(signal) : [];
+    mirror.show(mirrors.find((each) => each.topic === name));
     mayRead = topic.authorized_operations.includes("Read");
     const available = topic.partitions.filter((row) => !row.unavailable);
     const unavailable = topic.partitions.filter((row) => row.unavailable);
@@ -174,6 +185,7 @@ export async function topicView({ name, signal }) {
     problems,
     policy,
     totals,
+    mirror.element,
     card("Partitions", partitions?.element),
     card("Settings", settings),
   ];

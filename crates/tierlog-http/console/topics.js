@@ -4,6 +4,7 @@ import { address } from "./address.js";
 import { get, maySeeCluster } from "./api.js";
 import { badge, h, note } from "./dom.js";
 import { compression, money, number, size, visible } from "./format.js";
+import { getMirrors, mirrorBadge } from "./mirror.js";
 import { part } from "./refresh.js";
 import { listing, minor, numeric } from "./table.js";
 
@@ -46,14 +47,25 @@ export const nameAndState = ({ name, partitions, unavailable_partitions: unavail
   unavailable > 0 && [" ", badge(`${number(unavailable)} of ${number(partitions)} unavailable`, "bad")],
 ];
 
-/** @type {(visit: Visit, options: {sort: string, pageRows?: number}) => HTMLElement} */
-export function topicListing({ identity, signal }, options) {
+/**
+ * @param {Visit} visit
+ * @param {{sort: string, pageRows?: number}} options
+ * @param {(mirrors: Mirror[]) => void} [onMirrors] Is given the mirrored topics whenever the list is refreshed.
+ */
+export function topicListing({ identity, signal }, options, onMirrors) {
   const hasPrices = maySeeCluster(identity);
   /** @type {Prices} */
   let prices;
+  /** @type {Map<string, Mirror>} */
+  let mirrored;
+  /** @param {TopicSummary} topic */
+  const nameAndBadges = (topic) => {
+    const mirror = mirrored.get(topic.name);
+    return [nameAndState(topic), mirror && [" ", mirrorBadge(mirror)]];
+  };
   /** @type {Column<TopicSummary>[]} */
   const columns = [
-    { title: "Topic", order: (topic) => topic.name, cell: nameAndState },
+    { title: "Topic", order: (topic) => topic.name, cell: nameAndBadges },
     minor(numeric("Partitions", (topic) => topic.partitions)),
     minor(
       numeric(
@@ -82,7 +94,11 @@ export function topicListing({ identity, signal }, options) {
   const topics = listing({ columns, empty, text: (topic) => topic.name, ...options });
   return part(signal, 10_000, async () => {
     if (hasPrices) prices ??= /** @type {Cost} */ (await get("cost", signal)).prices;
-    topics.show(await get("topics", signal));
+    /** @type {[TopicSummary[], Mirror[]]} */
+    const [summaries, mirrors] = await Promise.all([get("topics", signal), getMirrors(signal)]);
+    mirrored = new Map(mirrors.map((mirror) => [mirror.topic, mirror]));
+    topics.show(summaries);
+    onMirrors?.(mirrors);
     return topics.element;
   });
 }

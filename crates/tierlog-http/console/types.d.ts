@@ -160,6 +160,21 @@ interface Topic {
   authorized_operations: string[];
 }
 
+interface MirroredPartition {
+  partition: number;
+  state: string;
+  source_end: number | null;
+  lag_records: number | null;
+  lag_seconds: number;
+  reported_ms_ago: number | null;
+  problem: string | null;
+}
+
+interface Mirror {
+  topic: string;
+  partitions: MirroredPartition[];
+}
+
 /** Each field is text or null, or else is there in base64. */
 type Fields = { [Name in "key" | "value" | "tag"]?: string | null } & {
   [Name in `${"key" | "value" | "tag"}_base64`]?: string;
