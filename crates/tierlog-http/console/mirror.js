@@ -1,15 +1,15 @@
 // Mirrored topics: how far each copy is behind its source, and why one has stopped.
 
 import { address } from "./address.js";
-import { get, isRefusal } from "./api.js";
+import { get, isRefusal, segment } from "./api.js";
 import { badge, card, h, note } from "./dom.js";
 import { count, duration, number, sentence } from "./format.js";
 import { listing, minor, numeric } from "./table.js";
 
 /** When the alert on the same figure starts to count. */
 const FAR_BEHIND_SECONDS = 300;
-/** A running mirror reports every 2 s. */
-const SILENT_MS = 30_000;
+/** When the broker takes it that no mirror runs. */
+const SILENT_MS = 10_000;
 const NAMED_TOPICS = 3;
 
 /** @type {Record<string, [label: string, tone: string]>} */
@@ -26,8 +26,16 @@ const STATES = {
  * @param {AbortSignal} signal
  * @returns {Promise<Mirror[]>}
  */
-export const getMirrors = (signal) =>
-  get("mirror", signal).catch((error) => (isRefusal(error, "unsupported") ? [] : Promise.reject(error)));
+export const getMirrors = (signal) => get("mirror", signal);
+
+/**
+ * Null, on a back end that cannot be a mirror's target.
+ * @type {(name: string, signal: AbortSignal) => Promise<Mirror | null>}
+ */
+export const getMirror = (name, signal) =>
+  get(`topics/${segment(name)}/mirror`, signal).catch((error) =>
+    isRefusal(error, "unsupported") ? null : Promise.reject(error),
+  );
 
 /** @param {MirroredPartition} row */
 const isStopped = (row) => row.state === "stopped";
@@ -37,9 +45,6 @@ const isFollowing = (row) => row.state === "waiting" || row.state === "copying";
 
 /** @param {MirroredPartition} row */
 const isFarBehind = (row) => isFollowing(row) && row.lag_seconds > FAR_BEHIND_SECONDS;
-
-/** @param {MirroredPartition} row */
-const isSilent = (row) => isFollowing(row) && (row.reported_ms_ago ?? 0) > SILENT_MS;
 
 /** @param {Mirror} mirror */
 export function mirrorBadge({ partitions }) {
@@ -79,13 +84,18 @@ export const mirrorProblems = (mirrors) => [
 ];
 
 /** @param {MirroredPartition} row */
+function silence({ state, reported_ms_ago }) {
+  if (state !== "waiting") return null;
+  if (reported_ms_ago === null) return note("No mirror has reported yet.");
+  return reported_ms_ago >= SILENT_MS && note(`No mirror has reported for ${duration(reported_ms_ago)}.`);
+}
+
+/** @param {MirroredPartition} row */
 function state(row) {
   const [label, tone] = STATES[row.state] ?? [row.state, ""];
-  const silence = `The mirror last reported ${duration(row.reported_ms_ago ?? 0)} ago.`;
   return [
-    isSilent(row)
-      ? [badge("No report", "warn"), note(silence)]
-      : badge(label, isFarBehind(row) ? "warn" : tone),
+    badge(label, isFarBehind(row) ? "warn" : tone),
+    silence(row),
     row.problem && note(sentence(row.problem)),
   ];
 }
@@ -112,7 +122,7 @@ const COLUMNS = [
   ifKnown(
     "Behind by",
     (row) => row.lag_seconds,
-    (seconds) => (seconds < 1 ? "0 s" : duration(seconds * 1000)),
+    (seconds) => (seconds ? duration(seconds * 1000) : "0 s"),
   ),
 ];
 
@@ -127,10 +137,10 @@ export function mirrorCard() {
   const element = card("Mirror", readOnly, partitions.element);
   return {
     element,
-    /** @param {Mirror | undefined} mirror */
+    /** @param {Mirror | null} mirror */
     show(mirror) {
-      element.hidden = !mirror;
-      partitions.show(mirror?.partitions ?? []);
+      element.hidden = !mirror?.mirrored;
+      partitions.show(mirror?.mirrored ? mirror.partitions : []);
     },
   };
 }

@@ -4,7 +4,7 @@ import { address } from "./address.js";
 import { get, segment } from "./api.js";
 import { badge, card, columns, facts, figure, fill, h, note, problem, tabs } from "./dom.js";
 import { count, exactDuration, number, size, visible } from "./format.js";
-import { getMirrors, mirrorCard } from "./mirror.js";
+import { getMirror, mirrorCard } from "./mirror.js";
 import { keepFresh } from "./refresh.js";
 import { listing, minor, numeric } from "./table.js";
 import { SIZE_COLUMNS } from "./topics.js";
@@ -126,8 +126,7 @@ export async function topicView({ name, signal }) {
   await keepFresh(signal, 5000, async () => {
     /** @type {Topic} */
     const topic = await get(`topics/${segment(name)}`, signal);
-    const mirrors = mayBeMirrored(topic) ? await getMirrors(signal) : [];
-    mirror.show(mirrors.find((each) => each.topic === name));
+    mirror.show(mayBeMirrored(topic) ? await getMirror(name, signal) : null);
     mayRead = topic.authorized_operations.includes("Read");
     const available = topic.partitions.filter((row) => !row.unavailable);
     const unavailable = topic.partitions.filter((row) => row.unavailable);

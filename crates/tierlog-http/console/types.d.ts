@@ -172,6 +172,7 @@ interface MirroredPartition {
 
 interface Mirror {
   topic: string;
+  mirrored: boolean;
   partitions: MirroredPartition[];
 }
 
