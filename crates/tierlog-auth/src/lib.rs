@@ -46,3 +46,4 @@ pub use security::{Mechanism, Security};
 pub use session::Session;
 pub use tokio_rustls::TlsAcceptor;
 pub use users_file::{add_user, list_users, remove_user};
+pub use verifier::{Hash, Proofs};

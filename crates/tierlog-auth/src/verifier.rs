@@ -16,13 +16,38 @@ const ITERATIONS: NonZeroU32 = NonZeroU32::new(8192).expect("it is not zero");
 const ACCEPTED_ITERATIONS: RangeInclusive<u32> = 4096..=1_000_000;
 const SALT_BYTES: usize = 16;
 
+/// The hash function of a SCRAM mechanism.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum Hash {
+pub enum Hash {
+    /// That of `SCRAM-SHA-256`.
     Sha256,
+    /// That of `SCRAM-SHA-512`.
     Sha512,
 }
 
+/// What the two sides of one SCRAM exchange send, to show that they know the password.
+pub struct Proofs {
+    /// The client's proof.
+    pub client: Vec<u8>,
+    /// The server's signature.
+    pub server: Vec<u8>,
+}
+
 impl Hash {
+    /// The client's side of SCRAM's arithmetic. `transcript` is what RFC 5802 calls the AuthMessage.
+    pub fn prove(self, password: &[u8], salt: &[u8], iterations: NonZeroU32, transcript: &[u8]) -> Proofs {
+        let (client_key, server_key) = self.keys(password, salt, iterations);
+        let signature = self.hmac(&self.digest(&client_key), transcript);
+        Proofs { client: xor(&client_key, &signature), server: self.hmac(&server_key, transcript) }
+    }
+
+    /// The client's key and the server's.
+    fn keys(self, password: &[u8], salt: &[u8], iterations: NonZeroU32) -> (Vec<u8>, Vec<u8>) {
+        let mut salted = vec![0; self.digest_algorithm().output_len()];
+        pbkdf2::derive(self.pbkdf2_algorithm(), iterations, salt, password, &mut salted);
+        (self.hmac(&salted, b"Client Key"), self.hmac(&salted, b"Server Key"))
+    }
+
     fn hmac_algorithm(self) -> hmac::Algorithm {
         match self {
             Self::Sha256 => hmac::HMAC_SHA256,
@@ -50,6 +75,10 @@ impl Hash {
     }
 }
 
+fn xor(one: &[u8], other: &[u8]) -> Vec<u8> {
+    one.iter().zip(other).map(|(a, b)| a ^ b).collect()
+}
+
 #[derive(Clone, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(try_from = "String", into = "String")]
 pub(crate) struct Verifier {
@@ -65,10 +94,8 @@ impl Verifier {
     }
 
     pub(crate) fn derive(hash: Hash, password: &[u8], salt: &[u8], iterations: NonZeroU32) -> Self {
-        let mut salted = vec![0; hash.digest_algorithm().output_len()];
-        pbkdf2::derive(hash.pbkdf2_algorithm(), iterations, salt, password, &mut salted);
-        let stored_key = hash.digest(&hash.hmac(&salted, b"Client Key"));
-        Self { iterations, salt: salt.to_vec(), stored_key, server_key: hash.hmac(&salted, b"Server Key") }
+        let (client_key, server_key) = hash.keys(password, salt, iterations);
+        Self { iterations, salt: salt.to_vec(), stored_key: hash.digest(&client_key), server_key }
     }
 
     /// A verifier for an unknown user, which no password matches. Its salt is the same at each attempt, as a real
@@ -94,7 +121,7 @@ impl Verifier {
     /// The server's signature of `transcript`, if the client's proof of it is right.
     pub(crate) fn verify_proof(&self, hash: Hash, transcript: &[u8], proof: &[u8]) -> Option<Vec<u8>> {
         let signature = hash.hmac(&self.stored_key, transcript);
-        let client_key: Vec<u8> = proof.iter().zip(&signature).map(|(a, b)| a ^ b).collect();
+        let client_key = xor(proof, &signature);
         let is_right = bool::from(hash.digest(&client_key).ct_eq(&self.stored_key));
         (is_right && proof.len() == signature.len()).then(|| hash.hmac(&self.server_key, transcript))
     }

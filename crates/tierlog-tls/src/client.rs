@@ -27,14 +27,19 @@ pub enum Trust {
     File(PemFile),
     /// Both of those.
     SystemAndFile(PemFile),
+    /// As `File`, whichever host the certificate is for. Many a Kafka cluster is set up for clients that do this.
+    FileForAnyHost(PemFile),
     /// For a request that holds no secret, and whose answer itself shows who gave it.
     Anybody,
 }
 
 /// The settings of a client, which presents `identity` to a server that asks for a certificate.
 pub fn client_config(trust: Trust, identity: Option<Identity>) -> Result<ClientConfig> {
-    let verifier =
-        Verifier { policy: policy(trust)?, algorithms: provider().signature_verification_algorithms };
+    let verifier = Verifier {
+        checks_host: !matches!(trust, Trust::FileForAnyHost(_)),
+        policy: policy(trust)?,
+        algorithms: provider().signature_verification_algorithms,
+    };
     let builder = ClientConfig::builder_with_provider(provider())
         .with_safe_default_protocol_versions()
         .map_err(|error| err!(Config, "cannot set up TLS: {error}"))?
@@ -61,7 +66,7 @@ fn policy(trust: Trust) -> Result<Policy> {
             })?;
             Policy::Verify { authorities: Arc::new(authorities), in_ca_file: Vec::new() }
         }
-        Trust::File(file) => {
+        Trust::File(file) | Trust::FileForAnyHost(file) => {
             let in_ca_file = file.certificates()?;
             let mut roots = RootCertStore::empty();
             roots.add_parsable_certificates(in_ca_file.iter().cloned());
@@ -90,6 +95,7 @@ enum Policy {
 #[derive(Debug)]
 struct Verifier {
     policy: Policy,
+    checks_host: bool,
     algorithms: WebPkiSupportedAlgorithms,
 }
 
@@ -108,13 +114,19 @@ impl ServerCertVerifier for Verifier {
             Policy::Verify { authorities, in_ca_file } => (authorities, in_ca_file),
         };
         let verdict = authorities.verify_server_cert(presented, intermediates, name, ocsp, now);
+        // webpki checks the name last, so a certificate that is refused for its name has a valid chain.
+        if !self.checks_host && verdict.as_ref().is_err_and(is_for_another_host) {
+            return Ok(ServerCertVerified::assertion());
+        }
         // webpki checks the dates first, so a certificate that is refused for being a CA has valid dates.
         let cause = verdict.as_ref().err().and_then(webpki_cause);
         if cause != Some(&webpki::Error::CaUsedAsEndEntity) {
             return verdict;
         }
         if in_ca_file.contains(presented) {
-            verify_server_name(&ParsedCertificate::try_from(presented)?, name)?;
+            if self.checks_host {
+                verify_server_name(&ParsedCertificate::try_from(presented)?, name)?;
+            }
             Ok(ServerCertVerified::assertion())
         } else if is_self_issued(presented) {
             // This error tells the user to put it in the CA file, which is all that it needs.
@@ -149,6 +161,11 @@ impl ServerCertVerifier for Verifier {
     fn supported_verify_schemes(&self) -> Vec<SignatureScheme> {
         self.algorithms.supported_schemes()
     }
+}
+
+fn is_for_another_host(error: &Error) -> bool {
+    use CertificateError::{NotValidForName, NotValidForNameContext};
+    matches!(error, Error::InvalidCertificate(NotValidForName | NotValidForNameContext { .. }))
 }
 
 fn is_self_issued(certificate: &CertificateDer<'_>) -> bool {

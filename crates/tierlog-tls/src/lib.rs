@@ -7,7 +7,7 @@
 //! - A file works however an editor has saved it, or its error names the cause and the command that fixes it.
 //! - No error repeats any part of a file, since that may be a private key.
 //! - A server is trusted only with a certificate that is within its validity period and has its name as a
-//!   subjectAltName.
+//!   subjectAltName, unless the client's [`Trust`] says otherwise.
 
 mod client;
 mod explain;

@@ -43,6 +43,16 @@ impl PemFile {
         Self { name: format!("{setting} {path:?}"), bytes }
     }
 
+    /// Contents that are not a file's own, such as a setting's value. It displays as `name`.
+    pub fn named(name: impl fmt::Display, bytes: Vec<u8>) -> Self {
+        Self { name: name.to_string(), bytes }
+    }
+
+    /// The contents, in whatever format they are.
+    pub fn bytes(&self) -> &[u8] {
+        &self.bytes
+    }
+
     /// Its certificates, of which there is at least one. A file of one certificate may also be in DER.
     pub fn certificates(&self) -> Result<Vec<CertificateDer<'static>>> {
         let pem = self.text();
