@@ -27,8 +27,11 @@ impl Properties {
                 unknown.push(property);
             }
         }
-        if let Some(first) = unknown.first().filter(|_| known.is_empty() && ignored.is_empty()) {
-            return Err(err!(Config, "it has no property of a Kafka client: {}", first.why_unknown()));
+        if known.is_empty() && ignored.is_empty() {
+            if let Some(first) = unknown.first() {
+                return Err(err!(Config, "it has no property of a Kafka client: {}", first.why_unknown()));
+            }
+            warnings.push("it sets nothing, so there is no TLS and no login".to_owned());
         }
         warnings.extend(unknown.iter().take(MAX_WARNINGS).map(Property::why_unknown));
         if unknown.len() > MAX_WARNINGS {

@@ -76,6 +76,7 @@ fn what_is_not_supported_is_named_and_no_secret_is() {
 
 #[test]
 fn what_is_not_followed_is_warned_of() {
+    assert_eq!(Login::parse("").unwrap().1, ["it sets nothing, so there is no TLS and no login"]);
     let text = "security.protocl=SSL\nhunter.2\nacks=all\ngroup.id=a\nsasl.username=a\nssl.ca.location=b";
     assert_eq!(
         Login::parse(text).unwrap().1,
