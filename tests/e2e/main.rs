@@ -13,6 +13,7 @@ mod examples;
 mod harness;
 mod input;
 mod lookups;
+mod mirror;
 mod mistakes;
 mod read_only;
 mod records;

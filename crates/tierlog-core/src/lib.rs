@@ -16,7 +16,7 @@
 //! adapter                                  StorageAdapter
 //! parts                                    the state machines that back ends share
 //! topic  status                            topics, and what an adapter says of itself
-//! fetch                                    a fetch's arguments and results
+//! fetch  mirror                            the arguments and results of a fetch, and of an import
 //! settings  batch  access                  a topic's settings, record batches, and ACLs and quotas
 //! encoding  record  commit  slice  text    values that depend on no other
 //! error  ids  limits  problems  transaction
@@ -32,6 +32,7 @@ mod fetch;
 pub mod format;
 mod ids;
 pub mod limits;
+pub mod mirror;
 pub mod parts;
 mod problems;
 mod record;
@@ -44,7 +45,7 @@ mod transaction;
 mod unicode;
 
 pub use adapter::{
-    AccessStore, Ack, Append, Appended, Candidates, Cursor, GroupOffset, GroupStore, Moment, Page,
+    AccessStore, Ack, Append, Appended, Candidates, Cursor, GroupOffset, GroupStore, Mirrors, Moment, Page,
     PendingErasure, Placed, Query, ReadLimit, Removals, Rewrite, ShardDetails, ShardInfo, Span,
     StorageAdapter, Subscription, TransactionalProducer, Transactions, Upgrade, Upgrades, View, as_a_clients,
     commit_epochs, raw,

@@ -53,3 +53,5 @@ pub const ACCESS_RULES_BYTES: usize = 16 << 20;
 pub const ACL_NAME_BYTES: usize = 1024;
 /// The most filters in one request to delete ACLs.
 pub const ACL_FILTERS: usize = 1000;
+/// The most offsets that a mirrored partition may skip at once.
+pub const MIRROR_GAP_OFFSETS: u64 = 1 << 40;

@@ -33,6 +33,18 @@ pub struct TransactionKey {
     pub serial: u64,
 }
 
+impl TransactionKey {
+    /// That of a transaction which a mirror copies. No coordinator of ours counts so far.
+    pub fn mirrored(producer: ProducerId) -> Self {
+        Self { producer, serial: u64::MAX }
+    }
+
+    /// Whether it is such a one.
+    pub fn is_mirrored(self) -> bool {
+        self == Self::mirrored(self.producer)
+    }
+}
+
 /// How a transaction ends.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Decision {
@@ -132,7 +144,7 @@ pub struct OpenTransaction {
     pub producer_epoch: i16,
     /// None of its records is before this.
     pub first: Offset,
-    /// When it came to this partition, by the broker's clock.
+    /// When it came to this partition, by the broker's clock. For a mirrored one, the time of its first batch.
     pub began_ms: i64,
     /// Whether the partition's abort index has it already, so that its marker can only be an abort.
     pub is_aborted: bool,

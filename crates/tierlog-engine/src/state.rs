@@ -142,7 +142,12 @@ impl LogState {
         if !indexed {
             partition.note_unindexed(base..partition.next);
         }
-        self.producers.record(id, batch, base, leader_epoch, origin.broker_ms);
+        if self.transactions.partitions.is_mirrored(id) {
+            // Its producer is the source's. One of ours may get the same id, and must not be taken for it.
+            self.transactions.partitions.add_mirrored_batch(id, batch, base);
+        } else {
+            self.producers.record(id, batch, base, leader_epoch, origin.broker_ms);
+        }
         if batch.is_control()
             && let Some(sequence) = batch.sequence()
         {
@@ -175,6 +180,7 @@ impl LogState {
                 }
                 self.erasures.add(self.position, erasure);
             }
+            Event::Mirror(id, event) => self.transactions.partitions.apply_mirror_event(id, event),
             Event::Leave(id, to) => self.partitions.entry(id).or_default().leaving = Some(to),
             Event::Arrive(id, entry, handover) => {
                 let Handover { first, next, epoch, epochs, producers, transactions } = *handover;

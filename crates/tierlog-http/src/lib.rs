@@ -21,6 +21,8 @@ pub mod resume_point;
 #[cfg(feature = "server")]
 mod server;
 
+#[doc(hidden)]
+pub use client::Copied;
 pub use client::{Client, ClientOptions, Remote, claim_at, trusting};
 pub use error::ClientError;
 pub use misread::NumberAsTime;

@@ -28,6 +28,7 @@ mod access;
 mod api;
 mod broker;
 mod connection;
+#[allow(missing_docs, reason = "only `for_clients` exports any of it")]
 mod error;
 mod fetch_session;
 mod fetched_epochs;
@@ -35,6 +36,7 @@ mod group;
 mod limits;
 mod net;
 mod options;
+#[allow(missing_docs, reason = "only `for_clients` exports any of it")]
 mod pattern;
 mod reassignments;
 mod retry_order;
@@ -42,6 +44,7 @@ mod routing;
 mod server;
 mod session;
 mod validator;
+#[allow(missing_docs, reason = "only `for_clients` exports any of it")]
 mod wire;
 
 pub use group::Coordinator;
@@ -49,3 +52,13 @@ pub use options::{Address, Listener, Options};
 pub use server::serve;
 #[cfg(fuzzing)]
 pub use server::serve_stream;
+
+/// What the mirror needs to be a client of Kafka's protocol.
+#[doc(hidden)]
+pub mod for_clients {
+    pub use kafka_protocol::messages::ApiKey;
+
+    pub use crate::error::{Code, Disconnect};
+    pub use crate::pattern::Pattern;
+    pub use crate::wire::{Reader, Writer};
+}

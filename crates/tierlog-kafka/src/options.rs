@@ -80,6 +80,13 @@ pub struct Address {
     pub(crate) port: u16,
 }
 
+impl Address {
+    /// Its host, without brackets.
+    pub fn host(&self) -> &str {
+        &self.host
+    }
+}
+
 impl From<SocketAddr> for Address {
     fn from(address: SocketAddr) -> Self {
         Self { host: address.ip().to_canonical().to_string(), port: address.port() }

@@ -15,6 +15,7 @@
 //! 9 transaction  a `TransactionEvent`, in postcard's encoding
 //! 10 group       a `GroupChange`, likewise
 //! 11 erasure     an `Erasure`, likewise
+//! 12 mirror      a `MirrorEvent`, likewise
 //! ```
 //!
 //! Numbers are little-endian. The checksum covers the frame's position, as a u64, and then bytes 4 onwards,
@@ -27,6 +28,7 @@ use tierlog_core::batch::{Batch, CheckedBatch, PLACE_BYTES, Term, TimeRange};
 use tierlog_core::format::{AsV1, Frozen};
 use tierlog_core::parts::erasures::Erasure;
 use tierlog_core::parts::group_records::GroupChange;
+use tierlog_core::parts::mirroring::MirrorEvent;
 use tierlog_core::parts::transactions::TransactionEvent;
 use tierlog_core::parts::{Handover, envelope};
 use tierlog_core::{Commit, Epoch, Error, LogId, Offset, PartitionId, Position, Result, err};
@@ -47,6 +49,7 @@ const ARRIVE_WITH_TRANSACTIONS: u8 = 8;
 const TRANSACTION: u8 = 9;
 const GROUP: u8 = 10;
 const ERASURE: u8 = 11;
+const MIRROR: u8 = 12;
 const INDEXED_FLAG: u8 = 1;
 
 /// Who wrote a frame, and when.
@@ -79,6 +82,8 @@ pub enum Event {
     Group(GroupChange),
     /// Keys are erased from a topic's partitions.
     Erase(Arc<Erasure>),
+    /// A partition that is a mirror's copy changes.
+    Mirror(PartitionId, MirrorEvent),
 }
 
 /// A batch as a frame holds it.
@@ -219,6 +224,9 @@ impl<'a> Frame<'a> {
             }
             GROUP => envelope::parse(payload).ok().map(|change| Content::Event(Event::Group(change))),
             ERASURE => envelope::parse(payload).ok().map(|erasure| Content::Event(Event::Erase(erasure))),
+            MIRROR => {
+                envelope::parse(payload).ok().map(|event| Content::Event(Event::Mirror(partition, event)))
+            }
             kind => {
                 return Err(err!(
                     Unsupported,
@@ -367,6 +375,7 @@ impl<'a> Draft<'a> {
             Event::Transaction(event) => (TRANSACTION, PartitionId(0), encode(event)),
             Event::Group(change) => (GROUP, PartitionId(0), encode(change)),
             Event::Erase(erasure) => (ERASURE, PartitionId(0), encode(erasure)),
+            Event::Mirror(partition, event) => (MIRROR, *partition, encode(event)),
         };
         Self::new(origin, [kind, 0], partition, &[], payload.into())
     }

@@ -32,6 +32,12 @@ impl Traffic {
         self.written_records.fetch_add(records, Relaxed);
     }
 
+    /// Counts a mirror's request, with its batches' bytes.
+    pub fn note_import(&self, started: Instant, bytes: usize, failed: bool) {
+        self.writes.bytes.fetch_add(bytes as u64, Relaxed);
+        self.note_write(started, failed);
+    }
+
     /// Counts a request that wrote, as it is answered.
     pub fn note_write(&self, started: Instant, failed: bool) {
         self.writes.note(started.elapsed(), failed);

@@ -15,6 +15,7 @@ mod erase;
 mod group;
 mod health;
 mod logging;
+mod mirror;
 mod names;
 mod output;
 mod produce;
@@ -68,6 +69,7 @@ enum Command {
     Produce(produce::Args),
     Consume(consume::Args),
     Replay(replay::Args),
+    Mirror(mirror::Args),
     Verify(audit::VerifyArgs),
     Repair(audit::RepairArgs),
     Salvage(salvage::Args),
@@ -101,6 +103,7 @@ impl Command {
             Self::Produce(args) => produce::run(args).await,
             Self::Consume(args) => consume::run(args).await,
             Self::Replay(args) => replay::run(args).await,
+            Self::Mirror(args) => mirror::run(args).await,
             Self::Verify(args) => audit::verify(args).await,
             Self::Repair(args) => audit::repair(args).await,
             Self::Salvage(args) => salvage::run(args).await,

@@ -81,7 +81,7 @@ enum Action {
     },
 }
 
-fn assignment(typed: &str) -> Result<(String, String), &'static str> {
+pub fn assignment(typed: &str) -> Result<(String, String), &'static str> {
     let (key, value) = typed.split_once('=').ok_or("it has no '='")?;
     Ok((key.trim().to_owned(), value.to_owned()))
 }

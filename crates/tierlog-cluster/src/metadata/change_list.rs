@@ -7,13 +7,14 @@ use serde::{Deserialize, Serialize};
 use tierlog_core::{NewShards, NodeId, TopicChange};
 
 /// The settings behind `WriteRules`. Retention is not among them: a leader reads the catalog before it trims.
-const WRITE_SETTINGS: [&str; 6] = [
+const WRITE_SETTINGS: [&str; 7] = [
     "cleanup.policy",
     "compaction",
     "durability",
     "index.keys",
     "max.message.bytes",
     "message.timestamp.type",
+    "mirror",
 ];
 
 /// Which topics have changed lately. Every number is a version of the catalog.
@@ -219,7 +220,7 @@ mod tests {
         };
         let usual = rules(&with_base("compaction", "true").unwrap());
         let bears_on_writes = |name: &&'static str| {
-            let values = ["bucket", "false", "7", "LogAppendTime", "delete"];
+            let values = ["bucket", "false", "true", "7", "LogAppendTime", "delete"];
             let mut valid = values.into_iter().filter_map(|value| with_base(*name, value).ok());
             valid.any(|settings| rules(&settings) != usual)
         };

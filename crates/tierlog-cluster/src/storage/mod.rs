@@ -18,8 +18,9 @@ use tierlog_core::batch::{Term, TimeRange};
 use tierlog_core::parts::Watcher;
 use tierlog_core::{
     AccessStore, Ack, Append, Appended, Bounds, Candidates, Commit, Error, Fetched, FetchedSlices,
-    GroupStore, Info, Isolation, Offset, PartitionId, ProducerId, Removals, Result, ShardDetails, Status,
-    StorageAdapter, Topic, TopicChange, TopicId, Transactions, Upgrades, Want, async_trait, closed, err,
+    GroupStore, Info, Isolation, Mirrors, Offset, PartitionId, ProducerId, Removals, Result, ShardDetails,
+    Status, StorageAdapter, Topic, TopicChange, TopicId, Transactions, Upgrades, Want, async_trait, closed,
+    err,
 };
 use tierlog_engine::{Engine, Lookup, split};
 
@@ -91,6 +92,10 @@ impl StorageAdapter for ClusterStorage {
     }
 
     fn removals(&self) -> Option<&dyn Removals> {
+        Some(&*self.engine)
+    }
+
+    fn mirrors(&self) -> Option<&dyn Mirrors> {
         Some(&*self.engine)
     }
 

@@ -13,6 +13,7 @@ mod faulty_etcd;
 mod faulty_network;
 mod formats;
 mod health;
+mod mirrors;
 mod moves;
 mod registration;
 mod removals;

@@ -3,8 +3,8 @@
 //! Faults overlap freely, except those that destroy data: the cluster is left to heal between two of those, so
 //! nothing that was acknowledged may ever be lost. `workload` checks that, `churn` checks that every broker obeys
 //! changes to topics, `expiry` checks that retention is neither early nor stuck, `transactors` that transactions are
-//! atomic, `changelogs` that compaction, erasure and purging remove what they should and no more, and `acls` that no
-//! broker goes by old ACLs.
+//! atomic, `changelogs` that compaction, erasure and purging remove what they should and no more, `acls` that no
+//! broker goes by old ACLs, and `mirrors` that a copy is its source's, offset for offset.
 
 use std::ops::RangeInclusive;
 use std::sync::Arc;
@@ -16,13 +16,13 @@ use tierlog_engine::simulation::acls::AclAdmin;
 use tierlog_engine::simulation::changelog;
 use tierlog_engine::simulation::copies::Restore;
 use tierlog_engine::simulation::faulty_bucket::Weather;
+use tierlog_engine::simulation::mirror::{self, Mirror};
 use tierlog_engine::simulation::rig::{each_seed, rest};
 use tierlog_engine::simulation::transactor::TRANSACTION_TIMEOUT;
 use tierlog_server::cluster::AdminCommand;
 use tokio::task::JoinSet;
 use tokio::time::{sleep, timeout};
 
-use super::acls;
 use super::changelogs::Changelogs;
 use super::churn::Churn;
 use super::clients::Clients;
@@ -30,6 +30,7 @@ use super::expiry::{Expiry, Limit};
 use super::transactors::{self, Transactors};
 use super::workload::Workload;
 use super::world::{TestBroker, World, plain};
+use super::{acls, mirrors};
 use crate::metadata::broker_key;
 
 const BROKERS: RangeInclusive<i32> = 1..=3;
@@ -146,6 +147,8 @@ impl Simulation {
         let random = simulation.world.rig.random.fork();
         let acl_admin =
             tokio::spawn(acls::administer(simulation.clients.clone(), simulation.churn.clone(), random));
+        let mirror =
+            tokio::spawn(mirrors::copy(simulation.clients.clone(), simulation.world.rig.random.fork()));
         for _ in 0..simulation.world.rig.random.u8(5..25) {
             let random = &mut simulation.world.rig.random;
             let max_pause_ms = [10, 100, 1000, 6000][random.usize(..4)];
@@ -159,7 +162,7 @@ impl Simulation {
             simulation.world.give_up("a client").await;
         }
         simulation.wait_for_commands().await;
-        simulation.finish(&acl_admin.await.unwrap()).await;
+        simulation.finish(&acl_admin.await.unwrap(), mirror.await.unwrap()).await;
     }
 
     fn new(seed: u64) -> Self {
@@ -412,10 +415,12 @@ impl Simulation {
     }
 
     /// Checks that everything can be read through the brokers, and then from the bucket alone.
-    async fn finish(mut self, acl_admin: &AclAdmin) {
+    async fn finish(mut self, acl_admin: &AclAdmin, mut mirror: Mirror) {
         rest(TRANSACTION_TIMEOUT.as_secs() + 5).await;
         self.heal().await;
         assert!(BROKERS.into_iter().all(|id| acl_admin.check(&**self.world.broker(id))));
+        mirror.check(&**self.world.any()).await;
+        mirror.promote(&**self.world.any()).await;
         let transactors = self.transactors.take().unwrap();
         transactors.check(&**self.world.any()).await;
         for (workload, id) in self.workloads.iter().zip(BROKERS.cycle()) {
@@ -445,6 +450,7 @@ impl Simulation {
         }
         transactors.check(&read_only.engine).await;
         assert!(acl_admin.check(&read_only.engine));
+        mirror.check(&read_only.engine).await;
         for changelog in &changelogs {
             changelog.check(&read_only.engine).await;
         }

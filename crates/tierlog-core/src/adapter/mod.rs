@@ -3,6 +3,7 @@
 mod access_store;
 pub mod commit_epochs;
 mod group_store;
+mod mirrors;
 mod plain;
 mod removals;
 mod search;
@@ -19,6 +20,7 @@ use async_trait::async_trait;
 
 pub use access_store::AccessStore;
 pub use group_store::GroupStore;
+pub use mirrors::Mirrors;
 pub use plain::{GroupOffset, ReadLimit, ShardInfo, Subscription};
 pub use removals::{PendingErasure, Removals, Rewrite, as_a_clients};
 pub use search::{Cursor, Page, Query};
@@ -123,6 +125,12 @@ pub trait StorageAdapter: Send + Sync + 'static {
     /// A place for ACLs and quotas, if it has one.
     #[doc(hidden)]
     fn access_store(&self) -> Option<&dyn AccessStore> {
+        None
+    }
+
+    /// A way to copy another cluster's partitions, if it has one.
+    #[doc(hidden)]
+    fn mirrors(&self) -> Option<&dyn Mirrors> {
         None
     }
 

@@ -4,6 +4,8 @@ use bytes::Bytes;
 use serde::{Deserialize, Serialize};
 use xxhash_rust::xxh3::xxh3_64_with_seed;
 
+use super::control::check_marker;
+use super::sift::MAX_SPAN;
 use super::{
     APPEND_TIME_BIT, ATTRIBUTES_AT, Batch, LENGTH_END, MAX_TIMESTAMP_AT, PLACE_BYTES, renumber,
     write_checksum,
@@ -85,7 +87,7 @@ enum Source {
     Program,
     /// It may be in a transaction, and its offset deltas need not be 0, 1, 2 and so on.
     KafkaProducer,
-    /// It may be a marker too.
+    /// It may be a marker too, or have lost any of its records to the compaction of a mirror's source.
     Log,
 }
 
@@ -103,7 +105,7 @@ impl CheckedBatch {
         Self::check_with(bytes, Source::KafkaProducer)
     }
 
-    /// The same for a batch that a leader has stored.
+    /// The same for a batch that a leader has stored, here or in a mirror's source.
     #[doc(hidden)]
     pub fn check_stored(bytes: Bytes) -> Result<Self> {
         Self::check_with(bytes, Source::Log)
@@ -117,15 +119,21 @@ impl CheckedBatch {
         let mut last_tag = None;
         let mut lacks_a_key = false;
         let mut count = 0u32;
+        let mut next_delta = 0;
         let records = batch.records(&bytes)?;
         for record in records.iter() {
             let record = record?;
-            if record.offset.0.wrapping_sub(batch.base_offset().0) != u64::from(count) {
-                if source != Source::KafkaProducer {
-                    return Err(err!(InvalidBatch, "record {count} of the batch is out of order"));
+            let delta = record.offset.0.wrapping_sub(batch.base_offset().0);
+            if delta != next_delta {
+                match source {
+                    Source::KafkaProducer => {
+                        return Self::check_stored(renumber::renumber(batch, &records)?.into());
+                    }
+                    Source::Log if delta > next_delta => {}
+                    _ => return Err(err!(InvalidBatch, "record {count} of the batch is out of order")),
                 }
-                return Self::check_stored(renumber::renumber(batch, &records)?.into());
             }
+            next_delta = delta + 1;
             count += 1;
             times = times.join(TimeRange::at(record.timestamp_ms));
             match record.key {
@@ -140,9 +148,14 @@ impl CheckedBatch {
         if count != batch.count() {
             return Err(err!(CorruptBatch, "a batch of {count} records says it has {}", batch.count()));
         }
+        if next_delta > u64::from(batch.span()) {
+            return Err(err!(InvalidBatch, "the batch has a record past its last offset"));
+        }
         if batch.is_control() {
-            // A marker's key is no record's.
+            check_marker(batch, &records)?;
+            // A marker's key and time are no record's.
             terms.clear();
+            times = TimeRange::EMPTY;
         }
         Ok(Self { bytes, times, terms, lacks_a_key })
     }
@@ -205,9 +218,11 @@ fn check_header(batch: Batch<'_>, sent_bytes: usize, source: Source) -> Result<(
         "transactions are for Kafka's clients only"
     } else if batch.is_transactional() && batch.sequence().is_none() {
         "the batch is in a transaction, but has no producer id"
-    } else if batch.count() == 0 || batch.count() != batch.span() {
+    } else if !(1..=MAX_SPAN).contains(&batch.span().into())
+        || (source != Source::Log && batch.count() != batch.span())
+    {
         "the batch is empty, or its record count and its last offset disagree"
-    } else if !batch.is_control()
+    } else if source != Source::Log
         && batch.sequence().is_some_and(|sequence| sequence.epoch < 0 || sequence.first < 0)
     {
         "the batch has a producer id, but a negative epoch or sequence"

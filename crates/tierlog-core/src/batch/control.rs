@@ -4,7 +4,7 @@ use bytes::{BufMut, Bytes};
 
 use super::{
     ATTRIBUTES_AT, Batch, BatchBuilder, CONTROL_BIT, COUNT_AT, CheckedBatch, HEADER_BYTES, LENGTH_END,
-    MAX_TIMESTAMP_AT, PRODUCER_AT, TRANSACTIONAL_BIT, TimeRange, write_checksum,
+    MAX_TIMESTAMP_AT, PRODUCER_AT, Records, TRANSACTIONAL_BIT, TimeRange, write_checksum,
 };
 use crate::{Aborted, Decision, Offset, ProducerId, ProducerIdAndEpoch, Record, Result, err};
 
@@ -44,6 +44,18 @@ impl CheckedBatch {
 /// A version and the decision.
 fn marker_key(decision: Decision) -> [u8; 4] {
     [0, 0, 0, u8::from(decision == Decision::Commit)]
+}
+
+/// Checks that a control batch ends a transaction, unless compaction has emptied it.
+pub(super) fn check_marker(batch: Batch<'_>, records: &Records) -> Result<()> {
+    let Some(record) = records.iter().next().transpose()? else { return Ok(()) };
+    let has_decision =
+        [Decision::Abort, Decision::Commit].iter().any(|it| record.key == Some(&marker_key(*it)));
+    if has_decision && batch.is_transactional() && batch.span() == 1 {
+        Ok(())
+    } else {
+        Err(err!(InvalidBatch, "the control batch is not a transaction's marker"))
+    }
 }
 
 fn of_one_record(record: &Record, times: TimeRange, edit_header: impl FnOnce(&mut [u8])) -> CheckedBatch {

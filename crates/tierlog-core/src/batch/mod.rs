@@ -128,6 +128,18 @@ impl<'a> Batch<'a> {
         Epoch(u32::from_be_bytes(self.field(12)))
     }
 
+    /// The same, unless it is -1, as in a batch that Kafka has converted from an older format.
+    #[doc(hidden)]
+    pub fn known_leader_epoch(self) -> Option<Epoch> {
+        Some(self.leader_epoch()).filter(|epoch| i32::try_from(epoch.0).is_ok())
+    }
+
+    /// The latest time of its records, as its header gives it.
+    #[doc(hidden)]
+    pub fn max_timestamp_ms(self) -> i64 {
+        i64::from_be_bytes(self.field(MAX_TIMESTAMP_AT))
+    }
+
     /// How its records are compressed.
     pub fn codec(self) -> Result<Codec> {
         Codec::from_bits(self.attributes() & CODEC_BITS)
@@ -156,7 +168,7 @@ impl<'a> Batch<'a> {
 
     /// The time of every record, when the broker's clock has replaced the producer's.
     fn append_time_ms(self) -> Option<i64> {
-        (self.attributes() & APPEND_TIME_BIT != 0).then(|| i64::from_be_bytes(self.field(MAX_TIMESTAMP_AT)))
+        (self.attributes() & APPEND_TIME_BIT != 0).then(|| self.max_timestamp_ms())
     }
 
     /// How many records it holds.

@@ -1,7 +1,7 @@
 //! Taking records out of stored batches.
 //!
-//! A record that stays keeps its offset. A batch that has lost some spans only from its first record to its last, so a
-//! reader that gets a batch with records always finds one at or after the offset that it asked for. The offsets between
+//! A record that stays keeps its offset. A batch that loses some here spans only from its first record to its last, so a
+//! reader that gets it always finds a record at or after the offset that it asked for. The offsets between
 //! batches are covered by *gaps*, which are batches with no records. So an offset that no batch spans is still a loss.
 
 use std::ops::Range;
@@ -10,14 +10,15 @@ use bytes::{BufMut, Bytes};
 
 use super::builder::{put_varint, varint_bytes};
 use super::{
-    Batch, COUNT_AT, Codec, HEADER_BYTES, LENGTH_END, RecordView, Records, TimeRange, write_checksum,
+    Batch, COUNT_AT, CheckedBatch, Codec, HEADER_BYTES, LENGTH_END, RecordView, Records, TimeRange,
+    write_checksum,
 };
 use crate::{Epoch, Offset, Result, err, limits};
 
 const LAST_OFFSET_DELTA_AT: usize = 23;
 const BASE_SEQUENCE_AT: usize = 53;
 /// The most offsets that Kafka's clients take in one batch.
-const MAX_SPAN: u64 = i32::MAX as u64;
+pub(super) const MAX_SPAN: u64 = i32::MAX as u64;
 /// A producer may have compressed better than we do, so a batch can grow. An archive takes a block of nearly twice the
 /// largest batch.
 const MAX_SIFTED_BYTES: usize = limits::BATCH_BYTES / 2 * 3;
@@ -129,19 +130,32 @@ impl Sifter {
     }
 
     fn write_gap(&mut self) {
-        let Some((offsets, epoch)) = self.gap.take() else { return };
-        let mut gap = [0xff; HEADER_BYTES]; // No times, producer or sequence.
-        let mut front = &mut gap[..];
-        front.put_u64(offsets.start.0);
-        front.put_u32((HEADER_BYTES - LENGTH_END) as u32);
-        front.put_u32(epoch.0);
-        front.put_u8(2); // The magic.
-        front.put_u32(0); // The checksum, which is written last.
-        front.put_u16(0); // The attributes.
-        front.put_u32((offsets.end - offsets.start - 1) as u32);
-        (&mut gap[COUNT_AT..]).put_u32(0);
-        write_checksum(&mut gap);
-        self.sifted.batches.extend_from_slice(&gap);
+        if let Some((offsets, epoch)) = self.gap.take() {
+            self.sifted.batches.extend_from_slice(&gap(offsets, epoch));
+        }
+    }
+}
+
+fn gap(offsets: Range<Offset>, epoch: Epoch) -> [u8; HEADER_BYTES] {
+    let mut gap = [0xff; HEADER_BYTES]; // No times, producer or sequence.
+    let mut front = &mut gap[..];
+    front.put_u64(offsets.start.0);
+    front.put_u32((HEADER_BYTES - LENGTH_END) as u32);
+    front.put_u32(epoch.0);
+    front.put_u8(2); // The magic.
+    front.put_u32(0); // The checksum, which is written last.
+    front.put_u16(0); // The attributes.
+    front.put_u32((offsets.end - offsets.start - 1) as u32);
+    (&mut gap[COUNT_AT..]).put_u32(0);
+    write_checksum(&mut gap);
+    gap
+}
+
+impl CheckedBatch {
+    /// A gap over as many of these offsets as one batch can span.
+    pub(crate) fn gap_within(offsets: Range<Offset>) -> Self {
+        let bytes = gap(offsets.start..offsets.end.min(offsets.start + MAX_SPAN), Epoch(0)).to_vec().into();
+        Self { bytes, times: TimeRange::EMPTY, terms: Vec::new(), lacks_a_key: false }
     }
 }
 

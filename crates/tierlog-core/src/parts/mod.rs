@@ -10,6 +10,7 @@ mod fetch_budget;
 pub mod group_records;
 mod groups;
 mod handover;
+pub mod mirroring;
 mod outcome;
 mod packing;
 pub(crate) mod producers;

@@ -19,6 +19,8 @@ pub struct WriteRules {
     pub max_batch_bytes: usize,
     /// Whether the topic is compacted, so that a record needs a key.
     pub is_compacted: bool,
+    /// Whether only a mirror writes to the topic.
+    pub is_mirrored: bool,
 }
 
 impl WriteRules {
@@ -30,11 +32,25 @@ impl WriteRules {
             stamps_append_time: settings.stamps_append_time(),
             max_batch_bytes: settings.max_batch_bytes(),
             is_compacted: settings.compaction().is_some(),
+            is_mirrored: settings.is_mirrored(),
         }
+    }
+
+    /// Refuses any writer but a mirror, if the topic is mirrored.
+    #[doc(hidden)]
+    pub fn check_not_mirrored(&self) -> Result<()> {
+        if self.is_mirrored {
+            return Err(err!(
+                Unsupported,
+                "the topic is mirrored, and takes no writes until tierlog mirror promote"
+            ));
+        }
+        Ok(())
     }
 
     /// The batch as the topic stores it, or the reason that it doesn't.
     pub fn admit<'a>(&self, batch: &'a CheckedBatch, now_ms: i64) -> Result<Cow<'a, CheckedBatch>> {
+        self.check_not_mirrored()?;
         let size = batch.batch().bytes().len();
         let limit = self.max_batch_bytes;
         if size > limit {

@@ -11,8 +11,8 @@
 
 use std::time::Duration;
 
-use super::{KafkaSetting, TopicSettings};
-use crate::{Format, Result, err};
+use super::{KafkaSetting, MIRROR, TopicSettings, check_format};
+use crate::{Format, Result};
 
 pub(super) const SWITCH: &str = "compaction";
 /// The name under which a change carries the default, and a catalog stores it. No user sees it.
@@ -79,7 +79,7 @@ impl TopicSettings {
 
     /// The settings that a new topic is stored with.
     pub(crate) fn for_new_topic(&self, format: Format) -> Result<Self> {
-        check_can_be_on(self.get(SWITCH), format)?;
+        self.iter().try_for_each(|(name, value)| check_format(name, Some(value), format))?;
         let mut values = self.values.clone();
         let is_a_clients = values.remove(DEFAULT).is_some();
         Ok(Self { values, compaction_default: (format >= Format::V2).then_some(is_a_clients) })
@@ -93,8 +93,9 @@ impl TopicSettings {
     ) -> Result<()> {
         let had_policy = self.has_compact_policy();
         if reset_others {
-            // A tool that replaces all settings knows nothing of this one, and must not start the removal of records.
-            self.values.retain(|name, _| name == SWITCH);
+            // A tool that replaces all settings knows nothing of these. It must not start the removal of records, nor
+            // open a copy for writes.
+            self.values.retain(|name, _| name == SWITCH || name == MIRROR);
         }
         let mut is_a_clients = None;
         for (name, value) in values {
@@ -109,11 +110,4 @@ impl TopicSettings {
         }
         Ok(())
     }
-}
-
-pub(super) fn check_can_be_on(switch: Option<&str>, format: Format) -> Result<()> {
-    if switch == Some("true") && format < Format::V2 {
-        return Err(err!(Unsupported, "compaction needs a bucket in format 2: run tierlog upgrade"));
-    }
-    Ok(())
 }

@@ -116,13 +116,18 @@ pub fn ignored() -> impl Iterator<Item = &'static KafkaSetting> + Clone {
 
 /// Whether a stored change of settings may have this name.
 ///
-/// The first release does not know these four, and takes a catalog that alters one for damaged. It does not look
+/// The first release does not know these, and takes a catalog that alters one for damaged. It does not look
 /// at the settings that a topic was created with, so they may stand there.
 pub(super) fn can_be_altered(name: &str, format: Format) -> bool {
     format >= Format::V2
         || !matches!(
             name,
-            "compaction" | "max.decompressed.message.bytes" | "remote.copy.lag.bytes" | "remote.copy.lag.ms"
+            "compaction"
+                | "max.decompressed.message.bytes"
+                | "mirror"
+                | "remote.copy.lag.bytes"
+                | "remote.copy.lag.ms"
+                | "retention.timestamp.type"
         )
 }
 

@@ -27,9 +27,14 @@ pub const EFFECTIVE: &[(&str, &str)] = &[
     ("message.timestamp.type", "CreateTime"),
     ("min.cleanable.dirty.ratio", "0.5"),
     ("min.compaction.lag.ms", "0"),
+    ("mirror", "false"),
     ("retention.bytes", "-1"),
     ("retention.ms", "-1"),
+    ("retention.timestamp.type", "LogAppendTime"),
 ];
+
+/// The setting of a topic that takes only a mirror's writes.
+pub const MIRROR: &str = "mirror";
 
 /// [`limits::BATCH_BYTES`], as `max.message.bytes` shows it.
 const LARGEST_BATCH: &str = "33554432";
@@ -150,6 +155,18 @@ impl TopicSettings {
         self.get("message.timestamp.type") == Some("LogAppendTime")
     }
 
+    /// Whether only a mirror writes to it.
+    #[doc(hidden)]
+    pub fn is_mirrored(&self) -> bool {
+        self.get(MIRROR) == Some("true")
+    }
+
+    /// Whether retention goes by the records' own times, and not by when the broker took them.
+    #[doc(hidden)]
+    pub fn ages_by_record_time(&self) -> bool {
+        self.get("retention.timestamp.type") == Some("CreateTime")
+    }
+
     /// Whether keys and tags are indexed. Lookups scan what is not.
     pub fn indexes_keys(&self) -> bool {
         self.get("index.keys") != Some("false")
@@ -165,7 +182,7 @@ impl TopicSettings {
 pub fn value_type(name: &str) -> ValueType {
     match name {
         "cleanup.policy" => ValueType::List,
-        "compaction" | "index.keys" => ValueType::Boolean,
+        "compaction" | "index.keys" | MIRROR => ValueType::Boolean,
         "max.message.bytes" => ValueType::Int,
         "retention.bytes" | "retention.ms" => ValueType::Long,
         _ => KafkaSetting::named(name).map_or(ValueType::String, KafkaSetting::value_type),
@@ -193,9 +210,7 @@ pub(crate) fn checked_values(
             continue;
         }
         let value = checked_value(name, value.as_deref())?;
-        if name == compaction::SWITCH {
-            compaction::check_can_be_on(value.as_deref(), format)?;
-        }
+        check_format(name, value.as_deref(), format)?;
         if kafka::can_be_altered(name, format) {
             checked.push((name.clone(), value));
         } else if value.is_some() {
@@ -208,6 +223,18 @@ pub(crate) fn checked_values(
         checked.push((compaction::DEFAULT.to_owned(), Some(is_a_clients.to_string())));
     }
     Ok(checked)
+}
+
+/// Refuses a value in a bucket that the first release may serve again, which would ignore it.
+fn check_format(name: &str, value: Option<&str>, format: Format) -> Result<()> {
+    let needs_format_2 = matches!(
+        (name, value),
+        (compaction::SWITCH | MIRROR, Some("true")) | ("retention.timestamp.type", Some("CreateTime"))
+    );
+    if needs_format_2 && format < Format::V2 {
+        return Err(err!(Unsupported, "{name} needs a bucket in format 2: run tierlog upgrade"));
+    }
+    Ok(())
 }
 
 /// Checks a value that a user gives, and returns its plain form.
@@ -267,10 +294,10 @@ fn plain_form(name: &str, value: &str) -> Result<String> {
         "durability" => {
             (value.parse().ok().map(|level: Durability| level.to_string()), "async, sync, replica or bucket")
         }
-        "compaction" | "index.keys" => {
+        "compaction" | "index.keys" | MIRROR => {
             (one_of(&["true", "false"], value).map(str::to_owned), "true or false")
         }
-        "message.timestamp.type" => (
+        "message.timestamp.type" | "retention.timestamp.type" => (
             one_of(&["CreateTime", "LogAppendTime"], value).map(str::to_owned),
             "CreateTime or LogAppendTime",
         ),

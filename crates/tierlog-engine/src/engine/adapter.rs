@@ -9,9 +9,9 @@ use futures_util::future::try_join_all;
 use tierlog_core::batch::{Term, TimeRange};
 use tierlog_core::{
     AccessStore, Ack, Append, Appended, Bounds, Candidates, Commit, Error, Fetched, FetchedSlices,
-    GroupStore, Info, Isolation, LogId, Offset, PartitionId, ProducerId, Removals, Result, ShardDetails,
-    Status, StorageAdapter, Topic, TopicChange, TopicId, Transactions, Upgrades, Want, async_trait, closed,
-    err, parts,
+    GroupStore, Info, Isolation, LogId, Mirrors, Offset, PartitionId, ProducerId, Removals, Result,
+    ShardDetails, Status, StorageAdapter, Topic, TopicChange, TopicId, Transactions, Upgrades, Want,
+    async_trait, closed, err, parts,
 };
 
 use super::{Engine, Mode};
@@ -97,6 +97,10 @@ impl StorageAdapter for Engine {
     }
 
     fn removals(&self) -> Option<&dyn Removals> {
+        Some(self)
+    }
+
+    fn mirrors(&self) -> Option<&dyn Mirrors> {
         Some(self)
     }
 

@@ -7,6 +7,7 @@ mod commits;
 mod epoch_tests;
 mod fetch;
 mod group_store;
+mod mirrors;
 mod moved;
 mod removals;
 mod transactions;

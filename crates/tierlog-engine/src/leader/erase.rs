@@ -32,11 +32,10 @@ impl Leader {
             };
             self.writer.append_event(append).await?;
         }
-        let leader = self.clone();
-        self.reader.for_caller(async move { leader.put_in_bucket().await }).await
+        self.make_safe().await
     }
 
-    async fn put_in_bucket(&self) -> Result<()> {
+    pub(super) async fn put_in_bucket(&self) -> Result<()> {
         if self.options.upload_interval().is_none() {
             return self.archive_all().await;
         }

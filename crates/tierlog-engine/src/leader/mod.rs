@@ -8,6 +8,7 @@ mod archive;
 mod commit;
 mod erase;
 mod fencing;
+mod import;
 mod index_run;
 mod kept_blocks;
 mod move_in;
@@ -33,6 +34,7 @@ pub(crate) use self::archive::COMPACTED_CLASS;
 pub(crate) use self::commit::Committer;
 pub(crate) use self::fencing::LateCatalogChanges;
 use self::fencing::UncheckedChunks;
+use self::import::LagTrackers;
 use self::kept_blocks::KeptBlocks;
 pub use self::move_out::OutgoingMove;
 pub use self::tasks::Task;
@@ -62,6 +64,7 @@ pub(crate) struct Leader {
     late_changes: Arc<LateCatalogChanges>,
     verifications: Verifications,
     tasks: Tasks,
+    lags: LagTrackers,
 }
 
 impl Leader {
@@ -107,6 +110,7 @@ impl Leader {
             late_changes,
             verifications,
             tasks: Tasks::default(),
+            lags: LagTrackers::default(),
         })
     }
 

@@ -5,8 +5,8 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 
-use tierlog_core::batch::Batch;
-use tierlog_core::parts::{Skips, Verdict};
+use tierlog_core::batch::{Batch, CheckedBatch};
+use tierlog_core::parts::{Skips, Verdict, WriteRules};
 use tierlog_core::{
     Ack, Append, Appended, Bounds, Commit, Durability, Epoch, Error, Offset, PartitionId, Placed, ProducerId,
     Result, err, text,
@@ -138,7 +138,7 @@ impl Writer {
         if is_pending {
             locked.watermarks().check_room_for_a_batch()?;
         }
-        let is_indexed = rules.indexes_keys && batch.terms().len() <= Spare::term_limit(self.segment_bytes);
+        let is_indexed = self.indexes(rules, &batch);
         let outcome =
             locked.append_batch(origin, partition, &batch, (written.end, written.epoch), is_indexed)?;
         if outcome == Outcome::NeedsSegment {
@@ -265,7 +265,12 @@ impl Writer {
         Ok(ProducerId(id.cast_signed()))
     }
 
-    fn check_size(&self, frame_bytes: usize) -> Result<()> {
+    /// Whether a batch's keys and tags go in the index.
+    pub(super) fn indexes(&self, rules: WriteRules, batch: &CheckedBatch) -> bool {
+        rules.indexes_keys && batch.terms().len() <= Spare::term_limit(self.segment_bytes)
+    }
+
+    pub(super) fn check_size(&self, frame_bytes: usize) -> Result<()> {
         if frame_bytes <= Spare::frame_limit(self.segment_bytes) {
             return Ok(());
         }

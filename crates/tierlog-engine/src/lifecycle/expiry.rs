@@ -40,7 +40,27 @@ pub(super) struct AgeCut {
 #[derive(Clone, Copy)]
 pub(super) struct Dated {
     pub start: Offset,
-    pub broker_ms: i64,
+    /// When its age begins.
+    pub since_ms: i64,
+}
+
+/// Which time a record's age is counted from.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Dating {
+    /// When the broker took it.
+    Append,
+    /// Its own, unless it has none or that is later. So no record is kept longer than by the broker's time.
+    Record,
+}
+
+impl Dating {
+    /// That of the youngest record. Markers and gaps have no times, and so hold nothing back.
+    fn time_of(self, extent: &Extent) -> i64 {
+        match self {
+            Self::Record if extent.times.min_ms >= 0 => extent.times.max_ms.min(extent.broker_ms),
+            _ => extent.broker_ms,
+        }
+    }
 }
 
 impl Records {
@@ -99,19 +119,26 @@ impl Records {
         Ok(oldest.map(|oldest| oldest.offsets.start))
     }
 
-    /// Looks for the records from `from` on that were not stored before `cutoff_ms`.
+    /// Looks for the records from `from` on that are not from before `cutoff_ms`.
     ///
     /// A time in the future says nothing about a record's age, and would keep it and all after it until that time
     /// comes. But a record is no younger than those after it, so it goes when the next with a credible time does.
-    pub async fn cut_by_age(&self, from: Offset, cutoff_ms: i64, now_ms: i64) -> Result<AgeCut> {
-        let dated = |extent: &Extent| Dated { start: extent.offsets.start, broker_ms: extent.broker_ms };
+    pub async fn cut_by_age(
+        &self,
+        from: Offset,
+        dating: Dating,
+        cutoff_ms: i64,
+        now_ms: i64,
+    ) -> Result<AgeCut> {
+        let dated =
+            move |extent: &Extent| Dated { start: extent.offsets.start, since_ms: dating.time_of(extent) };
         let undated = Arc::new(Mutex::new(None));
         let noted = undated.clone();
         let is_young = move |extent: &Extent, level| {
-            if extent.broker_ms < cutoff_ms {
+            if dating.time_of(extent) < cutoff_ms {
                 *noted.lock() = None;
                 false
-            } else if level == Level::Leaf && is_from_the_future(extent.broker_ms, now_ms) {
+            } else if level == Level::Leaf && is_from_the_future(dating.time_of(extent), now_ms) {
                 noted.lock().get_or_insert(dated(extent));
                 false
             } else {

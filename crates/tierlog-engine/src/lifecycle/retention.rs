@@ -10,7 +10,7 @@ use tierlog_local::frame::Event;
 use tokio::time::Instant;
 
 use super::clock::Clock;
-use super::expiry::{AgeCut, Records};
+use super::expiry::{AgeCut, Dating, Records};
 use super::{Periodic, millis};
 use crate::earlier_logs::EarlierLogs;
 use crate::job::Worker;
@@ -25,6 +25,7 @@ const LONGEST_INTERVAL: Duration = Duration::from_secs(5);
 struct Rule {
     age: Option<Duration>,
     bytes: Option<u64>,
+    dating: Dating,
 }
 
 /// Why a partition need not be looked at again yet.
@@ -130,6 +131,7 @@ impl Retention {
             let rule = Rule {
                 age: topic.settings.retention(self.default_age),
                 bytes: topic.settings.retention_bytes(),
+                dating: if topic.settings.ages_by_record_time() { Dating::Record } else { Dating::Append },
             };
             if rule.age.is_some() || rule.bytes.is_some() {
                 let placement = log.catalog().placement();
@@ -182,10 +184,9 @@ impl Retention {
         }
         if let Some(age_ms) = rule.age.map(millis) {
             let AgeCut { undated, young } =
-                records.cut_by_age(first, now_ms.saturating_sub(age_ms), now_ms).await?;
+                records.cut_by_age(first, rule.dating, now_ms.saturating_sub(age_ms), now_ms).await?;
             first = first.max(undated.or(young).map_or(bounds.end, |oldest| oldest.start));
-            seen.expires_ms =
-                young.or(undated).map_or(i64::MIN, |next| next.broker_ms.saturating_add(age_ms));
+            seen.expires_ms = young.or(undated).map_or(i64::MIN, |next| next.since_ms.saturating_add(age_ms));
             if young.is_none() {
                 seen.end = Some(bounds.end);
             }

@@ -4,6 +4,7 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use tierlog_core::batch::{CheckedBatch, Term};
+use tierlog_core::mirror::PartitionCopy;
 use tierlog_core::parts::WriteRules;
 use tierlog_core::parts::erasures::Erasures;
 use tierlog_core::{Bounds, Durability, Epoch, Error, Offset, PartitionId, Position, RawBounds, Result, err};
@@ -161,8 +162,11 @@ impl Locked {
             let trimmed = self.snapshot.manifest().state.offsets(partition).start;
             first = first.max(trimmed.min(state.next));
         }
+        let mut rules = config.rules;
+        // Taking the setting off is no promotion: the source's transactions would stay open.
+        rules.is_mirrored |= self.state.transactions.partitions.is_mirrored(partition);
         Ok(ServedPartition {
-            rules: config.rules,
+            rules,
             written: Bounds { first, end: state.next, epoch: state.leader_epoch(self.epoch) },
             is_leaving: state.leaving.is_some(),
         })
@@ -177,7 +181,9 @@ impl Locked {
     /// What consumers can see of a live partition: from its log start offset to its high watermark.
     pub fn bounds(&mut self, partition: PartitionId) -> Result<Bounds> {
         let written = self.partition(partition)?.written;
-        Ok(Bounds { end: self.watermarks.high_watermark(partition, written.end), ..written })
+        // A copy may start inside its first batch, and is trimmed to there while that is still pending.
+        let end = self.watermarks.high_watermark(partition, written.end).max(written.first);
+        Ok(Bounds { end, ..written })
     }
 
     /// The same, with its last stable offset.
@@ -193,6 +199,11 @@ impl Locked {
             || (self.state.partitions.get(&partition).is_some_and(|it| it.entry > 0)
                 && self.rules(partition)?.is_compacted);
         Ok(RawBounds { bounds, stable, has_gaps })
+    }
+
+    /// A partition as a mirror's copy, but for its lag.
+    pub fn copy(&self, partition: PartitionId) -> PartitionCopy {
+        PartitionCopy::of(partition, self.state.offsets(partition), &self.state.transactions.partitions)
     }
 
     /// The erasures whose records the snapshot may still have. Once the archives are rewritten, only a reader of

@@ -9,6 +9,7 @@ pub mod entries;
 pub mod faulty_bucket;
 pub mod faulty_disk;
 pub mod life;
+pub mod mirror;
 pub mod model;
 pub mod rig;
 pub mod stored;

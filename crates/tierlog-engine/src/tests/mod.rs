@@ -10,6 +10,7 @@ mod fuzz;
 mod growth;
 mod lifecycle;
 mod long_history;
+mod mirror;
 mod moved;
 mod packing;
 mod recovery;

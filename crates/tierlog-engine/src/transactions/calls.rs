@@ -4,6 +4,7 @@ use std::sync::{Arc, OnceLock, Weak};
 
 use futures_util::future::BoxFuture;
 use serde::{Deserialize, Serialize};
+use tierlog_core::mirror::{Import, PartitionCopy};
 use tierlog_core::parts::erasures::Erasure;
 use tierlog_core::parts::group_records::{GroupChange, GroupTable, Records};
 use tierlog_core::parts::transactions::{Joining, Transaction};
@@ -41,6 +42,12 @@ pub enum Call {
     ListErasures,
     /// `Finished`, or after a while `Unfinished`.
     Task(Token, Task),
+    /// `Copies`, once they are durable.
+    Import(Vec<Import>),
+    /// `Copies`.
+    DescribeCopies(Vec<PartitionId>),
+    /// `Copies`, once they are promoted in the bucket.
+    Promote(Vec<PartitionId>),
 }
 
 /// What a transaction has in one log, and how it ends.
@@ -67,6 +74,7 @@ pub enum Answer {
     Erasures(Vec<PendingErasure>),
     Finished(Rewrite),
     Unfinished,
+    Copies(Vec<Result<PartitionCopy>>),
 }
 
 pub(crate) fn unexpected() -> Error {
@@ -157,6 +165,9 @@ impl Site {
                 Call::Task(ticket, task) => {
                     self.leader.tasks().poll(ticket, task).await?.map_or(Answer::Unfinished, Answer::Finished)
                 }
+                Call::Import(imports) => Answer::Copies(self.leader.import(imports).await?),
+                Call::DescribeCopies(partitions) => Answer::Copies(self.leader.describe_copies(&partitions)?),
+                Call::Promote(partitions) => Answer::Copies(self.promote(&partitions).await?),
                 Call::ChangeGroup(change) => {
                     let durable = self.leader.change_group(|_| change.clone()).await?;
                     durable.await.map(|()| Answer::Done)?

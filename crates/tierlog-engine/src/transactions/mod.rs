@@ -13,6 +13,7 @@
 mod calls;
 mod coordinator;
 mod participant;
+mod promotion;
 mod timeouts;
 
 use std::sync::Arc;

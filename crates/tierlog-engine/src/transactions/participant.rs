@@ -27,7 +27,7 @@ impl Site {
         let entries: Vec<Result<Option<u64>>> = {
             let mut locked = self.log().lock();
             let entry_if_new = |partition: &PartitionId| {
-                locked.writable_partition(*partition)?;
+                locked.writable_partition(*partition)?.rules.check_not_mirrored()?;
                 let open = locked.state().transactions.partitions.get(*partition, id);
                 let is_begun = open.is_some_and(|open| open.producer_epoch == epoch);
                 if is_begun { Ok(None) } else { locked.check_carries(*partition).map(Some) }
@@ -76,6 +76,9 @@ impl Site {
         producer_epoch: i16,
     ) -> Result<Option<Event>> {
         let open = &locked.state().transactions.partitions;
+        if open.is_mirrored(partition) {
+            return Err(is_mirrored());
+        }
         match open.get(partition, key.producer) {
             Some(begun) if begun.key == key => return Ok(None),
             Some(_) => return Err(has_ended()),
@@ -204,6 +207,9 @@ impl Site {
         let producer = markers.key.producer;
         let open = locked.state().transactions.partitions.get(partition, producer);
         let Some(&open) = open.filter(|open| open.key == markers.key) else { return Ok(Outcome::Appended) };
+        if locked.state().transactions.partitions.is_mirrored(partition) {
+            return Err(is_mirrored());
+        }
 
         let origin = self.leader.writer().origin();
         let offset = locked.state().offsets(partition).end;
@@ -236,10 +242,12 @@ impl Site {
     pub(super) fn open_in(&self, partition: PartitionId) -> Result<Vec<OpenTransaction>> {
         let mut locked = self.log().lock_if_running()?;
         locked.partition(partition)?;
-        Ok(locked.state().transactions.partitions.of(partition).copied().collect())
+        let open = &locked.state().transactions.partitions;
+        // A copy's transactions have their coordinator at the source, and would be taken to hang.
+        Ok(if open.is_mirrored(partition) { Vec::new() } else { open.of(partition).copied().collect() })
     }
 
-    pub(super) async fn abort_alone(&self, partition: PartitionId, key: TransactionKey) -> Result<()> {
+    pub async fn abort_alone(&self, partition: PartitionId, key: TransactionKey) -> Result<()> {
         let level = self.log().lock().rules(partition)?.durability;
         let markers = Markers {
             key,
@@ -254,4 +262,9 @@ impl Site {
 
 fn has_ended() -> Error {
     err!(InvalidTransactionState, "the transaction has ended")
+}
+
+/// A marker of ours would take an offset that is the source's.
+fn is_mirrored() -> Error {
+    err!(Unsupported, "the partition is mirrored, and only its source begins and ends transactions")
 }

@@ -3,6 +3,7 @@
 mod access;
 mod admin;
 mod journal;
+mod mirror;
 mod records;
 mod removals;
 mod tls;
@@ -22,6 +23,8 @@ use serde::de::DeserializeOwned;
 use tierlog_core::{Bytes, Token};
 
 pub use self::journal::Remote;
+#[doc(hidden)]
+pub use self::mirror::Copied;
 use crate::error::Failure;
 use crate::{ClientError, api};
 

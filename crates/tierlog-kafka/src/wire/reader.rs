@@ -117,5 +117,5 @@ impl<'a> Reader<'a> {
 }
 
 fn cut_short() -> Disconnect {
-    Disconnect::new("the request is cut short")
+    Disconnect::new("the message is cut short")
 }

@@ -1,4 +1,4 @@
-//! Frames a reply. Large slices of records are spliced in by reference.
+//! Frames a reply, or a request of the mirror's. Large slices of records are spliced in by reference.
 
 use std::collections::VecDeque;
 use std::time::Duration;
@@ -65,6 +65,10 @@ impl Writer {
         Self { own, splices: Vec::new(), flexible }
     }
 
+    pub fn i8(&mut self, value: i8) {
+        self.own.put_i8(value);
+    }
+
     pub fn i16(&mut self, value: i16) {
         self.own.put_i16(value);
     }
@@ -88,6 +92,11 @@ impl Writer {
     /// The length of an array or of bytes.
     pub fn length(&mut self, length: usize) {
         if self.flexible { self.varint(length + 1) } else { self.i32(length as i32) }
+    }
+
+    /// An array that is null.
+    pub fn null(&mut self) {
+        if self.flexible { self.varint(0) } else { self.i32(-1) }
     }
 
     pub fn string(&mut self, text: Option<&str>) {

@@ -28,7 +28,7 @@ use std::sync::Arc;
 use tierlog_core::{Result, decode_text, err, text};
 
 use properties::Properties;
-pub use sasl::{Conversation, Sasl};
+pub use sasl::Sasl;
 
 const MAX_FILE_BYTES: u64 = 4 << 20;
 

@@ -4,7 +4,9 @@ use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
 
-use crate::{Aborted, Offset, OpenTransaction, PartitionId, ProducerId, Result, err, limits};
+use crate::batch::Batch;
+use crate::parts::mirroring::{MirrorEvent, Source};
+use crate::{Aborted, Offset, OpenTransaction, PartitionId, ProducerId, Result, TransactionKey, err, limits};
 
 /// What one partition knows of transactions. It takes this along when it moves.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -12,12 +14,14 @@ pub struct PartitionTransactions {
     open: BTreeMap<ProducerId, OpenTransaction>,
     /// No aborted transaction reaches this offset, so a read from there on need not look in the abort index.
     aborted_until: Offset,
-    /// Whether any transaction has begun in it, or a key has been erased.
+    /// Whether any transaction has begun in it, a key has been erased, or its source had gaps.
     has_gaps: bool,
+    /// Where its batches come from, and so its transactions, if it is or was a mirror's copy.
+    source: Option<Source>,
 }
 
 impl PartitionTransactions {
-    /// Whether it has never had a transaction.
+    /// Whether it has never had a transaction, nor been a copy.
     pub fn is_empty(&self) -> bool {
         *self == Self::default()
     }
@@ -126,5 +130,41 @@ impl OpenTransactions {
         if transactions.is_empty() {
             self.partitions.remove(&partition);
         }
+    }
+}
+
+/// Copies. No coordinator here knows of their transactions, which begin with their first batch.
+impl OpenTransactions {
+    /// Whether a partition takes only its source's batches.
+    pub fn is_mirrored(&self, partition: PartitionId) -> bool {
+        self.source(partition).is_some_and(|source| !source.is_promoted())
+    }
+
+    pub(in crate::parts) fn source(&self, partition: PartitionId) -> Option<&Source> {
+        self.partitions.get(&partition)?.source.as_ref()
+    }
+
+    /// Applies an event.
+    pub fn apply_mirror_event(&mut self, partition: PartitionId, event: MirrorEvent) {
+        self.change(partition, |transactions| transactions.source.get_or_insert_default().apply(event));
+    }
+
+    /// Notes a batch that a [mirrored](Self::is_mirrored) partition has stored at `base`. A marker's
+    /// [`end`](Self::end) follows.
+    pub fn add_mirrored_batch(&mut self, partition: PartitionId, batch: Batch<'_>, base: Offset) {
+        self.change(partition, |PartitionTransactions { open, has_gaps, source, .. }| {
+            let sequence = batch.sequence().filter(|_| batch.is_transactional());
+            *has_gaps |= sequence.is_some() || batch.count() != batch.span();
+            source.get_or_insert_default().add_batch(batch, sequence.and_then(|it| open.get(&it.producer)));
+            if let Some(sequence) = sequence.filter(|_| !batch.is_control()) {
+                open.entry(sequence.producer).or_insert(OpenTransaction {
+                    key: TransactionKey::mirrored(sequence.producer),
+                    producer_epoch: sequence.epoch,
+                    first: base,
+                    began_ms: batch.max_timestamp_ms(),
+                    is_aborted: false,
+                });
+            }
+        });
     }
 }

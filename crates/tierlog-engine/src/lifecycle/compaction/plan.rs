@@ -14,7 +14,7 @@ use super::logs::Logs;
 use super::{Rules, tombstones};
 use crate::earlier_logs::EarlierLogs;
 use crate::leader::Leader;
-use crate::lifecycle::expiry::Records;
+use crate::lifecycle::expiry::{Dating, Records};
 use crate::lifecycle::millis;
 use crate::lifecycle::rewriter::Rewriter;
 use crate::snapshot::Snapshot;
@@ -121,7 +121,12 @@ impl Planner<'_> {
                 Records::locate(partition, self.leader.reader(), snapshot.clone(), self.earlier_logs).await?;
             let from = clean_until.max(state.offsets(partition).start);
             let cut = records
-                .cut_by_age(from, self.now_ms.saturating_sub(millis(rule.min_lag)), self.now_ms)
+                .cut_by_age(
+                    from,
+                    Dating::Append,
+                    self.now_ms.saturating_sub(millis(rule.min_lag)),
+                    self.now_ms,
+                )
                 .await?;
             limit = cut.undated.or(cut.young).map_or(limit, |young| limit.min(young.start));
         }

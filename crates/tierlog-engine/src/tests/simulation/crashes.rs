@@ -65,6 +65,7 @@ impl Simulation {
         for changelog in &self.changelogs {
             changelog.check(&*new).await;
         }
+        self.mirror.check(&*new).await;
         for partition in &mut self.partitions {
             partition.check_retry(&new).await;
         }

@@ -32,6 +32,7 @@ use crate::simulation::acls::AclAdmin;
 use crate::simulation::changelog::{self, Changelog};
 use crate::simulation::copies::Restore;
 use crate::simulation::faulty_disk::Disk;
+use crate::simulation::mirror::Mirror;
 use crate::simulation::model::{Crash, Retention};
 use crate::simulation::rig::{Broker, Rig, each_seed, rest};
 use crate::simulation::transactor::Transactor;
@@ -52,6 +53,7 @@ struct Simulation {
     transactors: Vec<Transactor>,
     changelogs: Vec<Changelog>,
     acl_admin: AclAdmin,
+    mirror: Mirror,
     generator: Generator,
     acks: Acks,
     /// Whether each start may turn tail uploads and offloading on or off. If so, the disk is never lost.
@@ -93,12 +95,16 @@ impl Simulation {
         options.purge_after = Duration::from_secs([20, 100_000][random.usize(..2)]);
         options.cache_disk_size = [0, 1 << 20][random.usize(..2)];
         let toggles_uploads = random.u8(..5) == 0;
+        let safest_level = if toggles_uploads { Durability::Sync } else { Durability::Bucket };
+        let mirror =
+            Mirror::new(random, [Durability::Async, safest_level][usize::from(seed.is_multiple_of(2))]);
         Self {
             rig,
             partitions: Vec::new(),
             transactors: Vec::new(),
             changelogs: Vec::new(),
             acl_admin: AclAdmin::default(),
+            mirror,
             generator: Generator::default(),
             acks: Acks::default(),
             toggles_uploads,
@@ -158,7 +164,7 @@ impl Simulation {
 
     async fn step(&mut self, broker: &Broker) {
         let index = self.rig.random.usize(..self.partitions.len());
-        match self.rig.random.u8(..154) {
+        match self.rig.random.u8(..170) {
             0..44 => self.write(broker, index).await,
             44 => self.flood(broker, index).await,
             45..52 => self.commit(broker, index).await,
@@ -179,6 +185,7 @@ impl Simulation {
             99..104 => self.inject_fault(broker),
             104..130 => self.transact(broker).await,
             130..150 => self.use_a_changelog(broker).await,
+            150..166 => self.mirror.step(&**broker, &mut self.rig.random).await,
             _ => self.change_acls(broker).await,
         }
     }
@@ -205,6 +212,8 @@ impl Simulation {
         // The transactions that were left open have timed out.
         rest(1).await;
         let has_removed = changelog::settle(&mut self.changelogs, &*last).await;
+        self.mirror.check(&*last).await;
+        self.mirror.promote(&*last).await;
         last.offload(true).await.unwrap();
         rest(200).await;
         if has_removed {
@@ -244,6 +253,7 @@ impl Simulation {
         }
         for broker in [&restored].into_iter().chain(&read_only) {
             assert!(self.acl_admin.check(&**broker));
+            self.mirror.check(&**broker).await;
         }
         self.rig.check_copies(Restore::AsLeader).await;
     }

@@ -11,6 +11,7 @@ mod groups;
 mod in_sync;
 mod journal;
 mod metrics;
+mod mirror;
 mod openapi;
 mod partitions;
 mod read;
@@ -51,6 +52,8 @@ pub(super) fn router(app: &Arc<App>) -> Router {
         .route("/v1/upgrade", get(upgrade::check_upgrade).post(upgrade::upgrade))
         .route("/v1/compact", post(removals::compact))
         .route("/v1/erasures", get(removals::list_erasures))
+        .route("/v1/mirror", get(mirror::list_mirrored))
+        .route("/v1/mirror/append", post(mirror::import))
         .route("/v1/journal", post(journal::call))
         .route("/v1/producers", post(batches::new_producer))
         .route("/v1/topics", get(topics::list_topics).post(topics::create_topic))
@@ -61,6 +64,8 @@ pub(super) fn router(app: &Arc<App>) -> Router {
         .route("/v1/topics/{topic}/restore", post(topics::restore_topic))
         .route("/v1/topics/{topic}/ensure", post(topics::ensure_topic))
         .route("/v1/topics/{topic}/erase", post(removals::erase))
+        .route("/v1/topics/{topic}/mirror", get(mirror::describe_mirrored))
+        .route("/v1/topics/{topic}/promote", post(mirror::promote))
         .route("/v1/topics/{topic}/batches", post(batches::append))
         .route("/v1/topics/{topic}/fetch", post(batches::fetch))
         .route("/v1/topics/{topic}/partitions/{partition}/trim", post(topics::trim))

@@ -5,8 +5,8 @@ use serde_json::{Value, json};
 use utoipa::{IntoParams, OpenApi, ToSchema};
 
 use super::{
-    access, batches, broker, cluster, cost, groups, journal, metrics, read, removals, session, stream,
-    topics, transactions, upgrade, write,
+    access, batches, broker, cluster, cost, groups, journal, metrics, mirror, read, removals, session,
+    stream, topics, transactions, upgrade, write,
 };
 use crate::error::Failure;
 
@@ -49,6 +49,10 @@ use crate::error::Failure;
         removals::erase,
         removals::list_erasures,
         removals::compact,
+        mirror::list_mirrored,
+        mirror::describe_mirrored,
+        mirror::promote,
+        mirror::import,
         read::read_records,
         read::find_offsets,
         write::write_records,

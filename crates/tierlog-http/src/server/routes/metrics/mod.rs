@@ -1,8 +1,10 @@
 //! `/metrics`. All but the clients' traffic is worked out when it is asked for.
 //!
-//! No label names a topic, a partition or a client, except for the lag of a bounded number of groups.
+//! No label names a topic, a partition or a client, except for the lag of a bounded number of groups and of
+//! mirrored partitions.
 
 mod exposition;
+mod mirror;
 mod tiers;
 
 use std::cmp::Reverse;
@@ -51,10 +53,13 @@ pub(super) async fn metrics(Monitor { app, rights }: Monitor) -> impl IntoRespon
         write_cluster(&mut out, &cluster.status());
     }
     // Storage that has failed must not hide the metrics that say so.
-    if let Ok(call) = Call::new(app, rights)
-        && let Ok(Ok(lags)) = timeout(LAG_TIME, groups::lags(&call)).await
-    {
-        write_lags(&mut out, lags);
+    if let Ok(call) = Call::new(app, rights) {
+        if let Ok(Ok(lags)) = timeout(LAG_TIME, groups::lags(&call)).await {
+            write_lags(&mut out, lags);
+        }
+        if let Ok(Ok(topics)) = timeout(LAG_TIME, mirror::led_here(&call)).await {
+            mirror::write(&mut out, &topics);
+        }
     }
     ([(CONTENT_TYPE, "text/plain; version=0.0.4; charset=utf-8")], out.text)
 }

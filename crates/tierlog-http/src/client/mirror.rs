@@ -1,0 +1,74 @@
+//! The calls on mirrored topics.
+
+use std::sync::Arc;
+
+use reqwest::Method;
+use reqwest::header::CONTENT_TYPE;
+use tierlog_core::mirror::{Report, SourceBatches};
+
+use super::{Client, Result, path};
+use crate::api::*;
+
+/// What a mirror has for one partition.
+#[derive(Clone, Debug)]
+pub struct Copied {
+    /// The topic.
+    pub topic: Arc<str>,
+    /// The partition.
+    pub partition: u32,
+    /// What to append, if anything.
+    pub fetched: Option<SourceBatches>,
+    /// How the mirror is doing.
+    pub report: Report,
+}
+
+impl Client {
+    /// The mirrored topics that the user may describe, in order of name.
+    pub async fn mirrored_topics(&self) -> Result<Vec<MirroredTopic>> {
+        self.get("mirror").await
+    }
+
+    /// Any topic as a mirror's target.
+    #[doc(hidden)]
+    pub async fn topic_as_copy(&self, topic: &str) -> Result<MirroredTopic> {
+        self.get(&path("topics", topic, "/mirror")?).await
+    }
+
+    /// Ends a topic's mirroring, and opens it for writes. It gives the partitions with the transactions that it aborted.
+    #[doc(hidden)]
+    pub async fn promote(&self, topic: &str) -> Result<MirroredTopic> {
+        self.json(self.request(Method::POST, &path("topics", topic, "/promote")?)).await
+    }
+
+    /// Appends and reports, and gives each partition as it then is. It can be repeated.
+    #[doc(hidden)]
+    pub async fn import(&self, parts: Vec<Copied>) -> Result<Vec<tierlog_core::Result<MirroredPartition>>> {
+        let count = parts.len();
+        let request =
+            self.request(Method::POST, "mirror/append").header(CONTENT_TYPE, "application/octet-stream");
+        let answers: Vec<Outcome<MirroredPartition>> = self.json(request.body(frame(parts))).await?;
+        if answers.len() != count {
+            return Err(self.unexpected_answer());
+        }
+        Ok(answers.into_iter().map(Outcome::into_result).collect())
+    }
+}
+
+fn frame(parts: Vec<Copied>) -> Vec<u8> {
+    let mut batches = Vec::new();
+    let mut describe = |SourceBatches { after, topic, from, abandoned, batches: own }| {
+        let bytes = own.len();
+        batches.push(own);
+        FetchedPart { after, source_id: topic, from, abandoned, bytes }
+    };
+    let list = parts.into_iter().map(|Copied { topic, partition, fetched, report }| ImportPart {
+        topic: topic.to_string(),
+        partition,
+        fetched: fetched.map(&mut describe),
+        report,
+    });
+    let head = serde_json::to_vec(&Vec::from_iter(list)).expect("a request has only strings as names");
+    let length = (head.len() as u32).to_be_bytes();
+    let pieces = [&length[..], &head].into_iter().chain(batches.iter().map(|batches| &batches[..]));
+    Vec::from_iter(pieces).concat()
+}
