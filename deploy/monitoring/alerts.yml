@@ -155,3 +155,19 @@ groups:
         annotations:
           summary: A group has members, and its lag has grown for half an hour.
           runbook: docs/monitoring.md#a-group-falls-behind
+
+      - alert: TierlogMirrorBehind
+        # The broker keeps this time, so it also grows while no mirror runs.
+        expr: max without (partition) (tierlog_mirror_lag_seconds) > 300
+        for: 5m
+        labels: { severity: warning }
+        annotations:
+          summary: A mirrored topic is over five minutes behind its source, or its mirror is not running.
+          runbook: docs/runbooks.md#mirror-behind-or-stopped
+
+      - alert: TierlogMirrorStopped
+        expr: tierlog_mirror_partitions{state="stopped"} > 0
+        labels: { severity: critical }
+        annotations:
+          summary: The mirror has stopped copying a partition. tierlog mirror status says why.
+          runbook: docs/runbooks.md#mirror-behind-or-stopped

@@ -267,3 +267,34 @@ tests:
             exp_annotations:
               summary: An erasure is over ten minutes old, and live archives still have its records. No read shows them.
               runbook: docs/runbooks.md#late-erasure
+
+  - interval: 1m
+    input_series:
+      - { series: 'tierlog_mirror_lag_seconds{instance="bad",topic="orders",partition="0"}', values: 0+60x60 }
+      - { series: 'tierlog_mirror_lag_seconds{instance="bad",topic="orders",partition="1"}', values: 0+60x60 }
+      - { series: 'tierlog_mirror_lag_seconds{instance="bad",topic="orders",partition="2"}', values: 1x60 }
+      - { series: 'tierlog_mirror_lag_seconds{instance="good",topic="orders",partition="3"}', values: 0+60x10 1x50 }
+    alert_rule_test:
+      - alertname: TierlogMirrorBehind
+        eval_time: 10m
+      - alertname: TierlogMirrorBehind
+        eval_time: 11m
+        exp_alerts:
+          - exp_labels: { instance: bad, severity: warning, topic: orders }
+            exp_annotations:
+              summary: A mirrored topic is over five minutes behind its source, or its mirror is not running.
+              runbook: docs/runbooks.md#mirror-behind-or-stopped
+
+  - interval: 1m
+    input_series:
+      - { series: 'tierlog_mirror_partitions{instance="bad",state="stopped"}', values: 0 1x60 }
+      - { series: 'tierlog_mirror_partitions{instance="good",state="stopped"}', values: 0x60 }
+      - { series: 'tierlog_mirror_partitions{instance="good",state="copying"}', values: 8x60 }
+    alert_rule_test:
+      - alertname: TierlogMirrorStopped
+        eval_time: 2m
+        exp_alerts:
+          - exp_labels: { instance: bad, severity: critical, state: stopped }
+            exp_annotations:
+              summary: The mirror has stopped copying a partition. tierlog mirror status says why.
+              runbook: docs/runbooks.md#mirror-behind-or-stopped

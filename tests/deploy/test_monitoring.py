@@ -25,6 +25,12 @@ def work(broker):
     broker.ask("consume", "orders", "--group=billing", "--limit=10")
 
 
+def mirror_into(broker):
+    with Tierlog(broker.directory / "source") as source:
+        source.post_records("mirrored", {"value": "x"})
+        broker.ask("mirror", "run", "--from", source.address, "--topics", "mirrored", "--until-caught-up")
+
+
 def names_in(text):
     return set(re.findall(r"\b(?:tierlog|process)_\w+", text))
 
@@ -34,6 +40,7 @@ def broker(tmp_path):
     """A cluster of one broker, which has every metric, after some work."""
     with Etcd(tmp_path) as etcd, Tierlog(tmp_path, {"cluster.etcd": etcd.url}) as started:
         work(started)
+        mirror_into(started)
         yield started
 
 
@@ -45,6 +52,7 @@ def test_the_metrics_are_sound_and_are_those_of_the_manual_and_the_alerts(broker
     assert names_in(" ".join(rule["expr"] for rule in RULES)) <= served
     assert 'tierlog_written_records_total{protocol="kafka"} 1000\n' in metrics
     assert 'tierlog_group_lag_records{group="billing",topic="orders"} 990\n' in metrics
+    assert 'tierlog_mirror_lag_records{topic="mirrored",partition="0"} 0\n' in metrics
 
 
 def test_each_alert_is_tested_documented_and_has_a_runbook():
