@@ -84,6 +84,15 @@ TRANSACTIONS = [
     Row("POST /v1/topics/{topic}/transactions/abort", [topic("alter")]),
 ]
 
+MIRRORS = [
+    Row("GET /v1/mirror", [topic("describe", "mirrored")], lists='"topic":"mirrored"'),
+    Row("GET /v1/topics/{topic}/mirror", [topic("describe")]),
+    Row(
+        "POST /v1/mirror/append", [topic("alter", "mirrored"), topic("write", "mirrored")], "{mirrored_batch}"
+    ),
+    Row("POST /v1/topics/{promoted}/promote", [topic("alter", "{promoted}"), topic("write", "{promoted}")]),
+]
+
 BROKER = [
     Row("GET /healthz", []),
     Row("GET /readyz", []),
@@ -126,7 +135,7 @@ CLUSTER = [
     ),
 ]
 
-HTTP_ROWS = TOPICS + RECORDS + GROUPS + TRANSACTIONS + BROKER + CLUSTER
+HTTP_ROWS = TOPICS + RECORDS + GROUPS + TRANSACTIONS + MIRRORS + BROKER + CLUSTER
 
 # To a user who may not describe it, what is named by an id does not exist.
 NO_TOPIC = "forbidden|unknown_topic"

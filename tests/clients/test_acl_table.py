@@ -44,6 +44,12 @@ def erasure(broker):
     broker.post("topics/erased/erase", {"keys": ["key"]})
 
 
+@pytest.fixture(scope="module")
+def mirrored_topics(broker):
+    for name in ("mirrored", "promoted"):
+        broker.post("topics", {"name": name, "partitions": 1, "settings": {"mirror": "true"}})
+
+
 def check(row, scene, root, ask, refusal_for):
     """`ask(user)` makes the call. It gives its error or OK, and the text of the answer."""
     needs, instead = scene.fill(row.needs), scene.fill(row.instead)
@@ -97,12 +103,25 @@ def http_outcome(answer):
     return error[1] if error else OK, text
 
 
+def framed(head, tail):
+    text = json.dumps(head).encode()
+    return struct.pack(">I", len(text)) + text + tail
+
+
+def first_append(topic, batch):
+    fetched = {"after": {"offset": 0}, "from": 0, "bytes": len(batch)}
+    return framed([{"topic": topic, "partition": 0, "fetched": fetched}], batch)
+
+
 @pytest.mark.own_tierlog
-@pytest.mark.usefixtures("erasure")
+@pytest.mark.usefixtures("erasure", "mirrored_topics")
 @pytest.mark.parametrize("row", HTTP_ROWS, ids=str)
 def test_http(broker, users, row):
     scene = Scene(users["root"])
     scene.parts["batch_for_0"] = bytes(4) + scene.parts["batch"]
+    scene.parts["mirrored_batch"] = first_append("mirrored", scene.parts["batch"])
+    # A route is known by its shape, so the name in its path must be a part.
+    scene.parts["promoted"] = "promoted"
 
     def ask(user):
         return http_outcome(send(broker, user, scene.fill(row.call), scene.fill(row.body)))
@@ -111,8 +130,7 @@ def test_http(broker, users, row):
 
 
 def call_journal(broker, user, request, tail=b""):
-    head = json.dumps(request).encode()
-    return send(broker, user, JOURNAL, struct.pack(">I", len(head)) + head + tail)
+    return send(broker, user, JOURNAL, framed(request, tail))
 
 
 @pytest.mark.own_tierlog
