@@ -12,7 +12,7 @@ fn mirror(target: &Broker, command: &str, source: &Broker) -> Command {
 }
 
 fn first_partition(target: &Broker) -> Value {
-    target.run("mirror status --json").json()[0]["partitions"][0].take()
+    target.run("mirror status --json").json()[0]["partitions"][0].clone()
 }
 
 fn records(broker: &Broker, topic: &str) -> String {
@@ -70,11 +70,11 @@ fn a_partition_that_cannot_go_on_says_why_and_the_others_do() {
 
     source.run("topic delete remade --yes").ok();
     source.run("topic create remade --partitions 1").ok();
-    for topic in ["expired", "fine", "remade", "remade"] {
+    for topic in ["expired", "expired", "fine", "remade", "remade"] {
         fill(topic);
     }
-    source.run("topic trim expired --before 7").ok();
-    run("--topics expired|fine|remade").fails_with("offsets 5 to 6 expired");
+    source.run("topic trim expired --before 10").ok();
+    run("--topics expired|fine|remade").fails_with("offsets 5 to 9 expired");
     assert_contains(
         &target.run("mirror status").ok(),
         "stopped: the source's topic was deleted and made again",
@@ -83,6 +83,7 @@ fn a_partition_that_cannot_go_on_says_why_and_the_others_do() {
     mirror(&target, "promote --topics remade", &source).fails_with("nothing was promoted");
 
     run("--topics expired --skip-expired").ok();
-    assert_eq!(target.run("consume expired").ok(), numbers(0..5) + &numbers(2..5));
+    assert_eq!(target.run("consume expired").ok(), numbers(0..5).repeat(2));
+    assert_eq!(target.run("consume expired --from 10").ok(), numbers(0..5));
     assert_contains(&target.run("mirror promote --topics remade --force").ok(), "is missing offsets 5 to 9");
 }

@@ -319,7 +319,7 @@ impl Simulation {
         let plain = self.workloads.iter().map(|workload| (workload.topic, workload.partition.partition));
         let transactional = (0..transactors::PARTITIONS).map(|partition| (transactors::TOPIC, partition));
         let changelogs = changelog::TOPICS.map(|(topic, _)| (topic, 0));
-        let all = Vec::from_iter(plain.chain(transactional).chain(changelogs));
+        let all = Vec::from_iter(plain.chain(transactional).chain(changelogs).chain([(mirror::TOPIC, 0); 2]));
         let (topic, partition) = self.world.rig.random.choice(all).unwrap();
         let topic = topic.to_owned();
         self.commands.spawn(async move {

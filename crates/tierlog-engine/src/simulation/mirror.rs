@@ -208,14 +208,17 @@ impl Mirror {
             return;
         }
 
-        let has_records = |it: &&SourceBatch| !it.batch().is_gap() && it.batch().end_offset() > bounds.first;
+        // A purge rewrites a batch that begins before the first offset.
+        let has_records =
+            |it: &&SourceBatch| !it.batch().is_gap() && it.batch().base_offset() >= bounds.first;
         let expected =
             self.source.batches.iter().filter(has_records).filter(|it| it.batch().end_offset() <= end);
         let expected = Vec::from_iter(expected.map(|it| without_epoch(it.batch())));
-        assert!(
-            stored_batches(broker, partition, bounds.first..end).await == expected,
-            "the copy's batches differ"
-        );
+        let stored = stored_batches(broker, partition, bounds.first..end).await;
+        let offsets =
+            |batches: &[(Offset, Vec<u8>)]| Vec::from_iter(batches.iter().map(|(offset, _)| offset.0));
+        assert_eq!(offsets(&stored), offsets(&expected));
+        assert!(stored == expected, "a batch's bytes have changed");
 
         let committed = self.source.committed(end, self.promoted_at.is_some());
         let found = broker.read_by_key(TOPIC, "0", b"copied", self.source.start, EVERYTHING).await.unwrap();
@@ -246,7 +249,9 @@ async fn stored_batches(
         let fetched =
             raw::fetch(broker, &[want], usize::MAX, Isolation::Uncommitted).await.remove(0).unwrap();
         let batches = fetched.batches.iter().flat_map(|slice| Batch::each(slice)).map(Result::unwrap);
-        found.extend(batches.filter(|it| !it.is_gap() && it.base_offset() < offsets.end).map(without_epoch));
+        found.extend(
+            batches.filter(|it| !it.is_gap() && offsets.contains(&it.base_offset())).map(without_epoch),
+        );
         offsets.start = fetched.end_offset().expect("offsets before the end have batches");
     }
     found

@@ -49,6 +49,10 @@ async fn import(broker: &Broker, partition: PartitionId, fetched: SourceBatches)
         .remove(0)
 }
 
+async fn committed(broker: &Broker) -> Vec<u64> {
+    broker.records("t", Offset(0)).await.unwrap().iter().map(|stored| stored.offset.0).collect()
+}
+
 async fn open_for_writes(broker: &Broker, partition: PartitionId) -> PartitionCopy {
     let promoted = broker.promote(&[partition]).await.remove(0).unwrap();
     broker.set("t", "mirror", "false").await;
@@ -87,7 +91,7 @@ async fn nothing_but_a_promotion_lets_another_writer_take_an_offset() {
     let late = import(&broker, partition, fetched(copy.tip, &[(1, marker(Decision::Commit))])).await.unwrap();
     assert_eq!((late.stage, late.tip.offset), (Stage::Promoted, Offset(2)));
     broker.write("t", "0", Record::new("own")).await.unwrap();
-    assert_eq!(broker.offsets("t").await, [2]);
+    assert_eq!(committed(&broker).await, [2]);
 }
 
 #[tokio::test(start_paused = true)]
@@ -126,7 +130,7 @@ async fn the_batches_before_a_bad_one_are_kept() {
         let (broker, partition) = start(&mut Rig::new(0)).await;
         let refusal = import(&broker, partition, bad).await.unwrap_err().to_string();
         assert!(refusal.contains(words), "{refusal}");
-        assert_eq!(broker.offsets("t").await, [0]);
+        assert_eq!(committed(&broker).await, [0]);
     }
 }
 
@@ -139,7 +143,7 @@ async fn a_transaction_whose_marker_is_gone_is_not_committed_by_its_producers_ne
     let copy =
         import(&broker, partition, SourceBatches { abandoned: vec![Offset(0)], ..next }).await.unwrap();
     assert_eq!((copy.tip.offset, copy.open), (Offset(6), Vec::new()));
-    assert_eq!(broker.offsets("t").await, [4]);
+    assert_eq!(committed(&broker).await, [4]);
 }
 
 #[tokio::test(start_paused = true)]
@@ -158,7 +162,7 @@ async fn records_age_by_their_own_time_only_if_the_topic_says_so() {
             }
         }
         rest(10).await;
-        assert_eq!(broker.offsets("t").await, [0, 5, 6]);
+        assert_eq!(committed(&broker).await, [0, 5, 6]);
         broker.set("t", "retention.timestamp.type", "CreateTime").await;
         rest(10).await;
         assert_eq!(broker.bounds(partition).await.unwrap().first, Offset(6));
