@@ -87,3 +87,18 @@ fn a_partition_that_cannot_go_on_says_why_and_the_others_do() {
     assert_eq!(target.run("consume expired --from 10").ok(), numbers(0..5));
     assert_contains(&target.run("mirror promote --topics remade --force").ok(), "is missing offsets 5 to 9");
 }
+
+#[test]
+fn an_idle_partition_is_copied_again_when_the_target_has_lost_it() {
+    let [source, target] = ["", ""].map(Broker::start);
+    source.run("produce orders").input(numbers(0..5)).ok();
+    let running = mirror(&target, "run --topics orders", &source).start();
+    let has_all = || (first_partition(&target)["end"] == 5).then_some(());
+    wait_for("the records", has_all);
+
+    running.signal(Signal::STOP);
+    target.run("topic delete orders --yes").ok();
+    target.run("topic create orders --set mirror=true").ok();
+    running.signal(Signal::CONT);
+    wait_for("the records again", has_all);
+}

@@ -18,6 +18,8 @@ use crate::source::messages::TopicPartition;
 use crate::source::messages::groups::{ListGroups, ListedGroup, OffsetFetch};
 
 const INTERVAL: Duration = Duration::from_secs(5);
+/// Once in this many rounds, commits that have not changed are compared too. The target may have lost its tail.
+const ROUNDS_PER_RECHECK: u64 = 6;
 
 type Commits = BTreeMap<TopicPartition, Commit>;
 
@@ -35,11 +37,12 @@ pub(crate) struct CommitCopier {
     coordinators: BTreeMap<NodeId, Connection>,
     /// Each group's commits when they were last copied, held as they were then.
     copied: BTreeMap<String, Commits>,
+    rounds: u64,
 }
 
 impl CommitCopier {
     pub fn new(context: Arc<Context>) -> Self {
-        Self { context, coordinators: BTreeMap::new(), copied: BTreeMap::new() }
+        Self { context, coordinators: BTreeMap::new(), copied: BTreeMap::new(), rounds: 0 }
     }
 
     pub async fn keep_copying(mut self) {
@@ -96,6 +99,7 @@ impl CommitCopier {
         if groups.failure.is_none() {
             self.copied.retain(|group, _| groups.commits.contains_key(group));
         }
+        self.rounds += 1;
         let mut outcome = groups.failure.map_or(Ok(()), Err);
         for (group, commits) in groups.commits {
             if let Err(error) = self.write_group(&group, commits).await {
@@ -108,7 +112,7 @@ impl CommitCopier {
     async fn write_group(&mut self, group: &str, commits: Commits) -> Result<()> {
         let held = self.held_to_ends(commits);
         let last = self.copied.get(group);
-        if last == Some(&held) {
+        if last == Some(&held) && !self.rounds.is_multiple_of(ROUNDS_PER_RECHECK) {
             return Ok(());
         }
         let target = &self.context.options.target;
@@ -159,7 +163,7 @@ fn changes<'a>(
     let mut further_on = 0;
     for (partition, commit) in wanted {
         let last = last.and_then(|last| last.get(partition));
-        if last == Some(commit) {
+        if last == Some(commit) && present.get(partition) == Some(&commit.offset) {
             continue;
         }
         let was_rewound = last.is_some_and(|last| commit.offset < last.offset);
@@ -190,6 +194,7 @@ mod tests {
         assert!(is_written(5, Some(10), Some(10)), "the group was reset at the source");
         assert!(!is_written(10, None, Some(30)), "its consumers have been here");
         assert!(!is_written(20, Some(10), Some(30)));
-        assert!(!is_written(10, Some(10), Some(0)), "the group was reset at the target");
+        assert!(!is_written(10, Some(10), Some(10)));
+        assert!(is_written(10, Some(10), None), "the target has lost it");
     }
 }

@@ -11,6 +11,7 @@ use tierlog_kafka::for_clients::Pattern;
 use tokio::sync::Notify;
 
 use crate::source::Source;
+use crate::source::messages::TopicPartition;
 use crate::table::Table;
 
 /// The most partitions in one request to the target.
@@ -76,6 +77,10 @@ impl Context {
 
     /// Gives one answer for each part.
     pub async fn import(&self, parts: Vec<Copied>) -> Vec<Result<MirroredPartition>> {
+        let known: Vec<_> = {
+            let table = self.table.lock();
+            parts.iter().map(|part| table.get(&part.into()).and_then(|tracked| tracked.end)).collect()
+        };
         let mut answers = Vec::with_capacity(parts.len());
         for some in parts.chunks(REQUEST_PARTS) {
             match self.options.target.import(some.to_vec()).await {
@@ -83,6 +88,18 @@ impl Context {
                 Err(error) => answers.resize(answers.len() + some.len(), Err(err!(Unavailable, "{error}"))),
             }
         }
+        let mut table = self.table.lock();
+        for ((part, known), answer) in parts.iter().zip(known).zip(&answers) {
+            if let Ok(copy) = answer {
+                table.note_end(&part.into(), known, copy);
+            }
+        }
         answers
+    }
+}
+
+impl From<&Copied> for TopicPartition {
+    fn from(part: &Copied) -> Self {
+        Self { topic: part.topic.clone(), partition: part.partition }
     }
 }

@@ -38,6 +38,8 @@ pub(crate) struct Tracked {
     pub goal: Option<Offset>,
     /// The copy's end, once it has begun.
     pub end: Option<Offset>,
+    /// The table's version since which the copy has only grown. A copier's place from before that is void.
+    pub since: u64,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
@@ -96,11 +98,11 @@ impl Table {
     pub fn add_topic(&mut self, topic: &Arc<str>, source_id: Option<TopicId>, partitions: usize) {
         self.partitions
             .retain(|partition, tracked| partition.topic != *topic || tracked.source_id == source_id);
+        self.version += 1;
         for partition in 0..partitions as u32 {
             let partition = TopicPartition { topic: topic.clone(), partition };
-            self.partitions.entry(partition).or_insert(Tracked { source_id, ..Tracked::default() });
+            self.partitions.entry(partition).or_insert(Tracked { source_id, since: self.version, ..Tracked::default() });
         }
-        self.version += 1;
     }
 
     pub fn follow_leaders(&mut self, metadata: &Metadata) {
@@ -139,6 +141,19 @@ impl Table {
 
 /// What the target says.
 impl Table {
+    /// Notes where a copy ends. Answers overtake each other, so it has lost records only if it ends before `known`, which
+    /// is where it ended before the question was sent. An idle partition would not find that out by appending.
+    pub fn note_end(&mut self, partition: &TopicPartition, known: Option<Offset>, copy: &MirroredPartition) {
+        let Some(tracked) = self.partitions.get_mut(partition) else { return };
+        let end = (copy.stage != Some(Stage::Empty)).then_some(copy.end);
+        if end < known {
+            self.version += 1;
+            tracked.since = self.version;
+            tracked.end = end;
+        }
+        tracked.end = tracked.end.max(end);
+    }
+
     /// Gives the copy, unless the answer means that nothing can be appended to it at present.
     pub fn note_answer(
         &mut self,
@@ -147,11 +162,7 @@ impl Table {
     ) -> Option<MirroredPartition> {
         let copy = answer.map_err(|error| self.note_refusal(partition, &error)).ok()?;
         match copy.stage? {
-            Stage::Empty => return Some(copy),
-            Stage::Mirrored => {
-                self.partitions.get_mut(partition)?.end = Some(copy.end);
-                return Some(copy);
-            }
+            Stage::Empty | Stage::Mirrored => return Some(copy),
             Stage::Own => self.stop(partition, "the target has records of its own"),
             Stage::Promoted => self.end_with(partition, State::Promoted),
         }

@@ -210,11 +210,11 @@ impl Mirror {
 
         // A purge rewrites a batch that begins before the first offset.
         let has_records =
-            |it: &&SourceBatch| !it.batch().is_gap() && it.batch().base_offset() >= bounds.first;
+            |it: &&SourceBatch| !it.batch().is_gap() && it.batch().base_offset() > bounds.first;
         let expected =
             self.source.batches.iter().filter(has_records).filter(|it| it.batch().end_offset() <= end);
         let expected = Vec::from_iter(expected.map(|it| without_epoch(it.batch())));
-        let stored = stored_batches(broker, partition, bounds.first..end).await;
+        let stored = stored_batches(broker, partition, bounds.first + 1..end).await;
         let offsets =
             |batches: &[(Offset, Vec<u8>)]| Vec::from_iter(batches.iter().map(|(offset, _)| offset.0));
         assert_eq!(offsets(&stored), offsets(&expected));

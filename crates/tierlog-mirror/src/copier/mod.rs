@@ -55,6 +55,8 @@ pub(crate) struct Copier {
 struct Cursor {
     topic_id: Option<TopicId>,
     leader_epoch: Option<Epoch>,
+    /// See [`Tracked::since`](crate::table::Tracked::since).
+    since: u64,
     place: Option<Place>,
     /// When to look for one, while it has none.
     place_at: Instant,
@@ -94,7 +96,7 @@ impl Copier {
             self.follow_table();
             self.place_those_due().await;
 
-            let appended = Vec::from_iter(appends.iter().map(partition_of));
+            let appended = Vec::from_iter(appends.iter().map(TopicPartition::from));
             let (fetched, answers) = tokio::join!(self.fetch(), context.import(appends));
             for (partition, answer) in appended.iter().zip(answers) {
                 self.note_appended(partition, answer);
@@ -120,13 +122,11 @@ impl Copier {
             let new = Cursor {
                 topic_id: tracked.source_id,
                 leader_epoch: leader.epoch,
+                since: tracked.since,
                 place: None,
                 place_at: Instant::now(),
             };
-            // The table has no goal for a partition that it has forgotten meanwhile, whose copy may be another.
-            let is_same = |old: &Cursor| {
-                (old.topic_id, old.leader_epoch) == (new.topic_id, new.leader_epoch) && tracked.goal.is_some()
-            };
+            let is_same = |old: &Cursor| (old.since, old.leader_epoch) == (new.since, new.leader_epoch);
             let kept = old.get(partition).is_some_and(is_same).then(|| old.remove(partition)).flatten();
             self.cursors.insert(partition.clone(), kept.unwrap_or(new));
         }
@@ -298,8 +298,4 @@ fn whole_batches(batches: Option<Bytes>, from: Offset, is_first_with_bytes: bool
         return Err(err!(CorruptBatch, "the source has no sound batch at offset {from}"));
     }
     Ok(whole)
-}
-
-fn partition_of(append: &Copied) -> TopicPartition {
-    TopicPartition { topic: append.topic.clone(), partition: append.partition }
 }
