@@ -41,7 +41,7 @@ fn a_standby_has_the_same_offsets_and_takes_over() {
     source.run("produce orders --partition 0").input(numbers(10..20)).ok();
     mirror(&target, "run --topics orders --until-caught-up", &source).ok();
     let settings = target.run("topic describe orders --json").json()["settings"].take();
-    assert_eq!(settings, json!({"max.message.bytes": "2097152", "mirror": "true"}));
+    assert_eq!(settings, json!({"max.message.bytes": "2097152", "mirror": "true", "retention.ms": "-1"}));
     assert_eq!(first_partition(&target)["lag_records"], 0);
     assert_eq!(commit(&target, "billing"), 6);
 

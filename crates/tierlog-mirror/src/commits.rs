@@ -9,7 +9,10 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 use std::time::Duration;
 
+use tierlog_core::mirror::Stage;
 use tierlog_core::{Commit, NodeId, Offset, Result, err};
+use tierlog_http::Client;
+use tierlog_http::api::{GroupPlace, MirroredTopic};
 use tierlog_kafka::Address;
 
 use crate::context::Context;
@@ -74,9 +77,9 @@ impl CommitCopier {
         let refused = |code| err!(Unavailable, "the source's broker {node} answers {code}");
         let listed = broker.ask(&ListGroups).await?.map_err(refused)?;
         let mut outcome = Ok(());
-        for ListedGroup { name, has_members } in
-            listed.into_iter().filter(|it| options.groups.contains(&it.name))
-        {
+        // Old clients commit under the empty name if they have none. No group can have it here.
+        let wanted = listed.into_iter().filter(|it| !it.name.is_empty() && options.groups.contains(&it.name));
+        for ListedGroup { name, has_members } in wanted {
             let mut commits = match broker.ask(&OffsetFetch(&name)).await? {
                 Ok(commits) => commits,
                 Err(code) => {
@@ -151,6 +154,40 @@ impl CommitCopier {
         };
         commits.into_iter().filter_map(hold).collect()
     }
+}
+
+/// Lowers the target's commits that are past these copies' ends, as a failover can leave them. After a promotion other
+/// records take those offsets, and the group would skip them. A running mirror does the same as it copies.
+pub async fn hold_commits_to_ends(target: &Client, topics: &[MirroredTopic]) -> Result<()> {
+    let end_of = |place: &GroupPlace| {
+        let topic = topics.iter().find(|it| it.topic == place.topic)?;
+        topic
+            .partitions
+            .get(place.partition as usize)
+            .filter(|it| it.stage == Some(Stage::Mirrored))
+            .map(|it| it.end)
+    };
+    for group in target.groups().await? {
+        let places = target.commits(&group.name).await?;
+        let lowered = places.iter().filter_map(|place| {
+            let offset = end_of(place).filter(|end| *end < place.offset)?;
+            Some((
+                &*place.topic,
+                place.partition,
+                Some(Commit { offset, epoch: None, metadata: place.metadata.clone() }),
+            ))
+        });
+        let lowered = Vec::from_iter(lowered);
+        if !lowered.is_empty()
+            && let Err(error) = target.commit(&group.name, &lowered).await
+        {
+            tracing::warn!(
+                "the group {:?} has commits past the end, and will skip new records: {error}",
+                group.name
+            );
+        }
+    }
+    Ok(())
 }
 
 /// The commits to write, and how many are not because the target's are further on.

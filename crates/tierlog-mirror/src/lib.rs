@@ -33,6 +33,7 @@ mod source;
 mod table;
 mod topics;
 
+pub use commits::hold_commits_to_ends;
 pub use context::{Names, Options};
 pub use login::Login;
 pub use losses::possible_losses;

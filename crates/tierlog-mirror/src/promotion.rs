@@ -58,8 +58,18 @@ impl Promotion {
         Ok(promotion)
     }
 
-    /// Call it once the topics are promoted. A producer that was only pausing may have written to the source since.
-    pub async fn check_still_quiet(mut self) -> Result<()> {
+    /// Checks the topics as they were promoted. The target may have lost its tail since they were ready, and a producer
+    /// that was only pausing may have written to the source.
+    pub async fn check_outcome(mut self, promoted: &[MirroredTopic]) -> Result<()> {
+        for MirroredTopic { topic, partitions, .. } in promoted {
+            for copy in partitions {
+                let partition = TopicPartition { topic: topic.as_str().into(), partition: copy.partition };
+                if self.ends.get(&partition).is_some_and(|source_end| copy.end < *source_end) {
+                    let lost = format!("{partition} has lost its records from offset {} on", copy.end);
+                    return Err(err!(Damaged, "the topics are promoted, but {lost}; keep the source"));
+                }
+            }
+        }
         let unchecked =
             |error: Error| error.context("the topics are promoted, but the source's last check failed");
         match self.first_to_differ(Edge::HighWatermark).await.map_err(unchecked)? {

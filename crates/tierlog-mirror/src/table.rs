@@ -101,7 +101,11 @@ impl Table {
         self.version += 1;
         for partition in 0..partitions as u32 {
             let partition = TopicPartition { topic: topic.clone(), partition };
-            self.partitions.entry(partition).or_insert(Tracked { source_id, since: self.version, ..Tracked::default() });
+            self.partitions.entry(partition).or_insert(Tracked {
+                source_id,
+                since: self.version,
+                ..Tracked::default()
+            });
         }
     }
 

@@ -132,6 +132,8 @@ fn settings_of_copy(
     if settings.get("cleanup.policy").is_some_and(|policy| policy.contains("compact")) {
         settings.insert("compaction".to_owned(), false.to_string());
     }
+    // The target's own default could delete it too.
+    settings.insert("retention.ms".to_owned(), "-1".to_owned());
     settings.extend(asked.iter().cloned());
     settings.insert(MIRROR.to_owned(), true.to_string());
     settings.into_iter().collect()

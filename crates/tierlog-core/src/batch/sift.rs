@@ -91,7 +91,8 @@ impl Sifter {
             }
             verdicts.push(verdict);
         }
-        if !verdicts.contains(&false) {
+        // A mirrored batch may begin with offsets that have no record, and so before the start though it loses none.
+        if !verdicts.contains(&false) && batch.base_offset() >= self.end {
             self.keep(batch);
             return Ok(());
         }

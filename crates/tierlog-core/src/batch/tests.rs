@@ -305,3 +305,22 @@ fn no_gap_spans_more_than_clients_take() {
         [2_000_000_000, 1_000_000_000]
     );
 }
+
+#[test]
+fn a_mirrored_batch_is_cut_at_the_start_even_if_it_loses_no_record() {
+    // One record with the offset delta 5, in a batch that spans ten offsets.
+    let mut bytes = build(&[Record::new("v")], Codec::None);
+    bytes[HEADER_BYTES + 3] = 5 << 1;
+    bytes[23..27].copy_from_slice(&9_u32.to_be_bytes());
+    write_checksum(&mut bytes);
+    let bytes = Bytes::from(bytes);
+    assert!(CheckedBatch::check(bytes.clone()).is_err());
+    let sparse = CheckedBatch::check_stored(bytes.clone()).unwrap();
+
+    let mut sifter = Sifter::starting_at(Offset(3));
+    sifter.retain(sparse.batch(), &bytes, |_| true).unwrap();
+    let sifted = sifter.finish().batches;
+    let spans =
+        Batch::each(&sifted).map(Result::unwrap).map(|it| (it.base_offset().0, it.span(), it.count()));
+    assert_eq!(Vec::from_iter(spans), [(3, 2, 0), (5, 1, 1), (6, 4, 0)]);
+}

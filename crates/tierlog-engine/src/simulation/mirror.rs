@@ -209,8 +209,7 @@ impl Mirror {
         }
 
         // A purge rewrites a batch that begins before the first offset.
-        let has_records =
-            |it: &&SourceBatch| !it.batch().is_gap() && it.batch().base_offset() > bounds.first;
+        let has_records = |it: &&SourceBatch| !it.batch().is_gap() && it.batch().base_offset() > bounds.first;
         let expected =
             self.source.batches.iter().filter(has_records).filter(|it| it.batch().end_offset() <= end);
         let expected = Vec::from_iter(expected.map(|it| without_epoch(it.batch())));

@@ -147,6 +147,21 @@ async fn a_transaction_whose_marker_is_gone_is_not_committed_by_its_producers_ne
 }
 
 #[tokio::test(start_paused = true)]
+async fn the_only_hole_goes_to_the_transaction_that_has_lost_its_marker() {
+    let (broker, partition) = start(&mut Rig::new(0)).await;
+    let other = || batch_of(ProducerId(9), 0).in_transaction();
+    let other_commit =
+        CheckedBatch::marker(ProducerIdAndEpoch { id: ProducerId(9), epoch: 0 }, Decision::Commit, 0);
+    let both = fetched(Tip::default(), &[(0, other()), (1, plain().in_transaction())]);
+    let tip = import(&broker, partition, both).await.unwrap().tip;
+    let next = fetched(tip, &[(3, marker(Decision::Commit)), (4, other()), (5, other_commit)]);
+    import(&broker, partition, SourceBatches { abandoned: vec![Offset(0), Offset(1)], ..next })
+        .await
+        .unwrap();
+    assert_eq!(committed(&broker).await, [1, 4]);
+}
+
+#[tokio::test(start_paused = true)]
 async fn records_age_by_their_own_time_only_if_the_topic_says_so() {
     for is_archived in [false, true] {
         let (broker, partition) = start(&mut Rig::new(0)).await;

@@ -9,28 +9,31 @@
 
 use std::time::Duration;
 
+use bytes::Bytes;
 use tierlog_core::batch::Batch;
 use tierlog_core::mirror::SourceTransaction;
 use tierlog_core::{Offset, Result, err};
-use tierlog_kafka::for_clients::Code;
 
 use crate::source::Connection;
 use crate::source::messages::fetch::{Fetch, Want};
+use crate::source::messages::offsets::{Edge, ListOffsets, answer_for};
 
 const SCAN_BYTES: usize = 256 << 10;
 /// The id and epoch of a fetch that has no session.
 const NO_SESSION: (i32, i32) = (0, -1);
 
-/// Whether the source has compacted away all that the copy has of a transaction. The copy ends at `want.offset`.
+/// Whether the source has removed all that the copy has of a transaction. The copy ends at `want.offset`.
 pub(super) async fn is_abandoned(
     broker: &mut Connection,
     want: &Want,
     open: &SourceTransaction,
 ) -> Result<bool> {
-    let mut offset = open.first;
+    let partitions = &[(want.partition.clone(), want.leader_epoch)];
+    let firsts = broker.ask(&ListOffsets { edge: Edge::LogStart, partitions }).await?;
+    let first = answer_for(&want.partition, &firsts).map_err(|_| no_answer(open.first))?;
+    let mut offset = open.first.max(first);
     while offset < want.offset {
-        // What retention has removed may have been committed, and the copy is there to keep it.
-        let Some(bytes) = fetch_one(broker, Want { offset, ..want.clone() }).await? else { return Ok(false) };
+        let bytes = fetch_one(broker, Want { offset, ..want.clone() }).await?;
         let from = offset;
         for batch in Batch::each(&bytes).map_while(Result::ok) {
             let is_its = batch.sequence().is_some_and(|sequence| sequence.producer == open.producer);
@@ -46,8 +49,7 @@ pub(super) async fn is_abandoned(
     Ok(true)
 }
 
-/// `None` if the offset has expired.
-async fn fetch_one(broker: &mut Connection, want: Want) -> Result<Option<bytes::Bytes>> {
+async fn fetch_one(broker: &mut Connection, want: Want) -> Result<Bytes> {
     let offset = want.offset;
     let fetch = Fetch {
         max_wait: Duration::from_secs(1),
@@ -59,8 +61,7 @@ async fn fetch_one(broker: &mut Connection, want: Want) -> Result<Option<bytes::
     };
     let answer = broker.ask(&fetch).await?.ok().and_then(|mut fetched| fetched.partitions.pop());
     match answer.map(|answer| (answer.outcome, answer.batches)) {
-        Some((Ok(()), Some(batches))) => Ok(Some(batches)),
-        Some((Err(Code::OffsetOutOfRange), _)) => Ok(None),
+        Some((Ok(()), Some(batches))) => Ok(batches),
         _ => Err(no_answer(offset)),
     }
 }

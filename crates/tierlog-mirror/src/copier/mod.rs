@@ -242,6 +242,10 @@ impl Copier {
             if place.is_jump
                 || (whole.has_holes && abandoned::is_abandoned(&mut self.broker, want, open).await?)
             {
+                tracing::warn!(
+                    "{partition}: the source may have lost the marker of the transaction from offset {}, so it is aborted",
+                    open.first
+                );
                 abandoned.push(open.first);
             }
         }

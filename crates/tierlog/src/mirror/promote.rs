@@ -3,7 +3,7 @@
 use anyhow::{Context, Result, ensure};
 use tierlog_http::Client;
 use tierlog_http::api::MirroredTopic;
-use tierlog_mirror::{Promotion, possible_losses};
+use tierlog_mirror::{Promotion, hold_commits_to_ends, possible_losses};
 
 use super::SourceArgs;
 use crate::output::{self, count};
@@ -23,7 +23,11 @@ pub struct Args {
 pub async fn run(target: Client, Args { source, force, yes }: Args) -> Result<()> {
     let all = target.mirrored_topics().await?;
     let topics = Vec::from_iter(all.iter().filter(|topic| source.topics.contains(&topic.topic)).cloned());
-    ensure!(!topics.is_empty(), "no mirrored topic matches {:?}", source.topics.as_str());
+    ensure!(
+        !topics.is_empty(),
+        "no mirrored topic matches {:?}; a copy that has lost its setting needs mirror=true again",
+        source.topics.as_str()
+    );
     let question = format!("End the mirroring of {} for good?", count(topics.len() as u64, "topic"));
 
     if force {
@@ -31,6 +35,7 @@ pub async fn run(target: Client, Args { source, force, yes }: Args) -> Result<()
             possible_losses(&topics, &all).iter().for_each(output::warn);
         }
         output::confirm(question, yes)?;
+        hold_commits_to_ends(&target, &topics).await?;
         let promoted = open(&target, &topics).await?;
         // A mirror that still runs may have added to them since they were listed.
         for line in possible_losses(&promoted, &[&promoted[..], &all].concat()) {
@@ -49,8 +54,8 @@ pub async fn run(target: Client, Args { source, force, yes }: Args) -> Result<()
     // The question comes first, or the checks would be as old as its answer is slow.
     output::confirm(question, yes)?;
     let promotion = Promotion::prepare(options, &topics).await?;
-    open(&target, &topics).await?;
-    Ok(promotion.check_still_quiet().await?)
+    let promoted = open(&target, &topics).await?;
+    Ok(promotion.check_outcome(&promoted).await?)
 }
 
 async fn open(target: &Client, topics: &[MirroredTopic]) -> Result<Vec<MirroredTopic>> {

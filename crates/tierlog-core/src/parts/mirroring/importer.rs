@@ -190,13 +190,22 @@ impl Importer {
                 "the source's offsets jump from {start} to {end}, which is over the limit"
             ));
         }
-        let Some(open) = transactions.of(self.partition).find(|open| self.abandoned.contains(&open.first))
-        else {
+        let abandoned = transactions.of(self.partition).filter(|open| self.abandoned.contains(&open.first));
+        let Some(open) = abandoned.min_by_key(|open| self.urgency(open, hole.start)) else {
             return Ok(Step::Batch(Cow::Owned(CheckedBatch::gap_within(hole))));
         };
         let producer = ProducerIdAndEpoch { id: open.key.producer, epoch: open.producer_epoch };
         let marker = CheckedBatch::marker(producer, Decision::Abort, now_ms);
         Ok(ending(open, Cow::Owned(marker), false, hole.start))
+    }
+
+    /// Holes may be fewer than abandoned transactions. One whose producer goes on with records has surely lost its marker,
+    /// and must end before those. One whose producer goes on with a marker may have lost nothing. The least comes first.
+    fn urgency(&self, open: &OpenTransaction, from: Offset) -> (bool, Offset) {
+        let later = self.pieces.iter().filter(|piece| piece.offsets.start >= from);
+        let mut batches = later.filter_map(|piece| piece.batch.as_ref()).map(CheckedBatch::batch);
+        let next = batches.find(|batch| batch.sequence().is_some_and(|it| it.producer == open.key.producer));
+        next.map_or((false, Offset::MAX), |batch| (batch.is_control(), batch.base_offset()))
     }
 }
 
