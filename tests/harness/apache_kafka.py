@@ -78,6 +78,19 @@ class ApacheKafka(Server):
         os.truncate(self._segment(topic), self.kept_bytes)
         self.start()
 
+    def plant(self, topic: str, data: bytes) -> None:
+        """Adds bytes to partition 0 while the broker is down, as an older release could have left them."""
+        self.kill()
+        with self._segment(topic).open("ab") as segment:
+            segment.write(data)
+        self.start()
+
+    def has_cleaned(self, topic: str, partition: int) -> bool:
+        """Whether the cleaner has been through all but the active segment."""
+        active = max(int(segment.stem) for segment in (self.log_dir / f"{topic}-{partition}").glob("*.log"))
+        checkpoints = (self.log_dir / "cleaner-offset-checkpoint").read_text().splitlines()
+        return f"{topic} {partition} {active}" in checkpoints
+
     def _segment(self, topic: str) -> Path:
         (segment,) = (self.log_dir / f"{topic}-0").glob("*.log")
         return segment

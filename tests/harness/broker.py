@@ -16,7 +16,7 @@ from confluent_kafka.admin import (
     ConsumerGroupDescription,
     ResourceType,
 )
-from confluent_kafka.cimpl import NewTopic
+from confluent_kafka.cimpl import NewPartitions, NewTopic
 
 from .process import DEADLINE_SECONDS, until
 
@@ -62,6 +62,22 @@ class Broker:
         until(lambda: len(self.partitions(name)) == partitions, f"{name} is listed")
         until(lambda: self._serves(name), f"{name} is served")
         return name
+
+    def add_partitions(self, topic: str, total: int) -> None:
+        admin = self.admin()
+        admin.create_partitions([NewPartitions(topic, total)])[topic].result()
+        until(lambda: len(self.partitions(topic)) == total, f"{topic} has {total} partitions")
+        until(lambda: self._serves(topic), f"{topic} is served")
+
+    def delete_topic(self, topic: str) -> None:
+        admin = self.admin()
+        admin.delete_topics([topic])[topic].result()
+        until(lambda: not self.partitions(topic), f"{topic} is no longer listed")
+
+    def trim(self, topic: str, partition: int, before: int) -> None:
+        admin = self.admin()
+        (trimmed,) = admin.delete_records([kafka.TopicPartition(topic, partition, before)]).values()
+        assert trimmed.result().low_watermark == before
 
     def _serves(self, topic: str) -> bool:
         """Apache Kafka lists a partition a moment before it serves it."""
@@ -166,6 +182,9 @@ class Broker:
         with self._consumer(uncommitted=uncommitted) as consumer:
             return {p.partition: p.offset for p in consumer.offsets_for_times(wanted, DEADLINE_SECONDS)}
 
+    def first_offsets(self, topic: str) -> dict[int, int]:
+        return self.offsets_at(topic, kafka.OFFSET_BEGINNING)
+
     def end_offsets(self, topic: str, *, uncommitted: bool = False) -> dict[int, int]:
         """Where each partition ends, which for committed reads is at its oldest open transaction."""
         return self.offsets_at(topic, kafka.OFFSET_END, uncommitted=uncommitted)
@@ -188,6 +207,12 @@ class Broker:
         wanted = [kafka.TopicPartition(topic, p) for p in self.partitions(topic)]
         with self._consumer(group) as consumer:
             return {p.partition: max(p.offset, 0) for p in consumer.committed(wanted, DEADLINE_SECONDS)}
+
+    def commits(self, group: str, topic: str) -> list[kafka.TopicPartition]:
+        """The group's commits with their epochs and metadata, in the partitions where it has one."""
+        wanted = [kafka.TopicPartition(topic, p) for p in self.partitions(topic)]
+        with self._consumer(group) as consumer:
+            return [p for p in consumer.committed(wanted, DEADLINE_SECONDS) if p.offset >= 0]
 
     def commit(self, group: str, topic: str, offset: int) -> None:
         """Commits one offset in every partition, for a group that has no members."""

@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from .apache_kafka import ApacheKafka
+from .messages import Connection, Message
 from .process import free_port, until
 from .server import Server
 from .services import Etcd
@@ -156,6 +157,11 @@ class ApacheKafkaCluster(Cluster):
         until(lambda: all(broker.is_ready() for broker in self.brokers), "every broker is ready")
         until(lambda: len(self.admin().list_topics().brokers) == len(self.brokers), "every broker is listed")
 
+    def _serves(self, topic: str) -> bool:
+        """Each broker hears of new partitions in its own time."""
+        counts = {len(_listed(broker, topic)) for broker in self.brokers if broker.is_running()}
+        return len(counts) == 1 and super()._serves(topic)
+
     def settle(self) -> None:
         def in_sync() -> bool:
             topics = self.admin().list_topics().topics.values()
@@ -171,3 +177,36 @@ class ApacheKafkaCluster(Cluster):
         plan.write_text(json.dumps({"partitions": [{"topic": topic, "partition": 0, "replicas": [target]}]}))
         tool(self, f"reassign-partitions --execute --reassignment-json-file {plan}")
         until(lambda: self.leader(topic).id == target, "it has moved")
+
+    def revive(self) -> None:
+        """Starts the brokers that were killed."""
+        for broker in self.brokers:
+            if not broker.is_running():
+                broker.start()
+        self.settle()
+
+    def elect(self, topic: str, partition: int, node_id: int) -> None:
+        """Has one of a partition's three replicas lead it, which moves no data."""
+        order = {"PartitionIndex": partition, "Replicas": sorted(self.ids(), key=lambda n: n != node_id)}
+        reassignment = {"TimeoutMs": 30_000, "Topics": [{"Name": topic, "Partitions": [order]}]}
+        election = {"TimeoutMs": 30_000, "TopicPartitions": [{"Topic": topic, "Partitions": [partition]}]}
+        with Connection(self.broker(node_id).address) as connection:
+
+            def is_elected() -> bool:
+                connection.call("ElectLeaders", 1, election)
+                return all(_listed(it, topic)[partition]["LeaderId"] == node_id for it in self.brokers)
+
+            connection.succeed("AlterPartitionReassignments", 0, reassignment)
+            until(is_elected, f"broker {node_id} leads")
+
+    def leader_epoch(self, topic: str) -> int:
+        """That of partition 0."""
+        return int(_listed(self.brokers[0], topic)[0]["LeaderEpoch"])
+
+
+def _listed(broker: Server, topic: str) -> dict[int, Message]:
+    """What one broker says of each partition."""
+    request = {"Topics": [{"Name": topic}], "AllowAutoTopicCreation": False}
+    with Connection(broker.address) as connection:
+        (listed,) = connection.call("Metadata", 7, request)["Topics"]
+    return {partition["PartitionIndex"]: partition for partition in listed["Partitions"]}

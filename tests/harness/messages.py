@@ -136,9 +136,9 @@ def error_codes(part: Any) -> set[int]:
 
 
 class Connection:
-    """It has logged in with PLAIN. `apis` has the versions that both the broker and the schemas know."""
+    """A user logs in with PLAIN. `apis` has the versions that both the broker and the schemas know."""
 
-    def __init__(self, address: str, user: str, password: str) -> None:
+    def __init__(self, address: str, user: str = "", password: str = "") -> None:
         requests = {s["apiKey"]: s for s in _schemas().values() if s["type"] == "request"}
         self._socket = wire.connect(address)
         self.apis: dict[str, list[int]] = {}
@@ -147,8 +147,9 @@ class Connection:
             known = _versions(schema["validVersions"])
             offered = range(api["MinVersion"], api["MaxVersion"] + 1)
             self.apis[schema["name"].removesuffix("Request")] = [v for v in offered if v in known]
-        self.succeed("SaslHandshake", 1, {"Mechanism": "PLAIN"})
-        self.succeed("SaslAuthenticate", 1, {"AuthBytes": f"\0{user}\0{password}"})
+        if user:
+            self.succeed("SaslHandshake", 1, {"Mechanism": "PLAIN"})
+            self.succeed("SaslAuthenticate", 1, {"AuthBytes": f"\0{user}\0{password}"})
 
     def __enter__(self) -> Self:
         return self

@@ -60,7 +60,17 @@ def call(connection: socket.socket, api: int, version: int, body: bytes = b"") -
 
 
 def batches(address: str, topic: str, partition: int, offset: int) -> Iterator[Batch]:
-    """The batches that one Fetch (version 10, the first with zstd) finds from an offset on."""
+    """The batches that one Fetch finds from an offset on."""
+    return map(describe, fetch(address, topic, partition, offset))
+
+
+def describe(data: bytes) -> Batch:
+    base, attributes, last_delta, records = struct.unpack_from(">q13xhi30xi", data)
+    return Batch(range(base, base + last_delta + 1), CODECS[attributes & 7], records)
+
+
+def fetch(address: str, topic: str, partition: int, offset: int) -> Iterator[bytes]:
+    """The bytes of each batch that one Fetch (version 10, the first with zstd) finds from an offset on."""
     name = string(topic)
     limit = 1 << 24
     request = struct.pack(">iiiibiii", -1, 0, 0, limit, 0, 0, -1, 1) + name
@@ -72,6 +82,6 @@ def batches(address: str, topic: str, partition: int, offset: int) -> Iterator[B
     assert error == 0, f"Fetch failed with error {error}"
     rest = after_name[42 + 16 * max(aborted, 0) :]
     while rest:
-        base, size, attributes, last_delta, records = struct.unpack_from(">qi9xhi30xi", rest)
-        yield Batch(range(base, base + last_delta + 1), CODECS[attributes & 7], records)
+        (size,) = struct.unpack_from(">8xi", rest)
+        yield rest[: 12 + size]
         rest = rest[12 + size :]

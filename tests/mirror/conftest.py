@@ -13,10 +13,7 @@ def kafka_cluster(tmp_path_factory):
 @pytest.fixture
 def source(kafka_cluster):
     """Three brokers of Apache Kafka, which all tests share. One that a test has killed is started again."""
-    for broker in kafka_cluster.brokers:
-        if not broker.is_running():
-            broker.start()
-    kafka_cluster.settle()
+    kafka_cluster.revive()
     return kafka_cluster
 
 
