@@ -144,6 +144,8 @@ def test_a_deleted_source_is_not_made_by_the_mirror(source, target):
 
 
 def test_a_batch_over_32_mib(source, target):
+    target.settings["storage.segment_size"] = "64MiB"
+    target.restart()
     topic = source.create_topic(partitions=2, config={"max.message.bytes": str(40 * MIB)})
     producer = source.producer({"message.max.bytes": 40 * MIB})
     source.write(topic, KEPT)
@@ -158,6 +160,7 @@ def test_a_batch_over_32_mib(source, target):
     assert (stopped["state"], other["problem"]) == ("stopped", None)
     assert "over the limit" in stopped["problem"]
     due = [record for record in source.records(topic) if record.partition == 1 or record.offset < 5]
+    # A failure must not print 31 MiB.
     is_as_due = target.records(topic) == due
     assert is_as_due
 
