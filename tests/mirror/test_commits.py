@@ -3,9 +3,10 @@
 import signal
 
 import pytest
+from confluent_kafka import ConsumerGroupTopicPartitions, TopicPartition
 
 from harness.broker import unique
-from harness.clients import Consumer, samples
+from harness.clients import CONSUMER_PROTOCOL, Consumer, samples
 from harness.mirror import Mirror, copy
 
 LINES = samples("key", 10)
@@ -29,6 +30,23 @@ def test_a_commit_is_held_to_the_end_of_the_copy(source, target, topic, committe
     copy(source, target, topic)
     assert offsets(target, group, topic) == [copied]
     assert offsets(source, group, topic) == [committed]
+
+
+def test_a_commit_keeps_its_metadata(source, target, topic):
+    group = unique("group")
+    admin = source.admin()
+    commit = ConsumerGroupTopicPartitions(group, [TopicPartition(topic, 0, 4, "the application's")])
+    admin.alter_consumer_group_offsets([commit])[group].result()
+    copy(source, target, topic)
+    assert [(it.offset, it.metadata) for it in target.commits(group, topic)] == [(4, "the application's")]
+
+
+def test_a_group_that_runs_at_the_source_in_the_consumer_protocol(source, target, topic):
+    group = unique("group")
+    with Consumer("confluent-kafka", source, topic, group, CONSUMER_PROTOCOL) as consumer:
+        consumer.until(lambda: source.caught_up(group, topic), "it has committed")
+        copy(source, target, topic)
+    assert offsets(target, group, topic) == [10]
 
 
 def test_only_the_named_groups_and_topics_are_copied(source, target, topic):

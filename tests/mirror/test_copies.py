@@ -4,6 +4,7 @@ import contextlib
 import itertools
 import json
 import random
+import statistics
 import time
 from concurrent.futures import ThreadPoolExecutor
 
@@ -154,13 +155,25 @@ def test_lookups_and_replay_find_its_records(history, copied, kind):
     for key in "often", "deleted", "chapter0.a", "chapter1.b", "chapter5.aborted", "open":
         assert found("--key", key) == as_printed(r for r in records if r.key == key.encode()), key
     assert found("--tag", "place2") == as_printed(r for r in records if ("tag", b"place2") in r.headers)
-    middle = sorted(record.timestamp for record in records)[len(records) // 2]
-    assert copied.offsets_at(topic, middle) == history.source.offsets_at(topic, middle)
 
     until(lambda: len(replayed()) >= len(records), "the bucket has the tail")
     assert replayed() == as_printed(records)
     assert replayed("--key", "often") == as_printed(r for r in records if r.key == b"often")
     assert replayed("--uncommitted") == as_printed(whole_records(history.source, topic, uncommitted=True))
+
+
+@pytest.mark.parametrize("kind", KINDS)
+def test_a_time_leads_to_the_same_records(history, copied, kind):
+    """The offsets may differ: Kafka can answer with a marker's, which tierlog steps over."""
+    topic = history.topics[kind]
+    records = whole_records(history.source, topic, uncommitted=True)
+    middle = statistics.median_low(record.timestamp for record in records)
+
+    def found(broker):
+        starts = broker.offsets_at(topic, middle, uncommitted=True)
+        return [record for record in records if record.offset >= starts[record.partition]]
+
+    assert found(copied) == found(history.source)
 
 
 def test_its_bucket_verifies(copied):

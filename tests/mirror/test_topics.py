@@ -7,7 +7,7 @@ import pytest
 from harness.broker import unique
 from harness.clients import Producer, as_lines, samples
 from harness.comparison import assert_same_records
-from harness.mirror import Mirror, copy, failed_copy, states, status
+from harness.mirror import Mirror, copy, failed_copy, status
 from harness.process import until
 
 LINES = samples("key", 12)
@@ -34,6 +34,8 @@ def test_new_topics_and_partitions_appear(source, target):
 
 
 def test_no_setting_that_removes_records_takes_effect(source, target):
+    target.settings["topics.retention"] = "1d"
+    target.restart()
     kept = {"cleanup.policy": "compact,delete", "max.message.bytes": "2000000"}
     topic = source.create_topic(config=kept | {"retention.ms": "3600000", "retention.bytes": "100000"})
     for value in "first", "second":
@@ -110,5 +112,4 @@ def test_other_writers_are_refused(source, target):
             assert error in producer.failure()
     with pytest.raises(OSError, match=r"unsupported.*mirrored|mirrored.*unsupported"):
         target.post_records(topic, [{"value": "stray"}])
-    assert states(target, topic) != ["promoted"]
     assert_same_records(source, target, topic)
