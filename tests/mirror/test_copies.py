@@ -180,7 +180,9 @@ def test_its_bucket_verifies(copied):
     copied.command("verify", "--bucket", copied.settings["bucket.url"])
 
 
-def test_a_cluster_takes_a_copy_through_a_move_and_a_failover(source, tmp_path):
+@pytest.mark.parametrize("killed", [2, 1], ids=["another-broker", "the-mirrors-broker"])
+def test_a_cluster_takes_a_copy_through_a_move_and_a_failover(source, tmp_path, killed):
+    """The mirror is given the address of broker 1 alone."""
     history = History(source)
     topics = history.topics.values()
     moved = history.topics["everything"]
@@ -195,8 +197,7 @@ def test_a_cluster_takes_a_copy_through_a_move_and_a_failover(source, tmp_path):
             history.write_chapter()
             with ThreadPoolExecutor() as pool:
                 writing = pool.submit(history.write_chapter)
-                # The mirror was given the address of this broker alone.
-                target.kill_for_good(1)
+                target.kill_for_good(killed)
                 writing.result()
             history.write_chapter()
             mirror.catch_up(*topics)

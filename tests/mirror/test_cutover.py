@@ -77,8 +77,9 @@ def test_an_exactly_once_streams_application_counts_on(source, target, tmp_path,
     with Mirror(source, target, f"{words}.*") as mirror:
         write(source)
         count(source)
-        write(source)
+        mirror.catch_up(*(topic for topic in source.admin().list_topics().topics if topic.startswith(words)))
         mirror.stop()
+    write(source)
     promote(source, target, f"{words}.*")
     if state == "restored":
         shutil.rmtree(tmp_path / "state")
