@@ -10,6 +10,7 @@ mod config;
 mod copies;
 mod etcd;
 mod examples;
+mod finding;
 mod harness;
 mod input;
 mod lookups;

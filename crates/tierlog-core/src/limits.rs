@@ -55,3 +55,5 @@ pub const ACL_NAME_BYTES: usize = 1024;
 pub const ACL_FILTERS: usize = 1000;
 /// The most offsets that a mirrored partition may skip at once.
 pub const MIRROR_GAP_OFFSETS: u64 = 1 << 40;
+/// The most keys in one search, and the most headers.
+pub const QUERY_KEYS: usize = 100;

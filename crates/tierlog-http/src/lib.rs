@@ -11,16 +11,22 @@
 //! - What [`jsonl::write`] writes, [`jsonl::parse`] reads back as the same record.
 
 pub mod api;
+#[cfg(feature = "server")]
+mod by_time;
 mod client;
 mod error;
 pub mod jsonl;
 mod misread;
+#[cfg(feature = "server")]
+mod opaque;
 mod partitioner;
 mod point;
 pub mod resume_point;
 #[cfg(feature = "server")]
 mod server;
 
+#[cfg(feature = "server")]
+pub use by_time::search_newest;
 #[doc(hidden)]
 pub use client::Copied;
 pub use client::{Client, ClientOptions, Remote, claim_at, trusting};

@@ -118,7 +118,7 @@ impl CommitCopier {
         if last == Some(&held) && !self.rounds.is_multiple_of(ROUNDS_PER_RECHECK) {
             return Ok(());
         }
-        let target = &self.context.options.target;
+        let target = self.context.target();
         let present = target.commits(group).await?.into_iter();
         let present =
             present.map(|it| (TopicPartition { topic: it.topic.into(), partition: it.partition }, it.offset));

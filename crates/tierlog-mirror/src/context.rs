@@ -68,11 +68,22 @@ pub(crate) struct Context {
     pub table: Mutex<Table>,
     /// Notified when the source's metadata seems to be out of date.
     pub wants_metadata: Notify,
+    target: Mutex<Client>,
 }
 
 impl Context {
     pub fn new(options: Options) -> Arc<Self> {
-        Arc::new(Self { options, table: Mutex::default(), wants_metadata: Notify::new() })
+        let target = Mutex::new(options.target.clone());
+        Arc::new(Self { options, table: Mutex::default(), wants_metadata: Notify::new(), target })
+    }
+
+    /// The target's broker that is asked at present.
+    pub fn target(&self) -> Client {
+        self.target.lock().clone()
+    }
+
+    pub fn turn_to(&self, broker: Client) {
+        *self.target.lock() = broker;
     }
 
     /// Gives one answer for each part.
@@ -83,7 +94,7 @@ impl Context {
         };
         let mut answers = Vec::with_capacity(parts.len());
         for some in parts.chunks(REQUEST_PARTS) {
-            match self.options.target.import(some.to_vec()).await {
+            match self.target().import(some.to_vec()).await {
                 Ok(some) => answers.extend(some),
                 Err(error) => answers.resize(answers.len() + some.len(), Err(err!(Unavailable, "{error}"))),
             }

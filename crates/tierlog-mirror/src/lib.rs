@@ -8,6 +8,7 @@
 //! promotion  losses                 the cut-over, and what a forced one may lose
 //! mirror                            follows the source's metadata, and starts the rest
 //! topics  copier  commits  reports  the target's topics; one source broker's batches; groups' commits; the lag
+//! target                            which of the target's brokers is asked
 //! context  table                    what they share
 //! source                            a client of Kafka's protocol
 //! login                             client.properties
@@ -31,6 +32,7 @@ mod promotion;
 mod reports;
 mod source;
 mod table;
+mod target;
 mod topics;
 
 pub use commits::hold_commits_to_ends;

@@ -12,11 +12,11 @@ use tokio_util::task::AbortOnDropHandle;
 use crate::commits::CommitCopier;
 use crate::context::{Context, Options};
 use crate::copier::Copier;
-use crate::reports;
 use crate::source::Directory;
 use crate::source::messages::metadata::{Metadata, SourceTopic};
 use crate::table::State;
 use crate::topics::{self, Readiness};
+use crate::{reports, target};
 
 const REFRESH_INTERVAL: Duration = Duration::from_secs(5);
 /// However often copiers ask for it.
@@ -37,7 +37,7 @@ pub struct Mirror {
     /// The topics that match and are not being copied.
     left_out: BTreeMap<Arc<str>, LeftOut>,
     refreshed_at: Instant,
-    _reporter: AbortOnDropHandle<()>,
+    _tasks: [AbortOnDropHandle<()>; 2],
 }
 
 enum LeftOut {
@@ -67,8 +67,10 @@ impl Mirror {
         TopicSettings::parse(options.settings.iter().cloned())?;
         let directory = options.source.directory();
         let context = Context::new(options);
+        let reporter = tokio::spawn(reports::keep_reporting(context.clone()));
+        let chooser = tokio::spawn(target::keep_choosing(context.clone()));
         let mut mirror = Self {
-            _reporter: AbortOnDropHandle::new(tokio::spawn(reports::keep_reporting(context.clone()))),
+            _tasks: [reporter, chooser].map(AbortOnDropHandle::new),
             context,
             directory,
             only,

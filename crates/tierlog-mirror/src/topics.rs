@@ -29,7 +29,7 @@ pub(crate) async fn prepare(
     name: &Arc<str>,
     source: &SourceTopic,
 ) -> Result<Readiness> {
-    let target = &context.options.target;
+    let target = context.target();
     let count = source.partitions.len();
     let existing = match target.topic_as_copy(name).await {
         Err(error) if error.kind() == ErrorKind::UnknownTopic => {
@@ -100,7 +100,7 @@ async fn create(context: &Context, broker: &mut Connection, name: &str, partitio
         ),
     })?;
     let settings = settings_of_copy(name, theirs, &context.options.settings);
-    match context.options.target.create_topic(name, Some(partitions as u32), &settings).await {
+    match context.target().create_topic(name, Some(partitions as u32), &settings).await {
         Ok(_) => tracing::info!(partitions, "created the topic {name:?}"),
         // Another mirror was first.
         Err(error) if error.kind() == ErrorKind::AlreadyExists => {}

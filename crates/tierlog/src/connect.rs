@@ -7,6 +7,7 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, bail, ensure};
 use tierlog_http::{Client, ClientError, ClientOptions};
+use tierlog_schemas::RegistryOptions;
 use tierlog_storage::Remedy;
 
 use crate::output;
@@ -50,16 +51,22 @@ pub struct Address {
 impl Server {
     pub fn client(&self) -> Result<Client> {
         if let Some(path) = &self.config {
-            return self.address.client(Some(&Settings::from_file(path)?));
+            return self.address.client(Some(&Settings::from_file(Some(path))?));
         }
         match variable("TIERLOG_CONFIG") {
             // A broker at the default address comes first. A script may have the variable set for other commands,
             // and must keep reaching the broker that it always has.
             Some(path) if self.address.server.is_none() && !is_listening(DEFAULT_BROKER) => {
-                self.address.client(Some(&Settings::from_file(path.as_ref())?))
+                self.address.client(Some(&Settings::from_file(Some(path.as_ref()))?))
             }
             _ => self.address.client(None),
         }
+    }
+
+    /// The schema registry of `--config`, `TIERLOG_CONFIG` and the variables.
+    pub fn registry(&self) -> Result<RegistryOptions> {
+        let path = self.config.clone().or(variable("TIERLOG_CONFIG").map(PathBuf::from));
+        Ok(Settings::from_file(path.as_deref())?.registry)
     }
 }
 

@@ -39,7 +39,7 @@ impl UsersFile {
             return Ok(file);
         }
         let config = self.config.context("give --file or --config")?;
-        let file = Settings::from_file(&config)?.auth.users_file;
+        let file = Settings::from_file(Some(&config))?.auth.users_file;
         file.with_context(|| format!("{config:?} sets no auth.users_file; set it, or give --file"))
     }
 }

@@ -111,3 +111,30 @@ pub struct Candidates {
     /// Where to ask again, if these are not all. It is past the place that was asked for.
     pub resume: Option<(ShardId, Offset)>,
 }
+
+impl Candidates {
+    /// Where any of these has a match, as far as all of them are complete. Their spans may be in any order.
+    #[doc(hidden)]
+    pub fn union(answers: impl IntoIterator<Item = Self>) -> Self {
+        let mut all = Self::default();
+        for Self { spans, resume } in answers {
+            all.spans.extend(spans);
+            all.resume = all.resume.into_iter().chain(resume).min();
+        }
+        if let Some((partition, end)) = all.resume {
+            all.spans.retain(|span| (span.shard, span.offsets.start) < (partition, end));
+            for span in all.spans.iter_mut().filter(|span| span.shard == partition) {
+                span.offsets.end = span.offsets.end.min(end);
+            }
+        }
+        all.spans.sort_unstable_by_key(|span| (span.shard, span.offsets.start));
+        all.spans.dedup_by(|next, kept| {
+            let joins = next.shard == kept.shard && next.offsets.start <= kept.offsets.end;
+            if joins {
+                kept.offsets.end = kept.offsets.end.max(next.offsets.end);
+            }
+            joins
+        });
+        all
+    }
+}

@@ -79,9 +79,11 @@ impl StorageAdapter for View {
 
     async fn search(&self, topic: &Topic, query: &Query, from: Cursor, limit: ReadLimit) -> Result<Page> {
         match self.store.transactions() {
-            Some(_) => super::search::search(self, topic, query, from, limit).await,
             // It has one isolation and no archives, and may have a search of its own.
-            None => self.store.search(topic, query, from, limit).await,
+            None if query.keys.is_empty() && query.headers.is_empty() => {
+                self.store.search(topic, query, from, limit).await
+            }
+            _ => super::search::search(self, topic, query, from, limit).await,
         }
     }
 

@@ -103,12 +103,7 @@ impl Lookup {
 
     /// One answer from those of several places.
     pub fn merge(&self, answers: impl IntoIterator<Item = Candidates>) -> Candidates {
-        let mut all = Candidates::default();
-        for Candidates { spans, resume } in answers {
-            all.spans.extend(spans);
-            all.resume = all.resume.into_iter().chain(resume).min();
-        }
-        self.normalize(all)
+        self.normalize(Candidates::union(answers))
     }
 
     fn spans_in(&self, segment: &Segment) -> Result<Vec<Span>> {
@@ -142,28 +137,14 @@ impl Lookup {
     }
 
     /// Sorts and joins the spans, and cuts them to what was asked for and to what is complete.
-    fn normalize(&self, Candidates { mut spans, mut resume }: Candidates) -> Candidates {
-        spans.retain_mut(|span| {
+    fn normalize(&self, mut found: Candidates) -> Candidates {
+        found.spans.retain_mut(|span| {
             if span.shard == self.from.0 {
                 span.offsets.start = span.offsets.start.max(self.from.1);
             }
-            match resume {
-                Some((partition, _)) if span.shard > partition => return false,
-                Some((partition, end)) if span.shard == partition => {
-                    span.offsets.end = span.offsets.end.min(end)
-                }
-                _ => {}
-            }
             self.partitions.contains(&span.shard) && !span.offsets.is_empty()
         });
-        spans.sort_unstable_by_key(|span| (span.shard, span.offsets.start));
-        spans.dedup_by(|next, kept| {
-            let joins = next.shard == kept.shard && next.offsets.start <= kept.offsets.end;
-            if joins {
-                kept.offsets.end = kept.offsets.end.max(next.offsets.end);
-            }
-            joins
-        });
+        let Candidates { mut spans, mut resume } = Candidates::union([found]);
         if let Some(first_left) = spans.get(MAX_SPANS) {
             resume = Some((first_left.shard, first_left.offsets.start));
             spans.truncate(MAX_SPANS);

@@ -28,6 +28,20 @@ impl Client {
         self.get("mirror").await
     }
 
+    /// A client like this one for each other broker of its cluster, but for any that would take its login out of TLS.
+    #[doc(hidden)]
+    pub async fn other_brokers(&self) -> Result<Vec<Self>> {
+        #[derive(serde::Deserialize)]
+        struct Listed {
+            http: String,
+        }
+
+        let brokers: Vec<Listed> = self.get("brokers").await?;
+        let is_as_safe = |url: &str| url.starts_with("https://") || self.base.starts_with("http://");
+        let others = brokers.into_iter().filter(|it| it.http != self.base && is_as_safe(&it.http));
+        Ok(others.map(|it| Self { base: it.http, ..self.clone() }).collect())
+    }
+
     /// Any topic as a mirror's target.
     #[doc(hidden)]
     pub async fn topic_as_copy(&self, topic: &str) -> Result<MirroredTopic> {

@@ -102,35 +102,83 @@ impl Client {
 
     /// A page of the records that match. It may be short, or empty, and still have a next.
     pub async fn search(&self, topic: &str, query: &Query, from: Cursor, limit: ReadLimit) -> Result<Page> {
-        let until_ms = query.times.max_ms.checked_add(1);
-        let parameters = [
-            ("key", query.key.as_ref().map(escaped)),
-            ("tag", query.tag.as_ref().map(escaped)),
-            ("empty_key", query.key.as_ref().map(|key| key.is_empty().to_string())),
-            ("empty_tag", query.tag.as_ref().map(|tag| tag.is_empty().to_string())),
-            ("partition", query.partition.map(|partition| partition.to_string())),
-            ("from", Some(query.from_offset.to_string())),
-            ("from", Some(format!("@{}", query.times.min_ms))),
-            ("until", Some(query.until_offset.to_string())),
-            ("until", until_ms.map(|ms| format!("@{ms}"))),
-            ("limit", Some(limit.max_records.max(1).to_string())),
-            ("max_bytes", Some(limit.max_bytes.to_string())),
-            ("uncommitted", self.uncommitted.then(|| true.to_string())),
-            ("cursor", Some(write_cursor(from))),
-        ];
-        let given = parameters.into_iter().filter_map(|(name, value)| Some(format!("{name}={}", value?)));
-        let path = path("topics", topic, format!("/records?{}", Vec::from_iter(given).join("&")))?;
-        read_page(self.get(&path).await?).ok_or_else(|| self.unexpected_answer())
+        let (records, next) =
+            self.page(topic, query, limit, &format!("cursor={}", write_cursor(from))).await?;
+        let next = next.map(|next| read_cursor(&next).ok_or_else(|| self.unexpected_answer())).transpose()?;
+        Ok(Page::new(records, next))
+    }
+
+    /// The same, newest first, with the cursor of the next page.
+    #[doc(hidden)]
+    pub async fn search_newest(
+        &self,
+        topic: &str,
+        query: &Query,
+        cursor: Option<&str>,
+        limit: ReadLimit,
+    ) -> Result<(Vec<StoredRecord>, Option<String>)> {
+        self.page(
+            topic,
+            query,
+            limit,
+            &format!("order=newest&cursor={}", escaped(cursor.unwrap_or_default())),
+        )
+        .await
+    }
+
+    async fn page(
+        &self,
+        topic: &str,
+        query: &Query,
+        limit: ReadLimit,
+        place: &str,
+    ) -> Result<(Vec<StoredRecord>, Option<String>)> {
+        let mut parameters = filters(query);
+        parameters.push(("limit", limit.max_records.max(1).to_string()));
+        parameters.push(("max_bytes", limit.max_bytes.to_string()));
+        parameters.extend(self.uncommitted.then(|| ("uncommitted", true.to_string())));
+        let parameters: String = parameters.iter().map(|(name, value)| format!("{name}={value}&")).collect();
+        let page: JsonPage =
+            self.get(&path("topics", topic, format!("/records?{parameters}{place}"))?).await?;
+        let stored = |line: jsonl::Line| Some(StoredRecord::new(line.partition?, line.offset?, line.record));
+        let mut records: Vec<_> = page
+            .records
+            .into_iter()
+            .map(stored)
+            .collect::<Option<_>>()
+            .ok_or_else(|| self.unexpected_answer())?;
+        records.retain(|found| query.keys_and_headers_match(&found.record));
+        Ok((records, page.next))
+    }
+
+    /// The URL of the schema registry that the broker has, if any.
+    #[doc(hidden)]
+    pub async fn schema_registry(&self) -> Result<Option<String>> {
+        let identity: serde_json::Value = self.get("session").await?;
+        Ok(identity["schema_registry"].as_str().map(str::to_owned))
     }
 }
 
-fn read_page(page: JsonPage) -> Option<Page> {
-    let stored = |line: jsonl::Line| Some(StoredRecord::new(line.partition?, line.offset?, line.record));
-    let next = match page.next {
-        Some(next) => Some(read_cursor(&next)?),
-        None => None,
+/// A query's conditions, as far as parameters can give them.
+fn filters(query: &Query) -> Vec<(&'static str, String)> {
+    let term = |name, empty_name, bytes: &Bytes| match bytes.is_empty() {
+        true => (empty_name, true.to_string()),
+        false => (name, escaped(bytes)),
     };
-    Some(Page::new(page.records.into_iter().map(stored).collect::<Option<_>>()?, next))
+    // Repeated parameters mean any of the keys, where `key` and `keys` must both hold.
+    let keys = if query.key.is_some() { query.key.as_slice() } else { &query.keys };
+    let mut filters = Vec::from_iter(keys.iter().map(|key| term("key", "empty_key", key)));
+    filters.extend(query.tag.as_ref().map(|tag| term("tag", "empty_tag", tag)));
+    for (name, value) in query.headers.iter().filter(|(name, _)| !name.contains(&b'=')) {
+        let value = value.as_ref().map(|value| format!("%3D{}", escaped(value)));
+        filters.push(("header", escaped(name) + &value.unwrap_or_default()));
+    }
+    filters.extend(query.partition.map(|partition| ("partition", partition.to_string())));
+    filters.push(("from", query.from_offset.to_string()));
+    filters.push(("from", format!("@{}", query.times.min_ms)));
+    filters.push(("until", query.until_offset.to_string()));
+    filters.extend(query.times.max_ms.checked_add(1).map(|ms| ("until", format!("@{ms}"))));
+    filters
 }
 
 fn parse_fetch_answer(body: &Bytes) -> Option<Vec<Result<Fetched, Error>>> {

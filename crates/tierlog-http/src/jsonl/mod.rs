@@ -9,9 +9,13 @@
 
 mod kcat;
 mod parse;
+#[cfg(feature = "server")]
+mod style;
 #[cfg(test)]
 mod tests;
 mod write;
 
 pub use parse::{Line, parse};
+#[cfg(feature = "server")]
+pub use style::Style;
 pub use write::write;

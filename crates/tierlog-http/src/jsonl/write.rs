@@ -3,46 +3,45 @@
 use std::io::Write;
 
 use base64::prelude::{BASE64_STANDARD, Engine};
-use tierlog_core::{Offset, StoredRecord};
+use tierlog_core::{Header, Record, StoredRecord};
 
 /// Appends a record to `out`, with no newline.
 pub fn write(out: &mut Vec<u8>, stored: &StoredRecord) {
-    let record = &stored.record;
-    place(out, stored.partition, stored.offset, record.timestamp_ms.unwrap_or(-1));
-    let headers = record.headers.iter().map(|header| (&*header.key, header.value.as_deref()));
-    content(out, [record.key.as_deref(), record.value.as_deref(), record.tag().map(|tag| &**tag)], headers);
+    begin(out, stored);
+    field(out, KEY, stored.record.key.as_deref());
+    field(out, VALUE, stored.record.value.as_deref());
+    end(out, &stored.record);
 }
 
-fn place(out: &mut Vec<u8>, partition: u32, offset: Offset, timestamp_ms: i64) {
+/// These end inside the field's name, which may need a suffix.
+pub(super) const KEY: &[u8] = b",\"key";
+pub(super) const VALUE: &[u8] = b",\"value";
+
+/// Writes what comes before the key.
+pub(super) fn begin(out: &mut Vec<u8>, stored: &StoredRecord) {
     let mut number = itoa::Buffer::new();
     out.extend_from_slice(b"{\"partition\":");
-    out.extend_from_slice(number.format(partition).as_bytes());
+    out.extend_from_slice(number.format(stored.partition).as_bytes());
     out.extend_from_slice(b",\"offset\":");
-    out.extend_from_slice(number.format(offset.0).as_bytes());
+    out.extend_from_slice(number.format(stored.offset.0).as_bytes());
     out.extend_from_slice(b",\"timestamp\":");
-    out.extend_from_slice(number.format(timestamp_ms).as_bytes());
+    out.extend_from_slice(number.format(stored.record.timestamp_ms.unwrap_or(-1)).as_bytes());
 }
 
-fn content<'a>(
-    out: &mut Vec<u8>,
-    [key, value, tag]: [Option<&[u8]>; 3],
-    headers: impl Iterator<Item = (&'a [u8], Option<&'a [u8]>)>,
-) {
-    field(out, b",\"key", key);
-    field(out, b",\"value", value);
-    field(out, b",\"tag", tag);
+/// Writes what comes after the value.
+pub(super) fn end(out: &mut Vec<u8>, record: &Record) {
+    field(out, b",\"tag", record.tag().map(|tag| &**tag));
     out.extend_from_slice(b",\"headers\":[");
-    for (index, (key, value)) in headers.enumerate() {
+    for (index, Header { key, value }) in record.headers.iter().enumerate() {
         field(out, if index == 0 { b"{\"key" } else { b",{\"key" }, Some(key));
-        field(out, b",\"value", value);
+        field(out, VALUE, value.as_deref());
         out.push(b'}');
     }
     out.extend_from_slice(b"]}");
 }
 
-/// `opening` ends inside the field's name, which may need a suffix.
 #[inline]
-fn field(out: &mut Vec<u8>, opening: &[u8], bytes: Option<&[u8]>) {
+pub(super) fn field(out: &mut Vec<u8>, opening: &[u8], bytes: Option<&[u8]>) {
     out.extend_from_slice(opening);
     let Some(bytes) = bytes else { return out.extend_from_slice(b"\":null") };
     if str::from_utf8(bytes).is_ok() {

@@ -23,6 +23,7 @@ use std::time::Duration;
 use futures_util::future::BoxFuture;
 use tierlog_auth::{Auth, Security};
 use tierlog_core::{Problems, StorageAdapter, now_ms};
+use tierlog_schemas::Registry;
 use tierlog_server::cluster::Cluster;
 use tierlog_server::{GroupDirectory, LiveGroup, Traffic};
 use tokio::net::TcpListener;
@@ -69,6 +70,8 @@ pub struct Options {
     pub kafka_addresses: Vec<String>,
     /// What the Kafka server counts, for the metrics and the charts.
     pub kafka_traffic: Arc<Traffic>,
+    /// The schema registry that `decode` asks.
+    pub registry: Option<Arc<Registry>>,
 }
 
 impl Default for Options {
@@ -88,6 +91,7 @@ impl Default for Options {
             url: String::new(),
             kafka_addresses: Vec::new(),
             kafka_traffic: Arc::default(),
+            registry: None,
         }
     }
 }

@@ -66,7 +66,7 @@ impl Params {
     }
 
     /// An empty value counts as left out, as a form sends it.
-    fn all(&self, name: &str) -> impl Iterator<Item = &Bytes> {
+    pub(super) fn all(&self, name: &str) -> impl Iterator<Item = &Bytes> {
         self.0.iter().filter(move |(given, value)| given == name && !value.is_empty()).map(|(_, value)| value)
     }
 

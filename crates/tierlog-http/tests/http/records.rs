@@ -93,7 +93,7 @@ async fn urls_as_people_type_them_find_the_right_records() {
     }
     for (query, words) in [
         ("kye=a", "did you mean \"key\"?"),
-        ("key=a&key=b", "twice"),
+        ("partition=0&partition=1", "twice"),
         ("from=03/04/2026", "ambiguous"),
         ("limit=-1", "limit"),
         ("cursor=x", "cursor"),
@@ -220,7 +220,10 @@ async fn pages_go_by_time_in_both_directions_and_give_their_range() {
         ("order=latest", "offset, newest or oldest"),
         ("order=newest&cursor=0-5", "cursor"),
         ("key_hex=0", "hexadecimal"),
-        ("key_hex=00&key=a", "not both"),
+        ("tag_hex=00&tag=a", "give one tag"),
+        ("last=1001", "from 1 to 1000"),
+        ("last=1&limit=1", "takes the place"),
+        ("base64&decode", "not both"),
     ] {
         server.get(&format!("/v1/topics/t/records?{query}")).await.is_error(400, "invalid_request", words);
     }
@@ -259,4 +262,26 @@ async fn a_poll_gives_the_newest_since_the_last_and_counts_the_rest() {
     server.client.delete_topic("t").await.unwrap();
     server.client.create_topic("t", None, &[]).await.unwrap();
     poll(json!({"after": older["position"]})).await.is_error(404, "unknown_topic", "created again");
+}
+
+#[tokio::test]
+async fn several_keys_headers_the_last_records_and_base64_have_parameters() {
+    let server = Server::start().await;
+    let body = r#"{"key":"a","value":"1","timestamp":5,"headers":{"h":"x=y"}}
+        {"key":"b","value":"2","timestamp":4,"headers":{"h":null}}
+        {"key":"","value":"3","timestamp":6}"#;
+    assert_eq!(server.post("/v1/topics/t/records", body).await.status, 200);
+    for (query, expected) in [
+        ("key=a&key_hex=62", "12"),
+        ("key=b&empty_key&order=newest", "32"),
+        ("header=h", "12"),
+        ("header=h=x=y", "1"),
+        ("last=2", "13"),
+        ("last=2&header=h", "21"),
+    ] {
+        assert_eq!(values(&server, query).await, expected, "{query}");
+    }
+    let page = server.get("/v1/topics/t/records?last=1&base64").await.json();
+    assert_eq!((&page["records"][0]["value_base64"], &page["next"]), (&json!("Mw=="), &json!(null)));
+    server.get("/v1/topics/t/records?decode").await.is_error(400, "unsupported", "schemas.registry");
 }

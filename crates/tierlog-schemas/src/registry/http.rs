@@ -51,7 +51,7 @@ struct Refusal {
 pub(super) struct Client {
     http: reqwest::Client,
     /// Without its login, so that it can be shown.
-    url: Url,
+    pub url: Url,
     login: Option<(String, String)>,
 }
 

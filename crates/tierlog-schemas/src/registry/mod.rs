@@ -48,6 +48,11 @@ impl Registry {
         Ok(Self { client: Client::new(options)?, cache: Cache::default() })
     }
 
+    /// Its URL, without any login.
+    pub fn url(&self) -> &str {
+        self.client.url.as_str()
+    }
+
     /// The schema with this id. Callers that miss the cache together share one fetch, which is not retried.
     pub fn schema(&self, id: u32) -> BoxFuture<'_, Result<Arc<Schema>, Failure>> {
         self.cache.get(id, move || self.fetch(id).boxed()).boxed()

@@ -19,7 +19,8 @@ use tierlog_core::{Durability, Result, err};
 use tierlog_engine::{BucketOptions, Options, SEGMENT_SIZES};
 
 /// A broker's file has these sections too, so that one file serves a broker and a program.
-const BROKER_SECTIONS: &[&str] = &["auth", "cluster", "cost", "http", "kafka", "log", "tls", "topics"];
+const BROKER_SECTIONS: &[&str] =
+    &["auth", "cluster", "cost", "http", "kafka", "log", "schemas", "tls", "topics"];
 
 const MAX_COMMIT_BUDGET: NonZeroU32 = NonZeroU32::new(1000).expect("it is not 0");
 

@@ -62,8 +62,7 @@ impl<'a> Group<'a> {
                 "--from does not apply where group {name:?} has an offset; `tierlog group reset` moves it"
             ));
         }
-        let filters = selection.key.is_some() || selection.tag.is_some() || selection.contains.is_some();
-        if has_offsets && filters {
+        if has_offsets && selection.has_filters() {
             let question =
                 format!("Group {name:?} will also move past the records that do not match. Go on?");
             output::confirm(question, yes)?;

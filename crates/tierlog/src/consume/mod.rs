@@ -7,13 +7,14 @@ use anyhow::Result;
 use self::group::Group;
 use crate::connect::Server;
 use crate::output;
-use crate::records::{BrokerTopic, Format, Printer, Scan, Selection, Throttle};
+use crate::records::{BrokerTopic, Printing, Selection, Throttle};
 
 /// Print a topic's records, from the earliest to the end unless told otherwise
 #[derive(clap::Args)]
 #[command(after_help = "Examples:
   tierlog consume orders --key order-1042 --format jsonl
   tierlog consume orders --from 2026-03-17 --until 2026-03-18 --tag refund
+  tierlog consume orders --last 10 --decode --registry http://registry.example.com:8081
   tierlog consume logs --from latest --follow --contains ERROR
   tierlog consume jobs --group nightly --limit 1000")]
 pub struct Args {
@@ -22,7 +23,7 @@ pub struct Args {
     #[command(flatten)]
     selection: Selection,
     /// Start where this group left off, if it has been here, and commit what is printed
-    #[arg(long)]
+    #[arg(long, conflicts_with = "last")]
     group: Option<String>,
     /// Do not ask first, when a filter would move the group past records
     #[arg(long, short)]
@@ -30,14 +31,13 @@ pub struct Args {
     /// Wait for new records instead of stopping at the end
     #[arg(long, short, conflicts_with = "until")]
     follow: bool,
-    /// How records are printed
-    #[arg(long, value_enum, ignore_case = true, default_value_t)]
-    format: Format,
+    #[command(flatten)]
+    printing: Printing,
     #[command(flatten)]
     server: Server,
 }
 
-pub async fn run(Args { topic, selection, group, yes, follow, format, server }: Args) -> Result<()> {
+pub async fn run(Args { topic, selection, group, yes, follow, printing, server }: Args) -> Result<()> {
     let client = server.client()?.with_uncommitted(selection.uncommitted);
     let filter = selection.filter()?;
     let source = BrokerTopic { client: &client, name: &topic };
@@ -54,9 +54,9 @@ pub async fn run(Args { topic, selection, group, yes, follow, format, server }: 
     if let Some(group) = &mut group {
         group.stop_after(filter.query.times, &readers).await?;
     }
-    let mut printer = Printer::new(format, Throttle::new(None));
-    let mut scan = Scan::new(&source, filter, selection.order, readers, selection.limit)
-        .with_progress(!printer.to_terminal);
+    let configured = if printing.decode { server.registry()? } else { Default::default() };
+    let mut printer = printing.printer(Throttle::new(None), configured, Some(&client)).await?;
+    let mut scan = selection.scan(&source, filter, readers).await?.with_progress(!printer.to_terminal);
     loop {
         // Only what has been flushed is committed, so a crash repeats records and never skips one.
         printer.drain(&mut scan).await?;

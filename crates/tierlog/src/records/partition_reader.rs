@@ -95,7 +95,7 @@ impl PartitionReader {
                 let view = view?;
                 if wanted.contains(&view.offset)
                     && filter.query.matches(&view)
-                    && filter.accepts_value(view.value)
+                    && filter.accepts((view.timestamp_ms, view.offset, self.partition), view.value)
                 {
                     let partition = self.partition;
                     let record = records.to_record(&view);

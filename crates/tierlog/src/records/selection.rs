@@ -4,12 +4,11 @@ use std::ffi::OsString;
 use std::os::unix::ffi::OsStrExt;
 
 use anyhow::{Result, ensure};
-use memchr::memmem::Finder;
+use clap::builder::ArgPredicate;
 use tierlog_http::Point;
-use tierlog_storage::batch::TimeRange;
 use tierlog_storage::{Bounds, Bytes, Offset, Query};
 
-use super::{Ambiguity, PartitionReader, Source, TypedPoint};
+use super::{Ambiguity, Filter, PartitionReader, Scan, Source, TypedPoint, last};
 use crate::output::{self, count};
 
 const TRIMMED_HINT: &str = "`tierlog replay --include-trimmed` reads what bucket.delete_grace still keeps";
@@ -22,9 +21,18 @@ pub struct Selection {
     /// Stop before this
     #[arg(long, value_name = "X")]
     pub until: Option<TypedPoint>,
-    /// Only records with this key, found through the index
+    /// Only the newest N of the records that match, by their time
+    #[arg(long, value_name = "N")]
+    pub last: Option<u64>,
+    /// Only records with this key, found through the index; repeat it for any of several
     #[arg(long, allow_hyphen_values = true)]
-    pub key: Option<OsString>,
+    pub key: Vec<OsString>,
+    /// The same, in hexadecimal
+    #[arg(long, value_name = "HEX", value_parser = from_hex)]
+    pub key_hex: Vec<Bytes>,
+    /// Only records with this header, or with just a NAME any value of it; repeat it for all of several
+    #[arg(long, value_name = "NAME=VALUE", allow_hyphen_values = true)]
+    pub header: Vec<OsString>,
     /// Only records with this tag, found through the index
     #[arg(long, allow_hyphen_values = true)]
     pub tag: Option<OsString>,
@@ -40,9 +48,19 @@ pub struct Selection {
     /// Also the records of open and aborted transactions
     #[arg(long)]
     pub uncommitted: bool,
-    /// How partitions are mixed; each keeps its own order
+    /// How partitions are mixed; each keeps its own order. With --last, the default is time
     #[arg(long, value_enum, ignore_case = true, default_value_t)]
+    #[arg(default_value_if("last", ArgPredicate::IsPresent, "time"))]
     pub order: Order,
+}
+
+fn from_hex(typed: &str) -> Result<Bytes, &'static str> {
+    let digits = typed.trim().trim_start_matches("0x").replace([' ', ':'], "");
+    hex::decode(digits).map(Bytes::from).map_err(|_| "write pairs of hexadecimal digits, such as 00ff")
+}
+
+fn bytes_of(typed: &OsString) -> Bytes {
+    Bytes::copy_from_slice(typed.as_bytes())
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, clap::ValueEnum)]
@@ -68,25 +86,6 @@ impl Ambiguities {
     }
 }
 
-/// What each record is judged by.
-#[derive(Clone, Default)]
-pub struct Filter {
-    pub query: Query,
-    contains: Option<Finder<'static>>,
-}
-
-impl Filter {
-    /// Whether a value passes the one condition that storage knows nothing of.
-    pub fn accepts_value(&self, value: Option<&[u8]>) -> bool {
-        self.contains.as_ref().is_none_or(|text| value.is_some_and(|value| text.find(value).is_some()))
-    }
-
-    /// Whether every record within the offsets passes.
-    pub fn accepts_all(&self) -> bool {
-        self.contains.is_none() && self.query.term().is_none() && self.query.times == TimeRange::ALL
-    }
-}
-
 impl Selection {
     fn points(&self) -> (Point, Point) {
         let or = |typed: &Option<TypedPoint>, default| typed.as_ref().map_or(default, |typed| typed.point);
@@ -109,21 +108,26 @@ impl Selection {
     }
 
     fn fingerprint_with(&self, points: [Option<String>; 2]) -> Result<Vec<u8>> {
+        let key = self.key.first().filter(|_| self.key.len() == 1);
         let texts =
-            [&self.key, &self.tag, &self.contains].map(|text| text.as_ref().map(|text| text.as_bytes()));
+            [key, self.tag.as_ref(), self.contains.as_ref()].map(|text| text.map(|text| text.as_bytes()));
         let mut bytes =
             postcard::to_stdvec(&(points, texts, self.partition, self.limit, self.order == Order::Time))?;
-        // Nothing is added without it, so that the resume points of earlier releases keep their names.
+        // Nothing is added without these, so that the resume points of earlier releases keep their names.
         bytes.extend(self.uncommitted.then_some(1));
+        if self.key.len() > 1 || !self.key_hex.is_empty() || !self.header.is_empty() {
+            let Query { key, keys, mut headers, .. } = self.filter()?.query;
+            headers.sort();
+            bytes.extend(postcard::to_stdvec(&(2u8, key, keys, headers))?);
+        }
         Ok(bytes)
     }
 
     pub fn filter(&self) -> Result<Filter> {
-        let bytes =
-            |text: &Option<OsString>| text.as_ref().map(|text| Bytes::copy_from_slice(text.as_bytes()));
         let mut query = Query::default();
-        query.key = bytes(&self.key);
-        query.tag = bytes(&self.tag);
+        query.set_keys(self.key.iter().map(bytes_of).chain(self.key_hex.iter().cloned()).collect())?;
+        query.set_headers(self.header.iter().map(bytes_of).collect())?;
+        query.tag = self.tag.as_ref().map(bytes_of);
         query.partition = self.partition;
         let (from, until) = self.points();
         match from {
@@ -140,10 +144,27 @@ impl Selection {
             query.from_offset <= query.until_offset && query.times.min_ms <= query.times.max_ms,
             "--until must be after --from, since it is where reading stops (for one day, give the day after)"
         );
-        Ok(Filter {
-            query,
-            contains: self.contains.as_ref().map(|text| Finder::new(text.as_bytes()).into_owned()),
-        })
+        Ok(Filter::new(query, self.contains.as_ref().map(|text| text.as_bytes())))
+    }
+
+    /// Whether it passes over records by what they hold.
+    pub fn has_filters(&self) -> bool {
+        !(self.key.is_empty() && self.key_hex.is_empty() && self.header.is_empty())
+            || self.tag.is_some()
+            || self.contains.is_some()
+    }
+
+    /// A scan of the selected records among those of `readers`.
+    pub async fn scan<'a>(
+        &self,
+        source: &'a dyn Source,
+        mut filter: Filter,
+        mut readers: Vec<PartitionReader>,
+    ) -> Result<Scan<'a>> {
+        if let Some(count) = self.last {
+            last::keep_newest(count, source, &mut filter, &mut readers).await?;
+        }
+        Ok(Scan::new(source, filter, self.order, readers, self.limit))
     }
 
     pub async fn ambiguities(&self, source: &dyn Source) -> Result<Ambiguities> {

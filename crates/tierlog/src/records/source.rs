@@ -9,12 +9,15 @@ use tierlog_http::api::{Partition, PartitionWant};
 use tierlog_http::{Client, Point};
 use tierlog_storage::batch::TimeRange;
 use tierlog_storage::{
-    Bounds, Cursor, ErrorKind, Fetched, Offset, Page, Query, ReadLimit, Result, StorageAdapter, Topic, Want,
-    async_trait, err,
+    Bounds, Cursor, ErrorKind, Fetched, Offset, Page, Query, ReadLimit, Result, StorageAdapter, StoredRecord,
+    Topic, Want, async_trait, err,
 };
 
 /// The most that one fetch or one page holds.
 pub const READ_BYTES: usize = 8 << 20;
+
+/// Records, and the cursor of the next page unless this is the last.
+type NewestPage = (Vec<StoredRecord>, Option<String>);
 
 #[async_trait(?Send)]
 pub trait Source {
@@ -25,6 +28,9 @@ pub trait Source {
     async fn fetch(&self, wants: &[PartitionWant], wait: Duration) -> Result<Vec<Result<Fetched>>>;
 
     async fn search(&self, query: &Query, from: Cursor, limit: ReadLimit) -> Result<Page>;
+
+    /// The same, newest first.
+    async fn newest(&self, query: &Query, cursor: Option<&str>, limit: ReadLimit) -> Result<NewestPage>;
 
     /// The offset of the first record at or after a time, or else one at or past the end.
     async fn first_at_time(&self, partition: u32, timestamp_ms: i64) -> Result<Offset>;
@@ -60,6 +66,10 @@ impl Source for BrokerTopic<'_> {
 
     async fn search(&self, query: &Query, from: Cursor, limit: ReadLimit) -> Result<Page> {
         Ok(self.client.search(self.name, query, from, limit).await?)
+    }
+
+    async fn newest(&self, query: &Query, cursor: Option<&str>, limit: ReadLimit) -> Result<NewestPage> {
+        Ok(self.client.search_newest(self.name, query, cursor, limit).await?)
     }
 
     async fn first_at_time(&self, partition: u32, timestamp_ms: i64) -> Result<Offset> {
@@ -121,6 +131,10 @@ impl Source for StoredTopic {
 
     async fn search(&self, query: &Query, from: Cursor, limit: ReadLimit) -> Result<Page> {
         self.storage.search(&self.topic, query, from, limit).await
+    }
+
+    async fn newest(&self, query: &Query, cursor: Option<&str>, limit: ReadLimit) -> Result<NewestPage> {
+        tierlog_http::search_newest(&*self.storage, &self.topic, query, cursor, limit).await
     }
 
     async fn first_at_time(&self, partition: u32, timestamp_ms: i64) -> Result<Offset> {

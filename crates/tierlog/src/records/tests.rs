@@ -1,6 +1,7 @@
 //! Scans against a plain model.
 
 use std::cell::RefCell;
+use std::cmp::Reverse;
 use std::ops::Range;
 use std::sync::Arc;
 use std::time::Duration;
@@ -13,6 +14,7 @@ use tierlog_storage::{
     StoredRecord, async_trait,
 };
 
+use super::filter::place_of;
 use super::*;
 
 const PARTITIONS: u32 = 4;
@@ -42,6 +44,16 @@ impl Source for MinimalSource {
     async fn search(&self, query: &Query, from: Cursor, limit: ReadLimit) -> Result<Page> {
         let records = self.random.borrow_mut().usize(1..30).min(limit.max_records);
         self.whole.search(query, from, ReadLimit::records(records)).await
+    }
+
+    async fn newest(
+        &self,
+        query: &Query,
+        cursor: Option<&str>,
+        limit: ReadLimit,
+    ) -> Result<(Vec<StoredRecord>, Option<String>)> {
+        let records = self.random.borrow_mut().usize(1..30).min(limit.max_records);
+        self.whole.newest(query, cursor, ReadLimit::records(records)).await
     }
 
     async fn first_at_time(&self, partition: u32, timestamp_ms: i64) -> Result<Offset> {
@@ -99,7 +111,7 @@ async fn scan_of<'a>(
     let resume =
         |partition| starts.iter().find(|reader| reader.partition == partition).map(PartitionReader::position);
     let readers = selection.readers(source, resume).await?;
-    Ok(Scan::new(source, selection.filter()?, selection.order, readers, selection.limit))
+    selection.scan(source, selection.filter()?, readers).await
 }
 
 async fn drain(scan: &mut Scan<'_>) -> Vec<StoredRecord> {
@@ -133,7 +145,10 @@ async fn a_scan_that_stops_and_resumes_equals_the_model() {
             }
         };
         let time = |it: &StoredRecord| it.record.timestamp_ms.unwrap();
-        narrow(&|to| to.key = Some("3".into()), &|it| it.record.key.as_deref() == Some(b"3"));
+        let keys = &["3", "1"][..1 + seed as usize % 2];
+        let has_key = |it: &StoredRecord| keys.iter().any(|key| it.record.key.as_ref().unwrap() == key);
+        narrow(&|to| to.key = keys.iter().map(Into::into).collect(), &has_key);
+        narrow(&|to| to.header = vec!["tag=1".into()], &|it| it.record.tag().unwrap() == "1");
         narrow(&|to| to.tag = Some("1".into()), &|it| it.record.tag().unwrap() == "1");
         narrow(&|to| to.contains = Some("1".into()), &|it| it.record.value.as_ref().unwrap().contains(&b'1'));
         narrow(&|to| to.partition = Some(1), &|it| it.partition == 1);
@@ -145,6 +160,15 @@ async fn a_scan_that_stops_and_resumes_equals_the_model() {
             narrow(&|to| to.until = "@230".parse().ok(), &|it| time(it) < 230);
         }
 
+        selection.last = Some(random.u64(..40));
+        let mut newest = expected.clone();
+        newest.sort_by_key(|it| Reverse(place_of(it)));
+        newest.truncate(selection.last.unwrap() as usize);
+        let mut found = drain(&mut scan_of(&source, &selection, &[]).await.unwrap()).await;
+        found.sort_by_key(|it| Reverse(place_of(it)));
+        assert!(found == newest, "seed {seed}");
+
+        selection.last = None;
         selection.limit = Some(random.u64(..60));
         let mut first = scan_of(&source, &selection, &[]).await.unwrap();
         let mut records = drain(&mut first).await;

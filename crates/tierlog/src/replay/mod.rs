@@ -17,7 +17,7 @@ use tierlog_storage::{BucketOptions, ReaderMode, StorageAdapter};
 use crate::bucket_timeout::while_reachable;
 use crate::connect::Address;
 use crate::output;
-use crate::records::{BrokerTopic, Filter, Format, Printer, Scan, Selection, StoredTopic, Throttle};
+use crate::records::{BrokerTopic, Filter, Printer, Printing, Selection, StoredTopic, Throttle};
 use crate::settings::BucketSources;
 use crate::signals::Signals;
 
@@ -32,11 +32,10 @@ pub struct Args {
     topic: String,
     #[command(flatten)]
     selection: Selection,
-    /// How records are printed
-    #[arg(long, value_enum, ignore_case = true, default_value_t)]
-    format: Format,
+    #[command(flatten)]
+    printing: Printing,
     /// Write into this topic on the broker; the same command again resumes without duplicates
-    #[arg(long, value_name = "TOPIC")]
+    #[arg(long, value_name = "TOPIC", conflicts_with_all = ["last", "base64", "decode"])]
     into: Option<String>,
     /// Do not ask first, when --into may write records twice or the range may have been meant another way
     #[arg(long, short)]
@@ -56,6 +55,7 @@ pub struct Args {
 pub async fn run(args: Args) -> Result<()> {
     let filter = args.selection.filter()?;
     let settings = args.bucket.read()?;
+    let printer = args.printing.printer(Throttle::new(args.rate), settings.registry.clone(), None).await?;
     let mode = if args.include_trimmed { ReaderMode::SnapshotWithTrimmed } else { ReaderMode::Snapshot };
     let bucket = settings.storage.tiered.bucket.clone();
     let client =
@@ -85,7 +85,7 @@ pub async fn run(args: Args) -> Result<()> {
         let _ = interrupted.close().await;
         std::process::exit(128 + signal);
     });
-    let outcome = while_reachable(&bucket, replay(&args, filter, storage.clone(), client)).await;
+    let outcome = while_reachable(&bucket, replay(&args, filter, printer, storage.clone(), client)).await;
     outcome.and(storage.close().await.map_err(Into::into))
 }
 
@@ -108,6 +108,7 @@ fn advice(url: &str) -> String {
 async fn replay(
     args: &Args,
     filter: Filter,
+    mut printer: Printer,
     storage: Arc<dyn StorageAdapter>,
     client: Option<Client>,
 ) -> Result<()> {
@@ -124,9 +125,7 @@ async fn replay(
 
     selection.ambiguities(&source).await?.warnings().iter().for_each(output::warn);
     let readers = selection.readers(&source, |_| None).await?;
-    let mut printer = Printer::new(args.format, Throttle::new(args.rate));
-    let mut scan = Scan::new(&source, filter, selection.order, readers, selection.limit)
-        .with_progress(!printer.to_terminal);
+    let mut scan = selection.scan(&source, filter, readers).await?.with_progress(!printer.to_terminal);
     while scan.read().await? {
         printer.drain(&mut scan).await?;
     }

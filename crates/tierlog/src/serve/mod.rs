@@ -19,6 +19,7 @@ use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use tierlog_auth::Auth;
 use tierlog_cluster::Joined;
 use tierlog_kafka::{Coordinator, Listener};
+use tierlog_schemas::Registry;
 use tierlog_storage::config::Layers;
 use tierlog_storage::{Config, ReaderMode, StorageAdapter};
 use tokio::task::JoinSet;
@@ -62,6 +63,9 @@ pub async fn run(args: Args) -> Result<()> {
     let _audit_log = AuditLogGuard(auth.clone());
     let listeners = Listeners::bind(&settings, &auth)?;
     let presence = presence::of(&settings, listeners.http.local_addr()?, &auth);
+    if !settings.registry.url.is_empty() {
+        settings.http.registry = Some(Arc::new(Registry::new(settings.registry.clone())?));
+    }
     settings.http.url = presence.address();
     settings.http.kafka_addresses = listeners.kafka_addresses()?;
     let announcement = args.dev.then(|| dev::announcement(&settings.http));

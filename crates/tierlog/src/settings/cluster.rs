@@ -102,7 +102,7 @@ fn etcd_identity(layers: &mut Layers) -> Result<Option<(PathBuf, PathBuf)>> {
     both_or_neither(layers, ("cluster.etcd_cert", cert), ("cluster.etcd_key", key))
 }
 
-fn both_or_neither<A, B>(
+pub(super) fn both_or_neither<A, B>(
     layers: &Layers,
     (first_name, first): (&str, Option<A>),
     (second_name, second): (&str, Option<B>),

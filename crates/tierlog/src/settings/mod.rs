@@ -2,6 +2,7 @@
 
 mod access;
 mod cluster;
+mod schemas;
 #[cfg(test)]
 mod tests;
 
@@ -11,6 +12,7 @@ use std::path::{Path, PathBuf};
 use tierlog_auth::Security;
 use tierlog_http::api::Prices;
 use tierlog_kafka::Address;
+use tierlog_schemas::RegistryOptions;
 use tierlog_storage::config::Layers;
 use tierlog_storage::config::parse::{flag, interval, number, size_in, string, unless, word};
 use tierlog_storage::{Config, Result, err, limits};
@@ -115,15 +117,17 @@ pub struct Settings {
     pub http_advertise: Option<Address>,
     pub http: tierlog_http::Options,
     pub auth: tierlog_auth::Options,
+    /// Its URL is empty if there is none.
+    pub registry: RegistryOptions,
     pub log_format: Format,
     pub log_level: LevelFilter,
 }
 
 impl Settings {
     /// Those of a broker that was started with this file, in this environment.
-    pub fn from_file(path: &Path) -> Result<Self> {
+    pub fn from_file(path: Option<&Path>) -> Result<Self> {
         let mut layers = Layers::default();
-        Sources { config: Some(path.to_owned()), set: Vec::new() }.add_to(&mut layers)?;
+        Sources { config: path.map(Path::to_owned), set: Vec::new() }.add_to(&mut layers)?;
         Self::read(&mut layers)
     }
 
@@ -142,6 +146,7 @@ impl Settings {
             http_advertise: None,
             http: Default::default(),
             auth: Default::default(),
+            registry: schemas::read(layers)?,
             log_format: Format::Text,
             log_level: LevelFilter::INFO,
         };

@@ -242,7 +242,10 @@ impl StorageAdapter for Remote {
         });
         let records =
             records.collect::<Option<Vec<_>>>().filter(|records| records.len() <= limit.max_records);
-        Ok(Page::new(records.ok_or_else(|| self.link.unexpected_answer())?, next))
+        let mut records = records.ok_or_else(|| self.link.unexpected_answer())?;
+        // The journal's search is frozen without these two.
+        records.retain(|found| query.keys_and_headers_match(&found.record));
+        Ok(Page::new(records, next))
     }
 
     async fn write(&self, namespace: &str, name: &str, record: Record) -> Result<Offset> {

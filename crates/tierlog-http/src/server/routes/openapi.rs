@@ -120,6 +120,12 @@ mod forms {
         /// A write may give any JSON, which stands for its own text.
         value: Option<String>,
         value_base64: Option<String>,
+        /// With `decode`, the schema of a `key` that is then any JSON.
+        key_schema_id: Option<u32>,
+        /// Likewise for `value`.
+        value_schema_id: Option<u32>,
+        /// With `decode`, why a key or a value that is framed is shown as it is.
+        decode_error: Option<String>,
         /// The value of the first header named `tag`.
         tag: Option<String>,
         tag_base64: Option<String>,
@@ -149,7 +155,7 @@ mod forms {
     #[derive(IntoParams)]
     #[into_params(parameter_in = Query)]
     pub struct Filters {
-        /// Only records with this key. Any bytes may be percent-encoded.
+        /// Only records with this key, or if it is repeated with any of them. Any bytes may be percent-encoded.
         key: Option<String>,
         /// Only records with this tag.
         tag: Option<String>,
@@ -157,6 +163,12 @@ mod forms {
         empty_key: Option<bool>,
         /// Only records whose tag is empty.
         empty_tag: Option<bool>,
+        /// Only records with this header, as `NAME=VALUE`, or `NAME` for any value. If repeated, all must hold.
+        header: Option<String>,
+        /// Keys and values always as `key_base64` and `value_base64`.
+        base64: Option<bool>,
+        /// Keys and values that are in a schema registry's framing as JSON.
+        decode: Option<bool>,
         /// Only this partition.
         partition: Option<u32>,
         /// Also the records of open and aborted transactions.

@@ -22,6 +22,9 @@ pub(super) struct Identity {
     /// Which of `Describe`, `Alter`, `DescribeConfigs`, `AlterConfigs` and `Create` it may do to the cluster.
     #[schema(value_type = Vec<String>)]
     cluster_operations: Vec<Operation>,
+    /// The URL of the registry that `decode` asks, if there is one.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    schema_registry: Option<String>,
 }
 
 #[derive(Serialize, ToSchema)]
@@ -39,11 +42,12 @@ pub(super) async fn identity(
 ) -> Json<Identity> {
     use Operation::{Alter, AlterConfigs, Create, Describe, DescribeConfigs};
 
+    let schema_registry = app.options.registry.as_ref().map(|registry| registry.url().to_owned());
     // It answers while storage is opening too, and then knows only of the role.
     let rights = Call::new(app, rights.clone()).map_or(rights, |call| call.rights);
     let mut cluster_operations = vec![Describe, Alter, DescribeConfigs, AlterConfigs, Create];
     cluster_operations.retain(|operation| rights.may(*operation, Resource::Cluster));
-    Json(Identity { user: rights.session().user().cloned(), cluster_operations })
+    Json(Identity { user: rights.session().user().cloned(), cluster_operations, schema_registry })
 }
 
 /// Trade a name and a password for a token

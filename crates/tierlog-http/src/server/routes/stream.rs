@@ -18,11 +18,12 @@ use tokio::time::{Instant, sleep, timeout};
 
 use super::openapi::{Filters, JsonRecord};
 use super::read;
+use crate::Point;
 use crate::error::Failure;
+use crate::jsonl::Style;
 use crate::server::call::{Call, not_ready, select_partitions};
 use crate::server::params::{Name, Params, Route};
 use crate::server::{Result, gate, quotas};
-use crate::{Point, jsonl};
 
 const CHUNK: ReadLimit = ReadLimit { max_records: 4096, max_bytes: 1 << 20 };
 /// How often a quiet stream gets a blank line, so that proxies keep it and a dead client is noticed.
@@ -47,11 +48,12 @@ pub(super) async fn follow(
     let params = Params::parse(&uri, &[read::FILTERS, &["from", "limit"]].concat())?;
     let call = call.seeing(params.flag("uncommitted")?);
     let query = read::query(&params)?;
+    let style = read::style(&call, &params)?;
     let start = if params.points("from")?.contains(&Point::Latest) { Point::Latest } else { Point::Earliest };
     let starts = call.offsets_at(&select_partitions(&topic, query.partition)?, start).await?;
     let next_offsets = starts.iter().map(|start| (start.partition, start.offset)).collect();
     let left = read::limit(&params)?.unwrap_or(usize::MAX);
-    let stream = RecordStream { call, topic, query, next_offsets, behind: VecDeque::new(), left };
+    let stream = RecordStream { call, topic, query, style, next_offsets, behind: VecDeque::new(), left };
     let chunks = futures_util::stream::unfold(stream, |mut stream| async {
         Some((Ok::<_, Infallible>(stream.next_chunk().await?), stream))
     });
@@ -62,6 +64,7 @@ struct RecordStream {
     call: Call,
     topic: Arc<Topic>,
     query: Query,
+    style: Style,
     /// The next offset in each partition. One that is not here is new, and is read from its start.
     next_offsets: BTreeMap<u32, Offset>,
     /// The partitions that have records to look at, each with its end. They take turns.
@@ -119,7 +122,7 @@ impl RecordStream {
                 let page = self.call.search(&self.topic, &query, from, limit).await?;
                 let mut lines = Vec::new();
                 for record in &page.records {
-                    jsonl::write(&mut lines, record);
+                    read::write_record(&mut lines, &self.style, record).await?;
                     lines.push(b'\n');
                 }
                 self.call.app.budget.hold(lines).map(|lines| (page, lines))

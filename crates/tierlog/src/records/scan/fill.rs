@@ -14,6 +14,7 @@ use tierlog_storage::{Cursor, ErrorKind, Offset, ReadLimit, StoredRecord};
 use super::{Order, PAGE_RECORDS, PartitionReader, READ_BYTES, Scan};
 use crate::connect::with_retries;
 use crate::output;
+use crate::records::filter::place_of;
 
 /// What a merge by time may hold of all partitions together, though each needs at least one batch.
 const MERGE_BYTES: usize = 256 << 20;
@@ -144,14 +145,14 @@ impl Scan<'_> {
         query.from_offset =
             later.iter().map(|reader| reader.next).min().unwrap_or_default().max(query.from_offset);
         query.until_offset = later.iter().map(|reader| reader.end).max().unwrap_or_default();
-        let enough = if self.filter.accepts_value(None) { self.remaining } else { u64::MAX };
+        let enough = if self.filter.is_all_in_query() { self.remaining } else { u64::MAX };
         let max_bytes = self.bytes_per_partition();
         let max_records = (enough.min(PAGE_RECORDS) as usize).min(max_bytes / size_of::<StoredRecord>());
         let limit = ReadLimit { max_records, max_bytes };
         let page = with_retries(async || self.source.search(&query, from, limit).await).await?;
 
         for found in page.records {
-            if self.filter.accepts_value(found.record.value.as_deref())
+            if self.filter.accepts(place_of(&found), found.record.value.as_deref())
                 && let Some(reader) = self.reader(found.partition)
             {
                 reader.add_found(found);

@@ -116,7 +116,7 @@ impl<'a> Scan<'a> {
         let Some(stuck) = stuck.filter(|_| self.remaining > 0) else { return Ok(false) };
         let times = self.filter.query.times;
         let looks_up =
-            self.filter.query.term().is_some() || (times.max_ms < i64::MAX && !self.source.finds_ends());
+            self.filter.query.is_indexed() || (times.max_ms < i64::MAX && !self.source.finds_ends());
         self.show_progress();
         if let Some(looked) = self.following {
             if looked.elapsed() > NEW_PARTITIONS_INTERVAL {
@@ -146,6 +146,7 @@ impl<'a> Scan<'a> {
     pub fn follow(&mut self) -> bool {
         self.following = Some(Instant::now());
         self.order = Order::Offset;
+        self.filter.lift_start();
         self.progress = None;
         for reader in &mut self.readers {
             reader.end = Offset::MAX;

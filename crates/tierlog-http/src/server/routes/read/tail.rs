@@ -16,13 +16,13 @@ use tierlog_core::access::Operation;
 use tierlog_core::{Epoch, Offset, Shard, Topic, TopicId, raw};
 use utoipa::ToSchema;
 
-use super::by_time::{Cursor, Order};
-use super::{FILTERS, answer, opaque, page_by_time, query, read_limit};
-use crate::ClientError;
+use super::{FILTERS, answer, page_by_time, query, read_limit, style};
+use crate::by_time::{Cursor, Order};
 use crate::error::quoted;
 use crate::server::Result;
 use crate::server::call::{Call, select_partitions};
 use crate::server::params::{Name, Params, Route};
+use crate::{ClientError, opaque};
 
 /// In a cluster, asking for a partition's bounds may be a request to another broker.
 const PARTITIONS_AT_ONCE: usize = 64;
@@ -78,6 +78,9 @@ struct Changes {
     params(
         ("key" = Option<String>, Query, description = "Only records with this key; also `key_hex` and `empty_key`"),
         ("tag" = Option<String>, Query, description = "Only records with this tag; also `tag_hex` and `empty_tag`"),
+        ("header" = Option<String>, Query, description = "Only records with this `NAME=VALUE` or `NAME`"),
+        ("base64" = Option<bool>, Query, description = "Keys and values always in Base64"),
+        ("decode" = Option<bool>, Query, description = "Keys and values as JSON, by their schemas"),
         ("partition" = Option<u32>, Query, description = "Only this partition"),
         ("uncommitted" = Option<bool>, Query, description = "Also the records of open and aborted transactions"),
         ("limit" = Option<u32>, Query, description = "The most records, up to 1,000"),
@@ -96,6 +99,7 @@ pub(in crate::server::routes) async fn poll(
     let mut call = call.seeing(params.flag("uncommitted")?);
     let query = query(&params)?;
     let limit = read_limit(&params)?;
+    let style = style(&call, &params)?;
     let partitions = select_partitions(&topic, query.partition)?;
     let (changes, cursor) = match call.json(body).await? {
         Poll { after: None, cursor: Some(cursor) } => {
@@ -121,7 +125,7 @@ pub(in crate::server::routes) async fn poll(
         expired: changes.expired,
         lost: changes.lost,
     };
-    answer(&mut call, &name, &page.records, &polled).await
+    answer(&mut call, &name, &page.records, &style, &polled).await
 }
 
 fn read<T: DeserializeOwned>(name: &str, text: &str) -> Result<T> {

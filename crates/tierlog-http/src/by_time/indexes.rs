@@ -3,13 +3,18 @@
 //! Both indexes only search forwards, so the last match in a range is found by bisection. Every answer is a range
 //! of offsets, and no offset nearer to the walk's start can match. An empty range says how far the walk may skip.
 
-use std::ops::Range;
+use std::ops::{Range, RangeInclusive};
 
-use tierlog_core::batch::{Term, TimeRange};
-use tierlog_core::{Candidates, Offset, PartitionId, Query, Result, Span, StorageAdapter, Topic};
+use futures_util::{StreamExt, stream};
+use tierlog_core::batch::TimeRange;
+use tierlog_core::{Candidates, Offset, PartitionId, Query, Result, Span, StorageAdapter, Topic, Want};
 
 use super::order::{Order, overlap};
 use super::{LOOKUP_COST, REQUEST_COST};
+
+/// Fewer gain little, and more would push each other out of the cache.
+const WARMED_SPANS: RangeInclusive<usize> = 4..=128;
+const WARMED_AT_ONCE: usize = 64;
 
 pub(super) struct Indexes<'a> {
     storage: &'a dyn StorageAdapter,
@@ -108,9 +113,11 @@ impl<'a> Indexes<'a> {
             Order::Oldest => self.first_run(partition, offsets.clone(), times).await?,
         };
         let Some(run) = run else { return Ok(order.far_end(&offsets)) };
-        let Some(term) = self.query.term() else { return Ok(run) };
+        if !self.query.is_indexed() {
+            return Ok(run);
+        }
 
-        let span = self.nearest_span(partition, &order.starting_with(&offsets, &run), term).await?;
+        let span = self.nearest_span(partition, &order.starting_with(&offsets, &run), wanted).await?;
         let both = overlap(&run, &span);
         Ok(if both.is_empty() { order.nearest(&span, 0) } else { both })
     }
@@ -164,7 +171,7 @@ impl<'a> Indexes<'a> {
         &mut self,
         partition: PartitionId,
         offsets: &Range<Offset>,
-        term: Term,
+        wanted: u64,
     ) -> Result<Range<Offset>> {
         let mut from = offsets.start;
         loop {
@@ -174,13 +181,28 @@ impl<'a> Indexes<'a> {
             }
             self.cost += REQUEST_COST;
             let place = (partition, from);
-            let candidates = self
-                .storage
-                .find_term(self.topic, term, self.query.times, place, self.last_partition)
-                .await?;
+            let candidates =
+                self.query.candidates(self.storage, self.topic, place, self.last_partition).await?;
+            self.warm_cache(&candidates.spans, wanted).await;
             self.known = Some(Known { from: place, candidates });
             // An answer holds only so many spans. If it stopped short of the end, halve the distance.
             from = from + (offsets.end - from) / 2;
         }
+    }
+
+    /// The walk reads spans one after another. If a page will take most of them, their blocks are downloaded at once first.
+    async fn warm_cache(&mut self, spans: &[Span], wanted: u64) {
+        if !WARMED_SPANS.contains(&spans.len()) || spans.len() as u64 > 2 * wanted {
+            return;
+        }
+        self.cost += spans.len() * LOOKUP_COST;
+        let mut fetches = Vec::new();
+        for &Span { shard, ref offsets } in spans {
+            let want = Want { shard, offset: offsets.start, max_bytes: 1, until: offsets.start + 1 };
+            let storage = self.storage;
+            // The walk meets any error again.
+            fetches.push(async move { drop(storage.fetch(&[want], 1).await) });
+        }
+        stream::iter(fetches).buffer_unordered(WARMED_AT_ONCE).collect().await
     }
 }

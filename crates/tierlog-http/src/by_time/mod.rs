@@ -29,6 +29,7 @@ use self::indexes::Indexes;
 pub use self::order::Order;
 use self::order::{Place, overlap};
 use self::selection::Selection;
+use crate::opaque;
 
 /// The most records in a page. The cursor of an unfinished search lists as many places, and must fit in a URL.
 pub const PAGE_RECORDS: usize = 1000;
@@ -98,6 +99,21 @@ pub struct Search<'a> {
     pub order: Order,
     /// The work after which a request stops, as bytes scanned.
     pub work: usize,
+}
+
+/// A page of a topic's matches, newest first, and the cursor of the next, as [`Client::search_newest`](crate::Client) gives.
+pub async fn search_newest(
+    storage: &dyn StorageAdapter,
+    topic: &Topic,
+    query: &Query,
+    cursor: Option<&str>,
+    limit: ReadLimit,
+) -> Result<(Vec<StoredRecord>, Option<String>)> {
+    let selected = topic.shards().filter(|it| query.partition.is_none_or(|only| it.partition == only));
+    let scope = selected.map(|partition| (partition, query.from_offset..query.until_offset)).collect();
+    let search = Search { storage, topic, query, scope, order: Order::Newest, work: PAGE_WORK };
+    let page = search.page(cursor.and_then(opaque::read).unwrap_or_default(), limit).await?;
+    Ok((page.records, page.next.as_ref().map(opaque::write)))
 }
 
 impl Search<'_> {
