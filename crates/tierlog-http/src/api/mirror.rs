@@ -5,13 +5,17 @@
 //! ```
 
 use serde::{Deserialize, Serialize};
-use tierlog_core::mirror::{PartitionCopy, Report, SourceTransaction, Stage, Tip};
+#[cfg(feature = "server")]
+use tierlog_core::mirror::PartitionCopy;
+use tierlog_core::mirror::{Report, SourceTransaction, Stage, Tip};
 use tierlog_core::{Epoch, Offset, ProducerId, TopicId};
 use utoipa::ToSchema;
 
 /// The largest body of a mirror's append: the largest batch, and room for the list of parts.
+#[cfg(feature = "server")]
 pub(crate) const IMPORT_BYTES: usize = tierlog_core::limits::BATCH_BYTES + (16 << 20);
 /// A mirror that has not reported for this long is taken not to be running.
+#[cfg(feature = "server")]
 const SILENCE_MS: u64 = 10_000;
 
 /// A topic as a mirror's target.
@@ -48,6 +52,7 @@ pub enum MirrorState {
 }
 
 impl MirrorState {
+    #[cfg(feature = "server")]
     pub(crate) const ALL: [Self; 5] =
         [Self::Waiting, Self::Copying, Self::Stopped, Self::Promoted, Self::Unavailable];
 
@@ -140,6 +145,7 @@ impl From<&MirroredTransaction> for SourceTransaction {
 }
 
 impl MirroredPartition {
+    #[cfg(feature = "server")]
     pub(crate) fn new(partition: u32, copy: tierlog_core::Result<PartitionCopy>) -> Self {
         let PartitionCopy { stage, first, tip, topic, open, committed, lag } = match copy {
             Ok(copy) => copy,
