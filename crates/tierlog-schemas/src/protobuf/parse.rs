@@ -64,6 +64,10 @@ fn read(name: &str, text: &str) -> Result<(FileDescriptorProto, HashSet<String>)
         Ok(bytes) => (FileDescriptorProto::decode(bytes.as_slice()).map_err(Undecodable::new)?, false),
         Err(_) => (protox_parse::parse(name, text).map_err(Undecodable::new)?, true),
     };
+    // `prost-reflect` panics on any other.
+    if !matches!(file.syntax.as_deref(), None | Some("proto2" | "proto3")) {
+        return Err(undecodable!("its syntax is neither proto2 nor proto3"));
+    }
     let mut file = FileDescriptorProto {
         name: Some(name.to_owned()),
         package: file.package,

@@ -13,7 +13,7 @@ use crate::{Failure, Schema};
 
 const MAX_ENTRIES: usize = 1_000;
 /// Of the schemas' text, to which their memory is in proportion.
-const MAX_BYTES: usize = 16 << 20;
+const MAX_BYTES: usize = 8 << 20;
 /// An id's schema never changes, but an unknown id may be registered or imported at any time.
 const UNDECODABLE_FOR: Duration = Duration::from_secs(10);
 
