@@ -1,7 +1,8 @@
 //! What a schema or a value may take. One that needs more is undecodable.
 
-/// The text of a schema together with that of everything that it refers to.
-pub const SCHEMA_BYTES: usize = 2 << 20;
+/// The text of a schema together with that of everything that it refers to. Parsing it may briefly take some
+/// 150 times as much memory.
+pub const SCHEMA_BYTES: usize = 1 << 20;
 /// How many other schemas one may refer to, directly or not.
 pub const REFERENCES: usize = 100;
 /// The longest chain of references.

@@ -20,8 +20,8 @@ use crate::{Failure, limits};
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(5);
 const REQUEST_TIMEOUT: Duration = Duration::from_secs(10);
-/// A schema is a string in the answer, where each of its quotes takes two bytes.
-const ANSWER_BYTES: usize = 2 * limits::SCHEMA_BYTES;
+/// A schema is a string in the answer, where escapes make it longer.
+const ANSWER_BYTES: usize = 3 * limits::SCHEMA_BYTES;
 const CA_SETTING: &str = "schemas.registry_ca_file";
 /// The registry's codes for a subject, a version and a schema that it does not have.
 const NOT_FOUND: [u32; 3] = [40401, 40402, 40403];

@@ -11,6 +11,7 @@ use std::sync::Arc;
 use futures_util::FutureExt;
 use futures_util::future::BoxFuture;
 use tierlog_core::{Result, err};
+use tokio::sync::Mutex;
 
 use self::cache::Cache;
 use self::http::{Client, Link};
@@ -40,12 +41,14 @@ impl fmt::Debug for RegistryOptions {
 pub struct Registry {
     client: Client,
     cache: Cache,
+    /// Held while a schema is parsed, so that the memory which that takes is needed only once.
+    parsing: Arc<Mutex<()>>,
 }
 
 impl Registry {
     /// Checks the options and reads the CA file, but sends nothing.
     pub fn new(options: RegistryOptions) -> Result<Self> {
-        Ok(Self { client: Client::new(options)?, cache: Cache::default() })
+        Ok(Self { client: Client::new(options)?, cache: Cache::default(), parsing: Arc::default() })
     }
 
     /// The schema with this id. Callers that miss the cache together share one fetch, which is not retried.
@@ -66,10 +69,14 @@ impl Registry {
         self.follow(root.references.unwrap_or_default(), 0, &mut found).await?;
 
         let bytes = found.bytes;
-        let schema =
-            tokio::task::spawn_blocking(move || Schema::parse(kind, &root.schema, &found.references))
-                .await
-                .map_err(|_| Failure::Unavailable(err!(Unavailable, "the process is stopping")))??;
+        let turn = self.parsing.clone().lock_owned().await;
+        let parse = move || {
+            let _turn = turn;
+            Schema::parse(kind, &root.schema, &found.references)
+        };
+        let schema = tokio::task::spawn_blocking(parse)
+            .await
+            .map_err(|_| Failure::Unavailable(err!(Unavailable, "the process is stopping")))??;
         Ok((Arc::new(schema), bytes))
     }
 

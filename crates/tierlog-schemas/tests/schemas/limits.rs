@@ -135,7 +135,7 @@ fn a_schema_that_explodes_is_refused() {
 #[test]
 fn a_schema_that_nests_or_goes_on_without_end_is_refused() {
     for kind in [Kind::Avro, Kind::Json] {
-        assert_schema_refused(kind, &r#"{"type":"#.repeat(100_000), "recursion limit");
+        assert_schema_refused(kind, &r#"{"type":"#.repeat(50_000), "recursion limit");
     }
     // As deep as the JSON parser goes, for the Avro library's own recursion.
     let deepest = (0..127).fold(r#""int""#.to_owned(), |items, _| array(&items));

@@ -154,10 +154,10 @@ async fn the_cache_is_bounded_and_unknown_ids_do_not_empty_it() {
     }
     registry.schema(1).await.unwrap();
     assert_eq!(server.count(), 1);
-    for id in (2..=5).chain([5, 1]) {
+    for id in (2..=9).chain([9, 1]) {
         registry.schema(id).await.unwrap();
     }
-    assert_eq!(server.count(), 6);
+    assert_eq!(server.count(), 10);
 }
 
 #[tokio::test]
@@ -195,7 +195,7 @@ async fn references_are_bounded_in_depth_count_and_size() {
     assert!(undecodable(&large.registry(), 1).await.contains("over the limit"));
     assert_eq!(large.count(), 3);
 
-    let endless = Server::start(|_, _| (200, " ".repeat(3 * limits::SCHEMA_BYTES))).await;
+    let endless = Server::start(|_, _| (200, " ".repeat(4 * limits::SCHEMA_BYTES))).await;
     assert!(undecodable(&endless.registry(), 1).await.contains("over the limit"));
 }
 
