@@ -151,7 +151,7 @@ def test_users_text_stays_text_and_json_keeps_every_digit(servers, visit):
     assert re.fullmatch(r"0000 {2}00 ff 0a 41 +\.\.\.A", laid_out[-1])
     assert page.locator("main img, #injected").count() == 0
     inspect(page, "records-odd")
-    page.get_by_label("Key").fill("a+b &c=#%")
+    page.get_by_label("Key", exact=True).fill("a+b &c=#%")
     page.keyboard.press("Enter")
     sees(page, "Found 1 record")
 

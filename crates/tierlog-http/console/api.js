@@ -47,15 +47,8 @@ async function send(path, options, authorization) {
  */
 export const get = async (path, signal) => (await send(path, { signal })).json();
 
-/**
- * @template Answer
- * @param {string} path
- * @param {object} body
- * @param {AbortSignal} signal
- * @returns {Promise<Answer>}
- */
-export const post = async (path, body, signal) =>
-  (await send(path, { method: "POST", body: JSON.stringify(body), signal })).json();
+/** @type {(path: string, options: RequestInit) => Promise<string>} */
+export const textOf = async (path, options) => (await send(path, options)).text();
 
 /** @type {(name: string, password: string) => Promise<void>} */
 export async function logIn(name, password) {

@@ -3,7 +3,8 @@
 // It polls. A stream would hold one of the six connections that a browser allows itself to a broker, so six
 // tails would stop every other page.
 
-import { post, segment } from "./api.js";
+import { segment } from "./api.js";
+import { askForRecords } from "./decoded.js";
 
 export const KEPT = 200;
 /** Of one poll's records. The newest is taken whatever its size. */
@@ -35,16 +36,35 @@ export class Feed {
   /** While paused, polls count as one round. */
   isPaused = false;
   #round = 0;
-  #path;
+  /** @type {string | undefined} The position at which it began. */
+  #start;
+  #topic;
+  #parameters;
+  #decode;
   #isFiltered;
 
   /**
    * @param {string} topic
    * @param {URLSearchParams} parameters
+   * @param {boolean} decode
    */
-  constructor(topic, parameters) {
-    this.#path = `topics/${segment(topic)}/tail?${parameters}`;
+  constructor(topic, parameters, decode) {
+    this.#topic = topic;
+    this.#parameters = parameters;
+    this.#decode = decode;
     this.#isFiltered = [...parameters].some(([name, value]) => name !== "partition" && value);
+  }
+
+  /**
+   * This feed, or if its records are in the other form, one that reads them again from where this began.
+   * @param {boolean} decode
+   */
+  decoding(decode) {
+    if (decode === this.#decode) return this;
+    const feed = new Feed(this.#topic, this.#parameters, decode);
+    feed.#start = this.#start;
+    feed.position = this.#start;
+    return feed;
   }
 
   /**
@@ -60,7 +80,9 @@ export class Feed {
     /** @type {{after?: string, cursor?: string | null}} */
     let from = { after: this.position };
     do {
-      answer = await post(`${this.#path}&limit=${KEPT - fresh.length}`, from, deadline());
+      const path = `topics/${segment(this.#topic)}/tail?${this.#parameters}&limit=${KEPT - fresh.length}`;
+      const request = { method: "POST", body: JSON.stringify(from), signal: deadline() };
+      answer = await askForRecords(path, request, this.#decode);
       for (const record of answer.records) {
         const entry = { record, round: this.#round, characters: JSON.stringify(record).length };
         characters += entry.characters;
@@ -70,6 +92,7 @@ export class Feed {
     } while (answer.next && fresh.length < KEPT && characters < POLL_CHARACTERS);
 
     this.position = answer.position;
+    this.#start ??= answer.position;
     this.seen += this.#isFiltered ? fresh.length : answer.arrived;
     if (this.#isFiltered && answer.next) this.isSeenExact = false;
     this.expired += answer.expired;

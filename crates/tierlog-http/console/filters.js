@@ -3,15 +3,15 @@
 import { hereWith } from "./address.js";
 import { h } from "./dom.js";
 import { reopen } from "./refresh.js";
+import { several, textField } from "./several.js";
+import { styleOf, STYLES, stylesFor } from "./style.js";
 import { forTyped, typedFor } from "./term.js";
 
-const FIELDS = {
-  key: ["Key", "text, or hex: 00 ff"],
-  tag: ["Tag", "text, or hex: 00 ff"],
-  partition: ["Partition", "all"],
-  from: ["From", "offset, date or age (2h)"],
-  until: ["Until", "offset, date or age"],
-};
+const PAGE_RECORDS = 50;
+const MOST_PAGE_RECORDS = 1000;
+const TEXT_OR_HEX = "text, or hex: 00 ff";
+/** The parts of an address that say how records are shown, and not which ones match. */
+const PRESENTATION = ["order", "limit", "show"];
 
 /** @type {Record<Order, string>} */
 export const ORDERS = { newest: "Newest first", oldest: "Oldest first", offset: "By partition and offset" };
@@ -29,56 +29,94 @@ export function orderOf(query) {
   return query.has("cursor") ? "offset" : "newest";
 }
 
-/** @type {(name: string) => name is "key" | "tag"} */
-const isTerm = (name) => name === "key" || name === "tag";
-
-/** @type {(name: keyof typeof FIELDS | "order", query: URLSearchParams) => HTMLInputElement | HTMLSelectElement} */
-function control(name, query) {
-  if (name === "order") {
-    const option = (/** @type {[string, string]} */ [value, label]) =>
-      h("option", { value, selected: value === orderOf(query) }, label);
-    return h("select", { id: name }, Object.entries(ORDERS).map(option));
-  }
-  const value = isTerm(name) ? typedFor(name, query) : (query.get(name) ?? "");
-  return h("input", {
-    id: name,
-    value,
-    placeholder: FIELDS[name][1],
-    autocomplete: "off",
-    spellcheck: "false",
-  });
+/**
+ * How many records make a page.
+ * @param {URLSearchParams} query
+ */
+export function limitOf(query) {
+  const limit = parseInt(query.get("limit") ?? "");
+  return limit > 0 ? Math.min(limit, MOST_PAGE_RECORDS) : PAGE_RECORDS;
 }
 
-/** @type {(control: {id: string, value: string}) => Record<string, string>} */
-function parametersOf({ id, value }) {
-  if (isTerm(id)) return forTyped(id, value);
-  return { [id]: id === "order" && value === "newest" ? "" : value.trim() };
+/** @typedef {{element: HTMLElement, read: () => Changes}} Control */
+
+/** @type {(label: string, field: HTMLElement, read: () => Changes) => Control} */
+const labelled = (label, field, read) => ({ element: h("label", { class: field.id }, label, field), read });
+
+/** @type {(name: string, label: string, placeholder: string, query: URLSearchParams) => Control} */
+function trimmed(name, label, placeholder, query) {
+  const field = textField(name, query.get(name) ?? "", { placeholder });
+  return labelled(label, field, () => ({ [name]: field.value.trim() }));
 }
 
 /**
- * The form, and the API's parameters for what the address holds.
- * @param {URLSearchParams} query
- * @param {(keyof typeof FIELDS | "order")[]} names
+ * The first option is the default, which an address leaves out.
+ * @type {(name: string, label: string, options: [string, string][], chosen: string) => Control}
+ */
+function choice(name, label, options, chosen) {
+  const field = h(
+    "select",
+    { id: name },
+    options.map(([value, text]) => h("option", { value, selected: value === chosen }, text)),
+  );
+  return labelled(label, field, () => ({ [name]: field.selectedIndex ? field.value : "" }));
+}
+
+/** @satisfies {Record<string, (visit: Visit) => Control>} */
+const CONTROLS = {
+  key({ query }) {
+    const words = { label: "Key", placeholder: TEXT_OR_HEX, joiner: "or" };
+    const { element, values } = several("key", words, typedFor("key", query));
+    return { element, read: () => forTyped("key", values()) };
+  },
+  tag({ query }) {
+    const field = textField("tag", typedFor("tag", query)[0] ?? "", { placeholder: TEXT_OR_HEX });
+    return labelled("Tag", field, () => forTyped("tag", [field.value]));
+  },
+  header({ query }) {
+    const words = { label: "Header", placeholder: "name=value, or name", joiner: "and" };
+    const { element, values } = several("header", words, query.getAll("header"));
+    return { element, read: () => ({ header: values() }) };
+  },
+  partition: ({ query }) => trimmed("partition", "Partition", "all", query),
+  from: ({ query }) => trimmed("from", "From", "offset, date or age (2h)", query),
+  until: ({ query }) => trimmed("until", "Until", "offset, date or age", query),
+  order: ({ query }) => choice("order", "Order", Object.entries(ORDERS), orderOf(query)),
+  limit({ query }) {
+    const range = { type: "number", min: 1, max: MOST_PAGE_RECORDS, placeholder: PAGE_RECORDS };
+    const field = textField("limit", query.has("limit") ? `${limitOf(query)}` : "", range);
+    return labelled("Per page", field, () => ({ limit: field.valueAsNumber || "" }));
+  },
+  show(visit) {
+    /** @type {[string, string][]} */
+    const options = stylesFor(visit).map((style) => [style, STYLES[style]]);
+    return choice("show", "Show as", options, styleOf(visit));
+  },
+};
+
+/**
+ * The form, and the API's parameters for the records that the address asks for.
+ * @param {Visit} visit
+ * @param {(keyof typeof CONTROLS)[][]} lines
  * @param {string} action
  */
-export function filters(query, names, action) {
-  const controls = names.map((name) => control(name, query));
-  const labelled = names.map((name, at) =>
-    h("label", { class: name }, name === "order" ? "Order" : FIELDS[name][0], controls[at]),
-  );
-  const form = h(
-    "form",
-    { class: "filters" },
-    labelled,
-    h("button", { id: "submit", class: "primary" }, action),
-  );
+export function filters(visit, lines, action) {
+  const controls = lines.map((names) => names.map((name) => CONTROLS[name](visit)));
+  const drawn = controls.map((line) => h("div", {}, ...line.map(({ element }) => element)));
+  drawn.at(-1)?.append(h("button", { id: "submit", class: "primary" }, action));
+  const form = h("form", { class: "filters" }, drawn);
+  /** @type {() => Changes} */
+  const read = () => Object.assign({}, ...controls.flat().map((control) => control.read()));
+
   form.onsubmit = (event) => {
     event.preventDefault();
-    const wanted = hereWith(Object.assign({}, ...controls.map(parametersOf), FIRST_PAGE));
+    const { show, ...search } = read();
+    const isOnlyRestyled = hereWith(search) === hereWith({}) && hereWith({ show }) !== hereWith({});
+    const wanted = hereWith({ ...search, show, ...(isOnlyRestyled ? {} : FIRST_PAGE) });
     if (wanted === location.hash) reopen();
     else location.hash = wanted;
   };
-  form.querySelector("select")?.addEventListener("change", () => form.requestSubmit());
-  const known = controls.flatMap((control) => Object.keys(parametersOf(control)));
-  return { form, parameters: new URLSearchParams([...query].filter(([name]) => known.includes(name))) };
+  for (const select of form.querySelectorAll("select")) select.onchange = () => form.requestSubmit();
+  const known = Object.keys(read()).filter((name) => !PRESENTATION.includes(name));
+  return { form, parameters: new URLSearchParams([...visit.query].filter(([name]) => known.includes(name))) };
 }

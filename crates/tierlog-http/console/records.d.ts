@@ -7,6 +7,15 @@ interface Column<Row> {
 
 type Order = "newest" | "oldest" | "offset";
 
+type Style = "decoded" | "plain" | "base64";
+
+/** With a schema's id, `key` or `value` is the text of the JSON that it was decoded to. */
+interface LogRecord {
+  key_schema_id?: number;
+  value_schema_id?: number;
+  decode_error?: string;
+}
+
 /** How the broker understood `from` and `until`. An open end is null. */
 type SearchedRange = Record<`${"from" | "until"}_${"offset" | "ms"}`, number | null>;
 

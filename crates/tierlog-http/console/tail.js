@@ -1,13 +1,15 @@
 // A topic's new records as they arrive, the newest on top.
 
-import { address } from "./address.js";
+import { address, allOf, hereWith } from "./address.js";
 import { explain, isRefusal, Refusal } from "./api.js";
+import { NO_SCHEMAS } from "./decoded.js";
 import { badge, button, fill, h, note, problem } from "./dom.js";
 import { Feed } from "./feed.js";
 import { filters } from "./filters.js";
 import { clock, count, number } from "./format.js";
-import { recordHeadings, recordRow } from "./record.js";
+import { recordList } from "./record.js";
 import { reopen } from "./refresh.js";
+import { sameStyle, styleOf, undecodedLink } from "./style.js";
 import { topicHeading } from "./topic.js";
 
 const POLL_MS = 500;
@@ -20,7 +22,7 @@ const DEADLINE_MS = 30_000;
 const FINAL = ["unknown_topic", "unknown_partition", "forbidden", "invalid_request", "invalid_name"];
 
 /**
- * A tail whose view is being opened again, by Follow or for a login, with its topic and filters.
+ * A tail whose view is being opened again, by Follow, for a login or in another style, with its topic and filters.
  * @type {{subject: string, feed: Feed} | undefined}
  */
 let interrupted;
@@ -52,26 +54,27 @@ const losses = ({ expired, lost }) => [
 ];
 
 /** @param {Visit} visit */
-export function tailView({ name, query, signal }) {
-  const { form, parameters } = filters(query, ["key", "tag", "partition"], "Follow");
+export function tailView(visit) {
+  const { name, signal } = visit;
+  const { form, parameters } = filters(visit, [["key", "tag", "header", "partition", "show"]], "Follow");
   parameters.sort();
-  const subject = address([name], Object.fromEntries(parameters));
-  const feed = interrupted?.subject === subject ? interrupted.feed : new Feed(name, parameters);
+  const subject = address([name], allOf(parameters));
+  const decode = styleOf(visit) === "decoded";
+  const feed =
+    interrupted?.subject === subject ? interrupted.feed.decoding(decode) : new Feed(name, parameters, decode);
   interrupted = undefined;
   feed.isPaused = false;
   let hasEnded = false;
-  const ownAddress = location.hash;
+  const unstyledAddress = () => hereWith({ show: "" });
+  const ownAddress = unstyledAddress();
   signal.addEventListener("abort", () => {
-    if (!hasEnded && location.hash === ownAddress) interrupted = { subject, feed };
+    if (!hasEnded && unstyledAddress() === ownAddress) interrupted = { subject, feed };
   });
 
   const state = h("div", { class: "state" }, note("Connecting…"));
   const warnings = h("div", { class: "findings" });
-  const rows = h("div");
-  const records = h("div", { class: "records", hidden: true }, recordHeadings(), rows);
-  const recordsHref = address(["topics", name, "records"], Object.fromEntries(parameters));
-  /** @type {WeakMap<LogRecord, HTMLElement>} */
-  const drawn = new WeakMap();
+  const rows = recordList(visit);
+  const recordsHref = address(["topics", name, "records"], { ...allOf(parameters), ...sameStyle(visit) });
   /**
    * When the broker last answered this view. Until then no record is drawn, since an interrupted tail may have
    * been another user's.
@@ -80,6 +83,7 @@ export function tailView({ name, query, signal }) {
   let answeredAt;
   /** @type {string | undefined} */
   let trouble;
+  let lacksSchemas = false;
 
   const pause = button("Pause", () => {
     feed.isPaused = !feed.isPaused;
@@ -91,7 +95,9 @@ export function tailView({ name, query, signal }) {
     if (trouble) {
       const since = answeredAt ? ` Nothing has come since ${clock(answeredAt)} UTC.` : "";
       const resumes = feed.position ? " The tail will resume where it was." : "";
-      fill(state, badge("Reconnecting", "bad"), note(`${trouble}.${since}${resumes}`));
+      const told = `${trouble}.${since}${resumes}`;
+      if (lacksSchemas) fill(state, badge("Waiting", "bad"), note(told, " ", undecodedLink()));
+      else fill(state, badge("Reconnecting", "bad"), note(told));
     } else if (answeredAt) {
       fill(
         state,
@@ -101,20 +107,7 @@ export function tailView({ name, query, signal }) {
     }
     if (!answeredAt) return;
     fill(warnings, losses(feed));
-    if (!feed.isPaused) drawRows();
-  }
-
-  /** Rows that stay are not touched, so an open one keeps its focus and its selection. */
-  function drawRows() {
-    const wanted = feed.entries.map(({ record }) => {
-      const row = drawn.get(record) ?? recordRow(name, record);
-      drawn.set(record, row);
-      return row;
-    });
-    const staying = new Set(/** @type {Element[]} */ (wanted));
-    for (const row of [...rows.children]) if (!staying.has(row)) row.remove();
-    wanted.forEach((row, index) => row.parentNode ?? rows.insertBefore(row, rows.children.item(index)));
-    records.hidden = wanted.length === 0;
+    if (!feed.isPaused) rows.show(feed.entries.map(({ record }) => record));
   }
 
   /** @param {string | undefined} cause */
@@ -131,6 +124,7 @@ export function tailView({ name, query, signal }) {
       try {
         await feed.poll(deadline).finally(() => clearTimeout(slow));
         answeredAt = Date.now();
+        lacksSchemas = false;
         report(undefined);
         // A topic that is dear to poll is polled less often.
         await sleep(Math.min(Math.max(POLL_MS, performance.now() - started), PATIENCE_MS));
@@ -138,6 +132,7 @@ export function tailView({ name, query, signal }) {
         if (signal.aborted) return;
         if (isRefusal(error, "unauthorized")) return reopen();
         if (isRefusal(error, ...FINAL)) return end(error);
+        lacksSchemas = isRefusal(error, NO_SCHEMAS);
         report(error instanceof Refusal ? explain(error) : "The connection was lost");
         await sleep(RETRY_MS);
       }
@@ -153,5 +148,8 @@ export function tailView({ name, query, signal }) {
 
   follow();
   const outcome = h("div", { class: "outcome" }, state, pause);
-  return [topicHeading(name, "Live tail"), h("div", { class: "card" }, form, outcome, warnings, records)];
+  return [
+    topicHeading(name, "Live tail"),
+    h("div", { class: "card" }, form, outcome, warnings, rows.element),
+  ];
 }

@@ -2,6 +2,9 @@
 
 type Child = Node | string | number | null | undefined | false | Child[];
 
+/** Parameters of an address. A list repeats one, and an empty string or list leaves it out. */
+type Changes = Record<string, string | number | string[]>;
+
 /** What a view is given. `signal` fires when the user leaves it. */
 interface Visit {
   name: string;
@@ -28,6 +31,7 @@ interface Identity {
   /** Null on a broker that has no way to log in. */
   user: User | null;
   cluster_operations: string[];
+  schema_registry?: string;
 }
 
 type Acl = Record<

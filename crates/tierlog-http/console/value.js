@@ -60,6 +60,25 @@ export function laidOut(text, kind) {
 export const utf8 = (text) =>
   Array.from(new TextEncoder().encode(text), (byte) => String.fromCharCode(byte)).join("");
 
+/**
+ * Up to `characters` of a field's Base64, which must be a multiple of 4, and how many bytes that leaves out.
+ * @type {(fields: Fields, name: "key" | "value", characters: number) => {start: string, restBytes: number}}
+ */
+export function base64Start(fields, name, characters) {
+  const most = (characters / 4) * 3;
+  const given = fields[`${name}_base64`];
+  if (given) return { start: given.slice(0, characters), restBytes: Math.max(atob(given).length - most, 0) };
+  const bytes = new TextEncoder().encode(fields[name] ?? "");
+  const start = Array.from(bytes.subarray(0, most), (byte) => String.fromCharCode(byte)).join("");
+  return { start: btoa(start), restBytes: Math.max(bytes.length - most, 0) };
+}
+
+/** @type {(fields: Fields, name: "key" | "value") => HTMLElement} */
+export function inBase64(fields, name) {
+  const { start, restBytes } = base64Start(fields, name, TEXT_CHARACTERS);
+  return h("pre", {}, start, restBytes > 0 && more(size(restBytes)));
+}
+
 /** @param {string} bytes One character for each. */
 export const hex = (bytes) =>
   [...bytes].map((byte) => byte.charCodeAt(0).toString(16).padStart(2, "0")).join(" ");

@@ -24,10 +24,11 @@ pub(super) fn router<S: Clone + Send + Sync + 'static>() -> Router<S> {
         "image/svg+xml": "icon.svg";
         "text/css; charset=utf-8": "page.css" "parts.css";
         "text/javascript; charset=utf-8":
-            "access.js" "address.js" "api.js" "bill.js" "brokers.js" "chart.js" "cluster.js" "cost.js" "dom.js"
-            "feed.js" "filters.js" "format.js" "groups.js" "health.js" "login.js" "main.js" "mirror.js"
-            "overview.js" "pages.js" "range.js" "record.js" "refresh.js" "search.js" "table.js" "tail.js"
-            "term.js" "text.js" "tiers.js" "topic.js" "topics.js" "transactions.js" "value.js";
+            "access.js" "address.js" "api.js" "bill.js" "brokers.js" "chart.js" "cluster.js" "cost.js"
+            "decoded.js" "dom.js" "feed.js" "filters.js" "format.js" "groups.js" "health.js" "login.js" "main.js"
+            "mirror.js" "overview.js" "pages.js" "range.js" "record.js" "refresh.js" "search.js" "several.js"
+            "style.js" "table.js" "tail.js" "term.js" "text.js" "tiers.js" "topic.js" "topics.js"
+            "transactions.js" "value.js";
     };
     files.into_iter().fold(Router::new(), |router, (path, kind, text)| {
         router.route(path, get(([(CONTENT_TYPE, kind), (CONTENT_SECURITY_POLICY, POLICY)], text)))
