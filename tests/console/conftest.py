@@ -13,6 +13,7 @@ pytest.register_assert_rewrite("pages")
 from harness.clusters import TierlogCluster  # noqa: E402
 from harness.link import Link  # noqa: E402
 from harness.process import require  # noqa: E402
+from harness.registry import SchemaRegistry  # noqa: E402
 from harness.services import Etcd, Minio  # noqa: E402
 from harness.tierlog import Tierlog  # noqa: E402
 from pages import PASSWORD, log_in  # noqa: E402
@@ -56,6 +57,9 @@ class Servers:
 
     def etcd(self):
         return self._start(Etcd(self._directory))
+
+    def registry(self):
+        return self._start(SchemaRegistry())
 
     def link_to_bucket(self):
         """A new link to the test's MinIO, and the settings of a broker that uses it."""

@@ -49,6 +49,26 @@ def log_in(page: Page, user: str, password: str = PASSWORD) -> None:
     enter(page, password, "Enter")
 
 
+def follow(within: Page | Locator, name: str) -> None:
+    within.get_by_role("link", name=name, exact=True).click()
+
+
+def cells(page: Page, column: int) -> Locator:
+    """A column of the rows of records, from 1."""
+    return page.locator(f"summary > span:nth-child({column})")
+
+
+def live(page: Page) -> Locator:
+    return page.get_by_text("Live", exact=True)
+
+
+@contextmanager
+def replacing_the_view(page: Page) -> Iterator[None]:
+    form = page.locator("form").element_handle()
+    yield
+    form.wait_for_element_state("hidden")
+
+
 @contextmanager
 def narrowed(page: Page, width: int) -> Iterator[None]:
     size = page.viewport_size

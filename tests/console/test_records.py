@@ -1,10 +1,9 @@
 """The views of records, the live tail, a topic's partitions and a group's backlog."""
 
-import contextlib
 import re
 
 from harness.process import Process, require
-from pages import MARCH_4, eventually, inspect, log_in, narrowed, sees
+from pages import MARCH_4, cells, eventually, follow, inspect, live, log_in, narrowed, replacing_the_view, sees
 
 SMALL_PHONE_WIDTH = 360
 # Where the first place of each piece of an element's text is drawn.
@@ -40,32 +39,13 @@ def events(first, last):
     ]
 
 
-def cells(page, column):
-    return page.locator(f"summary > span:nth-child({column})")
-
-
 def numbers(page):
     return [int(key.removeprefix("event-")) for key in cells(page, 4).all_text_contents()]
-
-
-def follow(within, name):
-    within.get_by_role("link", name=name, exact=True).click()
-
-
-def live(page):
-    return page.get_by_text("Live", exact=True)
 
 
 def with_topic(broker):
     broker.post("topics", {"name": "t", "partitions": 3})
     return broker
-
-
-@contextlib.contextmanager
-def replacing_the_view(page):
-    form = page.locator("form").element_handle()
-    yield
-    form.wait_for_element_state("hidden")
 
 
 def search(page, **fields):

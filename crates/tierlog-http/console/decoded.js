@@ -71,7 +71,7 @@ export async function askForRecords(path, options, decode) {
     if (!isRefusal(error, "unavailable", "misconfigured", "unsupported")) throw error;
     // A bucket or a leader that is down has the same code. Only if this works is the registry to blame.
     await textOf(path, options);
-    const message = `the schema registry is unavailable, so the records cannot be decoded (${visible(explain(error))})`;
+    const message = `the records cannot be decoded for now. ${visible(explain(error))}`;
     throw new Refusal({ code: NO_SCHEMAS, message });
   }
 }

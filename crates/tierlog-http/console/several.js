@@ -17,7 +17,7 @@ export const textField = (id, value, attributes) =>
 export function several(name, { label, placeholder, joiner }, values) {
   const fields = [textField(name, values[0] ?? "", { placeholder })];
   const list = h("div", {}, fields[0]);
-  const more = button("Add", () => add("").focus(), { class: "link", "aria-label": `Add a ${name}` });
+  const more = button("+ Add", () => add("").focus(), { class: "link", "aria-label": `Add a ${name}` });
 
   /** @param {string} value */
   function add(value) {
