@@ -150,7 +150,9 @@ def test_decoded_records_keep_every_digit_stay_text_and_are_found_by_their_keys_
     sees(page, "are found by their bytes")
 
 
-def test_while_the_registry_is_down_a_search_and_a_tail_say_so_and_offer_the_records_undecoded(servers, visit):
+def test_while_the_registry_is_down_a_search_and_a_tail_say_so_and_offer_the_records_undecoded(
+    servers, visit
+):
     registry = servers.registry()
     broker = servers.open_broker(registry.broker_settings())
     broker.post("topics", {"name": "t", "partitions": 1})

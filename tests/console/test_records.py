@@ -3,7 +3,18 @@
 import re
 
 from harness.process import Process, require
-from pages import MARCH_4, cells, eventually, follow, inspect, live, log_in, narrowed, replacing_the_view, sees
+from pages import (
+    MARCH_4,
+    cells,
+    eventually,
+    follow,
+    inspect,
+    live,
+    log_in,
+    narrowed,
+    replacing_the_view,
+    sees,
+)
 
 SMALL_PHONE_WIDTH = 360
 # Where the first place of each piece of an element's text is drawn.
