@@ -108,7 +108,7 @@ def test_decoded_records_keep_every_digit_stay_text_and_are_found_by_their_keys_
     registry = servers.registry()
     broker = servers.open_broker(registry.broker_settings())
     serializers = Serializers(registry, "odd")
-    key = serializers.avro("long", key=True)
+    key = serializers.avro({"type": "long"}, key=True)
     value = serializers.avro(avro_record("Odd", value="string", counts={"type": "map", "values": "long"}))
     odd = {"value": MARKUP + PUNCTUATION, "counts": {"2": 2**63 - 1, "1": -(2**63)}}
     write(
@@ -131,7 +131,7 @@ def test_decoded_records_keep_every_digit_stay_text_and_are_found_by_their_keys_
     for row in [whole, cut_short]:
         row.locator("summary").click()
     sees(cut_short, "Could not decode the value")
-    sees(whole, "Decoded with schema 2")
+    sees(whole, f"Decoded with schema {int.from_bytes(value(odd)[1:5])}")
     assert whole.locator("pre").last.text_content() == json.dumps(odd, indent=2)
     assert page.locator("main img").count() == 0
     inspect(page, "records-decoded")
@@ -156,7 +156,7 @@ def test_while_the_registry_is_down_a_search_and_a_tail_say_so_and_offer_the_rec
     registry = servers.registry()
     broker = servers.open_broker(registry.broker_settings())
     broker.post("topics", {"name": "t", "partitions": 1})
-    framed = Serializers(registry, "t").avro("string")("a")
+    framed = Serializers(registry, "t").avro({"type": "string"})("a")
     registry.stop()
     tail = visit(broker, "topics/t/tail")
     live(tail).wait_for()
