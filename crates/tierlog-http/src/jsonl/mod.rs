@@ -18,4 +18,6 @@ mod write;
 pub use parse::{Line, parse};
 #[cfg(feature = "server")]
 pub use style::Style;
+#[cfg(feature = "server")]
+pub(crate) use style::write_undecoded;
 pub use write::write;

@@ -9,6 +9,8 @@ use tierlog_schemas::{Failure, Registry, Undecodable, schema_id};
 
 use super::write::{KEY, VALUE, begin, end, field, write};
 
+const DECODE_ERROR: &[u8] = b",\"decode_error";
+
 /// How keys and values are shown.
 #[derive(Clone, Default)]
 pub enum Style {
@@ -67,6 +69,15 @@ impl Style {
     }
 }
 
+/// Appends a record that was to be decoded, with the reason that it is not.
+pub(crate) fn write_undecoded(out: &mut Vec<u8>, stored: &StoredRecord, why: &str) {
+    begin(out, stored);
+    field(out, KEY, stored.record.key.as_deref());
+    field(out, VALUE, stored.record.value.as_deref());
+    field(out, DECODE_ERROR, Some(why.as_bytes()));
+    end(out, &stored.record);
+}
+
 async fn decode(registry: &Registry, bytes: Option<&[u8]>) -> Result<Decoding> {
     let Some((bytes, schema_id)) = bytes.and_then(|bytes| Some((bytes, schema_id(bytes)?))) else {
         return Ok(Decoding::Unframed);
@@ -99,6 +110,6 @@ fn write_decoded(out: &mut Vec<u8>, parts: [(&[u8], Option<&[u8]>); 2], decoding
         field(out, opening, bytes);
     }
     if !failures.is_empty() {
-        field(out, b",\"decode_error", Some(failures.join("; ").as_bytes()));
+        field(out, DECODE_ERROR, Some(failures.join("; ").as_bytes()));
     }
 }

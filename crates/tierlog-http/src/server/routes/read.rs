@@ -18,7 +18,7 @@ use super::openapi::{Filters, RecordPage};
 use crate::api::{PartitionOffset, read_cursor, write_cursor};
 use crate::by_time::{self, Order};
 use crate::error::quoted;
-use crate::jsonl::Style;
+use crate::jsonl::{Style, write_undecoded};
 use crate::server::call::{Call, select_partitions};
 use crate::server::params::{Name, Params, Route};
 use crate::server::{Result, quotas};
@@ -80,10 +80,11 @@ pub(super) fn style(call: &Call, params: &Params) -> Result<Style> {
 
 /// Appends a record to an answer. Decoding can make a value far larger, so a long answer's last records are not decoded.
 pub(super) async fn write_record(out: &mut Vec<u8>, style: &Style, record: &StoredRecord) -> Result<()> {
-    match style {
-        Style::Decoded(_) if out.len() > DECODED_PAGE_BYTES => Ok(Style::Plain.write(out, record).await?),
-        _ => Ok(style.write(out, record).await?),
+    if matches!(style, Style::Decoded(_)) && out.len() > DECODED_PAGE_BYTES {
+        write_undecoded(out, record, "the answer is over its limit; ask for fewer records");
+        return Ok(());
     }
+    Ok(style.write(out, record).await?)
 }
 
 /// The query that the filters, `from` and `until` ask for. `from=latest` is left to the caller.
