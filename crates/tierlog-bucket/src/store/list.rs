@@ -36,6 +36,18 @@ impl Store {
         })
     }
 
+    /// The names of the objects and folders that lie directly under the prefix.
+    pub async fn top_level(&self) -> Result<Vec<String>> {
+        let backend = &self.inner.backend;
+        let listing = self.retry("", |attempt| {
+            attempt.request(RequestKind::List, backend.objects().list_with_delimiter(Some(&backend.prefix)))
+        });
+        let listing = listing.await.map_err(|failure| self.to_error("its listing", failure))?;
+        let paths = listing.objects.into_iter().map(|object| object.location).chain(listing.common_prefixes);
+        let inside = paths.filter(|path| *path != backend.prefix);
+        Ok(inside.filter_map(|path| path.filename().map(str::to_owned)).collect())
+    }
+
     /// Each page has its own timeout and attempts. The delete markers of a versioned bucket can fill minutes of
     /// pages that hold no object, so a wait for the next object could time out on every attempt.
     async fn list_pages(&self, folder: &str, start: Option<&Path>) -> Result<Sizes, Failure> {

@@ -3,7 +3,7 @@
 use bytes::Bytes;
 use futures_util::future::BoxFuture;
 use futures_util::{StreamExt, TryStreamExt, stream};
-use object_store::{Attributes, PutMode, PutOptions, PutPayload};
+use object_store::{Attributes, ObjectStoreExt, PutMode, PutOptions, PutPayload};
 use tierlog_core::{Error, ErrorKind, Result, err};
 use tierlog_runtime::Backoff;
 
@@ -72,6 +72,27 @@ impl Store {
             Ok(()) => Ok(false),
             Err(Failure::Exists) => Ok(true),
             Err(failure) => Err(self.to_error(key, failure)),
+        }
+    }
+
+    /// Writes an object, over any that is there. It is for exported tables: nothing in a log is ever replaced.
+    pub async fn put(&self, key: &str, bytes: &Bytes) -> Result<()> {
+        let path = &self.path(key);
+        let objects = self.inner.backend.objects();
+        let put = self.retry(key, |attempt| async move {
+            attempt.send(bytes.len(), objects.put(path, bytes.clone().into())).await
+        });
+        put.await.map(drop).map_err(|failure| self.to_error(key, failure))
+    }
+
+    /// Moves an object, over any that is there, unless it is gone. In a cloud that is a copy and then a delete. It
+    /// too is for exported tables.
+    pub async fn rename(&self, from: &str, to: &str) -> Result<()> {
+        let paths = &[from, to].map(|key| self.path(key));
+        let objects = self.inner.backend.objects();
+        match self.retry(from, |attempt| attempt.step(objects.rename(&paths[0], &paths[1]))).await {
+            Ok(()) | Err(Failure::Absent) => Ok(()),
+            Err(failure) => Err(self.to_error(from, failure)),
         }
     }
 

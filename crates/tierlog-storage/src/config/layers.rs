@@ -12,6 +12,9 @@ use std::path::Path;
 use tierlog_core::{Error, Result, decode_text, err, text};
 use toml::de::{DeTable, DeValue};
 
+use super::BROKER_SECTIONS;
+use super::parse::unquote;
+
 const FILE_BYTES: u64 = 1 << 20;
 const VARIABLE_PREFIX: &str = "TIERLOG_";
 
@@ -39,6 +42,15 @@ impl Layers {
     pub fn set(&mut self, key: &str, value: &str, origin: &str) {
         let key = key.trim().to_lowercase();
         self.given.push(Given { key, value: value.to_owned(), origin: origin.to_owned() });
+    }
+
+    /// Adds a `KEY=VALUE` that was given with `flag`.
+    pub fn add_assignment(&mut self, assignment: &str, flag: &str) -> Result<()> {
+        let ends_key = |character: char| !character.is_alphanumeric() && !"._-".contains(character);
+        let (key, rest) = assignment.split_at(assignment.find(ends_key).unwrap_or(assignment.len()));
+        let no_value = || err!(Config, "{flag} takes KEY=VALUE, and there is no '=' after {key:?}");
+        self.set(key, &unquote(rest.trim_start().strip_prefix('=').ok_or_else(no_value)?), flag);
+        Ok(())
     }
 
     /// Adds a TOML file. It may be in UTF-8, or in UTF-16 with a byte-order mark, and end its lines in any way.
@@ -146,10 +158,12 @@ impl Layers {
         }
     }
 
-    /// Drops what was given for these sections, which are someone else's to read.
-    pub(super) fn ignore(&mut self, sections: &[&str]) {
-        let foreign = |key: &str| key.split_once('.').is_some_and(|(section, _)| sections.contains(&section));
+    /// As [`finish`](Self::finish), but passes over the sections that only a broker reads.
+    pub fn finish_for_storage(mut self) -> Result<()> {
+        let foreign =
+            |key: &str| key.split_once('.').is_some_and(|(section, _)| BROKER_SECTIONS.contains(&section));
         self.given.retain(|given| self.known.contains(&*given.key) || !foreign(&given.key));
+        self.finish()
     }
 
     /// The right name in the wrong section is nearer than any misspelling.

@@ -19,7 +19,7 @@ use tierlog_core::{Durability, Result, err};
 use tierlog_engine::{BucketOptions, Options, SEGMENT_SIZES};
 
 /// A broker's file has these sections too, so that one file serves a broker and a program.
-const BROKER_SECTIONS: &[&str] = &["auth", "cluster", "cost", "http", "kafka", "log", "tls", "topics"];
+const BROKER_SECTIONS: &[&str] = &["auth", "cluster", "cost", "http", "kafka", "log", "schemas", "tls", "topics"];
 
 const MAX_COMMIT_BUDGET: NonZeroU32 = NonZeroU32::new(1000).expect("it is not 0");
 
@@ -149,8 +149,7 @@ impl Config {
         let mut layers = Layers::default();
         add(&mut layers)?;
         let config = Self::read(&mut layers)?;
-        layers.ignore(BROKER_SECTIONS);
-        layers.finish().map(|()| config)
+        layers.finish_for_storage().map(|()| config)
     }
 
     /// Reads its keys from layers that may hold others. Call [`Layers::finish`] once all have been read.

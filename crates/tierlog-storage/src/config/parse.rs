@@ -74,3 +74,11 @@ pub fn unless<T>(none: &str, parse: impl Fn(&str) -> Result<T>) -> impl Fn(&str)
         parsed => parsed.map(Some),
     }
 }
+
+/// Strings need no quotes, but may have them.
+pub fn unquote(value: &str) -> String {
+    let value = value.trim();
+    let inside =
+        |quote: char| value.strip_prefix(quote)?.strip_suffix(quote).filter(|inside| !inside.contains(quote));
+    inside('"').or_else(|| inside('\'')).unwrap_or(value).to_owned()
+}

@@ -12,7 +12,7 @@ use tierlog_auth::Security;
 use tierlog_http::api::Prices;
 use tierlog_kafka::Address;
 use tierlog_storage::config::Layers;
-use tierlog_storage::config::parse::{flag, interval, number, size_in, string, unless, word};
+use tierlog_storage::config::parse::{flag, interval, number, size_in, string, unless, unquote, word};
 use tierlog_storage::{Config, Result, err, limits};
 use tracing::level_filters::LevelFilter;
 
@@ -81,24 +81,8 @@ impl Sources {
             layers.add_file(path)?;
         }
         layers.add_variables(std::env::vars_os())?;
-        self.set.iter().try_for_each(|assignment| add_assignment(layers, assignment))
+        self.set.iter().try_for_each(|assignment| layers.add_assignment(assignment, "--set"))
     }
-}
-
-fn add_assignment(layers: &mut Layers, assignment: &str) -> Result<()> {
-    let ends_key = |character: char| !character.is_alphanumeric() && !"._-".contains(character);
-    let (key, rest) = assignment.split_at(assignment.find(ends_key).unwrap_or(assignment.len()));
-    let no_value = || err!(Config, "--set takes KEY=VALUE, and there is no '=' after {key:?}");
-    layers.set(key, &unquote(rest.trim_start().strip_prefix('=').ok_or_else(no_value)?), "--set");
-    Ok(())
-}
-
-/// Strings need no quotes, but may have them.
-fn unquote(value: &str) -> String {
-    let value = value.trim();
-    let inside =
-        |quote: char| value.strip_prefix(quote)?.strip_suffix(quote).filter(|inside| !inside.contains(quote));
-    inside('"').or_else(|| inside('\'')).unwrap_or(value).to_owned()
 }
 
 #[derive(Debug)]

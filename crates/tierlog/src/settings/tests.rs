@@ -13,7 +13,7 @@ fn in_repository(path: &str) -> PathBuf {
 fn read(toml: &str, set: &[&str]) -> Result<Settings> {
     let mut layers = Layers::default();
     layers.add_toml(toml, "the file's")?;
-    set.iter().try_for_each(|assignment| add_assignment(&mut layers, assignment))?;
+    set.iter().try_for_each(|assignment| layers.add_assignment(assignment, "--set"))?;
     Settings::read(&mut layers)
 }
 
