@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use anyhow::{Result, ensure};
+use anyhow::Result;
 use bytes::Bytes;
 use parquet::basic::{Compression, ZstdLevel};
 use parquet::file::metadata::ParquetMetaData;
@@ -11,12 +11,12 @@ use parquet::file::reader::{FileReader, SerializedFileReader};
 use parquet::file::statistics::Statistics;
 use parquet::file::writer::SerializedFileWriter;
 
-use crate::columns::{Column, Columns, Layout};
+use crate::columns::{Column, Columns, Layout, Reread, decimal};
 use crate::day::Day;
 use crate::schema::{Primitive, TIMESTAMP};
 
 /// In memory, before it is encoded.
-const ROW_GROUP_BYTES: usize = 96 << 20;
+const ROW_GROUP_BYTES: usize = 64 << 20;
 /// As in Iceberg's own writers, so that a wide table's manifests stay small.
 const COLUMNS_WITH_STATISTICS: usize = 100;
 
@@ -25,8 +25,6 @@ pub struct DataFile {
     pub day: Day,
     pub records: u64,
     pub bytes: u64,
-    /// That of its layout.
-    pub fingerprint: u32,
     pub statistics: Vec<ColumnStatistics>,
 }
 
@@ -81,7 +79,6 @@ impl FileWriter {
             day: self.day,
             records: metadata.file_metadata().num_rows().cast_unsigned(),
             bytes: bytes.len() as u64,
-            fingerprint: self.layout.fingerprint,
             statistics: statistics.take(COLUMNS_WITH_STATISTICS).collect(),
         };
         Ok((file, bytes))
@@ -93,18 +90,18 @@ pub fn row_group_bytes(file_bytes: u64) -> usize {
     ROW_GROUP_BYTES.min(file_bytes as usize)
 }
 
-/// One file with the rows of several, which must all have this layout.
+/// One file with the rows of several, which may have earlier layouts.
 pub fn merge(day: Day, layout: &Arc<Layout>, files: Vec<Bytes>) -> Result<(DataFile, Bytes)> {
     let mut writer = FileWriter::new(day, layout.clone())?;
     let mut columns = Columns::new(layout);
     for file in files {
         let reader = SerializedFileReader::new(file)?;
-        let fields = reader.metadata().file_metadata().schema().get_fields();
-        ensure!(fields == layout.parquet.get_fields(), "a file has other columns than its name says");
         for index in 0..reader.num_row_groups() {
-            columns.append(&*reader.get_row_group(index)?)?;
-            if columns.bytes() >= ROW_GROUP_BYTES / 2 {
-                writer.write(&mut columns)?;
+            let mut rows = Reread::new(layout, &*reader.get_row_group(index)?)?;
+            while rows.append_to(&mut columns, layout)? {
+                if columns.bytes() >= ROW_GROUP_BYTES {
+                    writer.write(&mut columns)?;
+                }
             }
         }
     }
@@ -119,7 +116,7 @@ fn statistics(metadata: &ParquetMetaData, index: usize, column: &Column) -> Colu
     };
     // A chunk that has values and no bounds, as when all are NaN, leaves the file without bounds.
     let with_values = chunks.iter().filter(|chunk| nulls(chunk) != Some(chunk.num_values()));
-    let ranges: Option<Vec<_>> = with_values.map(|chunk| range(chunk.statistics()?, column.kind)).collect();
+    let ranges: Option<Vec<_>> = with_values.map(|chunk| range(chunk.statistics()?)).collect();
     let widest = ranges.into_iter().flatten().reduce(|(lower, upper), (min, max)| {
         (if min < lower { min } else { lower }, if max > upper { max } else { upper })
     });
@@ -139,7 +136,7 @@ enum Bound<'a> {
 }
 
 /// Parquet cuts long strings short, and raises the upper one so that it remains a bound.
-fn range(statistics: &Statistics, kind: Primitive) -> Option<(Bound<'_>, Bound<'_>)> {
+fn range(statistics: &Statistics) -> Option<(Bound<'_>, Bound<'_>)> {
     fn both<'a, T>(
         of: &'a parquet::file::statistics::ValueStatistics<T>,
         bound: impl Fn(&'a T) -> Bound<'a>,
@@ -153,11 +150,10 @@ fn range(statistics: &Statistics, kind: Primitive) -> Option<(Bound<'_>, Bound<'
         Statistics::Float(of) => both(of, |value| Bound::Real((*value).into())),
         Statistics::Double(of) => both(of, |value| Bound::Real(*value)),
         Statistics::ByteArray(of) => both(of, |value| Bound::Bytes(value.data())),
-        Statistics::FixedLenByteArray(of) if matches!(kind, Primitive::Decimal { .. }) => both(of, |value| {
-            let sign = if value.data().first().is_some_and(|byte| *byte >= 0x80) { -1 } else { 0 };
-            Bound::Integer(value.data().iter().fold(sign, |digits, byte| digits << 8 | i128::from(*byte)))
-        }),
-        _ => None,
+        Statistics::FixedLenByteArray(of) => {
+            both(of, |value| Bound::Integer(decimal::from_bytes(value.data())))
+        }
+        Statistics::Int96(_) => None,
     };
     // A string whose start cannot be raised is kept whole, however long it is.
     range.filter(|(min, max)| min <= max && !matches!(max, Bound::Bytes(bytes) if bytes.len() > 256))

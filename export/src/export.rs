@@ -150,10 +150,22 @@ impl Export<'_> {
     /// Says whether there was anything to do.
     async fn catch_up(&mut self, ends: &[Offset]) -> Result<bool> {
         let mut has_worked = false;
-        while self.lag(ends)? > 0 && !self.stop.is_cancelled() && self.round(ends).await? {
+        loop {
+            let lag = self.lag(ends)?;
+            if lag == 0 || self.stop.is_cancelled() {
+                return Ok(has_worked);
+            }
+            if !self.round(ends).await? {
+                if !self.args.follow && !self.stop.is_cancelled() {
+                    let offsets = count(lag, "offset");
+                    report::warn(format_args!(
+                        "the bucket has nothing for the last {offsets}; run tierlog verify"
+                    ));
+                }
+                return Ok(has_worked);
+            }
             has_worked = true;
         }
-        Ok(has_worked)
     }
 
     /// Says whether it got any further.

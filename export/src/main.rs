@@ -16,6 +16,7 @@
 mod args;
 mod columns;
 mod coverage;
+mod data_dir;
 mod data_file;
 mod day;
 mod decoder;

@@ -6,7 +6,6 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow, bail};
-use tempfile::TempDir;
 use tierlog_core::batch::{Batch, TimeRange};
 use tierlog_core::{
     Aborted, ErrorKind, FetchedSlices, Isolation, Offset, RawBounds, Remedy, Shard, Topic, Want, raw, text,
@@ -15,6 +14,7 @@ use tierlog_storage::{Config, ReaderMode, StorageAdapter};
 use tokio_util::sync::CancellationToken;
 
 use crate::coverage::Coverage;
+use crate::data_dir::DataDir;
 use crate::day::DAY_MS;
 use crate::metrics::Service;
 use crate::patience::Patience;
@@ -34,7 +34,7 @@ pub struct Source {
     /// The time of the last batch that was read, by partition.
     reached_ms: Vec<i64>,
     /// Where a reader that follows keeps the newest records. It must never be a broker's own directory.
-    _data_dir: TempDir,
+    _data_dir: Option<DataDir>,
 }
 
 /// What one round reads into, and what it passed on the way.
@@ -61,9 +61,11 @@ struct Cursor {
 
 impl Source {
     pub async fn open(mut config: Config, name: &str, follows: bool, patience: Patience) -> Result<Self> {
-        let data_dir = tempfile::Builder::new().prefix("tierlog-export-").tempdir();
+        let data_dir = follows.then(|| DataDir::create_in(&std::env::temp_dir())).transpose();
         let data_dir = data_dir.context("cannot make a temporary directory; set TMPDIR")?;
-        config.tiered.data_dir = data_dir.path().to_owned();
+        if let Some(dir) = &data_dir {
+            config.tiered.data_dir = dir.path().to_owned();
+        }
         let bucket = config.tiered.bucket.clone();
         let mode = if follows { ReaderMode::Follow } else { ReaderMode::Snapshot };
         // Opening retries for ever by itself.
@@ -201,24 +203,30 @@ impl Source {
     /// way. It can then be joined to its neighbour, so that a run for each day does not leave a window for each.
     pub async fn advance_idle_windows(&self, coverage: &mut Coverage) -> Result<()> {
         for window in 0..coverage.window_count() {
-            let mut is_idle = true;
-            for shard in self.topic.shards() {
-                let next = coverage.next(window, shard.partition);
-                let furthest = coverage.furthest(shard.partition);
-                if next < furthest {
-                    let is_trimmed = next < self.bounds(shard).await?.bounds.first;
-                    is_idle = !is_trimmed
-                        && self.next_run(shard, next, coverage.times(window)).await?.start >= furthest;
+            if self.is_idle(coverage, window).await? {
+                for shard in self.topic.shards() {
+                    coverage.advance(window, shard.partition, coverage.furthest(shard.partition));
                 }
-                if !is_idle {
-                    break;
-                }
-            }
-            for shard in self.topic.shards().filter(|_| is_idle) {
-                coverage.advance(window, shard.partition, coverage.furthest(shard.partition));
             }
         }
         Ok(())
+    }
+
+    async fn is_idle(&self, coverage: &Coverage, window: usize) -> Result<bool> {
+        for shard in self.topic.shards() {
+            let next = coverage.next(window, shard.partition);
+            let furthest = coverage.furthest(shard.partition);
+            if next == furthest {
+                continue;
+            }
+            let bounds = self.bounds(shard).await?;
+            let run = self.next_run(shard, next.max(bounds.bounds.first), coverage.times(window)).await?;
+            // Another exporter may have seen more of the bucket than this one's index covers.
+            if run.start.min(bounds.stable) < furthest {
+                return Ok(false);
+            }
+        }
+        Ok(true)
     }
 
     /// Passes what is trimmed and what the index rules out, and says what to fetch next.

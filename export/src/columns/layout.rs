@@ -8,6 +8,7 @@ use foldhash::HashMap;
 use parquet::basic::{LogicalType, Repetition, TimeUnit, Type as Physical};
 use parquet::schema::types::{Type, TypePtr};
 
+use super::decimal;
 use super::leaf::{Leaf, Packed, Values};
 use crate::schema::{Field, Kind, MAX_DEPTH, Primitive, RAW_VALUE, Schema, TIMESTAMP, VALUE};
 
@@ -21,8 +22,6 @@ pub struct Layout {
     pub(super) raw_value: Node,
     pub parquet: TypePtr,
     pub columns: Vec<Column>,
-    /// The same for files that have the same columns.
-    pub fingerprint: u32,
 }
 
 /// A primitive field.
@@ -100,20 +99,8 @@ impl Layout {
         let value = schema.column(VALUE).map(|_| add(VALUE)).transpose()?;
         let raw_value = add(RAW_VALUE)?;
         let parquet = Arc::new(Type::group_type_builder("table").with_fields(builder.types).build()?);
-        let fingerprint = xxhash_rust::xxh32::xxh32(&serde_json::to_vec(&schema.fields)?, 0);
         let columns = builder.columns;
-        Ok(Self {
-            partition,
-            offset,
-            timestamp,
-            key,
-            headers,
-            value,
-            raw_value,
-            parquet,
-            columns,
-            fingerprint,
-        })
+        Ok(Self { partition, offset, timestamp, key, headers, value, raw_value, parquet, columns })
     }
 }
 
@@ -223,12 +210,6 @@ fn physical(kind: Primitive) -> Physical {
     }
 }
 
-/// The fewest bytes that hold a signed number of this many digits.
-pub fn decimal_bytes(precision: u8) -> usize {
-    let bits = (10u128.pow(precision.into()) - 1).ilog2() + 2;
-    bits.div_ceil(8) as usize
-}
-
 fn primitive(field: &Field, kind: Primitive, presence: Repetition) -> Result<Type> {
     let mut builder = Type::primitive_type_builder(&field.name, physical(kind));
     let unit = TimeUnit::MICROS;
@@ -240,7 +221,7 @@ fn primitive(field: &Field, kind: Primitive, presence: Repetition) -> Result<Typ
         Primitive::Decimal { precision, scale } => {
             builder = builder.with_precision(precision.into()).with_scale(scale.into());
             if physical(kind) == Physical::FIXED_LEN_BYTE_ARRAY {
-                builder = builder.with_length(decimal_bytes(precision) as i32);
+                builder = builder.with_length(decimal::width(precision) as i32);
             }
             Some(LogicalType::Decimal { precision: precision.into(), scale: scale.into() })
         }

@@ -5,8 +5,11 @@
 use bytes::Bytes;
 use parquet::column::reader::{ColumnReader, ColumnReaderImpl};
 use parquet::column::writer::{ColumnWriter, ColumnWriterImpl};
-use parquet::data_type::{ByteArray, DataType};
+use parquet::data_type::{AsBytes, ByteArray, DataType};
 use parquet::errors::{ParquetError, Result};
+
+use super::decimal;
+use crate::schema::Primitive;
 
 /// How many cells are handed to Parquet at once.
 const BATCH_CELLS: usize = 4096;
@@ -41,6 +44,15 @@ impl Packed {
     pub fn push(&mut self, bytes: &[u8]) {
         self.data.extend_from_slice(bytes);
         self.ends.push(self.data.len());
+    }
+
+    pub fn push_decimal(&mut self, digits: i128, precision: u8) {
+        self.push(&digits.to_be_bytes()[size_of::<i128>() - decimal::width(precision)..]);
+    }
+
+    fn iter(&self) -> impl Iterator<Item = &[u8]> {
+        let mut start = 0;
+        self.ends.iter().map(move |end| &self.data[std::mem::replace(&mut start, *end)..*end])
     }
 
     /// Takes them all out, as slices of one buffer.
@@ -106,47 +118,74 @@ impl Leaf {
         }
     }
 
-    /// Appends a column chunk of `rows` rows, from a file of the same schema. Gives the memory that it took.
-    pub fn append(&mut self, reader: ColumnReader, rows: usize) -> Result<usize> {
-        let mut levels = Levels { definitions: Vec::new(), repetitions: Vec::new(), max_definition: 0 };
-        let mut bytes = 0;
-        let mut copy = |all: &mut Packed, value: &ByteArray| {
-            bytes += value.len();
-            all.push(value.data());
-        };
-        match (reader, &mut self.values) {
-            (ColumnReader::BoolColumnReader(from), Values::Boolean(all)) => {
-                all.extend(levels.read(from, rows)?)
+    /// Appends cells of the same field, which may have had a narrower type. Gives the size of their strings.
+    pub fn append(&mut self, cells: &Cells, kind: Primitive) -> Result<usize> {
+        let mut string_bytes = 0;
+        match (&cells.values, &mut self.values, kind) {
+            (Values::Boolean(from), Values::Boolean(all), _) => all.extend(from),
+            (Values::Int32(from), Values::Int32(all), _) => all.extend(from),
+            (Values::Int32(from), Values::Int64(all), _) => all.extend(from.iter().copied().map(i64::from)),
+            (Values::Int64(from), Values::Int64(all), _) => all.extend(from),
+            (Values::Float(from), Values::Float(all), _) => all.extend(from),
+            (Values::Float(from), Values::Double(all), _) => all.extend(from.iter().copied().map(f64::from)),
+            (Values::Double(from), Values::Double(all), _) => all.extend(from),
+            (from, Values::Bytes(all), Primitive::Decimal { precision, .. }) => {
+                let numbers: Vec<i128> = match from {
+                    Values::Int32(from) => from.iter().copied().map(i128::from).collect(),
+                    Values::Int64(from) => from.iter().copied().map(i128::from).collect(),
+                    Values::Bytes(from) => from.iter().map(decimal::from_bytes).collect(),
+                    _ => return Err(other_type()),
+                };
+                numbers.into_iter().for_each(|digits| all.push_decimal(digits, precision));
             }
-            (ColumnReader::Int32ColumnReader(from), Values::Int32(all)) => {
-                all.extend(levels.read(from, rows)?)
-            }
-            (ColumnReader::Int64ColumnReader(from), Values::Int64(all)) => {
-                all.extend(levels.read(from, rows)?)
-            }
-            (ColumnReader::FloatColumnReader(from), Values::Float(all)) => {
-                all.extend(levels.read(from, rows)?)
-            }
-            (ColumnReader::DoubleColumnReader(from), Values::Double(all)) => {
-                all.extend(levels.read(from, rows)?)
-            }
-            (ColumnReader::ByteArrayColumnReader(from), Values::Bytes(all)) => {
-                levels.read(from, rows)?.iter().for_each(|value| copy(all, value));
-            }
-            (ColumnReader::FixedLenByteArrayColumnReader(from), Values::Bytes(all)) => {
-                levels.read(from, rows)?.iter().for_each(|value| copy(all, value));
+            (Values::Bytes(from), Values::Bytes(all), _) => {
+                string_bytes = from.data.len();
+                from.iter().for_each(|bytes| all.push(bytes));
             }
             _ => return Err(other_type()),
         }
-        if self.max_definition == 0 {
-            // A file stores no levels for a column that is always present.
-            levels.definitions.resize(rows, 0);
+        cells.levels().for_each(|(definition, repetition)| self.push_levels(definition, repetition));
+        Ok(string_bytes)
+    }
+}
+
+/// Whole rows of a column, as they were read from a file.
+pub struct Cells {
+    values: Values,
+    levels: Levels,
+}
+
+impl Cells {
+    pub fn read(reader: &mut ColumnReader, rows: usize) -> Result<Self> {
+        fn pack<T: AsBytes>(strings: Vec<T>) -> Values {
+            let mut all = Packed::default();
+            strings.iter().for_each(|string| all.push(string.as_bytes()));
+            Values::Bytes(all)
         }
-        bytes += levels.definitions.len() * super::CELL_BYTES;
-        self.definitions.append(&mut levels.definitions);
-        self.repetitions.append(&mut levels.repetitions);
-        self.rows += rows;
-        Ok(bytes)
+        let mut levels = Levels { definitions: Vec::new(), repetitions: Vec::new(), max_definition: 0 };
+        let values = match reader {
+            ColumnReader::BoolColumnReader(from) => Values::Boolean(levels.read(from, rows)?),
+            ColumnReader::Int32ColumnReader(from) => Values::Int32(levels.read(from, rows)?),
+            ColumnReader::Int64ColumnReader(from) => Values::Int64(levels.read(from, rows)?),
+            ColumnReader::FloatColumnReader(from) => Values::Float(levels.read(from, rows)?),
+            ColumnReader::DoubleColumnReader(from) => Values::Double(levels.read(from, rows)?),
+            ColumnReader::ByteArrayColumnReader(from) => pack(levels.read(from, rows)?),
+            ColumnReader::FixedLenByteArrayColumnReader(from) => pack(levels.read(from, rows)?),
+            ColumnReader::Int96ColumnReader(_) => return Err(other_type()),
+        };
+        // A file stores no levels that can only be 0.
+        levels.definitions.resize(levels.definitions.len().max(rows), 0);
+        levels.repetitions.resize(levels.definitions.len(), 0);
+        Ok(Self { values, levels })
+    }
+
+    pub fn len(&self) -> usize {
+        self.levels.definitions.len()
+    }
+
+    /// Each cell's definition and repetition.
+    pub fn levels(&self) -> impl Iterator<Item = (i16, i16)> {
+        self.levels.definitions.iter().copied().zip(self.levels.repetitions.iter().copied())
     }
 }
 
@@ -197,7 +236,7 @@ impl Levels {
         Ok(())
     }
 
-    fn read<T: DataType>(&mut self, mut reader: ColumnReaderImpl<T>, rows: usize) -> Result<Vec<T::T>> {
+    fn read<T: DataType>(&mut self, reader: &mut ColumnReaderImpl<T>, rows: usize) -> Result<Vec<T::T>> {
         let mut values = Vec::new();
         let (read, _, _) = reader.read_records(
             rows,

@@ -2,14 +2,15 @@
 //!
 //! After each row, every column has the same number of rows. A value that turns out not to fit is taken back whole.
 
+pub mod decimal;
 mod decoded;
 mod json;
 mod layout;
 mod leaf;
+mod reread;
 #[cfg(test)]
 mod tests;
 
-use parquet::file::reader::RowGroupReader;
 use parquet::file::writer::SerializedRowGroupWriter;
 use tierlog_schemas::Decoded;
 
@@ -17,6 +18,7 @@ pub use self::decoded::shape_of;
 pub use self::layout::{Column, Layout};
 use self::layout::{Inside, Members, Node};
 use self::leaf::{Leaf, Values};
+pub use self::reread::Reread;
 use crate::day;
 use crate::schema::{Misfit, Primitive};
 use crate::spool::Record;
@@ -120,16 +122,6 @@ impl Columns {
         Ok(())
     }
 
-    /// Appends a row group of a file that has the same layout.
-    pub fn append(&mut self, group: &dyn RowGroupReader) -> anyhow::Result<()> {
-        let rows = usize::try_from(group.metadata().num_rows())?;
-        for (index, leaf) in self.leaves.iter_mut().enumerate() {
-            self.string_bytes += leaf.append(group.get_column_reader(index)?, rows)?;
-        }
-        self.rows += rows;
-        Ok(())
-    }
-
     /// Writes its rows, and is then empty.
     pub fn drain_into(&mut self, mut group: SerializedRowGroupWriter<'_, Vec<u8>>) -> anyhow::Result<()> {
         for leaf in &mut self.leaves {
@@ -213,9 +205,7 @@ impl Columns {
                 match values {
                     Values::Int32(all) => all.push(digits as i32),
                     Values::Int64(all) => all.push(digits as i64),
-                    Values::Bytes(all) => {
-                        all.push(&digits.to_be_bytes()[16 - layout::decimal_bytes(precision)..])
-                    }
+                    Values::Bytes(all) => all.push_decimal(digits, precision),
                     _ => return Err(OTHER_TYPE),
                 }
             }

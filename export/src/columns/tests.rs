@@ -88,6 +88,58 @@ fn nested_values_come_back_among_misfits_and_after_a_merge() {
 }
 
 #[test]
+fn a_merge_gives_old_rows_the_fields_that_were_added_since() {
+    let samples = [
+        r#"{"items": [{"grid": [[1]]}], "place": {"x": 0.5}}"#,
+        r#"{"items": [{"name": "", "more": [{"deep": 1}]}], "flag": true, "place": {"y": {"z": 1}}}"#,
+    ];
+    let mut random = fastrand::Rng::with_seed(2);
+    let mut values = vec!["broken".to_owned()];
+    for _ in 0..600 {
+        let mut value = random_value(&mut random);
+        value["flag"] = Json::Null;
+        for item in value["items"].as_array_mut().into_iter().flatten().filter(|item| item.is_object()) {
+            item["name"] = Json::Null;
+        }
+        values.push(value.to_string());
+    }
+    let layout = layout_for(&samples);
+    let old = write(&layout_for(&samples[..1]), &values, 500).1;
+    let (_, merged) = data_file::merge(Some(0), &layout, vec![old]).unwrap();
+    assert!(rows(merged) == rows(write(&layout, &values, 500).1));
+}
+
+#[test]
+fn a_merge_widens_what_was_promoted() {
+    let decimal = |precision| Primitive::Decimal { precision, scale: 2 };
+    let digits = Scalar::Decimal { digits: -12_345, scale: 2 };
+    for (old, new, scalar) in [
+        (Primitive::Int, Primitive::Long, Scalar::Integer(-7)),
+        (Primitive::Float, Primitive::Double, Scalar::Float(0.5)),
+        (decimal(9), decimal(18), digits),
+        (decimal(9), decimal(19), digits),
+        (decimal(18), decimal(38), digits),
+        (decimal(20), decimal(38), digits),
+    ] {
+        let [(_, old), (layout, new)] = [old, new].map(|kind| {
+            let mut schema = Schema::base();
+            schema.evolve(&Shape::Primitive(kind), 9).unwrap();
+            let layout = Arc::new(Layout::new(&schema).unwrap());
+            let mut columns = Columns::new(&layout);
+            columns.cell_limit = 1;
+            columns.push_scalar(layout.value.as_ref().unwrap(), 0, scalar).unwrap();
+            for record in spool_of([(0, &b""[..])]).read(Some(0), 0, &mut Vec::new()).unwrap() {
+                columns.end_row(&layout, &record, None).unwrap();
+            }
+            let mut writer = FileWriter::new(Some(0), layout.clone()).unwrap();
+            writer.write(&mut columns).unwrap();
+            (layout, writer.finish().unwrap().1)
+        });
+        assert_eq!(rows(data_file::merge(Some(0), &layout, vec![old]).unwrap().1), rows(new));
+    }
+}
+
+#[test]
 fn a_number_goes_only_where_it_is_held_exactly() {
     let layout = layout_for(&[r#"{"long": 1, "double": 0.5}"#]);
     for (json, fits) in [

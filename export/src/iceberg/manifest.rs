@@ -3,7 +3,7 @@
 //! Only the exporter's own manifests are read whole and written again, since another engine's may say more than an
 //! [`Entry`] holds.
 
-use anyhow::{Context, Result};
+use anyhow::Result;
 use apache_avro::types::Value;
 use bytes::Bytes;
 use serde_json::json;
@@ -43,15 +43,10 @@ pub fn is_own(manifest: &ManifestFile) -> bool {
     manifest.path.rsplit('/').next().is_some_and(|name| name.starts_with(OWN_PREFIX))
 }
 
-/// The name ends with the layout's fingerprint, as an entry has no place for it.
 pub fn new_data_key(file: &DataFile) -> String {
     let day = day::name(file.day);
     let day = day.as_deref().unwrap_or("null");
-    format!("data/{PARTITION_NAME}={day}/{}-{:08x}.parquet", Uuid::new_v4(), file.fingerprint)
-}
-
-fn fingerprint_in(path: &str) -> Option<u32> {
-    u32::from_str_radix(path.strip_suffix(".parquet")?.rsplit('-').next()?, 16).ok()
+    format!("data/{PARTITION_NAME}={day}/{}.parquet", Uuid::new_v4())
 }
 
 fn schema(spec: &Spec) -> serde_json::Value {
@@ -178,7 +173,6 @@ pub fn read_live(bytes: &[u8], manifest: &ManifestFile) -> Result<Vec<Entry>> {
             day: file.record("partition")?.number(PARTITION_NAME).ok(),
             records: file.number("record_count")?,
             bytes: file.number("file_size_in_bytes")?,
-            fingerprint: fingerprint_in(&path).context("it lists a file that no exporter wrote")?,
             statistics: read_statistics(file)?,
         };
         let snapshot_id = entry.number("snapshot_id")?;

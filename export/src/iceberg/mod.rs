@@ -112,7 +112,7 @@ impl IcebergTable {
         let entries = self.reader.open_entries(&manifests).await?;
         let mut added = Vec::new();
         let mut replaced = Vec::new();
-        for group in self.policy.choose(&manifests, &entries, layout.fingerprint, &appended.files) {
+        for group in self.policy.choose(&manifests, &entries, &appended.files) {
             let mut contents = Vec::new();
             for entry in &group {
                 contents.push(self.reader.get(&entry.path).await?);

@@ -22,12 +22,11 @@ pub struct Policy {
 }
 
 impl Policy {
-    /// Groups of files, each to become one. All have the layout with this fingerprint.
+    /// Groups of files, each to become one.
     pub fn choose<'a>(
         &self,
         manifests: &[ManifestFile],
         entries: &'a [Entry],
-        fingerprint: u32,
         appended: &[Staged],
     ) -> Vec<Vec<&'a Entry>> {
         // A delete file hides rows of the files before it. In a merged file those rows would come back.
@@ -37,8 +36,7 @@ impl Policy {
         let mut days = BTreeMap::<Day, Vec<&Entry>>::new();
         for entry in entries {
             let is_small = entry.file.bytes < self.file_bytes / 4;
-            if is_small && entry.file.fingerprint == fingerprint && Some(entry.sequence_number) > last_delete
-            {
+            if is_small && Some(entry.sequence_number) > last_delete {
                 days.entry(entry.file.day).or_default().push(entry);
             }
         }
@@ -77,7 +75,7 @@ mod tests {
     const POLICY: Policy = Policy { file_bytes: 128 << 20, closes_days: false };
 
     fn entry(sequence_number: i64, bytes: u64) -> Entry {
-        let file = DataFile { day: Some(1), records: 1, bytes, fingerprint: 7, statistics: Vec::new() };
+        let file = DataFile { day: Some(1), records: 1, bytes, statistics: Vec::new() };
         Entry {
             status: Status::Existing,
             snapshot_id: 1,
@@ -93,7 +91,7 @@ mod tests {
         let mut written = 0;
         for commit in 0..5000 {
             entries.push(entry(2 * commit, 100_000));
-            if let Some(group) = POLICY.choose(&[], &entries, 7, &[]).pop() {
+            if let Some(group) = POLICY.choose(&[], &entries, &[]).pop() {
                 let merged = entry(2 * commit + 1, group.iter().map(|entry| entry.file.bytes).sum());
                 let paths: Vec<String> = group.iter().map(|entry| entry.path.clone()).collect();
                 entries.retain(|entry| !paths.contains(&entry.path));
@@ -122,7 +120,7 @@ mod tests {
             partitions: None,
             key_metadata: None,
         };
-        let groups = POLICY.choose(&[deletes], &entries, 7, &[]);
+        let groups = POLICY.choose(&[deletes], &entries, &[]);
         assert_eq!(
             Vec::from_iter(groups.concat().iter().map(|entry| entry.sequence_number)),
             [6, 7, 8, 9, 10]

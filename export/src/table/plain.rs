@@ -62,7 +62,6 @@ struct Publication {
 struct Published {
     day: Day,
     id: Uuid,
-    fingerprint: u32,
 }
 
 impl Published {
@@ -134,23 +133,22 @@ impl PlainTable {
     pub async fn append(&mut self, append: &Append) -> Result<Outcome> {
         let layout = Arc::new(Layout::new(&append.schema)?);
         let mut growing = self.state()?.growing.clone();
-        growing.retain(|file| file.fingerprint == layout.fingerprint && self.growing_bytes > 0);
         let mut publishes = Vec::new();
         let mut grown = Vec::new();
         for staged in &append.files {
             let day = staged.file.day;
             let (_, id) = parse_staged(&staged.key).expect("this table named the file");
-            let mut to = Published { day, id, fingerprint: layout.fingerprint };
+            let mut publication = Publication { staged: id, to: Published { day, id } };
             let mut bytes = staged.file.bytes;
             if let Some(index) = growing.iter().position(|file| file.day == day) {
                 let last = growing.remove(index);
-                if let Some(merged_bytes) = self.take_in(staged, &last, &layout).await? {
-                    to = last;
+                if let Some((merged, merged_bytes)) = self.take_in(staged, &last, &layout).await? {
+                    publication = Publication { staged: merged, to: last };
                     bytes = merged_bytes;
                 }
             }
-            grown.extend((bytes < self.growing_bytes).then_some(to));
-            publishes.push(Publication { staged: id, to });
+            grown.extend((bytes < self.growing_bytes).then_some(publication.to));
+            publishes.push(publication);
         }
         growing.append(&mut grown);
         growing.drain(..growing.len().saturating_sub(MAX_GROWING_FILES));
@@ -168,18 +166,24 @@ impl PlainTable {
         Ok(Outcome::Committed)
     }
 
-    /// Puts the rows of `last` in front of those of a small staged file, and gives its new size.
-    async fn take_in(&self, staged: &Staged, last: &Published, layout: &Arc<Layout>) -> Result<Option<u64>> {
+    /// Stages a file with the rows of `last` and then those of a small staged file. Gives its id and its size.
+    async fn take_in(
+        &self,
+        staged: &Staged,
+        last: &Published,
+        layout: &Arc<Layout>,
+    ) -> Result<Option<(Uuid, u64)>> {
         if staged.file.bytes >= self.growing_bytes {
             return Ok(None);
         }
         let Some(old) = self.destination.get(&last.key()).await? else { return Ok(None) };
         let Some(new) = self.destination.get(&staged.key).await? else { return Ok(None) };
-        // Somebody else may have written the file again, as to erase records. It is then left as it is.
+        // Somebody else may have written the file again without its ids, as to erase records. It is left alone.
         let Ok((file, bytes)) = merge(last.day, layout, vec![old, new]) else { return Ok(None) };
-        self.destination.put(&staged.key, bytes).await?;
+        let id = Uuid::new_v4();
+        self.destination.put(&staged_key(self.number + 1, id), bytes).await?;
         self.destination.patience().metrics.merged_files.add(2);
-        Ok(Some(file.bytes))
+        Ok(Some((id, file.bytes)))
     }
 
     /// Finishes the last commit, and deletes the files of rounds that can no longer be committed.
