@@ -13,6 +13,8 @@ use tierlog_http::Point;
 
 /// Windows with the same offsets are joined, so only periods that are apart, or late records, add to them.
 const MAX_WINDOWS: usize = 256;
+/// In all windows together. Each snapshot holds them all, and a catalog's reply holds every snapshot.
+const MAX_OFFSETS: usize = 3 * tierlog_core::limits::TOPIC_PARTITIONS;
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case")]
@@ -93,8 +95,10 @@ impl Coverage {
                 self.windows.insert(index + 1, later);
             }
         }
+        let partitions = self.windows.iter().map(|window| window.offsets.len()).max().unwrap_or(0);
         ensure!(
-            self.windows.len() <= MAX_WINDOWS || period == TimeRange::ALL,
+            self.windows.len() <= MAX_WINDOWS.min(MAX_OFFSETS / partitions.max(1))
+                || period == TimeRange::ALL,
             "the table holds too many separate periods; run once without --from and --until, which joins them"
         );
         Ok((0..self.windows.len()).filter(|index| self.times(*index).overlaps(period)).collect())

@@ -1,5 +1,6 @@
 //! Parquet files: writing one, merging several, and what a manifest says of each.
 
+use std::collections::HashSet;
 use std::sync::Arc;
 
 use anyhow::Result;
@@ -42,6 +43,7 @@ pub struct FileWriter {
     day: Day,
     layout: Arc<Layout>,
     parquet: SerializedFileWriter<Vec<u8>>,
+    columns_with_nan: HashSet<usize>,
 }
 
 impl FileWriter {
@@ -54,7 +56,7 @@ impl FileWriter {
             .set_write_batch_size(256)
             .build();
         let parquet = SerializedFileWriter::new(Vec::new(), layout.parquet.clone(), properties.into())?;
-        Ok(Self { day, layout, parquet })
+        Ok(Self { day, layout, parquet, columns_with_nan: HashSet::new() })
     }
 
     pub fn bytes(&self) -> u64 {
@@ -64,6 +66,7 @@ impl FileWriter {
     /// Writes whatever `columns` holds as a row group.
     pub fn write(&mut self, columns: &mut Columns) -> Result<()> {
         if columns.rows() > 0 {
+            self.columns_with_nan.extend(columns.with_nan());
             columns.drain_into(self.parquet.next_row_group()?)?;
         }
         Ok(())
@@ -74,7 +77,12 @@ impl FileWriter {
         let bytes = Bytes::from(std::mem::take(self.parquet.inner_mut()));
         // Engines skip no files by what is inside a list or a map.
         let columns = self.layout.columns.iter().enumerate().filter(|(_, column)| !column.is_repeated);
-        let statistics = columns.map(|(index, column)| statistics(&metadata, index, column));
+        let statistics = columns.map(|(index, column)| {
+            let mut statistics = statistics(&metadata, index, column);
+            // Bounds leave NaN out, and an engine could then delete a whole file as if all of it lay within them.
+            statistics.bounds.take_if(|_| self.columns_with_nan.contains(&index));
+            statistics
+        });
         let file = DataFile {
             day: self.day,
             records: metadata.file_metadata().num_rows().cast_unsigned(),
@@ -114,7 +122,7 @@ fn statistics(metadata: &ParquetMetaData, index: usize, column: &Column) -> Colu
     let nulls = |chunk: &parquet::file::metadata::ColumnChunkMetaData| {
         chunk.statistics()?.null_count_opt().map(u64::cast_signed)
     };
-    // A chunk that has values and no bounds, as when all are NaN, leaves the file without bounds.
+    // A chunk that has values and no bounds leaves the file without bounds.
     let with_values = chunks.iter().filter(|chunk| nulls(chunk) != Some(chunk.num_values()));
     let ranges: Option<Vec<_>> = with_values.map(|chunk| range(chunk.statistics()?)).collect();
     let widest = ranges.into_iter().flatten().reduce(|(lower, upper), (min, max)| {

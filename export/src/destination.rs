@@ -91,6 +91,21 @@ impl Destination {
         Ok(())
     }
 
+    /// Refuses a store that ignores create-if-absent, where two exporters could both win a commit.
+    pub async fn check_refuses_to_replace(&self) -> Result<()> {
+        let key = format!(".tierlog-probe-{}", uuid::Uuid::new_v4());
+        let bytes = Bytes::from_static(b"probe");
+        self.put(&key, bytes.clone()).await?;
+        let refuses = self.retry(async || self.store.refuses_to_replace(&key, bytes.clone()).await).await?;
+        self.discard(&[key]).await;
+        ensure!(
+            refuses,
+            "--to {} does not enforce create-if-absent, so a table there needs a --catalog",
+            self.location
+        );
+        Ok(())
+    }
+
     async fn retry<T>(&self, request: impl AsyncFnMut() -> tierlog_core::Result<T>) -> Result<T> {
         self.patience.retry(Service::Destination, request).await.context("--to")
     }

@@ -173,9 +173,7 @@ impl Export<'_> {
         let before = self.progress()?;
         let mut coverage = before.coverage.clone();
         let windows = coverage.windows_for(self.period)?;
-        let spool = Spool::new(self.args.commit_size);
-        let mut round =
-            Round { spool, coverage: coverage.clone(), trimmed: Gaps::default(), removed: Gaps::default() };
+        let mut round = Round::new(Spool::new(self.args.commit_size), coverage.clone());
         report::begin("reading");
         for window in windows {
             self.source.read(&mut round, window, ends, self.stop).await?;
@@ -183,7 +181,7 @@ impl Export<'_> {
         if round.coverage == coverage {
             return Ok(false);
         }
-        let Round { spool, mut coverage, trimmed, removed } = round;
+        let Round { spool, mut coverage, trimmed, removed, .. } = round;
         self.source.advance_idle_windows(&mut coverage).await?;
         coverage.join_windows();
 

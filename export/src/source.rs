@@ -1,7 +1,7 @@
 //! Reading a topic's committed records from the bucket, roughly in order of time.
 
 use std::cmp::Reverse;
-use std::collections::BinaryHeap;
+use std::collections::{BinaryHeap, HashMap};
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -44,6 +44,8 @@ pub struct Round {
     pub trimmed: Gaps,
     /// By compaction or an erasure. Markers and aborted records are not counted.
     pub removed: Gaps,
+    /// How many of `trimmed` are in each partition.
+    trimmed_offsets: HashMap<u32, u64>,
 }
 
 #[derive(Default)]
@@ -220,7 +222,11 @@ impl Source {
                 continue;
             }
             let bounds = self.bounds(shard).await?;
-            let run = self.next_run(shard, next.max(bounds.bounds.first), coverage.times(window)).await?;
+            // It stays behind a gap, so that the run that exports it reports that.
+            if next < bounds.bounds.first {
+                return Ok(false);
+            }
+            let run = self.next_run(shard, next, coverage.times(window)).await?;
             // Another exporter may have seen more of the bucket than this one's index covers.
             if run.start.min(bounds.stable) < furthest {
                 return Ok(false);
@@ -243,15 +249,24 @@ impl Source {
         }
         let shard = self.topic.shard(partition)?;
         let first = self.bounds(shard).await?.bounds.first.min(end);
-        // Another window may have exported or reported some of these offsets.
-        let known = round.coverage.furthest(partition);
-        round.trimmed.add(partition, known, first.0.saturating_sub(known.0));
+        if start < first && self.may_begin_before(shard, first, round.coverage.times(window)).await? {
+            // Each window that is behind meets the same gap.
+            let counted = round.trimmed_offsets.entry(partition).or_default();
+            round.trimmed.add(partition, start, (first.0 - start.0).saturating_sub(*counted));
+            *counted = (first.0 - start.0).max(*counted);
+        }
         let run = self.next_run(shard, start.max(first), round.coverage.times(window)).await?;
         let offset = run.start.min(end);
         round.coverage.advance(window, partition, offset);
         report::advance(2 * (offset.0 - start.0));
         let want = Want { shard: shard.id, offset, max_bytes: PARTITION_BYTES, until: run.end.min(end) };
         Ok((offset < end).then_some(Cursor { partition, want }))
+    }
+
+    /// Whether records with these times may lie before `first`. They are taken not to if it is earlier still.
+    async fn may_begin_before(&self, shard: &Shard, first: Offset, times: TimeRange) -> Result<bool> {
+        let Some(max_ms) = times.min_ms.checked_sub(1) else { return Ok(true) };
+        Ok(self.next_run(shard, first, TimeRange { min_ms: i64::MIN, max_ms }).await?.start > first)
     }
 
     /// The next offsets that may have a time in `times`. They start past the end if there are none.
@@ -275,6 +290,16 @@ impl Source {
 }
 
 impl Round {
+    pub fn new(spool: Spool, coverage: Coverage) -> Self {
+        Self {
+            spool,
+            coverage,
+            trimmed: Gaps::default(),
+            removed: Gaps::default(),
+            trimmed_offsets: HashMap::new(),
+        }
+    }
+
     /// Spools what was fetched, as far as there is room, and gives the time of the last batch.
     fn take(&mut self, window: usize, cursor: &Cursor, mut fetched: FetchedSlices) -> Result<Option<i64>> {
         let Cursor { partition, want } = *cursor;

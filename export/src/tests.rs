@@ -121,6 +121,14 @@ async fn a_late_field_gives_all_of_a_round_one_schema() {
 }
 
 #[tokio::test]
+async fn an_empty_object_is_no_tombstone() {
+    let dir = tempfile::tempdir().unwrap();
+    let table = open(dir.path(), &[]).await;
+    assert_eq!(round(&table, &[(0, "{}")]).await.raw_records, 1);
+    assert_eq!(round(&table, &[(0, "{}"), (0, r#"{"n": 1}"#)]).await.raw_records, 0);
+}
+
+#[tokio::test]
 async fn a_stale_exporter_commits_nothing_and_leaves_nothing() {
     for format in ["iceberg", "parquet"] {
         let dir = tempfile::tempdir().unwrap();
@@ -177,4 +185,57 @@ async fn following_piles_up_nothing() {
         assert!(files(dir.path(), ".avro").await.len() <= 9, "{format}");
         assert_eq!(files(dir.path(), ".json").await.len(), 20, "{format}");
     }
+}
+
+/// Commits the next version of an Iceberg table's metadata, as another engine would.
+fn edit_metadata(path: &Path, edit: impl FnOnce(&mut Json)) {
+    let version = |number: u64| path.join(format!("metadata/v{number}.metadata.json"));
+    let number = std::fs::read_to_string(path.join("metadata/version-hint.text")).unwrap().parse().unwrap();
+    let mut metadata = serde_json::from_slice(&std::fs::read(version(number)).unwrap()).unwrap();
+    edit(&mut metadata);
+    std::fs::write(version(number + 1), metadata.to_string()).unwrap();
+}
+
+async fn append_one_by_one(table: &mut Table, numbers: std::ops::Range<i64>) {
+    table.refresh().await.unwrap();
+    for number in numbers {
+        let append = round(table, &[(0, &json!({"n": number}).to_string())]).await;
+        assert_eq!(table.append(&append).await.unwrap(), Outcome::Committed);
+        table.maintain(&append).await;
+    }
+}
+
+#[tokio::test]
+async fn a_tag_keeps_its_own_files_and_no_others() {
+    let dir = tempfile::tempdir().unwrap();
+    let mut table = open(dir.path(), &["--keep-snapshots", "1"]).await;
+    append_one_by_one(&mut table, 0..2).await;
+    let tagged = [files(dir.path(), ".avro").await, files(dir.path(), ".parquet").await].concat();
+    edit_metadata(dir.path(), |metadata| {
+        metadata["refs"]["audit"] = json!({"type": "tag", "snapshot-id": metadata["current-snapshot-id"]});
+    });
+    append_one_by_one(&mut table, 2..21).await;
+    let left = files(dir.path(), "").await;
+    assert!(tagged.iter().all(|file| left.contains(file)));
+    assert_eq!(values(dir.path()).await.len(), 21 + 2);
+}
+
+#[tokio::test]
+async fn a_rollback_to_another_engines_snapshot_takes_the_progress_back_or_is_refused() {
+    let dir = tempfile::tempdir().unwrap();
+    let mut table = open(dir.path(), &[]).await;
+    append_one_by_one(&mut table, 0..1).await;
+    edit_metadata(dir.path(), |metadata| {
+        metadata["snapshots"][0]["summary"] = json!({"operation": "delete"})
+    });
+    append_one_by_one(&mut table, 1..3).await;
+    edit_metadata(dir.path(), |metadata| {
+        metadata["refs"]["main"]["snapshot-id"] = metadata["snapshots"][0]["snapshot-id"].clone();
+    });
+    table.refresh().await.unwrap();
+    assert_eq!(table.progress().unwrap().coverage.next(0, 0), Offset(1));
+
+    edit_metadata(dir.path(), |metadata| drop(metadata["snapshots"].as_array_mut().unwrap().remove(1)));
+    table.refresh().await.unwrap();
+    assert!(table.progress().unwrap_err().to_string().contains("rolled back"));
 }

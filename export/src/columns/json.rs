@@ -8,12 +8,9 @@ use super::layout::{Inside, Members, Node};
 use super::{Columns, Misfit, NO_COLUMN, OTHER_TYPE, Scalar};
 use crate::schema::MAX_DEPTH;
 
-pub(super) fn push(columns: &mut Columns, node: Option<&Node>, json: &str) -> Result<(), Misfit> {
+pub(super) fn push(columns: &mut Columns, node: &Node, json: &str) -> Result<(), Misfit> {
     let mut parser = serde_json::Deserializer::from_str(json);
-    let parsed = match node {
-        Some(node) => Cell { columns, node, repetition: 0 }.deserialize(&mut parser),
-        None => Untyped { depth: 0 }.deserialize(&mut parser),
-    };
+    let parsed = Cell { columns, node, repetition: 0 }.deserialize(&mut parser);
     parsed.and_then(|()| parser.end()).map_err(Misfit::of)
 }
 

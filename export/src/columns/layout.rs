@@ -22,6 +22,8 @@ pub struct Layout {
     pub(super) raw_value: Node,
     pub parquet: TypePtr,
     pub columns: Vec<Column>,
+    /// The ids of the table's other columns.
+    pub(super) left_out: Vec<i32>,
 }
 
 /// A primitive field.
@@ -99,8 +101,10 @@ impl Layout {
         let value = schema.column(VALUE).map(|_| add(VALUE)).transpose()?;
         let raw_value = add(RAW_VALUE)?;
         let parquet = Arc::new(Type::group_type_builder("table").with_fields(builder.types).build()?);
+        let others = schema.fields.iter().filter(|it| it.name != VALUE && base.column(&it.name).is_none());
+        let left_out = others.map(|field| field.id).collect();
         let columns = builder.columns;
-        Ok(Self { partition, offset, timestamp, key, headers, value, raw_value, parquet, columns })
+        Ok(Self { partition, offset, timestamp, key, headers, value, raw_value, parquet, columns, left_out })
     }
 }
 

@@ -88,8 +88,9 @@ impl Columns {
         let outcome = match (value, node) {
             (Value::Null, None) => Ok(()),
             (Value::Null, Some(node)) => self.push_null(node, 0),
-            (Value::Json(json), _) => json::push(self, node, json),
+            // Even `{}`, which would otherwise look like a tombstone.
             (_, None) => Err(NO_COLUMN),
+            (Value::Json(json), Some(node)) => json::push(self, node, json),
             (Value::Bytes(bytes), Some(node)) => self.push_scalar(node, 0, Scalar::Bytes(bytes)),
             (Value::Decoded(decoded), Some(node)) => decoded::push(self, node, decoded),
         };
@@ -120,6 +121,16 @@ impl Columns {
         self.push_optional(&layout.raw_value, 0, raw_value.map(Scalar::Bytes))?;
         self.rows += 1;
         Ok(())
+    }
+
+    /// The indexes of the columns that hold a NaN.
+    pub fn with_nan(&self) -> impl Iterator<Item = usize> {
+        let has_nan = |leaf: &Leaf| match &leaf.values {
+            Values::Float(all) => all.iter().any(|value| value.is_nan()),
+            Values::Double(all) => all.iter().any(|value| value.is_nan()),
+            _ => false,
+        };
+        self.leaves.iter().enumerate().filter(move |(_, leaf)| has_nan(leaf)).map(|(index, _)| index)
     }
 
     /// Writes its rows, and is then empty.

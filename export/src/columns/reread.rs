@@ -43,6 +43,11 @@ impl Reread {
     pub fn new(layout: &Layout, group: &dyn RowGroupReader) -> Result<Self> {
         let mut origins = Vec::new();
         let schema = group.metadata().schema_descr().root_schema();
+        for field in schema.get_fields().iter().map(|field| field.get_basic_info()) {
+            // The table still has it, so its values must not be lost.
+            let is_renamed = field.has_id() && layout.left_out.contains(&field.id());
+            ensure!(!is_renamed, "the column {:?} has been renamed", field.name());
+        }
         find_origins(&layout.parquet, schema, Struct::default(), &mut origins)?;
         let readers = (0..group.num_columns()).map(|index| group.get_column_reader(index));
         let readers = readers.collect::<Result<_, _>>()?;

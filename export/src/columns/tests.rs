@@ -40,6 +40,20 @@ fn write(layout: &Arc<Layout>, values: &[String], group_rows: usize) -> (DataFil
     writer.finish().unwrap()
 }
 
+/// For a layout whose `value` is primitive.
+fn write_scalars(layout: &Arc<Layout>, scalars: &[Scalar<'_>]) -> (DataFile, Bytes) {
+    let mut columns = Columns::new(layout);
+    columns.cell_limit = usize::MAX;
+    let spool = spool_of(scalars.iter().map(|_| (0, &b""[..])));
+    for (record, scalar) in spool.read(Some(0), 0, &mut Vec::new()).unwrap().zip(scalars) {
+        columns.push_scalar(layout.value.as_ref().unwrap(), 0, *scalar).unwrap();
+        columns.end_row(layout, &record, None).unwrap();
+    }
+    let mut writer = FileWriter::new(Some(0), layout.clone()).unwrap();
+    writer.write(&mut columns).unwrap();
+    writer.finish().unwrap()
+}
+
 fn random_value(random: &mut fastrand::Rng) -> Json {
     fn maybe(random: &mut fastrand::Rng, make: impl FnOnce(&mut fastrand::Rng) -> Json) -> Json {
         if random.u8(..5) == 0 { Json::Null } else { make(random) }
@@ -110,6 +124,16 @@ fn a_merge_gives_old_rows_the_fields_that_were_added_since() {
 }
 
 #[test]
+fn a_merge_does_not_drop_a_column_that_was_renamed() {
+    let mut schema = Schema::base();
+    schema.evolve(&Shape::of_json(r#"{"n": 1}"#).unwrap(), 9).unwrap();
+    let old = write(&Arc::new(Layout::new(&schema).unwrap()), &[r#"{"n": 1}"#.to_owned()], 1).1;
+    schema.fields[5].name = "payload".to_owned();
+    let merged = data_file::merge(Some(0), &Arc::new(Layout::new(&schema).unwrap()), vec![old]);
+    assert!(merged.unwrap_err().to_string().contains("renamed"));
+}
+
+#[test]
 fn a_merge_widens_what_was_promoted() {
     let decimal = |precision| Primitive::Decimal { precision, scale: 2 };
     let digits = Scalar::Decimal { digits: -12_345, scale: 2 };
@@ -125,15 +149,8 @@ fn a_merge_widens_what_was_promoted() {
             let mut schema = Schema::base();
             schema.evolve(&Shape::Primitive(kind), 9).unwrap();
             let layout = Arc::new(Layout::new(&schema).unwrap());
-            let mut columns = Columns::new(&layout);
-            columns.cell_limit = 1;
-            columns.push_scalar(layout.value.as_ref().unwrap(), 0, scalar).unwrap();
-            for record in spool_of([(0, &b""[..])]).read(Some(0), 0, &mut Vec::new()).unwrap() {
-                columns.end_row(&layout, &record, None).unwrap();
-            }
-            let mut writer = FileWriter::new(Some(0), layout.clone()).unwrap();
-            writer.write(&mut columns).unwrap();
-            (layout, writer.finish().unwrap().1)
+            let (_, file) = write_scalars(&layout, &[scalar]);
+            (layout, file)
         });
         assert_eq!(rows(data_file::merge(Some(0), &layout, vec![old]).unwrap().1), rows(new));
     }
@@ -176,4 +193,16 @@ fn bounds_span_all_row_groups() {
     assert_eq!((column(11).values, column(11).nulls), (4, Some(1)));
     let (lower, upper) = column(12).bounds.unwrap();
     assert!(lower == b"a" && upper.len() < long.len() && upper[..] > *long.as_bytes());
+}
+
+#[test]
+fn a_column_with_a_nan_has_no_bounds() {
+    let mut schema = Schema::base();
+    schema.evolve(&Shape::Primitive(Primitive::Double), 9).unwrap();
+    let layout = Arc::new(Layout::new(&schema).unwrap());
+    for (values, has_bounds) in [([1.0, 2.0], true), ([1.0, f64::NAN], false)] {
+        let file = write_scalars(&layout, &values.map(Scalar::Double)).0;
+        let column = file.statistics.iter().find(|column| column.id == 10).unwrap();
+        assert_eq!(column.bounds.is_some(), has_bounds);
+    }
 }

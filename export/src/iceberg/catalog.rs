@@ -16,7 +16,7 @@ pub struct Catalog {
 }
 
 enum Kind {
-    Hadoop(Hadoop),
+    Hadoop(Box<Hadoop>),
     Rest(Box<Rest>),
 }
 
@@ -38,7 +38,7 @@ impl Catalog {
     pub async fn connect(args: &CatalogArgs, destination: Destination) -> Result<Self> {
         let kind = match &args.catalog {
             Some(url) => Kind::Rest(Rest::connect(url, args, destination.patience().clone()).await?.into()),
-            None => Kind::Hadoop(Hadoop::new(destination.clone())),
+            None => Kind::Hadoop(Hadoop::new(destination.clone()).into()),
         };
         Ok(Self { destination, kind })
     }

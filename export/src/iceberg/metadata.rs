@@ -13,6 +13,8 @@ use crate::table::{KEPT_VERSIONS, Progress};
 
 pub const MAIN: &str = "main";
 pub const PROGRESS: &str = "tierlog.progress";
+/// In a snapshot whose parent is another engine's: the progress as of that parent.
+pub const PARENT_PROGRESS: &str = "tierlog.parent-progress";
 pub const PARTITION_NAME: &str = "timestamp_day";
 const FIRST_PARTITION_FIELD_ID: i32 = 1000;
 
@@ -199,16 +201,39 @@ impl Metadata {
             .transpose()
     }
 
-    /// The progress is in each of the exporter's snapshots, so that a rollback takes it back with the rows. It is also
-    /// a property, for when other engines have expired all of those.
-    pub fn progress(&self) -> Result<Progress> {
+    /// The current snapshot, and those before it as far as they are kept.
+    pub fn ancestors(&self) -> impl Iterator<Item = &Snapshot> {
+        let current = self.current_id().and_then(|id| self.snapshot(id));
         let parent = |snapshot: &&Snapshot| self.snapshot(snapshot.parent_snapshot_id?);
-        let ancestors = std::iter::successors(self.current()?, parent).take(self.snapshots.len());
-        let mut places = ancestors.map(|snapshot| &snapshot.summary).chain([&self.properties]);
-        let stored =
-            places.find_map(|place| place.get(PROGRESS)).context("the table has lost its progress")?;
-        serde_json::from_str(stored)
-            .context("cannot read the table's progress; a later release may have written it")
+        std::iter::successors(current, parent).take(self.snapshots.len())
+    }
+
+    pub fn progress(&self) -> Result<Progress> {
+        let progress = serde_json::from_str(self.stored_progress()?);
+        progress.context("cannot read the table's progress; a later release may have written it")
+    }
+
+    /// The progress is in each of the exporter's snapshots, so that a rollback takes it back with the rows. It is also
+    /// a property, for when other engines have expired all of those. But no rollback takes a property back.
+    pub fn stored_progress(&self) -> Result<&String> {
+        let mut oldest = None;
+        for ancestor in self.ancestors() {
+            let mut children =
+                self.snapshots.iter().filter(|it| it.parent_snapshot_id == Some(ancestor.snapshot_id));
+            let from_child = || children.find_map(|child| child.summary.get(PARENT_PROGRESS));
+            if let Some(stored) = ancestor.summary.get(PROGRESS).or_else(from_child) {
+                return Ok(stored);
+            }
+            oldest = Some(ancestor.sequence_number);
+        }
+        ensure!(
+            !self
+                .snapshots
+                .iter()
+                .any(|it| it.summary.contains_key(PROGRESS) && Some(it.sequence_number) > oldest),
+            "the table has been rolled back to a snapshot whose progress is not known; undo that, or export to a new --to"
+        );
+        self.properties.get(PROGRESS).context("the table has lost its progress")
     }
 
     /// The `main` branch, moved to a snapshot.

@@ -23,6 +23,7 @@ mod rest_client;
 mod small_files;
 mod snapshot;
 
+use std::collections::HashSet;
 use std::sync::Arc;
 
 use anyhow::{Context, Result, bail, ensure};
@@ -30,6 +31,7 @@ use tierlog_runtime::Backoff;
 
 use self::catalog::{Answer, Catalog, Loaded};
 use self::expiry::Expiry;
+use self::manifest::Entry;
 use self::metadata::Metadata;
 use self::reader::Reader;
 use self::snapshot::Change;
@@ -52,6 +54,8 @@ pub struct IcebergTable {
     loaded: Option<Loaded>,
     policy: small_files::Policy,
     keep_snapshots: usize,
+    /// The paths of files that failed to merge, and are not tried again.
+    unmergeable: HashSet<String>,
 }
 
 impl IcebergTable {
@@ -63,6 +67,7 @@ impl IcebergTable {
             loaded: None,
             policy: small_files::Policy { file_bytes: args.file_size, closes_days: args.follow },
             keep_snapshots: args.keep_snapshots,
+            unmergeable: HashSet::new(),
         })
     }
 
@@ -109,21 +114,22 @@ impl IcebergTable {
         let layout = Arc::new(Layout::new(&schema)?);
         let Some(current) = metadata.current()? else { return Ok(()) };
         let manifests = self.reader.list(current).await?;
-        let entries = self.reader.open_entries(&manifests).await?;
+        let mut entries = self.reader.open_entries(&manifests).await?;
+        entries.retain(|entry| !self.unmergeable.contains(&entry.path));
         let mut added = Vec::new();
         let mut replaced = Vec::new();
         for group in self.policy.choose(&manifests, &entries, &appended.files) {
-            let mut contents = Vec::new();
-            for entry in &group {
-                contents.push(self.reader.get(&entry.path).await?);
+            let paths = group.iter().map(|entry| entry.path.clone());
+            match self.merge(&group, &layout).await {
+                Ok(merged) => {
+                    added.push(merged);
+                    replaced.extend(paths);
+                }
+                Err(error) => {
+                    report::warn(format_args!("{} small files are left as they are: {error:#}", group.len()));
+                    self.unmergeable.extend(paths);
+                }
             }
-            let (file, bytes) = data_file::merge(group[0].file.day, &layout, contents)?;
-            let records: u64 = group.iter().map(|entry| entry.file.records).sum();
-            ensure!(file.records == records, "the files hold other records than their manifest says");
-            let key = manifest::new_data_key(&file);
-            self.destination.put(&key, bytes).await?;
-            added.push(Staged { key, file });
-            replaced.extend(group.iter().map(|entry| entry.path.clone()));
         }
         let change = Change {
             progress: &progress,
@@ -136,6 +142,19 @@ impl IcebergTable {
             self.destination.patience().metrics.merged_files.add(replaced.len() as u64);
         }
         Ok(())
+    }
+
+    async fn merge(&self, group: &[&Entry], layout: &Arc<Layout>) -> Result<Staged> {
+        let mut contents = Vec::new();
+        for entry in group {
+            contents.push(self.reader.get(&entry.path).await?);
+        }
+        let (file, bytes) = data_file::merge(group[0].file.day, layout, contents)?;
+        let records: u64 = group.iter().map(|entry| entry.file.records).sum();
+        ensure!(file.records == records, "the files hold other records than their manifest says");
+        let key = manifest::new_data_key(&file);
+        self.destination.put(&key, bytes).await?;
+        Ok(Staged { key, file })
     }
 
     async fn commit(&mut self, change: &Change<'_>) -> Result<Outcome> {
@@ -152,7 +171,8 @@ impl IcebergTable {
             match snapshot::write(&mut self.reader, &base.metadata, snapshot_id, change, &mut written).await {
                 Ok(mut update) => {
                     let expiry = Expiry::plan(&base.metadata, &update.snapshot, self.keep_snapshots);
-                    update.expired = expiry.snapshot_ids();
+                    update.expired = expiry.expired.clone();
+                    let mut is_refused = false;
                     match self.catalog.commit(base, &update).await? {
                         Answer::Committed(loaded) => {
                             self.loaded = Some(*loaded);
@@ -160,7 +180,7 @@ impl IcebergTable {
                             return Ok(Outcome::Committed);
                         }
                         Answer::Refused => {
-                            self.destination.discard(&written).await;
+                            is_refused = true;
                             refusals += 1;
                             ensure!(
                                 refusals < MAX_REFUSALS,
@@ -177,6 +197,10 @@ impl IcebergTable {
                     if present(&self.loaded)?.metadata.snapshot(snapshot_id).is_some() {
                         self.clean_up(&expiry).await;
                         return Ok(Outcome::Committed);
+                    }
+                    // Not before the search: a proxy that repeats a commit is refused for the one that landed.
+                    if is_refused {
+                        self.destination.discard(&written).await;
                     }
                 }
                 Err(error) => {
@@ -199,9 +223,9 @@ impl IcebergTable {
         }
     }
 
-    async fn clean_up(&self, expiry: &Expiry) {
+    async fn clean_up(&mut self, expiry: &Expiry) {
         let Some(loaded) = &self.loaded else { return };
-        match expiry.unreachable_files(&self.reader, &loaded.metadata).await {
+        match expiry.unreachable_files(&mut self.reader, &loaded.metadata).await {
             Ok(paths) => {
                 let keys = paths.iter().filter_map(|path| self.destination.location().key_of(path));
                 self.destination.discard(&keys.collect::<Vec<_>>()).await;

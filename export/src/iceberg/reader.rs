@@ -1,6 +1,6 @@
 //! Reading a snapshot's manifests.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 
 use anyhow::{Context, Result};
 use bytes::Bytes;
@@ -17,6 +17,8 @@ pub struct Reader {
     destination: Destination,
     /// The entries of the open manifests that were last asked for, by path. A manifest never changes.
     open: HashMap<String, Vec<Entry>>,
+    /// The snapshots whose files were last asked for, and those files.
+    files_of: (Vec<i64>, HashSet<String>),
 }
 
 /// Whether the exporter may still merge a manifest with others, and replace its files.
@@ -26,7 +28,7 @@ pub fn is_open(manifest: &ManifestFile) -> bool {
 
 impl Reader {
     pub fn new(destination: Destination) -> Self {
-        Self { destination, open: HashMap::new() }
+        Self { destination, open: HashMap::new(), files_of: Default::default() }
     }
 
     pub fn destination(&self) -> &Destination {
@@ -49,6 +51,27 @@ impl Reader {
     pub async fn paths(&self, manifest: &ManifestFile) -> Result<Vec<(String, bool)>> {
         let path = &manifest.path;
         manifest::read_paths(&self.get(path).await?).with_context(|| format!("cannot read {path:?}"))
+    }
+
+    /// The paths of all that these snapshots need: their lists, their manifests, and the live files in those.
+    pub async fn files_of(&mut self, snapshots: &[&Snapshot]) -> Result<&HashSet<String>> {
+        let mut ids: Vec<i64> = snapshots.iter().map(|snapshot| snapshot.snapshot_id).collect();
+        ids.sort_unstable();
+        if ids != self.files_of.0 {
+            let mut paths = HashSet::new();
+            for snapshot in snapshots {
+                paths.insert(snapshot.manifest_list.clone());
+                for manifest in self.list(snapshot).await? {
+                    if paths.insert(manifest.path.clone()) {
+                        let live =
+                            self.paths(&manifest).await?.into_iter().filter(|(_, is_deleted)| !is_deleted);
+                        paths.extend(live.map(|(path, _)| path));
+                    }
+                }
+            }
+            self.files_of = (ids, paths);
+        }
+        Ok(&self.files_of.1)
     }
 
     /// The live files of those of these manifests that are open.

@@ -99,12 +99,23 @@ impl Rest {
         });
         match self.client.request(&join(&self.tables_url, &[&self.name]), Some(&body)).await {
             Ok(reply) if reply.status == StatusCode::CONFLICT => Ok(Answer::Refused),
+            // A commit to another branch breaks no requirement, but takes the snapshot's sequence number.
+            Ok(reply) if reply.status == StatusCode::BAD_REQUEST && self.has_later_snapshot(base).await? => {
+                Ok(Answer::Refused)
+            }
             Ok(reply) => {
                 Ok(Answer::Committed(self.loaded(reply.success().context("cannot commit")?)?.into()))
             }
             Err(error) if error.remedy() == Remedy::Retry => Ok(Answer::Unknown(error)),
             Err(error) => bail!(error),
         }
+    }
+
+    async fn has_later_snapshot(&mut self, base: &Metadata) -> Result<bool> {
+        Ok(self
+            .load()
+            .await?
+            .is_some_and(|now| now.metadata.last_sequence_number > base.last_sequence_number))
     }
 
     fn loaded(&self, mut body: Value) -> Result<Loaded> {

@@ -5,7 +5,7 @@ use uuid::Uuid;
 
 use super::manifest::{self, Entry, Status};
 use super::manifest_list::{self, DATA, ManifestFile};
-use super::metadata::{Metadata, PROGRESS, Properties, Snapshot, Update};
+use super::metadata::{Metadata, PARENT_PROGRESS, PROGRESS, Properties, Snapshot, Update};
 use super::reader::{FULL_MANIFEST_FILES, Reader, is_open};
 use crate::schema::Schema;
 use crate::table::{Progress, Staged};
@@ -113,6 +113,9 @@ pub async fn write(
     let properties = Properties::from([(PROGRESS.to_owned(), serde_json::to_string(change.progress)?)]);
     snapshot.summary = summary(change, parent, &entries, &manifests);
     snapshot.summary.extend(properties.clone());
+    if parent.is_some_and(|parent| !parent.summary.contains_key(PROGRESS)) {
+        snapshot.summary.insert(PARENT_PROGRESS.to_owned(), base.stored_progress()?.clone());
+    }
     let schema = is_new_schema.then_some((schema, change.schema.last_column_id));
     Ok(Update { schema, snapshot, properties, expired: Vec::new() })
 }

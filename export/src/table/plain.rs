@@ -21,9 +21,10 @@ use uuid::Uuid;
 use super::{Append, Attempt, Outcome, Progress, Staged, Versions};
 use crate::args::Args;
 use crate::columns::Layout;
-use crate::data_file::merge;
+use crate::data_file::{DataFile, merge};
 use crate::day::{self, Day};
 use crate::destination::Destination;
+use crate::report;
 use crate::schema::Schema;
 
 const FOLDER: &str = "_tierlog";
@@ -62,6 +63,7 @@ struct Publication {
 struct Published {
     day: Day,
     id: Uuid,
+    records: u64,
 }
 
 impl Published {
@@ -138,13 +140,15 @@ impl PlainTable {
         for staged in &append.files {
             let day = staged.file.day;
             let (_, id) = parse_staged(&staged.key).expect("this table named the file");
-            let mut publication = Publication { staged: id, to: Published { day, id } };
+            let mut publication =
+                Publication { staged: id, to: Published { day, id, records: staged.file.records } };
             let mut bytes = staged.file.bytes;
             if let Some(index) = growing.iter().position(|file| file.day == day) {
                 let last = growing.remove(index);
-                if let Some((merged, merged_bytes)) = self.take_in(staged, &last, &layout).await? {
-                    publication = Publication { staged: merged, to: last };
-                    bytes = merged_bytes;
+                if let Some((id, merged)) = self.take_in(staged, &last, &layout).await? {
+                    publication =
+                        Publication { staged: id, to: Published { records: merged.records, ..last } };
+                    bytes = merged.bytes;
                 }
             }
             grown.extend((bytes < self.growing_bytes).then_some(publication.to));
@@ -166,13 +170,13 @@ impl PlainTable {
         Ok(Outcome::Committed)
     }
 
-    /// Stages a file with the rows of `last` and then those of a small staged file. Gives its id and its size.
+    /// Stages a file with the rows of `last` and then those of a small staged file. Gives it with its id.
     async fn take_in(
         &self,
         staged: &Staged,
         last: &Published,
         layout: &Arc<Layout>,
-    ) -> Result<Option<(Uuid, u64)>> {
+    ) -> Result<Option<(Uuid, DataFile)>> {
         if staged.file.bytes >= self.growing_bytes {
             return Ok(None);
         }
@@ -180,10 +184,18 @@ impl PlainTable {
         let Some(new) = self.destination.get(&staged.key).await? else { return Ok(None) };
         // Somebody else may have written the file again without its ids, as to erase records. It is left alone.
         let Ok((file, bytes)) = merge(last.day, layout, vec![old, new]) else { return Ok(None) };
+        if file.records != last.records + staged.file.records {
+            let path = self.destination.path(&last.key());
+            report::warn(format_args!(
+                "{path} no longer has the {} records that were written to it",
+                last.records
+            ));
+            return Ok(None);
+        }
         let id = Uuid::new_v4();
         self.destination.put(&staged_key(self.number + 1, id), bytes).await?;
         self.destination.patience().metrics.merged_files.add(2);
-        Ok(Some((id, file.bytes)))
+        Ok(Some((id, file)))
     }
 
     /// Finishes the last commit, and deletes the files of rounds that can no longer be committed.

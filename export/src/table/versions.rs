@@ -57,6 +57,18 @@ impl Versions {
     }
 
     pub async fn commit(&self, number: u64, bytes: Bytes) -> Result<Attempt> {
+        // The table may also have been deleted, to start it again.
+        let is_next = self.highest().await?.unwrap_or(0) + 1 == number;
+        if !is_next {
+            return Ok(Attempt::Lost);
+        }
+        if number == 1 {
+            self.destination.check_refuses_to_replace().await?;
+        }
+        self.create(number, bytes).await
+    }
+
+    async fn create(&self, number: u64, bytes: Bytes) -> Result<Attempt> {
         if !self.destination.create(&self.key(number), bytes).await? {
             return Ok(Attempt::Lost);
         }
@@ -82,8 +94,9 @@ mod tests {
         for number in 1..=KEPT_VERSIONS + 1 {
             assert_eq!(versions.commit(number, "first".into()).await.unwrap(), Attempt::Won);
         }
-        assert_eq!(versions.commit(2, "stale".into()).await.unwrap(), Attempt::Lost);
-        assert_eq!(versions.commit(1, "stale".into()).await.unwrap(), Attempt::Unknown);
+        assert_eq!(versions.commit(KEPT_VERSIONS + 3, "astray".into()).await.unwrap(), Attempt::Lost);
+        assert_eq!(versions.create(2, "stale".into()).await.unwrap(), Attempt::Lost);
+        assert_eq!(versions.create(1, "stale".into()).await.unwrap(), Attempt::Unknown);
         assert_eq!(versions.latest().await.unwrap(), Some((KEPT_VERSIONS + 1, "first".into())));
     }
 }

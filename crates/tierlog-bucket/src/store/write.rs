@@ -65,7 +65,7 @@ impl Store {
 
     /// Whether an object that is there, and holds `bytes`, is refused when it is created again. It is sent with the
     /// archives' storage class, so that a wrong one shows now, and not at the first archive.
-    pub(crate) async fn refuses_to_replace(&self, key: &str, bytes: Bytes) -> Result<bool> {
+    pub async fn refuses_to_replace(&self, key: &str, bytes: Bytes) -> Result<bool> {
         let parts = [bytes];
         let put = |attempt| self.put_if_absent(attempt, &parts, self.archive_attributes());
         match self.retry(key, put).await {
