@@ -150,8 +150,7 @@ impl Config {
         let mut layers = Layers::default();
         add(&mut layers)?;
         let config = Self::read(&mut layers)?;
-        layers.ignore(BROKER_SECTIONS);
-        layers.finish().map(|()| config)
+        layers.finish_for_storage().map(|()| config)
     }
 
     /// Reads its keys from layers that may hold others. Call [`Layers::finish`] once all have been read.
