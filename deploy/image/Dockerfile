@@ -6,7 +6,9 @@ ARG BUILDER=rust:1-bookworm
 FROM ${BUILDER} AS build
 WORKDIR /source
 COPY . .
-RUN cargo build --release --locked --package tierlog && deploy/image/assemble target/release/tierlog /image
+RUN cargo build --release --locked --package tierlog
+RUN cargo build --release --locked --manifest-path export/Cargo.toml
+RUN deploy/image/assemble target/release/tierlog export/target/release/tierlog-export /image
 
 FROM scratch
 COPY --from=build /image/root/ /

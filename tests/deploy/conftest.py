@@ -6,7 +6,7 @@ import pytest
 
 from deployment import DEPLOY
 from harness.process import attempt, run
-from harness.tierlog import TIERLOG
+from harness.tierlog import TIERLOG, TIERLOG_EXPORT
 
 
 def import_image(name, directory, *instructions):
@@ -27,9 +27,9 @@ def image_of(program, *instructions):
 
 @pytest.fixture(scope="session")
 def images():
-    """The variables that name the images. The Dockerfile's first stage is given the binary under test."""
+    """The variables that name the images. The Dockerfile's first stage is given the binaries under test."""
     with tempfile.TemporaryDirectory() as stage, tempfile.TemporaryDirectory() as context:
-        run(DEPLOY / "image/assemble", TIERLOG, f"{stage}/image")
+        run(DEPLOY / "image/assemble", TIERLOG, TIERLOG_EXPORT, f"{stage}/image")
         import_image("build", stage)
         dockerfile = (DEPLOY / "image/Dockerfile").read_text()
         last_stage = dockerfile[dockerfile.index("FROM scratch") :]

@@ -10,7 +10,7 @@ from harness.web import answers
 KAFKA = ["-b", "127.0.0.1:9092"]
 
 
-def test_it_needs_users_or_leave_to_go_without_and_is_not_root(docker):
+def test_it_needs_users_or_leave_to_go_without_and_is_not_root(docker, tmp_path):
     assert "auth.allow_anonymous" in attempt("docker", "run", "tierlog").stderr
     options = ["--name=broker", "--env=TIERLOG_AUTH__ALLOW_ANONYMOUS=true", "--publish=127.0.0.1:9640:9640"]
     run("docker", "run", "--detach", *options, "tierlog")
@@ -21,6 +21,12 @@ def test_it_needs_users_or_leave_to_go_without_and_is_not_root(docker):
     assert run("docker", "wait", "broker") == "0\n"
     replay = ["replay", "t", "--bucket=data/bucket", "--from=2020-01-01 00:00 Europe/Paris"]
     assert run("docker", "run", "--volumes-from=broker", "tierlog", *replay) == "kept\n"
+    exporter = ["--volumes-from=broker", "--entrypoint=tierlog-export", "tierlog"]
+    run("docker", "run", *exporter, "t", "--bucket=data/bucket", "--to=tables/t")
+    run("docker", "cp", "broker:/var/lib/tierlog/tables/t/metadata", tmp_path)
+    version = (tmp_path / "metadata/version-hint.text").read_text()
+    table = json.loads((tmp_path / f"metadata/v{version}.metadata.json").read_text())
+    assert table["snapshots"][-1]["summary"]["total-records"] == "1"
 
 
 def composer(file, images):

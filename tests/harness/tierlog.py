@@ -16,6 +16,7 @@ from .server import Server
 from .web import answers, fetch
 
 TIERLOG = os.environ.get("TIERLOG_BIN", str(ROOT / "target/debug/tierlog"))
+TIERLOG_EXPORT = os.environ.get("TIERLOG_EXPORT_BIN", str(ROOT / "export/target/debug/tierlog-export"))
 
 
 class TierlogCommands(Server):
