@@ -20,7 +20,18 @@ import scaling
 import tiering
 import transacting
 
-PARTS = ["archiving", "kafka", "rocketmq", "tiering", "replicas", "scaling", "transactions", "floor", "cost"]
+PARTS = [
+    "archiving",
+    "kafka",
+    "rocketmq",
+    "tiering",
+    "key",
+    "replicas",
+    "scaling",
+    "transactions",
+    "floor",
+    "cost",
+]
 
 
 def floor(home: Path) -> str:
@@ -38,6 +49,8 @@ def of_one_build(part: str, binary: str, home: Path, args: argparse.Namespace) -
             return peers.against_kafka_with_replicas(binary, home)
         case "scaling":
             return scaling.measure(binary, home)
+        case "key":
+            return tiering.measure_key(binary, home, args.archives)
         case "cost":
             return cost.measure(binary, home)
         case "transactions":
@@ -59,6 +72,7 @@ def main() -> None:
     parser.add_argument("--only", choices=PARTS, action="append", help="one table; by default, all")
     parser.add_argument("--chart", type=Path, help="where to write the chart beside Kafka, as SVG")
     parser.add_argument("--steady-seconds", type=int, default=300, help="how long to write at 50 MB/s")
+    parser.add_argument("--archives", type=int, default=100, help="how many hold the key, in the part `key`")
     transactions = parser.add_argument_group("the part `transactions`")
     transactions.add_argument("--without-kafka", action="store_true", help="measure only tierlog")
     transactions.add_argument("--aborts", type=int, default=1_000_000, help="how many to set beside 1,000")

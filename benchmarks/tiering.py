@@ -17,6 +17,7 @@ from harness.web import fetch
 from loads import GIB, Result, command, medians, run, table
 
 RECORDS = 1_000_000
+RECORDS_IN_AN_ARCHIVE = 5000
 
 
 class Tiered:
@@ -68,6 +69,27 @@ class Tiered:
             self.broker.get(f"topics/one/records?partition=0&from={offset}&limit=1")
             waits.append((time.monotonic() - began) * 1e3)
         yield ["The first cold record at a random offset", f"{statistics.median(waits):.0f} ms"]
+
+    def key_in_many_archives(self, archives: int) -> Iterator[list[str]]:
+        self.run("create", "keyed")
+        for _ in range(archives):
+            load = command(self.broker, "produce", "keyed", records=RECORDS_IN_AN_ARCHIVE, keys=True)
+            subprocess.run(load, stdout=subprocess.DEVNULL, check=True)
+            servers.offload(self.broker)
+        lookups = []
+        for number in random.Random(1).sample(range(RECORDS_IN_AN_ARCHIVE), 5):
+            servers.offload(self.broker, evict=True)
+            before = self.traffic()
+            began = time.monotonic()
+            found = self.broker.ask("consume", "keyed", f"--key=key-{number}", "--format=jsonl")
+            seconds = time.monotonic() - began
+            assert len(found.splitlines()) == archives
+            lookups.append({name: n - before[name] for name, n in self.traffic().items()} | {"s": seconds})
+        lookup = medians(lookups)
+        yield [
+            f"`consume --key`, of a key in each of {self.tiers()['bucket']['archives']} cold archives",
+            f"{lookup['s']:.2f} s, {lookup['requests']:.0f} requests, {lookup['down'] / 1e6:.1f} MB",
+        ]
 
     def requests(self) -> Iterator[list[str]]:
         counts = []
@@ -134,3 +156,8 @@ def measure(binary: str, home: Path, steady_seconds: int) -> str:
                 print(row, flush=True, file=sys.stderr)
                 rows.append(row)
     return table(["Load", "tierlog"], rows)
+
+
+def measure_key(binary: str, home: Path, archives: int) -> str:
+    with servers.far_bucket(home) as settings, servers.tierlog(binary, home, settings) as broker:
+        return table(["Load", "tierlog"], list(Tiered(broker).key_in_many_archives(archives)))

@@ -9,6 +9,7 @@
     <kafka.version>4.4.0</kafka.version>
     <mirror.version>4.3.2</mirror.version>
     <flink.version>2.2.1</flink.version>
+    <iceberg.version>1.12.0</iceberg.version>
   </properties>
   <dependencies>
     <dependency><groupId>org.slf4j</groupId><artifactId>slf4j-simple</artifactId><version>1.7.36</version></dependency>
@@ -43,6 +44,30 @@
         <dependency><groupId>org.apache.flink</groupId><artifactId>flink-streaming-java</artifactId><version>${flink.version}</version></dependency>
         <dependency><groupId>org.apache.flink</groupId><artifactId>flink-connector-base</artifactId><version>${flink.version}</version></dependency>
         <dependency><groupId>org.apache.flink</groupId><artifactId>flink-connector-kafka</artifactId><version>5.0.0-2.2</version></dependency>
+      </dependencies>
+    </profile>
+    <profile>
+      <!-- What PySpark lacks for Iceberg and S3. Parts of AWS's SDK stand in for its bundle of 600 MB. -->
+      <id>spark</id>
+      <dependencies>
+        <dependency><groupId>org.apache.iceberg</groupId><artifactId>iceberg-spark-runtime-4.1_2.13</artifactId><version>${iceberg.version}</version></dependency>
+        <dependency>
+          <groupId>org.apache.hadoop</groupId><artifactId>hadoop-aws</artifactId><version>3.4.2</version>
+          <exclusions><exclusion><groupId>software.amazon.awssdk</groupId><artifactId>*</artifactId></exclusion></exclusions>
+        </dependency>
+        <dependency><groupId>software.amazon.awssdk</groupId><artifactId>s3-transfer-manager</artifactId><version>2.29.52</version></dependency>
+        <dependency><groupId>software.amazon.awssdk</groupId><artifactId>apache-client</artifactId><version>2.29.52</version></dependency>
+      </dependencies>
+    </profile>
+    <profile>
+      <!-- Iceberg publishes its REST catalog's servlet only among its tests. -->
+      <id>iceberg</id>
+      <dependencies>
+        <dependency><groupId>org.apache.iceberg</groupId><artifactId>iceberg-core</artifactId><version>${iceberg.version}</version></dependency>
+        <dependency><groupId>org.apache.iceberg</groupId><artifactId>iceberg-core</artifactId><version>${iceberg.version}</version><classifier>tests</classifier></dependency>
+        <dependency><groupId>org.apache.hadoop</groupId><artifactId>hadoop-client-runtime</artifactId><version>3.4.2</version></dependency>
+        <dependency><groupId>org.eclipse.jetty.ee10</groupId><artifactId>jetty-ee10-servlet</artifactId><version>12.0.39</version></dependency>
+        <dependency><groupId>org.xerial</groupId><artifactId>sqlite-jdbc</artifactId><version>3.50.3.0</version></dependency>
       </dependencies>
     </profile>
     <profile>
