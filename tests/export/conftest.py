@@ -22,7 +22,9 @@ os.environ |= {
 
 
 def pytest_addoption(parser):
-    parser.addoption("--slow", action="store_true", help="also run the tests that start a JVM")
+    parser.addoption(
+        "--slow", action="store_true", help="also run the long tests, and those that start a JVM"
+    )
 
 
 def pytest_runtest_setup(item):

@@ -97,7 +97,11 @@ class Output:
         return sorted(self.arrow().to_pylist(), key=lambda row: (row["partition"], row["offset"]))
 
     def values(self) -> list[Any]:
+        """As PyIceberg reads them, which shows a null list of structs as an empty one."""
         return [row.get("value") for row in self.rows()]
+
+    def polars_values(self) -> list[Any]:
+        return list(self.polars().sort("partition", "offset").collect()["value"].to_list())
 
     def totals(self) -> dict[str, Totals]:
         """As each engine counts them."""
@@ -125,7 +129,7 @@ class Output:
     def assert_every_engine_reads_the_same(self) -> None:
         """For names and types that an engine might refuse."""
         rows = self.rows()
-        assert self.polars().sort("partition", "offset").collect()["value"].to_list() == self.values()
+        assert self.polars_values() == self.values()
         assert len(self.duckdb("to_json(value)")) == len(rows)
 
 

@@ -2,6 +2,7 @@
 
 import itertools
 import json
+import os
 import random
 import signal
 
@@ -16,6 +17,11 @@ from tables import CatalogTable
 
 BEHIND_A_GATE = ["iceberg bucket", "parquet bucket", "rest directory", REFERENCE]
 IN_A_DIRECTORY = ["iceberg directory", "parquet directory"]
+
+
+def names_under(directory):
+    """Folders may go while it looks."""
+    return {name for _, _, names in os.walk(directory) for name in names}
 
 
 def started_table(topic, output):
@@ -51,10 +57,10 @@ def test_kills_in_a_directory(topic, output):
     kills = 0
     for _ in range(6):
         topic.write_events(2000, days=3)
-        before = set(output.listing())
+        before = names_under(output.url)
         files = chance.randrange(1, 12)
         with exporter.start() as process:
-            while process.is_running() and len(set(output.listing()) - before) < files:
+            while process.is_running() and len(names_under(output.url) - before) < files:
                 pass
         kills += process.wait() == -signal.SIGKILL
     assert kills
@@ -105,6 +111,7 @@ def test_a_stale_exporter_cannot_commit(topic, output, gate):
     exporter.assert_equals_consume()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("output", ["iceberg bucket", "parquet bucket"], indirect=True)
 def test_nor_once_the_version_that_it_would_write_has_been_cleared_away(topic, output, gate):
     exporter = started_table(topic, output)

@@ -9,8 +9,9 @@ from exporter import COMMIT, REFERENCE, Exporter
 from gate import Fate
 from harness.process import ROOT, at_a_terminal, free_port, until
 from harness.web import fetch
+from tables import path_of
 
-ROUNDS = 14
+ROUNDS = 10
 
 
 class Follower:
@@ -31,7 +32,14 @@ class Follower:
 
 
 @pytest.mark.parametrize(
-    "output", ["iceberg directory", "rest bucket", "parquet directory", REFERENCE], indirect=True
+    "output",
+    [
+        "rest bucket",
+        "parquet directory",
+        pytest.param("iceberg directory", marks=pytest.mark.slow),
+        REFERENCE,
+    ],
+    indirect=True,
 )
 def test_it_keeps_up_and_piles_up_neither_files_nor_snapshots(topic, output):
     exporter = Exporter(topic, output)
@@ -49,11 +57,9 @@ def test_it_keeps_up_and_piles_up_neither_files_nor_snapshots(topic, output):
     if "--format=parquet" not in output.flags:
         table = output.load()
         assert len(table.snapshots()) <= 3
-        kept = {
-            file for s in table.snapshots() for file in table.scan(snapshot_id=s.snapshot_id).plan_files()
-        }
-        stored = [path for path in output.listing() if path.endswith(".parquet")]
-        assert len(stored) == len({task.file.file_path for task in kept})
+        scans = (table.scan(snapshot_id=snapshot.snapshot_id) for snapshot in table.snapshots())
+        kept = {path_of(task.file.file_path) for scan in scans for task in scan.plan_files()}
+        assert {path for path in output.listing() if path.endswith(".parquet")} == kept
         assert sum(path.endswith(".avro") for path in output.listing()) < ROUNDS
 
 

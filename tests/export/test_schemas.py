@@ -64,7 +64,7 @@ def test_protobufs_first_third_and_a_nested_message_and_the_largest_uint64(regis
     ]
     write(topic, samples)
     exporter_with(registry, topic, table).run("--decode=protobuf")
-    _, order, refund, line = map(set_fields, table.values())
+    _, order, refund, line = map(set_fields, table.polars_values())
     assert (order["id"], order["serial"], order["at"], order["card"]) == (1, LARGEST_UINT64, NOON, "4242")
     assert order["customer"] == {"name": "Zoë", "address": {"city": "Oslo"}}
     assert json.loads(order["steps"]["next"]) == {"name": "pack"}
@@ -86,7 +86,7 @@ def test_json_schema_keeps_the_members_that_it_does_not_name(registry, topic, ta
 
 
 def test_a_schema_that_is_no_record(registry, serializers, topic, table):
-    topic.write([serializers.avro("string")("paid")])
+    topic.write([serializers.avro({"type": "string"})("paid")])
     exporter_with(registry, topic, table).run()
     assert table.values() == [{"value": "paid"}]
 
