@@ -60,7 +60,11 @@ def test_it_keeps_up_and_piles_up_neither_files_nor_snapshots(topic, output):
         scans = (table.scan(snapshot_id=snapshot.snapshot_id) for snapshot in table.snapshots())
         kept = {path_of(task.file.file_path) for scan in scans for task in scan.plan_files()}
         assert {path for path in output.listing() if path.endswith(".parquet")} == kept
-        assert sum(path.endswith(".avro") for path in output.listing()) < ROUNDS
+        lists = {snapshot.manifest_list for snapshot in table.snapshots()}
+        manifests = {m.manifest_path for snapshot in table.snapshots() for m in snapshot.manifests(table.io)}
+        assert {path for path in output.listing() if path.endswith(".avro")} == {
+            *map(path_of, lists | manifests)
+        }
 
 
 @pytest.mark.parametrize("output", ["iceberg bucket", "rest directory"], indirect=True)
