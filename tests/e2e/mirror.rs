@@ -41,7 +41,7 @@ fn a_standby_has_the_same_offsets_and_takes_over() {
     source.run("produce orders --partition 0").input(numbers(10..20)).ok();
     mirror(&target, "run --topics orders --until-caught-up", &source).ok();
     let settings = target.run("topic describe orders --json").json()["settings"].take();
-    assert_eq!(settings, json!({"max.message.bytes": "2097152", "mirror": "true"}));
+    assert_eq!(settings, json!({"max.message.bytes": "2097152", "mirror": "true", "retention.ms": "-1"}));
     assert_eq!(first_partition(&target)["lag_records"], 0);
     assert_eq!(commit(&target, "billing"), 6);
 
@@ -86,4 +86,19 @@ fn a_partition_that_cannot_go_on_says_why_and_the_others_do() {
     assert_eq!(target.run("consume expired").ok(), numbers(0..5).repeat(2));
     assert_eq!(target.run("consume expired --from 10").ok(), numbers(0..5));
     assert_contains(&target.run("mirror promote --topics remade --force").ok(), "is missing offsets 5 to 9");
+}
+
+#[test]
+fn an_idle_partition_is_copied_again_when_the_target_has_lost_it() {
+    let [source, target] = ["", ""].map(Broker::start);
+    source.run("produce orders").input(numbers(0..5)).ok();
+    let running = mirror(&target, "run --topics orders", &source).start();
+    let has_all = || (first_partition(&target)["end"] == 5).then_some(());
+    wait_for("the records", has_all);
+
+    running.signal(Signal::STOP);
+    target.run("topic delete orders --yes").ok();
+    target.run("topic create orders --set mirror=true").ok();
+    running.signal(Signal::CONT);
+    wait_for("the records again", has_all);
 }

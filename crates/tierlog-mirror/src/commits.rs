@@ -9,7 +9,10 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 use std::time::Duration;
 
+use tierlog_core::mirror::Stage;
 use tierlog_core::{Commit, NodeId, Offset, Result, err};
+use tierlog_http::Client;
+use tierlog_http::api::{GroupPlace, MirroredTopic};
 use tierlog_kafka::Address;
 
 use crate::context::Context;
@@ -18,6 +21,8 @@ use crate::source::messages::TopicPartition;
 use crate::source::messages::groups::{ListGroups, ListedGroup, OffsetFetch};
 
 const INTERVAL: Duration = Duration::from_secs(5);
+/// Once in this many rounds, commits that have not changed are compared too. The target may have lost its tail.
+const ROUNDS_PER_RECHECK: u64 = 6;
 
 type Commits = BTreeMap<TopicPartition, Commit>;
 
@@ -35,11 +40,12 @@ pub(crate) struct CommitCopier {
     coordinators: BTreeMap<NodeId, Connection>,
     /// Each group's commits when they were last copied, held as they were then.
     copied: BTreeMap<String, Commits>,
+    rounds: u64,
 }
 
 impl CommitCopier {
     pub fn new(context: Arc<Context>) -> Self {
-        Self { context, coordinators: BTreeMap::new(), copied: BTreeMap::new() }
+        Self { context, coordinators: BTreeMap::new(), copied: BTreeMap::new(), rounds: 0 }
     }
 
     pub async fn keep_copying(mut self) {
@@ -71,9 +77,9 @@ impl CommitCopier {
         let refused = |code| err!(Unavailable, "the source's broker {node} answers {code}");
         let listed = broker.ask(&ListGroups).await?.map_err(refused)?;
         let mut outcome = Ok(());
-        for ListedGroup { name, has_members } in
-            listed.into_iter().filter(|it| options.groups.contains(&it.name))
-        {
+        // Old clients commit under the empty name if they have none. No group can have it here.
+        let wanted = listed.into_iter().filter(|it| !it.name.is_empty() && options.groups.contains(&it.name));
+        for ListedGroup { name, has_members } in wanted {
             let mut commits = match broker.ask(&OffsetFetch(&name)).await? {
                 Ok(commits) => commits,
                 Err(code) => {
@@ -96,6 +102,7 @@ impl CommitCopier {
         if groups.failure.is_none() {
             self.copied.retain(|group, _| groups.commits.contains_key(group));
         }
+        self.rounds += 1;
         let mut outcome = groups.failure.map_or(Ok(()), Err);
         for (group, commits) in groups.commits {
             if let Err(error) = self.write_group(&group, commits).await {
@@ -108,10 +115,10 @@ impl CommitCopier {
     async fn write_group(&mut self, group: &str, commits: Commits) -> Result<()> {
         let held = self.held_to_ends(commits);
         let last = self.copied.get(group);
-        if last == Some(&held) {
+        if last == Some(&held) && !self.rounds.is_multiple_of(ROUNDS_PER_RECHECK) {
             return Ok(());
         }
-        let target = &self.context.options.target;
+        let target = self.context.target();
         let present = target.commits(group).await?.into_iter();
         let present =
             present.map(|it| (TopicPartition { topic: it.topic.into(), partition: it.partition }, it.offset));
@@ -149,6 +156,40 @@ impl CommitCopier {
     }
 }
 
+/// Lowers the target's commits that are past these copies' ends, as a failover can leave them. After a promotion other
+/// records take those offsets, and the group would skip them. A running mirror does the same as it copies.
+pub async fn hold_commits_to_ends(target: &Client, topics: &[MirroredTopic]) -> Result<()> {
+    let end_of = |place: &GroupPlace| {
+        let topic = topics.iter().find(|it| it.topic == place.topic)?;
+        topic
+            .partitions
+            .get(place.partition as usize)
+            .filter(|it| it.stage == Some(Stage::Mirrored))
+            .map(|it| it.end)
+    };
+    for group in target.groups().await? {
+        let places = target.commits(&group.name).await?;
+        let lowered = places.iter().filter_map(|place| {
+            let offset = end_of(place).filter(|end| *end < place.offset)?;
+            Some((
+                &*place.topic,
+                place.partition,
+                Some(Commit { offset, epoch: None, metadata: place.metadata.clone() }),
+            ))
+        });
+        let lowered = Vec::from_iter(lowered);
+        if !lowered.is_empty()
+            && let Err(error) = target.commit(&group.name, &lowered).await
+        {
+            tracing::warn!(
+                "the group {:?} has commits past the end, and will skip new records: {error}",
+                group.name
+            );
+        }
+    }
+    Ok(())
+}
+
 /// The commits to write, and how many are not because the target's are further on.
 fn changes<'a>(
     wanted: &'a Commits,
@@ -159,7 +200,7 @@ fn changes<'a>(
     let mut further_on = 0;
     for (partition, commit) in wanted {
         let last = last.and_then(|last| last.get(partition));
-        if last == Some(commit) {
+        if last == Some(commit) && present.get(partition) == Some(&commit.offset) {
             continue;
         }
         let was_rewound = last.is_some_and(|last| commit.offset < last.offset);
@@ -190,6 +231,7 @@ mod tests {
         assert!(is_written(5, Some(10), Some(10)), "the group was reset at the source");
         assert!(!is_written(10, None, Some(30)), "its consumers have been here");
         assert!(!is_written(20, Some(10), Some(30)));
-        assert!(!is_written(10, Some(10), Some(0)), "the group was reset at the target");
+        assert!(!is_written(10, Some(10), Some(10)));
+        assert!(is_written(10, Some(10), None), "the target has lost it");
     }
 }

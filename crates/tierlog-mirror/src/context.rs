@@ -11,6 +11,7 @@ use tierlog_kafka::for_clients::Pattern;
 use tokio::sync::Notify;
 
 use crate::source::Source;
+use crate::source::messages::TopicPartition;
 use crate::table::Table;
 
 /// The most partitions in one request to the target.
@@ -67,22 +68,49 @@ pub(crate) struct Context {
     pub table: Mutex<Table>,
     /// Notified when the source's metadata seems to be out of date.
     pub wants_metadata: Notify,
+    target: Mutex<Client>,
 }
 
 impl Context {
     pub fn new(options: Options) -> Arc<Self> {
-        Arc::new(Self { options, table: Mutex::default(), wants_metadata: Notify::new() })
+        let target = Mutex::new(options.target.clone());
+        Arc::new(Self { options, table: Mutex::default(), wants_metadata: Notify::new(), target })
+    }
+
+    /// The target's broker that is asked at present.
+    pub fn target(&self) -> Client {
+        self.target.lock().clone()
+    }
+
+    pub fn turn_to(&self, broker: Client) {
+        *self.target.lock() = broker;
     }
 
     /// Gives one answer for each part.
     pub async fn import(&self, parts: Vec<Copied>) -> Vec<Result<MirroredPartition>> {
+        let known: Vec<_> = {
+            let table = self.table.lock();
+            parts.iter().map(|part| table.get(&part.into()).and_then(|tracked| tracked.end)).collect()
+        };
         let mut answers = Vec::with_capacity(parts.len());
         for some in parts.chunks(REQUEST_PARTS) {
-            match self.options.target.import(some.to_vec()).await {
+            match self.target().import(some.to_vec()).await {
                 Ok(some) => answers.extend(some),
                 Err(error) => answers.resize(answers.len() + some.len(), Err(err!(Unavailable, "{error}"))),
             }
         }
+        let mut table = self.table.lock();
+        for ((part, known), answer) in parts.iter().zip(known).zip(&answers) {
+            if let Ok(copy) = answer {
+                table.note_end(&part.into(), known, copy);
+            }
+        }
         answers
+    }
+}
+
+impl From<&Copied> for TopicPartition {
+    fn from(part: &Copied) -> Self {
+        Self { topic: part.topic.clone(), partition: part.partition }
     }
 }
