@@ -9,7 +9,7 @@ from http import HTTPStatus
 from http.server import BaseHTTPRequestHandler
 from pathlib import Path
 from typing import Any
-from urllib.parse import unquote, urlsplit
+from urllib.parse import parse_qsl, unquote, urlsplit
 
 from pyiceberg import exceptions
 from pyiceberg.catalog.rest import CreateTableRequest
@@ -22,6 +22,8 @@ from loopback import LoopbackServer
 
 # A client learns it from /v1/config, and must put it in every other path.
 PREFIX = "lake"
+# The OAuth client that is given the token.
+CREDENTIAL = "exporter:a secret & more"
 STATUSES = {
     exceptions.NoSuchNamespaceError: (HTTPStatus.NOT_FOUND, "NoSuchNamespaceException"),
     exceptions.NoSuchTableError: (HTTPStatus.NOT_FOUND, "NoSuchTableException"),
@@ -46,10 +48,13 @@ class RestCatalog(LoopbackServer):
     def serve(self, request: BaseHTTPRequestHandler, body: bytes) -> None:
         path = [unquote(part) for part in urlsplit(request.path).path.split("/")[1:]]
         try:
-            if self.token and request.headers["Authorization"] != f"Bearer {self.token}":
+            if path == ["v1", "oauth", "tokens"]:
+                answer = self._grant(dict(parse_qsl(body.decode())))
+            elif self.token and request.headers["Authorization"] != f"Bearer {self.token}":
                 raise PermissionError("the token is not valid")
-            with self._lock:
-                answer = self._route(request.command, path, json.loads(body or "{}"))
+            else:
+                with self._lock:
+                    answer = self._route(request.command, path, json.loads(body or "{}"))
             status = HTTPStatus.NO_CONTENT if answer is None else HTTPStatus.OK
         except tuple(STATUSES) as error:
             status, name = next(found for kind, found in STATUSES.items() if isinstance(error, kind))
@@ -60,6 +65,12 @@ class RestCatalog(LoopbackServer):
         request.send_header("Content-Length", str(len(content)))
         request.end_headers()
         request.wfile.write(content)
+
+    def _grant(self, form: dict[str, str]) -> object:
+        client = f"{form.get('client_id')}:{form.get('client_secret')}"
+        if (form.get("grant_type"), client) != ("client_credentials", CREDENTIAL):
+            raise PermissionError("the client is not known")
+        return {"access_token": self.token, "token_type": "bearer", "expires_in": 3600}
 
     def _route(self, method: str, path: list[str], body: Any) -> object:
         if path == ["v1", "config"]:

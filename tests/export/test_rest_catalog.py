@@ -3,9 +3,11 @@
 import pyarrow
 import pytest
 from pyiceberg import exceptions
+from pyiceberg.catalog.rest import RestCatalog
 
 from exporter import COMMIT, REFERENCE, Exporter
 from gate import Fate, Gate
+from rest_catalog import CREDENTIAL
 from tables import CatalogTable, rest_client
 
 ROWS = pyarrow.table({"n": [1, 2]})
@@ -60,3 +62,21 @@ def test_the_exporter_bears_a_token_and_shows_it_nowhere(topic, catalog, directo
     assert "a-wrong-token" not in refusal
     exporter.run(f"--catalog-token={catalog.token}")
     exporter.assert_equals_consume()
+
+
+@pytest.mark.filterwarnings("ignore:.*OAuth2 server URI")
+def test_an_oauth_client_gets_a_new_token_when_its_own_is_refused(topic, catalog, directory):
+    catalog.token = "first"
+    RestCatalog("rest", uri=catalog.url, credential=CREDENTIAL).create_namespace("lake")
+    with Gate(catalog.server_port) as gate:
+        exporter = Exporter(topic, CatalogTable(directory, "table", gate.url, catalog.token))
+        topic.write_events(10)
+        assert "wrong" not in exporter.refusal("--catalog-credential=exporter:wrong")
+        hold = gate.hold(COMMIT)
+        with exporter.start(f"--catalog-credential={CREDENTIAL}") as process:
+            process.until(hold.arrived.is_set, "it commits")
+            catalog.token = "second"
+            hold.release(Fate.ANSWERED)
+            process.finish()
+        catalog.token = "first"
+        exporter.assert_equals_consume()

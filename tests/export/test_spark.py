@@ -1,6 +1,9 @@
 """Spark reads the tables and maintains them, and the exporter carries on."""
 
+import os
 import re
+import shutil
+from pathlib import Path
 
 import pytest
 
@@ -111,6 +114,11 @@ def test_the_manuals_statements_erase_a_key_from_every_file(spark, topic, output
     topic.broker.ask("erase", topic.name, "--key=key-7", "--yes")
     exporter.run()
     assert table.totals("key = cast('key-7' AS binary)").records > 0
+
+    if not output.url.startswith("s3://"):
+        # As a kill leaves it, long ago.
+        file = Path(output.data_files()[0])
+        os.utime(shutil.copy(file, file.with_name("orphan.parquet")), (0, 0))
 
     (statements,) = re.findall("```sql\n(.*?)```", (ROOT / "docs/export.md").read_text(), re.DOTALL)
     names = {"lake.shop.orders": table.name, "lake.system": f"{table.catalog}.system", "customer-17": "key-7"}
