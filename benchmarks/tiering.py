@@ -17,7 +17,8 @@ from harness.web import fetch
 from loads import GIB, Result, command, medians, run, table
 
 RECORDS = 1_000_000
-RECORDS_IN_AN_ARCHIVE = 5000
+# Archives of under 64 MiB would be merged.
+RECORDS_IN_AN_ARCHIVE = 66_000
 
 
 class Tiered:
