@@ -41,7 +41,7 @@ struct Export<'a> {
 pub async fn run(args: &Args, stop: &CancellationToken) -> Result<()> {
     let period = period(args)?;
     let settings = Settings::read(args)?;
-    let patience = Patience { metrics: Arc::default(), is_endless: args.follow };
+    let patience = Patience { metrics: Arc::default(), is_endless: args.follow, stop: stop.clone() };
     let metrics = patience.metrics.clone();
     let registry = settings.registry.map(Registry::new).transpose()?;
     let decoder = Decoder::new(args.decode, registry, patience.clone())?;

@@ -45,6 +45,7 @@ use tokio::signal::unix::{SignalKind, signal};
 use tokio_util::sync::CancellationToken;
 
 use crate::args::Args;
+use crate::patience::Stopped;
 
 /// How long a round has to commit after a signal. To stop in the middle of one is safe, and only wastes its work.
 const STOP_GRACE: Duration = Duration::from_secs(10);
@@ -78,7 +79,7 @@ async fn run_until_stopped(args: &Args) -> Result<ExitCode> {
     };
     stop.cancel();
     tokio::select! {
-        outcome = export => outcome?,
+        outcome = export => outcome.or_else(|error| if error.is::<Stopped>() { Ok(()) } else { Err(error) })?,
         _ = next_signal() => {}
         () = tokio::time::sleep(STOP_GRACE) => {}
     }

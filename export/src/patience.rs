@@ -6,6 +6,7 @@ use std::time::{Duration, Instant};
 use anyhow::{Result, bail};
 use tierlog_core::{Error, Remedy};
 use tierlog_runtime::Backoff;
+use tokio_util::sync::CancellationToken;
 
 use crate::metrics::{Metrics, Service};
 use crate::report;
@@ -18,6 +19,17 @@ pub struct Patience {
     pub metrics: Arc<Metrics>,
     /// An exporter that follows waits out any outage.
     pub is_endless: bool,
+    pub stop: CancellationToken,
+}
+
+/// The error of a wait that a signal has ended.
+#[derive(Debug)]
+pub struct Stopped;
+
+impl std::fmt::Display for Stopped {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.write_str("the exporter is stopping")
+    }
 }
 
 impl Patience {
@@ -63,8 +75,10 @@ impl Outage<'_> {
             self.warned = Some(Instant::now());
         }
         self.patience.metrics.waiting_for(self.service).set(1);
-        self.backoff.pause().await;
-        Ok(())
+        match self.patience.stop.run_until_cancelled(self.backoff.pause()).await {
+            Some(()) => Ok(()),
+            None => bail!(Stopped),
+        }
     }
 }
 

@@ -4,7 +4,7 @@ use anyhow::{Result, ensure};
 use tierlog_core::Error;
 
 use super::hadoop::{self, Hadoop};
-use super::metadata::{Metadata, Update};
+use super::metadata::{Metadata, TOPIC_ID, Update};
 use super::rest::Rest;
 use crate::args::CatalogArgs;
 use crate::destination::Destination;
@@ -60,16 +60,31 @@ impl Catalog {
 
     pub async fn create(&mut self, metadata: &Metadata) -> Result<()> {
         self.destination.check_is_free(hadoop::FOLDER).await?;
-        let names = self.destination.list(hadoop::FOLDER).await?;
-        ensure!(
-            names.is_empty(),
-            "--to {} holds another table, or this one under another --catalog or --table",
-            self.destination.location()
-        );
+        for name in self.destination.list(hadoop::FOLDER).await? {
+            ensure!(
+                name.starts_with('.') || self.is_left_by_a_failed_create(&name, metadata).await?,
+                "--to {} holds another table, or this one under another --catalog or --table",
+                self.destination.location()
+            );
+        }
         match &mut self.kind {
             Kind::Hadoop(hadoop) => hadoop.create(metadata).await,
             Kind::Rest(rest) => rest.create(metadata).await,
         }
+    }
+
+    /// A REST catalog writes a table's first metadata before it knows whether it can create the table.
+    async fn is_left_by_a_failed_create(&self, name: &str, new: &Metadata) -> Result<bool> {
+        if !matches!(self.kind, Kind::Rest(_)) || !name.starts_with("00000-") {
+            return Ok(false);
+        }
+        let Some(bytes) = self.destination.get(&format!("{}/{name}", hadoop::FOLDER)).await? else {
+            return Ok(true);
+        };
+        let left = serde_json::from_slice(&bytes).ok().and_then(|json| Metadata::parse(json).ok());
+        let is_of_this_topic =
+            |left: &Metadata| left.properties.get(TOPIC_ID) == new.properties.get(TOPIC_ID);
+        Ok(left.is_some_and(|left| left.snapshots.is_empty() && is_of_this_topic(&left)))
     }
 
     /// Commits only if the table's snapshot and schema are still those of `base`.

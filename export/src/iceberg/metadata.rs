@@ -12,6 +12,7 @@ use crate::schema::{Field, Schema, TIMESTAMP};
 use crate::table::{KEPT_VERSIONS, Progress};
 
 pub const MAIN: &str = "main";
+pub const TOPIC_ID: &str = "tierlog.topic-id";
 pub const PROGRESS: &str = "tierlog.progress";
 /// In a snapshot whose parent is another engine's: the progress as of that parent.
 pub const PARENT_PROGRESS: &str = "tierlog.parent-progress";
@@ -129,7 +130,7 @@ impl Metadata {
         };
         let properties = [
             ("tierlog.topic", progress.topic.clone()),
-            ("tierlog.topic-id", progress.topic_id.clone()),
+            (TOPIC_ID, progress.topic_id.clone()),
             (PROGRESS, serde_json::to_string(progress)?),
             ("write.parquet.compression-codec", "zstd".to_owned()),
             ("write.metadata.delete-after-commit.enabled", "true".to_owned()),
