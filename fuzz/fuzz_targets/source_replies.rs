@@ -17,6 +17,7 @@ libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {
         batch[17..21].copy_from_slice(&checksum.to_be_bytes());
     }
     let batches = Bytes::from(batch);
-    let fetched = SourceBatches { after: Tip::default(), topic: None, from: Offset(0), abandoned: Vec::new(), batches };
+    let fetched =
+        SourceBatches { after: Tip::default(), topic: None, from: Offset(0), abandoned: Vec::new(), batches };
     tierlog_fuzz::within(2 * limits::DECOMPRESSED_BYTES, || drop(Importer::new(PartitionId(1), fetched)));
 });
