@@ -14,6 +14,7 @@ use tierlog_core::{
 use tokio::time::{Instant, sleep};
 
 use super::model::{ChangelogModel, Known, Read};
+use super::rig::patiently;
 use super::traces::{Traces, marked};
 use super::transactor::{Producer, append, batch_of};
 
@@ -165,12 +166,7 @@ impl Changelog {
     /// Checks the whole partition, which must have all that was acknowledged. It waits out a faulty bucket.
     pub async fn check(&self, storage: &dyn StorageAdapter) {
         let end = raw::bounds(storage, self.partition).await.unwrap().bounds.end;
-        let read = loop {
-            match read(storage, self.partition).await {
-                Err(error) if error.kind() == ErrorKind::Unavailable => sleep(Duration::from_secs(1)).await,
-                read => break read.unwrap(),
-            }
-        };
+        let read = patiently(|| read(storage, self.partition)).await;
         let mut model = self.model.lock();
         model.check_end(end);
         model.check_read(&read);

@@ -7,7 +7,7 @@ use tierlog_core::{
     ProducerId, ProducerIdAndEpoch, Record, StorageAdapter, TopicChange, TopicId, TopicSettings, Want, raw,
 };
 
-use super::rig::EVERYTHING;
+use super::rig::{EVERYTHING, patiently};
 
 pub const TOPIC: &str = "mirrored";
 const SOURCE_TOPIC: Option<TopicId> = Some(TopicId(77));
@@ -209,18 +209,22 @@ impl Mirror {
         }
 
         // A purge rewrites a batch that begins before the first offset.
-        let has_records = |it: &&SourceBatch| !it.batch().is_gap() && it.batch().base_offset() > bounds.first;
+        let begun =
+            self.source.batches.iter().map(SourceBatch::batch).rfind(|it| it.base_offset() < bounds.first);
+        let from = begun.map_or(bounds.first, |batch| batch.end_offset().max(bounds.first));
+        let has_records = |it: &&SourceBatch| !it.batch().is_gap() && it.batch().base_offset() >= from;
         let expected =
             self.source.batches.iter().filter(has_records).filter(|it| it.batch().end_offset() <= end);
         let expected = Vec::from_iter(expected.map(|it| without_epoch(it.batch())));
-        let stored = stored_batches(broker, partition, bounds.first + 1..end).await;
+        let stored = stored_batches(broker, partition, from..end).await;
         let offsets =
             |batches: &[(Offset, Vec<u8>)]| Vec::from_iter(batches.iter().map(|(offset, _)| offset.0));
         assert_eq!(offsets(&stored), offsets(&expected));
         assert!(stored == expected, "a batch's bytes have changed");
 
         let committed = self.source.committed(end, self.promoted_at.is_some());
-        let found = broker.read_by_key(TOPIC, "0", b"copied", self.source.start, EVERYTHING).await.unwrap();
+        let found =
+            patiently(|| broker.read_by_key(TOPIC, "0", b"copied", self.source.start, EVERYTHING)).await;
         assert_eq!(Vec::from_iter(found.iter().map(|it| it.offset.0)), committed);
     }
 }
@@ -244,9 +248,10 @@ async fn stored_batches(
 ) -> Vec<(Offset, Vec<u8>)> {
     let mut found = Vec::new();
     while !offsets.is_empty() {
-        let want = Want::new(partition, offsets.start, usize::MAX);
-        let fetched =
-            raw::fetch(broker, &[want], usize::MAX, Isolation::Uncommitted).await.remove(0).unwrap();
+        let wants = &[Want::new(partition, offsets.start, usize::MAX)];
+        let fetch =
+            || async { raw::fetch(broker, wants, usize::MAX, Isolation::Uncommitted).await.remove(0) };
+        let fetched = patiently(fetch).await;
         let batches = fetched.batches.iter().flat_map(|slice| Batch::each(slice)).map(Result::unwrap);
         found.extend(
             batches.filter(|it| !it.is_gap() && offsets.contains(&it.base_offset())).map(without_epoch),

@@ -30,6 +30,16 @@ pub async fn rest(seconds: u64) {
     tokio::time::sleep(Duration::from_secs(seconds)).await;
 }
 
+/// Makes a read again for as long as the bucket's faults fail it.
+pub async fn patiently<T, F: Future<Output = Result<T>>>(read: impl Fn() -> F) -> T {
+    loop {
+        match read().await {
+            Err(error) if error.kind() == ErrorKind::Unavailable => rest(1).await,
+            outcome => return outcome.unwrap(),
+        }
+    }
+}
+
 /// Runs a test for each seed, on every core. `TIERLOG_SEEDS=from..until` replaces the usual ones.
 /// No more seeds are started once five have failed.
 pub fn each_seed(usual: Range<u64>, test: impl AsyncFn(u64) + Sync) {
