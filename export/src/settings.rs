@@ -9,15 +9,6 @@ use tierlog_storage::{BucketOptions, Config};
 use crate::args::Args;
 use crate::location::Location;
 
-/// What only makes sense for the cloud that it was written for.
-const CLOUD_KEYS: [&str; 6] = [
-    "bucket.endpoint",
-    "bucket.region",
-    "bucket.kms_key",
-    "bucket.storage_class",
-    "bucket.access_key_id",
-    "bucket.secret_access_key",
-];
 /// Each block is read once, so the cache need only hold what is read ahead.
 const CACHE_BYTES: u64 = 96 << 20;
 
@@ -43,11 +34,9 @@ impl Settings {
         let mut log = Config::read(&mut layers)?;
         layers.clone().finish_for_storage()?;
 
-        ensure!(!args.to.trim().is_empty(), "--to is empty");
-        layers.set("bucket.url", &args.to, "--to");
-        let to = Config::read(&mut layers)?.tiered.bucket.url;
+        let destination = layers.read_destination(&mut log.tiered.bucket, &args.to, &args.to_set)?;
         let log_location = Location::parse(&log.tiered.bucket.url).context("the log's bucket")?;
-        let location = Location::parse(&to).context("--to")?;
+        let location = Location::parse(&destination.url).context("--to")?;
         ensure!(
             !log_location.contains(&location),
             "--to {location} lies inside the log's prefix, {log_location}; choose a place beside it"
@@ -56,22 +45,6 @@ impl Settings {
             !location.contains(&log_location),
             "the log, {log_location}, lies inside --to {location}; choose a place beside it"
         );
-
-        let is_other_cloud = log_location.cloud().is_some() && log_location.cloud() != location.cloud();
-        if is_other_cloud || location.cloud().is_none() {
-            CLOUD_KEYS.iter().for_each(|key| layers.set(key, "", "--to"));
-        } else if log_location.cloud().is_none() {
-            // They can only be meant for the table's bucket, and a directory refuses them.
-            log.tiered.bucket.endpoint = None;
-            log.tiered.bucket.kms_key = None;
-        }
-        for assignment in &args.to_set {
-            ensure!(assignment.starts_with("bucket."), "--to-set takes only bucket.* settings");
-            layers.add_assignment(assignment, "--to-set")?;
-        }
-        let destination = Config::read(&mut layers)?.tiered.bucket;
-        ensure!(destination.url == to, "--to-set cannot change bucket.url, which is --to");
-        layers.finish_for_storage()?;
 
         log.tiered.cache_memory_size = CACHE_BYTES;
         log.tiered.cache_disk_size = 0;

@@ -85,6 +85,12 @@ impl CatalogLog {
         })
     }
 
+    /// The key of the newest snapshot that has no change after this one.
+    pub async fn snapshot_up_to(store: &Store, number: u64) -> Result<Option<String>> {
+        let snapshots = numbers_in(store, CATALOG_SNAPSHOTS, 0).await?;
+        Ok(snapshots.into_iter().rfind(|it| *it <= number).map(|it| key(CATALOG_SNAPSHOTS, it)))
+    }
+
     /// Reads every change from the first, and no snapshot.
     pub fn replay(store: &Store) -> BoxFuture<'_, Result<Self>> {
         Box::pin(async move {
@@ -155,7 +161,7 @@ impl CatalogLog {
     /// The same, but it first asks for the next entry with a GET, which costs less than a listing.
     pub async fn poll(&self) -> Result<bool> {
         let next = *self.applied.lock().await + 1;
-        if self.store.get(&key(CATALOG, next)).await?.is_none() {
+        if self.store.get(&layout::catalog_entry(next)).await?.is_none() {
             *self.last_read.write() = LastRead::now();
             return Ok(false);
         }
@@ -275,7 +281,7 @@ impl CatalogLog {
     pub async fn moves_in(&self, number: u64) -> Result<Vec<Move>> {
         match self.entry(number).await?.action {
             Action::Place(PlacementChange::Move(moves)) => Ok(moves),
-            _ => Err(self.store.in_object(&key(CATALOG, number), err!(Damaged, "it moves nothing"))),
+            _ => Err(self.store.in_object(&layout::catalog_entry(number), err!(Damaged, "it moves nothing"))),
         }
     }
 
@@ -318,7 +324,8 @@ impl CatalogLog {
             }
             let entry = Entry { number: *applied + 1, stamp, action };
             let bytes = entry.encode(self.format());
-            let other_entry = self.store.create(&key(CATALOG, entry.number), &[bytes.into()]).await?;
+            let other_entry =
+                self.store.create(&layout::catalog_entry(entry.number), &[bytes.into()]).await?;
             if other_entry.is_some() {
                 if self.catch_up(applied).await? {
                     return Ok(false);
@@ -356,14 +363,15 @@ impl CatalogLog {
     }
 
     async fn entry(&self, number: u64) -> Result<Entry> {
-        let key = key(CATALOG, number);
+        let key = layout::catalog_entry(number);
         let entry = self.store.get_decoded(&key, Entry::decode).await?;
         entry.filter(|entry| entry.number == number).ok_or_else(|| self.store.missing(&key))
     }
 
     fn apply(&self, applied: &mut u64, Entry { number, stamp, action }: Entry) -> Result<()> {
-        let does_not_apply =
-            |error| self.store.in_object(&key(CATALOG, number), err!(Damaged, "it does not apply: {error}"));
+        let does_not_apply = |error| {
+            self.store.in_object(&layout::catalog_entry(number), err!(Damaged, "it does not apply: {error}"))
+        };
         match action {
             Action::Purge(until_ms) => {
                 let mut catalog = self.catalog.write();
@@ -380,7 +388,7 @@ impl CatalogLog {
             }
             Action::Upgrade(format) => {
                 entry::check_known(format)
-                    .map_err(|error| self.store.in_object(&key(CATALOG, number), error))?;
+                    .map_err(|error| self.store.in_object(&layout::catalog_entry(number), error))?;
                 let upgraded = format.max(self.format());
                 *self.format.write() = upgraded;
             }

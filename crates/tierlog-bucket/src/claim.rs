@@ -43,12 +43,15 @@ pub struct Claim {
 }
 
 impl Claim {
+    /// The epochs of a log's claims, in order.
+    pub async fn epochs(store: &Store, layout: Layout) -> Result<Vec<Epoch>> {
+        let listed = store.list(&layout.meta("epochs"), None).await?;
+        Ok(listed.iter().filter_map(|claim| layout::epoch(&claim.name)).collect())
+    }
+
     /// The log's claim with the highest epoch.
     pub async fn newest(store: &Store, layout: Layout) -> Result<Option<Self>> {
-        let listed = store.list(&layout.meta("epochs"), None).await?;
-        let Some(epoch) = listed.iter().rev().find_map(|claim| layout::epoch(&claim.name)) else {
-            return Ok(None);
-        };
+        let Some(epoch) = Self::epochs(store, layout).await?.pop() else { return Ok(None) };
         let key = layout.claim(epoch);
         match store.get_value::<Self>(&key, KIND).await? {
             Some(claim) if claim.epoch == epoch => Ok(Some(claim)),

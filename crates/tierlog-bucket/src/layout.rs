@@ -4,6 +4,8 @@
 //! meta/cluster                                   the cluster's id
 //! meta/catalog/<n>                               one change to the topics or to their placement
 //! meta/catalog-snapshots/<n>                     the topics and the placement after change n
+//! meta/backup/steps/<n>                          in a backup: its restore point, or how far a run has come
+//! meta/backup/staged/<n>-<key>                   in a backup: an object of the next restore point
 //! meta/<log>/epochs/<epoch>                      a claim on the log
 //! meta/<log>/manifests/<epoch>-<n>               the newest is the highest
 //! meta/<log>/pages/<position>-<epoch>-<n>        a manifest's older entries
@@ -22,9 +24,19 @@ use std::fmt;
 use serde::{Deserialize, Serialize};
 use tierlog_core::{Epoch, LogId, Position};
 
-pub(crate) const CLUSTER: &str = "meta/cluster";
+/// The key of the cluster's id.
+pub const CLUSTER: &str = "meta/cluster";
 pub(crate) const CATALOG: &str = "meta/catalog";
 pub(crate) const CATALOG_SNAPSHOTS: &str = "meta/catalog-snapshots";
+pub(crate) const BACKUP_STEPS: &str = "meta/backup/steps";
+pub(crate) const BACKUP_STAGED: &str = "meta/backup/staged";
+/// Every key starts with one of these.
+pub(crate) const FOLDERS: [&str; 4] = ["archives", "index", "meta", "tail"];
+
+/// The key of a change in the catalog.
+pub fn catalog_entry(number: u64) -> String {
+    format!("{CATALOG}/{number:020}")
+}
 
 /// The kinds of object that a manifest refers to.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
@@ -92,11 +104,17 @@ impl Layout {
         format!("meta/{}/{folder}", self.0)
     }
 
-    pub(crate) fn claim(self, epoch: Epoch) -> String {
+    pub(crate) fn upload_marker(self, object: Object) -> String {
+        format!("{}/{object}", self.meta("uploads"))
+    }
+
+    /// A claim's key.
+    pub fn claim(self, epoch: Epoch) -> String {
         format!("{}/{:010}", self.meta("epochs"), epoch.0)
     }
 
-    pub(crate) fn manifest(self, epoch: Epoch, number: u64) -> String {
+    /// A manifest's key.
+    pub fn manifest(self, epoch: Epoch, number: u64) -> String {
         format!("{}/{:010}-{number:020}", self.meta("manifests"), epoch.0)
     }
 

@@ -12,6 +12,7 @@
 //! 4. `chunk`, `node`, `archive` and `runs` are the objects of one log.
 //! 5. `tree` and `history` work on all of a log's archives. `manifest` commits them, with what is
 //!    `removed` from them, and `tail` continues from there.
+//! 6. `backup` takes a second bucket from one moment of the first to the next.
 //!
 //! Invariants:
 //!
@@ -21,6 +22,7 @@
 //! - Every byte that is read is checked against a checksum that also says where it belongs.
 
 pub mod archive;
+pub mod backup;
 mod cache;
 mod catalog;
 mod chunk;

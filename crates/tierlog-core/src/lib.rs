@@ -45,10 +45,10 @@ mod transaction;
 mod unicode;
 
 pub use adapter::{
-    AccessStore, Ack, Append, Appended, Candidates, Cursor, GroupOffset, GroupStore, Mirrors, Moment, Page,
-    PendingErasure, Placed, Query, ReadLimit, Removals, Rewrite, ShardDetails, ShardInfo, Span,
-    StorageAdapter, Subscription, TransactionalProducer, Transactions, Upgrade, Upgrades, View, as_a_clients,
-    commit_epochs, raw,
+    AccessStore, Ack, Append, Appended, Barrier, BarrierEnd, Barriers, Candidates, Cursor, GroupOffset,
+    GroupStore, Mirrors, Moment, Page, PendingErasure, Placed, Query, ReadLimit, Removals, Rewrite,
+    ShardDetails, ShardInfo, Span, StorageAdapter, Subscription, TransactionalProducer, Transactions,
+    Upgrade, Upgrades, View, as_a_clients, commit_epochs, raw,
 };
 pub use async_trait::async_trait;
 pub use bytes::Bytes;

@@ -10,6 +10,7 @@
 //! | Module | Does |
 //! |---|---|
 //! | [`cluster`] | The steps that a broker in a cluster takes with its logs |
+//! | `backup` | Copying the bucket as it is at one moment |
 //! | `engine`, `audit` | The `StorageAdapter`; `verify` and `repair` |
 //! | `start`, `lifecycle` | Becoming a leader, after a restart or a failover; retention, compaction, erasure and deletion |
 //! | `transactions` | Coordinating transactions, and writing their markers |
@@ -48,6 +49,7 @@
 //! 11. An erasure is forgotten only once the last object that may have its records is deleted.
 
 mod audit;
+mod backup;
 mod blocks;
 pub mod cluster;
 mod coverage;
@@ -80,6 +82,7 @@ mod tests;
 mod transactions;
 
 pub use audit::{Finding, Offsets, Report, assess, repair, salvage, verify};
+pub use backup::{BackedUp, Backup};
 pub use engine::Engine;
 pub use options::{Options, Presence, ReaderMode, SEGMENT_SIZES};
 pub use scatter::{fetch_from_each, split};

@@ -8,7 +8,7 @@ use futures_util::future::try_join;
 use parking_lot::Mutex;
 use tierlog_bucket::cluster::Founded;
 use tierlog_bucket::layout::Layout;
-use tierlog_bucket::{Cache, CatalogLog, Store, cluster};
+use tierlog_bucket::{Cache, CatalogLog, Store, backup, cluster};
 use tierlog_core::parts::Watchers;
 use tierlog_core::{LogId, Result, Token, err};
 use tierlog_local::{DataDir, DiskHook, Identity};
@@ -169,7 +169,7 @@ impl Shared {
 
 /// The cluster in the bucket. Only a new disk founds one, and asks for a bucket that is missing.
 async fn find_cluster(options: &Options, store: &Store, is_new: bool) -> Result<Option<Founded>> {
-    let found = match cluster::read(store).await {
+    let found = match backup::read_cluster_if_whole(store).await {
         Err(error) if is_new && options.bucket.create && store.is_missing(&error) => {
             store.create_bucket(&options.bucket).await?;
             cluster::read(store).await?

@@ -82,7 +82,8 @@ impl Address {
         self.client(uses_settings.then_some(settings))
     }
 
-    fn client(&self, settings: Option<&Settings>) -> Result<Client> {
+    /// The broker at `--server`, or else the one in the settings, or else the one at the default address.
+    pub fn client(&self, settings: Option<&Settings>) -> Result<Client> {
         let mut options = ClientOptions::default();
         options.ca_file = self.ca_file.clone();
         options.login = match (variable("TIERLOG_USER"), variable("TIERLOG_PASSWORD")) {

@@ -5,6 +5,7 @@
 
 mod acl;
 mod audit;
+mod backup;
 mod bench;
 mod bucket_timeout;
 mod cluster;
@@ -70,6 +71,7 @@ enum Command {
     Consume(consume::Args),
     Replay(replay::Args),
     Mirror(mirror::Args),
+    Backup(backup::Args),
     Verify(audit::VerifyArgs),
     Repair(audit::RepairArgs),
     Salvage(salvage::Args),
@@ -104,6 +106,7 @@ impl Command {
             Self::Consume(args) => consume::run(args).await,
             Self::Replay(args) => replay::run(args).await,
             Self::Mirror(args) => mirror::run(args).await,
+            Self::Backup(args) => backup::run(args).await,
             Self::Verify(args) => audit::verify(args).await,
             Self::Repair(args) => audit::repair(args).await,
             Self::Salvage(args) => salvage::run(args).await,

@@ -174,7 +174,8 @@ impl ChunkRef {
         self.decode(&bytes).map_err(|error| store.in_object(&key, error))
     }
 
-    fn decode(self, bytes: &Bytes) -> Result<StoredChunk> {
+    /// Reads its object. Its frames are not checked.
+    pub fn decode(self, bytes: &Bytes) -> Result<StoredChunk> {
         let chunk = StoredChunk::decode(bytes, self.epoch, self.name)?;
         let is_whole = match &chunk.body {
             Body::Plain(frames) => frames.len() as u64 == self.end - self.start,

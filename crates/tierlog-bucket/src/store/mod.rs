@@ -6,6 +6,7 @@
 mod attempt;
 mod backend;
 mod connect;
+mod copy;
 mod create_bucket;
 mod failure;
 mod file;

@@ -22,7 +22,7 @@ use super::{Attempt, Failure, LONG_TIMEOUT, RequestKind, SHORT_TIMEOUT, Store};
 use crate::layout::{ChunkName, Layout, Object, ObjectKind};
 
 /// Every part but the last is exactly this size, as R2 demands.
-const PART_BYTES: usize = 8 << 20;
+pub(super) const PART_BYTES: usize = 8 << 20;
 const PARTS_IN_FLIGHT: usize = 4;
 /// When one step is given up the whole upload starts again, so each is tried more often than other requests.
 const STEP_ATTEMPTS: usize = 8;
@@ -73,7 +73,7 @@ impl RetryPolicy for RetryParts {
 
 impl Upload {
     pub(crate) fn new(store: &Store, layout: Layout, object: Object) -> Self {
-        let marker_key = format!("{}/{object}", layout.meta("uploads"));
+        let marker_key = layout.upload_marker(object);
         store.inner.uploading.lock().insert(marker_key.clone());
         Self {
             store: store.clone(),
@@ -266,14 +266,19 @@ impl Store {
             // A later epoch's upload may be in progress, if this leader has been fenced and does not know it yet.
             let is_ours_or_older =
                 Object::parse(ObjectKind::Archive, &marker.name).is_some_and(|object| object.epoch <= epoch);
-            if is_ours_or_older
-                && !self.inner.uploading.lock().contains(&marker_key)
-                && let Some((key, id)) = self.get_value::<(String, String)>(&marker_key, MARKER).await?
-            {
-                self.abort(&key, &id, marker_key).await?;
+            if is_ours_or_older && !self.inner.uploading.lock().contains(&marker_key) {
+                self.abort_marked(marker_key).await?;
             }
         }
         Ok(())
+    }
+
+    /// Aborts the upload that a marker names, if there is such a marker.
+    pub(super) async fn abort_marked(&self, marker_key: String) -> Result<()> {
+        match self.get_value::<(String, String)>(&marker_key, MARKER).await? {
+            Some((key, id)) => self.abort(&key, &id, marker_key).await,
+            None => Ok(()),
+        }
     }
 
     /// Looks for the object after its completion has failed, and succeeds if it is there with the right size.

@@ -17,7 +17,7 @@ use futures_util::future::try_join_all;
 use tierlog_core::batch::{Term, TimeRange};
 use tierlog_core::parts::Watcher;
 use tierlog_core::{
-    AccessStore, Ack, Append, Appended, Bounds, Candidates, Commit, Error, Fetched, FetchedSlices,
+    AccessStore, Ack, Append, Appended, Barriers, Bounds, Candidates, Commit, Error, Fetched, FetchedSlices,
     GroupStore, Info, Isolation, Mirrors, Offset, PartitionId, ProducerId, Removals, Result, ShardDetails,
     Status, StorageAdapter, Topic, TopicChange, TopicId, Transactions, Upgrades, Want, async_trait, closed,
     err,
@@ -89,6 +89,10 @@ impl StorageAdapter for ClusterStorage {
 
     fn upgrades(&self) -> Option<&dyn Upgrades> {
         Some(self)
+    }
+
+    fn barriers(&self) -> Option<&dyn Barriers> {
+        Some(&*self.engine)
     }
 
     fn removals(&self) -> Option<&dyn Removals> {

@@ -1,6 +1,7 @@
 //! Whole brokers over a faulty disk, bucket, network and etcd, on one thread and a paused clock.
 
 mod acls;
+mod backups;
 mod changelogs;
 mod churn;
 mod clients;

@@ -4,7 +4,8 @@
 //! nothing that was acknowledged may ever be lost. `workload` checks that, `churn` checks that every broker obeys
 //! changes to topics, `expiry` checks that retention is neither early nor stuck, `transactors` that transactions are
 //! atomic, `changelogs` that compaction, erasure and purging remove what they should and no more, `acls` that no
-//! broker goes by old ACLs, and `mirrors` that a copy is its source's, offset for offset.
+//! broker goes by old ACLs, `mirrors` that a copy is its source's, offset for offset, and `backups` that a backup
+//! which was taken meanwhile restores.
 
 use std::ops::RangeInclusive;
 use std::sync::Arc;
@@ -17,7 +18,7 @@ use tierlog_engine::simulation::changelog;
 use tierlog_engine::simulation::copies::Restore;
 use tierlog_engine::simulation::faulty_bucket::Weather;
 use tierlog_engine::simulation::mirror::{self, Mirror};
-use tierlog_engine::simulation::rig::{each_seed, rest};
+use tierlog_engine::simulation::rig::{Rig, each_seed, rest};
 use tierlog_engine::simulation::transactor::TRANSACTION_TIMEOUT;
 use tierlog_server::cluster::AdminCommand;
 use tokio::task::JoinSet;
@@ -30,7 +31,7 @@ use super::expiry::{Expiry, Limit};
 use super::transactors::{self, Transactors};
 use super::workload::Workload;
 use super::world::{TestBroker, World, plain};
-use super::{acls, mirrors};
+use super::{acls, backups, mirrors};
 use crate::metadata::broker_key;
 
 const BROKERS: RangeInclusive<i32> = 1..=3;
@@ -149,6 +150,10 @@ impl Simulation {
             tokio::spawn(acls::administer(simulation.clients.clone(), simulation.churn.clone(), random));
         let mirror =
             tokio::spawn(mirrors::copy(simulation.clients.clone(), simulation.world.rig.random.fork()));
+        let backup = tokio::spawn(backups::take_while_running(
+            simulation.world.rig.beside(),
+            simulation.clients.clone(),
+        ));
         for _ in 0..simulation.world.rig.random.u8(5..25) {
             let random = &mut simulation.world.rig.random;
             let max_pause_ms = [10, 100, 1000, 6000][random.usize(..4)];
@@ -162,7 +167,7 @@ impl Simulation {
             simulation.world.give_up("a client").await;
         }
         simulation.wait_for_commands().await;
-        simulation.finish(&acl_admin.await.unwrap(), mirror.await.unwrap()).await;
+        simulation.finish(&acl_admin.await.unwrap(), mirror.await.unwrap(), backup.await.unwrap()).await;
     }
 
     fn new(seed: u64) -> Self {
@@ -393,7 +398,7 @@ impl Simulation {
             } else if waited_seconds > 300 {
                 self.world.give_up("healing").await;
             } else if self.has_wiped && waited_seconds > 45 && self.world.brokers.lock().len() == 3 {
-                self.force_failovers().await;
+                self.world.force_failovers().await;
             }
         }
         self.has_wiped = false;
@@ -404,18 +409,8 @@ impl Simulation {
             && self.world.brokers.lock().values().all(|broker| broker.joined.state.check_lease().is_ok())
     }
 
-    /// Orders a failover of each log for which the cluster can find no leader by itself.
-    async fn force_failovers(&self) {
-        for log in self.world.any().joined.cluster.status().logs {
-            if log.waiting.is_some_and(|reason| reason.starts_with("no broker")) {
-                // If this fails, `heal` orders it again a second later.
-                let _ = self.world.command(AdminCommand::Takeover(log.log)).await;
-            }
-        }
-    }
-
     /// Checks that everything can be read through the brokers, and then from the bucket alone.
-    async fn finish(mut self, acl_admin: &AclAdmin, mut mirror: Mirror) {
+    async fn finish(mut self, acl_admin: &AclAdmin, mut mirror: Mirror, backup: Rig) {
         rest(TRANSACTION_TIMEOUT.as_secs() + 5).await;
         self.heal().await;
         assert!(BROKERS.into_iter().all(|id| acl_admin.check(&**self.world.broker(id))));
@@ -455,5 +450,6 @@ impl Simulation {
             changelog.check(&read_only.engine).await;
         }
         self.world.rig.check_copies(Restore::AsReader).await;
+        transactors.check_are_whole_in(&**backups::restore(backup).await.any()).await;
     }
 }

@@ -37,6 +37,14 @@ impl Transactors {
         Self(all.into())
     }
 
+    /// For a restored backup, which may lack any transaction, but only whole.
+    pub async fn check_are_whole_in(&self, storage: &dyn StorageAdapter) {
+        for transactor in &self.0 {
+            transactor.lock().await.model.forget_acknowledgements();
+        }
+        self.check(storage).await;
+    }
+
     pub async fn check(&self, storage: &dyn StorageAdapter) {
         for transactor in &self.0 {
             transactor.lock().await.check(storage).await;

@@ -220,6 +220,16 @@ impl World {
         self.any().joined.cluster.execute(command).await
     }
 
+    /// Orders a failover of each log for which the cluster can find no leader by itself.
+    pub async fn force_failovers(&self) {
+        for log in self.any().joined.cluster.status().logs {
+            if log.waiting.is_some_and(|reason| reason.starts_with("no broker")) {
+                // If this fails, the caller orders it again.
+                let _ = self.command(AdminCommand::Takeover(log.log)).await;
+            }
+        }
+    }
+
     /// Whether every broker finds each log served, by its preferred leader if that runs, with a full ISR.
     pub fn is_settled(&self) -> bool {
         let brokers = self.brokers.lock();

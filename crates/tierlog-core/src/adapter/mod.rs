@@ -1,6 +1,7 @@
 //! [`StorageAdapter`], the one interface to storage.
 
 mod access_store;
+mod barriers;
 pub mod commit_epochs;
 mod group_store;
 mod mirrors;
@@ -20,6 +21,7 @@ use std::sync::Arc;
 use async_trait::async_trait;
 
 pub use access_store::AccessStore;
+pub use barriers::{Barrier, BarrierEnd, Barriers};
 pub use group_store::GroupStore;
 pub use mirrors::Mirrors;
 pub use plain::{GroupOffset, ReadLimit, ShardInfo, Subscription};
@@ -133,6 +135,12 @@ pub trait StorageAdapter: Send + Sync + 'static {
     /// A way to copy another cluster's partitions, if it has one.
     #[doc(hidden)]
     fn mirrors(&self) -> Option<&dyn Mirrors> {
+        None
+    }
+
+    /// What a backup asks of it, if it has a bucket.
+    #[doc(hidden)]
+    fn barriers(&self) -> Option<&dyn Barriers> {
         None
     }
 

@@ -32,6 +32,12 @@ pub fn parse_body<T: DeserializeOwned>(body: &[u8]) -> Result<T> {
     parse(body).map_err(|error| error.context("its content is malformed"))
 }
 
+/// Checks the checksums of a file or object of any kind and version, that is a header and its body.
+pub fn check(bytes: &[u8]) -> Result<()> {
+    let letters = bytes.get(8..12).and_then(|letters| letters.try_into().ok()).unwrap_or_default();
+    Kind::new(letters).up_to(Format::NEWEST).open(bytes).map(drop)
+}
+
 struct Parts<'a> {
     version: Format,
     flags: u16,

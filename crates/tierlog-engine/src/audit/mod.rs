@@ -4,7 +4,7 @@
 //! This module decides what counts as damaged or lost, and reports it. Decoding files and objects is left to the two
 //! tiers, and recovering a log to `start`.
 
-mod objects;
+pub(crate) mod objects;
 mod repair;
 mod salvage;
 #[cfg(test)]

@@ -15,11 +15,11 @@ use tierlog_local::frame::Frames;
 use crate::coverage::Coverage;
 use crate::remote::{RemoteLog, RemoteTier};
 
-pub(super) const OBJECTS_AT_ONCE: usize = 4;
+pub(crate) const OBJECTS_AT_ONCE: usize = 4;
 
 /// The outcome of reading some objects.
 #[derive(Default)]
-pub(super) struct Seen {
+pub(crate) struct Seen {
     pub objects: u64,
     pub bytes: u64,
     /// The offsets of which a sound copy was read.
@@ -31,13 +31,13 @@ pub(super) struct Seen {
     pub damage: Vec<Damage>,
 }
 
-pub(super) struct Damage {
+pub(crate) struct Damage {
     pub error: Error,
     pub place: Place,
 }
 
 /// Where damage was found.
-pub(super) enum Place {
+pub(crate) enum Place {
     /// An archive or a page, with its rows in its parent.
     Tree(Child, Vec<Row>),
     /// An index run.
@@ -134,7 +134,7 @@ pub(super) async fn read_tail(remote: &RemoteTier, in_bucket: &RemoteLog) -> Res
 }
 
 /// Reads an index run to its end, or to its first damage.
-pub(super) async fn read_run(store: &Store, layout: Layout, run: &Run) -> Result<Seen> {
+pub(crate) async fn read_run(store: &Store, layout: Layout, run: &Run) -> Result<Seen> {
     let mut seen = Seen::object(run.size);
     let mut reader = RunReader::new(store, layout, run);
     while let Some(Some(_)) = seen.note(reader.next_posting().await, || Place::Run(run.object))? {}
@@ -142,7 +142,7 @@ pub(super) async fn read_run(store: &Store, layout: Layout, run: &Run) -> Result
 }
 
 /// Reads every block of an archive, even after a damaged one. Only the first damage is reported.
-pub(super) async fn read_archive(store: &Store, layout: Layout, child: &Child, rows: &[Row]) -> Result<Seen> {
+pub(crate) async fn read_archive(store: &Store, layout: Layout, child: &Child, rows: &[Row]) -> Result<Seen> {
     let mut seen = Seen::object(child.size);
     let place = || Place::Tree(child.clone(), rows.to_vec());
     let opened = ArchiveReader::open(store, layout, child.object, child.size).await;

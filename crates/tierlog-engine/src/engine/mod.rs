@@ -2,6 +2,7 @@
 
 mod access;
 mod adapter;
+mod barrier;
 mod commits;
 #[cfg(test)]
 mod epoch_tests;

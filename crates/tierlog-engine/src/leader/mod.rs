@@ -5,6 +5,7 @@
 //! have compressed. The [`Committer`] writes the manifests that say which of those objects count.
 
 mod archive;
+mod barrier;
 mod commit;
 mod erase;
 mod fencing;
@@ -31,6 +32,7 @@ use tierlog_local::frame::Event;
 use tokio::time::timeout;
 
 pub(crate) use self::archive::COMPACTED_CLASS;
+pub use self::barrier::BarrierStep;
 pub(crate) use self::commit::Committer;
 pub(crate) use self::fencing::LateCatalogChanges;
 use self::fencing::UncheckedChunks;

@@ -17,6 +17,7 @@ use super::appender::{Appender, Attempt, SegmentKind};
 use super::chunks::ChunkLedger;
 use super::health::Health;
 use super::partitions::PartitionCache;
+use super::pause::Pause;
 use super::progress::Progress;
 use super::watermarks::Watermarks;
 use super::{Role, Setup};
@@ -35,6 +36,7 @@ pub(crate) struct Locked {
     ledger: Option<ChunkLedger>,
     snapshot: Arc<Snapshot>,
     health: Health,
+    pause: Pause,
     partitions: PartitionCache,
     /// Whether the frames that only tail chunks have are to be brought to the disk.
     is_restore_wanted: bool,
@@ -59,7 +61,8 @@ pub(crate) struct ServedPartition {
 #[must_use]
 pub(crate) enum Outcome {
     Appended,
-    /// A frame was not written, though earlier ones may have been. [Wait](super::Log::wait_for_segment), and go on.
+    /// A frame was not written, though earlier ones may have been: no segment has room, or the log is paused.
+    /// [Wait](super::Log::wait_for_segment), and go on.
     NeedsSegment,
 }
 
@@ -79,6 +82,7 @@ impl Locked {
             state,
             snapshot: Arc::new(snapshot),
             health: Health::default(),
+            pause: Pause::default(),
             partitions: PartitionCache::new(catalog, id, options.durability),
             is_restore_wanted: false,
             appended: None,
@@ -109,6 +113,10 @@ impl Locked {
 
     pub(super) fn health_mut(&mut self) -> &mut Health {
         &mut self.health
+    }
+
+    pub fn pause(&self) -> &Pause {
+        &self.pause
     }
 
     pub fn appender(&self) -> &Appender {
@@ -307,6 +315,9 @@ impl Locked {
         draft: &mut Draft<'_>,
         needed: SegmentKind,
     ) -> Result<Outcome> {
+        if self.pause.holds_appends() {
+            return Ok(Outcome::NeedsSegment);
+        }
         if self.state.epoch() != origin.epoch
             && self.append_epoch_start(origin, needed)? == Outcome::NeedsSegment
         {
@@ -365,6 +376,14 @@ impl Locked {
     pub fn roll(&mut self, spare: Spare, kind: SegmentKind) {
         let segment = self.appender.roll(spare, kind, &self.state);
         self.add_segment(segment);
+    }
+
+    pub fn pause_appends(&mut self) {
+        self.pause.begin(self.state.position);
+    }
+
+    pub fn resume_appends(&mut self) {
+        self.pause.end();
     }
 
     /// Refuses writes from now on.

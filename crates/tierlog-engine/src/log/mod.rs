@@ -7,6 +7,7 @@
 //! | [`Watermarks`](watermarks::Watermarks) | How far the log is durable, and so each high watermark |
 //! | [`ChunkLedger`](chunks::ChunkLedger) | The numbers of a leader's tail chunks |
 //! | [`Snapshot`] | Where every frame is. Reads take a copy, and run outside the lock. |
+//! | [`Pause`](pause::Pause) | Whether appends wait for a backup's barrier |
 //! | [`Health`](health::Health) | Whether it takes writes, and which jobs are failing |
 //!
 //! A `Log` knows neither its directory nor its bucket: jobs do that work, and tell it the outcome. The lock is held
@@ -20,6 +21,7 @@ mod health;
 mod jobs;
 mod locked;
 mod partitions;
+mod pause;
 mod progress;
 mod watermarks;
 
@@ -198,6 +200,7 @@ impl Log {
         }
         let ready = |locked: &mut Locked| match locked.health().write_refusal() {
             Some(refusal) => Some(Err(refusal)),
+            None if locked.pause().holds_appends() => None,
             None => locked.appender().has_segment_for(needed).then_some(Ok(())),
         };
         let began = Instant::now();

@@ -8,7 +8,7 @@ use std::ops::Range;
 use futures_util::{StreamExt, stream};
 use tierlog_bucket::layout::Layout;
 use tierlog_bucket::tail::{ChunkRef, Lister, Tail};
-use tierlog_bucket::{Claim, Store, cluster};
+use tierlog_bucket::{Claim, Store, backup};
 use tierlog_core::{Bytes, Epoch, Error, LogId, Position, Result, Token, err};
 use tierlog_local::frame::Frames;
 
@@ -101,7 +101,7 @@ pub(crate) fn frames_within(chunk: &Run, range: Range<Position>) -> Bytes {
 
 /// The id of the cluster in a bucket that must already have one.
 pub(crate) async fn existing_cluster(options: &Options, store: &Store) -> Result<Token> {
-    match until_reachable(options, || cluster::read(store)).await? {
+    match until_reachable(options, || backup::read_cluster_if_whole(store)).await? {
         Some(founded) => Ok(founded.id),
         None => Err(err!(Config, "{store} holds no log; check bucket.url, with its prefix")),
     }

@@ -131,6 +131,15 @@ impl RemoteLog {
     }
 }
 
+impl RemoteTier {
+    /// Where the unbroken run of chunks ends. It fails if that once went further.
+    pub async fn end_of_tail(&self, manifest: &Manifest) -> Result<Position> {
+        let tail = self.list_tail(manifest).await?;
+        let end = tail.contiguous_end(manifest.contents.archived);
+        check_gap(self, manifest, &tail, end).await?.map_or(Ok(end), |broken| Err(broken.cause))
+    }
+}
+
 /// Tells a crash from a loss, if the run of chunks ends at `end`.
 ///
 /// Chunks are uploaded several at a time, so a crash can leave a gap, and nothing after it counted as uploaded. But

@@ -3,6 +3,7 @@
 #![allow(missing_docs, clippy::unwrap_used, reason = "it is for tests")]
 
 pub mod acls;
+pub mod backups;
 pub mod changelog;
 pub mod copies;
 pub mod entries;

@@ -1,5 +1,6 @@
 //! The real engine over a faulty disk and a faulty bucket, on one thread and a paused clock.
 
+mod backup;
 mod budget;
 mod clocks;
 mod damage;

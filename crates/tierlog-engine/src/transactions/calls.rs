@@ -9,12 +9,12 @@ use tierlog_core::parts::erasures::Erasure;
 use tierlog_core::parts::group_records::{GroupChange, GroupTable, Records};
 use tierlog_core::parts::transactions::{Joining, Transaction};
 use tierlog_core::{
-    Decision, Durability, Error, LogId, OpenTransaction, PartitionId, PendingErasure, Result, Rewrite, Token,
-    TransactionKey, TransactionalProducer, async_trait, closed, err,
+    BarrierEnd, Decision, Durability, Error, LogId, OpenTransaction, PartitionId, PendingErasure, Result,
+    Rewrite, Token, TransactionKey, TransactionalProducer, async_trait, closed, err,
 };
 use tierlog_local::frame::Event;
 
-use crate::leader::{Leader, Task};
+use crate::leader::{BarrierStep, Leader, Task};
 use crate::log::{Locked, Log, Progress};
 
 /// Each gives the [`Answer`] that its line names. Brokers send these by their index, so a new one goes last.
@@ -48,6 +48,8 @@ pub enum Call {
     DescribeCopies(Vec<PartitionId>),
     /// `Copies`, once they are promoted in the bucket.
     Promote(Vec<PartitionId>),
+    /// `End`.
+    Barrier(BarrierStep),
 }
 
 /// What a transaction has in one log, and how it ends.
@@ -75,6 +77,7 @@ pub enum Answer {
     Finished(Rewrite),
     Unfinished,
     Copies(Vec<Result<PartitionCopy>>),
+    End(BarrierEnd),
 }
 
 pub(crate) fn unexpected() -> Error {
@@ -168,6 +171,7 @@ impl Site {
                 Call::Import(imports) => Answer::Copies(self.leader.import(imports).await?),
                 Call::DescribeCopies(partitions) => Answer::Copies(self.leader.describe_copies(&partitions)?),
                 Call::Promote(partitions) => Answer::Copies(self.promote(&partitions).await?),
+                Call::Barrier(step) => Answer::End(self.leader.take_barrier_step(step).await?),
                 Call::ChangeGroup(change) => {
                     let durable = self.leader.change_group(|_| change.clone()).await?;
                     durable.await.map(|()| Answer::Done)?

@@ -1,6 +1,7 @@
 //! The bodies of an operator's commands to a cluster.
 
 use serde::{Deserialize, Serialize};
+use tierlog_core::Token;
 use utoipa::ToSchema;
 
 /// A partition, and the broker to move it to.
@@ -27,6 +28,15 @@ pub(crate) struct Takeover {
     pub log: u16,
     /// Must be true: records that only its last leader has are given up.
     pub accept_loss: bool,
+}
+
+/// The cluster that a barrier is meant for. A broker of any other refuses it.
+#[derive(Serialize, Deserialize, ToSchema)]
+#[serde(deny_unknown_fields)]
+pub(crate) struct BarrierRequest {
+    /// As `/v1/status` gives it.
+    #[schema(value_type = String)]
+    pub cluster_id: Token,
 }
 
 /// What a command did.

@@ -2,7 +2,7 @@
 
 use reqwest::Method;
 use serde_json::json;
-use tierlog_core::{Commit, Offset, Status, Upgrade};
+use tierlog_core::{Barrier, Commit, Offset, Status, Token, Upgrade};
 use tierlog_server::cluster::{AdminCommand, ClusterStatus};
 
 use super::{Client, Result, path};
@@ -35,6 +35,11 @@ impl Client {
     /// Raises the bucket to the broker's newest format.
     pub async fn upgrade(&self) -> Result<Upgrade> {
         self.json(self.request(Method::POST, "upgrade")).await
+    }
+
+    /// Where every log of the cluster with this id ends at one moment, once the bucket has each that far.
+    pub async fn barrier(&self, cluster_id: Token) -> Result<Barrier> {
+        self.json(self.long_post("barrier", &json!(BarrierRequest { cluster_id }))).await
     }
 
     /// The cluster's brokers and logs.

@@ -2,6 +2,7 @@
 //
 // What is hidden from the documentation is for the `tierlog` binary, which reads its own settings alike.
 
+mod destination;
 mod layers;
 #[doc(hidden)]
 pub mod parse;

@@ -61,6 +61,11 @@ impl BucketSources {
 
     /// Also starts logging, of warnings only unless more than the usual is asked for.
     pub fn read(&self) -> Result<Settings> {
+        self.read_with_layers().map(|(settings, _)| settings)
+    }
+
+    /// The same, with what they were read from.
+    pub fn read_with_layers(&self) -> Result<(Settings, Layers)> {
         let mut layers = Layers::default();
         self.sources.add_to(&mut layers)?;
         if let Some(url) = &self.bucket {
@@ -72,7 +77,7 @@ impl BucketSources {
             settings.log_format,
             if is_verbose { settings.log_level } else { LevelFilter::WARN },
         );
-        Ok(settings)
+        Ok((settings, layers))
     }
 }
 

@@ -79,7 +79,8 @@ impl Cutter {
         Ok(Some(cut))
     }
 
-    /// What is left of the oldest segment that is not all uploaded. If that fits in a chunk, it is marked as begun.
+    /// What is left of the oldest segment that is not all uploaded, up to any barrier. If that fits in a chunk, it is
+    /// marked as begun.
     fn rest_of_segment(&mut self, locked: &mut Locked) -> Option<Cut> {
         let begun = locked.watermarks().upload().begun();
         let log_end = locked.end();
@@ -90,7 +91,11 @@ impl Cutter {
             return None;
         };
         // A segment that was archived before it was uploaded may be gone.
-        let positions = begun.max(segment.base())..segment.end();
+        let mut positions = begun.max(segment.base())..segment.end();
+        let boundary = locked.pause().chunk_boundary();
+        if boundary > positions.start {
+            positions.end = positions.end.min(boundary);
+        }
         if positions.end - positions.start <= CHUNK_BYTES {
             locked.begin_upload(positions.end);
         }

@@ -78,6 +78,13 @@ impl TransactionModel {
         }
     }
 
+    /// For a backup, which may be from before any commit.
+    pub fn forget_acknowledgements(&mut self) {
+        for sent in self.sent.values_mut().filter(|sent| sent.fate == Fate::Committed) {
+            sent.fate = Fate::Either;
+        }
+    }
+
     /// Checks one partition's records, at any moment.
     pub fn check_read(&self, numbers: &[u64]) {
         assert!(

@@ -1,6 +1,7 @@
 //! The table of routes. A route is behind the login unless it is a probe or a file of the console.
 
 mod access;
+mod barrier;
 mod batches;
 mod broker;
 mod cluster;
@@ -50,6 +51,7 @@ pub(super) fn router(app: &Arc<App>) -> Router {
         .route("/v1/acls/remove", post(access::remove_acls))
         .route("/v1/quotas", get(access::list_quotas).post(access::set_quotas))
         .route("/v1/upgrade", get(upgrade::check_upgrade).post(upgrade::upgrade))
+        .route("/v1/barrier", post(barrier::barrier))
         .route("/v1/compact", post(removals::compact))
         .route("/v1/erasures", get(removals::list_erasures))
         .route("/v1/mirror", get(mirror::list_mirrored))

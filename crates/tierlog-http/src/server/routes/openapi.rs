@@ -5,8 +5,8 @@ use serde_json::{Value, json};
 use utoipa::{IntoParams, OpenApi, ToSchema};
 
 use super::{
-    access, batches, broker, cluster, cost, groups, journal, metrics, mirror, read, removals, session,
-    stream, topics, transactions, upgrade, write,
+    access, barrier, batches, broker, cluster, cost, groups, journal, metrics, mirror, read, removals,
+    session, stream, topics, transactions, upgrade, write,
 };
 use crate::error::Failure;
 
@@ -26,6 +26,7 @@ use crate::error::Failure;
         cluster::drain,
         cluster::rebalance,
         cluster::take_over,
+        barrier::barrier,
         upgrade::check_upgrade,
         upgrade::upgrade,
         cost::cost,

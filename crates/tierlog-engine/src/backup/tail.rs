@@ -1,0 +1,150 @@
+//! Copying tail chunks. Stops are left out: no old leader writes to a backup.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use futures_util::future::try_join_all;
+use futures_util::{StreamExt, TryStreamExt, stream};
+use parking_lot::Mutex;
+use tierlog_bucket::backup::STAGED_AT_ONCE;
+use tierlog_bucket::layout::ChunkName;
+use tierlog_bucket::tail::{ChunkRef, Tail};
+use tierlog_core::{Epoch, ErrorKind, LogId, Position, Result, err};
+use tierlog_local::frame::Frames;
+
+use super::Run;
+use super::moment::{LogMoment, Moment};
+use crate::packing;
+use crate::remote::RemoteTier;
+use crate::retry::until_reachable;
+use crate::state::Manifest;
+
+/// The chunks that the backup has, or that this run has staged. The source may have deleted them since.
+#[derive(Default)]
+pub(super) struct HeldChunks(Mutex<BTreeMap<LogId, BTreeMap<(Epoch, ChunkName), ChunkRef>>>);
+
+impl HeldChunks {
+    fn add(&self, log: LogId, chunk: ChunkRef) {
+        self.0.lock().entry(log).or_default().insert((chunk.epoch, chunk.name), chunk);
+    }
+
+    fn of(&self, log: LogId) -> BTreeMap<(Epoch, ChunkName), ChunkRef> {
+        self.0.lock().get(&log).cloned().unwrap_or_default()
+    }
+}
+
+impl Run {
+    /// For a log in the backup, whose restore point ends at `end`.
+    pub(super) async fn note_held_chunks(
+        &self,
+        remote: &RemoteTier,
+        manifest: &Manifest,
+        end: Position,
+    ) -> Result<()> {
+        let tail = remote.list_tail(manifest).await?;
+        for chunk in tail.starting_from(Position(0)).iter().filter(|chunk| chunk.end <= end) {
+            self.held_chunks.add(remote.layout().0, *chunk);
+        }
+        Ok(())
+    }
+
+    /// Copies what the tails have so far, which may be a whole segment each. Only a few chunks are then left to copy
+    /// between the moment and the next archive.
+    pub(super) async fn catch_up_with_tails(&self) -> Result<()> {
+        let catch_up = async |remote: RemoteTier| {
+            let tail = self.tail_of(&remote, &remote.newest_manifest().await?).await?;
+            Ok(self.not_held(&remote, tail.starting_from(Position(0))))
+        };
+        let wanted = try_join_all(self.logs_in(&self.source).map(catch_up)).await;
+        match async { self.stage_chunks(wanted?.concat()).await }.await {
+            // Whether the chunk is needed, and whether it is lost or only archived, shows once there is a moment.
+            Err(error) if error.kind() == ErrorKind::Damaged => Ok(()),
+            outcome => outcome,
+        }
+    }
+
+    /// Gives the keys of the moment's chunks.
+    pub(super) async fn copy_tails(&self, moment: &Moment) -> Result<BTreeSet<String>> {
+        let runs = try_join_all(moment.logs.iter().map(|log| self.chunks_of(log))).await?;
+        let mut keys = BTreeSet::new();
+        let mut wanted = Vec::new();
+        for (log, run) in moment.logs.iter().zip(runs) {
+            keys.extend(run.iter().map(|chunk| chunk.key(log.remote.layout())));
+            wanted.extend(self.not_held(&log.remote, &run));
+        }
+        self.stage_chunks(wanted).await?;
+        Ok(keys)
+    }
+
+    /// The chunks that lead from a log's archives to its end.
+    async fn chunks_of(&self, LogMoment { remote, manifest, end }: &LogMoment) -> Result<Vec<ChunkRef>> {
+        let store = remote.store();
+        let contents = &manifest.contents;
+        if *end < contents.local_only_until {
+            return Err(err!(
+                Config,
+                "{store} lacks the records that were written with bucket.offload = false"
+            ));
+        }
+        let mut run = self.tail_of(remote, manifest).await?.contiguous_from(contents.archived).to_vec();
+        run.retain(|chunk| chunk.start < *end);
+        let reached = run.last().map_or(contents.archived, |last| last.end);
+        if reached < (*end).max(manifest.state.position) {
+            return Err(err!(
+                Damaged,
+                "{store} has lost log {}'s chunk at position {reached}",
+                remote.layout().0
+            ));
+        }
+        if reached > *end {
+            return Err(err!(Unavailable, "no chunk ends at the barrier, as another barrier came first"));
+        }
+        Ok(run)
+    }
+
+    /// The chunks that count under a manifest, whichever bucket has them.
+    async fn tail_of(&self, remote: &RemoteTier, manifest: &Manifest) -> Result<Tail> {
+        let listed = remote.list_tail(manifest).await?;
+        let listed =
+            listed.starting_from(Position(0)).iter().map(|chunk| ((chunk.epoch, chunk.name), *chunk));
+        let mut chunks = BTreeMap::from_iter(listed);
+        // Of an earlier epoch's numbered chunks, only those count that the manifest lists.
+        let counts = |chunk: &ChunkRef| match chunk.name {
+            ChunkName::Number(number) if chunk.epoch < manifest.epoch => {
+                manifest.contents.numbered_in(chunk.epoch).is_some_and(|it| it.numbers().contains(&number))
+            }
+            ChunkName::Number(_) => manifest.contents.numbered_in(chunk.epoch).is_some(),
+            ChunkName::Position(_) => true,
+        };
+        chunks.extend(self.held_chunks.of(remote.layout().0).into_iter().filter(|(_, chunk)| counts(chunk)));
+        Ok(Tail::new(chunks.into_values().collect(), &manifest.contents))
+    }
+
+    fn not_held(&self, remote: &RemoteTier, chunks: &[ChunkRef]) -> Vec<(RemoteTier, ChunkRef)> {
+        let held = self.held_chunks.of(remote.layout().0);
+        let new = chunks.iter().filter(|chunk| !held.contains_key(&(chunk.epoch, chunk.name)));
+        new.map(|chunk| (remote.clone(), *chunk)).collect()
+    }
+
+    async fn stage_chunks(&self, chunks: Vec<(RemoteTier, ChunkRef)>) -> Result<()> {
+        self.note_wanted(chunks.iter().map(|(_, chunk)| chunk.stored_bytes).sum());
+        let stage = |(remote, chunk)| async move {
+            until_reachable(&self.options, || self.stage_chunk(&remote, chunk)).await
+        };
+        stream::iter(chunks).map(stage).buffer_unordered(STAGED_AT_ONCE).boxed().try_collect().await
+    }
+
+    async fn stage_chunk(&self, remote: &RemoteTier, chunk: ChunkRef) -> Result<()> {
+        let source = remote.store();
+        let key = chunk.key(remote.layout());
+        let bytes = source.get(&key).await?.ok_or_else(|| source.missing(&key))?;
+        let stored = bytes.clone();
+        let check = move || Frames::checked(&packing::unpack(chunk.decode(&stored)?)?, chunk.start).finish();
+        source.host().blocking(check).await.map_err(|error| source.in_object(&key, error))?;
+
+        let size = bytes.len() as u64;
+        self.backup.stage(&key, bytes).await?;
+        self.held_chunks.add(remote.layout().0, chunk);
+        self.note_copied(size);
+        Ok(())
+    }
+}
