@@ -9,7 +9,7 @@ use std::ops::Range;
 use serde::{Deserialize, Serialize};
 use tierlog_core::format::as_v1;
 use tierlog_core::parts::Handover;
-use tierlog_core::parts::transactions::PartitionTransactions;
+use tierlog_core::parts::transactions::TransactionsAndSource;
 use tierlog_core::{Epoch, LogId, Offset, PartitionId, Result, Topic, err, limits};
 
 /// The assignment of a partition to one log, which lasts until the partition's next move.
@@ -44,18 +44,18 @@ pub struct Move {
 
 impl Move {
     /// What the stored form of these moves leaves out, as format 1 has no place for it.
-    pub fn transactions_of(moves: &[Self]) -> BTreeMap<PartitionId, PartitionTransactions> {
-        let with_any = moves.iter().filter(|it| !it.handover.transactions.is_empty());
-        with_any.map(|it| (it.partition, it.handover.transactions.clone())).collect()
+    pub fn transactions_and_sources(moves: &[Self]) -> BTreeMap<PartitionId, TransactionsAndSource> {
+        let with_any = moves.iter().filter(|it| !it.handover.transactions_and_source.is_empty());
+        with_any.map(|it| (it.partition, it.handover.transactions_and_source.clone())).collect()
     }
 
     /// Puts that back.
-    pub fn restore_transactions(
+    pub fn restore_transactions_and_sources(
         moves: &mut [Self],
-        mut transactions: BTreeMap<PartitionId, PartitionTransactions>,
+        mut left_out: BTreeMap<PartitionId, TransactionsAndSource>,
     ) {
         for it in moves {
-            it.handover.transactions = transactions.remove(&it.partition).unwrap_or_default();
+            it.handover.transactions_and_source = left_out.remove(&it.partition).unwrap_or_default();
         }
     }
 }

@@ -140,8 +140,8 @@ impl Mover {
     /// because after the move their old records are read from the archives alone.
     async fn delegate_catalog_entry(&self, outgoing: &OutgoingMove) {
         let Some(moves) = outgoing.archived_moves() else { return std::future::pending().await };
-        let transactions = Move::transactions_of(&moves);
-        let request = Request::RecordMoves(moves, transactions);
+        let transactions_and_sources = Move::transactions_and_sources(&moves);
+        let request = Request::RecordMoves(moves, transactions_and_sources);
         loop {
             sleep(DELEGATE_AFTER).await;
             let view = self.state.view();

@@ -105,8 +105,8 @@ impl PeerServer {
             Request::ReadCatalog(CATALOG_END) => reply(connection, self.catalog.read_to_end()).await,
             Request::ReadCatalog(version) => reply(connection, self.catalog.read_up_to(version)).await,
             Request::MoveOut(log, moves) => reply(connection, self.mover.move_out(log, moves)).await,
-            Request::RecordMoves(mut moves, transactions) => {
-                Move::restore_transactions(&mut moves, transactions);
+            Request::RecordMoves(mut moves, transactions_and_sources) => {
+                Move::restore_transactions_and_sources(&mut moves, transactions_and_sources);
                 reply(connection, self.mover.record_moves(moves)).await
             }
             Request::Call(log, call) => reply(connection, storage.answer_local(log, call)).await,

@@ -183,7 +183,7 @@ impl LogState {
             Event::Mirror(id, event) => self.transactions.partitions.apply_mirror_event(id, event),
             Event::Leave(id, to) => self.partitions.entry(id).or_default().leaving = Some(to),
             Event::Arrive(id, entry, handover) => {
-                let Handover { first, next, epoch, epochs, producers, transactions } = *handover;
+                let Handover { first, next, epoch, epochs, producers, transactions_and_source } = *handover;
                 let partition = self.partitions.entry(id).or_default();
                 let first = first.max(partition.first);
                 let unindexed = partition.unindexed.take();
@@ -198,7 +198,7 @@ impl LogState {
                 };
                 partition.epochs.forget_before(first);
                 self.producers.take_over(id, producers);
-                self.transactions.partitions.take_over(id, transactions);
+                self.transactions.partitions.take_over(id, transactions_and_source);
             }
         }
     }
@@ -208,9 +208,9 @@ impl LogState {
         let partition = self.partitions.get(&id).cloned().unwrap_or_default();
         let epoch = partition.leader_epoch(log_epoch);
         let producers = self.producers.hand_over(id);
-        let transactions = self.transactions.partitions.hand_over(id);
+        let transactions_and_source = self.transactions.partitions.hand_over(id);
         let PartitionState { first, next, epochs, .. } = partition;
-        Handover { first, next, epoch, epochs, producers, transactions }
+        Handover { first, next, epoch, epochs, producers, transactions_and_source }
     }
 
     /// Forgets the leader epochs of trimmed records. A trim does that itself, but an earlier release kept them all.

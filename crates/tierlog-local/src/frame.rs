@@ -11,7 +11,7 @@
 //! 5 filler       zeros, in the place of frames that a repair gave up
 //! 6 leave        the log that the partition moves to u16. No batch of it follows, unless it arrives again
 //! 7 arrive       the catalog entry that moved the partition here, and its state, in postcard's encoding
-//! 8 arrive       the same, and then its transactions. This kind and the later ones are in format 2 only
+//! 8 arrive       the same, and then its transactions and source. This kind and the later ones are in format 2 only
 //! 9 transaction  a `TransactionEvent`, in postcard's encoding
 //! 10 group       a `GroupChange`, likewise
 //! 11 erasure     an `Erasure`, likewise
@@ -45,7 +45,7 @@ const COMMITS: u8 = 4;
 const FILLER: u8 = 5;
 const LEAVE: u8 = 6;
 const ARRIVE: u8 = 7;
-const ARRIVE_WITH_TRANSACTIONS: u8 = 8;
+const ARRIVE_V2: u8 = 8;
 const TRANSACTION: u8 = 9;
 const GROUP: u8 = 10;
 const ERASURE: u8 = 11;
@@ -210,12 +210,12 @@ impl<'a> Frame<'a> {
             ARRIVE => envelope::parse(payload).ok().map(|(entry, AsV1(handover))| {
                 Content::Event(Event::Arrive(partition, entry, Box::new(handover)))
             }),
-            ARRIVE_WITH_TRANSACTIONS => {
-                envelope::parse(payload).ok().map(|(entry, AsV1(handover), transactions)| {
+            ARRIVE_V2 => {
+                envelope::parse(payload).ok().map(|(entry, AsV1(handover), transactions_and_source)| {
                     Content::Event(Event::Arrive(
                         partition,
                         entry,
-                        Box::new(Handover { transactions, ..handover }),
+                        Box::new(Handover { transactions_and_source, ..handover }),
                     ))
                 })
             }
@@ -364,13 +364,13 @@ impl<'a> Draft<'a> {
             Event::Trim(partition, first) => (TRIM, *partition, first.0.to_le_bytes().to_vec()),
             Event::Commits(group, commits) => (COMMITS, PartitionId(0), encode(&(group, commits.freeze()))),
             Event::Leave(partition, to) => (LEAVE, *partition, to.0.to_le_bytes().to_vec()),
-            Event::Arrive(partition, entry, handover) if handover.transactions.is_empty() => {
+            Event::Arrive(partition, entry, handover) if handover.transactions_and_source.is_empty() => {
                 (ARRIVE, *partition, encode(&(entry, handover.freeze())))
             }
             Event::Arrive(partition, entry, handover) => (
-                ARRIVE_WITH_TRANSACTIONS,
+                ARRIVE_V2,
                 *partition,
-                encode(&(entry, handover.freeze(), &handover.transactions)),
+                encode(&(entry, handover.freeze(), &handover.transactions_and_source)),
             ),
             Event::Transaction(event) => (TRANSACTION, PartitionId(0), encode(event)),
             Event::Group(change) => (GROUP, PartitionId(0), encode(change)),

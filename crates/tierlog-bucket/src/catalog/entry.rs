@@ -28,7 +28,7 @@ const PLACE: Tag = *b"PLAC";
 const UPGRADE: Tag = *b"RAIS";
 // A snapshot has this too, once there has been such an entry.
 const ACCESS: Tag = *b"ACCS";
-// Beside `PLACE`, for moves of partitions that have had transactions.
+// Beside `PLACE`, for moves of partitions that have had transactions, an erasure or a mirror.
 const TRANSACTIONS: Tag = *b"TXNS";
 // A snapshot has both of these.
 const TOPICS: Tag = *b"TOPS";
@@ -76,8 +76,8 @@ impl Entry {
         let head = Head { number: self.number, token: self.stamp.token, at_ms: self.stamp.at_ms };
         let mut sections = SectionsBuilder::default();
         sections.add(HEAD, Need::MustUnderstand, &head);
-        let transactions = match &self.action {
-            Action::Place(placement::Change::Move(moves)) => Move::transactions_of(moves),
+        let beyond_v1 = match &self.action {
+            Action::Place(placement::Change::Move(moves)) => Move::transactions_and_sources(moves),
             _ => BTreeMap::new(),
         };
         match (&self.action, format) {
@@ -87,7 +87,7 @@ impl Entry {
             (Action::Purge(until_ms), Format::V1) => {
                 return ENTRY.encode(&(head, ActionV1::Purge(*until_ms)));
             }
-            (Action::Place(change), Format::V1) if transactions.is_empty() => {
+            (Action::Place(change), Format::V1) if beyond_v1.is_empty() => {
                 return ENTRY.encode(&(head, ActionV1::Place(change.clone())));
             }
             (Action::Changed(outcome), _) => sections.add(TOPIC, Need::MustUnderstand, outcome),
@@ -96,8 +96,8 @@ impl Entry {
             (Action::Upgrade(format), _) => sections.add(UPGRADE, Need::MustUnderstand, format),
             (Action::Access(change), _) => sections.add(ACCESS, Need::MustUnderstand, change),
         }
-        if !transactions.is_empty() {
-            sections.add(TRANSACTIONS, Need::MustUnderstand, &transactions);
+        if !beyond_v1.is_empty() {
+            sections.add(TRANSACTIONS, Need::MustUnderstand, &beyond_v1);
         }
         ENTRY.seal(Format::V2, &sections.finish())
     }
@@ -132,7 +132,10 @@ fn action_in(sections: &mut Sections<'_>) -> Result<Option<Action>> {
     }
     if let Some(mut change) = sections.optional(PLACE)? {
         if let placement::Change::Move(moves) = &mut change {
-            Move::restore_transactions(moves, sections.optional(TRANSACTIONS)?.unwrap_or_default());
+            Move::restore_transactions_and_sources(
+                moves,
+                sections.optional(TRANSACTIONS)?.unwrap_or_default(),
+            );
         }
         return Ok(Some(Action::Place(change)));
     }

@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 use tierlog_bucket::Move;
 use tierlog_core::batch::TimeRange;
 use tierlog_core::format::{AsV1, as_v1};
-use tierlog_core::parts::transactions::PartitionTransactions;
+use tierlog_core::parts::transactions::TransactionsAndSource;
 use tierlog_core::{
     Aborted, Bounds, Commit, Isolation, LogId, Offset, PartitionId, RawBounds, Result, Want, err,
 };
@@ -81,7 +81,7 @@ pub enum Request {
     /// `String`: its own figures and problems, as JSON.
     Report,
     /// `()`, once the catalog has these moves, which the caller could not put there itself.
-    RecordMoves(Vec<Move>, BTreeMap<PartitionId, PartitionTransactions>),
+    RecordMoves(Vec<Move>, BTreeMap<PartitionId, TransactionsAndSource>),
     /// `Answer`.
     Call(LogId, Call),
     /// `Vec<WireFetchedRaw>`.

@@ -2,7 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::transactions::PartitionTransactions;
+use super::transactions::TransactionsAndSource;
 use super::{EpochHistory, PartitionProducers};
 use crate::{Epoch, Offset};
 
@@ -19,6 +19,6 @@ pub struct Handover {
     pub epochs: EpochHistory,
     /// Its idempotent producers.
     pub producers: PartitionProducers,
-    /// Its transactions. Format 1 has none, so whatever stores a handover stores these beside it.
-    pub transactions: PartitionTransactions,
+    /// Format 1 has no place for these, so whatever stores a handover stores them beside it.
+    pub transactions_and_source: TransactionsAndSource,
 }

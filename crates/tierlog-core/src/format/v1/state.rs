@@ -172,7 +172,7 @@ impl Frozen for parts::Handover {
             epoch,
             epochs: Frozen::thaw(epochs),
             producers: Frozen::thaw(producers),
-            transactions: Default::default(),
+            transactions_and_source: Default::default(),
         }
     }
 }

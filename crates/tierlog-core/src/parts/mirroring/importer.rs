@@ -8,7 +8,7 @@ use bytes::Bytes;
 use super::{MirrorEvent, Source};
 use crate::batch::{Batch, CheckedBatch};
 use crate::mirror::{Lag, PartitionCopy, SourceBatches, Stage, Tip};
-use crate::parts::transactions::OpenTransactions;
+use crate::parts::transactions::PartitionTable;
 use crate::{
     Aborted, Decision, Epoch, Error, Offset, OpenTransaction, PartitionId, ProducerIdAndEpoch, Result,
     TopicId, err, limits,
@@ -89,8 +89,8 @@ impl Importer {
     }
 
     /// Whether the copy is still where this import left it. Ask whenever the log's lock has been taken.
-    pub fn continues(&mut self, offsets: Range<Offset>, transactions: &OpenTransactions) -> bool {
-        let copy = PartitionCopy::of(self.partition, offsets, transactions);
+    pub fn continues(&mut self, offsets: Range<Offset>, table: &PartitionTable) -> bool {
+        let copy = PartitionCopy::of(self.partition, offsets, table);
         let is_first = *self.is_first.get_or_insert(copy.stage == Stage::Empty);
         let is_open = match copy.stage {
             Stage::Empty => is_first,
@@ -101,19 +101,19 @@ impl Importer {
     }
 
     /// Notes where the copy ends after this import's own frames, before the log's lock is let go.
-    pub fn pause(&mut self, offsets: Range<Offset>, transactions: &OpenTransactions) {
-        self.tip = PartitionCopy::of(self.partition, offsets, transactions).tip;
+    pub fn pause(&mut self, offsets: Range<Offset>, table: &PartitionTable) {
+        self.tip = PartitionCopy::of(self.partition, offsets, table).tip;
     }
 
     /// What follows in a copy with these offsets, or `None` once it has everything.
     pub fn next_step(
         &self,
         offsets: Range<Offset>,
-        transactions: &OpenTransactions,
+        table: &PartitionTable,
         now_ms: i64,
     ) -> Result<Option<Step<'_>>> {
         let is_first = self.is_first == Some(true);
-        let known = transactions.source(self.partition);
+        let known = table.source(self.partition);
         let Some(source) = known.filter(|source| !is_first || source.start == self.from) else {
             return Ok(Some(Step::Event(MirrorEvent::Start(self.from))));
         };
@@ -132,7 +132,7 @@ impl Importer {
             return Ok(Some(Step::Trim(source.start)));
         }
         match piece {
-            Some(piece) => self.step_towards(piece, offsets.end, transactions, now_ms).map(Some),
+            Some(piece) => self.step_towards(piece, offsets.end, table, now_ms).map(Some),
             None => self.refusal.clone().map_or(Ok(None), Err),
         }
     }
@@ -146,14 +146,14 @@ impl Importer {
         &self,
         piece: &'a Piece,
         end: Offset,
-        transactions: &OpenTransactions,
+        table: &PartitionTable,
         now_ms: i64,
     ) -> Result<Step<'a>> {
         let Some(batch) = &piece.batch else {
-            return self.fill(end..piece.offsets.end, transactions, now_ms);
+            return self.fill(end..piece.offsets.end, table, now_ms);
         };
         if end < piece.offsets.start {
-            return self.fill(end..piece.offsets.start, transactions, now_ms);
+            return self.fill(end..piece.offsets.start, table, now_ms);
         }
         if end > piece.offsets.start {
             let start = piece.offsets.start;
@@ -167,22 +167,15 @@ impl Importer {
         let Some(sequence) = header.sequence().filter(|_| header.is_transactional()) else {
             return Ok(Step::Batch(Cow::Borrowed(batch)));
         };
-        match transactions.get(self.partition, sequence.producer) {
+        match table.get(self.partition, sequence.producer) {
             Some(open) if header.is_control() => Ok(ending(open, Cow::Borrowed(batch), piece.is_commit, end)),
-            None if !header.is_control() => {
-                transactions.check_room().map(|()| Step::Batch(Cow::Borrowed(batch)))
-            }
+            None if !header.is_control() => table.check_room().map(|()| Step::Batch(Cow::Borrowed(batch))),
             _ => Ok(Step::Batch(Cow::Borrowed(batch))),
         }
     }
 
     /// Covers the first of some offsets at which the source has no record.
-    fn fill(
-        &self,
-        hole: Range<Offset>,
-        transactions: &OpenTransactions,
-        now_ms: i64,
-    ) -> Result<Step<'static>> {
+    fn fill(&self, hole: Range<Offset>, table: &PartitionTable, now_ms: i64) -> Result<Step<'static>> {
         if hole.end - hole.start > limits::MIRROR_GAP_OFFSETS {
             let Range { start, end } = hole;
             return Err(err!(
@@ -190,7 +183,7 @@ impl Importer {
                 "the source's offsets jump from {start} to {end}, which is over the limit"
             ));
         }
-        let abandoned = transactions.of(self.partition).filter(|open| self.abandoned.contains(&open.first));
+        let abandoned = table.of(self.partition).filter(|open| self.abandoned.contains(&open.first));
         let Some(open) = abandoned.min_by_key(|open| self.urgency(open, hole.start)) else {
             return Ok(Step::Batch(Cow::Owned(CheckedBatch::gap_within(hole))));
         };
@@ -233,17 +226,17 @@ impl Piece {
 
 impl PartitionCopy {
     /// A partition with these offsets, but for its lag.
-    pub fn of(partition: PartitionId, offsets: Range<Offset>, transactions: &OpenTransactions) -> Self {
-        let source = transactions.source(partition);
+    pub fn of(partition: PartitionId, offsets: Range<Offset>, table: &PartitionTable) -> Self {
+        let source = table.source(partition);
         let stage = match source {
             Some(source) if source.is_promoted => Stage::Promoted,
             // A crash came before its first batch.
             Some(source) if offsets.end < source.start => Stage::Empty,
             Some(_) => Stage::Mirrored,
-            None if offsets.end == Offset(0) && transactions.of(partition).next().is_none() => Stage::Empty,
+            None if offsets.end == Offset(0) && table.of(partition).next().is_none() => Stage::Empty,
             None => Stage::Own,
         };
-        let of_source = transactions.of(partition).filter(|open| open.key.is_mirrored());
+        let of_source = table.of(partition).filter(|open| open.key.is_mirrored());
         Self {
             stage,
             first: offsets.start,

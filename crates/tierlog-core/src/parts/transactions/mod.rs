@@ -19,7 +19,7 @@ use serde::{Deserialize, Serialize};
 pub use self::coordinator::{Joining, Now, Transaction};
 pub use self::ids::TransactionalIds;
 pub use self::offsets::PendingOffsets;
-pub use self::partitions::{OpenTransactions, PartitionTransactions};
+pub use self::partitions::{PartitionTable, TransactionsAndSource};
 use super::GroupOffsets;
 use crate::encoding::as_v1;
 use crate::{Commit, Decision, OpenTransaction, PartitionId, TransactionKey};
@@ -42,8 +42,8 @@ pub enum TransactionEvent {
 pub struct TransactionTables {
     /// The transactional ids that the log coordinates.
     pub ids: TransactionalIds,
-    /// The transactions in its partitions.
-    pub partitions: OpenTransactions,
+    /// The transactions in its partitions, and the sources of those that are mirrored.
+    pub partitions: PartitionTable,
     /// Those with commits of its groups.
     pub offsets: PendingOffsets,
 }

@@ -1,4 +1,6 @@
-//! The transactions that are open in each partition, and so its last stable offset.
+//! Each partition's open transactions, and so its last stable offset, and its source if a mirror writes to it.
+//!
+//! The two are kept together because a source's batches open and end transactions with no coordinator.
 
 use std::collections::BTreeMap;
 
@@ -8,9 +10,9 @@ use crate::batch::Batch;
 use crate::parts::mirroring::{MirrorEvent, Source};
 use crate::{Aborted, Offset, OpenTransaction, PartitionId, ProducerId, Result, TransactionKey, err, limits};
 
-/// What one partition knows of transactions. It takes this along when it moves.
+/// What format 2 adds to one partition's state. It takes this along when it moves.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-pub struct PartitionTransactions {
+pub struct TransactionsAndSource {
     open: BTreeMap<ProducerId, OpenTransaction>,
     /// No aborted transaction reaches this offset, so a read from there on need not look in the abort index.
     aborted_until: Offset,
@@ -20,8 +22,8 @@ pub struct PartitionTransactions {
     source: Option<Source>,
 }
 
-impl PartitionTransactions {
-    /// Whether it has never had a transaction, nor been a copy.
+impl TransactionsAndSource {
+    /// Whether it has never had a transaction or an erasure, nor been a copy.
     pub fn is_empty(&self) -> bool {
         *self == Self::default()
     }
@@ -29,12 +31,12 @@ impl PartitionTransactions {
 
 /// The same for every partition, within [`limits::OPEN_TRANSACTIONS`].
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-pub struct OpenTransactions {
-    partitions: BTreeMap<PartitionId, PartitionTransactions>,
+pub struct PartitionTable {
+    partitions: BTreeMap<PartitionId, TransactionsAndSource>,
     count: u64,
 }
 
-impl OpenTransactions {
+impl PartitionTable {
     pub(super) fn is_empty(&self) -> bool {
         self.partitions.is_empty()
     }
@@ -46,7 +48,7 @@ impl OpenTransactions {
 
     /// All those in a partition.
     pub fn of(&self, partition: PartitionId) -> impl Iterator<Item = &OpenTransaction> {
-        self.partitions.get(&partition).into_iter().flat_map(|transactions| transactions.open.values())
+        self.partitions.get(&partition).into_iter().flat_map(|state| state.open.values())
     }
 
     /// Each one in each partition.
@@ -61,12 +63,12 @@ impl OpenTransactions {
 
     /// The offset after a partition's last aborted transaction.
     pub fn aborted_until(&self, partition: PartitionId) -> Offset {
-        self.partitions.get(&partition).map_or(Offset(0), |transactions| transactions.aborted_until)
+        self.partitions.get(&partition).map_or(Offset(0), |state| state.aborted_until)
     }
 
     /// Whether some of a partition's offsets may hold no committed record.
     pub fn has_gaps(&self, partition: PartitionId) -> bool {
-        self.partitions.get(&partition).is_some_and(|transactions| transactions.has_gaps)
+        self.partitions.get(&partition).is_some_and(|state| state.has_gaps)
     }
 
     /// Checks that one more may begin.
@@ -78,22 +80,22 @@ impl OpenTransactions {
     }
 
     pub(super) fn begin(&mut self, partition: PartitionId, open: OpenTransaction) {
-        self.change(partition, |transactions| {
-            transactions.has_gaps = true;
-            transactions.open.insert(open.key.producer, open);
+        self.change(partition, |state| {
+            state.has_gaps = true;
+            state.open.insert(open.key.producer, open);
         });
     }
 
     /// Notes that some of a partition's offsets may hold no record, for another reason than a transaction.
     pub fn note_gaps(&mut self, partition: PartitionId) {
-        self.change(partition, |transactions| transactions.has_gaps = true);
+        self.change(partition, |state| state.has_gaps = true);
     }
 
     /// Notes an entry of a partition's abort index.
     pub fn note_aborted(&mut self, partition: PartitionId, aborted: Aborted) {
-        self.change(partition, |transactions| {
-            transactions.aborted_until = transactions.aborted_until.max(aborted.last + 1);
-            if let Some(open) = transactions.open.get_mut(&aborted.producer) {
+        self.change(partition, |state| {
+            state.aborted_until = state.aborted_until.max(aborted.last + 1);
+            if let Some(open) = state.open.get_mut(&aborted.producer) {
                 open.is_aborted = true;
             }
         });
@@ -101,40 +103,40 @@ impl OpenTransactions {
 
     /// Notes a marker.
     pub fn end(&mut self, partition: PartitionId, producer: ProducerId) {
-        self.change(partition, |transactions| {
-            transactions.open.remove(&producer);
+        self.change(partition, |state| {
+            state.open.remove(&producer);
         });
     }
 
     /// What a partition takes to its next log.
-    pub fn hand_over(&self, partition: PartitionId) -> PartitionTransactions {
+    pub fn hand_over(&self, partition: PartitionId) -> TransactionsAndSource {
         self.partitions.get(&partition).cloned().unwrap_or_default()
     }
 
     /// Replaces what is known of a partition with what moved here with it.
-    pub fn take_over(&mut self, partition: PartitionId, arrived: PartitionTransactions) {
-        self.change(partition, |transactions| *transactions = arrived);
+    pub fn take_over(&mut self, partition: PartitionId, arrived: TransactionsAndSource) {
+        self.change(partition, |state| *state = arrived);
     }
 
     /// Forgets the partitions for which `keep` is false.
     pub fn retain(&mut self, keep: impl Fn(PartitionId) -> bool) {
         self.partitions.retain(|partition, _| keep(*partition));
-        self.count = self.partitions.values().map(|transactions| transactions.open.len() as u64).sum();
+        self.count = self.partitions.values().map(|state| state.open.len() as u64).sum();
     }
 
-    fn change(&mut self, partition: PartitionId, change: impl FnOnce(&mut PartitionTransactions)) {
-        let transactions = self.partitions.entry(partition).or_default();
-        let others = self.count.saturating_sub(transactions.open.len() as u64);
-        change(transactions);
-        self.count = others.saturating_add(transactions.open.len() as u64);
-        if transactions.is_empty() {
+    fn change(&mut self, partition: PartitionId, change: impl FnOnce(&mut TransactionsAndSource)) {
+        let state = self.partitions.entry(partition).or_default();
+        let others = self.count.saturating_sub(state.open.len() as u64);
+        change(state);
+        self.count = others.saturating_add(state.open.len() as u64);
+        if state.is_empty() {
             self.partitions.remove(&partition);
         }
     }
 }
 
 /// Copies. No coordinator here knows of their transactions, which begin with their first batch.
-impl OpenTransactions {
+impl PartitionTable {
     /// Whether a partition takes only its source's batches.
     pub fn is_mirrored(&self, partition: PartitionId) -> bool {
         self.source(partition).is_some_and(|source| !source.is_promoted())
@@ -146,13 +148,13 @@ impl OpenTransactions {
 
     /// Applies an event.
     pub fn apply_mirror_event(&mut self, partition: PartitionId, event: MirrorEvent) {
-        self.change(partition, |transactions| transactions.source.get_or_insert_default().apply(event));
+        self.change(partition, |state| state.source.get_or_insert_default().apply(event));
     }
 
     /// Notes a batch that a [mirrored](Self::is_mirrored) partition has stored at `base`. A marker's
     /// [`end`](Self::end) follows.
     pub fn add_mirrored_batch(&mut self, partition: PartitionId, batch: Batch<'_>, base: Offset) {
-        self.change(partition, |PartitionTransactions { open, has_gaps, source, .. }| {
+        self.change(partition, |TransactionsAndSource { open, has_gaps, source, .. }| {
             let sequence = batch.sequence().filter(|_| batch.is_transactional());
             *has_gaps |= sequence.is_some() || batch.count() != batch.span();
             source.get_or_insert_default().add_batch(batch, sequence.and_then(|it| open.get(&it.producer)));
