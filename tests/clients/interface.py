@@ -16,28 +16,12 @@ from typing import Any
 
 from harness.clients import samples
 from harness.clusters import TierlogCluster
-from harness.process import ROOT, run
+from harness.process import ROOT
+from harness.released import commands, metrics
 from harness.tierlog import TIERLOG
 
 # The OpenAPI document gives these no schema.
-UNTYPED_ROUTES = ("status", "cluster")
-SUBCOMMAND = re.compile(r"^  ([a-z][a-z-]*)  ", re.MULTILINE)
-FLAG = re.compile(r"^ +(?:(-\w), )?(--[a-z-]+)( <)?", re.MULTILINE)
-
-
-def commands(*path: str) -> Iterator[str]:
-    command = " ".join(["tierlog", *path])
-    text = run(TIERLOG, *path, "-h")
-    yield f"command {command}"
-    for short, long, takes_value in FLAG.findall(text):
-        for flag in filter(None, [short, long]):
-            yield f"flag {command} {flag}{' VALUE' if takes_value else ''}"
-    for variable in re.findall(r"\[env: (\w+)", text):
-        yield f"variable {command} {variable}"
-    listing = text.partition("\nCommands:\n")[2].partition("\n\n")[0]
-    for name in SUBCOMMAND.findall(listing):
-        if name != "help":
-            yield from commands(*path, name)
+UNTYPED_ROUTES = ("status", "cluster", "upgrade")
 
 
 def settings(manual: Path) -> Iterator[str]:
@@ -85,20 +69,13 @@ def fields(path: str, value: object) -> Iterator[str]:
             yield from fields(path, item)
 
 
-def metrics(exposition: str) -> Iterator[str]:
-    for name, kind in re.findall(r"^# TYPE (\S+) (\w+)", exposition, re.MULTILINE):
-        yield f"metric {name} {kind}"
-    for name, labels in re.findall(r"^(\w+)(?:\{(.*)\})? ", exposition, re.MULTILINE):
-        names = sorted(re.findall(r'(\w+)="', labels))
-        yield f"series {name}{{{','.join(names)}}}"
-
-
 def served(directory: Path) -> Iterator[str]:
-    """A cluster with a topic and a group has every route and metric."""
+    """A cluster with a topic, a group and a mirrored topic has every route and metric."""
     with TierlogCluster(directory) as cluster:
         topic = cluster.create_topic(partitions=3)
         cluster.write(topic, samples("key", 10))
         cluster.reset(["group"], topic, "earliest")
+        cluster.create_topic(config={"mirror": "true"})
         cluster.offload()
         yield from routes(json.loads(cluster.fetch("openapi.json")))
         for route in UNTYPED_ROUTES:
@@ -108,7 +85,7 @@ def served(directory: Path) -> Iterator[str]:
 
 
 def interface(directory: Path, manual: Path = ROOT / "docs/configuration.md") -> set[str]:
-    return {*commands(), *settings(manual), *served(directory)}
+    return {*commands(TIERLOG, "tierlog"), *settings(manual), *served(directory)}
 
 
 if __name__ == "__main__":

@@ -24,6 +24,8 @@ FOREIGN_PARTS = re.compile(
 )
 # Auto traits that programs do not rely on, and that a private field may change.
 INCIDENTAL = re.compile(r"\b(Freeze|RefUnwindSafe|UnwindSafe|UnsafeUnpin|StructuralPartialEq)\b")
+# Traits of the internal crates, which no program can name.
+INTERNAL = re.compile(r"\b(Frozen|Sectioned) for\b")
 
 
 def text(markup: str) -> str:
@@ -44,7 +46,8 @@ def lines_of(kind: str, page: str) -> Iterator[str]:
         yield re.sub(r"Show \d+ \w+ ?| //.*", "", declaration)
     yield from (header for _, header in members)
     yield from map(text, FIELD.findall(own))
-    yield from (line for line in map(text, IMPLEMENTATION.findall(page)) if not INCIDENTAL.search(line))
+    implementations = map(text, IMPLEMENTATION.findall(page))
+    yield from (line for line in implementations if not (INCIDENTAL.search(line) or INTERNAL.search(line)))
 
 
 def interface(docs: Path) -> set[str]:

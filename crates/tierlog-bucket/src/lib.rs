@@ -36,6 +36,8 @@ mod placement;
 mod removed;
 pub mod runs;
 mod store;
+#[cfg(test)]
+mod stored_types;
 pub mod tail;
 pub mod tree;
 mod upload;

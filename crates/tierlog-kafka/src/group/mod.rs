@@ -11,6 +11,8 @@ mod either;
 mod locks;
 mod messages;
 mod stored;
+#[cfg(test)]
+mod stored_types;
 mod table;
 
 pub use classic::{ClassicGroup, MemberMetadata};

@@ -12,6 +12,7 @@ use super::{ClassicGroup, INITIAL_REBALANCE_DELAY, MemberMetadata};
 use crate::group::stored::{self, StoredGroup};
 
 #[derive(Serialize, Deserialize)]
+#[serde(rename = "ClassicGroup")]
 pub struct Stored {
     pub generation: i32,
     pub protocol_type: String,

@@ -29,6 +29,8 @@ pub use self::assignors::Assignor;
 use self::member::{Member, Profile};
 pub use self::messages::{Found, Heartbeat, HeartbeatResult, LEAVE_FOR_A_WHILE, Lookup, TopicInfo};
 pub use self::stored::Stored;
+#[cfg(test)]
+pub use self::stored::StoredMember;
 use super::Caller;
 use super::classic::EMPTY_TIME;
 use crate::error::{ApiError, ApiResult, Code};

@@ -12,6 +12,7 @@ use super::{ConsumerGroup, TopicInfo, by_topic};
 use crate::group::stored::{self, StoredGroup};
 
 #[derive(Serialize, Deserialize)]
+#[serde(rename = "ConsumerGroup")]
 pub struct Stored {
     epoch: i32,
     assignment_epoch: i32,
