@@ -35,11 +35,8 @@ pub struct Args {
     #[arg(long, value_enum, ignore_case = true, default_value_t)]
     pub decode: Decode,
     /// A schema registry, with any login in the URL [default: the schemas.registry setting]
-    #[arg(long, value_name = "URL", env = "TIERLOG_REGISTRY", hide_env_values = true)]
+    #[arg(long, value_name = "URL")]
     pub registry: Option<String>,
-    /// PEM certificates to trust for the registry
-    #[arg(long, value_name = "FILE")]
-    pub registry_ca: Option<PathBuf>,
     /// Start at earliest, latest, an offset, a date or time (UTC unless it names a zone), or an age such as 2h
     #[arg(long, value_name = "X", value_parser = point)]
     pub from: Option<Point>,
@@ -101,9 +98,9 @@ pub struct CatalogArgs {
     /// Their scope
     #[arg(long, value_name = "SCOPE", default_value = "catalog")]
     pub catalog_scope: String,
-    /// PEM certificates to trust for the catalog
+    /// PEM certificates to trust for the catalog, besides the system's
     #[arg(long, value_name = "FILE", requires = "catalog")]
-    pub catalog_ca: Option<PathBuf>,
+    pub catalog_ca_file: Option<PathBuf>,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, clap::ValueEnum)]

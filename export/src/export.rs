@@ -143,7 +143,7 @@ impl Export<'_> {
                 lag = lag.saturating_add(end.0.saturating_sub(coverage.next(window, partition).0));
             }
         }
-        self.metrics.lag_offsets.set(lag);
+        self.metrics.lag_records.set(lag);
         Ok(lag)
     }
 

@@ -71,7 +71,7 @@ pub struct Metrics {
     pub commits: Metric,
     pub conflicts: Metric,
     pub merged_files: Metric,
-    pub lag_offsets: Metric,
+    pub lag_records: Metric,
     pub last_commit_seconds: Metric,
     waiting: [Metric; Service::ALL.len()],
 }
@@ -101,7 +101,7 @@ impl Metrics {
             ("commits_total", &self.commits, "Commits of progress."),
             ("conflicts_total", &self.conflicts, "Rounds that were dropped because the table had changed."),
             ("merged_files_total", &self.merged_files, "Small files that were merged into larger ones."),
-            ("lag_offsets", &self.lag_offsets, "Offsets in the bucket that are not in the table yet."),
+            ("lag_records", &self.lag_records, "Offsets in the bucket that are not in the table yet."),
             ("last_commit_timestamp_seconds", &self.last_commit_seconds, "When it last committed, or 0."),
         ] {
             let _ = writeln!(text, "{}\ntierlog_export_{name} {}", describe(name, help), metric.get());
@@ -109,7 +109,7 @@ impl Metrics {
         let _ = writeln!(text, "{}", describe("waiting", "1 while a service is unavailable."));
         for service in Service::ALL {
             let is_waiting = self.waiting_for(service).get();
-            let _ = writeln!(text, "tierlog_export_waiting{{for=\"{}\"}} {is_waiting}", service.name());
+            let _ = writeln!(text, "tierlog_export_waiting{{service=\"{}\"}} {is_waiting}", service.name());
         }
         text
     }

@@ -2,8 +2,7 @@
 
 use anyhow::{Context, Result, ensure};
 use tierlog_schemas::RegistryOptions;
-use tierlog_storage::config::Layers;
-use tierlog_storage::config::parse::{path, string, unless};
+use tierlog_storage::config::{Layers, read_registry};
 use tierlog_storage::{BucketOptions, Config};
 
 use crate::args::Args;
@@ -39,7 +38,7 @@ impl Settings {
         if let Some(url) = &args.bucket {
             layers.set("bucket.url", url, "--bucket");
         }
-        let registry = read_registry(&mut layers, args)?;
+        let registry = find_registry(&mut layers, args)?;
         let mut log = Config::read(&mut layers)?;
         layers.clone().finish_for_storage()?;
 
@@ -79,22 +78,11 @@ impl Settings {
     }
 }
 
-fn read_registry(layers: &mut Layers, args: &Args) -> Result<Option<RegistryOptions>> {
-    let mut url = None;
-    let mut user = None;
-    let mut password = None;
-    let mut ca_file = None;
-    layers.read("schemas.registry", &mut url, unless("", string))?;
-    layers.read("schemas.registry_user", &mut user, unless("", string))?;
-    layers.read("schemas.registry_password", &mut password, unless("", |typed| Ok(typed.to_owned())))?;
-    layers.read("schemas.registry_ca_file", &mut ca_file, unless("", path))?;
-    let mut login = user.map(|user| (user, password.unwrap_or_default()));
-    if let Some(given) = args.registry.clone().filter(|given| !given.is_empty()) {
-        // One registry's password is not sent to another.
-        if url.as_ref().is_some_and(|url| *url != given) {
-            login = None;
-        }
-        url = Some(given);
-    }
-    Ok(url.map(|url| RegistryOptions { url, login, ca_file: args.registry_ca.clone().or(ca_file) }))
+fn find_registry(layers: &mut Layers, args: &Args) -> Result<Option<RegistryOptions>> {
+    let configured = read_registry(layers)?;
+    let options = match &args.registry {
+        Some(url) => configured.at(url),
+        None => configured,
+    };
+    Ok(Some(options).filter(|options| !options.url.is_empty()))
 }

@@ -1,5 +1,7 @@
 //! Reading a topic's committed records from the bucket, roughly in order of time.
 
+mod round;
+
 use std::cmp::Reverse;
 use std::collections::{BinaryHeap, HashMap};
 use std::sync::Arc;
@@ -13,6 +15,8 @@ use tierlog_core::{
 use tierlog_storage::{Config, ReaderMode, StorageAdapter};
 use tokio_util::sync::CancellationToken;
 
+use self::round::Cursor;
+pub use self::round::{Gaps, Round};
 use crate::coverage::Coverage;
 use crate::data_dir::DataDir;
 use crate::day::DAY_MS;
@@ -35,30 +39,6 @@ pub struct Source {
     reached_ms: Vec<i64>,
     /// Where a reader that follows keeps the newest records. It must never be a broker's own directory.
     _data_dir: Option<DataDir>,
-}
-
-/// What one round reads into, and what it passed on the way.
-pub struct Round {
-    pub spool: Spool,
-    pub coverage: Coverage,
-    pub trimmed: Gaps,
-    /// By compaction or an erasure. Markers and aborted records are not counted.
-    pub removed: Gaps,
-    /// How many of `trimmed` are in each partition.
-    trimmed_offsets: HashMap<u32, u64>,
-}
-
-#[derive(Default)]
-pub struct Gaps {
-    pub offsets: u64,
-    /// A partition, and the offset at which the search that met the first of them began.
-    pub first: Option<(u32, Offset)>,
-}
-
-/// A partition that has more to read in a window.
-struct Cursor {
-    partition: u32,
-    want: Want,
 }
 
 impl Source {
@@ -286,74 +266,6 @@ impl Source {
 
     async fn bounds(&self, shard: &Shard) -> Result<RawBounds> {
         self.patience.retry(Service::Bucket, async || raw::bounds(&*self.storage, shard.id).await).await
-    }
-}
-
-impl Round {
-    pub fn new(spool: Spool, coverage: Coverage) -> Self {
-        Self {
-            spool,
-            coverage,
-            trimmed: Gaps::default(),
-            removed: Gaps::default(),
-            trimmed_offsets: HashMap::new(),
-        }
-    }
-
-    /// Spools what was fetched, as far as there is room, and gives the time of the last batch.
-    fn take(&mut self, window: usize, cursor: &Cursor, mut fetched: FetchedSlices) -> Result<Option<i64>> {
-        let Cursor { partition, want } = *cursor;
-        let times = self.coverage.times(window);
-        let records_before = self.spool.records();
-        let mut next = want.offset;
-        let mut present = 0;
-        let mut reached_ms = None;
-        Aborted::sort_by_producer(&mut fetched.aborted);
-        'batches: for slice in fetched.batches {
-            let bytes = slice.into_bytes();
-            for batch in Batch::each(&bytes) {
-                let batch = batch?;
-                let wanted = next..batch.end_offset().min(want.until);
-                if wanted.is_empty() {
-                    continue;
-                }
-                if batch.is_control() || batch.is_aborted(&fetched.aborted) {
-                    present += wanted.end.0.saturating_sub(batch.base_offset().max(next).0);
-                    next = wanted.end;
-                    continue;
-                }
-                for record in batch.records(&bytes)?.iter() {
-                    let record = record?;
-                    if !wanted.contains(&record.offset) {
-                        continue;
-                    }
-                    if self.spool.is_full() {
-                        break 'batches;
-                    }
-                    if times.overlaps(TimeRange::at(record.timestamp_ms)) {
-                        self.spool.push(partition, &record)?;
-                    }
-                    present += 1;
-                    next = record.offset + 1;
-                    reached_ms = Some(record.timestamp_ms);
-                }
-                next = wanted.end;
-            }
-        }
-        let passed = next.0 - want.offset.0;
-        self.removed.add(partition, want.offset, passed.saturating_sub(present));
-        self.coverage.advance(window, partition, next);
-        report::advance((2 * passed).saturating_sub(self.spool.records() - records_before));
-        Ok(reached_ms)
-    }
-}
-
-impl Gaps {
-    fn add(&mut self, partition: u32, from: Offset, offsets: u64) {
-        if offsets > 0 {
-            self.offsets += offsets;
-            self.first.get_or_insert((partition, from));
-        }
     }
 }
 

@@ -49,7 +49,7 @@ def test_it_keeps_up_and_piles_up_neither_files_nor_snapshots(topic, output):
         for done in range(1, ROUNDS + 1):
             topic.write_events(10, **({"coupon": "spring"} if done > ROUNDS // 2 else {}))
             follower.await_metric("records_total", done * 10)
-        follower.await_metric("lag_offsets", 0)
+        follower.await_metric("lag_records", 0)
         assert follower.metrics()["commits_total"] >= ROUNDS
         follower.stop()
     exporter.assert_equals_consume()
@@ -69,7 +69,7 @@ def test_it_keeps_up_and_piles_up_neither_files_nor_snapshots(topic, output):
 
 @pytest.mark.parametrize("output", ["iceberg bucket", "rest directory"], indirect=True)
 def test_it_waits_through_an_outage_and_says_so(topic, output, gate):
-    waiting = f'waiting{{for="{"catalog" if "--catalog" in output.flags else "destination"}"}}'
+    waiting = f'waiting{{service="{"catalog" if "--catalog" in output.flags else "destination"}"}}'
     exporter = Exporter(topic, output)
     topic.write_events(10)
     follower = Follower(exporter)

@@ -106,6 +106,7 @@ def test_a_topic_that_the_bucket_lacks(topic, table):
         (["--decode=avro"], "--registry"),
         (["--table=lake.orders"], "--catalog"),
         (["--metrics=127.0.0.1:0"], "--follow"),
+        (["--set=schemas.registry_user=ann"], "schemas.registry_password"),
         (["--set=bucket.colour=red"], "bucket.colour"),
     ],
 )

@@ -19,7 +19,7 @@
 //! fetch  mirror                            the arguments and results of a fetch, and of an import
 //! settings  batch  access                  a topic's settings, record batches, and ACLs and quotas
 //! encoding  record  commit  slice  text    values that depend on no other
-//! error  ids  limits  problems  transaction
+//! error  ids  limits  problems  registry  transaction
 //! ```
 
 pub mod access;
@@ -36,6 +36,7 @@ pub mod mirror;
 pub mod parts;
 mod problems;
 mod record;
+mod registry;
 pub mod settings;
 mod slice;
 mod status;
@@ -64,6 +65,7 @@ pub use ids::{
 pub use parts::ProducerDetails;
 pub use problems::Problems;
 pub use record::{Header, Record, StoredRecord};
+pub use registry::RegistryOptions;
 pub use settings::{Durability, TopicSettings};
 pub use slice::{FileRef, Slice};
 pub use status::{BucketStatus, CacheStatus, DiskStatus, Info, Requests, Status, Tiers};

@@ -132,7 +132,8 @@ impl CommitCopier {
         let changes =
             changes.into_iter().map(|(it, commit)| (&*it.topic, it.partition, Some(commit.clone())));
         let changes = Vec::from_iter(changes);
-        match if changes.is_empty() { Ok(()) } else { target.commit(group, &changes).await } {
+        let committed = if changes.is_empty() { Ok(()) } else { target.commit(group, &changes).await };
+        match committed {
             Ok(()) => drop(self.copied.insert(group.to_owned(), held)),
             Err(error) if error.code() == "group_active" => {
                 self.context
@@ -157,7 +158,8 @@ impl CommitCopier {
 }
 
 /// Lowers the target's commits that are past these copies' ends, as a failover can leave them. After a promotion other
-/// records take those offsets, and the group would skip them. A running mirror does the same as it copies.
+/// records take those offsets, and the group would skip them. A running mirror lowers only those that it has itself
+/// copied at a higher offset, so a forced promotion does it.
 pub async fn hold_commits_to_ends(target: &Client, topics: &[MirroredTopic]) -> Result<()> {
     let end_of = |place: &GroupPlace| {
         let topic = topics.iter().find(|it| it.topic == place.topic)?;

@@ -87,14 +87,14 @@ impl Context {
     }
 
     /// Gives one answer for each part.
-    pub async fn import(&self, parts: Vec<Copied>) -> Vec<Result<MirroredPartition>> {
+    pub async fn import(&self, parts: &[Copied]) -> Vec<Result<MirroredPartition>> {
         let known: Vec<_> = {
             let table = self.table.lock();
             parts.iter().map(|part| table.get(&part.into()).and_then(|tracked| tracked.end)).collect()
         };
         let mut answers = Vec::with_capacity(parts.len());
         for some in parts.chunks(REQUEST_PARTS) {
-            match self.target().import(some.to_vec()).await {
+            match self.target().import(some).await {
                 Ok(some) => answers.extend(some),
                 Err(error) => answers.resize(answers.len() + some.len(), Err(err!(Unavailable, "{error}"))),
             }

@@ -22,24 +22,24 @@ pub(crate) async fn keep_reporting(context: Arc<Context>) {
 
 /// The answers also tell of promotions, and of topics that were deleted.
 pub(crate) async fn report(context: &Context) {
-    let (partitions, parts): (Vec<_>, Vec<_>) = {
+    let parts = {
         let table = context.table.lock();
         let part = |(partition, tracked): (&TopicPartition, &Tracked)| {
             let report = report_on(&table, tracked)?;
-            let TopicPartition { topic, partition: number } = partition.clone();
-            Some((partition.clone(), Copied { topic, partition: number, fetched: None, report }))
+            let TopicPartition { topic, partition } = partition.clone();
+            Some(Copied { topic, partition, fetched: None, report })
         };
-        table.iter().filter_map(part).unzip()
+        Vec::from_iter(table.iter().filter_map(part))
     };
-    let answers = context.import(parts).await;
+    let answers = context.import(&parts).await;
     let mut table = context.table.lock();
-    for (partition, answer) in partitions.iter().zip(answers) {
+    for (part, answer) in parts.iter().zip(answers) {
         match answer {
             // Only its copier can end a partition's wait, and this has not cost it its place.
             Err(error) if error.remedy() != Remedy::FixRequest => {
                 table.warn(format_args!("cannot report to the target: {error}"));
             }
-            answer => drop(table.note_answer(partition, answer)),
+            answer => drop(table.note_answer(&part.into(), answer)),
         }
     }
 }

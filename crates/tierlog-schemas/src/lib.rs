@@ -31,5 +31,6 @@ mod to_json;
 
 pub use error::{Failure, Undecodable};
 pub use model::{Decoded, Field, Type, Value};
-pub use registry::{Registry, RegistryOptions};
+pub use registry::Registry;
 pub use schema::{Kind, Reference, Schema, schema_id};
+pub use tierlog_core::RegistryOptions;

@@ -11,6 +11,7 @@
 
 mod client;
 mod explain;
+mod http;
 mod identity;
 mod pem;
 
@@ -20,6 +21,7 @@ use rustls::crypto::CryptoProvider;
 
 pub use client::{Trust, client_config};
 pub use explain::{explain, failure};
+pub use http::{http_client, is_loopback};
 pub use identity::Identity;
 pub use pem::PemFile;
 

@@ -44,12 +44,12 @@ pub async fn run(args: Args) -> Result<()> {
     Ok(())
 }
 
-fn explain(Upgrade { from, to, enables, kept_whole, .. }: &Upgrade) -> String {
+fn explain(Upgrade { from, to, enables, uncompacted_topics, .. }: &Upgrade) -> String {
     let features: String = enables.iter().map(|feature| format!("  {feature}\n")).collect();
     let mut whole = String::new();
-    if !kept_whole.is_empty() {
+    if !uncompacted_topics.is_empty() {
         whole += "These topics have cleanup.policy=compact, and go on keeping every record until they get compaction=true:\n";
-        whole += &output::table(None, kept_whole.iter().map(|topic| [String::new(), topic.clone()]));
+        whole += &output::table(None, uncompacted_topics.iter().map(|topic| [String::new(), topic.clone()]));
         whole += "\n";
     }
     format!(

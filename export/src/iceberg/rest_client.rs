@@ -1,6 +1,5 @@
 //! Requests to a REST catalog: its address, its login, and what its replies mean.
 
-use std::net::IpAddr;
 use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
@@ -51,20 +50,15 @@ impl Client {
             oauth = Some((url.unwrap_or_else(|| join(&root, &["oauth", "tokens"])), form));
         }
         let urls: Vec<&Url> = oauth.iter().map(|(url, _)| url).chain([&root]).collect();
-        let trust = match &args.catalog_ca {
-            Some(path) => Trust::SystemAndFile(PemFile::read("--catalog-ca", path)?),
+        let trust = match &args.catalog_ca_file {
+            Some(path) => Trust::SystemAndFile(PemFile::read("--catalog-ca-file", path)?),
             None if urls.iter().any(|url| url.scheme() == "https") => Trust::System,
             None => Trust::Nobody,
         };
-        let mut builder = reqwest::Client::builder()
-            .tls_backend_preconfigured(tierlog_tls::client_config(trust, None)?)
+        let builder = tierlog_tls::http_client(&urls, tierlog_tls::client_config(trust, None)?)
             .user_agent(concat!("tierlog-export/", env!("CARGO_PKG_VERSION")))
-            .redirect(reqwest::redirect::Policy::none())
             .connect_timeout(CONNECT_TIMEOUT)
             .timeout(TIMEOUT);
-        if urls.iter().all(|url| is_loopback(url)) {
-            builder = builder.no_proxy();
-        }
         Ok(Self { http: builder.build()?, root, token: given(&args.catalog_token), oauth })
     }
 
@@ -128,7 +122,7 @@ impl Reply {
 
 async fn send(request: RequestBuilder) -> Result<Reply, Error> {
     let failed = |error: reqwest::Error| match tierlog_tls::failure(&error) {
-        Some(cause) => err!(Config, "the catalog: {}", tierlog_tls::explain(cause, "--catalog-ca")),
+        Some(cause) => err!(Config, "the catalog: {}", tierlog_tls::explain(cause, "--catalog-ca-file")),
         None if error.is_builder() => err!(Config, "--catalog-token cannot be sent in a header"),
         None => err!(Unavailable, "{:#}", anyhow::Error::from(error)),
     };
@@ -160,9 +154,4 @@ fn web_url(text: &str) -> Result<Url> {
     let url = url.context("it is not a URL that starts with http:// or https://")?;
     ensure!(url.username().is_empty() && url.password().is_none(), "it cannot hold a login");
     Ok(url)
-}
-
-fn is_loopback(url: &Url) -> bool {
-    let host = url.host_str().unwrap_or_default().trim_matches(['[', ']']);
-    host == "localhost" || host.parse().is_ok_and(|address: IpAddr| address.is_loopback())
 }

@@ -166,26 +166,18 @@ impl Remote {
 }
 
 fn client(url: &reqwest::Url, ca_file: Option<PathBuf>) -> Result<reqwest::Client> {
-    let host = url.host_str().unwrap_or_default().trim_matches(['[', ']']);
-    let is_loopback =
-        host == "localhost" || host.parse().is_ok_and(|address: std::net::IpAddr| address.is_loopback());
     let trust = match ca_file {
-        Some(path) => Trust::SystemAndFile(PemFile::read("auth.oauth_ca_file", &path)?),
+        Some(path) => Trust::File(PemFile::read("auth.oauth_ca_file", &path)?),
         None if url.scheme() == "https" => Trust::System,
         None => Trust::Nobody,
     };
-    if url.scheme() == "http" && !is_loopback {
+    if url.scheme() == "http" && !tierlog_tls::is_loopback(url) {
         tracing::warn!(
             "auth.oauth_jwks is not https, so whoever can alter its answers can log in as anybody"
         );
     }
-    let mut builder = reqwest::Client::builder()
-        .tls_backend_preconfigured(tierlog_tls::client_config(trust, None)?)
-        .redirect(reqwest::redirect::Policy::none())
-        .timeout(FETCH_TIMEOUT);
-    if is_loopback {
-        builder = builder.no_proxy();
-    }
+    let builder =
+        tierlog_tls::http_client(&[url], tierlog_tls::client_config(trust, None)?).timeout(FETCH_TIMEOUT);
     builder.build().map_err(|error| err!(Config, "cannot set up HTTP: {error}"))
 }
 

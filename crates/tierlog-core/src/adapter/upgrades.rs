@@ -30,7 +30,7 @@ pub struct Upgrade {
     /// What that makes possible, a line each.
     pub enables: Vec<String>,
     /// The topics with `cleanup.policy=compact` that go on keeping every record, until they get `compaction=true`.
-    pub kept_whole: Vec<String>,
+    pub uncompacted_topics: Vec<String>,
 }
 
 /// What each format brings.
@@ -54,7 +54,7 @@ impl Upgrade {
             from,
             to: Format::NEWEST,
             enables: features.map(|(_, feature)| (*feature).to_owned()).collect(),
-            kept_whole: kept_whole.map(|topic| topic.name.clone()).collect(),
+            uncompacted_topics: kept_whole.map(|topic| topic.name.clone()).collect(),
         }
     }
 }

@@ -25,6 +25,7 @@ const MAX_SIFTED_BYTES: usize = limits::BATCH_BYTES / 2 * 3;
 
 /// Collects what is left of consecutive batches.
 #[derive(Debug)]
+#[doc(hidden)]
 pub struct Sifter {
     sifted: Sifted,
     /// The offsets before this are covered.
@@ -36,6 +37,7 @@ pub struct Sifter {
 
 /// What a [`Sifter`] has collected.
 #[derive(Debug)]
+#[doc(hidden)]
 pub struct Sifted {
     /// Batches and gaps, back to back.
     pub batches: Vec<u8>,

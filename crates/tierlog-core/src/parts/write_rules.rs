@@ -20,6 +20,7 @@ pub struct WriteRules {
     /// Whether the topic is compacted, so that a record needs a key.
     pub is_compacted: bool,
     /// Whether only a mirror writes to the topic.
+    #[doc(hidden)]
     pub is_mirrored: bool,
 }
 

@@ -8,7 +8,7 @@ use tierlog_core::{Offset, PendingErasure, Result};
 use tierlog_local::frame::Event;
 
 use super::Leader;
-use crate::log::{Locked, Progress};
+use crate::log::Locked;
 
 /// So many fit in a frame of the smallest segment, beside the most partitions that a topic has.
 const KEYS_PER_FRAME: usize = 25_000;
@@ -33,22 +33,6 @@ impl Leader {
             self.writer.append_event(append).await?;
         }
         self.make_safe().await
-    }
-
-    pub(super) async fn put_in_bucket(&self) -> Result<()> {
-        if self.options.upload_interval().is_none() {
-            return self.archive_all().await;
-        }
-        let end = self.log.end();
-        self.log.make_durable(Progress::uploaded(end)).await?;
-        // The brokers that partitions have moved to read only this log's manifest. The commit also shows that this
-        // broker still leads, and so that it has not missed records.
-        let is_cluster = self.log.catalog().placement().is_cluster();
-        if is_cluster {
-            self.committer.begin_with_state_at(end).await?.commit().await
-        } else {
-            self.leadership().check().await
-        }
     }
 
     /// Oldest first. One that took several frames counts as rewritten once all of them are.

@@ -10,6 +10,7 @@ use tierlog_core::parts::mirroring::{Importer, LagTracker, Step};
 use tierlog_core::{Durability, PartitionId, PartitionMap, Result, err};
 use tierlog_local::frame::{BATCH_OVERHEAD_BYTES, Draft, Event, Origin};
 
+use super::writer::required_by;
 use super::{Leader, upload};
 use crate::log::{Locked, Outcome, Progress, SegmentKind};
 
@@ -34,9 +35,7 @@ impl Leader {
             };
             let locked = &mut *self.log.lock();
             // The answer tells of another mirror's frames too, so it waits even if nothing was appended.
-            if let Ok(rules) = locked.rules(partition) {
-                required = required.max(Progress::required_by(rules.durability, locked.end()));
-            }
+            required = required.max(required_by(locked, [partition]));
             copies.push(appended.and_then(|()| self.note_report(locked, partition, report)));
         }
         self.log.lock().watermarks_mut().request(required);
@@ -51,12 +50,12 @@ impl Leader {
         for dead in known.into_iter().filter(|partition| catalog.read().is_dead(*partition)) {
             self.lags.lock().remove(&dead);
         }
-        Ok(partitions.iter().map(|partition| self.copy(&mut self.log.lock(), *partition)).collect())
+        Ok(partitions.iter().map(|partition| self.describe_copy(&mut self.log.lock(), *partition)).collect())
     }
 
     /// A partition that this log serves, as a copy.
-    pub fn copy(&self, locked: &mut Locked, partition: PartitionId) -> Result<PartitionCopy> {
-        let mut copy = locked.copy(partition);
+    pub fn describe_copy(&self, locked: &mut Locked, partition: PartitionId) -> Result<PartitionCopy> {
+        let mut copy = locked.describe_copy(partition);
         if locked.partition(partition)?.rules.is_mirrored {
             let now_ms = self.log.host().now_ms();
             copy.lag =
@@ -71,7 +70,7 @@ impl Leader {
         partition: PartitionId,
         report: Report,
     ) -> Result<PartitionCopy> {
-        let copy = self.copy(locked, partition)?;
+        let copy = self.describe_copy(locked, partition)?;
         // A mirror sends an empty one to ask where to go on from.
         if report != Report::default()
             && let Some(tracker) = self.lags.lock().get_mut(&partition)
@@ -167,14 +166,5 @@ impl Leader {
             watermarks.request(required);
         }
         Ok(outcome)
-    }
-
-    /// Waits until the log so far is in the bucket, or on the disk if nothing goes to the bucket.
-    pub async fn make_safe(self: &Arc<Self>) -> Result<()> {
-        if !self.options.offload {
-            return self.log.make_durable(Progress::fsynced(self.log.end())).await;
-        }
-        let leader = self.clone();
-        self.reader.for_caller(async move { leader.put_in_bucket().await }).await
     }
 }

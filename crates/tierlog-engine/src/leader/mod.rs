@@ -11,6 +11,7 @@ mod fencing;
 mod import;
 mod index_run;
 mod kept_blocks;
+mod make_safe;
 mod move_in;
 mod move_out;
 pub(crate) mod segment_blocks;

@@ -297,7 +297,10 @@ fn check_begun(locked: &Locked, partition: PartitionId, batch: Batch<'_>) -> Res
 }
 
 /// What the durability levels of these partitions ask of the log so far.
-fn required_by(locked: &mut Locked, partitions: impl IntoIterator<Item = PartitionId>) -> Progress {
+pub(super) fn required_by(
+    locked: &mut Locked,
+    partitions: impl IntoIterator<Item = PartitionId>,
+) -> Progress {
     let mut required = Progress::default();
     for partition in partitions {
         if let Ok(rules) = locked.rules(partition) {

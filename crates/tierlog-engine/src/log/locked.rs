@@ -202,7 +202,7 @@ impl Locked {
     }
 
     /// A partition as a mirror's copy, but for its lag.
-    pub fn copy(&self, partition: PartitionId) -> PartitionCopy {
+    pub fn describe_copy(&self, partition: PartitionId) -> PartitionCopy {
         PartitionCopy::of(partition, self.state.offsets(partition), &self.state.transactions.partitions)
     }
 

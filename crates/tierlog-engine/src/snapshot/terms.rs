@@ -33,7 +33,7 @@ impl Snapshot {
         for segment in self.segments_after(indexed_until) {
             found.spans.extend(lookup.spans_in(segment).in_segment(segment)?);
             if found.spans.len() > 4 * MAX_SPANS {
-                found = lookup.normalize(found);
+                found = lookup.merge([found]);
             }
         }
         Ok(found)
@@ -101,9 +101,15 @@ impl Lookup {
         Self { partitions: Arc::new(partitions.into_iter().collect()), ..*self }
     }
 
-    /// One answer from those of several places.
+    /// One answer from those of several places: in order, and cut to what was asked for and to what is complete.
     pub fn merge(&self, answers: impl IntoIterator<Item = Candidates>) -> Candidates {
-        self.normalize(Candidates::union(answers))
+        let answers = answers.into_iter().map(|found| self.cut_to_what_was_asked(found));
+        let Candidates { mut spans, mut resume } = Candidates::union(answers);
+        if let Some(first_left) = spans.get(MAX_SPANS) {
+            resume = Some((first_left.shard, first_left.offsets.start));
+            spans.truncate(MAX_SPANS);
+        }
+        Candidates { spans, resume }
     }
 
     fn spans_in(&self, segment: &Segment) -> Result<Vec<Span>> {
@@ -136,19 +142,13 @@ impl Lookup {
         Ok(spans)
     }
 
-    /// Sorts and joins the spans, and cuts them to what was asked for and to what is complete.
-    fn normalize(&self, mut found: Candidates) -> Candidates {
+    fn cut_to_what_was_asked(&self, mut found: Candidates) -> Candidates {
         found.spans.retain_mut(|span| {
             if span.shard == self.from.0 {
                 span.offsets.start = span.offsets.start.max(self.from.1);
             }
             self.partitions.contains(&span.shard) && !span.offsets.is_empty()
         });
-        let Candidates { mut spans, mut resume } = Candidates::union([found]);
-        if let Some(first_left) = spans.get(MAX_SPANS) {
-            resume = Some((first_left.shard, first_left.offsets.start));
-            spans.truncate(MAX_SPANS);
-        }
-        Candidates { spans, resume }
+        found
     }
 }

@@ -247,7 +247,7 @@ impl Site {
         Ok(if open.is_mirrored(partition) { Vec::new() } else { open.of(partition).copied().collect() })
     }
 
-    pub async fn abort_alone(&self, partition: PartitionId, key: TransactionKey) -> Result<()> {
+    pub(super) async fn abort_alone(&self, partition: PartitionId, key: TransactionKey) -> Result<()> {
         let level = self.log().lock().rules(partition)?.durability;
         let markers = Markers {
             key,

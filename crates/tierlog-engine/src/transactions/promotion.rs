@@ -23,14 +23,17 @@ impl Site {
 
     /// The imports end first, or one could go on from the offset after our own marker.
     async fn promote_one(&self, partition: PartitionId) -> Result<PartitionCopy> {
-        let before = self.leader.copy(&mut self.log().lock(), partition)?;
+        let before = self.leader.describe_copy(&mut self.log().lock(), partition)?;
         let end_imports = |locked: &mut Locked| {
             locked.writable_partition(partition)?;
-            let is_open = matches!(locked.copy(partition).stage, Stage::Empty | Stage::Mirrored);
+            let is_open = matches!(locked.describe_copy(partition).stage, Stage::Empty | Stage::Mirrored);
             Ok(is_open.then_some(Event::Mirror(partition, MirrorEvent::Promote)))
         };
-        let last =
-            self.leader.writer().append_event_then(end_imports, |locked| locked.copy(partition)).await?;
+        let last = self
+            .leader
+            .writer()
+            .append_event_then(end_imports, |locked| locked.describe_copy(partition))
+            .await?;
         for open in &last.open {
             self.abort_alone(partition, TransactionKey::mirrored(open.producer)).await?;
         }

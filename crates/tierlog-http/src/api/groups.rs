@@ -46,7 +46,7 @@ pub struct GroupDescription {
     pub lag: u64,
     /// The partitions that its members have and it has no commit in, in order of topic and partition.
     #[serde(default)]
-    pub uncommitted: Vec<UncommittedPartition>,
+    pub without_commit: Vec<PartitionWithoutCommit>,
     /// How many records are in those.
     #[serde(default)]
     pub backlog: u64,
@@ -58,7 +58,7 @@ pub struct GroupDescription {
 /// A partition that is assigned to a member, and in which its group has no commit.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
 #[non_exhaustive]
-pub struct UncommittedPartition {
+pub struct PartitionWithoutCommit {
     /// The topic.
     pub topic: String,
     /// The partition.

@@ -56,33 +56,31 @@ impl Client {
 
     /// Appends and reports, and gives each partition as it then is. It can be repeated.
     #[doc(hidden)]
-    pub async fn import(&self, parts: Vec<Copied>) -> Result<Vec<tierlog_core::Result<MirroredPartition>>> {
-        let count = parts.len();
+    pub async fn import(&self, parts: &[Copied]) -> Result<Vec<tierlog_core::Result<MirroredPartition>>> {
         let request =
             self.request(Method::POST, "mirror/append").header(CONTENT_TYPE, "application/octet-stream");
-        let answers: Vec<Outcome<MirroredPartition>> = self.json(request.body(frame(parts))).await?;
-        if answers.len() != count {
+        let answers: Vec<Outcome<MirroredPartition>> = self.json(request.body(body_of(parts))).await?;
+        if answers.len() != parts.len() {
             return Err(self.unexpected_answer());
         }
         Ok(answers.into_iter().map(Outcome::into_result).collect())
     }
 }
 
-fn frame(parts: Vec<Copied>) -> Vec<u8> {
-    let mut batches = Vec::new();
-    let mut describe = |SourceBatches { after, topic, from, abandoned, batches: own }| {
-        let bytes = own.len();
-        batches.push(own);
-        FetchedPart { after, source_id: topic, from, abandoned, bytes }
+fn body_of(parts: &[Copied]) -> Vec<u8> {
+    let describe = |fetched: &SourceBatches| FetchedPart {
+        after: fetched.after,
+        source_id: fetched.topic,
+        from: fetched.from,
+        abandoned: fetched.abandoned.clone(),
+        bytes: fetched.batches.len(),
     };
-    let list = parts.into_iter().map(|Copied { topic, partition, fetched, report }| ImportPart {
-        topic: topic.to_string(),
-        partition,
-        fetched: fetched.map(&mut describe),
-        report,
+    let list = parts.iter().map(|part| ImportPart {
+        topic: part.topic.to_string(),
+        partition: part.partition,
+        fetched: part.fetched.as_ref().map(describe),
+        report: part.report.clone(),
     });
-    let head = serde_json::to_vec(&Vec::from_iter(list)).expect("a request has only strings as names");
-    let length = (head.len() as u32).to_be_bytes();
-    let pieces = [&length[..], &head].into_iter().chain(batches.iter().map(|batches| &batches[..]));
-    Vec::from_iter(pieces).concat()
+    let batches = parts.iter().flat_map(|part| &part.fetched).map(|fetched| &fetched.batches[..]);
+    journal::frame(&Vec::from_iter(list), &Vec::from_iter(batches))
 }

@@ -10,7 +10,6 @@ mod tls;
 mod transactions;
 
 use std::fmt;
-use std::net::IpAddr;
 use std::path::PathBuf;
 use std::time::Duration;
 
@@ -201,16 +200,9 @@ pub async fn claim_at(url: &str) -> Option<Token> {
 }
 
 fn connector(url: &Url, tls: rustls::ClientConfig) -> Result<reqwest::Client> {
-    let mut builder = reqwest::Client::builder()
-        .tls_backend_preconfigured(tls)
-        .user_agent(concat!("tierlog/", env!("CARGO_PKG_VERSION")))
-        .redirect(reqwest::redirect::Policy::none())
+    let builder = tierlog_tls::http_client(&[url], tls)
         .connect_timeout(CONNECT_TIMEOUT)
         .pool_idle_timeout(IDLE_TIMEOUT);
-    let host = url.host_str().unwrap_or_default().trim_matches(['[', ']']);
-    if host == "localhost" || host.parse().is_ok_and(|address: IpAddr| address.is_loopback()) {
-        builder = builder.no_proxy();
-    }
     builder.build().map_err(|error| ClientError::new("misconfigured", format!("cannot set up HTTP: {error}")))
 }
 

@@ -89,11 +89,11 @@ async fn assigned_partitions_show_their_backlog_until_they_have_a_commit() {
     let in_u = serde_json::json!({"topic": "u", "partition": 0, "member_id": "", "first": 0, "end": 1, "backlog": 1});
 
     let group = described().await;
-    assert_eq!(group["uncommitted"], serde_json::json!([in_t, in_u]));
+    assert_eq!(group["without_commit"], serde_json::json!([in_t, in_u]));
     assert_eq!([&group["backlog"], &group["lag"]], [4, 0]);
 
     server.storage.commit_offset("g", "t", "0", Offset(3)).await.unwrap();
-    assert_eq!(described().await["uncommitted"], serde_json::json!([in_u]));
+    assert_eq!(described().await["without_commit"], serde_json::json!([in_u]));
     let listed = serde_json::to_value(server.client.groups().await.unwrap()).unwrap();
     assert_eq!([&listed[0]["backlog"], &listed[0]["lag"]], [1, 2]);
 }

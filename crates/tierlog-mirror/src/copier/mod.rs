@@ -96,10 +96,9 @@ impl Copier {
             self.follow_table();
             self.place_those_due().await;
 
-            let appended = Vec::from_iter(appends.iter().map(TopicPartition::from));
-            let (fetched, answers) = tokio::join!(self.fetch(), context.import(appends));
-            for (partition, answer) in appended.iter().zip(answers) {
-                self.note_appended(partition, answer);
+            let (fetched, answers) = tokio::join!(self.fetch(), context.import(&appends));
+            for (part, answer) in appends.into_iter().zip(answers) {
+                self.note_appended(&TopicPartition::from(&part), answer);
             }
             appends = self.take_in(fetched).await;
 

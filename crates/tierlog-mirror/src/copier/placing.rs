@@ -52,7 +52,7 @@ impl Copier {
             fetched: None,
             report: Report::default(),
         };
-        let answers = self.context.import(partitions.iter().map(question).collect()).await;
+        let answers = self.context.import(&Vec::from_iter(partitions.iter().map(question))).await;
         let mut copies = Vec::new();
         for (partition, answer) in partitions.into_iter().zip(answers) {
             let copy = self.context.table.lock().note_answer(&partition, answer);

@@ -2,17 +2,15 @@
 
 use std::error::Error as StdError;
 use std::fmt;
-use std::net::IpAddr;
 use std::time::Duration;
 
 use percent_encoding::percent_decode_str;
 use reqwest::header::ACCEPT;
 use reqwest::{Response, StatusCode, Url};
 use serde::Deserialize;
-use tierlog_core::{Result, err};
+use tierlog_core::{RegistryOptions, Result, err};
 use tierlog_tls::{PemFile, Trust};
 
-use super::RegistryOptions;
 use crate::error::undecodable;
 use crate::named::check_name;
 use crate::schema::{check_totals, too_large};
@@ -63,16 +61,9 @@ impl Client {
             None if url.scheme() == "https" => Trust::System,
             None => Trust::Nobody,
         };
-        let mut builder = reqwest::Client::builder()
-            .tls_backend_preconfigured(tierlog_tls::client_config(trust, None)?)
-            .user_agent(concat!("tierlog/", env!("CARGO_PKG_VERSION")))
-            .redirect(reqwest::redirect::Policy::none())
+        let builder = tierlog_tls::http_client(&[&url], tierlog_tls::client_config(trust, None)?)
             .connect_timeout(CONNECT_TIMEOUT)
             .timeout(REQUEST_TIMEOUT);
-        let host = url.host_str().unwrap_or_default().trim_matches(['[', ']']);
-        if host == "localhost" || host.parse().is_ok_and(|address: IpAddr| address.is_loopback()) {
-            builder = builder.no_proxy();
-        }
         let http = builder.build().map_err(|error| err!(Config, "cannot set up HTTP: {error}"))?;
         Ok(Self { http, url, login: options.login.or(login_in_url) })
     }

@@ -5,12 +5,11 @@ mod http;
 
 use std::collections::HashSet;
 use std::fmt;
-use std::path::PathBuf;
 use std::sync::Arc;
 
 use futures_util::FutureExt;
 use futures_util::future::BoxFuture;
-use tierlog_core::{Result, err};
+use tierlog_core::{RegistryOptions, Result, err};
 use tokio::sync::Mutex;
 
 use self::cache::Cache;
@@ -18,24 +17,6 @@ use self::http::{Client, Link};
 use crate::error::undecodable;
 use crate::schema::check_totals;
 use crate::{Failure, Kind, Reference, Schema, limits};
-
-/// Where a registry is, and how to be let in.
-#[derive(Clone, Default)]
-pub struct RegistryOptions {
-    /// `http://` or `https://`, perhaps with a path, and with `user:password@`.
-    pub url: String,
-    /// A user and a password, which hold over those in the URL.
-    pub login: Option<(String, String)>,
-    /// The certificates to trust in place of the system's.
-    pub ca_file: Option<PathBuf>,
-}
-
-impl fmt::Debug for RegistryOptions {
-    /// The URL may hold a password too.
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("RegistryOptions").field("ca_file", &self.ca_file).finish_non_exhaustive()
-    }
-}
 
 /// A registry, and the schemas lately fetched from it.
 pub struct Registry {

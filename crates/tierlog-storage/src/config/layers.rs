@@ -129,6 +129,19 @@ impl Layers {
         self.given.iter().rfind(|given| given.key == key).is_some_and(|given| !given.value.trim().is_empty())
     }
 
+    /// The values of two keys, of which neither may be set alone.
+    pub fn both_or_neither<A, B>(
+        &self,
+        (first_name, first): (&str, Option<A>),
+        (second_name, second): (&str, Option<B>),
+    ) -> Result<Option<(A, B)>> {
+        match (first, second) {
+            (Some(_), None) => Err(self.refuse(first_name, format_args!("set {second_name} too"))),
+            (None, Some(_)) => Err(self.refuse(second_name, format_args!("set {first_name} too"))),
+            (first, second) => Ok(first.zip(second)),
+        }
+    }
+
     /// An error that names `key`, and where it was last set.
     pub fn refuse(&self, key: &str, why: impl std::fmt::Display) -> Error {
         let given = self.given.iter().rfind(|given| given.key == key);

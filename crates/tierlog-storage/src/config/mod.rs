@@ -5,6 +5,7 @@
 mod layers;
 #[doc(hidden)]
 pub mod parse;
+mod schemas;
 mod secret;
 
 use std::num::NonZeroU32;
@@ -14,6 +15,8 @@ use std::time::Duration;
 #[doc(hidden)]
 pub use layers::Layers;
 use parse::*;
+#[doc(hidden)]
+pub use schemas::read_registry;
 pub use secret::Secret;
 use tierlog_core::{Durability, Result, err};
 use tierlog_engine::{BucketOptions, Options, SEGMENT_SIZES};

@@ -86,7 +86,7 @@ fn describe(group: &GroupDescription) -> String {
             up_to(it.lag, it.upper_bound),
         ]
     });
-    let uncommitted = group.uncommitted.iter().map(|it| {
+    let without_commit = group.without_commit.iter().map(|it| {
         [
             it.topic.clone(),
             it.partition.to_string(),
@@ -97,7 +97,7 @@ fn describe(group: &GroupDescription) -> String {
     });
     let mut tables = vec![
         table(Some(["GROUP", "STATE", "LAG"]), [whole]),
-        table(Some(["TOPIC", "PARTITION", "OFFSET", "END", "LAG"]), offsets.chain(uncommitted)),
+        table(Some(["TOPIC", "PARTITION", "OFFSET", "END", "LAG"]), offsets.chain(without_commit)),
     ];
     if !group.members.is_empty() {
         tables
@@ -123,7 +123,7 @@ mod tests {
         let group = json!({
             "name": "g", "state": "Stable", "members": [], "lag": 2, "backlog": 7,
             "offsets": [{"topic": "t", "partition": 0, "offset": 3, "metadata": "", "end": 5, "lag": 2}],
-            "uncommitted": [{"topic": "t", "partition": 1, "member_id": "m", "first": 1, "end": 8, "backlog": 7}],
+            "without_commit": [{"topic": "t", "partition": 1, "member_id": "m", "first": 1, "end": 8, "backlog": 7}],
         });
         let shown = describe(&serde_json::from_value(group).unwrap());
         let words = Vec::from_iter(shown.split_whitespace()).join(" ");

@@ -91,7 +91,7 @@ fn etcd_login(layers: &mut Layers) -> Result<Option<(String, Secret)>> {
     let mut password = None;
     layers.read("cluster.etcd_user", &mut user, unless("", string))?;
     layers.read("cluster.etcd_password", &mut password, unless("", |typed| Ok(Secret::from(typed))))?;
-    both_or_neither(layers, ("cluster.etcd_user", user), ("cluster.etcd_password", password))
+    layers.both_or_neither(("cluster.etcd_user", user), ("cluster.etcd_password", password))
 }
 
 fn etcd_identity(layers: &mut Layers) -> Result<Option<(PathBuf, PathBuf)>> {
@@ -99,19 +99,7 @@ fn etcd_identity(layers: &mut Layers) -> Result<Option<(PathBuf, PathBuf)>> {
     let mut key = None;
     layers.read("cluster.etcd_cert", &mut cert, unless("", path))?;
     layers.read("cluster.etcd_key", &mut key, unless("", path))?;
-    both_or_neither(layers, ("cluster.etcd_cert", cert), ("cluster.etcd_key", key))
-}
-
-pub(super) fn both_or_neither<A, B>(
-    layers: &Layers,
-    (first_name, first): (&str, Option<A>),
-    (second_name, second): (&str, Option<B>),
-) -> Result<Option<(A, B)>> {
-    match (first, second) {
-        (Some(_), None) => Err(layers.refuse(first_name, format_args!("set {second_name} too"))),
-        (None, Some(_)) => Err(layers.refuse(second_name, format_args!("set {first_name} too"))),
-        (first, second) => Ok(first.zip(second)),
-    }
+    layers.both_or_neither(("cluster.etcd_cert", cert), ("cluster.etcd_key", key))
 }
 
 /// etcd's own tools take an address with no scheme too. It is shown in messages, so it may hold no password.

@@ -2,7 +2,6 @@
 
 mod access;
 mod cluster;
-mod schemas;
 #[cfg(test)]
 mod tests;
 
@@ -130,7 +129,7 @@ impl Settings {
             http_advertise: None,
             http: Default::default(),
             auth: Default::default(),
-            registry: schemas::read(layers)?,
+            registry: tierlog_storage::config::read_registry(layers)?,
             log_format: Format::Text,
             log_level: LevelFilter::INFO,
         };

@@ -81,7 +81,7 @@ async fn a_topic_that_format_1_kept_whole_stays_whole_until_compaction_is_named(
     assert_eq!(broker.change_topic(turn_on.clone()).await.unwrap_err().kind(), ErrorKind::Unsupported);
     assert_eq!(broker.compact(None).await.unwrap_err().kind(), ErrorKind::Unsupported);
     assert_eq!(broker.erase("reset", &keys("a")).await.unwrap_err().kind(), ErrorKind::Unsupported);
-    let mut kept_whole = broker.upgrade().await.unwrap().kept_whole;
+    let mut kept_whole = broker.upgrade().await.unwrap().uncompacted_topics;
     kept_whole.sort();
     assert_eq!(kept_whole, ["reset", "toggled", "untouched"]);
 

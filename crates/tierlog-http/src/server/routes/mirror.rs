@@ -171,9 +171,7 @@ pub(super) async fn import(mut call: Call, body: Body) -> Result<Json<Vec<Outcom
 /// Gives the parts, and their batches, which are exactly as long as the parts say.
 fn split_body(body: Bytes) -> Result<(Vec<ImportPart>, Bytes)> {
     let malformed = || err!(InvalidRequest, "the body is not as long as it says");
-    let (length, rest) = body.split_first_chunk().ok_or_else(malformed)?;
-    let (head, batches) =
-        rest.split_at_checked(u32::from_be_bytes(*length) as usize).ok_or_else(malformed)?;
+    let (head, batches) = journal::unframe(&body).ok_or_else(malformed)?;
     if head.len() > body::JSON_BYTES {
         return Err(err!(TooLarge, "the list of parts is over {} bytes", body::JSON_BYTES).into());
     }
@@ -183,5 +181,5 @@ fn split_body(body: Bytes) -> Result<(Vec<ImportPart>, Bytes)> {
     if sizes.try_fold(0, usize::checked_add) != Some(batches.len()) {
         return Err(malformed().into());
     }
-    Ok((parts, body.slice_ref(batches)))
+    Ok((parts, batches))
 }

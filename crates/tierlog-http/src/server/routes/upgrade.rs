@@ -17,13 +17,13 @@ fn upgrades(call: &Call) -> Result<&dyn Upgrades> {
 }
 
 /// What raising the bucket's format would do, or why it would be refused
-#[utoipa::path(get, path = "/v1/upgrade", responses((status = 200, description = "`from`, `to`, `enables` and `kept_whole`", body = Object)))]
+#[utoipa::path(get, path = "/v1/upgrade", responses((status = 200, description = "`from`, `to`, `enables` and `uncompacted_topics`", body = Object)))]
 pub(super) async fn check_upgrade(call: Call) -> Result<Json<Upgrade>> {
     Ok(Json(upgrades(&call)?.check_upgrade().await?))
 }
 
 /// Raise the bucket to the newest format, which no earlier release opens
-#[utoipa::path(post, path = "/v1/upgrade", responses((status = 200, description = "`from`, `to`, `enables` and `kept_whole`", body = Object)))]
+#[utoipa::path(post, path = "/v1/upgrade", responses((status = 200, description = "`from`, `to`, `enables` and `uncompacted_topics`", body = Object)))]
 pub(super) async fn upgrade(call: Call, body: Body) -> Result<Json<Upgrade>> {
     let upgrades = upgrades(&call)?;
     call.no_fields(body).await?;

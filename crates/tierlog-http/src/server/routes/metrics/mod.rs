@@ -81,7 +81,7 @@ fn write_broker(out: &mut Exposition, app: &App, status: &Status) {
 
 fn write_access(out: &mut Exposition, Counts { failed_logins, refusals, throttled }: Counts) {
     out.single("tierlog_failed_logins_total", "Logins that failed.", failed_logins);
-    out.single("tierlog_refusals_total", "Operations that a role or an ACL refused.", refusals);
+    out.single("tierlog_denied_operations_total", "Operations that a role or an ACL refused.", refusals);
     out.family("tierlog_throttled_seconds_total", "Time for which each kind of quota has held clients back.");
     for (kind, time) in throttled {
         out.sample(&[("quota", kind.name())], time.as_secs_f64());
@@ -93,7 +93,11 @@ fn write_cluster(out: &mut Exposition, ClusterStatus { node_id, brokers, down, l
     out.single("tierlog_cluster_brokers", "Brokers that are running.", brokers.len());
     out.single("tierlog_cluster_brokers_down", "Brokers that should be running, and are not.", down.len());
     let moved = logs.iter().filter(|log| log.serving && log.owner != log.home);
-    out.single("tierlog_cluster_logs_moved", "Logs that are not on their preferred leader.", moved.count());
+    out.single(
+        "tierlog_cluster_logs_not_on_preferred_leader",
+        "Logs that are not on their preferred leader.",
+        moved.count(),
+    );
     out.family(
         "tierlog_cluster_lossy_epoch",
         "The last epoch that began with a failover which may have lost records, or 0.",

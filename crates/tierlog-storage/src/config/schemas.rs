@@ -1,13 +1,13 @@
-//! The `schemas` section.
+//! The `schemas` section, which `tierlog` and `tierlog-export` both read.
 
-use tierlog_schemas::RegistryOptions;
-use tierlog_storage::Result;
-use tierlog_storage::config::Layers;
-use tierlog_storage::config::parse::{path, string, unless};
+use tierlog_core::{RegistryOptions, Result};
 
-use super::cluster::both_or_neither;
+use super::Layers;
+use super::parse::{path, string, unless};
 
-pub fn read(layers: &mut Layers) -> Result<RegistryOptions> {
+/// The schema registry. Its URL is empty if the settings name none.
+#[doc(hidden)]
+pub fn read_registry(layers: &mut Layers) -> Result<RegistryOptions> {
     let mut url = None;
     let mut user = None;
     let mut password = None;
@@ -17,6 +17,6 @@ pub fn read(layers: &mut Layers) -> Result<RegistryOptions> {
     layers.read("schemas.registry_password", &mut password, unless("", |typed| Ok(typed.to_owned())))?;
     layers.read("schemas.registry_ca_file", &mut ca_file, unless("", path))?;
     let login =
-        both_or_neither(layers, ("schemas.registry_user", user), ("schemas.registry_password", password))?;
+        layers.both_or_neither(("schemas.registry_user", user), ("schemas.registry_password", password))?;
     Ok(RegistryOptions { url: url.unwrap_or_default(), login, ca_file })
 }
