@@ -77,7 +77,10 @@ pub(crate) enum Change {
     /// The bucket becomes a cluster's. These slots have commits in log 0, and stay there.
     BecomeCluster(Vec<Slot>),
     AddLog,
-    /// A slot is used for the first time.
+    /// A slot is used for the first time. It goes to the first of the logs that have the fewest slots.
+    ///
+    /// The entry does not name that log: whoever reads the catalog works it out. So the rule is part of the format,
+    /// and another would look for a group's commits in the wrong log. A new rule needs a new kind of entry.
     Assign(Slot),
     Move(Vec<Move>),
 }

@@ -35,9 +35,27 @@ pub struct GroupChange {
 
 /// Every group's records, within [`limits::GROUP_RECORDS_BYTES`].
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(from = "Stored")]
 pub struct GroupRecords {
     tables: BTreeMap<GroupTable, BTreeMap<String, Records>>,
+    /// It is not stored, so that the way to weigh may change.
+    #[serde(skip)]
     weight: u64,
+}
+
+#[derive(Deserialize)]
+struct Stored {
+    tables: BTreeMap<GroupTable, BTreeMap<String, Records>>,
+}
+
+impl From<Stored> for GroupRecords {
+    fn from(Stored { tables }: Stored) -> Self {
+        let mut total = 0;
+        for (group, records) in tables.values().flatten() {
+            total += records.iter().map(|(key, value)| weight(group, key, Some(value))).sum::<u64>();
+        }
+        Self { tables, weight: total }
+    }
 }
 
 fn weight(group: &str, key: &str, value: Option<&Bytes>) -> u64 {
@@ -125,5 +143,14 @@ mod tests {
         assert_eq!(stored.of(GroupTable::Members, "g"), Some(&wanted));
         stored.apply(stored.change_to("g", &Records::new()));
         assert_eq!(stored, GroupRecords::default());
+    }
+
+    #[test]
+    fn the_weight_is_added_up_at_load_and_not_stored() {
+        let mut stored = GroupRecords::default();
+        stored.apply(stored.change_to("g", &records(&[("a", "1"), ("b", "2")])));
+        let bytes = postcard::to_stdvec(&stored).unwrap();
+        assert_eq!(bytes, b"\x01\x00\x01\x01g\x02\x01a\x011\x01b\x012");
+        assert_eq!(postcard::from_bytes(&bytes), Ok(stored));
     }
 }

@@ -10,11 +10,27 @@ use crate::{Durability, Epoch, Result, err, limits, text};
 
 /// Every id, within [`limits::TRANSACTIONS_BYTES`].
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(from = "Stored")]
 pub struct TransactionalIds {
     by_id: BTreeMap<String, Transaction>,
+    /// It is not stored, so that the way to weigh may change.
+    #[serde(skip)]
     weight: u64,
     /// The log's last epoch that may have begun without frames of transactions which had been acknowledged.
     lossy_epoch: Epoch,
+}
+
+#[derive(Deserialize)]
+struct Stored {
+    by_id: BTreeMap<String, Transaction>,
+    lossy_epoch: Epoch,
+}
+
+impl From<Stored> for TransactionalIds {
+    fn from(Stored { by_id, lossy_epoch }: Stored) -> Self {
+        let weight = by_id.iter().map(|(id, transaction)| weight(id, Some(transaction))).sum();
+        Self { by_id, weight, lossy_epoch }
+    }
 }
 
 fn weight(id: &str, transaction: Option<&Transaction>) -> u64 {

@@ -12,9 +12,24 @@ type Change = (PartitionId, Option<Commit>);
 
 /// Every group's pending commits, within [`limits::TRANSACTIONS_BYTES`].
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(from = "Stored")]
 pub struct PendingOffsets {
     groups: BTreeMap<String, BTreeMap<ProducerId, Pending>>,
+    /// It is not stored, so that the way to weigh may change.
+    #[serde(skip)]
     weight: u64,
+}
+
+#[derive(Deserialize)]
+struct Stored {
+    groups: BTreeMap<String, BTreeMap<ProducerId, Pending>>,
+}
+
+impl From<Stored> for PendingOffsets {
+    fn from(Stored { groups }: Stored) -> Self {
+        let weight = groups.iter().map(|(group, by_producer)| group_weight(group, by_producer)).sum();
+        Self { groups, weight }
+    }
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -25,6 +40,11 @@ struct Pending {
 
 fn weight<'a>(group: &str, commits: impl Iterator<Item = &'a Option<Commit>>) -> u64 {
     commits.map(|commit| commit_weight(group, commit.as_ref()).max(64) as u64).sum()
+}
+
+fn group_weight(group: &str, by_producer: &BTreeMap<ProducerId, Pending>) -> u64 {
+    let commits = by_producer.values().flat_map(|pending| pending.commits.values());
+    weight(group, commits.map(|AsV1(commit)| commit))
 }
 
 impl PendingOffsets {
@@ -94,14 +114,10 @@ impl PendingOffsets {
     }
 
     fn change<T>(&mut self, group: &str, change: impl FnOnce(&mut BTreeMap<ProducerId, Pending>) -> T) -> T {
-        let weight_of = |by_producer: &BTreeMap<ProducerId, Pending>| {
-            let commits = by_producer.values().flat_map(|pending| pending.commits.values());
-            weight(group, commits.map(|AsV1(commit)| commit))
-        };
         let by_producer = self.groups.entry(group.to_owned()).or_default();
-        let others = self.weight.saturating_sub(weight_of(by_producer));
+        let others = self.weight.saturating_sub(group_weight(group, by_producer));
         let outcome = change(by_producer);
-        self.weight = others.saturating_add(weight_of(by_producer));
+        self.weight = others.saturating_add(group_weight(group, by_producer));
         if by_producer.is_empty() {
             self.groups.remove(group);
         }

@@ -31,9 +31,27 @@ impl TransactionsAndSource {
 
 /// The same for every partition, within [`limits::OPEN_TRANSACTIONS`].
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(from = "Stored")]
 pub struct PartitionTable {
     partitions: BTreeMap<PartitionId, TransactionsAndSource>,
+    /// The open transactions of them all.
+    #[serde(skip)]
     count: u64,
+}
+
+#[derive(Deserialize)]
+struct Stored {
+    partitions: BTreeMap<PartitionId, TransactionsAndSource>,
+}
+
+impl From<Stored> for PartitionTable {
+    fn from(Stored { partitions }: Stored) -> Self {
+        Self { count: count_open(&partitions), partitions }
+    }
+}
+
+fn count_open(partitions: &BTreeMap<PartitionId, TransactionsAndSource>) -> u64 {
+    partitions.values().map(|partition| partition.open.len() as u64).sum()
 }
 
 impl PartitionTable {
@@ -121,7 +139,7 @@ impl PartitionTable {
     /// Forgets the partitions for which `keep` is false.
     pub fn retain(&mut self, keep: impl Fn(PartitionId) -> bool) {
         self.partitions.retain(|partition, _| keep(*partition));
-        self.count = self.partitions.values().map(|state| state.open.len() as u64).sum();
+        self.count = count_open(&self.partitions);
     }
 
     fn change(&mut self, partition: PartitionId, change: impl FnOnce(&mut TransactionsAndSource)) {

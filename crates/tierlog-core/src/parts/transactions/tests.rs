@@ -184,3 +184,25 @@ fn pending_commits_count_only_at_their_own_marker_and_give_way_to_later_ones() {
     assert_eq!(Vec::from_iter(groups.of("g").map(|(id, commit)| (id.0, commit.offset.0))), [(0, 5)]);
     assert_eq!(tables, TransactionTables::default());
 }
+
+#[test]
+fn totals_are_added_up_at_load_and_not_stored() {
+    let mut tables = TransactionTables::default();
+    // Three empty maps, and the epoch of the last loss.
+    assert_eq!(postcard::to_stdvec(&tables).unwrap(), [0; 4]);
+
+    let transaction = Rig::open_at(0).0.state;
+    let key = transaction.key;
+    let open = OpenTransaction { key, producer_epoch: 0, first: Offset(3), began_ms: 0, is_aborted: false };
+    let commits = vec![(PartitionId(1), Some(Commit::at(Offset(5))))];
+    let events = [
+        TransactionEvent::Coordinated("id".into(), Some(Box::new(transaction))),
+        TransactionEvent::Begin(PartitionId(1), open),
+        TransactionEvent::Offsets("g".into(), key, commits),
+    ];
+    for event in events {
+        tables.apply(event, &mut GroupOffsets::default());
+    }
+    tables.ids.note_loss_before(Epoch(7));
+    assert_eq!(postcard::from_bytes(&postcard::to_stdvec(&tables).unwrap()), Ok(tables));
+}
