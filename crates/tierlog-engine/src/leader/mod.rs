@@ -12,6 +12,7 @@ mod fencing;
 mod import;
 mod index_run;
 mod kept_blocks;
+mod make_safe;
 mod move_in;
 mod move_out;
 pub(crate) mod segment_blocks;
