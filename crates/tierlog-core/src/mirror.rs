@@ -28,7 +28,7 @@ pub struct SourceBatches {
     /// The offset that was fetched. An empty copy starts there.
     pub from: Offset,
     /// The first offsets of open transactions whose markers the source may no longer have. Each is aborted at the next
-    /// offset that holds no record.
+    /// offset that holds no record, unless its producer has a batch before that.
     pub abandoned: Vec<Offset>,
     /// Whole batches, back to back.
     pub batches: Bytes,

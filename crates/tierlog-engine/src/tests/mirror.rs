@@ -1,13 +1,13 @@
 //! A log as a mirror's target. The simulations check a copy against its source, and these the rules around that.
 
 use tierlog_core::batch::{BatchBuilder, CheckedBatch, Codec, Sequence};
-use tierlog_core::mirror::{Import, PartitionCopy, Report, SourceBatches, Stage, Tip};
+use tierlog_core::mirror::{Import, PartitionCopy, Report, SourceBatches, SourceTransaction, Stage, Tip};
 use tierlog_core::{
     Append, Decision, Epoch, ErrorKind, Format, Mirrors, Offset, PartitionId, ProducerId, ProducerIdAndEpoch,
     Record, Result, StorageAdapter, TopicChange, TopicId, TransactionKey, TransactionProtocol, Transactions,
 };
 
-use super::rig::{Broker, Rig, rest};
+use super::rig::{Broker, Rig, each_seed, rest};
 use crate::simulation::transactor::Producer;
 
 const DAY_MS: i64 = 24 * 3600 * 1000;
@@ -159,6 +159,93 @@ async fn the_only_hole_goes_to_the_transaction_that_has_lost_its_marker() {
         .await
         .unwrap();
     assert_eq!(committed(&broker).await, [1, 4]);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_transaction_that_goes_on_at_the_source_is_not_aborted_for_its_compacted_start() {
+    let (broker, partition) = start(&mut Rig::new(0)).await;
+    let copy =
+        import(&broker, partition, fetched(Tip::default(), &[(0, plain().in_transaction())])).await.unwrap();
+    let next = fetched(copy.tip, &[(1, plain().in_transaction()), (3, marker(Decision::Commit))]);
+    import(&broker, partition, SourceBatches { abandoned: vec![Offset(0)], ..next }).await.unwrap();
+    assert_eq!(committed(&broker).await, [0, 1]);
+}
+
+/// One offset of a source.
+#[derive(Clone, Copy)]
+struct Written {
+    offset: u64,
+    producer: ProducerId,
+    is_marker: bool,
+    /// How its transaction ends.
+    decision: Decision,
+    /// Whether compaction leaves it.
+    is_kept: bool,
+}
+
+/// The interleaved transactions of some producers. A marker is kept for as long as one of its records is.
+fn random_transactions(random: &mut fastrand::Rng, producers: i64) -> Vec<Written> {
+    let mut queues = Vec::new();
+    for producer in (0..producers).map(ProducerId) {
+        let mut queue = Vec::new();
+        for _ in 0..4 {
+            let decision = if random.u8(..3) == 0 { Decision::Abort } else { Decision::Commit };
+            let written = |is_marker, is_kept| Written { offset: 0, producer, is_marker, decision, is_kept };
+            let kept = Vec::from_iter((0..random.u8(1..5)).map(|_| random.bool()));
+            queue.extend(kept.iter().map(|is_kept| written(false, *is_kept)));
+            queue.push(written(true, kept.contains(&true) || random.bool()));
+        }
+        queues.push(queue.into_iter());
+    }
+    let mut log = Vec::new();
+    while let Some(queue) = random.choice(Vec::from_iter(queues.iter_mut().filter(|queue| queue.len() > 0))) {
+        log.push(Written { offset: log.len() as u64, ..queue.next().unwrap() });
+    }
+    log
+}
+
+fn placed(written: &[Written]) -> Vec<(u64, CheckedBatch)> {
+    let batch = |it: &Written| match it.is_marker {
+        true => CheckedBatch::marker(ProducerIdAndEpoch { id: it.producer, epoch: 0 }, it.decision, 0),
+        false => batch_of(it.producer, 0).in_transaction(),
+    };
+    written.iter().map(|it| (it.offset, batch(it))).collect()
+}
+
+#[test]
+fn a_source_that_is_compacted_while_the_mirror_is_away_has_no_committed_record_that_the_copy_hides() {
+    each_seed(0..100, async |seed| {
+        let mut rig = Rig::new(seed);
+        let (broker, partition) = start(&mut rig).await;
+        let random = &mut rig.random;
+        let producers = random.i64(1..4);
+        let log = random_transactions(random, producers);
+        let (early, late) = log.split_at(random.usize(1..log.len()));
+        let mut copy = import(&broker, partition, fetched(Tip::default(), &placed(early))).await.unwrap();
+
+        let kept = Vec::from_iter(late.iter().copied().filter(|it| it.is_kept));
+        for chunk in kept.chunks(random.usize(1..10)) {
+            // As the mirror finds them.
+            let is_at_source = |open: &&SourceTransaction| {
+                let copied = &log[open.first.0 as usize..copy.tip.offset.0 as usize];
+                copied.iter().any(|it| it.producer == open.producer && it.is_kept)
+            };
+            let abandoned = copy.open.iter().filter(|it| !is_at_source(it)).map(|it| it.first).collect();
+            let next = SourceBatches { abandoned, ..fetched(copy.tip, &placed(chunk)) };
+            copy = import(&broker, partition, next).await.unwrap();
+        }
+        open_for_writes(&broker, partition).await;
+
+        let shown = committed(&broker).await;
+        for record in log.iter().filter(|it| !it.is_marker) {
+            let is_shown = shown.contains(&record.offset);
+            match record.decision {
+                Decision::Commit => assert!(is_shown || !record.is_kept, "{} is hidden", record.offset),
+                // With more producers, the source may not tell whose marker was at an offset that it has emptied.
+                Decision::Abort => assert!(!is_shown || producers > 1, "{} is shown", record.offset),
+            }
+        }
+    });
 }
 
 #[tokio::test(start_paused = true)]

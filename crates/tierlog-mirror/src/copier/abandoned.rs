@@ -4,8 +4,9 @@
 //! those records and was then away would never see it. The transaction would hold up readers for ever, or be committed
 //! by its producer's next marker although it was aborted.
 //!
-//! While the source has any of its records, it has the marker too. If it has none, each was aborted or has been
-//! replaced, so aborting them leaves readers with what the source would give them.
+//! While the source has any of its records, it has the marker too. If it has none of those in the copy, each was aborted
+//! or has been replaced, so aborting them leaves readers with what the source would give them. The transaction may have
+//! later records, which are not looked for here: the target aborts it only before it takes one of them.
 
 use std::time::Duration;
 

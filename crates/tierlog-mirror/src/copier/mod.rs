@@ -243,7 +243,7 @@ impl Copier {
                 || (whole.has_holes && abandoned::is_abandoned(&mut self.broker, want, open).await?)
             {
                 tracing::warn!(
-                    "{partition}: the source may have lost the marker of the transaction from offset {}, so it is aborted",
+                    "{partition}: the source may have lost the marker of the transaction from offset {}, so the copy may abort the records that the source no longer has",
                     open.first
                 );
                 abandoned.push(open.first);

@@ -10,8 +10,8 @@ use crate::batch::{Batch, CheckedBatch};
 use crate::mirror::{Lag, PartitionCopy, SourceBatches, Stage, Tip};
 use crate::parts::transactions::PartitionTable;
 use crate::{
-    Aborted, Decision, Epoch, Error, Offset, OpenTransaction, PartitionId, ProducerIdAndEpoch, Result,
-    TopicId, err, limits,
+    Aborted, Decision, Epoch, Error, Offset, OpenTransaction, PartitionId, ProducerId, ProducerIdAndEpoch,
+    Result, TopicId, err, limits,
 };
 
 /// What to append next.
@@ -183,8 +183,8 @@ impl Importer {
                 "the source's offsets jump from {start} to {end}, which is over the limit"
             ));
         }
-        let abandoned = table.of(self.partition).filter(|open| self.abandoned.contains(&open.first));
-        let Some(open) = abandoned.min_by_key(|open| self.urgency(open, hole.start)) else {
+        let abandoned = table.of(self.partition).filter(|open| self.is_abandoned_at(open, hole.start));
+        let Some(open) = abandoned.min_by_key(|open| self.urgency(open)) else {
             return Ok(Step::Batch(Cow::Owned(CheckedBatch::gap_within(hole))));
         };
         let producer = ProducerIdAndEpoch { id: open.key.producer, epoch: open.producer_epoch };
@@ -192,13 +192,23 @@ impl Importer {
         Ok(ending(open, Cow::Owned(marker), false, hole.start))
     }
 
+    /// A source that has removed a transaction's first records may still have later ones, and then it has the marker
+    /// too. Once the copy has one of those, an abort would hide a record that may be committed and live.
+    fn is_abandoned_at(&self, open: &OpenTransaction, offset: Offset) -> bool {
+        self.abandoned.contains(&open.first)
+            && self.batches_of(open.key.producer).next().is_none_or(|first| first.base_offset() >= offset)
+    }
+
     /// Holes may be fewer than abandoned transactions. One whose producer goes on with records has surely lost its marker,
     /// and must end before those. One whose producer goes on with a marker may have lost nothing. The least comes first.
-    fn urgency(&self, open: &OpenTransaction, from: Offset) -> (bool, Offset) {
-        let later = self.pieces.iter().filter(|piece| piece.offsets.start >= from);
-        let mut batches = later.filter_map(|piece| piece.batch.as_ref()).map(CheckedBatch::batch);
-        let next = batches.find(|batch| batch.sequence().is_some_and(|it| it.producer == open.key.producer));
+    fn urgency(&self, open: &OpenTransaction) -> (bool, Offset) {
+        let next = self.batches_of(open.key.producer).next();
         next.map_or((false, Offset::MAX), |batch| (batch.is_control(), batch.base_offset()))
+    }
+
+    fn batches_of(&self, producer: ProducerId) -> impl Iterator<Item = Batch<'_>> {
+        let batches = self.pieces.iter().filter_map(|piece| piece.batch.as_ref()).map(CheckedBatch::batch);
+        batches.filter(move |batch| batch.sequence().is_some_and(|it| it.producer == producer))
     }
 }
 
