@@ -89,7 +89,11 @@ impl PeerServer {
         loop {
             let request: Request = timeout(IDLE_TIMEOUT, connection.receive()).await.map_err(timed_out)??;
             request.check_version(connection.version())?;
-            self.answer(&mut connection, request).await?;
+            // Connections are pooled, so one may be older than the raise of the format.
+            match self.storage.check_caller(connection.version(), &request) {
+                Ok(()) => self.answer(&mut connection, request).await?,
+                Err(refusal) => connection.send(&Result::<()>::Err(refusal)).await?,
+            }
         }
     }
 

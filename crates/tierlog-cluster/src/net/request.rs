@@ -110,4 +110,9 @@ impl Request {
         }
         Err(err!(Unsupported, "it needs version {since} of the brokers' protocol, and the link has {agreed}"))
     }
+
+    /// Whether it only serves elections, handovers and changes of the catalog. Nothing of a log is read or changed.
+    pub fn is_coordination(&self) -> bool {
+        matches!(self, Self::Heartbeats | Self::LogEnd(_) | Self::CanLead { .. } | Self::ReadCatalog(_))
+    }
 }

@@ -2,10 +2,15 @@
 //!
 //! A broker of the first release that is running would only log that it cannot read the catalog, and serve on by what
 //! it had read before. So the raise is refused while etcd lists one. One that starts later stops at the catalog.
+//! One that was frozen or cut off meanwhile comes back, and the others refuse its requests.
 
 use tierlog_core::{Format, NodeId, Result, Upgrade, Upgrades, async_trait, err};
 
 use super::ClusterStorage;
+use crate::net::Request;
+
+/// The version of the brokers' protocol that came with format 2.
+const FORMAT_2_PROTOCOL: u16 = 2;
 
 impl ClusterStorage {
     /// The brokers in etcd that cannot read this format.
@@ -13,6 +18,24 @@ impl ClusterStorage {
         let view = self.state.view();
         let brokers = view.brokers_except(self.state.broker_id()).map(|registration| &registration.broker);
         brokers.filter(|broker| broker.newest_format < format).map(|broker| broker.node_id).collect()
+    }
+
+    /// Checks a request from a broker that speaks this version of the protocol. One of the first release knows nothing
+    /// of ACLs, and would forward whatever its clients' roles allow.
+    pub fn check_caller(&self, protocol: u16, request: &Request) -> Result<()> {
+        if protocol >= FORMAT_2_PROTOCOL || request.is_coordination() {
+            return Ok(());
+        }
+        // A broker that is cut off from the bucket has not read of the raise, but etcd tells it that there are ACLs.
+        let has_heard_of_acls = self.state.read(|state| state.missed_changes().access > 0);
+        if self.engine.catalog_log().format() == Format::V1 && !has_heard_of_acls {
+            return Ok(());
+        }
+        Err(err!(
+            Unsupported,
+            "the bucket is in format 2, which this broker's release cannot read; restart it with the release that broker {} runs",
+            self.state.broker_id()
+        ))
     }
 
     async fn check_releases(&self) -> Result<()> {
