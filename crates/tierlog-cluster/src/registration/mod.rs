@@ -123,12 +123,15 @@ impl Registrar {
 
     /// Returns whether the conditions held.
     async fn write_registration(&self, session: &Session, conditions: Vec<Condition>) -> Result<bool> {
+        let progress = self.catalog.progress();
+        // This comes second, so that it covers all that `progress` confirms.
+        self.state.update(State::confirm_missed_changes);
         let registration = Registration {
             broker: Broker { leaving: self.state.read(State::is_leaving), ..self.options.broker.clone() },
             token: session.id().token,
             followers: self.options.followers,
             protocol: PROTOCOL,
-            catalog: Some(self.catalog.progress()),
+            catalog: Some(progress),
         };
         let swap = CompareAndSwap {
             conditions,

@@ -35,6 +35,8 @@ pub struct State {
     catalog_read: u64,
     /// While there are missed changes, when calls stop waiting for them to be read.
     catch_up_deadline: Option<Instant>,
+    /// The last change to ACLs or quotas that may have been acknowledged without this broker's having read it.
+    binding_access: u64,
 
     has_started: bool,
     /// Drained or shutting down: this broker hands over its logs, and takes no others.
@@ -75,6 +77,7 @@ impl State {
             missed_changes: ChangeList::default(),
             catalog_read: 0,
             catch_up_deadline: None,
+            binding_access: 0,
             has_started: false,
             is_leaving: false,
             is_shutting_down: false,
@@ -144,6 +147,9 @@ impl State {
     pub fn begin_session(&mut self, session: Arc<Session>, lease_time: Duration) {
         let expires = session.began() + lease_time;
         self.session = Some(LeasedSession { session, expires });
+        // No change has waited for a broker without a lease. The view is from this one's registration or later, so it
+        // lists them all.
+        self.binding_access = self.view.change_list().access;
     }
 
     /// Returns false if the lease has expired meanwhile. A session that has stopped serving never resumes.
@@ -321,6 +327,17 @@ impl State {
         self.catch_up_deadline.is_some_and(|deadline| now >= deadline)
     }
 
+    /// Whether this broker must not go by the ACLs that it has, having `read` the catalog so far. It has its time to
+    /// catch up only while a change still waits for it.
+    pub fn has_stale_acls(&self, read: u64, now: Instant) -> bool {
+        self.binding_access > read || (self.missed_changes.access > read && self.is_catch_up_overdue(now))
+    }
+
+    /// This broker is about to say in etcd which changes it knows of, and they then wait for it no longer.
+    pub fn confirm_missed_changes(&mut self) {
+        self.binding_access = self.binding_access.max(self.missed_changes.access);
+    }
+
     /// Adds the changes in etcd's list, and drops those up to `read`, the version that this broker has of the catalog.
     pub fn apply_change_list(&mut self, listed: &ChangeList, read: u64, now: Instant) {
         if listed.version < self.missed_changes.version {
@@ -328,6 +345,8 @@ impl State {
             self.missed_changes = ChangeList::default();
         }
         self.missed_changes.merge(listed);
+        // A change that has been withdrawn binds nobody.
+        self.binding_access = self.binding_access.min(self.missed_changes.access);
         self.missed_changes.forget_until(read);
         self.missed_changes.keep_newest(MAX_MISSED_TOPICS);
 

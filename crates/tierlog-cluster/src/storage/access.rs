@@ -13,10 +13,7 @@ impl AccessStore for ClusterStorage {
     /// A broker that is cut off from the bucket still learns from etcd that the rules have changed.
     fn rules(&self) -> Result<Arc<AccessRules>> {
         let read = self.engine.catalog_log().version();
-        let has_missed_some = self
-            .state
-            .read(|state| state.missed_changes().access > read && state.is_catch_up_overdue(Instant::now()));
-        if has_missed_some {
+        if self.state.read(|state| state.has_stale_acls(read, Instant::now())) {
             return Err(err!(
                 Unavailable,
                 "the ACLs have changed, and this broker cannot read them from the bucket"

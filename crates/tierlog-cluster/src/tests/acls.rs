@@ -1,22 +1,17 @@
 //! ACLs that change all through a simulation, and the check that no broker goes by old ones.
 
 use std::sync::Arc;
-use std::time::Duration;
 
 use tierlog_engine::simulation::acls::AclAdmin;
-use tokio::time::sleep;
 
 use super::churn::Churn;
 use super::clients::Clients;
-
-const TIME_TO_TAKE_EFFECT: Duration = Duration::from_secs(1);
 
 pub async fn administer(clients: Arc<Clients>, churn: Arc<Churn>, mut random: fastrand::Rng) -> AclAdmin {
     let mut admin = AclAdmin::default();
     while clients.is_running() {
         let broker = clients.pick_broker(&mut random, 4000).await;
         broker.life.survives(admin.step(&**broker, &mut random)).await;
-        sleep(TIME_TO_TAKE_EFFECT).await;
         for _ in 0..3 {
             let broker = clients.pick_broker(&mut random, 20).await;
             // Without its lease, a broker that knows of no ACL goes by roles, so that an operator can see what is wrong.

@@ -6,10 +6,11 @@ use tierlog_core::{
     Commit, ErrorKind, NewShards, NodeId, Offset, PartitionId, Record, Result, Token, TopicChange,
     TopicSettings,
 };
+use tierlog_engine::simulation::acls::AclAdmin;
 use tierlog_engine::simulation::faulty_bucket::Weather;
 use tierlog_engine::simulation::rig::rest;
 use tierlog_server::cluster::Broker;
-use tokio::time::Instant;
+use tokio::time::{Instant, sleep};
 
 use super::world::{World, configure, delete, plain};
 use crate::metadata::{CATALOG_KEY, broker_key, to_json};
@@ -126,6 +127,28 @@ async fn a_raised_durability_is_not_missed() {
         assert!(scenario.commit(scenario.changing).await.is_err(), "{cut:?}");
         scenario.mend().await;
         assert_eq!(scenario.write(scenario.changing).await, Ok(()), "{cut:?}");
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_broker_that_hears_late_of_a_change_of_acls_does_not_go_by_the_old_ones() {
+    // It finds the change and the request to confirm it together, or has lost its lease and gets a new one.
+    for millis_without_etcd in [1200, 10_000] {
+        let Scenario { mut world, .. } = Scenario::new(Cut { broker_1: true, etcd: true, ..BUCKET }).await;
+        let etcd = world.running[&2].etcd.clone();
+        tokio::spawn(async move {
+            sleep(Duration::from_millis(millis_without_etcd)).await;
+            *etcd.weather.lock() = Weather::Calm;
+        });
+        let mut admin = AclAdmin::default();
+        admin.step(&**world.broker(1), &mut world.rig.random).await;
+        let broker = world.broker(2);
+        world.until(|| broker.joined.state.check_lease().is_ok()).await;
+        assert!(!admin.check(&**broker));
+
+        world.mend();
+        rest(15).await;
+        assert!(admin.check(&**broker));
     }
 }
 
