@@ -15,6 +15,7 @@ use tierlog_core::{
 };
 
 use super::Engine;
+use crate::ReaderMode;
 use crate::earlier_logs::Stretch;
 use crate::scatter::{fetch_from_each, split};
 use crate::snapshot::Lookup;
@@ -131,7 +132,14 @@ impl Engine {
         for id in BTreeSet::from_iter(self.other_logs_with(partition, present, offsets.start)) {
             let earlier = self.earlier_logs.open(id, present.entry).await?;
             aborted.extend(earlier.aborted(partition, offsets.clone()).await?);
+            // A read-only broker may have a later manifest of that log than of the present one.
+            if self.shared.read_only.is_some_and(|mode| mode != ReaderMode::SnapshotWithTrimmed) {
+                let earlier_first = earlier.log().lock().state().offsets(partition).start;
+                reader.expire(partition, earlier_first);
+            }
         }
+        // If the records have been trimmed since they were fetched, their entries may have gone.
+        self.bounds_of(partition)?.check(offsets.start)?;
         // An entry is written again if a crash came between it and its marker, and the later one then holds.
         aborted.sort_unstable_by_key(|it| (it.first, it.producer, Reverse(it.last)));
         aborted.dedup_by_key(|it| (it.first, it.producer));

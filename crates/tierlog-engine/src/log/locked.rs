@@ -454,6 +454,12 @@ impl Locked {
                     self.state.erasures.add(position, erasure.clone());
                 }
             }
+            // The same goes for trims. Trimmed records may outlast the entries that say which of them were aborted.
+            if self.role == (Role::PointInTime { with_trimmed: false }) {
+                for (id, state) in &mut self.state.partitions {
+                    state.first = state.first.max(manifest.state.offsets(*id).start.min(state.next));
+                }
+            }
             self.set_manifest(manifest);
             self.seal_if_archived();
             // A cluster's follower has nothing else that forgets them, for as long as it follows.

@@ -214,6 +214,30 @@ async fn a_trim_into_an_aborted_transaction_does_not_show_the_rest_of_it() {
 }
 
 #[tokio::test(start_paused = true)]
+async fn a_snapshot_does_not_show_trimmed_records_whose_abort_has_been_deleted() {
+    let mut rig = Rig::new(0);
+    rig.options.delete_grace = Duration::from_mins(1);
+    let (broker, partition, mut producer) = start(&mut rig, Implicit).await;
+    // Another topic keeps the record's archive, and nothing that of its abort.
+    broker.create("other", &[]).await.unwrap();
+    broker.fill("other", 100, 1000).await;
+    producer.write(&*broker, partition, 1).await.unwrap();
+    broker.offload(true).await.unwrap();
+    producer.end(&*broker, Abort).await.unwrap();
+    broker.offload(true).await.unwrap();
+    let archives = rig.keys("archives/").await;
+
+    let snapshot = rig.read(ReaderMode::Snapshot).await.unwrap();
+    broker.trim(partition, Offset(2)).await.unwrap();
+    rest(1800).await;
+    let left = rig.keys("archives/").await;
+    assert_eq!(Vec::from_iter(archives.iter().map(|key| left.contains(key))), [true, false]);
+    let read = numbers(&*snapshot, partition, "id").await;
+    assert_eq!(read.map_err(|error| error.kind()), Err(ErrorKind::OffsetOutOfRange));
+    assert_eq!(snapshot.bounds(partition).await.unwrap().first, Offset(2));
+}
+
+#[tokio::test(start_paused = true)]
 async fn a_bucket_in_format_1_has_transactions_once_it_is_raised() {
     let mut rig = Rig::new(0);
     rig.options.new_bucket_format = Format::V1;
