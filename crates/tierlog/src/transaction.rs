@@ -46,7 +46,7 @@ enum Action {
         /// The transactional id
         #[arg(required_unless_present = "hanging_in")]
         id: Option<String>,
-        /// Abort instead the transactions in this topic that no coordinator knows of
+        /// Abort instead the transactions with records or offsets in this topic that no coordinator knows of
         #[arg(long, value_name = "TOPIC", conflicts_with = "id")]
         hanging_in: Option<String>,
         /// Do not ask first

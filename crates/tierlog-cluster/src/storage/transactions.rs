@@ -136,6 +136,14 @@ impl Transactions for ClusterStorage {
         self.engine.abort_in(partition, key).await
     }
 
+    async fn hanging_commits(&self, partitions: &[PartitionId]) -> Result<Vec<(String, TransactionKey)>> {
+        self.engine.hanging_commits(partitions).await
+    }
+
+    async fn abort_commits(&self, group: &str, key: TransactionKey) -> Result<()> {
+        self.engine.abort_commits(group, key).await
+    }
+
     async fn fetch_raw(
         &self,
         wants: &[Want],

@@ -88,6 +88,12 @@ pub trait Transactions: Send + Sync {
     /// Aborts one of those in that partition alone. It is for a transaction whose coordinator has lost it.
     async fn abort_in(&self, partition: PartitionId, key: TransactionKey) -> Result<()>;
 
+    /// The groups that have commits in these partitions from a transaction whose coordinator has lost them.
+    async fn hanging_commits(&self, partitions: &[PartitionId]) -> Result<Vec<(String, TransactionKey)>>;
+
+    /// Drops such a transaction's commits of one group.
+    async fn abort_commits(&self, group: &str, key: TransactionKey) -> Result<()>;
+
     /// As [`fetch`](super::StorageAdapter::fetch), with markers and aborted batches left in.
     async fn fetch_raw(
         &self,

@@ -1,5 +1,6 @@
 //! The engine's [`Transactions`]: each call goes to the log that it is about.
 
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Weak;
 use std::time::Duration;
 
@@ -13,7 +14,7 @@ use tierlog_core::{
 
 use super::Engine;
 use crate::scatter::split;
-use crate::transactions::{Answer, Call, LogRouter, Site, unexpected};
+use crate::transactions::{Answer, Call, LogRouter, Markers, Site, unexpected};
 
 impl Engine {
     /// Gives a broker in a cluster its way to the other logs.
@@ -46,15 +47,25 @@ impl Engine {
 
     /// Every transactional id of every log, whichever brokers lead them.
     pub fn list_transactions_everywhere(&self) -> BoxFuture<'_, Result<Vec<(String, Transaction)>>> {
-        Box::pin(async {
-            // A transaction on a log that this broker has not heard of would be taken to hang.
-            self.shared.catalog.refresh().await?;
-            let logs = {
-                let placement = self.shared.catalog.placement();
-                placement.logs().filter(|log| placement.has_groups(*log)).collect()
-            };
-            self.list_in(logs).await
-        })
+        Box::pin(async { self.list_in(self.coordinating_logs().await?).await })
+    }
+
+    async fn coordinating_logs(&self) -> Result<Vec<LogId>> {
+        // A transaction on a log that this broker has not heard of would be taken to hang.
+        self.shared.catalog.refresh().await?;
+        let placement = self.shared.catalog.placement();
+        Ok(placement.logs().filter(|log| placement.has_groups(*log)).collect())
+    }
+
+    /// Each group and transaction that has commits in these partitions, whichever log has the group.
+    async fn pending_in(&self, partitions: &[PartitionId]) -> Result<BTreeSet<(String, TransactionKey)>> {
+        let ask = |log| self.call(log, Call::PendingIn(partitions.iter().copied().collect()));
+        let mut all = BTreeSet::new();
+        for answer in try_join_all(self.coordinating_logs().await?.into_iter().map(ask)).await? {
+            let Answer::Pending(some) = answer else { return Err(unexpected()) };
+            all.extend(some);
+        }
+        Ok(all)
     }
 
     fn list_in(&self, logs: Vec<LogId>) -> BoxFuture<'_, Result<Vec<(String, Transaction)>>> {
@@ -183,6 +194,27 @@ impl Transactions for Engine {
     async fn abort_in(&self, partition: PartitionId, key: TransactionKey) -> Result<()> {
         self.check_enabled()?;
         self.call(self.assignment(partition).log, Call::AbortIn(partition, key)).await.map(drop)
+    }
+
+    /// A coordinator knows of a group's log from before that takes commits until they have ended. So those that are
+    /// pending both before and after it is found not to know are hanging.
+    async fn hanging_commits(&self, partitions: &[PartitionId]) -> Result<Vec<(String, TransactionKey)>> {
+        self.check_enabled()?;
+        let before = self.pending_in(partitions).await?;
+        let transactions = self.list_transactions_everywhere().await?;
+        let after = self.pending_in(partitions).await?;
+        let groups_by_key = BTreeMap::from_iter(transactions.iter().map(|(_, it)| (it.key, &it.groups)));
+        let is_hanging = |(group, key): &&(String, TransactionKey)| {
+            let known_log = groups_by_key.get(key).and_then(|groups| *groups.get(group)?);
+            known_log.is_none()
+        };
+        Ok(before.intersection(&after).filter(is_hanging).cloned().collect())
+    }
+
+    async fn abort_commits(&self, group: &str, key: TransactionKey) -> Result<()> {
+        self.check_enabled()?;
+        let Some(log) = self.log_of_group(group) else { return Ok(()) };
+        self.call(log, Call::WriteMarkers(Markers::aborting_commits(group, key))).await.map(drop)
     }
 
     async fn fetch_raw(

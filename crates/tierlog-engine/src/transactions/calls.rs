@@ -1,5 +1,6 @@
 //! What is asked of one log's leader, and how a call reaches another log.
 
+use std::collections::BTreeSet;
 use std::sync::{Arc, OnceLock, Weak};
 
 use futures_util::future::BoxFuture;
@@ -20,8 +21,8 @@ use crate::log::{Locked, Log, Progress};
 /// Each gives the [`Answer`] that its line names. Brokers send these by their index, so a new one goes last.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub enum Call {
-    /// `Key`, once these take part in the producer's transaction.
-    Join(TransactionalProducer, Joining),
+    /// `Key`, once these take part in the producer's transaction, and that has met this level.
+    Join(TransactionalProducer, Joining, Durability),
     /// `Done`, once the markers are durable.
     WriteMarkers(Markers),
     /// `Transactions`: every id that the log coordinates, or just this one.
@@ -32,6 +33,8 @@ pub enum Call {
     OpenIn(PartitionId),
     /// `Done`, once that transaction is aborted in the partition.
     AbortIn(PartitionId, TransactionKey),
+    /// `Pending`: the log's groups for which a transaction has sent commits in any of these.
+    PendingIn(BTreeSet<PartitionId>),
     /// `Records`.
     GroupSettings(String),
     /// `Done`, once it is durable.
@@ -61,6 +64,19 @@ pub struct Markers {
     pub(super) groups: Vec<String>,
 }
 
+impl Markers {
+    /// Those that drop a transaction's commits of one group, and end nothing else of it.
+    pub(crate) fn aborting_commits(group: &str, key: TransactionKey) -> Self {
+        Self {
+            key,
+            decision: Decision::Abort,
+            level: Durability::Async,
+            partitions: Vec::new(),
+            groups: vec![group.to_owned()],
+        }
+    }
+}
+
 /// See [`Call`].
 #[derive(Clone, Debug, Serialize, Deserialize)]
 #[allow(missing_docs, reason = "the calls say what each means")]
@@ -70,6 +86,7 @@ pub enum Answer {
     Transactions(Vec<(String, Transaction)>),
     WasOpen(bool),
     Open(Vec<OpenTransaction>),
+    Pending(Vec<(String, TransactionKey)>),
     Records(Records),
     Erasures(Vec<PendingErasure>),
     Finished(Rewrite),
@@ -143,7 +160,9 @@ impl Site {
     pub fn answer(&self, call: Call) -> BoxFuture<'_, Result<Answer>> {
         Box::pin(async move {
             Ok(match call {
-                Call::Join(producer, joining) => Answer::Key(self.join(&producer, &joining).await?),
+                Call::Join(producer, joining, level) => {
+                    Answer::Key(self.join(&producer, &joining, level).await?)
+                }
                 Call::WriteMarkers(markers) => {
                     // A deposed leader would find nothing open, and the coordinator would think the markers written.
                     let required = self.write_markers(&markers).await?.max(self.prove_it_leads().await?);
@@ -154,6 +173,10 @@ impl Site {
                 Call::OpenIn(partition) => Answer::Open(self.open_in(partition)?),
                 Call::AbortIn(partition, key) => {
                     self.abort_alone(partition, key).await.map(|()| Answer::Done)?
+                }
+                Call::PendingIn(partitions) => {
+                    let locked = self.log().lock_if_running()?;
+                    Answer::Pending(locked.state().transactions.offsets.pending_in(&partitions))
                 }
                 Call::GroupSettings(group) => {
                     let locked = self.log().lock_if_running()?;

@@ -27,10 +27,10 @@ struct Changed {
 }
 
 /// Which level a change must meet.
-#[derive(Clone, Copy, PartialEq, Eq)]
+#[derive(Clone, Copy)]
 enum Stake {
-    /// None of its own: the writes that follow it in the log have theirs.
-    Joining,
+    /// The one that the joining log asks for.
+    Joining(Durability),
     /// The lowest of any topic. A crash that loses it then counts as one that may have lost a tail. Otherwise its producer
     /// would be told that it has no transaction, which is fatal to clients.
     Adding,
@@ -73,8 +73,9 @@ impl Site {
         &self,
         producer: &TransactionalProducer,
         joining: &Joining,
+        level: Durability,
     ) -> Result<TransactionKey> {
-        self.join_at(Stake::Joining, producer, joining).await
+        self.join_at(Stake::Joining(level), producer, joining).await
     }
 
     async fn join_at(
@@ -184,13 +185,14 @@ impl Site {
             }
             // A deposed leader would answer from a state that the new one has left, and a partition would begin a
             // transaction whose markers have passed. It gets no frame acknowledged, even one that says nothing.
-            let must_prove_it_leads = stake == Stake::Joining && locked.watermarks().is_in_cluster();
+            let must_prove_it_leads =
+                matches!(stake, Stake::Joining(_)) && locked.watermarks().is_in_cluster();
             Ok(must_prove_it_leads.then_some(Event::EpochStart))
         };
         let request = |locked: &mut Locked| {
             let transaction = locked.state().transactions.ids.get(id).expect("it has just been set").clone();
             let level = match stake {
-                Stake::Joining => Durability::Async,
+                Stake::Joining(level) => level,
                 Stake::Adding => transaction.lowest_level,
                 Stake::Decision => self.level_of(locked, &transaction),
                 Stake::Producer => self.leader.options().highest_level(&self.log().catalog().read()),
@@ -254,7 +256,9 @@ impl Site {
             let topic = catalog.topic_of(partition).ok()?;
             Some(topic.settings.durability().unwrap_or(options.durability))
         };
-        transaction.partitions.iter().copied().chain(committed_in).filter_map(level).max().unwrap_or_default()
+        let levels = transaction.partitions.iter().copied().chain(committed_in).filter_map(level);
+        // It may have nothing but commits, in other logs' groups.
+        levels.max().unwrap_or(transaction.lowest_level)
     }
 }
 

@@ -19,7 +19,7 @@ mod timeouts;
 use std::sync::Arc;
 
 pub use self::calls::{Answer, Call, LogRouter};
-pub(crate) use self::calls::{RouterSlot, Site, unexpected};
+pub(crate) use self::calls::{Markers, RouterSlot, Site, unexpected};
 use crate::job::Job;
 use crate::leader::Leader;
 

@@ -43,7 +43,8 @@ impl Site {
         if joining.partitions.is_empty() {
             return entries.into_iter().map(|entry| entry.map(drop)).collect();
         }
-        let key = self.ask_to_join(producer, joining).await;
+        let level = highest_level(&mut self.log().lock(), joining.partitions.iter().copied());
+        let key = self.ask_to_join(producer, joining, level).await;
 
         let mut outcomes = Vec::with_capacity(partitions.len());
         for (&partition, entry) in partitions.iter().zip(entries) {
@@ -114,7 +115,10 @@ impl Site {
             partitions: Vec::new(),
             group: Some((group.to_owned(), Some(self.log().id()))),
         };
-        let key = self.ask_to_join(producer, joining).await?;
+        let level_of_commits =
+            |locked: &mut Locked| highest_level(locked, commits.iter().map(|(partition, _)| *partition));
+        let level = level_of_commits(&mut self.log().lock());
+        let key = self.ask_to_join(producer, joining, level).await?;
         let decide = |locked: &mut Locked| {
             if verification.has_ended(key) {
                 return Err(has_ended());
@@ -123,21 +127,25 @@ impl Site {
             Ok(Some(Event::Transaction(TransactionEvent::Offsets(group.to_owned(), key, commits.clone()))))
         };
         let request = |locked: &mut Locked| {
-            let levels = commits.iter().filter_map(|(partition, _)| locked.rules(*partition).ok());
-            let level = levels.map(|rules| rules.durability).max().unwrap_or_default();
+            let level = level_of_commits(locked);
             locked.request_across_logs(level)
         };
         Ok(self.log().ack(self.leader.writer().append_event_then(decide, request).await?))
     }
 
+    /// The join must be as durable as the writes that follow it, which are at `level`. A coordinator that lost it, while
+    /// they survived, would commit the rest of the transaction without them.
     async fn ask_to_join(
         &self,
         producer: &TransactionalProducer,
         joining: Joining,
+        level: Durability,
     ) -> Result<TransactionKey> {
         let ask = async {
             let log = self.router.coordinating(&producer.id).await?;
-            self.call(log, Call::Join(producer.clone(), joining)).await
+            // In the same log, their own fsync or upload takes the join along.
+            let level = if log == self.log().id() { Durability::Async } else { level };
+            self.call(log, Call::Join(producer.clone(), joining, level)).await
         };
         match ask.await {
             Ok(Answer::Key(key)) => Ok(key),
@@ -154,31 +162,46 @@ impl Site {
     /// Ends a transaction wherever it is open in this log. Gives what must be durable for that to hold, also if an
     /// earlier call wrote the markers.
     pub(super) async fn write_markers(&self, markers: &Markers) -> Result<Progress> {
-        let Markers { key, decision, level, .. } = *markers;
-        self.leader.verifications().note_ended(key);
+        self.leader.verifications().note_ended(markers.key);
         // One partition that has moved must not hold up the others.
         let mut outcome = Ok(());
         for &partition in &markers.partitions {
             outcome = outcome.and(self.end_in_partition(partition, markers).await);
         }
+        let mut groups_require = Progress::default();
         for group in &markers.groups {
-            let end = |locked: &mut Locked| {
-                let is_pending = locked.state().transactions.offsets.of(group, key).is_some();
-                Ok(is_pending
-                    .then(|| Event::Transaction(TransactionEvent::EndOffsets(group.clone(), key, decision))))
-            };
-            let hold = |locked: &mut Locked| {
-                let required = locked.required_across_logs(level);
-                if required != Progress::default() {
-                    locked.watermarks_mut().hold_commits(group, required);
-                    locked.watermarks_mut().request(required);
-                }
-            };
-            self.leader.writer().append_event_then(end, hold).await?;
+            groups_require = groups_require.max(self.end_in_group(group, markers).await?);
         }
-        let required = self.log().lock().request_across_logs(level);
+        let required = self.log().lock().request_across_logs(markers.level);
         self.log().consumers().wake_each(markers.partitions.iter().copied());
-        outcome.map(|()| required)
+        outcome.map(|()| required.max(groups_require))
+    }
+
+    /// Gives what the group's commits require. The marker also meets the level of their topics, which a coordinator on
+    /// another log does not know. If it were lost while they survived, they would be pending for ever.
+    async fn end_in_group(&self, group: &str, markers: &Markers) -> Result<Progress> {
+        let Markers { key, decision, .. } = *markers;
+        let own_level = {
+            let mut locked = self.log().lock();
+            let partitions =
+                Vec::from_iter(locked.state().transactions.offsets.of(group, key).into_iter().flatten());
+            highest_level(&mut locked, partitions)
+        };
+        let end = |locked: &mut Locked| {
+            let is_pending = locked.state().transactions.offsets.of(group, key).is_some();
+            Ok(is_pending
+                .then(|| Event::Transaction(TransactionEvent::EndOffsets(group.to_owned(), key, decision))))
+        };
+        let hold = |locked: &mut Locked| {
+            let required =
+                locked.required_across_logs(markers.level).max(locked.required_across_logs(own_level));
+            if required != Progress::default() {
+                locked.watermarks_mut().hold_commits(group, required);
+                locked.watermarks_mut().request(required);
+            }
+            locked.watermarks().required_by_group(group)
+        };
+        self.leader.writer().append_event_then(end, hold).await
     }
 
     async fn end_in_partition(&self, partition: PartitionId, markers: &Markers) -> Result<()> {
@@ -258,6 +281,12 @@ impl Site {
         };
         self.log().ack(self.write_markers(&markers).await?).await
     }
+}
+
+/// That of these partitions' topics.
+fn highest_level(locked: &mut Locked, partitions: impl IntoIterator<Item = PartitionId>) -> Durability {
+    let rules = partitions.into_iter().filter_map(|partition| locked.rules(partition).ok());
+    rules.map(|rules| rules.durability).max().unwrap_or_default()
 }
 
 fn has_ended() -> Error {

@@ -1,6 +1,6 @@
 //! The commits that open transactions have sent for groups.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use serde::{Deserialize, Serialize};
 
@@ -68,6 +68,19 @@ impl PendingOffsets {
         (pending.serial == key.serial).then(|| pending.commits.keys().copied())
     }
 
+    /// Each group and transaction that has commits in any of these partitions.
+    pub fn pending_in(&self, partitions: &BTreeSet<PartitionId>) -> Vec<(String, TransactionKey)> {
+        let mut found = Vec::new();
+        for (group, by_producer) in &self.groups {
+            for (&producer, pending) in by_producer {
+                if pending.commits.keys().any(|partition| partitions.contains(partition)) {
+                    found.push((group.clone(), TransactionKey { producer, serial: pending.serial }));
+                }
+            }
+        }
+        found
+    }
+
     /// Checks that there is room for these.
     pub fn check(&self, group: &str, commits: &[Change]) -> Result<()> {
         let more = weight(group, commits.iter().map(|(_, commit)| commit));
@@ -110,6 +123,8 @@ impl PendingOffsets {
                     pending.commits.remove(partition);
                 }
             }
+            // That of a hanging transaction would stay for ever.
+            by_producer.retain(|_, pending| !pending.commits.is_empty());
         });
     }
 

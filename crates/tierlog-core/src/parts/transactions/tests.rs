@@ -186,6 +186,16 @@ fn pending_commits_count_only_at_their_own_marker_and_give_way_to_later_ones() {
 }
 
 #[test]
+fn nothing_is_left_of_pending_commits_that_have_all_given_way() {
+    let key = TransactionKey { producer: ProducerId(1), serial: 1 };
+    let commits = vec![(PartitionId(1), Some(Commit::at(Offset(5))))];
+    let mut offsets = PendingOffsets::default();
+    offsets.add("g".into(), key, commits.clone());
+    offsets.supersede("g", &commits);
+    assert_eq!(offsets, PendingOffsets::default());
+}
+
+#[test]
 fn totals_are_added_up_at_load_and_not_stored() {
     let mut tables = TransactionTables::default();
     // Three empty maps, and the epoch of the last loss.

@@ -158,9 +158,11 @@ pub(super) async fn list_open(
 }
 
 /// Abort a topic's hanging transactions, and no others
+///
+/// That includes those which have sent a group's offsets in the topic.
 #[utoipa::path(
     post, path = "/v1/topics/{topic}/transactions/abort",
-    responses((status = 200, description = "One for each transaction and partition", body = Aborts)),
+    responses((status = 200, description = "One for each transaction and partition or group", body = Aborts)),
 )]
 pub(super) async fn abort_hanging(
     call: Call,
@@ -174,6 +176,13 @@ pub(super) async fn abort_hanging(
     for open in open_in(&call, &topic).await?.into_iter().filter(|open| open.coordinated.is_none()) {
         let abort = transactions.abort_in(open.partition.id, open.transaction.key);
         let details = json!({"producer_id": open.transaction.key.producer.0});
+        call.rights.audited("abort_transaction", Resource::Topic(&name), details, abort).await?;
+        aborted += 1;
+    }
+    let partitions = Vec::from_iter(topic.shards().map(|partition| partition.id));
+    for (group, key) in transactions.hanging_commits(&partitions).await? {
+        let abort = transactions.abort_commits(&group, key);
+        let details = json!({"producer_id": key.producer.0, "group": group});
         call.rights.audited("abort_transaction", Resource::Topic(&name), details, abort).await?;
         aborted += 1;
     }
