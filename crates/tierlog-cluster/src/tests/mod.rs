@@ -15,6 +15,7 @@ mod formats;
 mod health;
 mod mirrors;
 mod moves;
+mod protocol;
 mod registration;
 mod removals;
 mod returning_leader;
