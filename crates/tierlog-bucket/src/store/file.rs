@@ -1,7 +1,8 @@
-//! Reading an object of a bucket that is a directory.
+//! What `object_store` does not do for us in a bucket that is a directory.
 
 use std::fs::File;
 use std::os::unix::fs::FileExt;
+use std::path::Path;
 
 use bytes::Bytes;
 
@@ -15,6 +16,17 @@ pub(super) async fn read(file: File, start: u64, length: usize) -> object_store:
     let fill = move || file.read_exact_at(&mut buffer, start).map(|()| buffer);
     match tokio::task::spawn_blocking(fill).await? {
         Ok(filled) => Ok(filled.into()),
-        Err(error) => Err(object_store::Error::Generic { store: "directory", source: error.into() }),
+        Err(error) => Err(as_store_error(error)),
     }
+}
+
+/// Fsyncs each folder from a key's up to the bucket's `root`, as any of them may be new.
+pub(super) async fn fsync_folders(root: &Path, key: &str) -> object_store::Result<()> {
+    let folders = Vec::from_iter(Path::new(key).ancestors().skip(1).map(|folder| root.join(folder)));
+    let fsync = move || folders.iter().try_for_each(|folder| File::open(folder)?.sync_all());
+    tokio::task::spawn_blocking(fsync).await?.map_err(as_store_error)
+}
+
+fn as_store_error(error: std::io::Error) -> object_store::Error {
+    object_store::Error::Generic { store: "directory", source: error.into() }
 }

@@ -7,7 +7,7 @@ use object_store::{Attributes, ObjectStoreExt, PutMode, PutOptions, PutPayload};
 use tierlog_core::{Error, ErrorKind, Result, err};
 use tierlog_runtime::Backoff;
 
-use super::{Attempt, Failure, KEYS_PER_REQUEST, RequestKind, Store, TIMEOUTS};
+use super::{Attempt, Failure, KEYS_PER_REQUEST, RequestKind, Store, TIMEOUTS, file};
 
 impl Store {
     /// Creates an object unless it is there. Gives `None` if it now holds `parts`, and otherwise what it holds.
@@ -37,11 +37,10 @@ impl Store {
                     }
                 };
                 if let Some(found) = self.get(key).await? {
-                    if consists_of(&found, parts) {
-                        return Ok(None);
-                    }
-                    if was_refused {
-                        return Ok(Some(found));
+                    let is_same = consists_of(&found, parts);
+                    if is_same || was_refused {
+                        self.fsync_name(attempt).await.map_err(|failure| self.to_error(key, failure))?;
+                        return Ok((!is_same).then_some(found));
                     }
                 }
                 backoff.pause().await;
@@ -117,6 +116,13 @@ impl Store {
         })
     }
 
+    /// In a directory, an object can be read before its name is durable: the fsync of its folder may be what failed,
+    /// or may still be running. A power cut would then take what the caller has relied on.
+    async fn fsync_name(&self, attempt: Attempt<'_>) -> Result<(), Failure> {
+        let Some(root) = &self.inner.backend.directory else { return Ok(()) };
+        attempt.step(file::fsync_folders(root, attempt.key)).await
+    }
+
     async fn put_if_absent(
         &self,
         attempt: Attempt<'_>,
@@ -136,4 +142,34 @@ impl Store {
 fn consists_of(bytes: &[u8], parts: &[Bytes]) -> bool {
     let rest = parts.iter().try_fold(bytes, |rest, part| rest.strip_prefix(&part[..]));
     rest.is_some_and(<[u8]>::is_empty)
+}
+
+#[cfg(test)]
+mod tests {
+    use std::sync::Arc;
+
+    use object_store::memory::InMemory;
+    use tierlog_runtime::Host;
+
+    use super::*;
+    use crate::BucketOptions;
+
+    #[tokio::test]
+    async fn an_object_that_is_read_back_from_a_directory_counts_only_once_its_folder_is_fsynced() {
+        let options = BucketOptions { store: Some(Arc::new(InMemory::new())), ..BucketOptions::default() };
+        let host = Host::simulated(0, tokio::time::Instant::now());
+        let mut store = Store::connect(&options, host, true).unwrap();
+        // Its objects are in memory, so they can be read while its folders cannot be fsynced.
+        let root = tempfile::tempdir().unwrap();
+        Arc::get_mut(&mut store.inner).unwrap().backend.directory = Some(root.path().into());
+        let first = [Bytes::from("first")];
+        let second = [Bytes::from("second")];
+        assert_eq!(store.create("tail/0/a", &first).await, Ok(None));
+        assert!(store.create("tail/0/a", &first).await.is_err());
+        assert!(store.create("tail/0/a", &second).await.is_err());
+
+        std::fs::create_dir_all(root.path().join("tail/0")).unwrap();
+        assert_eq!(store.create("tail/0/a", &first).await, Ok(None));
+        assert_eq!(store.create("tail/0/a", &second).await, Ok(Some("first".into())));
+    }
 }
