@@ -2,17 +2,32 @@
 //!
 //! Each of these succeeds if a later snapshot would do better, and otherwise gives the error for the caller.
 
+use std::future::ready;
 use std::sync::Arc;
+use std::time::Duration;
 
+use futures_util::TryStreamExt;
 use tierlog_bucket::PendingDeletion;
-use tierlog_core::{Error, ErrorKind, Offset, PartitionId, Result, Want, err};
+use tierlog_bucket::tail::Tail;
+use tierlog_core::{Error, ErrorKind, Offset, PartitionId, Position, Result, Want, err};
 use tierlog_local::Segment;
+use tokio::time::Instant;
 
 use super::LogReader;
 use crate::local::LocalTier;
 use crate::log::{Progress, Role};
 use crate::reload::reload_manifest;
 use crate::snapshot::{SegmentError, Snapshot, in_neither_tier};
+
+/// Each read of a damaged frame asks for a check, which downloads a segment's worth. But a chunk may be put back.
+const CHECK_HOLDS_FOR: Duration = Duration::from_secs(60);
+
+/// What was found of the tail chunks of the segment at `base`.
+pub(super) struct ChunkCheck {
+    base: Position,
+    are_sound: bool,
+    at: Instant,
+}
 
 pub(super) fn is_damage(error: &Error) -> bool {
     error.kind() == ErrorKind::Damaged
@@ -57,7 +72,7 @@ impl LogReader {
         if is_archived { local.evict(segment).await } else { local.set_aside(segment).await }
     }
 
-    /// Whether tail chunks have all of a damaged segment. If they have its damaged part, the rest is uploaded first.
+    /// Whether sound tail chunks have all of a damaged segment. If they have its damaged part, the rest is uploaded first.
     async fn can_restore(&self, segment: &Arc<Segment>) -> Result<bool> {
         // A replacement that fails in its turn would be downloaded and set aside for ever.
         if !self.has_tail_chunks || self.log.snapshot().is_replacement(segment) {
@@ -75,7 +90,29 @@ impl LogReader {
         });
         self.log.make_durable(Progress::uploaded(segment.end())).await?;
         let tail = self.remote.list_tail(&self.log.manifest()).await?;
-        Ok(tail.contiguous_end(segment.base()) >= segment.end())
+        if tail.contiguous_end(segment.base()) < segment.end() {
+            return Ok(false);
+        }
+        self.has_sound_chunks(&tail, segment).await
+    }
+
+    /// If one of its chunks is damaged, a segment has the only sound copy of those frames. It must then stay, as a repair
+    /// does not read what is set aside.
+    async fn has_sound_chunks(&self, tail: &Tail, segment: &Segment) -> Result<bool> {
+        let base = segment.base();
+        let mut last = self.last_chunk_check.lock().await;
+        if let Some(check) = last.as_ref().filter(|it| it.base == base && it.at.elapsed() < CHECK_HOLDS_FOR) {
+            return Ok(check.are_sound);
+        }
+        let chunks = tail.contiguous_from(base);
+        let chunks = &chunks[..chunks.partition_point(|chunk| chunk.start < segment.end())];
+        let are_sound = match self.remote.download(chunks).try_for_each(|_| ready(Ok(()))).await {
+            Ok(()) => true,
+            Err(error) if is_damage(&error) => false,
+            Err(error) => return Err(error),
+        };
+        *last = Some(ChunkCheck { base, are_sound, at: Instant::now() });
+        Ok(are_sound)
     }
 }
 

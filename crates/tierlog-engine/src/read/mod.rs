@@ -35,6 +35,7 @@ pub(crate) struct LogReader {
     sizes: Arc<SizeCache>,
     /// Whether tail chunks can stand in for a segment that is not archived yet.
     has_tail_chunks: bool,
+    last_chunk_check: tokio::sync::Mutex<Option<damage::ChunkCheck>>,
 }
 
 impl LogReader {
@@ -48,6 +49,7 @@ impl LogReader {
         Arc::new(Self {
             cold: shared.cold_tier(remote.store(), remote.layout()),
             sizes: SizeCache::new(log.clone(), remote.clone()),
+            last_chunk_check: tokio::sync::Mutex::default(),
             has_tail_chunks: options.upload_interval().is_some(),
             log,
             remote,

@@ -74,6 +74,22 @@ async fn a_bit_that_flips_under_a_running_broker_never_reaches_an_archive() {
 }
 
 #[tokio::test(start_paused = true)]
+async fn a_damaged_segment_is_not_set_aside_while_it_has_the_only_sound_copy_of_another_record() {
+    let mut rig = Rig::new(0);
+    let broker = rig.start_empty().await;
+    broker.create("t", &[("durability", "bucket")]).await.unwrap();
+    broker.fill("t", 10, 1000).await;
+    rest(60).await;
+    flip(&broker.process.disk.files("commitlog")[0], IN_FOURTH_RECORD);
+    flip_object(&rig, &rig.chunks().await[7], 150).await;
+    assert_damage_names(&broker.records("t", Offset(0)).await.unwrap_err(), "tierlog repair");
+
+    let disk = broker.kill().await;
+    assert_eq!(rig.repair(&disk).await.unwrap().lost, []);
+    rig.start(&disk).await.unwrap().has("t", 0..10).await;
+}
+
+#[tokio::test(start_paused = true)]
 async fn a_queue_whose_fsync_failed_is_not_archived_from() {
     let mut rig = Rig::new(0);
     let broker = rig.start_empty().await;
