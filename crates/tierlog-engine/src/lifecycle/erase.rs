@@ -4,7 +4,7 @@
 //! 2. The archives are rewritten. The keys' postings say which, so those must outlive this step.
 //! 3. Orphans are marked for deletion, since a failed upload may have the records too.
 //! 4. The index runs are rewritten. The same manifest has every disk evict its older segments.
-//! 5. Once the old objects are deleted, the erasure is forgotten.
+//! 5. Once the old objects are deleted, and any orphans that have landed since step 3, the erasure is forgotten.
 //!
 //! Each step can be repeated, so after a crash or a failover the next leader starts again from the last manifest.
 
@@ -13,9 +13,9 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use tierlog_bucket::runs::{Run, ShortTerm};
-use tierlog_bucket::{AwaitingDeletion, Contents};
+use tierlog_bucket::{AwaitingDeletion, Contents, PendingDeletion};
 use tierlog_core::parts::erasures::Erasures;
-use tierlog_core::{Offset, PartitionId, Result, async_trait, is_from_the_future};
+use tierlog_core::{Offset, PartitionId, Position, Result, async_trait, is_from_the_future};
 
 use super::candidates::Candidates;
 use super::dead::DeadRecords;
@@ -137,6 +137,9 @@ impl Eraser {
             return Ok(());
         };
         drop(snapshot);
+        if self.has_orphans_before(until).await? {
+            return Ok(());
+        }
         self.leader.delete_superseded().await?;
         let mut next = self.leader.committer().begin().await?;
         let removed = next.removed();
@@ -145,6 +148,20 @@ impl Eraser {
         // A read that began before the rewrite may have put an old block in the cache after it.
         removed.generation += 1;
         next.commit().await
+    }
+
+    /// Whether any orphan may have records from before a position. An upload that its sender gave up on, or that a
+    /// fenced leader sent, may land at any time. So if none is known, this looks again.
+    async fn has_orphans_before(&self, until: Position) -> Result<bool> {
+        let committer = self.leader.committer();
+        let is_any_marked = || {
+            let is_early_orphan = |it: &PendingDeletion| !it.was_committed && it.object.position < until;
+            committer.log().manifest().contents.pending_deletions.iter().any(is_early_orphan)
+        };
+        if !is_any_marked() {
+            sweep::mark_orphans(committer, committer.next_settled_number().await).await?;
+        }
+        Ok(is_any_marked())
     }
 }
 

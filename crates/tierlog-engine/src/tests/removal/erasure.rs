@@ -2,8 +2,9 @@
 
 use std::time::Duration;
 
+use tierlog_bucket::layout::{Layout, Object, ObjectKind};
 use tierlog_core::batch::{Codec, Sequence, Term};
-use tierlog_core::{Bytes, ErrorKind, Offset, ProducerId, Record, Removals, StorageAdapter, limits};
+use tierlog_core::{Bytes, ErrorKind, LogId, Offset, ProducerId, Record, Removals, StorageAdapter, limits};
 
 use super::{UNTIL_DELETED, archive, create_compacted, new_rig, traces};
 use crate::ReaderMode;
@@ -260,5 +261,26 @@ async fn an_erasure_under_a_clock_that_was_ahead_ends_on_a_busy_log() {
         rest(3).await;
     }
     assert_eq!(broker.erasures().await.unwrap(), []);
+    traces(&rig, &broker).await.assert_lacks("secret");
+}
+
+#[tokio::test(start_paused = true)]
+async fn an_erasure_waits_for_an_orphan_that_lands_after_its_rewrite() {
+    let mut rig = new_rig();
+    let first = rig.start_empty().await;
+    first.create("t", &[]).await.unwrap();
+    archive(&first, "t", &["a=secret b=1"]).await;
+    let listed = rig.keys("archives/").await.remove(0);
+    let bytes = rig.get(&listed).await;
+    let broker = rig.start(&first.kill().await).await.unwrap();
+    erase(&*broker, "t", "a").await;
+    while !broker.erasures().await.unwrap()[0].is_rewritten {
+        rest(1).await;
+    }
+
+    // Another of the first leader's attempts at that archive.
+    let object = Object::parse(ObjectKind::Archive, listed.rsplit('/').next().unwrap()).unwrap();
+    rig.put(&Layout(LogId(0)).key(Object { number: 99, ..object }), bytes).await;
+    wait_for_erasures(&*broker).await;
     traces(&rig, &broker).await.assert_lacks("secret");
 }
