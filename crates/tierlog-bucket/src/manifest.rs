@@ -26,6 +26,8 @@ const CONTENTS: Tag = *b"OBJS";
 const NUMBERED: Tag = *b"CHNK";
 // This one is left out until something has been removed.
 const REMOVED: Tag = *b"RMVD";
+// And this one until a repair has put a transaction in doubt.
+const IN_DOUBT: Tag = *b"DOUB";
 
 /// One manifest. `S` is the log's state at some position at or after `contents.archived`.
 #[derive(Debug)]
@@ -70,6 +72,9 @@ pub struct Contents {
     /// What has been taken out of the archives. It has a section of its own too.
     #[serde(skip)]
     pub removed: Arc<Removed>,
+    /// The offsets among which a repair could not tell how transactions ended, in order. They have a section too.
+    #[serde(skip)]
+    pub in_doubt: Vec<(PartitionId, Range<Offset>)>,
 }
 
 /// The position from which one epoch's leader uploads chunks.
@@ -187,7 +192,8 @@ impl<S: Frozen> Frozen for Manifest<S> {
 
 impl<S: Sectioned> Sectioned for Manifest<S> {
     fn least_format(&self) -> Format {
-        if *self.contents.removed == Removed::default() { self.state.least_format() } else { Format::V2 }
+        let fits_format_1 = *self.contents.removed == Removed::default() && self.contents.in_doubt.is_empty();
+        if fits_format_1 { self.state.least_format() } else { Format::V2 }
     }
 
     fn write_sections(&self, sections: &mut SectionsBuilder) {
@@ -197,6 +203,9 @@ impl<S: Sectioned> Sectioned for Manifest<S> {
         if *self.contents.removed != Removed::default() {
             sections.add(REMOVED, Need::MustUnderstand, &self.contents.removed);
         }
+        if !self.contents.in_doubt.is_empty() {
+            sections.add(IN_DOUBT, Need::MustUnderstand, &self.contents.in_doubt);
+        }
         self.state.write_sections(sections);
     }
 
@@ -204,7 +213,8 @@ impl<S: Sectioned> Sectioned for Manifest<S> {
         let (epoch, number, claim) = sections.required(HEAD)?;
         let numbered = sections.optional(NUMBERED)?.unwrap_or_default();
         let removed = sections.optional(REMOVED)?.unwrap_or_default();
-        let contents = Contents { numbered, removed, ..sections.required(CONTENTS)? };
+        let in_doubt = sections.optional(IN_DOUBT)?.unwrap_or_default();
+        let contents = Contents { numbered, removed, in_doubt, ..sections.required(CONTENTS)? };
         let state = Arc::new(S::read_sections(sections)?);
         Ok(Self { format: Format::V2, epoch, number, claim, contents, state })
     }

@@ -75,6 +75,22 @@ impl Coverage {
     }
 }
 
+impl Extend<(PartitionId, Range<Offset>)> for Coverage {
+    fn extend<I: IntoIterator<Item = (PartitionId, Range<Offset>)>>(&mut self, spans: I) {
+        for (partition, offsets) in spans {
+            self.add(partition, offsets);
+        }
+    }
+}
+
+impl FromIterator<(PartitionId, Range<Offset>)> for Coverage {
+    fn from_iter<I: IntoIterator<Item = (PartitionId, Range<Offset>)>>(spans: I) -> Self {
+        let mut coverage = Self::default();
+        coverage.extend(spans);
+        coverage
+    }
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;

@@ -17,7 +17,7 @@
 //! | `read`, `earlier_logs` | Fetches and searches, over the disk and the bucket |
 //! | `local`, `remote` | The jobs on a log's directory; reading its manifests and tail chunks |
 //! | `log` | What a process holds of a log in memory, under one lock |
-//! | `snapshot`, `state` | Where a log's frames are; what follows from them |
+//! | `snapshot`, `exposed`, `state` | Where a log's frames are; which transactions a loss of them bears on; what follows from them |
 //! | `packing`, `blocks` | Compressing a tail chunk into the blocks that its archive will have |
 //!
 //! A write goes to `leader::Writer::append`. That puts it in the active segment, and `log::watermarks` holds it
@@ -46,6 +46,8 @@
 //! 10. A record is compacted away only for a later one that is archived, and committed by a marker in the bucket. A
 //!     tombstone goes only in a later pass than the values before it, in every log.
 //! 11. An erasure is forgotten only once the last object that may have its records is deleted.
+//! 12. The manifest that accepts a loss has the transactions that it may bear on as in doubt. Compaction removes nothing
+//!     for their sake, and none of their records for being aborted.
 
 mod audit;
 mod blocks;
@@ -53,6 +55,7 @@ pub mod cluster;
 mod coverage;
 mod earlier_logs;
 mod engine;
+mod exposed;
 mod job;
 mod leader;
 mod lifecycle;

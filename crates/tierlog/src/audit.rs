@@ -13,6 +13,10 @@ use crate::progress::Progress;
 use crate::serve::presence;
 use crate::settings::BucketSources;
 
+const IN_DOUBT: &str = "Transactions in doubt";
+/// Only a repair reads them to find out.
+const MAY_BE_IN_DOUBT: &str = "Transactions that may be in doubt";
+
 /// Check every checksum in the bucket, and that no offset is missing; it needs no broker, and only reads
 #[derive(clap::Args)]
 #[command(after_help = "Examples:
@@ -47,7 +51,8 @@ pub async fn verify(args: VerifyArgs) -> Result<()> {
     let options = options(&args.bucket)?;
     let bucket = options.bucket.clone();
     let report = while_reachable(&bucket, audit::verify(options, progress())).await?;
-    args.listing.show(&report, |report| describe(report, "Without a sound copy in the bucket"))?;
+    args.listing
+        .show(&report, |report| describe(report, "Without a sound copy in the bucket", MAY_BE_IN_DOUBT))?;
     ensure!(report.is_sound(), "the bucket does not have the whole log; see Damage in docs/runbooks.md");
     Ok(())
 }
@@ -71,12 +76,12 @@ pub async fn repair(args: RepairArgs) -> Result<()> {
         }
         options.presence = Some(presence::silent());
         let report = while_reachable(&bucket, audit::repair(options, progress())).await?;
-        return args
-            .listing
-            .show(&report, |report| describe(report, "Given up now") + "The broker can start.\n");
+        let as_text =
+            |report: &Report| describe(report, "Given up now", IN_DOUBT) + "The broker can start.\n";
+        return args.listing.show(&report, as_text);
     }
     let report = while_reachable(&bucket, audit::assess(options, progress())).await?;
-    args.listing.show(&report, |report| describe(report, "Would be given up"))?;
+    args.listing.show(&report, |report| describe(report, "Would be given up", MAY_BE_IN_DOUBT))?;
     ensure!(report.is_sound(), "nothing was changed; run it again with --accept-loss to go on past this");
     Ok(())
 }
@@ -96,7 +101,7 @@ fn progress() -> impl Fn(u64, u64) + Send + Sync {
     move |done, total| bar.set_of(done, total)
 }
 
-fn describe(report: &Report, loss: &str) -> String {
+fn describe(report: &Report, loss: &str, doubt: &str) -> String {
     let mut out = String::new();
     // Writing to a `String` cannot fail.
     let mut section = |heading: &str, runs: &[Offsets]| {
@@ -120,6 +125,9 @@ fn describe(report: &Report, loss: &str) -> String {
         [] if report.findings.is_empty() => {}
         [] => section(&format!("{loss}: no record that the bucket or this disk knows of."), &[]),
         lost => section(&format!("{loss}:"), lost),
+    }
+    if !report.in_doubt.is_empty() {
+        section(&format!("{doubt} (aborted ones may be shown, or committed ones hidden):"), &report.in_doubt);
     }
     let objects = output::count(report.objects, "object");
     let records = output::count(report.records, "sound record");

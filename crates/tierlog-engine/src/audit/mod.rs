@@ -4,11 +4,14 @@
 //! This module decides what counts as damaged or lost, and reports it. Decoding files and objects is left to the two
 //! tiers, and recovering a log to `start`.
 
+mod doubt;
 mod objects;
+mod outcomes;
 mod repair;
 mod salvage;
 #[cfg(test)]
 mod tests;
+mod transactions;
 mod verify;
 mod walk;
 
@@ -44,6 +47,10 @@ pub struct Report {
     pub lost: Vec<Offsets>,
     /// The records that an earlier repair gave up.
     pub given_up: Vec<Offsets>,
+    /// The records among which it is not known how transactions ended, so that aborted ones may be shown or committed
+    /// ones hidden. Before a repair, it is the most that the damage can put in doubt. It includes what earlier repairs
+    /// have left.
+    pub in_doubt: Vec<Offsets>,
 }
 
 impl Report {
@@ -62,6 +69,7 @@ impl std::iter::Sum for Report {
             all.findings.extend(one.findings);
             all.lost.extend(one.lost);
             all.given_up.extend(one.given_up);
+            all.in_doubt.extend(one.in_doubt);
             all
         })
     }
@@ -89,7 +97,8 @@ pub struct Offsets {
     pub offsets: Range<Offset>,
 }
 
-/// Gives each span its topic's name and its partition's number. Partitions that are gone for good are left out.
+/// Gives each span its topic's name and its partition's number. Abort indexes, and partitions that are
+/// gone for good, are left out.
 fn with_topic_names(catalog: &Catalog, spans: &Spans) -> Vec<Offsets> {
     let name = |(id, offsets): &(PartitionId, Range<Offset>)| {
         let deleted = catalog.deleted().iter().map(|deleted| &deleted.topic);

@@ -13,6 +13,7 @@ use tierlog_core::{Error, ErrorKind, Offset, PartitionId, Position, Result, err}
 use tierlog_local::frame::Frames;
 
 use crate::coverage::Coverage;
+use crate::exposed::Exposed;
 use crate::remote::{RemoteLog, RemoteTier};
 
 pub(super) const OBJECTS_AT_ONCE: usize = 4;
@@ -29,6 +30,8 @@ pub(super) struct Seen {
     /// The same for each block that has any, until it is merged.
     sparse_blocks: Vec<(PartitionId, Range<Offset>, u64)>,
     pub damage: Vec<Damage>,
+    /// Counted from the state at which the bucket's unbroken run of chunks ends.
+    pub exposed: Exposed,
 }
 
 pub(super) struct Damage {
@@ -44,7 +47,7 @@ pub(super) enum Place {
     Run(Object),
     /// Tail chunks, up to this position.
     Tail(Position),
-    /// Records that were never sent to the bucket.
+    /// Records that were never sent to the bucket, or a data directory's frames.
     Disk,
     Other,
 }
@@ -98,6 +101,7 @@ impl Seen {
 pub(super) async fn read_tail(remote: &RemoteTier, in_bucket: &RemoteLog) -> Result<Seen> {
     let store = remote.store();
     let mut seen = Seen::default();
+    seen.exposed.add_open(&in_bucket.state);
     let mut at = in_bucket.manifest.contents.archived;
     let end = in_bucket.broken.as_ref().map_or(in_bucket.state.position, |broken| broken.reached);
     let listed = in_bucket
@@ -123,6 +127,9 @@ pub(super) async fn read_tail(remote: &RemoteTier, in_bucket: &RemoteLog) -> Res
         for stored in frames.by_ref().filter_map(|frame| frame.batch().ok()?) {
             seen.sound.add(stored.partition, stored.batch.base_offset()..stored.batch.end_offset());
             seen.empty_offsets += u64::from(stored.batch.is_control());
+            if listed.end > in_bucket.state.position {
+                seen.exposed.add_batch(&stored);
+            }
         }
         let finished = frames.finish().map_err(|error| store.in_object(&listed.key(remote.layout()), error));
         seen.note(finished, || Place::Tail(listed.end))?;

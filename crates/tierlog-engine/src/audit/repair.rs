@@ -1,5 +1,5 @@
 //! Repairing a damaged log. A record that has a sound copy on the disk or in the bucket is kept. The others are
-//! recorded in the manifest as given up.
+//! recorded in the manifest as given up. What that means for transactions is left to [`transactions`].
 
 use std::collections::BTreeMap;
 use std::ops::Range;
@@ -19,7 +19,7 @@ use tierlog_runtime::{Host, Running};
 
 use super::objects::{Damage, Place, check_block};
 use super::verify::{Progress, Survey};
-use super::{Finding, Report, with_topic_names};
+use super::{Finding, Report, transactions, with_topic_names};
 use crate::coverage::Coverage;
 use crate::leader::Leader;
 use crate::leader::segment_blocks::{self, BlockSource};
@@ -88,6 +88,9 @@ fn add_disk(survey: &mut Survey, path: &Path) -> Result<()> {
                 if offsets.start >= manifest.contents.removed.rewritten_until(stored.partition) {
                     seen.sound.add(stored.partition, offsets);
                 }
+                if frame.position >= state.position {
+                    seen.exposed.add_batch(&stored);
+                }
             }
             Content::Event(trim @ Event::Trim(..)) => state.add_event(trim),
             Content::Event(_) => {}
@@ -95,7 +98,7 @@ fn add_disk(survey: &mut Survey, path: &Path) -> Result<()> {
         Ok(())
     })?;
     for damage in damaged_places {
-        seen.add_damage(err!(Damaged, "{damage}"), Place::Other);
+        seen.add_damage(err!(Damaged, "{damage}"), Place::Disk);
     }
     Ok(())
 }
@@ -167,8 +170,12 @@ async fn repair_log(
     mut losses: Losses,
     progress: Progress,
 ) -> Result<Report> {
-    let leader = Claimed::unless_led(shared, id).await?.open(None, &mut losses).await?;
+    let claimed = Claimed::unless_led(shared, id).await?;
+    let earlier_doubt = claimed.in_doubt();
+    let leader = claimed.open(None, &mut losses).await?;
     let mut report = repair_bucket(&leader, progress).await?;
+    let in_doubt = transactions::repair(&leader, earlier_doubt).await?;
+    report.in_doubt = with_topic_names(&shared.catalog.read(), &in_doubt);
     if let Losses::Accept(met) = losses {
         report.findings.splice(..0, met.into_iter().map(|problem| Finding { problem, holds: Vec::new() }));
     }
@@ -220,8 +227,14 @@ async fn repair_bucket(leader: &Arc<Leader>, progress: Progress) -> Result<Repor
     }
 
     let report = survey.report();
-    let given_up = survey.missing(&survey.seen.sound);
     let mut next = leader.committer().begin().await?;
+    let mut given_up = Coverage::from_iter(survey.missing(&survey.seen.sound));
+    // Even once they are trimmed, these tell readers that their index has entries out of order.
+    given_up.extend(next.contents.given_up.iter().filter(|(id, _)| id.is_abort_index()).cloned());
+    let given_up = given_up.spans();
+    let mut in_doubt = Coverage::from_iter(next.contents.in_doubt.clone());
+    in_doubt.extend(survey.reach_of_lost_aborts(&survey.lost()));
+    next.contents.in_doubt = in_doubt.spans();
     let mut editor = Editor::new(leader.leadership());
     editor.replace(Arc::make_mut(&mut next.contents.archives), archives).await?;
     let mut unused = editor.unused;

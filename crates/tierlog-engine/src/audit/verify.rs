@@ -6,7 +6,7 @@ use futures_util::future::BoxFuture;
 use tierlog_bucket::layout::Layout;
 use tierlog_bucket::{CatalogLog, Claim, Placement, Store};
 use tierlog_core::parts::Catalog;
-use tierlog_core::{LogId, Result, err};
+use tierlog_core::{LogId, Offset, PartitionMap, Result, err};
 use tierlog_runtime::{Host, Running};
 
 use super::objects::{Damage, Place, Seen, read_tail};
@@ -52,6 +52,9 @@ pub(super) struct Survey {
     pub state: LogState,
     pub catalog: Catalog,
     pub seen: Seen,
+    /// For each partition that has moved here and has lost abort entries: no transaction that was open at its arrival,
+    /// or began later, starts before this.
+    pub open_at_arrival: PartitionMap<Offset>,
     /// The sound records in the bucket. One that was read in two objects counts once.
     records: u64,
 }
@@ -99,8 +102,11 @@ impl Survey {
                 err!(Damaged, "{store} lacks the records that were written with bucket.offload = false");
             seen.add_damage(error, Place::Disk);
         }
-        let mut survey = Self { log: layout.0, placement, manifest, state, catalog, seen, records: 0 };
+        let open_at_arrival = PartitionMap::default();
+        let mut survey =
+            Self { log: layout.0, placement, manifest, state, catalog, seen, open_at_arrival, records: 0 };
         Walk::new(options, store, &loaded, progress, &mut survey).run().await?;
+        survey.look_up_arrivals(options, &loaded).await?;
         let sound = survey.seen.sound.spans().into_iter().filter(|(id, _)| !id.is_abort_index());
         let offsets: u64 = sound.map(|(_, offsets)| offsets.end - offsets.start).sum();
         survey.records = offsets.saturating_sub(survey.seen.empty_offsets);
@@ -111,7 +117,12 @@ impl Survey {
     pub fn missing(&self, sound: &Coverage) -> Spans {
         let mut missing = Spans::new();
         for (&id, partition) in &self.state.partitions {
-            if self.catalog.is_dead(id) || id.is_abort_index() {
+            if self.catalog.is_dead(id) {
+                continue;
+            }
+            // Each log has an abort index of its own.
+            if id.is_abort_index() {
+                missing.extend(sound.missing(id, partition.first..partition.next));
                 continue;
             }
             for (assignment, offsets) in self.placement.assignments(id) {
@@ -125,24 +136,35 @@ impl Survey {
         missing
     }
 
+    /// Those of them that no repair has given up.
+    pub fn lost(&self) -> Spans {
+        let mut accounted_for = self.seen.sound.clone();
+        accounted_for.extend(self.manifest.contents.given_up.clone());
+        self.missing(&accounted_for)
+    }
+
     pub fn report(&self) -> Report {
         let given_up = &self.manifest.contents.given_up;
-        let mut accounted_for = self.seen.sound.clone();
-        for (partition, offsets) in given_up {
-            accounted_for.add(*partition, offsets.clone());
-        }
         let finding = |Damage { error, place }: &Damage| {
             let rows = if let Place::Tree(_, rows) = place { &rows[..] } else { &[] };
             let holds = rows.iter().map(|row| (row.partition, row.extent.offsets.clone())).collect();
             Finding { problem: error.to_string(), holds: with_topic_names(&self.catalog, &holds) }
         };
+        let lost = self.lost();
+        let mut findings = Vec::from_iter(self.seen.damage.iter().map(finding));
+        if !self.reach_of_lost_aborts(&lost).is_empty() {
+            let problem = "the list of aborted transactions has lost entries, which a repair makes again from their \
+                           markers";
+            findings.push(Finding { problem: problem.to_owned(), holds: Vec::new() });
+        }
         Report {
             objects: self.seen.objects,
             bytes: self.seen.bytes,
             records: self.records,
-            findings: self.seen.damage.iter().map(finding).collect(),
-            lost: with_topic_names(&self.catalog, &self.missing(&accounted_for)),
+            findings,
+            lost: with_topic_names(&self.catalog, &lost),
             given_up: with_topic_names(&self.catalog, given_up),
+            in_doubt: with_topic_names(&self.catalog, &self.in_doubt(&lost)),
         }
     }
 }

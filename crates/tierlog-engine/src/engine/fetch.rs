@@ -4,6 +4,7 @@ use std::borrow::Cow;
 use std::time::Duration;
 
 use futures_util::future::join_all;
+use tierlog_core::batch::Batch;
 use tierlog_core::{FetchedSlices, Isolation, Offset, Result, Want};
 use tokio::time::Instant;
 
@@ -51,7 +52,11 @@ impl Engine {
         let add = async |want: &Want, result: &mut Result<FetchedSlices>| {
             let Ok(fetched) = result else { return };
             let Some(end) = fetched.end_offset() else { return };
-            match self.aborted_across(want.shard, want.offset..end).await {
+            // The fetch may have skipped what a repair gave up. A client that is told of an abort whose marker lay there
+            // would wait for that marker, and drop its producer's later batches meanwhile.
+            let first = fetched.batches.first().and_then(|slice| Batch::first_of(slice).ok());
+            let start = first.map_or(want.offset, |batch| batch.base_offset().max(want.offset));
+            match self.aborted_across(want.shard, start..end).await {
                 Ok(aborted) => fetched.aborted = aborted,
                 Err(error) => *result = Err(error),
             }

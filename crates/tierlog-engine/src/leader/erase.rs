@@ -41,14 +41,9 @@ impl Leader {
         }
         let end = self.log.end();
         self.log.make_durable(Progress::uploaded(end)).await?;
-        // The brokers that partitions have moved to read only this log's manifest. The commit also shows that this
-        // broker still leads, and so that it has not missed records.
-        let is_cluster = self.log.catalog().placement().is_cluster();
-        if is_cluster {
-            self.committer.begin_with_state_at(end).await?.commit().await
-        } else {
-            self.leadership().check().await
-        }
+        // The brokers that partitions have moved to read only this log's manifest, and a repair may give up a chunk. The
+        // commit also shows that this broker still leads, and so that it has not missed records.
+        self.committer.begin_with_state_at(end).await?.commit().await
     }
 
     /// Oldest first. One that took several frames counts as rewritten once all of them are.

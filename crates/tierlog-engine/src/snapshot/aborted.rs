@@ -2,6 +2,8 @@
 //!
 //! Its entries are in order of their markers, and their times are their transactions' offsets. So the ranges of times
 //! that queues, rows and directories keep rule out whatever has no transaction across the offsets in question.
+//!
+//! The entries that a repair makes again come after later ones. They are in order within their own segments.
 
 use std::ops::Range;
 
@@ -26,6 +28,7 @@ impl Snapshot {
     ) -> Result<(Vec<Aborted>, Offset), SegmentError> {
         let index = partition.abort_index();
         let times = as_times(offsets);
+        let is_in_order = self.manifest.contents.given_up.iter().all(|(id, _)| *id != index);
         let mut found = Vec::new();
         let mut complete_from = index_end;
         for segment in self.segments.iter().rev() {
@@ -49,7 +52,7 @@ impl Snapshot {
                 let stored = segment.batch(&frames, index, entry).in_segment(segment)?;
                 found.push(stored.batch.as_abort_entry().in_segment(segment)?);
             }
-            if has_earlier_markers && is_unbroken {
+            if has_earlier_markers && is_unbroken && is_in_order {
                 // Whatever is older ended before these offsets.
                 return Ok((found, Offset(0)));
             }

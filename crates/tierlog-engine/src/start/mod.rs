@@ -28,6 +28,7 @@ use tierlog_runtime::Host;
 
 pub(crate) use self::claim::{LiveLeader, live_leader};
 use self::disk::{DiskHistory, Recovery};
+use crate::coverage::{Coverage, Spans};
 use crate::leader::Leader;
 use crate::local::LocalTier;
 use crate::log::{Log, Progress, Role, Setup};
@@ -36,6 +37,7 @@ use crate::read::LogReader;
 use crate::remote::{RemoteLog, RemoteTier};
 use crate::retry::until_reachable;
 use crate::shared::Shared;
+use crate::snapshot::Snapshot;
 use crate::state::{LogState, Manifest};
 
 /// What to do on finding that records which were once durable are in neither tier.
@@ -48,6 +50,10 @@ pub(crate) enum Losses {
 impl Losses {
     fn are_accepted(&self) -> bool {
         matches!(self, Self::Accept(_))
+    }
+
+    fn are_any(&self) -> bool {
+        matches!(self, Self::Accept(noted) if !noted.is_empty())
     }
 
     /// From where every frame on the disk is checked.
@@ -124,6 +130,11 @@ impl Claimed {
         self.in_bucket.manifest.epoch
     }
 
+    /// What earlier repairs have left in doubt.
+    pub fn in_doubt(&self) -> Spans {
+        self.in_bucket.manifest.contents.in_doubt.clone()
+    }
+
     fn id(&self) -> LogId {
         self.remote.layout().0
     }
@@ -154,6 +165,13 @@ impl Claimed {
         self.check(&dir, &identity, history, losses)?;
         let surviving_level = self.least_level_that_survives(prior).await?;
 
+        if losses.are_accepted() {
+            // A repair makes segments even on a new disk. If it were interrupted, the next would refuse a directory that
+            // has those and no identity.
+            let dir = dir.clone();
+            let identity = identity.clone();
+            self.host().blocking(move || dir.save_identity(&identity)).await?;
+        }
         self.in_bucket.state.forget_trimmed_epochs();
         let recovery =
             Recovery { options: &self.options, remote: &self.remote, dir: &dir, in_bucket: &self.in_bucket };
@@ -178,7 +196,11 @@ impl Claimed {
             self.in_bucket.state.transactions.ids.note_loss_before(self.leadership.epoch);
         }
 
-        let manifest = self.commit_first_manifest(&dir, identity, history, &state).await?;
+        let mut in_doubt = Coverage::from_iter(self.in_bucket.manifest.contents.in_doubt.clone());
+        if losses.are_accepted() {
+            in_doubt.extend(self.exposed_by(losses, &snapshot, &state).await?);
+        }
+        let manifest = self.commit_first_manifest(&dir, identity, history, &state, in_doubt.spans()).await?;
         snapshot.set_manifest(manifest);
 
         // The disk may have records that were never uploaded. If a consumer read them and this disk then failed, they
@@ -210,6 +232,15 @@ impl Claimed {
         let leader = Leader::start(options, local, reader, leadership, lossy);
         log.make_durable(required).await?;
         Ok(leader)
+    }
+
+    /// The offsets whose transactions the losses may bear on, in a log that has been recovered up to `end`.
+    async fn exposed_by(&self, losses: &Losses, snapshot: &Snapshot, end: &LogState) -> Result<Spans> {
+        let trusted = self.in_bucket.state.clone();
+        let snapshot = snapshot.clone();
+        let has_losses = losses.are_any();
+        let exposed = self.host().blocking(move || rescue::exposed(&snapshot, &trusted, has_losses)).await?;
+        Ok(exposed.spans(end, self.id(), &self.shared.catalog.placement()))
     }
 
     /// The least level at which what the last run acknowledged of transactions is sure to be here, if there is one.
@@ -281,6 +312,7 @@ impl Claimed {
         identity: Identity,
         history: DiskHistory,
         state: &LogState,
+        in_doubt: Spans,
     ) -> Result<Arc<Manifest>> {
         let leadership = &self.leadership;
         // The catalog was read beside the manifest, and the old leader may have raised the format between the two.
@@ -298,7 +330,8 @@ impl Claimed {
         };
         self.host().blocking(save).await?;
 
-        let manifest = self.first_manifest(format, history, state.position);
+        let mut manifest = self.first_manifest(format, history, state.position);
+        manifest.contents.in_doubt = in_doubt;
         let encoded = manifest.encode();
         let write = || async {
             manifest.write(leadership, encoded.clone()).await?;

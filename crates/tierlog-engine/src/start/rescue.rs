@@ -3,10 +3,11 @@
 use std::sync::Arc;
 
 use tierlog_core::{ErrorKind, Position, Result};
-use tierlog_local::frame::{Frames, Origin};
+use tierlog_local::frame::{Content, Event, Frames, Origin};
 use tierlog_local::{Damage, DataDir, Recovered, Restoring, Segment, readable_frames};
 
 use super::disk::Recovery;
+use crate::exposed::Exposed;
 use crate::remote::frames_within;
 use crate::snapshot::{Snapshot, gaps};
 use crate::state::LogState;
@@ -121,4 +122,21 @@ pub(super) async fn fill_gaps(
         snapshot.add_segment(recovery.on_disk(fill).await?);
     }
     Ok(snapshot)
+}
+
+/// What is exposed after the `trusted` state, if frames are lost. Filler shows that too: a repair that was interrupted
+/// may have left it, and the next one then finds no gap.
+pub(super) fn exposed(snapshot: &Snapshot, trusted: &LogState, mut has_losses: bool) -> Result<Exposed> {
+    let mut exposed = Exposed::default();
+    exposed.add_open(trusted);
+    for segment in snapshot.segments_after(trusted.position) {
+        let start = segment.base().max(trusted.position);
+        for frame in Frames::checked(&segment.frames_in(start..segment.end()), start) {
+            match frame.content()? {
+                Content::Batch(stored) => exposed.add_batch(&stored),
+                Content::Event(event) => has_losses |= matches!(event, Event::Filler(_)),
+            }
+        }
+    }
+    Ok(if has_losses { exposed } else { Exposed::default() })
 }

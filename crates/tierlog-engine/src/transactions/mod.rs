@@ -10,6 +10,7 @@
 //!
 //! Each step follows from frames, and can be repeated. So whoever leads a log next carries on: see [`timeouts`].
 
+mod after_loss;
 mod calls;
 mod coordinator;
 mod participant;

@@ -37,6 +37,15 @@ impl PendingOffsets {
         self.groups.keys()
     }
 
+    /// Each transaction in each group.
+    pub fn iter(&self) -> impl Iterator<Item = (&String, TransactionKey)> {
+        self.groups.iter().flat_map(|(group, by_producer)| {
+            by_producer
+                .iter()
+                .map(move |(&producer, it)| (group, TransactionKey { producer, serial: it.serial }))
+        })
+    }
+
     /// The partitions in which a group's commit may be about to change. One may come more than once.
     pub fn unstable(&self, group: &str) -> impl Iterator<Item = PartitionId> {
         self.groups.get(group).into_iter().flatten().flat_map(|(_, pending)| pending.commits.keys().copied())

@@ -93,7 +93,10 @@ impl OpenTransactions {
     pub fn note_aborted(&mut self, partition: PartitionId, aborted: Aborted) {
         self.change(partition, |transactions| {
             transactions.aborted_until = transactions.aborted_until.max(aborted.last + 1);
-            if let Some(open) = transactions.open.get_mut(&aborted.producer) {
+            // A repair may write the entry of an earlier transaction again, while its producer has another open.
+            if let Some(open) = transactions.open.get_mut(&aborted.producer)
+                && open.first <= aborted.first
+            {
                 open.is_aborted = true;
             }
         });

@@ -8,6 +8,7 @@ use tierlog_bucket::Assignment;
 use tierlog_core::{LogId, Offset, PartitionId, Result};
 
 use super::Rules;
+use crate::coverage::Coverage;
 use crate::leader::Leader;
 use crate::lifecycle::moved_away::trusted_manifest;
 use crate::log::Log;
@@ -69,6 +70,12 @@ impl Logs {
     pub fn first(&self, partition: PartitionId) -> Offset {
         let manifests = self.of(partition).iter().filter_map(|(assignment, _)| self.manifest(assignment.log));
         manifests.map(|manifest| manifest.state.offsets(partition).start).max().unwrap_or_default()
+    }
+
+    /// What a repair of any of these logs has left in doubt.
+    pub fn in_doubt(&self) -> Coverage {
+        let manifests = self.others.values().cloned().chain([self.own.manifest()]);
+        manifests.flat_map(|manifest| manifest.contents.in_doubt.clone()).collect()
     }
 
     /// The other logs that may have live records of a partition before `until`, if it is known where it has been.

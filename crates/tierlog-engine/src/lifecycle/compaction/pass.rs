@@ -12,7 +12,7 @@ use tierlog_core::{Offset, PartitionId, PartitionMap, Result, Rewrite, async_tra
 
 use super::logs::Logs;
 use super::plan::Goals;
-use super::scan::Scan;
+use super::scan::{Scan, is_in_doubt};
 use super::{rules_of, tombstones};
 use crate::coverage::Coverage;
 use crate::leader::Leader;
@@ -123,12 +123,12 @@ impl Filter for Compacting {
             first: Offset(0),
             spent_markers_before: expired_until,
             removes: Box::new(move |batch, record| {
-                let is_spent = |key| {
-                    (record.value.is_none() && record.offset < expired_until)
-                        || self.scan.keys.has_later(partition, key, record.offset)
-                };
-                record.offset < scanned.offsets.end
-                    && (batch.is_aborted(&scanned.aborted) || record.key.is_some_and(is_spent))
+                let is_expired =
+                    record.key.is_some() && record.value.is_none() && record.offset < expired_until;
+                let is_spent = (is_expired || batch.is_aborted(&scanned.aborted))
+                    && !is_in_doubt(&self.scan.in_doubt, partition, batch);
+                let is_superseded = |key| self.scan.keys.has_later(partition, key, record.offset);
+                record.offset < scanned.offsets.end && (is_spent || record.key.is_some_and(is_superseded))
             }),
         }
     }

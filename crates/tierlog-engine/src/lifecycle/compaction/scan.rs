@@ -12,6 +12,7 @@ use tierlog_core::{Aborted, Bytes, Error, ErrorKind, LogId, Offset, PartitionId,
 use super::key_map::{KeyMap, Noted};
 use super::logs::Logs;
 use super::plan::Goals;
+use crate::coverage::Coverage;
 use crate::lifecycle::rewriter::Turn;
 use crate::lifecycle::visit::{self, Visitor};
 
@@ -26,6 +27,7 @@ pub(super) struct Scan {
     /// The keys' terms, unless there are too many.
     pub terms: Option<Vec<ShortTerm>>,
     pub partitions: BTreeMap<PartitionId, Scanned>,
+    pub in_doubt: Coverage,
     is_full: bool,
     blocks_read: u64,
 }
@@ -49,6 +51,7 @@ impl Scan {
             keys: KeyMap::new(max_keys, turn.log().host().token().0 as u64),
             terms: Some(Vec::new()),
             partitions: BTreeMap::new(),
+            in_doubt: logs.in_doubt(),
             is_full: false,
             blocks_read: 0,
         };
@@ -119,7 +122,10 @@ impl Visitor for Scan {
         let unread = scanned.offsets.end..extent.offsets.end.min(scanned.limit);
         for batch in Batch::each(batches) {
             let batch = batch?;
-            if batch.end_offset() <= unread.start || batch.is_aborted(&scanned.aborted) {
+            if batch.end_offset() <= unread.start
+                || batch.is_aborted(&scanned.aborted)
+                || is_in_doubt(&self.in_doubt, partition, batch)
+            {
                 continue;
             }
             if batch.is_control() {
@@ -150,6 +156,12 @@ impl Visitor for Scan {
         scanned.offsets.end = unread.end;
         Ok(())
     }
+}
+
+/// Whether a batch is of a transaction that may have ended either way. It may have been aborted, so its records
+/// supersede nothing. It may have been committed, so each of them stays until it is superseded, even a tombstone.
+pub(super) fn is_in_doubt(in_doubt: &Coverage, partition: PartitionId, batch: Batch<'_>) -> bool {
+    batch.is_transactional() && in_doubt.overlaps(partition, &(batch.base_offset()..batch.end_offset()))
 }
 
 /// Reads the abort indexes of a scan's partitions. Their entries' times are the offsets that they cover.

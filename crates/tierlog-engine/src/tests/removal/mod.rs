@@ -8,6 +8,7 @@ mod erasure;
 mod fetching;
 mod pages;
 mod purging;
+mod repair;
 mod settings;
 mod transactions;
 
