@@ -40,8 +40,8 @@ pub(super) async fn repair(leader: &Arc<Leader>, earlier: Spans) -> Result<Spans
             in_doubt.add_all(&repair_partition(&site, *partition, offsets, &suspect).await?);
         }
     }
-    site.end_stranded().await?;
-    leader.make_safe().await?;
+    site.end_stranded(&suspect).await?;
+    until_reachable(leader.options(), || leader.make_safe()).await?;
 
     let in_doubt = in_doubt.spans();
     if in_doubt != spans {

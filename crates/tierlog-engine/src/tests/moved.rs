@@ -3,12 +3,15 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use tierlog_core::{Epoch, LogId, Offset, PartitionId, Problems, StorageAdapter};
+use tierlog_core::{
+    Decision, Epoch, LogId, Offset, PartitionId, Problems, StorageAdapter, TransactionProtocol,
+};
 
 use super::faulty_disk::Disk;
 use super::rig::{Broker, Rig, rest};
 use crate::cluster::{LeaderLog, PriorEpochs};
 use crate::simulation::stored::Stored;
+use crate::simulation::transactor::Producer;
 
 /// One broker of a cluster that leads logs 0 and 1, with a topic `t` that begins in log 0.
 struct TwoLogs {
@@ -143,5 +146,32 @@ async fn a_segment_that_is_partly_archived_counts_once_towards_a_limit_in_bytes(
         leader.set("t", "retention.bytes", limit).await;
         rest(20).await;
         leader.has("t", first..15).await;
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_lost_abort_puts_in_doubt_only_what_was_open_in_the_last_move() {
+    let mut rig = Rig::new(0);
+    let cluster = TwoLogs::start(&mut rig).await;
+    let broker = &cluster.broker;
+    broker.set("t", "durability", "bucket").await;
+    let mut producer = Producer::start(&**broker, "id", TransactionProtocol::Implicit).await.unwrap();
+    producer.write(&**broker, cluster.partition, 0).await.unwrap();
+    producer.end(&**broker, Decision::Commit).await.unwrap();
+    producer.write(&**broker, cluster.partition, 1).await.unwrap();
+    cluster.move_to(1).await;
+    cluster.move_to(0).await;
+    let before = rig.chunks().await;
+    producer.end(&**broker, Decision::Abort).await.unwrap();
+    let with_abort = Vec::from_iter(rig.chunks().await.into_iter().filter(|key| !before.contains(key)));
+    // A manifest's state then lies past those chunks.
+    rest(60).await;
+    cluster.broker.kill().await;
+    for key in &with_abort {
+        rig.remove(key).await;
+    }
+
+    for report in [rig.verify().await.unwrap(), rig.repair(&Disk::new()).await.unwrap()] {
+        assert_eq!(Vec::from_iter(report.in_doubt.iter().map(|run| run.offsets.start)), [Offset(2)]);
     }
 }

@@ -16,6 +16,7 @@ use tierlog_local::frame::Event;
 
 use super::calls::Markers;
 use super::{RouterSlot, Site};
+use crate::coverage::Coverage;
 use crate::leader::Leader;
 use crate::log::{Locked, Outcome, SegmentKind};
 
@@ -63,15 +64,17 @@ impl Site {
     }
 
     /// Ends the transactions that no coordinator will. They would hold up consumers and groups for ever.
-    pub async fn end_stranded(&self) -> Result<()> {
-        let stranded = self.stranded(&self.log().lock());
+    ///
+    /// One with offsets that are not `in_doubt` hangs for another reason than this loss, and is left to the operator.
+    pub async fn end_stranded(&self, in_doubt: &Coverage) -> Result<()> {
+        let stranded = self.stranded(&self.log().lock(), in_doubt);
         for markers in stranded {
             self.write_markers(&markers).await?;
         }
         Ok(())
     }
 
-    fn stranded(&self, locked: &Locked) -> Vec<Markers> {
+    fn stranded(&self, locked: &Locked, in_doubt: &Coverage) -> Vec<Markers> {
         let tables = &locked.state().transactions;
         let by_producer = BTreeMap::from_iter(tables.ids.iter().map(|(_, it)| (it.key.producer, it)));
         let is_cluster = self.log().catalog().placement().is_cluster();
@@ -93,7 +96,11 @@ impl Site {
 
         let mut stranded = Vec::new();
         for (partition, open) in tables.partitions.iter() {
-            if locked.check_carries(partition).is_ok() && !tables.partitions.is_mirrored(partition) {
+            let live = locked.state().offsets(partition);
+            let offsets = open.first.max(live.start)..live.end;
+            let is_ours =
+                locked.check_carries(partition).is_ok() && !tables.partitions.is_mirrored(partition);
+            if is_ours && (offsets.is_empty() || in_doubt.contains(partition, &offsets)) {
                 let markers = markers(open.key, &|it| it.partitions.contains(&partition));
                 stranded.extend(markers.map(|it| Markers { partitions: vec![partition], ..it }));
             }
