@@ -3,6 +3,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
+use tierlog_bucket::Slot;
 use tierlog_core::{
     Decision, Epoch, LogId, Offset, PartitionId, Problems, StorageAdapter, TransactionProtocol,
 };
@@ -12,6 +13,7 @@ use super::rig::{Broker, Rig, rest};
 use crate::cluster::{LeaderLog, PriorEpochs};
 use crate::simulation::stored::Stored;
 use crate::simulation::transactor::Producer;
+use crate::transactions::Call;
 
 /// One broker of a cluster that leads logs 0 and 1, with a topic `t` that begins in log 0.
 struct TwoLogs {
@@ -155,6 +157,7 @@ async fn a_lost_abort_puts_in_doubt_only_what_was_open_in_the_last_move() {
     let cluster = TwoLogs::start(&mut rig).await;
     let broker = &cluster.broker;
     broker.set("t", "durability", "bucket").await;
+    broker.catalog_log().assign(Slot::of("id")).await.unwrap();
     let mut producer = Producer::start(&**broker, "id", TransactionProtocol::Implicit).await.unwrap();
     producer.write(&**broker, cluster.partition, 0).await.unwrap();
     producer.end(&**broker, Decision::Commit).await.unwrap();
@@ -164,8 +167,8 @@ async fn a_lost_abort_puts_in_doubt_only_what_was_open_in_the_last_move() {
     let before = rig.chunks().await;
     producer.end(&**broker, Decision::Abort).await.unwrap();
     let with_abort = Vec::from_iter(rig.chunks().await.into_iter().filter(|key| !before.contains(key)));
-    // A manifest's state then lies past those chunks.
-    rest(60).await;
+    // This commits a manifest, whose state lies past those chunks.
+    broker.answer(LogId(0), Call::Promote(Vec::new())).await.unwrap();
     cluster.broker.kill().await;
     for key in &with_abort {
         rig.remove(key).await;

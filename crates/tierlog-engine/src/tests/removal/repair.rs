@@ -16,6 +16,7 @@ use crate::audit::repair_on;
 use crate::simulation::entries::{compact, erase, put, records, shown};
 use crate::simulation::faulty_disk::Disk;
 use crate::simulation::rig::{Broker, Rig, rest};
+use crate::simulation::stored::Stored;
 use crate::simulation::transactor::Producer;
 use crate::state::Manifest;
 use crate::{Offsets, Report};
@@ -28,11 +29,13 @@ struct Topic {
     producer: Producer,
 }
 
-/// The same, once its broker and that broker's disk are gone.
+/// The same, once its broker is gone.
 struct Stopped {
     rig: Rig,
     partition: PartitionId,
+    /// A new one, on which it is repaired and started.
     disk: Arc<Disk>,
+    leaders_disk: Arc<Disk>,
 }
 
 impl Topic {
@@ -75,8 +78,8 @@ impl Topic {
         for _ in 0..2 {
             put(&*self.broker, "other", "a=0").await;
         }
-        self.broker.kill().await;
-        Stopped { rig: self.rig, partition: self.partition, disk: Disk::new() }
+        let leaders_disk = self.broker.kill().await;
+        Stopped { rig: self.rig, partition: self.partition, disk: Disk::new(), leaders_disk }
     }
 }
 
@@ -259,19 +262,25 @@ async fn a_commit_that_is_lost_with_a_chunk_is_reported_and_its_records_stay_sto
 
 #[tokio::test(start_paused = true)]
 async fn a_repair_that_is_interrupted_anywhere_forgets_no_doubt() {
-    let mut rig = lose_a_commit().await.rig;
-    for steps in 0.. {
-        let mut rig = rig.on(rig.objects.fork());
-        let disk = Disk::new();
-        let process = rig.process(&disk);
-        process.life.die_after(steps);
-        let repair = repair_on(process.options.clone(), process.host.clone(), Arc::new(|_, _| ()));
-        let has_finished = matches!(process.life.survives(repair).await, Some(Ok(_)));
-        process.kill().await;
-        rest(1).await;
-        assert_eq!(in_t(&rig.repair(&disk).await.unwrap().in_doubt), [0], "after {steps} steps");
-        if has_finished {
-            return;
+    let Stopped { mut rig, leaders_disk, .. } = lose_a_commit().await;
+    // The leader's own disk keeps the filler of an interrupted repair, so the next one finds no gap.
+    let mut without_segments = Stored::default();
+    without_segments.add_tree(leaders_disk.path(), "");
+    without_segments.0.retain(|path, _| path == "identity");
+    for files in [Stored::default(), without_segments] {
+        for steps in 0.. {
+            let mut rig = rig.on(rig.objects.fork());
+            let disk = files.disk("");
+            let process = rig.process(&disk);
+            process.life.die_after(steps);
+            let repair = repair_on(process.options.clone(), process.host.clone(), Arc::new(|_, _| ()));
+            let has_finished = matches!(process.life.survives(repair).await, Some(Ok(_)));
+            process.kill().await;
+            rest(1).await;
+            assert_eq!(in_t(&rig.repair(&disk).await.unwrap().in_doubt), [0], "after {steps} steps");
+            if has_finished {
+                break;
+            }
         }
     }
 }
