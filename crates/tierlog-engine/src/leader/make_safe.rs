@@ -1,4 +1,5 @@
-//! Making the log so far outlast its broker, for changes that a failover must not undo: an erasure and a promotion.
+//! Making the log so far outlast its broker, for changes that a failover must not undo: an erasure, a promotion
+//! and a repair.
 
 use std::sync::Arc;
 
@@ -23,13 +24,8 @@ impl Leader {
         }
         let end = self.log.end();
         self.log.make_durable(Progress::uploaded(end)).await?;
-        // The brokers that partitions have moved to read only this log's manifest. The commit also shows that this
-        // broker still leads, and so that it has not missed records.
-        let is_cluster = self.log.catalog().placement().is_cluster();
-        if is_cluster {
-            self.committer.begin_with_state_at(end).await?.commit().await
-        } else {
-            self.leadership().check().await
-        }
+        // The brokers that partitions have moved to read only this log's manifest, and a repair may give up a chunk. The
+        // commit also shows that this broker still leads, and so that it has not missed records.
+        self.committer.begin_with_state_at(end).await?.commit().await
     }
 }

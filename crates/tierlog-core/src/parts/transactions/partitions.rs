@@ -113,7 +113,10 @@ impl PartitionTable {
     pub fn note_aborted(&mut self, partition: PartitionId, aborted: Aborted) {
         self.change(partition, |state| {
             state.aborted_until = state.aborted_until.max(aborted.last + 1);
-            if let Some(open) = state.open.get_mut(&aborted.producer) {
+            // A repair may write the entry of an earlier transaction again, while its producer has another open.
+            if let Some(open) = state.open.get_mut(&aborted.producer)
+                && open.first <= aborted.first
+            {
                 open.is_aborted = true;
             }
         });
