@@ -1,32 +1,33 @@
-"""The Helm chart. There is no Kubernetes here: Docker is given what the chart asks of a pod."""
+"""The Helm chart's brokers."""
 
 import json
-import re
+import shutil
 import tomllib
 
 import pytest
 import yaml
 
-from deployment import DEPLOY, assert_has_the_records, write_records
-from harness.process import attempt, run, until
+from chart import (
+    ADA,
+    BESIDE,
+    CHART,
+    CLUSTER,
+    IN_DOCKER,
+    LEAST,
+    ZONE_LABEL,
+    host_of,
+    make_certificate,
+    pod_of,
+    prepare,
+    render,
+    start_broker,
+    variables,
+)
+from deployment import assert_has_the_records, write_records
+from harness.authority import Authority
+from harness.issuer import AUDIENCE, Issuer
+from harness.process import ROOT, attempt, run
 from harness.tierlog import TIERLOG
-
-CHART = DEPLOY / "helm/tierlog"
-LEAST = ["--set=settings.bucket.url=s3://logs/main", "--set=secrets.users=users"]
-IN_DOCKER = [
-    "--set=image.tag=latest,secrets.bucket=keys",
-    "--set=settings.bucket.endpoint=http://minio:9000,settings.bucket.create=true",
-]
-BESIDE = ["docker", "run", "--detach", "--network=cluster"]
-ADA = ["-Xsasl.mechanism=PLAIN", "-Xsasl.username=ada", "-Xsasl.password=secret"]
-CLUSTER = "replicas=2,settings.cluster.etcd={http://etcd:2379}"
-ZONE_LABEL = "topology.kubernetes.io/zone"
-
-
-def render(*options):
-    run("helm", "lint", "--strict", CHART, *options)
-    documents = yaml.safe_load_all(run("helm", "template", "logs", CHART, "--namespace=prod", *options))
-    return {(document["kind"], document["metadata"]["name"]): document for document in documents if document}
 
 
 @pytest.mark.parametrize(
@@ -36,6 +37,9 @@ def render(*options):
         ("secrets.users=", "set secrets.users"),
         ("settings.bucket.secret_access_key=x", "secrets.bucket"),
         ("settings.cluster.secret=x", "secrets.cluster"),
+        ("settings.schemas.registry_password=x", "secrets.schemas"),
+        ("settings.schemas.registry=https://ada:x@registry.example", "secrets.schemas"),
+        ("settings.tls.client_ca=/ca.pem,settings.http.security=ssl", "probes do not have"),
         ("replicas=2", "would fence each other"),
         (CLUSTER, "set secrets.cluster"),
         (f"{CLUSTER},external.advertise=logs.example:9094", "must differ from pod to pod"),
@@ -76,8 +80,24 @@ def test_its_objects_fit_together():
     assert run(TIERLOG, "--version") == f"tierlog {version}\n"
 
 
-def pod_of(objects):
-    return objects["StatefulSet", "logs-tierlog"]["spec"]["template"]["spec"]
+def test_a_release_is_upgraded_with_none_of_the_new_values(tmp_path):
+    """`helm upgrade --reuse-values` puts the old chart's values in the place of values.yaml."""
+    chart = shutil.copytree(CHART, tmp_path / "tierlog")
+    shutil.copy(ROOT / "tests/released/chart-values-0.1.0.yaml", chart / "values.yaml")
+    options = [*LEAST, f"--set={CLUSTER},secrets.cluster=peers,secrets.tls=tls,serviceMonitor.enabled=true"]
+    upgraded = render(*options, chart=chart)
+    fresh = render(*options)
+    assert upgraded.keys() == fresh.keys()
+    assert upgraded["ConfigMap", "logs-tierlog"] == fresh["ConfigMap", "logs-tierlog"]
+    # Kubernetes refuses a change to this.
+    assert upgraded["StatefulSet", "logs-tierlog"]["spec"]["selector"] == {
+        "matchLabels": {"app.kubernetes.io/name": "tierlog", "app.kubernetes.io/instance": "logs"}
+    }
+
+
+def test_the_probes_speak_what_the_http_listener_does():
+    pod = pod_of(render(*LEAST, "--set=secrets.tls=tls,settings.http.security=SASL_PLAINTEXT"))
+    assert pod["containers"][0]["readinessProbe"]["httpGet"]["scheme"] == "HTTP"
 
 
 @pytest.mark.parametrize(
@@ -119,81 +139,47 @@ def test_pods_are_spread_over_zones_and_a_zone_in_the_settings_is_kept():
     assert "TIERLOG_CLUSTER__ZONE" not in variables(pod["containers"][0], 0)
 
 
-def host_of(index):
-    return f"logs-tierlog-{index}.logs-tierlog-pods.prod.svc.cluster.local"
-
-
-def variables(container, index):
-    fields = {
-        "metadata.name": f"logs-tierlog-{index}",
-        "metadata.labels['apps.kubernetes.io/pod-index']": str(index),
-        f"metadata.labels['{ZONE_LABEL}']": f"zone-{index}",
-    }
-    known = {}
-    for variable in container["env"]:
-        value = variable.get("value") or fields[variable["valueFrom"]["fieldRef"]["fieldPath"]]
-        known[variable["name"]] = re.sub(r"\$\((\w+)\)", lambda name: known[name[1]], value)
-    return known
-
-
-def start_pod(objects, volumes, index=0, curl_options=()):
-    """Its volumes and secrets are in `volumes`, and its ports are published on 127.0.0.1<index>."""
-    pod = pod_of(objects)
-    address = f"127.0.0.1{index}"
-    (container,) = pod["containers"]
-    options = [f"--name=pod-{index}", "--network=cluster", f"--network-alias={host_of(index)}"]
-    options += [
-        "--read-only",
-        "--cap-drop=ALL",
-        "--user={runAsUser}:{fsGroup}".format(**pod["securityContext"]),
-    ]
-    options += [f"--publish={address}:{p['containerPort']}:{p['containerPort']}" for p in container["ports"]]
-    options += [f"--env={name}={value}" for name, value in variables(container, index).items()]
-    options += [f"--env-file={volumes / source['secretRef']['name']}" for source in container["envFrom"]]
-    mounts = [mount for mount in container["volumeMounts"] if mount["name"] != "disk"]
-    options += [f"--volume={volumes / mount['name']}:{mount['mountPath']}:ro" for mount in mounts]
-    run("docker", "run", "--detach", *options, container["image"], *container["args"])
-    for probe in [
-        container[kind] for kind in ["startupProbe", "livenessProbe", "readinessProbe"] if kind in container
-    ]:
-        url = f"{probe['httpGet']['scheme']}://{address}:9640{probe['httpGet']['path']}"
-        curl = ["curl", "--fail", "--noproxy", "*", *curl_options, url]
-        until(lambda curl=curl: attempt(*curl).returncode == 0, f"{url} answers")
-
-
-def prepare(objects, volumes, images):
-    """Writes the settings, the keys and the user `ada`, and starts MinIO."""
-    for volume in ["settings", "users"]:
-        (volumes / volume).mkdir()
-    settings = objects["ConfigMap", "logs-tierlog"]["data"]["tierlog.toml"]
-    (volumes / "settings/tierlog.toml").write_text(settings)
-    (volumes / "keys").write_text("AWS_ACCESS_KEY_ID=minioadmin\nAWS_SECRET_ACCESS_KEY=minioadmin\n")
-    users = volumes / "users/users.toml"
-    run(TIERLOG, "user", "add", "ada", "--role=admin", "--password-stdin", "--file", users, stdin="secret")
-    run("chgrp", "-R", "65532", volumes)
-    run("chmod", "-R", "g+rX", volumes)
-    run("docker", "network", "create", "cluster")
-    run(*BESIDE, "--name=minio", images["MINIO_IMAGE"], "server", "/data")
-
-
 def test_a_pod_serves_with_tls_and_users_and_its_replacement_has_every_record(docker, images, tmp_path):
     objects = render(
         *LEAST, *IN_DOCKER, "--set=secrets.tls=tls,external.advertise=127.0.0.1$(POD_INDEX):9094"
     )
-    (tmp_path / "tls").mkdir()
-    certificate = tmp_path / "tls/tls.crt"
-    request = "req -x509 -newkey rsa:2048 -nodes -subj /CN=test -addext subjectAltName=IP:127.0.0.10"
-    run("openssl", *request.split(), "-out", certificate, "-keyout", tmp_path / "tls/tls.key")
-    prepare(objects, tmp_path, images)
+    certificate = make_certificate(tmp_path)
+    prepare(tmp_path, images)
 
     login = ["-Xsecurity.protocol=SASL_SSL", f"-Xssl.ca.location={certificate}", *ADA]
-    start_pod(objects, tmp_path, curl_options=["--cacert", certificate])
+    start_broker(objects, tmp_path, curl_options=["--cacert", certificate])
     (inside,) = json.loads(run("kcat", *login, "-b", "127.0.0.10:9092", "-L", "-J"))["brokers"]
     assert inside["name"] == f"{host_of(0)}:9092"
     write_records(*login, "-b", "127.0.0.10:9094")
     run("docker", "rm", "--force", "--volumes", "pod-0")
-    start_pod(objects, tmp_path, curl_options=["--cacert", certificate])
+    start_broker(objects, tmp_path, curl_options=["--cacert", certificate])
     assert_has_the_records(*login, "-b", "127.0.0.10:9094")
+
+
+def test_a_pod_without_users_takes_certificates_and_tokens(docker, images, tmp_path):
+    issuer = Issuer(tmp_path)
+    auth = {"oauth_issuer": issuer.url, "oauth_audience": AUDIENCE, "super_users": ["ada"], "audit_log": "-"}
+    objects = render(
+        *LEAST,
+        *IN_DOCKER,
+        "--set=secrets.users=,secrets.tls=tls,secrets.ca=roots,secrets.jwks=issuer",
+        "--set=settings.tls.client_ca=/run/tierlog/ca/clients.pem,settings.tls.client_name=cn",
+        f"--set-json=settings.auth={json.dumps(auth)}",
+    )
+    certificate = make_certificate(tmp_path)
+    authority = Authority(tmp_path)
+    for secret in ["roots", "issuer"]:
+        (tmp_path / secret).mkdir()
+    shutil.copy(authority.file, tmp_path / "roots/clients.pem")
+    (tmp_path / "issuer/jwks.json").write_text(json.dumps(issuer.jwks()))
+    prepare(tmp_path, images)
+    start_broker(objects, tmp_path, curl_options=["--cacert", certificate])
+
+    topic = [TIERLOG, "topic", "--server=https://127.0.0.10:9640", f"--ca-file={certificate}"]
+    run(*topic, "create", "orders", TIERLOG_TOKEN=issuer.token("ada"))
+    assert "orders" in run(*topic, "list", "--cert-file", authority.issue("/CN=ada"))
+    assert "log in" in attempt(*topic, "list").stderr
+    assert "create_topic" in attempt("docker", "logs", "pod-0").stderr
 
 
 def test_pods_form_a_cluster_that_outlives_one_of_them(docker, images, tmp_path):
@@ -201,11 +187,11 @@ def test_pods_form_a_cluster_that_outlives_one_of_them(docker, images, tmp_path)
     objects = render(*LEAST, *IN_DOCKER, f"--set={CLUSTER},secrets.cluster=peers,{outside}")
     assert ("Service", "logs-tierlog-1-out") in objects
     (tmp_path / "peers").write_text("TIERLOG_CLUSTER__SECRET=sixteen letters or more\n")
-    prepare(objects, tmp_path, images)
+    prepare(tmp_path, images)
     urls = ["--listen-client-urls=http://0.0.0.0:2379", "--advertise-client-urls=http://etcd:2379"]
     run(*BESIDE, "--name=etcd", images["ETCD_IMAGE"], *urls)
     for index in range(2):
-        start_pod(objects, tmp_path, index)
+        start_broker(objects, tmp_path, index)
 
     login = ["-Xsecurity.protocol=SASL_PLAINTEXT", *ADA, "-b", "127.0.0.11:9094"]
     as_ada = {"TIERLOG_SERVER": "http://127.0.0.11:9640", "TIERLOG_USER": "ada", "TIERLOG_PASSWORD": "secret"}

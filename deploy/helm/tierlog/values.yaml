@@ -18,8 +18,9 @@ settings:
     # A pod can lose its disk at any time, and only this level then loses nothing. docs/cost.md has its price.
     durability: bucket
   auth:
-    # Either this, or secrets.users.
+    # Either this, or a way to log in: secrets.users, secrets.jwks, oauth_jwks with a URL, or tls.client_ca.
     allow_anonymous: false
+    # For an audit log, add audit_log: "-". Its lines then go to the pod's log.
   cluster:
     # With the URLs of an etcd of your own the brokers are a cluster, which needs Kubernetes 1.28.
     etcd: []
@@ -36,9 +37,13 @@ secrets:
   users: ""
   # Of type kubernetes.io/tls. It must name the Service and each pod's own address.
   tls: ""
-  # Has CA files, which appear in /run/tierlog/ca/. Name them in settings.bucket.ca_file, settings.cluster.ca_file
-  # or settings.cluster.etcd_ca_file.
+  # Has CA files, which appear in /run/tierlog/ca/ of every pod. Name them in the settings bucket.ca_file,
+  # cluster.ca_file, cluster.etcd_ca_file, tls.client_ca, auth.oauth_ca_file or schemas.registry_ca_file.
   ca: ""
+  # Has jwks.json, the keys of an issuer of tokens. A change needs no restart.
+  jwks: ""
+  # Its entries become variables: TIERLOG_SCHEMAS__REGISTRY_USER and TIERLOG_SCHEMAS__REGISTRY_PASSWORD.
+  schemas: ""
   # Of type kubernetes.io/tls: the client certificate for an etcd that demands one.
   etcdClient: ""
 
@@ -76,11 +81,11 @@ ephemeralStorage: 13Gi
 disruptionBudget:
   maxUnavailable: 1
 
-# For the Prometheus operator.
+# For the Prometheus operator. It covers the brokers, which also give the mirrors' lag, and the exporters.
 serviceMonitor:
   enabled: false
   labels: {}
-  # More fields for its endpoint, such as basicAuth and tlsConfig.
+  # More fields for the brokers' endpoint, such as basicAuth and tlsConfig.
   endpoint: {}
 
 resources:
@@ -106,3 +111,52 @@ topologySpreadConstraints: []
 # More volumes, and where the broker's container mounts them.
 extraVolumes: []
 extraVolumeMounts: []
+
+# Each mirror, each exporter and the backup has a pod of its own. Of the values above they get only image, secrets.ca
+# and what their own comments name. Each also takes these, which mean what they do for the brokers:
+#
+#   serviceAccount (name, annotations), resources, env, podAnnotations, podLabels, nodeSelector, tolerations,
+#   affinity, extraVolumes, extraVolumeMounts
+
+# Copies of topics from Kafka or another tierlog, by a name of your choice. docs/mirror.md has the options.
+mirrors: {}
+#   kafka:
+#     # Unless client.properties has bootstrap.servers.
+#     from: kafka.example.com:9092
+#     topics: orders|events-.*
+#     # If the brokers have a private CA, add --ca-file=/run/tierlog/ca/NAME.
+#     args: [--topic-config=retention.ms=365d]
+#     secrets:
+#       # Its entries become variables: TIERLOG_USER and TIERLOG_PASSWORD, of an admin of these brokers.
+#       login: ""
+#       # Has client.properties and the files that it names, which appear in /run/tierlog/source/.
+#       source: ""
+
+# Tables that follow topics, by a name of your choice. docs/export.md has the options. They get settings.bucket,
+# settings.schemas and secrets.schemas, and request 3Gi of ephemeral storage, for --commit-size (2 GiB).
+exporters: {}
+#   orders:
+#     topic: orders
+#     to: s3://example-lake/orders
+#     args: [--catalog=https://catalog.example.com, --table=shop.orders]
+#     # A role with deploy/aws/export-policy.json.
+#     serviceAccount:
+#       annotations: {eks.amazonaws.com/role-arn: "arn:aws:iam::111122223333:role/tierlog-export"}
+#     secrets:
+#       # In place of a role, as for the brokers.
+#       bucket: ""
+#       # Its entries become variables: TIERLOG_CATALOG_TOKEN or TIERLOG_CATALOG_CREDENTIAL.
+#       catalog: ""
+
+# Runs `tierlog backup` on a schedule. It gets settings.bucket, and needs deploy/aws/backup-policy.json.
+backup:
+  # Where the copy is, which turns it on: s3://example-backups/main.
+  to: ""
+  schedule: "17 * * * *"
+  # Such as --to-set=bucket.region=eu-west-1 or, if a cluster has a private CA, --ca-file=/run/tierlog/ca/NAME.
+  args: []
+  secrets:
+    # In place of a role, as for the brokers.
+    bucket: ""
+    # Only a cluster needs it. Its entries become variables: TIERLOG_USER and TIERLOG_PASSWORD, of an admin.
+    login: ""

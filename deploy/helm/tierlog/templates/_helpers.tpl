@@ -19,8 +19,67 @@ app.kubernetes.io/managed-by: {{ .Release.Service }}
 {{ .Values.serviceAccount.name | default (ternary (include "tierlog.name" .) "default" .Values.serviceAccount.create) }}
 {{- end }}
 
+{{/* Of the HTTP listener. */}}
 {{- define "tierlog.scheme" -}}
-{{ if .Values.secrets.tls }}https{{ else }}http{{ end }}
+{{- $isPlain := contains "PLAINTEXT" (include "tierlog.httpSecurity" .) }}
+{{- if and .Values.secrets.tls (not $isPlain) }}https{{ else }}http{{ end }}
+{{- end }}
+
+{{- define "tierlog.httpSecurity" -}}
+{{ dig "http" "security" "" .Values.settings | upper }}
+{{- end }}
+
+{{- define "tierlog.image" -}}
+image: {{ printf "%s:%v" .Values.image.repository (.Values.image.tag | default .Chart.AppVersion) | quote }}
+imagePullPolicy: {{ .Values.image.pullPolicy }}
+{{- end }}
+
+{{- define "tierlog.podHardening" -}}
+# Nothing here calls Kubernetes. A cloud's role comes with a token of its own.
+automountServiceAccountToken: false
+enableServiceLinks: false
+securityContext:
+  runAsNonRoot: true
+  runAsUser: 65532
+  runAsGroup: 65532
+  fsGroup: 65532
+  fsGroupChangePolicy: OnRootMismatch
+  seccompProfile: { type: RuntimeDefault }
+{{- end }}
+
+{{- define "tierlog.containerHardening" -}}
+securityContext:
+  allowPrivilegeEscalation: false
+  readOnlyRootFilesystem: true
+  capabilities: { drop: [ALL] }
+{{- end }}
+
+{{/* Makes variables of the entries of each Secret in a list. An empty name is passed over. */}}
+{{- define "tierlog.envFrom" -}}
+{{- with compact . -}}
+envFrom:
+  {{- range . }}
+  - secretRef: { name: {{ quote . }} }
+  {{- end }}
+{{- end }}
+{{- end }}
+
+{{/* These two take a map from a folder of /run/tierlog to the Secret that appears there, if there is one. */}}
+{{- define "tierlog.secretMounts" -}}
+{{- range $folder, $secret := . }}
+{{- if $secret }}
+- { name: {{ $folder }}, mountPath: /run/tierlog/{{ $folder }}, readOnly: true }
+{{- end }}
+{{- end }}
+{{- end }}
+
+{{- define "tierlog.secretVolumes" -}}
+{{- range $folder, $secret := . }}
+{{- if $secret }}
+- name: {{ $folder }}
+  secret: { secretName: {{ quote $secret }}, defaultMode: 0440 }
+{{- end }}
+{{- end }}
 {{- end }}
 
 {{/* Empty for a standalone broker. */}}
@@ -36,48 +95,4 @@ app.kubernetes.io/managed-by: {{ .Release.Service }}
 {{- $_ := merge $resources (dict "requests" (dict "ephemeral-storage" .Values.ephemeralStorage)) }}
 {{- end }}
 {{- toJson $resources }}
-{{- end }}
-
-{{/* The broker's file. JSON's strings, numbers and lists are TOML's too. */}}
-{{- define "tierlog.settings" -}}
-{{- if not (regexMatch "^(s3|gs|az)://" (dig "bucket" "url" "" .Values.settings)) }}
-{{- fail "settings.bucket.url must be an s3://, gs:// or az:// URL: a directory would go with the pod" }}
-{{- end }}
-{{- if not (or .Values.secrets.users (dig "auth" "allow_anonymous" false .Values.settings)) }}
-{{- fail "set secrets.users to a Secret that has users.toml, or settings.auth.allow_anonymous to true" }}
-{{- end }}
-{{- $isCluster := include "tierlog.isCluster" . }}
-{{- if and (gt (int .Values.replicas) 1) (not $isCluster) }}
-{{- fail "replicas above 1 need settings.cluster.etcd: brokers that run alone would fence each other" }}
-{{- end }}
-{{- if and (gt (int .Values.replicas) 1) .Values.external.advertise (not (contains "$(POD_" .Values.external.advertise)) }}
-{{- fail "external.advertise must differ from pod to pod: put $(POD_NAME) or $(POD_INDEX) in it" }}
-{{- end }}
-{{- if and $isCluster (not (or .Values.secrets.cluster (dig "auth" "allow_anonymous" false .Values.settings))) }}
-{{- fail "set secrets.cluster to a Secret that has TIERLOG_CLUSTER__SECRET" }}
-{{- end }}
-{{- $own := dict "storage" (dict "data_dir" "/var/lib/tierlog/local") "http" (dict "listen" "0.0.0.0:9640") }}
-{{- $_ := set $own "kafka" (dict "listen" (ternary "0.0.0.0:9092" "0.0.0.0:9092,0.0.0.0:9094" (empty .Values.external.advertise))) }}
-{{- if $isCluster }}
-{{- $_ := set $own "cluster" (dict "listen" "0.0.0.0:9650") }}
-{{- end }}
-{{- if .Values.secrets.users }}
-{{- $_ := set $own "auth" (dict "users_file" "/run/tierlog/users/users.toml") }}
-{{- end }}
-{{- if .Values.secrets.tls }}
-{{- $_ := set $own "tls" (dict "cert" "/run/tierlog/tls/tls.crt" "key" "/run/tierlog/tls/tls.key") }}
-{{- end }}
-{{- if and $isCluster .Values.secrets.etcdClient }}
-{{- $_ := set $own.cluster "etcd_cert" "/run/tierlog/etcd-client/tls.crt" }}
-{{- $_ := set $own.cluster "etcd_key" "/run/tierlog/etcd-client/tls.key" }}
-{{- end }}
-{{- range $section, $keys := mergeOverwrite $own (deepCopy .Values.settings) }}
-[{{ $section }}]
-{{- range $key, $value := $keys }}
-{{- if has $key (list "access_key_id" "secret_access_key" "secret" "etcd_password") }}
-{{- fail (printf "settings go into a ConfigMap: give %s.%s in secrets.%s" $section $key $section) }}
-{{- end }}
-{{ $key }} = {{ toJson $value }}
-{{- end }}
-{{- end }}
 {{- end }}

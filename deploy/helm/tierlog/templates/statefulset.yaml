@@ -2,7 +2,7 @@
 {{- $host := printf "$(POD_NAME).%s-pods.%s.svc.%s" $name .Release.Namespace .Values.clusterDomain }}
 {{- $scheme := include "tierlog.scheme" . | upper }}
 {{- $secrets := .Values.secrets }}
-{{- $mounted := dict "users" $secrets.users "tls" $secrets.tls "ca" $secrets.ca "etcd-client" $secrets.etcdClient }}
+{{- $mounted := dict "users" $secrets.users "tls" $secrets.tls "ca" $secrets.ca "jwks" $secrets.jwks "etcd-client" $secrets.etcdClient }}
 {{- $isCluster := include "tierlog.isCluster" . }}
 apiVersion: apps/v1
 kind: StatefulSet
@@ -23,17 +23,8 @@ spec:
       annotations: {{- merge $checksum .Values.podAnnotations | toYaml | nindent 8 }}
     spec:
       serviceAccountName: {{ include "tierlog.serviceAccount" . }}
-      # The broker never calls Kubernetes. A cloud's role comes with a token of its own.
-      automountServiceAccountToken: false
-      enableServiceLinks: false
       terminationGracePeriodSeconds: 60
-      securityContext:
-        runAsNonRoot: true
-        runAsUser: 65532
-        runAsGroup: 65532
-        fsGroup: 65532
-        fsGroupChangePolicy: OnRootMismatch
-        seccompProfile: { type: RuntimeDefault }
+      {{- include "tierlog.podHardening" . | nindent 6 }}
       imagePullSecrets: {{ toJson .Values.image.pullSecrets }}
       nodeSelector: {{ toJson .Values.nodeSelector }}
       tolerations: {{ toJson .Values.tolerations }}
@@ -61,8 +52,7 @@ spec:
       {{- end }}
       containers:
         - name: tierlog
-          image: {{ printf "%s:%v" .Values.image.repository (.Values.image.tag | default .Chart.AppVersion) | quote }}
-          imagePullPolicy: {{ .Values.image.pullPolicy }}
+          {{- include "tierlog.image" . | nindent 10 }}
           args: [serve, --config, /etc/tierlog/tierlog.toml]
           env:
             - name: POD_NAME
@@ -91,12 +81,7 @@ spec:
             {{- with .Values.env }}
             {{- toYaml . | nindent 12 }}
             {{- end }}
-          {{- with compact (list .Values.secrets.bucket .Values.secrets.cluster) }}
-          envFrom:
-            {{- range . }}
-            - secretRef: { name: {{ quote . }} }
-            {{- end }}
-          {{- end }}
+          {{- include "tierlog.envFrom" (list $secrets.bucket $secrets.cluster $secrets.schemas) | nindent 10 }}
           ports:
             - { name: kafka, containerPort: 9092 }
             - { name: http, containerPort: 9640 }
@@ -125,31 +110,19 @@ spec:
             httpGet: { path: /readyz, port: http, scheme: {{ $scheme }} }
             timeoutSeconds: 5
             periodSeconds: 2
-          securityContext:
-            allowPrivilegeEscalation: false
-            readOnlyRootFilesystem: true
-            capabilities: { drop: [ALL] }
+          {{- include "tierlog.containerHardening" . | nindent 10 }}
           resources: {{ include "tierlog.resources" . }}
           volumeMounts:
             - { name: disk, mountPath: /var/lib/tierlog }
             - { name: settings, mountPath: /etc/tierlog, readOnly: true }
-            {{- range $kind, $secret := $mounted }}
-            {{- if $secret }}
-            - { name: {{ $kind }}, mountPath: /run/tierlog/{{ $kind }}, readOnly: true }
-            {{- end }}
-            {{- end }}
+            {{- include "tierlog.secretMounts" $mounted | indent 12 }}
             {{- range .Values.extraVolumeMounts }}
             - {{ toJson . }}
             {{- end }}
       volumes:
         - name: settings
           configMap: { name: {{ $name }} }
-        {{- range $kind, $secret := $mounted }}
-        {{- if $secret }}
-        - name: {{ $kind }}
-          secret: { secretName: {{ quote $secret }}, defaultMode: 0440 }
-        {{- end }}
-        {{- end }}
+        {{- include "tierlog.secretVolumes" $mounted | indent 8 }}
         {{- range .Values.extraVolumes }}
         - {{ toJson . }}
         {{- end }}
