@@ -10,9 +10,11 @@ import pytest
 from deployment import DEPLOY
 from harness.process import attempt, run, until
 from harness.services import Minio
-from harness.tierlog import TIERLOG, Tierlog
+from harness.tierlog import TIERLOG, TIERLOG_EXPORT, Tierlog
 
 BUCKET = "s3://example-logs/main"
+COPY = "s3://example-backups/main"
+USERS = ["broker", "reader", "export", "backup"]
 
 
 def keys(minio, user):
@@ -21,14 +23,15 @@ def keys(minio, user):
 
 @pytest.fixture
 def minio(tmp_path, monkeypatch):
-    """It has the users `broker` and `reader`, which are also aliases for `mc`, as is `root`."""
+    """It has a user for each policy, which is also an alias for `mc`, as is `root`."""
     monkeypatch.chdir(tmp_path)
     monkeypatch.setenv("HOME", str(tmp_path))
     with Minio(tmp_path) as server:
-        for alias, user in {"root": server.KEY, "broker": "broker", "reader": "reader"}.items():
+        for alias, user in [("root", server.KEY), *zip(USERS, USERS, strict=True)]:
             monkeypatch.setenv(f"MC_HOST_{alias}", f"http://{user}:{server.KEY}@127.0.0.1:{server.port}")
         run("mc", "mb", "--with-versioning", "root/example-logs")
-        for user in ["broker", "reader"]:
+        run("mc", "mb", "root/example-lake", "root/example-backups")
+        for user in USERS:
             run("mc", "admin", "user", "add", "root", user, server.KEY)
             run("mc", "admin", "policy", "create", "root", user, DEPLOY / f"aws/{user}-policy.json")
             run("mc", "admin", "policy", "attach", "root", user, "--user", user)
@@ -39,7 +42,10 @@ def stored(kind):
     return run("mc", "ls", "--recursive", f"root/example-logs/main/{kind}/").splitlines()
 
 
-def test_a_broker_and_a_reader_do_their_work_under_their_policies(minio, tmp_path):
+def test_each_program_does_its_work_under_its_policy(minio, tmp_path):
+    def back_up():
+        run(TIERLOG, "backup", "--bucket", BUCKET, "--to", COPY, **keys(minio, "backup"))
+
     @contextlib.contextmanager
     def serve(user, disk, *flags):
         settings = {"bucket.url": BUCKET, "bucket.delete_grace": "1s", "storage.durability": "bucket"}
@@ -59,6 +65,14 @@ def test_a_broker_and_a_reader_do_their_work_under_their_policies(minio, tmp_pat
         assert (
             run(TIERLOG, "replay", "large", "--bucket", BUCKET, **keys(minio, "reader")) == f"{lines}last\n"
         )
+    for kind in ["iceberg", "parquet"]:
+        table = ["large", "--bucket", BUCKET, "--to=s3://example-lake/orders", f"--format={kind}"]
+        exported = attempt(TIERLOG_EXPORT, *table, **keys(minio, "export"))
+        # A delete that is refused gives only a warning.
+        assert (exported.stdout[:21], exported.stderr) == ("exported 1001 records", "")
+        run("mc", "rm", "--recursive", "--force", "root/example-lake/orders")
+    back_up()
+    assert run(TIERLOG, "replay", "large", "--bucket", COPY, **keys(minio, "backup")) == f"{lines}last\n"
     with serve("reader", "reader", "--read-only") as broker:
         assert broker.ask("consume", "large", "--key=k") == lines
     with serve("broker", "second") as broker:
@@ -68,20 +82,30 @@ def test_a_broker_and_a_reader_do_their_work_under_their_policies(minio, tmp_pat
         assert " 32B " in stored("tail")[0], "the first broker's stop stays"
         status = broker.get("status")
         assert (status["problems"], status["tiers"]["bucket"]["requests"]["failed"]) == ([], 0)
+    back_up()
+    assert run("mc", "ls", "--recursive", "root/example-backups/main/archives/") == ""
 
 
 def test_the_policies_allow_no_more(minio):
-    names = ["main/meta/cluster", "main/meta/catalog/1", "main/meta/0/epochs/1", "main/tail/0/1", "other/x"]
-    for name in names:
-        run("mc", "pipe", f"root/example-logs/{name}", stdin="x")
+    kept = ["meta/cluster", "meta/catalog/1", "meta/0/epochs/1"]
+    log = [f"example-logs/main/{name}" for name in [*kept, "tail/0/1"]]
+    table = ["example-lake/orders/data/1"]
+    copy = ["example-backups/main/meta/cluster"]
+    names = [*log, *table, *copy, "example-logs/other/x", "example-lake/other/x", "example-backups/other/x"]
 
     def allowed(user, verb):
-        return [
-            n for n in names if attempt("mc", verb, f"{user}/example-logs/{n}", stdin="x").returncode == 0
-        ]
+        return [name for name in names if attempt("mc", verb, f"{user}/{name}", stdin="x").returncode == 0]
 
-    assert [allowed("reader", verb) for verb in ["cat", "pipe", "rm"]] == [names[:4], [], []]
-    assert [allowed("broker", verb) for verb in ["cat", "pipe", "rm"]] == [names[:4], names[:4], [names[3]]]
+    assert allowed("root", "pipe") == names
+    for user, read, write, delete in [
+        ("reader", log, [], []),
+        ("export", log + table, table, table),
+        ("backup", log + copy, copy, copy),
+        ("broker", log, log, log[len(kept) :]),
+    ]:
+        assert [allowed(user, verb) for verb in ["cat", "pipe", "rm"]] == [read, write, delete], user
+        for name in delete:
+            run("mc", "pipe", f"root/{name}", stdin="x")
 
 
 def test_the_lifecycle_rules_load_and_expire_no_present_object(minio):
