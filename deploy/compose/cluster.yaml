@@ -4,6 +4,7 @@
 #
 # Broker N has Kafka at 127.0.0.1:909N, or broker-N:19092 from other containers, and a console at http://127.0.0.1:964N.
 # `--profile monitoring` adds Prometheus on port 9090, and Grafana on 3000.
+# `--profile mirror` and `--profile export` are as in compose.yaml.
 # Nothing asks for a login, so the ports are published on loopback only.
 name: tierlog-cluster
 
@@ -78,6 +79,16 @@ services:
       ETCD_ADVERTISE_CLIENT_URLS: http://etcd:2379
     volumes: ["etcd:/data"]
     restart: unless-stopped
+
+  mirror:
+    extends: { file: compose.yaml, service: mirror }
+    environment:
+      TIERLOG_SERVER: http://broker-1:9640
+
+  export:
+    extends: { file: compose.yaml, service: export }
+    environment:
+      TIERLOG_BUCKET__URL: s3://tierlog/cluster
 
   minio:
     extends: { file: compose.yaml, service: minio }

@@ -4,6 +4,8 @@
 #
 # Kafka is at 127.0.0.1:9092, or tierlog:19092 from other containers, and the console at http://127.0.0.1:9640.
 # `--profile monitoring` adds Prometheus on port 9090, and Grafana on 3000.
+# `--profile mirror` copies the topics of the Kafka at MIRROR_FROM: all, or those that match MIRROR_TOPICS.
+# `--profile export` keeps EXPORT_TOPIC as an Iceberg table, in MinIO at s3://tierlog/tables/EXPORT_TOPIC.
 # Nothing asks for a login, so the ports are published on loopback only.
 name: tierlog
 
@@ -38,6 +40,38 @@ services:
     restart: unless-stopped
     stop_grace_period: 1m
 
+  mirror:
+    profiles: [mirror]
+    image: ${TIERLOG_IMAGE:-tierlog}
+    command: [mirror, run, "--from=${MIRROR_FROM:-}", "--topics=${MIRROR_TOPICS:-.*}"]
+    environment:
+      TIERLOG_SERVER: http://tierlog:9640
+    read_only: true
+    cap_drop: [ALL]
+    # It ends, and so starts again, if it finds the broker or the source down at its start.
+    restart: unless-stopped
+
+  export:
+    profiles: [export]
+    image: ${TIERLOG_IMAGE:-tierlog}
+    entrypoint: [tierlog-export]
+    command:
+      - ${EXPORT_TOPIC:-}
+      - --to=s3://tierlog/tables/${EXPORT_TOPIC:-}
+      - --follow
+      - --metrics=0.0.0.0:9641
+    environment:
+      TIERLOG_BUCKET__URL: s3://tierlog/main
+      TIERLOG_BUCKET__ENDPOINT: http://minio:9000
+      AWS_ACCESS_KEY_ID: *user
+      AWS_SECRET_ACCESS_KEY: *password
+      # The image's volume, which is the one place that it can write to.
+      TMPDIR: /var/lib/tierlog
+    read_only: true
+    cap_drop: [ALL]
+    # It ends, and so starts again, while the topic does not exist.
+    restart: unless-stopped
+
   minio:
     image: ${MINIO_IMAGE:-minio/minio:RELEASE.2025-01-20T14-49-07Z}
     command: [server, /data]
@@ -55,6 +89,8 @@ services:
     volumes:
       - ../monitoring/prometheus.yml:/etc/prometheus/prometheus.yml:ro
       - ../monitoring/targets.yml:/etc/prometheus/targets.yml:ro
+      # Only with EXPORT_TOPIC has it the name that Prometheus reads, so an exporter that nobody wanted is not "down".
+      - ./export-targets.yml:/etc/prometheus/export-targets${EXPORT_TOPIC:+.yml}:ro
       - ../monitoring/alerts.yml:/etc/prometheus/alerts.yml:ro
     restart: unless-stopped
 

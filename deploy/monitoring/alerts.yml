@@ -171,3 +171,59 @@ groups:
         annotations:
           summary: The mirror has stopped copying a partition. tierlog mirror status says why.
           runbook: docs/runbooks.md#mirror-behind-or-stopped
+
+      - alert: TierlogLoginsFailing
+        # One client with an old password fails about every 2 s.
+        expr: rate(tierlog_failed_logins_total[5m]) > 0.1
+        for: 15m
+        labels: { severity: warning }
+        annotations:
+          summary: Logins have kept failing for a quarter of an hour. The audit log says whose, and why.
+          runbook: docs/runbooks.md#failing-logins
+
+      - alert: TierlogExportDown
+        # An average, since one that keeps crashing is up now and then.
+        expr: avg_over_time(up{job="tierlog-export"}[5m]) < 0.5
+        for: 5m
+        labels: { severity: warning }
+        annotations:
+          summary: An exporter does not answer, or keeps ending. Its log says why.
+          runbook: docs/runbooks.md#exporter-behind-or-down
+
+      - alert: TierlogExportWaiting
+        expr: tierlog_export_waiting == 1
+        for: 10m
+        labels: { severity: warning }
+        annotations:
+          summary: An exporter has waited ten minutes for the service that the label "for" names.
+          runbook: docs/runbooks.md#exporter-behind-or-down
+
+      - alert: TierlogExportBehind
+        # Its own pace is the measure, so this fits any topic. One that is stuck has a pace of 0.
+        expr: tierlog_export_lag_offsets > increase(tierlog_export_records_total[15m])
+        for: 15m
+        labels: { severity: warning }
+        annotations:
+          summary: A table lacks more records than its exporter wrote in the last quarter of an hour.
+          runbook: docs/runbooks.md#exporter-behind-or-down
+
+      - alert: TierlogExportGap
+        expr: >-
+          tierlog_export_trimmed_offsets_total > 0
+          unless tierlog_export_trimmed_offsets_total == tierlog_export_trimmed_offsets_total offset 1h
+        labels: { severity: warning }
+        annotations:
+          summary: In the last hour an exporter found records trimmed before it had read them. Its table lacks them.
+          runbook: docs/runbooks.md#exporter-behind-or-down
+
+      - alert: TierlogBackupLate
+        # For the chart's CronJob, through kube-state-metrics. One that has never succeeded counts from its creation.
+        expr: >-
+          time() - (
+            kube_cronjob_status_last_successful_time{cronjob=~".*tierlog.*-backup"}
+            or kube_cronjob_created{cronjob=~".*tierlog.*-backup"}
+          ) > 26 * 3600
+        labels: { severity: warning }
+        annotations:
+          summary: No backup has succeeded for 26 hours. The log of its last pod says why.
+          runbook: docs/runbooks.md#late-backup

@@ -298,3 +298,99 @@ tests:
             exp_annotations:
               summary: The mirror has stopped copying a partition. tierlog mirror status says why.
               runbook: docs/runbooks.md#mirror-behind-or-stopped
+
+  - interval: 1m
+    input_series:
+      - { series: 'tierlog_failed_logins_total{instance="bad"}', values: 0+30x60 }
+      - { series: 'tierlog_failed_logins_total{instance="good"}', values: 0+30x8 240+2x50 }
+    alert_rule_test:
+      - alertname: TierlogLoginsFailing
+        eval_time: 20m
+        exp_alerts:
+          - exp_labels: { instance: bad, severity: warning }
+            exp_annotations:
+              summary: Logins have kept failing for a quarter of an hour. The audit log says whose, and why.
+              runbook: docs/runbooks.md#failing-logins
+
+  - interval: 1m
+    input_series:
+      - { series: 'up{instance="bad",job="tierlog-export"}', values: 1 0 0 0 1 0 0 0 1 0 0 0 1 0 }
+      - { series: 'up{instance="good",job="tierlog-export"}', values: 1x8 0 0 0 1x9 }
+    alert_rule_test:
+      - alertname: TierlogDown
+        eval_time: 11m
+      - alertname: TierlogExportDown
+        eval_time: 12m
+        exp_alerts:
+          - exp_labels: { instance: bad, severity: warning, job: tierlog-export }
+            exp_annotations:
+              summary: An exporter does not answer, or keeps ending. Its log says why.
+              runbook: docs/runbooks.md#exporter-behind-or-down
+
+  - interval: 1m
+    input_series:
+      - { series: 'tierlog_export_waiting{instance="bad",for="catalog"}', values: 0 1x60 }
+      - { series: 'tierlog_export_waiting{instance="bad",for="bucket"}', values: 0x60 }
+      - { series: 'tierlog_export_waiting{instance="good",for="catalog"}', values: 0x4 1x60 }
+    alert_rule_test:
+      - alertname: TierlogExportWaiting
+        eval_time: 12m
+        exp_alerts:
+          - exp_labels: { instance: bad, severity: warning, for: catalog }
+            exp_annotations:
+              summary: An exporter has waited ten minutes for the service that the label "for" names.
+              runbook: docs/runbooks.md#exporter-behind-or-down
+
+  - interval: 1m
+    input_series:
+      - { series: 'tierlog_export_lag_offsets{instance="bad"}', values: 0+1000x60 }
+      - { series: 'tierlog_export_records_total{instance="bad"}', values: 0+1000x60 }
+      - { series: 'tierlog_export_lag_offsets{instance="stuck"}', values: 1x60 }
+      - { series: 'tierlog_export_records_total{instance="stuck"}', values: 500x60 }
+      - { series: 'tierlog_export_lag_offsets{instance="good"}', values: 10000x60 }
+      - { series: 'tierlog_export_records_total{instance="good"}', values: 0+1000x60 }
+      - { series: 'tierlog_export_lag_offsets{instance="idle"}', values: 0x39 1x1 0x20 }
+      - { series: 'tierlog_export_records_total{instance="idle"}', values: 500x41 501x20 }
+    alert_rule_test:
+      - alertname: TierlogExportBehind
+        eval_time: 40m
+        exp_alerts:
+          - exp_labels: { instance: bad, severity: warning }
+            exp_annotations: &behind
+              summary: A table lacks more records than its exporter wrote in the last quarter of an hour.
+              runbook: docs/runbooks.md#exporter-behind-or-down
+          - exp_labels: { instance: stuck, severity: warning }
+            exp_annotations: *behind
+
+  - interval: 1m
+    input_series:
+      - { series: 'tierlog_export_trimmed_offsets_total{instance="bad"}', values: 0x80 7x20 }
+      - { series: 'tierlog_export_trimmed_offsets_total{instance="good"}', values: 0x5 7x95 }
+    alert_rule_test:
+      - alertname: TierlogExportGap
+        eval_time: 90m
+        exp_alerts:
+          - exp_labels: { instance: bad, severity: warning }
+            exp_annotations:
+              summary: In the last hour an exporter found records trimmed before it had read them. Its table lacks them.
+              runbook: docs/runbooks.md#exporter-behind-or-down
+
+  # The clock starts at 0, so these times are 27 and 25 hours ago.
+  - interval: 1m
+    input_series:
+      - { series: 'kube_cronjob_created{cronjob="bad-tierlog-backup"}', values: -97200x5 }
+      - { series: 'kube_cronjob_status_last_successful_time{cronjob="bad-tierlog-backup"}', values: -97200x5 }
+      - { series: 'kube_cronjob_created{cronjob="never-tierlog-backup"}', values: -97200x5 }
+      - { series: 'kube_cronjob_created{cronjob="good-tierlog-backup"}', values: -97200x5 }
+      - { series: 'kube_cronjob_status_last_successful_time{cronjob="good-tierlog-backup"}', values: -90000x5 }
+      - { series: 'kube_cronjob_created{cronjob="database-backup"}', values: -97200x5 }
+    alert_rule_test:
+      - alertname: TierlogBackupLate
+        eval_time: 1m
+        exp_alerts:
+          - exp_labels: { cronjob: bad-tierlog-backup, severity: warning }
+            exp_annotations: &late
+              summary: No backup has succeeded for 26 hours. The log of its last pod says why.
+              runbook: docs/runbooks.md#late-backup
+          - exp_labels: { cronjob: never-tierlog-backup, severity: warning }
+            exp_annotations: *late

@@ -3,9 +3,9 @@
 import functools
 import json
 
-from deployment import DEPLOY, assert_has_the_records, values_of, write_records
+from deployment import DEPLOY, PROMETHEUS, assert_has_the_records, values_of, write_records
 from harness.process import ROOT, attempt, run, until
-from harness.web import answers
+from harness.web import answers, fetch
 
 KAFKA = ["-b", "127.0.0.1:9092"]
 
@@ -33,12 +33,23 @@ def composer(file, images):
     return functools.partial(run, "docker-compose", "--file", DEPLOY / "compose" / file, **images)
 
 
-def test_compose_outlives_its_brokers_disk_and_is_monitored(docker, images):
-    compose = composer("compose.yaml", images)
+def start_source(topic):
+    """A tierlog stands in for the Kafka that is mirrored. Its topic has two records."""
+    options = ["--name=source", "--network=tierlog_default", "--env=TIERLOG_AUTH__ALLOW_ANONYMOUS=true"]
+    run("docker", "run", "--detach", *options, "tierlog")
+    produce = ["docker", "exec", "--interactive", "source", "tierlog", "produce", topic]
+    until(lambda: attempt(*produce, stdin="a\nb\n").returncode == 0, "the source has the records")
+
+
+def test_compose_outlives_its_brokers_disk_mirrors_exports_and_is_monitored(docker, images):
+    wanted = {"MIRROR_FROM": "source:9092", "MIRROR_TOPICS": "clicks|events-.*", "EXPORT_TOPIC": "clicks"}
+    compose = composer("compose.yaml", images | wanted)
     services = json.loads(compose("--profile=monitoring", "config", "--format=json"))["services"]
     assert all((ROOT / mount["source"]).is_file() for mount in services["grafana"]["volumes"])
     compose("up", "--wait", "--no-build", "tierlog", "prometheus")
     write_records(*KAFKA)
+    start_source("clicks")
+    compose("up", "--detach", "--no-build", "mirror", "export")
 
     compose("kill", "tierlog")
     compose("rm", "--force", "tierlog")
@@ -49,17 +60,24 @@ def test_compose_outlives_its_brokers_disk_and_is_monitored(docker, images):
     assert compose("exec", "tierlog", "tierlog", "consume", "orders", "--key=key-718") == "value 718\n"
 
     until(lambda: values_of("tierlog_ready == 1"), "the broker is scraped", despite=(OSError,))
-    compose("--profile=monitoring", "down", "--volumes")
+    exported = 'tierlog_export_records_total{job="tierlog-export"} == 2'
+    until(lambda: values_of(exported), "the mirrored records are exported")
+    run("docker", "rm", "--force", "--volumes", "source")
+    compose("--profile=*", "down", "--volumes")
 
 
 def test_the_compose_cluster_outlives_a_broker_and_is_monitored(docker, images):
     compose = composer("cluster.yaml", images)
-    compose("--profile=monitoring", "config")
+    services = json.loads(compose("--profile=*", "config", "--format=json"))["services"]
+    bucket = "TIERLOG_BUCKET__URL"
+    assert services["export"]["environment"][bucket] == services["broker-1"]["environment"][bucket]
+    assert services["mirror"]["environment"]["TIERLOG_SERVER"] == "http://broker-1:9640"
     compose("up", "--wait", "--no-build", "broker-1", "broker-2", "broker-3", "prometheus")
     compose("exec", "broker-2", "tierlog", "topic", "create", "orders", "--partitions=6")
     write_records(*KAFKA)
     followers = "sum(tierlog_in_sync_followers)"
     until(lambda: values_of(followers) == ["3"], "every broker is scraped", despite=(OSError,))
+    assert "export:9641" not in fetch(f"http://{PROMETHEUS}/api/v1/targets"), "no exporter was asked for"
 
     compose("kill", "broker-1")
     assert_has_the_records(*KAFKA, in_order=False)

@@ -10,11 +10,12 @@ import yaml
 from deployment import DEPLOY, PROMETHEUS, read_records, values_of, write_records
 from harness.process import ROOT, run, until
 from harness.services import Etcd, Program
-from harness.tierlog import Tierlog
-from harness.web import answers
+from harness.tierlog import TIERLOG_EXPORT, Tierlog
+from harness.web import answers, fetch
 
 MONITORING = DEPLOY / "monitoring"
 RULES = yaml.safe_load((MONITORING / "alerts.yml").read_text())["groups"][0]["rules"]
+EXPORTER = "127.0.0.1:9641"
 MANUAL = (ROOT / "docs/monitoring.md").read_text()
 
 
@@ -44,11 +45,25 @@ def broker(tmp_path):
         yield started
 
 
-def test_the_metrics_are_sound_and_are_those_of_the_manual_and_the_alerts(broker):
-    metrics = broker.metrics()
+@pytest.fixture
+def exporter(broker, tmp_path):
+    """It follows the broker's topic."""
+    source = ["orders", "--bucket", broker.settings["bucket.url"]]
+    command = [TIERLOG_EXPORT, *source, "--to", tmp_path / "table", "--follow", f"--metrics={EXPORTER}"]
+    with Program(command, tmp_path, lambda: answers(f"http://{EXPORTER}/metrics")):
+        yield
+
+
+def checked_names(metrics):
     run("promtool", "check", "metrics", stdin=metrics)
-    served = set(re.findall(r"^# TYPE (\w+)", metrics, re.MULTILINE))
-    assert served == names_in(MANUAL)
+    return set(re.findall(r"^# TYPE (\w+)", metrics, re.MULTILINE))
+
+
+def test_the_metrics_are_sound_and_are_those_of_the_manual_and_the_alerts(broker, exporter):
+    metrics = broker.metrics()
+    served = checked_names(metrics)
+    assert served == {name for name in names_in(MANUAL) if not name.startswith("tierlog_export")}
+    served |= checked_names(fetch(f"http://{EXPORTER}/metrics"))
     assert names_in(" ".join(rule["expr"] for rule in RULES)) <= served
     assert 'tierlog_written_records_total{protocol="kafka"} 1000\n' in metrics
     assert 'tierlog_group_lag_records{group="billing",topic="orders"} 990\n' in metrics
@@ -64,11 +79,12 @@ def test_each_alert_is_tested_documented_and_has_a_runbook():
         assert f"# {anchor.replace('-', ' ')}\n" in (ROOT / page).read_text().lower()
 
 
-def test_each_query_of_the_dashboard_has_data_and_no_alert_is_raised(broker, tmp_path):
+def test_each_query_of_the_dashboard_has_data_and_no_alert_is_raised(broker, exporter, tmp_path):
     (tmp_path / "prometheus.yml").write_text(
         (MONITORING / "prometheus.yml").read_text().replace("15s", "500ms")
     )
     (tmp_path / "targets.yml").write_text(f'- targets: ["{broker.settings["http.listen"]}"]')
+    (tmp_path / "export-targets.yml").write_text(f'- targets: ["{EXPORTER}"]')
     shutil.copy(MONITORING / "alerts.yml", tmp_path)
     options = [f"--config.file={tmp_path}/prometheus.yml", f"--storage.tsdb.path={tmp_path}/data"]
 
@@ -80,6 +96,7 @@ def test_each_query_of_the_dashboard_has_data_and_no_alert_is_raised(broker, tmp
         until(lambda: values("tierlog_ready"), "the broker is scraped")
         work(broker)
         until(lambda: values("tierlog_written_records_total == 2000"), "it is scraped again")
+        until(lambda: values("rate(tierlog_export_records_total[5m])"), "the exporter is scraped twice")
         for panel in json.loads((MONITORING / "dashboard.json").read_text())["panels"]:
             for target in panel["targets"]:
                 found = values(target["expr"])

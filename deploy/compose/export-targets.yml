@@ -1,0 +1,2 @@
+# The exporter of compose.yaml and cluster.yaml, for Prometheus.
+- targets: ["export:9641"]

@@ -1,0 +1,2 @@
+# The --metrics address of every tierlog-export.
+- targets: []
