@@ -23,6 +23,13 @@ fn either_signal_stops_it_and_every_line_of_a_json_log_is_json() {
 }
 
 #[test]
+fn the_audit_log_can_go_to_the_brokers_own() {
+    let broker = Broker::start("--set auth.audit_log=-");
+    broker.run("topic create orders").ok();
+    assert_contains(&broker.process.stderr(), "create_topic");
+}
+
+#[test]
 fn a_taken_port_is_one_line_and_storage_is_not_touched() {
     let directory = TempDir::new().unwrap();
     let taken = TcpListener::bind("127.0.0.1:0").unwrap();

@@ -21,7 +21,11 @@ static FORMAT: OnceLock<Format> = OnceLock::new();
 /// Starts the log, once. Libraries are logged only from `warn` up, since their other messages may quote requests.
 pub fn start(format: Format, level: LevelFilter) {
     FORMAT.get_or_init(|| {
-        let filter = Targets::new().with_default(level.min(LevelFilter::WARN)).with_target("tierlog", level);
+        let filter = Targets::new()
+            .with_default(level.min(LevelFilter::WARN))
+            .with_target("tierlog", level)
+            // These lines come only with `auth.audit_log = "-"`, and no `log.level` may lose them.
+            .with_target("audit", LevelFilter::INFO);
         // Reporting a failed write would write to standard error again, and panic.
         let lines = tracing_subscriber::fmt::layer().with_writer(io::stderr).log_internal_errors(false);
         let log = tracing_subscriber::registry().with(filter);
