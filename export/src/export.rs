@@ -82,10 +82,15 @@ impl Export<'_> {
         let mut has_committed = self.catch_up(&self.limit(ends)).await?;
         drop(bar);
         while self.args.follow && !self.stop.is_cancelled() {
+            let pause = async {
+                tokio::time::sleep(POLL_INTERVAL.min(self.args.interval)).await;
+                self.source.wait_out_outage().await
+            };
             tokio::select! {
+                biased;
                 error = self.source.stopped() => return Err(error),
                 () = self.stop.cancelled() => break,
-                () = tokio::time::sleep(POLL_INTERVAL.min(self.args.interval)) => {}
+                paused = pause => paused?,
             }
             let ends = self.source.ends().await?;
             if self.lag(&ends)? > 0 && (!has_committed || began.elapsed() >= self.args.interval) {

@@ -10,7 +10,7 @@ use tierlog_core::batch::{Batch, TimeRange};
 use tierlog_core::{
     Aborted, ErrorKind, FetchedSlices, Isolation, Offset, RawBounds, Remedy, Shard, Topic, Want, raw, text,
 };
-use tierlog_storage::{Config, ReaderMode, StorageAdapter};
+use tierlog_storage::{BucketOptions, Config, ReaderMode, StorageAdapter};
 use tokio_util::sync::CancellationToken;
 
 use crate::coverage::Coverage;
@@ -29,6 +29,7 @@ const CHECK_INTERVAL: Duration = Duration::from_secs(1);
 
 pub struct Source {
     storage: Arc<dyn StorageAdapter>,
+    bucket: BucketOptions,
     topic: Arc<Topic>,
     patience: Patience,
     /// The time of the last batch that was read, by partition.
@@ -83,7 +84,9 @@ impl Source {
         };
         drop(outage);
         match find_topic(&*storage, name).await {
-            Ok(topic) => Ok(Self { storage, topic, patience, reached_ms: Vec::new(), _data_dir: data_dir }),
+            Ok(topic) => {
+                Ok(Self { storage, bucket, topic, patience, reached_ms: Vec::new(), _data_dir: data_dir })
+            }
             Err(error) => {
                 let _ = storage.close().await;
                 Err(error)
@@ -104,6 +107,16 @@ impl Source {
     /// Resolves if the reader can no longer follow the bucket.
     pub async fn stopped(&self) -> anyhow::Error {
         self.storage.stopped().await.into()
+    }
+
+    /// Waits while the bucket fails. A reader that follows tries again by itself and meanwhile finds no new record, so
+    /// without this the metrics would show an outage as a quiet topic.
+    pub async fn wait_out_outage(&self) -> Result<()> {
+        let mut outage = self.patience.outage(Service::Bucket);
+        while let Some(error) = self.bucket.failing_for(CHECK_INTERVAL) {
+            outage.pause(&error).await?;
+        }
+        Ok(())
     }
 
     /// Where each partition's committed records end at present, by partition number.

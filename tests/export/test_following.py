@@ -5,9 +5,11 @@ import signal
 
 import pytest
 
-from exporter import COMMIT, REFERENCE, Exporter
+from exporter import COMMIT, REFERENCE, Exporter, Topic
 from gate import Fate
+from harness.link import Link
 from harness.process import ROOT, at_a_terminal, free_port, until
+from harness.tierlog import Tierlog
 from harness.web import fetch
 from tables import path_of
 
@@ -87,6 +89,24 @@ def test_it_waits_through_an_outage_and_says_so(topic, output, gate):
         follower.await_metric(waiting, 0)
         follower.stop()
     exporter.assert_equals_consume()
+
+
+def test_an_outage_of_the_logs_bucket_does_not_pass_for_a_quiet_topic(minio, table, tmp_path):
+    with Link(minio.port) as link:
+        settings = minio.settings_through(link.port, "followed")
+        with Tierlog(tmp_path, settings) as broker:
+            topic = Topic(broker)
+            topic.write_events(10)
+        flags = [f"--set={name}={value}" for name, value in settings.items()]
+        follower = Follower(Exporter(topic, table, *flags))
+        with follower.process:
+            follower.await_metric("records_total", 10)
+            link.cut()
+            follower.await_metric('waiting{for="bucket"}', 1)
+            assert "waiting for the bucket" in follower.process.errors()
+            link.mend()
+            follower.await_metric('waiting{for="bucket"}', 0)
+            follower.stop()
 
 
 def test_the_manual_names_its_metrics_and_raw_records_are_counted(topic, table):
