@@ -95,7 +95,11 @@ impl LogReader {
             details.producers = state.producers.describe(partition);
         }
         let archived = self.sizes.archived_size(partition, details.bounds.first).await;
-        let unarchived_bytes = self.on_disk(move |snapshot| snapshot.unarchived_bytes(partition)).await?;
+        // A listing describes every partition, and going to another thread for each would be most of its cost.
+        let unarchived_bytes = match self.log.snapshot().unarchived_bytes_in_memory(partition) {
+            Some(bytes) => bytes,
+            None => self.on_disk(move |snapshot| snapshot.unarchived_bytes(partition)).await?,
+        };
         details.stored_bytes = archived.stored_bytes;
         details.archived_bytes = archived.record_bytes;
         details.bytes = archived.record_bytes.saturating_add(unarchived_bytes);

@@ -140,6 +140,18 @@ impl Snapshot {
         self.unarchived_segments().iter().map(bytes_in).sum()
     }
 
+    /// The same, if it can be had without the disk. A loaded queue has each partition's total in memory.
+    pub fn unarchived_bytes_in_memory(&self, partition: PartitionId) -> Option<u64> {
+        let bytes_in = |segment: &Arc<Segment>| {
+            // Only the entries themselves tell how much of such a segment is archived.
+            if segment.base() < self.archived() {
+                return None;
+            }
+            Some(segment.loaded_queue()?.partition(partition).map_or(0, PartitionQueue::bytes))
+        };
+        self.unarchived_segments().iter().map(bytes_in).sum()
+    }
+
     /// Those of a partition's entries in a segment that are not archived.
     ///
     /// An earlier leader may have ended a segment, and archived it, in the middle of this one. If that part counted

@@ -21,6 +21,11 @@ impl Segment {
         self.derived(&self.queue, QUEUE, Queue::open, Self::rebuild_queue)
     }
 
+    /// Its queue, if that is loaded. It never waits.
+    pub fn loaded_queue(&self) -> Option<MappedRwLockReadGuard<'_, Queue>> {
+        RwLockReadGuard::try_map(self.queue.try_read()?, Option::as_ref).ok()
+    }
+
     /// Its index, which is loaded or rebuilt first if need be.
     pub fn index(&self) -> Result<MappedRwLockReadGuard<'_, Index>> {
         self.derived(&self.index, INDEX, Index::open, Self::rebuild_index)

@@ -53,6 +53,7 @@ impl<'a> Describer<'a> {
             }
             self.add_brokers(partition, &mut described);
             partitions.push(described);
+            tokio::task::consume_budget().await;
         }
         Ok(partitions)
     }
