@@ -83,6 +83,8 @@ def test_each_topic_is_billed_for_its_own_bytes_in_rows_that_add_up_to_the_bill(
     assert ratio(cheapest[2]) > 20
     *amounts, total = (amount(row[3]) for row in rows)
     assert abs(sum(amounts) - total) < 0.1, rows
+    totals = page.get_by_role("row").filter(has_text="Total").locator("td:last-child").all_text_contents()
+    assert totals[0] == totals[1]
     assert re.search(r"\nrandom .*\njson .*\n(\(.*\n)*\(deleted topics\).*\n\(tail\)", broker.ask("status"))
     assert_in_view(page, "Cost")
     inspect(page, "cost-shares")
@@ -240,6 +242,7 @@ def test_pages_work_while_a_log_is_not_served_recover_by_themselves_and_tell_of_
     sees(safety(page), "Unknown")
     sees(page, "1 of 2 unavailable")
     assert page.get_by_text("On disk only").count() == 0
+    sees(region(page, "Waiting to be removed"), "Unknown")
     inspect(page, "overview-unserved")
     assert re.search("Not in the bucket +unknown: no broker serves log 0", second.ask("status"))
     assert "2 (1 unavailable)" in second.ask("topic", "list")

@@ -227,6 +227,7 @@ def test_the_newest_records_need_no_bucket_and_a_search_for_older_ones_waits_for
     sees(page, "the bucket, which may be slow or out of reach")
     link.cut()
     page.locator(".problem").wait_for(timeout=90_000)
+    assert "S3://" not in page.locator(".problem").text_content()
     inspect(page, "records-no-bucket")
     link.mend()
     sees(page, "Found 10 records")

@@ -135,7 +135,7 @@ def test_each_gets_its_own_values(objects):
 
 
 def start_source(secrets):
-    """A tierlog with a login stands in for Kafka. It has the records, and the Secret `kafka` says how to reach it."""
+    """A tierlog with a login stands in for Kafka. The Secret `kafka` says how to reach its records."""
     (secrets / "kafka").mkdir()
     (secrets / "kafka/client.properties").write_text(
         "bootstrap.servers=kafka:9092\nsecurity.protocol=SASL_PLAINTEXT\n"

@@ -2,10 +2,10 @@
 
 import { address } from "./address.js";
 import { get } from "./api.js";
-import { badge, h, note, tabs } from "./dom.js";
+import { badge, h, note, prose, tabs } from "./dom.js";
 import { size } from "./format.js";
 import { keepFresh } from "./refresh.js";
-import { listing, minor, numeric } from "./table.js";
+import { listing, numeric } from "./table.js";
 import { draw } from "./text.js";
 
 /** There may be 100,000 of them, in one answer. */
@@ -54,11 +54,7 @@ const ACL_COLUMNS = [
   { title: "Operation", order: (acl) => acl.operation, cell: (acl) => acl.operation },
   { title: "Type", order: (acl) => acl.resource_type, cell: (acl) => acl.resource_type },
   { title: "Name", order: (acl) => acl.name, cell: resource },
-  minor({
-    title: "Host",
-    order: (acl) => acl.host,
-    cell: ({ host }) => (host === "*" ? aside("any") : host),
-  }),
+  { title: "Host", order: (acl) => acl.host, cell: ({ host }) => (host === "*" ? aside("any") : host) },
 ];
 
 /** @type {(title: string, field: "user" | "client_id") => Column<Quotas>} */
@@ -103,8 +99,8 @@ async function rulesView({ identity, signal }, route, rules, remark) {
   return [
     h("h1", {}, "Access"),
     links.length > 0 && h("nav", { class: "tabs", "aria-label": "Access" }, tabs(links, TITLES[route])),
-    h("div", { class: "card" }, rules.element),
-    note(remark),
+    h("div", { class: "card stacked" }, rules.element),
+    note(prose(remark)),
   ];
 }
 
@@ -117,7 +113,7 @@ export function aclsView(visit) {
     empty: note("There are no ACLs."),
   });
   const remark = visit.identity.user
-    ? "ACLs add to a user's role, and a deny wins. They are changed with tierlog acl."
+    ? "ACLs add to a user's role, and a deny wins. They are changed with `tierlog acl`."
     : "This broker has no way to log in, so ACLs have no effect on it.";
   return rulesView(visit, "acls", acls, remark);
 }
@@ -134,6 +130,6 @@ export function quotasView(visit) {
     visit,
     "quotas",
     quotas,
-    "A quota holds at each broker. They are changed with tierlog quota.",
+    "Each broker applies a quota by itself. Quotas are changed with `tierlog quota`.",
   );
 }

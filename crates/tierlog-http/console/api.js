@@ -1,5 +1,7 @@
 // Talking to the broker. Paths are relative, so that a proxy may put the console under a prefix.
 
+import { capitalized } from "./format.js";
+
 const TOKEN = "tierlog-token";
 
 export class Refusal extends Error {
@@ -7,7 +9,7 @@ export class Refusal extends Error {
    * @param {{code: string, message: string}} error
    */
   constructor({ code, message }) {
-    super(message.charAt(0).toUpperCase() + message.slice(1));
+    super(capitalized(message));
     this.code = code;
   }
 }

@@ -2,14 +2,16 @@
 
 import { get } from "./api.js";
 import { brokersCard, logsCard } from "./cluster.js";
-import { badge, card, columns, facts, fill, h } from "./dom.js";
+import { badge, card, columns, facts, fill, h, prose } from "./dom.js";
 import { duration, number, size, time } from "./format.js";
 import { getSituation, notices } from "./health.js";
 import { keepFresh } from "./refresh.js";
 
 /** @param {Tiers["bucket"]} bucket */
 function bucketFormat({ format, newest_format }) {
-  return format < newest_format ? `${format}; tierlog upgrade raises it to ${newest_format}` : format;
+  return format < newest_format
+    ? prose(`${format}; \`tierlog upgrade\` raises it to ${newest_format}`)
+    : format;
 }
 
 /**

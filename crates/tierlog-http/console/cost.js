@@ -56,7 +56,7 @@ function usage(tiers, cluster, { stored }) {
       "In the bucket",
       facts([
         ["Bucket", tiers.bucket.url],
-        ["Archives", `${size(stored_bytes)} in ${number(archives)}`],
+        ["Archives", archives ? `${number(archives)}, of ${size(stored_bytes)} together` : "None"],
         ["Records in them", size(record_bytes)],
         ["Compression", compression(record_bytes, stored_bytes)],
         ["Index", size(stored.index)],
@@ -86,24 +86,43 @@ async function getCost(signal) {
   return cost.cluster ?? cost;
 }
 
-/** @param {AbortSignal} signal */
-async function byTopic(signal) {
-  // The listing comes first, since it has the broker work out each topic's share.
-  /** @type {TopicSummary[]} */
-  const topics = await get("topics", signal);
-  /** @type {[Cost, Status]} */
-  const [cost, status] = await Promise.all([getCost(signal), get("status", signal)]);
-  return shares(cost, topics, status.topics);
+/**
+ * The bill by item and by topic. Both tables are drawn from one estimate, so that their totals agree.
+ * @param {AbortSignal} signal
+ */
+function bills(signal) {
+  const byItem = h("div", { hidden: true });
+  const rows = h("div");
+  /** @type {{topics: TopicSummary[], count: number} | undefined} */
+  let listed;
+
+  /** @param {Cost | null} cost */
+  function show(cost) {
+    byItem.hidden = byTopic.hidden = !cost;
+    fill(byItem, cost && estimate(cost));
+    fill(rows, cost && listed && shares(cost, listed.topics, listed.count));
+  }
+
+  async function list() {
+    // The listing comes first, since it has the broker work out each topic's share.
+    /** @type {TopicSummary[]} */
+    const topics = await get("topics", signal);
+    /** @type {[Cost, Status]} */
+    const [cost, status] = await Promise.all([getCost(signal), get("status", signal)]);
+    listed = { topics, count: status.topics };
+    show(status.tiers && cost);
+    return rows;
+  }
+
+  const byTopic = card("By topic", part(signal, 5000, list));
+  return { elements: [byItem, byTopic], show };
 }
 
 /** @param {Visit} visit */
 export async function costView({ signal }) {
   const top = h("div", { class: "stack" });
   const bottom = h("div");
-  const topics = card(
-    "By topic",
-    part(signal, 5000, () => byTopic(signal)),
-  );
+  const tables = bills(signal);
   await keepFresh(signal, 5000, async () => {
     const situation = await getSituation(signal);
     const { status, cluster } = situation;
@@ -113,11 +132,12 @@ export async function costView({ signal }) {
       notices(situation),
       cluster && scope(cluster),
       cost?.doubts.length ? warning(`the bill may be higher: ${cost.doubts.join("; ")}`) : null,
-      cost && [requestsCause(cost), estimate(cost)],
+      cost && requestsCause(cost),
       !cost && status.storage_type && note("This back end has no bucket, and so no bill."),
     );
-    topics.hidden = !cost;
+    top.hidden = !top.hasChildNodes();
+    tables.show(cost);
     fill(bottom, status.tiers && cost && usage(status.tiers, cluster, cost));
   });
-  return [h("h1", {}, "Cost"), top, topics, bottom];
+  return [h("h1", {}, "Cost"), top, tables.elements, bottom];
 }

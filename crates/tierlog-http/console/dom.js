@@ -69,8 +69,15 @@ export const columns = (...children) => h("div", { class: "columns" }, children)
 /** @type {(...children: Child[]) => HTMLElement} */
 export const note = (...children) => h("p", { class: "note" }, children);
 
+/**
+ * Text that has commands between backticks, as the broker writes them.
+ * @param {string} text
+ */
+export const prose = (text) =>
+  text.split(/`([^`]+)`/).map((piece, index) => (index % 2 ? h("code", {}, piece) : piece));
+
 /** @type {(message: string) => HTMLElement} */
-export const problem = (message) => h("p", { class: "problem", role: "alert" }, message);
+export const problem = (message) => h("p", { class: "problem", role: "alert" }, prose(message));
 
 /** @type {(text: string, tone: string) => HTMLElement} */
 export const badge = (text, tone) => h("span", { class: `badge ${tone}` }, text);

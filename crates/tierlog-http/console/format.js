@@ -46,10 +46,17 @@ export function exactDuration(ms) {
 }
 
 /**
+ * A line from the broker with a capital, unless it starts with a URL or a setting.
+ * @param {string} line
+ */
+export const capitalized = (line) =>
+  /^\w+(:\/\/|\.\w)/.test(line) ? line : line.charAt(0).toUpperCase() + line.slice(1);
+
+/**
  * A line from the broker, as a sentence.
  * @param {string} line
  */
-export const sentence = (line) => `${visible(line.charAt(0).toUpperCase() + line.slice(1))}.`;
+export const sentence = (line) => `${visible(capitalized(line))}.`;
 
 /**
  * A time in UTC, in a form that the search takes back. A producer can send one that no calendar has.

@@ -1,7 +1,7 @@
 // What is wrong, and what could be lost, on this broker or anywhere in its cluster. Nothing is green on doubt.
 
 import { get, isRefusal } from "./api.js";
-import { figure, h } from "./dom.js";
+import { figure, h, problem, prose } from "./dom.js";
 import { duration, sentence, size } from "./format.js";
 
 /** When the alert on the same figure starts to count. */
@@ -49,20 +49,11 @@ function losses({ cluster }) {
   };
 }
 
-/**
- * A line from the broker, which puts commands between backticks.
- * @param {string} line
- */
-const prose = (line) =>
-  sentence(line)
-    .split("`")
-    .map((piece, index) => (index % 2 ? h("code", {}, piece) : piece));
+/** @param {string} line */
+const alarm = (line) => problem(sentence(line));
 
 /** @param {string} line */
-const alarm = (line) => h("p", { class: "problem", role: "alert" }, prose(line));
-
-/** @param {string} line */
-export const warning = (line) => h("p", { class: "problem warning", role: "status" }, prose(line));
+export const warning = (line) => h("p", { class: "problem warning", role: "status" }, prose(sentence(line)));
 
 /**
  * The lines that go on top of a page.
@@ -83,6 +74,15 @@ export function notices(situation) {
  */
 export const totals = ({ disk, bucket, ...tiers }, cluster) =>
   cluster?.health.totals ?? { ...tiers, ...bucket, disk_bytes: disk.bytes };
+
+/**
+ * Those of each broker that has reported.
+ * @param {Situation} situation
+ */
+export function allTiers({ status, cluster }) {
+  const reports = cluster ? cluster.health.brokers.map((broker) => broker.report) : [status];
+  return reports.flatMap((report) => report?.tiers ?? []);
+}
 
 /**
  * What the loss of a disk would lose.

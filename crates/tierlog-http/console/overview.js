@@ -4,14 +4,15 @@ import { address } from "./address.js";
 import { get, isRefusal } from "./api.js";
 import { chart } from "./chart.js";
 import { scope } from "./cluster.js";
-import { badge, card, columns, facts, figure, fill, h, note } from "./dom.js";
+import { badge, card, columns, facts, figure, fill, h, note, prose } from "./dom.js";
 import { compression, count, duration, money, number, size } from "./format.js";
-import { getSituation, notices, safety, totals } from "./health.js";
+import { allTiers, getSituation, notices, safety, totals } from "./health.js";
 import { mirrorProblems } from "./mirror.js";
 import { keepFresh, part } from "./refresh.js";
 import { minor, numeric, table } from "./table.js";
 import { picture } from "./tiers.js";
 import { topicLink, topicListing } from "./topics.js";
+import { overdueTransaction } from "./transactions.js";
 
 const LISTED_ERASURES = 10;
 
@@ -37,7 +38,14 @@ export async function overview(visit) {
     const { status, cluster } = situation;
     /** @type {Cost | null} */
     const cost = status.tiers && (await get("cost", signal));
-    fill(state, notices(situation), cluster && scope(cluster), figures(situation, cost));
+    fill(
+      state,
+      notices(situation),
+      overdueTransaction(situation),
+      cluster && scope(cluster),
+      status.tiers && oldFormat(status.tiers),
+      figures(situation, cost),
+    );
     removing.show(situation);
     bucketTraffic.hidden = !status.tiers;
     whose.hidden = !cluster;
@@ -60,6 +68,12 @@ export async function overview(visit) {
     topics,
     removing.element,
   ];
+}
+
+/** @param {Tiers} tiers */
+function oldFormat({ bucket: { format, newest_format } }) {
+  const line = `The bucket is in format ${format}. \`tierlog upgrade --dry-run\` says what format ${newest_format} enables.`;
+  return format < newest_format && note(prose(line));
 }
 
 /** @type {(situation: Situation, cost: Cost | null) => Child} */
@@ -105,6 +119,9 @@ function bill({ monthly, storage, prices, doubts, bucket_durability_topics }) {
   );
 }
 
+/** @type {(value: number, show: (value: number) => string) => string} */
+const atLeast = (value, show) => (value ? `At least ${show(value)}` : "Unknown");
+
 /**
  * What waits to be taken out of the archives.
  * @param {AbortSignal} signal
@@ -117,16 +134,15 @@ function removals(signal) {
   let list;
 
   /** @param {Situation} situation */
-  function show({ status, cluster }) {
-    element.hidden = !status.tiers?.bucket.offload;
-    const reports = cluster ? cluster.health.brokers.map((broker) => broker.report) : [status];
-    const all = reports.flatMap((report) => report?.tiers ?? []);
-    const atLeast = cluster?.health.doubts.length ? "At least " : "";
+  function show(situation) {
+    element.hidden = !situation.status.tiers?.bucket.offload;
+    const all = allTiers(situation);
+    const isInDoubt = Boolean(situation.cluster?.health.doubts.length);
     /** @type {(bytes: (tiers: Tiers) => number, remark: string) => Child} */
-    const total = (bytes, remark) => [
-      atLeast + size(all.reduce((sum, tiers) => sum + bytes(tiers), 0)),
-      h("span", { class: "note" }, ` ${remark}`),
-    ];
+    const total = (bytes, remark) => {
+      const sum = all.reduce((sum, tiers) => sum + bytes(tiers), 0);
+      return [isInDoubt ? atLeast(sum, size) : size(sum), h("span", { class: "note" }, ` (${remark})`)];
+    };
     // Several brokers may count the same erasure.
     const counts = all.map((tiers) => tiers.pending_erasures).filter(Boolean);
     const pending = Math.max(0, ...counts);
@@ -141,7 +157,7 @@ function removals(signal) {
           "Compaction backlog",
           total((tiers) => tiers.compaction_backlog_bytes, "archived, and not compacted yet"),
         ],
-        ["Pending erasures", (counts.length > 1 && pending ? "At least " : atLeast) + number(pending)],
+        ["Pending erasures", isInDoubt || counts.length > 1 ? atLeast(pending, number) : number(pending)],
       ]),
     );
 

@@ -31,7 +31,10 @@ export function table(columns, rows, heading = ({ title }) => ({ content: title 
     return h("th", { scope: "col", class: classes(column), "aria-sort": sorted }, content);
   });
   /** @param {Row} row */
-  const cells = (row) => columns.map((column) => h("td", { class: classes(column) }, column.cell(row)));
+  const cells = (row) =>
+    columns.map((column) =>
+      h("td", { class: classes(column), "data-title": column.title }, column.cell(row)),
+    );
   const body = rows.map((row) => h("tr", {}, cells(row)));
   return h(
     "div",

@@ -8,6 +8,7 @@ import { getMirror, mirrorCard } from "./mirror.js";
 import { keepFresh } from "./refresh.js";
 import { listing, minor, numeric } from "./table.js";
 import { SIZE_COLUMNS } from "./topics.js";
+import { getOpenTransactions, openTransactionsCard } from "./transactions.js";
 
 const NAMED_PARTITIONS = 8;
 /** Kafka's way to say "never", as in `max.compaction.lag.ms`. */
@@ -91,7 +92,7 @@ function outage(unavailable) {
   const others = unavailable.length - NAMED_PARTITIONS;
   const which = others > 0 ? `${named} and ${number(others)} more` : named;
   const subject = unavailable.length === 1 ? `Partition ${which} is` : `Partitions ${which} are`;
-  return problem(`${subject} unavailable: ${unavailable[0].unavailable}`);
+  return problem(`${subject} unavailable: ${unavailable[0].unavailable}.`);
 }
 
 /**
@@ -121,6 +122,7 @@ export async function topicView({ name, signal }) {
   const totals = columns();
   const settings = h("div");
   const mirror = mirrorCard();
+  const transactions = openTransactionsCard(name);
   let mayRead = false;
 
   await keepFresh(signal, 5000, async () => {
@@ -139,6 +141,9 @@ export async function topicView({ name, signal }) {
     };
     const records = total((row) => row.records ?? row.end - row.first, number);
     const heldBack = available.filter((row) => row.high_watermark !== undefined).length;
+    // Listing them needs every partition and every coordinator, and the rest of the page must not fail with those.
+    const canList = heldBack > 0 && mayRead && unavailable.length === 0;
+    transactions.show(canList ? await getOpenTransactions(name, signal).catch(() => []) : []);
     const isUpperBound = available.some((row) => row.upper_bound);
     const remarks = [
       isUpperBound && "Transactions, compaction and erasures leave offsets with no record.",
@@ -185,6 +190,7 @@ export async function topicView({ name, signal }) {
     policy,
     totals,
     mirror.element,
+    transactions.element,
     card("Partitions", partitions?.element),
     card("Settings", settings),
   ];

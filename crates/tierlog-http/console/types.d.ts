@@ -76,6 +76,7 @@ interface Tiers {
   backlog_bytes: number;
   compaction_backlog_bytes: number;
   pending_erasures: number;
+  open_transaction_age_ms: number;
   disk: { path: string; bytes: number; free_bytes: number; capacity_bytes: number; set_aside: string[] };
   cache: { memory_bytes: number; disk_bytes: number; hits: number; misses: number };
   bucket: {
@@ -233,9 +234,20 @@ interface Group {
 interface Transaction {
   id: string;
   state: string;
+  user: string | null;
   timeout_ms: number;
   age_ms: number | null;
   partitions: Record<string, number[]>;
+}
+
+/** In one partition. Its `id` is null if it hangs, or the user may not see that. */
+interface OpenTransaction {
+  partition: number;
+  first: number;
+  age_ms: number;
+  producer_id: string;
+  id: string | null;
+  hanging: boolean;
 }
 
 interface Broker {
