@@ -10,6 +10,8 @@ use crate::health;
 use crate::output::{self, Listing, table};
 
 /// See a cluster's brokers and logs, and move work between them
+///
+/// Each command waits until it is done, and can be repeated if it is interrupted.
 #[derive(clap::Args)]
 #[command(after_help = "Examples:
   tierlog cluster status

@@ -9,6 +9,9 @@ use crate::output::{self, Listing, count};
 use crate::progress::Progress;
 
 /// Compact now, take deleted, trimmed and expired records out of the archives, and wait
+///
+/// It archives what has been written, and compacts however little is dirty. It keeps to min.compaction.lag.ms and
+/// delete.retention.ms.
 #[derive(clap::Args)]
 #[command(after_help = "Examples:
   tierlog compact

@@ -20,6 +20,12 @@ use crate::progress::Progress;
 const TOPICS_SHOWN: usize = 20;
 
 /// Show both tiers, what is not in the bucket yet, requests, and the month's bill by item and by topic
+///
+/// "Not synced" is what a power cut would lose, and "Not in the bucket" what a lost disk would. Most of what is "Not
+/// archived" is in the bucket all the same. "To be deleted" waits out bucket.delete_grace.
+///
+/// In a cluster the first lines, the problems and the bill are those of all brokers. A figure says "unknown" or "at
+/// least" while a log is not served or a broker gives no report.
 #[derive(clap::Args)]
 #[command(after_help = "Examples:
   tierlog status

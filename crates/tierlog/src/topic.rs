@@ -65,6 +65,8 @@ enum Action {
         yes: bool,
     },
     /// Delete the records before an offset or a time
+    ///
+    /// A trim by time stops at each partition's first record that is not older. The bytes go with the next purge.
     Trim(trim::Args),
     /// Delete a topic; it can be restored for the broker's bucket.delete_grace
     Delete {

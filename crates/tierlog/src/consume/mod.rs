@@ -10,6 +10,14 @@ use crate::output;
 use crate::records::{BrokerTopic, Printing, Selection, Throttle};
 
 /// Print a topic's records, from the earliest to the end unless told otherwise
+///
+/// A record must pass every filter, and have one of up to 100 keys. --header and --contains read every record in the
+/// range. --order time holds up to 256 MiB, and does not merge what --follow waits for.
+///
+/// --group commits what is printed or filtered out, so a crash can repeat records but skips none. It does not join the
+/// group, which must have no members. With a time for --until, the next run repeats any late records.
+///
+/// It warns if the start of the range has expired, and fails if all of it has.
 #[derive(clap::Args)]
 #[command(after_help = "Examples:
   tierlog consume orders --key order-1042 --format jsonl

@@ -25,6 +25,11 @@ const OUT_OF_REACH: &str = "tierlog cannot reach bucket versions, backups, expor
     a disk that comes back never shows these records, and drops them";
 
 /// Erase every record that a topic has with some keys, from both tiers; other records keep their offsets
+///
+/// Keys are compared byte for byte. A line of --keys-file with a tab, a comma or a semicolon, or with spaces or quotes
+/// around it, is refused without --verbatim: a key that is read wrongly would silently stay.
+///
+/// Interrupting --wait does not stop the erasure.
 #[derive(clap::Args)]
 #[command(
     group = clap::ArgGroup::new("keys").required(true).multiple(true),

@@ -26,6 +26,15 @@ use crate::progress::Progress;
 use crate::records::{self, Format, Packed, Packer};
 
 /// Write each line of a file, or of standard input, as a record
+///
+/// It exits with 0 once every record is acknowledged, and a request that is sent again is stored once. A line that
+/// cannot be read stops it: everything before that line is written, and nothing after.
+///
+/// The jsonl format takes what `consume` prints, and what `kcat -C -J` prints. A record with no partition goes by its
+/// key, as in Java, or else to the partitions in turn.
+///
+/// Input with a byte-order mark is read as UTF-8 or UTF-16, and stored as UTF-8. UTF-32, UTF-16 with no mark or with a
+/// broken character, and archives such as .zip and .tar.gz are refused. Other bytes are stored unchanged.
 #[derive(clap::Args)]
 #[command(after_help = "Examples:
   echo paid | tierlog produce orders --key order-1042 --tag payment

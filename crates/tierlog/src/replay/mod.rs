@@ -22,6 +22,17 @@ use crate::settings::BucketSources;
 use crate::signals::Signals;
 
 /// Read a topic from the bucket, with no broker, and print it or write it into another topic
+///
+/// It reads what the bucket holds when it starts, and never writes there.
+///
+/// --into keeps keys, headers, times and order. A record keeps its partition if the topics have equally many, and
+/// otherwise goes by its key. A missing topic is created.
+///
+/// After a finished copy, the same command copies only what is new; but a range that is given as an age is copied
+/// whole. Do not run the same copy twice at once.
+///
+/// The place to resume from is kept on the broker, as a group named replay-TARGET-HASH. Delete that group to start
+/// over.
 #[derive(clap::Args)]
 #[command(after_help = "Examples:
   tierlog replay orders --bucket s3://logs/main --key order-1042 --format jsonl

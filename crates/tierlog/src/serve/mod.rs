@@ -32,6 +32,12 @@ use crate::signals::Signals;
 use crate::{logging, output};
 
 /// Run a broker
+///
+/// It binds its ports, waits for the bucket, and logs "ready". Until then /readyz and `tierlog status` say what it
+/// waits for.
+///
+/// SIGTERM answers the requests in progress, hands over any logs, and uploads the rest. The exit status is 1 if some
+/// records could not be uploaded, at a second signal, or if a standalone broker is fenced.
 #[derive(clap::Args)]
 #[command(after_help = "Examples:
   tierlog serve
