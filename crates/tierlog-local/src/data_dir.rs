@@ -245,6 +245,9 @@ impl DataDir {
 
     /// Durably removes a segment, with its queue and index. Those go first, so that a crash cannot leave them
     /// behind to describe whatever is next written at these positions.
+    ///
+    /// The file is never used again. That would save about 4% of a write's CPU, but pages that `sendfile` has queued on
+    /// a socket would change under it.
     pub fn remove_segment(&self, base: Position) -> Result<()> {
         for kind in [QUEUE, INDEX, COMMITLOG] {
             self.disk.remove(&self.file(kind, base))?;

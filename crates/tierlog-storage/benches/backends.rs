@@ -5,6 +5,9 @@
 //! ```
 //!
 //! With no file it measures `memory` and `tiered`, in a temporary directory. Every record has a value of 100 bytes.
+//!
+//! A batch has 1,000 records. Each writer waits for one call before the next, for 2 s or 3 million records in all. Reads
+//! and lookups are of 250,000 records just written, each with its own key. A lookup's time is the median of 300.
 
 use std::sync::Arc;
 use std::time::{Duration, Instant};

@@ -2,7 +2,15 @@
 //!
 //! This crate owns the settings of storage, the choice of back end, the small back ends, and the suite that
 //! they all pass (the `conformance` feature). It is the only one of tierlog's crates whose interface is stable.
-//! Items that are hidden from this documentation are not part of that interface.
+//! Items that are hidden from this documentation are not part of that interface. Within it:
+//!
+//! - Types marked `#[non_exhaustive]` may gain fields or variants. Build them with `new` or `default`, and then set
+//!   fields.
+//! - Traits gain only methods that have a default.
+//! - [`object_store`] stays at 0.14.
+//!
+//! Names are any text of 1 to 249 bytes, and keys and tags any bytes. All are compared byte for byte. A write of over
+//! 256 KiB that fails, or is dropped, may have been stored in part. [`limits`] has the other bounds.
 
 pub mod config;
 #[cfg(feature = "conformance")]
@@ -61,6 +69,8 @@ pub mod audit {
 ///
 /// It waits for as long as a bucket is unreachable, and says why in `config.tiered.problems` and in the log.
 /// Drop the future to give up. A database or a broker that is unreachable gives [`ErrorKind::Unavailable`].
+///
+/// It makes `ring` the process's default provider for rustls unless there is one, so install your own before this.
 pub async fn open(config: Config) -> Result<Arc<dyn StorageAdapter>> {
     config.check()?;
     Ok(match config.storage_type {

@@ -38,8 +38,17 @@ pub enum StorageType {
     /// The heap, for tests.
     Memory,
     /// A running tierlog, over HTTP. It needs the `journal` feature, which is on by default.
+    ///
+    /// A call is repeated for 3 s after a lost connection. If a write then fails with an error that can be retried,
+    /// the next write of equal records to that shard counts as its retry, and they are stored once. The last 4,096
+    /// such writes are remembered, but none whose future was dropped: bound the wait with `storage.request_timeout`
+    /// instead.
     Journal,
     /// MySQL or MariaDB. It needs the `mysql` feature, which is on by default.
+    ///
+    /// The server needs InnoDB, and a `max_allowed_packet` of 1 MiB or more, which also bounds a record. The first
+    /// start creates tables named `tierlog_*`, and the database if the user may. A subscription sees another process's
+    /// records within about 100 ms. `sync` is refused unless `innodb_flush_log_at_trx_commit` is 1.
     Mysql,
     /// RocksDB. It needs the `rocksdb` feature.
     Rocksdb,
