@@ -1,5 +1,14 @@
 """Prints the table "Access" of docs/performance.md.
 
+acls     Two brokers with tiering off take turns at 30,000 records from 32 writers. Cells are medians of 32
+         rounds, on four new pairs of brokers. The writers have no role, and one prefix lets them write.
+         Half of the ACLs are prefixes, a tenth are for the writers' user, and 99 are on their topic.
+quotas   Three users share the minute, each with one kind of quota and a librdkafka client that takes all it
+         can. The third reads from the distant bucket, with an empty cache. Rates count values alone, and
+         include the second's worth that an idle user has saved up. Each p99 is over 30 s.
+
+The targets are under 3% more CPU with 10,000 ACLs, and rates within 10% of their quotas.
+
 It needs Linux, Go, micromamba and 3 GB of disk.
 """
 
@@ -235,7 +244,7 @@ def measure(binary: str, parts: list[str], scale: Scale) -> str:
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("--only", choices=PARTS, action="append", help="one part; by default, both")
     parser.add_argument("--small", action="store_true", help="a short trial")
     programs.add_binary_option(parser)

@@ -1,5 +1,20 @@
 """Prints the tables of docs/performance.md and cost.md.
 
+archiving      each cell is the median of three new brokers, and the first three rows write 2 GB
+kafka          the brokers take turns: one round to warm up, or five for the first load, and then three
+floor          the least that a broker could do: it reads a socket, copies into a mapping and answers
+rocketmq       8 writers send 128 random records of 1 KiB or 1,024 of 100 B at a time, or 32 send one
+tiering        replays are medians of three, the first cold record of five, and the rest single runs
+key            the median of five lookups, each with an empty cache
+replicas       tierlog at `replica` with one follower, and Kafka with two replicas
+scaling        a partition gets 100 keyed records of 100 B, a group one commit, and a client 20 writes
+transactions   the long poll gets 40 records a second; replays are of 1 GB from the distant bucket, in
+               transactions of 100 records; starts are medians of five, with all archived in a directory
+cost           requests to the distant bucket, under each steady load
+
+All take about 55 minutes. `cargo bench -p tierlog-engine --bench hot` times the hot functions, and
+`cargo test -p tierlog --test e2e its_heap -- --ignored --nocapture` measures a read-only broker's heap.
+
 It needs Linux, Go, Java, Maven, micromamba and 40 GB of disk, and 20 GB more for each further --binary.
 In the tables `archiving` and `kafka` the builds take turns. The others are made for one after another.
 """
@@ -68,7 +83,7 @@ def new_home() -> Iterator[Path]:
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("--only", choices=PARTS, action="append", help="one table; by default, all")
     parser.add_argument("--chart", type=Path, help="where to write the chart beside Kafka, as SVG")
     parser.add_argument("--steady-seconds", type=int, default=300, help="how long to write at 50 MB/s")

@@ -8,6 +8,8 @@ The exporter's figures are those of its whole process. Spark's leave out the sta
 CPU, which have rows of their own. It writes with no shuffle, which is its cheapest way, and runs twice, so
 that the second run finds the JVM warm.
 
+The targets are a third of Spark's CPU, and under 1 GiB.
+
 It needs Linux, Java, Maven and 6 GB of disk.
 """
 

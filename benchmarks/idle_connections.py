@@ -1,4 +1,7 @@
-"""Measures the resident memory that 5,000 idle Kafka connections add to a tierlog."""
+"""Measures the resident memory that 5,000 idle Kafka connections add to a tierlog.
+
+Each has first sent a Metadata request of 64 KiB.
+"""
 
 import argparse
 import socket

@@ -5,6 +5,8 @@ tiering off, and the copy is read back. Speed and CPU run from a mirror's first 
 they leave out its start-up, which has a column of its own. Bytes are those of the values, uncompressed.
 MirrorMaker has its default tuning, so it runs one task, and writes uncompressed whatever it has read.
 
+The targets are a fifth of MirrorMaker's CPU, twice its speed, and under 256 MiB.
+
 It needs Linux, Go, Java, Maven and 5 GB of disk.
 """
 

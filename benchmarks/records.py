@@ -1,4 +1,8 @@
-"""Measures finding cold records and moving a large file. docs/lookups.md has the figures."""
+"""Measures finding cold records and moving a large file. docs/lookups.md has the figures.
+
+Lookups are of 100-byte values, on a broker that has started on an empty disk. For the distant bucket, run
+far-s3 in front of MinIO, and give bucket.url, bucket.endpoint and the keys as settings.
+"""
 
 import argparse
 import json

@@ -1,5 +1,12 @@
 """Prints the tables "Removing records" of docs/performance.md and, from the part `bill`, of cost.md.
 
+heap      values have 10 B, and 1% of the keys are written again; it is the peak over that of a new broker
+cpu       2 million records draw their keys from a million; Kafka's cleaner first warms up on 0.5 GB
+erase     an archive has 68,000 distinct keys; requests count from an empty cache to the last deletion
+history   the same archives are compacted, and then 6,800 records supersede some in the first
+latency   writes go to another topic in rounds of 2 s, before and during `cpu`; each row has its worst round
+bill      272,000 records of 1 KiB; the idle minute's LISTs look for orphans, which is daily by default
+
 It needs Linux, Go, Java, Maven, micromamba and 15 GB of disk.
 """
 
@@ -311,7 +318,7 @@ def measure(binary: str, parts: list[str], scale: Scale) -> str:
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("--only", choices=PARTS, action="append", help="one part; by default, all but `bill`")
     parser.add_argument("--small", action="store_true", help="a trial with little data")
     programs.add_binary_option(parser)
