@@ -38,6 +38,8 @@ pub struct Args {
 }
 
 /// Seal the active segment, archive everything to the bucket, and wait
+///
+/// In a cluster it covers every log, but reports the size of this broker's alone.
 #[derive(clap::Args)]
 #[command(after_help = "Examples:
   tierlog offload

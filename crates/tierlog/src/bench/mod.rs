@@ -23,7 +23,7 @@ use crate::signals::Signals;
 /// Measure writes, hot reads and cold reads on your own disk and bucket
 ///
 /// It runs a broker of its own with your settings, in a scratch directory on the disk of storage.data_dir and under
-/// a scratch prefix of bucket.url, and removes both.
+/// a scratch prefix of bucket.url, and removes both. The disk needs room for --size and two segments.
 #[derive(clap::Args)]
 #[command(after_help = "Examples:
   tierlog bench
