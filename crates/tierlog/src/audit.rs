@@ -15,7 +15,7 @@ use crate::settings::BucketSources;
 
 /// Check every checksum in the bucket, and that no offset is missing; it needs no broker, and only reads
 ///
-/// It downloads every object, names each that is damaged or missing, and then exits with 1. A broker may be running.
+/// It downloads every object. If any is damaged or missing, it names those and exits with 1. A broker may be running.
 #[derive(clap::Args)]
 #[command(after_help = "Examples:
   tierlog verify --bucket data/bucket

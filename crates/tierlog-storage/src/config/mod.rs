@@ -48,7 +48,7 @@ pub enum StorageType {
     ///
     /// The server needs InnoDB, and a `max_allowed_packet` of 1 MiB or more, which also bounds a record. The first
     /// start creates tables named `tierlog_*`, and the database if the user may. A subscription sees another process's
-    /// records within about 100 ms. `sync` is refused unless `innodb_flush_log_at_trx_commit` is 1.
+    /// records within about 100 ms. `sync` is refused if `innodb_flush_log_at_trx_commit` is 0 or 2.
     Mysql,
     /// RocksDB. It needs the `rocksdb` feature.
     Rocksdb,
