@@ -18,6 +18,8 @@ const IN_DOUBT: &str = "Transactions in doubt";
 const MAY_BE_IN_DOUBT: &str = "Transactions that may be in doubt";
 
 /// Check every checksum in the bucket, and that no offset is missing; it needs no broker, and only reads
+///
+/// It downloads every object. If any is damaged or missing, it names those and exits with 1. A broker may be running.
 #[derive(clap::Args)]
 #[command(after_help = "Examples:
   tierlog verify --bucket data/bucket
