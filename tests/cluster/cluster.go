@@ -1,9 +1,14 @@
 package main
 
 import (
+	"cmp"
 	"fmt"
+	"maps"
+	"math/rand/v2"
+	"slices"
 	"strconv"
 	"strings"
+	"sync/atomic"
 
 	"tierlog/tests/internal/servers"
 )
@@ -20,6 +25,13 @@ type clusterConfig struct {
 	// A log with an async or sync topic then fails over without a long wait for its leader. That loses no transaction,
 	// as those wait for a follower at any level.
 	quickTakeovers bool
+	// Each of the rest may be left out.
+	binary string
+	admin  servers.Login
+	// The S3 server, or a proxy for it.
+	bucketAddress string
+	// They override the others.
+	settings func(brokerID int) servers.Settings
 }
 
 // cluster is three brokers and etcd. All of their traffic, except with clients, passes through links that can be cut.
@@ -28,6 +40,8 @@ type cluster struct {
 	config  clusterConfig
 	etcd    *servers.Etcd
 	brokers []*broker
+	// How many have succeeded.
+	moves atomic.Int64
 }
 
 type broker struct {
@@ -41,7 +55,7 @@ type broker struct {
 
 func startCluster(run *servers.Run, config clusterConfig) *cluster {
 	c := &cluster{run: run, config: config, etcd: run.NewEtcd(config.etcdMembers)}
-	bucketAddress := run.S3Address()
+	bucketAddress := cmp.Or(config.bucketAddress, run.S3Address())
 	if config.unreliableBucket {
 		bucketAddress = run.StartUnreliableBucket()
 	}
@@ -86,7 +100,12 @@ func (c *cluster) newBroker(id int, bucketAddress string) *broker {
 	if c.config.quickTakeovers {
 		settings["cluster.takeover_after"] = "1s"
 	}
+	if c.config.settings != nil {
+		maps.Copy(settings, c.config.settings(id))
+	}
 	b.Broker = c.run.NewBroker(fmt.Sprint("broker-", id), settings)
+	b.UseBinary(cmp.Or(c.config.binary, c.run.Binary()))
+	b.Admin = c.config.admin
 	return b
 }
 
@@ -103,8 +122,16 @@ func (c *cluster) mustCommand(arguments ...string) {
 	c.run.Must(c.brokers[0].Command(arguments...))
 }
 
-func (c *cluster) createTopic(name string, partitions int, level string) {
-	c.mustCommand("topic", "create", name, "--partitions", strconv.Itoa(partitions), "--set", "durability="+level)
+func (c *cluster) createTopic(name string, partitions int, level string, settings ...string) {
+	arguments := []string{"topic", "create", name, "--partitions", strconv.Itoa(partitions), "--set=durability=" + level}
+	for _, setting := range settings {
+		arguments = append(arguments, "--set="+setting)
+	}
+	c.mustCommand(arguments...)
+}
+
+func (c *cluster) anyBroker() *broker {
+	return c.brokers[rand.IntN(brokerCount)]
 }
 
 // settle waits until every broker sees all brokers, and each log served by its preferred leader with a full ISR.
@@ -150,4 +177,9 @@ func (c *cluster) stop() {
 	for _, b := range c.brokers {
 		c.run.Must(b.Terminate())
 	}
+}
+
+// allowsQuickTakeovers takes the topics that are named after their levels. One at sync would lose records by them.
+func allowsQuickTakeovers(topics []string) bool {
+	return !slices.Contains(topics, "sync")
 }

@@ -8,6 +8,8 @@ import (
 	"sync"
 	"syscall"
 	"time"
+
+	"tierlog/tests/internal/servers"
 )
 
 type faultKind struct {
@@ -20,11 +22,20 @@ type faultKind struct {
 	inject func(fault)
 }
 
-// workload names the topics that clients use.
+// workload is what runs on the cluster.
 type workload struct {
 	// Each is named after its durability level.
-	topics            []string
-	transactionTopics []string
+	topics []string
+	// A move takes one partition of each of these.
+	moved []topicSet
+	// Mirrors and exporters.
+	copiers []*servers.Process
+}
+
+// topicSet is topics that have the same number of partitions.
+type topicSet struct {
+	names      []string
+	partitions int
 }
 
 // fault is one use of a faultKind.
@@ -63,8 +74,14 @@ func faultKinds(topics []string) []faultKind {
 // Some faults outlast a lease, and some are over before anyone notices.
 var durationLimitsMs = []int{300, 2000, 5000}
 
-// injectFaults runs rounds of up to three faults at once, each on another broker. After each, the cluster must settle.
+// A copier must live long enough between its faults to get work done.
+const roundsPerCopierFault = 2
+
+// injectFaults runs rounds of up to three faults at once, each on another broker, and perhaps one on a copier. After each
+// round, the cluster must settle.
 func injectFaults(c *cluster, w workload, random *rand.Rand, count int) {
+	began := time.Now()
+	onCopiers := 0
 	var weighted []faultKind
 	for _, kind := range faultKinds(w.topics) {
 		weighted = append(weighted, slices.Repeat([]faultKind{kind}, kind.weight)...)
@@ -80,9 +97,8 @@ func injectFaults(c *cluster, w workload, random *rand.Rand, count int) {
 			if kind.destroysData && place > 0 {
 				continue
 			}
-			delay := time.Duration(random.IntN(600)) * time.Millisecond
-			limitMs := durationLimitsMs[random.IntN(len(durationLimitsMs))]
-			f.duration = time.Duration(random.IntN(limitMs)) * time.Millisecond
+			delay := randomDelay(random)
+			f.duration = randomDuration(random)
 			injected++
 			log.Printf("%d: %s, on broker %d, in %v for %v", injected, kind.name, f.broker.id, delay, f.duration)
 			round.Go(func() {
@@ -93,8 +109,43 @@ func injectFaults(c *cluster, w workload, random *rand.Rand, count int) {
 				break
 			}
 		}
+		if len(w.copiers) > 0 && random.IntN(roundsPerCopierFault) == 0 {
+			injected++
+			onCopiers++
+			round.Go(planCopierFault(w.copiers, random, injected))
+		}
 		round.Wait()
 		c.settle()
+	}
+	log.Printf("%d faults in %.0f s, %d of them on mirrors and exporters", injected, time.Since(began).Seconds(), onCopiers)
+}
+
+func randomDelay(random *rand.Rand) time.Duration {
+	return time.Duration(random.IntN(600)) * time.Millisecond
+}
+
+func randomDuration(random *rand.Rand) time.Duration {
+	limitMs := durationLimitsMs[random.IntN(len(durationLimitsMs))]
+	return time.Duration(random.IntN(limitMs)) * time.Millisecond
+}
+
+// planCopierFault makes its choices at once, and returns the fault.
+func planCopierFault(copiers []*servers.Process, random *rand.Rand, number int) func() {
+	copier := copiers[random.IntN(len(copiers))]
+	delay := randomDelay(random)
+	duration := randomDuration(random)
+	name, begin, end := "kill", copier.Kill, copier.Start
+	if random.IntN(4) == 0 {
+		name = "freeze"
+		begin = func() { copier.Signal(syscall.SIGSTOP) }
+		end = func() { copier.Signal(syscall.SIGCONT) }
+	}
+	log.Printf("%d: %s, on %s, in %v for %v", number, name, copier.Name(), delay, duration)
+	return func() {
+		time.Sleep(delay)
+		begin()
+		time.Sleep(duration)
+		end()
 	}
 }
 
@@ -174,17 +225,21 @@ func setLinks(links []*link, state linkState) {
 
 func (f fault) movePartitions() {
 	var moves sync.WaitGroup
-	moves.Go(func() { f.moveOneOf(f.topics, partitions) })
-	moves.Go(func() { f.moveOneOf(f.transactionTopics, transactionPartitions) })
+	for _, set := range f.moved {
+		moves.Go(func() { f.moveOneOf(set) })
+	}
 	moves.Wait()
 }
 
-func (f fault) moveOneOf(topics []string, partitions int) {
-	topic := topics[f.choice%len(topics)]
-	partition := f.choice / 2 % partitions
+func (f fault) moveOneOf(set topicSet) {
+	topic := set.names[f.choice%len(set.names)]
+	partition := f.choice / 2 % set.partitions
 	destination := 1 + f.choice/100%brokerCount
 	// Beside another fault, the move may fail.
-	_ = f.broker.Command("cluster", "move", topic, "--partition", strconv.Itoa(partition), "--to", strconv.Itoa(destination))
+	err := f.broker.Command("cluster", "move", topic, "--partition", strconv.Itoa(partition), "--to", strconv.Itoa(destination))
+	if err == nil {
+		f.cluster.moves.Add(1)
+	}
 }
 
 func (f fault) stopEtcd() {

@@ -29,6 +29,17 @@ var (
 	ErrCommitLost    = errors.New("a committed transaction is lost")
 	ErrOffsetsParted = errors.New("a group's offsets have parted from their transactions' records")
 	ErrStuck         = errors.New("a last stable offset is stuck")
+
+	ErrSkipped      = errors.New("a group has skipped a record")
+	ErrResurrected  = errors.New("a deleted key has come back")
+	ErrNotCompacted = errors.New("a key still has an older record")
+	ErrErasedRead   = errors.New("an erased record was read")
+	ErrErasedStored = errors.New("an erased record is still stored")
+	ErrExpiredEarly = errors.New("a record has expired early")
+	ErrBehind       = errors.New("a copy lacks the last records of its source")
+	ErrGotThrough   = errors.New("a denied user has got through")
+	ErrNeverRefused = errors.New("a denied user was never told so")
+	ErrGrows        = errors.New("a figure does not stay level")
 )
 
 // Partition names one partition of a topic.
@@ -71,6 +82,9 @@ type partitionHistory struct {
 	// The record that was acknowledged or read at each offset.
 	seen         map[int64]Record
 	acknowledged map[ID]bool
+	// Consumers were given every offset before readUntil, and these after it.
+	readUntil int64
+	isRead    map[int64]bool
 	// The highest offset whose commit was acknowledged.
 	committed int64
 }
@@ -83,7 +97,11 @@ func New(producers int) *History {
 // of must be called with the mutex held.
 func (h *History) of(p Partition) *partitionHistory {
 	if h.partitions[p] == nil {
-		h.partitions[p] = &partitionHistory{seen: map[int64]Record{}, acknowledged: map[ID]bool{}}
+		h.partitions[p] = &partitionHistory{
+			seen:         map[int64]Record{},
+			acknowledged: map[ID]bool{},
+			isRead:       map[int64]bool{},
+		}
 	}
 	return h.partitions[p]
 }
@@ -104,6 +122,14 @@ func (h *History) Acknowledged(p Partition, record Record) error {
 func (h *History) Read(p Partition, record Record) error {
 	h.mutex.Lock()
 	defer h.mutex.Unlock()
+	of := h.of(p)
+	if record.Offset >= of.readUntil {
+		of.isRead[record.Offset] = true
+	}
+	for of.isRead[of.readUntil] {
+		delete(of.isRead, of.readUntil)
+		of.readUntil++
+	}
 	return h.see(p, record)
 }
 
@@ -126,6 +152,16 @@ func (h *History) Committed(p Partition, offset int64) {
 	h.mutex.Lock()
 	defer h.mutex.Unlock()
 	h.of(p).committed = max(h.of(p).committed, offset)
+}
+
+// CheckConsumed returns an error unless consumers were given every offset before this one.
+func (h *History) CheckConsumed(p Partition, end int64) error {
+	h.mutex.Lock()
+	defer h.mutex.Unlock()
+	if unread := h.of(p).readUntil; unread < end {
+		return fmt.Errorf("%w: offset %d of %v", ErrSkipped, unread, p)
+	}
+	return nil
 }
 
 // ExpectCommit returns a check for the answer to an OffsetFetch request, in which -1 means that there is no commit.

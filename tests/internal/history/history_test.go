@@ -118,3 +118,13 @@ func TestACommitNeverGoesBack(t *testing.T) {
 	expect(t, check(1), ErrCommitWentBack)
 	expect(t, check(-1), ErrCommitWentBack)
 }
+
+func TestAGroupSkipsNothing(t *testing.T) {
+	h := New(2)
+	expect(t, h.Read(orders, at(0, a0)), nil)
+	expect(t, h.Read(orders, at(2, a1)), nil)
+	expect(t, h.CheckConsumed(orders, 1), nil)
+	expect(t, h.CheckConsumed(orders, 3), ErrSkipped)
+	expect(t, h.Read(orders, at(1, b0)), nil)
+	expect(t, h.CheckConsumed(orders, 3), nil)
+}

@@ -100,6 +100,13 @@ func (h *Transactions) SetOutcome(id TransactionID, outcome Outcome) {
 	h.find(id).outcome = outcome
 }
 
+// Outcome gives what is known of a transaction that has begun.
+func (h *Transactions) Outcome(id TransactionID) Outcome {
+	h.mutex.Lock()
+	defer h.mutex.Unlock()
+	return h.find(id).outcome
+}
+
 // FetchedOffsets notes the stable offsets of a producer's group, once a transaction is decided and before the next
 // begins. A partition with no commit is left out.
 func (h *Transactions) FetchedOffsets(after TransactionID, offsets map[Partition]int64) {

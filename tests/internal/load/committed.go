@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"slices"
 	"sync"
 
 	"github.com/twmb/franz-go/pkg/kgo"
@@ -80,7 +81,8 @@ func (r *committedReader) checkReached(ends offsets) error {
 	r.mutex.Lock()
 	defer r.mutex.Unlock()
 	for partition, end := range ends {
-		if next := r.next[partition]; next < end {
+		isRead := slices.Contains(r.transactions.config.Topics, partition.Topic)
+		if next := r.next[partition]; isRead && next < end {
 			return fmt.Errorf("a read_committed reader is at offset %d of %d in %v; its last error: %v",
 				next, end, partition, r.lastError)
 		}

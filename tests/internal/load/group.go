@@ -4,130 +4,118 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"log"
-	"slices"
+	"math/rand/v2"
+	"sync/atomic"
 	"time"
 
 	"github.com/twmb/franz-go/pkg/kadm"
-	"github.com/twmb/franz-go/pkg/kgo"
 
-	"tierlog/tests/internal/history"
-	"tierlog/tests/internal/servers"
+	"tierlog/tests/internal/remote"
 )
 
-// consume is one member of the topic's group. It commits after each poll, until the context ends.
-func (l *Load) consume(ctx context.Context, topic string) {
-	client := l.NewClient(
-		kgo.ConsumerGroup(topic),
-		kgo.ConsumeTopics(topic),
-		kgo.DisableAutoCommit(),
-		kgo.BlockRebalanceOnPoll(),
-		kgo.SessionTimeout(10*time.Second),
-		kgo.HeartbeatInterval(500*time.Millisecond),
-		kgo.RebalanceTimeout(10*time.Second),
-	)
-	defer client.Close()
-	for ctx.Err() == nil {
-		l.poll(ctx, client)
-		l.commit(ctx, client, topic)
-		client.AllowRebalance()
+// When a group changes its protocol, its members are replaced within this time.
+const rollingRestart = 10 * time.Second
+
+// group is a topic's consumers. It has the topic's name.
+type group struct {
+	load  *Load
+	topic string
+	// Whether new members use KIP-848's protocol, and not the classic one.
+	usesConsumerProtocol atomic.Bool
+	// How many records each library's members were given. franz-go's is nil.
+	read map[*remote.Library]*atomic.Int64
+}
+
+// member is a consumer of any library.
+type member interface {
+	// consume polls once, and commits. It tells the history of both, and returns how many records it was given.
+	consume(context.Context) int
+	Close()
+}
+
+func (l *Load) startGroup(ctx context.Context, topic string) *group {
+	g := &group{load: l, topic: topic, read: map[*remote.Library]*atomic.Int64{}}
+	for _, library := range l.withRemote(1) {
+		g.read[library] = &atomic.Int64{}
+	}
+	for _, library := range l.withRemote(l.config.Consumers) {
+		go func() {
+			for ctx.Err() == nil {
+				g.runMember(ctx, library)
+			}
+		}()
+	}
+	go l.watchCommits(ctx, topic)
+	return g
+}
+
+// SwitchToConsumerProtocol changes a topic's live group to KIP-848's protocol, a member at a time.
+func (l *Load) SwitchToConsumerProtocol(topic string) {
+	for _, g := range l.groups {
+		if g.topic == topic {
+			g.usesConsumerProtocol.Store(true)
+		}
+	}
+}
+
+// runMember returns when the member has left.
+func (g *group) runMember(ctx context.Context, library *remote.Library) {
+	usesConsumerProtocol := g.usesConsumerProtocol.Load()
+	var m member
+	if library == nil {
+		m = g.newLocalMember(usesConsumerProtocol)
+	} else {
+		m = g.newRemoteMember(library, usesConsumerProtocol)
+	}
+	defer m.Close()
+
+	var leavesAt time.Time
+	if age := g.load.config.MaxMemberAge; age > 0 {
+		leavesAt = time.Now().Add(rand.N(age))
+	}
+	for ctx.Err() == nil && (leavesAt.IsZero() || time.Now().Before(leavesAt)) {
+		g.read[library].Add(int64(m.consume(ctx)))
 		time.Sleep(100 * time.Millisecond)
-	}
-}
-
-func (l *Load) poll(ctx context.Context, client *kgo.Client) {
-	polling, cancel := context.WithTimeout(ctx, time.Second)
-	defer cancel()
-	fetches := client.PollFetches(polling)
-	fetches.EachError(func(topic string, _ int32, err error) {
-		if _, isDataLoss := errors.AsType[*kgo.ErrDataLoss](err); isDataLoss {
-			l.run.Fail("%v", err)
+		if !usesConsumerProtocol && g.usesConsumerProtocol.Load() {
+			usesConsumerProtocol = true
+			leavesAt = time.Now().Add(rand.N(rollingRestart))
 		}
-		if !errors.Is(err, context.DeadlineExceeded) && ctx.Err() == nil {
-			l.noteConsumerError(topic, err)
+	}
+}
+
+// checkMembers fails the run unless every library has had a share of the records, and the group has the protocol that
+// its members ask for. franz-go falls back to the classic one in silence.
+func (g *group) checkMembers() {
+	l := g.load
+	for _, library := range l.config.Libraries {
+		if g.read[library].Load() == 0 {
+			l.run.Fail("no member of %s in group %s was given a record", library.Name(), g.topic)
 		}
-	})
-	fetches.EachRecord(func(record *kgo.Record) {
-		l.run.Must(l.history.Read(partitionOf(record), l.describe(record)))
-	})
-}
-
-func (l *Load) noteConsumerError(topic string, err error) {
-	if l.config.LogConsumerErrors {
-		log.Printf("a consumer of %q was told: %v", topic, err)
 	}
-	l.mutex.Lock()
-	defer l.mutex.Unlock()
-	l.stats.ConsumerErrors++
-}
-
-func (l *Load) commit(ctx context.Context, client *kgo.Client, topic string) {
-	var lastRead []*kgo.Record
-	for partition, next := range client.UncommittedOffsets()[topic] {
-		lastRead = append(lastRead, &kgo.Record{
-			Topic:       topic,
-			Partition:   partition,
-			Offset:      next.Offset - 1,
-			LeaderEpoch: next.Epoch,
-		})
-	}
-	if len(lastRead) == 0 {
+	if !g.usesConsumerProtocol.Load() {
 		return
 	}
-	if err := client.CommitRecords(ctx, lastRead...); err != nil {
-		// A commit is refused now and then, when the group has rebalanced.
-		return
-	}
-	for _, record := range lastRead {
-		l.history.Committed(partitionOf(record), record.Offset+1)
-	}
-}
-
-// watchCommits checks the group's committed offsets again and again, until the context ends.
-func (l *Load) watchCommits(ctx context.Context, topic string) {
 	admin := kadm.NewClient(l.NewClient())
 	defer admin.Close()
-	for ctx.Err() == nil {
-		// During a fault the request may fail, which is no violation.
-		_, _ = l.fetchCommits(ctx, admin, topic)
-		time.Sleep(200 * time.Millisecond)
-	}
-}
-
-// fetchCommits returns the group's committed offset in each partition, and fails the run if one has gone back.
-func (l *Load) fetchCommits(ctx context.Context, admin *kadm.Client, topic string) ([]int64, error) {
-	var checks []func(int64) error
-	for number := range l.config.Partitions {
-		checks = append(checks, l.history.ExpectCommit(history.Partition{Topic: topic, Number: number}))
-	}
-	fetched, err := admin.FetchOffsets(ctx, topic)
-	if err := errors.Join(err, fetched.Error()); err != nil {
-		return nil, err
-	}
-	var offsets []int64
-	for number, check := range checks {
-		offset := fetched[topic][int32(number)].At
-		l.run.Must(check(offset))
-		offsets = append(offsets, offset)
-	}
-	return offsets, nil
-}
-
-// awaitCommitsAtEnd waits until the group has committed the high watermark of every partition.
-func (l *Load) awaitCommitsAtEnd(topic string) {
-	ctx, cancel := context.WithTimeout(context.Background(), servers.Timeout)
-	defer cancel()
-	admin := kadm.NewClient(l.NewClient())
-	defer admin.Close()
-	highWatermarks := l.highWatermarks(ctx, admin, topic)
 	l.run.Await(func() error {
-		committed, err := l.fetchCommits(ctx, admin, topic)
-		if err != nil {
-			return fmt.Errorf("fetching the offsets of group %s: %w", topic, err)
+		ctx, cancel := context.WithTimeout(context.Background(), askTimeout)
+		defer cancel()
+		described, err := admin.DescribeConsumerGroups(ctx, g.topic)
+		if err := errors.Join(err, described.Error()); err != nil {
+			return fmt.Errorf("describing group %s: %w", g.topic, err)
 		}
-		if !slices.Equal(committed, highWatermarks) {
-			return fmt.Errorf("group %s has committed %v, not %v", topic, committed, highWatermarks)
+		count := 0
+		for _, m := range described[g.topic].Members {
+			if m.MemberType == consumerProtocolMember {
+				count++
+			}
+		}
+		if wanted := l.config.Consumers + len(l.config.Libraries); count < wanted {
+			return fmt.Errorf("group %s has %d members of KIP-848's protocol, not %d", g.topic, count, wanted)
 		}
 		return nil
 	})
 }
+
+// A member's type in ConsumerGroupDescribe.
+const consumerProtocolMember = 1

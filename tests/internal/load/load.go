@@ -1,23 +1,27 @@
-// Package load runs idempotent producers, group consumers and transactions (franz-go) against real brokers. It passes
-// everything that they are told to a history, and fails the run at the first violation.
+// Package load runs idempotent producers, group consumers and transactions against real brokers, with franz-go and with
+// any remote libraries. It passes everything that they are told to a history, and fails the run at the first violation.
 package load
 
 import (
+	"cmp"
 	"context"
 	"os"
 	"path/filepath"
 	"slices"
+	"strings"
 	"sync"
 	"sync/atomic"
 	"time"
 
 	"github.com/twmb/franz-go/pkg/kgo"
+	"github.com/twmb/franz-go/pkg/sasl/plain"
 
 	"tierlog/tests/internal/history"
+	"tierlog/tests/internal/remote"
 	"tierlog/tests/internal/servers"
 )
 
-const backOff = 50 * time.Millisecond
+const defaultBackOff = 50 * time.Millisecond
 
 // Config describes the clients. Each topic has producers and consumers of its own.
 type Config struct {
@@ -25,6 +29,11 @@ type Config struct {
 	Seeds []string
 	// The limit on one attempt at a request. Clients retry until the run ends.
 	RequestTimeout time.Duration
+	// The pause before franz-go's next attempt, if it is not to be 50 ms.
+	BackOff time.Duration
+	Login   servers.Login
+	// Each adds a producer and a consumer to every topic, and a transactional producer.
+	Libraries []*remote.Library
 
 	Topics     []string
 	Partitions int32
@@ -43,6 +52,8 @@ type Config struct {
 	// The size of the consumer group, which has the topic's name. With 0 there is no group.
 	Consumers         int
 	LogConsumerErrors bool
+	// A member leaves its group, and a new one joins, after a random time below this. With 0 they stay.
+	MaxMemberAge time.Duration
 }
 
 // Load is a set of running clients. They outlive every broker, and never give up on a record.
@@ -53,6 +64,7 @@ type Load struct {
 	clientLog *os.File
 	// It is nil until StartTransactions.
 	transactions *transactions
+	groups       []*group
 
 	stopProducers context.CancelFunc
 	stopConsumers context.CancelFunc
@@ -81,23 +93,25 @@ func Start(run *servers.Run, config Config) *Load {
 	l := &Load{
 		run:           run,
 		config:        config,
-		history:       history.New(config.Producers),
+		history:       history.New(config.Producers + len(config.Libraries)),
 		clientLog:     clientLog,
 		stopProducers: stopProducers,
 		stopConsumers: stopConsumers,
 	}
 	for _, topic := range config.Topics {
-		for producer := range config.Producers {
-			l.producers.Go(func() { l.produce(producing, topic, producer) })
-		}
-		for range config.Consumers {
-			go l.consume(consuming, topic)
+		for number, library := range l.withRemote(config.Producers) {
+			l.producers.Go(func() { l.produce(producing, topic, number, library) })
 		}
 		if config.Consumers > 0 {
-			go l.watchCommits(consuming, topic)
+			l.groups = append(l.groups, l.startGroup(consuming, topic))
 		}
 	}
 	return l
+}
+
+// withRemote gives the library of each client: nil for this many of franz-go, and then each remote one.
+func (l *Load) withRemote(count int) []*remote.Library {
+	return append(make([]*remote.Library, count), l.config.Libraries...)
 }
 
 // Finish stops the clients, once every record is acknowledged and each group has committed all of its topic.
@@ -109,10 +123,9 @@ func (l *Load) Finish() {
 	}
 	l.producers.Wait()
 	l.CheckLogs()
-	if l.config.Consumers > 0 {
-		for _, topic := range l.config.Topics {
-			l.awaitCommitsAtEnd(topic)
-		}
+	for _, g := range l.groups {
+		l.awaitCommitsAtEnd(g.topic)
+		g.checkMembers()
 	}
 	l.stopConsumers()
 }
@@ -128,6 +141,26 @@ func (l *Load) seeds() []string {
 	l.mutex.Lock()
 	defer l.mutex.Unlock()
 	return l.config.Seeds
+}
+
+// SetLogin changes the user of new clients.
+func (l *Load) SetLogin(login servers.Login) {
+	l.mutex.Lock()
+	defer l.mutex.Unlock()
+	l.config.Login = login
+}
+
+func (l *Load) login() servers.Login {
+	l.mutex.Lock()
+	defer l.mutex.Unlock()
+	return l.config.Login
+}
+
+// failIfForbidden takes an error of any library. The load's users may do all that they try, whatever the faults.
+func (l *Load) failIfForbidden(err error) {
+	if strings.Contains(strings.ToLower(err.Error()), "authoriz") {
+		l.run.Fail("an allowed user was refused: %v", err)
+	}
 }
 
 // Acknowledged counts the records that have been acknowledged.
@@ -151,6 +184,12 @@ func (l *Load) TakeStats() Stats {
 
 // NewClient returns a client with short back-offs. The given options override its own.
 func (l *Load) NewClient(overrides ...kgo.Opt) *kgo.Client {
+	return l.NewClientAs(l.login(), overrides...)
+}
+
+// NewClientAs is NewClient for another user.
+func (l *Load) NewClientAs(login servers.Login, overrides ...kgo.Opt) *kgo.Client {
+	backOff := cmp.Or(l.config.BackOff, defaultBackOff)
 	options := []kgo.Opt{
 		kgo.SeedBrokers(l.seeds()...),
 		kgo.WithLogger(kgo.BasicLogger(l.clientLog, kgo.LogLevelInfo, timestamp)),
@@ -168,6 +207,9 @@ func (l *Load) NewClient(overrides ...kgo.Opt) *kgo.Client {
 		kgo.ProducerBatchCompression(kgo.NoCompression()),
 		kgo.StopProducerOnDataLossDetected(),
 		kgo.FetchMaxWait(500 * time.Millisecond),
+	}
+	if login != (servers.Login{}) {
+		options = append(options, kgo.SASL(plain.Auth{User: login.User, Pass: login.Password}.AsMechanism()))
 	}
 	client, err := kgo.NewClient(slices.Concat(options, overrides)...)
 	l.run.Must(err)

@@ -7,13 +7,32 @@ import (
 	"github.com/twmb/franz-go/pkg/kgo"
 
 	"tierlog/tests/internal/history"
+	"tierlog/tests/internal/remote"
 	"tierlog/tests/internal/servers"
 )
 
+// producer is the part of kgo.Client that a remote producer has too.
+type producer interface {
+	Produce(context.Context, *kgo.Record, func(*kgo.Record, error))
+	BufferedProduceRecords() int64
+	Flush(context.Context) error
+	Close()
+}
+
+func (l *Load) newProducer(library *remote.Library) producer {
+	if library == nil {
+		limit := kgo.MaxBufferedRecords(l.config.MaxUnacknowledged)
+		return l.NewClient(append([]kgo.Opt{limit}, l.config.ProducerOptions...)...)
+	}
+	client, err := library.NewProducer(l.seeds(), l.login())
+	l.run.Must(err)
+	return client
+}
+
 // produce writes at a steady rate until the context ends, and then waits for every acknowledgement.
-func (l *Load) produce(ctx context.Context, topic string, producer int) {
+func (l *Load) produce(ctx context.Context, topic string, producer int, library *remote.Library) {
 	limit := l.config.MaxUnacknowledged
-	client := l.NewClient(append([]kgo.Opt{kgo.MaxBufferedRecords(limit)}, l.config.ProducerOptions...)...)
+	client := l.newProducer(library)
 	defer client.Close()
 
 	interval := time.Second / time.Duration(l.config.RecordsPerSecond)
@@ -37,7 +56,7 @@ func (l *Load) produce(ctx context.Context, topic string, producer int) {
 	}
 }
 
-func (l *Load) send(client *kgo.Client, record *kgo.Record) {
+func (l *Load) send(client producer, record *kgo.Record) {
 	sent := time.Now()
 	l.unacknowledged.Add(1)
 	client.Produce(context.Background(), record, func(record *kgo.Record, err error) {

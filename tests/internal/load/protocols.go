@@ -14,8 +14,8 @@ import (
 	"tierlog/tests/internal/servers"
 )
 
-// transactionalClient speaks either protocol of transactions: KIP-890's, or the older one.
-type transactionalClient struct {
+// localTransactional is franz-go. It speaks either protocol of transactions: KIP-890's, or the older one.
+type localTransactional struct {
 	*kgo.Client
 	transactionalID string
 	isOlder         bool
@@ -27,15 +27,15 @@ type transactionalClient struct {
 	sent map[kmsg.Key]int
 }
 
-// newTransactionalClient returns once the client has its producer id.
-func (l *Load) newTransactionalClient(id string, isOlder bool, timeout time.Duration) (*transactionalClient, error) {
+// newLocalTransactional returns once the client has its producer id.
+func (l *Load) newLocalTransactional(id string, isOlder bool, timeout time.Duration) (*localTransactional, error) {
 	versions := kversion.Stable()
 	if isOlder {
 		versions.SetMaxKeyVersion(kmsg.Produce.Int16(), 11)
 		versions.SetMaxKeyVersion(kmsg.EndTxn.Int16(), 4)
 		versions.SetMaxKeyVersion(kmsg.TxnOffsetCommit.Int16(), 4)
 	}
-	c := &transactionalClient{transactionalID: id, isOlder: isOlder, sent: map[kmsg.Key]int{}}
+	c := &localTransactional{transactionalID: id, isOlder: isOlder, sent: map[kmsg.Key]int{}}
 	c.Client = l.NewClient(
 		kgo.TransactionalID(id),
 		kgo.TransactionTimeout(timeout),
@@ -55,19 +55,19 @@ func (l *Load) newTransactionalClient(id string, isOlder bool, timeout time.Dura
 }
 
 // OnBrokerWrite is a kgo.HookBrokerWrite.
-func (c *transactionalClient) OnBrokerWrite(_ kgo.BrokerMetadata, key int16, _ int, _, _ time.Duration, _ error) {
+func (c *localTransactional) OnBrokerWrite(_ kgo.BrokerMetadata, key int16, _ int, _, _ time.Duration, _ error) {
 	c.mutex.Lock()
 	defer c.mutex.Unlock()
 	c.sent[kmsg.Key(key)]++
 }
 
-func (c *transactionalClient) timesSent(key kmsg.Key) int {
+func (c *localTransactional) timesSent(key kmsg.Key) int {
 	c.mutex.Lock()
 	defer c.mutex.Unlock()
 	return c.sent[key]
 }
 
-func (c *transactionalClient) begin() error {
+func (c *localTransactional) begin() error {
 	c.mutex.Lock()
 	clear(c.sent)
 	c.mutex.Unlock()
@@ -76,8 +76,16 @@ func (c *transactionalClient) begin() error {
 	return err
 }
 
+func (c *localTransactional) produce(ctx context.Context, records []*kgo.Record) error {
+	return c.ProduceSync(ctx, records...).FirstErr()
+}
+
+func (c *localTransactional) adminClient() *kgo.Client {
+	return c.Client
+}
+
 // checkProtocol is for a transaction that has written records. franz-go falls back to the older protocol in silence.
-func (c *transactionalClient) checkProtocol() error {
+func (c *localTransactional) checkProtocol() error {
 	if addsPartitions := c.timesSent(kmsg.AddPartitionsToTxn) > 0; addsPartitions != c.isOlder {
 		return fmt.Errorf("%s uses the wrong protocol; it sends AddPartitionsToTxn: %v", c.transactionalID, addsPartitions)
 	}
@@ -88,20 +96,20 @@ func (c *transactionalClient) checkProtocol() error {
 //
 // In the older protocol, a request that was sent twice may still be on its way, and no broker can tell it from one of the
 // next transaction. Only a new epoch is safe.
-func (c *transactionalClient) canGoOn() bool {
+func (c *localTransactional) canGoOn() bool {
 	hasResent := c.timesSent(kmsg.EndTxn) > 1 || c.timesSent(kmsg.TxnOffsetCommit) > 1
 	return !c.isBroken && !(c.isOlder && hasResent)
 }
 
 // sendOffsets commits in the transaction. franz-go does that only for a member of the group, so the requests are made
 // here, and it does not learn of their errors.
-func (c *transactionalClient) sendOffsets(ctx context.Context, group string, commits offsets) error {
+func (c *localTransactional) sendOffsets(ctx context.Context, group string, commits offsets) error {
 	err := c.requestOffsetCommit(ctx, group, commits)
 	c.isBroken = err != nil
 	return err
 }
 
-func (c *transactionalClient) requestOffsetCommit(ctx context.Context, group string, commits offsets) error {
+func (c *localTransactional) requestOffsetCommit(ctx context.Context, group string, commits offsets) error {
 	producerID, epoch, err := c.ProducerID(ctx)
 	if err != nil {
 		return err

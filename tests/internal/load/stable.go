@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"maps"
+	"slices"
 	"time"
 
 	"github.com/twmb/franz-go/pkg/kadm"
@@ -61,9 +62,13 @@ func (t *transactions) listEnds(admin *kadm.Client) (stable, highWatermarks offs
 }
 
 func (t *transactions) list(ask func(context.Context, ...string) (kadm.ListedOffsets, error)) (offsets, error) {
+	topics := slices.Clone(t.config.Topics)
+	if t.config.Ledger != nil {
+		topics = append(topics, t.config.Ledger.Topic)
+	}
 	ctx, cancel := context.WithTimeout(context.Background(), askTimeout)
 	defer cancel()
-	listed, err := ask(ctx, t.config.Topics...)
+	listed, err := ask(ctx, topics...)
 	if err := errors.Join(err, listed.Error()); err != nil {
 		return nil, err
 	}
@@ -71,7 +76,7 @@ func (t *transactions) list(ask func(context.Context, ...string) (kadm.ListedOff
 	listed.Each(func(one kadm.ListedOffset) {
 		found[history.Partition{Topic: one.Topic, Number: one.Partition}] = one.Offset
 	})
-	if len(found) != len(t.config.Topics)*int(t.config.Partitions) {
+	if len(found) != len(topics)*int(t.config.Partitions) {
 		return nil, fmt.Errorf("only these partitions are listed: %v", found)
 	}
 	return found, nil

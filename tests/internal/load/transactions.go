@@ -9,9 +9,10 @@ import (
 	"time"
 
 	"tierlog/tests/internal/history"
+	"tierlog/tests/internal/remote"
 )
 
-// Half of them use KIP-890's protocol, and half the older one.
+// So many are of franz-go. Half of them use KIP-890's protocol, and half the older one.
 const transactors = 8
 
 // TransactionConfig describes the transactional clients.
@@ -23,6 +24,10 @@ type TransactionConfig struct {
 	Timeout time.Duration
 	// A transaction stays open between its writes for a random time below this, so that faults land in it.
 	MaxPause time.Duration
+	// A producer waits this long between its transactions.
+	Rest time.Duration
+	// If it is set, transactions write there too.
+	Ledger *Ledger
 }
 
 // transactions is the transactional producers, a read_committed reader, and a watcher of the last stable offsets.
@@ -38,27 +43,34 @@ type transactions struct {
 
 	mutex   sync.Mutex
 	endings map[ending]int
+	// How many each remote library has committed.
+	remoteCommits map[string]int
 }
 
 // StartTransactions adds transactional clients, which Finish and the checks of logs then cover too.
 func (l *Load) StartTransactions(config TransactionConfig) {
 	producing, stopProducers := context.WithCancel(context.Background())
 	watching, stopWatcher := context.WithCancel(context.Background())
+	libraries := l.withRemote(transactors)
 	t := &transactions{
 		load:          l,
 		config:        config,
-		history:       history.NewTransactions(transactors),
+		history:       history.NewTransactions(len(libraries)),
 		stopProducers: stopProducers,
 		stopWatcher:   stopWatcher,
 		endings:       map[ending]int{},
+		remoteCommits: map[string]int{},
+	}
+	if config.Ledger != nil {
+		config.Ledger.open(l, t.history, len(libraries))
 	}
 	t.reader = t.startReader(l.seeds())
 	go t.watchStableOffsets(watching)
-	t.producing.Store(transactors)
-	for number := range transactors {
+	t.producing.Store(int64(len(libraries)))
+	for number, library := range libraries {
 		go func() {
 			defer t.producing.Add(-1)
-			newTransactor(t, number).run(producing)
+			newTransactor(t, number, library).run(producing)
 		}()
 	}
 	l.transactions = t
@@ -73,14 +85,21 @@ func (l *Load) TransactionSummary() string {
 	t.mutex.Lock()
 	defer t.mutex.Unlock()
 	endings := t.endings
-	return fmt.Sprintf("%d transactions committed, %d aborted, %d fenced, %d abandoned, %d failed and %d in doubt",
+	summary := fmt.Sprintf("%d transactions committed, %d aborted, %d fenced, %d abandoned, %d failed and %d in doubt",
 		endings[committed], endings[aborted], endings[fenced], endings[abandoned], endings[failed], endings[inDoubt])
+	for _, library := range l.config.Libraries {
+		summary += fmt.Sprintf("; %s committed %d", library.Name(), t.remoteCommits[library.Name()])
+	}
+	return summary
 }
 
-func (t *transactions) count(e ending) {
+func (t *transactions) count(library *remote.Library, e ending) {
 	t.mutex.Lock()
 	defer t.mutex.Unlock()
 	t.endings[e]++
+	if library != nil && e == committed {
+		t.remoteCommits[library.Name()]++
+	}
 }
 
 // finish stops the clients, and checks the reader that has run from the start.

@@ -11,6 +11,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kgo"
 
 	"tierlog/tests/internal/history"
+	"tierlog/tests/internal/remote"
 	"tierlog/tests/internal/servers"
 )
 
@@ -42,18 +43,38 @@ func randomEnding() ending {
 	}
 }
 
+// A transactor goes round this many ids, as the coordinator keeps each for a week. By its return to one, the transaction
+// that it abandoned there has nearly always timed out.
+const idsPerTransactor = 4
+
+// transactionalClient is a client of any library that has its producer id.
+type transactionalClient interface {
+	begin() error
+	// produce waits for the acknowledgements, and sets the records' offsets.
+	produce(context.Context, []*kgo.Record) error
+	sendOffsets(ctx context.Context, group string, commits offsets) error
+	EndTransaction(context.Context, kgo.TransactionEndTry) error
+	checkProtocol() error
+	canGoOn() bool
+	adminClient() *kgo.Client
+	Close()
+}
+
 // transactor is a transactional producer. It keeps its group, and goes through many clients.
 type transactor struct {
 	*transactions
 	number          int
 	group           string
 	transactionalID string
-	client          *transactionalClient
+	abandonments    int
+	// It is nil for franz-go.
+	library *remote.Library
+	client  transactionalClient
 }
 
-func newTransactor(t *transactions, number int) *transactor {
+func newTransactor(t *transactions, number int, library *remote.Library) *transactor {
 	name := fmt.Sprint("transactor-", number)
-	return &transactor{transactions: t, number: number, group: name, transactionalID: name}
+	return &transactor{transactions: t, number: number, group: name, transactionalID: name, library: library}
 }
 
 // run goes on until the context ends, and then until one more transaction has committed.
@@ -66,9 +87,13 @@ func (t *transactor) run(ctx context.Context) {
 		if !isLast {
 			plan = randomEnding()
 		}
+		// With its library's default timeout, it would hold every reader up for a minute.
+		if plan == abandoned && t.library != nil {
+			plan = aborted
+		}
 		id := t.history.Begin(t.number)
 		ended := t.transact(id, plan)
-		t.count(ended)
+		t.count(t.library, ended)
 		// Stable offsets wait for the markers. So it sometimes goes without, to begin while those are being written.
 		if isLast || ended == inDoubt || rand.IntN(2) == 0 {
 			t.history.FetchedOffsets(id, t.fetchStableOffsets())
@@ -76,14 +101,22 @@ func (t *transactor) run(ctx context.Context) {
 		if isLast && ended == committed {
 			return
 		}
+		time.Sleep(t.config.Rest)
 	}
 }
 
 // connect fences any earlier client with the same transactional id, which decides that client's transaction.
-func (t *transactor) connect() *transactionalClient {
-	var client *transactionalClient
+func (t *transactor) connect() transactionalClient {
+	var client transactionalClient
 	t.load.run.Await(func() (err error) {
-		client, err = t.load.newTransactionalClient(t.transactionalID, t.number%2 == 1, t.config.Timeout)
+		if t.library == nil {
+			client, err = t.load.newLocalTransactional(t.transactionalID, t.number%2 == 1, t.config.Timeout)
+		} else {
+			client, err = t.load.newRemoteTransactional(t.library, t.transactionalID)
+		}
+		if err != nil {
+			t.load.failIfForbidden(err)
+		}
 		return err
 	})
 	return client
@@ -116,7 +149,8 @@ func (t *transactor) transact(id history.TransactionID, plan ending) ending {
 			t.load.run.Fail("%v was committed by a client that had been fenced", id)
 		}
 	case abandoned:
-		t.transactionalID = fmt.Sprintf("%s-after-%d", t.group, id.Serial)
+		t.abandonments++
+		t.transactionalID = fmt.Sprintf("%s-%d", t.group, t.abandonments%idsPerTransactor)
 		t.reconnect()
 	default:
 		t.history.SetOutcome(id, history.Unknown)
@@ -152,6 +186,11 @@ func (t *transactor) write(ctx context.Context, id history.TransactionID) error 
 	if err := t.produce(ctx, records[:early]); err != nil {
 		return err
 	}
+	if t.config.Ledger != nil {
+		if err := t.config.Ledger.write(ctx, t.client, id); err != nil {
+			return err
+		}
+	}
 	time.Sleep(rand.N(t.config.MaxPause))
 	if err := t.client.sendOffsets(ctx, t.group, serials); err != nil {
 		return err
@@ -160,7 +199,7 @@ func (t *transactor) write(ctx context.Context, id history.TransactionID) error 
 }
 
 func (t *transactor) produce(ctx context.Context, records []*kgo.Record) error {
-	if err := t.client.ProduceSync(ctx, records...).FirstErr(); err != nil {
+	if err := t.client.produce(ctx, records); err != nil {
 		return err
 	}
 	for _, record := range records {
@@ -186,6 +225,7 @@ func (t *transactor) end(ctx context.Context, id history.TransactionID, decision
 
 func (t *transactor) note(id history.TransactionID, err error) {
 	fmt.Fprintf(t.load.clientLog, "%s%v was told: %v\n", timestamp(), id, err)
+	t.load.failIfForbidden(err)
 }
 
 func (t *transactor) fetchStableOffsets() offsets {
@@ -193,7 +233,7 @@ func (t *transactor) fetchStableOffsets() offsets {
 	t.load.run.Await(func() (err error) {
 		ctx, cancel := context.WithTimeout(context.Background(), askTimeout)
 		defer cancel()
-		fetched, err = kadm.NewClient(t.client.Client).FetchOffsets(kadm.RequireStable(ctx), t.group)
+		fetched, err = kadm.NewClient(t.client.adminClient()).FetchOffsets(kadm.RequireStable(ctx), t.group)
 		if err := errors.Join(err, fetched.Error()); err != nil {
 			return fmt.Errorf("fetching the stable offsets of group %s: %w", t.group, err)
 		}

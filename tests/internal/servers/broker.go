@@ -3,12 +3,13 @@ package servers
 import (
 	"encoding/json"
 	"fmt"
+	"io"
 	"maps"
 	"net/http"
 	"os"
-	"os/exec"
 	"path/filepath"
 	"slices"
+	"strings"
 	"time"
 )
 
@@ -26,9 +27,18 @@ func (s Settings) flags() []string {
 	return flags
 }
 
+// Login is a user and its password. The zero value stands for none.
+type Login struct {
+	User     string
+	Password string
+}
+
 // Broker is a `tierlog serve` process. It keeps its addresses and its disk when it is started again.
 type Broker struct {
 	Process
+	// The login of Command and Get.
+	Admin Login
+
 	kafkaAddress string
 	httpAddress  string
 	disk         string
@@ -50,7 +60,7 @@ func (r *Run) NewBroker(name string, overrides Settings) *Broker {
 		run:         r,
 		name:        name,
 		command:     append([]string{r.options.binary, "serve"}, settings.flags()...),
-		environment: r.bucketKeys(),
+		environment: r.BucketKeys(),
 	}
 	return b
 }
@@ -65,7 +75,7 @@ func (r *Run) NewReadOnlyBroker(name string) *Broker {
 // FoundBucketWith has another binary create the run's bucket, which is then in that binary's format.
 func (r *Run) FoundBucketWith(binary string) {
 	founder := r.NewBroker("founder", nil)
-	founder.command[0] = binary
+	founder.UseBinary(binary)
 	founder.Start()
 	r.Await(founder.CheckReady)
 	r.Must(founder.Terminate())
@@ -81,18 +91,28 @@ func (b *Broker) WipeDisk() {
 	b.run.Must(os.RemoveAll(b.disk))
 }
 
-// Command runs a `tierlog` command, such as `topic create`, against this broker.
-func (b *Broker) Command(arguments ...string) error {
-	return b.run.tierlog([]string{"TIERLOG_SERVER=http://" + b.httpAddress}, arguments)
+// Disk is the broker's data directory.
+func (b *Broker) Disk() string {
+	return b.disk
 }
 
-func (r *Run) tierlog(environment, arguments []string) error {
-	command := exec.Command(r.options.binary, arguments...)
-	command.Env = environment
-	if output, err := command.CombinedOutput(); err != nil {
-		return fmt.Errorf("tierlog %v: %w: %s", arguments, err, output)
+// UseBinary takes effect at the next start.
+func (b *Broker) UseBinary(binary string) {
+	b.command[0] = binary
+}
+
+// Environment points a `tierlog` command at this broker.
+func (b *Broker) Environment() []string {
+	environment := []string{"TIERLOG_SERVER=http://" + b.httpAddress}
+	if b.Admin != (Login{}) {
+		environment = append(environment, "TIERLOG_USER="+b.Admin.User, "TIERLOG_PASSWORD="+b.Admin.Password)
 	}
-	return nil
+	return environment
+}
+
+// Command runs a `tierlog` command, such as `topic create`, against this broker.
+func (b *Broker) Command(arguments ...string) error {
+	return b.run.Tierlog(b.Environment(), arguments...)
 }
 
 // CheckReady returns an error unless the broker serves reads and writes.
@@ -102,16 +122,41 @@ func (b *Broker) CheckReady() error {
 
 // Get calls a route of the HTTP API, and decodes its JSON into the answer, unless that is nil.
 func (b *Broker) Get(path string, answer any) error {
-	response, err := httpClient.Get("http://" + b.httpAddress + path)
-	if err != nil {
+	body, err := b.Call(b.Admin, http.MethodGet, path, "")
+	if err != nil || answer == nil {
 		return err
 	}
+	return json.Unmarshal(body, answer)
+}
+
+// Refusal is an answer of the HTTP API that is no success.
+type Refusal struct {
+	Status int
+	text   string
+}
+
+func (r *Refusal) Error() string {
+	return r.text
+}
+
+// Call makes one attempt at a route of the HTTP API, and returns the answer's body.
+func (b *Broker) Call(login Login, method, path, body string) ([]byte, error) {
+	request, err := http.NewRequest(method, "http://"+b.httpAddress+path, strings.NewReader(body))
+	if err != nil {
+		return nil, err
+	}
+	if login != (Login{}) {
+		request.SetBasicAuth(login.User, login.Password)
+	}
+	response, err := httpClient.Do(request)
+	if err != nil {
+		return nil, err
+	}
 	defer response.Body.Close()
-	if response.StatusCode != http.StatusOK {
-		return fmt.Errorf("%s answers %s with %s", b.name, path, response.Status)
+	answer, err := io.ReadAll(response.Body)
+	if response.StatusCode >= http.StatusMultipleChoices {
+		text := fmt.Sprintf("%s answers %s with %s: %s", b.name, path, response.Status, answer)
+		return nil, &Refusal{Status: response.StatusCode, text: text}
 	}
-	if answer == nil {
-		return nil
-	}
-	return json.NewDecoder(response.Body).Decode(answer)
+	return answer, err
 }

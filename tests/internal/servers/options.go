@@ -33,13 +33,14 @@ func ParseOptions(description string) Options {
 	if flag.NArg() > 0 {
 		log.Fatalf("unexpected argument %q; -help lists the flags", flag.Arg(0))
 	}
-	options.binary = requireVariable("TIERLOG_BIN")
-	options.accessKey = requireVariable("TIERLOG_TEST_S3_ACCESS_KEY")
-	options.secretKey = requireVariable("TIERLOG_TEST_S3_SECRET_KEY")
+	options.binary = RequireVariable("TIERLOG_BIN")
+	options.accessKey = RequireVariable("TIERLOG_TEST_S3_ACCESS_KEY")
+	options.secretKey = RequireVariable("TIERLOG_TEST_S3_SECRET_KEY")
 	return options
 }
 
-func requireVariable(name string) string {
+// RequireVariable ends the program if the environment lacks it.
+func RequireVariable(name string) string {
 	value := os.Getenv(name)
 	if value == "" {
 		log.Fatalf("set %s", name)

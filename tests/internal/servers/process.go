@@ -2,9 +2,11 @@ package servers
 
 import (
 	"fmt"
+	"io"
 	"os"
 	"os/exec"
 	"path/filepath"
+	"slices"
 	"sync/atomic"
 	"syscall"
 	"time"
@@ -28,6 +30,22 @@ type child struct {
 	exited     chan struct{}
 }
 
+func newChild(environment, arguments []string) *child {
+	command := exec.Command(arguments[0], arguments[1:]...)
+	// With a nil Env, the program would inherit our environment, and take settings from it.
+	command.Env = append([]string{}, environment...)
+	return &child{command: command, exited: make(chan struct{})}
+}
+
+func (c *child) hasExited() bool {
+	select {
+	case <-c.exited:
+		return true
+	default:
+		return false
+	}
+}
+
 func (c *child) signal(signal syscall.Signal) {
 	if signal == syscall.SIGKILL || signal == syscall.SIGTERM {
 		c.toldToExit.Store(true)
@@ -36,19 +54,48 @@ func (c *child) signal(signal syscall.Signal) {
 	_ = c.command.Process.Signal(signal)
 }
 
+// NewProcess prepares a program that has only these variables, and does not start it.
+func (r *Run) NewProcess(name string, environment []string, command ...string) *Process {
+	return &Process{run: r, name: name, command: command, environment: environment}
+}
+
+// Name is also that of its log.
+func (p *Process) Name() string {
+	return p.name
+}
+
 // Start does not wait until the server is ready. Its output is appended to a file in the run's directory.
 func (p *Process) Start() {
+	p.start(func(*exec.Cmd) {})
+}
+
+// StartPiped starts a program that is spoken to. Only its standard error goes to the file.
+func (p *Process) StartPiped() (input io.Writer, output io.Reader) {
+	p.start(func(command *exec.Cmd) {
+		var err error
+		input, err = command.StdinPipe()
+		p.run.Must(err)
+		command.Stdout = nil
+		output, err = command.StdoutPipe()
+		p.run.Must(err)
+	})
+	return input, output
+}
+
+func (p *Process) start(redirect func(*exec.Cmd)) {
 	path := filepath.Join(p.run.directory, p.name+".log")
 	output, err := os.OpenFile(path, os.O_CREATE|os.O_APPEND|os.O_WRONLY, 0o644)
 	p.run.Must(err)
 	defer output.Close()
 
-	command := exec.Command(p.command[0], p.command[1:]...)
+	started := newChild(p.environment, p.command)
+	command := started.command
 	command.Stdout = output
 	command.Stderr = output
-	// With a nil Env, the server would inherit our environment, and take settings from it.
-	command.Env = append([]string{}, p.environment...)
-	started := &child{command: command, exited: make(chan struct{})}
+	// Linux shares the CPU out among sessions. In one with the load, on a busy machine, etcd would answer so late that
+	// leases lapse with no fault. A terminal's signals then no longer reach the server, so it dies with this program.
+	command.SysProcAttr = &syscall.SysProcAttr{Setsid: true, Pdeathsig: syscall.SIGKILL}
+	redirect(command)
 	p.run.Must(p.run.startChild(started))
 	p.current = started
 
@@ -69,7 +116,7 @@ func (r *Run) startChild(c *child) error {
 	if err := c.command.Start(); err != nil {
 		return err
 	}
-	r.children = append(r.children, c)
+	r.children = append(slices.DeleteFunc(r.children, (*child).hasExited), c)
 	return nil
 }
 

@@ -4,13 +4,9 @@ import (
 	"bytes"
 	"context"
 	"io"
-	"log"
 	"math/rand/v2"
-	"net"
 	"net/http"
 	"net/http/httptest"
-	"net/http/httputil"
-	"net/url"
 	"strings"
 	"time"
 )
@@ -24,17 +20,7 @@ const (
 // StartUnreliableBucket starts a proxy for the S3 server, and returns its address. Of the tail chunks and stops that are
 // put through it, some land and lose their reply. Others land late: after later ones, and even if their sender has died.
 func (r *Run) StartUnreliableBucket() string {
-	proxy := httputil.NewSingleHostReverseProxy(&url.URL{Scheme: "http", Host: r.S3Address()})
-	proxy.Transport = &http.Transport{MaxIdleConnsPerHost: 64}
-	// Brokers are killed in the middle of requests.
-	proxy.ErrorLog = log.New(io.Discard, "", 0)
-
-	address := r.FreeAddress()
-	listener, err := net.Listen("tcp", address)
-	r.Must(err)
-	server := http.Server{Handler: unreliable{proxy}, ReadHeaderTimeout: Timeout}
-	go func() { r.Must(server.Serve(listener)) }()
-	return address
+	return r.StartBucketProxy(func(bucket http.Handler) http.Handler { return unreliable{bucket} })
 }
 
 type unreliable struct {
