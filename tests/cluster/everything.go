@@ -60,6 +60,8 @@ func runEverything(options servers.Options, topics []string) {
 }
 
 func (e *everything) startInFormat1(run *servers.Run, topics []string, bucketAddress string) {
+	_, err := e.tools.askBucket(run, "create", copiesURL(run))
+	run.Must(err)
 	usersFile := createUsers(run, e.tools.released)
 	e.cluster = startCluster(run, clusterConfig{
 		etcdMembers:    *etcdMembers,
@@ -154,7 +156,7 @@ func (e *everything) turnOnFormat2() {
 	transactions := createTransactionTopics(e.cluster)
 	transactions.Ledger = createLedger(e.cluster)
 	transactions.MaxPause = 400 * time.Millisecond
-	transactions.Rest = 500 * time.Millisecond
+	transactions.Rest = 200 * time.Millisecond
 	e.clients.StartTransactions(transactions)
 	e.removals = startRemovals(e.cluster, transactions.Ledger, e.chores)
 

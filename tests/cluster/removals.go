@@ -13,6 +13,7 @@ import (
 
 	"tierlog/tests/internal/history"
 	"tierlog/tests/internal/load"
+	"tierlog/tests/internal/search"
 )
 
 const (
@@ -112,15 +113,15 @@ func (r *removals) awaitErasures() {
 // checkBucket searches the bytes of every object.
 func (r *removals) checkBucket(tools tools, url string) {
 	directory := filepath.Join(r.run.Directory(), "downloaded")
-	_, err := tools.readBucket(r.run, "download", url, directory)
+	_, err := tools.askBucket(r.run, "download", url, directory)
 	r.run.Must(err)
-	found, err := searchFiles(directory, load.LedgerPrefix)
+	found, err := search.Files(directory, load.LedgerPrefix)
 	r.run.Must(err)
 	if err := r.ledger.History().CheckNotStored(found); err != nil {
 		r.run.Fail("in %s, %v", url, err)
 	}
 	r.run.Must(r.ledger.History().CheckStored(found))
-	expired, err := searchFiles(directory, load.ExpiringPrefix)
+	expired, err := search.Files(directory, load.ExpiringPrefix)
 	r.run.Must(err)
 	if len(expired) > 0 {
 		r.run.Fail("%s still has expired records, at %d offsets", url, len(expired))
@@ -130,7 +131,7 @@ func (r *removals) checkBucket(tools tools, url string) {
 
 func (r *removals) checkDisks() {
 	for _, b := range r.brokers {
-		found, err := searchFiles(b.Disk(), load.LedgerPrefix)
+		found, err := search.Files(b.Disk(), load.LedgerPrefix)
 		r.run.Must(err)
 		if err := r.ledger.History().CheckNotStored(found); err != nil {
 			r.run.Fail("on the disk of broker %d, %v", b.id, err)

@@ -21,17 +21,17 @@ type table struct {
 	exporter *servers.Process
 }
 
+// copiesURL is a bucket for the tables and the backup.
+func copiesURL(run *servers.Run) string {
+	return run.BucketURL() + "-copies"
+}
+
 func startTable(c *cluster, tools tools, topic string) *table {
-	t := &table{run: c.run, tools: tools, topic: topic, url: c.run.BucketURL() + "-tables/" + topic}
+	t := &table{run: c.run, tools: tools, topic: topic, url: copiesURL(c.run) + "/" + topic}
 	command := []string{tools.exporter, topic, "--to", t.url, "--decode=none", "--follow", "--interval=4s"}
 	environment := append(c.run.BucketKeys(), "TMPDIR="+c.run.Directory())
 	t.exporter = c.run.NewProcess("exporter-of-"+topic, environment, append(command, c.run.BucketFlags()...)...)
 	t.exporter.Start()
-	// Until its first commit there is no table.
-	c.run.Await(func() error {
-		_, err := t.readRows()
-		return err
-	})
 	return t
 }
 
@@ -51,7 +51,8 @@ func (t *table) finish(scanner load.Scanner) {
 	compare := func() error {
 		rows, err := t.readRows()
 		if err != nil {
-			return err
+			// Until the first commit there may be no table.
+			return fmt.Errorf("%w: %w", history.ErrBehind, err)
 		}
 		for partition, entries := range committed {
 			if err := history.CheckCopy(partition, entries, rows[partition]); err != nil {
@@ -68,7 +69,7 @@ func (t *table) finish(scanner load.Scanner) {
 
 // readRows uses PyIceberg.
 func (t *table) readRows() (map[history.Partition][]history.Entry, error) {
-	output, err := t.tools.readBucket(t.run, "table", t.url)
+	output, err := t.tools.askBucket(t.run, "table", t.url)
 	rows := map[history.Partition][]history.Entry{}
 	for line := range bytes.Lines(output) {
 		partition := history.Partition{Topic: t.topic}

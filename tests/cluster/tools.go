@@ -52,9 +52,9 @@ func (t tools) startLibraries(run *servers.Run) []*remote.Library {
 	}
 }
 
-// readBucket runs drivers/read_bucket.py.
-func (t tools) readBucket(run *servers.Run, arguments ...string) ([]byte, error) {
+// askBucket runs drivers/bucket.py.
+func (t tools) askBucket(run *servers.Run, arguments ...string) ([]byte, error) {
 	environment := append(run.BucketKeys(), "AWS_EC2_METADATA_DISABLED=true")
 	arguments = slices.Insert(arguments, 0, "http://"+run.S3Address())
-	return run.Output(environment, "", t.python("read_bucket.py", arguments...)...)
+	return run.Output(environment, "", t.python("bucket.py", arguments...)...)
 }

@@ -13,7 +13,11 @@ MAX_POLL_RECORDS = 500
 # Acknowledgements come only from a poll, so a producer that expects some looks this often.
 ACKNOWLEDGEMENT_SECONDS = 0.02
 # librdkafka tells the application of these, where Java retries in silence. The group must go on all the same.
-NO_COORDINATOR = (KafkaError.NOT_COORDINATOR, KafkaError.COORDINATOR_NOT_AVAILABLE)
+PASSING_ERRORS = (
+    KafkaError.NOT_COORDINATOR,
+    KafkaError.COORDINATOR_NOT_AVAILABLE,
+    KafkaError.REBALANCE_IN_PROGRESS,
+)
 
 _printing = threading.Lock()
 
@@ -105,7 +109,7 @@ class RemoteConsumer:
             if message is None:
                 break
             if error := message.error():
-                if error.code() not in NO_COORDINATOR:
+                if error.code() not in PASSING_ERRORS:
                     raise KafkaException(error)
                 print(error, file=sys.stderr, flush=True)
                 continue

@@ -1,4 +1,5 @@
-package main
+// Package search finds values in stored bytes.
+package search
 
 import (
 	"bytes"
@@ -14,9 +15,9 @@ import (
 
 var zstdMagic = []byte{0x28, 0xb5, 0x2f, 0xfd}
 
-// searchFiles gives each number that stands between the prefix and a semicolon, in any file or in any zstd frame there.
+// Files gives each number that stands between the prefix and a semicolon, in any file or in any zstd frame there.
 // It knows nothing of tierlog's formats, so it also finds what tierlog has lost track of.
-func searchFiles(directory, prefix string) (map[int64]bool, error) {
+func Files(directory, prefix string) (map[int64]bool, error) {
 	decoder, err := zstd.NewReader(nil, zstd.WithDecoderConcurrency(1))
 	if err != nil {
 		return nil, err

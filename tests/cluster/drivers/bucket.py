@@ -1,12 +1,14 @@
-"""Reads the S3 server with clients that are not tierlog's. The keys are in the usual variables.
+"""Uses the S3 server with clients that are not tierlog's. The keys are in the usual variables.
 
-read_bucket.py ENDPOINT table URL: prints "PARTITION OFFSET CRC" for each row of an Iceberg table, in order.
-read_bucket.py ENDPOINT download URL DIRECTORY: copies every object.
+bucket.py ENDPOINT create URL: makes a bucket.
+bucket.py ENDPOINT table URL: prints "PARTITION OFFSET CRC" for each row of an Iceberg table, in order.
+bucket.py ENDPOINT download URL DIRECTORY: copies every object.
 """
 
 import os
 import sys
 import zlib
+from typing import Any
 
 import pyarrow.fs
 from pyiceberg.table import StaticTable
@@ -30,10 +32,22 @@ def print_table() -> None:
             print(row["partition"], row["offset"], zlib.crc32((row["key"] or b"") + (row["value"] or b"")))
 
 
-def download() -> None:
-    bucket = pyarrow.fs.S3FileSystem(
-        access_key=ACCESS_KEY, secret_key=SECRET_KEY, region=REGION, endpoint_override=ENDPOINT
+def connect() -> Any:
+    return pyarrow.fs.S3FileSystem(
+        access_key=ACCESS_KEY,
+        secret_key=SECRET_KEY,
+        region=REGION,
+        endpoint_override=ENDPOINT,
+        allow_bucket_creation=True,
     )
+
+
+def create() -> None:
+    connect().create_dir(URL.removeprefix("s3://"))
+
+
+def download() -> None:
+    bucket = connect()
     root = URL.removeprefix("s3://")
     for found in bucket.get_file_info(pyarrow.fs.FileSelector(root, recursive=True)):
         if found.is_file:
@@ -43,4 +57,4 @@ def download() -> None:
                 copy.write(source.read())
 
 
-{"table": print_table, "download": download}[ACTION]()
+{"create": create, "table": print_table, "download": download}[ACTION]()
