@@ -29,6 +29,7 @@ func startMirror(c *cluster, tools tools, chores *chores) *mirror {
 	m := &mirror{run: c.run, source: startSource(c.run, tools, chores)}
 	m.process = c.run.NewProcess("mirror", c.brokers[0].Environment(),
 		c.run.Binary(), "mirror", "run", "--from", m.source.address, "--topics", mirroredTopic)
+	m.process.Supervise("check that `tierlog serve` is running and ready")
 	m.process.Start()
 	c.run.Await(func() error { return c.brokers[0].Get("/v1/topics/"+mirroredTopic, nil) })
 	return m

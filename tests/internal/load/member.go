@@ -24,6 +24,9 @@ func (g *group) newLocalMember(usesConsumerProtocol bool) member {
 		kgo.SessionTimeout(10 * time.Second),
 		kgo.HeartbeatInterval(500 * time.Millisecond),
 		kgo.RebalanceTimeout(10 * time.Second),
+		// This is the default, and outlasts any fault. A commit has no sequence number, so one that the client had
+		// given up on could be stored after its retry and the next one, and take the offset back.
+		kgo.RequestTimeoutOverhead(10 * time.Second),
 	}
 	if usesConsumerProtocol {
 		options = append(options, kgo.ServerSideBalancer())

@@ -7,6 +7,7 @@ import (
 	"os/exec"
 	"path/filepath"
 	"slices"
+	"sync"
 	"sync/atomic"
 	"syscall"
 	"time"
@@ -20,7 +21,12 @@ type Process struct {
 	// The program and its arguments.
 	command     []string
 	environment []string
-	current     *child
+	// It is set by Supervise.
+	startFailure string
+
+	// A supervised process may be started again at any time.
+	mutex   sync.Mutex
+	current *child
 }
 
 // child is one start of a Process.
@@ -66,11 +72,15 @@ func (p *Process) Name() string {
 
 // Start does not wait until the server is ready. Its output is appended to a file in the run's directory.
 func (p *Process) Start() {
+	p.mutex.Lock()
+	defer p.mutex.Unlock()
 	p.start(func(*exec.Cmd) {})
 }
 
 // StartPiped starts a program that is spoken to. Only its standard error goes to the file.
 func (p *Process) StartPiped() (input io.Writer, output io.Reader) {
+	p.mutex.Lock()
+	defer p.mutex.Unlock()
 	p.start(func(command *exec.Cmd) {
 		var err error
 		input, err = command.StdinPipe()
@@ -82,9 +92,14 @@ func (p *Process) StartPiped() (input io.Writer, output io.Reader) {
 	return input, output
 }
 
+func (p *Process) logPath() string {
+	return filepath.Join(p.run.directory, p.name+".log")
+}
+
+// start must be called with the mutex held.
 func (p *Process) start(redirect func(*exec.Cmd)) {
-	path := filepath.Join(p.run.directory, p.name+".log")
-	output, err := os.OpenFile(path, os.O_CREATE|os.O_APPEND|os.O_WRONLY, 0o644)
+	began := time.Now()
+	output, err := os.OpenFile(p.logPath(), os.O_CREATE|os.O_APPEND|os.O_WRONLY, 0o644)
 	p.run.Must(err)
 	defer output.Close()
 
@@ -105,7 +120,7 @@ func (p *Process) start(redirect func(*exec.Cmd)) {
 		expected := started.toldToExit.Load()
 		close(started.exited)
 		if !expected {
-			p.run.Fail("%s exited by itself: %v", p.name, command.ProcessState)
+			p.restartOrFail(started, time.Since(began))
 		}
 	}()
 }
@@ -122,6 +137,8 @@ func (r *Run) startChild(c *child) error {
 
 // Signal does not wait for the signal to take effect.
 func (p *Process) Signal(signal syscall.Signal) {
+	p.mutex.Lock()
+	defer p.mutex.Unlock()
 	p.current.signal(signal)
 }
 
