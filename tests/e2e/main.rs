@@ -4,6 +4,7 @@
 mod admin;
 mod audit;
 mod backends;
+mod backup;
 mod bench;
 mod cluster;
 mod config;

@@ -1,4 +1,4 @@
-//! What format 2 adds to frames, the state, the manifest and the catalog is stored by its own serde form.
+//! What format 2 adds to frames, the state, the manifest and the catalog, and a backup's steps, are stored by its own serde form.
 
 #[path = "../../../tests/released/stored.rs"]
 mod released;
@@ -15,6 +15,7 @@ use tierlog_core::{Decision, Durability, TransactionState};
 
 use self::released::StoredTypes;
 use crate::Removed;
+use crate::backup::Step;
 use crate::tail::NumberedChunks;
 
 #[test]
@@ -41,5 +42,6 @@ fn no_stored_type_has_changed() {
         .with::<QuotaName>()
         .with::<AccessChange>()
         .with::<AccessRules>()
+        .with::<Step>()
         .assert_released_ones_stay("log");
 }

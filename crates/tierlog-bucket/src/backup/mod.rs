@@ -21,8 +21,9 @@ use futures_util::{StreamExt, TryStreamExt, stream};
 use parking_lot::Mutex;
 use tierlog_core::{Epoch, Error, LogId, Result, err};
 
+pub(crate) use self::steps::Step;
+use self::steps::Switch;
 pub use self::steps::{LogPoint, RestorePoint};
-use self::steps::{Step, Switch};
 use crate::cluster::Founded;
 use crate::layout::{BACKUP_STAGED, BACKUP_STEPS, FOLDERS, Layout, Object};
 use crate::{Claim, Store, cluster};

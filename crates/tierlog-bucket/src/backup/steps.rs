@@ -35,7 +35,7 @@ pub struct LogPoint {
 
 /// All that is left to do once a run has copied everything. None of it needs the source.
 #[derive(Clone, Debug, Serialize, Deserialize)]
-pub(super) struct Switch {
+pub(crate) struct Switch {
     pub to: RestorePoint,
     /// The number of the run's first step, which its staged objects are named by.
     pub run: u64,
@@ -45,7 +45,7 @@ pub(super) struct Switch {
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
-pub(super) enum Step {
+pub(crate) enum Step {
     /// A run is copying. It has changed nothing of this restore point, if there is one. The token tells two runs apart.
     Copying(Token, Option<RestorePoint>),
     /// A run is between two restore points, and the backup must not be read.

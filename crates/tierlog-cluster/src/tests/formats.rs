@@ -2,12 +2,13 @@
 
 use tierlog_core::batch::TimeRange;
 use tierlog_core::{
-    Bounds, Bytes, Commit, Epoch, Error, ErrorKind, LogId, NodeId, Offset, PartitionId, Placed, Position,
-    Result, StorageAdapter, Token, Want,
+    Bounds, Bytes, Commit, Decision, Epoch, Error, ErrorKind, LogId, NodeId, Offset, PartitionId, Placed,
+    Position, Result, StorageAdapter, Token, TransactionProtocol, TransactionalProducer, Want,
 };
 use tierlog_engine::simulation::faulty_bucket::Weather;
 use tierlog_engine::simulation::rig::{numbered, rest};
 use tierlog_engine::simulation::stored::Stored;
+use tierlog_engine::simulation::transactor::{Producer, numbers};
 use tierlog_server::cluster::AdminCommand;
 
 use super::world::{World, offsets, sent};
@@ -91,31 +92,53 @@ fn values_in_etcd_keep_their_names() {
 
 #[tokio::test(start_paused = true)]
 async fn version_1_is_read_whole() {
-    let stored = Stored::read("1-cluster");
     for has_its_etcd in [true, false] {
-        let mut world = World::new(1, 1);
-        stored.fill_bucket(&world.rig).await;
-        assert!(world.rig.verify().await.unwrap().is_sound());
-        for (key, value) in stored.under("etcd/").filter(|_| has_its_etcd) {
-            world.etcd.with(|state| state.put(key.into(), String::from_utf8(value.clone()).unwrap()));
-        }
-        for id in 1..=2 {
-            world.disks.insert(id, stored.disk(&format!("broker-{id}/")));
-            world.launch(id, id);
-        }
-        world.settle().await;
-        let broker = world.any();
-        assert_eq!(offsets(&**broker, "t").await, 0..12);
-        assert_eq!(world.log(0).may_have_lost, None);
-        let again = broker.append(&[sent(PartitionId(0), 7, 0, &numbered(0, 100))]).await.places.remove(0);
-        assert_eq!(again.unwrap().base_offset, Offset(0));
-        for (group, offset) in [("before", 1), ("after", 5)] {
-            assert_eq!(
-                broker.group_commits(group).await.unwrap(),
-                [(PartitionId(0), Commit::at(Offset(offset)))]
-            );
-        }
+        open_and_check("1-cluster", has_its_etcd).await;
     }
+}
+
+#[tokio::test(start_paused = true)]
+async fn version_2_is_read_whole() {
+    for has_its_etcd in [true, false] {
+        let world = open_and_check("2-cluster", has_its_etcd).await;
+        let ledger = world.any().topic("ledger").await.unwrap().shard(0).unwrap().id;
+        assert_eq!(numbers(&**world.any(), ledger, "id").await.unwrap(), [1]);
+        // The third transaction was open when its partition moved, and still is.
+        let coordinator = world.broker(2);
+        let transactions = coordinator.transactions().unwrap();
+        let producer = transactions.describe("id").await.unwrap().producer;
+        let producer = TransactionalProducer { id: "id".into(), user: None, producer };
+        transactions.end(&producer, TransactionProtocol::Explicit, Decision::Commit).await.unwrap();
+        assert_eq!(numbers(&**world.any(), ledger, "id").await.unwrap(), [1, 3]);
+    }
+}
+
+/// Starts a stored cluster, and checks what those of every version hold.
+async fn open_and_check(version: &str, has_its_etcd: bool) -> World {
+    let stored = Stored::read(version);
+    let mut world = World::new(1, 1);
+    stored.fill_bucket(&world.rig).await;
+    assert!(world.rig.verify().await.unwrap().is_sound());
+    for (key, value) in stored.under("etcd/").filter(|_| has_its_etcd) {
+        world.etcd.with(|state| state.put(key.into(), String::from_utf8(value.clone()).unwrap()));
+    }
+    for id in 1..=2 {
+        world.disks.insert(id, stored.disk(&format!("broker-{id}/")));
+        world.launch(id, id);
+    }
+    world.settle().await;
+    let broker = world.any();
+    assert_eq!(offsets(&**broker, "t").await, 0..12);
+    assert_eq!(world.log(0).may_have_lost, None);
+    let again = broker.append(&[sent(PartitionId(0), 7, 0, &numbered(0, 100))]).await.places.remove(0);
+    assert_eq!(again.unwrap().base_offset, Offset(0));
+    for (group, offset) in [("before", 1), ("after", 5)] {
+        assert_eq!(
+            broker.group_commits(group).await.unwrap(),
+            [(PartitionId(0), Commit::at(Offset(offset)))]
+        );
+    }
+    world
 }
 
 #[tokio::test(start_paused = true)]
@@ -132,6 +155,7 @@ async fn write_the_present_version() {
         world.start(id).await.unwrap();
     }
     world.settle().await;
+    move_an_open_transaction(&world).await;
     for (broker, offsets) in [(2, 1..5), (1, 5..10)] {
         world
             .command(AdminCommand::Move { topic: "t".into(), partition: 0, to: NodeId(broker) })
@@ -153,13 +177,21 @@ async fn write_the_present_version() {
         world.kill(id).await;
         stored.add_tree(world.disks[&id].path(), &format!("broker-{id}/"));
     }
-    // An active segment is stored without its room, and without its tables, which a crash voids.
-    stored.0.retain(|path, bytes| {
-        if path.contains("/commitlog/") {
-            bytes.truncate(bytes.iter().rposition(|byte| *byte != 0).map_or(0, |last| last + 64));
-        }
-        bytes.len() < 8192
-    });
+    stored.drop_room_of_active_segments();
     stored.add_bucket(&world.rig).await;
     stored.write_unreleased("-cluster");
+}
+
+/// Broker 2 has both the coordinator and the partition, until that moves.
+async fn move_an_open_transaction(world: &World) {
+    let broker = world.broker(2);
+    let ledger = broker.create("ledger", 1, &[]).await[0];
+    broker.joined.cluster.coordinator("id").await.unwrap();
+    let mut producer = Producer::start(&**broker, "id", TransactionProtocol::Explicit).await.unwrap();
+    for (number, decision) in [(1, Decision::Commit), (2, Decision::Abort)] {
+        producer.write(&**broker, ledger, number).await.unwrap();
+        producer.end(&**broker, decision).await.unwrap();
+    }
+    producer.write(&**broker, ledger, 3).await.unwrap();
+    world.command(AdminCommand::Move { topic: "ledger".into(), partition: 0, to: NodeId(1) }).await.unwrap();
 }

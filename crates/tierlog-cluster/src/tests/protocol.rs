@@ -16,11 +16,11 @@ use tierlog_core::parts::erasures::Erasure;
 use tierlog_core::parts::group_records::{GroupChange, GroupTable};
 use tierlog_core::parts::transactions::{Joining, Transaction};
 use tierlog_core::{
-    Aborted, Bounds, Bytes, Decision, Durability, Epoch, Error, ErrorKind, Isolation, LogId, Offset,
-    OpenTransaction, PartitionId, PendingErasure, ProducerId, ProducerIdAndEpoch, RawBounds, Rewrite, Token,
-    TopicId, TransactionKey, TransactionState, TransactionalProducer, Want,
+    Aborted, BarrierEnd, Bounds, Bytes, Decision, Durability, Epoch, Error, ErrorKind, Isolation, LogId,
+    Offset, OpenTransaction, PartitionId, PendingErasure, Position, ProducerId, ProducerIdAndEpoch,
+    RawBounds, Rewrite, Token, TopicId, TransactionKey, TransactionState, TransactionalProducer, Want,
 };
-use tierlog_engine::cluster::{Answer, Call};
+use tierlog_engine::cluster::{Answer, BarrierStep, Call};
 
 use crate::net::{Request, WireFetchedRaw};
 
@@ -166,7 +166,10 @@ fn calls_keep_their_bytes() {
     );
     assert_bytes(Call::DescribeCopies(vec![PARTITION]), &[&[13, 1, 2]]);
     assert_bytes(Call::Promote(vec![PARTITION]), &[&[14, 1, 2]]);
-    assert_ends_before::<Call>(15);
+    for (number, step) in (0..).zip([BarrierStep::Upload, BarrierStep::Pause, BarrierStep::Resume]) {
+        assert_bytes(Call::Barrier(step), &[&[15, number]]);
+    }
+    assert_ends_before::<Call>(16);
 }
 
 #[test]
@@ -213,7 +216,8 @@ fn answers_to_calls_keep_their_bytes() {
             &[1, 22, 1, b'x'],
         ],
     );
-    assert_ends_before::<Answer>(11);
+    assert_bytes(Answer::End(BarrierEnd { epoch: Epoch(5), position: Position(6) }), &[&[11, 5, 6]]);
+    assert_ends_before::<Answer>(12);
 }
 
 #[test]

@@ -18,7 +18,7 @@ use tierlog_runtime::{Host, Running};
 pub use self::follower::{FollowerLog, LeaderHistory};
 pub use self::leader::{Claimed, LeaderLog};
 use crate::engine::Engine;
-pub use crate::leader::OutgoingMove;
+pub use crate::leader::{BarrierStep, OutgoingMove};
 use crate::options::Options;
 use crate::remote::{RemoteLog, RemoteTier, Unfinished};
 pub use crate::replication::Run;

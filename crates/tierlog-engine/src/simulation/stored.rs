@@ -20,10 +20,11 @@ fn folder(version: &str) -> PathBuf {
     Path::new(env!("CARGO_MANIFEST_DIR")).join("../../tests/formats").join(version)
 }
 
-/// The kinds of the frames in a stored data directory.
+/// The kinds of the frames in a stored data directory. Each must decode.
 pub fn frame_kinds(version: &str, dir: &str) -> Vec<u8> {
     let mut kinds = BTreeSet::new();
     let note = |frame: Frame<'_>, _: &Bytes| {
+        frame.content().unwrap();
         kinds.insert(frame.bytes()[8]);
         Ok(())
     };
@@ -56,6 +57,17 @@ impl Stored {
         for (path, bytes) in &self.0 {
             write_file(&folder(version).join(path), bytes);
         }
+    }
+
+    /// An active segment is stored without its room, and without its tables, which a crash voids.
+    pub fn drop_room_of_active_segments(&mut self) {
+        self.0.retain(|path, bytes| {
+            if path.contains("/commitlog/") {
+                bytes.truncate(bytes.iter().rposition(|byte| *byte != 0).map_or(0, |last| last + 64));
+            }
+            let is_table = path.contains("/consumequeue/") || path.contains("/index/");
+            !is_table || bytes.starts_with(b"TIERLOG")
+        });
     }
 
     /// A hash of every path and byte.

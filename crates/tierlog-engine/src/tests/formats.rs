@@ -1,16 +1,13 @@
-//! A broker's stored log in each format version.
+//! A broker's stored log in format 1, and what the tests of every format share.
 
 use std::collections::BTreeSet;
 use std::fmt::Write;
 use std::sync::Arc;
 
-use tierlog_core::batch::{BatchBuilder, Codec, Sequence};
-use tierlog_core::{
-    Append, Bounds, Bytes, Commit, Offset, Result, StorageAdapter, StoredRecord, TopicChange, parts,
-};
+use tierlog_core::{Bounds, Bytes, Commit, Result, StorageAdapter, StoredRecord, TopicChange};
 
-use super::faulty_disk::{Disk, flip};
-use super::rig::{Broker, EVERYTHING, Rig, numbered, rest};
+use super::faulty_disk::Disk;
+use super::rig::{Broker, EVERYTHING, Rig};
 use crate::simulation::stored::{Stored, frame_kinds};
 use crate::{Engine, ReaderMode};
 
@@ -89,64 +86,6 @@ fn version_1_has_every_kind_of_file_object_and_frame() {
     );
     assert_eq!(frame_kinds("1", "local"), [1, 2, 3, 4, 5]);
     assert!([6, 7].iter().all(|kind| frame_kinds("1-cluster", "broker-1").contains(kind)));
-}
-
-#[tokio::test(start_paused = true)]
-#[ignore = "it writes the files of a version that is not released yet"]
-async fn write_the_present_version() {
-    let mut rig = Rig::new(0);
-    rig.options.ship_interval = None;
-    let broker = rig.start_empty().await;
-    let orders = broker.create("orders", &[("retention.bytes", "1GiB")]).await.unwrap();
-    for limit in 0..64 {
-        let values = vec![("max.message.bytes".into(), Some((100_000 + limit).to_string()))];
-        broker
-            .change_topic(TopicChange::Configure { topic: "orders".into(), values, reset_others: false })
-            .await
-            .unwrap();
-    }
-    broker.fill("deleted", 1, 10).await;
-    broker.change_topic(TopicChange::Delete { topic: "deleted".into() }).await.unwrap();
-    for _ in 0..17 {
-        broker.fill("orders", 1, 10).await;
-        broker.fill("plain", 1, 10).await;
-        broker.offload(true).await.unwrap();
-    }
-    broker.fill("plain", 3, 10).await;
-    rest(1).await;
-    let disk = broker.kill().await;
-    flip(&disk.files("commitlog")[0], 250);
-    assert_eq!(rig.repair(&disk).await.unwrap().lost.len(), 1);
-
-    rig.options.ship_interval = Some(std::time::Duration::from_secs(1));
-    let broker = rig.start(&disk).await.unwrap();
-    broker.create("unindexed", &[("index.keys", "false"), ("durability", "bucket")]).await.unwrap();
-    broker.fill("unindexed", 2, 10).await;
-    let producer = broker.new_producer_id().await.unwrap();
-    for (first, codec) in (0..).zip([Codec::None, Codec::Gzip, Codec::Snappy, Codec::Lz4, Codec::Zstd]) {
-        let mut builder = BatchBuilder::new(0);
-        assert!(builder.push(&numbered(100 + first as u64, 10).with_tag("paid"), usize::MAX));
-        let batch = builder.finish_with(codec, Some(Sequence { producer, epoch: 0, first })).unwrap();
-        broker.append(&[Append { shard: orders, batch }]).await.places.remove(0).unwrap();
-    }
-    broker.trim(orders, Offset(2)).await.unwrap();
-    let commit = Commit { metadata: "a note".into(), ..Commit::at(Offset(5)) };
-    broker.commit_group("billing", vec![(orders, Some(commit))]).await.unwrap().await.unwrap();
-    let expected = dump(&broker).await.unwrap();
-    broker.close().await.unwrap();
-    let process = rig.process(&disk);
-    let read_only =
-        Engine::read_on(process.options.clone(), ReaderMode::Follow, process.host.clone()).await.unwrap();
-    read_only.commit_offset("reader's own", "orders", "0", Offset(3)).await.unwrap();
-    read_only.close().await.unwrap();
-
-    let mut files = Stored([("expected.txt".into(), expected.into())].into());
-    files.add_tree(disk.path(), "local/");
-    files.add_bucket(&rig).await;
-    let note = parts::envelope::Kind::new(*b"UPLD")
-        .encode(&("archives/0/00000000000000000000-0000000001-0000009999", "an id"));
-    files.0.insert("bucket/meta/0/uploads/00000000000000000000-0000000001-0000009999".into(), note);
-    files.write_unreleased("");
 }
 
 #[test]

@@ -5,6 +5,8 @@ mod budget;
 mod clocks;
 mod damage;
 mod failed_writes;
+mod format_2;
+mod format_2_writer;
 mod formats;
 mod full_bucket;
 mod fuzz;

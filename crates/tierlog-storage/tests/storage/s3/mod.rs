@@ -7,6 +7,7 @@
 //! `azure` runs on Azurite. The other modules inject faults, and so run only on the server in this process.
 
 mod azure;
+mod backup;
 mod claims;
 mod containers;
 mod directory;
