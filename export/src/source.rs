@@ -3,15 +3,13 @@
 mod round;
 
 use std::cmp::Reverse;
-use std::collections::{BinaryHeap, HashMap};
+use std::collections::BinaryHeap;
 use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow, bail};
-use tierlog_core::batch::{Batch, TimeRange};
-use tierlog_core::{
-    Aborted, ErrorKind, FetchedSlices, Isolation, Offset, RawBounds, Remedy, Shard, Topic, Want, raw, text,
-};
+use tierlog_core::batch::TimeRange;
+use tierlog_core::{ErrorKind, Isolation, Offset, RawBounds, Remedy, Shard, Topic, Want, raw, text};
 use tierlog_storage::{Config, ReaderMode, StorageAdapter};
 use tokio_util::sync::CancellationToken;
 
@@ -23,7 +21,6 @@ use crate::day::DAY_MS;
 use crate::metrics::Service;
 use crate::patience::Patience;
 use crate::report;
-use crate::spool::Spool;
 
 /// A block of an archive, so that none is needed twice.
 const PARTITION_BYTES: usize = 1 << 20;

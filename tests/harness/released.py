@@ -12,7 +12,7 @@ FLAG = re.compile(r"^ +(?:(-\w), )?(--[a-z0-9-]+)( <)?", re.MULTILINE)
 
 def commands(binary: str, name: str, *path: str) -> Iterator[str]:
     command = " ".join([name, *path])
-    text = run(binary, *path, "-h")
+    text = run(binary, *path, "-h").partition("\nExamples:")[0]
     yield f"command {command}"
     for short, long, takes_value in FLAG.findall(text):
         for flag in filter(None, [short, long]):

@@ -36,8 +36,6 @@ mod placement;
 mod removed;
 pub mod runs;
 mod store;
-#[cfg(test)]
-mod stored_types;
 pub mod tail;
 pub mod tree;
 mod upload;

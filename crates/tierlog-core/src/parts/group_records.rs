@@ -44,6 +44,7 @@ pub struct GroupRecords {
 }
 
 #[derive(Deserialize)]
+#[serde(rename = "GroupRecords")]
 struct Stored {
     tables: BTreeMap<GroupTable, BTreeMap<String, Records>>,
 }

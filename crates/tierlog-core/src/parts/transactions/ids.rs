@@ -21,6 +21,7 @@ pub struct TransactionalIds {
 }
 
 #[derive(Deserialize)]
+#[serde(rename = "TransactionalIds")]
 struct Stored {
     by_id: BTreeMap<String, Transaction>,
     lossy_epoch: Epoch,

@@ -21,6 +21,7 @@ pub struct PendingOffsets {
 }
 
 #[derive(Deserialize)]
+#[serde(rename = "PendingOffsets")]
 struct Stored {
     groups: BTreeMap<String, BTreeMap<ProducerId, Pending>>,
 }

@@ -40,6 +40,7 @@ pub struct PartitionTable {
 }
 
 #[derive(Deserialize)]
+#[serde(rename = "PartitionTable")]
 struct Stored {
     partitions: BTreeMap<PartitionId, TransactionsAndSource>,
 }

@@ -3,6 +3,8 @@
 #[path = "../../../tests/released/stored.rs"]
 mod released;
 
+use tierlog_bucket::Removed;
+use tierlog_bucket::tail::NumberedChunks;
 use tierlog_core::access::{
     AccessChange, AccessRules, Operation, Pattern, Permission, QuotaKind, QuotaName, ResourceType,
 };
@@ -14,8 +16,6 @@ use tierlog_core::parts::transactions::{TransactionEvent, TransactionTables};
 use tierlog_core::{Decision, Durability, TransactionState};
 
 use self::released::StoredTypes;
-use crate::Removed;
-use crate::tail::NumberedChunks;
 
 #[test]
 fn no_stored_type_has_changed() {
