@@ -35,21 +35,23 @@ pub struct LogPoint {
 
 /// All that is left to do once a run has copied everything. None of it needs the source.
 #[derive(Clone, Debug, Serialize, Deserialize)]
-pub(crate) struct Switch {
-    pub to: RestorePoint,
+pub struct Switch {
+    pub(super) to: RestorePoint,
     /// The number of the run's first step, which its staged objects are named by.
-    pub run: u64,
+    pub(super) run: u64,
     /// The keys whose objects are staged.
-    pub publish: Vec<String>,
-    pub delete: Vec<String>,
+    pub(super) publish: Vec<String>,
+    pub(super) delete: Vec<String>,
 }
 
+/// How far the last run has come.
 #[derive(Clone, Debug, Serialize, Deserialize)]
-pub(crate) enum Step {
+pub enum Step {
     /// A run is copying. It has changed nothing of this restore point, if there is one. The token tells two runs apart.
     Copying(Token, Option<RestorePoint>),
     /// A run is between two restore points, and the backup must not be read.
     Switching(Switch),
+    /// The run has ended.
     Finished(RestorePoint),
 }
 
@@ -87,6 +89,7 @@ impl Step {
         Ok(number)
     }
 
+    /// Fails if another run has written a later step.
     pub async fn check_is_last(store: &Store, number: u64) -> Result<()> {
         if numbers(store).await?.pop() == Some(number) { Ok(()) } else { Err(overtaken(store)) }
     }
