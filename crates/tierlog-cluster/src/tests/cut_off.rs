@@ -132,14 +132,15 @@ async fn a_raised_durability_is_not_missed() {
 
 #[tokio::test(start_paused = true)]
 async fn a_broker_that_hears_late_of_a_change_of_acls_does_not_go_by_the_old_ones() {
-    // It finds the change and the request to confirm it together, or has lost its lease and gets a new one.
-    for millis_without_etcd in [1200, 10_000] {
+    // It finds the change and the request to confirm it together, or had no lease then and gets a new one.
+    for (seconds_until_change, millis_without_etcd) in [(0, 1200), (6, 10_000)] {
         let Scenario { mut world, .. } = Scenario::new(Cut { broker_1: true, etcd: true, ..BUCKET }).await;
         let etcd = world.running[&2].etcd.clone();
         tokio::spawn(async move {
             sleep(Duration::from_millis(millis_without_etcd)).await;
             *etcd.weather.lock() = Weather::Calm;
         });
+        rest(seconds_until_change).await;
         let mut admin = AclAdmin::default();
         admin.step(&**world.broker(1), &mut world.rig.random).await;
         let broker = world.broker(2);

@@ -232,8 +232,9 @@ async fn a_snapshot_does_not_show_trimmed_records_whose_abort_has_been_deleted()
     rest(1800).await;
     let left = rig.keys("archives/").await;
     assert_eq!(Vec::from_iter(archives.iter().map(|key| left.contains(key))), [true, false]);
-    let read = numbers(&*snapshot, partition, "id").await;
-    assert_eq!(read.map_err(|error| error.kind()), Err(ErrorKind::OffsetOutOfRange));
+    let record = Want { until: Offset(1), ..Want::new(partition, Offset(0), usize::MAX) };
+    let fetched = snapshot.fetch_raw(&[record], usize::MAX, Isolation::Committed).await.remove(0);
+    assert_eq!(fetched.map(|it| it.aborted).map_err(|error| error.kind()), Err(ErrorKind::OffsetOutOfRange));
     assert_eq!(snapshot.bounds(partition).await.unwrap().first, Offset(2));
 }
 
