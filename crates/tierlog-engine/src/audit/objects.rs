@@ -13,13 +13,14 @@ use tierlog_core::{Error, ErrorKind, Offset, PartitionId, Position, Result, err}
 use tierlog_local::frame::Frames;
 
 use crate::coverage::Coverage;
+use crate::exposed::Exposed;
 use crate::remote::{RemoteLog, RemoteTier};
 
-pub(super) const OBJECTS_AT_ONCE: usize = 4;
+pub(crate) const OBJECTS_AT_ONCE: usize = 4;
 
 /// The outcome of reading some objects.
 #[derive(Default)]
-pub(super) struct Seen {
+pub(crate) struct Seen {
     pub objects: u64,
     pub bytes: u64,
     /// The offsets of which a sound copy was read.
@@ -29,22 +30,24 @@ pub(super) struct Seen {
     /// The same for each block that has any, until it is merged.
     sparse_blocks: Vec<(PartitionId, Range<Offset>, u64)>,
     pub damage: Vec<Damage>,
+    /// Counted from the state at which the bucket's unbroken run of chunks ends.
+    pub exposed: Exposed,
 }
 
-pub(super) struct Damage {
+pub(crate) struct Damage {
     pub error: Error,
     pub place: Place,
 }
 
 /// Where damage was found.
-pub(super) enum Place {
+pub(crate) enum Place {
     /// An archive or a page, with its rows in its parent.
     Tree(Child, Vec<Row>),
     /// An index run.
     Run(Object),
     /// Tail chunks, up to this position.
     Tail(Position),
-    /// Records that were never sent to the bucket.
+    /// Records that were never sent to the bucket, or a data directory's frames.
     Disk,
     Other,
 }
@@ -98,6 +101,7 @@ impl Seen {
 pub(super) async fn read_tail(remote: &RemoteTier, in_bucket: &RemoteLog) -> Result<Seen> {
     let store = remote.store();
     let mut seen = Seen::default();
+    seen.exposed.add_open(&in_bucket.state);
     let mut at = in_bucket.manifest.contents.archived;
     let end = in_bucket.broken.as_ref().map_or(in_bucket.state.position, |broken| broken.reached);
     let listed = in_bucket
@@ -123,6 +127,9 @@ pub(super) async fn read_tail(remote: &RemoteTier, in_bucket: &RemoteLog) -> Res
         for stored in frames.by_ref().filter_map(|frame| frame.batch().ok()?) {
             seen.sound.add(stored.partition, stored.batch.base_offset()..stored.batch.end_offset());
             seen.empty_offsets += u64::from(stored.batch.is_control());
+            if listed.end > in_bucket.state.position {
+                seen.exposed.add_batch(&stored);
+            }
         }
         let finished = frames.finish().map_err(|error| store.in_object(&listed.key(remote.layout()), error));
         seen.note(finished, || Place::Tail(listed.end))?;
@@ -134,7 +141,7 @@ pub(super) async fn read_tail(remote: &RemoteTier, in_bucket: &RemoteLog) -> Res
 }
 
 /// Reads an index run to its end, or to its first damage.
-pub(super) async fn read_run(store: &Store, layout: Layout, run: &Run) -> Result<Seen> {
+pub(crate) async fn read_run(store: &Store, layout: Layout, run: &Run) -> Result<Seen> {
     let mut seen = Seen::object(run.size);
     let mut reader = RunReader::new(store, layout, run);
     while let Some(Some(_)) = seen.note(reader.next_posting().await, || Place::Run(run.object))? {}
@@ -142,7 +149,7 @@ pub(super) async fn read_run(store: &Store, layout: Layout, run: &Run) -> Result
 }
 
 /// Reads every block of an archive, even after a damaged one. Only the first damage is reported.
-pub(super) async fn read_archive(store: &Store, layout: Layout, child: &Child, rows: &[Row]) -> Result<Seen> {
+pub(crate) async fn read_archive(store: &Store, layout: Layout, child: &Child, rows: &[Row]) -> Result<Seen> {
     let mut seen = Seen::object(child.size);
     let place = || Place::Tree(child.clone(), rows.to_vec());
     let opened = ArchiveReader::open(store, layout, child.object, child.size).await;

@@ -5,12 +5,14 @@
 //! have compressed. The [`Committer`] writes the manifests that say which of those objects count.
 
 mod archive;
+mod barrier;
 mod commit;
 mod erase;
 mod fencing;
 mod import;
 mod index_run;
 mod kept_blocks;
+mod make_safe;
 mod move_in;
 mod move_out;
 pub(crate) mod segment_blocks;
@@ -31,6 +33,7 @@ use tierlog_local::frame::Event;
 use tokio::time::timeout;
 
 pub(crate) use self::archive::COMPACTED_CLASS;
+pub use self::barrier::BarrierStep;
 pub(crate) use self::commit::Committer;
 pub(crate) use self::fencing::LateCatalogChanges;
 use self::fencing::UncheckedChunks;

@@ -35,6 +35,7 @@ pub(crate) struct LogReader {
     sizes: Arc<SizeCache>,
     /// Whether tail chunks can stand in for a segment that is not archived yet.
     has_tail_chunks: bool,
+    last_chunk_check: tokio::sync::Mutex<Option<damage::ChunkCheck>>,
 }
 
 impl LogReader {
@@ -48,6 +49,7 @@ impl LogReader {
         Arc::new(Self {
             cold: shared.cold_tier(remote.store(), remote.layout()),
             sizes: SizeCache::new(log.clone(), remote.clone()),
+            last_chunk_check: tokio::sync::Mutex::default(),
             has_tail_chunks: options.upload_interval().is_some(),
             log,
             remote,
@@ -95,7 +97,11 @@ impl LogReader {
             details.producers = state.producers.describe(partition);
         }
         let archived = self.sizes.archived_size(partition, details.bounds.first).await;
-        let unarchived_bytes = self.on_disk(move |snapshot| snapshot.unarchived_bytes(partition)).await?;
+        // A listing describes every partition, and going to another thread for each would be most of its cost.
+        let unarchived_bytes = match self.log.snapshot().unarchived_bytes_in_memory(partition) {
+            Some(bytes) => bytes,
+            None => self.on_disk(move |snapshot| snapshot.unarchived_bytes(partition)).await?,
+        };
         details.stored_bytes = archived.stored_bytes;
         details.archived_bytes = archived.record_bytes;
         details.bytes = archived.record_bytes.saturating_add(unarchived_bytes);

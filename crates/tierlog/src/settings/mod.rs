@@ -2,7 +2,6 @@
 
 mod access;
 mod cluster;
-mod schemas;
 #[cfg(test)]
 mod tests;
 
@@ -61,6 +60,11 @@ impl BucketSources {
 
     /// Also starts logging, of warnings only unless more than the usual is asked for.
     pub fn read(&self) -> Result<Settings> {
+        self.read_with_layers().map(|(settings, _)| settings)
+    }
+
+    /// The same, with what they were read from.
+    pub fn read_with_layers(&self) -> Result<(Settings, Layers)> {
         let mut layers = Layers::default();
         self.sources.add_to(&mut layers)?;
         if let Some(url) = &self.bucket {
@@ -72,7 +76,7 @@ impl BucketSources {
             settings.log_format,
             if is_verbose { settings.log_level } else { LevelFilter::WARN },
         );
-        Ok(settings)
+        Ok((settings, layers))
     }
 }
 
@@ -130,7 +134,7 @@ impl Settings {
             http_advertise: None,
             http: Default::default(),
             auth: Default::default(),
-            registry: schemas::read(layers)?,
+            registry: tierlog_storage::config::read_registry(layers)?,
             log_format: Format::Text,
             log_level: LevelFilter::INFO,
         };
