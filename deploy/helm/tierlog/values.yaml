@@ -133,7 +133,8 @@ mirrors: {}
 #       source: ""
 
 # Tables that follow topics, by a name of your choice. docs/export.md has the options. They get settings.bucket,
-# settings.schemas and secrets.schemas, and request 3Gi of ephemeral storage, for --commit-size (2 GiB).
+# settings.schemas and secrets.schemas, and request 4Gi of ephemeral storage: 2 GiB for --commit-size, and the rest
+# for what one log has not archived yet. In a cluster, add a segment (1 GiB) for each further broker.
 exporters: {}
 #   orders:
 #     topic: orders

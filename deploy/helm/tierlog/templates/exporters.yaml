@@ -14,7 +14,7 @@
   "command" "tierlog-export"
   "args" (list $values.topic (printf "--to=%s" $values.to) "--follow" "--metrics=0.0.0.0:9641")
   "variables" (list ($values.secrets).bucket ($values.secrets).catalog $.Values.secrets.schemas)
-  "requests" (dict "cpu" "250m" "memory" "1Gi" "ephemeral-storage" "3Gi")
+  "requests" (dict "cpu" "250m" "memory" "1Gi" "ephemeral-storage" "4Gi")
   "checksum" (include "tierlog.exportSettings" $ | sha256sum)
 ) }}
 {{- end }}
