@@ -195,12 +195,12 @@ groups:
         for: 10m
         labels: { severity: warning }
         annotations:
-          summary: An exporter has waited ten minutes for the service that the label "for" names.
+          summary: An exporter has waited ten minutes for the service that its label names.
           runbook: docs/runbooks.md#exporter-behind-or-down
 
       - alert: TierlogExportBehind
         # Its own pace is the measure, so this fits any topic. One that is stuck has a pace of 0.
-        expr: tierlog_export_lag_offsets > increase(tierlog_export_records_total[15m])
+        expr: tierlog_export_lag_records > increase(tierlog_export_records_total[15m])
         for: 15m
         labels: { severity: warning }
         annotations:

@@ -329,27 +329,27 @@ tests:
 
   - interval: 1m
     input_series:
-      - { series: 'tierlog_export_waiting{instance="bad",for="catalog"}', values: 0 1x60 }
-      - { series: 'tierlog_export_waiting{instance="bad",for="bucket"}', values: 0x60 }
-      - { series: 'tierlog_export_waiting{instance="good",for="catalog"}', values: 0x4 1x60 }
+      - { series: 'tierlog_export_waiting{instance="bad",service="catalog"}', values: 0 1x60 }
+      - { series: 'tierlog_export_waiting{instance="bad",service="bucket"}', values: 0x60 }
+      - { series: 'tierlog_export_waiting{instance="good",service="catalog"}', values: 0x4 1x60 }
     alert_rule_test:
       - alertname: TierlogExportWaiting
         eval_time: 12m
         exp_alerts:
-          - exp_labels: { instance: bad, severity: warning, for: catalog }
+          - exp_labels: { instance: bad, severity: warning, service: catalog }
             exp_annotations:
-              summary: An exporter has waited ten minutes for the service that the label "for" names.
+              summary: An exporter has waited ten minutes for the service that its label names.
               runbook: docs/runbooks.md#exporter-behind-or-down
 
   - interval: 1m
     input_series:
-      - { series: 'tierlog_export_lag_offsets{instance="bad"}', values: 0+1000x60 }
+      - { series: 'tierlog_export_lag_records{instance="bad"}', values: 0+1000x60 }
       - { series: 'tierlog_export_records_total{instance="bad"}', values: 0+1000x60 }
-      - { series: 'tierlog_export_lag_offsets{instance="stuck"}', values: 1x60 }
+      - { series: 'tierlog_export_lag_records{instance="stuck"}', values: 1x60 }
       - { series: 'tierlog_export_records_total{instance="stuck"}', values: 500x60 }
-      - { series: 'tierlog_export_lag_offsets{instance="good"}', values: 10000x60 }
+      - { series: 'tierlog_export_lag_records{instance="good"}', values: 10000x60 }
       - { series: 'tierlog_export_records_total{instance="good"}', values: 0+1000x60 }
-      - { series: 'tierlog_export_lag_offsets{instance="idle"}', values: 0x39 1x1 0x20 }
+      - { series: 'tierlog_export_lag_records{instance="idle"}', values: 0x39 1x1 0x20 }
       - { series: 'tierlog_export_records_total{instance="idle"}', values: 500x41 501x20 }
     alert_rule_test:
       - alertname: TierlogExportBehind

@@ -55,7 +55,7 @@ def test_a_user_with_only_acls_is_offered_what_they_allow_and_is_refused_nothing
     }.items():
         page.get_by_role("link", name=link).click()
         sees(page, text)
-    assert "\ntierlog_refusals_total 0\n" in broker.metrics()
+    assert "\ntierlog_denied_operations_total 0\n" in broker.metrics()
 
     load(page, broker, "acls")
     sees(page.get_by_role("alert"), 'The user "ana" lacks')

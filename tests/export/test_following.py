@@ -102,10 +102,10 @@ def test_an_outage_of_the_logs_bucket_does_not_pass_for_a_quiet_topic(minio, tab
         with follower.process:
             follower.await_metric("records_total", 10)
             link.cut()
-            follower.await_metric('waiting{for="bucket"}', 1)
+            follower.await_metric('waiting{service="bucket"}', 1)
             assert "waiting for the bucket" in follower.process.errors()
             link.mend()
-            follower.await_metric('waiting{for="bucket"}', 0)
+            follower.await_metric('waiting{service="bucket"}', 0)
             follower.stop()
 
 

@@ -72,7 +72,7 @@ const MEMBER_COLUMNS = [
  * @param {Group} group
  * @returns {GroupPartition[]}
  */
-function partitionsOf({ offsets, uncommitted, members }) {
+function partitionsOf({ offsets, without_commit, members }) {
   const readers = new Map(
     members.flatMap(({ client_id, assignment }) =>
       assignment.flatMap(([topic, own]) => own.map((partition) => [`${partition} ${topic}`, client_id])),
@@ -80,7 +80,7 @@ function partitionsOf({ offsets, uncommitted, members }) {
   );
   const rows = [
     ...offsets.map((place) => ({ ...place, isCommitted: true })),
-    ...uncommitted.map((place) => ({
+    ...without_commit.map((place) => ({
       ...place,
       offset: place.first,
       lag: place.backlog,
@@ -120,10 +120,10 @@ const PARTITION_COLUMNS = [
 ];
 
 /** @param {Group} group */
-function lagFigure({ lag, backlog, uncommitted, upper_bound }) {
+function lagFigure({ lag, backlog, without_commit, upper_bound }) {
   const total = count(lag + backlog, "record");
   if (backlog === 0) return figure("Lag", upper_bound ? `Up to ${total}` : total);
-  const where = count(uncommitted.filter((place) => place.backlog > 0).length, "assigned partition");
+  const where = count(without_commit.filter((place) => place.backlog > 0).length, "assigned partition");
   const detail = `${number(backlog)} in ${where} with no commit, counted from the first record that is kept.`;
   return figure("Lag", `Up to ${total}`, detail, "warn");
 }

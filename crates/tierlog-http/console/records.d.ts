@@ -39,7 +39,7 @@ interface GroupSummary {
 }
 
 interface Group {
-  uncommitted: { topic: string; partition: number; first: number; end: number; backlog: number }[];
+  without_commit: { topic: string; partition: number; first: number; end: number; backlog: number }[];
   backlog: number;
 }
 
