@@ -48,6 +48,8 @@ spec:
     matchLabels: {{- include "tierlog.worker.selector" $all | nindent 6 }}
   endpoints:
     - port: metrics
+      # The operator has a label "service" too, which would displace that of tierlog_export_waiting.
+      honorLabels: true
       # An alert then names the exporter, and not an address that its next pod will not have.
       relabelings:
         - { sourceLabels: [__meta_kubernetes_pod_label_app_kubernetes_io_component], targetLabel: instance }
