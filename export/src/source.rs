@@ -10,7 +10,7 @@ use tierlog_core::batch::{Batch, TimeRange};
 use tierlog_core::{
     Aborted, ErrorKind, FetchedSlices, Isolation, Offset, RawBounds, Remedy, Shard, Topic, Want, raw, text,
 };
-use tierlog_storage::{BucketOptions, Config, ReaderMode, StorageAdapter};
+use tierlog_storage::{Config, ReaderMode, StorageAdapter};
 use tokio_util::sync::CancellationToken;
 
 use crate::coverage::Coverage;
@@ -29,7 +29,7 @@ const CHECK_INTERVAL: Duration = Duration::from_secs(1);
 
 pub struct Source {
     storage: Arc<dyn StorageAdapter>,
-    bucket: BucketOptions,
+    bucket: tierlog_storage::BucketOptions,
     topic: Arc<Topic>,
     patience: Patience,
     /// The time of the last batch that was read, by partition.
