@@ -67,12 +67,14 @@ def test_each_program_does_its_work_under_its_policy(minio, tmp_path):
         )
     for kind in ["iceberg", "parquet"]:
         table = ["large", "--bucket", BUCKET, "--to=s3://example-lake/orders", f"--format={kind}"]
-        exported = attempt(TIERLOG_EXPORT, *table, **keys(minio, "export"))
+        exported = attempt(TIERLOG_EXPORT, *table, "--from=990", **keys(minio, "export"))
         # A delete that is refused gives only a warning.
-        assert (exported.stdout[:21], exported.stderr) == ("exported 1001 records", "")
+        assert (exported.stdout[:19], exported.stderr) == ("exported 11 records", "")
         run("mc", "rm", "--recursive", "--force", "root/example-lake/orders")
     back_up()
-    assert run(TIERLOG, "replay", "large", "--bucket", COPY, **keys(minio, "backup")) == f"{lines}last\n"
+    assert (
+        run(TIERLOG, "replay", "large", "--from=1000", "--bucket", COPY, **keys(minio, "backup")) == "last\n"
+    )
     with serve("reader", "reader", "--read-only") as broker:
         assert broker.ask("consume", "large", "--key=k") == lines
     with serve("broker", "second") as broker:

@@ -21,6 +21,7 @@ from chart import (
     prepare,
     render,
     start_broker,
+    start_pod,
     variables,
 )
 from deployment import assert_has_the_records, write_records
@@ -182,9 +183,10 @@ def test_a_pod_without_users_takes_certificates_and_tokens(docker, images, tmp_p
     assert "create_topic" in attempt("docker", "logs", "pod-0").stderr
 
 
-def test_pods_form_a_cluster_that_outlives_one_of_them(docker, images, tmp_path):
+def test_pods_form_a_cluster_that_is_backed_up_and_outlives_one_of_them(docker, images, tmp_path):
     outside = "external.advertise=127.0.0.1$(POD_INDEX):9094"
-    objects = render(*LEAST, *IN_DOCKER, f"--set={CLUSTER},secrets.cluster=peers,{outside}")
+    backup = "backup.to=s3://logs/copy,backup.secrets.bucket=keys,backup.secrets.login=ada"
+    objects = render(*LEAST, *IN_DOCKER, f"--set={CLUSTER},secrets.cluster=peers,{outside},{backup}")
     assert ("Service", "logs-tierlog-1-out") in objects
     (tmp_path / "peers").write_text("TIERLOG_CLUSTER__SECRET=sixteen letters or more\n")
     prepare(tmp_path, images)
@@ -200,5 +202,7 @@ def test_pods_form_a_cluster_that_outlives_one_of_them(docker, images, tmp_path)
     assert [(it["node_id"], it["address"]) for it in brokers] == [(n, f"{host_of(n)}:9650") for n in range(2)]
     assert [it["zone"] for it in brokers] == ["zone-0", "zone-1"]
     write_records(*login)
+    job = objects["CronJob", "logs-tierlog-backup"]["spec"]["jobTemplate"]["spec"]
+    assert run("docker", "wait", start_pod(objects, job["template"]["spec"], tmp_path, 2)) == "0\n"
     run("docker", "rm", "--force", "--volumes", "pod-0")
     assert_has_the_records(*login, in_order=False)
