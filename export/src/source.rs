@@ -30,7 +30,7 @@ const CHECK_INTERVAL: Duration = Duration::from_secs(1);
 
 pub struct Source {
     storage: Arc<dyn StorageAdapter>,
-    bucket: BucketOptions,
+    bucket: tierlog_storage::BucketOptions,
     topic: Arc<Topic>,
     patience: Patience,
     /// The time of the last batch that was read, by partition.

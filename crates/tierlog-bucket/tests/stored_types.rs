@@ -1,4 +1,5 @@
-//! What format 2 adds to frames, the state, the manifest and the catalog, and a backup's steps, are stored by its own serde form.
+//! A backup's steps, and what format 2 adds to frames, the state, the manifest and the catalog, are stored by their own
+//! serde form.
 
 #[path = "../../../tests/released/stored.rs"]
 mod released;
