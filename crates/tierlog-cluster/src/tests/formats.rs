@@ -93,14 +93,14 @@ fn values_in_etcd_keep_their_names() {
 #[tokio::test(start_paused = true)]
 async fn version_1_is_read_whole() {
     for has_its_etcd in [true, false] {
-        open_and_check("1-cluster", has_its_etcd).await;
+        open_and_check("1-cluster", has_its_etcd, None).await;
     }
 }
 
 #[tokio::test(start_paused = true)]
 async fn version_2_is_read_whole() {
     for has_its_etcd in [true, false] {
-        let world = open_and_check("2-cluster", has_its_etcd).await;
+        let world = open_and_check("2-cluster", has_its_etcd, Some(Epoch(3))).await;
         let ledger = world.any().topic("ledger").await.unwrap().shard(0).unwrap().id;
         assert_eq!(numbers(&**world.any(), ledger, "id").await.unwrap(), [1]);
         // The third transaction was open when its partition moved, and still is.
@@ -114,7 +114,7 @@ async fn version_2_is_read_whole() {
 }
 
 /// Starts a stored cluster, and checks what those of every version hold.
-async fn open_and_check(version: &str, has_its_etcd: bool) -> World {
+async fn open_and_check(version: &str, has_its_etcd: bool, epoch_of_commit: Option<Epoch>) -> World {
     let stored = Stored::read(version);
     let mut world = World::new(1, 1);
     stored.fill_bucket(&world.rig).await;
@@ -132,11 +132,9 @@ async fn open_and_check(version: &str, has_its_etcd: bool) -> World {
     assert_eq!(world.log(0).may_have_lost, None);
     let again = broker.append(&[sent(PartitionId(0), 7, 0, &numbered(0, 100))]).await.places.remove(0);
     assert_eq!(again.unwrap().base_offset, Offset(0));
-    for (group, offset) in [("before", 1), ("after", 5)] {
-        assert_eq!(
-            broker.group_commits(group).await.unwrap(),
-            [(PartitionId(0), Commit::at(Offset(offset)))]
-        );
+    for (group, offset, epoch) in [("before", 1, None), ("after", 5, epoch_of_commit)] {
+        let commit = Commit { epoch, ..Commit::at(Offset(offset)) };
+        assert_eq!(broker.group_commits(group).await.unwrap(), [(PartitionId(0), commit)]);
     }
     world
 }

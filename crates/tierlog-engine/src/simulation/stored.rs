@@ -62,7 +62,7 @@ impl Stored {
     /// An active segment is stored without its room, and without its tables, which a crash voids.
     pub fn drop_room_of_active_segments(&mut self) {
         self.0.retain(|path, bytes| {
-            if path.contains("/commitlog/") {
+            if path.contains("/commitlog/") && bytes.ends_with(&[0; 4096]) {
                 bytes.truncate(bytes.iter().rposition(|byte| *byte != 0).map_or(0, |last| last + 64));
             }
             let is_table = path.contains("/consumequeue/") || path.contains("/index/");

@@ -114,6 +114,7 @@ async fn commit_the_open_transaction(broker: &Broker) {
 async fn a_backup_of_version_2_is_finished_read_and_brought_up_to_date() {
     let files = Stored::read("2");
     let (mut source, _) = unpack(&files).await;
+    at_bucket_durability(&mut source);
     let mut backup = source.on_empty_bucket();
     for (key, bytes) in files.under("backup/") {
         backup.put(key, bytes.clone()).await;
@@ -167,9 +168,19 @@ fn version_2_has_every_kind_of_file_object_section_and_frame() {
             Stored::read(version).0.into_iter().map(|(path, bytes)| (format!("{version}/{path}"), bytes)),
         );
     }
+    // The section that only a repair of transactions writes is pinned by that repair's tests.
     let (kinds, sections) = kinds_and_sections(&all);
-    assert_eq!(Vec::from_iter(kinds).join(" "), "KINDS");
-    assert_eq!(Vec::from_iter(sections).join(" "), "SECTIONS");
+    assert_eq!(
+        Vec::from_iter(kinds).join(" "),
+        "ARCH1 BKUP1 CATE1 CATE2 CATS1 CATS2 CHNK1 CKPT2 CLAM1 CLUS1 CLUS2 DISK1 GRPS1 INDX1 IRUN1 MANI2 PAGE1 QUEU1 \
+         SEGM1 STOP1 SYNC1 TAIL1 UPLD1"
+    );
+    assert_eq!(
+        Vec::from_iter(sections).join(" "),
+        "CATE.ACCS CATE.HEAD CATE.PLAC CATE.PURG CATE.RAIS CATE.TOPC CATE.TXNS CATS.ACCS CATS.HEAD CATS.PLCM CATS.TOPS \
+         CKPT.CMTS CKPT.ERAS CKPT.LOGP CKPT.PROD CKPT.SHRD CKPT.TXNS CLUS.HEAD MANI.CHNK MANI.CMTS MANI.ERAS MANI.HEAD \
+         MANI.LOGP MANI.MEMB MANI.OBJS MANI.PROD MANI.RMVD MANI.SHRD MANI.TXNS"
+    );
     let chunk_forms =
         all.0.values().filter(|bytes| bytes.starts_with(b"TIERLOG\0CHNK")).map(|bytes| bytes[76]);
     assert_eq!(BTreeSet::from_iter(chunk_forms), [0, 1].into());
