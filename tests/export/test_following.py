@@ -96,7 +96,7 @@ def test_the_manual_names_its_metrics_and_raw_records_are_counted(topic, table):
         follower.await_metric("raw_records_total", 1)
         served = {name.partition("{")[0] for name in follower.metrics()}
     listed = (ROOT / "docs/export.md").read_text().split("`tierlog_export_`")[1].split("\n## ")[0]
-    assert set(re.findall(r"`(\w+)`", listed)) - {"for"} == served
+    assert set(re.findall(r"`(\w+)`", listed)) - {"service"} == served
 
 
 def test_a_terminal_shows_progress(topic, table):

@@ -1,4 +1,5 @@
 //! What format 2 adds to frames, the state, the manifest and the catalog is stored by its own serde form.
+#![allow(clippy::unwrap_used)]
 
 #[path = "../../../tests/released/stored.rs"]
 mod released;
