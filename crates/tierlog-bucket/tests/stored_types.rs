@@ -1,5 +1,6 @@
 //! A backup's steps, and what format 2 adds to frames, the state, the manifest and the catalog, are stored by their own
 //! serde form.
+#![allow(clippy::unwrap_used)]
 
 #[path = "../../../tests/released/stored.rs"]
 mod released;
