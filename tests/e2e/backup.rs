@@ -1,5 +1,6 @@
 //! `tierlog backup`, and restoring from one as the manual says.
 
+use std::fs;
 use std::sync::atomic::{AtomicBool, Ordering};
 
 use tempfile::TempDir;
@@ -27,9 +28,11 @@ fn a_running_broker_is_backed_up_and_restored() {
     let restored =
         Broker::start_in(&broker.directory, "--set bucket.url=restored --set storage.data_dir=new");
     assert_eq!(restored.run("consume t --group g").ok(), numbers(15..20));
-    broker.run("backup --to restored").fails_with("a broker has been started");
+    broker.run("backup --to restored").fails_with("a broker has run on");
 
-    assert_contains(&broker.run("backup --to backup").says(), "since no broker helped");
+    broker.run("backup --to backup").env("TIERLOG_SERVER", "no url").fails_with("or --stopped if none runs");
+    let by_settings = format!("backup --to backup --set http.listen={}", broker.http);
+    assert_contains(&tierlog(&broker.directory, &by_settings).says(), "since no broker helped");
     assert_eq!(broker.run("replay t --bucket backup").ok(), numbers(0..30));
 }
 
@@ -40,7 +43,13 @@ fn a_broker_moves_to_another_bucket_with_its_disk() {
     broker.run("backup --to new").ok();
     broker.run("produce t").input(numbers(10..20)).ok();
     broker.stop();
+    let half_written = "new/meta/cluster#1";
+    let files =
+        [half_written, "new/meta/NOTES.txt", "new/archives/0/invoice#12"].map(|it| broker.directory.join(it));
+    fs::create_dir_all(broker.directory.join("new/archives/0")).unwrap();
+    files.iter().for_each(|file| fs::write(file, "text").unwrap());
     assert_eq!(broker.run("backup --to new --stopped").says(), "");
+    assert_eq!(files.map(|file| file.exists()), [false, true, true]);
     let moved = Broker::start_in(&broker.directory, "--set bucket.url=new");
     moved.run("produce t").input(numbers(20..30)).ok();
     assert_eq!(moved.run("consume t").ok(), numbers(0..30));
@@ -77,7 +86,7 @@ fn a_cluster_is_backed_up_under_load_and_restored() {
         is_done.store(true, Ordering::Relaxed);
     });
     let mut refused = two.run("backup --to backup");
-    refused.env("TIERLOG_SERVER", "no url").fails_with("a cluster's backup needs a broker");
+    refused.env("TIERLOG_SERVER", "no url").fails_with("the backup needs a broker");
     drop(brokers);
 
     tierlog(directory.path(), "backup --bucket backup --to restored").ok();

@@ -166,6 +166,26 @@ impl ChunkName {
     }
 }
 
+/// Whether a key is one of those above, and not some other program's.
+pub(crate) fn is_known(key: &str) -> bool {
+    let is_log = |name: &str| name.parse::<u16>().is_ok();
+    let is_number = |name| numbers(name, [20]).is_some();
+    match Vec::from_iter(key.split('/'))[..] {
+        ["meta", "cluster"] => true,
+        ["meta", "catalog" | "catalog-snapshots", name] | ["meta", "backup", "steps", name] => {
+            is_number(name)
+        }
+        ["meta", "backup", "staged", name] => name.split_once('-').is_some_and(|(run, _)| is_number(run)),
+        ["meta", log, "epochs", name] => is_log(log) && epoch(name).is_some(),
+        ["meta", log, "manifests", name] => is_log(log) && epoch_and_number(name).is_some(),
+        ["meta", log, "pages" | "uploads", name] | ["archives" | "index", log, name] => {
+            is_log(log) && Object::parse(ObjectKind::Archive, name).is_some()
+        }
+        ["tail", log, name] => is_log(log) && ChunkName::parse(name).is_some(),
+        _ => false,
+    }
+}
+
 /// The numbers in a name, if it is made of groups of digits of exactly these widths, with dashes between.
 pub(crate) fn numbers<const N: usize>(name: &str, widths: [usize; N]) -> Option<[u64; N]> {
     let mut parts = name.split('-');

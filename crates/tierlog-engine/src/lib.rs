@@ -85,7 +85,7 @@ mod tests;
 mod transactions;
 
 pub use audit::{Finding, Offsets, Report, assess, repair, salvage, verify};
-pub use backup::{BackedUp, Backup};
+pub use backup::{BackedUp, Backup, Brokers};
 pub use engine::Engine;
 pub use options::{Options, Presence, ReaderMode, SEGMENT_SIZES};
 pub use scatter::{fetch_from_each, split};

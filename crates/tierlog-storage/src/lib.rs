@@ -36,7 +36,7 @@ use tierlog_engine::Engine;
 pub use tierlog_engine::{BucketOptions, Options as TieredOptions, ReaderMode};
 // For the `tierlog` binary.
 #[doc(hidden)]
-pub use tierlog_engine::{BackedUp, Backup, Presence};
+pub use tierlog_engine::{BackedUp, Backup, Brokers, Presence};
 // What a program uses.
 pub use tierlog_core::{
     Bytes, Durability, Error, ErrorKind, GroupOffset, Header, Offset, ReadLimit, Record, Remedy, Result,

@@ -6,7 +6,7 @@ use anyhow::{Result, ensure};
 use tierlog_core::text::size;
 use tierlog_core::{Barrier, Barriers, Token, async_trait};
 use tierlog_http::Client;
-use tierlog_storage::{BackedUp, Backup};
+use tierlog_storage::{BackedUp, Backup, Brokers, err};
 
 use crate::bucket_timeout::while_reachable;
 use crate::connect::Address;
@@ -31,7 +31,7 @@ pub struct Args {
     /// A bucket.* setting for --to, which otherwise has the source's if it is in the same cloud; repeatable
     #[arg(long, value_name = "KEY=VALUE")]
     to_set: Vec<String>,
-    /// Every broker is stopped, so ask none; if one of a cluster does run, the backup may tear a transaction
+    /// Ask no broker, as all are stopped; if one of a cluster runs or has crashed, a transaction may be torn
     #[arg(long)]
     stopped: bool,
     #[command(flatten)]
@@ -43,13 +43,16 @@ pub struct Args {
 }
 
 /// A standalone broker's bucket is backed up without it, so a broker that the settings cannot name is no error yet.
-struct Brokers(Result<Client>);
+struct OverHttp(Result<Client>);
 
 #[async_trait]
-impl Barriers for Brokers {
+impl Barriers for OverHttp {
     async fn barrier(&self, cluster: Token) -> tierlog_storage::Result<Barrier> {
-        let client = self.0.as_ref().map_err(|error| tierlog_storage::err!(Config, "{error:#}"))?;
-        Ok(client.barrier(cluster).await?)
+        let client = self.0.as_ref().map_err(|error| err!(Config, "{error:#}"))?;
+        client.barrier(cluster).await.map_err(|error| match error.code() {
+            "unknown_route" => err!(Unsupported, "the broker runs an earlier release"),
+            _ => error.into(),
+        })
     }
 }
 
@@ -61,7 +64,14 @@ pub async fn run(args: Args) -> Result<()> {
         "the {} back end has no bucket; change storage.storage_type",
         back_end.name()
     );
-    let brokers = Brokers(args.server.client(Some(&settings)));
+    let broker = Arc::new(OverHttp(args.server.client(Some(&settings))));
+    let brokers = if args.stopped {
+        Brokers::Stopped
+    } else if args.server.is_given() {
+        Brokers::Named(broker)
+    } else {
+        Brokers::Guessed(broker)
+    };
     let mut source = settings.storage.tiered;
     let destination = layers.read_destination(&mut source.bucket, &args.to, &args.to_set)?;
 
@@ -70,7 +80,7 @@ pub async fn run(args: Args) -> Result<()> {
     let backup = Backup {
         source,
         destination,
-        brokers: (!args.stopped).then(|| Arc::new(brokers) as Arc<dyn Barriers>),
+        brokers,
         progress: Arc::new(move |done, total| bar.set_of(done, total)),
     };
     let backed_up = while_reachable(&buckets[0], while_reachable(&buckets[1], backup.run())).await?;

@@ -71,6 +71,11 @@ impl Server {
 }
 
 impl Address {
+    /// Whether `--server` or its variable was given.
+    pub fn is_given(&self) -> bool {
+        self.server.is_some()
+    }
+
     /// The client for a copy's target. The settings were given to name the source's bucket, so the broker in them
     /// may be the source's, while the user means the one at the default address. So their broker is used only if
     /// nothing listens there.

@@ -2,7 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 use tierlog_core::parts::envelope::Kind;
-use tierlog_core::{Epoch, Error, Position, Result, Token, err};
+use tierlog_core::{Epoch, Error, ErrorKind, Position, Result, Token, err};
 
 use crate::Store;
 use crate::layout::{self, BACKUP_STEPS};
@@ -16,6 +16,8 @@ pub struct RestorePoint {
     pub cluster: Token,
     /// When it was, by the clock of the machine that made the backup.
     pub at_ms: i64,
+    /// Whether a broker uploaded all that it had then.
+    pub had_barrier: bool,
     /// The number of the catalog's last entry.
     pub catalog: u64,
     /// In order of log.
@@ -39,16 +41,23 @@ pub struct Switch {
     pub(super) to: RestorePoint,
     /// The number of the run's first step, which its staged objects are named by.
     pub(super) run: u64,
-    /// The keys whose objects are staged.
-    pub(super) publish: Vec<String>,
+    /// The keys whose objects are staged, each with the checksum of its bytes.
+    pub(super) publish: Vec<(String, u32)>,
     pub(super) delete: Vec<String>,
 }
 
 /// How far the last run has come.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub enum Step {
-    /// A run is copying. It has changed nothing of this restore point, if there is one. The token tells two runs apart.
-    Copying(Token, Option<RestorePoint>),
+    /// A run is copying.
+    Copying {
+        /// Tells two runs apart.
+        run: Token,
+        /// The last restore point, of which the run changes nothing.
+        held: Option<RestorePoint>,
+        /// Whether there is one, and the switch to it was finished.
+        is_whole: bool,
+    },
     /// A run is between two restore points, and the backup must not be read.
     Switching(Switch),
     /// The run has ended.
@@ -68,14 +77,20 @@ impl Step {
     /// The last step with its number, or `None` if the bucket is no backup.
     pub async fn last(store: &Store) -> Result<Option<(u64, Self)>> {
         let Some(number) = numbers(store).await?.pop() else { return Ok(None) };
-        match store.get_value(&key(number), KIND).await? {
+        let remedy = |error: Error| match error.kind() {
+            ErrorKind::Damaged => {
+                err!(Damaged, "{error}; delete it to read the bucket, which is then no backup")
+            }
+            _ => error,
+        };
+        match store.get_value(&key(number), KIND).await.map_err(remedy)? {
             Some(step) => Ok(Some((number, step))),
             None => Err(err!(Unavailable, "tierlog backup is writing to {store}")),
         }
     }
 
     /// Writes the step after `previous`, unless another run has, and gives its number.
-    pub async fn append(&self, store: &Store, previous: u64) -> Result<u64> {
+    pub(super) async fn append(&self, store: &Store, previous: u64) -> Result<u64> {
         let number = previous.saturating_add(1);
         if store.create(&key(number), &[KIND.encode(self).into()]).await?.is_some() {
             return Err(overtaken(store));
@@ -90,16 +105,20 @@ impl Step {
     }
 
     /// Fails if another run has written a later step.
-    pub async fn check_is_last(store: &Store, number: u64) -> Result<()> {
+    pub(super) async fn check_is_last(store: &Store, number: u64) -> Result<()> {
         if numbers(store).await?.pop() == Some(number) { Ok(()) } else { Err(overtaken(store)) }
     }
 
-    /// The restore point that the backup holds at this step.
-    pub fn restore_point(&self) -> Option<&RestorePoint> {
+    /// Whether the backup can be read.
+    pub fn is_whole(&self) -> bool {
+        matches!(self, Self::Copying { is_whole: true, .. } | Self::Finished(_))
+    }
+
+    /// The latest restore point of which the backup has anything.
+    pub fn into_point(self) -> Option<RestorePoint> {
         match self {
-            Self::Copying(_, point) => point.as_ref(),
-            Self::Switching(_) => None,
-            Self::Finished(point) => Some(point),
+            Self::Copying { held, .. } => held,
+            Self::Switching(Switch { to: point, .. }) | Self::Finished(point) => Some(point),
         }
     }
 }

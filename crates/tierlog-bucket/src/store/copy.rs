@@ -6,7 +6,7 @@ use tierlog_core::Result;
 
 use super::Store;
 use super::upload::{PART_BYTES, Upload};
-use crate::layout::{FOLDERS, Layout, Object};
+use crate::layout::{self, FOLDERS, Layout, Object};
 
 const PARTS_READ_AHEAD: usize = 2;
 
@@ -40,14 +40,15 @@ impl Store {
     pub(crate) async fn abandon_copies(&self) -> Result<()> {
         if let Some(root) = self.inner.backend.directory.clone() {
             let remove = move || {
-                FOLDERS.iter().for_each(|folder| remove_half_written(&root.join(folder)));
+                FOLDERS.iter().for_each(|folder| remove_half_written(&root, folder));
                 Ok(())
             };
             return self.host().blocking(remove).await;
         }
         for marker in self.list("meta", None).await? {
-            if marker.name.contains("/uploads/") {
-                self.abort_marked(format!("meta/{}", marker.name)).await?;
+            let key = format!("meta/{}", marker.name);
+            if key.contains("/uploads/") && layout::is_known(&key) {
+                self.abort_marked(key).await?;
             }
         }
         Ok(())
@@ -55,11 +56,12 @@ impl Store {
 }
 
 /// A directory writes each object as `<name>#<n>` first, which listings hide. If this fails, the next run tries again.
-fn remove_half_written(folder: &std::path::Path) {
-    for entry in std::fs::read_dir(folder).into_iter().flatten().flatten() {
+fn remove_half_written(root: &std::path::Path, folder: &str) {
+    for entry in std::fs::read_dir(root.join(folder)).into_iter().flatten().flatten() {
+        let key = format!("{folder}/{}", entry.file_name().display());
         if entry.file_type().is_ok_and(|kind| kind.is_dir()) {
-            remove_half_written(&entry.path());
-        } else if entry.file_name().to_string_lossy().contains('#') {
+            remove_half_written(root, &key);
+        } else if key.rsplit_once('#').is_some_and(|(key, _)| layout::is_known(key)) {
             let _ = std::fs::remove_file(entry.path());
         }
     }

@@ -1,47 +1,19 @@
-//! Copying the small objects under `meta/`, and checking by them that the source is the backup's.
+//! Copying the small objects under `meta/`.
 
 use std::collections::BTreeSet;
 
 use futures_util::{StreamExt, TryStreamExt, stream};
 use tierlog_bucket::backup::{LogPoint, RestorePoint, STAGED_AT_ONCE};
-use tierlog_bucket::layout::{self, CLUSTER, Layout};
-use tierlog_bucket::{CatalogLog, Claim, Store, cluster};
+use tierlog_bucket::layout::{self, CLUSTER};
+use tierlog_bucket::{CatalogLog, Claim};
 use tierlog_core::parts::envelope;
-use tierlog_core::{Epoch, ErrorKind, LogId, Result, Token, err};
+use tierlog_core::{ErrorKind, Result};
 
 use super::Run;
 use super::moment::Moment;
 use crate::retry::until_reachable;
 
-/// A backup that has no restore point yet has no id either.
-pub(super) async fn check_same_cluster(source: &Store, id: Token, backup: &Store) -> Result<()> {
-    if backup.get(CLUSTER).await?.is_none() || cluster::read(backup).await?.is_some_and(|it| it.id == id) {
-        return Ok(());
-    }
-    Err(err!(Config, "{backup} holds another log than {source}; back up to an empty place"))
-}
-
 impl Run {
-    /// A bucket that was restored from an earlier backup has the same id, and gives the same names to other objects.
-    pub(super) async fn check_same_history(&self, held: &RestorePoint) -> Result<()> {
-        let claimed = (0..).zip(&held.logs).filter(|(_, point)| point.claimed > Epoch(0));
-        let claims = claimed.map(|(log, point)| Layout(LogId(log)).claim(point.claimed));
-        let last_entry = (held.catalog > 0).then(|| layout::catalog_entry(held.catalog));
-        for key in Vec::from_iter(claims.chain(last_entry)) {
-            let in_source = self.source.get(&key).await?;
-            // One that the backup has lost is copied again.
-            if self.backup.store().get(&key).await?.is_some_and(|held| Some(held) != in_source) {
-                return Err(err!(
-                    Config,
-                    "{} is not where the backup came from, or is an older copy: they differ in {key}; back up to an \
-                     empty place",
-                    self.source
-                ));
-            }
-        }
-        Ok(())
-    }
-
     /// Adds their keys to the moment's others.
     pub(super) async fn copy_metadata(
         &self,
@@ -81,7 +53,13 @@ impl Run {
                 staged => keys.extend([staged.map(|()| key)?]),
             }
         }
-        Ok(RestorePoint { cluster: self.cluster, at_ms: moment.at_ms, catalog: moment.catalog, logs })
+        Ok(RestorePoint {
+            cluster: self.cluster,
+            at_ms: moment.at_ms,
+            had_barrier: moment.had_barrier,
+            catalog: moment.catalog,
+            logs,
+        })
     }
 
     async fn stage(&self, key: &str) -> Result<()> {

@@ -3,13 +3,16 @@
 //!
 //! | Module | Does |
 //! |---|---|
-//! | [`moment`] | Finds a manifest and an end for each log, and a catalog, that all held at one moment |
+//! | [`history`] | Checks that the backup is this source's, and has nothing of its own |
+//! | [`moment`] | Finds a manifest and an end for each log, and a catalog, that all held at one moment, with the help of the [`brokers`] |
 //! | [`tail`] | Copies the chunks up to those ends, first, since a leader deletes them as soon as it has archived them |
 //! | [`objects`] | Copies the archives, index runs and pages, which outlast their manifest by `bucket.delete_grace` |
-//! | [`metadata`] | Copies the catalog and the claims, which are never deleted, and checks that the source is the backup's |
+//! | [`metadata`] | Copies the catalog and the claims, which are never deleted |
 //!
 //! The leaders go on meanwhile, so an attempt can fail. The next keeps what it has copied, and is shorter.
 
+mod brokers;
+mod history;
 mod metadata;
 mod moment;
 mod objects;
@@ -24,9 +27,12 @@ use parking_lot::Mutex;
 use serde::Serialize;
 use tierlog_bucket::backup::{self, Copying, RestorePoint};
 use tierlog_bucket::{BucketOptions, CatalogLog, Store};
-use tierlog_core::{Barriers, Error, ErrorKind, Result, Token, err};
+use tierlog_core::{Error, ErrorKind, Result, Token, err};
 use tierlog_runtime::{Host, Running};
 
+pub use self::brokers::Brokers;
+use self::brokers::FailingSince;
+use self::history::Origin;
 use self::moment::Moment;
 use self::objects::CheckedObjects;
 use self::tail::HeldChunks;
@@ -47,8 +53,8 @@ pub struct Backup {
     pub source: Options,
     /// The backup.
     pub destination: BucketOptions,
-    /// A way to the source's brokers, or `None` if they are known to be stopped.
-    pub brokers: Option<Arc<dyn Barriers>>,
+    /// A way to the source's brokers.
+    pub brokers: Brokers,
     /// Hears how far it has come.
     pub progress: Progress,
 }
@@ -58,6 +64,8 @@ pub struct Backup {
 pub struct BackedUp {
     /// The moment that it holds, by this machine's clock.
     pub at_ms: i64,
+    /// Whether a broker uploaded all that it had at that moment. If not, the backup has what the bucket had by then.
+    pub had_barrier: bool,
     /// Its objects.
     pub objects: u64,
     /// Their size.
@@ -89,7 +97,9 @@ struct Run {
     source: Store,
     cluster: Token,
     catalog: CatalogLog,
-    brokers: Option<Arc<dyn Barriers>>,
+    origin: Origin,
+    brokers: Brokers,
+    barriers_failing: FailingSince,
     backup: Copying,
     held_chunks: HeldChunks,
     checked_objects: CheckedObjects,
@@ -110,25 +120,27 @@ impl Run {
         let destination =
             Store::connect(&backup.destination, host.clone(), true)?.reporting_to(&options.problems);
         // This comes before any look at the source, which may be lost.
-        if until_reachable(&options, || prepare(&destination, &backup.destination)).await? {
-            tracing::warn!(
-                "{destination} is whole again: the last run was interrupted, and has been finished"
-            );
-        }
+        until_reachable(&options, || prepare(&destination, &backup.destination)).await?;
 
         let source = Store::connect(&options.bucket, host, false)?.reporting_to(&options.problems);
         let cluster = existing_cluster(&options, &source).await?;
-        until_reachable(&options, || metadata::check_same_cluster(&source, cluster, &destination)).await?;
+        until_reachable(&options, || history::check_same_cluster(&source, cluster, &destination)).await?;
         let catalog = until_reachable(&options, || CatalogLog::load(&source)).await?;
-        // A broker with its cluster id runs on the original, and has nothing to say of this bucket.
-        let is_a_backup = until_reachable(&options, || backup::is_untouched(&source)).await?;
+        let origin = until_reachable(&options, || Origin::of(&source)).await?;
+        let brokers = match origin {
+            // A broker with its cluster id runs on the original, and has nothing to say of this bucket.
+            Origin::Backup => Brokers::Stopped,
+            Origin::Other | Origin::Restored(_) => backup.brokers,
+        };
         let copying = until_reachable(&options, || Copying::begin(&destination)).await?;
         let run = Self {
             options,
             source,
             cluster,
             catalog,
-            brokers: backup.brokers.filter(|_| !is_a_backup),
+            origin,
+            brokers,
+            barriers_failing: FailingSince::default(),
             backup: copying,
             held_chunks: HeldChunks::default(),
             checked_objects: CheckedObjects::default(),
@@ -151,7 +163,9 @@ impl Run {
             };
             match note.await {
                 Err(damage) if damage.kind() == ErrorKind::Damaged => {
-                    tracing::warn!("{damage}; the rest of that log's backup is checked again");
+                    tracing::warn!("{damage}; that log's backup is checked, and mended");
+                    let (epoch, number) = point.manifest;
+                    self.backup.distrust(&remote.layout().manifest(epoch, number));
                 }
                 noted => noted?,
             }
@@ -161,12 +175,18 @@ impl Run {
 
     async fn finish(self) -> Result<BackedUp> {
         let (point, keys) = self.copy_until_whole().await?;
-        let at_ms = point.at_ms;
+        let RestorePoint { at_ms, had_barrier, .. } = point;
+        // The copying may have taken hours, in which somebody may have restored from the backup. And in a directory whose
+        // volume was unmounted meanwhile, the switch would succeed and be lost.
+        let store = self.backup.store();
+        until_reachable(&self.options, || history::check_no_broker_has_run_on(store)).await?;
+        until_reachable(&self.options, || self.backup.check_is_last()).await?;
         let switched = until_reachable(&self.options, || self.backup.switch(point.clone(), &keys)).await?;
-        until_reachable(&self.options, || backup::finish_interrupted(self.backup.store())).await?;
+        until_reachable(&self.options, || backup::finish_switch(store)).await?;
         let tally = self.tally.into_inner();
         Ok(BackedUp {
             at_ms,
+            had_barrier,
             objects: switched.objects,
             bytes: switched.bytes,
             copied_objects: tally.copied_objects,
@@ -184,7 +204,7 @@ impl Run {
                 Err(failure) => failure,
             };
             let may_pass = match failure.kind() {
-                ErrorKind::Unavailable => true,
+                ErrorKind::Unavailable => !self.barriers_failing.is_too_long(),
                 ErrorKind::Damaged => last_failure.as_ref() != Some(&failure),
                 _ => false,
             };
@@ -205,7 +225,7 @@ impl Run {
         let moment = Moment::find(self).await?;
         self.backup.check_is_last().await?;
         if let Some(held) = self.backup.held() {
-            moment.check_not_before(held, &self.source)?;
+            self.check_not_before(&moment, held)?;
         }
         let mut keys = self.copy_tails(&moment).await?;
         for log in &moment.logs {
@@ -227,12 +247,21 @@ impl Run {
     }
 }
 
-/// Creates the backup's bucket if that is asked for, and finishes an interrupted run. Says whether there was one.
-async fn prepare(destination: &Store, options: &BucketOptions) -> Result<bool> {
-    match backup::finish_interrupted(destination).await {
+/// Creates the backup's bucket if that is asked for, and finishes the switch of a run that was interrupted.
+async fn prepare(destination: &Store, options: &BucketOptions) -> Result<()> {
+    match history::check_no_broker_has_run_on(destination).await {
         Err(error) if options.create && destination.is_missing(&error) => {
-            destination.create_bucket(options).await.map(|()| false)
+            return destination.create_bucket(options).await;
         }
-        finished => finished,
+        checked => checked?,
     }
+    match backup::finish_switch(destination).await {
+        Ok(false) => {}
+        Ok(true) => tracing::warn!("{destination} is whole again: an interrupted run has been finished"),
+        Err(damage) if damage.kind() == ErrorKind::Damaged => {
+            tracing::warn!("{damage}; an interrupted run cannot be finished, and needs the source");
+        }
+        Err(error) => return Err(error),
+    }
+    Ok(())
 }

@@ -12,16 +12,18 @@
 use std::sync::Arc;
 
 use futures_util::future::try_join_all;
-use tierlog_bucket::backup::RestorePoint;
+use tierlog_bucket::backup::{RestorePoint, Step};
 use tierlog_bucket::{Assignment, Store};
-use tierlog_core::{Barrier, BarrierEnd, Error, ErrorKind, Format, PartitionId, Position, Result, err};
+use tierlog_core::{Barrier, BarrierEnd, Error, PartitionId, Position, Result, err};
 
 use super::Run;
+use super::history::Origin;
 use crate::remote::RemoteTier;
 use crate::state::Manifest;
 
 pub(super) struct Moment {
     pub at_ms: i64,
+    pub had_barrier: bool,
     /// The number of the catalog's last entry.
     pub catalog: u64,
     pub logs: Vec<LogMoment>,
@@ -35,32 +37,28 @@ pub(super) struct LogMoment {
 
 impl Moment {
     pub async fn find(run: &Run) -> Result<Self> {
+        let restore_point = run.restore_point_of_source().await?;
         run.catalog.refresh().await?;
         let placement_before = run.placement();
         let remotes = Vec::from_iter(run.logs_in(&run.source));
-        let logs = match &remotes[..] {
-            [only] => vec![run.alone(only).await?],
+        let (logs, barrier) = match &remotes[..] {
+            [only] => run.alone(only).await?,
             _ => run.together(&remotes).await?,
         };
-        let at_ms = run.source.host().now_ms();
+        let now_ms = run.source.host().now_ms();
         // It is read after the logs, so that it knows every partition in them.
         run.catalog.refresh().await?;
         if run.placement() != placement_before {
             return Err(changed("a partition has moved, or a log was added"));
         }
-        Ok(Self { at_ms, catalog: run.catalog.version(), logs })
-    }
-
-    /// A run deletes what its source lacks, so from an older copy it would take the backup back in time.
-    pub fn check_not_before(&self, held: &RestorePoint, source: &Store) -> Result<()> {
-        let is_later = self.logs.iter().zip(&held.logs).all(|(log, held)| {
-            let Manifest { epoch, number, .. } = *log.manifest;
-            (epoch, number) >= held.manifest && (epoch > held.manifest.0 || log.end >= held.end)
-        });
-        if is_later {
-            return Ok(());
+        if run.restore_point_of_source().await? != restore_point {
+            return Err(changed("the source, which is a backup, was brought up to date"));
         }
-        Err(err!(Config, "the backup is ahead of {source}, which is an older copy or has lost objects"))
+        let (at_ms, had_barrier) = match restore_point {
+            Some(point) => (point.at_ms, point.had_barrier),
+            None => (now_ms, barrier.is_some()),
+        };
+        Ok(Self { at_ms, had_barrier, catalog: run.catalog.version(), logs })
     }
 }
 
@@ -77,19 +75,30 @@ impl Run {
         (placement.logs().len(), placement.moved().collect())
     }
 
-    async fn alone(&self, remote: &RemoteTier) -> Result<LogMoment> {
+    /// A source that is a backup itself is whole only at its restore points.
+    async fn restore_point_of_source(&self) -> Result<Option<RestorePoint>> {
+        if !matches!(self.origin, Origin::Backup) {
+            return Ok(None);
+        }
+        match Step::last(&self.source).await? {
+            Some((_, step)) if step.is_whole() => Ok(step.into_point()),
+            _ => Err(changed("the source, which is a backup, has begun to change")),
+        }
+    }
+
+    async fn alone(&self, remote: &RemoteTier) -> Result<(Vec<LogMoment>, Option<Barrier>)> {
         // All that this does for one log is to upload its last second.
-        self.barrier().await?;
+        let barrier = self.barrier().await?;
         let manifest = Arc::new(remote.newest_manifest().await?);
         let log = as_far_as_uploaded(remote, manifest).await?;
         // Its last chunks may have been deleted before they were listed.
         if remote.newest_manifest().await?.contents.archived > log.end {
             return Err(changed("the tail has been archived"));
         }
-        Ok(log)
+        Ok((vec![log], barrier))
     }
 
-    async fn together(&self, remotes: &[RemoteTier]) -> Result<Vec<LogMoment>> {
+    async fn together(&self, remotes: &[RemoteTier]) -> Result<(Vec<LogMoment>, Option<Barrier>)> {
         let read_manifests = || try_join_all(remotes.iter().map(RemoteTier::newest_manifest));
         let manifests = remotes.iter().zip(read_manifests().await?.into_iter().map(Arc::new));
         let barrier = self.barrier().await?;
@@ -115,30 +124,7 @@ impl Run {
                 return Err(changed("a broker is running, and has written a manifest"));
             }
         }
-        Ok(logs)
-    }
-
-    /// Gives `None` if there is no broker to ask, and none is needed.
-    async fn barrier(&self) -> Result<Option<Barrier>> {
-        let Some(brokers) = &self.brokers else { return Ok(None) };
-        let failure = match brokers.barrier(self.cluster).await {
-            Ok(barrier) => return Ok(Some(barrier)),
-            Err(failure) => failure,
-        };
-        let has_transactions = self.catalog.format() >= Format::V2;
-        if self.catalog.placement().logs().len() == 1 || !has_transactions {
-            tracing::warn!(
-                "the backup has only what is in the bucket already, since no broker helped: {failure}"
-            );
-            return Ok(None);
-        }
-        let is_passing = matches!(
-            failure.kind(),
-            ErrorKind::Unavailable | ErrorKind::NotOwner | ErrorKind::Closed | ErrorKind::Fenced
-        );
-        let kind = if is_passing { ErrorKind::Unavailable } else { ErrorKind::Config };
-        let need = "a cluster's backup needs a broker, by --server, or --stopped if none is running";
-        Err(Error::new(kind, format_args!("{need}: {failure}")))
+        Ok((logs, barrier))
     }
 }
 

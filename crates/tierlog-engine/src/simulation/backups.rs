@@ -8,7 +8,7 @@ use tierlog_core::{Barriers, Result};
 use super::faulty_bucket::Link;
 use super::faulty_disk::Disk;
 use super::rig::{Process, Rig};
-use crate::{BackedUp, Backup};
+use crate::{BackedUp, Backup, Brokers};
 
 /// A run that is about to begin.
 pub struct BackupProcess {
@@ -53,7 +53,7 @@ impl BackupProcess {
         let backup = Backup {
             source: options.clone(),
             destination,
-            brokers: self.brokers.clone(),
+            brokers: self.brokers.clone().map_or(Brokers::Stopped, Brokers::Named),
             progress: Arc::new(|_, _| ()),
         };
         life.survives(backup.run_on(host.clone())).await

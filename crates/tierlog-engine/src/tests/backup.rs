@@ -53,6 +53,13 @@ async fn restored(backup: &mut Rig) -> Range<u64> {
     offsets[0]..offsets[0] + offsets.len() as u64
 }
 
+async fn flip_a_bit(rig: &Rig, key: &str) {
+    let mut bytes = rig.get(key).await;
+    let at = bytes.len() * 2 / 3;
+    bytes[at] ^= 1;
+    rig.put(key, bytes).await;
+}
+
 #[track_caller]
 fn assert_refused(error: Error, cause: &str) {
     assert!(error.kind() == ErrorKind::Config && error.to_string().contains(cause), "{error:?}");
@@ -257,7 +264,7 @@ async fn it_writes_to_no_bucket_that_has_a_history_of_its_own() {
     assert_refused(backup.back_up(&source, None).await.unwrap_err(), "did not write");
     assert_refused(other.back_up(&backup, None).await.unwrap_err(), "holds another log");
     assert_refused(older.back_up(&backup, None).await.unwrap_err(), "is ahead of");
-    assert_refused(source.back_up(&diverged, None).await.unwrap_err(), "a broker has been started");
+    assert_refused(source.back_up(&diverged, None).await.unwrap_err(), "a broker has run on");
     source.back_up(&backup, None).await.unwrap();
     assert_refused(diverged.back_up(&backup, None).await.unwrap_err(), "not where the backup came from");
     assert_eq!(source.keys("").await, live);
@@ -274,10 +281,7 @@ async fn damage_in_the_source_does_not_replace_a_sound_backup() {
         rest(2).await;
         kill(broker).await;
         let key = source.keys(folder).await.pop().unwrap();
-        let mut bytes = source.get(&key).await;
-        let middle = bytes.len() * 2 / 3;
-        bytes[middle] ^= 1;
-        source.put(&key, bytes).await;
+        flip_a_bit(&source, &key).await;
 
         let error = source.back_up(&backup, None).await.unwrap_err();
         assert!(error.kind() == ErrorKind::Damaged && error.to_string().contains(&key), "{error:?}");
@@ -290,9 +294,90 @@ async fn what_the_backup_has_lost_is_copied_again() {
     let (mut source, broker, mut whole) = source_and_backup().await;
     source.back_up(&whole, asking(&broker)).await.unwrap();
     for key in whole.keys("").await.iter().filter(|key| !key.starts_with("meta/backup")) {
-        let mut backup = whole.fork();
-        backup.remove(key).await;
-        source.back_up(&backup, asking(&broker)).await.unwrap();
-        assert_eq!(restored(&mut backup).await, 0..15, "{key}");
+        for is_empty in [false, true].into_iter().filter(|is_empty| !is_empty || key != "meta/cluster") {
+            let mut backup = whole.fork();
+            if is_empty {
+                backup.put(key, Vec::new()).await
+            } else {
+                backup.remove(key).await
+            }
+            source.back_up(&backup, asking(&broker)).await.unwrap();
+            assert_eq!(restored(&mut backup).await, 0..15, "{key}");
+        }
     }
+}
+
+#[tokio::test(start_paused = true)]
+async fn damage_that_a_run_meets_in_the_backup_is_mended() {
+    let (mut source, broker, mut whole) = source_and_backup().await;
+    source.back_up(&whole, asking(&broker)).await.unwrap();
+    for folder in ["meta/0/manifests", "meta/0/epochs", "meta/catalog/"] {
+        let mut backup = whole.fork();
+        flip_a_bit(&backup, &whole.keys(folder).await.pop().unwrap()).await;
+        source.back_up(&backup, asking(&broker)).await.unwrap();
+        assert_eq!(restored(&mut backup).await, 0..15, "{folder}");
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_switch_whose_staged_object_is_damaged_is_made_again_from_the_source() {
+    let (mut source, broker, mut backup) = source_and_backup().await;
+    source.back_up(&backup, asking(&broker)).await.unwrap();
+    broker.fill("t", 5, 100).await;
+    let run = source.backup_process(&backup, asking(&broker));
+    run.to_backup.hold("tail");
+    assert!(tokio::time::timeout(Duration::from_secs(5), run.run()).await.is_err());
+    flip_a_bit(&backup, &backup.keys("meta/backup/staged").await.pop().unwrap()).await;
+
+    assert_refused(source.on_empty_bucket().back_up(&backup, None).await.unwrap_err(), "holds no log");
+    assert_refused(backup.verify().await.unwrap_err(), "between two restore points");
+    source.back_up(&backup, asking(&broker)).await.unwrap();
+    assert_eq!(restored(&mut backup).await, 0..20);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_live_bucket_that_was_mended_from_its_backup_is_not_taken_for_one() {
+    let (mut source, broker, mut backup) = source_and_backup().await;
+    source.back_up(&backup, asking(&broker)).await.unwrap();
+    broker.fill("t", 5, 100).await;
+    rest(2).await;
+    for key in backup.keys("").await {
+        source.put(&key, backup.get(&key).await).await;
+    }
+    assert_refused(backup.back_up(&source, None).await.unwrap_err(), "a broker has run on");
+    broker.fill("t", 5, 100).await;
+    assert!(source.back_up(&backup, asking(&broker)).await.unwrap().had_barrier);
+    assert_eq!(restored(&mut backup).await, 0..25);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_restored_bucket_takes_over_a_backup_only_if_that_has_come_no_further() {
+    let (mut source, broker, mut backup) = source_and_backup().await;
+    let first = source.back_up(&backup, asking(&broker)).await.unwrap();
+    let mut drill = source.on_empty_bucket();
+    rest(100).await;
+    assert_eq!(backup.back_up(&drill, None).await.unwrap().at_ms, first.at_ms);
+    let mut as_restored = backup.fork();
+    broker.fill("t", 5, 100).await;
+    source.back_up(&backup, asking(&broker)).await.unwrap();
+
+    let in_drill = Arc::new(drill.start_empty().await);
+    in_drill.fill("t", 1, 100).await;
+    assert_refused(drill.back_up(&backup, asking(&in_drill)).await.unwrap_err(), "from an earlier moment");
+    drill.back_up(&as_restored, asking(&in_drill)).await.unwrap();
+    assert_eq!(restored(&mut as_restored).await, 0..16);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_broker_that_never_answers_fails_the_run() {
+    struct Frozen;
+    #[async_trait]
+    impl Barriers for Frozen {
+        async fn barrier(&self, _: Token) -> Result<Barrier> {
+            std::future::pending().await
+        }
+    }
+    let (mut source, _broker, backup) = source_and_backup().await;
+    let run = tokio::time::timeout(Duration::from_mins(2), source.back_up(&backup, Some(Arc::new(Frozen))));
+    assert!(run.await.unwrap().unwrap_err().to_string().contains("no answer"));
 }

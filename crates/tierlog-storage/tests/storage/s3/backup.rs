@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use tierlog_storage::{BackedUp, Backup, BucketOptions};
+use tierlog_storage::{BackedUp, Backup, Brokers, BucketOptions};
 
 use super::place::*;
 use super::server::{Fault, Op, Server};
@@ -14,7 +14,7 @@ async fn back_up(source: &Place, backup: &Place) -> BackedUp {
     let backup = Backup {
         source: source.new_disk().tiered,
         destination: backup.config.tiered.bucket.clone(),
-        brokers: None,
+        brokers: Brokers::Stopped,
         progress: Arc::new(|_, _| ()),
     };
     backup.run().await.unwrap()
