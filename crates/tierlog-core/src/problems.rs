@@ -2,24 +2,46 @@
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
+use std::time::{Duration, Instant};
 
 use parking_lot::Mutex;
 
 /// What starts the one line about a bucket that fails.
 const OUTAGE: &str = "waiting for the bucket: ";
+/// A cause may name an object, and so differ at every attempt.
+const LOG_NEW_CAUSE_AFTER: Duration = Duration::from_secs(10);
 
 /// What is wrong at present, one line for each job. Clones share the list, so a server can show it while the
 /// storage that it was given to is still opening.
 #[derive(Clone, Debug, Default)]
-pub struct Problems(Arc<Mutex<BTreeMap<&'static str, String>>>);
+pub struct Problems(Arc<Mutex<BTreeMap<&'static str, Problem>>>);
+
+#[derive(Debug)]
+struct Problem {
+    text: String,
+    /// What the log last said of it, and when.
+    logged: (String, Instant),
+}
 
 impl Problems {
-    /// Notes that `job` is in trouble, and logs it unless it already was.
+    /// Notes that `job` is in trouble, and logs it unless it already was for the same cause.
     pub fn report(&self, job: &'static str, problem: impl ToString) {
         let problem = problem.to_string();
-        if self.0.lock().insert(job, problem.clone()).is_none() {
+        if self.note(job, &problem, Instant::now()) {
             tracing::warn!("{job}: {problem}");
         }
+    }
+
+    /// Says whether to log it. The first cause may be one that passes, such as a server that is still starting, and the
+    /// next the one that the operator must act on.
+    fn note(&self, job: &'static str, text: &str, now: Instant) -> bool {
+        let mut problems = self.0.lock();
+        let logged = problems.remove(job).map(|problem| problem.logged);
+        let standing = logged.filter(|(said, at)| said == text || now < *at + LOG_NEW_CAUSE_AFTER);
+        let is_news = standing.is_none();
+        let logged = standing.unwrap_or_else(|| (text.to_owned(), now));
+        problems.insert(job, Problem { text: text.to_owned(), logged });
+        is_news
     }
 
     /// Notes that `job` works.
@@ -37,7 +59,7 @@ impl Problems {
 
     /// Every present problem.
     pub fn list(&self) -> Vec<String> {
-        self.0.lock().iter().map(|(job, problem)| format!("{job}: {problem}")).collect()
+        self.0.lock().iter().map(|(job, problem)| format!("{job}: {}", problem.text)).collect()
     }
 
     /// The lines for people. When the bucket fails, every job that uses it reports that in its own way, and those
@@ -80,6 +102,17 @@ fn failed_request<'a>(line: &'a str, bucket_url: &str) -> Option<&'a str> {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn a_new_cause_is_logged_but_not_at_every_attempt() {
+        let problems = Problems::default();
+        let began = Instant::now();
+        let reports = [(0, "refused"), (1, "no certificate"), (10, "no certificate"), (99, "no certificate")];
+        let logged =
+            reports.map(|(second, text)| problems.note("etcd", text, began + Duration::from_secs(second)));
+        assert_eq!(logged, [true, false, true, false]);
+        assert_eq!(problems.list(), ["etcd: no certificate"]);
+    }
 
     #[test]
     fn an_outage_is_one_line_and_hides_no_other_problem() {
