@@ -10,7 +10,7 @@ use std::time::Duration;
 use anyhow::{Context, Result, anyhow, bail};
 use tierlog_core::batch::TimeRange;
 use tierlog_core::{ErrorKind, Isolation, Offset, RawBounds, Remedy, Shard, Topic, Want, raw, text};
-use tierlog_storage::{BucketOptions, Config, ReaderMode, StorageAdapter};
+use tierlog_storage::{Config, ReaderMode, StorageAdapter};
 use tokio_util::sync::CancellationToken;
 
 use self::round::Cursor;

@@ -221,8 +221,7 @@ impl Run {
 
     /// Copies one moment of the source, and gives it with the keys of all its objects.
     async fn attempt(&self) -> Result<(RestorePoint, BTreeSet<String>)> {
-        self.catch_up_with_tails().await?;
-        let moment = Moment::find(self).await?;
+        let moment = self.following_tails(Moment::find(self)).await?;
         self.backup.check_is_last().await?;
         if let Some(held) = self.backup.held() {
             self.check_not_before(&moment, held)?;

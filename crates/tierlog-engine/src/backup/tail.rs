@@ -1,15 +1,18 @@
 //! Copying tail chunks. Stops are left out: no old leader writes to a backup.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::time::Duration;
 
-use futures_util::future::try_join_all;
-use futures_util::{StreamExt, TryStreamExt, stream};
+use futures_util::future::{join, try_join_all};
+use futures_util::{FutureExt, StreamExt, TryStreamExt, stream};
 use parking_lot::Mutex;
 use tierlog_bucket::backup::STAGED_AT_ONCE;
 use tierlog_bucket::layout::ChunkName;
 use tierlog_bucket::tail::{ChunkRef, Tail};
 use tierlog_core::{Epoch, ErrorKind, LogId, Position, Result, err};
 use tierlog_local::frame::Frames;
+use tokio::time::timeout;
+use tokio_util::sync::CancellationToken;
 
 use super::Run;
 use super::moment::{LogMoment, Moment};
@@ -18,16 +21,20 @@ use crate::remote::RemoteTier;
 use crate::retry::until_reachable;
 use crate::state::Manifest;
 
+const FOLLOW_INTERVAL: Duration = Duration::from_millis(100);
+
+type ChunksByName = BTreeMap<(Epoch, ChunkName), ChunkRef>;
+
 /// The chunks that the backup has, or that this run has staged. The source may have deleted them since.
 #[derive(Default)]
-pub(super) struct HeldChunks(Mutex<BTreeMap<LogId, BTreeMap<(Epoch, ChunkName), ChunkRef>>>);
+pub(super) struct HeldChunks(Mutex<BTreeMap<LogId, ChunksByName>>);
 
 impl HeldChunks {
     fn add(&self, log: LogId, chunk: ChunkRef) {
         self.0.lock().entry(log).or_default().insert((chunk.epoch, chunk.name), chunk);
     }
 
-    fn of(&self, log: LogId) -> BTreeMap<(Epoch, ChunkName), ChunkRef> {
+    fn of(&self, log: LogId) -> ChunksByName {
         self.0.lock().get(&log).cloned().unwrap_or_default()
     }
 }
@@ -47,9 +54,24 @@ impl Run {
         Ok(())
     }
 
-    /// Copies what the tails have so far, which may be a whole segment each. Only a few chunks are then left to copy
-    /// between the moment and the next archive.
-    pub(super) async fn catch_up_with_tails(&self) -> Result<()> {
+    /// Copies the tails before and during `work`. They may have a whole segment each, and a log that is archived
+    /// meanwhile deletes chunks that the moment needs.
+    pub(super) async fn following_tails<T>(&self, work: impl Future<Output = Result<T>>) -> Result<T> {
+        self.catch_up_with_tails().await?;
+        let is_done = CancellationToken::new();
+        let work = work.inspect(|_| is_done.cancel());
+        // A round is never dropped half way, which could leave an object that the run does not know of.
+        let follow = async {
+            while timeout(FOLLOW_INTERVAL, is_done.cancelled()).await.is_err() {
+                self.catch_up_with_tails().await?;
+            }
+            Ok(())
+        };
+        let (outcome, followed) = join(work, follow).await;
+        followed.and(outcome)
+    }
+
+    async fn catch_up_with_tails(&self) -> Result<()> {
         let catch_up = async |remote: RemoteTier| {
             let tail = self.tail_of(&remote, &remote.newest_manifest().await?).await?;
             Ok(self.not_held(&remote, tail.starting_from(Position(0))))
@@ -89,6 +111,9 @@ impl Run {
         run.retain(|chunk| chunk.start < *end);
         let reached = run.last().map_or(contents.archived, |last| last.end);
         if reached < (*end).max(manifest.state.position) {
+            if remote.newest_manifest().await?.contents.archived > reached {
+                return Err(err!(Unavailable, "a log was archived before its last chunks could be copied"));
+            }
             return Err(err!(
                 Damaged,
                 "{store} has lost log {}'s chunk at position {reached}",
