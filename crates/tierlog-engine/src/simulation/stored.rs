@@ -10,7 +10,7 @@ use tierlog_local::frame::Frame;
 use super::faulty_disk::Disk;
 use super::rig::Rig;
 
-const LAST_RELEASED: Format = Format::V1;
+const LAST_RELEASED: Format = Format::V2;
 
 /// Files by their paths under one version's folder.
 #[derive(Clone, Default)]

@@ -92,4 +92,9 @@ fn version_1_has_every_kind_of_file_object_and_frame() {
 fn released_files_are_as_they_were_released() {
     let fingerprints = ["1", "1-cluster"].map(|version| Stored::read(version).fingerprint());
     assert_eq!(fingerprints, [15_878_631_490_304_761_235, 6_056_679_605_396_661_259]);
+    let fingerprints = ["2", "2-cluster", "2-raised"].map(|version| Stored::read(version).fingerprint());
+    assert_eq!(
+        fingerprints,
+        [8_849_122_015_285_246_348, 7_074_162_009_348_847_281, 3_420_736_872_441_262_966]
+    );
 }
