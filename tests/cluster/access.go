@@ -8,6 +8,7 @@ import (
 	"math/rand/v2"
 	"net/http"
 	"path/filepath"
+	"strings"
 	"sync/atomic"
 	"time"
 
@@ -91,7 +92,14 @@ func secret(number int64) string {
 func (a *access) denyNextSecret() {
 	change := func(verb string, number int64, flags ...string) {
 		arguments := []string{"acl", verb, "--user", denied.User, "--deny=describe", "--topic", secret(number)}
-		a.run.Await(func() error { return a.anyBroker().Command(append(arguments, flags...)...) })
+		a.run.Await(func() error {
+			err := a.anyBroker().Command(append(arguments, flags...)...)
+			// An earlier attempt has removed it, and failed after that.
+			if err != nil && strings.Contains(err.Error(), "no ACL has all that was given") {
+				return nil
+			}
+			return err
+		})
 	}
 	number := a.lastSecret.Load() + 1
 	change("add", number)

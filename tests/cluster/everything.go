@@ -33,6 +33,7 @@ type everything struct {
 	removals *removals
 	mirror   *mirror
 	tables   []*table
+	backup   *backup
 }
 
 func runEverything(options servers.Options, topics []string) {
@@ -167,6 +168,7 @@ func (e *everything) turnOnFormat2() {
 		e.tables = append(e.tables, t)
 		e.workload.copiers = append(e.workload.copiers, t.exporter)
 	}
+	e.backup = startBackup(e.cluster, e.clients, e.chores, e.workload.topics[0])
 	e.workload.moved = append(e.workload.moved,
 		topicSet{transactions.Topics, transactionPartitions},
 		topicSet{[]string{ledgerTopic}, transactionPartitions},
@@ -192,9 +194,11 @@ func (e *everything) finish() {
 	})
 	finishing.Wait()
 	e.removals.finish()
+	e.backup.finish()
 
 	e.stop()
 	e.run.VerifyBucket()
 	e.removals.checkBucket(e.tools, e.run.BucketURL())
+	e.removals.checkBucket(e.tools, e.backup.url)
 	e.removals.checkDisks()
 }

@@ -22,10 +22,10 @@ and no last stable offset sticks. With -measure it times failovers and moves ins
 
 With -everything, Java and librdkafka clients run beside franz-go, and all log in. The brokers begin as the released
 binary (TIERLOG_RELEASED_BIN), take faults in format 1, and are upgraded under load. Then come both group protocols, a
-compacted topic with erasures, retention, ACLs, a mirror, and two exporters (TIERLOG_EXPORT_BIN). No key comes back or
-loses its last value, no erased record is read or stays stored, nothing expires early, no denied user gets through, and
-the mirror's copy and the tables equal their sources. -steady runs the same with no faults, and checks that memory, open
-files, manifests and requests stay level.`
+compacted topic with erasures, retention, ACLs, a mirror, two exporters (TIERLOG_EXPORT_BIN) and a backup. No key comes
+back or loses its last value, no erased record is read or stays stored, nothing expires early, no denied user gets
+through, the backup verifies, and the mirror's copy and the tables equal their sources. -steady runs the same with no
+faults, and checks that memory, open files, manifests and requests stay level.`
 
 const (
 	partitions = 6
