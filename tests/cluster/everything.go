@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"log"
 	"math/rand/v2"
+	"runtime"
 	"sync"
 	"time"
 
@@ -178,7 +179,10 @@ func (e *everything) turnOnFormat2() {
 
 // finish stops the load, makes each feature's last checks, and stops the cluster.
 func (e *everything) finish() {
-	log.Print("finishing")
+	var memory runtime.MemStats
+	runtime.GC()
+	runtime.ReadMemStats(&memory)
+	log.Printf("finishing; the clients and their histories take %d MiB", memory.HeapAlloc>>20)
 	e.chores.finish()
 	e.settle()
 	var finishing sync.WaitGroup

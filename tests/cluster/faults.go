@@ -80,6 +80,9 @@ const roundsPerCopierFault = 2
 // injectFaults runs rounds of up to three faults at once, each on another broker, and perhaps one on a copier. After each
 // round, the cluster must settle.
 func injectFaults(c *cluster, w workload, random *rand.Rand, count int) {
+	if count == 0 {
+		return
+	}
 	began := time.Now()
 	onCopiers := 0
 	var weighted []faultKind

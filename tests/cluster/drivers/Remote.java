@@ -95,7 +95,7 @@ final class Remote implements ConsumerRebalanceListener {
       var parts = pair.split("=", 2);
       settings.put(parts[0], parts[1]);
     }
-    var module = "org.apache.kafka.common.security.scram.ScramLoginModule";
+    var module = "org.apache.kafka.common.security.plain.PlainLoginModule";
     var user = settings.remove("sasl.username");
     var password = settings.remove("sasl.password");
     var login = "%s required username=\"%s\" password=\"%s\";".formatted(module, user, password);

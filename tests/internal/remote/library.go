@@ -97,7 +97,8 @@ func (l *Library) newClient(seeds []string, login servers.Login, request ...stri
 	request = append(request,
 		"bootstrap.servers="+strings.Join(seeds, ","),
 		"security.protocol=SASL_PLAINTEXT",
-		"sasl.mechanism=SCRAM-SHA-256",
+		// With SCRAM, hashing for each new connection would take most of a driver's CPU.
+		"sasl.mechanism=PLAIN",
 		"sasl.username="+login.User,
 		"sasl.password="+login.Password,
 	)
