@@ -61,6 +61,13 @@ class RemoteProducer:
         self.producer.produce(topic, decode(value), decode(key), int(partition), on_delivery=on_delivery)
         self.unanswered += 1
 
+    def poll(self, seconds: float) -> None:
+        try:
+            self.producer.poll(seconds)
+        except KafkaException as fatal:
+            # Its records fail too, and so does each later call.
+            print(fatal, file=sys.stderr, flush=True)
+
     def call(self, verb: str, arguments: list[str]) -> list[str]:
         match verb:
             case "init":
@@ -77,7 +84,7 @@ class RemoteProducer:
                 self.producer.abort_transaction()
             case "close":
                 self.producer.purge()
-                self.producer.poll(0)
+                self.poll(0)
         return []
 
 
@@ -139,7 +146,7 @@ def serve(requests: queue.SimpleQueue[list[str]]) -> None:
     say(request, "ok")
     while verb != "close":
         while isinstance(client, RemoteProducer) and client.unanswered:
-            client.producer.poll(ACKNOWLEDGEMENT_SECONDS if requests.empty() else 0)
+            client.poll(ACKNOWLEDGEMENT_SECONDS if requests.empty() else 0)
             if not requests.empty():
                 break
         request, _, verb, *arguments = requests.get()
