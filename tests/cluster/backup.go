@@ -32,8 +32,13 @@ func startBackup(c *cluster, clients *load.Load, chores *chores, topic string) *
 		topic:   topic,
 		scanner: load.Scanner{Run: c.run, Client: clients.NewClient()},
 	}
-	// It needs every log to be served, so many attempts fail.
-	chores.repeat(time.Minute, func() { c.run.Await(b.update) })
+	chores.repeat(time.Minute, func() {
+		// It needs a time in which every log is served and none archives, which faults may not leave.
+		if err := b.update(); err != nil {
+			b.failures++
+			log.Printf("the backup was not updated: %v", err)
+		}
+	})
 	return b
 }
 
@@ -46,7 +51,6 @@ func (b *backup) update() error {
 	}
 	environment := slices.Concat(b.run.BucketKeys(), b.anyBroker().Environment())
 	if err := b.run.Tierlog(environment, append([]string{"backup", "--to", b.url}, b.run.BucketFlags()...)...); err != nil {
-		b.failures++
 		return err
 	}
 	b.updates++
@@ -77,6 +81,17 @@ func (b *backup) checkHas(p history.Partition, offset int64) error {
 
 // finish is for when no erasure is pending. This last update takes their bytes out of the backup.
 func (b *backup) finish() {
+	if b.updates == 0 {
+		b.run.Fail("the backup was never updated under load")
+	}
 	b.run.Must(b.update())
 	log.Printf("the backup was updated and verified %d times; %d more attempts failed", b.updates, b.failures)
+}
+
+// checkNeverFailed is for a run with no faults.
+func (b *backup) checkNeverFailed() error {
+	if b.failures > 0 {
+		return fmt.Errorf("%d updates of the backup have failed", b.failures)
+	}
+	return nil
 }

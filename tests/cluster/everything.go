@@ -1,6 +1,7 @@
 package main
 
 import (
+	"errors"
 	"fmt"
 	"log"
 	"math/rand/v2"
@@ -48,7 +49,7 @@ func runEverything(options servers.Options, topics []string) {
 		e.turnOnFormat2()
 		figures := e.runSteadily(*steady, manifests)
 		e.finish()
-		run.Must(figures.checkLevel())
+		run.Must(errors.Join(figures.checkLevel(), e.backup.checkNeverFailed()))
 	} else {
 		e.startInFormat1(run, topics, run.StartUnreliableBucket())
 		e.upgrade(*faults / faultsPerEarlyFault)
