@@ -2,6 +2,7 @@ package remote
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"strings"
 	"sync/atomic"
@@ -13,10 +14,16 @@ import (
 	"tierlog/tests/internal/servers"
 )
 
+// librdkafka can wait for ever in that call, whatever its timeout, once the group's coordinator has been missing from the
+// metadata (its issues 5456 and 5511). Only a new producer gets on then. Java gives up by itself after a minute.
+const sendOffsetsPatience = 65 * time.Second
+
 // Producer is idempotent. Its methods are those of kgo.Client, where that has them.
 type Producer struct {
 	client
 	unanswered atomic.Int64
+	// Its thread has not come back from SendOffsets.
+	isStuck bool
 }
 
 // NewProducer takes any further settings as NAME=VALUE.
@@ -71,12 +78,18 @@ func (p *Producer) SendOffsets(ctx context.Context, group string, offsets map[hi
 	for partition, offset := range offsets {
 		request = append(request, fmt.Sprintf("%s:%d:%d", partition.Topic, partition.Number, offset))
 	}
+	ctx, cancel := context.WithTimeout(ctx, sendOffsetsPatience)
+	defer cancel()
 	_, err := p.call(ctx, request...)
+	p.isStuck = errors.Is(err, context.DeadlineExceeded)
 	return err
 }
 
 // EndTransaction commits or aborts.
 func (p *Producer) EndTransaction(ctx context.Context, decision kgo.TransactionEndTry) error {
+	if p.isStuck {
+		return fmt.Errorf("%s is still sending offsets", p.library.name)
+	}
 	verb := "abort"
 	if decision == kgo.TryCommit {
 		verb = "commit"
