@@ -1,9 +1,11 @@
 package main
 
 import (
+	"errors"
 	"fmt"
 	"log"
 	"math/rand/v2"
+	"runtime"
 	"sync"
 	"time"
 
@@ -33,6 +35,7 @@ type everything struct {
 	removals *removals
 	mirror   *mirror
 	tables   []*table
+	backup   *backup
 }
 
 func runEverything(options servers.Options, topics []string) {
@@ -46,7 +49,7 @@ func runEverything(options servers.Options, topics []string) {
 		e.turnOnFormat2()
 		figures := e.runSteadily(*steady, manifests)
 		e.finish()
-		run.Must(figures.checkLevel())
+		run.Must(errors.Join(figures.checkLevel(), e.backup.checkNeverFailed()))
 	} else {
 		e.startInFormat1(run, topics, run.StartUnreliableBucket())
 		e.upgrade(*faults / faultsPerEarlyFault)
@@ -167,6 +170,7 @@ func (e *everything) turnOnFormat2() {
 		e.tables = append(e.tables, t)
 		e.workload.copiers = append(e.workload.copiers, t.exporter)
 	}
+	e.backup = startBackup(e.cluster, e.clients, e.chores, e.workload.topics[0])
 	e.workload.moved = append(e.workload.moved,
 		topicSet{transactions.Topics, transactionPartitions},
 		topicSet{[]string{ledgerTopic}, transactionPartitions},
@@ -176,7 +180,10 @@ func (e *everything) turnOnFormat2() {
 
 // finish stops the load, makes each feature's last checks, and stops the cluster.
 func (e *everything) finish() {
-	log.Print("finishing")
+	var memory runtime.MemStats
+	runtime.GC()
+	runtime.ReadMemStats(&memory)
+	log.Printf("finishing; the clients and their histories take %d MiB", memory.HeapAlloc>>20)
 	e.chores.finish()
 	e.settle()
 	var finishing sync.WaitGroup
@@ -192,9 +199,11 @@ func (e *everything) finish() {
 	})
 	finishing.Wait()
 	e.removals.finish()
+	e.backup.finish()
 
 	e.stop()
 	e.run.VerifyBucket()
 	e.removals.checkBucket(e.tools, e.run.BucketURL())
+	e.removals.checkBucket(e.tools, e.backup.url)
 	e.removals.checkDisks()
 }
