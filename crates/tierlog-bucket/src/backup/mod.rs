@@ -6,7 +6,7 @@
 //! 1. *Copying* leaves the last restore point as it is. Archives, index runs and pages go under their own names, since
 //!    nothing refers to them yet. Whatever a reader would find by listing is *staged* under another name.
 //! 2. *Switching* gives the staged objects their names, and deletes what only the last restore point needed. Its
-//!    [step](steps) lists all that, so any later run can finish it without the source. Until then readers refuse.
+//!    [`Step`] lists all that, so any later run can finish it without the source. Until then readers refuse.
 //!
 //! A run deletes no object whose name is not one of a log's. Steps are created if absent, so of two runs at once only the later can switch. A run deletes only what it had listed
 //! before its switch began, so one that stalls there takes nothing from the next.
