@@ -105,6 +105,8 @@ BROKER = [
     Row("GET /v1/throughput", [cluster("describe")]),
     Row("GET /v1/cost", [cluster("describe")]),
     Row("POST /v1/offload", [cluster("alter")]),
+    # The id is another cluster's, which the broker tells only to those who pass.
+    Row("POST /v1/barrier", [cluster("alter")], {"cluster_id": "0" * 32}, allowed="invalid_request"),
     Row("GET /v1/upgrade", [cluster("alter")]),
     Row("POST /v1/upgrade", [cluster("alter")]),
     Row("GET /v1/acls", [cluster("describe")]),
