@@ -55,12 +55,8 @@ pub struct CatalogLog {
     last_read: RwLock<LastRead>,
 }
 
-fn key(folder: &str, number: u64) -> String {
-    format!("{folder}/{number:020}")
-}
-
 /// The numbers in a folder that are higher than `after`, in order.
-async fn numbers_in(store: &Store, folder: &str, after: u64) -> Result<Vec<u64>> {
+pub(crate) async fn numbers_in(store: &Store, folder: &str, after: u64) -> Result<Vec<u64>> {
     let listed = store.list(folder, Some(&format!("{after:020}"))).await?;
     Ok(listed.iter().filter_map(|object| Some(layout::numbers(&object.name, [20])?[0])).collect())
 }
@@ -71,14 +67,17 @@ impl CatalogLog {
         Box::pin(async move {
             for number in numbers_in(store, CATALOG_SNAPSHOTS, 0).await?.into_iter().rev() {
                 let decode = |bytes: &[u8]| SNAPSHOT.decode_any::<Snapshot>(bytes);
-                match store.get_decoded(&key(CATALOG_SNAPSHOTS, number), decode).await {
+                match store.get_decoded(&layout::numbered(CATALOG_SNAPSHOTS, number), decode).await {
                     Ok(Some((_, snapshot))) if snapshot.number == number => {
                         return Self::load_from(store, snapshot).await;
                     }
                     // Another broker has saved newer ones and deleted this one since the listing.
                     Ok(None) => {}
                     Err(error) if error.kind() != ErrorKind::Damaged => return Err(error),
-                    _ => tracing::warn!("skipping the damaged snapshot {}", key(CATALOG_SNAPSHOTS, number)),
+                    _ => tracing::warn!(
+                        "skipping the damaged snapshot {}",
+                        layout::numbered(CATALOG_SNAPSHOTS, number)
+                    ),
                 }
             }
             Self::replay(store).await
@@ -88,7 +87,7 @@ impl CatalogLog {
     /// The key of the newest snapshot that has no change after this one.
     pub async fn snapshot_up_to(store: &Store, number: u64) -> Result<Option<String>> {
         let snapshots = numbers_in(store, CATALOG_SNAPSHOTS, 0).await?;
-        Ok(snapshots.into_iter().rfind(|it| *it <= number).map(|it| key(CATALOG_SNAPSHOTS, it)))
+        Ok(snapshots.into_iter().rfind(|it| *it <= number).map(|it| layout::numbered(CATALOG_SNAPSHOTS, it)))
     }
 
     /// Reads every change from the first, and no snapshot.
@@ -432,10 +431,10 @@ impl CatalogLog {
 
 /// Writes a snapshot, and then deletes the oldest ones.
 async fn write_snapshot(store: &Store, number: u64, bytes: Vec<u8>) -> Result<()> {
-    store.create(&key(CATALOG_SNAPSHOTS, number), &[bytes.into()]).await?;
+    store.create(&layout::numbered(CATALOG_SNAPSHOTS, number), &[bytes.into()]).await?;
     let mut old = numbers_in(store, CATALOG_SNAPSHOTS, 0).await?;
     old.retain(|old| old + SNAPSHOTS_KEPT * ENTRIES_PER_SNAPSHOT <= number);
-    let keys: Vec<_> = old.into_iter().map(|old| key(CATALOG_SNAPSHOTS, old)).collect();
+    let keys: Vec<_> = old.into_iter().map(|old| layout::numbered(CATALOG_SNAPSHOTS, old)).collect();
     store.delete(&keys).await
 }
 

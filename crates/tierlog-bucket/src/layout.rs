@@ -35,7 +35,12 @@ pub(crate) const FOLDERS: [&str; 4] = ["archives", "index", "meta", "tail"];
 
 /// The key of a change in the catalog.
 pub fn catalog_entry(number: u64) -> String {
-    format!("{CATALOG}/{number:020}")
+    numbered(CATALOG, number)
+}
+
+/// A key in a folder whose objects are named by one number.
+pub(crate) fn numbered(folder: &str, number: u64) -> String {
+    format!("{folder}/{number:020}")
 }
 
 /// The kinds of object that a manifest refers to.

@@ -89,13 +89,9 @@ pub async fn repair(args: RepairArgs) -> Result<()> {
 }
 
 fn options(sources: &BucketSources) -> Result<TieredOptions> {
-    let storage = sources.read()?.storage;
-    let name = storage.storage_type.name();
-    ensure!(
-        storage.storage_type.has_bucket(),
-        "the {name} back end has no bucket; change storage.storage_type"
-    );
-    Ok(storage.tiered)
+    let settings = sources.read()?;
+    settings.check_has_bucket()?;
+    Ok(settings.storage.tiered)
 }
 
 fn progress() -> impl Fn(u64, u64) + Send + Sync {

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use anyhow::{Result, ensure};
+use anyhow::Result;
 use tierlog_core::text::size;
 use tierlog_core::{Barrier, Barriers, Token, async_trait};
 use tierlog_http::Client;
@@ -58,12 +58,7 @@ impl Barriers for OverHttp {
 
 pub async fn run(args: Args) -> Result<()> {
     let (settings, layers) = args.bucket.read_with_layers()?;
-    let back_end = settings.storage.storage_type;
-    ensure!(
-        back_end.has_bucket(),
-        "the {} back end has no bucket; change storage.storage_type",
-        back_end.name()
-    );
+    settings.check_has_bucket()?;
     let broker = Arc::new(OverHttp(args.server.client(Some(&settings))));
     let brokers = if args.stopped {
         Brokers::Stopped

@@ -8,8 +8,8 @@
 //! 2. *Switching* gives the staged objects their names, and deletes what only the last restore point needed. Its
 //!    [`Step`] lists all that, so any later run can finish it without the source. Until then readers refuse.
 //!
-//! A run deletes no object whose name is not one of a log's. Steps are created if absent, so of two runs at once only the later can switch. A run deletes only what it had listed
-//! before its switch began, so one that stalls there takes nothing from the next.
+//! Steps are created if absent, so of two runs at once only the later can switch. A run deletes only objects that are
+//! named as a log's, and that it had listed before its switch began. So one that stalls takes nothing from the next.
 
 mod steps;
 
@@ -124,7 +124,7 @@ impl Copying {
         stored.get(&staged_key(self.run, key)).or(stored.get(key)).copied().filter(|size| *size > 0)
     }
 
-    /// Has an object replaced that is damaged or missing.
+    /// Notes that an object may be damaged or missing, so that it is copied again.
     pub fn distrust(&self, key: &str) {
         self.stored.lock().insert(key.to_owned(), 0);
     }

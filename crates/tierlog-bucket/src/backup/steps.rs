@@ -5,6 +5,7 @@ use tierlog_core::parts::envelope::Kind;
 use tierlog_core::{Epoch, Error, ErrorKind, Position, Result, Token, err};
 
 use crate::Store;
+use crate::catalog::numbers_in;
 use crate::layout::{self, BACKUP_STEPS};
 
 const KIND: Kind = Kind::new(*b"BKUP");
@@ -65,12 +66,11 @@ pub enum Step {
 }
 
 fn key(number: u64) -> String {
-    format!("{BACKUP_STEPS}/{number:020}")
+    layout::numbered(BACKUP_STEPS, number)
 }
 
 async fn numbers(store: &Store) -> Result<Vec<u64>> {
-    let listed = store.list(BACKUP_STEPS, None).await?;
-    Ok(listed.iter().filter_map(|step| Some(layout::numbers(&step.name, [20])?[0])).collect())
+    numbers_in(store, BACKUP_STEPS, 0).await
 }
 
 impl Step {

@@ -31,6 +31,11 @@ impl Tail {
         Self { chunks: listed }
     }
 
+    /// All of them.
+    pub fn chunks(&self) -> &[ChunkRef] {
+        &self.chunks
+    }
+
     /// The unbroken run of chunks that starts with the one that holds `from`.
     pub fn contiguous_from(&self, from: Position) -> &[ChunkRef] {
         let after = &self.chunks[self.chunks.partition_point(|chunk| chunk.end <= from)..];

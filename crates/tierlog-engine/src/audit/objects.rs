@@ -106,7 +106,7 @@ pub(super) async fn read_tail(remote: &RemoteTier, in_bucket: &RemoteLog) -> Res
     let end = in_bucket.broken.as_ref().map_or(in_bucket.state.position, |broken| broken.reached);
     let listed = in_bucket
         .tail
-        .starting_from(Position(0))
+        .chunks()
         .iter()
         .copied()
         .filter(|chunk| chunk.start < end || in_bucket.broken.is_some());

@@ -49,8 +49,11 @@ impl Run {
         // It only shortens a start, so one that is damaged or has just been deleted is left out.
         if let Some(key) = CatalogLog::snapshot_up_to(&self.source, moment.catalog).await? {
             match self.stage(&key).await {
+                Ok(()) => {
+                    keys.insert(key);
+                }
                 Err(error) if error.kind() == ErrorKind::Damaged => {}
-                staged => keys.extend([staged.map(|()| key)?]),
+                Err(error) => return Err(error),
             }
         }
         Ok(RestorePoint {

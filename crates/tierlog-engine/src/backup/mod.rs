@@ -49,7 +49,7 @@ pub type Progress = Arc<dyn Fn(u64, u64) + Send + Sync>;
 
 /// What to back up, and where.
 pub struct Backup {
-    /// The source's. Only its bucket's count.
+    /// The source's settings, of which only the bucket's are used.
     pub source: Options,
     /// The backup.
     pub destination: BucketOptions,

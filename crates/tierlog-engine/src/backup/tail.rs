@@ -48,7 +48,7 @@ impl Run {
         end: Position,
     ) -> Result<()> {
         let tail = remote.list_tail(manifest).await?;
-        for chunk in tail.starting_from(Position(0)).iter().filter(|chunk| chunk.end <= end) {
+        for chunk in tail.chunks().iter().filter(|chunk| chunk.end <= end) {
             self.held_chunks.add(remote.layout().0, *chunk);
         }
         Ok(())
@@ -72,12 +72,15 @@ impl Run {
     }
 
     async fn catch_up_with_tails(&self) -> Result<()> {
-        let catch_up = async |remote: RemoteTier| {
+        let new_chunks = async |remote: RemoteTier| {
             let tail = self.tail_of(&remote, &remote.newest_manifest().await?).await?;
-            Ok(self.not_held(&remote, tail.starting_from(Position(0))))
+            Ok(self.not_held(&remote, tail.chunks()))
         };
-        let wanted = try_join_all(self.logs_in(&self.source).map(catch_up)).await;
-        match async { self.stage_chunks(wanted?.concat()).await }.await {
+        let stage_new = async {
+            let new = try_join_all(self.logs_in(&self.source).map(new_chunks)).await?;
+            self.stage_chunks(new.concat()).await
+        };
+        match stage_new.await {
             // Whether the chunk is needed, and whether it is lost or only archived, shows once there is a moment.
             Err(error) if error.kind() == ErrorKind::Damaged => Ok(()),
             outcome => outcome,
@@ -129,8 +132,7 @@ impl Run {
     /// The chunks that count under a manifest, whichever bucket has them.
     async fn tail_of(&self, remote: &RemoteTier, manifest: &Manifest) -> Result<Tail> {
         let listed = remote.list_tail(manifest).await?;
-        let listed =
-            listed.starting_from(Position(0)).iter().map(|chunk| ((chunk.epoch, chunk.name), *chunk));
+        let listed = listed.chunks().iter().map(|chunk| ((chunk.epoch, chunk.name), *chunk));
         let mut chunks = BTreeMap::from_iter(listed);
         // Of an earlier epoch's numbered chunks, only those count that the manifest lists.
         let counts = |chunk: &ChunkRef| match chunk.name {

@@ -119,6 +119,17 @@ impl Settings {
         Self::read(&mut layers)
     }
 
+    /// For a command that works on the bucket.
+    pub fn check_has_bucket(&self) -> anyhow::Result<()> {
+        let back_end = self.storage.storage_type;
+        let name = back_end.name();
+        anyhow::ensure!(
+            back_end.has_bucket(),
+            "the {name} back end has no bucket; change storage.storage_type"
+        );
+        Ok(())
+    }
+
     /// Reads every key, and refuses any other.
     pub fn read(layers: &mut Layers) -> Result<Self> {
         let mut storage = Config::read(layers)?;
