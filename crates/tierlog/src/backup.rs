@@ -25,7 +25,7 @@ use crate::settings::BucketSources;
   tierlog backup --config conf/s3.toml --to s3://backups/prod --to-set bucket.region=eu-west-1
   tierlog backup --bucket /backups/prod --to s3://logs/restored")]
 pub struct Args {
-    /// The backup: a directory, s3://, gs:// or az://, that is empty or that this command has written
+    /// The backup: a directory, s3://, gs:// or az://, that holds no log, or one that this command has written
     #[arg(long, value_name = "URL")]
     to: String,
     /// A bucket.* setting for --to, which otherwise has the source's if it is in the same cloud; repeatable

@@ -1,6 +1,7 @@
 //! Copying tail chunks. Stops are left out: no old leader writes to a backup.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
 use std::time::Duration;
 
 use futures_util::future::{join, try_join_all};
@@ -8,7 +9,7 @@ use futures_util::{FutureExt, StreamExt, TryStreamExt, stream};
 use parking_lot::Mutex;
 use tierlog_bucket::backup::STAGED_AT_ONCE;
 use tierlog_bucket::layout::ChunkName;
-use tierlog_bucket::tail::{ChunkRef, Tail};
+use tierlog_bucket::tail::{ChunkRef, Lister, Tail};
 use tierlog_core::{Epoch, ErrorKind, LogId, Position, Result, err};
 use tierlog_local::frame::Frames;
 use tokio::time::timeout;
@@ -17,7 +18,7 @@ use tokio_util::sync::CancellationToken;
 use super::Run;
 use super::moment::{LogMoment, Moment};
 use crate::packing;
-use crate::remote::RemoteTier;
+use crate::remote::{Listing, RemoteTier};
 use crate::retry::until_reachable;
 use crate::state::Manifest;
 
@@ -39,6 +40,25 @@ impl HeldChunks {
     }
 }
 
+/// One of the source's logs. Each look at it downloads only the manifest and the chunks' heads that are new.
+struct FollowedLog {
+    remote: RemoteTier,
+    manifest: Option<Arc<Manifest>>,
+    lister: Lister,
+}
+
+impl FollowedLog {
+    fn new(remote: RemoteTier) -> Self {
+        Self { remote, manifest: None, lister: Lister::default() }
+    }
+
+    async fn list_tail(&mut self) -> Result<Tail> {
+        let listing = Listing::take(&self.remote, self.manifest.take(), &mut self.lister).await?;
+        let manifest = self.manifest.insert(listing.manifest);
+        Ok(Tail::new(listing.chunks, &manifest.contents))
+    }
+}
+
 impl Run {
     /// For a log in the backup, whose restore point ends at `end`.
     pub(super) async fn note_held_chunks(
@@ -57,13 +77,14 @@ impl Run {
     /// Copies the tails before and during `work`. They may have a whole segment each, and a log that is archived
     /// meanwhile deletes chunks that the moment needs.
     pub(super) async fn following_tails<T>(&self, work: impl Future<Output = Result<T>>) -> Result<T> {
-        self.catch_up_with_tails().await?;
+        let mut logs = Vec::from_iter(self.logs_in(&self.source).map(FollowedLog::new));
+        self.catch_up_with_tails(&mut logs).await?;
         let is_done = CancellationToken::new();
         let work = work.inspect(|_| is_done.cancel());
         // A round is never dropped half way, which could leave an object that the run does not know of.
         let follow = async {
             while timeout(FOLLOW_INTERVAL, is_done.cancelled()).await.is_err() {
-                self.catch_up_with_tails().await?;
+                self.catch_up_with_tails(&mut logs).await?;
             }
             Ok(())
         };
@@ -71,14 +92,14 @@ impl Run {
         followed.and(outcome)
     }
 
-    async fn catch_up_with_tails(&self) -> Result<()> {
-        let new_chunks = async |remote: RemoteTier| {
-            let tail = self.tail_of(&remote, &remote.newest_manifest().await?).await?;
-            Ok(self.not_held(&remote, tail.chunks()))
-        };
+    async fn catch_up_with_tails(&self, logs: &mut [FollowedLog]) -> Result<()> {
         let stage_new = async {
-            let new = try_join_all(self.logs_in(&self.source).map(new_chunks)).await?;
-            self.stage_chunks(new.concat()).await
+            let tails = try_join_all(logs.iter_mut().map(FollowedLog::list_tail)).await?;
+            let mut new = Vec::new();
+            for (log, tail) in logs.iter().zip(tails) {
+                new.extend(self.not_held(&log.remote, tail.chunks()));
+            }
+            self.stage_chunks(new).await
         };
         match stage_new.await {
             // Whether the chunk is needed, and whether it is lost or only archived, shows once there is a moment.
