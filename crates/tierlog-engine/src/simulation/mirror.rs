@@ -92,7 +92,8 @@ impl SourceLog {
 
     /// What a reader of committed records sees of a copy that ends at `end`. A promotion aborts what is open there.
     fn committed(&self, end: Offset, is_promoted: bool) -> Vec<u64> {
-        let copied = || self.batches.iter().filter(|it| it.batch().end_offset() <= end);
+        let is_copied = |it: &&SourceBatch| (self.start + 1..=end).contains(&it.batch().end_offset());
+        let copied = || self.batches.iter().filter(is_copied);
         let is_open = |it: &&SourceBatch| it.ending.is_some_and(|(marker, _)| marker >= end.0);
         let stable =
             copied().find(is_open).filter(|_| !is_promoted).map_or(end, |it| it.batch().base_offset());
