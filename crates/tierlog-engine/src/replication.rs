@@ -88,7 +88,7 @@ impl Copier {
             self.log.consumers().wake_all();
             match outcome {
                 Outcome::Appended => return Ok(()),
-                Outcome::NeedsSegment => self.log.wait_for_segment(SegmentKind::Regular).await?,
+                Outcome::MustWait => self.log.wait_to_append(SegmentKind::Regular).await?,
             }
         }
     }
@@ -98,8 +98,8 @@ impl Copier {
         let new = run.frames.get((start - run.start) as usize..).unwrap_or(&[]);
         let mut frames = Frames::checked(new, start);
         for frame in frames.by_ref() {
-            if self.append_frame(run, frame)? == Outcome::NeedsSegment {
-                return Ok(Outcome::NeedsSegment);
+            if self.append_frame(run, frame)? == Outcome::MustWait {
+                return Ok(Outcome::MustWait);
             }
         }
         frames.finish().map(|()| Outcome::Appended)

@@ -88,7 +88,7 @@ impl Leader {
             if outcome? == Outcome::Appended {
                 return Ok(());
             }
-            self.log.wait_for_segment(SegmentKind::Regular).await?;
+            self.log.wait_to_append(SegmentKind::Regular).await?;
         }
     }
 
@@ -137,10 +137,9 @@ impl Leader {
             Step::Marker { batch, first, aborted } => {
                 // The entry goes first. A marker without one would show aborted records as committed.
                 if let Some(entry) = aborted.map(CheckedBatch::abort_entry)
-                    && locked.append_own_batch(origin, partition.abort_index(), &entry)?
-                        == Outcome::NeedsSegment
+                    && locked.append_own_batch(origin, partition.abort_index(), &entry)? == Outcome::MustWait
                 {
-                    return Ok(Outcome::NeedsSegment);
+                    return Ok(Outcome::MustWait);
                 }
                 (batch, Some(first))
             }

@@ -64,8 +64,8 @@ impl Writer {
                 request.too_large.insert(*partition, refusal);
             }
         }
-        while self.append_while_they_fit(batches, &mut request) == Outcome::NeedsSegment {
-            if let Err(error) = self.log.wait_for_segment(SegmentKind::Regular).await {
+        while self.append_while_they_fit(batches, &mut request) == Outcome::MustWait {
+            if let Err(error) = self.log.wait_to_append(SegmentKind::Regular).await {
                 request.places.resize(batches.len(), Err(error));
             }
         }
@@ -79,7 +79,7 @@ impl Writer {
         let mut locked = self.log.lock();
         for append in batches[request.places.len()..].iter().map(Borrow::borrow) {
             let Some(place) = self.append_one(&mut locked, origin, append, request).transpose() else {
-                outcome = Outcome::NeedsSegment;
+                outcome = Outcome::MustWait;
                 break;
             };
             request.places.push(place);
@@ -141,7 +141,7 @@ impl Writer {
         let is_indexed = self.indexes(rules, &batch);
         let outcome =
             locked.append_batch(origin, partition, &batch, (written.end, written.epoch), is_indexed)?;
-        if outcome == Outcome::NeedsSegment {
+        if outcome == Outcome::MustWait {
             return Ok(None);
         }
         let required = required_now(locked);
@@ -243,7 +243,7 @@ impl Writer {
                 }
                 needed
             };
-            self.log.wait_for_segment(needed).await?;
+            self.log.wait_to_append(needed).await?;
         }
     }
 

@@ -62,8 +62,8 @@ pub(crate) struct ServedPartition {
 pub(crate) enum Outcome {
     Appended,
     /// A frame was not written, though earlier ones may have been: no segment has room, or the log is paused.
-    /// [Wait](super::Log::wait_for_segment), and go on.
-    NeedsSegment,
+    /// [Wait](super::Log::wait_to_append), and go on.
+    MustWait,
 }
 
 /// Its parts.
@@ -316,12 +316,11 @@ impl Locked {
         needed: SegmentKind,
     ) -> Result<Outcome> {
         if self.pause.holds_appends() {
-            return Ok(Outcome::NeedsSegment);
+            return Ok(Outcome::MustWait);
         }
-        if self.state.epoch() != origin.epoch
-            && self.append_epoch_start(origin, needed)? == Outcome::NeedsSegment
+        if self.state.epoch() != origin.epoch && self.append_epoch_start(origin, needed)? == Outcome::MustWait
         {
-            return Ok(Outcome::NeedsSegment);
+            return Ok(Outcome::MustWait);
         }
         self.append_frame(origin, draft, needed)
     }
@@ -339,7 +338,7 @@ impl Locked {
                 Attempt::SegmentFull => self.seal(),
                 Attempt::NoSegment => {}
             }
-            let Some(spare) = self.appender.take_spare() else { return Ok(Outcome::NeedsSegment) };
+            let Some(spare) = self.appender.take_spare() else { return Ok(Outcome::MustWait) };
             self.roll(spare, SegmentKind::Regular);
         }
         self.state.advance(origin, draft.size());

@@ -193,8 +193,8 @@ impl Log {
         let _ = timeout(longest, self.changed.notified()).await;
     }
 
-    /// Waits until an append that [needed a segment](Outcome::NeedsSegment) may succeed.
-    pub async fn wait_for_segment(&self, needed: SegmentKind) -> Result<()> {
+    /// Waits until an append that [had to](Outcome::MustWait) may succeed.
+    pub async fn wait_to_append(&self, needed: SegmentKind) -> Result<()> {
         if needed == SegmentKind::Emergency {
             self.lock().appender_mut().request_emergency_segment();
         }

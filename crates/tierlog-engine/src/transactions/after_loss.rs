@@ -31,9 +31,9 @@ impl Site {
         let entry = CheckedBatch::abort_entry(aborted);
         let origin = self.leader.writer().origin();
         while self.log().lock().append_own_batch(origin, partition.abort_index(), &entry)?
-            == Outcome::NeedsSegment
+            == Outcome::MustWait
         {
-            self.log().wait_for_segment(SegmentKind::Regular).await?;
+            self.log().wait_to_append(SegmentKind::Regular).await?;
         }
         Ok(())
     }

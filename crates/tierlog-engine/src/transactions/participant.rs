@@ -205,8 +205,8 @@ impl Site {
     }
 
     async fn end_in_partition(&self, partition: PartitionId, markers: &Markers) -> Result<()> {
-        while self.append_marker(&mut self.log().lock(), partition, markers)? == Outcome::NeedsSegment {
-            self.log().wait_for_segment(SegmentKind::Regular).await?;
+        while self.append_marker(&mut self.log().lock(), partition, markers)? == Outcome::MustWait {
+            self.log().wait_to_append(SegmentKind::Regular).await?;
         }
         Ok(())
     }
@@ -240,8 +240,8 @@ impl Site {
         // The entry goes first. A marker without one would show aborted records as committed.
         if decision == Decision::Abort {
             let entry = CheckedBatch::abort_entry(Aborted { first: open.first, last: offset, producer });
-            if locked.append_own_batch(origin, partition.abort_index(), &entry)? == Outcome::NeedsSegment {
-                return Ok(Outcome::NeedsSegment);
+            if locked.append_own_batch(origin, partition.abort_index(), &entry)? == Outcome::MustWait {
+                return Ok(Outcome::MustWait);
             }
         }
         let producer = ProducerIdAndEpoch { id: producer, epoch: open.producer_epoch };
