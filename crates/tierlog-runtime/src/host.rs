@@ -4,6 +4,7 @@ use std::any::Any;
 use std::pin::Pin;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicI64, Ordering};
+use std::time::Duration;
 
 use futures_util::{FutureExt, TryFutureExt};
 use parking_lot::Mutex;
@@ -20,6 +21,10 @@ use tokio_util::task::task_tracker::TaskTrackerToken;
 type Erased = Box<dyn Any + Send>;
 type ErasedTask = Pin<Box<dyn Future<Output = Result<Erased>> + Send>>;
 type ErasedWork = Box<dyn FnOnce() -> Result<Erased> + Send>;
+
+/// How long a thread for blocking work waits for more. Idle ones get their turns in order, so with Tokio's ten seconds a
+/// trickle of work keeps all that a burst has started, and the allocator keeps some 2 MiB for each.
+const BLOCKING_THREAD_IDLE: Duration = Duration::from_millis(100);
 
 /// Where background work runs. Clones share it.
 #[derive(Clone, Debug)]
@@ -55,6 +60,7 @@ impl Host {
         builder
             .worker_threads(usable_cores())
             .max_blocking_threads(64)
+            .thread_keep_alive(BLOCKING_THREAD_IDLE)
             .thread_name("tierlog-storage")
             .enable_all();
         let runtime = builder.build().map_err(|error| err!(Unavailable, "cannot start threads: {error}"))?;
