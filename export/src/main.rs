@@ -47,6 +47,10 @@ use tokio_util::sync::CancellationToken;
 use crate::args::Args;
 use crate::patience::Stopped;
 
+/// Merges run on one thread after another, and glibc's allocator keeps the largest one's memory for each of them.
+#[global_allocator]
+static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
+
 /// How long a round has to commit after a signal. To stop in the middle of one is safe, and only wastes its work.
 const STOP_GRACE: Duration = Duration::from_secs(10);
 
