@@ -33,7 +33,7 @@ func startBackup(c *cluster, clients *load.Load, chores *chores, topic string) *
 		scanner: load.Scanner{Run: c.run, Client: clients.NewClient()},
 	}
 	chores.repeat(time.Minute, func() {
-		// It needs a time in which every log is served and none archives, which faults may not leave.
+		// It needs a time in which every log is served, which faults may not leave.
 		if err := b.update(); err != nil {
 			b.failures++
 			log.Printf("the backup was not updated: %v", err)
@@ -45,18 +45,20 @@ func startBackup(c *cluster, clients *load.Load, chores *chores, topic string) *
 // update returns an error if a fault may have caused it, and fails the run if the backup is wrong.
 func (b *backup) update() error {
 	partition := history.Partition{Topic: b.topic, Number: rand.Int32N(partitions)}
-	fetched, _, err := b.scanner.Fetch(partition, 0, load.ReadUncommitted)
-	if err != nil {
+	var highWatermark int64
+	b.run.Await(func() error {
+		fetched, _, err := b.scanner.Fetch(partition, 0, load.ReadUncommitted)
+		highWatermark = fetched.HighWatermark
 		return err
-	}
+	})
 	environment := slices.Concat(b.run.BucketKeys(), b.anyBroker().Environment())
 	if err := b.run.Tierlog(environment, append([]string{"backup", "--to", b.url}, b.run.BucketFlags()...)...); err != nil {
 		return err
 	}
 	b.updates++
 	b.read("verify")
-	if fetched.HighWatermark > 0 {
-		b.run.Must(b.checkHas(partition, fetched.HighWatermark-1))
+	if highWatermark > 0 {
+		b.run.Must(b.checkHas(partition, highWatermark-1))
 	}
 	return nil
 }

@@ -63,9 +63,10 @@ func (e *everything) runSteadily(duration time.Duration, manifests *manifestSize
 	f := &figures{}
 	for number, b := range e.brokers {
 		f.addProcess(&b.Process)
-		f.add(b.Name(), requests, e.requestsAMinute(b))
 		f.add(fmt.Sprint("log ", number), manifest, func() float64 { return manifests.latestKiB(number) })
 	}
+	// Each broker's share changes with the partitions that it has.
+	f.add("all brokers", requests, e.requestsAMinute())
 	for _, copier := range e.workload.copiers {
 		f.addProcess(copier)
 	}
@@ -82,22 +83,11 @@ func (e *everything) runSteadily(duration time.Duration, manifests *manifestSize
 	return f
 }
 
-// requestsAMinute returns what gives the rate of a broker's requests to the bucket, since it was last called.
-func (c *cluster) requestsAMinute(b *broker) func() float64 {
+// requestsAMinute returns what gives the rate of the brokers' requests to the bucket, since it was last called.
+func (c *cluster) requestsAMinute() func() float64 {
 	count := func() (total float64) {
-		metrics, err := b.Call(admin, http.MethodGet, "/metrics", "")
-		c.run.Must(err)
-		for line := range strings.Lines(string(metrics)) {
-			if strings.HasPrefix(line, "tierlog_bucket_requests_total{") {
-				var series string
-				var value float64
-				_, err := fmt.Sscan(line, &series, &value)
-				c.run.Must(err)
-				total += value
-			}
-		}
-		if total == 0 {
-			c.run.Fail("the metrics of broker %d count no request to the bucket", b.id)
+		for _, b := range c.brokers {
+			total += c.countRequests(b)
 		}
 		return total
 	}
@@ -110,6 +100,24 @@ func (c *cluster) requestsAMinute(b *broker) func() float64 {
 		countedAt = time.Now()
 		return rate
 	}
+}
+
+func (c *cluster) countRequests(b *broker) (total float64) {
+	metrics, err := b.Call(admin, http.MethodGet, "/metrics", "")
+	c.run.Must(err)
+	for line := range strings.Lines(string(metrics)) {
+		if strings.HasPrefix(line, "tierlog_bucket_requests_total{") {
+			var series string
+			var value float64
+			_, err := fmt.Sscan(line, &series, &value)
+			c.run.Must(err)
+			total += value
+		}
+	}
+	if total == 0 {
+		c.run.Fail("the metrics of broker %d count no request to the bucket", b.id)
+	}
+	return total
 }
 
 // print gives a row to each figure, with the mean of each tenth of the run.

@@ -29,6 +29,8 @@ func copiesURL(run *servers.Run) string {
 func startTable(c *cluster, tools tools, topic string) *table {
 	t := &table{run: c.run, tools: tools, topic: topic, url: copiesURL(c.run) + "/" + topic}
 	command := []string{tools.exporter, topic, "--to", t.url, "--decode=none", "--follow", "--interval=4s"}
+	// It reserves a segment whenever a log rolls, which here is every few seconds.
+	command = append(command, "--set=storage.segment_size=4MiB")
 	environment := append(c.run.BucketKeys(), "TMPDIR="+c.run.Directory())
 	t.exporter = c.run.NewProcess("exporter-of-"+topic, environment, append(command, c.run.BucketFlags()...)...)
 	t.exporter.Start()
