@@ -6,7 +6,7 @@ use tierlog_core::{
     Ack, Append, Appended, Commit, Durability, Epoch, Offset, PartitionId, Record, Remedy, Result,
     StorageAdapter, TopicChange,
 };
-use tokio::time::{Instant, timeout};
+use tokio::time::{Instant, sleep, timeout};
 
 use super::acks::Write;
 use super::partition::LastBatch;
@@ -139,10 +139,12 @@ impl Simulation {
     }
 
     pub(super) async fn read(&mut self, broker: &Broker, index: usize) {
+        self.ease_faults(broker, Weather::Stormy);
+        // An fsync may have just failed, and the broker be about to hear of it.
+        sleep(Duration::from_millis(1)).await;
         if !broker.status().await.ready {
             return;
         }
-        self.ease_faults(broker, Weather::Stormy);
         let sample = self.generator.record(&mut self.rig.random);
         let sample = sample.at(self.rig.random.i64(0..self.generator.present_ms()));
         let partition = &mut self.partitions[index];
