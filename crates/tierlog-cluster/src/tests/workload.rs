@@ -93,6 +93,7 @@ impl Workload {
     /// Sends up to five batches at a time, of one record each.
     async fn produce(self: Arc<Self>, producer: ProducerId, mut random: fastrand::Rng) {
         let mut next_sequence = 0;
+        let mut leader_epoch = None;
         while self.clients.is_running() {
             let sequences = next_sequence..next_sequence + random.i32(1..=5);
             next_sequence = sequences.end;
@@ -101,27 +102,40 @@ impl Workload {
                 .iter()
                 .map(|id| sent(self.partition.id, producer.0, id.sequence, &record_of(*id)))
                 .collect();
-            let places = self.send_until_acknowledged(&batches, &mut random).await;
+            let places = self.send_until_acknowledged(&batches, &mut leader_epoch, &mut random).await;
             for (id, placed) in ids.into_iter().zip(places) {
                 self.observe(placed.base_offset, id);
             }
         }
     }
 
-    async fn send_until_acknowledged(&self, batches: &[Append], random: &mut fastrand::Rng) -> Vec<Placed> {
+    /// `leader_epoch` is the highest in which the producer has been acknowledged.
+    async fn send_until_acknowledged(
+        &self,
+        batches: &[Append],
+        leader_epoch: &mut Option<Epoch>,
+        random: &mut fastrand::Rng,
+    ) -> Vec<Placed> {
         loop {
             let broker = self.clients.pick_broker(random, 1500).await;
+            let known_epoch = || broker.joined.cluster.leader(self.partition.id).map(|leader| leader.epoch);
+            // If etcd revokes a lease early, the old leader may not hear of it, and it lacks the producer's last batches.
+            // A Kafka client never goes back to an earlier leader epoch.
+            let is_outdated = known_epoch().is_some_and(|epoch| Some(epoch) < *leader_epoch);
             let write = async {
                 let Appended { places, durable } = broker.append(batches).await;
                 durable.await?;
                 places.into_iter().collect::<Result<Vec<_>>>()
             };
             match broker.life.survives(write).await {
-                Some(Ok(places)) => return places,
-                Some(Err(error)) => {
-                    let is_fatal = matches!(error.kind(), ErrorKind::OutOfOrderSequence | ErrorKind::Damaged);
-                    assert!(!is_fatal, "{error}");
+                Some(Ok(places)) => {
+                    *leader_epoch = known_epoch().max(*leader_epoch);
+                    return places;
                 }
+                Some(Err(error)) => match error.kind() {
+                    ErrorKind::OutOfOrderSequence => assert!(is_outdated, "{error}"),
+                    kind => assert_ne!(kind, ErrorKind::Damaged, "{error}"),
+                },
                 None => {}
             }
         }
