@@ -10,6 +10,7 @@ replicas       tierlog at `replica` with one follower, and Kafka with two replic
 scaling        a partition gets 100 keyed records of 100 B, a group one commit, and a client 20 writes
 transactions   the long poll gets 40 records a second; replays are of 1 GB from the distant bucket, in
                transactions of 100 records; starts are medians of five, with all archived in a directory
+backup         single runs, beside an idle broker; the last copies records that are not archived yet
 cost           requests to the distant bucket, under each steady load
 
 All take about 55 minutes. `cargo bench -p tierlog-engine --bench hot` times the hot functions, and
@@ -28,6 +29,7 @@ from contextlib import contextmanager
 from pathlib import Path
 
 import archiving
+import backups
 import cost
 import peers
 import programs
@@ -44,6 +46,7 @@ PARTS = [
     "replicas",
     "scaling",
     "transactions",
+    "backup",
     "floor",
     "cost",
 ]
@@ -66,6 +69,8 @@ def of_one_build(part: str, binary: str, home: Path, args: argparse.Namespace) -
             return scaling.measure(binary, home)
         case "key":
             return tiering.measure_key(binary, home, args.archives)
+        case "backup":
+            return backups.measure(binary, home)
         case "cost":
             return cost.measure(binary, home)
         case "transactions":

@@ -14,12 +14,9 @@ It needs Linux, Java, Maven and 6 GB of disk.
 """
 
 import argparse
-import contextlib
 import json
 import os
 import random
-import re
-import resource
 import subprocess
 import sys
 import time
@@ -29,8 +26,9 @@ from typing import Any, NamedTuple
 
 import programs
 import servers
+import usage
 from compare import new_home
-from harness.process import ROOT, Process
+from harness.process import ROOT
 from harness.spark import catalog_settings, spark_session
 from harness.tierlog import Tierlog
 from loads import table
@@ -110,42 +108,19 @@ def fill(broker: Tierlog, case: Case, size: int) -> int:
     return records
 
 
-def peak_mib(pid: int) -> float:
-    """0 for a process that has ended."""
-    with contextlib.suppress(OSError):
-        for kib in re.findall(r"VmHWM:\s+(\d+)", Path(f"/proc/{pid}/status").read_text()):
-            return int(kib) / 1024
-    return 0
-
-
-def cpu_of_ended_children() -> float:
-    usage = resource.getrusage(resource.RUSAGE_CHILDREN)
-    return usage.ru_utime + usage.ru_stime
-
-
-def figures(cpu: float, seconds: float, peak: float, root: Path, records: int) -> list[str]:
+def figures(used: usage.Usage, root: Path, records: int) -> list[str]:
     version = (root / "metadata/version-hint.text").read_text()
     metadata = json.loads((root / f"metadata/v{version}.metadata.json").read_text())
     (current,) = (s for s in metadata["snapshots"] if s["snapshot-id"] == metadata["current-snapshot-id"])
     assert int(current["summary"]["total-records"]) == records, current["summary"]
     sizes = sorted(file.stat().st_size / 1e6 for file in root.rglob("*.parquet"))
     files = [f"{len(sizes):,}", f"{sum(sizes):,.0f}", f"{sizes[len(sizes) // 2]:.1f}"]
-    return [f"{cpu:.1f}", f"{seconds:.1f}", f"{peak:,.0f}", *files]
+    return [f"{used.cpu_seconds:.1f}", f"{used.seconds:.1f}", f"{used.peak_mib:,.0f}", *files]
 
 
 def export(exporter: str, broker: Tierlog, root: Path, records: int) -> list[str]:
     command = [exporter, TOPIC, "--bucket", broker.settings["bucket.url"], "--to", str(root)]
-    os.sync()
-    cpu = cpu_of_ended_children()
-    began = time.monotonic()
-    peak = 0.0
-    with Process("tierlog-export", command, broker.directory) as process:
-        # The peak that `getrusage` gives would be at least that of this process, which forked it.
-        while process.is_running():
-            peak = max(peak, peak_mib(process.pid))
-            time.sleep(0.01)
-        process.finish()
-    return figures(cpu_of_ended_children() - cpu, time.monotonic() - began, peak, root, records)
+    return figures(usage.of_command(command, broker.directory), root, records)
 
 
 def write_with_spark(spark: Any, broker: Tierlog, name: str) -> None:
@@ -176,8 +151,8 @@ def spark_rows(broker: Tierlog, tables: Path, records: int) -> Iterator[list[str
             broker_cpu = broker.process.cpu_seconds()
             began = time.monotonic()
             write_with_spark(spark, broker, f"lake.{tables.name}.{run}")
-            spent = (time.clock_gettime(clock) - cpu, time.monotonic() - began)
-            yield [f"Spark, {run} run", *figures(*spent, peak_mib(pid), tables / run, records)]
+            used = usage.Usage(time.clock_gettime(clock) - cpu, time.monotonic() - began, usage.peak_mib(pid))
+            yield [f"Spark, {run} run", *figures(used, tables / run, records)]
             yield ["The broker, serving it", f"{broker.process.cpu_seconds() - broker_cpu:.1f}", *[""] * 5]
         query = "SELECT count(value.id), sum(value.user), sum(size(value.items)) FROM lake.{}.{}"
         ours, theirs = (spark.sql(query.format(tables.name, name)).collect() for name in ("ours", "second"))

@@ -12,18 +12,17 @@ It needs Linux, Go, Java, Maven and 5 GB of disk.
 
 import argparse
 import os
-import re
 import sys
 import time
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from http import HTTPStatus
 from itertools import product
-from pathlib import Path
 from urllib.error import HTTPError
 
 import programs
 import servers
+import usage
 from compare import new_home
 from harness.process import Process
 from harness.tierlog import Tierlog
@@ -124,17 +123,12 @@ def watch(job: Job, mirror: Process) -> tuple[Moment, Moment]:
     return began, now()
 
 
-def peak_mib(process: Process) -> float:
-    (kib,) = re.findall(r"VmHWM:\s+(\d+)", Path(f"/proc/{process.pid}/status").read_text())
-    return int(kib) / 1024
-
-
 def copy(job: Job, name: str) -> list[str]:
     command = MIRRORS[name](job)
     os.sync()
     with Process(name, command, job.target.directory) as mirror:
         began, ended = watch(job, mirror)
-        peak = peak_mib(mirror)
+        peak = usage.peak_mib(mirror.pid)
     assert job.copied() == job.records, f"{name} has copied some records twice"
     # It fails on a gap, a repeat or a wrong length.
     run(job.target, "consume", job.topic, records=job.records, size=RECORD_BYTES)

@@ -17,6 +17,7 @@ from pathlib import Path
 from typing import Any
 
 import programs
+import usage
 from harness.process import until
 from harness.tierlog import Tierlog
 
@@ -90,16 +91,13 @@ def is_settled(broker: Tierlog) -> bool:
 def timed(label: str, megabytes: float, *command: str) -> None:
     start = time.monotonic()
     child = subprocess.Popen(command, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL)
-    peak_kib = 0
+    peak = 0.0
     # The child's own count, since the one that `wait` gives starts at this process's size.
     while child.poll() is None:
-        status = Path(f"/proc/{child.pid}/status").read_text().splitlines()
-        peak_kib = max([peak_kib, *(int(line.split()[1]) for line in status if line.startswith("VmHWM"))])
+        peak = max(peak, usage.peak_mib(child.pid))
         time.sleep(0.02)
     assert child.returncode == 0
-    print(
-        f"{label}: {megabytes / (time.monotonic() - start):.0f} MB/s, {peak_kib / 1024:.0f} MiB", flush=True
-    )
+    print(f"{label}: {megabytes / (time.monotonic() - start):.0f} MB/s, {peak:.0f} MiB", flush=True)
 
 
 def files(binary: str, directory: Path) -> None:
