@@ -1,5 +1,6 @@
 //! The same input as `requests`, for a broker on the real engine. Only that has transactions, stored groups and fetch
-//! sessions. It is far slower.
+//! sessions. It is far too slow to find valid requests by itself, so start it from the corpus of `requests`:
+//! `cargo +nightly fuzz run --sanitizer none engine fuzz/corpus/requests`.
 
 #![no_main]
 
