@@ -1,7 +1,7 @@
 """Measures finding cold records and moving a large file. docs/lookups.md has the figures.
 
-Lookups are of 100-byte values, on a broker that has started on an empty disk. For the distant bucket, run
-far-s3 in front of MinIO, and give bucket.url, bucket.endpoint and the keys as settings.
+Lookups are of 100-byte values, on a broker that has started on an empty disk. Its bucket is a directory,
+unless --distant or a setting says otherwise.
 """
 
 import argparse
@@ -13,10 +13,12 @@ import subprocess
 import tempfile
 import time
 from collections.abc import Iterator
+from contextlib import ExitStack
 from pathlib import Path
 from typing import Any
 
 import programs
+import servers
 import usage
 from harness.process import until
 from harness.tierlog import Tierlog
@@ -126,12 +128,13 @@ def main() -> None:
     finding.add_argument(
         "settings", nargs="*", metavar="KEY=VALUE", help="the broker's, which can name a bucket"
     )
+    finding.add_argument("--distant", action="store_true", help="use MinIO behind a proxy that adds 30 ms")
     programs.add_binary_option(finding)
     programs.add_binary_option(kinds.add_parser("files", help="produces and consumes a file of 1 GB"))
     args = parser.parse_args()
     binaries = programs.binaries(args.binary)
     for number, binary in enumerate(programs.in_turn(binaries)):
-        with tempfile.TemporaryDirectory() as scratch:
+        with tempfile.TemporaryDirectory() as scratch, ExitStack() as running:
             if args.kind == "files":
                 files(binary, Path(scratch))
                 continue
@@ -139,6 +142,8 @@ def main() -> None:
             if len(binaries) > 1 and "bucket.url" in settings:
                 # Or a build would find the records of the one before it.
                 settings["bucket.url"] += f"/{number}"
+            if args.distant:
+                settings = running.enter_context(servers.far_bucket(Path(scratch))) | settings
             lookups(binary, Path(scratch), args.records, settings)
 
 
