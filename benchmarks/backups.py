@@ -16,7 +16,7 @@ def back_up(tiered: Tiered, label: str) -> list[str]:
     command = [broker.binary, "backup", "--to=s3://bench/backup", f"--server={broker.url}", *settings]
     before = tiered.traffic()
     used = usage.of_command(command, broker.directory)
-    traffic = {name: count - before[name] for name, count in tiered.traffic().items()}
+    traffic = tiered.traffic_since(before)
     return [
         label,
         f"{traffic['down'] / 1e6:,.1f}",

@@ -129,6 +129,7 @@ def copy(job: Job, name: str) -> list[str]:
     with Process(name, command, job.target.directory) as mirror:
         began, ended = watch(job, mirror)
         peak = usage.peak_mib(mirror.pid)
+        assert peak, f"{name} has ended, so its peak memory is unknown"
     assert job.copied() == job.records, f"{name} has copied some records twice"
     # It fails on a gap, a repeat or a wrong length.
     run(job.target, "consume", job.topic, records=job.records, size=RECORD_BYTES)

@@ -34,13 +34,16 @@ class Tiered:
         requests = sum(count for name, count in stats.items() if name.isupper())
         return {"requests": requests, "down": stats.get("bytes_down", 0)}
 
+    def traffic_since(self, before: dict[str, float]) -> dict[str, float]:
+        return {name: count - before[name] for name, count in self.traffic().items()}
+
     def run(self, mode: str, topic: str, then_offload: bool = False, **flags: object) -> Result:
         before = self.traffic()
         cpu = self.broker.process.cpu_seconds()
         result = run(self.broker, mode, topic, **flags)
         if then_offload:
             servers.offload(self.broker)
-        traffic = {name: count - before[name] for name, count in self.traffic().items()}
+        traffic = self.traffic_since(before)
         return result | traffic | {"cpu": self.broker.process.cpu_seconds() - cpu}
 
     def replay(self, name: str, topic: str, partitions: int) -> Iterator[list[str]]:
@@ -85,7 +88,7 @@ class Tiered:
             found = self.broker.ask("consume", "keyed", f"--key=key-{number}", "--format=jsonl")
             seconds = time.monotonic() - began
             assert len(found.splitlines()) == archives
-            lookups.append({name: n - before[name] for name, n in self.traffic().items()} | {"s": seconds})
+            lookups.append(self.traffic_since(before) | {"s": seconds})
         lookup = medians(lookups)
         yield [
             f"`consume --key`, of a key in each of {self.tiers()['bucket']['archives']} cold archives",
