@@ -14,7 +14,8 @@ from harness.process import attempt, free_port, is_listening, until
 from harness.server import Server
 from harness.services import Service
 from harness.tierlog import Tierlog
-from loads import Result, command, medians, run, table
+from loads import GIB, Result, command, medians, run, table
+from usage import touch_free_memory
 
 
 @dataclass
@@ -43,6 +44,8 @@ WIDE_PARTITIONS = 5000
 ROUNDS = 3
 # Each load has one round to warm up, and the first has this many more, for the JVM's compiler.
 WARM_ROUNDS = 4
+# More than any round adds to the page cache, for one replica.
+ROUND_MEMORY = 3 * GIB // 2
 # By topic.
 OUR_SETTINGS = {"synced": {"durability": "sync"}}
 KAFKAS_SETTINGS = {"synced": {"flush.messages": "1"}, "rolling": {"segment.bytes": str(2 << 20)}}
@@ -71,6 +74,7 @@ class Side:
 
     def measure(self, load: Load) -> Result:
         os.sync()
+        touch_free_memory(ROUND_MEMORY * (2 if self.others else 1))
         before = self.cpu_seconds()
         result = run(self.broker, load.mode, load.topic, records=load.records, **load.flags)
         if self.others and isinstance(self.broker, Tierlog):
@@ -170,6 +174,7 @@ def against_kafka_with_replicas(binary: str, home: Path) -> str:
 
 
 def measure_rocketmq(broker: servers.RocketMq, records: int, shape: tuple[int, int, int]) -> Result:
+    touch_free_memory(ROUND_MEMORY)
     before = broker.process.cpu_seconds()
     speed = broker.produce(records, *shape)
     # It builds its queues and its index after it answers.

@@ -1,6 +1,7 @@
 """What a program takes of the machine."""
 
 import contextlib
+import mmap
 import os
 import re
 import resource
@@ -15,6 +16,12 @@ class Usage(NamedTuple):
     cpu_seconds: float
     seconds: float
     peak_mib: float
+
+
+def touch_free_memory(size: int) -> None:
+    """A virtual machine may hand its free pages to the host. Getting one back costs a few times as much as
+    a broker's writing to it, and that would fall on whichever broker happened to draw such pages."""
+    mmap.mmap(-1, size, flags=mmap.MAP_PRIVATE | mmap.MAP_POPULATE).close()
 
 
 def peak_mib(pid: int) -> float:
