@@ -126,6 +126,7 @@ def watch(job: Job, mirror: Process) -> tuple[Moment, Moment]:
 def copy(job: Job, name: str) -> list[str]:
     command = MIRRORS[name](job)
     os.sync()
+    # The target's segments, and as much again for the mirror's own memory.
     usage.touch_free_memory(2 * job.records * RECORD_BYTES)
     with Process(name, command, job.target.directory) as mirror:
         began, ended = watch(job, mirror)

@@ -74,7 +74,8 @@ class Side:
 
     def measure(self, load: Load) -> Result:
         os.sync()
-        touch_free_memory(ROUND_MEMORY * (2 if self.others else 1))
+        replicas = 2 if self.others else 1
+        touch_free_memory(replicas * ROUND_MEMORY)
         before = self.cpu_seconds()
         result = run(self.broker, load.mode, load.topic, records=load.records, **load.flags)
         if self.others and isinstance(self.broker, Tierlog):

@@ -19,8 +19,11 @@ class Usage(NamedTuple):
 
 
 def touch_free_memory(size: int) -> None:
-    """A virtual machine may hand its free pages to the host. Getting one back costs a few times as much as
-    a broker's writing to it, and that would fall on whichever broker happened to draw such pages."""
+    """Faults in this many bytes and frees them, so that the next round finds its pages resident.
+
+    A virtual machine may return free pages to its host. Faulting one back in costs a few times as much as
+    filling it, and that cost would fall on whichever broker happened to get such pages.
+    """
     mmap.mmap(-1, size, flags=mmap.MAP_PRIVATE | mmap.MAP_POPULATE).close()
 
 
