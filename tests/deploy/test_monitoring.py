@@ -49,7 +49,8 @@ def broker(tmp_path):
 def exporter(broker, tmp_path):
     """It follows the broker's topic."""
     source = ["orders", "--bucket", broker.settings["bucket.url"]]
-    command = [TIERLOG_EXPORT, *source, "--to", tmp_path / "table", "--follow", f"--metrics={EXPORTER}"]
+    following = ["--follow", "--interval=1s", f"--metrics={EXPORTER}"]
+    command = [TIERLOG_EXPORT, *source, "--to", tmp_path / "table", *following]
     with Program(command, tmp_path, lambda: answers(f"http://{EXPORTER}/metrics")):
         yield
 
@@ -57,6 +58,25 @@ def exporter(broker, tmp_path):
 def checked_names(metrics):
     run("promtool", "check", "metrics", stdin=metrics)
     return set(re.findall(r"^# TYPE (\w+)", metrics, re.MULTILINE))
+
+
+def assert_each_panel_has_data():
+    for panel in json.loads((MONITORING / "dashboard.json").read_text())["panels"]:
+        for target in panel["targets"]:
+            found = values_of(target["expr"].replace("$instance", ".*").replace("$__rate_interval", "5m"))
+            assert found, target["expr"]
+            assert "NaN" not in found, target["expr"]
+    return True
+
+
+def assert_no_alert_has_cause():
+    """Asks for each rule's condition, since the series ALERTS is only as new as the last evaluation."""
+    [group] = json.loads(fetch(f"http://{PROMETHEUS}/api/v1/rules"))["data"]["groups"]
+    assert [rule["name"] for rule in group["rules"]] == [rule["alert"] for rule in RULES]
+    with_cause = {rule["name"] for rule in group["rules"] if values_of(rule["query"])}
+    # How full the disk is depends on the machine.
+    assert with_cause <= {"TierlogDiskLow"}
+    return True
 
 
 def test_the_metrics_are_sound_and_are_those_of_the_manual_and_the_alerts(broker, exporter):
@@ -88,18 +108,14 @@ def test_each_query_of_the_dashboard_has_data_and_no_alert_is_raised(broker, exp
     shutil.copy(MONITORING / "alerts.yml", tmp_path)
     options = [f"--config.file={tmp_path}/prometheus.yml", f"--storage.tsdb.path={tmp_path}/data"]
 
-    def values(query):
-        return values_of(query.replace("$instance", ".*").replace("$__rate_interval", "5m"))
-
     command = ["prometheus", f"--web.listen-address={PROMETHEUS}", *options]
     with Program(command, tmp_path, lambda: answers(f"http://{PROMETHEUS}/-/ready")):
-        until(lambda: values("tierlog_ready"), "the broker is scraped")
+        until(lambda: values_of("tierlog_ready"), "the broker is scraped")
+        until(lambda: values_of("tierlog_export_records_total == 1000"), "the exporter is scraped")
         work(broker)
-        until(lambda: values("tierlog_written_records_total == 2000"), "it is scraped again")
-        until(lambda: values("rate(tierlog_export_records_total[5m])"), "the exporter is scraped twice")
-        for panel in json.loads((MONITORING / "dashboard.json").read_text())["panels"]:
-            for target in panel["targets"]:
-                found = values(target["expr"])
-                assert found, target["expr"]
-                assert "NaN" not in found, target["expr"]
-        assert values('ALERTS{alertname!="TierlogDiskLow"}') == []
+        until(lambda: values_of("tierlog_written_records_total == 2000"), "the broker is scraped again")
+        until(lambda: values_of("tierlog_export_records_total == 2000"), "the exporter has caught up")
+
+        # A scrape that times out on a busy machine takes its series away until the next one.
+        until(assert_each_panel_has_data, "each panel has data", despite=(AssertionError,))
+        until(assert_no_alert_has_cause, "no alert has cause", despite=(AssertionError,))
