@@ -175,6 +175,7 @@ def against_kafka_with_replicas(binary: str, home: Path) -> str:
 
 
 def measure_rocketmq(broker: servers.RocketMq, records: int, shape: tuple[int, int, int]) -> Result:
+    os.sync()
     touch_free_memory(ROUND_MEMORY)
     before = broker.process.cpu_seconds()
     speed = broker.produce(records, *shape)
