@@ -99,7 +99,7 @@ func settingsForEverything(brokerID int, usersFile string) servers.Settings {
 		// would last for a longer one.
 		"storage.segment_age": "4s",
 		"bucket.delete_grace": "30s",
-		// It is full early in a steady run, and so is not taken for a leak.
+		// It fills slowly in a steady run, and a larger one would be taken for a leak.
 		"cache.memory_size": "4MiB",
 	}
 	// Its disk then has the older form of records that were compacted or erased.
