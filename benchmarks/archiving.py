@@ -1,7 +1,6 @@
 """What a write costs with the default settings, until it is archived in a distant bucket."""
 
 import json
-import os
 import resource
 import shutil
 import statistics
@@ -19,7 +18,7 @@ from harness.process import until
 from harness.tierlog import Tierlog
 from loads import GIB, Result, java_producer, medians, run, table
 from programs import conda_program
-from usage import touch_free_memory
+from usage import prepare_round
 
 RECORDS = 2_000_000
 RECORD_BYTES = 1024
@@ -115,9 +114,8 @@ class Bench:
 def write(broker: Tierlog, load: Load) -> tuple[float, float]:
     """Gives the broker's CPU time before the writes, and their speed."""
     run(broker, "create", "t", partitions=load.partitions)
-    os.sync()
     # The segments, and their archives in the bucket.
-    touch_free_memory(2 * WRITTEN_BYTES)
+    prepare_round(2 * WRITTEN_BYTES)
     cpu_before = broker.process.cpu_seconds()
     result = run(broker, "produce", "t", records=RECORDS, codec=load.codec, keys=load.partitions > 8)
     return cpu_before, result["mb_per_s"]

@@ -11,7 +11,6 @@ It needs Linux, Go, Java, Maven and 5 GB of disk.
 """
 
 import argparse
-import os
 import sys
 import time
 from collections.abc import Callable, Iterator
@@ -125,9 +124,8 @@ def watch(job: Job, mirror: Process) -> tuple[Moment, Moment]:
 
 def copy(job: Job, name: str) -> list[str]:
     command = MIRRORS[name](job)
-    os.sync()
     # The target's segments, and as much again for the mirror's own memory.
-    usage.touch_free_memory(2 * job.records * RECORD_BYTES)
+    usage.prepare_round(2 * job.records * RECORD_BYTES)
     with Process(name, command, job.target.directory) as mirror:
         began, ended = watch(job, mirror)
         peak = usage.peak_mib(mirror.pid)

@@ -1,7 +1,6 @@
 """tierlog beside Kafka and RocketMQ."""
 
 import json
-import os
 import sys
 import time
 from collections.abc import Sequence
@@ -15,7 +14,7 @@ from harness.server import Server
 from harness.services import Service
 from harness.tierlog import Tierlog
 from loads import GIB, Result, command, medians, run, table
-from usage import touch_free_memory
+from usage import prepare_round
 
 
 @dataclass
@@ -73,9 +72,8 @@ class Side:
         return result["seconds"]
 
     def measure(self, load: Load) -> Result:
-        os.sync()
         replicas = 2 if self.others else 1
-        touch_free_memory(replicas * ROUND_MEMORY)
+        prepare_round(replicas * ROUND_MEMORY)
         before = self.cpu_seconds()
         result = run(self.broker, load.mode, load.topic, records=load.records, **load.flags)
         if self.others and isinstance(self.broker, Tierlog):
@@ -175,8 +173,7 @@ def against_kafka_with_replicas(binary: str, home: Path) -> str:
 
 
 def measure_rocketmq(broker: servers.RocketMq, records: int, shape: tuple[int, int, int]) -> Result:
-    os.sync()
-    touch_free_memory(ROUND_MEMORY)
+    prepare_round(ROUND_MEMORY)
     before = broker.process.cpu_seconds()
     speed = broker.produce(records, *shape)
     # It builds its queues and its index after it answers.

@@ -18,13 +18,14 @@ class Usage(NamedTuple):
     peak_mib: float
 
 
-def touch_free_memory(size: int) -> None:
-    """Faults in this many bytes and frees them, so that the next round finds its pages resident.
+def prepare_round(memory_bytes: int) -> None:
+    """Writes out dirty pages, then faults in this much memory and frees it, for the round to find resident.
 
     A virtual machine may return free pages to its host. Faulting one back in costs a few times as much as
     filling it, and that cost would fall on whichever broker happened to get such pages.
     """
-    mmap.mmap(-1, size, flags=mmap.MAP_PRIVATE | mmap.MAP_POPULATE).close()
+    os.sync()
+    mmap.mmap(-1, memory_bytes, flags=mmap.MAP_PRIVATE | mmap.MAP_POPULATE).close()
 
 
 def peak_mib(pid: int) -> float:
