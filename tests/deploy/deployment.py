@@ -2,14 +2,25 @@
 
 import json
 import urllib.parse
+from collections.abc import Callable
 
 from harness.delivery import assert_exactly_once
-from harness.process import ROOT, run
+from harness.process import ROOT, run, until
 from harness.web import fetch
 
 DEPLOY = ROOT / "deploy"
 PROMETHEUS = "127.0.0.1:9090"
 RECORDS = [f"key-{n}:value {n}" for n in range(1000)]
+
+
+def eventually(assertion: Callable[[], None]) -> None:
+    """Tries it until it passes. At the deadline, its last failure is the test's."""
+
+    def passes() -> bool:
+        assertion()
+        return True
+
+    until(passes, "the assertion passes", despite=(AssertionError,))
 
 
 def values_of(query: str) -> list[str]:

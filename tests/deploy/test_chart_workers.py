@@ -21,7 +21,7 @@ from chart import (
     start_broker,
     start_pod,
 )
-from deployment import RECORDS, assert_has_the_records, write_records
+from deployment import RECORDS, assert_has_the_records, eventually, write_records
 from harness.process import attempt, run, until
 from harness.web import answers, fetch
 
@@ -183,7 +183,7 @@ def test_records_pass_through_a_mirror_into_a_table_and_a_backup(docker, images,
         "-b",
         "127.0.0.10:9094",
     ]
-    until(lambda: assert_has_the_records(*login) is None, "the records are copied", despite=(AssertionError,))
+    eventually(lambda: assert_has_the_records(*login))
 
     start_pod(objects, pods["export-orders"], tmp_path, 2)
     exported = f"tierlog_export_records_total {len(RECORDS)}\n"

@@ -7,7 +7,7 @@ import shutil
 import pytest
 import yaml
 
-from deployment import DEPLOY, PROMETHEUS, read_records, values_of, write_records
+from deployment import DEPLOY, PROMETHEUS, eventually, read_records, values_of, write_records
 from harness.process import ROOT, run, until
 from harness.services import Etcd, Program
 from harness.tierlog import TIERLOG_EXPORT, Tierlog
@@ -66,7 +66,6 @@ def assert_each_panel_has_data():
             found = values_of(target["expr"].replace("$instance", ".*").replace("$__rate_interval", "5m"))
             assert found, target["expr"]
             assert "NaN" not in found, target["expr"]
-    return True
 
 
 def assert_no_alert_has_cause():
@@ -76,7 +75,6 @@ def assert_no_alert_has_cause():
     with_cause = {rule["name"] for rule in group["rules"] if values_of(rule["query"])}
     # How full the disk is depends on the machine.
     assert with_cause <= {"TierlogDiskLow"}
-    return True
 
 
 def test_the_metrics_are_sound_and_are_those_of_the_manual_and_the_alerts(broker, exporter):
@@ -117,5 +115,5 @@ def test_each_query_of_the_dashboard_has_data_and_no_alert_is_raised(broker, exp
         until(lambda: values_of("tierlog_export_records_total == 2000"), "the exporter has caught up")
 
         # A scrape that times out on a busy machine takes its series away until the next one.
-        until(assert_each_panel_has_data, "each panel has data", despite=(AssertionError,))
-        until(assert_no_alert_has_cause, "no alert has cause", despite=(AssertionError,))
+        eventually(assert_each_panel_has_data)
+        eventually(assert_no_alert_has_cause)
